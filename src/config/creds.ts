@@ -1,0 +1,65 @@
+import * as v from "valibot";
+import { describe } from "./errors.ts";
+import { readUserText } from "./files.ts";
+import type { Identity } from "./identity.ts";
+
+/** What an agent's creds file says about its holder, read from the subjects that it grants. */
+export interface Creds {
+  jwt: string;
+  seed: string;
+  actor: string;
+  expiresAt?: number;
+  lifecycleUid?: string;
+  role?: string;
+  allowSubscribe: string[];
+  allowPublish: string[];
+}
+
+const Grants = v.optional(v.object({ allow: v.optional(v.array(v.string()), []) }), {});
+const Claims = v.object({
+  sub: v.pipe(v.string(), v.regex(/^U[A-Z2-7]{55}$/, "it is not a user's")),
+  exp: v.optional(v.number()),
+  nats: v.object({ pub: Grants, sub: Grants }),
+});
+
+export function readCreds(path: string): Creds {
+  try {
+    return parseCreds(readUserText(path, 256 * 1024));
+  } catch (cause) {
+    throw new Error(`Cannot use the creds file ${path}: ${describe(cause)}. Mint a new one with cotal.`, { cause });
+  }
+}
+
+function parseCreds(text: string): Creds {
+  const [jwt, payload] = /\beyJ[\w-]+\.([\w-]+)\.[\w-]+/.exec(text) ?? [];
+  const [seed] = /\bSU[A-Z2-7]{56}\b/.exec(text) ?? [];
+  if (!jwt || !payload || !seed) throw new Error("it does not hold a user JWT and its seed");
+  const { sub, exp, nats } = v.parse(Claims, JSON.parse(Buffer.from(payload, "base64url").toString()));
+  const captured = (subjects: string[], pattern: RegExp): string[] =>
+    subjects.flatMap((subject) => pattern.exec(subject)?.[1] ?? []);
+  return {
+    jwt,
+    seed,
+    actor: sub,
+    expiresAt: exp ? exp * 1000 : undefined,
+    lifecycleUid: captured(nats.pub.allow, /\.dm_local-\w+-([a-z0-9]{26,32})$/)[0],
+    role: captured(nats.pub.allow, /\.MSG\.NEXT\.TASK_[^.]+\.svc_([\w-]+)$/)[0],
+    allowSubscribe: captured(nats.sub.allow, /^cotal\.[^.]+\.chat\.\*\.\*\.(.+)$/),
+    allowPublish: captured(nats.pub.allow, /^cotal\.[^.]+\.chat\.local\.\w+\.(.+)$/),
+  };
+}
+
+export function identityFromCreds(creds: Creds, given: Partial<Identity>): Identity {
+  if (given.actor && given.actor !== creds.actor) {
+    throw new Error(
+      `COTAL_ID is ${given.actor}, but the creds are for ${creds.actor}. Unset it or use that agent's creds.`,
+    );
+  }
+  const lifecycleUid = given.lifecycleUid ?? creds.lifecycleUid;
+  if (!lifecycleUid) {
+    throw new Error(
+      "These creds grant no inbox. Mint them with --provision, and set COTAL_LIFECYCLE_UID to the UID it prints.",
+    );
+  }
+  return { owner: "local", actor: creds.actor, lifecycleUid };
+}

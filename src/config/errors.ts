@@ -1,0 +1,17 @@
+/** What the user typed is wrong, as opposed to something having failed. The CLI exits 2. */
+export class UsageError extends Error {}
+
+export type Warn = (message: string) => void;
+
+export function describe(error: unknown): string {
+  return error instanceof Error ? error.message || error.name : String(error);
+}
+
+export function hasCode(error: unknown, ...codes: string[]): boolean {
+  return error instanceof Error && "code" in error && codes.includes(String(error.code));
+}
+
+/** Lets work that nobody awaits report its failure, so that it neither vanishes nor ends the process. */
+export function inBackground(work: Promise<unknown>, what: string, warn: Warn): void {
+  work.catch((error: unknown) => warn(`${what}: ${describe(error)}`));
+}

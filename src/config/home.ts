@@ -1,0 +1,41 @@
+import { chmodSync, lstatSync, mkdirSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { PRIVATE_FOLDER } from "./files.ts";
+import { digest } from "./identity.ts";
+
+export interface Home {
+  root: string;
+  seats: string;
+  broker: string;
+  operator: string;
+  sockets: string;
+}
+
+// macOS allows 104 bytes for a socket path, and the longest socket name takes 24 of them.
+const MAX_SOCKET_FOLDER_BYTES = 78;
+
+export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
+  const state = env.XDG_STATE_HOME || join(homedir(), ".local", "state");
+  const root = resolve(env.COTAL_PI_HOME || join(state, "cotal-pi"));
+  const inside = join(root, "run");
+  const fits = Buffer.byteLength(inside) <= MAX_SOCKET_FOLDER_BYTES;
+  return {
+    root,
+    seats: join(root, "seats"),
+    broker: join(root, "broker"),
+    operator: join(root, "operator"),
+    sockets: fits ? inside : `/tmp/cotal-pi-${digest(root)}`,
+  };
+}
+
+export function prepareHome(home: Home): Home {
+  mkdirSync(home.root, PRIVATE_FOLDER);
+  chmodSync(home.root, PRIVATE_FOLDER.mode);
+  mkdirSync(home.sockets, PRIVATE_FOLDER);
+  const sockets = lstatSync(home.sockets);
+  if (!sockets.isDirectory() || sockets.uid !== process.getuid?.() || (sockets.mode & 0o077) !== 0) {
+    throw new Error(`${home.sockets} is not private to you. Remove it, or set COTAL_PI_HOME to a folder of your own.`);
+  }
+  return home;
+}

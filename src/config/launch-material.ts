@@ -1,0 +1,33 @@
+import { mkdtempSync, readFileSync, rmdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, dirname, join } from "node:path";
+import * as v from "valibot";
+import { PRIVATE_FILE } from "./files.ts";
+
+const Field = v.optional(v.pipe(v.string(), v.nonEmpty()));
+const Material = v.object({ servers: Field, creds: Field, token: Field, userAuth: v.optional(v.unknown()) });
+const FOLDER_PREFIX = "cotal-launch-";
+
+export const USER_AUTH_REFUSAL =
+  "User-login auth (userAuth) is not supported. Use a mesh with creds files, a token or no auth.";
+
+/** Cotal's way to hand secrets to one process without putting them in its environment. */
+export function writeLaunchMaterial(material: { servers?: string; creds?: string }): string {
+  const path = join(mkdtempSync(join(tmpdir(), FOLDER_PREFIX)), "material.json");
+  writeFileSync(path, JSON.stringify(material), PRIVATE_FILE);
+  return path;
+}
+
+/** Returns the environment as if the material had been given in variables, and destroys the file. */
+export function absorbLaunchMaterial(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  const path = env.COTAL_LAUNCH_MATERIAL;
+  if (!path) return env;
+  const rival = ["COTAL_CREDS", "COTAL_SERVERS", "COTAL_TOKEN", "COTAL_LINK"].find((name) => env[name]);
+  if (rival) throw new Error(`COTAL_LAUNCH_MATERIAL and ${rival} are both set. Unset one.`);
+  if ((statSync(path).mode & 0o077) !== 0) throw new Error(`${path} is open to other users. Give it mode 0600.`);
+  const { servers, creds, token, userAuth } = v.parse(Material, JSON.parse(readFileSync(path, "utf8")));
+  rmSync(path);
+  if (basename(dirname(path)).startsWith(FOLDER_PREFIX)) rmdirSync(dirname(path));
+  if (userAuth) throw new Error(USER_AUTH_REFUSAL);
+  return { ...env, COTAL_LAUNCH_MATERIAL: undefined, COTAL_SERVERS: servers, COTAL_CREDS: creds, COTAL_TOKEN: token };
+}

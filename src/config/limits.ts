@@ -1,0 +1,78 @@
+import parseDuration from "parse-duration";
+import * as v from "valibot";
+
+/** Durations are in milliseconds, and 0 switches a timeout or a cap off. */
+export interface Limits {
+  "max-restarts": number;
+  "restart-delay": number;
+  "retry-delay": number;
+  "dispatch-timeout": number;
+  "stall-timeout": number;
+  "tool-timeout": number;
+  "dialog-timeout": number;
+  "sleep-after": number;
+  "max-cost": number;
+}
+
+export const DEFAULT_LIMITS: Limits = {
+  "max-restarts": 5,
+  "restart-delay": 1000,
+  "retry-delay": 2000,
+  "dispatch-timeout": 30_000,
+  "stall-timeout": 600_000,
+  "tool-timeout": 0,
+  "dialog-timeout": 600_000,
+  "sleep-after": 0,
+  "max-cost": 0,
+};
+
+// Node's timers fire at once when asked for more than about 24.8 days.
+const MAX_DURATION_MS = 24 * 86_400_000;
+const DURATION_ADVICE = "must be a duration with its unit, like 500ms, 30s, 10m or 2h";
+
+export const Duration = v.pipe(
+  v.string(DURATION_ADVICE),
+  v.trim(),
+  v.regex(
+    /^(?:0|off|(?:\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) ?)+)$/i,
+    DURATION_ADVICE,
+  ),
+  v.transform((text) => parseDuration(text) ?? 0),
+  v.maxValue(MAX_DURATION_MS, "must be at most 24 days"),
+);
+
+export function wholeNumber(min: number, max: number): v.GenericSchema<string, number> {
+  const advice = `must be a whole number from ${min} to ${max}`;
+  return v.pipe(
+    v.string(advice),
+    v.regex(/^\d+$/, advice),
+    v.transform(Number),
+    v.minValue(min, advice),
+    v.maxValue(max, advice),
+  );
+}
+
+const COST_ADVICE = "must be an amount in US dollars above 0, like 5 or 0.50, or off";
+const Cost = v.pipe(
+  v.string(COST_ADVICE),
+  v.regex(/^(?:off|\$?(?=.*[1-9])\d*\.?\d+)$/, COST_ADVICE),
+  v.transform((text) => (text === "off" ? 0 : Number(text.replace("$", "")))),
+);
+
+export const LIMIT_SCHEMAS: Record<keyof Limits, v.GenericSchema<string, number>> = {
+  "max-restarts": wholeNumber(0, 1_000_000),
+  "restart-delay": Duration,
+  "retry-delay": v.pipe(Duration, v.minValue(1, "must be above 0")),
+  "dispatch-timeout": Duration,
+  "stall-timeout": Duration,
+  "tool-timeout": Duration,
+  "dialog-timeout": Duration,
+  "sleep-after": Duration,
+  "max-cost": Cost,
+};
+
+export function pickLimits(options: Partial<Limits>): Partial<Limits> {
+  return Object.fromEntries(
+    Object.entries(options).filter(([key, value]) => key in DEFAULT_LIMITS && value !== undefined),
+  );
+}

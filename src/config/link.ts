@@ -1,0 +1,70 @@
+import { UsageError } from "./errors.ts";
+import { splitList } from "./grammar.ts";
+
+export interface MeshAddress {
+  space: string;
+  servers: string[];
+  tls: boolean;
+  /** Path of a private certificate authority. */
+  ca?: string;
+  token?: string;
+  user?: string;
+  pass?: string;
+  /** Path of a creds file. It makes the mesh an authenticated one. */
+  creds?: string;
+}
+
+export interface Link {
+  address: MeshAddress;
+  channels: string[];
+}
+
+const DEFAULT_PORT = "4222";
+
+// Errors never repeat the text, because it may hold a secret.
+export function parseLink(text: string): Link {
+  const url = URL.parse(text.trim());
+  const space = url?.pathname.split("/")[1];
+  if (!url?.hostname || !space || !["cotal:", "cotals:"].includes(url.protocol)) {
+    throw new UsageError(
+      "That is not a Cotal link. It looks like cotal://[token@]host[:port]/space, or cotals:// for TLS.",
+    );
+  }
+  const [user, pass] = [decode(url.username), decode(url.password)];
+  const secret = pass ? { user, pass } : user ? { token: user } : {};
+  return {
+    address: { space: decode(space), servers: [serverOf(url)], tls: url.protocol === "cotals:", ...secret },
+    channels: splitList(url.searchParams.get("channels") ?? url.searchParams.get("channel") ?? ""),
+  };
+}
+
+export function formatLink({ space, servers, tls, token, user, pass }: MeshAddress): string {
+  const secret = (token ? [token] : [user, pass]).flatMap((part) => (part ? [encodeURIComponent(part)] : [])).join(":");
+  const host = URL.parse(servers[0] ?? "")?.host;
+  return `${tls ? "cotals" : "cotal"}://${secret && `${secret}@`}${host}/${encodeURIComponent(space)}`;
+}
+
+export function parseServers(list: string): Pick<MeshAddress, "servers" | "tls"> {
+  const urls = splitList(list).map((server) => {
+    const url = URL.parse(server.includes("://") ? server : `nats://${server}`);
+    if (!url?.hostname || !["nats:", "tls:"].includes(url.protocol)) {
+      throw new UsageError("A server address looks like nats://host:4222. Separate several with commas.");
+    }
+    if (url.username) throw new UsageError("A server address cannot hold a secret. Use a link or COTAL_TOKEN.");
+    return url;
+  });
+  if (urls.length === 0) throw new UsageError("The server list is empty. Give an address like nats://host:4222.");
+  return { servers: urls.map(serverOf), tls: urls.some((url) => url.protocol === "tls:") };
+}
+
+function serverOf(url: URL): string {
+  return `nats://${url.hostname}:${url.port || DEFAULT_PORT}`;
+}
+
+function decode(part: string): string {
+  try {
+    return decodeURIComponent(part);
+  } catch (cause) {
+    throw new UsageError("The link has a stray %. Write it as %25.", { cause });
+  }
+}

@@ -1,0 +1,49 @@
+import type { DatabaseSync } from "node:sqlite";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe } from "./errors.ts";
+
+export type Unlock = () => void;
+
+// A handle that is garbage-collected gives up its lock without a word.
+const held = new Set<DatabaseSync>();
+
+/** Takes a lock that dies with this process. Node has no flock, so it is SQLite's. */
+export function tryLock(path: string): Unlock | undefined {
+  const database = new (loadSqlite().DatabaseSync)(path);
+  try {
+    database.exec("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE");
+  } catch (error) {
+    database.close();
+    if (describe(error).includes("database is locked")) return undefined;
+    throw error;
+  }
+  held.add(database);
+  return () => {
+    if (held.delete(database)) database.close();
+  };
+}
+
+export async function withLock<T>(path: string, work: () => Promise<T>): Promise<T> {
+  const deadline = Date.now() + 30_000;
+  let unlock: Unlock | undefined;
+  while (!(unlock = tryLock(path))) {
+    if (Date.now() > deadline) throw new Error(`Another cotal-pi has held ${path} for 30 s. End it and try again.`);
+    await sleep(5 + Math.random() * 10);
+  }
+  try {
+    return await work();
+  } finally {
+    unlock();
+  }
+}
+
+/** Node 22 prints an ExperimentalWarning on loading SQLite, which would land in the user's terminal. */
+function loadSqlite(): typeof import("node:sqlite") {
+  const emitWarning = process.emitWarning.bind(process);
+  process.emitWarning = () => undefined;
+  try {
+    return process.getBuiltinModule("node:sqlite");
+  } finally {
+    process.emitWarning = emitWarning;
+  }
+}

@@ -1,0 +1,48 @@
+import { homedir } from "node:os";
+import { dirname, join } from "node:path";
+import * as v from "valibot";
+import { describe } from "./errors.ts";
+import { ifPresent, listFolder, readUserText } from "./files.ts";
+
+const RecordedMesh = v.object({
+  space: v.string(),
+  server: v.string(),
+  root: v.optional(v.string()),
+  mode: v.optional(v.picklist(["auth", "open", "user"]), "auth"),
+  tlsRequired: v.optional(v.boolean(), false),
+});
+export type RecordedMesh = v.InferOutput<typeof RecordedMesh>;
+
+const MAX_BYTES = 64 * 1024;
+
+/** The mesh that `cotal up` recorded, chosen in the order that Cotal's own commands use. */
+export function findRecordedMesh(env: NodeJS.ProcessEnv, cwd: string, space?: string): RecordedMesh | undefined {
+  const home = env.COTAL_HOME || join(env.HOME || homedir(), ".cotal");
+  const folder = join(home, "meshes");
+  const meshes = listFolder(folder)
+    .filter((file) => file.endsWith(".json"))
+    .map((file) => read(join(folder, file)));
+  if (space) return meshes.find((mesh) => mesh.space === space);
+  const current = ifPresent(() => readUserText(join(home, "current-mesh"), MAX_BYTES))?.trim();
+  const chosen =
+    meshes.find((mesh) => mesh.space === current) ??
+    ancestors(cwd).flatMap((root) => meshes.filter((mesh) => mesh.root === root))[0];
+  const spaces = new Set(meshes.map((mesh) => mesh.space));
+  if (chosen || spaces.size <= 1) return chosen ?? meshes[0];
+  throw new Error(`Cotal has recorded several meshes (${[...spaces].join(", ")}). Choose one with --space.`);
+}
+
+export function ancestors(folder: string): string[] {
+  const parent = dirname(folder);
+  return parent === folder ? [folder] : [folder, ...ancestors(parent)];
+}
+
+function read(path: string): RecordedMesh {
+  try {
+    return v.parse(RecordedMesh, JSON.parse(readUserText(path, MAX_BYTES)));
+  } catch (cause) {
+    throw new Error(`Cannot read the mesh record ${path}: ${describe(cause)}. Run cotal up again, or pass --link.`, {
+      cause,
+    });
+  }
+}

@@ -1,0 +1,37 @@
+import { type BirpcReturn, createBirpc } from "birpc";
+import { UsageError } from "./errors.ts";
+
+export type Remote<Api extends object> = BirpcReturn<Api, object>;
+
+export interface Channel<Api extends object> {
+  remote: Remote<Api>;
+  receive: (line: string) => Promise<void>;
+}
+
+/**
+ * Typed calls in both directions over lines of JSON. Arguments cross as JSON, so an optional one goes in an object.
+ * `notices` names the remote functions that get no answer.
+ */
+export function openChannel<Api extends object>(
+  local: object,
+  send: (line: string) => void,
+  notices: (keyof Api)[] = [],
+): Channel<Api> {
+  let deliver: (line: string) => unknown;
+  const remote = createBirpc<Api, object>(local, {
+    post: send,
+    on: (listener) => (deliver = listener),
+    serialize: ({ e: error, ...message }) =>
+      JSON.stringify(
+        error ? { ...message, e: { message: error.message, usage: error instanceof UsageError } } : message,
+      ),
+    deserialize: (line) => {
+      const { e: error, ...message } = JSON.parse(line);
+      return error ? { ...message, e: new (error.usage ? UsageError : Error)(error.message) } : message;
+    },
+    eventNames: notices,
+    bind: "functions",
+    timeout: -1,
+  });
+  return { remote, receive: async (line) => void (await deliver(line)) };
+}

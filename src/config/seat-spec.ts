@@ -1,0 +1,105 @@
+import { resolve } from "node:path";
+import { UsageError } from "./errors.ts";
+import { isFolder } from "./files.ts";
+import { checked, Name } from "./grammar.ts";
+import { type Identity, OPERATOR_NAME } from "./identity.ts";
+import { DEFAULT_LIMITS, type Limits, pickLimits } from "./limits.ts";
+import { chooseMesh, type MeshChoice, type MeshFlags } from "./mesh-choice.ts";
+import { locatePersona, type Persona, readPersona } from "./persona.ts";
+import { composeProfile, layerFromVariables, meshDefaults, type ProfileLayer, variable } from "./profile.ts";
+import { findRecordedMesh } from "./recorded-mesh.ts";
+import { captureEnv, resolveExtraEnv, type SeatEnv } from "./seat-env.ts";
+
+/** What `spawn` takes, from its flags or from a team file. */
+export interface SeatOptions extends MeshFlags, Partial<Limits> {
+  persona?: string;
+  name?: string;
+  role?: string;
+  model?: string;
+  prompt?: string;
+  cwd?: string;
+  env?: string[];
+  subscribe?: string[];
+}
+
+export interface SeatSpec {
+  name: string;
+  cwd: string;
+  mesh: MeshChoice;
+  persona?: Persona;
+  /** The profile is `overrides`, then the persona, then `fallbacks`. They are kept apart so a persona can be edited. */
+  overrides: ProfileLayer;
+  fallbacks: ProfileLayer;
+  model?: string;
+  limits: Limits;
+  /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
+  envNames: string[];
+  /** The team file that declares this seat. */
+  team?: string;
+}
+
+export interface SpawnRequest {
+  spec: SeatSpec;
+  identity: Partial<Identity>;
+  env: SeatEnv;
+  prompt?: string;
+}
+
+const DEFAULT_NAME = "pi";
+
+/** Checks everything that can be checked without starting Pi. Relative paths start at `base`. */
+export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, base: string): SpawnRequest {
+  const persona = findPersona(options, env, base);
+  const name = checkSeatName(options.name ?? variable(env, "COTAL_NAME", Name) ?? persona?.name ?? DEFAULT_NAME);
+  const cwd = resolve(base, options.cwd ?? ".");
+  if (!isFolder(cwd))
+    throw new Error(`The working directory ${cwd} is not a folder. Create it, or give another --cwd.`);
+  const mesh = chooseMesh(options, env, base, name);
+  const { identity, layer } = meshDefaults(
+    env,
+    mesh.kind === "remote" ? { ...mesh.address, channels: mesh.channels } : { channels: [] },
+  );
+  const variables = layerFromVariables(env);
+  const overrides = {
+    ...variables,
+    role: options.role ?? variables.role,
+    subscribe: options.subscribe ?? variables.subscribe,
+  };
+  // A persona states its own rights, as in Cotal. A seat without one may use whatever its mesh lets it.
+  const fallbacks = persona
+    ? { allowPublish: options.subscribe, ...layer }
+    : { allowSubscribe: [">"], allowPublish: [">"], ...layer };
+  composeProfile(name, [overrides, persona, fallbacks]);
+  const extra = resolveExtraEnv(options.env ?? [], env);
+  const limits = { ...DEFAULT_LIMITS, ...pickLimits(options) };
+  return {
+    spec: {
+      name,
+      cwd,
+      mesh,
+      persona,
+      overrides,
+      fallbacks,
+      model: options.model,
+      limits,
+      envNames: Object.keys(extra),
+    },
+    identity,
+    env: captureEnv(env, extra),
+    prompt: options.prompt,
+  };
+}
+
+export function checkSeatName(name: string): string {
+  checked(Name, name, "name");
+  if (/^[#@]/.test(name)) throw new UsageError("name: must not start with # or @, which mark channels and roles.");
+  if (name.toLowerCase() === OPERATOR_NAME)
+    throw new UsageError(`name: "${OPERATOR_NAME}" is you on the mesh. Choose another.`);
+  return name;
+}
+
+function findPersona(options: SeatOptions, env: NodeJS.ProcessEnv, base: string): Persona | undefined {
+  const reference = options.persona ?? (env.COTAL_AGENT_FILE?.trim() || env.COTAL_DEFAULT_PERSONA?.trim());
+  if (!reference) return undefined;
+  return readPersona(locatePersona(reference, base, () => findRecordedMesh(env, base, options.space)?.root));
+}

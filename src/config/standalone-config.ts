@@ -1,0 +1,30 @@
+import { userInfo } from "node:os";
+import { resolve } from "node:path";
+import { Name } from "./grammar.ts";
+import type { Identity } from "./identity.ts";
+import { absorbLaunchMaterial } from "./launch-material.ts";
+import type { MeshAddress } from "./link.ts";
+import { meshFromVariables } from "./mesh-choice.ts";
+import { readPersona } from "./persona.ts";
+import { composeProfile, layerFromVariables, meshDefaults, type Profile, variable } from "./profile.ts";
+
+export interface StandaloneConfig {
+  address: MeshAddress;
+  identity: Partial<Identity>;
+  profile: Profile;
+}
+
+const IDENTITY_AND_SECRETS =
+  /^COTAL_(?:NAME|AGENT_FILE|LINK|ID|LIFECYCLE_UID|TOKEN|CREDS|LAUNCH_MATERIAL|CONTROL_\w+)$/;
+
+/** Reads an unmanaged Pi's identity and removes it from `env`, so that neither its shell nor a nested Pi inherits it. */
+export function takeStandaloneConfig(given: NodeJS.ProcessEnv, cwd: string): StandaloneConfig {
+  const env = absorbLaunchMaterial({ ...given });
+  for (const name of Object.keys(given)) if (IDENTITY_AND_SECRETS.test(name)) delete given[name];
+  const personaFile = env.COTAL_AGENT_FILE?.trim();
+  const persona = personaFile ? readPersona(resolve(cwd, personaFile)) : undefined;
+  const { address, channels } = meshFromVariables(env, cwd);
+  const { identity, layer } = meshDefaults(env, { creds: address.creds, channels });
+  const name = variable(env, "COTAL_NAME", Name) ?? persona?.name ?? userInfo().username;
+  return { address, identity, profile: composeProfile(name, [layerFromVariables(env), persona, layer]) };
+}

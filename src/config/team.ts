@@ -1,0 +1,126 @@
+import { dirname } from "node:path";
+import * as v from "valibot";
+import { describe } from "./errors.ts";
+import { ifPresent, readUserText } from "./files.ts";
+import { ChannelPattern, listOf, Name, Role, Text } from "./grammar.ts";
+import { LIMIT_SCHEMAS, wholeNumber } from "./limits.ts";
+import { buildSpawnRequest, checkSeatName, type SeatOptions, type SpawnRequest } from "./seat-spec.ts";
+import { UNSUPPORTED } from "./unsupported.ts";
+import { YamlDocument } from "./yaml-document.ts";
+
+/** One entry of a team file: a single seat, or `count` seats that differ only in name. */
+export interface SeatGroup {
+  names: string[];
+  request: SpawnRequest;
+}
+
+export interface Team {
+  path: string;
+  groups: SeatGroup[];
+}
+
+const MAX_BYTES = 1024 * 1024;
+const MAX_SEATS = 2000;
+
+const Env = v.union(
+  [
+    v.pipe(
+      Text,
+      v.transform((entry) => [entry]),
+    ),
+    v.array(Text),
+    v.pipe(
+      v.record(v.string(), v.string()),
+      v.transform((map) => Object.entries(map).map(([name, value]) => `${name}=${value}`)),
+    ),
+  ],
+  "must be a list of NAME or NAME=VALUE, or a map of names to values",
+);
+
+const OPTIONS = {
+  persona: Text,
+  name: Name,
+  role: Role,
+  model: Text,
+  prompt: Text,
+  cwd: Text,
+  env: Env,
+  subscribe: listOf(ChannelPattern),
+  link: Text,
+  server: v.pipe(
+    listOf(Text),
+    v.transform((servers) => servers.join(",")),
+  ),
+  space: Text,
+  creds: Text,
+  "tls-ca": Text,
+  count: wholeNumber(1, MAX_SEATS),
+  ...LIMIT_SCHEMAS,
+};
+
+const Seat = v.partial(
+  v.strictObject(OPTIONS, ({ expected, input }) =>
+    expected === "never" ? unknownKey(String(input)) : "must be `key: value` pairs",
+  ),
+);
+type Seat = SeatOptions & { count?: number };
+
+const File = v.strictObject(
+  {
+    defaults: v.optional(Seat),
+    seats: v.lazy((seats) =>
+      Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), Seat, "must be a list of seats"),
+    ),
+  },
+  "a team file has `seats`, and optionally `defaults`",
+);
+
+export function readTeam(path: string, env: NodeJS.ProcessEnv): Team {
+  const text = ifPresent(() => readUserText(path, MAX_BYTES));
+  if (text === undefined) throw new Error(`No team file at ${path}. Check the path.`);
+  const document = new YamlDocument(path, text.replace(/\r\n?/g, "\n"));
+  const { defaults = {}, seats } = document.parse(File);
+  // One shell's identity must not become every seat's.
+  const shared = { ...env, COTAL_NAME: undefined, COTAL_ID: undefined, COTAL_LIFECYCLE_UID: undefined };
+
+  const entries: [key: string | number, Seat][] = Array.isArray(seats)
+    ? [...seats.entries()]
+    : Object.entries(seats).map(([name, seat]) => [name, { name, ...seat }]);
+  const groups: SeatGroup[] = [];
+  const taken = new Set<string>();
+  const problems: string[] = [];
+  for (const [key, seat] of entries) {
+    try {
+      const group = expand({ ...defaults, ...seat, env: [...(defaults.env ?? []), ...(seat.env ?? [])] }, path, shared);
+      const repeated = group.names.find((name) => taken.has(name.toLowerCase()));
+      if (repeated) throw new Error(`"${repeated}" is declared twice. Give each seat its own name`);
+      for (const name of group.names) taken.add(name.toLowerCase());
+      groups.push(group);
+    } catch (error) {
+      problems.push(document.problem(["seats", key], describe(error)));
+    }
+    if (taken.size > MAX_SEATS)
+      throw new Error(document.problem(["seats", key], `a team has at most ${MAX_SEATS} seats`));
+  }
+  if (problems.length > 0) throw new Error(problems.slice(0, 10).join("\n"));
+  return { path, groups };
+}
+
+function expand({ count, ...options }: Seat, team: string, env: NodeJS.ProcessEnv): SeatGroup {
+  if (!options.name && !options.persona) throw new Error("a seat needs a name or a persona");
+  const request = buildSpawnRequest(options, env, dirname(team));
+  if (request.identity.actor && (count ?? 1) > 1)
+    throw new Error("creds belong to one seat, so they cannot be used with count");
+  const { name } = request.spec;
+  const names = count ? Array.from({ length: count }, (_, index) => checkSeatName(`${name}-${index + 1}`)) : [name];
+  return { names, request: { ...request, spec: { ...request.spec, team } } };
+}
+
+function unknownKey(key: string): string {
+  const refusal: string | undefined = Object.entries(UNSUPPORTED).find(([name]) => name === key)?.[1];
+  const letters = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
+  const near = Object.keys(OPTIONS).find((name) => letters(name) === letters(key));
+  return (
+    refusal ?? (near ? `write it as ${near}` : `is not a seat option. They are: ${Object.keys(OPTIONS).join(", ")}`)
+  );
+}

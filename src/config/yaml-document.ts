@@ -1,0 +1,69 @@
+import * as v from "valibot";
+import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, visit } from "yaml";
+
+/** YAML that a person wrote, whose every problem is reported as `file:line: cause`. */
+export class YamlDocument {
+  readonly #path: string;
+  readonly #lines = new LineCounter();
+  readonly #document: Document;
+
+  constructor(path: string, text: string) {
+    this.#path = path;
+    // The failsafe schema keeps `name: 007` and `role: no` as typed. Our schemas convert what is not text.
+    this.#document = parseDocument(text, {
+      lineCounter: this.#lines,
+      prettyErrors: false,
+      schema: "failsafe",
+      merge: true,
+    });
+    const lostChannel =
+      /^[ \t]*(?:(?:subscribe|allowSubscribe|allowPublish|quiet|muted):[ \t]+(?:\[(?:[^\]\n"']*,)?[ \t]*)?|-[ \t]+)#[\w-]+[\w.*>, #\]-]*$/m;
+    const [error] = this.#document.errors;
+    const lost = lostChannel.exec(this.#withoutBlockText(text));
+    if (lost)
+      throw new Error(this.#at(lost.index, 'an unquoted # starts a comment in YAML. Write general or "#general"'));
+    if (error) throw new Error(this.#at(error.pos[0], error.message));
+    // `role:` with nothing after it means the same as leaving the line out.
+    visit(this.#document, { Pair: (_, { value }) => (isScalar(value) && isUnset(value) ? visit.REMOVE : undefined) });
+  }
+
+  parse<T>(schema: v.GenericSchema<unknown, T>): T {
+    const result = v.safeParse(schema, this.#document.toJS() || {});
+    if (result.success) return result.output;
+    const problems = result.issues.map((issue) => this.problem(issue.path?.map(({ key }) => key) ?? [], issue.message));
+    throw new Error(problems.slice(0, 10).join("\n"));
+  }
+
+  problem(keys: readonly unknown[], message: string): string {
+    const key = keys.findLast((each) => typeof each === "string");
+    return this.#at(this.#offsetOf(keys), key ? `${key}: ${message}` : message);
+  }
+
+  #at(offset: number, message: string): string {
+    return `${this.#path}:${this.#lines.linePos(offset).line}: ${message.replace(/([^.)])$/, "$1.")}`;
+  }
+
+  #offsetOf(keys: readonly unknown[]): number {
+    if (keys.length === 0) return 0;
+    const parent = this.#document.getIn(keys.slice(0, -1), true);
+    const pair = isMap(parent) ? parent.items.find(({ key }) => isScalar(key) && key.value === keys.at(-1)) : undefined;
+    const node = pair?.key ?? this.#document.getIn(keys, true);
+    return isNode(node) && node.range ? node.range[0] : this.#offsetOf(keys.slice(0, -1));
+  }
+
+  /** Blanks multi-line values, in which a # is only text. */
+  #withoutBlockText(text: string): string {
+    let rest = text;
+    visit(this.#document, {
+      Scalar: (_, { type, range }) => {
+        if (!type?.startsWith("BLOCK") || !range) return;
+        rest = rest.slice(0, range[0]) + "\n".repeat(range[1] - range[0]) + rest.slice(range[1]);
+      },
+    });
+    return rest;
+  }
+}
+
+function isUnset({ type, value }: { type?: string; value: unknown }): boolean {
+  return type === "PLAIN" && (value === "" || value === "~" || value === "null");
+}
