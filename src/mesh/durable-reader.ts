@@ -1,0 +1,150 @@
+import type { ConsumerInfo } from "@nats-io/jetstream";
+import { type Msg, millis } from "@nats-io/nats-core";
+import { describe, type Warn } from "../config/errors.ts";
+import { doubling, pause } from "../config/waiting.ts";
+import type { Wire } from "./dial.ts";
+import { decodeFrame, decodeMessage, type Message } from "./envelope.ts";
+import { type Lease, leaseOf, readHandle, reclaim, type Source, VERDICTS, type Verdict } from "./lease.ts";
+import { type Pull, pull } from "./pull.ts";
+
+export interface Holder {
+  /** How many more messages it takes from a source now. At 0 the broker is the queue. */
+  room: (source: Source) => number;
+  receive: (message: Message, lease?: Lease, historical?: boolean) => void;
+  leases: () => Lease[];
+  /** Recently finished leases. Their acks are repeated at each bind, since an outage or a killed broker loses them. */
+  finished: () => Lease[];
+  warn: Warn;
+}
+
+export interface ReaderPlan {
+  source: Source;
+  bind: (wire: Wire) => Promise<ConsumerInfo | undefined>;
+  /** Asked before a message is handed on. The next pull waits for the answer. */
+  admit?: (wire: Wire, message: Message, lease: Lease, wanted: () => boolean) => Promise<boolean>;
+}
+
+const BACKSTOP_HISTORY_MS = 5 * 60_000;
+
+/** Pulls one durable consumer while there is room, and keeps the leases of what is held. */
+export class DurableReader {
+  /** Messages that wait in the broker, as of its last word. */
+  backlog = 0;
+  readonly #plan: ReaderPlan;
+  readonly #holder: Holder;
+  #bound: { wire: Wire; info: ConsumerInfo } | undefined;
+  #pull: Pull | undefined;
+  #resume: (() => void) | undefined;
+  #renewal: NodeJS.Timeout | undefined;
+
+  constructor(plan: ReaderPlan, holder: Holder) {
+    this.#plan = plan;
+    this.#holder = holder;
+  }
+
+  async bind(wire: Wire): Promise<void> {
+    const info = await this.#plan.bind(wire);
+    if (!info) return;
+    this.#bound = { wire, info };
+    this.backlog = info.num_pending;
+    for (const lease of this.#holder.finished()) this.settle(lease, "done");
+    this.#renew();
+    if (this.#plan.source !== "role") await reclaim(wire, info, this.#held());
+  }
+
+  async run(wire: Wire, signal: AbortSignal): Promise<void> {
+    signal.addEventListener("abort", () => this.#interrupt(), { once: true });
+    for (let failures = 0; !signal.aborted && this.#bound;) {
+      try {
+        if (failures > 0) await this.bind(wire);
+        if (!signal.aborted) await this.#pullWhenThereIsRoom(this.#bound.wire, this.#bound.info, signal);
+        failures = 0;
+      } catch (error) {
+        if (!signal.aborted && failures === 1)
+          this.#holder.warn(`Reading the ${this.#plan.source} queue failed: ${describe(error)}`);
+        await pause(doubling(50, failures++, 2000), signal);
+      }
+    }
+  }
+
+  /** While we do not pull, the broker has no occasion to say how much is waiting. */
+  async refreshBacklog(): Promise<void> {
+    if (!this.#bound || this.#holder.room(this.#plan.source) > 0) return;
+    const { wire, info } = this.#bound;
+    this.backlog = (await wire.jsm.consumers.info(info.stream_name, info.name)).num_pending;
+  }
+
+  roomChanged(): void {
+    if (this.#holder.room(this.#plan.source) > 0) this.#resume?.();
+    else this.#pull?.cancel();
+  }
+
+  settle(lease: Lease, verdict: Verdict): void {
+    if (lease.source !== this.#plan.source || !this.#bound) return;
+    const { wire, info } = this.#bound;
+    if (lease.created === info.created && !wire.nc.isClosed()) wire.nc.publish(lease.handle, VERDICTS[verdict]);
+  }
+
+  release(): void {
+    clearTimeout(this.#renewal);
+    this.#bound = undefined;
+  }
+
+  async #pullWhenThereIsRoom(wire: Wire, info: ConsumerInfo, signal: AbortSignal): Promise<void> {
+    const { source, admit } = this.#plan;
+    const room = this.#holder.room(source);
+    if (room <= 0) return new Promise((resolve) => (this.#resume = resolve));
+    const candidates: [Message, Lease][] = [];
+    const current = (this.#pull = pull(wire, info, { batch: room, wait: true }, (raw) => {
+      const arrival = this.#decode(info, raw);
+      if (arrival && admit) candidates.push(arrival);
+      else if (arrival) this.#handOn(...arrival);
+    }));
+    await current.done;
+    for (const [message, lease] of candidates) {
+      if (await admit?.(wire, message, lease, () => !signal.aborted && this.#holder.room(source) > 0))
+        this.#handOn(message, lease);
+    }
+  }
+
+  #decode(info: ConsumerInfo, raw: Msg): [Message, Lease] | undefined {
+    const lease = leaseOf(this.#plan.source, info, raw);
+    this.backlog = readHandle(lease).pending;
+    const message = lease.source === "backstop" ? decodeFrame(raw) : decodeMessage(raw);
+    if (typeof message !== "string") return [message, lease];
+    this.settle(lease, "reject");
+    this.#holder.warn(`Rejected a message on ${raw.subject}: ${message}`);
+    return undefined;
+  }
+
+  #handOn(message: Message, lease: Lease): void {
+    this.#holder.receive(message, lease, lease.source === "backstop" && Date.now() - message.ts > BACKSTOP_HISTORY_MS);
+    this.#scheduleRenewal();
+  }
+
+  #held(): Lease[] {
+    return this.#holder.leases().filter((lease) => lease.source === this.#plan.source);
+  }
+
+  #renew(): void {
+    const held = this.#held();
+    for (const lease of held) this.settle(lease, "renew");
+    if (held.length > 0) this.#scheduleRenewal();
+  }
+
+  #scheduleRenewal(): void {
+    if (this.#renewal || !this.#bound) return;
+    this.#renewal = setTimeout(
+      () => {
+        this.#renewal = undefined;
+        this.#renew();
+      },
+      millis(this.#bound.info.config.ack_wait ?? 0) / 4,
+    ).unref();
+  }
+
+  #interrupt(): void {
+    this.#pull?.cancel();
+    this.#resume?.();
+  }
+}

@@ -1,0 +1,153 @@
+import type { MsgHdrs } from "@nats-io/nats-core";
+import * as v from "valibot";
+import { isConcrete } from "../config/grammar.ts";
+import { isPrincipal, parseSubject, type Route, type Space } from "./subjects.ts";
+
+export interface Sender {
+  id: string;
+  name: string;
+  role?: string;
+}
+
+export interface Message {
+  id: string;
+  ts: number;
+  from: Sender;
+  route: Route;
+  text: string;
+  mentions: string[];
+  replyTo?: string;
+  contextId?: string;
+}
+
+export type Draft = Pick<Message, "route" | "text" | "replyTo" | "contextId"> & { mentions?: string[] };
+
+export type Rejection =
+  | "malformed-subject"
+  | "malformed-json"
+  | "malformed-frame"
+  | "sender-mismatch"
+  | "bad-owner"
+  | "bad-envelope"
+  | "stored-origin";
+
+export interface RawMessage {
+  subject: string;
+  data: Uint8Array;
+  headers?: MsgHdrs;
+}
+
+// A field that the wire gives no rejection rule for counts as absent when it is malformed.
+const Label = v.fallback(v.optional(v.pipe(v.string(), v.maxLength(512))), undefined);
+const Envelope = v.object({
+  id: v.string(),
+  ts: v.fallback(v.pipe(v.number(), v.finite()), () => Date.now()),
+  from: v.fallback(v.optional(v.object({ id: v.string(), name: Label, role: Label })), undefined),
+  channel: v.fallback(v.optional(v.string()), undefined),
+  parts: v.fallback(v.array(v.unknown()), []),
+  mentions: v.fallback(v.array(v.unknown()), []),
+  replyTo: Label,
+  contextId: Label,
+});
+const Frame = v.strictObject({
+  version: v.literal(1),
+  channel: v.pipe(v.string(), v.check(isConcrete)),
+  msg: Envelope,
+});
+const Part = v.variant("kind", [
+  v.object({ kind: v.literal("text"), text: v.string() }),
+  v.object({ kind: v.literal("data"), data: v.unknown() }),
+  v.object({
+    kind: v.literal("artifact"),
+    name: v.string(),
+    mediaType: v.string(),
+    digest: v.string(),
+    size: v.number(),
+  }),
+]);
+
+const STORED_ORIGIN = /^nats-(?:stream|subject|sequence|time-stamp)$/i;
+const utf8 = new TextDecoder("utf-8", { fatal: true });
+
+export function encodeMessage(
+  space: Space,
+  id: string,
+  from: Sender,
+  { route, text, mentions = [], ...thread }: Draft,
+): Uint8Array {
+  const target =
+    route.kind === "channel"
+      ? { channel: route.channel }
+      : route.kind === "dm"
+        ? { to: route.to }
+        : { toService: route.role };
+  const names = [...new Set(mentions.map((name) => name.trim().toLowerCase()))];
+  const envelope = {
+    id,
+    ts: Date.now(),
+    space: space.name,
+    from,
+    ...target,
+    parts: [{ kind: "text", text }],
+    ...thread,
+  };
+  return Buffer.from(JSON.stringify(names.length > 0 ? { ...envelope, mentions: names } : envelope));
+}
+
+/** The subject decides sender, kind and route, because the broker vouches for the subject and not for the body. */
+export function decodeMessage(raw: RawMessage): Message | Rejection {
+  if (raw.headers?.keys().some((key) => STORED_ORIGIN.test(key))) return "stored-origin";
+  const subject = parseSubject(raw.subject);
+  if (!subject) return "malformed-subject";
+  return decodeBody(raw, Envelope, "bad-envelope", (envelope) =>
+    envelope.from?.id === subject.sender ? toMessage(envelope, subject.route) : "sender-mismatch",
+  );
+}
+
+/** The delivery daemon's copy of a channel post. */
+export function decodeFrame(raw: RawMessage): Message | Rejection {
+  if (raw.headers?.get("Cotal-Delivery-Frame") !== "1") return "malformed-frame";
+  return decodeBody(raw, Frame, "malformed-frame", ({ channel, msg }) =>
+    msg.channel === channel ? toMessage(msg, { kind: "channel", channel }) : "malformed-frame",
+  );
+}
+
+function decodeBody<T>(
+  raw: RawMessage,
+  schema: v.GenericSchema<unknown, T>,
+  misfit: Rejection,
+  accept: (body: T) => Message | Rejection,
+): Message | Rejection {
+  try {
+    const body = v.safeParse(schema, JSON.parse(utf8.decode(raw.data)));
+    return body.success ? accept(body.output) : misfit;
+  } catch {
+    // Also data nested too deeply to be written out again.
+    return "malformed-json";
+  }
+}
+
+function toMessage(
+  { id, ts, from, parts, mentions, replyTo, contextId }: v.InferOutput<typeof Envelope>,
+  route: Route,
+): Message | Rejection {
+  if (!from) return "sender-mismatch";
+  if (!isPrincipal(from.id)) return "bad-owner";
+  return {
+    id,
+    ts,
+    from: { id: from.id, name: from.name?.trim() || from.id, role: from.role },
+    route,
+    text: parts.flatMap(partText).join("\n"),
+    mentions: mentions.filter((name) => typeof name === "string"),
+    replyTo,
+    contextId,
+  };
+}
+
+function partText(part: unknown): string[] {
+  if (!v.is(Part, part)) return [];
+  if (part.kind === "text") return [part.text];
+  if (part.kind === "data") return [JSON.stringify(part.data) ?? "null"];
+  return [`(artifact ${part.name}, ${part.mediaType}, ${part.size} bytes, ${part.digest})`];
+}

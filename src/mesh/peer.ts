@@ -1,0 +1,171 @@
+import pLimit from "p-limit";
+import { describe } from "../config/errors.ts";
+import type { Identity } from "../config/identity.ts";
+import type { Profile } from "../config/profile.ts";
+import { doubling, pause, within } from "../config/waiting.ts";
+import { Backstop } from "./backstop.ts";
+import { ChannelFeed, type Listener } from "./channel-feed.ts";
+import type { Connection } from "./connection.ts";
+import type { Wire } from "./dial.ts";
+import { DurableReader, type Holder } from "./durable-reader.ts";
+import type { Draft } from "./envelope.ts";
+import type { Lease, Verdict } from "./lease.ts";
+import { Heartbeat } from "./presence.ts";
+import { type Author, publish } from "./publish.ts";
+import { RoleTakes } from "./role-takes.ts";
+import { bindBackstop, bindInbox, bindRole, ensureSpace } from "./topology.ts";
+
+export type PeerHolder = Holder & Listener & { channels: () => string[] };
+
+const GOODBYE_MS = 700;
+const JOIN_PATIENCE_MS = 20_000;
+// A thousand seats come back on one wire at once, and would time each other's requests out.
+const bootQueue = pLimit(32);
+
+/** One identity on a mesh. It boots again on every new wire, and until it succeeds. */
+export class Peer {
+  readonly connection: Connection;
+  readonly heartbeat: Heartbeat;
+  readonly backstop: Backstop;
+  readonly #author: Author;
+  readonly #holder: PeerHolder;
+  readonly #takes: RoleTakes;
+  readonly #unwatch: () => void;
+  #readers: DurableReader[] = [];
+  #reading: Promise<unknown> = Promise.resolve();
+  #feed: ChannelFeed | undefined;
+  #session = new AbortController();
+  #bootProblem: Error | undefined;
+  #bootOutcome = Promise.withResolvers<void>();
+
+  constructor(connection: Connection, identity: Identity, profile: Profile, holder: PeerHolder) {
+    this.connection = connection;
+    this.#author = { identity, name: profile.name, role: profile.role };
+    this.#holder = holder;
+    this.heartbeat = new Heartbeat(identity, profile);
+    this.backstop = new Backstop(this.#author);
+    this.#takes = new RoleTakes(this.#author);
+    this.#unwatch = connection.watch((wire) => this.#switchTo(wire));
+  }
+
+  /** Why mail cannot flow. */
+  get problem(): string | undefined {
+    if (this.#feed) return this.heartbeat.problem;
+    return (this.connection.problem ?? this.#bootProblem)?.message ?? "Connecting to the mesh.";
+  }
+
+  /** What works less well than it should, while mail still flows. */
+  get degradation(): string | undefined {
+    return this.#takes.problem ?? this.backstop.problem;
+  }
+
+  get backlog(): number {
+    return this.#readers[0]?.backlog ?? 0;
+  }
+
+  async refreshBacklog(): Promise<void> {
+    if (!this.problem) await this.#readers[0]?.refreshBacklog();
+  }
+
+  /** Waits for the attempt under way, and throws its cause if it fails. */
+  async joined(): Promise<void> {
+    if (!this.#feed) await within(JOIN_PATIENCE_MS, this.#bootOutcome.promise);
+    if (this.problem) throw new Error(this.problem);
+  }
+
+  send(draft: Draft): Promise<string> {
+    return publish(this.connection, this.#author, draft);
+  }
+
+  async feed(): Promise<ChannelFeed> {
+    await this.joined();
+    if (!this.#feed) throw new Error(this.problem);
+    return this.#feed;
+  }
+
+  settle(lease: Lease, verdict: Verdict): void {
+    for (const reader of this.#readers) reader.settle(lease, verdict);
+  }
+
+  roomChanged(): void {
+    for (const reader of this.#readers) reader.roomChanged();
+  }
+
+  /** Stops pulling, lets `beforeLeaving` settle what is held, and says goodbye. A dead broker does not hold it up. */
+  async close(beforeLeaving: () => Promise<void>): Promise<void> {
+    this.#unwatch();
+    this.#session.abort();
+    await within(GOODBYE_MS, this.#reading);
+    await beforeLeaving();
+    const goodbye = this.heartbeat
+      .sayGoodbye()
+      .catch((error) => this.#holder.warn(`Going offline failed: ${describe(error)}`));
+    await within(GOODBYE_MS, goodbye);
+    for (const reader of this.#readers) reader.release();
+  }
+
+  #switchTo(wire: Wire | undefined): void {
+    this.#session.abort();
+    this.#session = new AbortController();
+    this.#feed = undefined;
+    this.heartbeat.pause();
+    if (wire) void this.#bootUntilJoined(wire, this.#session.signal);
+    else this.#reportBoot();
+  }
+
+  async #bootUntilJoined(wire: Wire, signal: AbortSignal): Promise<void> {
+    const feed = new ChannelFeed(wire, this.#author, this.#holder, this.backstop, signal);
+    const reading = new Map<DurableReader, Promise<void>>();
+    for (const reader of this.#readers) reader.release();
+    const readers = (this.#readers = this.#planReaders(wire));
+    const start = async (reader: DurableReader): Promise<void> => {
+      if (reading.has(reader)) return;
+      await reader.bind(wire);
+      reading.set(reader, reader.run(wire, signal));
+      this.#reading = Promise.all(reading.values());
+    };
+    for (let failures = 0; !signal.aborted; failures++) {
+      try {
+        await bootQueue(async () => {
+          signal.throwIfAborted();
+          // Queues come first, so that mail flows even while a cluster's presence bucket is out of reach.
+          for (const reader of readers) await start(reader);
+          await ensureSpace(wire);
+          for (const channel of this.#holder.channels()) await feed.join(channel);
+          signal.throwIfAborted();
+          await this.heartbeat.start(wire);
+        });
+        if (signal.aborted) return;
+        this.#feed = feed;
+        this.#bootProblem = undefined;
+        return this.#reportBoot();
+      } catch (cause) {
+        if (signal.aborted) return;
+        this.#bootProblem = new Error(`Cannot join space ${wire.space.name}: ${describe(cause)}`, { cause });
+        this.#reportBoot();
+        await pause(doubling(100, failures, 5000), signal);
+      }
+    }
+  }
+
+  #planReaders({ authenticated }: Wire): DurableReader[] {
+    const { identity, role } = this.#author;
+    const readers = [new DurableReader({ source: "inbox", bind: (wire) => bindInbox(wire, identity) }, this.#holder)];
+    if (authenticated)
+      readers.push(
+        new DurableReader({ source: "backstop", bind: (wire) => bindBackstop(wire, identity) }, this.#holder),
+      );
+    if (!role) return readers;
+    const bind = async (wire: Wire): ReturnType<typeof bindRole> => {
+      if (authenticated) await this.#takes.readEpoch(wire);
+      return bindRole(wire, role);
+    };
+    const admit = authenticated ? this.#takes.admit.bind(this.#takes) : undefined;
+    return [...readers, new DurableReader({ source: "role", bind, admit }, this.#holder)];
+  }
+
+  #reportBoot(): void {
+    this.#bootOutcome.resolve();
+    this.#bootOutcome = Promise.withResolvers();
+  }
+}

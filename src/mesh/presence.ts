@@ -1,0 +1,113 @@
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+import { describe } from "../config/errors.ts";
+import { type Identity, principalOf } from "../config/identity.ts";
+import type { Profile } from "../config/profile.ts";
+import type { Wire } from "./dial.ts";
+import { bucketName } from "./subjects.ts";
+import { ensureSpace } from "./topology.ts";
+
+export type ConditionCode =
+  | "rate_limit"
+  | "overloaded"
+  | "auth"
+  | "billing"
+  | "context"
+  | "model"
+  | "request"
+  | "server"
+  | "retrying"
+  | "approval"
+  | "input"
+  | "failed";
+
+export interface Presence {
+  status: "idle" | "working" | "waiting";
+  activity?: string;
+  condition?: { code: ConditionCode; message?: string };
+  attention?: string;
+  channelModes?: Record<string, string>;
+  meta?: { model?: string; cwd?: string; sessionId?: string };
+}
+
+export type Card = Pick<Profile, "name" | "role" | "kind" | "description" | "tags">;
+
+const BEAT_MS = 2000;
+// A change is published a moment late, so that it does not compete with the provider request that caused it.
+const CHANGE_DELAY_MS = 30;
+const RUNTIME = { id: randomUUID(), startedAt: Date.now(), source: "endpoint-process" };
+const HOST = hostname();
+
+// One timer for every peer in the process: a timer each costs six times the CPU at a thousand seats.
+const beating = new Set<Heartbeat>();
+let ticker: NodeJS.Timeout | undefined;
+
+export class Heartbeat {
+  /** Why the last put failed. It shows a frozen broker long before the connection's pings do. */
+  problem: string | undefined;
+  readonly #identity: Identity;
+  readonly #card: Card;
+  #presence: Presence = { status: "idle" };
+  #statusSince = Date.now();
+  #wire: Wire | undefined;
+  #changeTimer: NodeJS.Timeout | undefined;
+
+  constructor(identity: Identity, { name, role, kind, description, tags }: Card) {
+    this.#identity = identity;
+    this.#card = { name, role, kind, description, tags };
+  }
+
+  /** Rejects if the first put fails, but keeps beating. */
+  async start(wire: Wire): Promise<void> {
+    this.#wire = wire;
+    beating.add(this);
+    ticker ??= setInterval(() => beating.forEach((heartbeat) => void heartbeat.#beat()), BEAT_MS).unref();
+    await this.#beat();
+    if (this.problem) throw new Error(this.problem);
+  }
+
+  update(presence: Presence): void {
+    if (JSON.stringify(presence) === JSON.stringify(this.#presence)) return;
+    if (presence.status !== this.#presence.status || presence.activity !== this.#presence.activity)
+      this.#statusSince = Date.now();
+    this.#presence = presence;
+    this.#changeTimer ??= setTimeout(() => {
+      this.#changeTimer = undefined;
+      void this.#beat();
+    }, CHANGE_DELAY_MS).unref();
+  }
+
+  pause(): void {
+    beating.delete(this);
+    this.#wire = undefined;
+  }
+
+  async sayGoodbye(): Promise<void> {
+    const wire = this.#wire;
+    this.pause();
+    if (wire) await this.#put(wire, { status: "offline" });
+  }
+
+  async #beat(): Promise<void> {
+    const wire = this.#wire;
+    if (!wire) return;
+    const { meta: _meta, ...presence } = this.#presence;
+    try {
+      if (this.problem) await ensureSpace(wire);
+      if (wire !== this.#wire) return;
+      await this.#put(wire, { ...presence, statusSince: this.#statusSince });
+      this.problem = undefined;
+    } catch (error) {
+      this.problem = `The broker does not take presence updates: ${describe(error)}.`;
+    }
+  }
+
+  async #put({ js, space }: Wire, fields: object): Promise<void> {
+    const { owner, actor, lifecycleUid } = this.#identity;
+    const id = principalOf(this.#identity);
+    const meta = { connector: "pi", host: HOST, ...this.#presence.meta };
+    const card = { id, ...this.#card, owner, actor, meta, protocolVersion: "0.4" };
+    const record = JSON.stringify({ card, lifecycleUid, runtime: RUNTIME, ts: Date.now(), ...fields });
+    await js.publish(`$KV.${bucketName(space, "presence")}.${id}`, record, { timeout: 3000 });
+  }
+}

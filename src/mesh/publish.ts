@@ -1,0 +1,55 @@
+import { randomUUID } from "node:crypto";
+import { PermissionViolationError } from "@nats-io/nats-core";
+import { describe } from "../config/errors.ts";
+import { type Identity, principalOf } from "../config/identity.ts";
+import { pause } from "../config/waiting.ts";
+import type { Connection } from "./connection.ts";
+import { type Draft, encodeMessage, type Sender } from "./envelope.ts";
+import { subjectFor } from "./subjects.ts";
+
+export interface Author {
+  identity: Identity;
+  name: string;
+  role?: string;
+}
+
+// Long enough for a cluster to elect a leader, and well inside the stream's two-minute duplicate window.
+const PATIENCE_MS = 20_000;
+const HEADER_BYTES = 128;
+
+export function senderOf({ identity, name, role }: Author): Sender {
+  return { id: principalOf(identity), name, role };
+}
+
+/** Stores a message and returns its id. Retries are safe, since the broker drops a repeated id. */
+export async function publish(
+  connection: Connection,
+  author: Author,
+  draft: Draft,
+  id: string = randomUUID(),
+): Promise<string> {
+  const deadline = Date.now() + PATIENCE_MS;
+  for (;;) {
+    const { nc, js, space } = await connection.ready(Math.max(deadline - Date.now(), 1));
+    const body = encodeMessage(space, id, senderOf(author), draft);
+    const limit = (nc.info?.max_payload ?? Infinity) - HEADER_BYTES;
+    if (body.length > limit) {
+      throw new Error(
+        `The message is ${body.length} bytes, and the broker's max_payload allows ${limit}. Shorten it, or send a file's path.`,
+      );
+    }
+    try {
+      await js.publish(subjectFor(space, author.identity, draft.route), body, { msgID: id, timeout: 3000 });
+      return id;
+    } catch (cause) {
+      if (cause instanceof Error && cause.cause instanceof PermissionViolationError) {
+        throw new Error("The broker does not let these creds publish there. Mint creds that allow it.", { cause });
+      }
+      if (Date.now() > deadline)
+        throw new Error(`The broker did not confirm the message (${describe(cause)}). It may or may not be stored.`, {
+          cause,
+        });
+      await pause(200);
+    }
+  }
+}

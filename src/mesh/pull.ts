@@ -1,0 +1,56 @@
+import type { ConsumerInfo } from "@nats-io/jetstream";
+import { createInbox, type Msg, nanos } from "@nats-io/nats-core";
+import type { Wire } from "./dial.ts";
+
+export interface Pull {
+  done: Promise<void>;
+  cancel: () => void;
+}
+
+// A cluster drops pull requests when its leader changes, so there we ask again sooner.
+const CLUSTER_EXPIRY_MS = 3000;
+const EXPIRY_MS = 30_000;
+const GRACE_MS = 2000;
+const NO_MORE_MESSAGES = [404, 408];
+
+/**
+ * One pull request for up to `batch` messages. The client's own `fetch` hides the ack handle, and discards what is
+ * on its way when it is cancelled. Cancelling this one drains instead.
+ */
+export function pull(
+  { nc, inboxPrefix }: Wire,
+  consumer: ConsumerInfo,
+  { batch, wait }: { batch: number; wait: boolean },
+  deliver: (message: Msg) => void,
+): Pull {
+  const expiryMs = nc.info?.cluster ? CLUSTER_EXPIRY_MS : EXPIRY_MS;
+  const { promise, resolve, reject } = Promise.withResolvers<void>();
+  const reply = createInbox(inboxPrefix);
+  let remaining = batch;
+  const subscription = nc.subscribe(reply, {
+    callback: (error, message) => {
+      if (error) return reject(error);
+      if (message.reply) {
+        deliver(message);
+        if (--remaining === 0) resolve();
+      } else if (NO_MORE_MESSAGES.includes(message.headers?.code ?? 0)) resolve();
+      else reject(new Error(message.headers?.description || "no responders"));
+    },
+  });
+  void subscription.closed.then(() => resolve());
+  nc.publish(
+    `$JS.API.CONSUMER.MSG.NEXT.${consumer.stream_name}.${consumer.name}`,
+    JSON.stringify(wait ? { batch, expires: nanos(expiryMs) } : { batch, no_wait: true }),
+    { reply },
+  );
+  const timer = setTimeout(() => reject(new Error("the broker did not answer a pull")), expiryMs + GRACE_MS);
+  return {
+    done: promise.finally(() => {
+      clearTimeout(timer);
+      subscription.unsubscribe();
+    }),
+    cancel: () => {
+      if (!subscription.isClosed() && !subscription.isDraining() && !nc.isClosed()) subscription.drain().catch(reject);
+    },
+  };
+}

@@ -1,0 +1,119 @@
+import {
+  AckPolicy,
+  type ConsumerConfig,
+  type ConsumerInfo,
+  DeliverPolicy,
+  DiscardPolicy,
+  JetStreamApiCodes,
+  JetStreamApiError,
+  RetentionPolicy,
+  StorageType,
+  type StreamConfig,
+} from "@nats-io/jetstream";
+import { Kvm } from "@nats-io/kv";
+import { nanos } from "@nats-io/nats-core";
+import { type Identity, principalOf } from "../config/identity.ts";
+import type { Wire } from "./dial.ts";
+import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
+
+export const PRESENCE_TTL_MS = 6000;
+const MINUTE_MS = 60_000;
+const RECHECK_MS = 2000;
+
+const STREAMS: [StreamKind, token: string, Partial<StreamConfig>][] = [
+  ["CHAT", "chat", { max_msgs_per_subject: 1000, allow_direct: true }],
+  ["DM", "inst", {}],
+  ["TASK", "svc", { retention: RetentionPolicy.Workqueue }],
+  ["INBOX", "dinbox", { max_msgs_per_subject: 1000, duplicate_window: nanos(120 * MINUTE_MS) }],
+  ["DLV", "dlv", { max_msgs_per_subject: 1000, duplicate_window: nanos(120 * MINUTE_MS) }],
+];
+const DURABLE = { ack_policy: AckPolicy.Explicit, ack_wait: nanos(MINUTE_MS), deliver_policy: DeliverPolicy.All };
+
+const checks = new WeakMap<Wire, { at: number; done: Promise<void> }>();
+
+/** Creates what an open mesh lacks, and never updates: its operator may have changed limits or replicas. */
+export function ensureSpace(wire: Wire): Promise<void> {
+  if (wire.authenticated) return Promise.resolve();
+  // Every seat on a shared wire asks at the same moment.
+  let check = checks.get(wire);
+  if (!check || Date.now() - check.at > RECHECK_MS)
+    checks.set(wire, (check = { at: Date.now(), done: createMissing(wire) }));
+  return check.done;
+}
+
+export function bindInbox(wire: Wire, identity: Identity): Promise<ConsumerInfo> {
+  const stream = streamName(wire.space, "DM");
+  return bindOrCreate(wire, stream, consumerName("dm", identity), async () => {
+    const { last_seq: last } = (await wire.jsm.streams.info(stream)).state;
+    // There is no inactive_threshold, unlike Cotal's 600 s: mail must outlast any outage.
+    const start = last > 0 ? { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: last + 1 } : {};
+    return { filter_subject: `${wire.space.prefix}.inst.${principalOf(identity)}.>`, ...start };
+  });
+}
+
+export async function countUnread(wire: Wire, identity: Identity): Promise<number> {
+  const info = await unlessMissing(wire.jsm.consumers.info(streamName(wire.space, "DM"), consumerName("dm", identity)));
+  return info ? info.num_pending + info.num_ack_pending : 0;
+}
+
+export async function deleteInbox(wire: Wire, identity: Identity): Promise<void> {
+  await unlessMissing(wire.jsm.consumers.delete(streamName(wire.space, "DM"), consumerName("dm", identity)));
+}
+
+export function bindRole(wire: Wire, role: string): Promise<ConsumerInfo> {
+  const filter_subject = `${wire.space.prefix}.svc.${role}.>`;
+  return bindOrCreate(wire, streamName(wire.space, "TASK"), `svc_${role}`, async () => ({ filter_subject }));
+}
+
+/** Missing when the agent may read no channel. */
+export function bindBackstop(wire: Wire, identity: Identity): Promise<ConsumerInfo | undefined> {
+  return unlessMissing(wire.jsm.consumers.info(streamName(wire.space, "DLV"), consumerName("dlv", identity)));
+}
+
+export async function unlessMissing<T>(request: Promise<T>): Promise<T | undefined> {
+  try {
+    return await request;
+  } catch (error) {
+    const missing: number[] = [JetStreamApiCodes.StreamNotFound, JetStreamApiCodes.ConsumerNotFound];
+    if (error instanceof JetStreamApiError && missing.includes(error.code)) return undefined;
+    throw error;
+  }
+}
+
+async function bindOrCreate(
+  wire: Wire,
+  stream: string,
+  name: string,
+  config: () => Promise<Partial<ConsumerConfig>>,
+): Promise<ConsumerInfo> {
+  const existing = await unlessMissing(wire.jsm.consumers.info(stream, name));
+  if (existing) return existing;
+  if (wire.authenticated)
+    throw new Error(`The mesh has no consumer ${name}. Mint this agent's creds with --provision.`);
+  await ensureSpace(wire);
+  return wire.jsm.consumers.add(stream, { durable_name: name, ...DURABLE, ...(await config()) });
+}
+
+async function createMissing({ js, jsm, space }: Wire): Promise<void> {
+  const buckets = new Kvm(js);
+  await Promise.all([
+    ...STREAMS.map(async ([kind, token, particular]) => {
+      const name = streamName(space, kind);
+      if (await unlessMissing(jsm.streams.info(name))) return;
+      await jsm.streams.add({
+        name,
+        subjects: [`${space.prefix}.${token}.>`],
+        retention: RetentionPolicy.Limits,
+        storage: StorageType.File,
+        discard: DiscardPolicy.Old,
+        num_replicas: 1,
+        max_msgs_per_subject: -1,
+        duplicate_window: nanos(2 * MINUTE_MS),
+        allow_direct: false,
+        ...particular,
+      });
+    }),
+    buckets.create(bucketName(space, "presence"), { history: 1, ttl: PRESENCE_TTL_MS, storage: StorageType.Memory }),
+    buckets.create(bucketName(space, "channels"), { history: 1 }),
+  ]);
+}
