@@ -1,0 +1,38 @@
+import type { Message, Sender } from "../mesh/envelope.ts";
+import type { Lease } from "../mesh/lease.ts";
+import type { Route } from "../mesh/subjects.ts";
+
+/** DMs and role requests are `direct`. Posts are a `mention`, `ambient` chatter, or `quiet` and shown only on request. */
+export type Lane = "direct" | "mention" | "ambient" | "quiet";
+
+export interface Mail extends Omit<Message, "mentions"> {
+  /** What it is deduplicated and committed by: its id, unless that is empty or very long. */
+  key: string;
+  lane: Lane;
+  receivedAt: number;
+  lease?: Lease;
+  historical?: boolean;
+  /** Where the whole text is, when `text` is a preview or has been withheld. */
+  file?: string;
+  withheld?: boolean;
+}
+
+export interface Batch {
+  id: string;
+  keys: string[];
+  text: string;
+}
+
+export interface Contact extends Sender {
+  /** Their latest message, until it has been answered. */
+  open?: Thread;
+}
+
+export interface Thread {
+  replyTo: string;
+  contextId?: string;
+}
+
+export function routeLabel(route: Route): string {
+  return route.kind === "dm" ? "DM" : route.kind === "anycast" ? `@${route.role}` : `#${route.channel}`;
+}

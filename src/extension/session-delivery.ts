@@ -1,0 +1,215 @@
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { describe, inBackground, type Warn } from "../config/errors.ts";
+import type { Moment } from "../delivery/attention.ts";
+import { canSend, newLedger, step } from "../delivery/ledger.ts";
+import type { Ledger, LedgerEffect, LedgerEvent } from "../delivery/ledger-types.ts";
+import type { Batch } from "../delivery/mail.ts";
+import type { Activity, MailPort, SessionFault } from "../delivery/port.ts";
+import { recover, type Recovery } from "../delivery/recovery.ts";
+import { syncFile } from "../delivery/spool.ts";
+import { ABORT_ENTRY, COMMIT_ENTRY, factsOf, INBOX_MESSAGE, NOTE_MESSAGE, SEEN_ENTRY } from "./session-facts.ts";
+import { SettleProbe } from "./settle-probe.ts";
+
+export interface DeliveryHost {
+  port: MailPort;
+  supervised: boolean;
+  /** How many of the session's latest commits the mailbox may not know of. */
+  commitsToReport: number;
+  progress: () => void;
+  fault: (fault: SessionFault, reason: string) => void;
+  warn: Warn;
+}
+
+export function batchMessage({ id, keys, text }: Batch): Parameters<ExtensionAPI["sendMessage"]>[0] {
+  return { customType: INBOX_MESSAGE, content: text, display: true, details: { version: 1, batchId: id, ids: keys } };
+}
+
+/** Runs the proof ledger for one Pi session: feeds it events, carries out its effects and keeps its timers. */
+export class SessionDelivery {
+  readonly probe: SettleProbe;
+  readonly recovery: Recovery;
+  readonly port: MailPort;
+  ledger: Ledger;
+  readonly #pi: ExtensionAPI;
+  readonly #ctx: ExtensionContext;
+  readonly #host: DeliveryHost;
+  #dispatchTimeoutMs = 0;
+  #watchdog: NodeJS.Timeout | undefined;
+  #retry: { timer: NodeJS.Timeout; at: number } | undefined;
+  #reported = "";
+  #waitingForMail = false;
+  #committing: Promise<void> = Promise.resolve();
+  #stopped = false;
+
+  constructor(pi: ExtensionAPI, ctx: ExtensionContext, host: DeliveryHost) {
+    this.#pi = pi;
+    this.#ctx = ctx;
+    this.#host = host;
+    this.port = host.port;
+    this.recovery = recover(factsOf(ctx.sessionManager.getBranch()), host.supervised);
+    const { batches, abortedByPerson, committed, dueForCommit } = this.recovery;
+    this.ledger = newLedger(host.supervised, batches, abortedByPerson);
+    this.probe = new SettleProbe({
+      isIdle: () => !this.isAlive() || ctx.isIdle(),
+      settled: () => this.dispatch({ type: "settled", aborted: false }),
+      compactionOver: () => this.endCompaction(false),
+    });
+    this.port.open({
+      inFlight: [...batches.flatMap(({ keys }) => keys), ...dueForCommit],
+      committed: committed.splice(0).slice(-host.commitsToReport),
+    });
+    if (dueForCommit.length > 0) this.#perform({ type: "commit", keys: dueForCommit });
+  }
+
+  begin({ retryDelayMs, dispatchTimeoutMs }: { retryDelayMs: number; dispatchTimeoutMs: number }): void {
+    this.#dispatchTimeoutMs = dispatchTimeoutMs;
+    this.dispatch({ type: "begin", retryDelayMs, note: this.recovery.note });
+  }
+
+  dispatch(event: LedgerEvent): void {
+    if (!this.isAlive()) return;
+    const [ledger, effects] = step(this.ledger, event);
+    this.ledger = ledger;
+    for (const effect of effects) this.#perform(effect);
+    this.#keepTimers();
+    this.#report();
+    this.#waitForMail();
+  }
+
+  reportAgain(): void {
+    this.#reported = "";
+    this.#report();
+  }
+
+  endCompaction(rewritten: boolean): void {
+    if (!this.ledger.compacting && !rewritten) return;
+    this.dispatch({ type: "compactionEnded", rewritten });
+    this.probe.compactionEnded();
+  }
+
+  /**
+   * Steers at the last moment before Pi reads its queue, not when mail arrives. A batch that sits in that queue is
+   * run, parked or dropped by an abort, depending on the Pi.
+   */
+  async steer(moment: Moment, signal: AbortSignal | undefined): Promise<void> {
+    if (!canSend(this.ledger)) return;
+    if (!this.ledger.batches.some(({ stage }) => stage === "ready")) {
+      const { promise: aborted, resolve } = Promise.withResolvers<void>();
+      const onAbort = (): void => resolve();
+      signal?.addEventListener("abort", onAbort);
+      await Promise.race([this.#fetch(moment), aborted]).finally(() => signal?.removeEventListener("abort", onAbort));
+    }
+    if (!signal?.aborted) this.dispatch({ type: "steerWindow" });
+  }
+
+  /** Tells the mailbox only once the session file, which holds the proof, is on the disk. */
+  acknowledge(keys: string[]): void {
+    if (keys.length === 0) return;
+    const file = this.#ctx.sessionManager.getSessionFile();
+    this.#committing = this.#committing
+      .then(() => (file ? syncFile(file) : undefined))
+      .then(() => this.port.commit(keys))
+      .catch((error: unknown) => this.dispatch({ type: "storageFailed", message: describe(error) }));
+  }
+
+  /** An SDK host's `dispose()` fires no event. It only makes the context throw. */
+  isAlive(): boolean {
+    try {
+      if (!this.#stopped) this.#ctx.isIdle();
+    } catch {
+      void this.stop();
+    }
+    return !this.#stopped;
+  }
+
+  stop(): Promise<void> {
+    this.#stopped = true;
+    this.probe.stop();
+    clearTimeout(this.#watchdog);
+    clearTimeout(this.#retry?.timer);
+    return this.#committing;
+  }
+
+  #perform(effect: LedgerEffect): void {
+    const wake = { triggerTurn: true, deliverAs: "steer" } as const;
+    switch (effect.type) {
+      case "send":
+        return this.#pi.sendMessage(batchMessage(effect.batch), wake);
+      case "sendNote":
+        return this.#pi.sendMessage({ customType: NOTE_MESSAGE, content: effect.text, display: true }, wake);
+      case "recordSeen":
+        return void this.#append(SEEN_ENTRY, { batchIds: effect.batchIds });
+      case "recordAbort":
+        return void this.#append(ABORT_ENTRY, {});
+      case "commit":
+        return this.#append(COMMIT_ENTRY, { ids: effect.keys }) ? this.acknowledge(effect.keys) : undefined;
+      case "release":
+        return this.port.release(effect.keys);
+      case "progress":
+        return this.#host.progress();
+      case "fault":
+        return this.#host.fault(effect.fault, effect.reason);
+    }
+  }
+
+  #append(type: string, data: object): boolean {
+    try {
+      this.#pi.appendEntry(type, { version: 1, ...data });
+      return true;
+    } catch (error) {
+      this.dispatch({ type: "storageFailed", message: describe(error) });
+      return false;
+    }
+  }
+
+  #keepTimers(): void {
+    const { run, trouble } = this.ledger;
+    if (run !== "dispatched") {
+      clearTimeout(this.#watchdog);
+      this.#watchdog = undefined;
+    } else if (this.#dispatchTimeoutMs > 0) {
+      this.#watchdog ??= setTimeout(() => this.dispatch({ type: "watchdog" }), this.#dispatchTimeoutMs);
+    }
+    if (trouble?.retryInMs) {
+      this.#retry ??= {
+        timer: setTimeout(() => this.dispatch({ type: "retryDue" }), trouble.retryInMs),
+        at: Date.now() + trouble.retryInMs,
+      };
+    } else {
+      clearTimeout(this.#retry?.timer);
+      this.#retry = undefined;
+    }
+  }
+
+  #report(): void {
+    const { run, trouble, compacting } = this.ledger;
+    if (run === "closed") return;
+    const nextTry = this.#retry ? `; next try at ${new Date(this.#retry.at).toISOString()}` : "";
+    const activity: Activity = trouble
+      ? {
+          status: "waiting",
+          condition: { code: trouble.code, message: trouble.message },
+          reason: trouble.message + nextTry,
+        }
+      : { status: run === "idle" && !compacting ? "idle" : "working" };
+    const text = JSON.stringify(activity);
+    if (text === this.#reported) return;
+    this.#reported = text;
+    this.port.report(activity);
+  }
+
+  #waitForMail(): void {
+    if (this.#waitingForMail || this.#stopped || this.ledger.run !== "idle" || !canSend(this.ledger)) return;
+    this.#waitingForMail = true;
+    const waited = this.#fetch("idle").then(() => {
+      this.#waitingForMail = false;
+      this.#waitForMail();
+    });
+    inBackground(waited, "Waiting for mail failed", this.#host.warn);
+  }
+
+  async #fetch(moment: Moment): Promise<void> {
+    const batch = await this.port.next(moment);
+    if (batch) this.dispatch({ type: "offered", batch });
+  }
+}

@@ -1,0 +1,68 @@
+import type { RunHint } from "../delivery/port.ts";
+
+// Pi decides on compaction and queued messages right after `agent_end`, without waiting on anything slow.
+const GRACE_MS = 15;
+// Longer than Pi's longest default retry back-off, which is 8 s.
+const RETRY_GUESS_MS = 20_000;
+const COMPACTION_GUESS_MS = 300_000;
+const RECHECK_MS = 50;
+
+interface Host {
+  /** Pi's own word. On 0.79 it is also true during a retry back-off and during compaction. */
+  isIdle: () => boolean;
+  settled: () => void;
+  compactionOver: () => void;
+}
+
+/**
+ * Everything that differs between Pi versions. Newer Pis fire `agent_settled` and `session_compact_failed`, which
+ * pre-empt this probe. For 0.79 it infers both: from the supervisor's hints, or else from a long enough silence.
+ */
+export class SettleProbe {
+  readonly #host: Host;
+  #settleTimer: NodeJS.Timeout | undefined;
+  #compactionTimer: NodeJS.Timeout | undefined;
+  #runMayBeOver = false;
+
+  constructor(host: Host) {
+    this.#host = host;
+  }
+
+  runActive(): void {
+    this.#runMayBeOver = false;
+    this.stop();
+  }
+
+  runEnded(failed: boolean): void {
+    this.#runMayBeOver = true;
+    this.#checkIn(failed ? RETRY_GUESS_MS : GRACE_MS);
+  }
+
+  compactionStarted(): void {
+    this.stop();
+    this.#compactionTimer = setTimeout(() => this.#host.compactionOver(), COMPACTION_GUESS_MS).unref();
+  }
+
+  /** On 0.79 a manual compaction makes a running turn vanish without `agent_end`, so this always looks. */
+  compactionEnded(): void {
+    this.stop();
+    this.runEnded(false);
+  }
+
+  hint(hint: RunHint): void {
+    if (hint === "compaction-ended") this.#host.compactionOver();
+    else if (hint === "will-retry") clearTimeout(this.#settleTimer);
+    else if (this.#runMayBeOver && !this.#compactionTimer) this.#checkIn(GRACE_MS);
+  }
+
+  stop(): void {
+    clearTimeout(this.#settleTimer);
+    clearTimeout(this.#compactionTimer);
+    this.#compactionTimer = undefined;
+  }
+
+  #checkIn(ms: number): void {
+    clearTimeout(this.#settleTimer);
+    this.#settleTimer = setTimeout(() => (this.#host.isIdle() ? this.#host.settled() : this.#checkIn(RECHECK_MS)), ms);
+  }
+}

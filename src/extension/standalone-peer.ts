@@ -1,0 +1,109 @@
+import { join } from "node:path";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import * as v from "valibot";
+import type { Warn } from "../config/errors.ts";
+import { locateHome } from "../config/home.ts";
+import { completeIdentity, type Identity } from "../config/identity.ts";
+import type { StandaloneConfig } from "../config/standalone-config.ts";
+import { Inbox } from "../delivery/inbox.ts";
+import { Mailbox } from "../delivery/mailbox.ts";
+import type { MailPort } from "../delivery/port.ts";
+import { callTool } from "../delivery/tool-calls.ts";
+import { Connection } from "../mesh/connection.ts";
+
+const PEER_ENTRY = "cotal-peer";
+const Channels = v.array(v.string());
+const Saved = v.object({
+  sessionId: v.string(),
+  name: v.string(),
+  identity: v.object({ owner: v.string(), actor: v.string(), lifecycleUid: v.string() }),
+  preferences: v.object({
+    attention: v.picklist(["open", "dnd", "focus"]),
+    modes: v.array(v.tuple([v.string(), v.picklist(["normal", "quiet", "muted"])])),
+    joined: Channels,
+    left: Channels,
+  }),
+});
+
+/** An unmanaged Pi on the mesh. It has no spool: its identity and choices are kept in the session, its mail in the broker. */
+export class StandalonePeer {
+  readonly mailbox: Mailbox;
+  readonly port: MailPort;
+  warn: Warn = console.error;
+  readonly #identity: Identity;
+  #save: (() => void) | undefined;
+
+  constructor({ address, identity, profile }: StandaloneConfig, ctx: ExtensionContext) {
+    const saved = findSaved(ctx, profile.name);
+    // A UID names one life of one actor, so the saved one goes only with the saved actor.
+    const reused =
+      identity.actor === undefined || identity.actor === saved?.identity.actor ? saved?.identity : undefined;
+    this.#identity = completeIdentity({
+      owner: identity.owner,
+      actor: identity.actor ?? reused?.actor,
+      lifecycleUid: identity.lifecycleUid ?? reused?.lifecycleUid,
+    });
+    const inbox = new Inbox();
+    if (saved) inbox.apply({ type: "preferences", preferences: saved.preferences });
+    const mailbox = (this.mailbox = new Mailbox({
+      connection: new Connection(() => address, { name: profile.name, actor: this.#identity.actor }),
+      identity: this.#identity,
+      profile,
+      store: {
+        inbox,
+        record: (change) => {
+          inbox.apply(change);
+          if (change.type === "preferences") this.#save?.();
+        },
+        sync: () => Promise.resolve(),
+      },
+      bodyFolder: join(locateHome().root, "bodies", this.#identity.actor),
+      warn: (message) => this.warn(message),
+    }));
+    this.port = {
+      open: (state) => mailbox.open(state),
+      next: (moment) => mailbox.next(moment),
+      commit: (keys) => mailbox.commit(keys),
+      release: (keys) => mailbox.release(keys),
+      report: (activity) => mailbox.report(activity),
+      callTool: (call) => callTool(mailbox, call),
+    };
+  }
+
+  /** A fork is never given the identity: opened beside its parent, it would be a second holder of one inbox. */
+  enterSession(pi: ExtensionAPI, ctx: ExtensionContext, isFork: boolean): void {
+    const { name } = this.mailbox.profile;
+    const sessionId = ctx.sessionManager.getSessionId();
+    const saved = findSaved(ctx, name);
+    const isOurs = saved ? saved.identity.lifecycleUid === this.#identity.lifecycleUid : !isFork;
+    const save = (): void =>
+      pi.appendEntry(PEER_ENTRY, {
+        version: 1,
+        sessionId,
+        name,
+        identity: this.#identity,
+        preferences: this.mailbox.inbox.preferences,
+      });
+    this.#save = isOurs ? save : undefined;
+    if (isOurs && !saved) save();
+    this.mailbox.describeSession({
+      model: ctx.model && `${ctx.model.provider}/${ctx.model.id}`,
+      cwd: ctx.cwd,
+      sessionId,
+    });
+  }
+
+  async close(): Promise<void> {
+    await this.mailbox.close();
+    await this.mailbox.peer.connection.close();
+  }
+}
+
+function findSaved({ sessionManager }: ExtensionContext, name: string): v.InferOutput<typeof Saved> | undefined {
+  return sessionManager
+    .getEntries()
+    .flatMap((entry) =>
+      entry.type === "custom" && entry.customType === PEER_ENTRY && v.is(Saved, entry.data) ? entry.data : [],
+    )
+    .findLast((saved) => saved.sessionId === sessionManager.getSessionId() && saved.name === name);
+}
