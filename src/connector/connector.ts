@@ -1,0 +1,106 @@
+import { dirname } from "node:path";
+import { writeLaunchMaterial, USER_AUTH_REFUSAL } from "../config/launch-material.ts";
+import { cliEntry } from "../config/package-files.ts";
+import { captureEnv } from "../config/seat-env.ts";
+import { findUnsupported } from "../config/unsupported.ts";
+
+/** The part of Cotal's launch options that we honour or refuse. */
+export interface LaunchOpts {
+  space: string;
+  name: string;
+  role?: string;
+  id?: string;
+  lifecycleUid?: string;
+  servers?: string;
+  creds?: string;
+  userAuth?: unknown;
+  subscribe?: string[];
+  allowSubscribe?: string[];
+  allowPublish?: string[];
+  configPath?: string;
+  model?: string;
+  prompt?: string;
+  variant?: string;
+  resume?: string;
+  continueSession?: string;
+  reopenSession?: string;
+  mcpServers?: Record<string, unknown>;
+  launchOptions?: Record<string, unknown>;
+  eventsRequired?: boolean;
+  envAllow?: string[];
+  resolvedBinaries?: Record<string, string>;
+}
+
+export interface LaunchSpec {
+  command: string;
+  args: string[];
+  /** The child's whole environment. */
+  env: Record<string, string>;
+  /** Folders for the launcher to delete after the child has exited. */
+  artifacts: string[];
+}
+
+export interface Connector {
+  kind: "connector";
+  name: string;
+  requires: string[];
+  supportsPrompt: boolean;
+  buildLaunch: (opts: LaunchOpts) => LaunchSpec;
+}
+
+const DEFAULT_SERVER = "nats://127.0.0.1:4222";
+
+/** We declare no session continuation and no control socket, because our own supervisor recovers from crashes. */
+export const connector: Connector = {
+  kind: "connector",
+  name: "pi",
+  requires: ["pi"],
+  supportsPrompt: true,
+  buildLaunch,
+};
+
+function buildLaunch(opts: LaunchOpts): LaunchSpec {
+  const unsupported = findUnsupported({ ...opts, resume: opts.resume ?? opts.continueSession ?? opts.reopenSession });
+  if (unsupported) throw new Error(`${unsupported[1]}.`);
+  if (opts.userAuth) throw new Error(USER_AUTH_REFUSAL);
+  if (opts.eventsRequired)
+    throw new Error("This space requires agent events (eventsRequired), which cotal-pi does not publish.");
+  if (opts.prompt?.trim() === "") throw new Error("The prompt is blank. Give it some text, or leave it out.");
+
+  const extra = (opts.envAllow ?? []).filter(
+    (name) => process.env[name] !== undefined && !/^COTAL_(?!PI_HOME$)/.test(name),
+  );
+  const inherited = captureEnv(process.env, Object.fromEntries(extra.map((name) => [name, process.env[name] ?? ""])));
+  const pi = opts.resolvedBinaries?.pi;
+  // With no persona to state its rights, a seat gets none that Cotal did not grant.
+  const denied = opts.configPath ? undefined : [];
+  const material = writeLaunchMaterial({ servers: opts.servers ?? DEFAULT_SERVER, creds: opts.creds });
+  const variables = {
+    ...inherited,
+    PATH: [pi && dirname(pi), inherited.PATH].filter(Boolean).join(":"),
+    COTAL_LAUNCH_MATERIAL: material,
+    COTAL_SPACE: opts.space,
+    COTAL_NAME: opts.name,
+    COTAL_ROLE: opts.role,
+    COTAL_ID: opts.id,
+    COTAL_LIFECYCLE_UID: opts.lifecycleUid,
+    COTAL_AGENT_FILE: opts.configPath,
+    COTAL_SUBSCRIBE: opts.subscribe?.join(","),
+    COTAL_ALLOW_SUBSCRIBE: (opts.allowSubscribe ?? (denied && (opts.subscribe ?? denied)))?.join(","),
+    COTAL_ALLOW_PUBLISH: (opts.allowPublish ?? denied)?.join(","),
+  };
+  // One word each, so that a value starting with a dash stays a value.
+  const flags = [
+    opts.model && `--model=${opts.model}`,
+    opts.prompt && `--prompt=${opts.prompt}`,
+    ...extra.map((name) => `--env=${name}`),
+  ];
+  return {
+    command: process.execPath,
+    args: [cliEntry(), "spawn", "--foreground", ...flags.flatMap((flag) => flag || [])],
+    env: Object.fromEntries(
+      Object.entries(variables).flatMap(([name, value]) => (value === undefined ? [] : [[name, value]])),
+    ),
+    artifacts: [dirname(material)],
+  };
+}

@@ -1,0 +1,28 @@
+import { execa } from "execa";
+import which from "which";
+import { isOlder } from "../supervisor/pi-install.ts";
+
+export interface BrokerBinary {
+  path: string;
+  version: string;
+}
+
+const INSTALL_BROKER =
+  'Install it ("brew install nats-server", or Debian\'s package nats-server), or join another mesh with --link.';
+
+export async function findBroker(searchPath: string): Promise<BrokerBinary> {
+  const path = which.sync("nats-server", { path: searchPath || "/usr/bin", nothrow: true });
+  if (!path)
+    throw new Error(
+      `nats-server is not on PATH, and the local mesh needs it. ${INSTALL_BROKER} Debian puts it in /usr/sbin.`,
+    );
+  const { stdout } = await execa(path, ["--version"], { timeout: 10_000 });
+  const version = /\d+\.\d+\.\d+/.exec(stdout)?.[0];
+  if (!version) throw new Error(`"${path} --version" gave no version. ${INSTALL_BROKER}`);
+  return { path, version };
+}
+
+export function versionWarning(version: string): string | undefined {
+  if (!isOlder(version, "2.12.0")) return undefined;
+  return `nats-server ${version} serves cotal-pi seats, but Cotal's own peers refuse a server below 2.12. Upgrade it to share the mesh with them.`;
+}

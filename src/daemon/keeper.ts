@@ -1,0 +1,58 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { signal } from "../supervisor/processes.ts";
+
+/** What a keeper tells the daemon that it starts. */
+export interface Revival {
+  keeperPid?: number;
+  /** When earlier daemons were revived. */
+  history: number[];
+}
+
+const WINDOW_MS = 60_000;
+const MAX_REVIVALS = 20;
+const REPLACE_MS = 200;
+
+// The keeper is a shell that blocks on a pipe from the daemon. A line dismisses it, and end of file means that the
+// daemon died. It then tries five times, until a new daemon has a keeper of its own and ends this one.
+const SCRIPT = 'read -r _ && exit; for try in 1 2 3 4 5; do "$@" $$ && exit; done';
+
+export function parseRevival([history, keeperPid]: string[]): Revival {
+  return history ? { history: [...JSON.parse(history), Date.now()], keeperPid: Number(keeperPid) } : { history: [] };
+}
+
+/** Has this daemon restarted if it dies. Returns how to call that off. */
+export function hireKeeper({ keeperPid, history }: Revival): () => Promise<void> {
+  let dismiss = (): Promise<unknown> => Promise.resolve();
+  let dismissed = false;
+
+  const hire = (): void => {
+    if (dismissed) return;
+    const recent = history.filter((at) => Date.now() - at < WINDOW_MS);
+    if (recent.length >= MAX_REVIVALS) {
+      console.error(
+        `The daemon has died ${recent.length} times in a minute. If it dies again soon, the next command restarts it.`,
+      );
+      return void setTimeout(hire, WINDOW_MS).unref();
+    }
+    const command = [process.execPath, ...process.execArgv, process.argv[1] ?? "", JSON.stringify(recent)];
+    const keeper = spawn("/bin/sh", ["-c", SCRIPT, "cotal-pi-keeper", ...command], {
+      detached: true,
+      stdio: ["pipe", "inherit", "inherit"],
+    });
+    const report = (error: Error): void => console.error(`The keeper failed: ${error.message}`);
+    keeper.on("error", report).stdin.on("error", report);
+    keeper.on("exit", () => {
+      dismiss = () => Promise.resolve();
+      setTimeout(hire, REPLACE_MS).unref();
+    });
+    dismiss = () => (keeper.stdin.end("\n"), once(keeper, "exit"));
+  };
+
+  hire();
+  if (keeperPid === process.ppid) signal(keeperPid, "SIGKILL");
+  return async () => {
+    dismissed = true;
+    await dismiss();
+  };
+}
