@@ -1,0 +1,14 @@
+#!/usr/bin/env node
+import module from "node:module";
+
+if (process.versions.node.localeCompare("22.19.0", "en", { numeric: true }) < 0) {
+  console.error(
+    `Error: cotal-pi and Pi need Node 22.19 or newer, and this is ${process.versions.node}. Install a newer Node.`,
+  );
+  process.exit(1);
+}
+
+module.enableCompileCache();
+const { execute, settings } = await import("@oclif/core");
+settings.enableAutoTranspile = false;
+await execute({ dir: import.meta.url });

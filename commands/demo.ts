@@ -1,0 +1,28 @@
+import { Flags } from "@oclif/core";
+import { BaseCommand } from "../src/cli/base-command.ts";
+import { cliEntry } from "../src/config/package-files.ts";
+import { type DemoResult, runDemo } from "../src/demo/story.ts";
+import { labelled, pad } from "../src/terminal/layout.ts";
+import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
+
+export default class Demo extends BaseCommand {
+  static override summary = "Watch two seats share a task while one of them is killed. Needs no API key";
+  static override flags = {
+    model: Flags.string({ summary: "Use this real model instead of the scripted one", helpValue: "PROVIDER/ID" }),
+  };
+
+  async run(): Promise<DemoResult> {
+    const { flags } = await this.parse(Demo);
+    const interrupted = new AbortController();
+    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const)
+      process.on(signal, () => interrupted.abort(new Error("Interrupted. Everything has been cleaned up.")));
+    return runDemo({
+      cli: cliEntry(),
+      model: flags.model,
+      signal: interrupted.signal,
+      say: (text) => this.log(text.startsWith("$") ? paint("bold", text) : visible(text)),
+      quote: (speaker, text) =>
+        this.log(labelled(paint("cyan", `  ${pad(speaker, 8)}`), visible(text), terminalWidth())),
+    });
+  }
+}

@@ -1,0 +1,42 @@
+import { existsSync } from "node:fs";
+import { BaseCommand } from "../src/cli/base-command.ts";
+import { meshFlags, sinceFlag } from "../src/cli/flags.ts";
+import { describe } from "../src/config/errors.ts";
+import type { MeshChoice } from "../src/config/mesh-choice.ts";
+import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "../src/daemon/operator-mesh.ts";
+import { Operator } from "../src/delivery/operator.ts";
+import { type OperatorMessage, readOperatorInbox } from "../src/delivery/operator-inbox.ts";
+import { inboxLine } from "../src/terminal/log-view.ts";
+import { terminalWidth } from "../src/terminal/style.ts";
+
+export default class Inbox extends BaseCommand {
+  static override summary = "Show the messages that were sent to you, the operator";
+  static override examples = ["<%= config.bin %> inbox --since 8h"];
+  static override flags = { since: sinceFlag, ...meshFlags };
+
+  async run(): Promise<{ messages: OperatorMessage[]; warnings: string[] }> {
+    const { flags } = await this.parse(Inbox);
+    const { home } = this.fleet;
+    await this.fleet.revive();
+    const warnings: string[] = [];
+    // One mesh that is out of reach must not hide the mail from the others.
+    const attempt = (choose: () => MeshChoice): Promise<unknown> =>
+      this.#collect(choose).catch((error: unknown) => warnings.push(describe(error)));
+    if (namesMesh(flags)) await this.#collect(() => meshForOperator(home, flags));
+    else {
+      await attempt(() => meshForOperator(home, flags));
+      for (const mesh of meshesOfSeats(home, true)) await attempt(() => asOperator(mesh, flags));
+    }
+    const messages = readOperatorInbox(home).filter(({ at }) => Date.parse(at) >= (flags.since ?? 0));
+    this.log(messages.map((message) => inboxLine(message, terminalWidth())).join("\n") || "No messages.");
+    for (const warning of new Set(warnings)) this.caution(warning);
+    return { messages, warnings: [...new Set(warnings)] };
+  }
+
+  async #collect(choose: () => MeshChoice): Promise<void> {
+    const mesh = choose();
+    if (mesh.kind === "local" && !existsSync(this.fleet.home.broker)) return;
+    const operator = await Operator.join(this.fleet.home, () => this.fleet.address(mesh));
+    await operator.collectMail().finally(() => operator.leave());
+  }
+}

@@ -1,0 +1,60 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Args, Flags } from "@oclif/core";
+import { BaseCommand } from "../src/cli/base-command.ts";
+import type { FleetStatus } from "../src/daemon/fleet.ts";
+import { seatDetail, statusScreen } from "../src/terminal/status-view.ts";
+import { terminalWidth } from "../src/terminal/style.ts";
+
+const WATCH_MS = 1000;
+
+export default class Status extends BaseCommand {
+  static override summary = "Show what the seats are doing, and which need you";
+  static override examples = ["<%= config.bin %> status --watch", "<%= config.bin %> status ada"];
+  static override args = { name: Args.string({ description: "Show this seat in detail, with its recent crashes" }) };
+  static override flags = {
+    all: Flags.boolean({ summary: "Include retired seats" }),
+    watch: Flags.boolean({
+      summary: "Refresh every second until Ctrl-C. With --json, print one line each time",
+      exclusive: ["check"],
+    }),
+    check: Flags.boolean({ summary: "Exit 1 if a seat needs a person" }),
+  };
+
+  async run(): Promise<FleetStatus> {
+    const { args, flags } = await this.parse(Status);
+    const look = async (maxLines?: number): Promise<{ status: FleetStatus; screen: () => string; isWell: boolean }> => {
+      const { seats: all, ...rest } = await this.fleet.status(args.name);
+      const seats = all.filter(({ state }) => flags.all || args.name !== undefined || state !== "retired");
+      // A retired seat whose name has been taken again is past needing anyone.
+      const hidden = all.filter(
+        (seat, index) =>
+          seat.state === "retired" && !flags.all && all[index + 1]?.name.toLowerCase() !== seat.name.toLowerCase(),
+      );
+      const [only] = args.name === undefined ? [] : seats;
+      return {
+        status: { ...rest, seats },
+        screen: () =>
+          only ? seatDetail(only, terminalWidth()) : statusScreen(seats, hidden, terminalWidth(), maxLines),
+        isWell:
+          rest.problems.length === 0 &&
+          ![...seats.filter(({ state }) => state !== "retired"), ...hidden].some(({ needsPerson }) => needsPerson),
+      };
+    };
+
+    for (; flags.watch; await sleep(WATCH_MS)) {
+      const { status, screen } = await look(process.stdout.rows);
+      await this.stream(
+        this.jsonEnabled()
+          ? JSON.stringify(status)
+          : process.stdout.isTTY
+            ? `\u001b[H\u001b[J${screen()}`
+            : `${screen()}\n`,
+      );
+    }
+    const { status, screen, isWell } = await look();
+    if (!this.jsonEnabled()) this.log(screen());
+    for (const problem of status.problems) this.caution(problem);
+    if (flags.check && !isWell) process.exitCode = 1;
+    return status;
+  }
+}

@@ -1,0 +1,37 @@
+import cliTruncate from "cli-truncate";
+import stringWidth from "string-width";
+import wrapAnsi from "wrap-ansi";
+
+const GAP = "  ";
+const MIN_TEXT_COLUMNS = 20;
+
+/** Columns are as wide as their widest cell, and a line that would not fit is cut. */
+export function table(rows: string[][], width: number): string[] {
+  const widths = rows[0]?.map((_, column) => Math.max(...rows.map((row) => stringWidth(row[column] ?? "")))) ?? [];
+  return rows.map((row) =>
+    fit(
+      row
+        .map((cell, column) => pad(cell, widths[column] ?? 0))
+        .join(GAP)
+        .trimEnd(),
+      width,
+    ),
+  );
+}
+
+/** The text beside its label, with every later line indented, so that none can pass for another entry. */
+export function labelled(label: string, text: string, width: number): string {
+  const beside = stringWidth(label) + GAP.length;
+  const isCramped = width - beside < MIN_TEXT_COLUMNS;
+  const indent = " ".repeat(isCramped ? GAP.length : beside);
+  const wrapped = Number.isFinite(width) ? wrapAnsi(text, Math.max(width - indent.length, 2), { hard: true }) : text;
+  return `${label}${isCramped ? `\n${indent}` : GAP}${wrapped.replaceAll("\n", `\n${indent}`)}`;
+}
+
+export function fit(text: string, width: number): string {
+  return Number.isFinite(width) ? cliTruncate(text, width) : text;
+}
+
+export function pad(text: string, width: number): string {
+  return text + " ".repeat(Math.max(width - stringWidth(text), 0));
+}

@@ -1,0 +1,124 @@
+import type { Dialog } from "../supervisor/dialog.ts";
+import type { SeatState, SeatStatus } from "../supervisor/seat-status.ts";
+import { fit, labelled, pad, table } from "./layout.ts";
+import { age, clock, type Colour, oneLine, paint, shellWord, visible } from "./style.ts";
+
+const STATE_COLOURS: Record<SeatState, Colour> = {
+  starting: "cyan",
+  idle: "green",
+  working: "cyan",
+  waiting: "yellow",
+  backoff: "yellow",
+  asleep: "dim",
+  stopped: "red",
+  retired: "red",
+};
+const HEADINGS = ["NAME", "STATE", "PROGRESS", "QUEUE", "RESTARTS", "COST", "NOW"];
+const LABEL_COLUMNS = 9;
+
+/** The table, and under it whatever needs a person. `hidden` are retired seats that the table leaves out. */
+export function statusScreen(seats: SeatStatus[], hidden: SeatStatus[], width: number, maxLines = Infinity): string {
+  const notes = [...seats, ...hidden]
+    .flatMap((seat) => attentionNotes(seat, width))
+    .join("\n")
+    .split("\n")
+    .filter(Boolean);
+  const footer = notes.slice(0, Math.floor(maxLines / 2));
+  const room = maxLines - footer.length - 3;
+  const shown =
+    seats.length <= room ? seats : seats.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, Math.max(room - 1, 0));
+  const rows = table(
+    [HEADINGS.map((heading) => paint("dim", heading)), ...shown.map((seat) => statusRow(seat, width))],
+    width,
+  );
+  const lines =
+    seats.length > 0
+      ? rows
+      : [
+          hidden.length > 0
+            ? "No active seats. Add --all for the retired ones."
+            : "No seats. Start one with: cotal-pi spawn --name NAME",
+        ];
+  if (shown.length < seats.length) lines.push(`and ${seats.length - shown.length} more`);
+  return [...lines, ...(footer.length > 0 ? ["", ...footer] : [])].join("\n");
+}
+
+export function seatDetail(seat: SeatStatus, width: number): string {
+  const facts: [string, string | false | null][] = [
+    ["state", seat.state + (seat.reason ? `: ${seat.reason}` : "")],
+    ["tool", seat.tool && `${seat.tool.name}, for ${age(seat.tool.since)}`],
+    ["progress", seat.lastProgressAt && `${age(seat.lastProgressAt)} ago`],
+    ["queue", queue(seat) + (seat.inFlight.length > 0 ? `, ${seat.inFlight.length} in flight` : "")],
+    ["cost", dollars(seat.costUsd) + (seat.maxCostUsd ? ` of ${dollars(seat.maxCostUsd)}` : "")],
+    ["restarts", String(seat.restarts)],
+    ["model", seat.model],
+    ["role", seat.role],
+    ["persona", seat.persona],
+    ["cwd", seat.cwd],
+    ["mesh", `${seat.mesh}, ${seat.connected ? "connected" : "disconnected"}`],
+    ["principal", seat.principal],
+    ["pid", seat.pid !== null && `${seat.pid}${seat.foreground ? " (foreground)" : ""}`],
+    ["session", seat.sessionFile],
+    ...seat.warnings.map((warning): [string, string] => ["warning", warning]),
+    ...seat.crashes.map(({ at, reason, stderr }): [string, string] => [
+      "crash",
+      [`${clock(at)} ${reason}`, ...stderr.split("\n").slice(-8)].join("\n").trim(),
+    ]),
+    ["next", nextStep(seat) ?? null],
+  ];
+  const lines = facts.flatMap(([name, value]) =>
+    value ? labelled(paint("dim", pad(name, LABEL_COLUMNS)), visible(value), width) : [],
+  );
+  return [paint("bold", oneLine(seat.name)), ...lines].join("\n");
+}
+
+export function dialogView({ question, choices, kind }: Dialog): string {
+  const options =
+    kind === "select"
+      ? choices.map((choice, index) => `  ${index + 1}. ${oneLine(choice)}`)
+      : [`  (${choices.join(" or ") || "any text"})`];
+  return [visible(question), ...options].join("\n");
+}
+
+function statusRow(seat: SeatStatus, width: number): string[] {
+  const disconnected = !seat.connected && ["idle", "working", "waiting", "asleep"].includes(seat.state);
+  const doing = seat.tool && !seat.dialog ? `${seat.tool.name} ${age(seat.tool.since)}` : (seat.reason ?? "");
+  return [
+    fit(oneLine(seat.name), Math.max(width / 4, 8)),
+    paint(STATE_COLOURS[seat.state], seat.state),
+    seat.lastProgressAt ? `${age(seat.lastProgressAt)} ago` : "-",
+    queue(seat),
+    String(seat.restarts),
+    dollars(seat.costUsd),
+    oneLine(disconnected && !doing.startsWith("Disconnected") ? `Disconnected. ${doing}` : doing),
+  ];
+}
+
+function attentionNotes(seat: SeatStatus, width: number): string[] {
+  const next = nextStep(seat);
+  const need = seat.needsPerson ? [`${seat.state}: ${seat.reason ?? "disconnected"}${next ? `\n${next}` : ""}`] : [];
+  const label = (colour: Colour): string => paint(colour, `! ${fit(oneLine(seat.name), 24)}`);
+  return [
+    ...need.map((text) => labelled(label("red"), visible(text), width)),
+    ...seat.warnings.map((text) => labelled(label("yellow"), visible(text), width)),
+  ];
+}
+
+function nextStep({ name, dialog, state, needsPerson }: SeatStatus): string | undefined {
+  if (dialog) return `cotal-pi answer ${shellWord(name)}`;
+  return needsPerson && state === "retired"
+    ? `cotal-pi restart ${shellWord(name)} (add --new-session if its mail is the cause)`
+    : undefined;
+}
+
+function urgency({ needsPerson, state }: SeatStatus): number {
+  return needsPerson ? 2 : Number(state !== "asleep" && state !== "idle");
+}
+
+function queue({ queued, oldestQueuedAt }: SeatStatus): string {
+  return queued > 0 && oldestQueuedAt ? `${queued} (${age(oldestQueuedAt)})` : String(queued);
+}
+
+function dollars(amount: number): string {
+  return `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
+}
