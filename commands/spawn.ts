@@ -95,9 +95,9 @@ export default class Spawn extends BaseCommand {
       for await (const entry of new LogFollower(this.fleet.home, seat.id).follow(ended.signal))
         this.log(logLine(entry, 0, terminalWidth()));
     };
-    const seat = await runInForeground(this.fleet, request, (ready) => (showing = showLog(ready))).finally(() =>
-      ended.abort(),
-    );
+    const seat = await runInForeground(this.fleet, request, (ready) => {
+      showing = showLog(ready);
+    }).finally(() => ended.abort());
     await showing;
     // A launcher reports the last line of the screen as the cause, so the reason must not wrap.
     if (seat?.needsPerson)

@@ -17,7 +17,7 @@ export function openChannel<Api extends object>(
   send: (line: string) => void,
   notices: (keyof Api)[] = [],
 ): Channel<Api> {
-  let deliver: (line: string) => unknown;
+  let deliver: (line: string) => void | Promise<void>;
   const remote = createBirpc<Api, object>(local, {
     post: send,
     on: (listener) => (deliver = listener),
@@ -33,5 +33,5 @@ export function openChannel<Api extends object>(
     bind: "functions",
     timeout: -1,
   });
-  return { remote, receive: async (line) => void (await deliver(line)) };
+  return { remote, receive: async (line) => deliver(line) };
 }

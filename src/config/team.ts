@@ -30,8 +30,8 @@ const Env = v.union(
     ),
     v.array(Text),
     v.pipe(
-      v.record(v.string(), v.string()),
-      v.transform((map) => Object.entries(map).map(([name, value]) => `${name}=${value}`)),
+      v.record(v.string(), v.nullable(v.string())),
+      v.transform((map) => Object.entries(map).map(([name, value]) => (value === null ? name : `${name}=${value}`))),
     ),
   ],
   "must be a list of NAME or NAME=VALUE, or a map of names to values",
@@ -69,7 +69,7 @@ const File = v.strictObject(
   {
     defaults: v.optional(Seat),
     seats: v.lazy((seats) =>
-      Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), Seat, "must be a list of seats"),
+      Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), v.nullable(Seat), "must be a list of seats"),
     ),
   },
   "a team file has `seats`, and optionally `defaults`",
@@ -78,7 +78,7 @@ const File = v.strictObject(
 export function readTeam(path: string, env: NodeJS.ProcessEnv): Team {
   const text = ifPresent(() => readUserText(path, MAX_BYTES));
   if (text === undefined) throw new Error(`No team file at ${path}. Check the path.`);
-  const document = new YamlDocument(path, text.replace(/\r\n?/g, "\n"));
+  const document = new YamlDocument(path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
   const { defaults = {}, seats } = document.parse(File);
   // One shell's identity must not become every seat's.
   const shared = { ...env, COTAL_NAME: undefined, COTAL_ID: undefined, COTAL_LIFECYCLE_UID: undefined };

@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, visit } from "yaml";
+import { type Document, isMap, isNode, isPair, isScalar, LineCounter, parseDocument, visit } from "yaml";
 
 /** YAML that a person wrote, whose every problem is reported as `file:line: cause`. */
 export class YamlDocument {
@@ -7,7 +7,8 @@ export class YamlDocument {
   readonly #lines = new LineCounter();
   readonly #document: Document;
 
-  constructor(path: string, text: string) {
+  /** Under the keys in `mapsOfNames`, a key with nothing after it still names something, and reads as null. */
+  constructor(path: string, text: string, mapsOfNames: string[] = []) {
     this.#path = path;
     // The failsafe schema keeps `name: 007` and `role: no` as typed. Our schemas convert what is not text.
     this.#document = parseDocument(text, {
@@ -24,7 +25,15 @@ export class YamlDocument {
       throw new Error(this.#at(lost.index, 'an unquoted # starts a comment in YAML. Write general or "#general"'));
     if (error) throw new Error(this.#at(error.pos[0], error.message));
     // `role:` with nothing after it means the same as leaving the line out.
-    visit(this.#document, { Pair: (_, { value }) => (isScalar(value) && isUnset(value) ? visit.REMOVE : undefined) });
+    visit(this.#document, {
+      Pair: (_, pair, ancestors) => {
+        if (!isUnset(pair.value)) return undefined;
+        const owner = ancestors.at(-2);
+        if (!isPair(owner) || !mapsOfNames.includes(String(owner.key))) return visit.REMOVE;
+        pair.value = null;
+        return undefined;
+      },
+    });
   }
 
   parse<T>(schema: v.GenericSchema<unknown, T>): T {
@@ -64,6 +73,6 @@ export class YamlDocument {
   }
 }
 
-function isUnset({ type, value }: { type?: string; value: unknown }): boolean {
-  return type === "PLAIN" && (value === "" || value === "~" || value === "null");
+function isUnset(node: unknown): boolean {
+  return node === null || (isScalar(node) && node.type === "PLAIN" && ["", "~", "null"].includes(String(node.value)));
 }

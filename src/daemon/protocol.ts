@@ -60,7 +60,7 @@ export function foregroundSockets(home: Home): string[] {
 }
 
 export function speakOver<Api extends object>(socket: Socket, local: object): Remote<Api> {
-  const { remote, receive } = openChannel<Api>(local, (line) => void (socket.writable && socket.write(`${line}\n`)));
+  const { remote, receive } = openChannel<Api>(local, (line) => socket.writable && socket.write(`${line}\n`));
   let cause: Error | undefined;
   socket.on("error", (error) => (cause = error));
   socket.on("close", () =>
@@ -68,6 +68,8 @@ export function speakOver<Api extends object>(socket: Socket, local: object): Re
       new Disconnected("The supervisor went away before it answered. Check cotal-pi status, and try again.", { cause }),
     ),
   );
-  socket.pipe(split("\n")).on("data", (line: string) => receive(line).catch((error: Error) => socket.destroy(error)));
+  socket
+    .pipe(split("\n"))
+    .on("data", (line: string) => void receive(line).catch((error: Error) => socket.destroy(error)));
   return remote;
 }

@@ -50,7 +50,7 @@ export class Heartbeat {
   #presence: Presence = { status: "idle" };
   #statusSince = Date.now();
   #wire: Wire | undefined;
-  #changeTimer: NodeJS.Timeout | undefined;
+  #changePending = false;
 
   constructor(identity: Identity, { name, role, kind, description, tags }: Card) {
     this.#identity = identity;
@@ -71,8 +71,10 @@ export class Heartbeat {
     if (presence.status !== this.#presence.status || presence.activity !== this.#presence.activity)
       this.#statusSince = Date.now();
     this.#presence = presence;
-    this.#changeTimer ??= setTimeout(() => {
-      this.#changeTimer = undefined;
+    if (this.#changePending) return;
+    this.#changePending = true;
+    setTimeout(() => {
+      this.#changePending = false;
       void this.#beat();
     }, CHANGE_DELAY_MS).unref();
   }

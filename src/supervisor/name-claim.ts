@@ -52,7 +52,10 @@ export async function sweepIfAbandoned(home: Home, seen: SeatRecord): Promise<Se
     const record = readSeat(home, seen.id);
     if (!record?.foreground) return record;
     await reap(SEAT_MARKER, new Set([markFor(paths.folder)]));
-    if (record.provisional) return void removeSeat(paths);
+    if (record.provisional) {
+      removeSeat(paths);
+      return undefined;
+    }
     const retired: SeatRecord = {
       ...record,
       foreground: false,

@@ -91,6 +91,7 @@ function runningPi({ life, run }: Seat): PiRun {
 /** Follows the turn through a crash. A seat that waits on its provider has no turn to finish. */
 async function finishTurn(seat: Seat): Promise<void> {
   seat.draining = true;
+  seat.log.write("seat", "Finishing its turn before it retires.");
   seat.post.mailbox?.dismissReader();
   const isDone = ({ life, run, post }: Seat): boolean => {
     if (life.phase !== "running") return destination(life) !== "running";

@@ -1,0 +1,113 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import * as fc from "fast-check";
+import { until } from "../support/until.ts";
+import { contextOf, sessionOf, signalIfAlive, World } from "../support/world.ts";
+
+export interface Plan {
+  seed: number;
+  seats: number;
+  messages: number;
+  kills: { pi: number; daemon: number; broker: number };
+}
+
+const TAG = /msg-\d+;/g;
+
+async function dice(seed: number) {
+  const throws = await fc.sample(fc.noBias(fc.nat(999)), { seed, numRuns: 20_000 });
+  let next = 0;
+  return (sides: number) => throws[next++ % throws.length]! % sides;
+}
+
+/** Kills things at seeded moments while mail flows, and then counts from the provider's and the broker's side. */
+export async function soak({ seed, seats: seatCount, messages, kills }: Plan) {
+  const world = await World.create({ keepRequests: false, settings: { compaction: { enabled: false } } });
+  // The model has dice of its own, so that the order of kills and mail depends on the seed alone.
+  const [roll, modelRoll] = [await dice(seed), await dice(seed + 1)];
+  const answered = new Set<string>();
+  const doubled = new Set<string>();
+  world.script = async (request) => {
+    const tags = contextOf(request).match(TAG) ?? [];
+    const once = new Set<string>();
+    for (const tag of tags) (once.has(tag) ? doubled : once).add(tag);
+    // A turn takes a while, so that kills land inside it. Only a request that is answered counts as having been seen.
+    const wasCut = await Promise.race([sleep(modelRoll(150), false), request.closed.then(() => true)]);
+    if (!wasCut) for (const tag of tags) answered.add(tag);
+    return modelRoll(5) === 0 ? { call: ["bash", { command: "sleep 0.05" }] } : { say: "Done." };
+  };
+
+  try {
+    const began = Date.now();
+    await world.json(["link"]);
+    const peer = await world.peer();
+    // A role request that dies between socket and spool has no owner to nak it, so it waits out ack_wait.
+    await world.json(["inbox"]);
+    await peer.jsm.consumers.add("TASK_main", {
+      durable_name: "svc_crew",
+      filter_subject: "cotal.main.svc.crew.>",
+      ack_policy: "explicit",
+      ack_wait: 8e9,
+    });
+    const names = Array.from({ length: seatCount }, (_, index) => `seat${index}`);
+    const seats = await Promise.all(
+      names.map((name) => world.spawn(name, "--role", "crew", "--max-restarts", "1000", "--restart-delay", "1ms")),
+    );
+
+    const victims = Object.entries(kills).flatMap(([victim, count]) => Array<string>(count).fill(victim));
+    const order = victims.map((victim) => ({ victim, place: roll(1000) })).sort((a, b) => a.place - b.place);
+    let sent = 0;
+    const sendUpTo = async (last: number) => {
+      for (; sent < last; sent++) {
+        const [text, id, seat] = [`msg-${sent};`, `chaos-${sent}`, roll(10) > 0 && seats[roll(seatCount)]];
+        await until(() =>
+          (seat ? peer.dm(seat, text, { id }) : peer.anycast("crew", text, { id })).catch(() => undefined),
+        );
+      }
+    };
+    const killed = new Set<number>();
+    for (const [index, { victim }] of order.entries()) {
+      const name = names[roll(seatCount)]!;
+      const find = async () =>
+        victim === "pi" ? (await world.seat(name))?.pid : world.pidOf(victim as "daemon" | "broker");
+      const pid = await until(async () => ((found) => found && !killed.has(found) && found)(await find()));
+      // Most kills wait for the seat to be up. The rest hit a Pi that is still starting.
+      if (roll(4) > 0) await world.untilSeat(name, ({ state }) => state === "idle" || state === "working");
+      await sendUpTo(Math.round((messages * (index + 1)) / order.length));
+      await sleep(roll(200));
+      if (signalIfAlive(pid, "SIGKILL")) killed.add(pid);
+    }
+
+    const atBroker = async () => {
+      const counts = await Promise.all([
+        ...seats.map(peer.unacked),
+        peer.jsm.streams.info("TASK_main").then(({ state }) => state.messages),
+      ]);
+      return counts.reduce((sum, count) => sum + count);
+    };
+    let unacknowledged = -1;
+    await until(
+      async () => (unacknowledged = await atBroker().catch(() => -1)) === 0,
+      () => `the broker to drain: ${unacknowledged} left`,
+      300_000,
+    );
+    const seatsHolding = new Map<string, number>();
+    for (const seat of seats) {
+      const tags = sessionOf(seat).match(TAG) ?? [];
+      const once = new Set<string>();
+      for (const tag of tags) (once.has(tag) ? doubled : once).add(tag);
+      for (const tag of once) seatsHolding.set(tag, (seatsHolding.get(tag) ?? 0) + 1);
+    }
+    await world.json(["down"]);
+    return {
+      sent,
+      kills: killed.size,
+      lost: sent - answered.size,
+      doubledInASession: doubled.size,
+      reachedTwoSeats: [...seatsHolding.values()].filter((count) => count > 1).length,
+      unacknowledged,
+      processesLeft: world.processes().length,
+      seconds: Math.round((Date.now() - began) / 1000),
+    };
+  } finally {
+    await world.close();
+  }
+}

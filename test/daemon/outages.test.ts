@@ -1,0 +1,142 @@
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { execa } from "execa";
+import { expect, test } from "vitest";
+import { prepareHome } from "../../src/config/home.ts";
+import { configText } from "../../src/daemon/local-broker.ts";
+import { daemonSocket, speakOver } from "../../src/daemon/protocol.ts";
+import { testWorld } from "../support/test-world.ts";
+import { occurrences, until } from "../support/until.ts";
+import { contextOf, sessionOf } from "../support/world.ts";
+
+test("after a SIGKILL of the daemon its seats return by themselves, one Pi each, on the same broker", async () => {
+  const world = await testWorld();
+  const pisAtRequest: number[] = [];
+  world.script = () => {
+    pisAtRequest.push(world.processes().filter(({ command }) => command === "pi").length);
+    return world.requests.length < 3 ? { stream: "silent" } : { say: "Done." };
+  };
+  const seat = await world.spawn("ada", "--max-restarts", "0");
+  const [peer, broker] = [await world.peer(), await world.pidOf("broker")];
+  await peer.dm(seat, "the mail");
+  await until(() => world.requests.length === 1);
+  // A frozen Pi does not notice that its supervisor is gone.
+  process.kill(seat.pid!, "SIGSTOP");
+  process.kill(await world.pidOf("daemon"), "SIGKILL");
+  await until(() => world.requests.length === 2);
+
+  const keeper = await world.pidOf("keeper");
+  process.kill(keeper, "SIGKILL");
+  await until(async () => (await world.pidOf("keeper")) !== keeper);
+  process.kill(await world.pidOf("daemon"), "SIGKILL");
+  await until(async () => (await peer.unacked(seat)) === 0);
+  expect(await world.untilSeat("ada", "idle")).toMatchObject({ sessionId: seat.sessionId, restarts: 0 });
+  expect([pisAtRequest, await world.pidOf("broker")]).toEqual([[1, 1, 1], broker]);
+  expect(occurrences(contextOf(world.requests.at(-1)), "the mail")).toBe(1);
+  await world.json(["down"]);
+  expect(world.processes()).toEqual([]);
+});
+
+test("after a reboot the next command brings the seats back, with the link and the mail that the broker had accepted", async () => {
+  const world = await testWorld();
+  world.script = () => ({ stream: "silent" });
+  const seat = await world.spawn("ada");
+  const { link } = await world.json(["link"]);
+  const peer = await world.peer();
+  await peer.dm(seat, "being read");
+  await world.untilRequest("being read");
+  process.kill(await world.pidOf("daemon"), "SIGSTOP");
+  await peer.dm(seat, "died between socket and spool");
+  await world.killAll();
+
+  world.script = () => ({ say: "Done." });
+  expect((await world.json(["link"])).link).toBe(link);
+  await world.untilRequest("died between");
+  await world.untilSeat("ada", ({ queued, state }) => queued === 0 && state === "idle");
+  expect(["being read", "died between"].map((text) => occurrences(sessionOf(seat), text))).toEqual([1, 1]);
+});
+
+test("a killed or frozen broker restarts no Pi, shows as disconnected, and delivery resumes", async () => {
+  const world = await testWorld();
+  const seat = await world.spawn("ada", "--subscribe", "general");
+  const turn = Promise.withResolvers<{ say: string }>();
+  world.script = () => turn.promise;
+  await world.json(["send", "ada", "before the freeze"]);
+  await world.untilRequest("before the freeze");
+  const broker = await world.pidOf("broker");
+  process.kill(broker, "SIGSTOP");
+  turn.resolve({ say: "Done." });
+  await world.untilSeat("ada", ({ connected }) => !connected);
+  expect(await world.cli(["status", "--check"])).toMatchObject({
+    exitCode: 1,
+    stdout: expect.stringContaining("Disconnected"),
+  });
+  process.kill(broker, "SIGCONT");
+  await world.untilSeat("ada", ({ connected }) => connected);
+  await world.json(["send", "ada", "after the freeze", "--wait"]);
+
+  process.kill(broker, "SIGKILL");
+  await until(async () => (await world.pidOf("broker")) !== broker);
+  await world.json(["send", "#general", "after the kill", "--wait"]);
+  const peer = await world.peer();
+  await until(async () => (await peer.unacked(seat)) === 0 && (await peer.presence(seat.principal)));
+  expect(await world.seat("ada")).toMatchObject({ pid: seat.pid, restarts: 0, connected: true });
+  expect(
+    ["before the freeze", "after the freeze", "after the kill"].map((text) => occurrences(sessionOf(seat), text)),
+  ).toEqual([1, 1, 1]);
+});
+
+test("the broker syncs every write where its version can", () => {
+  const config = (serverVersion: string) => configText({ port: 1, token: "t", serverVersion });
+  expect(["2.9.10", "2.10.0", "2.15.1"].map((version) => config(version).includes("sync_interval: always"))).toEqual([
+    false,
+    true,
+    true,
+  ]);
+});
+
+test("a daemon of another version is named with the way to restart it, and down still stops it", async () => {
+  const world = await testWorld();
+  const older = createServer((socket) => {
+    const down = () => (setImmediate(() => socket.end()), older.close(), ["ada"]);
+    speakOver(socket, { hello: () => ({ protocol: 0, pid: 4242 }), down });
+  });
+  await once(older.listen(daemonSocket(prepareHome(world.home))), "listening");
+  expect(await world.cli(["status"])).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringContaining("cotal-pi down && cotal-pi up"),
+  });
+  expect(await world.json(["down"])).toEqual({ stopped: ["ada"] });
+});
+
+test("a full disk damages no record and acknowledges nothing unsaved", async ({ skip }) => {
+  const world = await testWorld();
+  const { root } = prepareHome(world.home);
+  const seats = `${root}/seats`;
+  const mounted = await execa("sh", ["-c", 'mkdir "$0" && mount -t tmpfs -o size=4m,mode=700 tmpfs "$0"', seats], {
+    reject: false,
+  });
+  if (mounted.failed) skip("mounting a small disk needs root");
+  world.onClose(() => execa("umount", [seats]));
+  const seat = await world.spawn("ada", "--max-restarts", "0", "--retry-delay", "100ms");
+  const peer = await world.peer();
+  const turn = Promise.withResolvers<{ say: string }>();
+  world.script = () => turn.promise;
+  await peer.dm(seat, "first mail");
+  await world.untilRequest("first mail");
+  await execa("dd", ["if=/dev/zero", `of=${seats}/../seats/${seat.id}/filler`, "bs=4k"], { reject: false });
+  await peer.dm(seat, `second mail ${"x".repeat(8000)}`);
+  turn.resolve({ say: "y".repeat(8000) });
+
+  await world.untilSeat("ada", ({ reason }) => reason?.includes("disk space"));
+  expect(await peer.unacked(seat)).toBe(2);
+  process.kill(await world.pidOf("daemon"), "SIGKILL");
+  await execa("rm", [`${seats}/${seat.id}/filler`]);
+  await until(async () => (await peer.unacked(seat)) === 0);
+  expect(
+    await world.untilSeat("ada", ({ state, warnings }) => state === "idle" && warnings.length === 0),
+  ).toMatchObject({ sessionId: seat.sessionId });
+  expect(["first mail", "second mail"].map((text) => occurrences(contextOf(world.requests.at(-1)), text))).toEqual([
+    1, 1,
+  ]);
+});
