@@ -11,4 +11,5 @@ if (process.versions.node.localeCompare("22.19.0", "en", { numeric: true }) < 0)
 module.enableCompileCache();
 const { execute, settings } = await import("@oclif/core");
 settings.enableAutoTranspile = false;
-await execute({ dir: import.meta.url });
+const args = process.argv.slice(2);
+await execute({ dir: import.meta.url, args: args[0] === "help" ? [...args.slice(1), "--help"] : args });

@@ -12,7 +12,7 @@ export default class Retire extends BaseCommand {
   static override strict = false;
   static override args = { name: Args.string({ description: "The seats to retire" }) };
   static override flags = {
-    all: Flags.boolean({ summary: "Retire every seat" }),
+    all: Flags.boolean({ summary: "Retire every seat. With --purge, that includes those already retired" }),
     drain: Flags.boolean({ summary: "Let the current turn finish first", default: false }),
     purge: Flags.boolean({ summary: "Also delete session, logs and mail", default: false }),
   };

@@ -11,7 +11,7 @@ const held = new Set<DatabaseSync>();
 export function tryLock(path: string): Unlock | undefined {
   const database = new (loadSqlite().DatabaseSync)(path);
   try {
-    database.exec("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE");
+    database.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
   } catch (error) {
     database.close();
     if (describe(error).includes("database is locked")) return undefined;

@@ -1,6 +1,15 @@
 import * as v from "valibot";
 import { type Document, isMap, isNode, isPair, isScalar, LineCounter, parseDocument, visit } from "yaml";
 
+/** What looks right to a person, and means something else to YAML. */
+const TRAPS: [RegExp, advice: string][] = [
+  [
+    /^[ \t]*(?:(?:subscribe|allowSubscribe|allowPublish|quiet|muted):[ \t]+(?:\[(?:[^\]\n"']*,)?[ \t]*)?|-[ \t]+)#[\w-]+[\w.*>, #\]-]*$/m,
+    'an unquoted # starts a comment in YAML. Write general or "#general"',
+  ],
+  [/^ *(?:- ?)?(?:[\w-]+:)?\u00a0/m, "this line has a no-break space. Retype it with plain spaces"],
+];
+
 /** YAML that a person wrote, whose every problem is reported as `file:line: cause`. */
 export class YamlDocument {
   readonly #path: string;
@@ -17,12 +26,12 @@ export class YamlDocument {
       schema: "failsafe",
       merge: true,
     });
-    const lostChannel =
-      /^[ \t]*(?:(?:subscribe|allowSubscribe|allowPublish|quiet|muted):[ \t]+(?:\[(?:[^\]\n"']*,)?[ \t]*)?|-[ \t]+)#[\w-]+[\w.*>, #\]-]*$/m;
+    const outsideBlocks = this.#withoutBlockText(text);
+    for (const [pattern, advice] of TRAPS) {
+      const found = pattern.exec(outsideBlocks);
+      if (found) throw new Error(this.#at(found.index, advice));
+    }
     const [error] = this.#document.errors;
-    const lost = lostChannel.exec(this.#withoutBlockText(text));
-    if (lost)
-      throw new Error(this.#at(lost.index, 'an unquoted # starts a comment in YAML. Write general or "#general"'));
     if (error) throw new Error(this.#at(error.pos[0], error.message));
     // `role:` with nothing after it means the same as leaving the line out.
     visit(this.#document, {

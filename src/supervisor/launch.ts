@@ -1,11 +1,11 @@
+import { readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { writeFileSync } from "atomically";
-import { readFileSync } from "node:fs";
 import pLimit from "p-limit";
 import { ifPresent, PRIVATE_FILE } from "../config/files.ts";
 import type { SeatEnv } from "../config/seat-env.ts";
 import { within } from "../config/waiting.ts";
-import { findModelProblem, hasPrice, type Model, modelName } from "./model-check.ts";
+import { findModelProblem, type Model } from "./model-check.ts";
 import { findPi } from "./pi-install.ts";
 import type { PiLaunch, PiProcess } from "./pi-process.ts";
 import { markFor, SEAT_MARKER } from "./processes.ts";
@@ -39,9 +39,4 @@ export async function verifyModel(pi: PiProcess, { spec }: SeatRecord, running: 
   const { models } = await pi.request<{ models: Model[] }>({ type: "get_available_models" });
   const problem = findModelProblem(requestedModel(spec), running, models);
   if (problem) throw new Error(problem);
-}
-
-export function priceWarning({ spec }: SeatRecord, model: Model | undefined): string | undefined {
-  if (!model || hasPrice(model) || spec.limits["max-cost"] === 0) return undefined;
-  return `Pi has no price for ${modelName(model)}, so --max-cost will never stop this seat. Give it a cost in Pi's models.json.`;
 }

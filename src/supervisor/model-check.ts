@@ -10,10 +10,6 @@ export function modelName({ provider, id }: Model): string {
   return `${provider}/${id}`;
 }
 
-export function hasPrice({ cost }: Model): boolean {
-  return Boolean(cost?.input || cost?.output);
-}
-
 /** Pi starts happily with a typo, with no key and with a loose match. `usable` lists the models that have a key. */
 export function findModelProblem(
   requested: string | undefined,

@@ -19,6 +19,8 @@ import { type PiLaunch, PiProcess } from "./pi-process.ts";
 import type { SeatLog } from "./seat-log.ts";
 import { diagnose, isPingDue, observe, restartClocks, type Stall, type Vitals } from "./vitals.ts";
 
+export type Fault = SessionFault | Stall["kind"];
+
 export interface RunOwner {
   mailbox: Mailbox;
   log: SeatLog;
@@ -31,7 +33,7 @@ export interface RunOwner {
   /** The model has answered, or a tool has finished. */
   progressed: () => void;
   reachedBoundary: () => void;
-  fault: (fault: SessionFault | Stall["kind"], reason: string) => void;
+  fault: (fault: Fault, reason: string) => void;
 }
 
 // A lock that a killed Pi left behind makes 1.10 wait 30 s.
@@ -213,7 +215,7 @@ export class PiRun {
     this.#owner.activityChanged();
   }
 
-  #fault(fault: SessionFault | Stall["kind"], reason: string): void {
+  #fault(fault: Fault, reason: string): void {
     if (!this.#ending) this.#owner.fault(fault, reason);
   }
 

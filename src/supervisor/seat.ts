@@ -1,8 +1,9 @@
 import { EventEmitter, once } from "node:events";
 import { describe, inBackground } from "../config/errors.ts";
-import { isStorageError } from "../delivery/condition.ts";
 import type { Mailbox } from "../delivery/mailbox.ts";
-import { inStartQueue, planLaunch, priceWarning, verifyModel } from "./launch.ts";
+import { reportCrash, reportFailedStart, reportFault } from "./breakdown.ts";
+import { capProblem, priceWarning } from "./cost-cap.ts";
+import { inStartQueue, planLaunch, verifyModel } from "./launch.ts";
 import { advance, destination, type Lifecycle, type LifecycleEvent } from "./lifecycle.ts";
 import { modelName } from "./model-check.ts";
 import { narrateMail } from "./narration.ts";
@@ -20,8 +21,6 @@ export interface SeatHost extends PostOffice {
   /** The file that Pi loads as our extension. */
   extension: string;
 }
-
-const KEPT_CRASHES = 5;
 
 /** Runs the lifecycle machine for one seat, and carries out its effects. */
 export class Seat {
@@ -153,7 +152,7 @@ export class Seat {
   #entered({ phase, reason }: Lifecycle): void {
     if (phase === "asleep") this.log.write("seat", "Asleep.");
     if (phase !== "stopped" && phase !== "retired") return;
-    this.log.write("seat", `${phase === "stopped" ? "Stopped" : "Retired"}: ${reason}`);
+    this.log.write("seat", `Now ${phase}. ${reason}`);
     void this.post.close();
   }
 
@@ -185,11 +184,11 @@ export class Seat {
       this.#verifying = false;
       if (record.prompt && (run.lastPromptAt ?? 0) >= record.prompt.at) record.prompt = undefined;
       this.log.write("seat", `Running as pid ${run.pi.pid} with ${record.model}, in session ${record.sessionId}.`);
-      void run.pi.exited.then((how) => signal.aborted || this.#crashed(how));
+      void run.pi.exited.then((how) => signal.aborted || reportCrash(this, how));
       this.dispatch({ type: "ready" });
       await run.begin(record.prompt?.text);
     } catch (error) {
-      if (!signal.aborted) this.#failedToStart(error);
+      if (!signal.aborted) reportFailedStart(this, error, this.#verifying);
     }
   }
 
@@ -200,7 +199,8 @@ export class Seat {
     record.withhold = undefined;
     const env = readEnv(paths);
     if (!env) throw new Unfit("Its environment is gone. Capture it again with: cotal-pi restart");
-    if (isOverCap(record)) throw new Unfit(capReason(record));
+    const overCap = capProblem(record);
+    if (overCap) throw new Unfit(overCap);
     if (this.#verifying) this.warnings.set("pi", (await checkPi(env)).warning);
     if (record.provisional) await this.post.introduceOperator(mailbox);
 
@@ -225,43 +225,6 @@ export class Seat {
     return run;
   }
 
-  #failedToStart(error: unknown): void {
-    const cause = describe(error);
-    const exited = this.run !== undefined && this.run.pi.pid === undefined;
-    if (this.#verifying || error instanceof Unfit) {
-      const reason = exited
-        ? `${cause} ${this.run?.pi.stderr || "It gave no reason: an extension may have opened a dialog at start-up."}`
-        : cause;
-      this.dispatch({ type: "halt", to: "stopped", reason });
-    } else if (isStorageError(cause)) this.dispatch({ type: "diskFull", reason: `Waiting for disk space. ${cause}.` });
-    else this.#crashed(cause);
-  }
-
-  #crashed(cause: string): void {
-    const stderr = this.run?.pi.stderr ?? "";
-    const lastWords = stderr.split("\n").findLast((line) => /error/i.test(line)) ?? stderr.split("\n").at(-1);
-    this.#noteCrash(cause, stderr);
-    this.#breakDown({
-      type: "crashed",
-      jitter: Math.random(),
-      reason: `${cause}${lastWords ? ` Last stderr: ${lastWords.trim().slice(0, 300)}` : ""}`,
-    });
-  }
-
-  #noteCrash(reason: string, stderr: string): void {
-    this.record.crashes = [...this.record.crashes, { at: Date.now(), reason, stderr }].slice(-KEPT_CRASHES);
-    this.log.write("crash", reason);
-  }
-
-  /** If this is the end, the mail in flight is named, since it may be the cause. */
-  #breakDown(event: Extract<LifecycleEvent, { reason: string }>): void {
-    const inFlight = [...(this.post.mailbox?.inFlight ?? [])];
-    const isFinal = destination(advance(this.life, event, this.record.spec.limits)[0]) !== "running";
-    if (isFinal) this.record.suspects = inFlight;
-    const named = inFlight.length > 0 ? ` In flight: ${inFlight.join(", ")}.` : "";
-    this.dispatch(isFinal ? { ...event, reason: event.reason + named } : event);
-  }
-
   #ownerOf(mailbox: Mailbox): RunOwner {
     const { record } = this;
     return {
@@ -275,24 +238,15 @@ export class Seat {
         if (hadPrompt) record.prompt = undefined;
         record.costUsd += costUsd;
         if (costUsd > 0 || hadPrompt) void this.writer.save();
-        if (isOverCap(record)) this.dispatch({ type: "halt", to: "stopped", reason: capReason(record) });
+        const overCap = capProblem(record);
+        if (overCap) this.dispatch({ type: "halt", to: "stopped", reason: overCap });
       },
       progressed: () => (record.lastProgressAt = Date.now()),
       reachedBoundary: () => {
         record.suspects = [];
         this.dispatch({ type: "progress" });
       },
-      fault: (fault, reason) => {
-        if (fault === "storage") return this.dispatch({ type: "diskFull", reason });
-        if (fault === "overflow")
-          return this.#breakDown({
-            type: "overflowed",
-            reason: `The context is full, and restart --new-session is the way on. ${reason}`,
-          });
-        if (fault !== "provider") return this.#crashed(reason);
-        this.#noteCrash(reason, "");
-        this.dispatch({ type: "providerSilent", reason });
-      },
+      fault: (fault, reason) => reportFault(this, fault, reason),
     };
   }
 
@@ -308,12 +262,4 @@ export class Seat {
     this.idleSince = activity.status === "idle" ? (this.idleSince ?? performance.now()) : undefined;
     this.#changes.emit("change");
   }
-}
-
-function isOverCap({ spec, costUsd }: SeatRecord): boolean {
-  return spec.limits["max-cost"] > 0 && costUsd >= spec.limits["max-cost"];
-}
-
-function capReason({ spec, costUsd }: SeatRecord): string {
-  return `Spent $${costUsd.toFixed(2)}, which reaches its cost cap of $${spec.limits["max-cost"]}. Raise it with: cotal-pi restart --max-cost`;
 }

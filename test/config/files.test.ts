@@ -39,6 +39,8 @@ describe("a persona", () => {
   );
   test.each([
     ["Just text", "p.md:1: a persona starts with a --- line"],
+    ["---\nname: a\n\u00a0role: b\n---\n", "p.md:3: this line has a no-break space"],
+    ["---\nname:\u00a0a\n---\n", "p.md:2: this line has a no-break space"],
     ["---\nname: a\n", "p.md:1: the settings are never closed"],
     ["\n---\nname: a\nsubscribe: #general\n---\n", "p.md:4: an unquoted # starts a comment"],
     ["---\nsubscribe: [a, #b]\n---\n", "p.md:2: an unquoted #"],

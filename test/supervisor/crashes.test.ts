@@ -211,9 +211,11 @@ test("of ten racing spawns one wins, and retire beats a start and a backoff", as
   process.kill(pis()[0]!.pid, "SIGKILL");
   await world.untilSeat("ada", "backoff");
   await world.json(["retire", "ada"]);
-  await world.spawn("bob").catch(() => undefined);
+  // A start that would have come from the backoff has had its turn by the time another seat is up.
+  world.extension("slow", "");
+  const bob = await world.spawn("bob");
   expect(await world.seat("ada")).toMatchObject({ state: "retired", needsPerson: false });
-  expect(pis()).toEqual([]);
+  expect(pis()).toMatchObject([{ pid: bob.pid }]);
 });
 
 test("retire --drain lets the turn finish, and takes no new mail", async () => {

@@ -107,6 +107,22 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   });
 });
 
+test("a compaction adds its own cost to the total, and takes nothing from it", async () => {
+  const cost = { input: 1000, output: 0, cacheRead: 0, cacheWrite: 0 };
+  const settings = { compaction: { reserveTokens: 1000, keepRecentTokens: 1 } };
+  const world = await testWorld({ settings, model: { cost, contextWindow: 10_000 } });
+  world.script = ({ news, tools }) => ({
+    say: "Done.",
+    usage: { input: tools.length > 0 && news.includes("second") ? 9500 : 1000, output: 1 },
+  });
+  await world.spawn("ada", "--prompt", "first");
+  await world.untilRequest("first");
+  await world.json(["send", "ada", "second", "--wait"]);
+  await until(() => world.log("ada").includes("was compacted"));
+  expect((await world.json(["restart", "ada"])).costUsd).toBe(9.5 + (world.requests.length - 1));
+  expect(world.requests.length).toBeGreaterThan(2);
+});
+
 test("a cap on a model with no price warns, and so does an untested Pi", async () => {
   const world = await testWorld();
   const real = join(world.bin, "pi");
