@@ -25,7 +25,7 @@ export default class Inbox extends BaseCommand {
     if (namesMesh(flags)) await this.#collect(() => meshForOperator(home, flags));
     else {
       await attempt(() => meshForOperator(home, flags));
-      for (const mesh of meshesOfSeats(home, true)) await attempt(() => asOperator(mesh, flags));
+      for (const mesh of meshesOfSeats(home, true)) await attempt(() => asOperator(home, mesh, flags));
     }
     const messages = readOperatorInbox(home).filter(({ at }) => Date.parse(at) >= (flags.since ?? 0));
     this.log(messages.map((message) => inboxLine(message, terminalWidth())).join("\n") || "No messages.");
@@ -37,6 +37,6 @@ export default class Inbox extends BaseCommand {
     const mesh = choose();
     if (mesh.kind === "local" && !existsSync(this.fleet.home.broker)) return;
     const operator = await Operator.join(this.fleet.home, () => this.fleet.address(mesh));
-    await operator.collectMail().finally(() => operator.leave());
+    await operator.collectMail().finally(() => operator.leave((message) => this.caution(message)));
   }
 }

@@ -20,7 +20,7 @@ export default class Link extends BaseCommand {
       mesh.kind === "local" ? await this.fleet.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };
     const warnings = [
       version && versionWarning(version),
-      address.creds && "The mesh is authenticated, so each peer also needs its own creds.",
+      (address.creds ?? address.needsCreds) && "The mesh is authenticated, so each peer also needs its own creds.",
     ].flatMap((text) => text || []);
     const link = formatLink(address);
     this.log(link);

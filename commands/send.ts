@@ -90,7 +90,7 @@ export default class Send extends BaseCommand {
       );
       return sent;
     } finally {
-      await operator.leave();
+      await operator.leave((message) => this.caution(message));
     }
   }
 }

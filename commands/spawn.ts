@@ -2,7 +2,7 @@ import { Args, Flags } from "@oclif/core";
 import { BaseCommand } from "../src/cli/base-command.ts";
 import { checkedFlag, envFlag, limitFlags, meshFlags } from "../src/cli/flags.ts";
 import { withProgress } from "../src/cli/progress.ts";
-import { UsageError } from "../src/config/errors.ts";
+import { describe, UsageError } from "../src/config/errors.ts";
 import { ChannelPattern, checked, listOf, Role, Text } from "../src/config/grammar.ts";
 import { absorbLaunchMaterial } from "../src/config/launch-material.ts";
 import { buildSpawnRequest, type SpawnRequest } from "../src/config/seat-spec.ts";
@@ -14,6 +14,8 @@ import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, shellWord, terminalWidth } from "../src/terminal/style.ts";
 
 const REFUSED_FLAGS = /^--(?:(resume)|(variant)|(share-tools|share-mcp|mcp[\w-]*)|(opt|))(?:=|$)/;
+// Time for the last lines to reach a pipe.
+const EXIT_DELAY_MS = 100;
 
 export default class Spawn extends BaseCommand {
   static override summary = "Start a seat: a supervised Pi agent on the mesh";
@@ -73,6 +75,21 @@ export default class Spawn extends BaseCommand {
     return seat;
   }
 
+  /** A launcher reports the last row of the screen as the cause, so a long message is followed by its beginning. */
+  protected override async catch(error: unknown): Promise<void> {
+    await super.catch(error);
+    if (!this.argv.includes("--foreground") || !process.stderr.isTTY || this.jsonEnabled()) return;
+    const message = `Error: ${describe(error)}`;
+    const row = fit(oneLine(message), terminalWidth() - 1);
+    if (row !== message) this.logToStderr(row);
+  }
+
+  protected override async finally(): Promise<void> {
+    await super.finally();
+    // A dial or a send that waits on a dead broker must not hold the process past its launcher's patience.
+    if (this.argv.includes("--foreground")) setTimeout(() => process.exit(), EXIT_DELAY_MS).unref();
+  }
+
   #refuseUnsupported(): void {
     for (const word of this.argv) {
       const [, resume, variant, mcpServers, raw] = REFUSED_FLAGS.exec(word) ?? [];
@@ -99,9 +116,7 @@ export default class Spawn extends BaseCommand {
       showing = showLog(ready);
     }).finally(() => ended.abort());
     await showing;
-    // A launcher reports the last line of the screen as the cause, so the reason must not wrap.
-    if (seat?.needsPerson)
-      throw new Error(fit(oneLine(`Retired: ${seat.reason}`), terminalWidth() - "Error: ".length - 1));
+    if (seat?.needsPerson) throw new Error(`Retired: ${seat.reason}`);
     return seat;
   }
 }

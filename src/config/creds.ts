@@ -13,6 +13,7 @@ export interface Creds {
   role?: string;
   allowSubscribe: string[];
   allowPublish: string[];
+  mayDirectGet: boolean;
 }
 
 const Grants = v.optional(v.object({ allow: v.optional(v.array(v.string()), []) }), {});
@@ -46,6 +47,7 @@ function parseCreds(text: string): Creds {
     role: captured(nats.pub.allow, /\.MSG\.NEXT\.TASK_[^.]+\.svc_([\w-]+)$/)[0],
     allowSubscribe: captured(nats.sub.allow, /^cotal\.[^.]+\.chat\.\*\.\*\.(.+)$/),
     allowPublish: captured(nats.pub.allow, /^cotal\.[^.]+\.chat\.local\.\w+\.(.+)$/),
+    mayDirectGet: nats.pub.allow.some((subject) => subject.startsWith("$JS.API.DIRECT.GET.KV_cotal_presence_")),
   };
 }
 

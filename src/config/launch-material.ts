@@ -2,6 +2,7 @@ import { mkdtempSync, readFileSync, rmdirSync, rmSync, statSync, writeFileSync }
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import * as v from "valibot";
+import { describe } from "./errors.ts";
 import { PRIVATE_FILE } from "./files.ts";
 
 const Field = v.optional(v.pipe(v.string(), v.nonEmpty()));
@@ -24,10 +25,20 @@ export function absorbLaunchMaterial(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv 
   if (!path) return env;
   const rival = ["COTAL_CREDS", "COTAL_SERVERS", "COTAL_TOKEN", "COTAL_LINK"].find((name) => env[name]);
   if (rival) throw new Error(`COTAL_LAUNCH_MATERIAL and ${rival} are both set. Unset one.`);
-  if ((statSync(path).mode & 0o077) !== 0) throw new Error(`${path} is open to other users. Give it mode 0600.`);
-  const { servers, creds, token, userAuth } = v.parse(Material, JSON.parse(readFileSync(path, "utf8")));
+  const { servers, creds, token, userAuth } = readMaterial(path);
   rmSync(path);
   if (basename(dirname(path)).startsWith(FOLDER_PREFIX)) rmdirSync(dirname(path));
   if (userAuth) throw new Error(USER_AUTH_REFUSAL);
   return { ...env, COTAL_LAUNCH_MATERIAL: undefined, COTAL_SERVERS: servers, COTAL_CREDS: creds, COTAL_TOKEN: token };
+}
+
+function readMaterial(path: string): v.InferOutput<typeof Material> {
+  try {
+    if ((statSync(path).mode & 0o077) !== 0) throw new Error("it is open to other users, and needs mode 0600");
+    return v.parse(Material, JSON.parse(readFileSync(path, "utf8")));
+  } catch (cause) {
+    // A JSON error quotes the text, which holds secrets.
+    const why = cause instanceof SyntaxError ? "it is not JSON" : describe(cause);
+    throw new Error(`Cannot use the launch material ${path}: ${why}. It serves one launch, so launch anew.`, { cause });
+  }
 }

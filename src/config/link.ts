@@ -5,13 +5,17 @@ export interface MeshAddress {
   space: string;
   servers: string[];
   tls: boolean;
-  /** Path of a private certificate authority. */
+  /** Path of a private certificate authority, which is then the only one trusted. */
   ca?: string;
+  /** Path of one that is trusted beside the public ones. */
+  extraCa?: string;
   token?: string;
   user?: string;
   pass?: string;
   /** Path of a creds file. It makes the mesh an authenticated one. */
   creds?: string;
+  /** The mesh is known to be authenticated, so there is no point in dialling without creds. */
+  needsCreds?: boolean;
 }
 
 export interface Link {
@@ -25,6 +29,9 @@ const DEFAULT_PORT = "4222";
 export function parseLink(text: string): Link {
   const url = URL.parse(text.trim());
   const space = url?.pathname.split("/")[1];
+  // A bare /, ? or # in a secret ends the host early, and the rest of the secret would be shown as the space.
+  if (/^[^/]*\/\/[^/?#@]*[/?#].*@/.test(text))
+    throw new UsageError("The link's secret has a /, ? or #. Write them as %2F, %3F and %23, and an @ as %40.");
   if (!url?.hostname || !space || !["cotal:", "cotals:"].includes(url.protocol)) {
     throw new UsageError(
       "That is not a Cotal link. It looks like cotal://[token@]host[:port]/space, or cotals:// for TLS.",
@@ -50,7 +57,8 @@ export function parseServers(list: string): Pick<MeshAddress, "servers" | "tls">
     if (!url?.hostname || !["nats:", "tls:"].includes(url.protocol)) {
       throw new UsageError("A server address looks like nats://host:4222. Separate several with commas.");
     }
-    if (url.username) throw new UsageError("A server address cannot hold a secret. Use a link or COTAL_TOKEN.");
+    if (url.username || url.password)
+      throw new UsageError("A server address cannot hold a secret. Use a link or COTAL_TOKEN.");
     return url;
   });
   if (urls.length === 0) throw new UsageError("The server list is empty. Give an address like nats://host:4222.");

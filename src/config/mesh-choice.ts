@@ -20,8 +20,8 @@ const CLI_SPACE = "main";
 const VARIABLE_SPACE = "demo";
 const VARIABLE_SERVER = "nats://127.0.0.1:4222";
 
-/** Flags, then variables, then the mesh that `cotal up` recorded, then the local one. `name` is who will join. */
-export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string, name: string): MeshChoice {
+/** Flags, then variables, then the mesh that `cotal up` recorded, then the local one. */
+export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string): MeshChoice {
   if (env.COTAL_BEARER_CMD) throw new Error(USER_AUTH_REFUSAL);
   if (flags.link && flags.server) throw new UsageError("--link and --server both name a mesh. Give one.");
   const file = (path: string | undefined): string | undefined => (path ? resolve(cwd, path) : undefined);
@@ -33,8 +33,8 @@ export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string
     const space = flags.space ?? address.space;
     const tls = address.tls || ca !== undefined || isOn(env.COTAL_TLS);
     // The daemon dials for every seat, so the authority that this shell trusts has to travel with the address.
-    const trusted = ca ?? (tls ? file(env.NODE_EXTRA_CA_CERTS) : undefined);
-    return { kind: "remote", space, channels, address: { ...address, space, tls, creds, ca: trusted } };
+    const extraCa = tls ? file(env.NODE_EXTRA_CA_CERTS) : undefined;
+    return { kind: "remote", space, channels, address: { ...address, space, tls, creds, ca, extraCa } };
   };
   const token = env.COTAL_TOKEN ? { token: env.COTAL_TOKEN, user: undefined, pass: undefined } : {};
   const space = flags.space ?? (env.COTAL_SPACE || undefined);
@@ -58,27 +58,22 @@ export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string
     return { kind: "local", space: space ?? CLI_SPACE };
   }
   if (recorded.mode === "user") throw new Error(`Mesh "${recorded.space}": ${USER_AUTH_REFUSAL}`);
-  if (recorded.mode === "auth" && !creds)
-    throw new Error(`Mesh "${recorded.space}" is authenticated. ${mintAdvice(name)}`);
   const { servers, tls } = parseServers(recorded.server);
-  return remote({ space: recorded.space, servers, tls: tls || recorded.tlsRequired, ...token });
+  return remote({
+    space: recorded.space,
+    servers,
+    tls: tls || recorded.tlsRequired,
+    needsCreds: recorded.mode === "auth",
+    ...token,
+  });
 }
 
 /** An unmanaged Pi has no daemon to give it a local mesh, so it falls back to Cotal's default server. */
 export function meshFromVariables(env: NodeJS.ProcessEnv, cwd: string): Extract<MeshChoice, { kind: "remote" }> {
   const servers = env.COTAL_SERVERS || (env.COTAL_LINK?.trim() ? undefined : VARIABLE_SERVER);
-  const choice = chooseMesh({}, { ...env, COTAL_SERVERS: servers }, cwd, "");
+  const choice = chooseMesh({}, { ...env, COTAL_SERVERS: servers }, cwd);
   if (choice.kind === "local") throw new Error("Set COTAL_LINK or COTAL_SERVERS.");
   return choice;
-}
-
-export function mintAdvice(name: string): string {
-  const word = /^[\w.-]+$/.test(name) ? name : `'${name.replaceAll("'", "'\\''")}'`;
-  return [
-    "Mint creds, then pass the file with --creds:",
-    `  cotal auth mint ${word} --provision`,
-    `(older Cotal: cotal mint ${word} --provision)`,
-  ].join("\n");
 }
 
 export function describeMesh(mesh: MeshChoice): string {

@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import * as v from "valibot";
 import { describe } from "./errors.ts";
 import { ifPresent, listFolder, readUserText } from "./files.ts";
+import { parseServers } from "./link.ts";
 
 const RecordedMesh = v.object({
   space: v.string(),
@@ -39,9 +40,13 @@ export function ancestors(folder: string): string[] {
 
 function read(path: string): RecordedMesh {
   try {
-    return v.parse(RecordedMesh, JSON.parse(readUserText(path, MAX_BYTES)));
+    const mesh = v.parse(RecordedMesh, JSON.parse(readUserText(path, MAX_BYTES)));
+    parseServers(mesh.server);
+    return mesh;
   } catch (cause) {
-    throw new Error(`Cannot read the mesh record ${path}: ${describe(cause)}. Run cotal up again, or pass --link.`, {
+    const field = v.isValiError(cause) ? v.getDotPath(cause.issues[0]) : undefined;
+    const why = field ? `its ${field} is missing or not valid` : describe(cause).replace(/\.$/, "");
+    throw new Error(`Cannot read the mesh record ${path}: ${why}. Run cotal up again, or pass --link.`, {
       cause,
     });
   }

@@ -54,7 +54,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
   const cwd = resolve(base, options.cwd ?? ".");
   if (!isFolder(cwd))
     throw new Error(`The working directory ${cwd} is not a folder. Create it, or give another --cwd.`);
-  const mesh = chooseMesh(options, env, base, name);
+  const mesh = chooseMesh(options, env, base);
   const { identity, layer } = meshDefaults(
     env,
     mesh.kind === "remote" ? { ...mesh.address, channels: mesh.channels } : { channels: [] },

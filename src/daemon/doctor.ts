@@ -81,7 +81,7 @@ async function checkModels(env: SeatEnv, cwd: string): Promise<Verdict> {
 }
 
 async function checkBroker(flags: MeshFlags, cwd: string): Promise<Verdict> {
-  const mesh = chooseMesh(flags, process.env, cwd, OPERATOR_NAME);
+  const mesh = chooseMesh(flags, process.env, cwd);
   let version: string;
   if (mesh.kind === "local") ({ version } = await findBroker(process.env.PATH ?? ""));
   else {

@@ -1,4 +1,6 @@
-import { prepareHome } from "../config/home.ts";
+import { rmSync } from "node:fs";
+import { hasCode } from "../config/errors.ts";
+import { type Home, prepareHome } from "../config/home.ts";
 import type { SpawnRequest } from "../config/seat-spec.ts";
 import { pause } from "../config/waiting.ts";
 import { Connection } from "../mesh/connection.ts";
@@ -10,7 +12,7 @@ import { viewSeat } from "../supervisor/seat-view.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import type { Fleet } from "./fleet.ts";
 import { hostApi, installExtension } from "./host-api.ts";
-import { foregroundSocket } from "./protocol.ts";
+import { foregroundSocket, foregroundSockets } from "./protocol.ts";
 import { serve } from "./server.ts";
 
 const SIGNALS = ["SIGTERM", "SIGINT", "SIGHUP"] as const;
@@ -42,9 +44,13 @@ export async function runInForeground(
   };
   const onSignal = (): void => void end();
   for (const signal of SIGNALS) process.on(signal, onSignal);
+  // Once the terminal has closed every write fails, and oclif's listener would end the process before Pi's tools.
+  for (const screen of [process.stdout, process.stderr]) screen.removeAllListeners("error").on("error", onSignal);
+  removeDeadSockets(home);
   const server = await serve(foregroundSocket(home, process.pid), hostApi(supervisor, end));
   try {
     await fleet.address(mesh);
+    if (askedToEnd) return undefined;
     const seat = await supervisor.create(request);
     if (askedToEnd) await end();
     else onReady(viewSeat(seat));
@@ -62,6 +68,18 @@ export async function runInForeground(
     await supervisor.suspend();
     await local?.close();
     for (const client of server.clients) client.destroySoon();
+  }
+}
+
+/** A foreground process that was killed leaves its socket, whose name holds its pid. */
+function removeDeadSockets(home: Home): void {
+  for (const path of foregroundSockets(home)) {
+    try {
+      process.kill(Number(/(\d+)\.sock$/.exec(path)?.[1]), 0);
+    } catch (error) {
+      if (!hasCode(error, "ESRCH", "EPERM")) throw error;
+      rmSync(path, { force: true });
+    }
   }
 }
 

@@ -1,7 +1,8 @@
 import { resolve } from "node:path";
+import { readCreds } from "../config/creds.ts";
 import type { Home } from "../config/home.ts";
-import { OPERATOR_NAME } from "../config/identity.ts";
-import { chooseMesh, describeMesh, type MeshChoice, type MeshFlags, mintAdvice } from "../config/mesh-choice.ts";
+import { chooseMesh, describeMesh, type MeshChoice, type MeshFlags } from "../config/mesh-choice.ts";
+import { mintAdvice, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import type { SeatRecord } from "../supervisor/seat-record.ts";
 import { readSeats, seatIds } from "../supervisor/seat-store.ts";
 
@@ -18,26 +19,27 @@ export function meshesOfSeats(home: Home, withRetired: boolean): MeshChoice[] {
 
 /** The mesh that a command means: a named seat's, else the one that all of this home's seats are on, else the usual choice. */
 export function meshForOperator(home: Home, flags: MeshFlags, seat?: SeatRecord): MeshChoice {
-  const implied = seat?.spec.mesh ?? sharedMesh(home, flags);
-  return implied ? asOperator(implied, flags) : chooseMesh(flags, process.env, process.cwd(), OPERATOR_NAME);
+  return asOperator(home, seat?.spec.mesh ?? meshForLink(home, flags), flags);
 }
 
-/** The same choice, but nobody joins, so no creds are needed. */
+/** The same choice, but nobody joins, so it does not matter whose creds it holds. */
 export function meshForLink(home: Home, flags: MeshFlags): MeshChoice {
-  return sharedMesh(home, flags) ?? meshForOperator(home, flags);
+  return sharedMesh(home, flags) ?? chooseMesh(flags, process.env, process.cwd());
 }
 
-/** A seat's creds are its identity, so the operator never borrows them. */
-export function asOperator(mesh: MeshChoice, flags: MeshFlags): MeshChoice {
+/** A seat's creds are its identity. With them the operator would take the seat's mail, so it never borrows them. */
+export function asOperator(home: Home, mesh: MeshChoice, flags: MeshFlags): MeshChoice {
   if (mesh.kind === "local" || !mesh.address.creds) return mesh;
   const given = flags.creds ?? process.env.COTAL_CREDS;
-  const creds = given && resolve(given);
-  if (!creds || creds === mesh.address.creds) {
+  const creds = given ? resolve(given) : undefined;
+  const actor = creds && readCreds(creds).actor;
+  const owner = readSeats(home, seatIds(home), console.error).find(({ identity }) => identity.actor === actor);
+  if (owner) {
     throw new Error(
-      `Mesh "${mesh.space}" is authenticated, and the operator needs creds of its own. ${mintAdvice(OPERATOR_NAME)}`,
+      `${creds} is the identity of the seat ${owner.spec.name}, and the operator needs creds of its own. ${mintAdvice(OPERATOR_RIGHTS)}`,
     );
   }
-  return { ...mesh, address: { ...mesh.address, creds } };
+  return { ...mesh, address: { ...mesh.address, creds, needsCreds: true } };
 }
 
 function sharedMesh(home: Home, flags: MeshFlags): MeshChoice | undefined {

@@ -1,10 +1,11 @@
 import { identityFromCreds, readCreds } from "../config/creds.ts";
-import { describe } from "../config/errors.ts";
+import { describe, type Warn } from "../config/errors.ts";
 import { Channel, checked, Role } from "../config/grammar.ts";
 import type { Home } from "../config/home.ts";
 import { OPERATOR_NAME } from "../config/identity.ts";
 import type { MeshAddress } from "../config/link.ts";
 import { pause } from "../config/waiting.ts";
+import { explainRefusal, isDenial, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 import { decodeMessage, type Draft } from "../mesh/envelope.ts";
@@ -39,9 +40,9 @@ export class Operator {
   }
 
   static async join(home: Home, address: () => Promise<MeshAddress>): Promise<Operator> {
-    const { creds } = await address();
+    const { creds, space } = await address();
     const identity = creds ? identityFromCreds(readCreds(creds), {}) : await operatorIdentity(home);
-    const connection = new Connection(address, { name: OPERATOR_NAME, actor: identity.actor });
+    const connection = new Connection(address, { ...OPERATOR_RIGHTS, actor: identity.actor });
     try {
       const wire = await connection.ready();
       await ensureSpace(wire);
@@ -50,7 +51,7 @@ export class Operator {
       return new Operator(home, connection, { identity, name: OPERATOR_NAME });
     } catch (error) {
       await connection.close();
-      throw error;
+      throw isDenial(error) ? new Error(`Cannot join space ${space}: ${explainRefusal(error)}`) : error;
     }
   }
 
@@ -73,16 +74,26 @@ export class Operator {
 
   /** Call before sending. It puts the operator on the roster, and hears answers that are posted to the channel. */
   async listen(route: Route): Promise<void> {
-    await this.#heartbeat.start(await this.#connection.ready());
+    const first = await this.#connection.ready();
+    await this.#heartbeat.start(first);
     if (route.kind !== "channel") return;
+    let denial: Error | undefined;
     this.#connection.watch((wire) => {
       wire?.nc.subscribe(channelFilter(wire.space, route.channel), {
         callback: (error, raw) => {
-          const message = error ? "denied" : decodeMessage(raw);
+          if (error) return void (denial = error);
+          const message = decodeMessage(raw);
           if (typeof message !== "string") this.#channelPosts.push(toOperatorMessage(message, wire));
         },
       });
     });
+    await first.nc.flush();
+    if (denial) {
+      throw new Error(
+        `Nothing was sent: the operator may not read #${route.channel}, and so would miss the answer. Leave out --reply.`,
+        { cause: denial },
+      );
+    }
   }
 
   /** Outlasts a broker outage, and gives up only when `signal` aborts. */
@@ -102,12 +113,11 @@ export class Operator {
     await this.#drain(await this.#connection.ready());
   }
 
-  async leave(): Promise<void> {
-    try {
-      if (this.#connection.wire) await this.#heartbeat.sayGoodbye();
-    } finally {
-      await this.#connection.close();
-    }
+  /** A failed goodbye only warns: a command that had stored its message and then failed would be run again. */
+  async leave(warn: Warn): Promise<void> {
+    if (this.#connection.wire)
+      await this.#heartbeat.sayGoodbye().catch((error: unknown) => warn(`Going offline failed: ${describe(error)}`));
+    await this.#connection.close();
   }
 
   #drain(wire: Wire): Promise<void> {

@@ -7,6 +7,7 @@ import type { Author } from "./publish.ts";
 import { type Registry, settingsOf } from "./registry.ts";
 
 interface Membership {
+  /** It stays so across connections, since the daemon keeps a membership until it is left. */
   confirmed: boolean;
   problem?: string;
 }
@@ -28,7 +29,7 @@ export class Backstop {
   describe(channel: string): string {
     const membership = this.#memberships.get(channel);
     if (!membership) return "live";
-    return membership.confirmed
+    return membership.confirmed && !membership.problem
       ? "durable"
       : `live only, backstop unavailable: ${membership.problem ?? "not confirmed yet"}`;
   }
@@ -38,7 +39,7 @@ export class Backstop {
     const isFamily = channel.endsWith(".>") && isConcrete(channel.slice(0, -2));
     const durable = isFamily || (isConcrete(channel) && settingsOf(registry, channel).deliveryClass === "durable");
     if (!wire.authenticated || !durable) return;
-    const membership: Membership = { confirmed: false };
+    const membership: Membership = { confirmed: this.#memberships.get(channel)?.confirmed ?? false };
     this.#memberships.set(channel, membership);
     const attempt = async (failures: number): Promise<void> => {
       if (signal.aborted || this.#memberships.get(channel) !== membership) return;

@@ -50,15 +50,13 @@ export class Connection {
     let clusterNodes: string[] = [];
     for (let failures = 0; !signal.aborted; failures++) {
       try {
-        const given = await address();
-        const wire = await dial({ ...given, servers: [...new Set([...given.servers, ...clusterNodes])] }, client);
+        const wire = await dial(await address(), client, clusterNodes);
         if (signal.aborted) return await wire.nc.close();
         const since = Date.now();
         this.problem = undefined;
         this.#announce(wire);
-        const nodes = (): string[] => wire.nc.getServers().map((server) => `nats://${server.listen}`);
         const cause = await wire.nc.closed();
-        clusterNodes = nodes();
+        clusterNodes = wire.nc.getServers().map((server) => `nats://${server.listen}`);
         this.problem = new Error(`The connection to the broker was lost${cause ? `: ${describe(cause)}` : ""}.`);
         if (Date.now() - since > STABLE_MS) failures = 0;
       } catch (error) {

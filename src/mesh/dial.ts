@@ -1,13 +1,13 @@
 import { type JetStreamClient, type JetStreamManager, jetstream, jetstreamManager } from "@nats-io/jetstream";
-import { AuthorizationError, connect, jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
-import { readCreds } from "../config/creds.ts";
+import { connect, jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
+import { type Creds, readCreds } from "../config/creds.ts";
 import { describe } from "../config/errors.ts";
 import type { MeshAddress } from "../config/link.ts";
-import { mintAdvice } from "../config/mesh-choice.ts";
+import { type Applicant, dialAdvice, mintAdvice } from "./advice.ts";
 import { type Space, spaceNamed } from "./subjects.ts";
+import { tlsOptions } from "./tls.ts";
 
-export interface Client {
-  name: string;
+export interface Client extends Applicant {
   /** Names the reply inbox, which an authenticated mesh grants to one actor only. */
   actor: string;
 }
@@ -21,19 +21,27 @@ export interface Wire {
   inboxPrefix: string;
   /** On an authenticated mesh we may only bind to what was provisioned. */
   authenticated: boolean;
+  /** Creds from an older Cotal do not grant it. */
+  mayDirectGet: boolean;
 }
 
-export async function dial(address: MeshAddress, client: Client): Promise<Wire> {
+/** `otherNodes` are those that a cluster advertised on an earlier wire. */
+export async function dial(address: MeshAddress, client: Client, otherNodes: string[] = []): Promise<Wire> {
+  if (address.needsCreds && !address.creds)
+    throw new Error(`Mesh "${address.space}" is authenticated. ${mintAdvice(client)}`);
   const inboxPrefix = `_INBOX_${client.actor}`;
-  const authenticator = address.creds ? authenticate(address.creds, client) : undefined;
+  const creds = address.creds ? currentCreds(address.creds, client) : undefined;
+  const tls = address.tls ? { tls: tlsOptions(address) } : {};
   let nc: NatsConnection;
   try {
     nc = await connect({
-      servers: address.servers,
+      servers: [...new Set([...address.servers, ...otherNodes])],
       name: `cotal:${client.name}`,
       inboxPrefix,
-      ...(authenticator ? { authenticator } : { token: address.token, user: address.user, pass: address.pass }),
-      ...(address.tls ? { tls: address.ca ? { caFile: address.ca } : {} } : {}),
+      ...(creds
+        ? { authenticator: jwtAuthenticator(creds.jwt, Buffer.from(creds.seed)) }
+        : { token: address.token, user: address.user, pass: address.pass }),
+      ...tls,
       reconnect: false,
       timeout: 5000,
       pingInterval: 10_000,
@@ -42,7 +50,7 @@ export async function dial(address: MeshAddress, client: Client): Promise<Wire> 
     });
   } catch (cause) {
     throw new Error(
-      `Cannot join ${address.servers.join(", ")}: ${describe(cause)}. ${advice(cause, address, client)}`,
+      `Cannot join ${address.servers.join(", ")}: ${describe(cause)}. ${dialAdvice(cause, address, client)}`,
       { cause },
     );
   }
@@ -53,31 +61,27 @@ export async function dial(address: MeshAddress, client: Client): Promise<Wire> 
     jsm,
     space: spaceNamed(address.space),
     inboxPrefix,
-    authenticated: Boolean(authenticator),
+    authenticated: creds !== undefined,
+    mayDirectGet: creds?.mayDirectGet ?? true,
   };
 }
 
 /** The file is read at every dial. The broker drops a connection when its JWT expires, so renewed creds take over then. */
-function authenticate(path: string, client: Client): ReturnType<typeof jwtAuthenticator> {
-  const { jwt, seed, actor, expiresAt } = readCreds(path);
-  const key = Buffer.from(seed);
-  if (actor !== client.actor || nkeys.fromSeed(key).getPublicKey() !== actor) {
+function currentCreds(path: string, client: Client): Creds {
+  const creds = readCreds(path);
+  if (creds.actor !== client.actor)
     throw new Error(`The creds in ${path} are for another key than ${client.actor}. Put this agent's own creds there.`);
-  }
-  if (expiresAt && expiresAt <= Date.now())
+  if (!seedFits(creds)) throw new Error(`The seed in ${path} is not that of its JWT. Mint a new file with cotal.`);
+  if (creds.expiresAt && creds.expiresAt <= Date.now())
     throw new Error(`The creds in ${path} have expired. Renew that file with cotal.`);
-  return jwtAuthenticator(jwt, key);
+  return creds;
 }
 
-function advice(error: unknown, address: MeshAddress, client: Client): string {
-  if (error instanceof AuthorizationError) {
-    if (address.creds) return "The broker refused these creds. Check that they were minted for this mesh.";
-    if (address.token || address.user) return "Check the token or password.";
-    return `The mesh needs a token or password in its link, or else creds. ${mintAdvice(client.name)}`;
+function seedFits({ seed, actor }: Creds): boolean {
+  try {
+    return nkeys.fromSeed(Buffer.from(seed)).getPublicKey() === actor;
+  } catch {
+    // Its checksum is wrong.
+    return false;
   }
-  if (/certificate|tls|ssl/i.test(describe(error)))
-    return "Check that the broker offers TLS, and give a private CA with --tls-ca.";
-  if (address.creds && /control line|closed|reset/i.test(describe(error)))
-    return "The creds may exceed the broker's max_control_line.";
-  return "Check the address, and that the broker is running.";
 }

@@ -25,6 +25,7 @@ export interface ReaderPlan {
 }
 
 const BACKSTOP_HISTORY_MS = 5 * 60_000;
+const BACKSTOP_LIMIT = 1000;
 
 /** Pulls one durable consumer while there is room, and keeps the leases of what is held. */
 export class DurableReader {
@@ -110,6 +111,11 @@ export class DurableReader {
   #decode(info: ConsumerInfo, raw: Msg): [Message, Lease] | undefined {
     const lease = leaseOf(this.#plan.source, info, raw);
     this.backlog = readHandle(lease).pending;
+    if (
+      lease.source === "backstop" &&
+      this.backlog >= Number(raw.headers?.get("Cotal-Delivery-Limit") || BACKSTOP_LIMIT) - 1
+    )
+      this.#holder.warn("The backstop was full, so its oldest copies of channel posts may have been dropped.");
     const message = lease.source === "backstop" ? decodeFrame(raw) : decodeMessage(raw);
     if (typeof message !== "string") return [message, lease];
     this.settle(lease, "reject");

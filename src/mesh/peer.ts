@@ -3,6 +3,7 @@ import { describe } from "../config/errors.ts";
 import type { Identity } from "../config/identity.ts";
 import type { Profile } from "../config/profile.ts";
 import { doubling, pause, within } from "../config/waiting.ts";
+import { explainRefusal } from "./advice.ts";
 import { Backstop } from "./backstop.ts";
 import { ChannelFeed, type Listener } from "./channel-feed.ts";
 import type { Connection } from "./connection.ts";
@@ -141,7 +142,7 @@ export class Peer {
         return this.#reportBoot();
       } catch (cause) {
         if (signal.aborted) return;
-        this.#bootProblem = new Error(`Cannot join space ${wire.space.name}: ${describe(cause)}`, { cause });
+        this.#bootProblem = new Error(`Cannot join space ${wire.space.name}: ${explainRefusal(cause)}`, { cause });
         this.#reportBoot();
         await pause(doubling(100, failures, 5000), signal);
       }

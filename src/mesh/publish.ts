@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
-import { PermissionViolationError } from "@nats-io/nats-core";
 import { describe } from "../config/errors.ts";
 import { type Identity, principalOf } from "../config/identity.ts";
 import { pause } from "../config/waiting.ts";
+import { isDenial } from "./advice.ts";
 import type { Connection } from "./connection.ts";
 import { type Draft, encodeMessage, type Sender } from "./envelope.ts";
 import { subjectFor } from "./subjects.ts";
@@ -42,7 +42,7 @@ export async function publish(
       await js.publish(subjectFor(space, author.identity, draft.route), body, { msgID: id, timeout: 3000 });
       return id;
     } catch (cause) {
-      if (cause instanceof Error && cause.cause instanceof PermissionViolationError) {
+      if (isDenial(cause)) {
         throw new Error("The broker does not let these creds publish there. Mint creds that allow it.", { cause });
       }
       if (Date.now() > deadline)

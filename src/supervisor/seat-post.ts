@@ -123,13 +123,11 @@ export class SeatPost {
   }
 
   #connect(): Connection {
-    const {
-      spec: { mesh, name },
-      identity: { actor },
-    } = this.#record;
+    const { spec, identity } = this.#record;
+    const { mesh } = spec;
     return mesh.kind === "local"
       ? this.#office.localConnection(mesh.space)
-      : new Connection(() => mesh.address, { name, actor });
+      : new Connection(() => mesh.address, { ...profileOf(spec), actor: identity.actor });
   }
 
   async #disconnect(connection: Connection): Promise<void> {

@@ -1,0 +1,71 @@
+import { expect, test } from "vitest";
+import { testWorld } from "../support/test-world.ts";
+import { occurrences, until } from "../support/until.ts";
+import { contextOf } from "../support/world.ts";
+import { freePorts, startBroker } from "./support/broker.ts";
+import { createSpace } from "./support/stand-in-cotal-up.ts";
+
+/** A cluster refuses or drops requests while it elects, so they are repeated. */
+function insist<T>(request: () => Promise<T>) {
+  let failure: unknown;
+  const attempt = () => request().catch((error: unknown) => void (failure = error));
+  return until(attempt, () => `${String(request)}, which last gave ${String(failure)}`);
+}
+
+test("on three nodes with three replicas, killing the seat's node loses and doubles nothing", async () => {
+  const world = await testWorld();
+  const ports = await freePorts(9);
+  const routes = ports.slice(3, 6).map((port) => `"nats://127.0.0.1:${port}"`);
+  const nodes = await Promise.all(
+    [0, 1, 2].map(async (index) => {
+      const [port, route, monitor] = [ports[index], ports[index + 3], ports[index + 6]];
+      const config = `http: "127.0.0.1:${monitor}"\ncluster { name: mesh, listen: "127.0.0.1:${route}", routes: [${routes.join(", ")}] }`;
+      const clients = async () => (await fetch(`http://127.0.0.1:${monitor}/connz`)).text();
+      return { ...(await startBroker(world, config, port)), clients };
+    }),
+  );
+  const urls = nodes.map(({ url }) => url);
+  const admin = await world.peer({ servers: urls });
+  await until(() => nodes.some(({ log }) => log().includes("Self is new JetStream cluster metadata leader")));
+  await insist(() => createSpace(admin.jsm, 3).then(() => true));
+
+  const seat = await world.spawn("ada", "--server", urls.join(), "--role", "crew", "--subscribe", "general");
+  const hosting = await Promise.all(nodes.map(async ({ clients }) => (await clients()).includes("cotal:ada")));
+  const doomed = nodes[hosting.indexOf(true)]!;
+  // This one knows only the node that will die, and has to learn of the others from it.
+  const lone = await world.spawn("bob", "--server", doomed.url);
+  const peer = await world.peer({ servers: urls.filter((url) => url !== doomed.url), ignoreClusterUpdates: true });
+  expect((await peer.inbox(seat)).cluster?.replicas).toHaveLength(2);
+
+  const killed = Promise.withResolvers<void>();
+  world.script = async ({ news }) => {
+    if (!news.includes("[in flight]")) return { say: "Done." };
+    await killed.promise;
+    return { call: ["cotal_dm", { to: "tester", text: "answered across the outage" }] };
+  };
+  await peer.dm(seat, "[committed]");
+  await until(async () => world.requests.length === 1 && (await peer.unacked(seat)) === 0);
+  await peer.dm(seat, "[in flight]");
+  await world.untilRequest("[in flight]");
+  await peer.dm(seat, "[queued]");
+  await doomed.kill();
+  killed.resolve();
+  await Promise.all([
+    insist(() => peer.dm(seat, "[a DM]", { id: "dm" })),
+    insist(() => peer.post("general", "[a post]", { id: "post" })),
+    insist(() => peer.anycast("crew", "[a request]", { id: "request" })),
+    insist(() => peer.dm(lone, "[for bob]", { id: "bob" })),
+  ]);
+
+  const texts = ["[committed]", "[in flight]", "[queued]", "[a DM]", "[a post]", "[a request]"];
+  for (const text of [...texts, "[for bob]"]) await world.untilRequest(text);
+  await insist(
+    async () => (await peer.unacked(seat)) === 0 && (await peer.jsm.streams.info("TASK_main")).state.messages === 0,
+  );
+  const last = world.requests.map(contextOf).findLast((context) => context.includes("[committed]"))!;
+  expect(texts.map((text) => occurrences(last, text))).toEqual(texts.map(() => 1));
+  const replies = `cotal.main.inst.${peer.id}.${seat.principal}`;
+  const { state } = await insist(() => peer.jsm.streams.info("DM_main", { subjects_filter: replies }));
+  expect(state.subjects).toEqual({ [replies]: 1 });
+  expect(await world.untilSeat("ada", ({ connected }) => connected)).toMatchObject({ pid: seat.pid, restarts: 0 });
+});
