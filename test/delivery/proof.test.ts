@@ -1,0 +1,309 @@
+import { describe, expect, test } from "vitest";
+import type { Move } from "../../src/demo/scripted-model.ts";
+import { occurrences, until } from "../support/until.ts";
+import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
+import { Desk } from "./desk.ts";
+
+const OVERFLOW: Move = { status: 400, error: "This model's maximum context length is 1000 tokens. context_length_exceeded" };
+const NOTE = "Your last turn did not finish";
+
+describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
+  const settings = { retry: { maxRetries: 1, baseDelayMs: 10 }, compaction: { keepRecentTokens: 200 } };
+  const desk = new Desk({ pi, settings }, ["--retry-delay", "30ms", "--restart-delay", "10ms", "--dispatch-timeout", "4s"]);
+  const restarts = async () => (await desk.drained()).restarts - desk.seat.restarts;
+
+  test("a compaction that fails in mid-turn leaves the seat neither deaf nor short of its mail", async () => {
+    // First, because the session must be too small to compact.
+    desk.bench.moves.push({ stream: "silent" });
+    await desk.dm("too small");
+    await desk.bench.request(0);
+    await desk.type("/rig-compact");
+    await desk.bench.event("compaction failed");
+    await desk.drained();
+    expect(desk.copies("too small")).toEqual([1, 1]);
+  });
+
+  test("a batch is context and not input, and is acknowledged only at the boundary, after its commit entry", async () => {
+    desk.bench.moves.push({ call: ["work", {}] });
+    const answer = desk.bench.hold();
+    const id = await desk.dm("plain case");
+    await desk.bench.request(1);
+    await desk.presence(({ status }) => status === "working");
+    expect(await desk.unacked(), "a tool call in mid-run is no boundary").toBe(1);
+    expect(sessionOf(desk.seat)).not.toMatch(new RegExp(`cotal-commit.*${id}`));
+    answer();
+    await desk.drained();
+    await desk.presence(({ status }) => status === "idle");
+    expect(sessionOf(desk.seat)).toMatch(new RegExp(`cotal-inbox.*${id}[^]*cotal-seen[^]*cotal-commit.*${id}`));
+    expect(desk.copies("plain case")).toEqual([1, 1]);
+    expect(desk.bench.events).toBe("tool_call work\n");
+    expect([desk.peer.dms, desk.peer.posts], "chat text reaches no peer").toEqual([[], []]);
+  });
+
+  test("mail steers a busy run, and only what was proved is committed", async () => {
+    const [first, second, third] = [desk.bench.hold(), desk.bench.hold(), desk.bench.hold()];
+    await desk.dm("steer one");
+    await desk.bench.request(0);
+    await desk.dm("steer two");
+    await desk.until(({ queued }) => queued === 2);
+    first({ call: ["work", {}] });
+    expect((await desk.bench.request(1)).news).toContain("steer two");
+    const last = await desk.dm("steer three");
+    await desk.until(({ queued }) => queued === 3);
+    second();
+    await desk.bench.request(2);
+    await until(async () => (await desk.unacked()) === 1);
+    expect((await desk.until("working")).inFlight).toEqual([last]);
+    third();
+    await desk.drained();
+    expect(["one", "two", "three"].map((word) => desk.copies(`steer ${word}`))).toEqual([[1, 1, 1], [0, 1, 1], [0, 0, 1]]);
+  });
+
+  test.each<[string, Move, number, string]>([
+    ["a 429 that Pi recovers from", { status: 429, error: "Rate limit reached" }, 1, "rate_limit"],
+    ["a 429 that outlasts Pi's retries", { status: 429, error: "Rate limit reached" }, 4, "rate_limit"],
+    ["a 500 that Pi recovers from", { status: 500, error: "Internal server error" }, 1, "server"],
+    ["a 500 that outlasts Pi's retries", { status: 500, error: "Internal server error" }, 2, "server"],
+    ["a 401", { status: 401, error: "Incorrect API key" }, 1, "auth"],
+    ["a stream cut after its 200", { stream: "cut" }, 2, "failed"],
+    ["a length with no output", { finish: "length", usage: { input: 100, output: 0 } }, 1, "failed"],
+    ["a finish reason that Pi does not know", { say: "Hm", finish: "mystery" }, 1, "failed"],
+  ])("%s keeps the mail, shows the condition and is tried again", async (name, failure, times, code) => {
+    desk.bench.moves.push(...Array<Move>(times).fill(failure));
+    const answer = desk.bench.hold();
+    await desk.dm(name);
+    const retry = await desk.bench.request(times);
+    expect(await desk.presence(({ status }) => status === "waiting")).toMatchObject({ condition: { code } });
+    expect(await desk.unacked()).toBe(1);
+    if (name.includes("recovers")) expect(retry.news).not.toContain(NOTE);
+    if (/outlasts|401/.test(name)) expect(retry.news).toContain(NOTE);
+    answer();
+    expect(await restarts()).toBe(0);
+    expect(desk.copies(name)).toEqual(Array(times + 1).fill(1));
+  });
+
+  test.each<[string, Move]>([
+    ["a length at the model's limit", { say: "Long", finish: "length", usage: { input: 100, output: 4000 } }],
+    ["a run that ends on a tool", { call: ["finish", {}] }],
+  ])("%s is a boundary", async (name, move) => {
+    desk.bench.moves.push(move);
+    await desk.dm(name);
+    await desk.drained();
+    expect(desk.copies(name)).toEqual([1]);
+  });
+
+  test("a transport with no provider hooks is proved by its answer, but not by an unknown stop reason", async () => {
+    await desk.type("/rig-use hookless");
+    await desk.bench.event("using hookless");
+    desk.bench.moves.push({ finish: "mystery" });
+    const answer = desk.bench.hold();
+    await desk.dm("no hooks here");
+    expect(await desk.bench.request(1)).toMatchObject({ model: "hookless", news: expect.stringContaining(NOTE) });
+    expect((await desk.until("waiting")).reason).toContain("unknown reason (mystery)");
+    expect(await desk.unacked()).toBe(1);
+    answer();
+    await desk.drained();
+    expect(desk.copies("no hooks here")).toEqual([1, 1]);
+    await desk.type("/rig-use scripted");
+    await desk.bench.event("using scripted");
+  });
+
+  test("a batch that a later extension strips is not acknowledged until it gets through", async () => {
+    desk.bench.set("strip");
+    desk.bench.moves.push({ say: "I saw nothing." });
+    const answer = desk.bench.hold();
+    await desk.dm("stripped mail");
+    await desk.bench.request(1);
+    expect((await desk.until("waiting")).reason).toContain("another extension may be removing it");
+    expect(await desk.unacked()).toBe(1);
+    desk.bench.clear("strip");
+    answer();
+    await desk.drained();
+    expect(desk.copies("stripped mail")).toEqual([0, 0, 1]);
+  });
+
+  test("a person's abort keeps the mail and is never retried, not even by a restart", async () => {
+    desk.bench.moves.push({ stream: "silent" });
+    await desk.dm("aborted mail");
+    await desk.bench.request(0);
+    await desk.type("/abort");
+    expect((await desk.until("waiting")).reason).toContain("Aborted by a person");
+    await desk.kill();
+    await desk.until(({ reason }) => reason?.includes("Aborted by a person"));
+    expect(await desk.unacked()).toBe(1);
+    await desk.dm("after the abort");
+    await desk.drained();
+    expect([desk.copies("aborted mail"), desk.copies("after the abort")]).toEqual([[1, 1], [0, 1]]);
+  });
+
+  test.each([
+    ["while the reply streams", "streaming"],
+    ["in a tool", "work"],
+    ["with the batch already in Pi's queue", "turn-end"],
+  ])("mail that waits behind an abort %s is shown once", async (name, place) => {
+    if (place !== "streaming") desk.bench.set(place);
+    const answer = desk.bench.hold();
+    await desk.dm(`ahead ${name}`);
+    await desk.bench.request(0);
+    await desk.dm(`behind ${name}`);
+    await desk.until(({ queued }) => queued === 2);
+    answer(place === "streaming" ? { stream: "silent" } : { call: ["work", {}] });
+    if (place !== "streaming") await desk.bench.event(`held at ${place}`);
+    await desk.type("/abort");
+    if (place !== "streaming") desk.bench.clear(place);
+    // A batch that entered the aborted run is kept with it, so more mail has to come.
+    await desk.flush();
+    expect(await restarts()).toBe(0);
+    expect(new Set(desk.copies(`ahead ${name}`))).toEqual(new Set([1]));
+    expect(new Set(desk.copies(`behind ${name}`).slice(1))).toEqual(new Set([1]));
+  });
+
+  test("mail that comes while a person's prompt is starting does not push the prompt out", async () => {
+    desk.bench.set("start");
+    const typed = desk.type("my own prompt");
+    await desk.bench.event("held at start");
+    await desk.dm("racing mail");
+    await desk.until(({ queued }) => queued === 1 || desk.bench.requests.length > 0);
+    desk.bench.clear("start");
+    await typed;
+    await desk.drained();
+    expect([desk.copies("my own prompt"), desk.copies("racing mail")]).toEqual([[1, 1], [0, 1]]);
+  });
+
+  test("an abort that no person asked for restarts Pi, which carries on", async () => {
+    desk.bench.moves.push({ stream: "silent" });
+    await desk.dm("rogue abort");
+    await desk.bench.request(0);
+    await desk.type("/rig-abort");
+    expect(await restarts()).toBe(1);
+    expect(desk.copies("rogue abort")).toEqual([1, 1]);
+  });
+
+  test("a batch that starts no turn trips the watchdog, and is not sent again until Pi has been restarted", async () => {
+    desk.bench.set("swallow");
+    await desk.dm("swallowed mail");
+    expect(await restarts()).toBe(1);
+    expect((await desk.until("idle")).crashes.at(-1)?.reason).toContain("did not start a turn");
+    expect(desk.copies("swallowed mail")).toEqual([1]);
+  });
+
+  test("a crash in a tool acknowledges nothing, and the model is told what was cut off", async () => {
+    desk.bench.set("work");
+    desk.bench.moves.push({ call: ["work", {}] });
+    const answer = desk.bench.hold();
+    await desk.dm("crash in a tool");
+    await desk.bench.event("held at work");
+    await desk.kill();
+    expect((await desk.bench.request(1)).news).toMatch(/work .*may have half run[^]*still open \(1 message\)/);
+    expect(await desk.unacked()).toBe(1);
+    answer();
+    await desk.drained();
+    expect(desk.copies("crash in a tool")).toEqual([1, 1]);
+  });
+
+  test("a reload keeps the seat on the mesh", async () => {
+    await desk.type("/rig-reload");
+    await desk.dm("after the reload");
+    expect(await restarts()).toBe(0);
+    expect(desk.copies("after the reload")).toEqual([1]);
+  });
+
+  describe("compaction", () => {
+    /** 0.79 counts no custom messages when it chooses what to keep, so the bulk is the model's own. */
+    const growHistory = async () => {
+      for (let turn = 0; turn < 2; turn++) {
+        desk.bench.moves.push({ say: "Many words. ".repeat(200) });
+        await desk.flush();
+      }
+      desk.bench.reset();
+    };
+
+    test.each<[string, Move, string]>([
+      ["an overflow", OVERFLOW, ""],
+      ["an overflow by a batch too large to be kept", OVERFLOW, " padding".repeat(1000)],
+      ["a length with a full window", { finish: "length", usage: { input: 1_000_000, output: 0 } }, ""],
+    ])("%s is compacted, and the mail is acknowledged only after a request that held it", async (name, move, padding) => {
+      await growHistory();
+      desk.bench.moves.push(move);
+      const summarise = desk.bench.hold(desk.bench.summaries);
+      await desk.dm(`${name}.${padding}`);
+      await until(() => desk.bench.summaries.length === 0);
+      expect(await desk.unacked()).toBe(1);
+      summarise({ say: "A summary." });
+      await desk.drained();
+      expect(desk.bench.events).toContain("compacted");
+      expect(desk.copies(`${name}.`).filter(Boolean)).toEqual([1, 1]);
+    });
+
+    test("a length below the model's limit ends in one acknowledgement, however Pi treats it", async () => {
+      await growHistory();
+      desk.bench.moves.push({ say: "Half an ans", finish: "length", usage: { input: 100, output: 10 } });
+      await desk.dm("short length");
+      await desk.drained();
+      expect(desk.copies("short length")).toEqual(pi === "0.79.10" ? [1] : [1, 1]);
+    });
+
+    test("mail that was seen and then compacted away is not pasted again", async () => {
+      await growHistory();
+      const bulk: Move = { say: "Many words. ".repeat(200), call: ["work", {}] };
+      desk.bench.moves.push(bulk, bulk, OVERFLOW);
+      const id = await desk.dm("seen and gone");
+      await desk.drained();
+      expect(desk.copies("seen and gone")).toEqual([1, 1, 1, 0]);
+      expect(occurrences(sessionOf(desk.seat), `id ${id}`)).toBe(1);
+    });
+
+    test.each<[string, Move]>([
+      ["succeeds", { say: "A summary." }],
+      ["fails", { status: 401, error: "No" }],
+    ])("mail waits out a manual compaction that %s", async (name, summary) => {
+      await growHistory();
+      const summarise = desk.bench.hold(desk.bench.summaries);
+      await desk.type("/rig-compact");
+      await until(() => desk.bench.summaries.length === 0);
+      const id = await desk.dm(`while it ${name}`);
+      await desk.until(({ queued }) => queued === 1);
+      expect(desk.bench.requests).toEqual([]);
+      summarise(summary);
+      expect(await restarts()).toBe(0);
+      expect(desk.copies(`while it ${name}`)).toEqual([1]);
+      expect(sessionOf(desk.seat)).toContain(`id ${id}`);
+    });
+
+    test("a manual compaction in mid-turn loses nothing", async () => {
+      await growHistory();
+      desk.bench.moves.push({ stream: "silent" });
+      await desk.dm("vanished turn");
+      await desk.bench.request(0);
+      await desk.type("/rig-compact");
+      await desk.drained();
+      expect(occurrences(contextOf(desk.bench.requests.at(-1)), "vanished turn")).toBe(1);
+      expect(desk.bench.requests.length).toBeGreaterThan(1);
+    });
+  });
+});
+
+describe.each(PI_VERSIONS)("on Pi %s, with long waits between tries", (pi) => {
+  const desk = new Desk({ pi, settings: { retry: { maxRetries: 1, baseDelayMs: 600_000 } } }, ["--retry-delay", "1h"]);
+
+  test("kept mail blocks no new mail once Pi has given up", async () => {
+    desk.bench.moves.push({ status: 401, error: "Incorrect API key" });
+    await desk.dm("kept");
+    expect((await desk.until(({ reason }) => reason?.includes("next try at"))).needsPerson).toBe(true);
+    await desk.dm("fresh");
+    await desk.drained();
+    expect([desk.copies("  kept"), desk.copies("  fresh")]).toEqual([[1, 1], [0, 1]]);
+  });
+
+  test("nothing is sent during Pi's own back-off, and a person's abort ends it", async () => {
+    desk.bench.moves.push({ status: 429, error: "Rate limit reached" });
+    await desk.dm("backing off");
+    await desk.until("waiting");
+    await desk.dm("no rival run");
+    await desk.until(({ queued }) => queued === 2);
+    expect([desk.bench.requests.length, await desk.unacked()]).toEqual([1, 2]);
+    await desk.type("/abort");
+    await desk.drained();
+    expect([desk.copies("backing off"), desk.copies("no rival run")]).toEqual([[1, 1], [0, 1]]);
+  });
+});
