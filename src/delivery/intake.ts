@@ -34,7 +34,13 @@ export function admit(
   const key = keyOf(message.id, lease);
   const finish = (shown: boolean): Change[] => [{ type: "finish", keys: [key], shown, leases: lease ? [lease] : [] }];
   const earlier = inbox.held.get(key);
-  if (earlier) return lease ? [{ type: "hold", mail: { ...earlier, lease } }] : [];
+  if (earlier && !lease) return [];
+  if (earlier && lease) {
+    // The broker still holds the first copy, so nothing can be lost by letting a second one go.
+    if (earlier.lease && isAnotherCopy(earlier.lease, lease))
+      return [{ type: "finish", keys: [], shown: false, leases: [lease] }];
+    return [{ type: "hold", mail: { ...earlier, lease } }];
+  }
   const shown = inbox.finished.get(key);
   if (shown !== undefined) return lease ? finish(shown) : [];
 
@@ -87,6 +93,11 @@ export function modeOf(channel: string, profile: Profile, { modes }: Preferences
 
 export function leasesOf(mails: Iterable<Mail>): Lease[] {
   return [...mails].flatMap((mail) => mail.lease ?? []);
+}
+
+function isAnotherCopy(held: Lease, arriving: Lease): boolean {
+  if (held.source !== arriving.source) return true;
+  return held.created === arriving.created && readHandle(held).seq !== readHandle(arriving).seq;
 }
 
 function makeRoom({ lane }: Mail, { inbox, inFlight }: Recipient): Change[] {

@@ -26,8 +26,11 @@ export interface Ledger {
   supervised: boolean;
   retryDelayMs: number;
   batches: Tracked[];
-  /** `ended` lasts until it is certain that Pi will not retry, compact or continue. */
-  run: "closed" | "idle" | "dispatched" | "running" | "ended";
+  /**
+   * A run is about to start once we have `dispatched` mail or someone else has `prompted`. `ended` lasts until it is
+   * certain that Pi will not retry, compact or continue.
+   */
+  run: "closed" | "idle" | "dispatched" | "prompted" | "running" | "ended";
   compacting: boolean;
   /** The unseen batches in the provider request under way, and its last HTTP status. */
   request?: { batchIds: string[]; status?: number };
@@ -48,6 +51,7 @@ export interface Ledger {
 export type LedgerEvent =
   | { type: "begin"; retryDelayMs: number; note?: string }
   | { type: "offered"; batch: Batch }
+  | { type: "prompted" }
   /** The batch goes in with a person's prompt, not through `send`. */
   | { type: "riding"; batch: Batch }
   | { type: "runStarted" }

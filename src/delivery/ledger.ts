@@ -41,6 +41,10 @@ export function isAnswer(reply: Reply | undefined): boolean {
   return reply?.kind === "stop" || reply?.kind === "toolUse" || (reply?.kind === "length" && reply.hasOutput);
 }
 
+function isFailure(reply: Reply | undefined): boolean {
+  return reply !== undefined && reply.kind !== "aborted" && !isAnswer(reply);
+}
+
 function transition(ledger: Ledger, event: LedgerEvent): Step {
   const only = (change: Partial<Ledger>): Step => [{ ...ledger, ...change }, []];
   const { batches, request, run } = ledger;
@@ -49,10 +53,12 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
       return only({ retryDelayMs: event.retryDelayMs, ...(run === "closed" ? { run: "idle", note: event.note } : {}) });
     case "offered":
       return only({ batches: [...batches, { ...event.batch, stage: "ready" }] });
+    case "prompted":
+      return only(run === "idle" ? { run: "prompted" } : {});
     case "riding":
       return only({ batches: [...batches, { ...event.batch, stage: "sent" }] });
     case "runStarted": {
-      const trouble = ledger.failures > 0 || ledger.reply?.kind === "error" ? withoutRetry(ledger.trouble) : undefined;
+      const trouble = ledger.failures > 0 || isFailure(ledger.reply) ? withoutRetry(ledger.trouble) : undefined;
       return only({
         run: "running",
         faulted: ledger.faulted && run !== "dispatched",
@@ -88,6 +94,7 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
     case "runEnded":
       return only(run === "running" ? { run: "ended" } : {});
     case "settled":
+      if (run === "prompted") return only({ run: "idle", batches: unsent(batches) });
       return run === "running" || run === "ended" ? onSettled(ledger, event.aborted) : only({});
     case "compactionStarted":
       return only({ compacting: true, overflowed: ledger.overflowed || event.overflow });
@@ -136,7 +143,7 @@ function onReply(ledger: Ledger, reply: Reply): Step {
     ...ledger,
     reply,
     request: undefined,
-    trouble: isAnswer(reply) ? undefined : troubleOf(reply),
+    trouble: isFailure(reply) ? troubleOf(reply) : undefined,
   };
   if (reply.kind === "error" && isStorageError(reply.message))
     return transition(next, { type: "storageFailed", message: reply.message });
@@ -151,10 +158,7 @@ function onReply(ledger: Ledger, reply: Reply): Step {
 
 function onSettled(before: Ledger, wasAborted: boolean): Step {
   const { reply, supervised } = before;
-  // Pi has given up, so a batch that never entered is not on its way any more.
-  const batches = before.batches.map((batch): Tracked =>
-    batch.stage === "sent" ? { ...batch, stage: "ready" } : batch,
-  );
+  const batches = unsent(before.batches);
   const ledger: Ledger = { ...before, batches, run: "idle", request: undefined, compacting: false };
   const aborted = wasAborted || reply?.kind === "aborted";
 
@@ -229,6 +233,11 @@ function sendReadyBatch(ledger: Ledger): Step {
   const batch = ledger.batches.find(({ stage }) => stage === "ready");
   if (!batch) return [ledger, []];
   return [{ ...ledger, batches: advance(ledger.batches, [batch.id], ["ready"], "sent") }, [{ type: "send", batch }]];
+}
+
+/** Once Pi has given up, a batch that never entered is not on its way any more. */
+function unsent(batches: Tracked[]): Tracked[] {
+  return batches.map((batch) => (batch.stage === "sent" ? { ...batch, stage: "ready" } : batch));
 }
 
 function advance(batches: Tracked[], ids: string[], from: Tracked["stage"][], stage: Tracked["stage"]): Tracked[] {

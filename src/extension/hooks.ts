@@ -8,7 +8,11 @@ import { type AgentMessage, batchIdOf, keysShownBy, replyOf } from "./session-fa
 export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery | undefined): void {
   pi.on("before_agent_start", async () => {
     const delivery = current();
-    if (delivery?.ledger.run !== "idle" || !canSend(delivery.ledger)) return undefined;
+    if (delivery?.ledger.run !== "idle") return undefined;
+    // Mail that started a run now would make 0.79 throw the prompt away.
+    delivery.probe.stop();
+    delivery.dispatch({ type: "prompted" });
+    if (!canSend(delivery.ledger)) return undefined;
     // A person starts this turn, so chatter that was not worth one of its own comes along.
     const batch = await delivery.port.next("prompt");
     if (!batch) return undefined;
@@ -17,7 +21,7 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
   });
 
   pi.on("agent_start", () => {
-    current()?.probe.runActive();
+    current()?.probe.runStarted();
     current()?.dispatch({ type: "runStarted" });
   });
 
@@ -61,7 +65,7 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
   });
 
   pi.on("agent_settled", ({ aborted }) => {
-    current()?.probe.runActive();
+    current()?.probe.stop();
     current()?.dispatch({ type: "settled", aborted });
   });
 

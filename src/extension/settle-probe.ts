@@ -6,6 +6,7 @@ const GRACE_MS = 15;
 const RETRY_GUESS_MS = 20_000;
 const COMPACTION_GUESS_MS = 300_000;
 const RECHECK_MS = 50;
+const VANISH_CHECK_MS = 1000;
 
 interface Host {
   /** Pi's own word. On 0.79 it is also true during a retry back-off and during compaction. */
@@ -28,9 +29,10 @@ export class SettleProbe {
     this.#host = host;
   }
 
-  runActive(): void {
-    this.#runMayBeOver = false;
+  /** On 0.79 a manual compaction makes a running turn vanish without `agent_end`. If it then fails, no event follows. */
+  runStarted(): void {
     this.stop();
+    this.#checkIn(VANISH_CHECK_MS, VANISH_CHECK_MS);
   }
 
   runEnded(failed: boolean): void {
@@ -43,7 +45,6 @@ export class SettleProbe {
     this.#compactionTimer = setTimeout(() => this.#host.compactionOver(), COMPACTION_GUESS_MS).unref();
   }
 
-  /** On 0.79 a manual compaction makes a running turn vanish without `agent_end`, so this always looks. */
   compactionEnded(): void {
     this.stop();
     this.runEnded(false);
@@ -51,18 +52,23 @@ export class SettleProbe {
 
   hint(hint: RunHint): void {
     if (hint === "compaction-ended") this.#host.compactionOver();
+    else if (!this.#runMayBeOver || this.#compactionTimer) return;
     else if (hint === "will-retry") clearTimeout(this.#settleTimer);
-    else if (this.#runMayBeOver && !this.#compactionTimer) this.#checkIn(GRACE_MS);
+    else this.#checkIn(GRACE_MS);
   }
 
   stop(): void {
     clearTimeout(this.#settleTimer);
     clearTimeout(this.#compactionTimer);
     this.#compactionTimer = undefined;
+    this.#runMayBeOver = false;
   }
 
-  #checkIn(ms: number): void {
+  #checkIn(ms: number, thenEveryMs = RECHECK_MS): void {
     clearTimeout(this.#settleTimer);
-    this.#settleTimer = setTimeout(() => (this.#host.isIdle() ? this.#host.settled() : this.#checkIn(RECHECK_MS)), ms);
+    this.#settleTimer = setTimeout(
+      () => (this.#host.isIdle() ? this.#host.settled() : this.#checkIn(thenEveryMs, thenEveryMs)),
+      ms,
+    );
   }
 }

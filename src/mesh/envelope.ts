@@ -73,7 +73,7 @@ export function encodeMessage(
   space: Space,
   id: string,
   from: Sender,
-  { route, text, mentions = [], ...thread }: Draft,
+  { route, text, mentions = [], replyTo, contextId }: Draft,
 ): Uint8Array {
   const target =
     route.kind === "channel"
@@ -89,7 +89,9 @@ export function encodeMessage(
     from,
     ...target,
     parts: [{ kind: "text", text }],
-    ...thread,
+    // An empty id names no message.
+    replyTo: replyTo || undefined,
+    contextId,
   };
   return Buffer.from(JSON.stringify(names.length > 0 ? { ...envelope, mentions: names } : envelope));
 }

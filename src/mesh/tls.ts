@@ -30,7 +30,8 @@ export function tlsOptions({ servers, ca, extraCa }: MeshAddress): TlsOptions {
 function readAuthority(path: string): string {
   try {
     const pem = readUserText(path, MAX_CA_BYTES);
-    void new X509Certificate(pem);
+    // oxlint-disable-next-line no-new -- it throws unless the text holds a certificate
+    new X509Certificate(pem);
     return pem;
   } catch (cause) {
     throw new Error(`Cannot use ${path} as a certificate authority (${describe(cause)}). Give --tls-ca a PEM file.`, {

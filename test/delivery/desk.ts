@@ -5,12 +5,12 @@ import type { SeatStatus } from "../../src/supervisor/seat-status.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, World, type WorldOptions } from "../support/world.ts";
-import { Bench } from "./bench.ts";
+import { Rig } from "./rig.ts";
 
 /** One seat, `ada`, and one bare peer, shared by the tests of a suite because a spawn takes seconds. */
 export class Desk {
   world!: World;
-  bench!: Bench;
+  rig!: Rig;
   seat!: SeatStatus;
   peer!: BarePeer;
 
@@ -19,7 +19,7 @@ export class Desk {
     beforeEach(async ({ onTestFailed }) => {
       if (!usable) {
         this.world = await World.create(options);
-        this.bench = new Bench(this.world);
+        this.rig = new Rig(this.world);
         arrange?.(this.world);
         await this.world.spawn("ada", ...flags);
         this.peer = await this.world.peer();
@@ -31,7 +31,7 @@ export class Desk {
         await this.world.close();
       });
       this.seat = await this.until("idle");
-      this.bench.reset();
+      this.rig.reset();
     });
     afterAll(() => usable && this.world.close());
   }
@@ -51,20 +51,23 @@ export class Desk {
   /** Waits until the broker counts every DM as acknowledged and the seat is idle. */
   async drained() {
     const log = () => `every DM to be acknowledged\n${this.world.log("ada").slice(-2500)}`;
-    await until(async () => (await this.unacked()) === 0, log, 8_000);
+    await until(async () => (await this.unacked()) === 0, log);
     return this.until("idle");
   }
 
   presence(test: (presence: { status: string; condition?: { code: string } }) => boolean) {
-    return until(async () => {
-      const presence = await this.peer.presence(this.seat.principal);
-      return presence && test(presence) && presence;
-    }, `presence ${String(test)}`);
+    return until(
+      async () => {
+        const presence = await this.peer.presence(this.seat.principal);
+        return presence && test(presence) && presence;
+      },
+      `presence ${String(test)}`,
+    );
   }
 
   /** How often each of this case's requests held the text. */
   copies(text: string) {
-    return this.bench.requests.map((request) => occurrences(contextOf(request), text));
+    return this.rig.requests.map((request) => occurrences(contextOf(request), text));
   }
 
   /** What `attach` does with a typed line, without the cost of a CLI process. */
@@ -74,10 +77,10 @@ export class Desk {
 
   /** Has the model call a tool, and returns what the provider was then told. */
   async call(tool: string, args: object = {}) {
-    const first = this.bench.requests.length;
-    this.bench.moves.push({ call: [tool, args] });
+    const first = this.rig.requests.length;
+    this.rig.moves.push({ call: [tool, args] });
     await this.dm(`Call ${tool}.`);
-    const { messages } = await this.bench.request(first + 1);
+    const { messages } = await this.rig.request(first + 1);
     await this.drained();
     return messages.findLast(({ role }) => role === "tool")!.text;
   }
@@ -86,7 +89,7 @@ export class Desk {
   async flush() {
     await this.dm("Flush.");
     await this.drained();
-    return this.bench.requests.map(({ news }) => news).join("\n");
+    return this.rig.requests.map(({ news }) => news).join("\n");
   }
 
   async kill() {

@@ -4,30 +4,40 @@ import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
 import { Desk } from "./desk.ts";
 
-const OVERFLOW: Move = { status: 400, error: "This model's maximum context length is 1000 tokens. context_length_exceeded" };
+const OVERFLOW: Move = {
+  status: 400,
+  error: "This model's maximum context length is 1000 tokens. context_length_exceeded",
+};
 const NOTE = "Your last turn did not finish";
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   const settings = { retry: { maxRetries: 1, baseDelayMs: 10 }, compaction: { keepRecentTokens: 200 } };
-  const desk = new Desk({ pi, settings }, ["--retry-delay", "30ms", "--restart-delay", "10ms", "--dispatch-timeout", "4s"]);
+  const desk = new Desk({ pi, settings }, [
+    "--retry-delay",
+    "30ms",
+    "--restart-delay",
+    "10ms",
+    "--dispatch-timeout",
+    "4s",
+  ]);
   const restarts = async () => (await desk.drained()).restarts - desk.seat.restarts;
 
   test("a compaction that fails in mid-turn leaves the seat neither deaf nor short of its mail", async () => {
     // First, because the session must be too small to compact.
-    desk.bench.moves.push({ stream: "silent" });
+    desk.rig.moves.push({ stream: "silent" });
     await desk.dm("too small");
-    await desk.bench.request(0);
+    await desk.rig.request(0);
     await desk.type("/rig-compact");
-    await desk.bench.event("compaction failed");
+    await desk.rig.event("compaction failed");
     await desk.drained();
     expect(desk.copies("too small")).toEqual([1, 1]);
   });
 
   test("a batch is context and not input, and is acknowledged only at the boundary, after its commit entry", async () => {
-    desk.bench.moves.push({ call: ["work", {}] });
-    const answer = desk.bench.hold();
+    desk.rig.moves.push({ call: ["work", {}] });
+    const answer = desk.rig.hold();
     const id = await desk.dm("plain case");
-    await desk.bench.request(1);
+    await desk.rig.request(1);
     await desk.presence(({ status }) => status === "working");
     expect(await desk.unacked(), "a tool call in mid-run is no boundary").toBe(1);
     expect(sessionOf(desk.seat)).not.toMatch(new RegExp(`cotal-commit.*${id}`));
@@ -36,27 +46,31 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await desk.presence(({ status }) => status === "idle");
     expect(sessionOf(desk.seat)).toMatch(new RegExp(`cotal-inbox.*${id}[^]*cotal-seen[^]*cotal-commit.*${id}`));
     expect(desk.copies("plain case")).toEqual([1, 1]);
-    expect(desk.bench.events).toBe("tool_call work\n");
+    expect(desk.rig.events).toBe("tool_call work\n");
     expect([desk.peer.dms, desk.peer.posts], "chat text reaches no peer").toEqual([[], []]);
   });
 
   test("mail steers a busy run, and only what was proved is committed", async () => {
-    const [first, second, third] = [desk.bench.hold(), desk.bench.hold(), desk.bench.hold()];
+    const [first, second, third] = [desk.rig.hold(), desk.rig.hold(), desk.rig.hold()];
     await desk.dm("steer one");
-    await desk.bench.request(0);
+    await desk.rig.request(0);
     await desk.dm("steer two");
     await desk.until(({ queued }) => queued === 2);
     first({ call: ["work", {}] });
-    expect((await desk.bench.request(1)).news).toContain("steer two");
+    expect((await desk.rig.request(1)).news).toContain("steer two");
     const last = await desk.dm("steer three");
     await desk.until(({ queued }) => queued === 3);
     second();
-    await desk.bench.request(2);
+    await desk.rig.request(2);
     await until(async () => (await desk.unacked()) === 1);
     expect((await desk.until("working")).inFlight).toEqual([last]);
     third();
     await desk.drained();
-    expect(["one", "two", "three"].map((word) => desk.copies(`steer ${word}`))).toEqual([[1, 1, 1], [0, 1, 1], [0, 0, 1]]);
+    expect(["one", "two", "three"].map((word) => desk.copies(`steer ${word}`))).toEqual([
+      [1, 1, 1],
+      [0, 1, 1],
+      [0, 0, 1],
+    ]);
   });
 
   test.each<[string, Move, number, string]>([
@@ -69,10 +83,10 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     ["a length with no output", { finish: "length", usage: { input: 100, output: 0 } }, 1, "failed"],
     ["a finish reason that Pi does not know", { say: "Hm", finish: "mystery" }, 1, "failed"],
   ])("%s keeps the mail, shows the condition and is tried again", async (name, failure, times, code) => {
-    desk.bench.moves.push(...Array<Move>(times).fill(failure));
-    const answer = desk.bench.hold();
+    desk.rig.moves.push(...Array<Move>(times).fill(failure));
+    const answer = desk.rig.hold();
     await desk.dm(name);
-    const retry = await desk.bench.request(times);
+    const retry = await desk.rig.request(times);
     expect(await desk.presence(({ status }) => status === "waiting")).toMatchObject({ condition: { code } });
     expect(await desk.unacked()).toBe(1);
     if (name.includes("recovers")) expect(retry.news).not.toContain(NOTE);
@@ -86,7 +100,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     ["a length at the model's limit", { say: "Long", finish: "length", usage: { input: 100, output: 4000 } }],
     ["a run that ends on a tool", { call: ["finish", {}] }],
   ])("%s is a boundary", async (name, move) => {
-    desk.bench.moves.push(move);
+    desk.rig.moves.push(move);
     await desk.dm(name);
     await desk.drained();
     expect(desk.copies(name)).toEqual([1]);
@@ -94,38 +108,38 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
 
   test("a transport with no provider hooks is proved by its answer, but not by an unknown stop reason", async () => {
     await desk.type("/rig-use hookless");
-    await desk.bench.event("using hookless");
-    desk.bench.moves.push({ finish: "mystery" });
-    const answer = desk.bench.hold();
+    await desk.rig.event("using hookless");
+    desk.rig.moves.push({ finish: "mystery" });
+    const answer = desk.rig.hold();
     await desk.dm("no hooks here");
-    expect(await desk.bench.request(1)).toMatchObject({ model: "hookless", news: expect.stringContaining(NOTE) });
+    expect(await desk.rig.request(1)).toMatchObject({ model: "hookless", news: expect.stringContaining(NOTE) });
     expect((await desk.until("waiting")).reason).toContain("unknown reason (mystery)");
     expect(await desk.unacked()).toBe(1);
     answer();
     await desk.drained();
     expect(desk.copies("no hooks here")).toEqual([1, 1]);
     await desk.type("/rig-use scripted");
-    await desk.bench.event("using scripted");
+    await desk.rig.event("using scripted");
   });
 
   test("a batch that a later extension strips is not acknowledged until it gets through", async () => {
-    desk.bench.set("strip");
-    desk.bench.moves.push({ say: "I saw nothing." });
-    const answer = desk.bench.hold();
+    desk.rig.set("strip");
+    desk.rig.moves.push({ say: "I saw nothing." });
+    const answer = desk.rig.hold();
     await desk.dm("stripped mail");
-    await desk.bench.request(1);
+    await desk.rig.request(1);
     expect((await desk.until("waiting")).reason).toContain("another extension may be removing it");
     expect(await desk.unacked()).toBe(1);
-    desk.bench.clear("strip");
+    desk.rig.clear("strip");
     answer();
     await desk.drained();
     expect(desk.copies("stripped mail")).toEqual([0, 0, 1]);
   });
 
   test("a person's abort keeps the mail and is never retried, not even by a restart", async () => {
-    desk.bench.moves.push({ stream: "silent" });
+    desk.rig.moves.push({ stream: "silent" });
     await desk.dm("aborted mail");
-    await desk.bench.request(0);
+    await desk.rig.request(0);
     await desk.type("/abort");
     expect((await desk.until("waiting")).reason).toContain("Aborted by a person");
     await desk.kill();
@@ -133,7 +147,10 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect(await desk.unacked()).toBe(1);
     await desk.dm("after the abort");
     await desk.drained();
-    expect([desk.copies("aborted mail"), desk.copies("after the abort")]).toEqual([[1, 1], [0, 1]]);
+    expect([desk.copies("aborted mail"), desk.copies("after the abort")]).toEqual([
+      [1, 1],
+      [0, 1],
+    ]);
   });
 
   test.each([
@@ -141,16 +158,16 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     ["in a tool", "work"],
     ["with the batch already in Pi's queue", "turn-end"],
   ])("mail that waits behind an abort %s is shown once", async (name, place) => {
-    if (place !== "streaming") desk.bench.set(place);
-    const answer = desk.bench.hold();
+    if (place !== "streaming") desk.rig.set(place);
+    const answer = desk.rig.hold();
     await desk.dm(`ahead ${name}`);
-    await desk.bench.request(0);
+    await desk.rig.request(0);
     await desk.dm(`behind ${name}`);
     await desk.until(({ queued }) => queued === 2);
     answer(place === "streaming" ? { stream: "silent" } : { call: ["work", {}] });
-    if (place !== "streaming") await desk.bench.event(`held at ${place}`);
+    if (place !== "streaming") await desk.rig.event(`held at ${place}`);
     await desk.type("/abort");
-    if (place !== "streaming") desk.bench.clear(place);
+    if (place !== "streaming") desk.rig.clear(place);
     // A batch that entered the aborted run is kept with it, so more mail has to come.
     await desk.flush();
     expect(await restarts()).toBe(0);
@@ -159,28 +176,31 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   });
 
   test("mail that comes while a person's prompt is starting does not push the prompt out", async () => {
-    desk.bench.set("start");
+    desk.rig.set("start");
     const typed = desk.type("my own prompt");
-    await desk.bench.event("held at start");
+    await desk.rig.event("held at start");
     await desk.dm("racing mail");
-    await desk.until(({ queued }) => queued === 1 || desk.bench.requests.length > 0);
-    desk.bench.clear("start");
+    await desk.until(({ queued }) => queued === 1 || desk.rig.requests.length > 0);
+    desk.rig.clear("start");
     await typed;
     await desk.drained();
-    expect([desk.copies("my own prompt"), desk.copies("racing mail")]).toEqual([[1, 1], [0, 1]]);
+    expect([desk.copies("my own prompt"), desk.copies("racing mail")]).toEqual([
+      [1, 1],
+      [0, 1],
+    ]);
   });
 
   test("an abort that no person asked for restarts Pi, which carries on", async () => {
-    desk.bench.moves.push({ stream: "silent" });
+    desk.rig.moves.push({ stream: "silent" });
     await desk.dm("rogue abort");
-    await desk.bench.request(0);
+    await desk.rig.request(0);
     await desk.type("/rig-abort");
     expect(await restarts()).toBe(1);
     expect(desk.copies("rogue abort")).toEqual([1, 1]);
   });
 
   test("a batch that starts no turn trips the watchdog, and is not sent again until Pi has been restarted", async () => {
-    desk.bench.set("swallow");
+    desk.rig.set("swallow");
     await desk.dm("swallowed mail");
     expect(await restarts()).toBe(1);
     expect((await desk.until("idle")).crashes.at(-1)?.reason).toContain("did not start a turn");
@@ -188,13 +208,13 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   });
 
   test("a crash in a tool acknowledges nothing, and the model is told what was cut off", async () => {
-    desk.bench.set("work");
-    desk.bench.moves.push({ call: ["work", {}] });
-    const answer = desk.bench.hold();
+    desk.rig.set("work");
+    desk.rig.moves.push({ call: ["work", {}] });
+    const answer = desk.rig.hold();
     await desk.dm("crash in a tool");
-    await desk.bench.event("held at work");
+    await desk.rig.event("held at work");
     await desk.kill();
-    expect((await desk.bench.request(1)).news).toMatch(/work .*may have half run[^]*still open \(1 message\)/);
+    expect((await desk.rig.request(1)).news).toMatch(/work .*may have half run[^]*still open \(1 message\)/);
     expect(await desk.unacked()).toBe(1);
     answer();
     await desk.drained();
@@ -212,32 +232,35 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     /** 0.79 counts no custom messages when it chooses what to keep, so the bulk is the model's own. */
     const growHistory = async () => {
       for (let turn = 0; turn < 2; turn++) {
-        desk.bench.moves.push({ say: "Many words. ".repeat(200) });
+        desk.rig.moves.push({ say: "Many words. ".repeat(200) });
         await desk.flush();
       }
-      desk.bench.reset();
+      desk.rig.reset();
     };
 
     test.each<[string, Move, string]>([
       ["an overflow", OVERFLOW, ""],
       ["an overflow by a batch too large to be kept", OVERFLOW, " padding".repeat(1000)],
       ["a length with a full window", { finish: "length", usage: { input: 1_000_000, output: 0 } }, ""],
-    ])("%s is compacted, and the mail is acknowledged only after a request that held it", async (name, move, padding) => {
-      await growHistory();
-      desk.bench.moves.push(move);
-      const summarise = desk.bench.hold(desk.bench.summaries);
-      await desk.dm(`${name}.${padding}`);
-      await until(() => desk.bench.summaries.length === 0);
-      expect(await desk.unacked()).toBe(1);
-      summarise({ say: "A summary." });
-      await desk.drained();
-      expect(desk.bench.events).toContain("compacted");
-      expect(desk.copies(`${name}.`).filter(Boolean)).toEqual([1, 1]);
-    });
+    ])(
+      "%s is compacted, and the mail is acknowledged only after a request that held it",
+      async (name, move, padding) => {
+        await growHistory();
+        desk.rig.moves.push(move);
+        const summarise = desk.rig.hold(desk.rig.summaries);
+        await desk.dm(`${name}.${padding}`);
+        await until(() => desk.rig.summaries.length === 0);
+        expect(await desk.unacked()).toBe(1);
+        summarise({ say: "A summary." });
+        await desk.drained();
+        expect(desk.rig.events).toContain("compacted");
+        expect(desk.copies(`${name}.`).filter(Boolean)).toEqual([1, 1]);
+      },
+    );
 
     test("a length below the model's limit ends in one acknowledgement, however Pi treats it", async () => {
       await growHistory();
-      desk.bench.moves.push({ say: "Half an ans", finish: "length", usage: { input: 100, output: 10 } });
+      desk.rig.moves.push({ say: "Half an ans", finish: "length", usage: { input: 100, output: 10 } });
       await desk.dm("short length");
       await desk.drained();
       expect(desk.copies("short length")).toEqual(pi === "0.79.10" ? [1] : [1, 1]);
@@ -246,7 +269,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     test("mail that was seen and then compacted away is not pasted again", async () => {
       await growHistory();
       const bulk: Move = { say: "Many words. ".repeat(200), call: ["work", {}] };
-      desk.bench.moves.push(bulk, bulk, OVERFLOW);
+      desk.rig.moves.push(bulk, bulk, OVERFLOW);
       const id = await desk.dm("seen and gone");
       await desk.drained();
       expect(desk.copies("seen and gone")).toEqual([1, 1, 1, 0]);
@@ -258,12 +281,12 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       ["fails", { status: 401, error: "No" }],
     ])("mail waits out a manual compaction that %s", async (name, summary) => {
       await growHistory();
-      const summarise = desk.bench.hold(desk.bench.summaries);
+      const summarise = desk.rig.hold(desk.rig.summaries);
       await desk.type("/rig-compact");
-      await until(() => desk.bench.summaries.length === 0);
+      await until(() => desk.rig.summaries.length === 0);
       const id = await desk.dm(`while it ${name}`);
       await desk.until(({ queued }) => queued === 1);
-      expect(desk.bench.requests).toEqual([]);
+      expect(desk.rig.requests).toEqual([]);
       summarise(summary);
       expect(await restarts()).toBe(0);
       expect(desk.copies(`while it ${name}`)).toEqual([1]);
@@ -272,13 +295,13 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
 
     test("a manual compaction in mid-turn loses nothing", async () => {
       await growHistory();
-      desk.bench.moves.push({ stream: "silent" });
+      desk.rig.moves.push({ stream: "silent" });
       await desk.dm("vanished turn");
-      await desk.bench.request(0);
+      await desk.rig.request(0);
       await desk.type("/rig-compact");
       await desk.drained();
-      expect(occurrences(contextOf(desk.bench.requests.at(-1)), "vanished turn")).toBe(1);
-      expect(desk.bench.requests.length).toBeGreaterThan(1);
+      expect(occurrences(contextOf(desk.rig.requests.at(-1)), "vanished turn")).toBe(1);
+      expect(desk.rig.requests.length).toBeGreaterThan(1);
     });
   });
 });
@@ -287,23 +310,29 @@ describe.each(PI_VERSIONS)("on Pi %s, with long waits between tries", (pi) => {
   const desk = new Desk({ pi, settings: { retry: { maxRetries: 1, baseDelayMs: 600_000 } } }, ["--retry-delay", "1h"]);
 
   test("kept mail blocks no new mail once Pi has given up", async () => {
-    desk.bench.moves.push({ status: 401, error: "Incorrect API key" });
+    desk.rig.moves.push({ status: 401, error: "Incorrect API key" });
     await desk.dm("kept");
     expect((await desk.until(({ reason }) => reason?.includes("next try at"))).needsPerson).toBe(true);
     await desk.dm("fresh");
     await desk.drained();
-    expect([desk.copies("  kept"), desk.copies("  fresh")]).toEqual([[1, 1], [0, 1]]);
+    expect([desk.copies("  kept"), desk.copies("  fresh")]).toEqual([
+      [1, 1],
+      [0, 1],
+    ]);
   });
 
   test("nothing is sent during Pi's own back-off, and a person's abort ends it", async () => {
-    desk.bench.moves.push({ status: 429, error: "Rate limit reached" });
+    desk.rig.moves.push({ status: 429, error: "Rate limit reached" });
     await desk.dm("backing off");
     await desk.until("waiting");
     await desk.dm("no rival run");
     await desk.until(({ queued }) => queued === 2);
-    expect([desk.bench.requests.length, await desk.unacked()]).toEqual([1, 2]);
+    expect([desk.rig.requests.length, await desk.unacked()]).toEqual([1, 2]);
     await desk.type("/abort");
     await desk.drained();
-    expect([desk.copies("backing off"), desk.copies("no rival run")]).toEqual([[1, 1], [0, 1]]);
+    expect([desk.copies("backing off"), desk.copies("no rival run")]).toEqual([
+      [1, 1],
+      [0, 1],
+    ]);
   });
 });

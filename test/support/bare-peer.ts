@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { Kvm } from "@nats-io/kv";
-import { connect, type NodeConnectionOptions } from "@nats-io/transport-node";
+import { connect, type Msg, type NodeConnectionOptions } from "@nats-io/transport-node";
 
 export interface Envelope {
   id: string;
@@ -27,8 +27,8 @@ export async function barePeer(options: NodeConnectionOptions, { space = "main",
   const id = `local.${randomUUID().replaceAll("-", "")}`;
   const dms: Envelope[] = [];
   const posts: Envelope[] = [];
-  nc.subscribe(`cotal.${space}.inst.${id}.*.*`, { callback: (_, message) => void dms.push(message.json()) });
-  nc.subscribe(`cotal.${space}.chat.>`, { callback: (_, message) => void posts.push(message.json()) });
+  nc.subscribe(`cotal.${space}.inst.${id}.*.*`, { callback: (_, message) => void dms.push(...envelopeIn(message)) });
+  nc.subscribe(`cotal.${space}.chat.>`, { callback: (_, message) => void posts.push(...envelopeIn(message)) });
   await nc.flush();
 
   const send = async (subject: string, text: string, fields: Partial<Envelope>) => {
@@ -70,4 +70,13 @@ export async function barePeer(options: NodeConnectionOptions, { space = "main",
       return entry ? JSON.parse(entry.string()) : undefined;
     },
   };
+}
+
+/** Some tests publish garbage on purpose. */
+function envelopeIn(message: Msg): Envelope[] {
+  try {
+    return [message.json()];
+  } catch {
+    return [];
+  }
 }

@@ -4,8 +4,8 @@ import type { ModelRequest, Move } from "../../src/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
 
-/** The scripted model as a queue of moves, and the switches of `rig.js`. */
-export class Bench {
+/** The scripted model as a queue of moves, and the switches of `rig-extension.js`. */
+export class Rig {
   readonly world: World;
   moves: (Move | Promise<Move>)[] = [];
   summaries: (Move | Promise<Move>)[] = [];
@@ -13,7 +13,7 @@ export class Bench {
 
   constructor(world: World) {
     this.world = world;
-    world.write("../agent/extensions/rig.js", readFileSync(join(import.meta.dirname, "rig.js")));
+    world.write("../agent/extensions/rig.js", readFileSync(join(import.meta.dirname, "rig-extension.js")));
     world.script = (request) => (isSummary(request) ? this.summaries : this.moves).shift() ?? { say: "Done." };
     this.reset();
   }
@@ -56,12 +56,11 @@ export class Bench {
     return until(
       () => this.requests[index],
       () => `request ${index}. So far: ${JSON.stringify(this.requests.map(({ news }) => news.slice(0, 300)))}`,
-      8_000,
     );
   }
 
   event(text: string) {
-    return until(() => this.events.includes(text), `the rig to note "${text}"`, 8_000);
+    return until(() => this.events.includes(text), `the rig to note "${text}"`);
   }
 }
 
