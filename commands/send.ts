@@ -46,6 +46,9 @@ export default class Send extends BaseCommand {
   };
 
   async run(): Promise<Sent> {
+    // An unquoted #channel starts a shell comment, which leaves no arguments at all.
+    if (this.argv.length === 0)
+      throw new UsageError(`Give a target and a text. A channel needs quotes: cotal-pi send '#general' "Hello"`);
     const {
       args: { target, text: given },
       flags,
@@ -63,6 +66,8 @@ export default class Send extends BaseCommand {
       const id = await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
       if (seat && !isActive(seat))
         this.caution(`${target} is ${seat.wanted}. The message waits for: cotal-pi restart ${shellWord(target)}`);
+      if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))
+        this.caution(`No peer on the roster has the role ${route.role}. The request waits for one.`);
       const timeoutMs = flags.timeout ?? DEFAULT_TIMEOUT_MS;
       const deadline = timeoutMs > 0 ? AbortSignal.timeout(timeoutMs) : new AbortController().signal;
       const sent = await withProgress(

@@ -1,5 +1,7 @@
+import { execFileSync } from "node:child_process";
 import { globSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { pathToFileURL } from "node:url";
 import { expect, test } from "vitest";
 import { ROOT } from "./support/world.ts";
 
@@ -28,3 +30,12 @@ test("imports run one way, the terminal takes only types, and only the extension
     to === "@earendil-works" ? from === "extension" : (from === "terminal" && isType) || MAY_IMPORT[from]?.includes(to);
   expect(imports.filter((each) => !isAllowed(each))).toEqual([]);
 });
+
+test.each(["managed.mjs", "src/connector/connector.js", "src/extension/standalone.js"])(
+  "%s leaves its host's signals alone",
+  (entry) => {
+    const url = pathToFileURL(join(ROOT, "dist", entry)).href;
+    const script = `await import("${url}"); console.log(process.eventNames().filter((name) => /^SIG/.test(String(name))))`;
+    expect(execFileSync(process.execPath, ["--input-type=module", "-e", script], { encoding: "utf8" })).toBe("[]\n");
+  },
+);

@@ -1,8 +1,7 @@
 import { readdirSync, readFileSync, statSync } from "node:fs";
-import { writeFile, writeFileSync } from "atomically";
-import { describe, hasCode } from "./errors.ts";
+import { open } from "node:fs/promises";
+import { hasCode } from "./errors.ts";
 
-export const FORMAT_VERSION = 1;
 export const PRIVATE_FILE = { mode: 0o600 } as const;
 export const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const;
 
@@ -36,47 +35,11 @@ export function readUserText(path: string, maxBytes: number): string {
   }
 }
 
-export function checkFormat(path: string, version: unknown): void {
-  if (version === FORMAT_VERSION) return;
-  throw new Error(`${path} has format ${String(version)}, which this cotal-pi cannot read. Upgrade cotal-pi.`);
-}
-
-export function readRecord<T extends object>(path: string): T | undefined {
-  const text = ifPresent(() => readFileSync(path, "utf8"));
-  if (text === undefined) return undefined;
-  let stored: T & { version?: unknown };
+export async function syncFile(path: string): Promise<void> {
+  const file = await open(path, "r+");
   try {
-    stored = JSON.parse(text);
-  } catch (cause) {
-    throw new Error(`${path} is damaged (${describe(cause)}). Restore or remove it.`, { cause });
+    await file.datasync();
+  } finally {
+    await file.close();
   }
-  checkFormat(path, stored.version);
-  return stored;
-}
-
-export function writeRecord(path: string, record: object): void {
-  writeFileSync(path, serialise(record), PRIVATE_FILE);
-}
-
-export function writeRecordAsync(path: string, record: object): Promise<void> {
-  return writeFile(path, serialise(record), PRIVATE_FILE);
-}
-
-function serialise(record: object): string {
-  return `${JSON.stringify({ ...record, version: FORMAT_VERSION }, null, 2)}\n`;
-}
-
-/** Parses an append-only file of JSON lines. A crash or a full disk can tear a line; those are counted. */
-export function parseJsonLines<T>(text: string): { entries: T[]; torn: number } {
-  const entries: T[] = [];
-  let torn = 0;
-  for (const line of text.split("\n")) {
-    if (line === "") continue;
-    try {
-      entries.push(JSON.parse(line));
-    } catch {
-      torn++;
-    }
-  }
-  return { entries, torn };
 }

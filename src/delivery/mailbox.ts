@@ -5,11 +5,12 @@ import { type Identity, principalOf } from "../config/identity.ts";
 import type { Profile } from "../config/profile.ts";
 import { pause } from "../config/waiting.ts";
 import type { Connection } from "../mesh/connection.ts";
-import { type Lease, readHandle, type Source } from "../mesh/lease.ts";
+import { type Lease, type Source } from "../mesh/lease.ts";
 import { Peer } from "../mesh/peer.ts";
 import type { Presence } from "../mesh/presence.ts";
-import { type Moment, ridesAlong, triggers } from "./attention.ts";
-import { fitting, formatBatch, MAX_BATCH_MESSAGES, MAX_BODY_CHARS } from "./batch-text.ts";
+import { type Moment, triggers } from "./attention.ts";
+import { chooseBatch } from "./batch-choice.ts";
+import { formatBatch, MAX_BODY_CHARS } from "./batch-text.ts";
 import { moveBodyToFile } from "./bodies.ts";
 import { type Change, type Inbox, LANE_CAPS, type Preferences } from "./inbox.ts";
 import { admit, type Arrival, demoteChatter, leasesOf, modeOf, type Recipient } from "./intake.ts";
@@ -216,10 +217,9 @@ export class Mailbox implements Recipient {
   }
 
   #takeBatch(moment: Moment): Batch | undefined {
-    const waiting = this.inbox.where(({ key, lane }) => !this.inFlight.has(key) && ridesAlong(lane, moment));
-    if (!waiting.some(({ lane }) => triggers(lane, moment, this.inbox.preferences.attention))) return undefined;
     const now = Date.now();
-    const mails = fitting(inReadingOrder(waiting), MAX_BATCH_MESSAGES, now);
+    const mails = chooseBatch(this, moment, now);
+    if (mails.length === 0) return undefined;
     const id = randomBytes(6).toString("hex");
     const text = formatBatch(id, mails, this.handOver(mails), now);
     this.#options.onBatch?.(mails);
@@ -260,12 +260,4 @@ export class Mailbox implements Recipient {
   #publishPresence(): void {
     this.peer.heartbeat.update(this.presence);
   }
-}
-
-/** Chatter goes last, so that it never holds up other mail. DMs keep the broker's order even if one was redelivered. */
-function inReadingOrder(mails: Mail[]): Mail[] {
-  const sequence = ({ lease }: Mail): number => (lease ? readHandle(lease).seq : 0);
-  const dms = mails.filter(({ route }) => route.kind === "dm").sort((a, b) => sequence(a) - sequence(b));
-  const ordered = mails.map((mail) => (mail.route.kind === "dm" ? (dms.shift() ?? mail) : mail));
-  return ordered.sort((a, b) => Number(a.lane === "ambient") - Number(b.lane === "ambient"));
 }

@@ -1,15 +1,7 @@
 import { appendFileSync, mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import {
-  checkFormat,
-  FORMAT_VERSION,
-  ifPresent,
-  parseJsonLines,
-  PRIVATE_FILE,
-  PRIVATE_FOLDER,
-  readRecord,
-  writeRecord,
-} from "../config/files.ts";
+import { ifPresent, PRIVATE_FILE, PRIVATE_FOLDER } from "../config/files.ts";
+import { checkFormat, FORMAT_VERSION, parseJsonLines, readRecord, writeRecord } from "../config/records.ts";
 import type { Home } from "../config/home.ts";
 import { completeIdentity, type Identity } from "../config/identity.ts";
 import { withLock } from "../config/lock.ts";

@@ -68,6 +68,11 @@ export class Operator {
     return { kind: "dm", to };
   }
 
+  async isRoleHeld(role: string): Promise<boolean> {
+    const roster = await readRoster(await this.#connection.ready());
+    return roster.some(({ card, status }) => card.role === role && status !== "offline");
+  }
+
   send(draft: Draft): Promise<string> {
     return publish(this.#connection, this.#author, draft);
   }

@@ -1,8 +1,8 @@
 import { appendFileSync, readFileSync } from "node:fs";
-import { open } from "node:fs/promises";
 import { writeFileSync } from "atomically";
 import { describe } from "../config/errors.ts";
-import { checkFormat, FORMAT_VERSION, ifPresent, parseJsonLines, PRIVATE_FILE } from "../config/files.ts";
+import { ifPresent, PRIVATE_FILE, syncFile } from "../config/files.ts";
+import { checkFormat, FORMAT_VERSION, parseJsonLines } from "../config/records.ts";
 import { type Change, Inbox } from "./inbox.ts";
 
 /** An inbox and the means of keeping it. */
@@ -75,14 +75,5 @@ export class Spool implements InboxStore {
       this.#retryAt = Date.now() + RETRY_MS;
       this.problem = `Mail cannot be saved, so none is acknowledged: ${describe(error)}`;
     }
-  }
-}
-
-export async function syncFile(path: string): Promise<void> {
-  const file = await open(path, "r+");
-  try {
-    await file.datasync();
-  } finally {
-    await file.close();
   }
 }

@@ -1,12 +1,12 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { describe, inBackground, type Warn } from "../config/errors.ts";
+import { syncFile } from "../config/files.ts";
 import type { Moment } from "../delivery/attention.ts";
 import { canSend, newLedger, step } from "../delivery/ledger.ts";
 import type { Ledger, LedgerEffect, LedgerEvent } from "../delivery/ledger-types.ts";
 import type { Batch } from "../delivery/mail.ts";
 import type { Activity, MailPort, SessionFault } from "../delivery/port.ts";
 import { recover, type Recovery } from "../delivery/recovery.ts";
-import { syncFile } from "../delivery/spool.ts";
 import { ABORT_ENTRY, COMMIT_ENTRY, factsOf, INBOX_MESSAGE, NOTE_MESSAGE, SEEN_ENTRY } from "./session-facts.ts";
 import { SettleProbe } from "./settle-probe.ts";
 

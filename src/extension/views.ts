@@ -11,11 +11,15 @@ interface View {
   invalidate: () => void;
 }
 
+type Style = (line: string, index: number, isIndented: boolean) => string;
+
+const INDENT = "  ";
+
 export function registerMessageViews(pi: ExtensionAPI, wrap: Wrap): void {
   for (const type of [INBOX_MESSAGE, NOTE_MESSAGE]) {
     pi.registerMessageRenderer(type, ({ content }, _options, theme) =>
-      view(wrap, textOf(content), (line) =>
-        line.startsWith("  ") ? line : theme.fg(line.startsWith("[") ? "accent" : "dim", line),
+      view(wrap, textOf(content), (line, _index, isIndented) =>
+        isIndented ? line : theme.fg(line.startsWith("[") ? "accent" : "dim", line),
       ),
     );
   }
@@ -34,14 +38,19 @@ export function toolViews(wrap: Wrap): ToolViews {
   });
 }
 
-export function view(wrap: Wrap, text: string, style: (line: string, index: number) => string): View {
+export function view(wrap: Wrap, text: string, style: Style): View {
   // A terminal moves a tab to its next stop, which no measure of width can know.
   const lines = plainText(text).replaceAll("\t", "   ").split("\n");
+  // The indent marks a peer's text, so its continuation lines keep it wherever there is room for a wide character too.
+  const wrapLine = (line: string, index: number, width: number): string[] =>
+    line.startsWith(INDENT) && width >= INDENT.length + 2
+      ? wrap(style(line.slice(INDENT.length), index, true), width - INDENT.length).map((row) => INDENT + row)
+      : wrap(style(line, index, false), width);
   let cached: { width: number; lines: string[] } | undefined;
   return {
     render: (width) => {
       if (cached?.width !== width)
-        cached = { width, lines: lines.flatMap((line, index) => wrap(style(line, index), width)) };
+        cached = { width, lines: lines.flatMap((line, index) => wrapLine(line, index, width)) };
       return cached.lines;
     },
     invalidate: () => (cached = undefined),

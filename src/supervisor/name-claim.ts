@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import pLimit from "p-limit";
-import { writeRecord } from "../config/files.ts";
+import { writeRecord } from "../config/records.ts";
 import type { Home } from "../config/home.ts";
 import { tryLock, type Unlock, withLock } from "../config/lock.ts";
 import type { SpawnRequest } from "../config/seat-spec.ts";

@@ -1,5 +1,5 @@
 import { describe } from "../config/errors.ts";
-import { writeRecordAsync } from "../config/files.ts";
+import { writeRecordAsync } from "../config/records.ts";
 
 /** Keeps a file in step with a record that changes often, with one atomic write under way at a time. */
 export class RecordWriter {

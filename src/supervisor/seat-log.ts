@@ -1,6 +1,7 @@
 import { appendFileSync, closeSync, fstatSync, openSync, readSync, renameSync, statSync } from "node:fs";
 import { describe } from "../config/errors.ts";
-import { ifPresent, parseJsonLines, PRIVATE_FILE } from "../config/files.ts";
+import { ifPresent, PRIVATE_FILE } from "../config/files.ts";
+import { parseJsonLines } from "../config/records.ts";
 
 export type LogKind =
   | "seat"

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { freePorts, startBroker } from "../mesh/support/broker.ts";
+import { freePorts, startBroker } from "../support/broker.ts";
 import { obedient, order, useTool } from "../mesh/support/obedient.ts";
 import { standInCotalUp } from "../mesh/support/stand-in-cotal-up.ts";
 import { testWorld } from "../support/test-world.ts";

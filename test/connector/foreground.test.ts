@@ -1,6 +1,6 @@
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
-import { freePorts, startBroker } from "../mesh/support/broker.ts";
+import { freePorts, startBroker } from "../support/broker.ts";
 import { obedient, order } from "../mesh/support/obedient.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";

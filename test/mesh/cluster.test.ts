@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf } from "../support/world.ts";
-import { freePorts, startBroker } from "./support/broker.ts";
+import { freePorts, startBroker } from "../support/broker.ts";
 import { createSpace } from "./support/stand-in-cotal-up.ts";
 
 /** A cluster refuses or drops requests while it elects, so they are repeated. */

@@ -5,7 +5,7 @@ import { readRoster } from "../../src/mesh/roster.ts";
 import { parseSubject } from "../../src/mesh/subjects.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
-import { startBroker } from "./support/broker.ts";
+import { startBroker } from "../support/broker.ts";
 import { listeningPeer } from "./support/listening-peer.ts";
 
 // The test vectors of Cotal's specification.

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
-import { freePorts, startBroker } from "./support/broker.ts";
+import { freePorts, startBroker } from "../support/broker.ts";
 import { obedient, order, useTool } from "./support/obedient.ts";
 import { recordMesh } from "./support/stand-in-cotal-up.ts";
 

@@ -6,7 +6,7 @@ import * as jwt from "@nats-io/jwt";
 import { credsAuthenticator } from "@nats-io/transport-node";
 import { writeFileSync } from "atomically";
 import type { World } from "../../support/world.ts";
-import { startBroker } from "./broker.ts";
+import { startBroker } from "../../support/broker.ts";
 
 export interface Rights {
   role?: string;

@@ -2,8 +2,8 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
-import { until } from "../../support/until.ts";
-import type { World } from "../../support/world.ts";
+import { until } from "./until.ts";
+import type { World } from "./world.ts";
 
 /** Distinct ports, since all are held until the last has been chosen. */
 export async function freePorts(count: number) {

@@ -1,0 +1,20 @@
+import { readHandle } from "../mesh/lease.ts";
+import { type Moment, ridesAlong, triggers } from "./attention.ts";
+import { fitting, MAX_BATCH_MESSAGES } from "./batch-text.ts";
+import type { Recipient } from "./intake.ts";
+import type { Mail } from "./mail.ts";
+
+/** The mail to show at this moment. It is none unless some of it is worth a turn. */
+export function chooseBatch({ inbox, inFlight }: Recipient, moment: Moment, now: number): Mail[] {
+  const waiting = inbox.where(({ key, lane }) => !inFlight.has(key) && ridesAlong(lane, moment));
+  const isDue = waiting.some(({ lane }) => triggers(lane, moment, inbox.preferences.attention));
+  return isDue ? fitting(inReadingOrder(waiting), MAX_BATCH_MESSAGES, now) : [];
+}
+
+/** Chatter goes last, so that it never holds up other mail. DMs keep the broker's order even if one was redelivered. */
+function inReadingOrder(mails: Mail[]): Mail[] {
+  const sequence = ({ lease }: Mail): number => (lease ? readHandle(lease).seq : 0);
+  const dms = mails.filter(({ route }) => route.kind === "dm").sort((a, b) => sequence(a) - sequence(b));
+  const ordered = mails.map((mail) => (mail.route.kind === "dm" ? (dms.shift() ?? mail) : mail));
+  return ordered.sort((a, b) => Number(a.lane === "ambient") - Number(b.lane === "ambient"));
+}

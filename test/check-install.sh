@@ -1,0 +1,44 @@
+#!/bin/sh
+# Installs the package in each way that users do, outside the checkout, and runs its demo with only Node, Pi and the
+# broker on PATH. Run it with "npm run check-install", which puts those three on PATH here.
+set -eu
+cd "$(dirname "$0")/.."
+checkout=$PWD
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+fail() { echo "check-install: $*" >&2; exit 1; }
+
+# What "npm run" exports would point the installs below back at the checkout.
+for name in $(env | sed -nE 's/^(npm_(package|lifecycle)_[A-Za-z0-9_]+|npm_config_(local_|global_)?prefix|INIT_CWD)=.*/\1/p'); do unset "$name"; done
+
+mkdir "$work/path" "$work/home" "$work/repo"
+for program in node pi nats-server; do ln -s "$(command -v $program)" "$work/path/$program"; done
+
+# A repository of the files as they are now, committed or not.
+git ls-files --cached --others --exclude-standard | while read -r file; do [ ! -f "$file" ] || echo "$file"; done | tar -cf - -T - | tar -xf - -C "$work/repo"
+git -C "$work/repo" init --quiet
+git -C "$work/repo" add --all
+git -C "$work/repo" -c user.name=check -c user.email=check@localhost commit --quiet --message "Snapshot"
+
+tarball=$work/$(npm pack --silent --pack-destination "$work" | tail -n 1)
+tar -xzf "$tarball" -C "$work"
+[ -f "$work/package/LICENSE" ] || fail "the tarball has no licence"
+! tar -tzf "$tarball" | grep -E 'node_modules|/test/|\.test\.' || fail "the tarball holds tests or dependencies"
+! grep -rlF "$checkout" "$work/package" || fail "the tarball names the checkout's path"
+
+check() {
+  place=$work/$1 source=$2 program=$3
+  shift 3
+  echo "check-install: $source $*"
+  mkdir "$place"
+  cd "$place"
+  npm install --prefix "$place" "$@" --no-audit --no-fund --loglevel=error "$source" >/dev/null
+  [ -z "$(find "$place" -name pi-coding-agent)" ] || fail "Pi was installed with the package"
+  env -i PATH="$work/path" HOME="$work/home" "$place/$program" demo >demo.log 2>&1 || { cat demo.log; fail "the demo failed"; }
+}
+
+check tarball-project "$tarball" node_modules/.bin/cotal-pi
+check tarball-global "$tarball" bin/cotal-pi --global
+check git-project "git+file://$work/repo" node_modules/.bin/cotal-pi
+check git-global "git+file://$work/repo" bin/cotal-pi --global
+echo "check-install: the demo passes in all four"
