@@ -9,7 +9,5 @@ if (process.versions.node.localeCompare("22.19.0", "en", { numeric: true }) < 0)
 }
 
 module.enableCompileCache();
-const { execute, settings } = await import("@oclif/core");
-settings.enableAutoTranspile = false;
-const args = process.argv.slice(2);
-await execute({ dir: import.meta.url, args: args[0] === "help" ? [...args.slice(1), "--help"] : args });
+const { main } = await import("../dist/bundle/cli/main.js");
+await main(import.meta.url, process.argv.slice(2));

@@ -22,8 +22,9 @@ export interface Host<Api extends HostApi = HostApi> {
 const HELLO_TIMEOUT_MS = 15_000;
 const START_TIMEOUT_MS = 30_000;
 const MAX_LOG_BYTES = 1024 * 1024;
-// A small young generation halves the daemon's memory at a thousand seats.
-const DAEMON_FLAGS = ["--max-semi-space-size=2"];
+// A small young generation halves the daemon's memory at a thousand seats, and one malloc arena saves 4 MB more.
+const DAEMON_FLAGS = ["--max-semi-space-size=1"];
+const DAEMON_ENV = { MALLOC_ARENA_MAX: "1" };
 
 /** Yields nothing if nobody listens there. */
 export async function connectTo<Api extends HostApi>(path: string): Promise<Host<Api> | undefined> {
@@ -69,7 +70,7 @@ export async function ensureDaemon(home: Home): Promise<Host<DaemonApi>> {
       PRIVATE_FILE.mode,
     );
     // Nothing else of this shell's environment: it may hold secrets, or the marker of a seat that will be swept.
-    const env = { COTAL_PI_HOME: home.root, PATH: process.env.PATH };
+    const env = { ...DAEMON_ENV, COTAL_PI_HOME: home.root, PATH: process.env.PATH };
     const child = spawn(process.execPath, [...DAEMON_FLAGS, builtFile("bundle", "daemon", "main.js")], {
       cwd: "/",
       env,

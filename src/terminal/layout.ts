@@ -1,4 +1,3 @@
-import cliTruncate from "cli-truncate";
 import stringWidth from "string-width";
 import wrapAnsi from "wrap-ansi";
 
@@ -29,7 +28,9 @@ export function labelled(label: string, text: string, width: number): string {
 }
 
 export function fit(text: string, width: number): string {
-  return Number.isFinite(width) ? cliTruncate(text, width) : text;
+  if (stringWidth(text) <= width) return text;
+  const [kept] = wrapAnsi(text, Math.max(width - 1, 2), { hard: true, wordWrap: false, trim: false }).split("\n");
+  return `${kept}…`;
 }
 
 export function pad(text: string, width: number): string {

@@ -1,0 +1,7 @@
+import { execute, settings } from "@oclif/core";
+
+/** `entry` is the URL of the program's file, from which oclif finds the package. */
+export async function main(entry: string, args: string[]): Promise<void> {
+  settings.enableAutoTranspile = false;
+  await execute({ dir: entry, args: args[0] === "help" ? [...args.slice(1), "--help"] : args });
+}
