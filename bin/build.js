@@ -1,5 +1,4 @@
-// Builds dist/: the compiled sources, and bundles of whatever is loaded where start-up time or memory matters.
-import { execFileSync } from "node:child_process";
+// Builds dist/. Everything is bundled, because loading many small modules costs start-up time and memory.
 import { globSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { build } from "esbuild";
@@ -27,7 +26,6 @@ function licenceOf(folder) {
 }
 
 rmSync("dist", { recursive: true, force: true });
-execFileSync("node_modules/.bin/tsc", ["--noCheck"], { stdio: "inherit" });
 
 const commands = globSync("commands/*.ts").map((file) => [`commands/${basename(file, ".ts")}`, file]);
 await bundle({
@@ -41,6 +39,11 @@ await bundle({
   external: ["typescript"],
 });
 await bundle({ entryPoints: ["src/daemon/main.ts"], outfile: "dist/bundle/daemon/main.js", banner: withRequire });
+await bundle({
+  entryPoints: ["src/connector/index.ts"],
+  outfile: "dist/bundle/connector/index.js",
+  external: ["@cotal-ai/core"],
+});
 await bundle({ entryPoints: ["src/extension/managed.ts"], outfile: "dist/managed.mjs" });
 const standalone = await bundle({ entryPoints: ["src/extension/standalone.ts"], format: "cjs", write: false });
 writeFileSync("dist/LICENSES.txt", [...bundledPackages].map(licenceOf).join("\n\n----\n\n"));

@@ -1,6 +1,6 @@
 // npm runs this before packing, and when it installs from a git URL.
 import { execFileSync } from "node:child_process";
-import { copyFileSync, existsSync, lstatSync, mkdirSync, realpathSync, rmSync } from "node:fs";
+import { existsSync, lstatSync, mkdirSync, realpathSync, rmSync } from "node:fs";
 import { join, sep } from "node:path";
 
 const {
@@ -10,13 +10,19 @@ const {
   _PACOTE_NO_PREPARE_: isInnerPass,
 } = process.env;
 
-function npmCi(folder, ...flags) {
-  const args = ["ci", ...flags, "--ignore-scripts", "--no-audit", "--no-fund", "--global=false", "--prefix", folder];
-  execFileSync(process.execPath, [process.env.npm_execpath, ...args], { cwd: folder, stdio: ["ignore", 2, 2] });
-}
-
 // A global install from git does not install the tools that the build needs.
-if (!existsSync("node_modules/esbuild")) npmCi(process.cwd(), "--include=dev");
+if (!existsSync("node_modules/esbuild")) {
+  const flags = [
+    "--include=dev",
+    "--ignore-scripts",
+    "--no-audit",
+    "--no-fund",
+    "--global=false",
+    "--prefix",
+    process.cwd(),
+  ];
+  execFileSync(process.execPath, [process.env.npm_execpath, "ci", ...flags], { stdio: ["ignore", 2, 2] });
+}
 await import("./build.js");
 
 // It also links the package to a temporary clone that it then deletes. npm unpacks into a real folder if it finds one.
@@ -31,6 +37,4 @@ if (
 ) {
   rmSync(target);
   mkdirSync(target);
-  for (const file of ["package.json", "package-lock.json"]) copyFileSync(file, join(target, file));
-  npmCi(target, "--omit=dev");
 }

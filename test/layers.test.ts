@@ -31,10 +31,10 @@ test("imports run one way, the terminal takes only types, and only the extension
   expect(imports.filter((each) => !isAllowed(each))).toEqual([]);
 });
 
-test.each(["managed.mjs", "src/connector/connector.js", "src/extension/standalone.js"])(
+test.each(["extension/managed.ts", "extension/standalone.ts", "connector/connector.ts"])(
   "%s leaves its host's signals alone",
   (entry) => {
-    const url = pathToFileURL(join(ROOT, "dist", entry)).href;
+    const url = pathToFileURL(join(ROOT, "src", entry)).href;
     const script = `await import("${url}"); console.log(process.eventNames().filter((name) => /^SIG/.test(String(name))))`;
     expect(execFileSync(process.execPath, ["--input-type=module", "-e", script], { encoding: "utf8" })).toBe("[]\n");
   },

@@ -3,7 +3,7 @@ import { readHandle } from "../mesh/lease.ts";
 import { type Mail, routeLabel } from "./mail.ts";
 
 export const MAX_BATCH_MESSAGES = 32;
-export const MAX_BATCH_CHARS = 48_000;
+const MAX_BATCH_CHARS = 48_000;
 export const MAX_BODY_CHARS = 16_000;
 export const PREVIEW_CHARS = 2000;
 const LEASE_MS = 60_000;

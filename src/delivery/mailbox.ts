@@ -1,4 +1,4 @@
-import { randomBytes } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { describe, type Warn } from "../config/errors.ts";
 import { covers } from "../config/grammar.ts";
 import { type Identity, principalOf } from "../config/identity.ts";
@@ -174,10 +174,9 @@ export class Mailbox implements Recipient {
   }
 
   record(...changes: Change[]): void {
-    for (const change of changes) {
-      this.#options.store.record(change);
-      if (change.type === "finish") this.#unacknowledged.push(...(change.leases ?? []));
-    }
+    if (changes.length === 0) return;
+    this.#options.store.record(changes);
+    for (const change of changes) if (change.type === "finish") this.#unacknowledged.push(...(change.leases ?? []));
     if (this.#unacknowledged.length > 0) this.#acknowledging ??= this.#acknowledgeOnceSaved();
   }
 
@@ -220,7 +219,7 @@ export class Mailbox implements Recipient {
     const now = Date.now();
     const mails = chooseBatch(this, moment, now);
     if (mails.length === 0) return undefined;
-    const id = randomBytes(6).toString("hex");
+    const id = randomUUID().slice(-12);
     const text = formatBatch(id, mails, this.handOver(mails), now);
     this.#options.onBatch?.(mails);
     return { id, keys: mails.map(({ key }) => key), text };

@@ -10,7 +10,7 @@ export interface InboxStore {
   readonly inbox: Inbox;
   /** Why changes are only in memory for now. */
   readonly problem?: string;
-  record: (change: Change) => void;
+  record: (changes: Change[]) => void;
   /** Resolves once everything recorded would survive a power cut. */
   sync: () => Promise<void>;
 }
@@ -41,12 +41,12 @@ export class Spool implements InboxStore {
     this.#stale = torn > 0 || !text.endsWith("\n");
   }
 
-  record(change: Change): void {
-    this.inbox.apply(change);
+  record(changes: Change[]): void {
+    for (const change of changes) this.inbox.apply(change);
     if (this.#stale || this.#appendedBytes > COMPACT_AFTER_BYTES + this.#snapshotBytes) return this.#rewrite();
-    const line = `${JSON.stringify(change)}\n`;
-    this.#appendedBytes += line.length;
-    this.#attempt(() => appendFileSync(this.#path, line, PRIVATE_FILE));
+    const text = toLines(changes);
+    this.#appendedBytes += text.length;
+    this.#attempt(() => appendFileSync(this.#path, text, PRIVATE_FILE));
   }
 
   async sync(): Promise<void> {
@@ -57,9 +57,7 @@ export class Spool implements InboxStore {
 
   #rewrite(): void {
     if (Date.now() < this.#retryAt) return;
-    const text = [{ version: FORMAT_VERSION }, ...this.inbox.snapshot()]
-      .map((entry) => `${JSON.stringify(entry)}\n`)
-      .join("");
+    const text = toLines([{ version: FORMAT_VERSION }, ...this.inbox.snapshot()]);
     this.#snapshotBytes = text.length;
     this.#appendedBytes = 0;
     this.#attempt(() => writeFileSync(this.#path, text, PRIVATE_FILE));
@@ -76,4 +74,8 @@ export class Spool implements InboxStore {
       this.problem = `Mail cannot be saved, so none is acknowledged: ${describe(error)}`;
     }
   }
+}
+
+function toLines(entries: object[]): string {
+  return entries.map((entry) => `${JSON.stringify(entry)}\n`).join("");
 }

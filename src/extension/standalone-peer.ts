@@ -51,9 +51,9 @@ export class StandalonePeer {
       profile,
       store: {
         inbox,
-        record: (change) => {
-          inbox.apply(change);
-          if (change.type === "preferences") this.#save?.();
+        record: (changes) => {
+          for (const change of changes) inbox.apply(change);
+          if (changes.some(({ type }) => type === "preferences")) this.#save?.();
         },
         sync: () => Promise.resolve(),
       },

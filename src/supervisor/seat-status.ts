@@ -96,7 +96,7 @@ export function statusOf(home: Home, record: SeatRecord, live: LiveFacts = store
   };
 }
 
-export function storedFacts({ wanted, reason, queue, suspects }: SeatRecord): LiveFacts {
+function storedFacts({ wanted, reason, queue, suspects }: SeatRecord): LiveFacts {
   return {
     state: wanted === "running" ? "starting" : wanted,
     reason,

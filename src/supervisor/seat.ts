@@ -55,7 +55,8 @@ export class Seat {
     this.post = new SeatPost(host, record, {
       warn: (message) => this.log.write("warning", message),
       onWakingMail: () => this.dispatch({ type: "wake" }),
-      onBatch: (mails) => mails.forEach((mail) => this.log.write("mail", narrateMail(mail))),
+      // Pi gets the batch first, and the log is written while it works.
+      onBatch: (mails) => setImmediate(() => mails.forEach((mail) => this.log.write("mail", narrateMail(mail)))),
     });
   }
 

@@ -30,13 +30,10 @@ export function openAttachView(): AttachView {
   };
   input.on("line", () => redrawing(() => undefined));
 
+  // Readline keeps lines only from when its iterator is made, and piped ones may come before anyone reads.
+  const lines = input[Symbol.asyncIterator]();
   return {
-    lines: {
-      [Symbol.asyncIterator]: (
-        (lines) => () =>
-          lines
-      )(input[Symbol.asyncIterator]()),
-    },
+    lines,
     show: (text) => redrawing(() => stdout.write(`${text}\n`)),
     setPrompt: (label) => {
       const prompt = `${paint("bold", label)}> `;

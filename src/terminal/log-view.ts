@@ -1,3 +1,4 @@
+import stringWidth from "string-width";
 import type { OperatorMessage } from "../delivery/operator-inbox.ts";
 import type { LogEntry, LogKind } from "../supervisor/seat-log.ts";
 import { fit, labelled, pad } from "./layout.ts";
@@ -30,9 +31,7 @@ export function logLine({ at, seat, kind, text }: LogEntry, nameColumns: number,
 }
 
 export function nameColumns(names: string[]): number {
-  // Twice the length is enough for any script.
-  const columns = (name: string): number => name.length * (/^[ -~]*$/.test(name) ? 1 : 2);
-  return Math.min(Math.max(...names.map(columns), 1), 16);
+  return Math.min(Math.max(...names.map((name) => stringWidth(name)), 1), 16);
 }
 
 export function inboxLine({ at, from, text }: OperatorMessage, width: number): string {

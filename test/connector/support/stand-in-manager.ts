@@ -1,5 +1,5 @@
 // Stand-ins for Cotal's extension registry and its manager, written from its published contract.
-import { cpSync, readFileSync, symlinkSync } from "node:fs";
+import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
 import { execa } from "execa";
@@ -40,7 +40,6 @@ export function standInManager(world: World) {
   const installed = join(world.cwd, modules, "cotal-pi");
   for (const name of ["package.json", "bin/run.js", "dist"])
     cpSync(join(ROOT, name), join(installed, name), { recursive: true });
-  symlinkSync(join(ROOT, "node_modules"), join(installed, "node_modules"));
 
   async function load(options: LaunchOpts[], env: Record<string, string> = {}) {
     const { stdout } = await execa(process.execPath, [loader, JSON.stringify(options)], {
