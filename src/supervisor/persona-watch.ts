@@ -1,8 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import { type FSWatcher, watch } from "chokidar";
 import { describe } from "../config/errors.ts";
 import { readPersona } from "../config/persona.ts";
-import { intendedSpec, reconfigure, reportFailedChange } from "./reconfigure.ts";
+import { intendedSpec, isSame, reconfigure, reportFailedChange } from "./reconfigure.ts";
 import type { Seat } from "./seat.ts";
 
 // An editor may empty the file before it writes it.
@@ -56,9 +55,4 @@ export async function refreshPersona(seat: Seat): Promise<void> {
   } catch (error) {
     reportFailedChange(seat, "The persona edit", error);
   }
-}
-
-/** Equal as they would be stored, where a key that is undefined is no key. */
-export function isSame(a: unknown, b: unknown): boolean {
-  return isDeepStrictEqual(JSON.parse(JSON.stringify([a])), JSON.parse(JSON.stringify([b])));
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { describe } from "../config/errors.ts";
 import type { SeatEnv } from "../config/seat-env.ts";
 import type { SeatSpec } from "../config/seat-spec.ts";
@@ -67,4 +68,9 @@ function apply(seat: Seat, { spec, env }: SeatChange): void {
   seat.record.spec = { ...spec, limits: seat.record.spec.limits };
   if (env) writeEnv(seat.paths, env);
   seat.warnings.delete("change");
+}
+
+/** Equal as they would be stored, where a key that is undefined is no key. */
+export function isSame(a: unknown, b: unknown): boolean {
+  return isDeepStrictEqual(JSON.parse(JSON.stringify([a])), JSON.parse(JSON.stringify([b])));
 }

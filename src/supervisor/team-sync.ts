@@ -1,8 +1,7 @@
 import { describe } from "../config/errors.ts";
 import type { SeatSpec, SpawnRequest } from "../config/seat-spec.ts";
 import type { SeatGroup, Team } from "../config/team.ts";
-import { isSame } from "./persona-watch.ts";
-import { intendedSpec, isBusy, reconfigure, reportFailedChange } from "./reconfigure.ts";
+import { intendedSpec, isBusy, isSame, reconfigure, reportFailedChange } from "./reconfigure.ts";
 import type { Seat } from "./seat.ts";
 import { retireSeat } from "./seat-commands.ts";
 import { isActive } from "./seat-record.ts";

@@ -32,7 +32,7 @@ test("importing the package registers connector pi, which refuses by name what i
   expect(readdirSync(world.dir).filter((name) => name.startsWith("cotal-launch"))).toEqual([]);
 
   const manifest = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
-  expect(Object.keys(manifest.dependencies).filter((name) => name.startsWith("@cotal-ai/"))).toEqual([]);
+  expect(manifest).not.toHaveProperty("dependencies");
   expect(manifest.peerDependencies).toHaveProperty(["@cotal-ai/core"]);
 });
 

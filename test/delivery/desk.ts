@@ -40,6 +40,11 @@ export class Desk {
     return this.peer.dm(this.seat, text, fields);
   }
 
+  /** How often Pi has been restarted during this test, once all mail is done. */
+  async restarts() {
+    return (await this.drained()).restarts - this.seat.restarts;
+  }
+
   unacked() {
     return this.peer.unacked(this.seat);
   }

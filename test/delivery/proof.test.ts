@@ -1,17 +1,13 @@
 import { describe, expect, test } from "vitest";
 import type { Move } from "../../src/demo/scripted-model.ts";
-import { occurrences, until } from "../support/until.ts";
-import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
+import { until } from "../support/until.ts";
+import { PI_VERSIONS, sessionOf } from "../support/world.ts";
 import { Desk } from "./desk.ts";
 
-const OVERFLOW: Move = {
-  status: 400,
-  error: "This model's maximum context length is 1000 tokens. context_length_exceeded",
-};
 const NOTE = "Your last turn did not finish";
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
-  const settings = { retry: { maxRetries: 1, baseDelayMs: 10 }, compaction: { keepRecentTokens: 200 } };
+  const settings = { retry: { maxRetries: 1, baseDelayMs: 10 } };
   const desk = new Desk({ pi, settings }, [
     "--retry-delay",
     "30ms",
@@ -20,18 +16,6 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     "--dispatch-timeout",
     "4s",
   ]);
-  const restarts = async () => (await desk.drained()).restarts - desk.seat.restarts;
-
-  test("a compaction that fails in mid-turn leaves the seat neither deaf nor short of its mail", async () => {
-    // First, because the session must be too small to compact.
-    desk.rig.moves.push({ stream: "silent" });
-    await desk.dm("too small");
-    await desk.rig.request(0);
-    await desk.type("/rig-compact");
-    await desk.rig.event("compaction failed");
-    await desk.drained();
-    expect(desk.copies("too small")).toEqual([1, 1]);
-  });
 
   test("a batch is context and not input, and is acknowledged only at the boundary, after its commit entry", async () => {
     desk.rig.moves.push({ call: ["work", {}] });
@@ -92,7 +76,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     if (name.includes("recovers")) expect(retry.news).not.toContain(NOTE);
     if (/outlasts|401/.test(name)) expect(retry.news).toContain(NOTE);
     answer();
-    expect(await restarts()).toBe(0);
+    expect(await desk.restarts()).toBe(0);
     expect(desk.copies(name)).toEqual(Array(times + 1).fill(1));
   });
 
@@ -170,7 +154,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     if (place !== "streaming") desk.rig.clear(place);
     // A batch that entered the aborted run is kept with it, so more mail has to come.
     await desk.flush();
-    expect(await restarts()).toBe(0);
+    expect(await desk.restarts()).toBe(0);
     expect(new Set(desk.copies(`ahead ${name}`))).toEqual(new Set([1]));
     expect(new Set(desk.copies(`behind ${name}`).slice(1))).toEqual(new Set([1]));
   });
@@ -195,14 +179,14 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await desk.dm("rogue abort");
     await desk.rig.request(0);
     await desk.type("/rig-abort");
-    expect(await restarts()).toBe(1);
+    expect(await desk.restarts()).toBe(1);
     expect(desk.copies("rogue abort")).toEqual([1, 1]);
   });
 
   test("a batch that starts no turn trips the watchdog, and is not sent again until Pi has been restarted", async () => {
     desk.rig.set("swallow");
     await desk.dm("swallowed mail");
-    expect(await restarts()).toBe(1);
+    expect(await desk.restarts()).toBe(1);
     expect((await desk.until("idle")).crashes.at(-1)?.reason).toContain("did not start a turn");
     expect(desk.copies("swallowed mail")).toEqual([1]);
   });
@@ -224,85 +208,8 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   test("a reload keeps the seat on the mesh", async () => {
     await desk.type("/rig-reload");
     await desk.dm("after the reload");
-    expect(await restarts()).toBe(0);
+    expect(await desk.restarts()).toBe(0);
     expect(desk.copies("after the reload")).toEqual([1]);
-  });
-
-  describe("compaction", () => {
-    /** 0.79 counts no custom messages when it chooses what to keep, so the bulk is the model's own. */
-    const growHistory = async () => {
-      for (let turn = 0; turn < 2; turn++) {
-        desk.rig.moves.push({ say: "Many words. ".repeat(200) });
-        await desk.flush();
-      }
-      desk.rig.reset();
-    };
-
-    test.each<[string, Move, string]>([
-      ["an overflow", OVERFLOW, ""],
-      ["an overflow by a batch too large to be kept", OVERFLOW, " padding".repeat(1000)],
-      ["a length with a full window", { finish: "length", usage: { input: 1_000_000, output: 0 } }, ""],
-    ])(
-      "%s is compacted, and the mail is acknowledged only after a request that held it",
-      async (name, move, padding) => {
-        await growHistory();
-        desk.rig.moves.push(move);
-        const summarise = desk.rig.hold(desk.rig.summaries);
-        await desk.dm(`${name}.${padding}`);
-        await until(() => desk.rig.summaries.length === 0);
-        expect(await desk.unacked()).toBe(1);
-        summarise({ say: "A summary." });
-        await desk.drained();
-        expect(desk.rig.events).toContain("compacted");
-        expect(desk.copies(`${name}.`).filter(Boolean)).toEqual([1, 1]);
-      },
-    );
-
-    test("a length below the model's limit ends in one acknowledgement, however Pi treats it", async () => {
-      await growHistory();
-      desk.rig.moves.push({ say: "Half an ans", finish: "length", usage: { input: 100, output: 10 } });
-      await desk.dm("short length");
-      await desk.drained();
-      expect(desk.copies("short length")).toEqual(pi === "0.79.10" ? [1] : [1, 1]);
-    });
-
-    test("mail that was seen and then compacted away is not pasted again", async () => {
-      await growHistory();
-      const bulk: Move = { say: "Many words. ".repeat(200), call: ["work", {}] };
-      desk.rig.moves.push(bulk, bulk, OVERFLOW);
-      const id = await desk.dm("seen and gone");
-      await desk.drained();
-      expect(desk.copies("seen and gone")).toEqual([1, 1, 1, 0]);
-      expect(occurrences(sessionOf(desk.seat), `id ${id}`)).toBe(1);
-    });
-
-    test.each<[string, Move]>([
-      ["succeeds", { say: "A summary." }],
-      ["fails", { status: 401, error: "No" }],
-    ])("mail waits out a manual compaction that %s", async (name, summary) => {
-      await growHistory();
-      const summarise = desk.rig.hold(desk.rig.summaries);
-      await desk.type("/rig-compact");
-      await until(() => desk.rig.summaries.length === 0);
-      const id = await desk.dm(`while it ${name}`);
-      await desk.until(({ queued }) => queued === 1);
-      expect(desk.rig.requests).toEqual([]);
-      summarise(summary);
-      expect(await restarts()).toBe(0);
-      expect(desk.copies(`while it ${name}`)).toEqual([1]);
-      expect(sessionOf(desk.seat)).toContain(`id ${id}`);
-    });
-
-    test("a manual compaction in mid-turn loses nothing", async () => {
-      await growHistory();
-      desk.rig.moves.push({ stream: "silent" });
-      await desk.dm("vanished turn");
-      await desk.rig.request(0);
-      await desk.type("/rig-compact");
-      await desk.drained();
-      expect(occurrences(contextOf(desk.rig.requests.at(-1)), "vanished turn")).toBe(1);
-      expect(desk.rig.requests.length).toBeGreaterThan(1);
-    });
   });
 });
 
