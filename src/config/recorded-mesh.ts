@@ -6,7 +6,7 @@ import { ifPresent, listFolder, readUserText } from "./files.ts";
 import { parseServers } from "./link.ts";
 
 const RecordedMesh = v.object({
-  space: v.string(),
+  space: v.pipe(v.string(), v.nonEmpty()),
   server: v.string(),
   root: v.optional(v.string()),
   mode: v.optional(v.picklist(["auth", "open", "user"]), "auth"),

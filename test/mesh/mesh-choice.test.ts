@@ -83,6 +83,8 @@ test("a record's mode and TLS are honoured, and one that cannot be used is named
   expect(choose).toThrow(/mesh record .*\.json: .*nats:/);
   recordMesh(world, { space: "main", server: "nats://one:1", tlsRequired: "yes" });
   expect(choose).toThrow(/mesh record .*\.json: .*tlsRequired/);
+  world.write("../.cotal/meshes/a.json", JSON.stringify({ space: "", server: "nats://one:1" }));
+  expect(choose).toThrow(/mesh record .*a\.json: its space/);
 });
 
 test("launch material is read once, and refused when it is exposed, damaged or contradicted", async () => {
