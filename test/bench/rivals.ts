@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import split from "split2";
 import { createSession } from "../../src/supervisor/session-file.ts";
+import { until } from "../support/until.ts";
 import { ROOT, type World } from "../support/world.ts";
 import type { Bench } from "./stopwatch.ts";
 
@@ -70,7 +71,8 @@ export function pm2Of(world: World) {
         ["start", join(world.bin, "pi"), "--name", name, "--interpreter", "none", "--", "--mode", "rpc", ...args],
         env,
       ),
-    pidOf: async (name: string) => Number((await run(["pid", name])).stdout),
+    // pm2 prints 0 for an app that is down, and a signal to 0 would go to our whole process group.
+    pidOf: (name: string) => until(async () => Number((await run(["pid", name])).stdout), `pm2 to run ${name}`),
     daemonPid: () => Number(readFileSync(join(home, "pm2.pid"), "utf8")),
   };
 }
