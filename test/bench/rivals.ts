@@ -71,8 +71,12 @@ export function pm2Of(world: World) {
         ["start", join(world.bin, "pi"), "--name", name, "--interpreter", "none", "--", "--mode", "rpc", ...args],
         env,
       ),
-    // pm2 prints 0 for an app that is down, and a signal to 0 would go to our whole process group.
-    pidOf: (name: string) => until(async () => Number((await run(["pid", name])).stdout), `pm2 to run ${name}`),
+    // pm2 prints 0 for an app that is down, so its word is taken only for a process that this world started.
+    pidOf: (name: string) =>
+      until(async () => {
+        const said = Number((await run(["pid", name])).stdout);
+        return world.processes().find(({ pid }) => pid === said)?.pid;
+      }, `pm2 to run ${name}`),
     daemonPid: () => Number(readFileSync(join(home, "pm2.pid"), "utf8")),
   };
 }

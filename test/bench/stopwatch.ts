@@ -4,6 +4,8 @@ import { type WorldOptions, World } from "../support/world.ts";
 
 // Lets the processes of one measurement go quiet before the next.
 const REST_MS = 400;
+// Twice the broker's redelivery, which is the longest that any rival waits.
+const PATIENCE_MS = 120_000;
 
 /** A world whose model notes when a request arrives. Nothing is polled while the clock runs. */
 async function benchWorld(options: WorldOptions = {}) {
@@ -18,7 +20,10 @@ async function benchWorld(options: WorldOptions = {}) {
   /** Milliseconds from the act to the next provider request, which is answered with `move`. */
   const untilRequest = async (act: () => unknown, move: Move = { say: "Done." }) => {
     await sleep(REST_MS);
-    const arrival = new Promise<number>((arrived) => (expected = { arrived, move }));
+    const arrival = new Promise<number>((arrived, fail) => {
+      expected = { arrived, move };
+      setTimeout(() => fail(new Error(`No request came after ${String(act)}`)), PATIENCE_MS).unref();
+    });
     const began = performance.now();
     await act();
     return (await arrival) - began;
