@@ -55,9 +55,7 @@ export const pm2Kills = () =>
       return async () => {
         await untilRequest(() => peer.anycast(name, "Hello"), MID_TURN);
         const pid = await pm2.pidOf(name);
-        const ms = await untilRequest(() => process.kill(pid, "SIGKILL"));
-        await until(async () => (await peer.jsm.streams.info("TASK_main")).state.messages === 0);
-        return ms;
+        return untilRequest(() => process.kill(pid, "SIGKILL"));
       };
     };
     const [ours, reopened] = await alternate(

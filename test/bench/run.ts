@@ -1,5 +1,6 @@
 // Prints the table of docs/benchmarks.md. Names given as arguments run only those benchmarks.
 import { availableParallelism, cpus } from "node:os";
+import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
 import * as footprint from "./footprint.ts";
 import * as latency from "./latency.ts";
 import * as recovery from "./recovery.ts";
@@ -9,6 +10,7 @@ const wanted = process.argv.slice(2);
 const unknown = wanted.find((name) => !all.some(([known]) => known === name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". They are: ${all.map(([name]) => name).join(", ")}.`);
 
+closeWorldsOnInterrupt();
 console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.versions.node}\n`);
 console.log("| What | cotal-pi | Beside | Result |\n| --- | --- | --- | --- |");
 for (const [name, run] of all) {

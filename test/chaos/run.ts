@@ -1,6 +1,8 @@
+import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
 import { churn } from "./churn.ts";
 import { soak } from "./soak.ts";
 
+closeWorldsOnInterrupt();
 const seed = Number(process.argv[2] ?? 1);
 const result = await soak({ seed, seats: 5, messages: 5000, kills: { pi: 200, daemon: 10, broker: 10 } });
 console.log({ seed, ...result });

@@ -42,6 +42,7 @@ export interface WorldOptions {
 
 /** A machine of its own for one test: home, Pi folder, PATH and scripted model. Everything else is real. */
 export class World {
+  static readonly open = new Set<World>();
   readonly dir = realpathSync(mkdtempSync(join(tmpdir(), "cotal-pi-test-")));
   readonly agent = join(this.dir, "agent");
   readonly cwd = join(this.dir, "work");
@@ -65,6 +66,7 @@ export class World {
 
   static async create({ pi = "1.10.0", settings = {}, model = {}, keepRequests = true }: WorldOptions = {}) {
     const world = new World();
+    World.open.add(world);
     for (const folder of [world.agent, world.cwd, world.bin]) mkdirSync(folder);
     const programs = {
       pi: PI_ENTRIES[pi],
@@ -211,6 +213,7 @@ export class World {
   }
 
   async close() {
+    World.open.delete(this);
     await this.killAll();
     for (const cleanUp of this.#cleanUps) await cleanUp();
     this.model.close();
