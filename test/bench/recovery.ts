@@ -64,14 +64,17 @@ export const pm2Kills = () =>
       await underPm2("kept", ["--session", sessionFile(world)]),
     );
     const [fresh] = await alternate(3, await underPm2("plain", []));
-    const row = (beside: string, theirs: number[]): Row => ({
-      what: "SIGKILL of Pi mid-turn to the next request",
-      ours: spread(ours!, "ms"),
-      beside: `${beside}: ${spread(theirs, "ms")}`,
-      verdict: `${figure(median(theirs) / median(ours!))}x faster, target 40x`,
-      holds: median(theirs) / median(ours!) >= 40,
-    });
-    return [row("pm2, new session each start", fresh!), row("pm2, one session file made beforehand", reopened!)];
+    const row = (beside: string, theirs: number[], atLeast?: number): Row => {
+      const ratio = median(theirs) / median(ours!);
+      return {
+        what: "SIGKILL of Pi mid-turn to the next request",
+        ours: spread(ours!, "ms"),
+        beside: `${beside}: ${spread(theirs, "ms")}`,
+        verdict: `${figure(ratio)}x faster, ${atLeast ? `target ${atLeast}x` : "no redelivery to wait for"}`,
+        holds: atLeast ? ratio >= atLeast : undefined,
+      };
+    };
+    return [row("pm2, new session each start", fresh!, 40), row("pm2, one session file made beforehand", reopened!)];
   });
 
 export const history = () =>
