@@ -20,7 +20,7 @@ const EXIT_DELAY_MS = 100;
 export default class Spawn extends BaseCommand {
   static override summary = "Start a seat: a supervised Pi agent on the mesh";
   static override examples = [
-    "<%= config.bin %> spawn --name ada --model anthropic/claude-sonnet-4-5",
+    "<%= config.bin %> spawn --name ada --model anthropic/claude-sonnet-4-6",
     '<%= config.bin %> spawn reviewer.md --prompt "Review the open branch" --max-cost 5 --sleep-after 10m',
   ];
   static override args = {

@@ -219,7 +219,7 @@ describe("a spawn that cannot succeed gives the cause and the fix, and leaves no
     ["mistyped model", ["--model", "scripted/modle"], /does not know the model "scripted\/modle".*scripted\/model/],
     ["unknown model", ["--model", "no-such-thing"], /no-such-thing.*--list-models/s],
     ["loosely matched model", ["--model", "scripted/oth"], /not an exact model id.*scripted\/other/],
-    ["missing key", ["--model", "anthropic/claude-sonnet-4-5"], /no key for the provider "anthropic".*API key/],
+    ["missing key", ["--model", "anthropic/claude-sonnet-4-6"], /no key for the provider "anthropic".*API key/],
     ["missing persona", ["nobody"], /No persona at .*\.cotal\/agents\/nobody\.md\. Create/],
     ["bad cwd", ["--cwd", "nowhere"], /nowhere is not a folder.*--cwd/],
     [
@@ -242,7 +242,7 @@ describe("a spawn that cannot succeed gives the cause and the fix, and leaves no
   test("a mistyped model and a missing key on 0.79", async () => {
     const world = await testWorld({ pi: "0.79.10" });
     expect((await world.cli(["spawn", "--model", "scripted/modle"])).stderr).toContain("does not know the model");
-    expect((await world.cli(["spawn", "--model", "anthropic/claude-sonnet-4-5"])).stderr).toContain(
+    expect((await world.cli(["spawn", "--model", "anthropic/claude-sonnet-4-6"])).stderr).toContain(
       "no key for the provider",
     );
   });
