@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { within } from "../../src/config/waiting.ts";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { type WorldOptions, World } from "../support/world.ts";
 
@@ -20,12 +21,10 @@ async function benchWorld(options: WorldOptions = {}) {
   /** Milliseconds from the act to the next provider request, which is answered with `move`. */
   const untilRequest = async (act: () => unknown, move: Move = { say: "Done." }) => {
     await sleep(REST_MS);
-    const arrival = new Promise<number>((arrived, fail) => {
-      expected = { arrived, move };
-      setTimeout(() => fail(new Error(`No request came after ${String(act)}`)), PATIENCE_MS).unref();
-    });
+    const arrival = new Promise<number>((arrived) => (expected = { arrived, move }));
     const began = performance.now();
-    await act();
+    const finished = await within(PATIENCE_MS, Promise.all([arrival, act()]));
+    if (!finished) throw new Error(`No request came after ${String(act)}`);
     return (await arrival) - began;
   };
   return { world, untilRequest };
