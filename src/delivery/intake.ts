@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { digest } from "../config/identity.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Message } from "../mesh/envelope.ts";
-import { type Lease, readHandle } from "../mesh/lease.ts";
+import { isSameConsumer, type Lease, readHandle } from "../mesh/lease.ts";
 import { type ChannelMode, laneForPost } from "./attention.ts";
 import { type Change, type Inbox, LANE_CAPS, type Preferences } from "./inbox.ts";
 import type { Mail } from "./mail.ts";
@@ -97,7 +97,7 @@ export function leasesOf(mails: Iterable<Mail>): Lease[] {
 
 function isAnotherCopy(held: Lease, arriving: Lease): boolean {
   if (held.source !== arriving.source) return true;
-  return held.created === arriving.created && readHandle(held).seq !== readHandle(arriving).seq;
+  return isSameConsumer(held, arriving) && readHandle(held).seq !== readHandle(arriving).seq;
 }
 
 function makeRoom({ lane }: Mail, { inbox, inFlight }: Recipient): Change[] {
@@ -113,6 +113,8 @@ function makeRoom({ lane }: Mail, { inbox, inFlight }: Recipient): Change[] {
 
 /** An empty id is never a dedup key, but a redelivery of the same stored copy is still the same message. */
 function keyOf(id: string, lease: Lease | undefined): string {
-  if (id === "") return lease ? `${lease.source}:${lease.created}:${readHandle(lease).seq}` : `live:${randomUUID()}`;
-  return id.length > MAX_KEY_LENGTH ? `long:${digest(id)}` : id;
+  if (id !== "") return id.length > MAX_KEY_LENGTH ? `long:${digest(id)}` : id;
+  if (!lease) return `live:${randomUUID()}`;
+  const { storedAt, seq } = readHandle(lease);
+  return `${lease.source}:${storedAt}:${seq}`;
 }

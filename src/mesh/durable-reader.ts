@@ -4,7 +4,16 @@ import { describe, type Warn } from "../config/errors.ts";
 import { doubling, pause } from "../config/waiting.ts";
 import type { Wire } from "./dial.ts";
 import { decodeFrame, decodeMessage, type Message } from "./envelope.ts";
-import { type Lease, leaseOf, readHandle, reclaim, type Source, VERDICTS, type Verdict } from "./lease.ts";
+import {
+  isSameConsumer,
+  type Lease,
+  leaseOf,
+  readHandle,
+  reclaim,
+  type Source,
+  VERDICTS,
+  type Verdict,
+} from "./lease.ts";
 import { type Pull, pull } from "./pull.ts";
 
 export interface Holder {
@@ -83,7 +92,7 @@ export class DurableReader {
   settle(lease: Lease, verdict: Verdict): void {
     if (lease.source !== this.#plan.source || !this.#bound) return;
     const { wire, info } = this.#bound;
-    if (lease.created === info.created && !wire.nc.isClosed()) wire.nc.publish(lease.handle, VERDICTS[verdict]);
+    if (isSameConsumer(lease, info) && !wire.nc.isClosed()) wire.nc.publish(lease.handle, VERDICTS[verdict]);
   }
 
   release(): void {

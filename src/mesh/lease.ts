@@ -17,16 +17,22 @@ export type Verdict = keyof typeof VERDICTS;
 
 // The DM stream is shared by every peer, so the range since our last ack can be long. The rest returns after ack_wait.
 const MAX_RECLAIM_SPAN = 20_000;
+// A broker stamps a consumer twice, up to a few milliseconds apart, and reports the second time once it has restarted.
+const CREATION_SLACK_MS = 50;
 
 export function leaseOf(source: Source, info: ConsumerInfo, { reply = "" }: Msg): Lease {
   return { source, handle: reply, created: info.created };
 }
 
+export function isSameConsumer(one: { created: string }, other: { created: string }): boolean {
+  return Math.abs(Date.parse(one.created) - Date.parse(other.created)) <= CREATION_SLACK_MS;
+}
+
 /** A handle is `$JS.ACK.<stream>.<consumer>.<count>.<stream seq>.<consumer seq>.<time>.<pending>`, or has a domain and account first. */
-export function readHandle({ handle }: Lease): { count: number; seq: number; pending: number } {
+export function readHandle({ handle }: Lease): { count: number; seq: number; storedAt: string; pending: number } {
   const tokens = handle.split(".");
-  const [count = 0, seq = 0, , , pending = 0] = tokens.slice(tokens.length > 9 ? 6 : 4).map(Number);
-  return { count, seq, pending };
+  const [count = 0, seq = 0, , storedAt = "", pending = 0] = tokens.slice(tokens.length > 9 ? 6 : 4);
+  return { count: Number(count), seq: Number(seq), storedAt, pending: Number(pending) };
 }
 
 /**
@@ -36,7 +42,7 @@ export function readHandle({ handle }: Lease): { count: number; seq: number; pen
 export async function reclaim({ nc }: Wire, info: ConsumerInfo, held: readonly Lease[]): Promise<void> {
   if (info.num_ack_pending === 0) return;
   const { stream_seq: last, consumer_seq: delivery } = info.delivered;
-  const ours = new Set(held.filter((lease) => lease.created === info.created).map((lease) => readHandle(lease).seq));
+  const ours = new Set(held.filter((lease) => isSameConsumer(lease, info)).map((lease) => readHandle(lease).seq));
   const handles: string[] = [];
   for (let seq = Math.max(info.ack_floor.stream_seq, last - MAX_RECLAIM_SPAN) + 1; seq <= last; seq++) {
     if (!ours.has(seq)) handles.push(`$JS.ACK.${info.stream_name}.${info.name}.1.${seq}.${delivery}.0.0`);

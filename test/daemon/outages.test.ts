@@ -86,6 +86,26 @@ test("a killed or frozen broker restarts no Pi, shows as disconnected, and deliv
   ).toEqual([1, 1, 1]);
 });
 
+test("a role request that is held through the broker's first restart is acknowledged without a redelivery", async () => {
+  const world = await testWorld();
+  await world.spawn("ada", "--role", "crew");
+  const peer = await world.peer();
+  const turn = Promise.withResolvers<{ say: string }>();
+  world.script = () => turn.promise;
+  await peer.anycast("crew", "the request");
+  await world.untilRequest("the request");
+  const broker = await world.pidOf("broker");
+  // On SIGINT the broker saves whom it gave the request, so it has no cause to deliver it again.
+  process.kill(broker, "SIGINT");
+  await until(async () => (await world.pidOf("broker")) !== broker);
+  turn.resolve({ say: "Done." });
+  const drained = await until(async () => {
+    const info = await peer.jsm.consumers.info("TASK_main", "svc_crew").catch(() => undefined);
+    return info?.num_ack_pending === 0 && info;
+  });
+  expect(drained.delivered.consumer_seq).toBe(1);
+});
+
 test("the broker syncs every write where its version can", () => {
   const config = (serverVersion: string) => configText({ port: 1, token: "t", serverVersion });
   expect(["2.9.10", "2.10.0", "2.15.1"].map((version) => config(version).includes("sync_interval: always"))).toEqual([
