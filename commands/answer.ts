@@ -1,7 +1,7 @@
 import { Args, Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { UsageError } from "../src/config/errors.ts";
-import type { Dialog } from "../src/supervisor/dialog.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { UsageError } from "../src/base/errors.ts";
+import type { Dialog } from "../src/pi/dialog.ts";
 import { dialogView } from "../src/terminal/status-view.ts";
 import { oneLine, shellWord } from "../src/terminal/style.ts";
 

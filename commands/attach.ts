@@ -1,9 +1,9 @@
 import { Args } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { describe } from "../src/config/errors.ts";
-import { pause } from "../src/config/waiting.ts";
-import { LogFollower } from "../src/supervisor/log-follower.ts";
-import type { SeatStatus } from "../src/supervisor/seat-status.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { describe } from "../src/base/errors.ts";
+import { pause } from "../src/base/time.ts";
+import { LogFollower } from "../src/local/log-follower.ts";
+import type { SeatStatus } from "../src/seat/status.ts";
 import { type AttachView, openAttachView } from "../src/terminal/attach-view.ts";
 import { fit } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";

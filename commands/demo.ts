@@ -1,6 +1,6 @@
 import { Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { cliEntry } from "../src/config/package-files.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { cliEntry } from "../src/base/package-files.ts";
 import { type DemoResult, runDemo } from "../src/demo/story.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";

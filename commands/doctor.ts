@@ -1,7 +1,7 @@
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { meshFlags } from "../src/cli/flags.ts";
-import { withProgress } from "../src/cli/progress.ts";
-import { examine, type Finding } from "../src/daemon/doctor.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { meshFlags } from "../src/terminal/flags.ts";
+import { withProgress } from "../src/terminal/progress.ts";
+import { examine, type Finding } from "../src/local/doctor.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
 

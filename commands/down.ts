@@ -1,5 +1,5 @@
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { withProgress } from "../src/cli/progress.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { withProgress } from "../src/terminal/progress.ts";
 
 export default class Down extends BaseCommand {
   static override summary = "Stop every seat, the local broker and the daemon, keeping all state";

@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { meshFlags, sinceFlag } from "../src/cli/flags.ts";
-import { describe } from "../src/config/errors.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { meshFlags, sinceFlag } from "../src/terminal/flags.ts";
+import { describe } from "../src/base/errors.ts";
 import type { MeshChoice } from "../src/config/mesh-choice.ts";
-import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "../src/daemon/operator-mesh.ts";
-import { Operator } from "../src/delivery/operator.ts";
-import { type OperatorMessage, readOperatorInbox } from "../src/delivery/operator-inbox.ts";
+import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "../src/local/operator-mesh.ts";
+import { Operator } from "../src/local/operator.ts";
+import { type OperatorMessage, readOperatorInbox } from "../src/local/operator-inbox.ts";
 import { inboxLine } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 

@@ -1,8 +1,8 @@
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { meshFlags } from "../src/cli/flags.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { meshFlags } from "../src/terminal/flags.ts";
 import { formatLink } from "../src/config/link.ts";
 import { versionWarning } from "../src/daemon/broker-binary.ts";
-import { meshForLink } from "../src/daemon/operator-mesh.ts";
+import { meshForLink } from "../src/local/operator-mesh.ts";
 
 // Time to paste the link into another terminal.
 const KEEP_BROKER_MS = 600_000;

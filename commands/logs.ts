@@ -1,9 +1,9 @@
 import { Args, Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { sinceFlag } from "../src/cli/flags.ts";
-import { LogFollower } from "../src/supervisor/log-follower.ts";
-import type { LogEntry } from "../src/supervisor/seat-log.ts";
-import { requireSeat } from "../src/supervisor/seat-store.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { sinceFlag } from "../src/terminal/flags.ts";
+import { LogFollower } from "../src/local/log-follower.ts";
+import type { LogEntry } from "../src/journal/seat-log.ts";
+import { requireSeat } from "../src/seat/store.ts";
 import { logLine, nameColumns } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 

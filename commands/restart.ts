@@ -1,11 +1,11 @@
 import { Args, Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { envFlag, limitFlags } from "../src/cli/flags.ts";
-import { withProgress } from "../src/cli/progress.ts";
-import { pickLimits } from "../src/config/limits.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { envFlag, limitFlags } from "../src/terminal/flags.ts";
+import { withProgress } from "../src/terminal/progress.ts";
+import { pickLimits } from "../src/api/limits.ts";
 import { captureEnv, resolveExtraEnv } from "../src/config/seat-env.ts";
-import type { SeatStatus } from "../src/supervisor/seat-status.ts";
-import { requireSeat } from "../src/supervisor/seat-store.ts";
+import type { SeatStatus } from "../src/seat/status.ts";
+import { requireSeat } from "../src/seat/store.ts";
 
 export default class Restart extends BaseCommand {
   static override summary = "Restart a seat in the same session, or revive a stopped or retired one";

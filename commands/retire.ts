@@ -1,9 +1,9 @@
 import { Args, Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { withProgress } from "../src/cli/progress.ts";
-import { UsageError } from "../src/config/errors.ts";
-import type { SeatStatus } from "../src/supervisor/seat-status.ts";
-import { requireSeat } from "../src/supervisor/seat-store.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { withProgress } from "../src/terminal/progress.ts";
+import { UsageError } from "../src/base/errors.ts";
+import type { SeatStatus } from "../src/seat/status.ts";
+import { requireSeat } from "../src/seat/store.ts";
 import { shellWord } from "../src/terminal/style.ts";
 
 export default class Retire extends BaseCommand {

@@ -1,17 +1,17 @@
 import { text as readAll } from "node:stream/consumers";
 import { Args, Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { checkedFlag, meshFlags } from "../src/cli/flags.ts";
-import { withProgress } from "../src/cli/progress.ts";
-import { UsageError } from "../src/config/errors.ts";
-import { principalOf } from "../src/config/identity.ts";
-import { Duration } from "../src/config/limits.ts";
-import { meshForOperator, namesMesh } from "../src/daemon/operator-mesh.ts";
-import { Operator } from "../src/delivery/operator.ts";
-import type { OperatorMessage } from "../src/delivery/operator-inbox.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { checkedFlag, meshFlags } from "../src/terminal/flags.ts";
+import { withProgress } from "../src/terminal/progress.ts";
+import { UsageError } from "../src/base/errors.ts";
+import { principalOf } from "../src/api/identity.ts";
+import { Duration } from "../src/api/limits.ts";
+import { meshForOperator, namesMesh } from "../src/local/operator-mesh.ts";
+import { Operator } from "../src/local/operator.ts";
+import type { OperatorMessage } from "../src/local/operator-inbox.ts";
 import type { Route } from "../src/mesh/subjects.ts";
-import { isActive } from "../src/supervisor/seat-record.ts";
-import { findSeat } from "../src/supervisor/seat-store.ts";
+import { isActive } from "../src/seat/record.ts";
+import { findSeat } from "../src/seat/store.ts";
 import { shellWord, visible } from "../src/terminal/style.ts";
 
 interface Sent {

@@ -1,7 +1,7 @@
 import { Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { cliEntry } from "../src/config/package-files.ts";
-import { launchdPlist, systemdUnit } from "../src/daemon/service-unit.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { cliEntry } from "../src/base/package-files.ts";
+import { launchdPlist, systemdUnit } from "../src/local/service-unit.ts";
 
 export default class Service extends BaseCommand {
   static override summary = "Print a systemd user unit or a launchd plist that brings the seats back at boot";

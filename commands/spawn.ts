@@ -1,14 +1,14 @@
 import { Args, Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { checkedFlag, envFlag, limitFlags, meshFlags } from "../src/cli/flags.ts";
-import { withProgress } from "../src/cli/progress.ts";
-import { describe, UsageError } from "../src/config/errors.ts";
-import { ChannelPattern, checked, listOf, Role, Text } from "../src/config/grammar.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { checkedFlag, envFlag, limitFlags, meshFlags } from "../src/terminal/flags.ts";
+import { withProgress } from "../src/terminal/progress.ts";
+import { describe, UsageError } from "../src/base/errors.ts";
+import { ChannelPattern, checked, listOf, Role, Text } from "../src/api/grammar.ts";
 import { absorbLaunchMaterial } from "../src/config/launch-material.ts";
 import { buildSpawnRequest, type SpawnRequest } from "../src/config/seat-spec.ts";
 import { findUnsupported } from "../src/config/unsupported.ts";
-import { LogFollower } from "../src/supervisor/log-follower.ts";
-import type { SeatStatus } from "../src/supervisor/seat-status.ts";
+import { LogFollower } from "../src/local/log-follower.ts";
+import type { SeatStatus } from "../src/seat/status.ts";
 import { fit } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, shellWord, terminalWidth } from "../src/terminal/style.ts";
@@ -104,7 +104,7 @@ export default class Spawn extends BaseCommand {
   }
 
   async #runHere(request: SpawnRequest): Promise<SeatStatus | undefined> {
-    const { runInForeground } = await import("../src/daemon/foreground.ts");
+    const { runInForeground } = await import("../src/local/foreground.ts");
     const ended = new AbortController();
     let showing: Promise<void> | undefined;
     const showLog = async (seat: SeatStatus): Promise<void> => {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import type { FleetStatus } from "../src/daemon/fleet.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import type { FleetStatus } from "../src/local/hosts.ts";
 import { seatDetail, statusScreen } from "../src/terminal/status-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { Args } from "@oclif/core";
-import { BaseCommand } from "../src/cli/base-command.ts";
-import { withProgress } from "../src/cli/progress.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { withProgress } from "../src/terminal/progress.ts";
 import { readTeam } from "../src/config/team.ts";
 import type { SeatOutcome } from "../src/supervisor/team-sync.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";

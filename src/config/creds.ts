@@ -1,7 +1,7 @@
 import * as v from "valibot";
-import { describe } from "./errors.ts";
-import { readUserText } from "./files.ts";
-import type { Identity } from "./identity.ts";
+import { describe } from "../base/errors.ts";
+import { readUserText } from "../base/files.ts";
+import type { Identity } from "../api/identity.ts";
 
 /** What an agent's creds file says about its holder, read from the subjects that it grants. */
 export interface Creds {

@@ -1,8 +1,8 @@
 import { chmodSync, lstatSync, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
-import { PRIVATE_FOLDER } from "./files.ts";
-import { digest } from "./identity.ts";
+import { PRIVATE_FOLDER } from "../base/files.ts";
+import { digest } from "../api/identity.ts";
 
 export interface Home {
   root: string;

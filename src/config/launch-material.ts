@@ -2,8 +2,8 @@ import { mkdtempSync, readFileSync, rmdirSync, rmSync, statSync, writeFileSync }
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import * as v from "valibot";
-import { describe } from "./errors.ts";
-import { PRIVATE_FILE } from "./files.ts";
+import { describe } from "../base/errors.ts";
+import { PRIVATE_FILE } from "../base/files.ts";
 
 const Field = v.optional(v.pipe(v.string(), v.nonEmpty()));
 const Material = v.object({ servers: Field, creds: Field, token: Field, userAuth: v.optional(v.unknown()) });

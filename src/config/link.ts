@@ -1,5 +1,5 @@
-import { UsageError } from "./errors.ts";
-import { splitList } from "./grammar.ts";
+import { UsageError } from "../base/errors.ts";
+import { splitList } from "../api/grammar.ts";
 
 export interface MeshAddress {
   space: string;

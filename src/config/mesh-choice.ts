@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { UsageError } from "./errors.ts";
+import { UsageError } from "../base/errors.ts";
 import { USER_AUTH_REFUSAL } from "./launch-material.ts";
 import { type MeshAddress, parseLink, parseServers } from "./link.ts";
 import { findRecordedMesh } from "./recorded-mesh.ts";

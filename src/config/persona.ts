@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import * as v from "valibot";
-import { ifPresent, readUserText } from "./files.ts";
-import { Channel, ChannelPattern, listOf, Name, Role, Text } from "./grammar.ts";
+import { ifPresent, readUserText } from "../base/files.ts";
+import { Channel, ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
 import { findAccessProblem } from "./profile.ts";
 import { ancestors } from "./recorded-mesh.ts";
 import { findUnsupported } from "./unsupported.ts";

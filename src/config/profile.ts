@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { type Creds, identityFromCreds, readCreds } from "./creds.ts";
-import { Actor, Channel, ChannelPattern, checked, covers, LifecycleUid, listOf, Role } from "./grammar.ts";
-import type { Identity } from "./identity.ts";
+import { Actor, Channel, ChannelPattern, checked, covers, LifecycleUid, listOf, Role } from "../api/grammar.ts";
+import type { Identity } from "../api/identity.ts";
 
 /** How a peer presents itself on the mesh, and which channels it may use. */
 export interface Profile {

@@ -1,8 +1,8 @@
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import * as v from "valibot";
-import { describe } from "./errors.ts";
-import { ifPresent, listFolder, readUserText } from "./files.ts";
+import { describe } from "../base/errors.ts";
+import { ifPresent, listFolder, readUserText } from "../base/files.ts";
 import { parseServers } from "./link.ts";
 
 const RecordedMesh = v.object({

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { UsageError } from "./errors.ts";
-import { ifPresent } from "./files.ts";
+import { UsageError } from "../base/errors.ts";
+import { ifPresent } from "../base/files.ts";
 
 export type SeatEnv = Record<string, string>;
 

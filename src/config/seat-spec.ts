@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
-import { UsageError } from "./errors.ts";
-import { isFolder } from "./files.ts";
-import { checked, Name } from "./grammar.ts";
-import { type Identity, OPERATOR_NAME } from "./identity.ts";
-import { DEFAULT_LIMITS, type Limits, pickLimits } from "./limits.ts";
+import { UsageError } from "../base/errors.ts";
+import { isFolder } from "../base/files.ts";
+import { checked, Name } from "../api/grammar.ts";
+import { type Identity, OPERATOR_NAME } from "../api/identity.ts";
+import { DEFAULT_LIMITS, type Limits, pickLimits } from "../api/limits.ts";
 import { chooseMesh, type MeshChoice, type MeshFlags } from "./mesh-choice.ts";
 import { locatePersona, type Persona, readPersona } from "./persona.ts";
 import { composeProfile, layerFromVariables, meshDefaults, type ProfileLayer, variable } from "./profile.ts";

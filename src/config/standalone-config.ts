@@ -1,7 +1,7 @@
 import { userInfo } from "node:os";
 import { resolve } from "node:path";
-import { Name } from "./grammar.ts";
-import type { Identity } from "./identity.ts";
+import { Name } from "../api/grammar.ts";
+import type { Identity } from "../api/identity.ts";
 import { absorbLaunchMaterial } from "./launch-material.ts";
 import type { MeshAddress } from "./link.ts";
 import { meshFromVariables } from "./mesh-choice.ts";

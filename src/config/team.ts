@@ -1,9 +1,9 @@
 import { dirname } from "node:path";
 import * as v from "valibot";
-import { describe } from "./errors.ts";
-import { ifPresent, readUserText } from "./files.ts";
-import { ChannelPattern, listOf, Name, Role, Text } from "./grammar.ts";
-import { LIMIT_SCHEMAS, wholeNumber } from "./limits.ts";
+import { describe } from "../base/errors.ts";
+import { ifPresent, readUserText } from "../base/files.ts";
+import { ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
+import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
 import { buildSpawnRequest, checkSeatName, type SeatOptions, type SpawnRequest } from "./seat-spec.ts";
 import { UNSUPPORTED } from "./unsupported.ts";
 import { YamlDocument } from "./yaml-document.ts";

@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import { writeLaunchMaterial, USER_AUTH_REFUSAL } from "../config/launch-material.ts";
-import { cliEntry } from "../config/package-files.ts";
+import { cliEntry } from "../base/package-files.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { findUnsupported } from "../config/unsupported.ts";
 

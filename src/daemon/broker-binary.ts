@@ -1,6 +1,6 @@
 import { execa } from "execa";
 import which from "which";
-import { isOlder } from "../supervisor/pi-install.ts";
+import { isOlder } from "../pi/install.ts";
 
 export interface BrokerBinary {
   path: string;

@@ -1,14 +1,14 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeFileSync } from "atomically";
-import { ifPresent, PRIVATE_FILE } from "../config/files.ts";
+import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
-import { digest } from "../config/identity.ts";
-import { builtFile } from "../config/package-files.ts";
-import { refreshPersona } from "../supervisor/persona-watch.ts";
-import { abortSeat, answerDialog, promptSeat, restartSeat, retireSeat } from "../supervisor/seat-commands.ts";
-import { isActive } from "../supervisor/seat-record.ts";
-import { viewSeat } from "../supervisor/seat-view.ts";
+import { digest } from "../api/identity.ts";
+import { builtFile } from "../base/package-files.ts";
+import { refreshPersona } from "../supervisor/policies/persona.ts";
+import { abortSeat, answerDialog, promptSeat, restartSeat, retireSeat } from "../seat/commands.ts";
+import { isActive } from "../seat/record.ts";
+import { viewSeat } from "../seat/view.ts";
 import type { Supervisor } from "../supervisor/supervisor.ts";
 import { type HostApi, PROTOCOL } from "./protocol.ts";
 

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { signal } from "../supervisor/processes.ts";
+import { signal } from "../pi/process-tree.ts";
 
 /** What a keeper tells the daemon that it starts. */
 export interface Revival {

@@ -4,14 +4,14 @@ import { dirname, join } from "node:path";
 import { spawn } from "node:child_process";
 import { writeFileSync } from "atomically";
 import * as v from "valibot";
-import { ifPresent, listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../config/files.ts";
-import { readRecord, writeRecord } from "../config/records.ts";
+import { ifPresent, listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
+import { readRecord, writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
 import type { MeshAddress } from "../config/link.ts";
-import { pause } from "../config/waiting.ts";
+import { pause } from "../base/time.ts";
 import { Connection } from "../mesh/connection.ts";
-import { isOlder } from "../supervisor/pi-install.ts";
-import { findMarked, markFor, reap, signal } from "../supervisor/processes.ts";
+import { isOlder } from "../pi/install.ts";
+import { findMarked, markFor, reap, signal } from "../pi/process-tree.ts";
 import { findBroker } from "./broker-binary.ts";
 
 interface Settings {

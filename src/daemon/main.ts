@@ -1,9 +1,9 @@
 import { join } from "node:path";
-import { describe } from "../config/errors.ts";
+import { describe } from "../base/errors.ts";
 import { type Home, locateHome, prepareHome } from "../config/home.ts";
-import { tryLock } from "../config/lock.ts";
-import { isActive } from "../supervisor/seat-record.ts";
-import { viewSeat } from "../supervisor/seat-view.ts";
+import { tryLock } from "../base/lock.ts";
+import { isActive } from "../seat/record.ts";
+import { viewSeat } from "../seat/view.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { outcomeOf, syncTeam } from "../supervisor/team-sync.ts";
 import { hostApi, installExtension } from "./host-api.ts";

@@ -1,15 +1,15 @@
 import type { Socket } from "node:net";
 import { join } from "node:path";
 import split from "split2";
-import { listFolder } from "../config/files.ts";
+import { listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import type { MeshAddress } from "../config/link.ts";
-import { openChannel, type Remote } from "../config/rpc.ts";
+import { openChannel, type Remote } from "../base/call-channel.ts";
 import type { SpawnRequest } from "../config/seat-spec.ts";
 import type { Team } from "../config/team.ts";
-import type { Dialog } from "../supervisor/dialog.ts";
-import type { Answer, RestartOptions } from "../supervisor/seat-commands.ts";
-import type { SeatStatus } from "../supervisor/seat-status.ts";
+import type { Dialog } from "../pi/dialog.ts";
+import type { Answer, RestartOptions } from "../seat/commands.ts";
+import type { SeatStatus } from "../seat/status.ts";
 import type { SeatOutcome } from "../supervisor/team-sync.ts";
 
 /** Raise it whenever a call changes. `hello` and `down` never change, so any CLI can stop any daemon. */

@@ -1,6 +1,6 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { batchMarker } from "../delivery/batch-text.ts";
-import { canSend } from "../delivery/ledger.ts";
+import { batchMarker } from "../mailbox/batch-text.ts";
+import { canSend } from "./ledger.ts";
 import { batchMessage, type SessionDelivery } from "./session-delivery.ts";
 import { type AgentMessage, batchIdOf, keysShownBy, replyOf } from "./session-facts.ts";
 

@@ -1,6 +1,6 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { type Channel, openChannel } from "../config/rpc.ts";
-import { type ExtensionApi, LINK_NAME, type SupervisorApi } from "../delivery/port.ts";
+import { type Channel, openChannel } from "../base/call-channel.ts";
+import { type ExtensionApi, LINK_NAME, type SupervisorApi } from "../tools/port.ts";
 import { registerHooks } from "./hooks.ts";
 import { claimProcess } from "./process-state.ts";
 import { SessionDelivery } from "./session-delivery.ts";

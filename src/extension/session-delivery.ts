@@ -1,12 +1,12 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { describe, inBackground, type Warn } from "../config/errors.ts";
-import { syncFile } from "../config/files.ts";
-import type { Moment } from "../delivery/attention.ts";
-import { canSend, newLedger, step } from "../delivery/ledger.ts";
-import type { Ledger, LedgerEffect, LedgerEvent } from "../delivery/ledger-types.ts";
-import type { Batch } from "../delivery/mail.ts";
-import type { Activity, MailPort, SessionFault } from "../delivery/port.ts";
-import { recover, type Recovery } from "../delivery/recovery.ts";
+import { describe, inBackground, type Warn } from "../base/errors.ts";
+import { syncFile } from "../base/files.ts";
+import type { Moment } from "../mailbox/attention.ts";
+import { canSend, newLedger, step } from "./ledger.ts";
+import type { Ledger, LedgerEffect, LedgerEvent } from "./ledger-types.ts";
+import type { Batch } from "../mailbox/mail.ts";
+import type { Activity, MailPort, SessionFault } from "../tools/port.ts";
+import { recover, type Recovery } from "./recovery.ts";
 import { ABORT_ENTRY, COMMIT_ENTRY, factsOf, INBOX_MESSAGE, NOTE_MESSAGE, SEEN_ENTRY } from "./session-facts.ts";
 import { SettleProbe } from "./settle-probe.ts";
 

@@ -1,7 +1,7 @@
 import type { SessionEntry } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
-import type { Reply } from "../delivery/ledger-types.ts";
-import type { Fact } from "../delivery/recovery.ts";
+import type { Reply } from "./ledger-types.ts";
+import type { Fact } from "./recovery.ts";
 
 export type AgentMessage = Extract<SessionEntry, { type: "message" }>["message"];
 

@@ -1,4 +1,4 @@
-import type { RunHint } from "../delivery/port.ts";
+import type { RunHint } from "../tools/port.ts";
 
 // Pi decides on compaction and queued messages right after `agent_end`, without waiting on anything slow.
 const GRACE_MS = 15;

@@ -1,14 +1,14 @@
 import { join } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
-import type { Warn } from "../config/errors.ts";
+import type { Warn } from "../base/errors.ts";
 import { locateHome } from "../config/home.ts";
-import { completeIdentity, type Identity } from "../config/identity.ts";
+import { completeIdentity, type Identity } from "../api/identity.ts";
 import type { StandaloneConfig } from "../config/standalone-config.ts";
-import { Inbox } from "../delivery/inbox.ts";
-import { Mailbox } from "../delivery/mailbox.ts";
-import type { MailPort } from "../delivery/port.ts";
-import { callTool } from "../delivery/tool-calls.ts";
+import { Inbox } from "../mailbox/inbox.ts";
+import { Mailbox } from "../mailbox/mailbox.ts";
+import type { MailPort } from "../tools/port.ts";
+import { callTool } from "../tools/tool-calls.ts";
 import { Connection } from "../mesh/connection.ts";
 
 const PEER_ENTRY = "cotal-peer";

@@ -1,9 +1,9 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { describe, inBackground } from "../config/errors.ts";
-import { DEFAULT_LIMITS } from "../config/limits.ts";
+import { describe, inBackground } from "../base/errors.ts";
+import { DEFAULT_LIMITS } from "../api/limits.ts";
 import { type StandaloneConfig, takeStandaloneConfig } from "../config/standalone-config.ts";
-import { plainText } from "../delivery/batch-text.ts";
-import { MAX_FINISHED_KEYS } from "../delivery/inbox.ts";
+import { plainText } from "../mailbox/batch-text.ts";
+import { MAX_FINISHED_KEYS } from "../mailbox/inbox.ts";
 import { registerHooks } from "./hooks.ts";
 import { claimProcess } from "./process-state.ts";
 import { SessionDelivery } from "./session-delivery.ts";

@@ -1,6 +1,6 @@
 import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import type { MailPort } from "../delivery/port.ts";
-import type { ToolArguments, ToolName } from "../delivery/tool-calls.ts";
+import type { MailPort } from "../tools/port.ts";
+import type { ToolArguments, ToolName } from "../tools/tool-calls.ts";
 
 interface ToolSpec<Name extends ToolName> {
   description: string;

@@ -1,5 +1,5 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { plainText } from "../delivery/batch-text.ts";
+import { plainText } from "../mailbox/batch-text.ts";
 import { INBOX_MESSAGE, NOTE_MESSAGE } from "./session-facts.ts";
 import type { ToolViews } from "./tools.ts";
 

@@ -1,6 +1,6 @@
 import { AuthorizationError, PermissionViolationError } from "@nats-io/nats-core";
-import { describe } from "../config/errors.ts";
-import { OPERATOR_NAME } from "../config/identity.ts";
+import { describe } from "../base/errors.ts";
+import { OPERATOR_NAME } from "../api/identity.ts";
 import type { MeshAddress } from "../config/link.ts";
 import type { Profile } from "../config/profile.ts";
 

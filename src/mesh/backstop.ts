@@ -1,6 +1,6 @@
-import { describe } from "../config/errors.ts";
-import { isConcrete } from "../config/grammar.ts";
-import { doubling, pause } from "../config/waiting.ts";
+import { describe } from "../base/errors.ts";
+import { isConcrete } from "../api/grammar.ts";
+import { doubling, pause } from "../base/time.ts";
 import { DaemonAbsent, joinDurably, leaveDurably } from "./delivery-daemon.ts";
 import type { Wire } from "./dial.ts";
 import type { Author } from "./publish.ts";

@@ -1,7 +1,7 @@
 import type { Subscription } from "@nats-io/nats-core";
 import pLimit from "p-limit";
-import { describe, inBackground, type Warn } from "../config/errors.ts";
-import { pause, within } from "../config/waiting.ts";
+import { describe, inBackground, type Warn } from "../base/errors.ts";
+import { pause, within } from "../base/time.ts";
 import type { Backstop } from "./backstop.ts";
 import type { Wire } from "./dial.ts";
 import { decodeMessage, type Message, type RawMessage } from "./envelope.ts";

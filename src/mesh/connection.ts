@@ -1,6 +1,6 @@
-import { describe } from "../config/errors.ts";
+import { describe } from "../base/errors.ts";
 import type { MeshAddress } from "../config/link.ts";
-import { doubling, pause, within } from "../config/waiting.ts";
+import { doubling, pause, within } from "../base/time.ts";
 import { type Client, dial, type Wire } from "./dial.ts";
 
 type Listener = (wire: Wire | undefined) => void;

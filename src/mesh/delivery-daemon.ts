@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { NoRespondersError } from "@nats-io/nats-core";
 import * as v from "valibot";
-import { describe } from "../config/errors.ts";
-import { principalOf } from "../config/identity.ts";
+import { describe } from "../base/errors.ts";
+import { principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
 import { type Author, senderOf } from "./publish.ts";
 

@@ -1,7 +1,7 @@
 import { type JetStreamClient, type JetStreamManager, jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { connect, jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
 import { type Creds, readCreds } from "../config/creds.ts";
-import { describe } from "../config/errors.ts";
+import { describe } from "../base/errors.ts";
 import type { MeshAddress } from "../config/link.ts";
 import { type Applicant, dialAdvice, mintAdvice } from "./advice.ts";
 import { type Space, spaceNamed } from "./subjects.ts";

@@ -1,7 +1,7 @@
 import type { ConsumerInfo } from "@nats-io/jetstream";
 import { type Msg, millis } from "@nats-io/nats-core";
-import { describe, type Warn } from "../config/errors.ts";
-import { doubling, pause } from "../config/waiting.ts";
+import { describe, type Warn } from "../base/errors.ts";
+import { doubling, pause } from "../base/time.ts";
 import type { Wire } from "./dial.ts";
 import { decodeFrame, decodeMessage, type Message } from "./envelope.ts";
 import {

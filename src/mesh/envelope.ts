@@ -1,6 +1,6 @@
 import type { MsgHdrs } from "@nats-io/nats-core";
 import * as v from "valibot";
-import { isConcrete } from "../config/grammar.ts";
+import { isConcrete } from "../api/grammar.ts";
 import { isPrincipal, parseSubject, type Route, type Space } from "./subjects.ts";
 
 export interface Sender {

@@ -1,6 +1,6 @@
 import { AckPolicy, DeliverPolicy, type JsMsg } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/nats-core";
-import type { Identity } from "../config/identity.ts";
+import type { Identity } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
 import { channelFilter, consumerName, streamName } from "./subjects.ts";
 import { unlessMissing } from "./topology.ts";

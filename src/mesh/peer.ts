@@ -1,8 +1,8 @@
 import pLimit from "p-limit";
-import { describe } from "../config/errors.ts";
-import type { Identity } from "../config/identity.ts";
+import { describe } from "../base/errors.ts";
+import type { Identity } from "../api/identity.ts";
 import type { Profile } from "../config/profile.ts";
-import { doubling, pause, within } from "../config/waiting.ts";
+import { doubling, pause, within } from "../base/time.ts";
 import { explainRefusal } from "./advice.ts";
 import { Backstop } from "./backstop.ts";
 import { ChannelFeed, type Listener } from "./channel-feed.ts";

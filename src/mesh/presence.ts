@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
-import { describe } from "../config/errors.ts";
-import { type Identity, principalOf } from "../config/identity.ts";
+import { describe } from "../base/errors.ts";
+import { type Identity, principalOf } from "../api/identity.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Wire } from "./dial.ts";
 import { bucketName } from "./subjects.ts";

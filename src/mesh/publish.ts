@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { describe } from "../config/errors.ts";
-import { type Identity, principalOf } from "../config/identity.ts";
-import { pause } from "../config/waiting.ts";
+import { describe } from "../base/errors.ts";
+import { type Identity, principalOf } from "../api/identity.ts";
+import { pause } from "../base/time.ts";
 import { isDenial } from "./advice.ts";
 import type { Connection } from "./connection.ts";
 import { type Draft, encodeMessage, type Sender } from "./envelope.ts";

@@ -1,5 +1,5 @@
-import { describe } from "../config/errors.ts";
-import { pause } from "../config/waiting.ts";
+import { describe } from "../base/errors.ts";
+import { pause } from "../base/time.ts";
 import { requestTake } from "./delivery-daemon.ts";
 import type { Wire } from "./dial.ts";
 import type { Message } from "./envelope.ts";

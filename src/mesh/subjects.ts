@@ -1,4 +1,4 @@
-import { type Identity, principalOf } from "../config/identity.ts";
+import { type Identity, principalOf } from "../api/identity.ts";
 
 export type Route =
   { kind: "channel"; channel: string } | { kind: "dm"; to: string } | { kind: "anycast"; role: string };

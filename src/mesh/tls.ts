@@ -1,7 +1,7 @@
 import { X509Certificate } from "node:crypto";
 import { checkServerIdentity, type PeerCertificate, rootCertificates } from "node:tls";
-import { describe } from "../config/errors.ts";
-import { readUserText } from "../config/files.ts";
+import { describe } from "../base/errors.ts";
+import { readUserText } from "../base/files.ts";
 import type { MeshAddress } from "../config/link.ts";
 
 interface TlsOptions {

@@ -12,7 +12,7 @@ import {
 } from "@nats-io/jetstream";
 import { Kvm } from "@nats-io/kv";
 import { nanos } from "@nats-io/nats-core";
-import { type Identity, principalOf } from "../config/identity.ts";
+import { type Identity, principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
 import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
 

@@ -1,14 +1,14 @@
-import { inBackground } from "../config/errors.ts";
-import type { Unlock } from "../config/lock.ts";
+import { inBackground } from "../base/errors.ts";
+import type { Unlock } from "../base/lock.ts";
 import type { SpawnRequest } from "../config/seat-spec.ts";
-import { careForIdle } from "./idle-care.ts";
-import { claimSeat, sweepIfAbandoned } from "./name-claim.ts";
-import { PersonaWatch } from "./persona-watch.ts";
-import { markFor, reap, SEAT_MARKER } from "./processes.ts";
-import { Seat, type SeatHost } from "./seat.ts";
-import { purgeSeat } from "./seat-commands.ts";
-import { isActive } from "./seat-record.ts";
-import { findSeat, readSeats, seatIds, seatPaths } from "./seat-store.ts";
+import { careForIdle } from "./policies/sleep.ts";
+import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
+import { PersonaWatch } from "./policies/persona.ts";
+import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
+import { Seat, type SeatHost } from "../seat/seat.ts";
+import { purgeSeat } from "../seat/commands.ts";
+import { isActive } from "../seat/record.ts";
+import { findSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
 
 const TICK_MS = 100;
 const SLOW_TICKS = 10;

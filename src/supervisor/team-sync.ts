@@ -1,11 +1,11 @@
-import { describe } from "../config/errors.ts";
+import { describe } from "../base/errors.ts";
 import type { SeatSpec, SpawnRequest } from "../config/seat-spec.ts";
 import type { SeatGroup, Team } from "../config/team.ts";
-import { intendedSpec, isBusy, isSame, reconfigure, reportFailedChange } from "./reconfigure.ts";
-import type { Seat } from "./seat.ts";
-import { retireSeat } from "./seat-commands.ts";
-import { isActive } from "./seat-record.ts";
-import { readEnv, writeEnv } from "./seat-store.ts";
+import { intendedSpec, isBusy, isSame, reconfigure, reportFailedChange } from "../seat/reconfigure.ts";
+import type { Seat } from "../seat/seat.ts";
+import { retireSeat } from "../seat/commands.ts";
+import { isActive } from "../seat/record.ts";
+import { readEnv, writeEnv } from "../seat/store.ts";
 
 export interface SeatOutcome {
   name: string;

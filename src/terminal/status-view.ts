@@ -1,5 +1,5 @@
-import type { Dialog } from "../supervisor/dialog.ts";
-import type { SeatState, SeatStatus } from "../supervisor/seat-status.ts";
+import type { Dialog } from "../pi/dialog.ts";
+import type { SeatState, SeatStatus } from "../seat/status.ts";
 import { fit, labelled, pad, table } from "./layout.ts";
 import { age, clock, type Colour, oneLine, paint, shellWord, visible } from "./style.ts";
 

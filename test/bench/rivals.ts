@@ -5,7 +5,7 @@ import { copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import split from "split2";
-import { createSession } from "../../src/supervisor/session-file.ts";
+import { createSession } from "../../src/pi/session-file.ts";
 import { until } from "../support/until.ts";
 import { ROOT, type World } from "../support/world.ts";
 import type { Bench } from "./stopwatch.ts";

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { within } from "../../src/config/waiting.ts";
+import { within } from "../../src/base/time.ts";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { type WorldOptions, World } from "../support/world.ts";
 

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
-import { connectTo } from "../../src/daemon/client.ts";
+import { connectTo } from "../../src/local/dial-host.ts";
 import { type DaemonApi, daemonSocket } from "../../src/daemon/protocol.ts";
 import { World } from "../support/world.ts";
 

@@ -13,11 +13,11 @@ import { dirname, join } from "node:path";
 import { execa, type Options } from "execa";
 import which from "which";
 import { locateHome } from "../../src/config/home.ts";
-import { connectTo } from "../../src/daemon/client.ts";
+import { connectTo } from "../../src/local/dial-host.ts";
 import { daemonSocket, Disconnected, foregroundSockets } from "../../src/daemon/protocol.ts";
 import { type ModelRequest, type Script, ScriptedModel } from "../../src/demo/scripted-model.ts";
-import { type SeatStatus, statusOf } from "../../src/supervisor/seat-status.ts";
-import { findSeat } from "../../src/supervisor/seat-store.ts";
+import { type SeatStatus, statusOf } from "../../src/seat/status.ts";
+import { findSeat } from "../../src/seat/store.ts";
 import { barePeer } from "./bare-peer.ts";
 import { until } from "./until.ts";
 

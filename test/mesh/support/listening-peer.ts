@@ -1,4 +1,4 @@
-import { completeIdentity, type Identity, principalOf } from "../../../src/config/identity.ts";
+import { completeIdentity, type Identity, principalOf } from "../../../src/api/identity.ts";
 import type { MeshAddress } from "../../../src/config/link.ts";
 import { composeProfile, type ProfileLayer } from "../../../src/config/profile.ts";
 import { Connection } from "../../../src/mesh/connection.ts";

@@ -1,0 +1,57 @@
+// Builds dist/. Everything is bundled, because loading many small modules costs start-up time and memory.
+import { globSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { basename } from "node:path";
+import { build } from "esbuild";
+
+// The NATS client and oclif are CommonJS, and an ESM bundle has no require of its own.
+const withRequire = {
+  js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
+};
+const bundledPackages = new Set();
+
+async function bundle(options) {
+  const common = { bundle: true, platform: "node", target: "node22", format: "esm", minify: true, metafile: true };
+  const result = await build({ ...common, logLevel: "warning", ...options });
+  for (const input of Object.keys(result.metafile.inputs)) {
+    const [folder] = /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(input) ?? [];
+    if (folder) bundledPackages.add(folder);
+  }
+  return result;
+}
+
+function licenceOf(folder) {
+  const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
+  const texts = globSync(`${folder}/{LICEN[CS]E,licen[cs]e,NOTICE}*`).map((file) => readFileSync(file, "utf8"));
+  return [`${name} ${version} (${license})`, ...texts].join("\n\n");
+}
+
+rmSync("dist", { recursive: true, force: true });
+
+const commands = globSync("commands/*.ts").map((file) => [`commands/${basename(file, ".ts")}`, file]);
+await bundle({
+  entryPoints: { ...Object.fromEntries(commands), "cli/main": "src/terminal/main.ts" },
+  outdir: "dist/bundle",
+  splitting: true,
+  chunkNames: "chunks/[hash]",
+  banner: withRequire,
+  // oclif reads the names of command classes, and asks for TypeScript only to transpile, which is switched off.
+  keepNames: true,
+  external: ["typescript"],
+});
+await bundle({ entryPoints: ["src/daemon/main.ts"], outfile: "dist/bundle/daemon/main.js", banner: withRequire });
+await bundle({
+  entryPoints: ["src/connector/index.ts"],
+  outfile: "dist/bundle/connector/index.js",
+  external: ["@cotal-ai/core"],
+});
+await bundle({ entryPoints: ["src/extension/managed.ts"], outfile: "dist/managed.mjs" });
+const standalone = await bundle({ entryPoints: ["src/extension/standalone.ts"], format: "cjs", write: false });
+writeFileSync("dist/LICENSES.txt", [...bundledPackages].map(licenceOf).join("\n\n----\n\n"));
+
+await bundle({
+  entryPoints: ["src/extension/loader.ts"],
+  outfile: "dist/standalone.js",
+  minify: false,
+  external: ["@earendil-works/*"],
+  define: { STANDALONE_BUNDLE: JSON.stringify(standalone.outputFiles[0].text) },
+});

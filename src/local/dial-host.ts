@@ -1,0 +1,87 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, openSync, readFileSync, statSync } from "node:fs";
+import { connect, type Socket } from "node:net";
+import { join } from "node:path";
+import { hasCode } from "../base/errors.ts";
+import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
+import { type Home, prepareHome } from "../config/home.ts";
+import { builtFile } from "../base/package-files.ts";
+import type { Remote } from "../base/call-channel.ts";
+import { pause, within } from "../base/time.ts";
+import { type DaemonApi, daemonSocket, Disconnected, type HostApi, PROTOCOL, speakOver } from "../daemon/protocol.ts";
+
+export interface Host<Api extends HostApi = HostApi> {
+  api: Remote<Api>;
+  pid: number;
+  protocol: number;
+  socket: Socket;
+  closed: Promise<unknown>;
+}
+
+const HELLO_TIMEOUT_MS = 15_000;
+const START_TIMEOUT_MS = 30_000;
+const MAX_LOG_BYTES = 1024 * 1024;
+// A small young generation halves the daemon's memory at a thousand seats, and one malloc arena saves 4 MB more.
+const DAEMON_FLAGS = ["--max-semi-space-size=1"];
+const DAEMON_ENV = { MALLOC_ARENA_MAX: "1" };
+
+/** Yields nothing if nobody listens there. */
+export async function connectTo<Api extends HostApi>(path: string): Promise<Host<Api> | undefined> {
+  const socket = connect(path);
+  const closed = new Promise((resolve) => socket.on("close", resolve));
+  try {
+    await once(socket, "connect");
+    const api = speakOver<Api>(socket, {});
+    const hello = await within(HELLO_TIMEOUT_MS, (api as Remote<HostApi>).hello());
+    if (!hello)
+      throw new Error(
+        `The supervisor at ${path} does not answer. Kill its process ("cotal-pi daemon"): it comes back with its seats.`,
+      );
+    return { api, socket, closed, ...hello };
+  } catch (error) {
+    socket.destroy();
+    if (error instanceof Disconnected || hasCode(error, "ENOENT", "ECONNREFUSED", "ECONNRESET")) return undefined;
+    throw error;
+  }
+}
+
+export function requireSameProtocol<T extends Pick<Host, "pid" | "protocol">>(host: T): T {
+  if (host.protocol === PROTOCOL) return host;
+  throw new Error(
+    `The running supervisor (pid ${host.pid}) is from another version of cotal-pi. Restart it, losing nothing, with: cotal-pi down && cotal-pi up`,
+  );
+}
+
+/** Starts the daemon if none answers. Of several that are started at once, one gets the lock and the rest exit. */
+export async function ensureDaemon(home: Home): Promise<Host<DaemonApi>> {
+  const logPath = join(home.root, "daemon.log");
+  let starting = false;
+  let failed = false;
+  for (const deadline = Date.now() + START_TIMEOUT_MS; !failed && Date.now() < deadline; await pause(10)) {
+    const daemon = await connectTo<DaemonApi>(daemonSocket(home));
+    if (daemon) return daemon;
+    if (starting) continue;
+    starting = true;
+    prepareHome(home);
+    const log = openSync(
+      logPath,
+      (ifPresent(() => statSync(logPath).size) ?? 0) > MAX_LOG_BYTES ? "w" : "a",
+      PRIVATE_FILE.mode,
+    );
+    // Nothing else of this shell's environment: it may hold secrets, or the marker of a seat that will be swept.
+    const env = { ...DAEMON_ENV, COTAL_PI_HOME: home.root, PATH: process.env.PATH };
+    const child = spawn(process.execPath, [...DAEMON_FLAGS, builtFile("bundle", "daemon", "main.js")], {
+      cwd: "/",
+      env,
+      detached: true,
+      stdio: ["ignore", log, log],
+    });
+    closeSync(log);
+    child.on("exit", (code) => (code ? (failed = true) : (starting = false))).unref();
+  }
+  const lastWords = readFileSync(logPath, "utf8")
+    .split("\n")
+    .findLast((line) => /error/i.test(line));
+  throw new Error(`The daemon did not start${lastWords ? `: ${lastWords}` : ""}. See ${logPath}.`);
+}

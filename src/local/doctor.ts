@@ -1,0 +1,147 @@
+import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSync, statSync } from "node:fs";
+import { join } from "node:path";
+import * as v from "valibot";
+import { describe } from "../base/errors.ts";
+import { ifPresent, listFolder } from "../base/files.ts";
+import type { Home } from "../config/home.ts";
+import { completeIdentity, OPERATOR_NAME } from "../api/identity.ts";
+import { readCreds } from "../config/creds.ts";
+import { chooseMesh, describeMesh, type MeshFlags } from "../config/mesh-choice.ts";
+import { ancestors } from "../config/recorded-mesh.ts";
+import { captureEnv, piAgentFolder, type SeatEnv } from "../config/seat-env.ts";
+import { within } from "../base/time.ts";
+import { dial } from "../mesh/dial.ts";
+import type { Model } from "../pi/model-check.ts";
+import { checkPi, findPi, isOlder } from "../pi/install.ts";
+import { PiProcess } from "../pi/process.ts";
+import { readSeats, seatIds } from "../seat/store.ts";
+import { findBroker, versionWarning } from "../daemon/broker-binary.ts";
+
+/** A finding that is not `ok` ends with its fix. */
+export interface Finding {
+  check: string;
+  level: "ok" | "warning" | "problem";
+  message: string;
+}
+
+type Verdict = Omit<Finding, "check">;
+
+const LOW_DISK_BYTES = 200 * 1024 * 1024;
+const Trust = v.pipe(v.string(), v.parseJson(), v.record(v.string(), v.unknown()));
+
+export function examine(home: Home, flags: MeshFlags, cwd: string): Promise<Finding[]> {
+  const env = captureEnv(process.env);
+  const checks: Record<string, () => Verdict | Promise<Verdict>> = {
+    node: () => ok(`Node ${process.versions.node}`),
+    pi: () =>
+      checkPi(env).then(({ path, version, warning }) =>
+        warning ? warn(`${warning} If it misbehaves, install a tested one.`) : ok(`Pi ${version} at ${path}`),
+      ),
+    models: () => checkModels(env, cwd),
+    broker: () => checkBroker(flags, cwd),
+    home: () => checkHome(home),
+    trust: () =>
+      checkTrust(env, [
+        cwd,
+        ...readSeats(home, seatIds(home), () => undefined).flatMap(({ spec, wanted }) =>
+          wanted === "retired" ? [] : spec.cwd,
+        ),
+      ]),
+  };
+  return Promise.all(
+    Object.entries(checks).map(async ([check, run]): Promise<Finding> => {
+      try {
+        return { check, ...(await run()) };
+      } catch (error) {
+        return { check, level: "problem", message: describe(error) };
+      }
+    }),
+  );
+}
+
+async function checkModels(env: SeatEnv, cwd: string): Promise<Verdict> {
+  const ignore = (): void => undefined;
+  const pi = new PiProcess(
+    { binary: findPi(env), args: ["--mode", "rpc", "--no-session"], cwd, env },
+    { event: ignore, streaming: ignore, stderr: ignore },
+  );
+  try {
+    const answer = await within(60_000, pi.request<{ models: Model[] }>({ type: "get_available_models" }));
+    const providers = [...new Set(answer?.models.map(({ provider }) => provider))];
+    if (providers.length > 0) return ok(`A seat would have keys for: ${providers.join(", ")}`);
+    return {
+      level: "problem",
+      message: "A seat would have no model with a key. Export a provider's API key, or run pi and /login.",
+    };
+  } catch (cause) {
+    throw new Error(`${describe(cause)} ${pi.stderr} Run pi by itself to see what it needs.`, { cause });
+  } finally {
+    await pi.stop();
+  }
+}
+
+async function checkBroker(flags: MeshFlags, cwd: string): Promise<Verdict> {
+  const mesh = chooseMesh(flags, process.env, cwd);
+  let version: string;
+  if (mesh.kind === "local") ({ version } = await findBroker(process.env.PATH ?? ""));
+  else {
+    const { actor } = mesh.address.creds ? readCreds(mesh.address.creds) : completeIdentity();
+    const { nc } = await dial(mesh.address, { name: OPERATOR_NAME, actor });
+    await nc.close();
+    if (!nc.info?.jetstream)
+      throw new Error(`${describeMesh(mesh)} has no JetStream. Start its nats-server with --jetstream.`);
+    version = nc.info.version;
+  }
+  const powerCut =
+    mesh.kind === "local" && isOlder(version, "2.10.0") ? " Below 2.10 a power cut can also lose the newest mail." : "";
+  const warning = versionWarning(version);
+  return warning ? warn(warning + powerCut) : ok(`nats-server ${version} for ${describeMesh(mesh)}`);
+}
+
+function checkHome(home: Home): Verdict {
+  const nearest = ancestors(home.root).find((folder) => existsSync(folder)) ?? "/";
+  try {
+    accessSync(nearest, constants.W_OK);
+    if (!statSync(nearest).isDirectory()) throw new Error(`${nearest} is not a folder`);
+  } catch (cause) {
+    throw new Error(`Cannot use ${home.root}: ${describe(cause)}. Set COTAL_PI_HOME to a folder of your own.`, {
+      cause,
+    });
+  }
+  readSeats(home, seatIds(home), (problem) => {
+    throw new Error(problem);
+  });
+  if (nearest === home.root && (statSync(nearest).mode & 0o077) !== 0)
+    return warn(`${home.root} is open to other users. Run chmod 700 on it.`);
+  const { bavail, bsize } = statfsSync(nearest);
+  return bavail * bsize < LOW_DISK_BYTES
+    ? warn(`The disk of ${home.root} is nearly full. Free some space.`)
+    : ok(home.root);
+}
+
+/** In RPC mode Pi asks nothing, and silently skips the extensions of a project that it has not been told to trust. */
+function checkTrust(env: SeatEnv, folders: string[]): Verdict {
+  const read = (name: string): Record<string, unknown> =>
+    v.parse(Trust, ifPresent(() => readFileSync(join(piAgentFolder(env), name), "utf8").trim()) || "{}");
+  const decisions = read("trust.json");
+  const byDefault = read("settings.json").defaultProjectTrust === "always";
+  const isTrusted = (folder: string): unknown =>
+    ancestors(realpathSync(folder))
+      .map((each) => decisions[each])
+      .find((decision) => typeof decision === "boolean") ?? byDefault;
+  const skipped = [...new Set(folders)].filter(
+    (folder) => listFolder(join(folder, ".pi", "extensions")).length > 0 && !isTrusted(folder),
+  );
+  if (skipped.length === 0) return ok("No project's extensions are being skipped");
+  return warn(
+    `Pi does not trust ${skipped.join(", ")}, so a seat there runs without its .pi/extensions, permission checks included. Run pi there once and trust it.`,
+  );
+}
+
+function ok(message: string): Verdict {
+  return { level: "ok", message };
+}
+
+function warn(message: string): Verdict {
+  return { level: "warning", message };
+}

@@ -1,0 +1,81 @@
+import { appendFileSync, readFileSync } from "node:fs";
+import { writeFileSync } from "atomically";
+import { describe } from "../base/errors.ts";
+import { ifPresent, PRIVATE_FILE, syncFile } from "../base/files.ts";
+import { checkFormat, FORMAT_VERSION, parseJsonLines } from "../base/records.ts";
+import { type Change, Inbox } from "./inbox.ts";
+
+/** An inbox and the means of keeping it. */
+export interface InboxStore {
+  readonly inbox: Inbox;
+  /** Why changes are only in memory for now. */
+  readonly problem?: string;
+  record: (changes: Change[]) => void;
+  /** Resolves once everything recorded would survive a power cut. */
+  sync: () => Promise<void>;
+}
+
+const COMPACT_AFTER_BYTES = 256 * 1024;
+const RETRY_MS = 500;
+
+/** A seat's inbox as an append-only file, rewritten whenever most of it is about finished mail. */
+export class Spool implements InboxStore {
+  readonly inbox = new Inbox();
+  problem: string | undefined;
+  readonly #path: string;
+  #appendedBytes = 0;
+  #snapshotBytes = 0;
+  /** The file is missing, torn or behind the inbox, so appending to it would not be safe. */
+  #stale: boolean;
+  #retryAt = 0;
+
+  constructor(path: string) {
+    this.#path = path;
+    const text = ifPresent(() => readFileSync(path, "utf8")) ?? "";
+    const { entries, torn } = parseJsonLines<Change | { version: unknown }>(text);
+    for (const entry of entries) {
+      if ("version" in entry) checkFormat(path, entry.version);
+      else this.inbox.apply(entry);
+    }
+    this.#appendedBytes = text.length;
+    this.#stale = torn > 0 || !text.endsWith("\n");
+  }
+
+  record(changes: Change[]): void {
+    for (const change of changes) this.inbox.apply(change);
+    if (this.#stale || this.#appendedBytes > COMPACT_AFTER_BYTES + this.#snapshotBytes) return this.#rewrite();
+    const text = toLines(changes);
+    this.#appendedBytes += text.length;
+    this.#attempt(() => appendFileSync(this.#path, text, PRIVATE_FILE));
+  }
+
+  async sync(): Promise<void> {
+    if (this.#stale) this.#rewrite();
+    if (this.problem) throw new Error(this.problem);
+    await syncFile(this.#path);
+  }
+
+  #rewrite(): void {
+    if (Date.now() < this.#retryAt) return;
+    const text = toLines([{ version: FORMAT_VERSION }, ...this.inbox.snapshot()]);
+    this.#snapshotBytes = text.length;
+    this.#appendedBytes = 0;
+    this.#attempt(() => writeFileSync(this.#path, text, PRIVATE_FILE));
+  }
+
+  #attempt(write: () => void): void {
+    try {
+      write();
+      this.#stale = false;
+      this.problem = undefined;
+    } catch (error) {
+      this.#stale = true;
+      this.#retryAt = Date.now() + RETRY_MS;
+      this.problem = `Mail cannot be saved, so none is acknowledged: ${describe(error)}`;
+    }
+  }
+}
+
+function toLines(entries: object[]): string {
+  return entries.map((entry) => `${JSON.stringify(entry)}\n`).join("");
+}

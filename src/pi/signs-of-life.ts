@@ -1,0 +1,76 @@
+import type { Limits } from "../api/limits.ts";
+import type { PiEvent } from "./events.ts";
+
+export interface RunningTool {
+  id: string;
+  name: string;
+  since: number;
+}
+
+/** What a Pi has shown of itself, to tell slow work from a stall. Times are from a monotonic clock. */
+export interface Vitals {
+  lastOutputAt: number;
+  awaitingProvider: boolean;
+  tools: RunningTool[];
+  /** When the latest ping went out, and whether Pi has answered it. */
+  ping: { at: number; answered: boolean };
+}
+
+export interface Stall {
+  kind: "frozen" | "provider" | "tool";
+  reason: string;
+}
+
+type Timeouts = Pick<Limits, "stall-timeout" | "tool-timeout">;
+
+const FROZEN_MIN_MS = 3000;
+const FROZEN_MAX_MS = 60_000;
+
+export function observe(vitals: Vitals, event: PiEvent, now: number): Vitals {
+  // An extension that keeps a clock in the status line says nothing about the provider.
+  if (event.type === "extension_ui_request") return vitals;
+  const next = { ...vitals, lastOutputAt: now };
+  if (event.type === "turn_start" || event.type === "compaction_start") return { ...next, awaitingProvider: true };
+  if (event.type === "compaction_end" || event.type === "agent_end")
+    return { ...next, awaitingProvider: false, tools: [] };
+  if (event.type === "message_end" && event.message.role === "assistant") return { ...next, awaitingProvider: false };
+  if (event.type === "tool_execution_start")
+    return { ...next, tools: [...next.tools, { id: event.toolCallId, name: event.toolName, since: now }] };
+  if (event.type === "tool_execution_end")
+    return { ...next, tools: next.tools.filter(({ id }) => id !== event.toolCallId) };
+  return next;
+}
+
+/** Time that a person took over a dialog is nobody's stall. */
+export function restartClocks(vitals: Vitals, now: number): Vitals {
+  return { ...vitals, lastOutputAt: now, tools: vitals.tools.map((tool) => ({ ...tool, since: now })) };
+}
+
+export function isPingDue({ ping }: Vitals, timeouts: Timeouts, now: number): boolean {
+  return ping.answered && timeouts["stall-timeout"] > 0 && now - ping.at >= frozenAfter(timeouts) / 4;
+}
+
+export function diagnose(
+  { lastOutputAt, awaitingProvider, tools, ping }: Vitals,
+  timeouts: Timeouts,
+  now: number,
+  inDialog: boolean,
+): Stall | undefined {
+  const { "stall-timeout": stallMs, "tool-timeout": toolMs } = timeouts;
+  if (stallMs > 0 && !ping.answered && now - Math.max(ping.at, lastOutputAt) > frozenAfter(timeouts)) {
+    return { kind: "frozen", reason: `Pi was frozen: it did not answer for ${frozenAfter(timeouts) / 1000} s.` };
+  }
+  if (inDialog) return undefined;
+  // Only a ping answered after the whole silence shows that the provider is to blame, and not a frozen Pi.
+  if (stallMs > 0 && awaitingProvider && ping.answered && ping.at - lastOutputAt > stallMs) {
+    return { kind: "provider", reason: `The provider stalled: it was silent for ${stallMs / 1000} s.` };
+  }
+  const overdue = toolMs > 0 ? tools.find(({ since }) => now - since > toolMs) : undefined;
+  return (
+    overdue && { kind: "tool", reason: `The tool ${overdue.name} ran past the tool timeout of ${toolMs / 1000} s.` }
+  );
+}
+
+function frozenAfter(timeouts: Timeouts): number {
+  return Math.min(Math.max(timeouts["stall-timeout"], FROZEN_MIN_MS), FROZEN_MAX_MS);
+}

@@ -1,0 +1,66 @@
+import { Flags, type Interfaces } from "@oclif/core";
+import * as v from "valibot";
+import { checked } from "../api/grammar.ts";
+import { Duration, LIMIT_SCHEMAS, type Limits } from "../api/limits.ts";
+
+type OptionalFlag<T> = Interfaces.OptionFlag<T | undefined>;
+
+/** A flag that is checked by the same schema as its key in a team file. */
+export function checkedFlag<T extends string | number>(
+  schema: v.GenericSchema<unknown, T>,
+  options: { summary: string; helpValue: string; helpGroup?: string },
+): OptionalFlag<T> {
+  const flag = Flags.custom<string | number>({
+    parse: async (text, _context, { name }) => checked(schema, text, `--${name}`),
+  });
+  return flag(options) as unknown as OptionalFlag<T>;
+}
+
+const limit = (name: keyof Limits, summary: string, helpValue = "DURATION"): OptionalFlag<number> =>
+  checkedFlag(LIMIT_SCHEMAS[name], { summary, helpValue, helpGroup: "LIMIT" });
+
+export const limitFlags: Record<keyof Limits, OptionalFlag<number>> = {
+  "max-restarts": limit("max-restarts", "Crashes in a row to recover from before the seat retires (5)", "COUNT"),
+  "restart-delay": limit("restart-delay", "Wait before the second restart, doubling up to 30s (1s)"),
+  "retry-delay": limit("retry-delay", "Wait after Pi gives up on the provider, doubling up to 5m (2s)"),
+  "dispatch-timeout": limit("dispatch-timeout", "Restart Pi if mail starts no turn for this long (30s)"),
+  "stall-timeout": limit("stall-timeout", "Restart Pi if the provider is silent for this long (10m)"),
+  "tool-timeout": limit("tool-timeout", "Restart Pi if one tool call runs for this long (off)"),
+  "dialog-timeout": limit("dialog-timeout", "Deny a dialog that nobody answers for this long (10m)"),
+  "sleep-after": limit("sleep-after", "Stop Pi after this long idle, until mail wakes it (off)"),
+  "max-cost": limit("max-cost", "Stop the seat once it has spent this much (off)", "USD"),
+};
+
+const mesh = (summary: string, helpValue: string): OptionalFlag<string> =>
+  Flags.string({ summary, helpValue, helpGroup: "MESH" });
+
+export const meshFlags: Record<"link" | "server" | "space" | "creds" | "tls-ca", OptionalFlag<string>> = {
+  link: mesh("A cotal:// or cotals:// link to the mesh", "LINK"),
+  server: mesh("The broker's address, or several separated by commas", "URL"),
+  space: mesh("The space on the mesh (main)", "NAME"),
+  creds: mesh("A creds file, for an authenticated mesh", "FILE"),
+  "tls-ca": mesh("A private certificate authority for the broker's TLS", "FILE"),
+};
+
+export const envFlag = Flags.string({
+  summary: "Give the seat one more variable",
+  helpValue: "NAME[=VALUE]",
+  multiple: true,
+  multipleNonGreedy: true,
+});
+
+const Since = v.union(
+  [
+    v.pipe(
+      Duration,
+      v.transform((ms) => Date.now() - ms),
+    ),
+    v.pipe(v.string(), v.regex(/^\d{4}-\d\d-\d\d/), v.transform(Date.parse), v.number()),
+  ],
+  "must be a duration like 2h, or a time like 2026-01-31T09:00",
+);
+
+export const sinceFlag: OptionalFlag<number> = checkedFlag(Since, {
+  summary: "Only from this long ago, or from this ISO time",
+  helpValue: "WHEN",
+});

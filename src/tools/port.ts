@@ -1,0 +1,51 @@
+import type { Presence } from "../mesh/presence.ts";
+import type { Moment } from "../mailbox/attention.ts";
+import type { Batch } from "../mailbox/mail.ts";
+import type { ToolCall, ToolReply } from "./tool-calls.ts";
+
+export interface Activity extends Pick<Presence, "status" | "condition"> {
+  /** For a person: why it waits, and when it will try again. */
+  reason?: string;
+}
+
+/** What a session says of itself when it opens. */
+export interface SessionState {
+  inFlight: string[];
+  committed: string[];
+}
+
+/** A mailbox as a Pi session uses it: in the same process for a standalone Pi, in the supervisor for a seat. */
+export interface MailPort {
+  open: (state: SessionState) => void;
+  /** At `idle` this waits for mail. It yields nothing if the session gets busy first. */
+  next: (moment: Moment) => Promise<Batch | undefined>;
+  commit: (keys: string[]) => void;
+  /** Takes back mail that the model never saw, to be batched again. */
+  release: (keys: string[]) => void;
+  report: (activity: Activity) => void;
+  callTool: (call: ToolCall) => Promise<ToolReply>;
+}
+
+/** Faults that only a new Pi process cures. */
+export type SessionFault = "watchdog" | "aborted" | "overflow" | "storage";
+
+/** What Pi's RPC events reveal and 0.79 does not tell its extensions. */
+export type RunHint = "will-retry" | "will-not-retry" | "compaction-ended";
+
+export interface SupervisorApi extends MailPort {
+  /** When the session last took a person's prompt, so that a stored prompt is not given twice. */
+  hello: (session: { lastPromptAt: number }) => void;
+  progress: () => void;
+  fault: (fault: SessionFault, reason: string) => void;
+}
+
+export interface ExtensionApi {
+  begin: (timings: { retryDelayMs: number; dispatchTimeoutMs: number }) => void;
+  hint: (hint: RunHint) => void;
+  personAborts: () => void;
+  /** Asks for its activity again, after a prompt that may have been a command and started no turn. */
+  reportAgain: () => void;
+}
+
+/** The extension writes as this status key, and reads as this command, so the link is ordered with Pi's own events. */
+export const LINK_NAME = "cotal-link";

@@ -1,0 +1,230 @@
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { composeProfile } from "../../src/config/profile.ts";
+import type { Moment } from "../../src/mailbox/attention.ts";
+import { chooseBatch } from "../../src/mailbox/batch-choice.ts";
+import { Inbox } from "../../src/mailbox/inbox.ts";
+import { admit } from "../../src/mailbox/intake.ts";
+import { canSend, newLedger, step } from "../../src/extension/ledger.ts";
+import type { LedgerEffect, LedgerEvent, Reply } from "../../src/extension/ledger-types.ts";
+import type { Batch } from "../../src/mailbox/mail.ts";
+import { type Fact, recover } from "../../src/extension/recovery.ts";
+
+const KINDS = ["dm", "mention", "ambient", "quiet"] as const;
+const ANSWERS: Reply[] = [{ kind: "stop" }, { kind: "toolUse" }, { kind: "length", hasOutput: true }];
+const FAILURES: Reply[] = [
+  { kind: "aborted" },
+  { kind: "length", hasOutput: false },
+  { kind: "error", message: "429" },
+  { kind: "error", message: "context length exceeded" },
+  { kind: "other", message: "mystery" },
+];
+
+/** The real inbox, ledger and recovery, beside an observer that knows what the model has truly been shown. */
+class Seat {
+  readonly principal = "local.ada";
+  readonly profile = composeProfile("ada", [{ subscribe: ["ambient", "mention", "quiet"], quiet: ["quiet"] }]);
+  readonly inbox = new Inbox();
+  readonly inFlight = new Set<string>();
+  readonly sent: string[] = [];
+  readonly acknowledged: string[] = [];
+  ledger = newLedger(true, [], false);
+  readonly #session: Fact[] = [];
+  readonly #proved = new Set<string>();
+  #queue: Batch[] = [];
+  #context: Batch[] = [];
+  #request: { batches: Batch[]; status: number } | undefined;
+  #lastReply: Reply | undefined;
+  #serial = 0;
+
+  constructor() {
+    this.crash();
+  }
+
+  arrive(kind: (typeof KINDS)[number], id = `${kind}-${this.#serial++}`) {
+    const route = kind === "dm" ? { kind, to: this.principal } : { kind: "channel" as const, channel: kind };
+    const from = { id: "local.bob", name: "bob" };
+    const message = { id, ts: 0, from, route, text: id, mentions: kind === "mention" ? ["ada"] : [] };
+    if (!this.sent.includes(id)) this.sent.push(id);
+    for (const change of admit({ message, historical: false, now: 0 }, this)) this.inbox.apply(change);
+  }
+
+  redeliver(index: number) {
+    const id = this.sent[index % this.sent.length];
+    if (id)
+      this.arrive(
+        KINDS.find((kind) => id.startsWith(kind))!,
+        id,
+      );
+  }
+
+  fetch(moment: Moment) {
+    const keys = chooseBatch(this, moment, 0).map(({ key }) => key);
+    if (keys.length === 0) return;
+    expect(keys.filter((key) => key.startsWith("quiet") || this.#proved.has(key))).toEqual([]);
+    for (const key of keys) this.inFlight.add(key);
+    const batch = { id: `batch-${this.#serial++}`, keys, text: "" };
+    const rides = moment === "prompt" && this.ledger.run === "prompted" && canSend(this.ledger);
+    if (rides) this.#queue.push(batch);
+    this.tell({ type: rides ? "riding" : "offered", batch });
+  }
+
+  enter() {
+    for (const batch of this.#queue.splice(0)) {
+      this.#context.push(batch);
+      this.#session.push({ type: "batch", batchId: batch.id, keys: batch.keys });
+      this.tell({ type: "entered", batchId: batch.id });
+    }
+  }
+
+  request(stripped: boolean, status: number | undefined) {
+    const batches = stripped ? [] : [...this.#context];
+    this.#request = { batches, status: status ?? 200 };
+    this.tell({ type: "context", batchIds: this.#context.map(({ id }) => id) });
+    this.tell({ type: "payload", batchIds: batches.map(({ id }) => id) });
+    if (status) this.tell({ type: "response", status });
+  }
+
+  reply(reply: Reply) {
+    if (ANSWERS.includes(reply) && this.#request?.status === 200)
+      for (const key of this.#request.batches.flatMap(({ keys }) => keys)) this.#proved.add(key);
+    this.#request = undefined;
+    this.#lastReply = reply;
+    this.tell({ type: "replied", reply });
+    this.#session.push({ type: "reply", reply, calls: [] });
+  }
+
+  settle(aborted: boolean) {
+    // When Pi gives up it drops what it had queued, and no answer is on its way.
+    if (["prompted", "running", "ended"].includes(this.ledger.run)) this.#queue = [];
+    if (["running", "ended"].includes(this.ledger.run)) this.#request = undefined;
+    this.tell({ type: "settled", aborted });
+  }
+
+  compact(overflow: boolean) {
+    this.tell({ type: "compactionStarted", overflow });
+    this.#context = [];
+    this.#session.push({ type: "compaction" });
+    this.tell({ type: "compactionEnded", rewritten: true });
+  }
+
+  crash() {
+    const { batches, abortedByPerson, committed, dueForCommit, note } = recover(this.#session, true);
+    this.#queue = [];
+    this.#request = undefined;
+    this.ledger = newLedger(true, batches, abortedByPerson);
+    this.inFlight.clear();
+    for (const key of batches.flatMap(({ keys }) => keys)) this.inFlight.add(key);
+    this.#acknowledge(committed.filter((key) => !this.inbox.finished.has(key)));
+    if (dueForCommit.length > 0) this.#perform({ type: "commit", keys: dueForCommit });
+    this.tell({ type: "begin", retryDelayMs: 1, note });
+  }
+
+  /** With `dies`, the process ends between a commit's entry and its acknowledgement. */
+  tell(event: LedgerEvent, dies = false) {
+    const [ledger, effects] = step(this.ledger, event);
+    this.ledger = ledger;
+    for (const effect of effects) {
+      if (effect.type === "commit" && event.type === "turnEnded") expect(this.#lastReply?.kind).toBe("stop");
+      if (effect.type === "commit") expect(["turnEnded", "settled"]).toContain(event.type);
+      this.#perform(effect, dies);
+    }
+    if (dies) this.crash();
+  }
+
+  healthyTurn() {
+    if (this.ledger.faulted) this.crash();
+    this.tell({ type: "runStarted" });
+    this.enter();
+    this.request(false, 200);
+    this.reply(ANSWERS[0]!);
+    this.tell({ type: "turnEnded", aborted: false });
+    this.tell({ type: "runEnded" });
+    this.settle(false);
+  }
+
+  #perform(effect: LedgerEffect, dies = false) {
+    if (effect.type === "send") {
+      expect(this.#queue, "one batch is outstanding at a time").toEqual([]);
+      expect(effect.batch.keys.filter((key) => this.#proved.has(key))).toEqual([]);
+      this.#queue.push(effect.batch);
+    }
+    if (effect.type === "sendNote") this.#session.push({ type: "note" });
+    if (effect.type === "recordSeen") this.#session.push({ type: "seen", batchIds: effect.batchIds });
+    if (effect.type === "recordAbort") this.#session.push({ type: "personAborted" });
+    if (effect.type === "release") for (const key of effect.keys) this.inFlight.delete(key);
+    if (effect.type !== "commit") return;
+    expect(
+      effect.keys.filter((key) => !this.#proved.has(key)),
+      "committed without proof",
+    ).toEqual([]);
+    expect(ANSWERS, "committed without a boundary").toContain(this.#lastReply);
+    this.#session.push({ type: "commit", keys: effect.keys });
+    if (!dies) this.#acknowledge(effect.keys);
+  }
+
+  #acknowledge(keys: string[]) {
+    this.acknowledged.push(...keys);
+    for (const key of keys) this.inFlight.delete(key);
+    this.inbox.apply({ type: "finish", keys, shown: true });
+  }
+}
+
+const rarely = fc.nat(4).map((n) => n === 0);
+const act = <T>(weight: number, choice: fc.Arbitrary<T>, action: (seat: Seat, value: T) => void) => ({
+  weight,
+  arbitrary: choice.map((value) => ({
+    on: (seat: Seat) => action(seat, value),
+    toString: () => `\n${/seat\.(\w+)/.exec(String(action))?.[1]} ${JSON.stringify(value)}`,
+  })),
+});
+const bare = <T extends string>(...types: T[]) => fc.constantFrom(...types).map((type) => ({ type }));
+const anyAction = fc.oneof(
+  act(4, fc.constantFrom(...KINDS), (seat, kind) => seat.arrive(kind)),
+  act(1, fc.nat(), (seat, index) => seat.redeliver(index)),
+  act(4, fc.constantFrom<Moment>("idle", "boundary", "midrun", "prompt"), (seat, moment) => seat.fetch(moment)),
+  act(4, fc.nat(), (seat) => seat.enter()),
+  act(4, fc.tuple(rarely, fc.constantFrom(200, 200, 429, undefined)), (seat, request) => seat.request(...request)),
+  act(4, fc.constantFrom(...ANSWERS, ...ANSWERS, ...FAILURES), (seat, reply) => seat.reply(reply)),
+  act(3, fc.tuple(rarely, rarely), (seat, [aborted, dies]) => seat.tell({ type: "turnEnded", aborted }, dies)),
+  act(3, rarely, (seat, aborted) => seat.settle(aborted)),
+  act(7, bare("runStarted", "runEnded", "steerWindow"), (seat, event) => seat.tell(event)),
+  act(2, bare("prompted", "personAborts", "retryDue", "watchdog"), (seat, event) => seat.tell(event)),
+  act(1, fc.boolean(), (seat, overflow) => seat.compact(overflow)),
+  act(1, fc.nat(), (seat) => seat.crash()),
+);
+
+test("through any order of events and crashes, mail is acknowledged once, after proof and a boundary, and none is lost", async () => {
+  let acknowledgedAmidFaults = 0;
+  const property = fc.property(fc.array(anyAction, { maxLength: 300, size: "max" }), (actions) => {
+    const seat = new Seat();
+    for (const action of actions) action.on(seat);
+    acknowledgedAmidFaults += seat.acknowledged.length;
+    const due = seat.sent.filter((id) => !id.startsWith("quiet"));
+    for (let turn = 0; turn < 60 && seat.acknowledged.length < due.length; turn++) {
+      seat.fetch("idle");
+      seat.healthyTurn();
+    }
+    expect(seat.acknowledged.toSorted()).toEqual(due.toSorted());
+    expect([...seat.inbox.held.keys()]).toEqual(seat.sent.filter((id) => id.startsWith("quiet")));
+  });
+  await fc.assert(property, { seed: 20_262, numRuns: 1000 });
+  expect(acknowledgedAmidFaults, "the runs reach commits by themselves").toBeGreaterThan(500);
+});
+
+test("a failing provider is tried again after 2 s, doubling to 5 min, and a person's abort is not", () => {
+  const failedRun: LedgerEvent[] = [
+    { type: "runStarted" },
+    { type: "replied", reply: { kind: "error", message: "429" } },
+    { type: "runEnded" },
+    { type: "settled", aborted: false },
+  ];
+  let [ledger] = step(newLedger(true, [], false), { type: "begin", retryDelayMs: 2000 });
+  const delays = Array.from({ length: 10 }, () => {
+    for (const event of [{ type: "retryDue" } as const, ...failedRun]) [ledger] = step(ledger, event);
+    return ledger.trouble!.retryInMs! / 1000;
+  });
+  expect(delays).toEqual([2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
+  [ledger] = step(ledger, { type: "personAborts" });
+  expect(step(ledger, { type: "retryDue" })[1]).toEqual([]);
+});
