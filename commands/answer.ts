@@ -23,7 +23,7 @@ export default class Answer extends BaseCommand {
       flags,
     } = await this.parse(Answer);
     if (flags.deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
-    const { id, dialog } = await this.fleet.seat(name);
+    const { id, dialog } = await this.hosts.seat(name);
     if (value === undefined && !flags.deny) {
       this.log(
         dialog
@@ -34,7 +34,7 @@ export default class Answer extends BaseCommand {
     }
     if (!dialog)
       throw new Error(`${name} has no open dialog. It may have expired: see cotal-pi logs ${shellWord(name)}`);
-    await (await this.fleet.hostOf(id)).answer(id, { dialogId: dialog.id, value });
+    await (await this.hosts.hostOf(id)).answer(id, { dialogId: dialog.id, value });
     this.log(`${flags.deny ? "Denied" : "Answered"}: ${oneLine(dialog.question)}`);
     return { dialog, answered: true };
   }

@@ -23,8 +23,8 @@ export default class Attach extends BaseCommand {
     const {
       args: { name },
     } = await this.parse(Attach);
-    let seat = await this.fleet.seat(name);
-    const log = new LogFollower(this.fleet.home, seat.id);
+    let seat = await this.hosts.seat(name);
+    const log = new LogFollower(this.hosts.home, seat.id);
     const view = openAttachView();
     const left = new AbortController();
     const watch = async (): Promise<void> => {
@@ -32,7 +32,7 @@ export default class Attach extends BaseCommand {
       view.show(paint("dim", "Type a prompt. /abort ends the turn. Ctrl-C leaves, and the seat goes on."));
       for (; !left.signal.aborted; entries = log.read()) {
         for (const entry of entries) view.show(logLine(entry, 0, terminalWidth()));
-        seat = await this.fleet.seat(name);
+        seat = await this.hosts.seat(name);
         view.setPrompt(`${fit(oneLine(seat.name), 24)} (${seat.dialog ? "answer" : seat.state})`);
         await pause(REFRESH_MS, left.signal);
       }
@@ -49,7 +49,7 @@ export default class Attach extends BaseCommand {
 
   async #act({ id, dialog }: SeatStatus, line: string, view: AttachView): Promise<void> {
     try {
-      const host = await this.fleet.hostOf(id);
+      const host = await this.hosts.hostOf(id);
       if (line === "/abort") await host.abort(id);
       else if (dialog) await host.answer(id, { dialogId: dialog.id, value: line });
       else await host.prompt(id, line);

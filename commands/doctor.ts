@@ -14,7 +14,7 @@ export default class Doctor extends BaseCommand {
   async run(): Promise<{ findings: Finding[] }> {
     const { flags } = await this.parse(Doctor);
     const findings = await withProgress(this.jsonEnabled(), "Checking", () =>
-      examine(this.fleet.home, flags, process.cwd()),
+      examine(this.hosts.home, flags, process.cwd()),
     );
     for (const { check, level, message } of findings) {
       this.log(labelled(`${paint(COLOURS[level], pad(level, 7))} ${pad(check, 6)}`, visible(message), terminalWidth()));

@@ -6,7 +6,7 @@ export default class Down extends BaseCommand {
 
   async run(): Promise<{ stopped: string[] }> {
     await this.parse(Down);
-    const stopped = await withProgress(this.jsonEnabled(), "Stopping", () => this.fleet.down());
+    const stopped = await withProgress(this.jsonEnabled(), "Stopping", () => this.hosts.down());
     const which = stopped.length > 10 ? `${stopped.length} seats` : stopped.join(", ");
     this.log(stopped.length > 0 ? `Stopped ${which}. Resume with: cotal-pi up` : "Nothing is running.");
     return { stopped };

@@ -16,8 +16,8 @@ export default class Inbox extends BaseCommand {
 
   async run(): Promise<{ messages: OperatorMessage[]; warnings: string[] }> {
     const { flags } = await this.parse(Inbox);
-    const { home } = this.fleet;
-    await this.fleet.revive();
+    const { home } = this.hosts;
+    await this.hosts.revive();
     const warnings: string[] = [];
     // One mesh that is out of reach must not hide the mail from the others.
     const attempt = (choose: () => MeshChoice): Promise<unknown> =>
@@ -35,8 +35,8 @@ export default class Inbox extends BaseCommand {
 
   async #collect(choose: () => MeshChoice): Promise<void> {
     const mesh = choose();
-    if (mesh.kind === "local" && !existsSync(this.fleet.home.broker)) return;
-    const operator = await Operator.join(this.fleet.home, () => this.fleet.address(mesh));
+    if (mesh.kind === "local" && !existsSync(this.hosts.home.broker)) return;
+    const operator = await Operator.join(this.hosts.home, () => this.hosts.address(mesh));
     await operator.collectMail().finally(() => operator.leave((message) => this.caution(message)));
   }
 }

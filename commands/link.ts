@@ -14,10 +14,10 @@ export default class Link extends BaseCommand {
 
   async run(): Promise<{ link: string; space: string; servers: string[]; warnings: string[] }> {
     const { flags } = await this.parse(Link);
-    const mesh = meshForLink(this.fleet.home, flags);
-    await this.fleet.revive();
+    const mesh = meshForLink(this.hosts.home, flags);
+    await this.hosts.revive();
     const { address, version } =
-      mesh.kind === "local" ? await this.fleet.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };
+      mesh.kind === "local" ? await this.hosts.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };
     const warnings = [
       version && versionWarning(version),
       (address.creds ?? address.needsCreds) && "The mesh is authenticated, so each peer also needs its own creds.",

@@ -18,9 +18,9 @@ export default class Logs extends BaseCommand {
 
   async run(): Promise<{ entries: LogEntry[] }> {
     const { args, flags } = await this.parse(Logs);
-    const log = new LogFollower(this.fleet.home, args.name && requireSeat(this.fleet.home, args.name).id);
-    await this.fleet.revive();
-    await this.fleet.close();
+    const log = new LogFollower(this.hosts.home, args.name && requireSeat(this.hosts.home, args.name).id);
+    await this.hosts.revive();
+    await this.hosts.close();
     const entries = log.read().filter(({ at }) => Date.parse(at) >= (flags.since ?? 0));
     if (this.jsonEnabled() && !flags.follow) return { entries };
 

@@ -26,7 +26,7 @@ export default class Restart extends BaseCommand {
 
   async run(): Promise<SeatStatus> {
     const { args, flags } = await this.parse(Restart);
-    const { id, spec } = requireSeat(this.fleet.home, args.name);
+    const { id, spec } = requireSeat(this.hosts.home, args.name);
     const stillSet = spec.envNames.filter((name) => process.env[name] !== undefined);
     const options = {
       newSession: flags["new-session"],
@@ -36,8 +36,8 @@ export default class Restart extends BaseCommand {
       extraEnv: resolveExtraEnv(flags.env ?? [], process.env),
     };
     const seat = await withProgress(this.jsonEnabled(), "Restarting Pi", async () => {
-      const host = await this.fleet.hostOf(id);
-      await this.fleet.address(spec.mesh);
+      const host = await this.hosts.hostOf(id);
+      await this.hosts.address(spec.mesh);
       return host.restart(id, options);
     });
     this.log(`${seat.name} is running in ${options.newSession ? "a new" : "the same"} session (${seat.sessionId}).`);

@@ -24,14 +24,14 @@ export default class Retire extends BaseCommand {
     } = await this.parse(Retire);
     if (Boolean(all) === argv.length > 0) throw new UsageError("Name the seats to retire, or give --all.");
     const ids = all
-      ? (await this.fleet.status()).seats.flatMap(({ id, state }) => (purge || state !== "retired" ? id : []))
-      : argv.map((name) => requireSeat(this.fleet.home, String(name)).id);
+      ? (await this.hosts.status()).seats.flatMap(({ id, state }) => (purge || state !== "retired" ? id : []))
+      : argv.map((name) => requireSeat(this.hosts.home, String(name)).id);
     const seats = await withProgress(
       this.jsonEnabled(),
       drain ? "Waiting for the turn to finish" : "Retiring",
       async () => {
         const retiring: Promise<SeatStatus>[] = [];
-        for (const id of new Set(ids)) retiring.push((await this.fleet.hostOf(id)).retire(id, { drain, purge }));
+        for (const id of new Set(ids)) retiring.push((await this.hosts.hostOf(id)).retire(id, { drain, purge }));
         return Promise.all(retiring);
       },
     );

@@ -55,11 +55,11 @@ export default class Send extends BaseCommand {
     } = await this.parse(Send);
     const text = given === "-" ? await readAll(process.stdin) : given;
     if (!text.trim()) throw new UsageError("The message is empty. Give some text.");
-    const { home } = this.fleet;
+    const { home } = this.hosts;
     const seat = namesMesh(flags) ? undefined : findSeat(home, target);
-    await this.fleet.revive();
+    await this.hosts.revive();
     const mesh = meshForOperator(home, flags, seat);
-    const operator = await Operator.join(home, () => this.fleet.address(mesh));
+    const operator = await Operator.join(home, () => this.hosts.address(mesh));
     try {
       const route: Route = seat ? { kind: "dm", to: principalOf(seat.identity) } : await operator.resolve(target);
       if (flags.reply) await operator.listen(route);
@@ -76,7 +76,7 @@ export default class Send extends BaseCommand {
         async () => ({
           id,
           to: target,
-          committedBy: flags.wait ? await this.fleet.committers(id, deadline) : undefined,
+          committedBy: flags.wait ? await this.hosts.committers(id, deadline) : undefined,
           reply: flags.reply ? await operator.replyTo(id, deadline) : undefined,
         }),
       );

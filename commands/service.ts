@@ -16,7 +16,7 @@ export default class Service extends BaseCommand {
     const facts = {
       node: process.execPath,
       entry: cliEntry(),
-      home: this.fleet.home.root,
+      home: this.hosts.home.root,
       path: process.env.PATH ?? "",
     };
     const text = kind === "launchd" ? launchdPlist(facts) : systemdUnit(facts);

@@ -63,9 +63,9 @@ export default class Spawn extends BaseCommand {
     if (flags.foreground) return this.#runHere(request);
 
     const seat = await withProgress(this.jsonEnabled(), "Starting the supervisor", async (say) => {
-      const daemon = await this.fleet.daemon();
+      const daemon = await this.hosts.daemon();
       say("Finding the mesh");
-      await this.fleet.address(request.spec.mesh);
+      await this.hosts.address(request.spec.mesh);
       say("Starting Pi and joining the mesh");
       return daemon.spawn(request);
     });
@@ -109,10 +109,10 @@ export default class Spawn extends BaseCommand {
     let showing: Promise<void> | undefined;
     const showLog = async (seat: SeatStatus): Promise<void> => {
       this.#announce(seat);
-      for await (const entry of new LogFollower(this.fleet.home, seat.id).follow(ended.signal))
+      for await (const entry of new LogFollower(this.hosts.home, seat.id).follow(ended.signal))
         this.log(logLine(entry, 0, terminalWidth()));
     };
-    const seat = await runInForeground(this.fleet, request, (ready) => {
+    const seat = await runInForeground(this.hosts, request, (ready) => {
       showing = showLog(ready);
     }).finally(() => ended.abort());
     await showing;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import type { FleetStatus } from "../src/local/hosts.ts";
+import type { HomeStatus } from "../src/local/hosts.ts";
 import { seatDetail, statusScreen } from "../src/terminal/status-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
@@ -20,10 +20,10 @@ export default class Status extends BaseCommand {
     check: Flags.boolean({ summary: "Exit 1 if a seat needs a person" }),
   };
 
-  async run(): Promise<FleetStatus> {
+  async run(): Promise<HomeStatus> {
     const { args, flags } = await this.parse(Status);
-    const look = async (maxLines?: number): Promise<{ status: FleetStatus; screen: () => string; isWell: boolean }> => {
-      const { seats: all, ...rest } = await this.fleet.status(args.name);
+    const look = async (maxLines?: number): Promise<{ status: HomeStatus; screen: () => string; isWell: boolean }> => {
+      const { seats: all, ...rest } = await this.hosts.status(args.name);
       const seats = all.filter(({ state }) => flags.all || args.name !== undefined || state !== "retired");
       // A retired seat whose name has been taken again is past needing anyone.
       const hidden = all.filter(

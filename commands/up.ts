@@ -23,8 +23,8 @@ export default class Up extends BaseCommand {
     const file = args.file ?? [DEFAULT_FILE].find(existsSync);
     const team = file === undefined ? undefined : readTeam(resolve(file), process.env);
     const seats = await withProgress(this.jsonEnabled(), "Starting seats", async () => {
-      const daemon = await this.fleet.daemon();
-      for (const { request } of team?.groups ?? []) await this.fleet.address(request.spec.mesh);
+      const daemon = await this.hosts.daemon();
+      for (const { request } of team?.groups ?? []) await this.hosts.address(request.spec.mesh);
       return team ? daemon.up(team) : daemon.resume();
     });
     for (const alike of Map.groupBy(seats, ({ action, detail }) => `${action} ${detail}`).values()) this.#report(alike);

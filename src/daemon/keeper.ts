@@ -22,18 +22,18 @@ export function parseRevival([history, keeperPid]: string[]): Revival {
 }
 
 /** Has this daemon restarted if it dies. Returns how to call that off. */
-export function hireKeeper({ keeperPid, history }: Revival): () => Promise<void> {
+export function startKeeper({ keeperPid, history }: Revival): () => Promise<void> {
   let dismiss = (): Promise<unknown> => Promise.resolve();
   let dismissed = false;
 
-  const hire = (): void => {
+  const start = (): void => {
     if (dismissed) return;
     const recent = history.filter((at) => Date.now() - at < WINDOW_MS);
     if (recent.length >= MAX_REVIVALS) {
       console.error(
         `The daemon has died ${recent.length} times in a minute. If it dies again soon, the next command restarts it.`,
       );
-      return void setTimeout(hire, WINDOW_MS).unref();
+      return void setTimeout(start, WINDOW_MS).unref();
     }
     const command = [process.execPath, ...process.execArgv, process.argv[1] ?? "", JSON.stringify(recent)];
     const keeper = spawn("/bin/sh", ["-c", SCRIPT, "cotal-pi-keeper", ...command], {
@@ -44,12 +44,12 @@ export function hireKeeper({ keeperPid, history }: Revival): () => Promise<void>
     keeper.on("error", report).stdin.on("error", report);
     keeper.on("exit", () => {
       dismiss = () => Promise.resolve();
-      setTimeout(hire, REPLACE_MS).unref();
+      setTimeout(start, REPLACE_MS).unref();
     });
     dismiss = () => (keeper.stdin.end("\n"), once(keeper, "exit"));
   };
 
-  hire();
+  start();
   if (keeperPid === process.ppid) signal(keeperPid, "SIGKILL");
   return async () => {
     dismissed = true;

@@ -7,7 +7,7 @@ import { viewSeat } from "../seat/view.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { outcomeOf, syncTeam } from "../supervisor/team-sync.ts";
 import { hostApi, installExtension } from "./host-api.ts";
-import { hireKeeper, parseRevival } from "./keeper.ts";
+import { startKeeper, parseRevival } from "./keeper.ts";
 import { LocalBroker } from "./local-broker.ts";
 import { type DaemonApi, daemonSocket } from "./protocol.ts";
 import { serve } from "./server.ts";
@@ -17,7 +17,7 @@ const IDLE_CHECK_MS = 2000;
 const EXIT_DELAY_MS = 10;
 
 async function runDaemon(home: Home): Promise<void> {
-  const dismissKeeper = hireKeeper(parseRevival(process.argv.slice(2)));
+  const dismissKeeper = startKeeper(parseRevival(process.argv.slice(2)));
   const broker = new LocalBroker(home);
   const supervisor = new Supervisor(
     { home, extension: installExtension(home), localConnection: (space) => broker.connection(space) },
@@ -62,7 +62,7 @@ async function runDaemon(home: Home): Promise<void> {
     resume: () => {
       const stopped = supervisor.seats().filter(({ record }) => record.wanted === "stopped");
       return Promise.all(
-        stopped.map((seat) => outcomeOf(seat.record.spec.name, () => seat.carryOn().then(() => "resumed"))),
+        stopped.map((seat) => outcomeOf(seat.record.spec.name, () => seat.resumeStopped().then(() => "resumed"))),
       );
     },
     localMesh: async ({ space, path, keepMs = 0 }) => {

@@ -10,7 +10,7 @@ import type { SeatStatus } from "../seat/status.ts";
 import { writeEnv } from "../seat/store.ts";
 import { viewSeat } from "../seat/view.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
-import type { Fleet } from "./hosts.ts";
+import type { Hosts } from "./hosts.ts";
 import { hostApi, installExtension } from "../daemon/host-api.ts";
 import { foregroundSocket, foregroundSockets } from "../daemon/protocol.ts";
 import { serve } from "../daemon/server.ts";
@@ -23,15 +23,15 @@ const CLIENT_PATIENCE_MS = 100;
  * stopped keeps the process, so that `restart` can carry on. Resolves with the seat's last status.
  */
 export async function runInForeground(
-  fleet: Fleet,
+  hosts: Hosts,
   request: SpawnRequest,
   onReady: (seat: SeatStatus) => void,
 ): Promise<SeatStatus | undefined> {
-  const home = prepareHome(fleet.home);
+  const home = prepareHome(hosts.home);
   const { mesh, name } = request.spec;
   let local: Connection | undefined;
   const localConnection = (): Connection =>
-    (local ??= new Connection(() => fleet.address(mesh), { name, actor: `foreground${process.pid}` }));
+    (local ??= new Connection(() => hosts.address(mesh), { name, actor: `foreground${process.pid}` }));
   const supervisor = new Supervisor({ home, extension: installExtension(home), localConnection }, true);
 
   let askedToEnd = false;
@@ -49,7 +49,7 @@ export async function runInForeground(
   removeDeadSockets(home);
   const server = await serve(foregroundSocket(home, process.pid), hostApi(supervisor, end));
   try {
-    await fleet.address(mesh);
+    await hosts.address(mesh);
     if (askedToEnd) return undefined;
     const seat = await supervisor.create(request);
     if (askedToEnd) await end();

@@ -16,7 +16,7 @@ import {
   PROTOCOL,
 } from "../daemon/protocol.ts";
 
-export interface FleetStatus {
+export interface HomeStatus {
   supervisor: { pid: number } | null;
   seats: SeatStatus[];
   /** Records that could not be read. */
@@ -26,7 +26,7 @@ export interface FleetStatus {
 const COMMIT_POLL_MS = 25;
 
 /** A home's seats as a command sees them, whichever process runs each. */
-export class Fleet {
+export class Hosts {
   readonly home: Home;
   #closed = false;
   #daemon: Host<DaemonApi> | undefined;
@@ -66,7 +66,7 @@ export class Fleet {
     return (await this.status(name)).seats[0] ?? statusOf(this.home, requireSeat(this.home, name));
   }
 
-  async status(name?: string): Promise<FleetStatus> {
+  async status(name?: string): Promise<HomeStatus> {
     const only = name === undefined ? undefined : requireSeat(this.home, name);
     await this.revive();
     const hosts = await this.#hosts();

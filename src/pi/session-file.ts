@@ -5,7 +5,7 @@ import * as v from "valibot";
 import { ifPresent, isFolder, PRIVATE_FILE } from "../base/files.ts";
 
 /** The seat cannot run until a person has put something right, so trying again would not help. */
-export class Unfit extends Error {}
+export class CannotStart extends Error {}
 
 const Header = v.pipe(
   v.string(),
@@ -27,9 +27,10 @@ export function createSession(path: string, id: string, cwd: string): void {
 
 /** Pi would answer each of these faults by silently starting an empty session, or by losing history later. */
 export function prepareSession(path: string, id: string, cwd: string): void {
-  if (!isFolder(cwd)) throw new Unfit(`The working directory ${cwd} is gone. Restore it, then run: cotal-pi restart`);
+  if (!isFolder(cwd))
+    throw new CannotStart(`The working directory ${cwd} is gone. Restore it, then run: cotal-pi restart`);
   const file = ifPresent(() => openSync(path, "r+"));
-  if (file === undefined) throw new Unfit(`The session file ${path} is missing. ${NEW_SESSION}`);
+  if (file === undefined) throw new CannotStart(`The session file ${path} is missing. ${NEW_SESSION}`);
   try {
     const read = (position: number, length: number): string => {
       const buffer = Buffer.alloc(length);
@@ -37,7 +38,7 @@ export function prepareSession(path: string, id: string, cwd: string): void {
     };
     const header = v.safeParse(Header, read(0, MAX_HEADER_BYTES).split("\n")[0]);
     if (!header.success || header.output.id !== id)
-      throw new Unfit(`The header of the session file ${path} is damaged. ${NEW_SESSION}`);
+      throw new CannotStart(`The header of the session file ${path} is damaged. ${NEW_SESSION}`);
     const { bavail, bsize } = statfsSync(dirname(path));
     if (bavail * bsize < MIN_FREE_BYTES) throw new Error(`ENOSPC: the disk that holds ${dirname(path)} is full`);
     const { size } = fstatSync(file);

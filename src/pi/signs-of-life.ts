@@ -8,7 +8,7 @@ export interface RunningTool {
 }
 
 /** What a Pi has shown of itself, to tell slow work from a stall. Times are from a monotonic clock. */
-export interface Vitals {
+export interface SignsOfLife {
   lastOutputAt: number;
   awaitingProvider: boolean;
   tools: RunningTool[];
@@ -26,10 +26,10 @@ type Timeouts = Pick<Limits, "stall-timeout" | "tool-timeout">;
 const FROZEN_MIN_MS = 3000;
 const FROZEN_MAX_MS = 60_000;
 
-export function observe(vitals: Vitals, event: PiEvent, now: number): Vitals {
+export function observe(signs: SignsOfLife, event: PiEvent, now: number): SignsOfLife {
   // An extension that keeps a clock in the status line says nothing about the provider.
-  if (event.type === "extension_ui_request") return vitals;
-  const next = { ...vitals, lastOutputAt: now };
+  if (event.type === "extension_ui_request") return signs;
+  const next = { ...signs, lastOutputAt: now };
   if (event.type === "turn_start" || event.type === "compaction_start") return { ...next, awaitingProvider: true };
   if (event.type === "compaction_end" || event.type === "agent_end")
     return { ...next, awaitingProvider: false, tools: [] };
@@ -42,16 +42,16 @@ export function observe(vitals: Vitals, event: PiEvent, now: number): Vitals {
 }
 
 /** Time that a person took over a dialog is nobody's stall. */
-export function restartClocks(vitals: Vitals, now: number): Vitals {
-  return { ...vitals, lastOutputAt: now, tools: vitals.tools.map((tool) => ({ ...tool, since: now })) };
+export function restartClocks(signs: SignsOfLife, now: number): SignsOfLife {
+  return { ...signs, lastOutputAt: now, tools: signs.tools.map((tool) => ({ ...tool, since: now })) };
 }
 
-export function isPingDue({ ping }: Vitals, timeouts: Timeouts, now: number): boolean {
+export function isPingDue({ ping }: SignsOfLife, timeouts: Timeouts, now: number): boolean {
   return ping.answered && timeouts["stall-timeout"] > 0 && now - ping.at >= frozenAfter(timeouts) / 4;
 }
 
 export function diagnose(
-  { lastOutputAt, awaitingProvider, tools, ping }: Vitals,
+  { lastOutputAt, awaitingProvider, tools, ping }: SignsOfLife,
   timeouts: Timeouts,
   now: number,
   inDialog: boolean,

@@ -3,14 +3,14 @@ import { isStorageError } from "../extension/provider-errors.ts";
 import { advance, destination, type LifecycleEvent } from "./machine.ts";
 import type { Fault } from "./pi-run.ts";
 import type { Seat } from "./seat.ts";
-import { Unfit } from "../pi/session-file.ts";
+import { CannotStart } from "../pi/session-file.ts";
 
 const KEPT_CRASHES = 5;
 
 /** A start that a person awaits is never retried: the failure is theirs to hear. */
 export function reportFailedStart(seat: Seat, error: unknown, isAwaited: boolean): void {
   const cause = describe(error);
-  if (isAwaited || error instanceof Unfit) {
+  if (isAwaited || error instanceof CannotStart) {
     const pi = seat.run?.pi;
     const lastWords = pi?.stderr || "It gave no reason: an extension may have opened a dialog at start-up.";
     seat.dispatch({ type: "halt", to: "stopped", reason: pi && !pi.pid ? `${cause} ${lastWords}` : cause });
@@ -21,7 +21,7 @@ export function reportFailedStart(seat: Seat, error: unknown, isAwaited: boolean
 export function reportFault(seat: Seat, fault: Fault, reason: string): void {
   if (fault === "storage") seat.dispatch({ type: "diskFull", reason });
   else if (fault === "overflow")
-    breakDown(seat, {
+    reportFailure(seat, {
       type: "overflowed",
       reason: `The context is full, and restart --new-session is the way on. ${reason}`,
     });
@@ -36,7 +36,7 @@ export function reportCrash(seat: Seat, cause: string): void {
   const lines = stderr.split("\n");
   const lastWords = (lines.findLast((line) => /error/i.test(line)) ?? lines.at(-1))?.trim().slice(0, 300);
   noteCrash(seat, cause, stderr);
-  breakDown(seat, {
+  reportFailure(seat, {
     type: "crashed",
     jitter: Math.random(),
     reason: lastWords ? `${cause} Last stderr: ${lastWords}` : cause,
@@ -49,7 +49,7 @@ function noteCrash({ record, log }: Seat, reason: string, stderr: string): void 
 }
 
 /** If this is the end, the mail in flight is named, since it may be the cause. */
-function breakDown(seat: Seat, event: Extract<LifecycleEvent, { reason: string }>): void {
+function reportFailure(seat: Seat, event: Extract<LifecycleEvent, { reason: string }>): void {
   const [next] = advance(seat.life, event, seat.record.spec.limits);
   if (destination(next) === "running") return seat.dispatch(event);
   const inFlight = (seat.record.suspects = [...(seat.post.mailbox?.inFlight ?? [])]);

@@ -7,8 +7,8 @@ type Line = [LogKind, string];
 const RESULT_CHARS = 300;
 
 /** What an event of Pi's is worth in the readable log. */
-export function narrate(event: PiEvent): Line[] {
-  if (event.type === "message_end") return narrateMessage(event.message);
+export function logLinesOf(event: PiEvent): Line[] {
+  if (event.type === "message_end") return messageLines(event.message);
   if (event.type === "tool_execution_start") return [["tool", `${event.toolName} ${describeArguments(event.args)}`]];
   if (event.type === "tool_execution_end") {
     const text = textOf(event.result ?? {}).trim();
@@ -25,11 +25,11 @@ export function narrate(event: PiEvent): Line[] {
   return [];
 }
 
-export function narrateMail({ route, from, text, withheld }: Mail): string {
+export function mailLine({ route, from, text, withheld }: Mail): string {
   return `${routeLabel(route)} from ${from.name}: ${withheld ? "(withheld)" : text}`;
 }
 
-function narrateMessage(message: PiMessage): Line[] {
+function messageLines(message: PiMessage): Line[] {
   const text = textOf(message).trim();
   if (message.role === "user") return [["prompt", text]];
   if (message.customType === "cotal-note") return [["note", text]];

@@ -13,13 +13,13 @@ import { bindInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
 import type { Queue, SeatRecord } from "./record.ts";
 import { seatPaths } from "./store.ts";
 
-export interface PostOffice {
+export interface MeshAccess {
   home: Home;
   /** The connection that all seats in one space of the local mesh share. */
   localConnection: (space: string) => Connection;
 }
 
-interface PostListener {
+interface MeshListener {
   warn: Warn;
   onWakingMail: () => void;
   onBatch: (mails: Mail[]) => void;
@@ -29,15 +29,15 @@ const DELETE_PATIENCE_MS = 2000;
 const QUEUE_PATIENCE_MS = 300;
 
 /** A seat's place on its mesh. It is open while the seat is active, whether or not a Pi is running. */
-export class SeatPost {
+export class MeshLink {
   mailbox: Mailbox | undefined;
-  readonly #office: PostOffice;
+  readonly #access: MeshAccess;
   readonly #record: SeatRecord;
-  readonly #listener: PostListener;
+  readonly #listener: MeshListener;
   #closing: Promise<void> = Promise.resolve();
 
-  constructor(office: PostOffice, record: SeatRecord, listener: PostListener) {
-    this.#office = office;
+  constructor(access: MeshAccess, record: SeatRecord, listener: MeshListener) {
+    this.#access = access;
     this.#record = record;
     this.#listener = listener;
   }
@@ -58,7 +58,7 @@ export class SeatPost {
     } = this.#record;
     const ask = async (): Promise<void> => {
       if (this.mailbox || mesh.kind !== "local" || wanted !== "stopped") return this.mailbox?.peer.refreshBacklog();
-      const { wire } = this.#office.localConnection(mesh.space);
+      const { wire } = this.#access.localConnection(mesh.space);
       if (wire) queue.queued = Math.max(queue.queued, await countUnread(wire, identity));
     };
     await within(
@@ -77,7 +77,7 @@ export class SeatPost {
     if (this.mailbox && JSON.stringify(this.mailbox.profile) !== JSON.stringify(profile)) void this.close();
     await this.#closing;
     wanted.throwIfAborted();
-    const { spool, bodies } = seatPaths(this.#office.home, this.#record);
+    const { spool, bodies } = seatPaths(this.#access.home, this.#record);
     const { identity } = this.#record;
     return (this.mailbox ??= new Mailbox({
       store: new Spool(spool),
@@ -94,7 +94,7 @@ export class SeatPost {
     await peer.joined();
     const wire = await peer.connection.ready();
     if (wire.authenticated) return;
-    const operator = await operatorIdentity(this.#office.home);
+    const operator = await operatorIdentity(this.#access.home);
     await bindInbox(wire, operator);
     this.mailbox?.record({ type: "contact", contact: { id: principalOf(operator), name: OPERATOR_NAME } });
   }
@@ -126,7 +126,7 @@ export class SeatPost {
     const { spec, identity } = this.#record;
     const { mesh } = spec;
     return mesh.kind === "local"
-      ? this.#office.localConnection(mesh.space)
+      ? this.#access.localConnection(mesh.space)
       : new Connection(() => mesh.address, { ...profileOf(spec), actor: identity.actor });
   }
 

@@ -7,11 +7,11 @@ import type { Mailbox } from "../mailbox/mailbox.ts";
 import { type Activity, type ExtensionApi, LINK_NAME, type SessionFault, type SupervisorApi } from "../tools/port.ts";
 import { callTool } from "../tools/tool-calls.ts";
 import { DENIAL, type Dialog, dialogOf, type DialogResponse } from "../pi/dialog.ts";
-import { narrate } from "./log-lines.ts";
+import { logLinesOf } from "./log-lines.ts";
 import { costOf, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
 import { type PiLaunch, PiProcess } from "../pi/process.ts";
 import type { SeatLog } from "../journal/seat-log.ts";
-import { diagnose, isPingDue, observe, restartClocks, type Stall, type Vitals } from "../pi/signs-of-life.ts";
+import { diagnose, isPingDue, observe, restartClocks, type Stall, type SignsOfLife } from "../pi/signs-of-life.ts";
 
 export type Fault = SessionFault | Stall["kind"];
 
@@ -38,7 +38,7 @@ const STDERR_ENTRIES_PER_SECOND = 10;
 export class PiRun {
   readonly pi: PiProcess;
   dialogs: Dialog[] = [];
-  vitals: Vitals = {
+  signs: SignsOfLife = {
     lastOutputAt: performance.now(),
     awaitingProvider: false,
     tools: [],
@@ -63,7 +63,7 @@ export class PiRun {
     );
     this.pi = new PiProcess(launch, {
       event: (event) => this.#onEvent(event),
-      streaming: () => (this.vitals.lastOutputAt = performance.now()),
+      streaming: () => (this.signs.lastOutputAt = performance.now()),
       stderr: (text) => this.#logStderr(text),
     });
   }
@@ -121,7 +121,7 @@ export class PiRun {
   respond(dialog: Dialog, response: DialogResponse, how: string): void {
     this.pi.write({ type: "extension_ui_response", id: dialog.id, ...response });
     this.dialogs = this.dialogs.filter(({ id }) => id !== dialog.id);
-    this.vitals = restartClocks(this.vitals, performance.now());
+    this.signs = restartClocks(this.signs, performance.now());
     this.#owner.log.write("dialog", `${dialog.question} (${how})`);
     this.#owner.activityChanged();
   }
@@ -132,10 +132,10 @@ export class PiRun {
         this.respond(dialog, DENIAL, "denied: nobody answered in time");
     }
     const now = performance.now();
-    const stall = diagnose(this.vitals, this.#owner.limits(), now, this.dialogs.length > 0);
+    const stall = diagnose(this.signs, this.#owner.limits(), now, this.dialogs.length > 0);
     if (stall) return this.#fault(stall.kind, stall.reason);
-    if (!isPingDue(this.vitals, this.#owner.limits(), now)) return;
-    const ping: Vitals["ping"] = (this.vitals.ping = { at: now, answered: false });
+    if (!isPingDue(this.signs, this.#owner.limits(), now)) return;
+    const ping: SignsOfLife["ping"] = (this.signs.ping = { at: now, answered: false });
     // A refusal shows life as well as an answer does, and an exit is seen elsewhere.
     const answered = (): boolean => (ping.answered = true);
     this.pi.request({ type: "get_state" }).then(answered, answered);
@@ -182,8 +182,8 @@ export class PiRun {
   }
 
   #onEvent(event: PiEvent): void {
-    this.vitals = observe(this.vitals, event, performance.now());
-    for (const [kind, text] of narrate(event)) this.#owner.log.write(kind, text);
+    this.signs = observe(this.signs, event, performance.now());
+    for (const [kind, text] of logLinesOf(event)) this.#owner.log.write(kind, text);
     if (event.type === "extension_ui_request") this.#onUiRequest(event);
     if (event.type === "compaction_end" || (event.type === "message_end" && event.message.role === "assistant"))
       this.#owner.produced(costOf(event));

@@ -6,18 +6,18 @@ import { capProblem, priceWarning } from "./cost-cap.ts";
 import { inStartQueue, planLaunch, verifyModel } from "./launch.ts";
 import { advance, destination, type Lifecycle, type LifecycleEvent } from "./machine.ts";
 import { modelName } from "../pi/model-check.ts";
-import { narrateMail } from "./log-lines.ts";
+import { mailLine } from "./log-lines.ts";
 import { checkPi } from "../pi/install.ts";
 import { PiRun, type RunOwner } from "./pi-run.ts";
 import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { RecordWriter } from "./record-writer.ts";
 import { SeatLog } from "../journal/seat-log.ts";
-import { type PostOffice, SeatPost } from "./mesh-link.ts";
+import { type MeshAccess, MeshLink } from "./mesh-link.ts";
 import type { SeatRecord } from "./record.ts";
 import { readEnv, type SeatPaths, seatPaths } from "./store.ts";
-import { prepareSession, Unfit } from "../pi/session-file.ts";
+import { prepareSession, CannotStart } from "../pi/session-file.ts";
 
-export interface SeatHost extends PostOffice {
+export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
 }
@@ -27,7 +27,7 @@ export class Seat {
   readonly record: SeatRecord;
   readonly host: SeatHost;
   readonly log: SeatLog;
-  readonly post: SeatPost;
+  readonly post: MeshLink;
   readonly writer: RecordWriter;
   /** Standing warnings, by their subject. */
   readonly warnings = new Map<"pi" | "price" | "change", string | undefined>();
@@ -52,11 +52,11 @@ export class Seat {
     this.writer = new RecordWriter(this.paths.record, record);
     const { wanted, reason, crashesInRow, restarts } = record;
     this.life = { phase: wanted === "running" ? "stopped" : wanted, reason, crashesInRow, restarts, overflowed: false };
-    this.post = new SeatPost(host, record, {
+    this.post = new MeshLink(host, record, {
       warn: (message) => this.log.write("warning", message),
       onWakingMail: () => this.dispatch({ type: "wake" }),
       // Pi gets the batch first, and the log is written while it works.
-      onBatch: (mails) => setImmediate(() => mails.forEach((mail) => this.log.write("mail", narrateMail(mail)))),
+      onBatch: (mails) => setImmediate(() => mails.forEach((mail) => this.log.write("mail", mailLine(mail)))),
     });
   }
 
@@ -91,7 +91,7 @@ export class Seat {
   }
 
   /** Starts a stopped seat. One that `down` found asleep goes back to sleep, so that a thousand do not all start. */
-  async carryOn(): Promise<void> {
+  async resumeStopped(): Promise<void> {
     if (!this.record.stoppedAsleep) return this.start();
     Object.assign(this.record, { haltedByPerson: false, stoppedAsleep: false });
     this.dispatch({ type: "sleep" });
@@ -199,9 +199,9 @@ export class Seat {
     mailbox.withhold(record.withhold ?? []);
     record.withhold = undefined;
     const env = readEnv(paths);
-    if (!env) throw new Unfit("Its environment is gone. Capture it again with: cotal-pi restart");
+    if (!env) throw new CannotStart("Its environment is gone. Capture it again with: cotal-pi restart");
     const overCap = capProblem(record);
-    if (overCap) throw new Unfit(overCap);
+    if (overCap) throw new CannotStart(overCap);
     if (this.#verifying) this.warnings.set("pi", (await checkPi(env)).warning);
     if (record.provisional) await this.post.introduceOperator(mailbox);
 

@@ -10,7 +10,7 @@ export function viewSeat(seat: Seat): SeatStatus {
     post: { mailbox },
   } = seat;
   const activity = life.phase === "running" ? run?.activity : undefined;
-  const tool = activity && run?.vitals.tools[0];
+  const tool = activity && run?.signs.tools[0];
   const meshProblem = mailbox?.peer.problem;
   const facts: LiveFacts = {
     state: stateOf(seat),

@@ -1,7 +1,7 @@
 import { inBackground } from "../base/errors.ts";
 import type { Unlock } from "../base/lock.ts";
 import type { SpawnRequest } from "../config/seat-spec.ts";
-import { careForIdle } from "./policies/sleep.ts";
+import { checkIdleSeats } from "./policies/sleep.ts";
 import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { PersonaWatch } from "./policies/persona.ts";
 import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
@@ -142,7 +142,7 @@ export class Supervisor {
       if (seat.life.phase === "running") seat.run?.tick();
       if (isSlowTick && seat.writer.problem) void seat.writer.save();
     }
-    inBackground(careForIdle(awake), "Looking after idle seats failed", console.error);
+    inBackground(checkIdleSeats(awake), "Looking after idle seats failed", console.error);
     if (isSlowTick) this.#personas.sync();
   }
 }

@@ -91,7 +91,7 @@ async function syncSeat(
     record.stoppedAsleep &&= isSame(record.spec, spec);
     record.spec = spec;
     writeEnv(seat.paths, env);
-    return seat.carryOn().then(() => "resumed");
+    return seat.resumeStopped().then(() => "resumed");
   }
   const stored = readEnv(seat.paths) ?? {};
   const needsRestart =

@@ -1,13 +1,13 @@
 import { Command, Errors } from "@oclif/core";
 import { describe, UsageError } from "../base/errors.ts";
 import { locateHome } from "../config/home.ts";
-import { Fleet } from "../local/hosts.ts";
+import { Hosts } from "../local/hosts.ts";
 import { visible } from "./style.ts";
 
-/** Gives every command its fleet, `--json`, and errors as one message with no stack trace. */
+/** Gives every command its hosts, `--json`, and errors as one message with no stack trace. */
 export abstract class BaseCommand extends Command {
   static override enableJsonFlag = true;
-  protected readonly fleet: Fleet = new Fleet(locateHome());
+  protected readonly hosts: Hosts = new Hosts(locateHome());
 
   /** A warning goes to stderr, so that stdout stays the result. With `--json` the result carries it. */
   protected caution(message: string): void {
@@ -28,6 +28,6 @@ export abstract class BaseCommand extends Command {
   }
 
   protected override async finally(): Promise<void> {
-    await this.fleet.close();
+    await this.hosts.close();
   }
 }
