@@ -1,11 +1,12 @@
 import { existsSync } from "node:fs";
+import type { MeshChoice } from "../src/api/mesh-address.ts";
+import type { OperatorMessage } from "../src/api/operator-message.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { meshFlags, sinceFlag } from "../src/terminal/flags.ts";
 import { describe } from "../src/base/errors.ts";
-import type { MeshChoice } from "../src/config/mesh-choice.ts";
 import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "../src/local/operator-mesh.ts";
 import { Operator } from "../src/local/operator.ts";
-import { type OperatorMessage, readOperatorInbox } from "../src/local/operator-inbox.ts";
+import { readOperatorInbox } from "../src/local/operator-inbox.ts";
 import { inboxLine } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 

@@ -1,5 +1,6 @@
 import { text as readAll } from "node:stream/consumers";
 import { Args, Flags } from "@oclif/core";
+import type { OperatorMessage } from "../src/api/operator-message.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { checkedFlag, meshFlags } from "../src/terminal/flags.ts";
 import { withProgress } from "../src/terminal/progress.ts";
@@ -8,7 +9,6 @@ import { principalOf } from "../src/api/identity.ts";
 import { Duration } from "../src/api/limits.ts";
 import { meshForOperator, namesMesh } from "../src/local/operator-mesh.ts";
 import { Operator } from "../src/local/operator.ts";
-import type { OperatorMessage } from "../src/local/operator-inbox.ts";
 import type { Route } from "../src/mesh/subjects.ts";
 import { isActive } from "../src/seat/record.ts";
 import { findSeat } from "../src/seat/store.ts";

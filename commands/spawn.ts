@@ -1,11 +1,12 @@
 import { Args, Flags } from "@oclif/core";
+import type { SpawnRequest } from "../src/api/seat-spec.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { checkedFlag, envFlag, limitFlags, meshFlags } from "../src/terminal/flags.ts";
 import { withProgress } from "../src/terminal/progress.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import { ChannelPattern, checked, listOf, Role, Text } from "../src/api/grammar.ts";
 import { absorbLaunchMaterial } from "../src/config/launch-material.ts";
-import { buildSpawnRequest, type SpawnRequest } from "../src/config/seat-spec.ts";
+import { buildSpawnRequest } from "../src/config/seat-spec.ts";
 import { findUnsupported } from "../src/config/unsupported.ts";
 import { LogFollower } from "../src/local/log-follower.ts";
 import type { SeatStatus } from "../src/seat/status.ts";

@@ -1,10 +1,8 @@
-import { createHash, randomBytes, randomUUID } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
+import * as v from "valibot";
 
-export interface Identity {
-  owner: string;
-  actor: string;
-  lifecycleUid: string;
-}
+export const Identity = v.object({ owner: v.string(), actor: v.string(), lifecycleUid: v.string() });
+export type Identity = v.InferOutput<typeof Identity>;
 
 export const OPERATOR_NAME = "operator";
 
@@ -22,9 +20,4 @@ export function completeIdentity(given: Partial<Identity> = {}): Identity {
 
 export function principalOf({ owner, actor }: Identity): string {
   return `${owner}.${actor}`;
-}
-
-/** A short, stable stand-in for text that is too long or too free for a file name or a key. */
-export function digest(text: string): string {
-  return createHash("sha256").update(text).digest("hex").slice(0, 16);
 }

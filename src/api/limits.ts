@@ -1,18 +1,21 @@
 import parseDuration from "parse-duration";
 import * as v from "valibot";
 
+const Amount = v.pipe(v.number(), v.minValue(0));
+
 /** Durations are in milliseconds, and 0 switches a timeout or a cap off. */
-export interface Limits {
-  "max-restarts": number;
-  "restart-delay": number;
-  "retry-delay": number;
-  "dispatch-timeout": number;
-  "stall-timeout": number;
-  "tool-timeout": number;
-  "dialog-timeout": number;
-  "sleep-after": number;
-  "max-cost": number;
-}
+export const Limits = v.object({
+  "max-restarts": Amount,
+  "restart-delay": Amount,
+  "retry-delay": Amount,
+  "dispatch-timeout": Amount,
+  "stall-timeout": Amount,
+  "tool-timeout": Amount,
+  "dialog-timeout": Amount,
+  "sleep-after": Amount,
+  "max-cost": Amount,
+});
+export type Limits = v.InferOutput<typeof Limits>;
 
 export const DEFAULT_LIMITS: Limits = {
   "max-restarts": 5,

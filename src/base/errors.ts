@@ -1,5 +1,19 @@
+/** An error that a program can tell from others by its `code`, whatever its message says. */
+export class CodedError<Code extends string = string> extends Error {
+  readonly code: Code;
+
+  constructor(code: Code, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
 /** What the user typed is wrong, as opposed to something having failed. The CLI exits 2. */
-export class UsageError extends Error {}
+export class UsageError extends CodedError<"usage"> {
+  constructor(message: string, options?: ErrorOptions) {
+    super("usage", message, options);
+  }
+}
 
 export type Warn = (message: string) => void;
 

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { open } from "node:fs/promises";
-import { hasCode } from "./errors.ts";
+import { CodedError, hasCode } from "./errors.ts";
 
 export const PRIVATE_FILE = { mode: 0o600 } as const;
 export const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const;
@@ -25,13 +25,14 @@ export function isFolder(path: string): boolean {
 /** Reads a file that a person wrote. The decoder drops a byte-order mark. */
 export function readUserText(path: string, maxBytes: number): string {
   const stats = statSync(path);
-  if (!stats.isFile()) throw new Error(`${path} is not a file.`);
-  if (stats.size > maxBytes) throw new Error(`${path} is over the limit of ${maxBytes / 1024} KB. Shorten it.`);
+  if (!stats.isFile()) throw new CodedError("bad_file", `${path} is not a file.`);
+  if (stats.size > maxBytes)
+    throw new CodedError("bad_file", `${path} is over the limit of ${maxBytes / 1024} KB. Shorten it.`);
   const bytes = readFileSync(path);
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch (cause) {
-    throw new Error(`${path} is not UTF-8 text. Save it as UTF-8.`, { cause });
+    throw new CodedError("bad_file", `${path} is not UTF-8 text. Save it as UTF-8.`, { cause });
   }
 }
 

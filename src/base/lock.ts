@@ -1,6 +1,6 @@
 import type { DatabaseSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe } from "./errors.ts";
+import { CodedError, describe } from "./errors.ts";
 
 export type Unlock = () => void;
 
@@ -27,7 +27,8 @@ export async function withLock<T>(path: string, work: () => Promise<T>): Promise
   const deadline = Date.now() + 30_000;
   let unlock: Unlock | undefined;
   while (!(unlock = tryLock(path))) {
-    if (Date.now() > deadline) throw new Error(`Another cotal-pi has held ${path} for 30 s. End it and try again.`);
+    if (Date.now() > deadline)
+      throw new CodedError("locked", `Another cotal-pi has held ${path} for 30 s. End it and try again.`);
     await sleep(5 + Math.random() * 10);
   }
   try {

@@ -1,44 +1,65 @@
 // `atomically` takes over the signals of any process that imports it, so nothing that Pi or Cotal loads may import this.
 import { readFileSync } from "node:fs";
 import { writeFile, writeFileSync } from "atomically";
-import { describe } from "./errors.ts";
+import * as v from "valibot";
+import { CodedError } from "./errors.ts";
 import { ifPresent, PRIVATE_FILE } from "./files.ts";
 
-export const FORMAT_VERSION = 1;
+type Stored = Record<string, unknown>;
 
-export function checkFormat(path: string, version: unknown): void {
-  if (version === FORMAT_VERSION) return;
-  throw new Error(`${path} has format ${String(version)}, which this cotal-pi cannot read. Upgrade cotal-pi.`);
+/** Turns a record of one version into the next. It may throw if the record is not what its version promises. */
+export type Migration = (stored: Stored) => Stored;
+
+/** What one kind of stored file holds. Its version is one more than the number of its migrations. */
+export interface Format<T> {
+  schema: v.GenericSchema<unknown, T>;
+  migrations: readonly Migration[];
 }
 
-export function readRecord<T extends object>(path: string): T | undefined {
+const Versioned = v.looseObject({ version: v.pipe(v.number(), v.integer(), v.minValue(1)) });
+
+export function versionOf({ migrations }: Format<unknown>): number {
+  return migrations.length + 1;
+}
+
+/** Checks a value that has a `version`, and brings it up to date. `path` is only for the error. */
+export function decodeRecord<T>(path: string, format: Format<T>, stored: unknown): T {
+  const { version, ...fields } = unlessDamaged(path, () => v.parse(Versioned, stored));
+  if (version > versionOf(format))
+    throw new CodedError(
+      "newer_format",
+      `${path} has format ${version}, which this cotal-pi cannot read. Upgrade cotal-pi.`,
+    );
+  return unlessDamaged(path, () =>
+    v.parse(
+      format.schema,
+      format.migrations.slice(version - 1).reduce((record, migrate) => migrate(record), fields),
+    ),
+  );
+}
+
+export function readRecord<T>(path: string, format: Format<T>): T | undefined {
   const text = ifPresent(() => readFileSync(path, "utf8"));
-  if (text === undefined) return undefined;
-  let stored: T & { version?: unknown };
-  try {
-    stored = JSON.parse(text);
-  } catch (cause) {
-    throw new Error(`${path} is damaged (${describe(cause)}). Restore or remove it.`, { cause });
-  }
-  checkFormat(path, stored.version);
-  return stored;
+  return text === undefined
+    ? undefined
+    : decodeRecord(
+        path,
+        format,
+        unlessDamaged(path, () => JSON.parse(text)),
+      );
 }
 
-export function writeRecord(path: string, record: object): void {
-  writeFileSync(path, serialise(record), PRIVATE_FILE);
+export function writeRecord<T extends object>(path: string, format: Format<T>, record: T): void {
+  writeFileSync(path, serialise(format, record), PRIVATE_FILE);
 }
 
-export function writeRecordAsync(path: string, record: object): Promise<void> {
-  return writeFile(path, serialise(record), PRIVATE_FILE);
-}
-
-function serialise(record: object): string {
-  return `${JSON.stringify({ ...record, version: FORMAT_VERSION }, null, 2)}\n`;
+export function writeRecordAsync<T extends object>(path: string, format: Format<T>, record: T): Promise<void> {
+  return writeFile(path, serialise(format, record), PRIVATE_FILE);
 }
 
 /** Parses an append-only file of JSON lines. A crash or a full disk can tear a line; those are counted. */
-export function parseJsonLines<T>(text: string): { entries: T[]; torn: number } {
-  const entries: T[] = [];
+export function parseJsonLines(text: string): { entries: unknown[]; torn: number } {
+  const entries: unknown[] = [];
   let torn = 0;
   for (const line of text.split("\n")) {
     if (line === "") continue;
@@ -49,4 +70,19 @@ export function parseJsonLines<T>(text: string): { entries: T[]; torn: number } 
     }
   }
   return { entries, torn };
+}
+
+function serialise<T extends object>(format: Format<T>, record: T): string {
+  return `${JSON.stringify({ ...record, version: versionOf(format) }, null, 2)}\n`;
+}
+
+function unlessDamaged<T>(path: string, read: () => T): T {
+  try {
+    return read();
+  } catch (cause) {
+    // The parsers' own messages quote the text, which may hold a secret.
+    const field = v.isValiError(cause) ? v.getDotPath(cause.issues[0]) : undefined;
+    const why = field ? `its ${field} is missing or not valid` : "it is not a JSON record";
+    throw new CodedError("damaged_record", `${path} is damaged: ${why}. Restore or remove it.`, { cause });
+  }
 }

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { readUserText } from "../base/files.ts";
 import type { Identity } from "../api/identity.ts";
@@ -27,7 +28,11 @@ export function readCreds(path: string): Creds {
   try {
     return parseCreds(readUserText(path, 256 * 1024));
   } catch (cause) {
-    throw new Error(`Cannot use the creds file ${path}: ${describe(cause)}. Mint a new one with cotal.`, { cause });
+    throw new Failure(
+      "bad_creds",
+      `Cannot use the creds file ${path}: ${describe(cause)}. Mint a new one with cotal.`,
+      { cause },
+    );
   }
 }
 
@@ -53,13 +58,15 @@ function parseCreds(text: string): Creds {
 
 export function identityFromCreds(creds: Creds, given: Partial<Identity>): Identity {
   if (given.actor && given.actor !== creds.actor) {
-    throw new Error(
+    throw new Failure(
+      "bad_creds",
       `COTAL_ID is ${given.actor}, but the creds are for ${creds.actor}. Unset it or use that agent's creds.`,
     );
   }
   const lifecycleUid = given.lifecycleUid ?? creds.lifecycleUid;
   if (!lifecycleUid) {
-    throw new Error(
+    throw new Failure(
+      "bad_creds",
       "These creds grant no inbox. Mint them with --provision, and set COTAL_LIFECYCLE_UID to the UID it prints.",
     );
   }

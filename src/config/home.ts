@@ -1,8 +1,9 @@
 import { chmodSync, lstatSync, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { Failure } from "../api/errors.ts";
+import { digest } from "../base/digest.ts";
 import { PRIVATE_FOLDER } from "../base/files.ts";
-import { digest } from "../api/identity.ts";
 
 export interface Home {
   root: string;
@@ -35,7 +36,10 @@ export function prepareHome(home: Home): Home {
   mkdirSync(home.sockets, PRIVATE_FOLDER);
   const sockets = lstatSync(home.sockets);
   if (!sockets.isDirectory() || sockets.uid !== process.getuid?.() || (sockets.mode & 0o077) !== 0) {
-    throw new Error(`${home.sockets} is not private to you. Remove it, or set COTAL_PI_HOME to a folder of your own.`);
+    throw new Failure(
+      "bad_home",
+      `${home.sockets} is not private to you. Remove it, or set COTAL_PI_HOME to a folder of your own.`,
+    );
   }
   return home;
 }

@@ -2,6 +2,7 @@ import { mkdtempSync, readFileSync, rmdirSync, rmSync, statSync, writeFileSync }
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { PRIVATE_FILE } from "../base/files.ts";
 
@@ -24,11 +25,11 @@ export function absorbLaunchMaterial(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv 
   const path = env.COTAL_LAUNCH_MATERIAL;
   if (!path) return env;
   const rival = ["COTAL_CREDS", "COTAL_SERVERS", "COTAL_TOKEN", "COTAL_LINK"].find((name) => env[name]);
-  if (rival) throw new Error(`COTAL_LAUNCH_MATERIAL and ${rival} are both set. Unset one.`);
+  if (rival) throw new Failure("bad_mesh", `COTAL_LAUNCH_MATERIAL and ${rival} are both set. Unset one.`);
   const { servers, creds, token, userAuth } = readMaterial(path);
   rmSync(path);
   if (basename(dirname(path)).startsWith(FOLDER_PREFIX)) rmdirSync(dirname(path));
-  if (userAuth) throw new Error(USER_AUTH_REFUSAL);
+  if (userAuth) throw new Failure("unsupported", USER_AUTH_REFUSAL);
   return { ...env, COTAL_LAUNCH_MATERIAL: undefined, COTAL_SERVERS: servers, COTAL_CREDS: creds, COTAL_TOKEN: token };
 }
 
@@ -39,6 +40,10 @@ function readMaterial(path: string): v.InferOutput<typeof Material> {
   } catch (cause) {
     // A JSON error quotes the text, which holds secrets.
     const why = cause instanceof SyntaxError ? "it is not JSON" : describe(cause);
-    throw new Error(`Cannot use the launch material ${path}: ${why}. It serves one launch, so launch anew.`, { cause });
+    throw new Failure(
+      "bad_mesh",
+      `Cannot use the launch material ${path}: ${why}. It serves one launch, so launch anew.`,
+      { cause },
+    );
   }
 }

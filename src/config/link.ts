@@ -1,22 +1,6 @@
+import type { MeshAddress } from "../api/mesh-address.ts";
 import { UsageError } from "../base/errors.ts";
 import { splitList } from "../api/grammar.ts";
-
-export interface MeshAddress {
-  space: string;
-  servers: string[];
-  tls: boolean;
-  /** Path of a private certificate authority, which is then the only one trusted. */
-  ca?: string;
-  /** Path of one that is trusted beside the public ones. */
-  extraCa?: string;
-  token?: string;
-  user?: string;
-  pass?: string;
-  /** Path of a creds file. It makes the mesh an authenticated one. */
-  creds?: string;
-  /** The mesh is known to be authenticated, so there is no point in dialling without creds. */
-  needsCreds?: boolean;
-}
 
 export interface Link {
   address: MeshAddress;

@@ -1,19 +1,10 @@
 import { resolve } from "node:path";
+import { Failure } from "../api/errors.ts";
+import type { MeshAddress, MeshChoice, MeshFlags } from "../api/mesh-address.ts";
 import { UsageError } from "../base/errors.ts";
 import { USER_AUTH_REFUSAL } from "./launch-material.ts";
-import { type MeshAddress, parseLink, parseServers } from "./link.ts";
+import { parseLink, parseServers } from "./link.ts";
 import { findRecordedMesh } from "./recorded-mesh.ts";
-
-export interface MeshFlags {
-  link?: string;
-  server?: string;
-  space?: string;
-  creds?: string;
-  "tls-ca"?: string;
-}
-
-export type MeshChoice =
-  { kind: "local"; space: string } | { kind: "remote"; space: string; address: MeshAddress; channels: string[] };
 
 // Cotal's CLI and its variables have different defaults, and we meet both.
 const CLI_SPACE = "main";
@@ -22,7 +13,7 @@ const VARIABLE_SERVER = "nats://127.0.0.1:4222";
 
 /** Flags, then variables, then the mesh that `cotal up` recorded, then the local one. */
 export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string): MeshChoice {
-  if (env.COTAL_BEARER_CMD) throw new Error(USER_AUTH_REFUSAL);
+  if (env.COTAL_BEARER_CMD) throw new Failure("unsupported", USER_AUTH_REFUSAL);
   if (flags.link && flags.server) throw new UsageError("--link and --server both name a mesh. Give one.");
   const file = (path: string | undefined): string | undefined => (path ? resolve(cwd, path) : undefined);
   const creds = file(flags.creds ?? env.COTAL_CREDS);
@@ -57,7 +48,7 @@ export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string
     if (creds) throw new UsageError("Creds need a mesh to be used on. Add --server and --space, or --link.");
     return { kind: "local", space: space ?? CLI_SPACE };
   }
-  if (recorded.mode === "user") throw new Error(`Mesh "${recorded.space}": ${USER_AUTH_REFUSAL}`);
+  if (recorded.mode === "user") throw new Failure("unsupported", `Mesh "${recorded.space}": ${USER_AUTH_REFUSAL}`);
   const { servers, tls } = parseServers(recorded.server);
   return remote({
     space: recorded.space,
@@ -72,13 +63,8 @@ export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string
 export function meshFromVariables(env: NodeJS.ProcessEnv, cwd: string): Extract<MeshChoice, { kind: "remote" }> {
   const servers = env.COTAL_SERVERS || (env.COTAL_LINK?.trim() ? undefined : VARIABLE_SERVER);
   const choice = chooseMesh({}, { ...env, COTAL_SERVERS: servers }, cwd);
-  if (choice.kind === "local") throw new Error("Set COTAL_LINK or COTAL_SERVERS.");
+  if (choice.kind === "local") throw new Failure("bad_mesh", "Set COTAL_LINK or COTAL_SERVERS.");
   return choice;
-}
-
-export function describeMesh(mesh: MeshChoice): string {
-  if (mesh.kind === "local") return `the local mesh (space ${mesh.space})`;
-  return `${mesh.address.servers.join(", ")} (space ${mesh.space})`;
 }
 
 function isOn(value = ""): boolean {

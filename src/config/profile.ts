@@ -1,4 +1,6 @@
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
+import type { ProfileLayer } from "../api/persona.ts";
 import { type Creds, identityFromCreds, readCreds } from "./creds.ts";
 import { Actor, Channel, ChannelPattern, checked, covers, LifecycleUid, listOf, Role } from "../api/grammar.ts";
 import type { Identity } from "../api/identity.ts";
@@ -16,8 +18,6 @@ export interface Profile {
   quiet: string[];
   muted: string[];
 }
-
-export type ProfileLayer = Partial<Omit<Profile, "name">>;
 
 /** Merges layers, the strongest first. What no layer grants is denied, as in Cotal. */
 export function composeProfile(name: string, layers: (ProfileLayer | undefined)[]): Profile {
@@ -37,7 +37,7 @@ export function composeProfile(name: string, layers: (ProfileLayer | undefined)[
     muted: pick("muted") ?? [],
   };
   const problem = findAccessProblem(profile);
-  if (problem) throw new Error(`${problem[0]}: ${problem[1]}.`);
+  if (problem) throw new Failure("bad_persona", `${problem[0]}: ${problem[1]}.`);
   return profile;
 }
 

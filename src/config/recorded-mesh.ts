@@ -1,6 +1,7 @@
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { ifPresent, listFolder, readUserText } from "../base/files.ts";
 import { parseServers } from "./link.ts";
@@ -30,7 +31,10 @@ export function findRecordedMesh(env: NodeJS.ProcessEnv, cwd: string, space?: st
     ancestors(cwd).flatMap((root) => meshes.filter((mesh) => mesh.root === root))[0];
   const spaces = new Set(meshes.map((mesh) => mesh.space));
   if (chosen || spaces.size <= 1) return chosen ?? meshes[0];
-  throw new Error(`Cotal has recorded several meshes (${[...spaces].join(", ")}). Choose one with --space.`);
+  throw new Failure(
+    "bad_mesh",
+    `Cotal has recorded several meshes (${[...spaces].join(", ")}). Choose one with --space.`,
+  );
 }
 
 export function ancestors(folder: string): string[] {
@@ -46,7 +50,7 @@ function read(path: string): RecordedMesh {
   } catch (cause) {
     const field = v.isValiError(cause) ? v.getDotPath(cause.issues[0]) : undefined;
     const why = field ? `its ${field} is missing or not valid` : describe(cause).replace(/\.$/, "");
-    throw new Error(`Cannot read the mesh record ${path}: ${why}. Run cotal up again, or pass --link.`, {
+    throw new Failure("bad_mesh", `Cannot read the mesh record ${path}: ${why}. Run cotal up again, or pass --link.`, {
       cause,
     });
   }

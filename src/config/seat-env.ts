@@ -1,10 +1,9 @@
 import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
-
-export type SeatEnv = Record<string, string>;
 
 const SYSTEM =
   /^(?:PATH|HOME|USER|LOGNAME|SHELL|TERM|COLORTERM|LANG|LANGUAGE|LC_\w+|TZ|TEMP|TMP|TMPDIR|XDG_\w+_(?:HOME|DIR))$/;

@@ -1,14 +1,18 @@
 import { resolve } from "node:path";
+import { Failure } from "../api/errors.ts";
+import type { MeshFlags } from "../api/mesh-address.ts";
+import type { Persona } from "../api/persona.ts";
+import type { SpawnRequest } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
 import { isFolder } from "../base/files.ts";
 import { checked, Name } from "../api/grammar.ts";
-import { type Identity, OPERATOR_NAME } from "../api/identity.ts";
+import { OPERATOR_NAME } from "../api/identity.ts";
 import { DEFAULT_LIMITS, type Limits, pickLimits } from "../api/limits.ts";
-import { chooseMesh, type MeshChoice, type MeshFlags } from "./mesh-choice.ts";
-import { locatePersona, type Persona, readPersona } from "./persona.ts";
-import { composeProfile, layerFromVariables, meshDefaults, type ProfileLayer, variable } from "./profile.ts";
+import { chooseMesh } from "./mesh-choice.ts";
+import { locatePersona, readPersona } from "./persona.ts";
+import { composeProfile, layerFromVariables, meshDefaults, variable } from "./profile.ts";
 import { findRecordedMesh } from "./recorded-mesh.ts";
-import { captureEnv, resolveExtraEnv, type SeatEnv } from "./seat-env.ts";
+import { captureEnv, resolveExtraEnv } from "./seat-env.ts";
 
 /** What `spawn` takes, from its flags or from a team file. */
 export interface SeatOptions extends MeshFlags, Partial<Limits> {
@@ -22,29 +26,6 @@ export interface SeatOptions extends MeshFlags, Partial<Limits> {
   subscribe?: string[];
 }
 
-export interface SeatSpec {
-  name: string;
-  cwd: string;
-  mesh: MeshChoice;
-  persona?: Persona;
-  /** The profile is `overrides`, then the persona, then `fallbacks`. They are kept apart so a persona can be edited. */
-  overrides: ProfileLayer;
-  fallbacks: ProfileLayer;
-  model?: string;
-  limits: Limits;
-  /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
-  envNames: string[];
-  /** The team file that declares this seat. */
-  team?: string;
-}
-
-export interface SpawnRequest {
-  spec: SeatSpec;
-  identity: Partial<Identity>;
-  env: SeatEnv;
-  prompt?: string;
-}
-
 const DEFAULT_NAME = "pi";
 
 /** Checks everything that can be checked without starting Pi. Relative paths start at `base`. */
@@ -53,7 +34,10 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
   const name = checkSeatName(options.name ?? variable(env, "COTAL_NAME", Name) ?? persona?.name ?? DEFAULT_NAME);
   const cwd = resolve(base, options.cwd ?? ".");
   if (!isFolder(cwd))
-    throw new Error(`The working directory ${cwd} is not a folder. Create it, or give another --cwd.`);
+    throw new Failure(
+      "folder_missing",
+      `The working directory ${cwd} is not a folder. Create it, or give another --cwd.`,
+    );
   const mesh = chooseMesh(options, env, base);
   const { identity, layer } = meshDefaults(
     env,

@@ -1,23 +1,14 @@
 import { dirname } from "node:path";
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
+import type { SeatGroup, Team } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
-import { buildSpawnRequest, checkSeatName, type SeatOptions, type SpawnRequest } from "./seat-spec.ts";
+import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
 import { UNSUPPORTED } from "./unsupported.ts";
 import { YamlDocument } from "./yaml-document.ts";
-
-/** One entry of a team file: a single seat, or `count` seats that differ only in name. */
-export interface SeatGroup {
-  names: string[];
-  request: SpawnRequest;
-}
-
-export interface Team {
-  path: string;
-  groups: SeatGroup[];
-}
 
 const MAX_BYTES = 1024 * 1024;
 const MAX_SEATS = 2000;
@@ -77,8 +68,8 @@ const File = v.strictObject(
 
 export function readTeam(path: string, env: NodeJS.ProcessEnv): Team {
   const text = ifPresent(() => readUserText(path, MAX_BYTES));
-  if (text === undefined) throw new Error(`No team file at ${path}. Check the path.`);
-  const document = new YamlDocument(path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
+  if (text === undefined) throw new Failure("bad_team_file", `No team file at ${path}. Check the path.`);
+  const document = new YamlDocument("bad_team_file", path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
   const { defaults = {}, seats } = document.parse(File);
   // One shell's identity must not become every seat's.
   const shared = { ...env, COTAL_NAME: undefined, COTAL_ID: undefined, COTAL_LIFECYCLE_UID: undefined };
@@ -100,9 +91,9 @@ export function readTeam(path: string, env: NodeJS.ProcessEnv): Team {
       problems.push(document.problem(["seats", key], describe(error)));
     }
     if (taken.size > MAX_SEATS)
-      throw new Error(document.problem(["seats", key], `a team has at most ${MAX_SEATS} seats`));
+      throw new Failure("bad_team_file", document.problem(["seats", key], `a team has at most ${MAX_SEATS} seats`));
   }
-  if (problems.length > 0) throw new Error(problems.slice(0, 10).join("\n"));
+  if (problems.length > 0) throw new Failure("bad_team_file", problems.slice(0, 10).join("\n"));
   return { path, groups };
 }
 

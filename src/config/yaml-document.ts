@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { type Document, isMap, isNode, isPair, isScalar, LineCounter, parseDocument, visit } from "yaml";
+import { type ErrorCode, Failure } from "../api/errors.ts";
 
 /** What looks right to a person, and means something else to YAML. */
 const TRAPS: [RegExp, advice: string][] = [
@@ -12,12 +13,14 @@ const TRAPS: [RegExp, advice: string][] = [
 
 /** YAML that a person wrote, whose every problem is reported as `file:line: cause`. */
 export class YamlDocument {
+  readonly #code: ErrorCode;
   readonly #path: string;
   readonly #lines = new LineCounter();
   readonly #document: Document;
 
   /** Under the keys in `mapsOfNames`, a key with nothing after it still names something, and reads as null. */
-  constructor(path: string, text: string, mapsOfNames: string[] = []) {
+  constructor(code: ErrorCode, path: string, text: string, mapsOfNames: string[] = []) {
+    this.#code = code;
     this.#path = path;
     // The failsafe schema keeps `name: 007` and `role: no` as typed. Our schemas convert what is not text.
     this.#document = parseDocument(text, {
@@ -29,10 +32,10 @@ export class YamlDocument {
     const outsideBlocks = this.#withoutBlockText(text);
     for (const [pattern, advice] of TRAPS) {
       const found = pattern.exec(outsideBlocks);
-      if (found) throw new Error(this.#at(found.index, advice));
+      if (found) throw new Failure(this.#code, this.#at(found.index, advice));
     }
     const [error] = this.#document.errors;
-    if (error) throw new Error(this.#at(error.pos[0], error.message));
+    if (error) throw new Failure(this.#code, this.#at(error.pos[0], error.message));
     // `role:` with nothing after it means the same as leaving the line out.
     visit(this.#document, {
       Pair: (_, pair, ancestors) => {
@@ -49,7 +52,7 @@ export class YamlDocument {
     const result = v.safeParse(schema, this.#document.toJS() || {});
     if (result.success) return result.output;
     const problems = result.issues.map((issue) => this.problem(issue.path?.map(({ key }) => key) ?? [], issue.message));
-    throw new Error(problems.slice(0, 10).join("\n"));
+    throw new Failure(this.#code, problems.slice(0, 10).join("\n"));
   }
 
   problem(keys: readonly unknown[], message: string): string {

@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import { Failure } from "../api/errors.ts";
 import { writeLaunchMaterial, USER_AUTH_REFUSAL } from "../config/launch-material.ts";
 import { cliEntry } from "../base/package-files.ts";
 import { captureEnv } from "../config/seat-env.ts";
@@ -61,11 +62,15 @@ export const connector: Connector = {
 
 function buildLaunch(opts: LaunchOpts): LaunchSpec {
   const unsupported = findUnsupported({ ...opts, resume: opts.resume ?? opts.continueSession ?? opts.reopenSession });
-  if (unsupported) throw new Error(`${unsupported[1]}.`);
-  if (opts.userAuth) throw new Error(USER_AUTH_REFUSAL);
+  if (unsupported) throw new Failure("unsupported", `${unsupported[1]}.`);
+  if (opts.userAuth) throw new Failure("unsupported", USER_AUTH_REFUSAL);
   if (opts.eventsRequired)
-    throw new Error("This space requires agent events (eventsRequired), which cotal-pi does not publish.");
-  if (opts.prompt?.trim() === "") throw new Error("The prompt is blank. Give it some text, or leave it out.");
+    throw new Failure(
+      "unsupported",
+      "This space requires agent events (eventsRequired), which cotal-pi does not publish.",
+    );
+  if (opts.prompt?.trim() === "")
+    throw new Failure("usage", "The prompt is blank. Give it some text, or leave it out.");
 
   const extra = (opts.envAllow ?? []).filter(
     (name) => process.env[name] !== undefined && !/^COTAL_(?!PI_HOME$)/.test(name),

@@ -1,5 +1,6 @@
 import { execa } from "execa";
 import which from "which";
+import { Failure } from "../api/errors.ts";
 import { isOlder } from "../pi/install.ts";
 
 export interface BrokerBinary {
@@ -13,12 +14,13 @@ const INSTALL_BROKER =
 export async function findBroker(searchPath: string): Promise<BrokerBinary> {
   const path = which.sync("nats-server", { path: searchPath || "/usr/bin", nothrow: true });
   if (!path)
-    throw new Error(
+    throw new Failure(
+      "broker_missing",
       `nats-server is not on PATH, and the local mesh needs it. ${INSTALL_BROKER} Debian puts it in /usr/sbin.`,
     );
   const { stdout } = await execa(path, ["--version"], { timeout: 10_000 });
   const version = /\d+\.\d+\.\d+/.exec(stdout)?.[0];
-  if (!version) throw new Error(`"${path} --version" gave no version. ${INSTALL_BROKER}`);
+  if (!version) throw new Failure("broker_missing", `"${path} --version" gave no version. ${INSTALL_BROKER}`);
   return { path, version };
 }
 

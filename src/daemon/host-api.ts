@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeFileSync } from "atomically";
+import { digest } from "../base/digest.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
-import { digest } from "../api/identity.ts";
 import { builtFile } from "../base/package-files.ts";
 import { refreshPersona } from "../supervisor/policies/persona.ts";
 import { abortSeat, answerDialog, promptSeat, restartSeat, retireSeat } from "../seat/commands.ts";

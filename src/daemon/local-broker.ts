@@ -4,23 +4,27 @@ import { dirname, join } from "node:path";
 import { spawn } from "node:child_process";
 import { writeFileSync } from "atomically";
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
+import type { MeshAddress } from "../api/mesh-address.ts";
+import { MIGRATIONS } from "../api/migrations.ts";
 import { ifPresent, listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
-import { readRecord, writeRecord } from "../base/records.ts";
+import { type Format, readRecord, writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
-import type { MeshAddress } from "../config/link.ts";
 import { pause } from "../base/time.ts";
 import { Connection } from "../mesh/connection.ts";
 import { isOlder } from "../pi/install.ts";
 import { findMarked, markFor, reap, signal } from "../pi/process-tree.ts";
 import { findBroker } from "./broker-binary.ts";
 
-interface Settings {
-  port: number;
-  token: string;
+const Settings = v.object({
+  port: v.number(),
+  token: v.string(),
   /** Where the binary was last found, for a start at boot when PATH is bare. */
-  folder: string;
-  serverVersion: string;
-}
+  folder: v.string(),
+  serverVersion: v.string(),
+});
+type Settings = v.InferOutput<typeof Settings>;
+const FORMAT: Format<Settings> = { schema: Settings, migrations: MIGRATIONS.broker };
 
 const MARKER = "COTAL_PI_BROKER";
 const CLIENT = { name: "cotal-pi daemon", actor: "daemon" };
@@ -82,9 +86,9 @@ export class LocalBroker {
   }
 
   async #ensureRunning(): Promise<Settings> {
-    if (this.#stopped) throw new Error("The local broker has been stopped.");
+    if (this.#stopped) throw new Failure("broker_failed", "The local broker has been stopped.");
     const record = join(this.#folder, "broker.json");
-    const stored = readRecord<Settings>(record);
+    const stored = readRecord(record, FORMAT);
     if (stored && (await this.#pids()).length > 0) return stored;
 
     const { path, version } = await findBroker([this.#searchPath, stored?.folder].filter(Boolean).join(":"));
@@ -93,11 +97,11 @@ export class LocalBroker {
     for (let tries = 1, port = stored?.port ?? randomPort(); ; tries++, port = randomPort()) {
       const settings: Settings = { port, token, folder: dirname(path), serverVersion: version };
       if (port !== stored?.port || version !== stored.serverVersion || settings.folder !== stored.folder)
-        writeRecord(record, settings);
+        writeRecord(record, FORMAT, settings);
       const failure = await this.#start(path, settings);
       if (!failure) return settings;
       if (tries === PORT_TRIES || !failure.includes("address already in use"))
-        throw new Error(`The local nats-server did not start: ${failure}`);
+        throw new Failure("broker_failed", `The local nats-server did not start: ${failure}`);
       console.error(`Port ${port} is taken, so the local mesh moves. Links that were handed out need replacing.`);
     }
   }

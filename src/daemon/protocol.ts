@@ -1,12 +1,11 @@
 import type { Socket } from "node:net";
 import { join } from "node:path";
 import split from "split2";
+import type { MeshAddress } from "../api/mesh-address.ts";
+import type { SpawnRequest, Team } from "../api/seat-spec.ts";
 import { listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
-import type { MeshAddress } from "../config/link.ts";
 import { openChannel, type Remote } from "../base/call-channel.ts";
-import type { SpawnRequest } from "../config/seat-spec.ts";
-import type { Team } from "../config/team.ts";
 import type { Dialog } from "../pi/dialog.ts";
 import type { Answer, RestartOptions } from "../seat/commands.ts";
 import type { SeatStatus } from "../seat/status.ts";

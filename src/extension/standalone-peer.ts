@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
+import { completeIdentity, Identity } from "../api/identity.ts";
 import type { Warn } from "../base/errors.ts";
 import { locateHome } from "../config/home.ts";
-import { completeIdentity, type Identity } from "../api/identity.ts";
 import type { StandaloneConfig } from "../config/standalone-config.ts";
 import { Inbox } from "../mailbox/inbox.ts";
 import { Mailbox } from "../mailbox/mailbox.ts";
@@ -16,7 +16,7 @@ const Channels = v.array(v.string());
 const Saved = v.object({
   sessionId: v.string(),
   name: v.string(),
-  identity: v.object({ owner: v.string(), actor: v.string(), lifecycleUid: v.string() }),
+  identity: Identity,
   preferences: v.object({
     attention: v.picklist(["open", "dnd", "focus"]),
     modes: v.array(v.tuple([v.string(), v.picklist(["normal", "quiet", "muted"])])),

@@ -87,7 +87,7 @@ export class LogReader {
       readSync(file, bytes, 0, bytes.length, offset);
       const wholeLines = bytes.lastIndexOf("\n") + 1;
       this.#position = { inode, offset: offset + wholeLines };
-      return parseJsonLines<LogEntry>(bytes.toString("utf8", 0, wholeLines)).entries;
+      return parseJsonLines(bytes.toString("utf8", 0, wholeLines)).entries as LogEntry[];
     } finally {
       closeSync(file);
     }

@@ -1,14 +1,16 @@
 import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
+import { describeMesh, type MeshFlags } from "../api/mesh-address.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
 import { ifPresent, listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import { completeIdentity, OPERATOR_NAME } from "../api/identity.ts";
 import { readCreds } from "../config/creds.ts";
-import { chooseMesh, describeMesh, type MeshFlags } from "../config/mesh-choice.ts";
+import { chooseMesh } from "../config/mesh-choice.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
-import { captureEnv, piAgentFolder, type SeatEnv } from "../config/seat-env.ts";
+import { captureEnv, piAgentFolder } from "../config/seat-env.ts";
 import { within } from "../base/time.ts";
 import { dial } from "../mesh/dial.ts";
 import type { Model } from "../pi/model-check.ts";

@@ -1,7 +1,7 @@
 import { rmSync } from "node:fs";
+import type { SpawnRequest } from "../api/seat-spec.ts";
 import { hasCode } from "../base/errors.ts";
 import { type Home, prepareHome } from "../config/home.ts";
-import type { SpawnRequest } from "../config/seat-spec.ts";
 import { pause } from "../base/time.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Seat } from "../seat/seat.ts";

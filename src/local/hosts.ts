@@ -1,6 +1,5 @@
+import type { MeshAddress, MeshChoice } from "../api/mesh-address.ts";
 import type { Home } from "../config/home.ts";
-import type { MeshAddress } from "../config/link.ts";
-import type { MeshChoice } from "../config/mesh-choice.ts";
 import type { Remote } from "../base/call-channel.ts";
 import { pause } from "../base/time.ts";
 import { isActive } from "../seat/record.ts";

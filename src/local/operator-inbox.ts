@@ -1,36 +1,32 @@
 import { appendFileSync, mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import * as v from "valibot";
+import { completeIdentity, Identity } from "../api/identity.ts";
+import { MIGRATIONS } from "../api/migrations.ts";
+import { OperatorMessage } from "../api/operator-message.ts";
 import { ifPresent, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
-import { checkFormat, FORMAT_VERSION, parseJsonLines, readRecord, writeRecord } from "../base/records.ts";
+import { decodeRecord, parseJsonLines, readRecord, versionOf, writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
-import { completeIdentity, type Identity } from "../api/identity.ts";
 import { withLock } from "../base/lock.ts";
 import type { Wire } from "../mesh/dial.ts";
-import { decodeMessage, type Message, type Sender } from "../mesh/envelope.ts";
+import { decodeMessage, type Message } from "../mesh/envelope.ts";
 import { reclaim, VERDICTS } from "../mesh/lease.ts";
 import { pull } from "../mesh/pull.ts";
 import { bindInbox } from "../mesh/topology.ts";
 
-export interface OperatorMessage {
-  id: string;
-  at: string;
-  space: string;
-  from: Sender;
-  text: string;
-  replyTo?: string;
-  contextId?: string;
-}
+const IDENTITY = { schema: v.object({ identity: Identity }), migrations: MIGRATIONS.operatorIdentity };
+const MESSAGE = { schema: OperatorMessage, migrations: MIGRATIONS.operatorMessage };
 
 const PAGE = 256;
 
 export async function operatorIdentity(home: Home): Promise<Identity> {
   const path = join(home.operator, "identity.json");
-  const stored = (): Identity | undefined => readRecord<{ identity: Identity }>(path)?.identity;
+  const stored = (): Identity | undefined => readRecord(path, IDENTITY)?.identity;
   return (
     stored() ??
     underLock(home, async () => {
       const identity = stored() ?? completeIdentity();
-      writeRecord(path, { identity });
+      writeRecord(path, IDENTITY, { identity });
       return identity;
     })
   );
@@ -38,13 +34,8 @@ export async function operatorIdentity(home: Home): Promise<Identity> {
 
 export function readOperatorInbox(home: Home): OperatorMessage[] {
   const path = inboxPath(home);
-  const { entries } = parseJsonLines<OperatorMessage & { version: unknown }>(
-    ifPresent(() => readFileSync(path, "utf8")) ?? "",
-  );
-  return entries.map(({ version, ...message }) => {
-    checkFormat(path, version);
-    return message;
-  });
+  const { entries } = parseJsonLines(ifPresent(() => readFileSync(path, "utf8")) ?? "");
+  return entries.map((entry) => decodeRecord(path, MESSAGE, entry));
 }
 
 /** Moves the operator's mail from the broker into the one file that every command reads, and only then acknowledges it. */
@@ -63,7 +54,7 @@ export function drainOperatorInbox(home: Home, wire: Wire, identity: Identity): 
         if (typeof message === "string") return void raw.respond(VERDICTS.reject);
         handles.push(raw.reply ?? "");
         if (message.id === "" || !known.has(message.id))
-          lines.push(JSON.stringify({ version: FORMAT_VERSION, ...toOperatorMessage(message, wire) }));
+          lines.push(JSON.stringify({ version: versionOf(MESSAGE), ...toOperatorMessage(message, wire) }));
         known.add(message.id);
       }).done;
       // The first line break ends whatever a crash tore.

@@ -1,7 +1,8 @@
 import { resolve } from "node:path";
+import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
 import { readCreds } from "../config/creds.ts";
 import type { Home } from "../config/home.ts";
-import { chooseMesh, describeMesh, type MeshChoice, type MeshFlags } from "../config/mesh-choice.ts";
+import { chooseMesh } from "../config/mesh-choice.ts";
 import { mintAdvice, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import type { SeatRecord } from "../seat/record.ts";
 import { readSeats, seatIds } from "../seat/store.ts";

@@ -1,9 +1,10 @@
+import type { MeshAddress } from "../api/mesh-address.ts";
+import type { OperatorMessage } from "../api/operator-message.ts";
 import { identityFromCreds, readCreds } from "../config/creds.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { Channel, checked, Role } from "../api/grammar.ts";
 import type { Home } from "../config/home.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
-import type { MeshAddress } from "../config/link.ts";
 import { pause } from "../base/time.ts";
 import { explainRefusal, isDenial, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { Connection } from "../mesh/connection.ts";
@@ -14,13 +15,7 @@ import { type Author, publish } from "../mesh/publish.ts";
 import { readRoster, resolvePeer } from "../mesh/roster.ts";
 import { channelFilter, isPrincipal, type Route } from "../mesh/subjects.ts";
 import { bindInbox, ensureSpace } from "../mesh/topology.ts";
-import {
-  drainOperatorInbox,
-  type OperatorMessage,
-  operatorIdentity,
-  readOperatorInbox,
-  toOperatorMessage,
-} from "./operator-inbox.ts";
+import { drainOperatorInbox, operatorIdentity, readOperatorInbox, toOperatorMessage } from "./operator-inbox.ts";
 
 const REPLY_POLL_MS = 50;
 

@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { digest } from "../base/digest.ts";
 import { listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
-import { digest } from "../api/identity.ts";
 import { PREVIEW_CHARS } from "./batch-text.ts";
 import type { Mail } from "./mail.ts";
 

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { digest } from "../api/identity.ts";
+import { digest } from "../base/digest.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Message } from "../mesh/envelope.ts";
 import { isSameConsumer, type Lease, readHandle } from "../mesh/lease.ts";

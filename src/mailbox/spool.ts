@@ -1,8 +1,10 @@
 import { appendFileSync, readFileSync } from "node:fs";
 import { writeFileSync } from "atomically";
+import * as v from "valibot";
+import { MIGRATIONS } from "../api/migrations.ts";
 import { describe } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE, syncFile } from "../base/files.ts";
-import { checkFormat, FORMAT_VERSION, parseJsonLines } from "../base/records.ts";
+import { decodeRecord, parseJsonLines, versionOf } from "../base/records.ts";
 import { type Change, Inbox } from "./inbox.ts";
 
 /** An inbox and the means of keeping it. */
@@ -15,6 +17,7 @@ export interface InboxStore {
   sync: () => Promise<void>;
 }
 
+const FORMAT = { schema: v.object({}), migrations: MIGRATIONS.spool };
 const COMPACT_AFTER_BYTES = 256 * 1024;
 const RETRY_MS = 500;
 
@@ -32,9 +35,9 @@ export class Spool implements InboxStore {
   constructor(path: string) {
     this.#path = path;
     const text = ifPresent(() => readFileSync(path, "utf8")) ?? "";
-    const { entries, torn } = parseJsonLines<Change | { version: unknown }>(text);
-    for (const entry of entries) {
-      if ("version" in entry) checkFormat(path, entry.version);
+    const { entries, torn } = parseJsonLines(text);
+    for (const entry of entries as (Change | { version: unknown })[]) {
+      if ("version" in entry) decodeRecord(path, FORMAT, entry);
       else this.inbox.apply(entry);
     }
     this.#appendedBytes = text.length;
@@ -57,7 +60,7 @@ export class Spool implements InboxStore {
 
   #rewrite(): void {
     if (Date.now() < this.#retryAt) return;
-    const text = toLines([{ version: FORMAT_VERSION }, ...this.inbox.snapshot()]);
+    const text = toLines([{ version: versionOf(FORMAT) }, ...this.inbox.snapshot()]);
     this.#snapshotBytes = text.length;
     this.#appendedBytes = 0;
     this.#attempt(() => writeFileSync(this.#path, text, PRIVATE_FILE));

@@ -1,7 +1,8 @@
 import { AuthorizationError, PermissionViolationError } from "@nats-io/nats-core";
+import type { MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
-import type { MeshAddress } from "../config/link.ts";
+import { shellLine } from "../base/shell.ts";
 import type { Profile } from "../config/profile.ts";
 
 /** Who is joining, with the rights that its creds would need. */
@@ -12,12 +13,9 @@ export const OPERATOR_RIGHTS: Applicant = { name: OPERATOR_NAME, allowSubscribe:
 export function mintAdvice({ name, role, allowSubscribe = [], allowPublish = [] }: Applicant): string {
   const rights = { role, "allow-subscribe": allowSubscribe.join(), "allow-publish": allowPublish.join() };
   const flags = Object.entries(rights).flatMap(([flag, value]) => (value ? [`--${flag}`, value] : []));
-  const words = [name, "--provision", ...flags].map((word) =>
-    /^[\w.,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`,
-  );
   return [
     `Mint creds for ${name}, then pass the file with --creds:`,
-    `  cotal auth mint ${words.join(" ")}`,
+    `  ${shellLine(["cotal", "auth", "mint", name, "--provision", ...flags])}`,
     'In an older Cotal the command is "cotal mint".',
   ].join("\n");
 }

@@ -1,5 +1,6 @@
+import { Failure } from "../api/errors.ts";
+import type { MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
-import type { MeshAddress } from "../config/link.ts";
 import { doubling, pause, within } from "../base/time.ts";
 import { type Client, dial, type Wire } from "./dial.ts";
 
@@ -36,7 +37,7 @@ export class Connection {
     const unwatch = this.watch((wire) => (wire || patienceMs === undefined) && resolve(wire));
     const wire = await (patienceMs === undefined ? promise : within(patienceMs, promise));
     unwatch();
-    if (!wire) throw this.problem ?? new Error("The mesh is not connected. Try again later.");
+    if (!wire) throw this.problem ?? new Failure("mesh_unreachable", "The mesh is not connected. Try again later.");
     return wire;
   }
 
@@ -57,7 +58,10 @@ export class Connection {
         this.#announce(wire);
         const cause = await wire.nc.closed();
         clusterNodes = wire.nc.getServers().map((server) => `nats://${server.listen}`);
-        this.problem = new Error(`The connection to the broker was lost${cause ? `: ${describe(cause)}` : ""}.`);
+        this.problem = new Failure(
+          "mesh_unreachable",
+          `The connection to the broker was lost${cause ? `: ${describe(cause)}` : ""}.`,
+        );
         if (Date.now() - since > STABLE_MS) failures = 0;
       } catch (error) {
         this.problem = error instanceof Error ? error : new Error(describe(error));

@@ -1,8 +1,10 @@
 import { type JetStreamClient, type JetStreamManager, jetstream, jetstreamManager } from "@nats-io/jetstream";
+import { AuthorizationError } from "@nats-io/nats-core";
 import { connect, jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
+import { Failure } from "../api/errors.ts";
+import type { MeshAddress } from "../api/mesh-address.ts";
 import { type Creds, readCreds } from "../config/creds.ts";
 import { describe } from "../base/errors.ts";
-import type { MeshAddress } from "../config/link.ts";
 import { type Applicant, dialAdvice, mintAdvice } from "./advice.ts";
 import { type Space, spaceNamed } from "./subjects.ts";
 import { tlsOptions } from "./tls.ts";
@@ -28,7 +30,7 @@ export interface Wire {
 /** `otherNodes` are those that a cluster advertised on an earlier wire. */
 export async function dial(address: MeshAddress, client: Client, otherNodes: string[] = []): Promise<Wire> {
   if (address.needsCreds && !address.creds)
-    throw new Error(`Mesh "${address.space}" is authenticated. ${mintAdvice(client)}`);
+    throw new Failure("mesh_denied", `Mesh "${address.space}" is authenticated. ${mintAdvice(client)}`);
   const inboxPrefix = `_INBOX_${client.actor}`;
   const creds = address.creds ? currentCreds(address.creds, client) : undefined;
   const tls = address.tls ? { tls: tlsOptions(address) } : {};
@@ -49,7 +51,8 @@ export async function dial(address: MeshAddress, client: Client, otherNodes: str
       noAsyncTraces: true,
     });
   } catch (cause) {
-    throw new Error(
+    throw new Failure(
+      cause instanceof AuthorizationError ? "mesh_denied" : "mesh_unreachable",
       `Cannot join ${address.servers.join(", ")}: ${describe(cause)}. ${dialAdvice(cause, address, client)}`,
       { cause },
     );
@@ -70,10 +73,14 @@ export async function dial(address: MeshAddress, client: Client, otherNodes: str
 function currentCreds(path: string, client: Client): Creds {
   const creds = readCreds(path);
   if (creds.actor !== client.actor)
-    throw new Error(`The creds in ${path} are for another key than ${client.actor}. Put this agent's own creds there.`);
-  if (!seedFits(creds)) throw new Error(`The seed in ${path} is not that of its JWT. Mint a new file with cotal.`);
+    throw new Failure(
+      "bad_creds",
+      `The creds in ${path} are for another key than ${client.actor}. Put this agent's own creds there.`,
+    );
+  if (!seedFits(creds))
+    throw new Failure("bad_creds", `The seed in ${path} is not that of its JWT. Mint a new file with cotal.`);
   if (creds.expiresAt && creds.expiresAt <= Date.now())
-    throw new Error(`The creds in ${path} have expired. Renew that file with cotal.`);
+    throw new Failure("bad_creds", `The creds in ${path} have expired. Renew that file with cotal.`);
   return creds;
 }
 

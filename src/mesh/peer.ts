@@ -1,9 +1,10 @@
 import pLimit from "p-limit";
+import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import type { Identity } from "../api/identity.ts";
 import type { Profile } from "../config/profile.ts";
 import { doubling, pause, within } from "../base/time.ts";
-import { explainRefusal } from "./advice.ts";
+import { explainRefusal, isDenial } from "./advice.ts";
 import { Backstop } from "./backstop.ts";
 import { ChannelFeed, type Listener } from "./channel-feed.ts";
 import type { Connection } from "./connection.ts";
@@ -71,7 +72,7 @@ export class Peer {
   /** Waits for the attempt under way, and throws its cause if it fails. */
   async joined(): Promise<void> {
     if (!this.#feed) await within(JOIN_PATIENCE_MS, this.#bootOutcome.promise);
-    if (this.problem) throw new Error(this.problem);
+    if (this.problem) throw this.#failure();
   }
 
   send(draft: Draft): Promise<string> {
@@ -80,7 +81,7 @@ export class Peer {
 
   async feed(): Promise<ChannelFeed> {
     await this.joined();
-    if (!this.#feed) throw new Error(this.problem);
+    if (!this.#feed) throw this.#failure();
     return this.#feed;
   }
 
@@ -103,6 +104,11 @@ export class Peer {
       .catch((error) => this.#holder.warn(`Going offline failed: ${describe(error)}`));
     await within(GOODBYE_MS, goodbye);
     for (const reader of this.#readers) reader.release();
+  }
+
+  #failure(): Error {
+    const cause = this.#feed ? undefined : (this.connection.problem ?? this.#bootProblem);
+    return cause ?? new Failure("mesh_unreachable", this.problem ?? "The mesh is not connected.");
   }
 
   #switchTo(wire: Wire | undefined): void {
@@ -142,7 +148,11 @@ export class Peer {
         return this.#reportBoot();
       } catch (cause) {
         if (signal.aborted) return;
-        this.#bootProblem = new Error(`Cannot join space ${wire.space.name}: ${explainRefusal(cause)}`, { cause });
+        this.#bootProblem = new Failure(
+          isDenial(cause) ? "mesh_denied" : "mesh_unreachable",
+          `Cannot join space ${wire.space.name}: ${explainRefusal(cause)}`,
+          { cause },
+        );
         this.#reportBoot();
         await pause(doubling(100, failures, 5000), signal);
       }

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
+import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import type { Profile } from "../config/profile.ts";
@@ -63,7 +64,7 @@ export class Heartbeat {
     beating.add(this);
     ticker ??= setInterval(() => beating.forEach((heartbeat) => void heartbeat.#beat()), BEAT_MS).unref();
     await this.#beat();
-    if (this.problem) throw new Error(this.problem);
+    if (this.problem) throw new Failure("mesh_unreachable", this.problem);
   }
 
   update(presence: Presence): void {

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import { pause } from "../base/time.ts";
@@ -34,7 +35,8 @@ export async function publish(
     const body = encodeMessage(space, id, senderOf(author), draft);
     const limit = (nc.info?.max_payload ?? Infinity) - HEADER_BYTES;
     if (body.length > limit) {
-      throw new Error(
+      throw new Failure(
+        "message_too_large",
         `The message is ${body.length} bytes, and the broker's max_payload allows ${limit}. Shorten it, or send a file's path.`,
       );
     }
@@ -43,12 +45,20 @@ export async function publish(
       return id;
     } catch (cause) {
       if (isDenial(cause)) {
-        throw new Error("The broker does not let these creds publish there. Mint creds that allow it.", { cause });
+        throw new Failure(
+          "mesh_denied",
+          "The broker does not let these creds publish there. Mint creds that allow it.",
+          { cause },
+        );
       }
       if (Date.now() > deadline)
-        throw new Error(`The broker did not confirm the message (${describe(cause)}). It may or may not be stored.`, {
-          cause,
-        });
+        throw new Failure(
+          "not_confirmed",
+          `The broker did not confirm the message (${describe(cause)}). It may or may not be stored.`,
+          {
+            cause,
+          },
+        );
       await pause(200);
     }
   }

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
 import { readBucket } from "./bucket.ts";
 import type { Wire } from "./dial.ts";
 import type { Sender } from "./envelope.ts";
@@ -36,7 +37,8 @@ export function resolvePeer(
   const matches =
     [known.filter((peer) => peer.id === wanted), named(live), named(known)].find((found) => found.length > 0) ?? [];
   if (matches.length <= 1) return matches[0];
-  throw new Error(
+  throw new Failure(
+    "ambiguous_name",
     `Several peers are named "${wanted}". Use one of these ids: ${matches.map((peer) => peer.id).join(", ")}.`,
   );
 }

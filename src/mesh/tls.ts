@@ -1,8 +1,9 @@
 import { X509Certificate } from "node:crypto";
 import { checkServerIdentity, type PeerCertificate, rootCertificates } from "node:tls";
+import { Failure } from "../api/errors.ts";
+import type { MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
 import { readUserText } from "../base/files.ts";
-import type { MeshAddress } from "../config/link.ts";
 
 interface TlsOptions {
   ca?: string;
@@ -34,8 +35,12 @@ function readAuthority(path: string): string {
     new X509Certificate(pem);
     return pem;
   } catch (cause) {
-    throw new Error(`Cannot use ${path} as a certificate authority (${describe(cause)}). Give --tls-ca a PEM file.`, {
-      cause,
-    });
+    throw new Failure(
+      "bad_file",
+      `Cannot use ${path} as a certificate authority (${describe(cause)}). Give --tls-ca a PEM file.`,
+      {
+        cause,
+      },
+    );
   }
 }

@@ -12,6 +12,7 @@ import {
 } from "@nats-io/jetstream";
 import { Kvm } from "@nats-io/kv";
 import { nanos } from "@nats-io/nats-core";
+import { Failure } from "../api/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
 import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
@@ -89,7 +90,7 @@ async function bindOrCreate(
   const existing = await unlessMissing(wire.jsm.consumers.info(stream, name));
   if (existing) return existing;
   if (wire.authenticated)
-    throw new Error(`The mesh has no consumer ${name}. Mint this agent's creds with --provision.`);
+    throw new Failure("mesh_denied", `The mesh has no consumer ${name}. Mint this agent's creds with --provision.`);
   await ensureSpace(wire);
   return wire.jsm.consumers.add(stream, { durable_name: name, ...DURABLE, ...(await config()) });
 }

@@ -1,7 +1,8 @@
 import { statSync } from "node:fs";
 import { execa } from "execa";
 import which from "which";
-import type { SeatEnv } from "../config/seat-env.ts";
+import { Failure } from "../api/errors.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 
 export interface PiInstall {
   path: string;
@@ -18,7 +19,7 @@ const versions = new Map<string, Promise<string>>();
 
 export function findPi(env: SeatEnv): string {
   const path = which.sync("pi", { path: env.PATH || "/usr/bin:/bin", nothrow: true });
-  if (!path) throw new Error(`pi is not on PATH. Install it with: ${INSTALL}`);
+  if (!path) throw new Failure("pi_missing", `pi is not on PATH. Install it with: ${INSTALL}`);
   return path;
 }
 
@@ -33,7 +34,10 @@ export async function checkPi(env: SeatEnv): Promise<PiInstall> {
     throw error;
   });
   if (isOlder(version, OLDEST))
-    throw new Error(`Pi ${version} is too old: ${OLDEST} or newer is needed. Upgrade it with: ${INSTALL}`);
+    throw new Failure(
+      "pi_unsupported",
+      `Pi ${version} is too old: ${OLDEST} or newer is needed. Upgrade it with: ${INSTALL}`,
+    );
   return {
     path,
     version,
@@ -58,6 +62,9 @@ async function askVersion(path: string, env: SeatEnv): Promise<string> {
   });
   const version = /^(?:pi )?v?(\d+\.\d+\.\d+)\S*\s*$/m.exec(all)?.[1];
   if (failed || !version)
-    throw new Error(`"${path} --version" failed: ${all.trim().slice(-300)}. Pi needs Node 22.19 or newer on PATH.`);
+    throw new Failure(
+      "pi_failed",
+      `"${path} --version" failed: ${all.trim().slice(-300)}. Pi needs Node 22.19 or newer on PATH.`,
+    );
   return version;
 }

@@ -3,8 +3,8 @@ import { promisify } from "node:util";
 import { execa } from "execa";
 import treeKill from "tree-kill";
 import which from "which";
+import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
-import { digest } from "../api/identity.ts";
 import { pause } from "../base/time.ts";
 
 /**

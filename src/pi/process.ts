@@ -2,8 +2,9 @@ import type { ChildProcess } from "node:child_process";
 import { stripVTControlCharacters } from "node:util";
 import { execa } from "execa";
 import split from "split2";
+import { Failure } from "../api/errors.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
-import type { SeatEnv } from "../config/seat-env.ts";
 import { within } from "../base/time.ts";
 import type { PiEvent } from "./events.ts";
 import { killTree } from "./process-tree.ts";
@@ -69,7 +70,7 @@ export class PiProcess {
         this.#alive = false;
         // Its last words are still in the pipes.
         setImmediate(() => {
-          for (const { reject } of this.#pending.values()) reject(new Error(how));
+          for (const { reject } of this.#pending.values()) reject(new Failure("pi_failed", how));
           resolve(how);
         });
       };
@@ -90,7 +91,7 @@ export class PiProcess {
   }
 
   request<T = void>(command: { type: string } & Record<string, unknown>): Promise<T> {
-    if (!this.#alive) return this.exited.then((how) => Promise.reject(new Error(how)));
+    if (!this.#alive) return this.exited.then((how) => Promise.reject(new Failure("pi_failed", how)));
     const id = String(this.#nextId++);
     const answer = Promise.withResolvers<unknown>();
     this.#pending.set(id, answer);
@@ -125,6 +126,6 @@ export class PiProcess {
     const answer = this.#pending.get(message.id ?? "");
     this.#pending.delete(message.id ?? "");
     if (message.success) answer?.resolve(message.data);
-    else answer?.reject(new Error(message.error));
+    else answer?.reject(new Failure("pi_failed", message.error ?? "Pi refused."));
   }
 }

@@ -2,10 +2,11 @@ import { closeSync, fstatSync, openSync, readSync, statfsSync, writeSync } from 
 import { dirname } from "node:path";
 import { writeFileSync } from "atomically";
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
 import { ifPresent, isFolder, PRIVATE_FILE } from "../base/files.ts";
 
 /** The seat cannot run until a person has put something right, so trying again would not help. */
-export class CannotStart extends Error {}
+export class CannotStart extends Failure {}
 
 const Header = v.pipe(
   v.string(),
@@ -28,9 +29,13 @@ export function createSession(path: string, id: string, cwd: string): void {
 /** Pi would answer each of these faults by silently starting an empty session, or by losing history later. */
 export function prepareSession(path: string, id: string, cwd: string): void {
   if (!isFolder(cwd))
-    throw new CannotStart(`The working directory ${cwd} is gone. Restore it, then run: cotal-pi restart`);
+    throw new CannotStart(
+      "folder_missing",
+      `The working directory ${cwd} is gone. Restore it, then run: cotal-pi restart`,
+    );
   const file = ifPresent(() => openSync(path, "r+"));
-  if (file === undefined) throw new CannotStart(`The session file ${path} is missing. ${NEW_SESSION}`);
+  if (file === undefined)
+    throw new CannotStart("session_damaged", `The session file ${path} is missing. ${NEW_SESSION}`);
   try {
     const read = (position: number, length: number): string => {
       const buffer = Buffer.alloc(length);
@@ -38,9 +43,10 @@ export function prepareSession(path: string, id: string, cwd: string): void {
     };
     const header = v.safeParse(Header, read(0, MAX_HEADER_BYTES).split("\n")[0]);
     if (!header.success || header.output.id !== id)
-      throw new CannotStart(`The header of the session file ${path} is damaged. ${NEW_SESSION}`);
+      throw new CannotStart("session_damaged", `The header of the session file ${path} is damaged. ${NEW_SESSION}`);
     const { bavail, bsize } = statfsSync(dirname(path));
-    if (bavail * bsize < MIN_FREE_BYTES) throw new Error(`ENOSPC: the disk that holds ${dirname(path)} is full`);
+    if (bavail * bsize < MIN_FREE_BYTES)
+      throw new Failure("disk_full", `ENOSPC: the disk that holds ${dirname(path)} is full`);
     const { size } = fstatSync(file);
     if (read(size - 1, 1) !== "\n") writeSync(file, "\n", size);
   } finally {

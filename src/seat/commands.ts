@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Limits } from "../api/limits.ts";
-import type { SeatEnv } from "../config/seat-env.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import { pause } from "../base/time.ts";
 import { DENIAL, type Dialog, responseTo } from "../pi/dialog.ts";
 import { destination } from "./machine.ts";

@@ -2,14 +2,14 @@ import { readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { writeFileSync } from "atomically";
 import pLimit from "p-limit";
+import { requestedModel, type SeatEnv } from "../api/seat-spec.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
-import type { SeatEnv } from "../config/seat-env.ts";
 import { within } from "../base/time.ts";
 import { findModelProblem, type Model } from "../pi/model-check.ts";
 import { findPi } from "../pi/install.ts";
 import type { PiLaunch, PiProcess } from "../pi/process.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
-import { requestedModel, type SeatRecord } from "./record.ts";
+import type { SeatRecord } from "./record.ts";
 import type { SeatPaths } from "./store.ts";
 
 // A Pi that is waiting, and not computing, must not keep the others from starting.

@@ -1,8 +1,8 @@
+import type { SeatSpec } from "../api/seat-spec.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import type { Home } from "../config/home.ts";
 import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import { composeProfile, type Profile } from "../config/profile.ts";
-import type { SeatSpec } from "../config/seat-spec.ts";
 import { within } from "../base/time.ts";
 import type { Mail } from "../mailbox/mail.ts";
 import { Mailbox } from "../mailbox/mailbox.ts";

@@ -1,11 +1,11 @@
 import { join } from "node:path";
 import pLimit from "p-limit";
+import type { SpawnRequest } from "../api/seat-spec.ts";
 import { writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
 import { tryLock, type Unlock, withLock } from "../base/lock.ts";
-import type { SpawnRequest } from "../config/seat-spec.ts";
 import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
-import type { SeatRecord } from "./record.ts";
+import { SEAT_FORMAT, type SeatRecord } from "./record.ts";
 import { draftSeat, findSeat, readSeat, removeSeat, seatPaths, writeEnv } from "./store.ts";
 import { createSession } from "../pi/session-file.ts";
 
@@ -33,7 +33,7 @@ export function claimSeat(
       try {
         const unlock = foreground ? tryLock(paths.lock) : undefined;
         createSession(paths.session, record.sessionId, cwd);
-        writeRecord(paths.record, record);
+        writeRecord(paths.record, SEAT_FORMAT, record);
         return { record, unlock };
       } catch (error) {
         removeSeat(paths);
@@ -64,7 +64,7 @@ export async function sweepIfAbandoned(home: Home, seen: SeatRecord): Promise<Se
       reason: "Its foreground process was killed.",
     };
     writeEnv(paths, undefined);
-    writeRecord(paths.record, retired);
+    writeRecord(paths.record, SEAT_FORMAT, retired);
     return retired;
   } finally {
     unlock();

@@ -1,11 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
+import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
-import type { SeatEnv } from "../config/seat-env.ts";
-import type { SeatSpec } from "../config/seat-spec.ts";
 import { destination } from "./machine.ts";
 import type { Seat } from "./seat.ts";
 import { profileOf } from "./mesh-link.ts";
-import { requestedModel } from "./record.ts";
 import { readEnv, writeEnv } from "./store.ts";
 
 export interface SeatChange {

@@ -1,16 +1,17 @@
 import { describe } from "../base/errors.ts";
 import { writeRecordAsync } from "../base/records.ts";
+import { SEAT_FORMAT, type SeatRecord } from "./record.ts";
 
 /** Keeps a file in step with a record that changes often, with one atomic write under way at a time. */
 export class RecordWriter {
   problem: string | undefined;
   readonly #path: string;
-  readonly #record: object;
+  readonly #record: SeatRecord;
   #dirty = false;
   #writing: Promise<void> | undefined;
   #closed = false;
 
-  constructor(path: string, record: object) {
+  constructor(path: string, record: SeatRecord) {
     this.#path = path;
     this.#record = record;
   }
@@ -35,7 +36,7 @@ export class RecordWriter {
   async #writeUntilClean(): Promise<void> {
     while (this.#dirty) {
       this.#dirty = false;
-      this.problem = await writeRecordAsync(this.#path, this.#record).then(
+      this.problem = await writeRecordAsync(this.#path, SEAT_FORMAT, this.#record).then(
         () => undefined,
         (error: unknown) => `The seat's record cannot be saved: ${describe(error)}`,
       );

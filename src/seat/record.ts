@@ -1,5 +1,7 @@
+import * as v from "valibot";
 import type { Identity } from "../api/identity.ts";
-import type { SeatSpec } from "../config/seat-spec.ts";
+import { MIGRATIONS } from "../api/migrations.ts";
+import { SeatSpec } from "../api/seat-spec.ts";
 import type { Rest } from "./machine.ts";
 
 export interface Crash {
@@ -52,6 +54,7 @@ export function isActive({ wanted }: SeatRecord): boolean {
   return wanted === "running" || wanted === "asleep";
 }
 
-export function requestedModel({ model, persona }: SeatSpec): string | undefined {
-  return model ?? persona?.model;
-}
+export const SEAT_FORMAT = {
+  schema: v.custom<SeatRecord>((record) => v.is(v.object({ spec: SeatSpec }), record)),
+  migrations: MIGRATIONS.seat,
+};

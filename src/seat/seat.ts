@@ -199,9 +199,9 @@ export class Seat {
     mailbox.withhold(record.withhold ?? []);
     record.withhold = undefined;
     const env = readEnv(paths);
-    if (!env) throw new CannotStart("Its environment is gone. Capture it again with: cotal-pi restart");
+    if (!env) throw new CannotStart("env_missing", "Its environment is gone. Capture it again with: cotal-pi restart");
     const overCap = capProblem(record);
-    if (overCap) throw new CannotStart(overCap);
+    if (overCap) throw new CannotStart("cost_cap", overCap);
     if (this.#verifying) this.warnings.set("pi", (await checkPi(env)).warning);
     if (record.provisional) await this.post.introduceOperator(mailbox);
 

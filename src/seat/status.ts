@@ -1,6 +1,6 @@
+import { describeMesh } from "../api/mesh-address.ts";
 import type { Home } from "../config/home.ts";
 import { principalOf } from "../api/identity.ts";
-import { describeMesh } from "../config/mesh-choice.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
 import type { Dialog } from "../pi/dialog.ts";
 import type { Queue, SeatRecord } from "./record.ts";

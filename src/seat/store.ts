@@ -1,14 +1,18 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import * as v from "valibot";
+import { MIGRATIONS } from "../api/migrations.ts";
+import { SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
+import { digest } from "../base/digest.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { listFolder, PRIVATE_FOLDER } from "../base/files.ts";
 import { readRecord, writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
-import { completeIdentity, digest } from "../api/identity.ts";
-import type { SeatEnv } from "../config/seat-env.ts";
-import type { SpawnRequest } from "../config/seat-spec.ts";
-import type { SeatRecord } from "./record.ts";
+import { completeIdentity } from "../api/identity.ts";
+import { SEAT_FORMAT, type SeatRecord } from "./record.ts";
+
+const ENV_FORMAT = { schema: v.object({ env: SeatEnv }), migrations: MIGRATIONS.env };
 
 export interface SeatPaths {
   folder: string;
@@ -44,7 +48,7 @@ export function seatIds(home: Home): string[] {
 }
 
 export function readSeat(home: Home, id: string): SeatRecord | undefined {
-  return readRecord<SeatRecord>(recordPath(home, id));
+  return readRecord(recordPath(home, id), SEAT_FORMAT);
 }
 
 /** One unreadable record must not take the other seats down with it. */
@@ -100,11 +104,11 @@ export function draftSeat(home: Home, { spec, identity, env, prompt }: SpawnRequ
 }
 
 export function readEnv(paths: SeatPaths): SeatEnv | undefined {
-  return readRecord<{ env: SeatEnv }>(paths.env)?.env;
+  return readRecord(paths.env, ENV_FORMAT)?.env;
 }
 
 export function writeEnv(paths: SeatPaths, env: SeatEnv | undefined): void {
-  if (env) writeRecord(paths.env, { env });
+  if (env) writeRecord(paths.env, ENV_FORMAT, { env });
   else rmSync(paths.env, { force: true });
 }
 

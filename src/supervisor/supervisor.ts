@@ -1,6 +1,6 @@
+import type { SpawnRequest } from "../api/seat-spec.ts";
 import { inBackground } from "../base/errors.ts";
 import type { Unlock } from "../base/lock.ts";
-import type { SpawnRequest } from "../config/seat-spec.ts";
 import { checkIdleSeats } from "./policies/sleep.ts";
 import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { PersonaWatch } from "./policies/persona.ts";

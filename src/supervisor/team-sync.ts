@@ -1,6 +1,5 @@
+import type { SeatGroup, SeatSpec, SpawnRequest, Team } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
-import type { SeatSpec, SpawnRequest } from "../config/seat-spec.ts";
-import type { SeatGroup, Team } from "../config/team.ts";
 import { intendedSpec, isBusy, isSame, reconfigure, reportFailedChange } from "../seat/reconfigure.ts";
 import type { Seat } from "../seat/seat.ts";
 import { retireSeat } from "../seat/commands.ts";

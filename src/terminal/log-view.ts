@@ -1,5 +1,5 @@
 import stringWidth from "string-width";
-import type { OperatorMessage } from "../local/operator-inbox.ts";
+import type { OperatorMessage } from "../api/operator-message.ts";
 import type { LogEntry, LogKind } from "../journal/seat-log.ts";
 import { fit, labelled, pad } from "./layout.ts";
 import { clock, type Colour, oneLine, paint, visible } from "./style.ts";

@@ -1,9 +1,10 @@
 import { chmodSync, existsSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { expect, test } from "vitest";
+import { describeMesh, type MeshFlags } from "../../src/api/mesh-address.ts";
 import { absorbLaunchMaterial, writeLaunchMaterial } from "../../src/config/launch-material.ts";
 import { formatLink, parseLink } from "../../src/config/link.ts";
-import { chooseMesh, describeMesh, type MeshFlags } from "../../src/config/mesh-choice.ts";
+import { chooseMesh } from "../../src/config/mesh-choice.ts";
 import { testWorld } from "../support/test-world.ts";
 import { recordMesh } from "../mesh/support/stand-in-cotal-up.ts";
 

@@ -1,6 +1,7 @@
 import { completeIdentity, type Identity, principalOf } from "../../../src/api/identity.ts";
-import type { MeshAddress } from "../../../src/config/link.ts";
-import { composeProfile, type ProfileLayer } from "../../../src/config/profile.ts";
+import type { MeshAddress } from "../../../src/api/mesh-address.ts";
+import type { ProfileLayer } from "../../../src/api/persona.ts";
+import { composeProfile } from "../../../src/config/profile.ts";
 import { Connection } from "../../../src/mesh/connection.ts";
 import type { Message } from "../../../src/mesh/envelope.ts";
 import type { Cursor } from "../../../src/mesh/history.ts";

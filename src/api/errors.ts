@@ -1,0 +1,74 @@
+import * as v from "valibot";
+import { CodedError, describe, hasCode } from "../base/errors.ts";
+
+/** Programs rely on these, so one is never renamed or given another meaning. Each has a row in docs/troubleshooting.md. */
+export const ErrorCode = v.picklist([
+  // What the user gave.
+  "usage",
+  "unsupported",
+  "bad_file",
+  "bad_persona",
+  "bad_team_file",
+  "bad_creds",
+  "bad_mesh",
+  "no_such_seat",
+  "no_such_peer",
+  "ambiguous_name",
+  "name_in_use",
+  "identity_in_use",
+  // Seats.
+  "superseded",
+  "not_running",
+  "no_dialog",
+  "unread_mail",
+  "env_missing",
+  "folder_missing",
+  "session_damaged",
+  "cost_cap",
+  "crash_loop",
+  "context_full",
+  // Pi.
+  "pi_missing",
+  "pi_unsupported",
+  "pi_failed",
+  "model_unavailable",
+  // The mesh.
+  "broker_missing",
+  "broker_failed",
+  "mesh_unreachable",
+  "mesh_denied",
+  "message_too_large",
+  "not_confirmed",
+  "timeout",
+  // The home and the daemon.
+  "bad_home",
+  "locked",
+  "damaged_record",
+  "newer_format",
+  "daemon_failed",
+  "daemon_outdated",
+  "daemon_lost",
+  // The machine.
+  "disk_full",
+  "system",
+  "interrupted",
+  "internal",
+]);
+export type ErrorCode = v.InferOutput<typeof ErrorCode>;
+
+export class Failure extends CodedError<ErrorCode> {}
+
+/** An error as data. */
+export const Problem = v.object({ code: ErrorCode, message: v.string() });
+export type Problem = v.InferOutput<typeof Problem>;
+
+export function problemOf(error: unknown): Problem {
+  return { code: codeOf(error), message: describe(error) };
+}
+
+function codeOf(error: unknown): ErrorCode {
+  if (error instanceof CodedError && v.is(ErrorCode, error.code)) return error.code;
+  if (hasCode(error, "ENOSPC", "EDQUOT")) return "disk_full";
+  if (!(error instanceof Error)) return "internal";
+  return "syscall" in error ? "system" : codeOf(error.cause);
+}

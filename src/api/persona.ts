@@ -1,0 +1,27 @@
+import * as v from "valibot";
+
+const List = v.optional(v.array(v.string()));
+
+/** What one source says about how a peer presents itself, and which channels it may use. */
+export const ProfileLayer = v.object({
+  role: v.optional(v.string()),
+  kind: v.optional(v.picklist(["agent", "endpoint"])),
+  description: v.optional(v.string()),
+  tags: List,
+  subscribe: List,
+  allowSubscribe: List,
+  allowPublish: List,
+  quiet: List,
+  muted: List,
+});
+export type ProfileLayer = v.InferOutput<typeof ProfileLayer>;
+
+/** A persona file as it was last read. */
+export const Persona = v.object({
+  ...ProfileLayer.entries,
+  name: v.string(),
+  model: v.optional(v.string()),
+  path: v.string(),
+  body: v.string(),
+});
+export type Persona = v.InferOutput<typeof Persona>;

@@ -1,0 +1,44 @@
+import * as v from "valibot";
+import { Identity } from "./identity.ts";
+import { Limits } from "./limits.ts";
+import { MeshChoice } from "./mesh-address.ts";
+import { Persona, ProfileLayer } from "./persona.ts";
+
+export const SeatEnv = v.record(v.string(), v.string());
+export type SeatEnv = v.InferOutput<typeof SeatEnv>;
+
+export const SeatSpec = v.object({
+  name: v.string(),
+  cwd: v.string(),
+  mesh: MeshChoice,
+  persona: v.optional(Persona),
+  /** The profile is `overrides`, then the persona, then `fallbacks`. They are kept apart so a persona can be edited. */
+  overrides: ProfileLayer,
+  fallbacks: ProfileLayer,
+  model: v.optional(v.string()),
+  limits: Limits,
+  /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
+  envNames: v.array(v.string()),
+  /** The team file that declares this seat. */
+  team: v.optional(v.string()),
+});
+export type SeatSpec = v.InferOutput<typeof SeatSpec>;
+
+export const SpawnRequest = v.object({
+  spec: SeatSpec,
+  identity: v.partial(Identity),
+  env: SeatEnv,
+  prompt: v.optional(v.string()),
+});
+export type SpawnRequest = v.InferOutput<typeof SpawnRequest>;
+
+/** One entry of a team file: a single seat, or `count` seats that differ only in name. */
+export const SeatGroup = v.object({ names: v.array(v.string()), request: SpawnRequest });
+export type SeatGroup = v.InferOutput<typeof SeatGroup>;
+
+export const Team = v.object({ path: v.string(), groups: v.array(SeatGroup) });
+export type Team = v.InferOutput<typeof Team>;
+
+export function requestedModel({ model, persona }: SeatSpec): string | undefined {
+  return model ?? persona?.model;
+}
