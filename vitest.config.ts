@@ -1,8 +1,13 @@
 import { defineConfig } from "vitest/config";
 
+const LONG = "test/**/*.long.test.ts";
+
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.ts"],
+    projects: [
+      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG] } },
+      { extends: true, test: { name: "long", include: [LONG] } },
+    ],
     // These only end a test that hangs. No test is timed.
     testTimeout: 120_000,
     hookTimeout: 60_000,

@@ -1,9 +1,9 @@
 import { Args, Flags } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
+import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { UsageError } from "../src/base/errors.ts";
-import type { Dialog } from "../src/pi/dialog.ts";
 import { dialogView } from "../src/terminal/status-view.ts";
-import { oneLine, shellWord } from "../src/terminal/style.ts";
+import { oneLine } from "../src/terminal/style.ts";
 
 export default class Answer extends BaseCommand {
   static override summary = "Show or answer a seat's open dialog";
@@ -17,25 +17,15 @@ export default class Answer extends BaseCommand {
   };
   static override flags = { deny: Flags.boolean({ summary: "Dismiss the dialog, whatever its kind" }) };
 
-  async run(): Promise<{ dialog: Dialog | null; answered: boolean }> {
+  async run(): ReturnType<Client["answer"]> {
     const {
       args: { name, value },
       flags,
     } = await this.parse(Answer);
-    if (flags.deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
-    const { id, dialog } = await this.hosts.seat(name);
-    if (value === undefined && !flags.deny) {
-      this.log(
-        dialog
-          ? `${dialogView(dialog)}\n\nAnswer with: cotal-pi answer ${shellWord(name)} VALUE`
-          : `${name} has no open dialog.`,
-      );
-      return { dialog, answered: false };
-    }
-    if (!dialog)
-      throw new Error(`${name} has no open dialog. It may have expired: see cotal-pi logs ${shellWord(name)}`);
-    await (await this.hosts.hostOf(id)).answer(id, { dialogId: dialog.id, value });
-    this.log(`${flags.deny ? "Denied" : "Answered"}: ${oneLine(dialog.question)}`);
-    return { dialog, answered: true };
+    const { dialog, answered } = await this.client.answer(name, value, flags);
+    if (!dialog) this.log(oneLine(`${name} has no open dialog.`));
+    else if (answered) this.log(`${flags.deny ? "Denied" : "Answered"}: ${oneLine(dialog.question)}`);
+    else this.log(`${dialogView(dialog)}\n\nAnswer with: ${commandLine("answer", [name, "VALUE"])}`);
+    return { dialog, answered };
   }
 }

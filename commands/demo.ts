@@ -1,4 +1,5 @@
 import { Flags } from "@oclif/core";
+import { Failure } from "../src/api/errors.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { cliEntry } from "../src/base/package-files.ts";
 import { type DemoResult, runDemo } from "../src/demo/story.ts";
@@ -15,7 +16,9 @@ export default class Demo extends BaseCommand {
     const { flags } = await this.parse(Demo);
     const interrupted = new AbortController();
     for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const)
-      process.on(signal, () => interrupted.abort(new Error("Interrupted. Everything has been cleaned up.")));
+      process.on(signal, () =>
+        interrupted.abort(new Failure("interrupted", "Interrupted. Everything has been cleaned up.")),
+      );
     return runDemo({
       cli: cliEntry(),
       model: flags.model,

@@ -1,9 +1,8 @@
 import { Args, Flags } from "@oclif/core";
+import { logEntryOf } from "../src/api/log-entry.ts";
+import type { Client, LogEntry } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { sinceFlag } from "../src/terminal/flags.ts";
-import { LogFollower } from "../src/local/log-follower.ts";
-import type { LogEntry } from "../src/journal/seat-log.ts";
-import { requireSeat } from "../src/seat/store.ts";
 import { logLine, nameColumns } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
@@ -16,12 +15,9 @@ export default class Logs extends BaseCommand {
     since: sinceFlag,
   };
 
-  async run(): Promise<{ entries: LogEntry[] }> {
+  async run(): ReturnType<Client["logs"]> {
     const { args, flags } = await this.parse(Logs);
-    const log = new LogFollower(this.hosts.home, args.name && requireSeat(this.hosts.home, args.name).id);
-    await this.hosts.revive();
-    await this.hosts.close();
-    const entries = log.read().filter(({ at }) => Date.parse(at) >= (flags.since ?? 0));
+    const { entries } = await this.client.logs(args.name, flags);
     if (this.jsonEnabled() && !flags.follow) return { entries };
 
     const names = new Set(entries.map(({ seat }) => seat));
@@ -31,8 +27,13 @@ export default class Logs extends BaseCommand {
           ? JSON.stringify(entry)
           : logLine(entry, args.name ? 0 : nameColumns([...names.add(entry.seat)]), terminalWidth()),
       );
+    const after = entries.reduce((last, { seq }) => Math.max(last, seq), 0);
+    const later = flags.follow ? this.client.events({ seat: args.name, after, since: flags.since }) : [];
     for (const entry of entries) await print(entry);
-    if (flags.follow) for await (const entry of log.follow()) await print(entry);
+    for await (const event of later) {
+      const entry = logEntryOf(event);
+      if (entry) await print(entry);
+    }
     if (entries.length === 0) this.logToStderr("Nothing in the log.");
     return { entries };
   }

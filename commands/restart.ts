@@ -1,11 +1,7 @@
 import { Args, Flags } from "@oclif/core";
+import type { SeatStatus } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { envFlag, limitFlags } from "../src/terminal/flags.ts";
-import { withProgress } from "../src/terminal/progress.ts";
-import { pickLimits } from "../src/api/limits.ts";
-import { captureEnv, resolveExtraEnv } from "../src/config/seat-env.ts";
-import type { SeatStatus } from "../src/seat/status.ts";
-import { requireSeat } from "../src/seat/store.ts";
 
 export default class Restart extends BaseCommand {
   static override summary = "Restart a seat in the same session, or revive a stopped or retired one";
@@ -26,21 +22,8 @@ export default class Restart extends BaseCommand {
 
   async run(): Promise<SeatStatus> {
     const { args, flags } = await this.parse(Restart);
-    const { id, spec } = requireSeat(this.hosts.home, args.name);
-    const stillSet = spec.envNames.filter((name) => process.env[name] !== undefined);
-    const options = {
-      newSession: flags["new-session"],
-      updateEnv: flags["update-env"],
-      limits: pickLimits(flags),
-      freshEnv: captureEnv(process.env, resolveExtraEnv(stillSet, process.env)),
-      extraEnv: resolveExtraEnv(flags.env ?? [], process.env),
-    };
-    const seat = await withProgress(this.jsonEnabled(), "Restarting Pi", async () => {
-      const host = await this.hosts.hostOf(id);
-      await this.hosts.address(spec.mesh);
-      return host.restart(id, options);
-    });
-    this.log(`${seat.name} is running in ${options.newSession ? "a new" : "the same"} session (${seat.sessionId}).`);
+    const seat = await this.withProgress("Restarting Pi", () => this.client.restart(args.name, flags));
+    this.log(`${seat.name} is running in ${flags["new-session"] ? "a new" : "the same"} session (${seat.sessionId}).`);
     for (const warning of seat.warnings) this.caution(warning);
     return seat;
   }

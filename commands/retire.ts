@@ -1,10 +1,7 @@
 import { Args, Flags } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
+import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { withProgress } from "../src/terminal/progress.ts";
-import { UsageError } from "../src/base/errors.ts";
-import type { SeatStatus } from "../src/seat/status.ts";
-import { requireSeat } from "../src/seat/store.ts";
-import { shellWord } from "../src/terminal/style.ts";
 
 export default class Retire extends BaseCommand {
   static override summary = "End seats and all that they started, keeping session, logs and unread mail";
@@ -17,27 +14,13 @@ export default class Retire extends BaseCommand {
     purge: Flags.boolean({ summary: "Also delete session, logs and mail", default: false }),
   };
 
-  async run(): Promise<{ seats: SeatStatus[] }> {
-    const {
-      argv,
-      flags: { all, drain, purge },
-    } = await this.parse(Retire);
-    if (Boolean(all) === argv.length > 0) throw new UsageError("Name the seats to retire, or give --all.");
-    const ids = all
-      ? (await this.hosts.status()).seats.flatMap(({ id, state }) => (purge || state !== "retired" ? id : []))
-      : argv.map((name) => requireSeat(this.hosts.home, String(name)).id);
-    const seats = await withProgress(
-      this.jsonEnabled(),
-      drain ? "Waiting for the turn to finish" : "Retiring",
-      async () => {
-        const retiring: Promise<SeatStatus>[] = [];
-        for (const id of new Set(ids)) retiring.push((await this.hosts.hostOf(id)).retire(id, { drain, purge }));
-        return Promise.all(retiring);
-      },
-    );
+  async run(): ReturnType<Client["retire"]> {
+    const { argv, flags } = await this.parse(Retire);
+    const step = flags.drain ? "Waiting for the turn to finish" : "Retiring";
+    const { seats } = await this.withProgress(step, () => this.client.retire(argv.map(String), flags));
     for (const { name } of seats)
-      this.log(purge ? `Purged ${name}.` : `Retired ${name}. Revive it with: cotal-pi restart ${shellWord(name)}`);
-    if (seats.length === 0) this.log("No seats to retire.");
+      this.log(flags.purge ? `Purged ${name}.` : `Retired ${name}. Revive it with: ${commandLine("restart", [name])}`);
+    if (seats.length === 0 && flags.all) this.log("No seats to retire.");
     return { seats };
   }
 }

@@ -1,27 +1,12 @@
 import { text as readAll } from "node:stream/consumers";
 import { Args, Flags } from "@oclif/core";
-import type { OperatorMessage } from "../src/api/operator-message.ts";
+import { commandLine } from "../src/api/command-line.ts";
+import { Duration } from "../src/api/limits.ts";
+import { UsageError } from "../src/base/errors.ts";
+import type { Sent } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { checkedFlag, meshFlags } from "../src/terminal/flags.ts";
-import { withProgress } from "../src/terminal/progress.ts";
-import { UsageError } from "../src/base/errors.ts";
-import { principalOf } from "../src/api/identity.ts";
-import { Duration } from "../src/api/limits.ts";
-import { meshForOperator, namesMesh } from "../src/local/operator-mesh.ts";
-import { Operator } from "../src/local/operator.ts";
-import type { Route } from "../src/mesh/subjects.ts";
-import { isActive } from "../src/seat/record.ts";
-import { findSeat } from "../src/seat/store.ts";
-import { shellWord, visible } from "../src/terminal/style.ts";
-
-interface Sent {
-  id: string;
-  to: string;
-  committedBy?: string[];
-  reply?: OperatorMessage;
-}
-
-const DEFAULT_TIMEOUT_MS = 600_000;
+import { visible } from "../src/terminal/style.ts";
 
 export default class Send extends BaseCommand {
   static override summary = "Send a message to a seat or peer, a #channel or an @role";
@@ -48,58 +33,15 @@ export default class Send extends BaseCommand {
   async run(): Promise<Sent> {
     // An unquoted #channel starts a shell comment, which leaves no arguments at all.
     if (this.argv.length === 0)
-      throw new UsageError(`Give a target and a text. A channel needs quotes: cotal-pi send '#general' "Hello"`);
-    const {
-      args: { target, text: given },
-      flags,
-    } = await this.parse(Send);
-    const text = given === "-" ? await readAll(process.stdin) : given;
-    if (!text.trim()) throw new UsageError("The message is empty. Give some text.");
-    const { home } = this.hosts;
-    const seat = namesMesh(flags) ? undefined : findSeat(home, target);
-    await this.hosts.revive();
-    const mesh = meshForOperator(home, flags, seat);
-    const operator = await Operator.join(home, () => this.hosts.address(mesh));
-    try {
-      const route: Route = seat ? { kind: "dm", to: principalOf(seat.identity) } : await operator.resolve(target);
-      if (flags.reply) await operator.listen(route);
-      const id = await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
-      if (seat && !isActive(seat))
-        this.caution(`${target} is ${seat.wanted}. The message waits for: cotal-pi restart ${shellWord(target)}`);
-      if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))
-        this.caution(`No peer on the roster has the role ${route.role}. The request waits for one.`);
-      const timeoutMs = flags.timeout ?? DEFAULT_TIMEOUT_MS;
-      const deadline = timeoutMs > 0 ? AbortSignal.timeout(timeoutMs) : new AbortController().signal;
-      const sent = await withProgress(
-        this.jsonEnabled() || !(flags.wait || flags.reply),
-        `Waiting for ${target}`,
-        async () => ({
-          id,
-          to: target,
-          committedBy: flags.wait ? await this.hosts.committers(id, deadline) : undefined,
-          reply: flags.reply ? await operator.replyTo(id, deadline) : undefined,
-        }),
+      throw new UsageError(
+        `Give a target and a text. A channel needs quotes: ${commandLine("send", ["#general", "Hello"])}`,
       );
-      if (sent.committedBy?.length === 0 || (flags.reply && !sent.reply)) {
-        throw new Error(
-          `Timed out waiting for ${target}. The message is stored (id ${id}), so do not send it again. See cotal-pi status and cotal-pi inbox.`,
-        );
-      }
-      this.log(
-        visible(
-          sent.reply?.text ??
-            (sent.committedBy
-              ? `Committed by ${sent.committedBy.join(", ")} (id ${id}).`
-              : `Sent to ${target} (id ${id}).`),
-        ),
-      );
-      return sent;
-    } finally {
-      await operator.leave((message) => this.caution(message));
-    }
+    const { args, flags } = await this.parse(Send);
+    const text = args.text === "-" ? await readAll(process.stdin) : args.text;
+    const send = (): Promise<Sent> => this.client.send(args.target, text, flags);
+    const sent = await (flags.wait || flags.reply ? this.withProgress("Sending", send) : send());
+    const outcome = sent.committedBy ? `Committed by ${sent.committedBy.join(", ")}` : `Sent to ${args.target}`;
+    this.log(visible(sent.reply?.text ?? `${outcome} (id ${sent.id}).`));
+    return sent;
   }
-}
-
-function mentionsIn(text: string): string[] {
-  return [...text.matchAll(/(?<![\w@.])@([\p{L}\p{N}_-]+)/gu)].flatMap((match) => match[1] ?? []);
 }

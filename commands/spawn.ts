@@ -1,18 +1,15 @@
 import { Args, Flags } from "@oclif/core";
-import type { SpawnRequest } from "../src/api/seat-spec.ts";
+import { commandLine } from "../src/api/command-line.ts";
+import { Role, Text } from "../src/api/grammar.ts";
+import { logEntryOf } from "../src/api/log-entry.ts";
+import { findUnsupported } from "../src/api/unsupported.ts";
+import { describe, UsageError } from "../src/base/errors.ts";
+import type { SeatStatus, SpawnOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { checkedFlag, envFlag, limitFlags, meshFlags } from "../src/terminal/flags.ts";
-import { withProgress } from "../src/terminal/progress.ts";
-import { describe, UsageError } from "../src/base/errors.ts";
-import { ChannelPattern, checked, listOf, Role, Text } from "../src/api/grammar.ts";
-import { absorbLaunchMaterial } from "../src/config/launch-material.ts";
-import { buildSpawnRequest } from "../src/config/seat-spec.ts";
-import { findUnsupported } from "../src/config/unsupported.ts";
-import { LogFollower } from "../src/local/log-follower.ts";
-import type { SeatStatus } from "../src/seat/status.ts";
 import { fit } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
-import { oneLine, shellWord, terminalWidth } from "../src/terminal/style.ts";
+import { oneLine, terminalWidth } from "../src/terminal/style.ts";
 
 const REFUSED_FLAGS = /^--(?:(resume)|(variant)|(share-tools|share-mcp|mcp[\w-]*)|(opt|))(?:=|$)/;
 // Time for the last lines to reach a pipe.
@@ -54,25 +51,21 @@ export default class Spawn extends BaseCommand {
 
   async run(): Promise<SeatStatus | undefined> {
     this.#refuseUnsupported();
-    const { args, flags } = await this.parse(Spawn);
-    const subscribe = flags.subscribe && checked(listOf(ChannelPattern), flags.subscribe.join(","), "--subscribe");
-    const request = buildSpawnRequest(
-      { ...flags, ...args, subscribe },
-      absorbLaunchMaterial(process.env),
-      process.cwd(),
-    );
-    if (flags.foreground) return this.#runHere(request);
+    const {
+      args,
+      flags: { foreground, ...flags },
+    } = await this.parse(Spawn);
+    const options = { ...flags, ...args };
+    if (foreground) return this.#runHere(options);
 
-    const seat = await withProgress(this.jsonEnabled(), "Starting the supervisor", async (say) => {
-      const daemon = await this.hosts.daemon();
-      say("Finding the mesh");
-      await this.hosts.address(request.spec.mesh);
-      say("Starting Pi and joining the mesh");
-      return daemon.spawn(request);
-    });
+    const seat = await this.withProgress("Starting", () => this.client.spawn(options));
     this.#announce(seat);
-    const name = shellWord(seat.name);
-    this.log(`\nNext:\n  cotal-pi send ${name} "Hello" --reply\n  cotal-pi attach ${name}\n  cotal-pi status`);
+    const next = [
+      commandLine("send", [seat.name, "Hello"], ["--reply"]),
+      commandLine("attach", [seat.name]),
+      commandLine("status"),
+    ];
+    this.log(["\nNext:", ...next].join("\n  "));
     return seat;
   }
 
@@ -86,7 +79,6 @@ export default class Spawn extends BaseCommand {
   }
 
   protected override async finally(): Promise<void> {
-    await super.finally();
     // A dial or a send that waits on a dead broker must not hold the process past its launcher's patience.
     if (this.argv.includes("--foreground")) setTimeout(() => process.exit(), EXIT_DELAY_MS).unref();
   }
@@ -104,20 +96,28 @@ export default class Spawn extends BaseCommand {
     for (const warning of seat.warnings) this.caution(warning);
   }
 
-  async #runHere(request: SpawnRequest): Promise<SeatStatus | undefined> {
-    const { runInForeground } = await import("../src/local/foreground.ts");
-    const ended = new AbortController();
+  async #runHere(options: SpawnOptions): Promise<SeatStatus | undefined> {
+    const [told, ended] = [new AbortController(), new AbortController()];
+    const stop = (): void => told.abort();
+    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, stop);
+    // Once the terminal has closed every write fails, and oclif's listener would end the process before Pi's tools.
+    for (const screen of [process.stdout, process.stderr]) screen.removeAllListeners("error").on("error", stop);
     let showing: Promise<void> | undefined;
     const showLog = async (seat: SeatStatus): Promise<void> => {
       this.#announce(seat);
-      for await (const entry of new LogFollower(this.hosts.home, seat.id).follow(ended.signal))
-        this.log(logLine(entry, 0, terminalWidth()));
+      for await (const event of this.client.events({ seat: seat.id, after: 0, signal: ended.signal })) {
+        const entry = logEntryOf(event);
+        if (entry) this.log(logLine(entry, 0, terminalWidth()));
+      }
     };
-    const seat = await runInForeground(this.hosts, request, (ready) => {
-      showing = showLog(ready);
-    }).finally(() => ended.abort());
-    await showing;
-    if (seat?.needsPerson) throw new Error(`Retired: ${seat.reason}`);
-    return seat;
+    const onReady = (seat: SeatStatus): void => {
+      showing = showLog(seat).catch((error: unknown) => this.caution(`The log cannot be shown: ${describe(error)}`));
+    };
+    try {
+      return await this.client.spawn({ ...options, foreground: true, signal: told.signal, onReady });
+    } finally {
+      ended.abort();
+      await showing;
+    }
   }
 }

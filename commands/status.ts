@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
+import { type HomeStatus, retiredUnderOwnName } from "../src/api/status.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import type { HomeStatus } from "../src/local/hosts.ts";
 import { seatDetail, statusScreen } from "../src/terminal/status-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
@@ -23,13 +23,10 @@ export default class Status extends BaseCommand {
   async run(): Promise<HomeStatus> {
     const { args, flags } = await this.parse(Status);
     const look = async (maxLines?: number): Promise<{ status: HomeStatus; screen: () => string; isWell: boolean }> => {
-      const { seats: all, ...rest } = await this.hosts.status(args.name);
-      const seats = all.filter(({ state }) => flags.all || args.name !== undefined || state !== "retired");
-      // A retired seat whose name has been taken again is past needing anyone.
-      const hidden = all.filter(
-        (seat, index) =>
-          seat.state === "retired" && !flags.all && all[index + 1]?.name.toLowerCase() !== seat.name.toLowerCase(),
-      );
+      const { seats: all, ...rest } = await this.client.status(args.name, { all: true });
+      const active = all.filter(({ state }) => state !== "retired");
+      const seats = flags.all || args.name !== undefined ? all : active;
+      const hidden = flags.all ? [] : retiredUnderOwnName(all);
       const [only] = args.name === undefined ? [] : seats;
       return {
         status: { ...rest, seats },
@@ -37,19 +34,14 @@ export default class Status extends BaseCommand {
           only ? seatDetail(only, terminalWidth()) : statusScreen(seats, hidden, terminalWidth(), maxLines),
         isWell:
           rest.problems.length === 0 &&
-          ![...seats.filter(({ state }) => state !== "retired"), ...hidden].some(({ needsPerson }) => needsPerson),
+          ![...active, ...retiredUnderOwnName(all)].some(({ needsPerson }) => needsPerson),
       };
     };
 
     for (; flags.watch; await sleep(WATCH_MS)) {
       const { status, screen } = await look(process.stdout.rows);
-      await this.stream(
-        this.jsonEnabled()
-          ? JSON.stringify(status)
-          : process.stdout.isTTY
-            ? `\u001b[H\u001b[J${screen()}`
-            : `${screen()}\n`,
-      );
+      if (this.jsonEnabled()) await this.stream(JSON.stringify(status));
+      else await this.stream(process.stdout.isTTY ? `\u001b[H\u001b[J${screen()}` : `${screen()}\n`);
     }
     const { status, screen, isWell } = await look();
     if (!this.jsonEnabled()) this.log(screen());

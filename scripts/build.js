@@ -2,11 +2,13 @@
 import { globSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { build } from "esbuild";
+import { buildTypes } from "./build-types.js";
 
 // The NATS client and oclif are CommonJS, and an ESM bundle has no require of its own.
 const withRequire = {
   js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
 };
+const withSourceMaps = { sourcemap: true, sourcesContent: false };
 const bundledPackages = new Set();
 
 async function bundle(options) {
@@ -26,11 +28,17 @@ function licenceOf(folder) {
 }
 
 rmSync("dist", { recursive: true, force: true });
+buildTypes("src/client/index.ts", "dist/types");
 
 const commands = globSync("commands/*.ts").map((file) => [`commands/${basename(file, ".ts")}`, file]);
 await bundle({
-  entryPoints: { ...Object.fromEntries(commands), "cli/main": "src/terminal/main.ts" },
+  entryPoints: {
+    ...Object.fromEntries(commands),
+    "cli/main": "src/terminal/main.ts",
+    "client/index": "src/client/index.ts",
+  },
   outdir: "dist/bundle",
+  ...withSourceMaps,
   splitting: true,
   chunkNames: "chunks/[hash]",
   banner: withRequire,
@@ -38,7 +46,12 @@ await bundle({
   keepNames: true,
   external: ["typescript"],
 });
-await bundle({ entryPoints: ["src/daemon/main.ts"], outfile: "dist/bundle/daemon/main.js", banner: withRequire });
+await bundle({
+  entryPoints: ["src/daemon/main.ts"],
+  outfile: "dist/bundle/daemon/main.js",
+  ...withSourceMaps,
+  banner: withRequire,
+});
 await bundle({
   entryPoints: ["src/connector/index.ts"],
   outfile: "dist/bundle/connector/index.js",

@@ -59,7 +59,7 @@ ln -sf ../../node_modules/@earendil-works/pi-coding-agent/dist/bundle/cli.js "$t
 ln -sf ../../bin/run.js "$tools/bin/cotal-pi"
 
 # The standalone file is the last that the build writes. Folders are compared too, which catches a deleted file.
-if [ ! -f dist/standalone.js ] || [ -n "$(find src commands scripts/build.js package-lock.json -newer dist/standalone.js)" ]; then
+if [ ! -f dist/standalone.js ] || [ -n "$(find src commands scripts package-lock.json -newer dist/standalone.js)" ]; then
   say "building"
   node scripts/build.js
 fi

@@ -30,7 +30,7 @@ export const DEFAULT_LIMITS: Limits = {
 };
 
 // Node's timers fire at once when asked for more than about 24.8 days.
-const MAX_DURATION_MS = 24 * 86_400_000;
+export const MAX_DURATION_MS = 24 * 86_400_000;
 const DURATION_ADVICE = "must be a duration with its unit, like 500ms, 30s, 10m or 2h";
 
 export const Duration = v.pipe(
@@ -42,6 +42,18 @@ export const Duration = v.pipe(
   ),
   v.transform((text) => parseDuration(text) ?? 0),
   v.maxValue(MAX_DURATION_MS, "must be at most 24 days"),
+);
+
+/** A moment, given as how long ago it was or as a time. It becomes epoch milliseconds. */
+export const Since = v.union(
+  [
+    v.pipe(
+      Duration,
+      v.transform((ms) => Date.now() - ms),
+    ),
+    v.pipe(v.string(), v.regex(/^\d{4}-\d\d-\d\d/), v.transform(Date.parse), v.number()),
+  ],
+  "must be a duration like 2h, or a time like 2026-01-31T09:00",
 );
 
 export function wholeNumber(min: number, max: number): v.GenericSchema<string, number> {

@@ -1,11 +1,61 @@
+import * as v from "valibot";
 import type { Migration } from "../base/records.ts";
 
-/** Every step from the first format of each stored file to its current one. A step that was released never changes. */
+const FIRST_ENV = "first";
+
+const SeatV1 = v.looseObject({
+  spec: v.looseObject({}),
+  wanted: v.picklist(["running", "asleep", "stopped", "retired"]),
+  haltedByPerson: v.boolean(),
+});
+
+const seatWithWish: Migration = (stored) => {
+  const { spec, identity, ownsInbox, sessionId, wanted, reason, haltedByPerson, stoppedAsleep, ...rest } = v.parse(
+    SeatV1,
+    stored,
+  );
+  const goal = ({ running: "run", asleep: "run", stopped: "stop", retired: "retire" } as const)[wanted];
+  // In that format, `down` was the only way for a person to stop a seat.
+  const by = goal === "run" ? "person" : !haltedByPerson ? "seat" : goal === "stop" ? "down" : "person";
+  const wasErased = goal === "retire" && haltedByPerson;
+  return {
+    ...rest,
+    wish: { generation: 1, goal, when: "now", by, reason: goal === "run" ? undefined : reason },
+    met: 1,
+    settings: { spec, identity, ownsInbox, sessionId, envId: wasErased ? undefined : FIRST_ENV },
+    asleep: wanted === "asleep" || (wanted === "stopped" && stoppedAsleep === true),
+  };
+};
+
+/** Every step from the first format of each stored record to its current one. A step that was released never changes. */
 export const MIGRATIONS = {
-  seat: [],
-  env: [],
+  seat: [seatWithWish],
+  env: [({ env }) => ({ envs: { [FIRST_ENV]: env } })],
   spool: [],
   broker: [],
   operatorIdentity: [],
   operatorMessage: [],
 } satisfies Record<string, Migration[]>;
+
+/** The same for each SQLite file, from an empty one. The text files that came before them are imported as they are found. */
+export const SQL_STEPS = {
+  journal: [
+    `CREATE TABLE events (
+       seq INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER NOT NULL, seat_id TEXT NOT NULL, type TEXT NOT NULL, data TEXT NOT NULL
+     );
+     CREATE INDEX events_by_seat ON events (seat_id, seq);
+     CREATE TABLE seats (
+       id TEXT PRIMARY KEY, name TEXT NOT NULL, bytes INTEGER NOT NULL, trimmed_through INTEGER NOT NULL DEFAULT 0
+     ) WITHOUT ROWID;
+     CREATE INDEX seats_by_trim ON seats (trimmed_through);
+     CREATE TABLE old_logs (seat_id TEXT PRIMARY KEY, signature TEXT NOT NULL, through INTEGER NOT NULL) WITHOUT ROWID`,
+  ],
+  operatorInbox: [
+    `CREATE TABLE messages (seq INTEGER PRIMARY KEY, key TEXT UNIQUE, at INTEGER NOT NULL, reply_to TEXT, body TEXT NOT NULL);
+     CREATE INDEX messages_by_reply ON messages (reply_to) WHERE reply_to IS NOT NULL;
+     CREATE INDEX messages_by_time ON messages (at);
+     CREATE TABLE writers (space TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (space, id)) WITHOUT ROWID;
+     CREATE TABLE old_inbox (bytes_read INTEGER NOT NULL);
+     INSERT INTO old_inbox VALUES (0)`,
+  ],
+} satisfies Record<string, string[]>;

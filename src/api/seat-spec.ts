@@ -4,6 +4,8 @@ import { Limits } from "./limits.ts";
 import { MeshChoice } from "./mesh-address.ts";
 import { Persona, ProfileLayer } from "./persona.ts";
 
+export const TEAM_FILE = "cotal-pi.yaml";
+
 export const SeatEnv = v.record(v.string(), v.string());
 export type SeatEnv = v.InferOutput<typeof SeatEnv>;
 

@@ -1,5 +1,5 @@
 import { type BirpcReturn, createBirpc } from "birpc";
-import { UsageError } from "./errors.ts";
+import { CodedError } from "./errors.ts";
 
 export type Remote<Api extends object> = BirpcReturn<Api, object>;
 
@@ -22,12 +22,10 @@ export function openChannel<Api extends object>(
     post: send,
     on: (listener) => (deliver = listener),
     serialize: ({ e: error, ...message }) =>
-      JSON.stringify(
-        error ? { ...message, e: { message: error.message, usage: error instanceof UsageError } } : message,
-      ),
+      JSON.stringify(error ? { ...message, e: { message: error.message, code: error.code } } : message),
     deserialize: (line) => {
       const { e: error, ...message } = JSON.parse(line);
-      return error ? { ...message, e: new (error.usage ? UsageError : Error)(error.message) } : message;
+      return error ? { ...message, e: new CodedError(error.code ?? "internal", error.message) } : message;
     },
     eventNames: notices,
     bind: "functions",

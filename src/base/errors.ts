@@ -29,3 +29,8 @@ export function hasCode(error: unknown, ...codes: string[]): boolean {
 export function inBackground(work: Promise<unknown>, what: string, warn: Warn): void {
   work.catch((error: unknown) => warn(`${what}: ${describe(error)}`));
 }
+
+/** Turns what the work throws at once into a rejection, as `Promise.try` does from Node 23 on. */
+export async function attempt<T>(work: () => T | Promise<T>): Promise<T> {
+  return work();
+}

@@ -1,5 +1,6 @@
 import type { DatabaseSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
+import { loadSqlite } from "./database.ts";
 import { CodedError, describe } from "./errors.ts";
 
 export type Unlock = () => void;
@@ -35,16 +36,5 @@ export async function withLock<T>(path: string, work: () => Promise<T>): Promise
     return await work();
   } finally {
     unlock();
-  }
-}
-
-/** Node 22 prints an ExperimentalWarning on loading SQLite, which would land in the user's terminal. */
-function loadSqlite(): typeof import("node:sqlite") {
-  const emitWarning = process.emitWarning.bind(process);
-  process.emitWarning = () => undefined;
-  try {
-    return process.getBuiltinModule("node:sqlite");
-  } finally {
-    process.emitWarning = emitWarning;
   }
 }

@@ -10,6 +10,7 @@ export interface Home {
   seats: string;
   broker: string;
   operator: string;
+  journal: string;
   sockets: string;
 }
 
@@ -26,6 +27,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     seats: join(root, "seats"),
     broker: join(root, "broker"),
     operator: join(root, "operator"),
+    journal: join(root, "journal"),
     sockets: fits ? inside : `/tmp/cotal-pi-${digest(root)}`,
   };
 }

@@ -7,7 +7,7 @@ import { ifPresent, readUserText } from "../base/files.ts";
 import { Channel, ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
 import { findAccessProblem } from "./profile.ts";
 import { ancestors } from "./recorded-mesh.ts";
-import { findUnsupported } from "./unsupported.ts";
+import { findUnsupported } from "../api/unsupported.ts";
 import { YamlDocument } from "./yaml-document.ts";
 
 const MAX_BYTES = 256 * 1024;

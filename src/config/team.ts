@@ -7,7 +7,7 @@ import { ifPresent, readUserText } from "../base/files.ts";
 import { ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
 import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
-import { UNSUPPORTED } from "./unsupported.ts";
+import { UNSUPPORTED } from "../api/unsupported.ts";
 import { YamlDocument } from "./yaml-document.ts";
 
 const MAX_BYTES = 1024 * 1024;
@@ -67,22 +67,15 @@ const File = v.strictObject(
 );
 
 export function readTeam(path: string, env: NodeJS.ProcessEnv): Team {
-  const text = ifPresent(() => readUserText(path, MAX_BYTES));
-  if (text === undefined) throw new Failure("bad_team_file", `No team file at ${path}. Check the path.`);
-  const document = new YamlDocument("bad_team_file", path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
-  const { defaults = {}, seats } = document.parse(File);
+  const { document, entries } = readEntries(path);
   // One shell's identity must not become every seat's.
   const shared = { ...env, COTAL_NAME: undefined, COTAL_ID: undefined, COTAL_LIFECYCLE_UID: undefined };
-
-  const entries: [key: string | number, Seat][] = Array.isArray(seats)
-    ? [...seats.entries()]
-    : Object.entries(seats).map(([name, seat]) => [name, { name, ...seat }]);
   const groups: SeatGroup[] = [];
   const taken = new Set<string>();
   const problems: string[] = [];
   for (const [key, seat] of entries) {
     try {
-      const group = expand({ ...defaults, ...seat, env: [...(defaults.env ?? []), ...(seat.env ?? [])] }, path, shared);
+      const group = expand(seat, path, shared);
       const repeated = group.names.find((name) => taken.has(name.toLowerCase()));
       if (repeated) throw new Error(`"${repeated}" is declared twice. Give each seat its own name`);
       for (const name of group.names) taken.add(name.toLowerCase());
@@ -95,6 +88,29 @@ export function readTeam(path: string, env: NodeJS.ProcessEnv): Team {
   }
   if (problems.length > 0) throw new Failure("bad_team_file", problems.slice(0, 10).join("\n"));
   return { path, groups };
+}
+
+/** One seat's `env` entries, whether or not the variables that the file names are set here. */
+export function declaredEnv(path: string, name: string): string[] {
+  const declares = (seat: Seat): boolean => expand({ ...seat, env: [] }, path, {}).names.includes(name);
+  return readEntries(path).entries.find(([, seat]) => declares(seat))?.[1].env ?? [];
+}
+
+/** The file's seats, each with its place in the file and with the defaults applied. */
+function readEntries(path: string): { document: YamlDocument; entries: [key: string | number, Seat][] } {
+  const text = ifPresent(() => readUserText(path, MAX_BYTES));
+  if (text === undefined) throw new Failure("bad_team_file", `No team file at ${path}. Check the path.`);
+  const document = new YamlDocument("bad_team_file", path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
+  const { defaults = {}, seats } = document.parse(File);
+  const listed: [string | number, Seat][] = Array.isArray(seats)
+    ? [...seats.entries()]
+    : Object.entries(seats).map(([name, seat]) => [name, { name, ...seat }]);
+  const withDefaults = (seat: Seat): Seat => ({
+    ...defaults,
+    ...seat,
+    env: [...(defaults.env ?? []), ...(seat.env ?? [])],
+  });
+  return { document, entries: listed.map(([key, seat]) => [key, withDefaults(seat)]) };
 }
 
 function expand({ count, ...options }: Seat, team: string, env: NodeJS.ProcessEnv): SeatGroup {

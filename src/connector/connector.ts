@@ -3,7 +3,7 @@ import { Failure } from "../api/errors.ts";
 import { writeLaunchMaterial, USER_AUTH_REFUSAL } from "../config/launch-material.ts";
 import { cliEntry } from "../base/package-files.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { findUnsupported } from "../config/unsupported.ts";
+import { findUnsupported } from "../api/unsupported.ts";
 
 /** The part of Cotal's launch options that we honour or refuse. */
 export interface LaunchOpts {

@@ -1,45 +1,41 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeFileSync } from "atomically";
+import { type HostApi, PROTOCOL } from "../api/calls.ts";
+import { isActive } from "../api/seat-record.ts";
+import type { SeatStatus } from "../api/status.ts";
 import { digest } from "../base/digest.ts";
+import { hasCode } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
-import type { Home } from "../config/home.ts";
 import { builtFile } from "../base/package-files.ts";
+import { within } from "../base/time.ts";
+import type { Home } from "../config/home.ts";
+import { removeIfUnreadable } from "../seat/name-claim.ts";
 import { refreshPersona } from "../supervisor/policies/persona.ts";
-import { abortSeat, answerDialog, promptSeat, restartSeat, retireSeat } from "../seat/commands.ts";
-import { isActive } from "../seat/record.ts";
-import { viewSeat } from "../seat/view.ts";
 import type { Supervisor } from "../supervisor/supervisor.ts";
-import { type HostApi, PROTOCOL } from "./protocol.ts";
 
 export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi {
   return {
-    hello: () => ({ protocol: PROTOCOL, pid: process.pid }),
+    hello: async () => ({ protocol: PROTOCOL, pid: process.pid }),
     down,
     status: async ({ id }) => {
-      await supervisor.adopt();
+      if (id === undefined) await supervisor.adopt();
       const seats = id === undefined ? supervisor.seats() : [await supervisor.require(id)];
-      await Promise.all(seats.map(({ post }) => post.refreshQueue()));
-      return { seats: seats.map(viewSeat), problems: [...supervisor.problems] };
+      await Promise.all(seats.map((seat) => seat.send({ type: "countMail" })));
+      return { seats: seats.map((seat) => seat.status().shown), problems: supervisor.problems };
     },
-    retire: async (id, { drain, purge }) => {
+    retire: (request) => retire(supervisor, request),
+    restart: async ({ id, options }) => {
       const seat = await supervisor.require(id);
-      await retireSeat(seat, drain);
-      const status = viewSeat(seat);
-      if (purge) await supervisor.remove(seat);
-      return status;
+      // Nobody follows the persona of a seat at rest.
+      if (!isActive(seat.status().record)) await refreshPersona(seat);
+      await seat.send({ type: "restart", options });
+      return seat.status().shown;
     },
-    restart: async (id, options) => {
-      const seat = await supervisor.require(id);
-      if (!isActive(seat.record)) await refreshPersona(seat);
-      await restartSeat(seat, options);
-      return viewSeat(seat);
-    },
-    prompt: async (id, text) => promptSeat(await supervisor.require(id), text),
-    abort: async (id) => abortSeat(await supervisor.require(id)),
-    answer: async (id, answer) => answerDialog(await supervisor.require(id), answer),
-    committers: (messageId) =>
-      supervisor.seats().flatMap(({ post, record }) => (post.hasCommitted(messageId) ? record.spec.name : [])),
+    prompt: async ({ id, text }) => (await supervisor.require(id)).send({ type: "prompt", text }),
+    abort: async ({ id }) => (await supervisor.require(id)).send({ type: "abort" }),
+    answer: async ({ id, ...answer }) => (await supervisor.require(id)).send({ type: "answer", ...answer }),
+    readers: ({ messageId, waitMs }) => readersOf(supervisor, messageId, waitMs),
   };
 }
 
@@ -49,4 +45,36 @@ export function installExtension(home: Home): string {
   const path = join(home.root, "extensions", `cotal-${digest(code)}.mjs`);
   if (ifPresent(() => readFileSync(path, "utf8")) !== code) writeFileSync(path, code, PRIVATE_FILE);
   return path;
+}
+
+async function retire(
+  supervisor: Supervisor,
+  { id, drain, purge }: Parameters<HostApi["retire"]>[0],
+): Promise<SeatStatus | undefined> {
+  const found = await supervisor
+    .find(id)
+    .catch((error: unknown) => (hasCode(error, "damaged_record") ? undefined : Promise.reject(error)));
+  if (!found && purge && (await removeIfUnreadable(supervisor.home, id))) return void supervisor.journal.erase(id);
+  const seat = found ?? (await supervisor.require(id));
+  const [goal, when] = [purge ? "purge" : "retire", drain ? "afterTurn" : "now"] as const;
+  await seat.send({ type: "halt", goal, when, by: "person", reason: "Retired by a person." });
+  return seat.status().shown;
+}
+
+async function readersOf(supervisor: Supervisor, messageId: string, waitMs: number): Promise<string[]> {
+  const readers = async (): Promise<string[]> => {
+    const seats = supervisor.seats();
+    const haveRead = await Promise.all(seats.map((seat) => seat.send({ type: "hasRead", messageId })));
+    return seats.flatMap((seat, index) => (haveRead[index] ? seat.status().record.settings.spec.name : []));
+  };
+  const next = Promise.withResolvers<string[]>();
+  const stopListening = supervisor.listen(({ type, data }, seat) => {
+    if (type === "mail.read" && data.ids.includes(messageId)) next.resolve([seat.status().record.settings.spec.name]);
+  });
+  try {
+    const earlier = await readers();
+    return earlier.length > 0 ? earlier : ((await within(waitMs, next.promise)) ?? []);
+  } finally {
+    stopListening();
+  }
 }

@@ -1,18 +1,23 @@
 import { join } from "node:path";
+import { DAEMON_CALLS, type DaemonApi } from "../api/calls.ts";
+import { commandLine } from "../api/command-line.ts";
+import { isActive, needsSupervisor } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
-import { type Home, locateHome, prepareHome } from "../config/home.ts";
 import { tryLock } from "../base/lock.ts";
-import { isActive } from "../seat/record.ts";
-import { viewSeat } from "../seat/view.ts";
+import { readableStack } from "../base/stack.ts";
+import { type Home, locateHome, prepareHome } from "../config/home.ts";
+import type { Seat } from "../seat/seat.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
-import { outcomeOf, syncTeam } from "../supervisor/team-sync.ts";
+import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
+import { watchForegroundSeats } from "./foreground-watch.ts";
 import { hostApi, installExtension } from "./host-api.ts";
-import { startKeeper, parseRevival } from "./keeper.ts";
+import { parseRevival, startKeeper } from "./keeper.ts";
 import { LocalBroker } from "./local-broker.ts";
-import { type DaemonApi, daemonSocket } from "./protocol.ts";
+import { daemonSocket } from "./protocol.ts";
 import { serve } from "./server.ts";
 
-const IDLE_CHECK_MS = 2000;
+// Time for the next command to come. The broker does not announce that its last user has gone, so this repeats for it.
+const LINGER_MS = 2000;
 // Time for the last answer to leave.
 const EXIT_DELAY_MS = 10;
 
@@ -25,6 +30,7 @@ async function runDaemon(home: Home): Promise<void> {
   );
   let keepUntil = 0;
   let leaving: Promise<void> | undefined;
+  let lingering: NodeJS.Timeout | undefined;
 
   const leave = (): Promise<void> =>
     (leaving ??= (async () => {
@@ -36,35 +42,48 @@ async function runDaemon(home: Home): Promise<void> {
     })());
 
   const leaveIfIdle = async (callers: number): Promise<boolean> => {
-    const isIdle = (): boolean => !supervisor.hasWork && server.clients.size <= callers && Date.now() >= keepUntil;
+    await supervisor.adopt();
+    const isIdle = (): boolean => !supervisor.hasWork && server.clients.size <= callers;
     if (!isIdle()) return false;
-    const brokerInUse = await broker
-      .hasOtherUsers()
-      .catch((error: unknown) => console.error(`Cannot tell who uses the broker: ${describe(error)}`));
+    const brokerInUse =
+      Date.now() < keepUntil ||
+      (await broker
+        .hasOtherUsers()
+        .catch((error: unknown) => console.error(`Cannot tell who uses the broker: ${describe(error)}`)));
+    if (brokerInUse) linger();
     if (brokerInUse || !isIdle()) return false;
     await leave();
     return true;
   };
 
+  const linger = (): void => {
+    lingering ??= setTimeout(() => {
+      lingering = undefined;
+      void leaveIfIdle(0);
+    }, LINGER_MS);
+  };
+
   const down = async (): Promise<string[]> => {
-    const active = supervisor.seats().filter(({ record }) => isActive(record));
-    await Promise.all(
-      active.map((seat) => seat.halt("stopped", "Stopped by cotal-pi down. Resume it with: cotal-pi up")),
-    );
+    const seats = supervisor.seats().filter((seat) => needsSupervisor(seat.status().record));
+    const names = seats
+      .map((seat) => seat.status().record)
+      .flatMap((record) => (isActive(record) ? record.settings.spec.name : []));
+    await Promise.all(seats.map(stopForDown));
     await leave();
-    return active.map(({ record }) => record.spec.name);
+    return names;
   };
 
   const api: DaemonApi = {
     ...hostApi(supervisor, down),
-    spawn: async (request) => viewSeat(await supervisor.create(request)),
-    up: (team) => syncTeam(supervisor, team),
-    resume: () => {
-      const stopped = supervisor.seats().filter(({ record }) => record.wanted === "stopped");
-      return Promise.all(
-        stopped.map((seat) => outcomeOf(seat.record.spec.name, () => seat.resumeStopped().then(() => "resumed"))),
-      );
-    },
+    spawn: async (request) => (await supervisor.create(request)).status().shown,
+    up: async ({ team, resume }) => [
+      ...(team ? await syncTeam(supervisor, team) : []),
+      ...(await resumeStopped(
+        supervisor,
+        ({ wish, settings }) =>
+          resume === "all" || (resume === "teamless" && wish.by === "down" && !settings.spec.team),
+      )),
+    ],
     localMesh: async ({ space, path, keepMs = 0 }) => {
       const mesh = await broker.describe(space, path);
       await broker.connection(space).ready(5000);
@@ -75,13 +94,32 @@ async function runDaemon(home: Home): Promise<void> {
   };
 
   await supervisor.adopt();
-  const server = await serve(daemonSocket(home), api);
-  setInterval(() => void supervisor.adopt().then(() => leaveIfIdle(0)), IDLE_CHECK_MS);
+  const server = await serve(daemonSocket(home), DAEMON_CALLS, api, {
+    beforeAnswer: () => supervisor.journal.flush(),
+    onClientGone: linger,
+  });
+  supervisor.listen(({ type }, seat) => type === "seat.state" && !isActive(seat.status().record) && linger());
+  watchForegroundSeats(home, () => void supervisor.adopt().then(linger));
+  linger();
   for (const signal of ["SIGTERM", "SIGINT"] as const) process.on(signal, () => void leave());
+}
+
+function stopForDown(seat: Seat): Promise<void> {
+  const { team } = seat.status().record.settings.spec;
+  const reason = `Stopped by ${commandLine("down")}. Resume it with: ${commandLine("up", team ? [team] : [])}`;
+  return seat.send({ type: "halt", goal: "stop", when: "now", by: "down", reason });
+}
+
+function logError(error: unknown): void {
+  console.error(new Date().toISOString(), readableStack(error));
 }
 
 process.title = "cotal-pi daemon";
 // One seat's mishap, or a log on a full disk, must not end every seat.
-process.on("unhandledRejection", (error) => console.error(new Date().toISOString(), error));
+process.on("unhandledRejection", logError);
+process.on("uncaughtException", (error) => {
+  logError(error);
+  process.exit(1);
+});
 const home = prepareHome(locateHome());
 if (tryLock(join(home.root, "daemon.lock"))) await runDaemon(home);

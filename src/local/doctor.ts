@@ -2,7 +2,9 @@ import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSy
 import { join } from "node:path";
 import * as v from "valibot";
 import { describeMesh, type MeshFlags } from "../api/mesh-address.ts";
+import { isRetired } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
+import type { Finding } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { ifPresent, listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
@@ -18,21 +20,16 @@ import { checkPi, findPi, isOlder } from "../pi/install.ts";
 import { PiProcess } from "../pi/process.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { findBroker, versionWarning } from "../daemon/broker-binary.ts";
-
-/** A finding that is not `ok` ends with its fix. */
-export interface Finding {
-  check: string;
-  level: "ok" | "warning" | "problem";
-  message: string;
-}
+import type { Caller } from "./caller.ts";
 
 type Verdict = Omit<Finding, "check">;
 
 const LOW_DISK_BYTES = 200 * 1024 * 1024;
 const Trust = v.pipe(v.string(), v.parseJson(), v.record(v.string(), v.unknown()));
 
-export function examine(home: Home, flags: MeshFlags, cwd: string): Promise<Finding[]> {
-  const env = captureEnv(process.env);
+export function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
+  const { home, cwd } = caller;
+  const env = captureEnv(caller.env);
   const checks: Record<string, () => Verdict | Promise<Verdict>> = {
     node: () => ok(`Node ${process.versions.node}`),
     pi: () =>
@@ -40,13 +37,13 @@ export function examine(home: Home, flags: MeshFlags, cwd: string): Promise<Find
         warning ? warn(`${warning} If it misbehaves, install a tested one.`) : ok(`Pi ${version} at ${path}`),
       ),
     models: () => checkModels(env, cwd),
-    broker: () => checkBroker(flags, cwd),
+    broker: () => checkBroker(caller, flags),
     home: () => checkHome(home),
     trust: () =>
       checkTrust(env, [
         cwd,
-        ...readSeats(home, seatIds(home), () => undefined).flatMap(({ spec, wanted }) =>
-          wanted === "retired" ? [] : spec.cwd,
+        ...readSeats(home, seatIds(home), () => undefined).flatMap((record) =>
+          isRetired(record) ? [] : record.settings.spec.cwd,
         ),
       ]),
   };
@@ -82,10 +79,10 @@ async function checkModels(env: SeatEnv, cwd: string): Promise<Verdict> {
   }
 }
 
-async function checkBroker(flags: MeshFlags, cwd: string): Promise<Verdict> {
-  const mesh = chooseMesh(flags, process.env, cwd);
+async function checkBroker({ env, cwd }: Caller, flags: MeshFlags): Promise<Verdict> {
+  const mesh = chooseMesh(flags, env, cwd);
   let version: string;
-  if (mesh.kind === "local") ({ version } = await findBroker(process.env.PATH ?? ""));
+  if (mesh.kind === "local") ({ version } = await findBroker(env.PATH ?? ""));
   else {
     const { actor } = mesh.address.creds ? readCreds(mesh.address.creds) : completeIdentity();
     const { nc } = await dial(mesh.address, { name: OPERATOR_NAME, actor });

@@ -1,74 +1,94 @@
+import { once } from "node:events";
 import { rmSync } from "node:fs";
+import { HOST_CALLS } from "../api/calls.ts";
+import type { MeshAddress } from "../api/mesh-address.ts";
+import { hasOpenWish, isRetired } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
+import type { SeatStatus } from "../api/status.ts";
 import { hasCode } from "../base/errors.ts";
+import { pause, within } from "../base/time.ts";
 import { type Home, prepareHome } from "../config/home.ts";
-import { pause } from "../base/time.ts";
-import { Connection } from "../mesh/connection.ts";
-import type { Seat } from "../seat/seat.ts";
-import { retireSeat } from "../seat/commands.ts";
-import type { SeatStatus } from "../seat/status.ts";
-import { writeEnv } from "../seat/store.ts";
-import { viewSeat } from "../seat/view.ts";
-import { Supervisor } from "../supervisor/supervisor.ts";
-import type { Hosts } from "./hosts.ts";
 import { hostApi, installExtension } from "../daemon/host-api.ts";
 import { foregroundSocket, foregroundSockets } from "../daemon/protocol.ts";
 import { serve } from "../daemon/server.ts";
+import { Connection } from "../mesh/connection.ts";
+import type { Seat } from "../seat/seat.ts";
+import { Supervisor } from "../supervisor/supervisor.ts";
 
-const SIGNALS = ["SIGTERM", "SIGINT", "SIGHUP"] as const;
-const CLIENT_PATIENCE_MS = 100;
+export interface Foreground {
+  address: () => Promise<MeshAddress>;
+  onReady: (seat: SeatStatus) => void;
+  /** Retires the seat. */
+  signal: AbortSignal;
+}
+
+// A call that waits for mail to be read must not keep a launcher waiting.
+const ANSWER_PATIENCE_MS = 100;
 
 /**
- * Supervises one seat in this process, until a signal, a command or its own retirement ends it. A seat that is only
+ * Supervises one seat in this process, until the signal, a command or its own retirement ends it. A seat that is only
  * stopped keeps the process, so that `restart` can carry on. Resolves with the seat's last status.
  */
 export async function runInForeground(
-  hosts: Hosts,
+  home: Home,
   request: SpawnRequest,
-  onReady: (seat: SeatStatus) => void,
+  { address, onReady, signal }: Foreground,
 ): Promise<SeatStatus | undefined> {
-  const home = prepareHome(hosts.home);
-  const { mesh, name } = request.spec;
+  prepareHome(home);
+  const { name } = request.spec;
   let local: Connection | undefined;
   const localConnection = (): Connection =>
-    (local ??= new Connection(() => hosts.address(mesh), { name, actor: `foreground${process.pid}` }));
+    (local ??= new Connection(address, { name, actor: `foreground${process.pid}` }));
   const supervisor = new Supervisor({ home, extension: installExtension(home), localConnection }, true);
 
-  let askedToEnd = false;
+  const told = new AbortController();
   const end = async (): Promise<string[]> => {
-    askedToEnd = true;
+    told.abort();
+    const reason = "Its foreground process was told to stop.";
     await Promise.all(
-      supervisor.seats().map((seat) => retireSeat(seat, false, "Its foreground process was told to stop.")),
+      supervisor.seats().map((seat) => seat.send({ type: "halt", goal: "retire", when: "now", by: "down", reason })),
     );
     return [name];
   };
-  const onSignal = (): void => void end();
-  for (const signal of SIGNALS) process.on(signal, onSignal);
-  // Once the terminal has closed every write fails, and oclif's listener would end the process before Pi's tools.
-  for (const screen of [process.stdout, process.stderr]) screen.removeAllListeners("error").on("error", onSignal);
+  const onSignal = (): void => void end().catch(console.error);
+  signal.addEventListener("abort", onSignal);
   removeDeadSockets(home);
-  const server = await serve(foregroundSocket(home, process.pid), hostApi(supervisor, end));
+  const server = await serve(foregroundSocket(home, process.pid), HOST_CALLS, hostApi(supervisor, end), {
+    beforeAnswer: () => supervisor.journal.flush(),
+  });
   try {
-    await hosts.address(mesh);
-    if (askedToEnd) return undefined;
+    await Promise.race([address(), once(told.signal, "abort")]);
+    if (told.signal.aborted || signal.aborted) return undefined;
     const seat = await supervisor.create(request);
-    if (askedToEnd) await end();
-    else onReady(viewSeat(seat));
-    await seat.until(() => seat.life.phase === "retired");
-    await handBack(seat);
-    return viewSeat(seat);
+    if (told.signal.aborted) await end();
+    else onReady(seat.status().shown);
+    await untilRetired(supervisor, seat);
+    await seat.send({ type: "handBack" });
+    return seat.status().shown;
   } catch (error) {
-    if (askedToEnd) return undefined;
+    if (told.signal.aborted) return undefined;
     throw error;
   } finally {
+    signal.removeEventListener("abort", onSignal);
     server.stopListening();
-    // The command that ended the seat is still owed its answer.
-    do await pause(server.clients.size > 0 ? CLIENT_PATIENCE_MS : 0);
-    while (supervisor.isPurging);
     await supervisor.suspend();
+    // The command that ended the seat is still owed its answer.
+    await within(ANSWER_PATIENCE_MS, server.answered());
+    await pause(0);
     await local?.close();
     for (const client of server.clients) client.destroySoon();
   }
+}
+
+async function untilRetired(supervisor: Supervisor, seat: Seat): Promise<void> {
+  const { promise, resolve } = Promise.withResolvers<void>();
+  const look = (): void => {
+    const { record } = seat.status();
+    if (isRetired(record) && !hasOpenWish(record)) resolve();
+  };
+  const stopListening = supervisor.listen(look);
+  look();
+  await promise.finally(stopListening);
 }
 
 /** A foreground process that was killed leaves its socket, whose name holds its pid. */
@@ -81,11 +101,4 @@ function removeDeadSockets(home: Home): void {
       rmSync(path, { force: true });
     }
   }
-}
-
-async function handBack(seat: Seat): Promise<void> {
-  await seat.post.close();
-  writeEnv(seat.paths, undefined);
-  seat.record.foreground = false;
-  await seat.writer.saveOrThrow();
 }

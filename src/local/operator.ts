@@ -1,23 +1,28 @@
+import { commandLine } from "../api/command-line.ts";
+import { Failure, problemOf } from "../api/errors.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
+import { rings } from "../base/bell.ts";
+import { pause, within } from "../base/time.ts";
 import { identityFromCreds, readCreds } from "../config/creds.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { Channel, checked, Role } from "../api/grammar.ts";
 import type { Home } from "../config/home.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
-import { pause } from "../base/time.ts";
+import { operatorIdentity } from "../config/operator-identity.ts";
+import { OperatorInbox } from "../journal/operator-inbox.ts";
 import { explainRefusal, isDenial, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { Connection } from "../mesh/connection.ts";
-import type { Wire } from "../mesh/dial.ts";
 import { decodeMessage, type Draft } from "../mesh/envelope.ts";
 import { Heartbeat } from "../mesh/presence.ts";
 import { type Author, publish } from "../mesh/publish.ts";
 import { readRoster, resolvePeer } from "../mesh/roster.ts";
 import { channelFilter, isPrincipal, type Route } from "../mesh/subjects.ts";
 import { bindInbox, ensureSpace } from "../mesh/topology.ts";
-import { drainOperatorInbox, operatorIdentity, readOperatorInbox, toOperatorMessage } from "./operator-inbox.ts";
+import { awaitMail, collectMail, toOperatorMessage } from "./operator-mail.ts";
 
-const REPLY_POLL_MS = 50;
+const RETRY_MS = 250;
+const LAST_ACK_MS = 1000;
 
 /** The person at the CLI, as a peer on one mesh. */
 export class Operator {
@@ -25,12 +30,16 @@ export class Operator {
   readonly #connection: Connection;
   readonly #author: Author;
   readonly #heartbeat: Heartbeat;
-  readonly #channelPosts: OperatorMessage[] = [];
+  readonly #inbox: OperatorInbox;
+  /** Answers that were posted to a channel, by what they answer. */
+  readonly #channelReplies = new Map<string, OperatorMessage>();
+  #onChannelReply: (() => void) | undefined;
 
   private constructor(home: Home, connection: Connection, author: Author) {
     this.#home = home;
     this.#connection = connection;
     this.#author = author;
+    this.#inbox = new OperatorInbox(home.operator);
     this.#heartbeat = new Heartbeat(author.identity, { name: OPERATOR_NAME, kind: "endpoint" });
   }
 
@@ -46,7 +55,8 @@ export class Operator {
       return new Operator(home, connection, { identity, name: OPERATOR_NAME });
     } catch (error) {
       await connection.close();
-      throw isDenial(error) ? new Error(`Cannot join space ${space}: ${explainRefusal(error)}`) : error;
+      if (isDenial(error)) throw new Failure("mesh_denied", `Cannot join space ${space}: ${explainRefusal(error)}`);
+      throw asMeshFailure(error);
     }
   }
 
@@ -54,11 +64,12 @@ export class Operator {
     if (target.startsWith("#")) return { kind: "channel", channel: checked(Channel, target, "channel") };
     if (target.startsWith("@")) return { kind: "anycast", role: checked(Role, target.slice(1), "role") };
     const wire = await this.#connection.ready();
-    const writers = readOperatorInbox(this.#home).flatMap(({ space, from }) => (space === wire.space.name ? from : []));
+    const writers = this.#inbox.writers(wire.space.name);
     const to = resolvePeer(target, await readRoster(wire), writers)?.id ?? (isPrincipal(target) ? target : undefined);
     if (!to)
-      throw new Error(
-        `No seat or peer is named "${target}". See cotal-pi status. A channel is written '#name', in quotes.`,
+      throw new Failure(
+        "no_such_peer",
+        `No seat or peer is named "${target}". See ${commandLine("status")}. A channel is written '#name', in quotes.`,
       );
     return { kind: "dm", to };
   }
@@ -83,13 +94,16 @@ export class Operator {
         callback: (error, raw) => {
           if (error) return void (denial = error);
           const message = decodeMessage(raw);
-          if (typeof message !== "string") this.#channelPosts.push(toOperatorMessage(message, wire));
+          if (typeof message === "string" || !message.replyTo || this.#channelReplies.has(message.replyTo)) return;
+          this.#channelReplies.set(message.replyTo, toOperatorMessage(message, wire));
+          this.#onChannelReply?.();
         },
       });
     });
     await first.nc.flush();
     if (denial) {
-      throw new Error(
+      throw new Failure(
+        "mesh_denied",
         `Nothing was sent: the operator may not read #${route.channel}, and so would miss the answer. Leave out --reply.`,
         { cause: denial },
       );
@@ -98,19 +112,25 @@ export class Operator {
 
   /** Outlasts a broker outage, and gives up only when `signal` aborts. */
   async replyTo(id: string, signal: AbortSignal): Promise<OperatorMessage | undefined> {
+    const answered = new AbortController();
+    const over = AbortSignal.any([signal, answered.signal]);
+    const find = (): OperatorMessage | undefined => this.#inbox.firstReplyTo(id) ?? this.#channelReplies.get(id);
+    const look = (): unknown => find() && answered.abort();
+    this.#onChannelReply = look;
     let failure: unknown;
-    for (; !signal.aborted; await pause(REPLY_POLL_MS, signal)) {
-      const { wire } = this.#connection;
-      failure = wire ? await this.#drain(wire).catch((error: unknown) => error) : this.#connection.problem;
-      const reply = [...readOperatorInbox(this.#home), ...this.#channelPosts].find(({ replyTo }) => replyTo === id);
-      if (reply) return reply;
-    }
-    if (failure) throw new Error(`The message was stored, but no answer can be read: ${describe(failure)}`);
-    return undefined;
+    const collecting = this.#keepCollecting(over, (error) => (failure = error));
+    // Another command may be the one that takes the answer from the broker.
+    for await (const _ of rings(this.#home.operator, over)) look();
+    await within(LAST_ACK_MS, collecting);
+    const reply = find();
+    if (reply || !failure) return reply;
+    throw new Failure("mesh_unreachable", `The message was stored, but no answer can be read: ${describe(failure)}`);
   }
 
   async collectMail(): Promise<void> {
-    await this.#drain(await this.#connection.ready());
+    await collectMail(this.#inbox, await this.#connection.ready(), this.#author.identity).catch((error: unknown) =>
+      Promise.reject(asMeshFailure(error)),
+    );
   }
 
   /** A failed goodbye only warns: a command that had stored its message and then failed would be run again. */
@@ -118,9 +138,27 @@ export class Operator {
     if (this.#connection.wire)
       await this.#heartbeat.sayGoodbye().catch((error: unknown) => warn(`Going offline failed: ${describe(error)}`));
     await this.#connection.close();
+    this.#inbox.close();
   }
 
-  #drain(wire: Wire): Promise<void> {
-    return drainOperatorInbox(this.#home, wire, this.#author.identity);
+  /** `onOutcome` hears of each failure, and of each success as none. */
+  async #keepCollecting(signal: AbortSignal, onOutcome: (failure: unknown) => void): Promise<void> {
+    while (!signal.aborted) {
+      try {
+        const wire = await this.#connection.ready(RETRY_MS);
+        const consumer = await collectMail(this.#inbox, wire, this.#author.identity);
+        onOutcome(undefined);
+        if (!signal.aborted) await awaitMail(this.#inbox, wire, consumer, signal);
+      } catch (error) {
+        onOutcome(error);
+        await pause(RETRY_MS, signal);
+      }
+    }
   }
+}
+
+/** The NATS client's own errors, such as its timeouts, have no code of ours. */
+function asMeshFailure(cause: unknown): unknown {
+  if (problemOf(cause).code !== "internal") return cause;
+  return new Failure("mesh_unreachable", `The broker did not do as it was asked: ${describe(cause)}.`, { cause });
 }

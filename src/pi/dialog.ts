@@ -1,14 +1,6 @@
+import type { Dialog } from "../api/dialog.ts";
 import { UsageError } from "../base/errors.ts";
 import type { UiRequest } from "./events.ts";
-
-export interface Dialog {
-  id: string;
-  kind: "confirm" | "select" | "input" | "editor";
-  question: string;
-  /** Empty where any text will do. */
-  choices: string[];
-  expiresAt: string | null;
-}
 
 export type DialogResponse = { confirmed: boolean } | { value: string } | { cancelled: true };
 

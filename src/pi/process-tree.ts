@@ -47,6 +47,18 @@ export async function killTree(pid: number): Promise<void> {
   else signal(pid, "SIGKILL");
 }
 
+export function isAlive(pid: number): boolean {
+  try {
+    return (
+      process.kill(pid, 0) &&
+      !(process.platform === "linux" && /\) Z /.test(readFileSync(`/proc/${pid}/stat`, "latin1")))
+    );
+  } catch (error) {
+    unlessGone(error);
+    return false;
+  }
+}
+
 export function signal(pid: number, name: NodeJS.Signals): void {
   try {
     process.kill(pid, name);

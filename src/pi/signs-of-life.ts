@@ -71,6 +71,16 @@ export function diagnose(
   );
 }
 
+/** When a ping is next due, or a timeout could next run out. */
+export function nextCheckAt({ lastOutputAt, tools, ping }: SignsOfLife, timeouts: Timeouts, inDialog: boolean): number {
+  const patience = timeouts["stall-timeout"] > 0 ? frozenAfter(timeouts) : Infinity;
+  const toolMs = inDialog ? Infinity : timeouts["tool-timeout"] || Infinity;
+  return Math.min(
+    ping.answered ? ping.at + patience / 4 : Math.max(ping.at, lastOutputAt) + patience,
+    ...tools.map(({ since }) => since + toolMs),
+  );
+}
+
 function frozenAfter(timeouts: Timeouts): number {
   return Math.min(Math.max(timeouts["stall-timeout"], FROZEN_MIN_MS), FROZEN_MAX_MS);
 }

@@ -1,102 +1,181 @@
 import { randomUUID } from "node:crypto";
-import type { Limits } from "../api/limits.ts";
-import type { SeatEnv } from "../api/seat-spec.ts";
-import { pause } from "../base/time.ts";
-import { DENIAL, type Dialog, responseTo } from "../pi/dialog.ts";
-import { destination } from "./machine.ts";
-import type { PiRun } from "./pi-run.ts";
-import type { Seat } from "./seat.ts";
-import { readEnv, removeSeat, writeEnv } from "./store.ts";
+import type { RestartOptions } from "../api/calls.ts";
+import { commandLine } from "../api/command-line.ts";
+import type { Dialog } from "../api/dialog.ts";
+import { Failure } from "../api/errors.ts";
+import type { Goal } from "../api/events.ts";
+import { describeMesh } from "../api/mesh-address.ts";
+import type { Persona } from "../api/persona.ts";
+import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
+import type { SpawnRequest } from "../api/seat-spec.ts";
+import type { SeatOutcome } from "../api/status.ts";
+import { DENIAL, responseTo } from "../pi/dialog.ts";
 import { createSession } from "../pi/session-file.ts";
+import { readEnv, storeEnv } from "./env-store.ts";
+import { isDraining } from "./machine.ts";
+import type { Halt, Request } from "./machine-types.ts";
+import { profileOf } from "./mesh-link.ts";
+import { differs, type Draft, draftForRestart, draftForTeam, movesMesh } from "./new-settings.ts";
+import type { PiRun } from "./pi-run.ts";
+import type { SeatRunner } from "./runner.ts";
+import { isSame, satisfies } from "./wishes.ts";
 
-export interface RestartOptions {
-  newSession: boolean;
-  updateEnv: boolean;
-  limits: Partial<Limits>;
-  /** What the caller's shell would give a new seat. It is used if asked for, or if the stored environment was erased. */
-  freshEnv: SeatEnv;
-  extraEnv: SeatEnv;
+/** All that can be asked of a seat. A wish is on the disk, and has come true, when its command returns. */
+export const COMMANDS = {
+  /** Waits for the first start of a new seat. */
+  begin: (seat: SeatRunner): Promise<void> => fulfilled(seat, "run"),
+  restart,
+  resume: (seat: SeatRunner): Promise<void> => wish(seat, { type: "resume" }, "run"),
+  halt: (seat: SeatRunner, halt: Halt): Promise<void> => wish(seat, { type: "halt", ...halt }, halt.goal),
+  sync,
+  setPersona,
+  /** Does nothing unless the seat is idle, with no mail on its way. */
+  sleep: (seat: SeatRunner): void => void (seat.link.mailbox?.hasWakingMail || seat.dispatch({ type: "sleep" })),
+  forgiveCrashes: (seat: SeatRunner): void => seat.dispatch({ type: "progress" }),
+  prompt,
+  abort: (seat: SeatRunner): Promise<void> => runningPi(seat).abortForPerson(),
+  answer,
+  warn,
+  countMail: async ({ link, machine: { record } }: SeatRunner): Promise<void> =>
+    isRetired(record) ? undefined : link.refreshQueue(record.settings, false),
+  hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
+    link.mailbox?.inbox.finished.get(messageId) === true,
+  /** A foreground seat becomes one that the daemon may revive. */
+  handBack: (seat: SeatRunner): Promise<void> => (seat.dispatch({ type: "handBack" }), seat.writer.saved()),
+  leave,
+};
+
+async function restart(seat: SeatRunner, { options }: { options: RestartOptions }): Promise<void> {
+  const current = wantedSettings(requirePresent(seat).machine.record);
+  const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
+  await wish(seat, { type: "restart", settings }, "run");
 }
 
-export interface Answer {
-  /** The dialog that the person was shown, so that an answer never lands on the next one. */
-  dialogId: string;
-  /** Left out to deny. */
-  value?: string;
+/** Makes the seat match its entry in a team file. A turn that is running finishes first, and is not waited for. */
+async function sync(seat: SeatRunner, { request }: { request: SpawnRequest }): Promise<SeatOutcome["action"]> {
+  const { limits } = request.spec;
+  await refuseToStrandMail(requirePresent(seat), request);
+  const { record } = requirePresent(seat).machine;
+  const current = wantedSettings(record);
+  const draft = draftForTeam(current, request);
+  const isChanged = differs(current, readEnv(seat.paths.env, current.envId), draft);
+  seat.dispatch({ type: "limit", limits });
+  const wasActive = isActive(record);
+  if (!wasActive) seat.dispatch({ type: "resume", settings: store(seat, draft) });
+  else if (isChanged || seat.machine.rejection)
+    seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
+  if (isDraining(seat.machine)) return seat.writer.saved().then(() => "updating");
+  await fulfilled(seat, "run");
+  if (draft.newSession || movesMesh(current, draft)) return "replaced";
+  return !wasActive ? "resumed" : isChanged || !isSame(limits, current.spec.limits) ? "updated" : "unchanged";
 }
 
-const DRAIN_POLL_MS = 25;
+async function refuseToStrandMail({ link, machine: { record } }: SeatRunner, request: SpawnRequest): Promise<void> {
+  const { settings } = record;
+  const draft = draftForTeam(settings, request);
+  if (isRetired(record) || !movesMesh(settings, draft) || !movesMesh(wantedSettings(record), draft)) return;
+  await link.refreshQueue(settings, true);
+  const { queued } = link.queue;
+  if (queued === 0) return;
+  const { name, mesh } = settings.spec;
+  const finish = isActive(record)
+    ? "Let it finish them"
+    : `Let it finish them with "${commandLine("restart", [name])}"`;
+  throw new Failure(
+    "unread_mail",
+    `Nothing was changed. It has unread mail (${queued}) on ${describeMesh(mesh)}, which another mesh would strand. ${finish} and run up again, or give them up with: ${commandLine("retire", [name])}`,
+  );
+}
 
-export async function restartSeat(seat: Seat, options: RestartOptions): Promise<void> {
-  // A retirement that is under way finishes first.
-  await seat.until(() => seat.life.phase !== "ending");
-  const { record } = seat;
-  const { spec } = record;
-  const stored = readEnv(seat.paths);
-  const named = Object.entries(stored ?? {}).filter(([name]) => spec.envNames.includes(name));
-  const base = stored && !options.updateEnv ? stored : { ...Object.fromEntries(named), ...options.freshEnv };
-  writeEnv(seat.paths, { ...base, ...options.extraEnv });
-  const envNames = [...new Set([...spec.envNames, ...Object.keys(options.extraEnv)])];
-  record.spec = { ...spec, envNames, limits: { ...spec.limits, ...options.limits } };
-  if (options.newSession) {
-    record.sessionId = randomUUID();
-    record.withhold = record.suspects;
-    createSession(seat.paths.session, record.sessionId, spec.cwd);
+async function setPersona(seat: SeatRunner, { persona }: { persona: Persona }): Promise<void> {
+  const current = wantedSettings(seat.machine.record);
+  // Going back to what is in force also withdraws an edit that Pi could not start with.
+  if (isSame(persona, current.spec.persona) && seat.machine.rejection?.by !== "persona") return;
+  const spec = { ...current.spec, persona };
+  // It throws if the persona's rights clash with the seat's own.
+  profileOf(spec);
+  seat.dispatch({ type: "change", by: "persona", settings: { ...current, spec } });
+  await seat.writer.saved();
+}
+
+async function prompt(seat: SeatRunner, { text }: { text: string }): Promise<void> {
+  const { phase, record } = seat.machine;
+  if (phase.name === "running") return runningPi(seat).prompt(text);
+  if (!isActive(record)) {
+    const state = isRetired(record) ? "retired" : "stopped";
+    throw new Failure(
+      "not_running",
+      `The seat is ${state}. Start it with: ${commandLine("restart", [record.settings.spec.name])}`,
+    );
   }
-  await seat.start();
+  seat.dispatch({ type: "prompt", text, at: Date.now() });
+  await seat.writer.saved();
 }
 
-export async function retireSeat(seat: Seat, drain: boolean, reason = "Retired by a person."): Promise<void> {
-  if (drain) await finishTurn(seat);
-  writeEnv(seat.paths, undefined);
-  await seat.halt("retired", reason);
-}
-
-export async function purgeSeat(seat: Seat): Promise<void> {
-  await seat.post.close();
-  await seat.post.deleteInbox();
-  await seat.writer.close();
-  removeSeat(seat.paths);
-}
-
-export async function promptSeat(seat: Seat, text: string): Promise<void> {
-  if (seat.life.phase === "running") return runningPi(seat).prompt(text);
-  const place = destination(seat.life);
-  if (place === "stopped" || place === "retired")
-    throw new Error(`The seat is ${place}. Start it with: cotal-pi restart`);
-  const waiting = seat.record.prompt?.text;
-  seat.record.prompt = { text: waiting ? `${waiting}\n\n${text}` : text, at: Date.now() };
-  seat.dispatch({ type: "wake" });
-  await seat.writer.saveOrThrow();
-}
-
-export async function abortSeat(seat: Seat): Promise<void> {
-  await runningPi(seat).abortForPerson();
-}
-
-export function answerDialog({ run }: Seat, { dialogId, value }: Answer): Dialog {
+function answer({ run }: SeatRunner, { dialogId, value }: { dialogId: string; value?: string }): Dialog {
   const dialog = run?.dialogs.find(({ id }) => id === dialogId);
-  if (!run || !dialog) throw new Error("That dialog is no longer open. See what is with: cotal-pi status");
+  if (!run || !dialog)
+    throw new Failure("no_dialog", `That dialog is no longer open. See what is with: ${commandLine("status")}`);
   if (value === undefined) run.respond(dialog, DENIAL, "denied by a person");
   // What is typed into a text dialog may be a password.
   else run.respond(dialog, responseTo(dialog, value), dialog.choices.length > 0 ? `answered: ${value}` : "answered");
   return dialog;
 }
 
-function runningPi({ life, run }: Seat): PiRun {
-  if (life.phase !== "running" || !run) throw new Error("The seat has no turn running.");
-  return run;
+/** Sets a warning that stands in `status`, or with no text takes it away. */
+function warn(seat: SeatRunner, { subject, text }: { subject: string; text?: string }): void {
+  if (text !== undefined && seat.warnings.get(subject) !== text) seat.emit({ type: "warning", data: { text } });
+  seat.warnings.set(subject, text);
 }
 
-/** Follows the turn through a crash. A seat that waits on its provider has no turn to finish. */
-async function finishTurn(seat: Seat): Promise<void> {
-  seat.draining = true;
-  seat.log.write("seat", "Finishing its turn before it retires.");
-  seat.post.mailbox?.dismissReader();
-  const isDone = ({ life, run, post }: Seat): boolean => {
-    if (life.phase !== "running") return destination(life) !== "running";
-    return Boolean(run?.isBetweenTurns) && (run?.activity.status === "waiting" || post.mailbox?.inFlight.size === 0);
-  };
-  while (!isDone(seat)) await pause(DRAIN_POLL_MS);
-  seat.draining = false;
+/** Ends Pi and leaves the wish as it is, so that the next supervisor carries on. */
+async function leave(seat: SeatRunner): Promise<void> {
+  seat.dispatch({ type: "leave" });
+  await seat.until(() => seat.machine.phase.name === "resting" || seat.machine.phase.name === "gone");
+  await seat.writer.close();
+}
+
+function store({ paths }: SeatRunner, { env, newSession, ...settings }: Draft): Settings {
+  const sessionId = newSession ? randomUUID() : settings.sessionId;
+  if (newSession) createSession(paths.session(sessionId), sessionId, settings.spec.cwd);
+  return { ...settings, sessionId, envId: storeEnv(paths.env, env) };
+}
+
+function wish(seat: SeatRunner, request: Request, goal: Goal): Promise<void> {
+  if (goal === "run") requirePresent(seat);
+  seat.dispatch(request);
+  return fulfilled(seat, goal);
+}
+
+/** Waits for the wish that was just made. A later one that leads to the same place does as well. */
+async function fulfilled(seat: SeatRunner, goal: Goal): Promise<void> {
+  const { generation } = seat.machine.record.wish;
+  const wasOpen = hasOpenWish(seat.machine.record);
+  const isDecided = ({ machine: { record, phase, leaving } }: SeatRunner): boolean =>
+    !hasOpenWish(record) ||
+    (goal === "run" && isActive(record) && record.met >= generation) ||
+    (goal !== "run" && !satisfies(record.wish.goal, goal)) ||
+    (leaving && phase.name === "resting");
+  await seat.until(() => isDecided(seat));
+  const { record, rejection } = seat.machine;
+  const { wish: last } = record;
+  await seat.writer.saved();
+  if (!satisfies(last.goal, goal))
+    throw new Failure(last.code ?? "superseded", last.reason ?? "A later command told the seat to run.");
+  if (record.met < generation)
+    throw new Failure("daemon_lost", "The supervisor is going down. The next one will finish this.");
+  if (wasOpen && rejection && rejection.generation >= generation) throw new Failure(rejection.code, rejection.message);
+}
+
+function requirePresent(seat: SeatRunner): SeatRunner {
+  const { phase, leaving } = seat.machine;
+  if (phase.name === "removing" || phase.name === "gone")
+    throw new Failure("no_such_seat", "That seat has just been removed.");
+  if (leaving) throw new Failure("daemon_lost", "The supervisor is going down. Try again.");
+  return seat;
+}
+
+function runningPi({ machine, run }: SeatRunner): PiRun {
+  if (machine.phase.name !== "running" || !run) throw new Failure("not_running", "The seat has no turn running.");
+  return run;
 }

@@ -1,28 +1,29 @@
 import { readFileSync } from "node:fs";
-import { availableParallelism } from "node:os";
 import { writeFileSync } from "atomically";
-import pLimit from "p-limit";
-import { requestedModel, type SeatEnv } from "../api/seat-spec.ts";
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import type { Settings } from "../api/seat-record.ts";
+import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
-import { within } from "../base/time.ts";
-import { findModelProblem, type Model } from "../pi/model-check.ts";
 import { findPi } from "../pi/install.ts";
+import { findModelProblem, type Model, modelName } from "../pi/model-check.ts";
 import type { PiLaunch, PiProcess } from "../pi/process.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
-import type { SeatRecord } from "./record.ts";
+import { CannotStart } from "../pi/session-file.ts";
+import { readEnv } from "./env-store.ts";
 import type { SeatPaths } from "./store.ts";
 
-// A Pi that is waiting, and not computing, must not keep the others from starting.
-const SLOT_MS = 3000;
-const slots = pLimit(availableParallelism());
-
-/** Starting more Pis at once than there are cores only makes every one of them late. */
-export function inStartQueue<T>(start: () => Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => void slots(() => within(SLOT_MS, start().then(resolve, reject))));
+export function requireEnv({ spec, envId }: Settings, paths: SeatPaths): SeatEnv {
+  const env = readEnv(paths.env, envId);
+  if (env) return env;
+  throw new CannotStart(
+    "env_missing",
+    `Its environment is gone. Capture it again with: ${commandLine("restart", [spec.name])}`,
+  );
 }
 
-export function planLaunch({ spec }: SeatRecord, paths: SeatPaths, env: SeatEnv, extension: string): PiLaunch {
-  const args = ["--mode", "rpc", "--session", paths.session, "--extension", extension];
+export function planLaunch({ spec, sessionId }: Settings, paths: SeatPaths, env: SeatEnv, extension: string): PiLaunch {
+  const args = ["--mode", "rpc", "--session", paths.session(sessionId), "--extension", extension];
   const model = requestedModel(spec);
   if (model) args.push("--model", model);
   const instructions = spec.persona?.body;
@@ -35,8 +36,24 @@ export function planLaunch({ spec }: SeatRecord, paths: SeatPaths, env: SeatEnv,
   return { binary: findPi(env), args, cwd: spec.cwd, env: { ...env, [SEAT_MARKER]: markFor(paths.folder) } };
 }
 
-export async function verifyModel(pi: PiProcess, { spec }: SeatRecord, running: Model | undefined): Promise<void> {
+export async function verifyModel(pi: PiProcess, spec: SeatSpec, running: Model | undefined): Promise<void> {
   const { models } = await pi.request<{ models: Model[] }>({ type: "get_available_models" });
   const problem = findModelProblem(requestedModel(spec), running, models);
-  if (problem) throw new Error(problem);
+  if (problem) throw new Failure("model_unavailable", problem);
+}
+
+export function priceWarning({ limits }: SeatSpec, model: Model | undefined): string | undefined {
+  if (!model || model.cost?.input || model.cost?.output || limits["max-cost"] === 0) return undefined;
+  return `Pi has no price for ${modelName(model)}, so --max-cost will never stop this seat. Give it a cost in Pi's models.json.`;
+}
+
+export function envWarning({ name, envNames }: SeatSpec, env: SeatEnv): string | undefined {
+  const missing = envNames.filter((variable) => env[variable] === undefined);
+  if (missing.length === 0) return undefined;
+  const fix = commandLine(
+    "restart",
+    [name],
+    missing.flatMap((variable) => ["--env", variable]),
+  );
+  return `It runs without ${missing.join(", ")}, which retiring it erased. Export what is missing, then run: ${fix}`;
 }

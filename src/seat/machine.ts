@@ -1,113 +1,193 @@
-import type { Limits } from "../api/limits.ts";
-import { doubling } from "../base/time.ts";
+import { hasOpenWish, isActive, type SeatRecord, type Settings, wantedSettings } from "../api/seat-record.ts";
+import { requestedModel } from "../api/seat-spec.ts";
+import { judge } from "./faults.ts";
+import type { Effect, Machine, MachineEvent, Phase, Start, Step } from "./machine-types.ts";
+import { atRest, isSame, withHalt, withLimits, withRequest, withSettings, withWishMet } from "./wishes.ts";
 
-export type Rest = "asleep" | "stopped" | "retired";
-type Goal = { to: "start" | Rest } | { to: "backoff"; delayMs: number };
-
-interface Counts {
-  /** Crashes since the last progress. This is what the budget limits. */
-  crashesInRow: number;
-  restarts: number;
-  /** An overflow has had its one restart. */
-  overflowed: boolean;
-  reason?: string;
+/** A seat as it is found: with no Pi, and off the mesh. */
+export function machineOf(record: SeatRecord): Machine {
+  return { record, phase: { name: "resting" }, turn: "over", leaving: false, overflowed: false };
 }
 
-/** Every path to a start or a rest goes through `ending`, which lasts until the last Pi and all it left are proved dead. */
-export type Lifecycle = Counts &
-  ({ phase: "starting" | "running" | "backoff" | Rest } | { phase: "ending"; goal: Goal });
+/** Takes in what has happened, and then moves what is so one step toward what is wanted. */
+export function advance(machine: Machine, event: MachineEvent): Step {
+  const [changed, effects] = takeIn(machine, event);
+  return effects.length > 0 ? [changed, effects] : pursue(changed);
+}
 
-export type LifecycleEvent =
-  /** A person asks for a start, which also forgives past crashes. */
-  | { type: "start" }
-  /** The supervisor has come up, and finds a seat that was running. */
-  | { type: "revive" }
-  | { type: "wake" | "sleep" | "ready" | "ended" | "backoffOver" | "progress" }
-  | { type: "halt"; to: "stopped" | "retired"; reason: string }
-  /** `jitter` is a random number from 0 to 1. */
-  | { type: "crashed"; reason: string; jitter: number }
-  | { type: "providerSilent" | "diskFull" | "overflowed"; reason: string };
+/** A wish waits for the turn, which is therefore given no new mail. */
+export function isDraining(machine: Machine): boolean {
+  return hasOpenWish(machine.record) && !isDue(machine);
+}
 
-export type LifecycleEffect = { type: "launch" | "end" } | { type: "wait"; ms: number };
-export type Budget = Pick<Limits, "max-restarts" | "restart-delay">;
-type Step = [Lifecycle, LifecycleEffect[]];
+export function mustRest(machine: Machine): boolean {
+  return machine.leaving || (isDue(machine) && !isActive(machine.record));
+}
 
-const MAX_DELAY_MS = 30_000;
-const MIN_DISK_DELAY_MS = 500;
+function isDue({ record, turn }: Machine): boolean {
+  return hasOpenWish(record) && (record.wish.when === "now" || turn === "over");
+}
 
-export function advance(state: Lifecycle, event: LifecycleEvent, budget: Budget): Step {
-  const heading = destination(state);
-  const piIsUp = state.phase === "starting" || state.phase === "running";
-  const unchanged: Step = [state, []];
+function takeIn(machine: Machine, event: MachineEvent): Step {
+  const { record, phase } = machine;
+  const only = (change: Partial<Machine>): Step => [{ ...machine, ...change }, []];
+  const noting = (change: Partial<SeatRecord>): Step => only({ record: { ...record, ...change } });
+  const unchanged: Step = [machine, []];
+  if (phase.name === "gone") return unchanged;
+  if (phase.name === "removing")
+    return event.type === "removed" ? only({ phase: { name: "gone" }, record: atRest(record) }) : unchanged;
   switch (event.type) {
-    case "start":
-      return endThen(state, { to: "start" }, { crashesInRow: 0, overflowed: false, reason: undefined });
-    case "revive":
-      return heading === "stopped" ? endThen(state, { to: "start" }, { reason: undefined }) : unchanged;
-    case "wake":
-      return heading === "asleep" ? endThen(state, { to: "start" }, {}) : unchanged;
-    case "sleep":
-      return state.phase === "running" || state.phase === "stopped"
-        ? endThen(state, { to: "asleep" }, { reason: undefined })
-        : unchanged;
+    case "restart":
+    case "resume":
+    case "change":
+      return only({ record: withRequest(record, event), overflowed: false, rejection: undefined });
     case "halt":
-      if (heading === "retired" && event.to === "stopped") return unchanged;
-      return endThen(state, { to: event.to }, { reason: event.reason });
-    case "ready":
-      return state.phase === "starting" ? [{ ...counts(state), phase: "running", reason: undefined }, []] : unchanged;
-    case "ended":
-      return state.phase === "ending" ? arrive(counts(state), state.goal) : unchanged;
-    case "backoffOver":
-      return state.phase === "backoff" ? arrive(counts(state), { to: "start" }) : unchanged;
-    case "progress":
-      return state.phase === "running" || state.phase === "asleep"
-        ? [{ ...state, crashesInRow: 0, overflowed: false }, []]
-        : unchanged;
-    case "crashed":
-      return piIsUp ? chargeCrash(state, event.reason, event.jitter, budget) : unchanged;
-    case "providerSilent":
-      return piIsUp
-        ? endThen(state, { to: "start" }, { restarts: state.restarts + 1, reason: event.reason })
-        : unchanged;
-    case "diskFull": {
-      const delayMs = Math.max(budget["restart-delay"], MIN_DISK_DELAY_MS);
-      return piIsUp ? endThen(state, { to: "backoff", delayMs }, { reason: event.reason }) : unchanged;
+      return only({ record: withRequest(record, event) });
+    case "limit":
+      return only({ record: withLimits(record, event.limits) });
+    case "leave":
+      return only({ leaving: true, record: record.provisional ? abandoned(record) : record });
+    case "handBack":
+      return noting({ foreground: false, settings: { ...record.settings, envId: undefined } });
+    case "prompt": {
+      const text = record.prompt ? `${record.prompt.text}\n\n${event.text}` : event.text;
+      return noting({ prompt: { text, at: event.at }, asleep: false });
     }
-    case "overflowed":
-      return piIsUp
-        ? endThen(state, { to: state.overflowed ? "stopped" : "start" }, { overflowed: true, reason: event.reason })
+    case "wake":
+      return record.asleep ? noting({ asleep: false }) : unchanged;
+    case "sleep":
+      if (phase.name !== "running" || machine.turn === "open") return unchanged;
+      return enter({ ...machine, record: { ...record, asleep: true } }, { name: "ending" }, { type: "end" });
+    case "ready":
+      return phase.name === "starting" ? [ready(machine, phase.start, event), []] : unchanged;
+    case "turn":
+      return phase.name === "running" && event.turn !== machine.turn ? only({ turn: event.turn }) : unchanged;
+    case "answered": {
+      // The session holds the stored prompt once the model has answered anything after it.
+      const prompt = phase.name === "running" ? undefined : record.prompt;
+      return event.costUsd > 0 || prompt !== record.prompt
+        ? noting({ prompt, costUsd: record.costUsd + event.costUsd })
         : unchanged;
+    }
+    case "progress": {
+      if (phase.name !== "running" && phase.name !== "asleep") return unchanged;
+      const isClean = record.crashesInRow === 0 && record.suspects.length === 0;
+      return only({ overflowed: false, record: isClean ? record : { ...record, crashesInRow: 0, suspects: [] } });
+    }
+    case "failed": {
+      if (phase.name !== "starting" && phase.name !== "running") return unchanged;
+      const { backoffMs, ...verdict } = judge(machine, event.fault);
+      return enter({ ...machine, ...verdict }, { name: "ending", backoffMs }, { type: "end" });
+    }
+    case "ended":
+      if (phase.name !== "ending") return unchanged;
+      if (phase.backoffMs === undefined || machine.leaving || isDue(machine)) return withNoPi(machine);
+      return enter(machine, { name: "backoff" }, { type: "wait", ms: phase.backoffMs });
+    case "backoffOver":
+      return phase.name === "backoff" ? withNoPi(machine) : unchanged;
+    case "parted":
+      return phase.name === "parting"
+        ? only({ phase: { name: "resting" }, turn: "over", setback: undefined })
+        : unchanged;
+    case "load":
+    case "removed":
+      return unchanged;
   }
 }
 
-/** Where the seat is, or is bound for once its Pi has ended. This is what a successor must carry on with. */
-export function destination(state: Lifecycle): Rest | "running" {
-  const place = state.phase === "ending" ? state.goal.to : state.phase;
-  return place === "asleep" || place === "stopped" || place === "retired" ? place : "running";
-}
-
-function chargeCrash(state: Lifecycle, cause: string, jitter: number, budget: Budget): Step {
-  const crashesInRow = state.crashesInRow + 1;
-  if (crashesInRow > budget["max-restarts"]) {
-    const reason = crashesInRow === 1 ? cause : `Crashed ${crashesInRow} times in a row. ${cause}`;
-    return endThen(state, { to: "retired" }, { crashesInRow, reason });
+function pursue(machine: Machine): Step {
+  const { record, phase } = machine;
+  const { wish } = record;
+  const due = isDue(machine);
+  const wantsNewPi = due && (wish.restart || wish.settings !== undefined);
+  const end = (): Step => enter(machine, { name: "ending" }, { type: "end" });
+  switch (phase.name) {
+    case "starting": {
+      const { checks, settings } = phase.start;
+      const isOutdated =
+        due && checks !== wish.generation && (wantsNewPi || checks !== undefined || settings !== record.settings);
+      return mustRest(machine) || isOutdated ? end() : [machine, []];
+    }
+    case "running":
+      if (mustRest(machine) || wantsNewPi) return end();
+      // A wish to run that needs no new Pi has no turn to wait for.
+      return [hasOpenWish(record) && isActive(record) && !wish.restart && !wish.settings ? met(machine) : machine, []];
+    case "backoff":
+      return machine.leaving || due ? withNoPi(machine) : [machine, []];
+    case "asleep":
+      return machine.leaving || due || !record.asleep ? withNoPi(machine) : [machine, []];
+    case "resting":
+      if (isActive(record)) return machine.leaving ? [machine, []] : withNoPi(machine);
+      if (wish.goal === "purge") return enter(machine, { name: "removing" }, { type: "remove" });
+      return [due ? { ...machine, record: atRest(record) } : machine, []];
+    case "ending":
+    case "parting":
+    case "removing":
+    case "gone":
+      return [machine, []];
   }
-  const base = doubling(budget["restart-delay"], crashesInRow - 2, MAX_DELAY_MS);
-  // Jitter only lengthens a wait: a lock that a killed Pi left behind takes 10 s to lapse, and the budget must outlast it.
-  const delayMs = Math.round(Math.min(base * (1 + jitter / 4), Math.max(base, MAX_DELAY_MS)));
-  const goal: Goal = crashesInRow === 1 ? { to: "start" } : { to: "backoff", delayMs };
-  return endThen(state, goal, { crashesInRow, restarts: state.restarts + 1, reason: cause });
 }
 
-function endThen(state: Lifecycle, goal: Goal, change: Partial<Counts>): Step {
-  return [{ ...counts(state), ...change, phase: "ending", goal }, state.phase === "ending" ? [] : [{ type: "end" }]];
+/** The one place where a Pi is started, which is reached only when the last one is known to be dead. */
+function withNoPi(machine: Machine): Step {
+  if (mustRest(machine)) return enter(machine, { name: "parting" }, { type: "part" });
+  const { record } = machine;
+  const checks = isDue(machine) ? record.wish.generation : undefined;
+  const settings = checks === undefined ? record.settings : wantedSettings(record);
+  const start: Start = {
+    settings,
+    checks,
+    withPi:
+      !record.asleep ||
+      (checks !== undefined && (record.wish.restart === true || needsProof(record.settings, settings))),
+    isNewcomer: record.provisional || !isSame(record.settings.spec.mesh, settings.spec.mesh),
+  };
+  const setback = checks === undefined ? machine.setback : undefined;
+  return enter({ ...machine, setback }, { name: "starting", start }, { type: "start", start });
 }
 
-function arrive(state: Counts, goal: Goal): Step {
-  if (goal.to === "start") return [{ ...state, phase: "starting" }, [{ type: "launch" }]];
-  return [{ ...state, phase: goal.to }, goal.to === "backoff" ? [{ type: "wait", ms: goal.delayMs }] : []];
+function ready(
+  machine: Machine,
+  start: Start,
+  { model, lastPromptAt = 0 }: Extract<MachineEvent, { type: "ready" }>,
+): Machine {
+  const { prompt } = machine.record;
+  const started: Partial<SeatRecord> = start.withPi
+    ? { model, asleep: false, withhold: undefined, prompt: prompt && lastPromptAt < prompt.at ? prompt : undefined }
+    : {};
+  const isAsStored = !start.withPi && start.checks === undefined;
+  const record = isAsStored
+    ? machine.record
+    : { ...withSettings(machine.record, start.settings), ...started, provisional: false };
+  const next: Machine = {
+    ...machine,
+    record,
+    phase: { name: start.withPi ? "running" : "asleep" },
+    turn: start.withPi ? "open" : "over",
+    setback: undefined,
+  };
+  return start.checks === record.wish.generation ? met(next) : next;
 }
 
-function counts({ crashesInRow, restarts, overflowed, reason }: Lifecycle): Counts {
-  return { crashesInRow, restarts, overflowed, reason };
+function met(machine: Machine): Machine {
+  return { ...machine, record: withWishMet(machine.record) };
+}
+
+/** A seat whose first start nobody waits for any more. */
+export function abandoned(record: SeatRecord): SeatRecord {
+  return withHalt(record, {
+    goal: "purge",
+    when: "now",
+    by: "down",
+    reason: "Its supervisor went down before it had started.",
+  });
+}
+
+/** Only a Pi that starts shows that these work, so a sleeping seat wakes to try them. */
+function needsProof({ spec: before }: Settings, { spec: after }: Settings): boolean {
+  return requestedModel(before) !== requestedModel(after) || before.cwd !== after.cwd;
+}
+
+function enter(machine: Machine, phase: Phase, effect: Effect): Step {
+  return [{ ...machine, phase }, [effect]];
 }

@@ -1,17 +1,19 @@
+import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
+import type { Queue, Settings } from "../api/seat-record.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import { describe, type Warn } from "../base/errors.ts";
-import type { Home } from "../config/home.ts";
-import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
-import { composeProfile, type Profile } from "../config/profile.ts";
 import { within } from "../base/time.ts";
+import type { Home } from "../config/home.ts";
+import { operatorIdentity } from "../config/operator-identity.ts";
+import { composeProfile, type Profile } from "../config/profile.ts";
 import type { Mail } from "../mailbox/mail.ts";
 import { Mailbox } from "../mailbox/mailbox.ts";
-import { operatorIdentity } from "../local/operator-inbox.ts";
 import { Spool } from "../mailbox/spool.ts";
 import { Connection } from "../mesh/connection.ts";
+import type { Wire } from "../mesh/dial.ts";
 import { bindInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
-import type { Queue, SeatRecord } from "./record.ts";
-import { seatPaths } from "./store.ts";
+import type { SeatPaths } from "./store.ts";
+import { isSame } from "./wishes.ts";
 
 export interface MeshAccess {
   home: Home;
@@ -25,68 +27,69 @@ interface MeshListener {
   onBatch: (mails: Mail[]) => void;
 }
 
-const DELETE_PATIENCE_MS = 2000;
-const QUEUE_PATIENCE_MS = 300;
+const ERRAND_PATIENCE_MS = 2000;
+const COUNT_PATIENCE_MS = 300;
 
 /** A seat's place on its mesh. It is open while the seat is active, whether or not a Pi is running. */
 export class MeshLink {
-  mailbox: Mailbox | undefined;
   readonly #access: MeshAccess;
-  readonly #record: SeatRecord;
+  readonly #paths: SeatPaths;
   readonly #listener: MeshListener;
+  #open: { mailbox: Mailbox; settings: Settings } | undefined;
+  #lastQueue: Queue;
   #closing: Promise<void> = Promise.resolve();
 
-  constructor(access: MeshAccess, record: SeatRecord, listener: MeshListener) {
+  constructor(access: MeshAccess, paths: SeatPaths, lastQueue: Queue, listener: MeshListener) {
     this.#access = access;
-    this.#record = record;
+    this.#paths = paths;
+    this.#lastQueue = lastQueue;
     this.#listener = listener;
   }
 
+  get mailbox(): Mailbox | undefined {
+    return this.#open?.mailbox;
+  }
+
   get queue(): Queue {
-    if (!this.mailbox) return this.#record.queue;
+    if (!this.mailbox) return this.#lastQueue;
     const waiting = this.mailbox.inbox.where(({ lane }) => lane !== "quiet");
     return { queued: waiting.length + this.mailbox.peer.backlog, oldestQueuedAt: waiting[0]?.receivedAt };
   }
 
-  /** Asks the broker what it holds for the seat, where that needs no new connection. */
-  async refreshQueue(): Promise<void> {
-    const {
-      spec: { mesh },
-      identity,
-      wanted,
-      queue,
-    } = this.#record;
-    const ask = async (): Promise<void> => {
-      if (this.mailbox || mesh.kind !== "local" || wanted !== "stopped") return this.mailbox?.peer.refreshBacklog();
-      const { wire } = this.#access.localConnection(mesh.space);
-      if (wire) queue.queued = Math.max(queue.queued, await countUnread(wire, identity));
+  /** Asks the broker what it holds for the seat. Unless `mayDial`, it does so only where that needs no new connection. */
+  async refreshQueue(settings: Settings, mayDial: boolean): Promise<void> {
+    const { mesh } = settings.spec;
+    const count = async (wire: Wire | undefined): Promise<void> => {
+      const unread = wire ? await countUnread(wire, settings.identity) : 0;
+      this.#lastQueue = { ...this.#lastQueue, queued: Math.max(this.#lastQueue.queued, unread) };
     };
-    await within(
-      QUEUE_PATIENCE_MS,
-      ask().catch((error: unknown) => this.#listener.warn(`Cannot count its mail: ${describe(error)}`)),
-    );
+    const ask = async (): Promise<void> => {
+      if (this.mailbox) await within(COUNT_PATIENCE_MS, this.mailbox.peer.refreshBacklog());
+      else if (mayDial) await this.#runErrand(settings, count);
+      else if (mesh.kind === "local")
+        await within(COUNT_PATIENCE_MS, count(this.#access.localConnection(mesh.space).wire));
+    };
+    await ask().catch((error: unknown) => this.#listener.warn(`Cannot count its mail: ${describe(error)}`));
   }
 
-  hasCommitted(id: string): boolean {
-    return this.mailbox?.inbox.finished.get(id) === true;
-  }
-
-  /** Joins anew if the seat's role or channels have changed. `wanted` is asked after the wait for that. */
-  async open(wanted: AbortSignal): Promise<Mailbox> {
-    const profile = profileOf(this.#record.spec);
-    if (this.mailbox && JSON.stringify(this.mailbox.profile) !== JSON.stringify(profile)) void this.close();
+  /** Joins anew if the seat's mesh, role or channels have changed. `wanted` is asked after the wait for that. */
+  async open(settings: Settings, wanted: AbortSignal): Promise<Mailbox> {
+    const place = ({ spec, identity }: Settings): unknown => [profileOf(spec), spec.mesh, identity];
+    if (this.#open && !isSame(place(this.#open.settings), place(settings))) void this.close();
     await this.#closing;
     wanted.throwIfAborted();
-    const { spool, bodies } = seatPaths(this.#access.home, this.#record);
-    const { identity } = this.#record;
-    return (this.mailbox ??= new Mailbox({
-      store: new Spool(spool),
-      connection: this.#connect(),
-      identity,
-      profile,
-      bodyFolder: bodies,
-      ...this.#listener,
-    }));
+    this.#open ??= {
+      settings,
+      mailbox: new Mailbox({
+        store: new Spool(this.#paths.spool),
+        connection: this.#connect(settings),
+        identity: settings.identity,
+        profile: profileOf(settings.spec),
+        bodyFolder: this.#paths.bodies,
+        ...this.#listener,
+      }),
+    };
+    return this.#open.mailbox;
   }
 
   /** Lets the seat write to the operator before the operator has ever written to it. */
@@ -100,41 +103,47 @@ export class MeshLink {
   }
 
   close(): Promise<void> {
-    const { mailbox } = this;
-    if (!mailbox) return this.#closing;
-    this.#record.queue = this.queue;
-    this.mailbox = undefined;
-    return (this.#closing = mailbox.close().then(() => this.#disconnect(mailbox.peer.connection)));
+    if (!this.#open) return this.#closing;
+    const { mailbox, settings } = this.#open;
+    this.#lastQueue = this.queue;
+    this.#open = undefined;
+    return (this.#closing = mailbox
+      .close()
+      .then(() => disconnect(settings, mailbox.peer.connection))
+      .catch((error: unknown) => this.#listener.warn(`Leaving the mesh failed: ${describe(error)}`)));
   }
 
   /** Our DM consumers never expire, so one that is no longer wanted has to be deleted. */
-  async deleteInbox(): Promise<void> {
-    if (!this.#record.ownsInbox) return;
-    const connection = this.#connect();
-    try {
-      await within(
-        DELETE_PATIENCE_MS,
-        connection.ready().then((wire) => deleteInbox(wire, this.#record.identity)),
-      );
-    } catch (error) {
-      this.#listener.warn(`Its DM consumer could not be deleted from the broker: ${describe(error)}`);
-    }
-    await this.#disconnect(connection);
+  async deleteInbox(settings: Settings): Promise<void> {
+    if (!settings.ownsInbox) return;
+    await this.#runErrand(settings, (wire) => deleteInbox(wire, settings.identity)).catch((error: unknown) =>
+      console.error(
+        `The DM consumer of ${settings.spec.name} could not be deleted from the broker: ${describe(error)}`,
+      ),
+    );
   }
 
-  #connect(): Connection {
-    const { spec, identity } = this.#record;
+  async #runErrand(settings: Settings, errand: (wire: Wire) => Promise<void>): Promise<void> {
+    const connection = this.#connect(settings);
+    try {
+      await within(ERRAND_PATIENCE_MS, connection.ready().then(errand));
+    } finally {
+      await disconnect(settings, connection);
+    }
+  }
+
+  #connect({ spec, identity }: Settings): Connection {
     const { mesh } = spec;
     return mesh.kind === "local"
       ? this.#access.localConnection(mesh.space)
       : new Connection(() => mesh.address, { ...profileOf(spec), actor: identity.actor });
   }
-
-  async #disconnect(connection: Connection): Promise<void> {
-    if (this.#record.spec.mesh.kind === "remote") await connection.close();
-  }
 }
 
 export function profileOf({ name, overrides, persona, fallbacks }: SeatSpec): Profile {
   return composeProfile(name, [overrides, persona, fallbacks]);
+}
+
+async function disconnect({ spec }: Settings, connection: Connection): Promise<void> {
+  if (spec.mesh.kind === "remote") await connection.close();
 }

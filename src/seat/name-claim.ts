@@ -1,13 +1,30 @@
+import { randomBytes, randomUUID } from "node:crypto";
+import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import pLimit from "p-limit";
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import { completeIdentity } from "../api/identity.ts";
+import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
+import { hasCode } from "../base/errors.ts";
+import { PRIVATE_FOLDER } from "../base/files.ts";
+import { tryLock, type Unlock, withLock } from "../base/lock.ts";
 import { writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
-import { tryLock, type Unlock, withLock } from "../base/lock.ts";
 import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
-import { SEAT_FORMAT, type SeatRecord } from "./record.ts";
-import { draftSeat, findSeat, readSeat, removeSeat, seatPaths, writeEnv } from "./store.ts";
 import { createSession } from "../pi/session-file.ts";
+import { eraseEnvs, newEnvId, storeEnv } from "./env-store.ts";
+import { findSeat, idPrefix, readSeat, removeSeatFiles, SEAT_FORMAT, seatPaths } from "./store.ts";
+import { atRest, withHalt } from "./wishes.ts";
+
+export interface Claim {
+  foreground: boolean;
+  /** The model of a seat that has just proved the same settings. This one then begins asleep, and starts no Pi. */
+  provedModel?: string;
+  /** Hears the id before the seat's folder exists. */
+  onId: (id: string) => void;
+}
 
 // Claims of this process queue here, so that only other processes ever wait on the lock.
 const oneAtATime = pLimit(1);
@@ -16,57 +33,99 @@ const oneAtATime = pLimit(1);
 export function claimSeat(
   home: Home,
   request: SpawnRequest,
-  foreground: boolean,
+  claim: Claim,
 ): Promise<{ record: SeatRecord; unlock?: Unlock }> {
   const { name, cwd } = request.spec;
-  return oneAtATime(() =>
-    withLock(join(home.root, "names.lock"), async () => {
-      const found = findSeat(home, name);
-      const holder = found?.foreground ? await sweepIfAbandoned(home, found) : found;
-      if (holder && (holder.wanted !== "retired" || holder.foreground)) {
-        throw new Error(
-          `The name "${name}" is in use. Choose another --name, or free it with: cotal-pi retire ${name}`,
-        );
-      }
-      const record = draftSeat(home, request, foreground);
-      const paths = seatPaths(home, record);
-      try {
-        const unlock = foreground ? tryLock(paths.lock) : undefined;
-        createSession(paths.session, record.sessionId, cwd);
-        writeRecord(paths.record, SEAT_FORMAT, record);
-        return { record, unlock };
-      } catch (error) {
-        removeSeat(paths);
-        throw error;
-      }
-    }),
-  );
+  return withNames(home, async () => {
+    const found = findSeat(home, name);
+    const holder = found?.foreground ? await sweepIfAbandoned(home, found) : found;
+    if (holder && (!isRetired(holder) || holder.foreground))
+      throw new Failure(
+        "name_in_use",
+        `The name "${name}" is in use. Choose another --name, or free it with: ${commandLine("retire", [name])}`,
+      );
+    const record = newRecord(request, claim);
+    const { sessionId, envId } = record.settings;
+    const paths = seatPaths(home, record.id);
+    claim.onId(record.id);
+    try {
+      mkdirSync(paths.folder, PRIVATE_FOLDER);
+      const unlock = claim.foreground ? tryLock(paths.lock) : undefined;
+      // The record comes first, so that no secret ever lies in a folder that is nobody's.
+      writeRecord(paths.record, SEAT_FORMAT, record);
+      storeEnv(paths.env, request.env, envId);
+      createSession(paths.session(sessionId), sessionId, cwd);
+      return { record, unlock };
+    } catch (error) {
+      removeSeatFiles(paths);
+      throw error;
+    }
+  });
 }
 
 /** Retires a foreground seat whose process has died, and ends what it left. Returns the record as it then is. */
 export async function sweepIfAbandoned(home: Home, seen: SeatRecord): Promise<SeatRecord | undefined> {
-  const paths = seatPaths(home, seen);
+  const paths = seatPaths(home, seen.id);
   const unlock = tryLock(paths.lock);
   if (!unlock) return seen;
   try {
     const record = readSeat(home, seen.id);
     if (!record?.foreground) return record;
     await reap(SEAT_MARKER, new Set([markFor(paths.folder)]));
-    if (record.provisional) {
-      removeSeat(paths);
-      return undefined;
-    }
-    const retired: SeatRecord = {
-      ...record,
-      foreground: false,
-      wanted: "retired",
-      haltedByPerson: true,
-      reason: "Its foreground process was killed.",
-    };
-    writeEnv(paths, undefined);
+    if (record.provisional || record.wish.goal === "purge") return void removeSeatFiles(paths);
+    const reason = "Its foreground process was killed.";
+    const retired = atRest(
+      withHalt({ ...record, foreground: false }, { goal: "retire", when: "now", by: "person", reason }),
+    );
+    eraseEnvs(paths.env);
     writeRecord(paths.record, SEAT_FORMAT, retired);
     return retired;
   } finally {
     unlock();
   }
+}
+
+/** Deletes a seat's folder whose record is missing or damaged, and ends what ran from it. Returns whether it was such a folder. */
+export function removeIfUnreadable(home: Home, id: string): Promise<boolean> {
+  const paths = seatPaths(home, id);
+  return withNames(home, async () => {
+    try {
+      if (readSeat(home, id) || !existsSync(paths.folder)) return false;
+    } catch (error) {
+      if (!hasCode(error, "damaged_record")) throw error;
+    }
+    await reap(SEAT_MARKER, new Set([markFor(paths.folder)]));
+    removeSeatFiles(paths);
+    return true;
+  });
+}
+
+function withNames<T>(home: Home, work: () => Promise<T>): Promise<T> {
+  return oneAtATime(() => withLock(join(home.root, "names.lock"), work));
+}
+
+function newRecord({ spec, identity, prompt }: SpawnRequest, { foreground, provedModel }: Claim): SeatRecord {
+  return {
+    id: `${idPrefix(spec.name)}${Date.now().toString(36)}${randomBytes(2).toString("hex")}`,
+    wish: { generation: 1, goal: "run", when: "now", by: "person" },
+    met: 0,
+    settings: {
+      spec,
+      identity: completeIdentity(identity),
+      ownsInbox: identity.lifecycleUid === undefined,
+      sessionId: randomUUID(),
+      envId: newEnvId(),
+    },
+    asleep: provedModel !== undefined,
+    provisional: true,
+    foreground,
+    crashesInRow: 0,
+    restarts: 0,
+    crashes: [],
+    suspects: [],
+    prompt: prompt ? { text: prompt, at: Date.now() } : undefined,
+    model: provedModel,
+    costUsd: 0,
+    queue: { queued: 0 },
+  };
 }

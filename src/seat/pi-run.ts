@@ -1,57 +1,61 @@
-import { describe } from "../base/errors.ts";
+import type { Dialog } from "../api/dialog.ts";
+import { Failure, type Problem } from "../api/errors.ts";
+import type { SeatEvent } from "../api/events.ts";
 import type { Limits } from "../api/limits.ts";
 import { type Channel, openChannel } from "../base/call-channel.ts";
+import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import { isStorageError } from "../extension/provider-errors.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
-import { type Activity, type ExtensionApi, LINK_NAME, type SessionFault, type SupervisorApi } from "../tools/port.ts";
-import { callTool } from "../tools/tool-calls.ts";
-import { DENIAL, type Dialog, dialogOf, type DialogResponse } from "../pi/dialog.ts";
-import { logLinesOf } from "./log-lines.ts";
+import { DENIAL, dialogOf, type DialogResponse } from "../pi/dialog.ts";
 import { costOf, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
 import { type PiLaunch, PiProcess } from "../pi/process.ts";
-import type { SeatLog } from "../journal/seat-log.ts";
-import { diagnose, isPingDue, observe, restartClocks, type Stall, type SignsOfLife } from "../pi/signs-of-life.ts";
-
-export type Fault = SessionFault | Stall["kind"];
+import type { Stall } from "../pi/signs-of-life.ts";
+import { StallWatch } from "../pi/stall-watch.ts";
+import { type Activity, type ExtensionApi, LINK_NAME, type SessionFault, type SupervisorApi } from "../tools/port.ts";
+import { callTool } from "../tools/tool-calls.ts";
+import type { Fault } from "./machine-types.ts";
+import { seatEventsOf } from "./pi-events.ts";
 
 export interface RunOwner {
   mailbox: Mailbox;
-  log: SeatLog;
+  emit: (event: SeatEvent) => void;
   limits: () => Limits;
-  /** Whether the turn should finish without new mail. */
-  isDraining: () => boolean;
   activityChanged: () => void;
   /** The model has produced a message, at this cost. */
-  produced: (costUsd: number) => void;
+  answered: (costUsd: number) => void;
   /** The model has answered, or a tool has finished. */
   progressed: () => void;
   reachedBoundary: () => void;
-  fault: (fault: Fault, reason: string) => void;
+  fault: (kind: Fault["kind"], problem: Problem) => void;
 }
 
 // A lock that a killed Pi left behind makes 1.10 wait 30 s.
 const READY_TIMEOUT_MS = 90_000;
 const STDERR_ENTRIES_PER_SECOND = 10;
+const FAULT_KINDS: Record<SessionFault | Stall["kind"], Fault["kind"]> = {
+  watchdog: "crash",
+  aborted: "crash",
+  frozen: "crash",
+  tool: "crash",
+  provider: "silence",
+  overflow: "overflow",
+  storage: "shortage",
+};
 
 /** One Pi from launch to exit: the link to its extension, its dialogs and its signs of life. */
 export class PiRun {
   readonly pi: PiProcess;
+  readonly watch: StallWatch;
   dialogs: Dialog[] = [];
-  signs: SignsOfLife = {
-    lastOutputAt: performance.now(),
-    awaitingProvider: false,
-    tools: [],
-    ping: { at: performance.now(), answered: true },
-  };
   /** When the session last took a prompt, as its extension found on opening it. */
   lastPromptAt: number | undefined;
   hasReported = false;
   readonly #owner: RunOwner;
   readonly #link: Channel<ExtensionApi>;
   #reported: Activity = { status: "working" };
-  #begun = false;
-  #ending = false;
+  #stage: "opening" | "begun" | "ending" = "opening";
+  /** Resolves when the turn may have mail again. */
+  #drain: PromiseWithResolvers<undefined> | undefined;
   #stderrBudget = { second: 0, left: 0 };
 
   constructor(launch: PiLaunch, owner: RunOwner) {
@@ -61,9 +65,15 @@ export class PiRun {
       (line) => this.pi.write({ type: "prompt", message: `/${LINK_NAME} ${line}` }),
       ["begin", "hint", "personAborts", "reportAgain"],
     );
+    this.watch = new StallWatch({
+      limits: owner.limits,
+      ping: () => this.pi.request({ type: "get_state" }),
+      isExcused: () => this.dialogs.length > 0,
+      onStall: ({ kind, reason }) => this.#fault(kind, reason),
+    });
     this.pi = new PiProcess(launch, {
       event: (event) => this.#onEvent(event),
-      streaming: () => (this.signs.lastOutputAt = performance.now()),
+      streaming: () => this.watch.sawOutput(),
       stderr: (text) => this.#logStderr(text),
     });
   }
@@ -75,31 +85,47 @@ export class PiRun {
     return { status: "waiting", condition: { code, message: dialog.question }, reason: `Dialog: ${dialog.question}` };
   }
 
-  /** No tool is running and no reply is streaming, so ending Pi now interrupts nothing. */
-  get isBetweenTurns(): boolean {
-    return this.#reported.status !== "working" && this.dialogs.length === 0;
+  /** Ending Pi now would interrupt nothing. A seat that waits on its provider has no turn to finish. */
+  get isTurnOver(): boolean {
+    const { status } = this.#reported;
+    return (
+      this.dialogs.length === 0 &&
+      (status === "waiting" || (status === "idle" && this.#owner.mailbox.inFlight.size === 0))
+    );
   }
 
   async ready(sessionId: string): Promise<PiState> {
     const state = await within(READY_TIMEOUT_MS, this.pi.request<PiState>({ type: "get_state" }));
-    if (!state) throw new Error(`Pi did not answer within ${READY_TIMEOUT_MS / 1000} s.`);
-    if (state.sessionId !== sessionId) throw new Error(`Pi opened session ${state.sessionId}, not ${sessionId}.`);
-    if (this.lastPromptAt === undefined) throw new Error("The cotal-pi extension did not start in Pi.");
+    if (!state) throw new Failure("pi_failed", `Pi did not answer within ${READY_TIMEOUT_MS / 1000} s.`);
+    if (state.sessionId !== sessionId)
+      throw new Failure("pi_failed", `Pi opened session ${state.sessionId}, not ${sessionId}.`);
+    if (this.lastPromptAt === undefined) throw new Failure("pi_failed", "The cotal-pi extension did not start in Pi.");
     return state;
   }
 
   /** A stored prompt goes first, so that it starts the turn and is not left in a queue that a crash would lose. */
   async begin(prompt: string | undefined): Promise<void> {
+    this.watch.start();
     if (prompt)
       await this.prompt(prompt).catch((error: unknown) =>
-        this.#owner.log.write("error", `Pi refused the prompt: ${describe(error)}`),
+        this.#owner.emit({ type: "pi.error", data: { text: `Pi refused the prompt: ${describe(error)}` } }),
       );
+    if (this.#stage === "ending") return;
+    this.#stage = "begun";
     const limits = this.#owner.limits();
-    this.#begun = true;
     await this.#link.remote.begin({
       retryDelayMs: limits["retry-delay"],
       dispatchTimeoutMs: limits["dispatch-timeout"],
     });
+  }
+
+  /** While it drains, the turn finishes without new mail. */
+  setDraining(isDraining: boolean): void {
+    if (isDraining) this.#drain ??= Promise.withResolvers();
+    else if (this.#stage !== "ending") {
+      this.#drain?.resolve(undefined);
+      this.#drain = undefined;
+    }
   }
 
   prompt(message: string): Promise<void> {
@@ -118,31 +144,17 @@ export class PiRun {
     await aborted;
   }
 
-  respond(dialog: Dialog, response: DialogResponse, how: string): void {
-    this.pi.write({ type: "extension_ui_response", id: dialog.id, ...response });
-    this.dialogs = this.dialogs.filter(({ id }) => id !== dialog.id);
-    this.signs = restartClocks(this.signs, performance.now());
-    this.#owner.log.write("dialog", `${dialog.question} (${how})`);
+  respond({ id, question }: Dialog, response: DialogResponse, how: string): void {
+    this.pi.write({ type: "extension_ui_response", id, ...response });
+    this.dialogs = this.dialogs.filter((open) => open.id !== id);
+    this.watch.restartClocks();
+    this.#owner.emit({ type: "dialog.closed", data: { id, question, how } });
     this.#owner.activityChanged();
   }
 
-  tick(): void {
-    for (const dialog of this.dialogs) {
-      if (dialog.expiresAt && Date.parse(dialog.expiresAt) <= Date.now())
-        this.respond(dialog, DENIAL, "denied: nobody answered in time");
-    }
-    const now = performance.now();
-    const stall = diagnose(this.signs, this.#owner.limits(), now, this.dialogs.length > 0);
-    if (stall) return this.#fault(stall.kind, stall.reason);
-    if (!isPingDue(this.signs, this.#owner.limits(), now)) return;
-    const ping: SignsOfLife["ping"] = (this.signs.ping = { at: now, answered: false });
-    // A refusal shows life as well as an answer does, and an exit is seen elsewhere.
-    const answered = (): boolean => (ping.answered = true);
-    this.pi.request({ type: "get_state" }).then(answered, answered);
-  }
-
   async end(): Promise<void> {
-    this.#ending = true;
+    this.#stage = "ending";
+    this.watch.stop();
     this.#owner.mailbox.dismissReader();
     // Signalled first, so that a denial does not let the turn go on.
     const stopped = this.pi.stop();
@@ -156,17 +168,27 @@ export class PiRun {
       hello: ({ lastPromptAt }) => {
         this.lastPromptAt = lastPromptAt;
         // The extension has been reloaded.
-        if (this.#begun) void this.begin(undefined);
+        if (this.#stage === "begun") void this.begin(undefined);
       },
-      open: (state) => mailbox.open(state),
+      open: (state) => {
+        const unknown = state.committed.filter((key) => !mailbox.inbox.finished.has(key));
+        mailbox.open(state);
+        this.#read(unknown);
+      },
       next: (moment) => {
         // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
-        const draining = this.#owner.isDraining();
-        if (this.#ending || (draining && moment === "idle")) return new Promise(() => undefined);
-        return draining ? Promise.resolve(undefined) : mailbox.next(moment);
+        if (this.#stage === "ending") return new Promise(() => undefined);
+        if (!this.#drain) return mailbox.next(moment);
+        return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
       },
-      commit: (keys) => mailbox.commit(keys),
-      release: (keys) => mailbox.release(keys),
+      commit: (keys) => {
+        mailbox.commit(keys);
+        this.#read(keys);
+      },
+      release: (keys) => {
+        mailbox.release(keys);
+        this.#owner.activityChanged();
+      },
       report: (activity) => {
         this.#reported = activity;
         this.hasReported = true;
@@ -181,14 +203,23 @@ export class PiRun {
     };
   }
 
+  #read(ids: string[]): void {
+    this.#owner.activityChanged();
+    if (ids.length > 0) this.#owner.emit({ type: "mail.read", data: { ids } });
+  }
+
   #onEvent(event: PiEvent): void {
-    this.signs = observe(this.signs, event, performance.now());
-    for (const [kind, text] of logLinesOf(event)) this.#owner.log.write(kind, text);
+    this.watch.saw(event);
+    for (const each of seatEventsOf(event)) this.#owner.emit(each);
     if (event.type === "extension_ui_request") this.#onUiRequest(event);
     if (event.type === "compaction_end" || (event.type === "message_end" && event.message.role === "assistant"))
-      this.#owner.produced(costOf(event));
+      this.#owner.answered(costOf(event));
     if (isProgress(event)) this.#owner.progressed();
-    if (event.type === "extension_error" && event.event === "send_message" && isStorageError(event.error))
+    if (
+      event.type === "extension_error" &&
+      event.event === "send_message" &&
+      /\b(ENOSPC|EDQUOT|EFBIG|EROFS)\b/.test(event.error)
+    )
       this.#fault("storage", event.error);
     if (this.lastPromptAt === undefined) return;
     if (event.type === "agent_end") void this.#link.remote.hint(event.willRetry ? "will-retry" : "will-not-retry");
@@ -200,22 +231,23 @@ export class PiRun {
     if (request.statusKey === LINK_NAME && request.statusText) return void this.#link.receive(request.statusText);
     const dialog = dialogOf(request, this.#owner.limits()["dialog-timeout"], Date.now());
     if (!dialog) return;
-    if (this.#ending) return this.respond(dialog, DENIAL, "denied: the seat is stopping");
+    if (this.#stage === "ending") return this.respond(dialog, DENIAL, "denied: the seat is stopping");
     this.dialogs = [...this.dialogs, dialog];
-    this.#owner.log.write(
-      "dialog",
-      `${dialog.question}${dialog.choices.length > 0 ? ` [${dialog.choices.join(" / ")}]` : ""}`,
-    );
+    const expire = (): unknown =>
+      this.dialogs.includes(dialog) && this.respond(dialog, DENIAL, "denied: nobody answered in time");
+    if (dialog.expiresAt) setTimeout(expire, Date.parse(dialog.expiresAt) - Date.now()).unref();
+    this.#owner.emit({ type: "dialog.opened", data: dialog });
     this.#owner.activityChanged();
   }
 
-  #fault(fault: Fault, reason: string): void {
-    if (!this.#ending) this.#owner.fault(fault, reason);
+  #fault(fault: keyof typeof FAULT_KINDS, message: string): void {
+    if (this.#stage !== "ending") this.#owner.fault(FAULT_KINDS[fault], { code: "pi_failed", message });
   }
 
   #logStderr(text: string): void {
     const second = Math.floor(performance.now() / 1000);
     if (second !== this.#stderrBudget.second) this.#stderrBudget = { second, left: STDERR_ENTRIES_PER_SECOND };
-    if (this.#stderrBudget.left-- > 0 && text.trim()) this.#owner.log.write("stderr", text.trim());
+    if (this.#stderrBudget.left-- > 0 && text.trim())
+      this.#owner.emit({ type: "pi.stderr", data: { text: text.trim() } });
   }
 }

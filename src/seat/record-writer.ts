@@ -1,46 +1,76 @@
-import { describe } from "../base/errors.ts";
+import { Failure, type Problem, problemOf } from "../api/errors.ts";
+import type { SeatRecord } from "../api/seat-record.ts";
 import { writeRecordAsync } from "../base/records.ts";
-import { SEAT_FORMAT, type SeatRecord } from "./record.ts";
+import { eraseEnvs, keepOnlyEnvs } from "./env-store.ts";
+import { SEAT_FORMAT, type SeatPaths } from "./store.ts";
 
-/** Keeps a file in step with a record that changes often, with one atomic write under way at a time. */
+const RETRY_MS = 1000;
+
+/** Keeps a seat's files in step with its record, with one atomic write under way at a time. */
 export class RecordWriter {
-  problem: string | undefined;
-  readonly #path: string;
-  readonly #record: SeatRecord;
+  /** Why the last save failed. It is tried again until one succeeds. */
+  problem: Problem | undefined;
+  readonly #paths: SeatPaths;
+  readonly #current: () => SeatRecord;
+  #savedEnvIds: string;
   #dirty = false;
   #writing: Promise<void> | undefined;
+  #retry: NodeJS.Timeout | undefined;
   #closed = false;
 
-  constructor(path: string, record: SeatRecord) {
-    this.#path = path;
-    this.#record = record;
+  constructor(paths: SeatPaths, stored: SeatRecord, current: () => SeatRecord) {
+    this.#paths = paths;
+    this.#current = current;
+    this.#savedEnvIds = envIdsOf(stored).join();
   }
 
-  /** Never rejects. A failure stays in `problem` until a later save succeeds. */
-  save(): Promise<void> {
-    if (this.#closed) return Promise.resolve();
+  save(): void {
+    if (this.#closed) return;
     this.#dirty = true;
-    return (this.#writing ??= this.#writeUntilClean());
+    this.#writing ??= this.#writeUntilClean();
   }
 
-  async saveOrThrow(): Promise<void> {
-    await this.save();
-    if (this.problem) throw new Error(this.problem);
+  /** Resolves once all that was asked to be saved is on the disk. */
+  async saved(): Promise<void> {
+    if (this.problem) this.save();
+    await this.#writing;
+    if (this.problem) throw new Failure(this.problem.code, this.problem.message);
   }
 
   async close(): Promise<void> {
     this.#closed = true;
     await this.#writing;
+    clearTimeout(this.#retry);
   }
 
   async #writeUntilClean(): Promise<void> {
+    clearTimeout(this.#retry);
+    // One event often leads to the next at once, and one write then does for both.
+    await Promise.resolve();
     while (this.#dirty) {
       this.#dirty = false;
-      this.problem = await writeRecordAsync(this.#path, SEAT_FORMAT, this.#record).then(
-        () => undefined,
-        (error: unknown) => `The seat's record cannot be saved: ${describe(error)}`,
-      );
+      try {
+        await this.#write(this.#current());
+        this.problem = undefined;
+      } catch (error) {
+        const { code, message } = problemOf(error);
+        this.problem = { code, message: `The seat's record cannot be saved: ${message}` };
+      }
     }
+    if (this.problem) this.#retry = setTimeout(() => this.save(), RETRY_MS).unref();
     this.#writing = undefined;
   }
+
+  async #write(record: SeatRecord): Promise<void> {
+    const envIds = envIdsOf(record);
+    if (envIds.length === 0) eraseEnvs(this.#paths.env);
+    await writeRecordAsync(this.#paths.record, SEAT_FORMAT, record);
+    if (envIds.length > 0 && envIds.join() !== this.#savedEnvIds)
+      keepOnlyEnvs(this.#paths.env, [...envIds, ...envIdsOf(this.#current())]);
+    this.#savedEnvIds = envIds.join();
+  }
+}
+
+function envIdsOf({ settings, wish }: SeatRecord): string[] {
+  return [settings.envId, wish.settings?.envId].flatMap((id) => id ?? []);
 }

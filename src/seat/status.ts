@@ -1,109 +1,107 @@
-import { describeMesh } from "../api/mesh-address.ts";
-import type { Home } from "../config/home.ts";
+import type { ErrorCode } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
+import { describeMesh } from "../api/mesh-address.ts";
+import { isActive, type SeatRecord } from "../api/seat-record.ts";
+import type { SeatState, SeatStatus } from "../api/status.ts";
+import type { Home } from "../config/home.ts";
+import type { Mailbox } from "../mailbox/mailbox.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
-import type { Dialog } from "../pi/dialog.ts";
-import type { Queue, SeatRecord } from "./record.ts";
+import { notApplied } from "./changes.ts";
+import { machineOf, mustRest } from "./machine.ts";
+import type { Machine } from "./machine-types.ts";
+import type { PiRun } from "./pi-run.ts";
 import { seatPaths } from "./store.ts";
 
-export type SeatState = "starting" | "idle" | "working" | "waiting" | "backoff" | "asleep" | "stopped" | "retired";
-
-/** A seat in `status --json`. Times are ISO 8601. */
-export interface SeatStatus {
-  id: string;
-  name: string;
-  role: string | null;
+export interface Shown {
   state: SeatState;
-  reason: string | null;
-  needsPerson: boolean;
-  warnings: string[];
-  pid: number | null;
-  foreground: boolean;
-  sessionId: string;
-  sessionFile: string;
-  principal: string;
-  lifecycleUid: string;
-  space: string;
-  mesh: string;
-  connected: boolean;
-  model: string | null;
-  persona: string | null;
-  cwd: string;
-  tool: { name: string; since: string } | null;
-  dialog: Dialog | null;
-  restarts: number;
-  crashes: { at: string; reason: string; stderr: string }[];
-  queued: number;
-  oldestQueuedAt: string | null;
-  inFlight: string[];
-  lastProgressAt: string | null;
-  costUsd: number;
-  maxCostUsd: number | null;
+  reason?: string;
+  code?: ErrorCode;
 }
 
 /** What only a running supervisor knows. */
-export interface LiveFacts {
-  state: SeatState;
-  reason?: string;
-  condition?: ConditionCode;
-  warnings: string[];
-  pid?: number;
-  connected: boolean;
-  tool?: { name: string; since: number };
-  dialog?: Dialog;
-  queue: Queue;
-  inFlight: string[];
+export interface Live {
+  machine: Machine;
+  run?: PiRun;
+  mailbox?: Mailbox;
+  warnings: (string | undefined)[];
 }
 
 const PASSES_BY_ITSELF: (ConditionCode | undefined)[] = ["rate_limit", "overloaded", "server"];
 
-export function statusOf(home: Home, record: SeatRecord, live: LiveFacts = storedFacts(record)): SeatStatus {
-  const { spec, identity } = record;
-  const { state } = live;
-  const atRest = state === "stopped" || state === "retired";
-  const stuck =
-    (state === "waiting" && !PASSES_BY_ITSELF.includes(live.condition)) || (!live.connected && state !== "starting");
+/** A seat is not called stopped, retired or asleep until its processes are gone. */
+export function shownState(machine: Machine, run: PiRun | undefined): Shown {
+  const { phase, record, setback, turn } = machine;
+  switch (phase.name) {
+    case "running":
+      return run?.hasReported ? { state: run.activity.status, reason: run.activity.reason } : { state: "starting" };
+    case "starting":
+      return phase.start.withPi || record.provisional ? { state: "starting", reason: setback } : { state: "asleep" };
+    case "ending":
+      if (mustRest(machine) || record.asleep) return { state: turn === "open" ? "working" : "idle" };
+      return { state: phase.backoffMs === undefined ? "starting" : "backoff", reason: setback };
+    case "backoff":
+    case "asleep":
+      return { state: phase.name, reason: setback };
+    case "parting":
+    case "resting":
+    case "removing":
+    case "gone": {
+      const { goal, reason, code } = record.wish;
+      if (!isActive(record)) return { state: goal === "stop" ? "stopped" : "retired", reason, code };
+      return machine.leaving
+        ? { state: "stopped", reason: "The supervisor is going down." }
+        : { state: record.asleep ? "asleep" : "starting" };
+    }
+  }
+}
+
+export function statusOf(
+  home: Home,
+  record: SeatRecord,
+  live: Live = { machine: machineOf(record), warnings: [] },
+): SeatStatus {
+  const { machine, run, mailbox } = live;
+  const { spec, identity, sessionId } = record.settings;
+  const { state, reason, code } = shownState(machine, run);
+  const running = machine.phase.name === "running" ? run : undefined;
+  const tool = running?.watch.signs.tools[0];
+  const meshProblem = mailbox?.peer.problem;
+  const connected = mailbox !== undefined && !meshProblem;
+  const isStuck =
+    (state === "waiting" && !PASSES_BY_ITSELF.includes(running?.activity.condition?.code)) ||
+    (!connected && state !== "starting");
+  const rejection = machine.rejection && notApplied(machine.rejection.by, machine.rejection.message);
   return {
     id: record.id,
     name: spec.name,
     role: spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role ?? null,
     state,
-    reason: live.reason ?? null,
-    needsPerson: atRest ? !record.haltedByPerson : stuck,
-    warnings: live.warnings,
-    pid: live.pid ?? null,
+    reason: reason ?? (meshProblem && state !== "starting" ? `Disconnected. ${meshProblem}` : null),
+    reasonCode: code ?? null,
+    needsPerson: state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck,
+    warnings: [...live.warnings, rejection, mailbox?.warning].flatMap((warning) => warning ?? []),
+    pid: run?.pi.pid ?? null,
     foreground: record.foreground,
-    sessionId: record.sessionId,
-    sessionFile: seatPaths(home, record).session,
+    sessionId,
+    sessionFile: seatPaths(home, record.id).session(sessionId),
     principal: principalOf(identity),
     lifecycleUid: identity.lifecycleUid,
     space: spec.mesh.space,
     mesh: describeMesh(spec.mesh),
-    connected: live.connected,
+    connected,
     model: record.model ?? null,
     persona: spec.persona?.path ?? null,
     cwd: spec.cwd,
-    tool: live.tool ? { name: live.tool.name, since: iso(live.tool.since) } : null,
-    dialog: live.dialog ?? null,
+    tool: tool ? { name: tool.name, since: iso(Date.now() - (performance.now() - tool.since)) } : null,
+    dialog: running?.dialogs[0] ?? null,
     restarts: record.restarts,
     crashes: record.crashes.map((crash) => ({ ...crash, at: iso(crash.at) })),
-    queued: live.queue.queued,
-    oldestQueuedAt: live.queue.oldestQueuedAt ? iso(live.queue.oldestQueuedAt) : null,
-    inFlight: live.inFlight,
+    queued: record.queue.queued,
+    oldestQueuedAt: record.queue.oldestQueuedAt ? iso(record.queue.oldestQueuedAt) : null,
+    inFlight: mailbox ? [...mailbox.inFlight] : record.suspects,
     lastProgressAt: record.lastProgressAt ? iso(record.lastProgressAt) : null,
     costUsd: record.costUsd,
     maxCostUsd: spec.limits["max-cost"] || null,
-  };
-}
-
-function storedFacts({ wanted, reason, queue, suspects }: SeatRecord): LiveFacts {
-  return {
-    state: wanted === "running" ? "starting" : wanted,
-    reason,
-    warnings: [],
-    connected: false,
-    queue,
-    inFlight: suspects,
   };
 }
 

@@ -1,43 +1,40 @@
-import { randomBytes, randomUUID } from "node:crypto";
-import { mkdirSync, rmSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import * as v from "valibot";
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
+import { SeatRecord } from "../api/seat-record.ts";
 import { digest } from "../base/digest.ts";
-import { describe, type Warn } from "../base/errors.ts";
-import { listFolder, PRIVATE_FOLDER } from "../base/files.ts";
-import { readRecord, writeRecord } from "../base/records.ts";
+import { describe, hasCode, type Warn } from "../base/errors.ts";
+import { listFolder } from "../base/files.ts";
+import { type Format, readRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
-import { completeIdentity } from "../api/identity.ts";
-import { SEAT_FORMAT, type SeatRecord } from "./record.ts";
-
-const ENV_FORMAT = { schema: v.object({ env: SeatEnv }), migrations: MIGRATIONS.env };
+import { eraseEnvs } from "./env-store.ts";
 
 export interface SeatPaths {
   folder: string;
   record: string;
   env: string;
-  session: string;
+  session: (sessionId: string) => string;
   persona: string;
   spool: string;
   bodies: string;
-  log: string;
   lock: string;
 }
 
-export function seatPaths(home: Home, { id, sessionId }: Pick<SeatRecord, "id" | "sessionId">): SeatPaths {
+export const SEAT_FORMAT: Format<SeatRecord> = { schema: SeatRecord, migrations: MIGRATIONS.seat };
+
+export function seatPaths(home: Home, id: string): SeatPaths {
   const folder = join(home.seats, id);
-  const inside = (name: string): string => join(folder, name);
+  const inside = (name: string): string => `${folder}/${name}`;
   return {
     folder,
-    record: recordPath(home, id),
+    record: inside("seat.json"),
     env: inside("env.json"),
-    session: inside(`session-${sessionId}.jsonl`),
+    session: (sessionId) => inside(`session-${sessionId}.jsonl`),
     persona: inside("persona.md"),
     spool: inside("spool.jsonl"),
     bodies: inside("bodies"),
-    log: inside("log.jsonl"),
     lock: inside("foreground.lock"),
   };
 }
@@ -48,7 +45,20 @@ export function seatIds(home: Home): string[] {
 }
 
 export function readSeat(home: Home, id: string): SeatRecord | undefined {
-  return readRecord(recordPath(home, id), SEAT_FORMAT);
+  try {
+    const record = readRecord(seatPaths(home, id).record, SEAT_FORMAT);
+    // The folder decides, in case a person has copied one.
+    return record && { ...record, id };
+  } catch (cause) {
+    if (!hasCode(cause, "damaged_record")) throw cause;
+    const giveUp = commandLine("retire", [id], ["--purge"]);
+    const what = describe(cause).replace(/ Restore or remove it\.$/, "");
+    throw new Failure(
+      "damaged_record",
+      `The seat ${id} cannot run. ${what} Restore that file, or delete the seat with: ${giveUp}`,
+      { cause },
+    );
+  }
 }
 
 /** One unreadable record must not take the other seats down with it. */
@@ -63,67 +73,43 @@ export function readSeats(home: Home, ids: string[], warn: Warn): SeatRecord[] {
   });
 }
 
-export function findSeat(home: Home, name: string): SeatRecord | undefined {
-  const prefix = idPrefix(name);
-  return seatIds(home)
-    .filter((id) => id.startsWith(prefix))
-    .map((id) => readSeat(home, id))
-    .findLast(Boolean);
+/** The seat that a name or an id means, whether or not its record can be read. */
+export function findSeatId(home: Home, nameOrId: string, ids: string[] = seatIds(home)): string | undefined {
+  const prefix = idPrefix(nameOrId);
+  const hasRecord = (id: string): boolean => existsSync(seatPaths(home, id).record);
+  return ids.find((id) => id === nameOrId) ?? ids.findLast((id) => id.startsWith(prefix) && hasRecord(id));
 }
 
-export function requireSeat(home: Home, name: string): SeatRecord {
-  const record = findSeat(home, name);
-  if (!record) throw new Error(`No seat is named "${name}". List them with: cotal-pi status --all`);
-  return record;
+export function requireSeatId(home: Home, nameOrId: string): string {
+  return findSeatId(home, nameOrId) ?? noSuchSeat(nameOrId);
 }
 
-/** Makes the seat's folder. The caller writes the record, which is what makes it a seat. */
-export function draftSeat(home: Home, { spec, identity, env, prompt }: SpawnRequest, foreground: boolean): SeatRecord {
-  const record: SeatRecord = {
-    id: `${idPrefix(spec.name)}${Date.now().toString(36)}${randomBytes(2).toString("hex")}`,
-    spec,
-    identity: completeIdentity(identity),
-    ownsInbox: identity.lifecycleUid === undefined,
-    sessionId: randomUUID(),
-    provisional: true,
-    foreground,
-    wanted: "running",
-    haltedByPerson: false,
-    crashesInRow: 0,
-    restarts: 0,
-    crashes: [],
-    suspects: [],
-    prompt: prompt ? { text: prompt, at: Date.now() } : undefined,
-    costUsd: 0,
-    queue: { queued: 0 },
-  };
-  const paths = seatPaths(home, record);
-  mkdirSync(paths.folder, PRIVATE_FOLDER);
-  writeEnv(paths, env);
-  return record;
+export function findSeat(home: Home, nameOrId: string): SeatRecord | undefined {
+  const id = findSeatId(home, nameOrId);
+  return id === undefined ? undefined : readSeat(home, id);
 }
 
-export function readEnv(paths: SeatPaths): SeatEnv | undefined {
-  return readRecord(paths.env, ENV_FORMAT)?.env;
+export function requireSeat(home: Home, nameOrId: string): SeatRecord {
+  return findSeat(home, nameOrId) ?? noSuchSeat(nameOrId);
 }
 
-export function writeEnv(paths: SeatPaths, env: SeatEnv | undefined): void {
-  if (env) writeRecord(paths.env, ENV_FORMAT, { env });
-  else rmSync(paths.env, { force: true });
-}
-
-/** The record goes first, so that a crash half way leaves no seat with pieces missing. */
-export function removeSeat(paths: SeatPaths): void {
-  rmSync(paths.record, { force: true });
-  rmSync(paths.folder, { recursive: true, force: true });
-}
-
-function recordPath(home: Home, id: string): string {
-  return join(home.seats, id, "seat.json");
+/** The secrets go first and the record last, so that whatever a crash leaves is found and finished. */
+export function removeSeatFiles({ folder, env, record }: SeatPaths): void {
+  eraseEnvs(env);
+  for (const path of listFolder(folder).map((name) => `${folder}/${name}`))
+    if (path !== record) rmSync(path, { recursive: true, force: true });
+  rmSync(folder, { recursive: true, force: true });
 }
 
 /** Names are matched without case on the mesh, so they are here too. */
-function idPrefix(name: string): string {
+export function idPrefix(name: string): string {
   const folded = name.normalize().toLowerCase();
   return `${folded.replace(/[^a-z0-9]+/g, "_").slice(0, 24)}-${digest(folded).slice(0, 8)}-`;
+}
+
+function noSuchSeat(name: string): never {
+  throw new Failure(
+    "no_such_seat",
+    `No seat is named "${name}". List them with: ${commandLine("status", [], ["--all"])}`,
+  );
 }

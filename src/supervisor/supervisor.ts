@@ -1,63 +1,78 @@
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import type { SeatEvent } from "../api/events.ts";
+import { isRetired, needsSupervisor, type SeatRecord } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
-import { inBackground } from "../base/errors.ts";
 import type { Unlock } from "../base/lock.ts";
-import { checkIdleSeats } from "./policies/sleep.ts";
-import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
-import { PersonaWatch } from "./policies/persona.ts";
+import type { Home } from "../config/home.ts";
+import { JournalWriter } from "../journal/writer.ts";
 import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
+import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { Seat, type SeatHost } from "../seat/seat.ts";
-import { purgeSeat } from "../seat/commands.ts";
-import { isActive } from "../seat/record.ts";
-import { findSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
-
-const TICK_MS = 100;
-const SLOW_TICKS = 10;
+import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
+import { costCap } from "./policies/cost-cap.ts";
+import { forgiveCrashes } from "./policies/forgive.ts";
+import { followPersonas } from "./policies/persona.ts";
+import type { Policy } from "./policies/policy.ts";
+import { sleepWhenIdle } from "./policies/sleep.ts";
+import { inStartQueue } from "./start-queue.ts";
 
 /** The seats that one process runs: all of a home's in the daemon, and one in the foreground. */
 export class Supervisor {
-  /** Records that could not be read, by their message. */
-  readonly problems = new Set<string>();
+  readonly home: Home;
+  readonly journal: JournalWriter;
   readonly #host: SeatHost;
   readonly #foreground: boolean;
   readonly #seats = new Map<string, Seat>();
+  readonly #listeners: Set<Policy>;
   readonly #locks: Unlock[] = [];
-  readonly #personas = new PersonaWatch(() => this.seats());
+  /** The seats that this process is creating. One has no id until it has its name. */
+  readonly #claims = new Set<{ id?: string }>();
+  #unreadable: string[] = [];
   #adopting: Promise<void> | undefined;
-  #claims = 0;
-  #purges = 0;
-  #ticks = 0;
   #closed = false;
 
-  constructor(host: SeatHost, foreground: boolean) {
-    this.#host = host;
+  constructor(host: Omit<SeatHost, "inStartQueue">, foreground: boolean) {
+    this.home = host.home;
+    this.journal = new JournalWriter(host.home);
+    this.#host = { ...host, inStartQueue };
     this.#foreground = foreground;
-    setInterval(() => this.#tick(), TICK_MS).unref();
+    this.#listeners = new Set([costCap, sleepWhenIdle(host.home), forgiveCrashes(), followPersonas()]);
   }
 
   get hasWork(): boolean {
-    return this.#claims > 0 || this.seats().some(({ record, life }) => isActive(record) || life.phase === "ending");
+    return this.#claims.size > 0 || this.#seats.values().some((seat) => needsSupervisor(seat.status().record));
   }
 
-  get isPurging(): boolean {
-    return this.#purges > 0;
+  /** What is wrong beside the seats. */
+  get problems(): string[] {
+    return [...this.#unreadable, ...(this.journal.problem ? [this.journal.problem] : [])];
   }
 
   seats(): Seat[] {
     return [...this.#seats.values()];
   }
 
-  named(name: string): Seat | undefined {
-    return this.#seats.get(findSeat(this.#host.home, name)?.id ?? "");
+  /** Returns how to stop listening. */
+  listen(listener: Policy): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  /** Throws for a seat whose record is damaged. */
+  async find(id: string): Promise<Seat | undefined> {
+    if (!this.#seats.has(id) && readSeat(this.home, id)) await this.adopt();
+    return this.#seats.get(id);
   }
 
   async require(id: string): Promise<Seat> {
-    if (!this.#seats.has(id)) await this.adopt();
-    const seat = this.#seats.get(id);
-    if (!seat)
-      throw new Error(
-        "That seat has just been removed, or its foreground process is ending. See cotal-pi status --all.",
-      );
-    return seat;
+    const seat = await this.find(id);
+    if (seat) return seat;
+    const look = commandLine("status", [], ["--all"]);
+    throw new Failure(
+      "no_such_seat",
+      `That seat has just been removed, or its foreground process is ending. See ${look}.`,
+    );
   }
 
   /** Takes in the stored seats that nobody runs: all of them at start-up, and later those whose foreground process ended. */
@@ -66,83 +81,71 @@ export class Supervisor {
     return (this.#adopting ??= this.#adoptStored().finally(() => (this.#adopting = undefined)));
   }
 
+  /** Resolves once the seat has started. With a `twin` that has just passed every check, it begins asleep. */
   async create(request: SpawnRequest, twin?: Seat): Promise<Seat> {
-    const { actor, lifecycleUid } = request.identity;
-    const rival = this.seats().find(({ record }) => record.wanted !== "retired" && record.identity.actor === actor);
-    if (rival && lifecycleUid)
-      throw new Error(
-        `The seat "${rival.record.spec.name}" already has this identity. Retire it, or mint other creds.`,
-      );
-    this.#claims++;
-    const { record, unlock } = await claimSeat(this.#host.home, request, this.#foreground).finally(
-      () => this.#claims--,
-    );
-    if (unlock) this.#locks.push(unlock);
-    if (twin) Object.assign(record, { wanted: "asleep", model: twin.record.model });
-    const seat = new Seat(record, this.#host);
-    this.#seats.set(record.id, seat);
+    this.#refuseSharedIdentity(request);
+    const claim: { id?: string } = {};
+    this.#claims.add(claim);
     try {
-      if (this.#closed) throw new Error("The supervisor is stopping. Try again.");
-      await (twin ? seat.beginAsleep() : seat.start());
-    } catch (error) {
-      await seat.halt("retired", "It failed to start.").finally(() => this.remove(seat));
-      throw error;
+      const { record, unlock } = await claimSeat(this.home, request, {
+        foreground: this.#foreground,
+        provedModel: twin?.status().record.model,
+        onId: (id) => (claim.id = id),
+      });
+      if (unlock) this.#locks.push(unlock);
+      const seat = this.#add(record, !this.#closed);
+      await seat.send({ type: "begin" });
+      return seat;
+    } finally {
+      this.#claims.delete(claim);
     }
-    this.#personas.sync();
-    return seat;
   }
 
-  async remove(seat: Seat): Promise<void> {
-    this.#purges++;
-    await purgeSeat(seat).finally(() => this.#purges--);
-    this.#seats.delete(seat.record.id);
-  }
-
-  /** Ends every Pi and leaves the records as they are, so that the next supervisor brings the seats back. */
+  /** Ends every Pi and leaves the wishes as they are, so that the next supervisor brings the seats back. */
   async suspend(): Promise<void> {
     this.#closed = true;
-    await Promise.all(
-      this.seats().map(async (seat) => {
-        seat.suspended = true;
-        if (isActive(seat.record) || seat.life.phase === "ending")
-          await seat.halt("stopped", "The supervisor is going down.");
-        await seat.writer.close();
-      }),
-    );
+    await Promise.all(this.seats().map((seat) => seat.send({ type: "leave" })));
+    this.journal.close();
     for (const unlock of this.#locks.splice(0)) unlock();
   }
 
+  #refuseSharedIdentity({ identity: { actor, lifecycleUid } }: SpawnRequest): void {
+    if (!lifecycleUid) return;
+    const rival = this.seats()
+      .map((seat) => seat.status().record)
+      .find((record) => !isRetired(record) && record.settings.identity.actor === actor);
+    if (rival)
+      throw new Failure(
+        "identity_in_use",
+        `The seat "${rival.settings.spec.name}" already has this identity. Retire it, or mint other creds.`,
+      );
+  }
+
   async #adoptStored(): Promise<void> {
-    const { home } = this.#host;
-    const unknown = seatIds(home).filter((id) => !this.#seats.has(id));
-    this.problems.clear();
-    // A record that appears during a claim of our own is about to become a seat by that path.
-    const stored = readSeats(home, unknown, (problem) => this.problems.add(problem)).filter(
-      ({ provisional }) => !provisional || this.#claims === 0,
-    );
+    const { home } = this;
+    const claimed = new Set(this.#claims.values().map(({ id }) => id));
+    const unknown = seatIds(home).filter((id) => !this.#seats.has(id) && !claimed.has(id));
+    this.#unreadable = [];
+    const stored = readSeats(home, unknown, (problem) => this.#unreadable.push(problem));
     const swept = await Promise.all(
       stored.map(async (record) => (record.foreground ? sweepIfAbandoned(home, record) : record)),
     );
     const records = swept.flatMap((record) => (record && !record.foreground ? record : []));
     if (records.length === 0) return;
-    await reap(SEAT_MARKER, new Set(records.map((record) => markFor(seatPaths(home, record).folder))));
-    for (const record of records) {
-      const seat = new Seat(record, this.#host);
-      this.#seats.set(record.id, seat);
-      if (record.provisional) await this.remove(seat);
-      else seat.resume();
-    }
-    this.#personas.sync();
+    await reap(SEAT_MARKER, new Set(records.map(({ id }) => markFor(seatPaths(home, id).folder))));
+    for (const record of records) this.#add(record, false);
   }
 
-  #tick(): void {
-    const isSlowTick = ++this.#ticks % SLOW_TICKS === 0;
-    const awake = this.seats().filter(({ life }) => isSlowTick || life.phase === "running");
-    for (const seat of awake) {
-      if (seat.life.phase === "running") seat.run?.tick();
-      if (isSlowTick && seat.writer.problem) void seat.writer.save();
-    }
-    inBackground(checkIdleSeats(awake), "Looking after idle seats failed", console.error);
-    if (isSlowTick) this.#personas.sync();
+  #add(record: SeatRecord, isNew: boolean): Seat {
+    const seat = new Seat(record, isNew, this.#host, (event, source) => this.#onEvent(event, source));
+    this.#seats.set(seat.id, seat);
+    return seat;
+  }
+
+  #onEvent(event: SeatEvent, seat: Seat): void {
+    const { record, isGone } = seat.status();
+    if (!isGone) this.journal.append(seat.id, record.settings.spec.name, event);
+    else if (this.#seats.delete(seat.id)) this.journal.erase(seat.id);
+    for (const listener of this.#listeners) listener(event, seat);
   }
 }

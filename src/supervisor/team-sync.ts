@@ -1,108 +1,105 @@
-import type { SeatGroup, SeatSpec, SpawnRequest, Team } from "../api/seat-spec.ts";
+import pLimit from "p-limit";
+import { commandLine } from "../api/command-line.ts";
+import { Failure, problemOf } from "../api/errors.ts";
+import { isRetired, type SeatRecord } from "../api/seat-record.ts";
+import type { SeatGroup, SpawnRequest, Team } from "../api/seat-spec.ts";
+import type { SeatOutcome } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
-import { intendedSpec, isBusy, isSame, reconfigure, reportFailedChange } from "../seat/reconfigure.ts";
 import type { Seat } from "../seat/seat.ts";
-import { retireSeat } from "../seat/commands.ts";
-import { isActive } from "../seat/record.ts";
-import { readEnv, writeEnv } from "../seat/store.ts";
+import { findSeatId, seatIds } from "../seat/store.ts";
+import type { Supervisor } from "./supervisor.ts";
 
-export interface SeatOutcome {
-  name: string;
-  action: "started" | "resumed" | "updated" | "updating" | "replaced" | "unchanged" | "retired" | "failed";
-  detail?: string;
-}
+/** The seat that has a name now, or why its record cannot be read. */
+type Holder = Seat | Failure | undefined;
 
-export interface TeamHost {
-  seats: () => Seat[];
-  named: (name: string) => Seat | undefined;
-  /** With a `twin` that has just passed every check, the new seat begins asleep and no Pi is started. */
-  create: (request: SpawnRequest, twin?: Seat) => Promise<Seat>;
-}
+// The second of two would find the names taken that it had just seen free.
+const oneAtATime = pLimit(1);
 
 /** Makes the seats of one team file match it, and touches no other seat. */
-export async function syncTeam(host: TeamHost, team: Team): Promise<SeatOutcome[]> {
-  const names = team.groups.flatMap((group) => group.names);
-  const existing = new Map(names.map((name) => [name, host.named(name)]));
-  const foreign = [...existing.values()].find(
-    (seat) => seat && seat.record.wanted !== "retired" && seat.record.spec.team !== team.path,
-  );
-  if (foreign)
-    throw new Error(
-      `The name "${foreign.record.spec.name}" is in use by a seat that ${team.path} did not start. Retire it, or rename one.`,
-    );
+export function syncTeam(supervisor: Supervisor, team: Team): Promise<SeatOutcome[]> {
+  return oneAtATime(async () => {
+    const holders = await holdersOf(supervisor, team);
+    const declared = new Set(holders.values());
+    const surplus = supervisor.seats().filter((seat) => {
+      const { record } = seat.status();
+      return record.settings.spec.team === team.path && !isRetired(record) && !declared.has(seat);
+    });
+    const retire = async (seat: Seat): Promise<"retired"> => {
+      await seat.send({
+        type: "halt",
+        goal: "retire",
+        when: "now",
+        by: "team",
+        reason: "Its team file no longer lists it.",
+      });
+      return "retired";
+    };
+    const retired = await Promise.all(surplus.map((seat) => outcomeOf(nameOf(seat), () => retire(seat))));
+    const synced = await Promise.all(team.groups.map((group) => syncGroup(supervisor, group, holders)));
+    return [...synced.flat(), ...retired];
+  });
+}
 
-  const declared = new Set(existing.values());
-  const surplus = host
+export function resumeStopped(supervisor: Supervisor, which: (record: SeatRecord) => boolean): Promise<SeatOutcome[]> {
+  const stopped = supervisor
     .seats()
-    .filter((seat) => seat.record.spec.team === team.path && seat.record.wanted !== "retired" && !declared.has(seat));
-  const retired = await Promise.all(
-    surplus.map((seat) => outcomeOf(seat.record.spec.name, () => retireSeat(seat, false).then(() => "retired"))),
+    .filter((seat) => seat.status().record.wish.goal === "stop" && which(seat.status().record));
+  return Promise.all(
+    stopped.map((seat) => outcomeOf(nameOf(seat), () => seat.send({ type: "resume" }).then(() => "resumed"))),
   );
-  const synced = await Promise.all(team.groups.map((group) => syncGroup(host, group, existing)));
-  return [...synced.flat(), ...retired];
 }
 
-export async function outcomeOf(name: string, work: () => Promise<SeatOutcome["action"]>): Promise<SeatOutcome> {
-  try {
-    const action = await work();
-    return action === "updating" ? { name, action, detail: "at the next idle moment" } : { name, action };
-  } catch (error) {
-    return { name, action: "failed", detail: describe(error) };
+async function holdersOf(supervisor: Supervisor, team: Team): Promise<Map<string, Holder>> {
+  const ids = seatIds(supervisor.home);
+  const holders = new Map<string, Holder>();
+  for (const name of team.groups.flatMap((group) => group.names)) {
+    const id = findSeatId(supervisor.home, name, ids);
+    const holder =
+      id && (await supervisor.find(id).catch((error: unknown) => new Failure(problemOf(error).code, describe(error))));
+    holders.set(name, holder || undefined);
+    const record = holder && !(holder instanceof Failure) ? holder.status().record : undefined;
+    if (record && !isRetired(record) && record.settings.spec.team !== team.path)
+      throw new Failure(
+        "name_in_use",
+        `The name "${name}" is in use by a seat that ${team.path} did not start. Rename one, or free the name with: ${commandLine("retire", [name])}`,
+      );
   }
+  return holders;
 }
 
-async function syncGroup(
-  host: TeamHost,
+function syncGroup(
+  supervisor: Supervisor,
   { names, request }: SeatGroup,
-  existing: Map<string, Seat | undefined>,
+  holders: Map<string, Holder>,
 ): Promise<SeatOutcome[]> {
   const canBeginAsleep = request.spec.limits["sleep-after"] > 0 && !request.prompt;
   let first: Promise<Seat> | undefined;
   // The first new seat of a group stands for the rest: if it cannot start, neither can they.
   const create = async (own: SpawnRequest): Promise<Seat> => {
-    if (!first) return (first = host.create(own));
+    if (!first) return (first = supervisor.create(own));
     const twin = await first;
-    return host.create(own, canBeginAsleep ? twin : undefined);
+    return supervisor.create(own, canBeginAsleep ? twin : undefined);
   };
-  return Promise.all(
-    names.map((name) =>
-      outcomeOf(name, () => syncSeat(existing.get(name), { ...request, spec: { ...request.spec, name } }, create)),
-    ),
-  );
+  const syncSeat = async (name: string): Promise<SeatOutcome["action"]> => {
+    const [holder, own] = [holders.get(name), { ...request, spec: { ...request.spec, name } }];
+    if (holder instanceof Failure) throw holder;
+    const record = holder?.status().record;
+    const isOurs = record && record.settings.spec.team === request.spec.team && record.wish.goal !== "purge";
+    return holder && isOurs ? holder.send({ type: "sync", request: own }) : create(own).then(() => "started");
+  };
+  return Promise.all(names.map((name) => outcomeOf(name, () => syncSeat(name))));
 }
 
-async function syncSeat(
-  seat: Seat | undefined,
-  request: SpawnRequest,
-  create: (request: SpawnRequest) => Promise<Seat>,
-): Promise<SeatOutcome["action"]> {
-  const { spec, env } = request;
-  if (!seat || seat.record.spec.team !== spec.team) return create(request).then(() => "started");
-  const { record } = seat;
-  // A session belongs to its directory, and an identity to its mesh.
-  if (!isSame(homeOf(record.spec), homeOf(spec))) {
-    await retireSeat(seat, false);
-    return create(request).then(() => "replaced");
+async function outcomeOf(name: string, work: () => Promise<SeatOutcome["action"]>): Promise<SeatOutcome> {
+  try {
+    const action = await work();
+    return action === "updating" ? { name, action, detail: "at the next idle moment" } : { name, action };
+  } catch (error) {
+    const { code, message } = problemOf(error);
+    return { name, action: "failed", detail: message, code };
   }
-  const limitsDiffer = !isSame(record.spec.limits, spec.limits);
-  record.spec = { ...record.spec, limits: spec.limits };
-  if (!isActive(record)) {
-    record.stoppedAsleep &&= isSame(record.spec, spec);
-    record.spec = spec;
-    writeEnv(seat.paths, env);
-    return seat.resumeStopped().then(() => "resumed");
-  }
-  const stored = readEnv(seat.paths) ?? {};
-  const needsRestart =
-    !isSame({ ...intendedSpec(seat), limits: spec.limits }, spec) ||
-    spec.envNames.some((name) => stored[name] !== env[name]);
-  if (limitsDiffer) await seat.writer.saveOrThrow();
-  if (!needsRestart) return limitsDiffer ? "updated" : "unchanged";
-  if (!isBusy(seat)) return reconfigure(seat, { spec, env }).then(() => "updated");
-  reconfigure(seat, { spec, env }).catch((error: unknown) => reportFailedChange(seat, "The team file's change", error));
-  return "updating";
 }
 
-function homeOf({ cwd, mesh }: SeatSpec): object {
-  return { cwd, space: mesh.space, kind: mesh.kind, creds: mesh.kind === "remote" ? mesh.address.creds : undefined };
+function nameOf(seat: Seat): string {
+  return seat.status().record.settings.spec.name;
 }

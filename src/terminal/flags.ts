@@ -1,7 +1,7 @@
 import { Flags, type Interfaces } from "@oclif/core";
-import * as v from "valibot";
+import type * as v from "valibot";
 import { checked } from "../api/grammar.ts";
-import { Duration, LIMIT_SCHEMAS, type Limits } from "../api/limits.ts";
+import { LIMIT_SCHEMAS, type Limits, Since } from "../api/limits.ts";
 
 type OptionalFlag<T> = Interfaces.OptionFlag<T | undefined>;
 
@@ -48,17 +48,6 @@ export const envFlag = Flags.string({
   multiple: true,
   multipleNonGreedy: true,
 });
-
-const Since = v.union(
-  [
-    v.pipe(
-      Duration,
-      v.transform((ms) => Date.now() - ms),
-    ),
-    v.pipe(v.string(), v.regex(/^\d{4}-\d\d-\d\d/), v.transform(Date.parse), v.number()),
-  ],
-  "must be a duration like 2h, or a time like 2026-01-31T09:00",
-);
 
 export const sinceFlag: OptionalFlag<number> = checkedFlag(Since, {
   summary: "Only from this long ago, or from this ISO time",

@@ -1,6 +1,6 @@
 import stringWidth from "string-width";
+import type { LogEntry, LogKind } from "../api/events.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
-import type { LogEntry, LogKind } from "../journal/seat-log.ts";
 import { fit, labelled, pad } from "./layout.ts";
 import { clock, type Colour, oneLine, paint, visible } from "./style.ts";
 
@@ -21,7 +21,11 @@ const KIND_COLOURS: Record<LogKind, Colour> = {
 const KIND_COLUMNS = 7;
 
 /** `nameColumns` is 0 when the log is one seat's. */
-export function logLine({ at, seat, kind, text }: LogEntry, nameColumns: number, width: number): string {
+export function logLine(
+  { at, seat, kind, text }: Pick<LogEntry, "at" | "seat" | "kind" | "text">,
+  nameColumns: number,
+  width: number,
+): string {
   const name = nameColumns > 0 ? `${pad(fit(oneLine(seat), nameColumns), nameColumns)} ` : "";
   return labelled(
     `${paint("dim", clock(at))} ${name}${paint(KIND_COLOURS[kind], pad(kind, KIND_COLUMNS))}`,

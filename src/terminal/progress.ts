@@ -1,12 +1,6 @@
 import yoctoSpinner from "yocto-spinner";
 
-/** Shows a spinner on stderr while the work runs, if a person is watching. */
-export async function withProgress<T>(
-  quiet: boolean,
-  text: string,
-  work: (say: (text: string) => void) => Promise<T>,
-): Promise<T> {
-  if (quiet || !process.stderr.isTTY) return work(() => undefined);
+export async function withSpinner<T>(text: string, work: (say: (text: string) => void) => Promise<T>): Promise<T> {
   const spinner = yoctoSpinner({ text, handleSignals: false }).start();
   const interrupted = (): void => {
     spinner.stop();

@@ -1,7 +1,8 @@
-import type { Dialog } from "../pi/dialog.ts";
-import type { SeatState, SeatStatus } from "../seat/status.ts";
+import { commandLine } from "../api/command-line.ts";
+import type { Dialog } from "../api/dialog.ts";
+import type { SeatState, SeatStatus } from "../api/status.ts";
 import { fit, labelled, pad, table } from "./layout.ts";
-import { age, clock, type Colour, oneLine, paint, shellWord, visible } from "./style.ts";
+import { age, clock, type Colour, oneLine, paint, visible } from "./style.ts";
 
 const STATE_COLOURS: Record<SeatState, Colour> = {
   starting: "cyan",
@@ -37,7 +38,7 @@ export function statusScreen(seats: SeatStatus[], hidden: SeatStatus[], width: n
       : [
           hidden.length > 0
             ? "No active seats. Add --all for the retired ones."
-            : "No seats. Start one with: cotal-pi spawn --name NAME",
+            : `No seats. Start one with: ${commandLine("spawn", [], ["--name", "NAME"])}`,
         ];
   if (shown.length < seats.length) lines.push(`and ${seats.length - shown.length} more`);
   return [...lines, ...(footer.length > 0 ? ["", ...footer] : [])].join("\n");
@@ -105,9 +106,9 @@ function attentionNotes(seat: SeatStatus, width: number): string[] {
 }
 
 function nextStep({ name, dialog, state, needsPerson }: SeatStatus): string | undefined {
-  if (dialog) return `cotal-pi answer ${shellWord(name)}`;
+  if (dialog) return commandLine("answer", [name]);
   return needsPerson && state === "retired"
-    ? `cotal-pi restart ${shellWord(name)} (add --new-session if its mail is the cause)`
+    ? `${commandLine("restart", [name])} (add --new-session if its mail is the cause)`
     : undefined;
 }
 

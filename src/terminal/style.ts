@@ -26,11 +26,6 @@ export function terminalWidth(): number {
   return process.stdout.isTTY && process.stdout.columns > 0 ? process.stdout.columns : Infinity;
 }
 
-/** The word as it would have to be typed in a shell. */
-export function shellWord(word: string): string {
-  return /^[\p{L}\p{N}_./:@-]+$/u.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-}
-
 export function age(since: string, now: number = Date.now()): string {
   const seconds = Math.max(Math.floor((now - Date.parse(since)) / 1000), 0);
   const [unit, size] = (

@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
+import type { DaemonApi } from "../../src/api/calls.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
-import { connectTo } from "../../src/local/dial-host.ts";
-import { type DaemonApi, daemonSocket } from "../../src/daemon/protocol.ts";
+import { connectTo } from "../../src/client/dial-host.ts";
+import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { World } from "../support/world.ts";
 
 /** Spawns and retires seats on one daemon, and reads what that daemon holds at the start, half way and at the end. */
@@ -15,7 +16,7 @@ export async function churn(cycles: number) {
       const { id } = await api.spawn(
         buildSpawnRequest({ name: "ada", role: "crew", subscribe: ["general"] }, world.env, world.cwd),
       );
-      await api.retire(id, { drain: false, purge: cycle % 2 === 0 });
+      await api.retire({ id, drain: false, purge: cycle % 2 === 0 });
       if (cycle % (cycles / 2) > 0) continue;
       const rssMb = Math.round(Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))![1]) / 1024);
       readings.push({

@@ -1,7 +1,8 @@
 import { afterAll, beforeEach } from "vitest";
-import { connectTo } from "../../src/local/dial-host.ts";
-import { daemonSocket, type HostApi } from "../../src/daemon/protocol.ts";
-import type { SeatStatus } from "../../src/seat/status.ts";
+import type { HostApi } from "../../src/api/calls.ts";
+import type { SeatStatus } from "../../src/api/status.ts";
+import { connectTo } from "../../src/client/dial-host.ts";
+import { daemonSocket } from "../../src/daemon/protocol.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, World, type WorldOptions } from "../support/world.ts";
@@ -77,7 +78,8 @@ export class Desk {
 
   /** What `attach` does with a typed line, without the cost of a CLI process. */
   async type(line: string) {
-    await this.#ask((host) => (line === "/abort" ? host.abort(this.seat.id) : host.prompt(this.seat.id, line)));
+    const { id } = this.seat;
+    await this.#ask((host) => (line === "/abort" ? host.abort({ id }) : host.prompt({ id, text: line })));
   }
 
   /** Has the model call a tool, and returns what the provider was then told. */

@@ -12,11 +12,14 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { execa, type Options } from "execa";
 import which from "which";
+import { needsSupervisor } from "../../src/api/seat-record.ts";
+import type { SeatStatus } from "../../src/api/status.ts";
+import { readLog } from "../../src/client/logs.ts";
 import { locateHome } from "../../src/config/home.ts";
-import { connectTo } from "../../src/local/dial-host.ts";
+import { connectTo } from "../../src/client/dial-host.ts";
 import { daemonSocket, Disconnected, foregroundSockets } from "../../src/daemon/protocol.ts";
 import { type ModelRequest, type Script, ScriptedModel } from "../../src/demo/scripted-model.ts";
-import { type SeatStatus, statusOf } from "../../src/seat/status.ts";
+import { statusOf } from "../../src/seat/status.ts";
 import { findSeat } from "../../src/seat/store.ts";
 import { barePeer } from "./bare-peer.ts";
 import { until } from "./until.ts";
@@ -144,7 +147,7 @@ export class World {
         host?.socket.destroy();
       }
     }
-    return record.wanted === "stopped" || record.wanted === "retired" ? statusOf(this.home, record) : undefined;
+    return needsSupervisor(record) ? undefined : statusOf(this.home, record);
   }
 
   async untilSeat(name: string, wanted: SeatStatus["state"] | ((seat: SeatStatus) => unknown)) {
@@ -165,7 +168,8 @@ export class World {
 
   log(name: string) {
     const record = findSeat(this.home, name);
-    return record ? readFileSync(join(this.home.seats, record.id, "log.jsonl"), "utf8") : "";
+    const entries = record ? readLog(this.home, record.id) : [];
+    return entries.map(({ at, kind, text }) => `${JSON.stringify({ at, kind, text })}\n`).join("");
   }
 
   /** A bare client on the local mesh, which must be up, or on the given broker. */

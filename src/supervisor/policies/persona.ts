@@ -1,58 +1,61 @@
 import { type FSWatcher, watch } from "chokidar";
-import { describe } from "../../base/errors.ts";
+import { isRetired, wantedSettings } from "../../api/seat-record.ts";
+import { attempt, describe } from "../../base/errors.ts";
 import { readPersona } from "../../config/persona.ts";
-import { intendedSpec, isSame, reconfigure, reportFailedChange } from "../../seat/reconfigure.ts";
 import type { Seat } from "../../seat/seat.ts";
+import { logFailure, type Policy } from "./policy.ts";
 
 // An editor may empty the file before it writes it.
 const SETTLE_MS = 200;
 
 /** Follows the persona files of seats, with one watcher for each file however many seats share it. */
-export class PersonaWatch {
-  readonly #watchers = new Map<string, FSWatcher>();
-  readonly #seats: () => Seat[];
-
-  constructor(seats: () => Seat[]) {
-    this.#seats = seats;
-  }
-
-  /** Brings the watchers in line with the seats. A new watcher also catches up on edits made while nobody watched. */
-  sync(): void {
-    const paths = new Set(
-      this.#seats().flatMap(({ record }) => (record.wanted === "retired" ? [] : (record.spec.persona?.path ?? []))),
-    );
-    for (const [path, watcher] of this.#watchers) {
-      if (paths.has(path)) continue;
-      this.#watchers.delete(path);
-      void watcher.close();
+export function followPersonas(): Policy {
+  const files = new Map<string, { watcher: FSWatcher; users: Set<Seat> }>();
+  const followed = new WeakMap<Seat, string | undefined>();
+  return ({ type }, seat) => {
+    if (type !== "seat.state" && type !== "seat.settings") return;
+    const { record, isAtRest } = seat.status();
+    const [before, path] = [
+      followed.get(seat),
+      isAtRest || isRetired(record) ? undefined : record.settings.spec.persona?.path,
+    ];
+    if (path === before) return;
+    followed.set(seat, path);
+    const old = before === undefined ? undefined : files.get(before);
+    if (before !== undefined && old?.users.delete(seat) && old.users.size === 0) {
+      files.delete(before);
+      old.watcher.close().catch(logFailure);
     }
-    for (const path of paths) if (!this.#watchers.has(path)) this.#watchers.set(path, this.#watch(path));
-  }
-
-  #watch(path: string): FSWatcher {
-    let timer: NodeJS.Timeout | undefined;
-    const users = (): Seat[] =>
-      this.#seats().filter(({ record }) => record.spec.persona?.path === path && record.wanted !== "retired");
-    return watch(path)
-      .on("all", () => {
-        clearTimeout(timer);
-        timer = setTimeout(() => users().forEach((seat) => void refreshPersona(seat)), SETTLE_MS);
-      })
-      .on("error", (error) =>
-        users().forEach((seat) => seat.log.write("warning", `Cannot watch ${path}: ${describe(error)}`)),
-      );
-  }
+    if (path === undefined) return;
+    const users = files.get(path)?.users ?? new Set();
+    if (users.size === 0) files.set(path, { users, watcher: watchFile(path, users) });
+    users.add(seat);
+  };
 }
 
 export async function refreshPersona(seat: Seat): Promise<void> {
-  const spec = intendedSpec(seat);
-  if (!spec.persona) return;
-  try {
-    const persona = readPersona(spec.persona.path);
-    if (isSame(persona, spec.persona)) return void seat.warnings.delete("change");
-    seat.log.write("seat", "The persona has changed. It applies at the next idle moment.");
-    await reconfigure(seat, { spec: { ...spec, persona } });
-  } catch (error) {
-    reportFailedChange(seat, "The persona edit", error);
-  }
+  const path = wantedSettings(seat.status().record).spec.persona?.path;
+  if (path === undefined) return;
+  const text = await attempt(() => seat.send({ type: "setPersona", persona: readPersona(path) })).then(
+    () => undefined,
+    (error: unknown) => `The persona edit was not applied: ${describe(error)}`,
+  );
+  await seat.send({ type: "warn", subject: "persona", text });
+}
+
+/** A new watcher reports the file at once, which catches up on edits that were made while nobody watched. */
+function watchFile(path: string, users: ReadonlySet<Seat>): FSWatcher {
+  let timer: NodeJS.Timeout | undefined;
+  const tellUsers = (tell: (seat: Seat) => Promise<void>): void =>
+    users.forEach((seat) => void tell(seat).catch(logFailure));
+  return watch(path)
+    .on("all", () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => tellUsers(refreshPersona), SETTLE_MS);
+    })
+    .on("error", (error) =>
+      tellUsers((seat) =>
+        seat.send({ type: "warn", subject: "persona", text: `Cannot watch ${path}: ${describe(error)}` }),
+      ),
+    );
 }

@@ -1,37 +1,29 @@
-import { findMarked, markFor, SEAT_MARKER } from "../../pi/process-tree.ts";
+import { pause } from "../../base/time.ts";
+import type { Home } from "../../config/home.ts";
+import { findMarked, isAlive, markFor, SEAT_MARKER } from "../../pi/process-tree.ts";
 import type { Seat } from "../../seat/seat.ts";
+import { seatPaths } from "../../seat/store.ts";
+import type { Policy } from "./policy.ts";
+import { whenIdle } from "./when-idle.ts";
 
-const FORGIVE_AFTER_MS = 600_000;
+// The system does not announce the end of a process that is not our child.
+const JOB_CHECK_MS = 500;
 
-/** What time alone does to idle seats: it forgives their crashes, and puts them to sleep. */
-export async function checkIdleSeats(seats: Iterable<Seat>): Promise<void> {
-  const dueToSleep: Seat[] = [];
-  for (const seat of seats) {
-    if (seat.life.crashesInRow > 0 && idleFor(seat) > FORGIVE_AFTER_MS) seat.dispatch({ type: "progress" });
-    if (isDueToSleep(seat)) dueToSleep.push(seat);
-  }
-  if (dueToSleep.length === 0) return;
-  const processes = await findMarked(SEAT_MARKER);
-  for (const seat of dueToSleep) {
-    const mark = markFor(seat.paths.folder);
-    // Each shell command leads its own group. Helpers in Pi's group, such as MCP servers, come back with Pi.
-    const hasJob = processes.some((job) => job.mark === mark && job.group !== seat.run?.pi.pid);
-    if (!hasJob && isDueToSleep(seat)) seat.dispatch({ type: "sleep" });
-  }
-}
-
-function isDueToSleep(seat: Seat): boolean {
-  const after = seat.record.spec.limits["sleep-after"];
-  const { mailbox } = seat.post;
-  return (
-    seat.life.phase === "running" &&
-    after > 0 &&
-    idleFor(seat) >= after &&
-    mailbox?.inFlight.size === 0 &&
-    !mailbox.hasWakingMail
+/** Puts a seat to sleep once it has been idle for `sleep-after`, and its background jobs have ended. */
+export function sleepWhenIdle(home: Home): Policy {
+  return whenIdle(
+    ({ record }) => record.settings.spec.limits["sleep-after"],
+    async (seat, signal) => {
+      // A job may have started another before it ended, so only then are all processes looked at again.
+      for (let jobs = await jobsOf(home, seat); jobs.length > 0 && !signal.aborted; jobs = await jobsOf(home, seat))
+        while (!signal.aborted && jobs.some(isAlive)) await pause(JOB_CHECK_MS, signal);
+      if (!signal.aborted) await seat.send({ type: "sleep" });
+    },
   );
 }
 
-function idleFor({ idleSince }: Seat): number {
-  return idleSince === undefined ? 0 : performance.now() - idleSince;
+/** Each shell command leads its own group. Helpers in Pi's group come back with Pi. */
+async function jobsOf(home: Home, seat: Seat): Promise<number[]> {
+  const [mark, pi] = [markFor(seatPaths(home, seat.id).folder), seat.status().shown.pid];
+  return (await findMarked(SEAT_MARKER)).flatMap((job) => (job.mark === mark && job.group !== pi ? job.pid : []));
 }

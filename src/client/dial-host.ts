@@ -3,16 +3,19 @@ import { once } from "node:events";
 import { closeSync, openSync, readFileSync, statSync } from "node:fs";
 import { connect, type Socket } from "node:net";
 import { join } from "node:path";
+import * as v from "valibot";
+import { DAEMON_CALLS, type DaemonApi, type HostApi, PROTOCOL } from "../api/calls.ts";
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { type Home, prepareHome } from "../config/home.ts";
 import { builtFile } from "../base/package-files.ts";
-import type { Remote } from "../base/call-channel.ts";
 import { pause, within } from "../base/time.ts";
-import { type DaemonApi, daemonSocket, Disconnected, type HostApi, PROTOCOL, speakOver } from "../daemon/protocol.ts";
+import { daemonSocket, Disconnected, speakOver } from "../daemon/protocol.ts";
 
-export interface Host<Api extends HostApi = HostApi> {
-  api: Remote<Api>;
+export interface Host<Calls extends HostApi = HostApi> {
+  api: Calls;
   pid: number;
   protocol: number;
   socket: Socket;
@@ -27,15 +30,16 @@ const DAEMON_FLAGS = ["--max-semi-space-size=1"];
 const DAEMON_ENV = { MALLOC_ARENA_MAX: "1" };
 
 /** Yields nothing if nobody listens there. */
-export async function connectTo<Api extends HostApi>(path: string): Promise<Host<Api> | undefined> {
+export async function connectTo<Calls extends HostApi = HostApi>(path: string): Promise<Host<Calls> | undefined> {
   const socket = connect(path);
   const closed = new Promise((resolve) => socket.on("close", resolve));
   try {
     await once(socket, "connect");
-    const api = speakOver<Api>(socket, {});
-    const hello = await within(HELLO_TIMEOUT_MS, (api as Remote<HostApi>).hello());
+    const api = checkedCalls(socket) as Calls;
+    const hello = await within(HELLO_TIMEOUT_MS, api.hello());
     if (!hello)
-      throw new Error(
+      throw new Failure(
+        "daemon_failed",
         `The supervisor at ${path} does not answer. Kill its process ("cotal-pi daemon"): it comes back with its seats.`,
       );
     return { api, socket, closed, ...hello };
@@ -48,13 +52,14 @@ export async function connectTo<Api extends HostApi>(path: string): Promise<Host
 
 export function requireSameProtocol<T extends Pick<Host, "pid" | "protocol">>(host: T): T {
   if (host.protocol === PROTOCOL) return host;
-  throw new Error(
-    `The running supervisor (pid ${host.pid}) is from another version of cotal-pi. Restart it, losing nothing, with: cotal-pi down && cotal-pi up`,
+  throw new Failure(
+    "daemon_outdated",
+    `The running supervisor (pid ${host.pid}) is from another version of cotal-pi. Restart it, losing nothing, with: ${commandLine("down")} && ${commandLine("up")}`,
   );
 }
 
 /** Starts the daemon if none answers. Of several that are started at once, one gets the lock and the rest exit. */
-export async function ensureDaemon(home: Home): Promise<Host<DaemonApi>> {
+export async function ensureDaemon(home: Home, searchPath: string | undefined): Promise<Host<DaemonApi>> {
   const logPath = join(home.root, "daemon.log");
   let starting = false;
   let failed = false;
@@ -70,7 +75,7 @@ export async function ensureDaemon(home: Home): Promise<Host<DaemonApi>> {
       PRIVATE_FILE.mode,
     );
     // Nothing else of this shell's environment: it may hold secrets, or the marker of a seat that will be swept.
-    const env = { ...DAEMON_ENV, COTAL_PI_HOME: home.root, PATH: process.env.PATH };
+    const env = { ...DAEMON_ENV, COTAL_PI_HOME: home.root, PATH: searchPath };
     const child = spawn(process.execPath, [...DAEMON_FLAGS, builtFile("bundle", "daemon", "main.js")], {
       cwd: "/",
       env,
@@ -83,5 +88,14 @@ export async function ensureDaemon(home: Home): Promise<Host<DaemonApi>> {
   const lastWords = readFileSync(logPath, "utf8")
     .split("\n")
     .findLast((line) => /error/i.test(line));
-  throw new Error(`The daemon did not start${lastWords ? `: ${lastWords}` : ""}. See ${logPath}.`);
+  throw new Failure("daemon_failed", `The daemon did not start${lastWords ? `: ${lastWords}` : ""}. See ${logPath}.`);
+}
+
+function checkedCalls(socket: Socket): HostApi {
+  const remote = speakOver<Record<string, (argument: unknown) => unknown>>(socket, {});
+  const calls = Object.entries(DAEMON_CALLS).map(([name, { gives }]) => [
+    name,
+    async (argument: unknown): Promise<unknown> => v.parse(gives, await remote.$call(name, argument)),
+  ]);
+  return Object.fromEntries(calls);
 }

@@ -1,0 +1,75 @@
+import * as v from "valibot";
+import { Dialog } from "./dialog.ts";
+import { Limits } from "./limits.ts";
+import { MeshAddress } from "./mesh-address.ts";
+import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
+import { SeatOutcome, SeatStatus } from "./status.ts";
+
+/** Raise it whenever a call changes. `hello` and `down` only ever gain optional fields, so any CLI can stop any daemon. */
+export const PROTOCOL = 2;
+
+export const RestartOptions = v.object({
+  newSession: v.boolean(),
+  updateEnv: v.boolean(),
+  limits: v.partial(Limits),
+  /** What the caller would give a new seat. It is used if asked for, or if the stored environment was erased. */
+  freshEnv: SeatEnv,
+  extraEnv: SeatEnv,
+});
+export type RestartOptions = v.InferOutput<typeof RestartOptions>;
+
+const Nothing = v.optional(v.undefined());
+const Names = v.array(v.string());
+/** A seat's. */
+const id = v.string();
+
+/** What the daemon and a foreground seat both serve. */
+export const HOST_CALLS = {
+  hello: { takes: Nothing, gives: v.object({ protocol: v.number(), pid: v.number() }) },
+  /** Stops its seats and exits. Gives their names. */
+  down: { takes: Nothing, gives: Names },
+  status: {
+    takes: v.object({ id: v.optional(id) }),
+    gives: v.object({ seats: v.array(SeatStatus), problems: v.array(v.string()) }),
+  },
+  /** Gives nothing if what it purged was no readable seat. */
+  retire: { takes: v.object({ id, drain: v.boolean(), purge: v.boolean() }), gives: v.optional(SeatStatus) },
+  restart: { takes: v.object({ id, options: RestartOptions }), gives: SeatStatus },
+  prompt: { takes: v.object({ id, text: v.string() }), gives: v.void() },
+  abort: { takes: v.object({ id }), gives: v.void() },
+  /** `dialogId` keeps an answer from landing on the next dialog. With no `value` it is denied. */
+  answer: { takes: v.object({ id, dialogId: v.string(), value: v.optional(v.string()) }), gives: Dialog },
+  /** The seats that have read a message. If none has, it waits that long for one to. */
+  readers: { takes: v.object({ messageId: v.string(), waitMs: v.number() }), gives: Names },
+};
+
+export const DAEMON_CALLS = {
+  ...HOST_CALLS,
+  spawn: { takes: SpawnRequest, gives: SeatStatus },
+  /** `resume` says which stopped seats outside the team start too: all, or those of no team that `down` stopped. */
+  up: {
+    takes: v.object({ team: v.optional(Team), resume: v.picklist(["all", "teamless", "none"]) }),
+    gives: v.array(SeatOutcome),
+  },
+  /** Starts the local broker if need be, finding it on the caller's PATH. `keepMs` keeps it up for a peer yet to join. */
+  localMesh: {
+    takes: v.object({ space: v.string(), path: v.string(), keepMs: v.optional(v.number()) }),
+    gives: v.object({ address: MeshAddress, version: v.string() }),
+  },
+  /** The caller is done. Gives whether the daemon, having nothing left to do, now exits. */
+  release: { takes: Nothing, gives: v.boolean() },
+};
+
+export type CallTable = Record<string, { takes: v.GenericSchema; gives: v.GenericSchema }>;
+
+/** The functions that a table of calls describes. */
+export type Api<Calls extends CallTable> = {
+  [Name in keyof Calls]: (
+    ...argument: undefined extends v.InferOutput<Calls[Name]["takes"]>
+      ? [v.InferOutput<Calls[Name]["takes"]>?]
+      : [v.InferOutput<Calls[Name]["takes"]>]
+  ) => Promise<v.InferOutput<Calls[Name]["gives"]>>;
+};
+
+export type HostApi = Api<typeof HOST_CALLS>;
+export type DaemonApi = Api<typeof DAEMON_CALLS>;

@@ -1,0 +1,76 @@
+import * as v from "valibot";
+import { Dialog } from "./dialog.ts";
+import { ErrorCode } from "./errors.ts";
+import { SeatState } from "./status.ts";
+
+const Text = v.object({ text: v.string() });
+
+/** The sort of a line in the log. Several types of event share one. */
+export const LogKind = v.picklist([
+  "seat",
+  "crash",
+  "mail",
+  "prompt",
+  "note",
+  "reply",
+  "tool",
+  "result",
+  "dialog",
+  "error",
+  "warning",
+  "stderr",
+]);
+export type LogKind = v.InferOutput<typeof LogKind>;
+
+export const Goal = v.picklist(["run", "stop", "retire", "purge"]);
+export type Goal = v.InferOutput<typeof Goal>;
+
+export const When = v.picklist(["now", "afterTurn"]);
+export type When = v.InferOutput<typeof When>;
+
+/** Who or what made a wish. `seat` is the seat itself or one of its policies. */
+export const Author = v.picklist(["person", "down", "team", "persona", "seat"]);
+export type Author = v.InferOutput<typeof Author>;
+
+/** The `data` of each type of event. */
+export const EVENT_DATA = {
+  "seat.state": v.object({ state: SeatState, reason: v.optional(v.string()), code: v.optional(ErrorCode) }),
+  "seat.wish": v.object({ goal: Goal, when: When, by: Author, generation: v.number() }),
+  /** The wish of that generation has come true, or has been given up. */
+  "seat.met": v.object({ generation: v.number() }),
+  "seat.settings": v.object({}),
+  "pi.started": v.object({ pid: v.number(), model: v.optional(v.string()), sessionId: v.string() }),
+  "pi.crashed": v.object({ reason: v.string(), stderr: v.string() }),
+  "pi.retrying": v.object({ attempt: v.number(), delayMs: v.number() }),
+  "pi.compacted": v.object({}),
+  "pi.notice": Text,
+  "pi.error": Text,
+  "pi.stderr": Text,
+  "mail.shown": v.object({ id: v.string(), route: v.string(), from: v.string(), text: v.string() }),
+  "mail.read": v.object({ ids: v.array(v.string()) }),
+  "turn.prompt": Text,
+  "turn.note": Text,
+  "turn.reply": Text,
+  "tool.started": v.object({ callId: v.string(), name: v.string(), text: v.string() }),
+  "tool.ended": v.object({ callId: v.string(), name: v.string(), isError: v.boolean(), text: v.string() }),
+  "dialog.opened": Dialog,
+  "dialog.closed": v.object({ id: v.string(), question: v.string(), how: v.string() }),
+  "cost.spent": v.object({ usd: v.number(), totalUsd: v.number() }),
+  warning: Text,
+  /** A line of a text log, from before there was a journal. */
+  "log.imported": v.object({ kind: LogKind, text: v.string() }),
+  /** Events that should have come here were trimmed or lost. */
+  "journal.gap": v.object({}),
+};
+export type EventType = keyof typeof EVENT_DATA;
+
+/** Something that has happened to a seat. */
+export type SeatEvent = {
+  [Type in EventType]: { type: Type; data: v.InferOutput<(typeof EVENT_DATA)[Type]> };
+}[EventType];
+
+/** An event as the journal keeps it. `seat` is the seat's name, and `at` an ISO time. */
+export type JournalEvent = { seq: number; at: string; seat: string; seatId: string } & SeatEvent;
+
+/** An event that is worth a line in the log. */
+export type LogEntry = JournalEvent & { kind: LogKind; text: string };

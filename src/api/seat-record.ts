@@ -1,0 +1,94 @@
+import * as v from "valibot";
+import { ErrorCode } from "./errors.ts";
+import { Author, Goal, When } from "./events.ts";
+import { Identity } from "./identity.ts";
+import { SeatSpec } from "./seat-spec.ts";
+
+const Keys = v.array(v.string());
+
+/** All that a start of Pi depends on. */
+export const Settings = v.object({
+  spec: SeatSpec,
+  identity: Identity,
+  /** We minted its lifecycle UID, so nobody else has a claim on its DM consumer. */
+  ownsInbox: v.boolean(),
+  sessionId: v.string(),
+  /** Which environment in `env.json` is its own. `retire` erases it. */
+  envId: v.optional(v.string()),
+});
+export type Settings = v.InferOutput<typeof Settings>;
+
+/** What was last asked of a seat. */
+export const Wish = v.object({
+  generation: v.number(),
+  goal: Goal,
+  when: When,
+  by: Author,
+  /** Settings that are not in force yet. */
+  settings: v.optional(Settings),
+  /** A new Pi is wanted even if nothing has changed. */
+  restart: v.optional(v.boolean()),
+  /** If Pi cannot start with the new settings, the seat goes on with those that it had. */
+  revertible: v.optional(v.boolean()),
+  /** Why it is not to run. */
+  reason: v.optional(v.string()),
+  code: v.optional(ErrorCode),
+});
+export type Wish = v.InferOutput<typeof Wish>;
+
+export const Queue = v.object({ queued: v.number(), oldestQueuedAt: v.optional(v.number()) });
+export type Queue = v.InferOutput<typeof Queue>;
+
+/** What is kept of a seat in its `seat.json`. Times are epoch milliseconds. */
+export const SeatRecord = v.object({
+  /** The name of its folder. */
+  id: v.string(),
+  wish: Wish,
+  /** The generation of the last wish that came true. */
+  met: v.number(),
+  settings: Settings,
+  /** It needs no Pi until mail comes. That lasts through a stop, so that `up` does not start a thousand. */
+  asleep: v.boolean(),
+  /** Its first start has not succeeded yet. Such a seat is removed, never revived. */
+  provisional: v.boolean(),
+  /** A `spawn --foreground` runs it, for as long as that process holds the seat's lock. */
+  foreground: v.boolean(),
+  /** Crashes since the last progress. This is what `max-restarts` limits. */
+  crashesInRow: v.number(),
+  restarts: v.number(),
+  crashes: v.array(v.object({ at: v.number(), reason: v.string(), stderr: v.string() })),
+  /** The mail in flight when it broke down for good. */
+  suspects: Keys,
+  /** Suspects whose text the new session that is about to start must not be shown. */
+  withhold: v.optional(Keys),
+  /** A prompt that has yet to reach the session. */
+  prompt: v.optional(v.object({ text: v.string(), at: v.number() })),
+  /** The model as Pi reported it. */
+  model: v.optional(v.string()),
+  costUsd: v.number(),
+  lastProgressAt: v.optional(v.number()),
+  /** As of the last write, for when no supervisor has its mailbox open. */
+  queue: Queue,
+});
+export type SeatRecord = v.InferOutput<typeof SeatRecord>;
+
+export function isActive({ wish }: SeatRecord): boolean {
+  return wish.goal === "run";
+}
+
+export function isRetired({ wish }: SeatRecord): boolean {
+  return wish.goal === "retire" || wish.goal === "purge";
+}
+
+export function hasOpenWish({ wish, met }: SeatRecord): boolean {
+  return wish.generation > met;
+}
+
+export function needsSupervisor(record: SeatRecord): boolean {
+  return isActive(record) || hasOpenWish(record);
+}
+
+/** The settings that the seat has, or will have once its wish is met. */
+export function wantedSettings({ wish, settings }: SeatRecord): Settings {
+  return wish.settings ?? settings;
+}

@@ -1,0 +1,85 @@
+import * as v from "valibot";
+import { Dialog } from "./dialog.ts";
+import { ErrorCode } from "./errors.ts";
+
+const Maybe = v.nullable(v.string());
+
+export const SeatState = v.picklist([
+  "starting",
+  "idle",
+  "working",
+  "waiting",
+  "backoff",
+  "asleep",
+  "stopped",
+  "retired",
+]);
+export type SeatState = v.InferOutput<typeof SeatState>;
+
+/** A seat in `status --json`. Times are ISO 8601. */
+export const SeatStatus = v.object({
+  id: v.string(),
+  name: v.string(),
+  role: Maybe,
+  state: SeatState,
+  reason: Maybe,
+  /** Set when the seat has stopped or retired by itself. */
+  reasonCode: v.nullable(ErrorCode),
+  needsPerson: v.boolean(),
+  warnings: v.array(v.string()),
+  pid: v.nullable(v.number()),
+  foreground: v.boolean(),
+  sessionId: v.string(),
+  sessionFile: v.string(),
+  principal: v.string(),
+  lifecycleUid: v.string(),
+  space: v.string(),
+  mesh: v.string(),
+  connected: v.boolean(),
+  model: Maybe,
+  persona: Maybe,
+  cwd: v.string(),
+  tool: v.nullable(v.object({ name: v.string(), since: v.string() })),
+  dialog: v.nullable(Dialog),
+  restarts: v.number(),
+  crashes: v.array(v.object({ at: v.string(), reason: v.string(), stderr: v.string() })),
+  queued: v.number(),
+  oldestQueuedAt: Maybe,
+  inFlight: v.array(v.string()),
+  lastProgressAt: Maybe,
+  costUsd: v.number(),
+  maxCostUsd: v.nullable(v.number()),
+});
+export type SeatStatus = v.InferOutput<typeof SeatStatus>;
+
+/** What `status --json` prints. */
+export interface HomeStatus {
+  supervisor: { pid: number } | null;
+  seats: SeatStatus[];
+  /** What is wrong beside the seats, such as a record that cannot be read. */
+  problems: string[];
+}
+
+/** What `up` did to one seat. */
+export const SeatOutcome = v.object({
+  name: v.string(),
+  action: v.picklist(["started", "resumed", "updated", "updating", "replaced", "unchanged", "retired", "failed"]),
+  detail: v.optional(v.string()),
+  /** Why it failed. */
+  code: v.optional(ErrorCode),
+});
+export type SeatOutcome = v.InferOutput<typeof SeatOutcome>;
+
+/** One line of `doctor`. A finding that is not `ok` ends with its fix. */
+export interface Finding {
+  check: string;
+  level: "ok" | "warning" | "problem";
+  message: string;
+}
+
+/** The retired seats that still own their names, out of a list in the order of `status`. The others are past needing anyone. */
+export function retiredUnderOwnName(seats: readonly SeatStatus[]): SeatStatus[] {
+  return seats.filter(
+    ({ state, name }, index) => state === "retired" && seats[index + 1]?.name.toLowerCase() !== name.toLowerCase(),
+  );
+}

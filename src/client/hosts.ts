@@ -1,0 +1,113 @@
+import { type DaemonApi, type HostApi, PROTOCOL } from "../api/calls.ts";
+import { Failure } from "../api/errors.ts";
+import type { MeshAddress, MeshChoice } from "../api/mesh-address.ts";
+import { daemonSocket, Disconnected, foregroundSockets } from "../daemon/protocol.ts";
+import type { Caller } from "../local/caller.ts";
+import { connectTo, ensureDaemon, type Host, requireSameProtocol } from "./dial-host.ts";
+
+/** Reading records is a slow thing to load, which `status` does not need while the daemon runs. */
+export function storedSeats(): Promise<typeof import("../local/stored-seats.ts")> {
+  return import("../local/stored-seats.ts");
+}
+
+/** One command's connections to the processes that run a home's seats. */
+export class Hosts {
+  readonly #caller: Caller;
+  #closed = false;
+  #daemon: Host<DaemonApi> | undefined;
+  readonly #foreground = new Map<string, Host>();
+
+  constructor(caller: Caller) {
+    this.#caller = caller;
+  }
+
+  /** Starts it if need be. */
+  async daemon(): Promise<DaemonApi> {
+    if (this.#closed) throw new Failure("interrupted", "This command has finished with the daemon.");
+    if (!this.#daemon || this.#daemon.socket.destroyed) {
+      const daemon = await ensureDaemon(this.#caller.home, this.#caller.env.PATH);
+      // A connection that is redialling can outlast its command.
+      if (this.#closed) daemon.socket.destroy();
+      this.#daemon = daemon;
+    }
+    return requireSameProtocol(this.#daemon).api;
+  }
+
+  /** Starts the daemon if a seat needs it and nothing runs that seat, as after a reboot. */
+  async revive(): Promise<void> {
+    if (await this.#runningDaemon()) return;
+    const { needsDaemon } = await storedSeats();
+    if (needsDaemon(this.#caller.home, (await this.#foregroundHosts()).length)) await this.daemon();
+  }
+
+  /** The processes that run now. Nothing is started. */
+  async running(): Promise<{ daemon?: Host<DaemonApi>; foreground: Host[] }> {
+    const daemon = await this.#runningDaemon();
+    return {
+      daemon: daemon && requireSameProtocol(daemon),
+      foreground: (await this.#foregroundHosts()).map(requireSameProtocol),
+    };
+  }
+
+  /** Gives a function that finds, for each seat, the process that runs it or would. */
+  async owners(): Promise<(id: string) => Promise<HostApi>> {
+    const owners = new Map<string, HostApi>();
+    for (const { api } of (await this.#foregroundHosts()).map(requireSameProtocol))
+      for (const { id } of (await api.status({})).seats) owners.set(id, api);
+    return async (id) => owners.get(id) ?? this.daemon();
+  }
+
+  async ownerOf(id: string): Promise<HostApi> {
+    return (await this.owners())(id);
+  }
+
+  async address(mesh: MeshChoice): Promise<MeshAddress> {
+    return mesh.kind === "remote" ? mesh.address : (await this.localMesh(mesh.space)).address;
+  }
+
+  async localMesh(space: string, keepMs?: number): ReturnType<DaemonApi["localMesh"]> {
+    return (await this.daemon()).localMesh({ space, path: this.#caller.env.PATH ?? "", keepMs });
+  }
+
+  /** Works across versions. Returns the names of the seats that it stopped. */
+  async down(): Promise<string[]> {
+    const stop = async ({ api, closed }: Host): Promise<string[]> => {
+      const names = await api.down();
+      await closed;
+      return names;
+    };
+    await this.revive();
+    const names = (await Promise.all((await this.#foregroundHosts()).map(stop))).flat();
+    const daemon = await this.#runningDaemon();
+    return daemon ? [...names, ...(await stop(daemon))] : names;
+  }
+
+  /** If this command was all that the daemon was there for, it is gone by the time this returns. */
+  async close(): Promise<void> {
+    const daemon = this.#daemon;
+    this.#closed = true;
+    try {
+      if (daemon?.protocol === PROTOCOL && !daemon.socket.destroyed && (await daemon.api.release()))
+        await daemon.closed;
+    } catch (error) {
+      if (!(error instanceof Disconnected)) throw error;
+    } finally {
+      for (const host of [daemon, ...this.#foreground.values()]) host?.socket.destroy();
+    }
+  }
+
+  async #runningDaemon(): Promise<Host<DaemonApi> | undefined> {
+    if (!this.#daemon || this.#daemon.socket.destroyed)
+      this.#daemon = await connectTo<DaemonApi>(daemonSocket(this.#caller.home));
+    return this.#daemon;
+  }
+
+  async #foregroundHosts(): Promise<Host[]> {
+    for (const [path, { socket }] of this.#foreground) if (socket.destroyed) this.#foreground.delete(path);
+    for (const path of foregroundSockets(this.#caller.home)) {
+      const host = this.#foreground.get(path) ?? (await connectTo(path));
+      if (host) this.#foreground.set(path, host);
+    }
+    return [...this.#foreground.values()];
+  }
+}

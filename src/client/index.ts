@@ -1,0 +1,62 @@
+import { resolve } from "node:path";
+import { Failure, problemOf } from "../api/errors.ts";
+import { locateHome } from "../config/home.ts";
+import type { Caller } from "../local/caller.ts";
+import type { Context } from "./context.ts";
+import { events } from "./events.ts";
+import { Hosts } from "./hosts.ts";
+import { status } from "./status.ts";
+import type { Client, ConnectOptions } from "./types.ts";
+
+export type { Dialog } from "../api/dialog.ts";
+export { type ErrorCode, Failure } from "../api/errors.ts";
+export type { JournalEvent, LogEntry } from "../api/events.ts";
+export type { OperatorMessage } from "../api/operator-message.ts";
+export type { Finding, HomeStatus, SeatOutcome, SeatState, SeatStatus } from "../api/status.ts";
+export type * from "./types.ts";
+
+type Method<Args extends unknown[], Result> = (context: Context, ...args: Args) => Promise<Result>;
+
+/** A client of one home. It holds nothing open between calls, so there is nothing to close. */
+export async function connect(options: ConnectOptions = {}): Promise<Client> {
+  const { cwd = process.cwd(), onWarning = () => undefined, onProgress = () => undefined } = options;
+  // A seat's own cotal-pi commands must find the home that the seat lives in.
+  const env = {
+    ...(options.env ?? process.env),
+    ...(options.home ? { COTAL_PI_HOME: resolve(cwd, options.home) } : {}),
+  };
+  const caller: Caller = { home: locateHome(env), cwd: resolve(cwd), env, warn: onWarning };
+
+  const call = async <Result>(work: (context: Context) => Promise<Result>): Promise<Result> => {
+    const hosts = new Hosts(caller);
+    try {
+      return await work({ ...caller, hosts, say: onProgress }).finally(() => hosts.close());
+    } catch (cause) {
+      const { code, message } = problemOf(cause);
+      throw cause instanceof Failure ? cause : new Failure(code, message, { cause });
+    }
+  };
+  // Each method is loaded when it is first called, so that no command waits for the code of the others.
+  const method =
+    <Args extends unknown[], Result>(load: () => Promise<Method<Args, Result>>) =>
+    (...args: Args): Promise<Result> =>
+      call(async (context) => (await load())(context, ...args));
+
+  return {
+    answer: method(async () => (await import("./seat-control.ts")).answer),
+    attach: (name) => call(async (context) => (await import("./attach.ts")).attach(context, name, call)),
+    doctor: method(async () => (await import("./doctor.ts")).doctor),
+    down: () => call(async ({ hosts }) => ({ stopped: await hosts.down() })),
+    inbox: method(async () => (await import("./operator.ts")).inbox),
+    link: method(async () => (await import("./operator.ts")).link),
+    logs: method(async () => (await import("./logs.ts")).logs),
+    restart: method(async () => (await import("./start.ts")).restart),
+    retire: method(async () => (await import("./seat-control.ts")).retire),
+    send: method(async () => (await import("./send.ts")).send),
+    service: method(async () => (await import("./service.ts")).service),
+    spawn: method(async () => (await import("./start.ts")).spawn) as Client["spawn"],
+    status: (name, flags) => call((context) => status(context, name, flags)),
+    up: method(async () => (await import("./start.ts")).up),
+    events: (filter) => events(caller, filter),
+  };
+}

@@ -1,0 +1,55 @@
+import { commandLine } from "../api/command-line.ts";
+import type { Dialog } from "../api/dialog.ts";
+import { Failure } from "../api/errors.ts";
+import type { SeatStatus } from "../api/status.ts";
+import { hasCode, UsageError } from "../base/errors.ts";
+import { requireSeatId, seatIds } from "../local/stored-seats.ts";
+import type { Context } from "./context.ts";
+import { seatStatus, status } from "./status.ts";
+import type { RetireOptions } from "./types.ts";
+
+export async function answer(
+  context: Context,
+  name: string,
+  value?: string,
+  { deny = false } = {},
+): Promise<{ dialog: Dialog | null; answered: boolean }> {
+  if (deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
+  const { id, dialog } = await seatStatus(context, name);
+  if (value === undefined && !deny) return { dialog, answered: false };
+  if (!dialog)
+    throw new Failure(
+      "no_dialog",
+      `${name} has no open dialog. It may have expired: see ${commandLine("logs", [name])}`,
+    );
+  await (await context.hosts.ownerOf(id)).answer({ id, dialogId: dialog.id, value });
+  return { dialog, answered: true };
+}
+
+export async function retire(
+  context: Context,
+  given: string | string[],
+  options: RetireOptions = {},
+): Promise<{ seats: SeatStatus[] }> {
+  const { all = false, drain = false, purge = false } = options;
+  const names = [given].flat();
+  if (all === names.length > 0) throw new UsageError("Name the seats to retire, or give --all.");
+  const ids = all ? await allSeats(context, purge) : names.map((name) => requireSeatId(context.home, name));
+  const ownerOf = await context.hosts.owners();
+  const retiring: Promise<SeatStatus | undefined>[] = [];
+  for (const id of new Set(ids)) {
+    const retired = (await ownerOf(id)).retire({ id, drain, purge });
+    const told = retired.then((seat) => seat ?? void context.warn(`Deleted ${id}, which was no readable seat.`));
+    // The daemon removes a seat that never started by itself, and may have just done so.
+    retiring.push(
+      told.catch((error: unknown) => (all && hasCode(error, "no_such_seat") ? undefined : Promise.reject(error))),
+    );
+  }
+  return { seats: (await Promise.all(retiring)).flatMap((seat) => seat ?? []) };
+}
+
+/** A purge also takes the folders that `status` cannot show. */
+async function allSeats(context: Context, purge: boolean): Promise<string[]> {
+  const shown = (await status(context, undefined, { all: purge })).seats.map(({ id }) => id);
+  return purge ? [...shown, ...seatIds(context.home)] : shown;
+}

@@ -1,0 +1,92 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
+import { ChannelPattern, checked, listOf, Role, Text } from "../api/grammar.ts";
+import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
+import { type SeatEnv, type SpawnRequest, TEAM_FILE } from "../api/seat-spec.ts";
+import type { SeatOutcome, SeatStatus } from "../api/status.ts";
+import { describe, UsageError } from "../base/errors.ts";
+import { absorbLaunchMaterial } from "../config/launch-material.ts";
+import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
+import { buildSpawnRequest } from "../config/seat-spec.ts";
+import { declaredEnv, readTeam } from "../config/team.ts";
+import { findUnsupported } from "../api/unsupported.ts";
+import { requireSeat } from "../local/stored-seats.ts";
+import type { Context } from "./context.ts";
+import { limitsOf } from "./options.ts";
+import type { ForegroundOptions, RestartFlags, SpawnOptions } from "./types.ts";
+
+export async function spawn(
+  context: Context,
+  options: SpawnOptions | ForegroundOptions = {},
+): Promise<SeatStatus | undefined> {
+  const { hosts, say, home } = context;
+  const request = requestFor(context, options);
+  const address = (): ReturnType<typeof hosts.address> => hosts.address(request.spec.mesh);
+  if ("foreground" in options && options.foreground) {
+    const { runInForeground } = await import("../local/foreground.ts");
+    const { onReady = () => undefined, signal = new AbortController().signal } = options;
+    const seat = await runInForeground(home, request, { address, onReady, signal });
+    if (seat?.needsPerson) throw new Failure(seat.reasonCode ?? "crash_loop", `Retired: ${seat.reason}`);
+    return seat;
+  }
+  say("Starting the supervisor");
+  const daemon = await hosts.daemon();
+  say("Finding the mesh");
+  await address();
+  say("Starting Pi and joining the mesh");
+  return daemon.spawn(request);
+}
+
+export async function restart(context: Context, name: string, flags: RestartFlags = {}): Promise<SeatStatus> {
+  const { hosts, home, env } = context;
+  const record = requireSeat(home, name);
+  const options = {
+    newSession: flags["new-session"] ?? false,
+    updateEnv: flags["update-env"] ?? false,
+    limits: limitsOf(flags),
+    freshEnv: captureEnv(env, namedVariables(context, record)),
+    extraEnv: resolveExtraEnv(flags.env ?? [], env),
+  };
+  const host = await hosts.ownerOf(record.id);
+  await hosts.address(wantedSettings(record).spec.mesh);
+  return host.restart({ id: record.id, options });
+}
+
+export async function up({ hosts, cwd, env }: Context, file?: string): Promise<{ seats: SeatOutcome[] }> {
+  const path = resolve(cwd, file ?? TEAM_FILE);
+  const team = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
+  const daemon = await hosts.daemon();
+  for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
+  return { seats: await daemon.up({ team, resume: file !== undefined ? "none" : team ? "teamless" : "all" }) };
+}
+
+function requestFor({ env, cwd }: Context, options: SpawnOptions): SpawnRequest {
+  const [, refusal] = findUnsupported(options as object) ?? [];
+  if (refusal) throw new UsageError(`${refusal}.`);
+  const seatOptions = {
+    ...options,
+    ...limitsOf(options),
+    role: checked(v.optional(Role), options.role, "role"),
+    model: checked(v.optional(Text), options.model, "model"),
+    prompt: checked(v.optional(Text), options.prompt, "prompt"),
+    subscribe: options.subscribe && checked(listOf(ChannelPattern), options.subscribe.join(","), "--subscribe"),
+  };
+  return buildSpawnRequest(seatOptions as Parameters<typeof buildSpawnRequest>[0], absorbLaunchMaterial(env), cwd);
+}
+
+/** The values of the variables that a seat was given by name, from its team file if retiring erased them, or the caller's shell. */
+function namedVariables({ env, warn }: Context, record: SeatRecord): SeatEnv {
+  const { name, team, envNames } = wantedSettings(record).spec;
+  let declared: string[] = [];
+  try {
+    if (team && isRetired(record) && envNames.length > 0) declared = declaredEnv(team, name);
+  } catch (error) {
+    warn(`Its variables cannot be taken from its team file: ${describe(error)}`);
+  }
+  return resolveExtraEnv(
+    [...envNames, ...declared].filter((entry) => entry.includes("=") || env[entry] !== undefined),
+    env,
+  );
+}

@@ -1,0 +1,43 @@
+import { Failure } from "../api/errors.ts";
+import type { HomeStatus, SeatStatus } from "../api/status.ts";
+import { Disconnected } from "../daemon/protocol.ts";
+import type { Context } from "./context.ts";
+import { storedSeats } from "./hosts.ts";
+
+export async function status(context: Context, name?: string, { all = false } = {}): Promise<HomeStatus> {
+  const id = name === undefined ? undefined : (await storedSeats()).requireSeatId(context.home, name);
+  const { seats, ...rest } = await look(context, id);
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  const shown = seats.filter((seat) => (id === undefined ? all || seat.state !== "retired" : seat.id === id));
+  return { ...rest, seats: shown.sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)) };
+}
+
+export async function seatStatus(context: Context, name: string): Promise<SeatStatus> {
+  const [seat] = (await status(context, name)).seats;
+  if (!seat) throw new Failure("no_such_seat", `The seat "${name}" has just been removed.`);
+  return seat;
+}
+
+async function look(context: Context, id: string | undefined): Promise<HomeStatus> {
+  const { hosts, home } = context;
+  await hosts.revive();
+  const { daemon, foreground } = await hosts.running();
+  try {
+    const replies = await Promise.all(foreground.map(({ api }) => api.status({})));
+    const shown = new Set(replies.flatMap(({ seats }) => seats.map((seat) => seat.id)));
+    if (id === undefined || !shown.has(id)) {
+      if (!daemon && id !== undefined) (await storedSeats()).readSeat(home, id);
+      const rest = daemon ? await daemon.api.status({ id }) : (await storedSeats()).storedStatus(home);
+      replies.push({ ...rest, seats: rest.seats.filter((seat) => !shown.has(seat.id)) });
+    }
+    const pid = (daemon ?? foreground[0])?.pid;
+    return {
+      supervisor: pid ? { pid } : null,
+      seats: replies.flatMap(({ seats }) => seats),
+      problems: replies.flatMap(({ problems }) => problems),
+    };
+  } catch (error) {
+    if (error instanceof Disconnected) return look(context, id);
+    throw error;
+  }
+}

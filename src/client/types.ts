@@ -1,0 +1,130 @@
+import type { Dialog } from "../api/dialog.ts";
+import type { JournalEvent, LogEntry } from "../api/events.ts";
+import type { Limits } from "../api/limits.ts";
+import type { MeshFlags } from "../api/mesh-address.ts";
+import type { OperatorMessage } from "../api/operator-message.ts";
+import type { Finding, HomeStatus, SeatOutcome, SeatStatus } from "../api/status.ts";
+
+/** As on the command line, such as `"30s"`, or else in milliseconds. */
+export type Duration = string | number;
+
+/** How long ago, such as `"2h"`, or an ISO time, or a date, or epoch milliseconds. */
+export type Moment = string | number | Date;
+
+/** Each limit as its flag takes it, or as a number: milliseconds for a duration, and dollars for a cost. */
+export type LimitOptions = { [Name in keyof Limits]?: string | number };
+
+export interface ConnectOptions {
+  /** The home. By default it is the one that the CLI would use. */
+  home?: string;
+  /** Where relative paths start, and the folder of a new seat. By default it is this process's. */
+  cwd?: string;
+  /** The variables that a shell would give the CLI. By default they are this process's. */
+  env?: Record<string, string | undefined>;
+  /** Hears what the CLI would print as a warning. */
+  onWarning?: (message: string) => void;
+  /** Hears the step that a slow call has reached. */
+  onProgress?: (step: string) => void;
+}
+
+export interface SpawnOptions extends MeshFlags, LimitOptions {
+  /** A persona file, or the name of one in `.cotal/agents`. */
+  persona?: string;
+  name?: string;
+  role?: string;
+  model?: string;
+  prompt?: string;
+  cwd?: string;
+  /** Each is `NAME` or `NAME=VALUE`. */
+  env?: string[];
+  subscribe?: string[];
+}
+
+export interface ForegroundOptions extends SpawnOptions {
+  /** Supervises the seat in this process. The call then returns only when the seat has retired. */
+  foreground: true;
+  onReady?: (seat: SeatStatus) => void;
+  /** Retires the seat. */
+  signal?: AbortSignal;
+}
+
+export interface RestartFlags extends LimitOptions {
+  "new-session"?: boolean;
+  "update-env"?: boolean;
+  env?: string[];
+}
+
+export interface RetireOptions {
+  all?: boolean;
+  drain?: boolean;
+  purge?: boolean;
+}
+
+export interface SendOptions extends MeshFlags {
+  /** Waits until a seat of this home has read the message and finished its turn. */
+  wait?: boolean;
+  /** Waits for the answer. */
+  reply?: boolean;
+  timeout?: Duration;
+}
+
+export interface Sent {
+  id: string;
+  to: string;
+  committedBy?: string[];
+  reply?: OperatorMessage;
+}
+
+export interface EventOptions {
+  /** One seat, by name or id, instead of all. */
+  seat?: string;
+  /** Begins after the event with this `seq`. With neither this nor `since`, it begins now. */
+  after?: number;
+  since?: Moment;
+  /** Ends the stream, after what has been written by then. */
+  signal?: AbortSignal;
+}
+
+export interface Attachment {
+  /** The seat's log so far. */
+  recent: LogEntry[];
+  /** Its events from then on. */
+  events: AsyncIterable<JournalEvent>;
+  status: () => Promise<SeatStatus>;
+  prompt: (text: string) => Promise<void>;
+  /** Ends the turn. */
+  abort: () => Promise<void>;
+  /** Answers that very dialog, and never one that has opened since. */
+  answer: (dialog: Dialog, value: string) => Promise<void>;
+  detach: () => void;
+}
+
+/**
+ * Each method does what the command of its name does, takes that command's flags as options, and returns its JSON. A
+ * seat is named by its name or its id. A call that fails throws a `Failure`, whose `code` says why.
+ */
+export interface Client {
+  answer: (
+    name: string,
+    value?: string,
+    options?: { deny?: boolean },
+  ) => Promise<{ dialog: Dialog | null; answered: boolean }>;
+  attach: (name: string) => Promise<Attachment>;
+  doctor: (options?: MeshFlags) => Promise<{ findings: Finding[] }>;
+  down: () => Promise<{ stopped: string[] }>;
+  inbox: (options?: MeshFlags & { since?: Moment }) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
+  link: (options?: MeshFlags) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
+  logs: (name?: string, options?: { since?: Moment }) => Promise<{ entries: LogEntry[] }>;
+  restart: (name: string, options?: RestartFlags) => Promise<SeatStatus>;
+  retire: (names: string | string[], options?: RetireOptions) => Promise<{ seats: SeatStatus[] }>;
+  send: (target: string, text: string, options?: SendOptions) => Promise<Sent>;
+  service: (options?: { kind?: "systemd" | "launchd" }) => Promise<{ kind: string; text: string }>;
+  spawn: {
+    (options: ForegroundOptions): Promise<SeatStatus | undefined>;
+    (options?: SpawnOptions): Promise<SeatStatus>;
+  };
+  status: (name?: string, options?: { all?: boolean }) => Promise<HomeStatus>;
+  up: (file?: string) => Promise<{ seats: SeatOutcome[] }>;
+  /** Everything that happens to the seats, in order. Where some events are gone, one of type `journal.gap` stands for them. */
+  events: (options?: EventOptions) => AsyncGenerator<JournalEvent, void>;
+}

@@ -1,0 +1,82 @@
+import { existsSync } from "node:fs";
+import type { JournalEvent } from "../api/events.ts";
+import { rings } from "../base/bell.ts";
+import { listFolder } from "../base/files.ts";
+import { importOldLogs } from "./old-logs.ts";
+import { fileIn, JournalStore, type Query } from "./store.ts";
+import type { JournalPlace } from "./writer.ts";
+
+/** Reads the journal onwards from a place in it. Where events were trimmed before it got to them, it yields a gap. */
+export class JournalReader {
+  readonly #place: JournalPlace;
+  #query: Query;
+  #store: JournalStore | undefined;
+  #hasPlace: boolean;
+
+  /** A reader that merely starts at the beginning has no place yet, and so has missed nothing that was trimmed before. */
+  constructor(place: JournalPlace, query: Query, hasPlace: boolean) {
+    this.#place = place;
+    this.#query = { ...query };
+    this.#hasPlace = hasPlace;
+    if (!existsSync(fileIn(place.journal)) && listFolder(place.seats).length === 0) return;
+    this.#store = new JournalStore(place.journal);
+    importOldLogs(this.#store, place.seats);
+  }
+
+  /** The sequence number of the last event so far. */
+  static end(place: JournalPlace): number {
+    const reader = new JournalReader(place, { after: 0 }, false);
+    const last = reader.#store?.lastSeq ?? 0;
+    reader.close();
+    return last;
+  }
+
+  /** All that has been written since the last read. */
+  *read(): Generator<JournalEvent> {
+    if (this.#store?.isCurrent === false || this.#query.after > (this.#store?.lastSeq ?? 0)) {
+      this.close();
+      this.#query.after = 0;
+      yield gap(0, "", "");
+    }
+    if (existsSync(fileIn(this.#place.journal))) this.#store ??= new JournalStore(this.#place.journal);
+    for (let page = this.#nextPage(); page.length > 0; page = this.#nextPage()) yield* page;
+  }
+
+  /** Ends, with all that was written until then, when `signal` aborts. */
+  async *follow(signal: AbortSignal): AsyncGenerator<JournalEvent> {
+    try {
+      for await (const _ of rings(this.#place.journal, signal)) yield* this.read();
+      yield* this.read();
+    } finally {
+      this.close();
+    }
+  }
+
+  close(): void {
+    this.#store?.close();
+    this.#store = undefined;
+  }
+
+  #nextPage(): JournalEvent[] {
+    const store = this.#store;
+    if (!store) return [];
+    const { after } = this.#query;
+    // One snapshot, so that a trim is either wholly before this page or wholly after it.
+    store.database.exec("BEGIN");
+    try {
+      const events = store.page(this.#query);
+      const through = events.at(-1)?.seq ?? store.lastSeq;
+      const trims = this.#hasPlace ? store.trimmedAfter(this.#query) : [];
+      const gaps = trims.flatMap((trim) => (trim.through <= through ? gap(trim.through, trim.seat, trim.seatId) : []));
+      this.#query.after = Math.max(after, through);
+      this.#hasPlace ||= events.length === 0;
+      return [...gaps, ...events].sort((a, b) => a.seq - b.seq);
+    } finally {
+      store.database.exec("COMMIT");
+    }
+  }
+}
+
+function gap(seq: number, seat: string, seatId: string): JournalEvent {
+  return { seq, at: new Date().toISOString(), seat, seatId, type: "journal.gap", data: {} };
+}

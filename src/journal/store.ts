@@ -1,0 +1,160 @@
+import { renameSync, rmSync, statSync } from "node:fs";
+import { join } from "node:path";
+import * as v from "valibot";
+import { EVENT_DATA, type JournalEvent, type SeatEvent } from "../api/events.ts";
+import { SQL_STEPS } from "../api/migrations.ts";
+import { ring } from "../base/bell.ts";
+import { type Database, explained, inTransaction, openDatabase } from "../base/database.ts";
+import { ifPresent } from "../base/files.ts";
+
+/** An event that has no sequence number yet. `at` is in epoch milliseconds. */
+export type NewEvent = { at: number; seat: string; seatId: string } & SeatEvent;
+
+export interface Query {
+  /** A sequence number. */
+  after: number;
+  seatId?: string;
+  since?: number;
+}
+
+// Each seat has its own share, so that a talkative one does not push out the history of the rest.
+export const MAX_SEAT_BYTES = 8 * 1024 * 1024;
+const TRIMMED_SEAT_BYTES = 6 * 1024 * 1024;
+const ROW_BYTES = 128;
+const MAX_TEXT_CHARS = 4000;
+const PAGE = 500;
+
+const Row = v.object({
+  seq: v.number(),
+  at: v.number(),
+  seat: v.string(),
+  seatId: v.string(),
+  type: v.string(),
+  data: v.string(),
+});
+
+/** The journal's file. Any number of processes read and append at once. */
+export class JournalStore {
+  readonly database: Database;
+  readonly #folder: string;
+  readonly #inode: number;
+
+  constructor(folder: string) {
+    this.#folder = folder;
+    this.database = openDatabase(fileIn(folder), { steps: SQL_STEPS.journal, durable: false });
+    this.#inode = statSync(fileIn(folder)).ino;
+  }
+
+  /** False once the file has been deleted or set aside. */
+  get isCurrent(): boolean {
+    return ifPresent(() => statSync(fileIn(this.#folder)).ino) === this.#inode;
+  }
+
+  get lastSeq(): number {
+    return Number(this.database.prepare("SELECT seq FROM sqlite_sequence WHERE name = 'events'").get()?.seq ?? 0);
+  }
+
+  /** Runs `work` as one transaction, and then tells the followers. */
+  change(work: () => void): void {
+    inTransaction(this.database, work);
+    ring(this.#folder);
+  }
+
+  /** Call it inside `change`. */
+  append(events: readonly NewEvent[]): void {
+    const insert = this.database.prepare("INSERT INTO events (at, seat_id, type, data) VALUES (?, ?, ?, ?)");
+    const charge = this.database.prepare(
+      `INSERT INTO seats (id, name, bytes) VALUES (?, ?, ?)
+       ON CONFLICT DO UPDATE SET name = excluded.name, bytes = bytes + excluded.bytes RETURNING bytes`,
+    );
+    for (const { at, seat, seatId, type, data } of events) {
+      const json = JSON.stringify(data, (_, value: unknown) => (typeof value === "string" ? clipped(value) : value));
+      insert.run(at, seatId, type, json);
+      const bytes = Number(charge.get(seatId, seat, Buffer.byteLength(json) + ROW_BYTES)?.bytes);
+      if (bytes > MAX_SEAT_BYTES) this.#trim(seatId, bytes);
+    }
+  }
+
+  /** Erases a seat's history, from the write-ahead log too: its agent may have printed a secret. */
+  erase(seatId: string): void {
+    this.change(() => {
+      for (const where of ["events WHERE seat_id", "seats WHERE id", "old_logs WHERE seat_id"])
+        this.database.prepare(`DELETE FROM ${where} = ?`).run(seatId);
+    });
+    this.database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
+  }
+
+  /** The next events in order, a bounded number at a time. */
+  page({ after, seatId, since = 0 }: Query): JournalEvent[] {
+    return this.#select(
+      `WHERE seq > ? AND at >= ? ${seatId ? "AND seat_id = ?" : ""} ORDER BY seq LIMIT ${PAGE}`,
+      after,
+      since,
+      ...(seatId ? [seatId] : []),
+    );
+  }
+
+  /** The seats that have lost events later than `after` to trimming. */
+  trimmedAfter({ after, seatId }: Query): { seat: string; seatId: string; through: number }[] {
+    return this.database
+      .prepare("SELECT id, name, trimmed_through FROM seats WHERE trimmed_through > ?")
+      .all(after)
+      .map((row) => ({ seat: String(row.name), seatId: String(row.id), through: Number(row.trimmed_through) }))
+      .filter((trim) => !seatId || trim.seatId === seatId);
+  }
+
+  close(): void {
+    this.database.close();
+  }
+
+  #select(clauses: string, ...values: (string | number)[]): JournalEvent[] {
+    try {
+      return this.database
+        .prepare(
+          `SELECT seq, at, name AS seat, seat_id AS seatId, type, data FROM events CROSS JOIN seats ON id = seat_id ${clauses}`,
+        )
+        .all(...values)
+        .map((row) => eventOf(v.parse(Row, row)));
+    } catch (error) {
+      throw explained(fileIn(this.#folder), error);
+    }
+  }
+
+  #trim(seatId: string, total: number): void {
+    let [bytes, through] = [total, 0];
+    const oldest = this.database.prepare(
+      "SELECT seq, octet_length(data) AS size FROM events WHERE seat_id = ? ORDER BY seq",
+    );
+    for (const { seq, size } of oldest.iterate(seatId)) {
+      if (bytes <= TRIMMED_SEAT_BYTES) break;
+      bytes -= Number(size) + ROW_BYTES;
+      through = Number(seq);
+    }
+    this.database.prepare("DELETE FROM events WHERE seat_id = ? AND seq <= ?").run(seatId, through);
+    this.database.prepare("UPDATE seats SET bytes = ?, trimmed_through = ? WHERE id = ?").run(bytes, through, seatId);
+  }
+}
+
+export function fileIn(folder: string): string {
+  return join(folder, "events.db");
+}
+
+/** History is worth less than the seats that are still making it, so a damaged journal makes way for a new one. */
+export function setAside(folder: string): void {
+  ifPresent(() => renameSync(fileIn(folder), `${fileIn(folder)}.damaged`));
+  for (const suffix of ["-wal", "-shm"]) rmSync(fileIn(folder) + suffix, { force: true });
+}
+
+/** An event that this version cannot read, such as a newer version's, shows as a gap. */
+function eventOf({ type, data, at, ...place }: v.InferOutput<typeof Row>): JournalEvent {
+  const schema: v.GenericSchema = Reflect.get(EVENT_DATA, type) ?? v.never();
+  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), data);
+  const event = parsed.success
+    ? ({ type, data: parsed.output } as SeatEvent)
+    : ({ type: "journal.gap", data: {} } as const);
+  return { ...place, at: new Date(at).toISOString(), ...event };
+}
+
+function clipped(text: string): string {
+  return text.length > MAX_TEXT_CHARS + 1 ? `${text.slice(0, MAX_TEXT_CHARS).toWellFormed()}…` : text;
+}

@@ -1,0 +1,45 @@
+import { randomBytes } from "node:crypto";
+import { rmSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import * as v from "valibot";
+import { MIGRATIONS } from "../api/migrations.ts";
+import { SeatEnv } from "../api/seat-spec.ts";
+import { listFolder } from "../base/files.ts";
+import { readRecord, writeRecord } from "../base/records.ts";
+import { isSame } from "./wishes.ts";
+
+// A seat's environments lie apart from its record, where `retire` can erase them. Each has an id, and is written before
+// any record names it, so that a crash between the two files never pairs settings with the wrong one.
+const FORMAT = { schema: v.object({ envs: v.record(v.string(), SeatEnv) }), migrations: MIGRATIONS.env };
+
+export function newEnvId(): string {
+  return randomBytes(4).toString("hex");
+}
+
+export function readEnv(path: string, id: string | undefined): SeatEnv | undefined {
+  return id === undefined ? undefined : readAll(path)[id];
+}
+
+/** Returns the id, which is the old one if the same environment is there already. */
+export function storeEnv(path: string, env: SeatEnv, id: string = newEnvId()): string {
+  const envs = readAll(path);
+  const known = Object.keys(envs).find((each) => isSame(envs[each], env));
+  if (known === undefined) writeRecord(path, FORMAT, { envs: { ...envs, [id]: env } });
+  return known ?? id;
+}
+
+export function keepOnlyEnvs(path: string, ids: readonly string[]): void {
+  const all = Object.entries(readAll(path));
+  const kept = all.filter(([id]) => ids.includes(id));
+  if (kept.length < all.length) writeRecord(path, FORMAT, { envs: Object.fromEntries(kept) });
+}
+
+/** Also erases the temporary copy that a crash in the middle of a write leaves. */
+export function eraseEnvs(path: string): void {
+  for (const name of listFolder(dirname(path)))
+    if (name.startsWith(basename(path))) rmSync(join(dirname(path), name), { force: true });
+}
+
+function readAll(path: string): Record<string, SeatEnv> {
+  return readRecord(path, FORMAT)?.envs ?? {};
+}

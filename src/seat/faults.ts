@@ -1,0 +1,86 @@
+import type { ErrorCode } from "../api/errors.ts";
+import { commandLine } from "../api/command-line.ts";
+import type { SeatRecord } from "../api/seat-record.ts";
+import { doubling } from "../base/time.ts";
+import type { Fault, Machine } from "./machine-types.ts";
+import { withHalt, withWishMet } from "./wishes.ts";
+
+/** What a fault changes, and how long to wait before the next start. Pi is ended in any case. */
+export type Verdict = Partial<Machine> & { backoffMs?: number };
+
+const KEPT_CRASHES = 5;
+const MAX_DELAY_MS = 30_000;
+const MIN_SHORTAGE_DELAY_MS = 500;
+
+export function judge(machine: Machine, fault: Fault): Verdict {
+  const { record, phase } = machine;
+  const { name, limits } = record.settings.spec;
+  const { message, code } = fault.problem;
+  if (phase.name === "starting" && phase.start.checks === record.wish.generation) return failedCheck(record, fault);
+  switch (fault.kind) {
+    case "lasting":
+      return { record: halted(record, "stop", code, message) };
+    case "shortage":
+      return { setback: message, backoffMs: Math.max(limits["restart-delay"], MIN_SHORTAGE_DELAY_MS) };
+    case "silence":
+      return { setback: message, record: { ...noted(record, fault), restarts: record.restarts + 1 } };
+    case "overflow": {
+      const wayOn = commandLine("restart", [name], ["--new-session"]);
+      const reason = `The context is full, and the way on is: ${wayOn}. ${message}`;
+      return machine.overflowed
+        ? { record: brokenDown(record, "stop", "context_full", reason, fault) }
+        : { overflowed: true, setback: reason };
+    }
+    case "crash":
+      return crashed(noted(record, fault), fault);
+  }
+}
+
+/** Someone asked for this start, so its failure is theirs to hear and not ours to retry. */
+function failedCheck(record: SeatRecord, { problem, stderr }: Fault): Verdict {
+  const { revertible, generation, by } = record.wish;
+  const message = `${problem.message} ${stderr}`.trim();
+  return revertible
+    ? { record: withWishMet(record), rejection: { ...problem, message, generation, by } }
+    : { record: halted(record, "stop", problem.code, message) };
+}
+
+function crashed(record: SeatRecord, fault: Fault): Verdict {
+  const { limits } = record.settings.spec;
+  const lines = fault.stderr.split("\n");
+  const lastWords = (lines.findLast((line) => /error/i.test(line)) ?? lines.at(-1))?.trim().slice(0, 300);
+  const cause = lastWords ? `${fault.problem.message} Last stderr: ${lastWords}` : fault.problem.message;
+  const crashesInRow = record.crashesInRow + 1;
+  if (crashesInRow > limits["max-restarts"]) {
+    const reason = crashesInRow === 1 ? cause : `Crashed ${crashesInRow} times in a row. ${cause}`;
+    return { record: brokenDown({ ...record, crashesInRow }, "retire", "crash_loop", reason, fault) };
+  }
+  const base = doubling(limits["restart-delay"], crashesInRow - 2, MAX_DELAY_MS);
+  // Jitter only lengthens a wait: a lock that a killed Pi left behind takes 10 s to lapse, and the budget must outlast it.
+  const delayMs = Math.round(Math.min(base * (1 + fault.jitter / 4), Math.max(base, MAX_DELAY_MS)));
+  return {
+    record: { ...record, crashesInRow, restarts: record.restarts + 1 },
+    setback: cause,
+    backoffMs: crashesInRow === 1 ? undefined : delayMs,
+  };
+}
+
+function noted(record: SeatRecord, { at, problem, stderr }: Fault): SeatRecord {
+  return { ...record, crashes: [...record.crashes, { at, reason: problem.message, stderr }].slice(-KEPT_CRASHES) };
+}
+
+/** The mail in flight is named, since it may be the cause. */
+function brokenDown(
+  record: SeatRecord,
+  goal: "stop" | "retire",
+  code: ErrorCode,
+  reason: string,
+  { inFlight }: Fault,
+): SeatRecord {
+  const named = inFlight.length > 0 ? `${reason} In flight: ${inFlight.join(", ")}.` : reason;
+  return halted({ ...record, suspects: inFlight }, goal, code, named);
+}
+
+function halted(record: SeatRecord, goal: "stop" | "retire", code: ErrorCode, reason: string): SeatRecord {
+  return withHalt(record, { goal, when: "now", by: "seat", code, reason });
+}

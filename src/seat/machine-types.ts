@@ -1,0 +1,76 @@
+import type { Problem } from "../api/errors.ts";
+import type { Limits } from "../api/limits.ts";
+import type { SeatRecord, Settings, Wish } from "../api/seat-record.ts";
+
+/** One attempt to bring a seat up. */
+export interface Start {
+  settings: Settings;
+  /** Without a Pi, the seat only joins its mesh, and is then asleep. */
+  withPi: boolean;
+  /** The generation of the wish that it is to meet. Such a start is checked in full, and is not tried again. */
+  checks?: number;
+  /** The seat is new to this mesh, so the start waits until it has joined. */
+  isNewcomer: boolean;
+}
+
+/** Every path away from a Pi goes through `ending`, which lasts until that Pi and all that it left are proved dead. */
+export type Phase =
+  | { name: "starting"; start: Start }
+  | { name: "ending"; backoffMs?: number }
+  /** `parting` is leaving the mesh, and `resting` is being off it. */
+  | { name: "running" | "backoff" | "asleep" | "parting" | "resting" | "removing" | "gone" };
+
+/** What is so. Only `record` is stored. */
+export interface Machine {
+  record: SeatRecord;
+  phase: Phase;
+  /** Whether the session has work that ending Pi would interrupt. A crash does not finish that work. */
+  turn: "open" | "over";
+  /** The supervisor is going down. What is wanted stays as it is, so that the next one carries on. */
+  leaving: boolean;
+  /** An overflow has had its one restart. */
+  overflowed: boolean;
+  /** Why Pi is being started again. */
+  setback?: string;
+  /** Why the settings of a wish were given up. */
+  rejection?: Problem & Pick<Wish, "generation" | "by">;
+}
+
+export type Halt = Pick<Wish, "when" | "by" | "code"> & { goal: "stop" | "retire" | "purge"; reason: string };
+
+export type Request =
+  | { type: "restart"; settings: Settings }
+  | { type: "resume"; settings?: Settings }
+  | { type: "change"; settings: Settings; by: "team" | "persona" }
+  | ({ type: "halt" } & Halt);
+
+/** Pi could not start, or cannot go on. */
+export interface Fault {
+  /**
+   * A `crash` counts toward `max-restarts`. `silence` is the provider's, `shortage` the machine's, and `overflow` the
+   * context's. What is `lasting` only a person can mend.
+   */
+  kind: "crash" | "silence" | "shortage" | "overflow" | "lasting";
+  problem: Problem;
+  stderr: string;
+  inFlight: string[];
+  at: number;
+  /** A random number from 0 to 1. */
+  jitter: number;
+}
+
+export type MachineEvent =
+  | Request
+  | { type: "limit"; limits: Limits }
+  | { type: "prompt"; text: string; at: number }
+  | { type: "ready"; model?: string; lastPromptAt?: number }
+  | { type: "turn"; turn: Machine["turn"] }
+  | { type: "answered"; costUsd: number }
+  | { type: "failed"; fault: Fault }
+  | { type: "load" | "leave" | "handBack" | "wake" | "sleep" | "progress" }
+  | { type: "ended" | "backoffOver" | "parted" | "removed" };
+
+export type Effect =
+  { type: "start"; start: Start } | { type: "wait"; ms: number } | { type: "end" | "part" | "remove" };
+
+export type Step = [Machine, Effect[]];

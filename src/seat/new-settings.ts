@@ -1,0 +1,58 @@
+import type { RestartOptions } from "../api/calls.ts";
+import { completeIdentity } from "../api/identity.ts";
+import type { Settings } from "../api/seat-record.ts";
+import type { SeatEnv, SeatSpec, SpawnRequest } from "../api/seat-spec.ts";
+import { isSame } from "./wishes.ts";
+
+/** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
+export interface Draft extends Omit<Settings, "envId"> {
+  env: SeatEnv;
+  newSession: boolean;
+}
+
+export function draftForRestart(current: Settings, stored: SeatEnv | undefined, options: RestartOptions): Draft {
+  const { spec } = current;
+  const named = Object.entries(stored ?? {}).filter(([name]) => spec.envNames.includes(name));
+  const base = stored && !options.updateEnv ? stored : { ...Object.fromEntries(named), ...options.freshEnv };
+  const envNames = [...new Set([...spec.envNames, ...Object.keys(options.extraEnv)])];
+  return {
+    ...current,
+    spec: { ...spec, envNames, limits: { ...spec.limits, ...options.limits } },
+    env: { ...base, ...options.extraEnv },
+    newSession: options.newSession,
+  };
+}
+
+/** A session belongs to its folder. An identity stays, unless the team file's creds name another. */
+export function draftForTeam(current: Settings, { spec, env, identity: given }: SpawnRequest): Draft {
+  const keepsIdentity = given.actor ? given.actor === current.identity.actor : current.ownsInbox;
+  const identity = keepsIdentity
+    ? { ...current.identity, lifecycleUid: given.lifecycleUid ?? current.identity.lifecycleUid }
+    : completeIdentity(given);
+  return {
+    ...current,
+    spec,
+    env,
+    identity,
+    ownsInbox: given.lifecycleUid === undefined,
+    newSession: spec.cwd !== current.spec.cwd,
+  };
+}
+
+/** Whether a team file asks for anything that only a new Pi can take up. */
+export function differs(current: Settings, stored: SeatEnv | undefined, { spec, env, identity }: Draft): boolean {
+  return (
+    !isSame([{ ...current.spec, limits: spec.limits }, current.identity], [spec, identity]) ||
+    spec.envNames.some((name) => stored?.[name] !== env[name])
+  );
+}
+
+/** Whether mail that waits for one would not reach the other. A new token or one more server is no move. */
+export function movesMesh(from: Pick<Settings, "spec" | "identity">, to: Pick<Settings, "spec" | "identity">): boolean {
+  const servers = ({ mesh }: SeatSpec): string[] => (mesh.kind === "local" ? ["local"] : mesh.address.servers);
+  return (
+    from.spec.mesh.space !== to.spec.mesh.space ||
+    !isSame(from.identity, to.identity) ||
+    !servers(from.spec).some((server) => servers(to.spec).includes(server))
+  );
+}

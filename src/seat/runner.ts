@@ -1,0 +1,228 @@
+import { EventEmitter, once } from "node:events";
+import { type Problem, problemOf } from "../api/errors.ts";
+import type { SeatEvent } from "../api/events.ts";
+import type { SeatRecord } from "../api/seat-record.ts";
+import { attempt, describe } from "../base/errors.ts";
+import type { Mailbox } from "../mailbox/mailbox.ts";
+import { checkPi } from "../pi/install.ts";
+import { modelName } from "../pi/model-check.ts";
+import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
+import { CannotStart, prepareSession } from "../pi/session-file.ts";
+import { changesBetween } from "./changes.ts";
+import { envWarning, planLaunch, priceWarning, requireEnv, verifyModel } from "./launch.ts";
+import { advance, isDraining, machineOf } from "./machine.ts";
+import type { Effect, Fault, Machine, MachineEvent, Start } from "./machine-types.ts";
+import { type MeshAccess, MeshLink } from "./mesh-link.ts";
+import { mailShown } from "./pi-events.ts";
+import { PiRun, type RunOwner } from "./pi-run.ts";
+import { RecordWriter } from "./record-writer.ts";
+import { type Shown, shownState } from "./status.ts";
+import { removeSeatFiles, type SeatPaths, seatPaths } from "./store.ts";
+
+export interface SeatHost extends MeshAccess {
+  /** The file that Pi loads as our extension. */
+  extension: string;
+  /** Runs a start of Pi when its turn has come. */
+  inStartQueue: <T>(start: () => Promise<T>) => Promise<T>;
+}
+
+/** Feeds one seat's machine, and carries out its effects. Nothing outside this folder sees it. */
+export class SeatRunner {
+  machine: Machine;
+  run: PiRun | undefined;
+  readonly host: SeatHost;
+  readonly paths: SeatPaths;
+  readonly link: MeshLink;
+  readonly writer: RecordWriter;
+  readonly emit: (event: SeatEvent) => void;
+  /** Standing warnings, by their subject. */
+  readonly warnings = new Map<string, string | undefined>();
+  lastProgressAt: number | undefined;
+  readonly #changes = new EventEmitter().setMaxListeners(0);
+  #shown: Shown | undefined;
+  /** Aborted by the next effect, which calls off whatever the last one was still waiting for. */
+  #effect = new AbortController();
+
+  constructor(record: SeatRecord, host: SeatHost, emit: (event: SeatEvent) => void) {
+    this.machine = machineOf(record);
+    this.host = host;
+    this.emit = emit;
+    this.paths = seatPaths(host.home, record.id);
+    this.lastProgressAt = record.lastProgressAt;
+    this.writer = new RecordWriter(this.paths, record, () => this.record);
+    this.link = new MeshLink(host, this.paths, record.queue, {
+      warn: (text) => emit({ type: "warning", data: { text } }),
+      onWakingMail: () => this.dispatch({ type: "wake" }),
+      onBatch: (mails) => {
+        this.dispatch({ type: "turn", turn: "open" });
+        for (const mail of mails) emit(mailShown(mail));
+      },
+    });
+  }
+
+  /** The machine's record, with the figures that change too often to be worth a write of their own. */
+  get record(): SeatRecord {
+    return { ...this.machine.record, lastProgressAt: this.lastProgressAt, queue: this.link.queue };
+  }
+
+  dispatch(event: MachineEvent): void {
+    const before = this.machine;
+    const [machine, effects] = advance(before, event);
+    this.machine = machine;
+    if (machine.record !== before.record) this.writer.save();
+    for (const effect of effects) void this.#perform(effect);
+    this.run?.setDraining(isDraining(machine));
+    // A listener may send a command, so it hears of this step only once the step is whole.
+    for (const change of changesBetween(before, machine)) this.emit(change);
+    this.#publishState();
+  }
+
+  async until(condition: () => boolean): Promise<void> {
+    while (!condition()) await once(this.#changes, "change");
+  }
+
+  async #perform(effect: Effect): Promise<void> {
+    this.#effect.abort();
+    const { signal } = (this.#effect = new AbortController());
+    switch (effect.type) {
+      case "start":
+        return this.#start(effect.start, signal).catch((error: unknown) =>
+          signal.aborted ? undefined : this.#startFailed(error),
+        );
+      case "wait": {
+        const timer = setTimeout(() => this.dispatch({ type: "backoffOver" }), effect.ms);
+        return signal.addEventListener("abort", () => clearTimeout(timer));
+      }
+      case "end":
+        await this.#end();
+        return this.dispatch({ type: "ended" });
+      case "part":
+        await this.link.close();
+        // Its last count of unread mail is all that `status` will have.
+        this.writer.save();
+        return this.dispatch({ type: "parted" });
+      case "remove":
+        await this.link.deleteInbox(this.machine.record.settings);
+        await this.writer.close();
+        await attempt(() => removeSeatFiles(this.paths)).catch(
+          (error: unknown) => (this.writer.problem = problemOf(error)),
+        );
+        return this.dispatch({ type: "removed" });
+    }
+  }
+
+  async #start(start: Start, signal: AbortSignal): Promise<void> {
+    const { settings } = start;
+    const mailbox = await this.link.open(settings, signal);
+    if (start.isNewcomer) await this.link.introduceOperator(mailbox);
+    signal.throwIfAborted();
+    if (start.withPi) return this.#startPi(start, mailbox, signal);
+    mailbox.describeSession({
+      model: this.machine.record.model,
+      cwd: settings.spec.cwd,
+      sessionId: settings.sessionId,
+    });
+    // Mail that came while Pi was ending found a reader still there, and so woke nobody.
+    if (mailbox.hasWakingMail || this.machine.record.prompt) this.dispatch({ type: "wake" });
+    this.dispatch({ type: "ready" });
+  }
+
+  async #startPi({ settings, checks }: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
+    const { spec, sessionId } = settings;
+    const { provisional, withhold = [] } = this.machine.record;
+    mailbox.withhold(withhold);
+    const env = requireEnv(settings, this.paths);
+    if (checks !== undefined) this.warnings.set("pi", (await checkPi(env)).warning);
+    const { run, model } = await this.host.inStartQueue(async () => {
+      signal.throwIfAborted();
+      prepareSession(this.paths.session(sessionId), sessionId, spec.cwd);
+      const started = (this.run = new PiRun(
+        planLaunch(settings, this.paths, env, this.host.extension),
+        this.#ownerOf(mailbox),
+      ));
+      return { run: started, model: (await started.ready(sessionId)).model };
+    });
+    if (checks !== undefined) await verifyModel(run.pi, spec, model);
+    signal.throwIfAborted();
+
+    const name = model && modelName(model);
+    this.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
+    mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
+    this.emit({ type: "pi.started", data: { pid: run.pi.pid ?? 0, model: name, sessionId } });
+    void run.pi.exited.then((message) => signal.aborted || this.#fail("crash", { code: "pi_failed", message }));
+    this.dispatch({ type: "ready", model: name, lastPromptAt: run.lastPromptAt });
+    // A seat that a crash would still remove must not have begun any work.
+    if (provisional) await this.writer.saved();
+    if (!signal.aborted) await run.begin(this.machine.record.prompt?.text);
+  }
+
+  async #end(): Promise<void> {
+    if (!this.run) return;
+    try {
+      await this.run.end();
+      await reap(SEAT_MARKER, new Set([markFor(this.paths.folder)]));
+    } catch (error) {
+      const reason = `Its processes could not be proved dead: ${describe(error)}`;
+      this.dispatch({ type: "halt", goal: "stop", when: "now", by: "seat", code: "system", reason });
+    }
+    this.run = undefined;
+  }
+
+  #startFailed(error: unknown): void {
+    const problem = problemOf(error);
+    const { phase } = this.machine;
+    const pi = this.run?.pi;
+    if (error instanceof CannotStart || (phase.name === "starting" && !phase.start.withPi))
+      return this.#fail("lasting", problem);
+    if (phase.name === "starting" && phase.start.checks !== undefined) {
+      const lastWords = pi?.stderr || "It gave no reason: an extension may have opened a dialog at start-up.";
+      return this.#fail(
+        "lasting",
+        pi && !pi.pid ? { ...problem, message: `${problem.message} ${lastWords}` } : problem,
+      );
+    }
+    if (problem.code === "disk_full")
+      this.#fail("shortage", { ...problem, message: `Waiting for disk space. ${problem.message}.` });
+    else this.#fail("crash", problem);
+  }
+
+  #fail(kind: Fault["kind"], problem: Problem): void {
+    const stderr = kind === "crash" ? (this.run?.pi.stderr ?? "") : "";
+    const inFlight = [...(this.link.mailbox?.inFlight ?? [])];
+    this.dispatch({
+      type: "failed",
+      fault: { kind, problem, stderr, inFlight, at: Date.now(), jitter: Math.random() },
+    });
+  }
+
+  #ownerOf(mailbox: Mailbox): RunOwner {
+    return {
+      mailbox,
+      emit: this.emit,
+      limits: () => this.machine.record.settings.spec.limits,
+      activityChanged: () => this.dispatch({ type: "turn", turn: this.run?.isTurnOver ? "over" : "open" }),
+      answered: (costUsd) => this.dispatch({ type: "answered", costUsd }),
+      progressed: () => (this.lastProgressAt = Date.now()),
+      reachedBoundary: () => this.dispatch({ type: "progress" }),
+      fault: (kind, problem) => this.#fail(kind, problem),
+    };
+  }
+
+  #publishState(): void {
+    const { machine, run } = this;
+    const shown = shownState(machine, run);
+    const activity = machine.phase.name === "running" ? run?.activity : undefined;
+    this.link.mailbox?.report(
+      isDraining(machine)
+        ? { status: "working" }
+        : (activity ?? { status: machine.record.asleep ? "idle" : "waiting" }),
+    );
+    // A seat that is found at rest has been so since the event that says it.
+    const isNews = this.#shown
+      ? shown.state !== this.#shown.state || shown.reason !== this.#shown.reason
+      : machine.phase.name !== "resting";
+    this.#shown = shown;
+    if (isNews) this.emit({ type: "seat.state", data: shown });
+    this.#changes.emit("change");
+  }
+}
