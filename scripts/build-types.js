@@ -6,7 +6,7 @@ import { dirname, join, relative } from "node:path";
 
 export function buildTypes(entry, outFolder) {
   const emitted = mkdtempSync(join(tmpdir(), "cotal-pi-types-"));
-  const options = "--noEmit false --declaration --emitDeclarationOnly --noCheck --rootDir . --outDir".split(" ");
+  const options = ["--project", "scripts/tsconfig.client.json", "--outDir"];
   execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", ...options, emitted], { stdio: "inherit" });
 
   // A set that is being walked also yields what is added to it, so this reaches all that the entry imports.

@@ -265,7 +265,7 @@ test("usage errors exit 2, and the unsupported options are refused by name", asy
   }
   const { stdout, stderr, exitCode } = await world.cli(["status", "nobody", "--json"]);
   expect([JSON.parse(stdout), stderr, exitCode]).toEqual([
-    { error: { message: expect.stringContaining('No seat is named "nobody"') } },
+    { error: { code: "no_such_seat", message: expect.stringContaining('No seat is named "nobody"') } },
     "",
     1,
   ]);
