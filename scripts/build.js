@@ -2,6 +2,7 @@
 import { globSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { build } from "esbuild";
+import { DECLARATIONS } from "../src/tools/declarations.ts";
 import { buildTypes } from "./build-types.js";
 
 // The NATS client and oclif are CommonJS, and an ESM bundle has no require of its own.
@@ -11,9 +12,18 @@ const withRequire = {
 const withSourceMaps = { sourcemap: true, sourcesContent: false };
 const bundledPackages = new Set();
 
+// The tools' schemas stand beside their handlers, and Pi needs only the JSON that they come to.
+const declarationsAsData = {
+  name: "declarations-as-data",
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /src[\\/]tools[\\/]declarations\.ts$/ }, () => ({
+      contents: `export const DECLARATIONS = ${JSON.stringify(DECLARATIONS)};`,
+    })),
+};
+
 async function bundle(options) {
   const common = { bundle: true, platform: "node", target: "node22", format: "esm", minify: true, metafile: true };
-  const result = await build({ ...common, logLevel: "warning", ...options });
+  const result = await build({ ...common, logLevel: "warning", plugins: [declarationsAsData], ...options });
   for (const input of Object.keys(result.metafile.inputs)) {
     const [folder] = /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(input) ?? [];
     if (folder) bundledPackages.add(folder);

@@ -1,7 +1,11 @@
+import * as v from "valibot";
 import type { Lane } from "./mail.ts";
 
-export type Attention = "open" | "dnd" | "focus";
-export type ChannelMode = "normal" | "quiet" | "muted";
+export const Attention = v.picklist(["open", "dnd", "focus"]);
+export type Attention = v.InferOutput<typeof Attention>;
+
+export const ChannelMode = v.picklist(["normal", "quiet", "muted"]);
+export type ChannelMode = v.InferOutput<typeof ChannelMode>;
 
 export interface Post {
   mentioned: boolean;
@@ -25,7 +29,8 @@ export function laneForPost(
 }
 
 /** `idle` and `boundary` may start a turn, `midrun` interrupts work, and `prompt` rides on a turn that a person began. */
-export type Moment = "idle" | "boundary" | "midrun" | "prompt";
+export const Moment = v.picklist(["idle", "boundary", "midrun", "prompt"]);
+export type Moment = v.InferOutput<typeof Moment>;
 
 export function triggers(lane: Lane, moment: Moment, attention: Attention): boolean {
   if (lane !== "ambient") return lane !== "quiet";

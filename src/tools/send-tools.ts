@@ -1,3 +1,4 @@
+import * as v from "valibot";
 import { describe } from "../base/errors.ts";
 import { Channel, checked, covers, isConcrete, Role } from "../api/grammar.ts";
 import { readRoster, resolvePeer, type RosterRow } from "../mesh/roster.ts";
@@ -5,85 +6,101 @@ import { label } from "../mailbox/batch-text.ts";
 import { channelList } from "./channel-tools.ts";
 import type { Mail, Thread } from "../mailbox/mail.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
-import type { ToolArguments } from "./tool-calls.ts";
+import { defineTool, described } from "./tool.ts";
 
 const ROSTER_PATIENCE_MS = 15_000;
 
-export async function directMessage(
-  mailbox: Mailbox,
-  { to, text, replyTo }: ToolArguments["cotal_dm"],
-): Promise<string> {
-  requireText(text);
-  const contacts = [...mailbox.inbox.contacts.values()].filter(({ id }) => id !== mailbox.principal);
-  const beingRead = mailbox.inbox.where(({ key, from }) => mailbox.inFlight.has(key) && from.id !== mailbox.principal);
-  // Someone whose mail is being read needs no roster, which a restarted broker takes seconds to fill again.
-  const senders = new Map(beingRead.map(({ from }) => [from.id, from]));
-  const named = [...senders.values()].filter(
-    ({ id, name }) => id === to || name.toLowerCase() === to.trim().toLowerCase(),
-  );
-  const recipient = named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts);
-  if (!recipient) throw new Error(`No peer is named "${label(to)}". Call cotal_roster to see who is here.`);
+export const directMessage = defineTool({
+  description:
+    "Send a private message to one peer on the Cotal mesh. Peers never see your chat text, so answer their mail with this.",
+  takes: {
+    to: described("Name or id"),
+    text: v.string(),
+    replyTo: v.optional(described("Id of the message answered. Default: their oldest open one")),
+  },
+  async run(mailbox, { to, text, replyTo }) {
+    requireText(text);
+    const contacts = [...mailbox.inbox.contacts.values()].filter(({ id }) => id !== mailbox.principal);
+    const beingRead = mailbox.inbox.where(
+      ({ key, from }) => mailbox.inFlight.has(key) && from.id !== mailbox.principal,
+    );
+    // Someone whose mail is being read needs no roster, which a restarted broker takes seconds to fill again.
+    const senders = new Map(beingRead.map(({ from }) => [from.id, from]));
+    const named = [...senders.values()].filter(
+      ({ id, name }) => id === to || name.toLowerCase() === to.trim().toLowerCase(),
+    );
+    const recipient = named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts);
+    if (!recipient) throw new Error(`No peer is named "${label(to)}". Call cotal_roster to see who is here.`);
 
-  const theirs = beingRead.filter(({ from }) => from.id === recipient.id);
-  const contact = mailbox.inbox.contacts.get(recipient.id);
-  const answering = replyTo ? theirs.find(({ id }) => id === replyTo) : chooseMessageToAnswer(theirs, mailbox.answered);
-  const open = mailbox.inbox.held.has(contact?.open?.replyTo ?? "") ? undefined : contact?.open;
-  const thread = threadOf(answering) ?? (replyTo && replyTo !== open?.replyTo ? { replyTo } : open);
-  const id = await mailbox.peer.send({ route: { kind: "dm", to: recipient.id }, text, ...thread });
-  if (answering) mailbox.answered.add(answering.key);
-  const latest = mailbox.inbox.contacts.get(recipient.id);
-  if (latest?.open && latest.open.replyTo === thread?.replyTo)
-    mailbox.record({ type: "contact", contact: { ...latest, open: undefined } });
-  return `Stored for ${label(recipient.name)} (id ${id}). Any answer will arrive as mail.`;
-}
+    const theirs = beingRead.filter(({ from }) => from.id === recipient.id);
+    const contact = mailbox.inbox.contacts.get(recipient.id);
+    const answering = replyTo
+      ? theirs.find(({ id }) => id === replyTo)
+      : chooseMessageToAnswer(theirs, mailbox.answered);
+    const open = mailbox.inbox.held.has(contact?.open?.replyTo ?? "") ? undefined : contact?.open;
+    const thread = threadOf(answering) ?? (replyTo && replyTo !== open?.replyTo ? { replyTo } : open);
+    const id = await mailbox.peer.send({ route: { kind: "dm", to: recipient.id }, text, ...thread });
+    if (answering) mailbox.answered.add(answering.key);
+    const latest = mailbox.inbox.contacts.get(recipient.id);
+    if (latest?.open && latest.open.replyTo === thread?.replyTo)
+      mailbox.record({ type: "contact", contact: { ...latest, open: undefined } });
+    return `Stored for ${label(recipient.name)} (id ${id}). Any answer will arrive as mail.`;
+  },
+});
 
-export async function post(
-  mailbox: Mailbox,
-  { text, channel: given, mentions = [] }: ToolArguments["cotal_send"],
-): Promise<string> {
-  requireText(text);
-  const { allowPublish, name } = mailbox.profile;
-  const postable = (channel: string): boolean => isConcrete(channel) && covers(allowPublish, channel);
-  const channel = given ? checked(Channel, given, "channel") : mailbox.channels.find(postable);
-  const advice = `You may post to: ${channelList(allowPublish)}. To reach one peer, use cotal_dm.`;
-  if (!channel) throw new Error(`Name a channel: you have joined none that you can post to. ${advice}`);
-  if (!postable(channel)) throw new Error(`You may not post to #${channel}. ${advice}`);
+export const post = defineTool({
+  description: "Post to a channel. Mentioned peers are woken.",
+  takes: {
+    text: v.string(),
+    channel: v.optional(described("Default: the first you joined")),
+    mentions: v.optional(v.array(described("Peer name"))),
+  },
+  async run(mailbox, { text, channel: given, mentions = [] }) {
+    requireText(text);
+    const { allowPublish, name } = mailbox.profile;
+    const postable = (channel: string): boolean => isConcrete(channel) && covers(allowPublish, channel);
+    const channel = given ? checked(Channel, given, "channel") : mailbox.channels.find(postable);
+    const advice = `You may post to: ${channelList(allowPublish)}. To reach one peer, use cotal_dm.`;
+    if (!channel) throw new Error(`Name a channel: you have joined none that you can post to. ${advice}`);
+    if (!postable(channel)) throw new Error(`You may not post to #${channel}. ${advice}`);
 
-  const wanted = mentions.map((mention) => mention.trim().replace(/^@/, "").toLowerCase());
-  if (wanted.length > 0) {
-    const peers = [
-      ...(await othersOnRoster(mailbox)).map(({ card }) => card),
-      ...mailbox.inbox.contacts.values(),
-      { name },
-    ];
-    const unknown = wanted.filter((mention) => !peers.some((peer) => peer.name.toLowerCase() === mention));
-    if (unknown.length > 0)
-      throw new Error(`Nothing was posted: no peer is named ${unknown.map(label).join(", ")}. Check cotal_roster.`);
-  }
-  const beingRead = mailbox.inbox.where(
-    ({ key, route }) => mailbox.inFlight.has(key) && route.kind === "channel" && route.channel === channel,
-  );
-  const answering =
-    beingRead.find(({ lane, key }) => lane === "mention" && !mailbox.answered.has(key)) ?? beingRead.at(-1);
-  const id = await mailbox.peer.send({
-    route: { kind: "channel", channel },
-    text,
-    mentions: wanted,
-    ...threadOf(answering),
-  });
-  if (answering) mailbox.answered.add(answering.key);
-  return `Posted to #${channel} (id ${id}).`;
-}
+    const wanted = mentions.map((mention) => mention.trim().replace(/^@/, "").toLowerCase());
+    if (wanted.length > 0) {
+      const peers = [
+        ...(await othersOnRoster(mailbox)).map(({ card }) => card),
+        ...mailbox.inbox.contacts.values(),
+        { name },
+      ];
+      const unknown = wanted.filter((mention) => !peers.some((peer) => peer.name.toLowerCase() === mention));
+      if (unknown.length > 0)
+        throw new Error(`Nothing was posted: no peer is named ${unknown.map(label).join(", ")}. Check cotal_roster.`);
+    }
+    const beingRead = mailbox.inbox.where(
+      ({ key, route }) => mailbox.inFlight.has(key) && route.kind === "channel" && route.channel === channel,
+    );
+    const answering =
+      beingRead.find(({ lane, key }) => lane === "mention" && !mailbox.answered.has(key)) ?? beingRead.at(-1);
+    const id = await mailbox.peer.send({
+      route: { kind: "channel", channel },
+      text,
+      mentions: wanted,
+      ...threadOf(answering),
+    });
+    if (answering) mailbox.answered.add(answering.key);
+    return `Posted to #${channel} (id ${id}).`;
+  },
+});
 
-export async function anycast(
-  mailbox: Mailbox,
-  { role: given, text }: ToolArguments["cotal_anycast"],
-): Promise<string> {
-  requireText(text);
-  const role = checked(Role, given.replace(/^@/, ""), "role");
-  const id = await mailbox.peer.send({ route: { kind: "anycast", role }, text });
-  return `Queued for one holder of the role ${role} (id ${id}). It waits if none is online.`;
-}
+export const anycast = defineTool({
+  description: "Give a request to one peer that holds a role.",
+  takes: { role: v.string(), text: v.string() },
+  async run(mailbox, { role: given, text }) {
+    requireText(text);
+    const role = checked(Role, given.replace(/^@/, ""), "role");
+    const id = await mailbox.peer.send({ route: { kind: "anycast", role }, text });
+    return `Queued for one holder of the role ${role} (id ${id}). It waits if none is online.`;
+  },
+});
 
 export async function othersOnRoster({ peer, principal }: Mailbox): Promise<RosterRow[]> {
   try {
