@@ -7,10 +7,11 @@ import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
+import { inBackground } from "../base/errors.ts";
 import { ifPresent, listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
 import { type Format, readRecord, writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
-import { pause } from "../base/time.ts";
+import { pause, timeLimit } from "../base/time.ts";
 import { Connection } from "../mesh/connection.ts";
 import { isOlder } from "../pi/install.ts";
 import { findMarked, markFor, reap, signal } from "../pi/process-tree.ts";
@@ -45,6 +46,7 @@ export class LocalBroker {
   constructor(home: Home) {
     this.#folder = home.broker;
     this.#mark = markFor(home.broker);
+    inBackground(this.#takeOver(), "Taking over the local broker failed", console.error);
   }
 
   /** Every redial makes sure that the broker runs, which is what restarts it after a kill. */
@@ -72,17 +74,26 @@ export class LocalBroker {
     return v.parse(Connections, reply.json()).data.connections.some(({ name }) => name !== `cotal:${CLIENT.name}`);
   }
 
-  async stop(): Promise<void> {
+  /** Lets go of the broker and leaves it running, with its other clients, for the next daemon. */
+  async detach(): Promise<void> {
     this.#stopped = true;
     await Promise.allSettled([
       this.#ensuring,
       ...[...this.#connections.values()].map((connection) => connection.close()),
     ]);
+  }
+
+  async stop(): Promise<void> {
+    await this.detach();
     // SIGINT is the signal on which every version flushes its store before it exits.
     for (const pid of await this.#pids()) signal(pid, "SIGINT");
-    for (const deadline = Date.now() + STOP_TIMEOUT_MS; Date.now() < deadline && (await this.#pids()).length > 0;)
-      await pause(5);
+    for (const limit = timeLimit(STOP_TIMEOUT_MS); !limit.aborted && (await this.#pids()).length > 0;) await pause(5);
     await reap(MARKER, new Set([this.#mark]));
+  }
+
+  /** A broker that an earlier daemon left is watched even if only other programs use it. */
+  async #takeOver(): Promise<void> {
+    if ((await this.#pids()).length > 0 && this.#connections.size === 0 && !this.#stopped) this.connection("main");
   }
 
   async #ensureRunning(): Promise<Settings> {
@@ -128,7 +139,7 @@ export class LocalBroker {
       .on("error", (error) => (ended = error.message))
       .on("exit", () => (ended = "it exited"))
       .unref();
-    for (const deadline = Date.now() + START_TIMEOUT_MS; !ended && Date.now() < deadline; await pause(5)) {
+    for (const limit = timeLimit(START_TIMEOUT_MS); !ended && !limit.aborted; await pause(5)) {
       if (portsFiles().length > 0) return undefined;
     }
     child.kill("SIGKILL");
