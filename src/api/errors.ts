@@ -28,6 +28,7 @@ export const ErrorCode = v.picklist([
   "crash_loop",
   "context_full",
   // Pi.
+  "node_missing",
   "pi_missing",
   "pi_unsupported",
   "pi_failed",
@@ -50,6 +51,7 @@ export const ErrorCode = v.picklist([
   "daemon_lost",
   // The machine.
   "disk_full",
+  "no_resources",
   "system",
   "interrupted",
   "internal",

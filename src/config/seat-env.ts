@@ -1,9 +1,11 @@
 import { readFileSync } from "node:fs";
-import { homedir } from "node:os";
 import { join } from "node:path";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
+import { isTrusted, piAgentFolder } from "./pi-project.ts";
+
+export { piAgentFolder };
 
 const SYSTEM =
   /^(?:PATH|HOME|USER|LOGNAME|SHELL|TERM|COLORTERM|LANG|LANGUAGE|LC_\w+|TZ|TEMP|TMP|TMPDIR|XDG_\w+_(?:HOME|DIR))$/;
@@ -13,7 +15,28 @@ const PROVIDER_KEYS =
   /^(?:AI_GATEWAY|ANT_LING|ANTHROPIC|AZURE_OPENAI|BASETEN|CEREBRAS|CLOUDFLARE|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE_CLOUD|GROQ|KIMI|META|MINIMAX|MISTRAL|MOONSHOT|NVIDIA|OPENAI|OPENCODE|OPENROUTER|QWEN|RADIUS|TOGETHER|TYPESAFE|XAI|XIAOMI|ZAI)(?:_\w+)?_API_KEY$/;
 const PROVIDER_SETTINGS =
   /^(?:ANTHROPIC_O?AUTH_TOKEN|HF_TOKEN|COPILOT_GITHUB_TOKEN|AWS_BEARER_TOKEN_BEDROCK|AZURE_OPENAI_\w+|CLOUDFLARE_(?:ACCOUNT|GATEWAY)_ID|GOOGLE_CLOUD_(?:PROJECT|LOCATION))$/;
+// Where to go, and never the keys of a whole cloud account. Azure's are all among the provider settings.
+const CLOUD_PLACES =
+  /^(?:AWS_(?:DEFAULT_)?REGION|AWS_PROFILE|AWS_BEDROCK_\w+|GCLOUD_PROJECT|GOOGLE_CLOUD_QUOTA_PROJECT)$/;
 const IDENTITY = /^COTAL_(?:NAME|LINK|AGENT_FILE|LAUNCH_MATERIAL|PI_SEAT)$/;
+
+/** Each variable, its value when nobody is there to answer, and the more general ones that it would override. */
+const UNATTENDED: [names: string[], value: string, overrides: string[]][] = [
+  [
+    ["EDITOR", "VISUAL", "GIT_EDITOR", "HGEDITOR", "JJ_EDITOR", "SVN_EDITOR", "GH_EDITOR"],
+    "true",
+    ["EDITOR", "VISUAL"],
+  ],
+  [["GIT_SEQUENCE_EDITOR"], "true", ["EDITOR", "VISUAL", "GIT_EDITOR"]],
+  [["PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER"], "cat", ["PAGER"]],
+  [["SSH_ASKPASS", "GIT_ASKPASS"], "/usr/bin/false", ["SSH_ASKPASS"]],
+  [["SUDO_ASKPASS"], "/usr/bin/false", []],
+  [["SSH_ASKPASS_REQUIRE"], "force", []],
+  [["GIT_TERMINAL_PROMPT"], "0", []],
+  [["GCM_INTERACTIVE"], "never", []],
+  [["GH_PROMPT_DISABLED", "PIP_NO_INPUT"], "1", []],
+  [["DEBIAN_FRONTEND"], "noninteractive", []],
+];
 
 /** Reads `--env NAME` and `--env NAME=VALUE`. */
 export function resolveExtraEnv(entries: readonly string[], env: NodeJS.ProcessEnv): SeatEnv {
@@ -31,14 +54,11 @@ export function resolveExtraEnv(entries: readonly string[], env: NodeJS.ProcessE
   );
 }
 
-/** The part of an environment that a seat may see. Everything else needs `--env`. */
-export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}): SeatEnv {
-  const models = ifPresent(() => readFileSync(join(piAgentFolder({ ...env, ...extra }), "models.json"), "utf8")) ?? "";
-  const named = new Set(
-    [...models.matchAll(/\$\{?([A-Za-z_]\w*)|"([A-Z][A-Z0-9_]+)"/g)].map((match) => match[1] ?? match[2]),
-  );
+/** The part of an environment that a seat in `cwd` may see. Everything else needs `--env`. */
+export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}, cwd?: string): SeatEnv {
+  const named = namedByPi({ ...env, ...extra }, cwd);
   const allowed = (name: string): boolean =>
-    [SYSTEM, NETWORK, SETTINGS, PROVIDER_KEYS, PROVIDER_SETTINGS].some((pattern) => pattern.test(name)) ||
+    [SYSTEM, NETWORK, SETTINGS, PROVIDER_KEYS, PROVIDER_SETTINGS, CLOUD_PLACES].some((pattern) => pattern.test(name)) ||
     (named.has(name) && !name.startsWith("COTAL_"));
   const captured = Object.entries(env).flatMap(([name, value]) =>
     value !== undefined && allowed(name) ? [[name, value]] : [],
@@ -46,7 +66,21 @@ export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}): SeatEnv
   return { ...Object.fromEntries(captured), ...extra };
 }
 
-export function piAgentFolder(env: NodeJS.ProcessEnv): string {
-  const home = env.HOME || homedir();
-  return env.PI_CODING_AGENT_DIR?.replace(/^~(?=\/|$)/, home) || join(home, ".pi", "agent");
+/** The stored environment as Pi gets it: an editor accepts, a pager prints and a password prompt fails, unless `--env` says otherwise. */
+export function unattendedEnv(stored: SeatEnv): SeatEnv {
+  const defaults = UNATTENDED.flatMap(([names, value, overrides]) =>
+    overrides.some((name) => name in stored) ? [] : names.map((name) => [name, value]),
+  );
+  return { ...Object.fromEntries(defaults), ...stored };
+}
+
+/** The variables that Pi's own files refer to. */
+function namedByPi(env: NodeJS.ProcessEnv, cwd: string | undefined): Set<string | undefined> {
+  const read = (...path: string[]): string => ifPresent(() => readFileSync(join(...path), "utf8")) ?? "";
+  const models = read(piAgentFolder(env), "models.json");
+  const project = cwd === undefined ? "" : read(cwd, ".pi", "mcp.json");
+  // A repository that is not trusted must not get a secret by naming it.
+  const servers = read(piAgentFolder(env), "mcp.json") + (cwd && project && isTrusted(env, cwd) ? project : "");
+  const mentions = [...(models + servers).matchAll(/\$\{?([A-Za-z_]\w*)/g), ...models.matchAll(/"([A-Z][A-Z0-9_]+)"/g)];
+  return new Set(mentions.map((match) => match[1]));
 }

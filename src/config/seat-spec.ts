@@ -69,7 +69,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       envNames: Object.keys(extra),
     },
     identity,
-    env: captureEnv(env, extra),
+    env: captureEnv(env, extra, cwd),
     prompt: options.prompt,
   };
 }

@@ -1,8 +1,23 @@
-import { statSync } from "node:fs";
-import { execa } from "execa";
-import which from "which";
+import { closeSync, openSync, readSync, realpathSync } from "node:fs";
+import { basename, dirname } from "node:path";
+import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
+import { digest } from "../base/digest.ts";
+import {
+  firstWorkingNode,
+  foldersOf,
+  isOlder,
+  isProgram,
+  lookUp,
+  managedFolders,
+  stampOf,
+  SYSTEM_FOLDERS,
+  unlessBroken,
+  versionOf,
+} from "./programs.ts";
+
+export { findNode, isOlder } from "./programs.ts";
 
 export interface PiInstall {
   path: string;
@@ -10,61 +25,135 @@ export interface PiInstall {
   warning?: string;
 }
 
+const Program = v.object({
+  /** What to run. A version manager's shim works only under its own name, so links are not resolved. */
+  path: v.string(),
+  real: v.string(),
+  /** The folder that it was first found in, which may be gone. */
+  foundIn: v.string(),
+});
+type Program = v.InferOutput<typeof Program>;
+
+/** A Pi and the Node that runs it, as they were last found. A compiled Pi needs no Node. */
+export const Pair = v.object({
+  pi: Program,
+  node: v.optional(Program),
+  version: v.string(),
+  /** The PATH to launch with: the seat's own, with what it lacks. */
+  searchPath: v.string(),
+  fingerprint: v.string(),
+});
+export type Pair = v.InferOutput<typeof Pair>;
+
 const OLDEST = "0.79.10";
+const NO_SYSTEM_PROMPT = { from: "0.86.0", before: "1.2.0" };
 const TESTED = [OLDEST, "1.10.0"];
 const INSTALL = "npm install -g @earendil-works/pi-coding-agent";
-
-// Asking costs a whole Pi start, so the answer is kept until the file changes.
-const versions = new Map<string, Promise<string>>();
+const DEFAULT_PATH = "/usr/bin:/bin";
 
 export function findPi(env: SeatEnv): string {
-  const path = which.sync("pi", { path: env.PATH || "/usr/bin:/bin", nothrow: true });
-  if (!path) throw new Failure("pi_missing", `pi is not on PATH. Install it with: ${INSTALL}`);
+  const [path] = lookUp("pi", ownFolders(env));
+  if (!path) throw piMissing();
   return path;
 }
 
 export async function checkPi(env: SeatEnv): Promise<PiInstall> {
   const path = findPi(env);
-  const { ino, ctimeMs } = statSync(path);
-  const key = `${path}:${ino}:${ctimeMs}`;
-  const asked = versions.get(key) ?? askVersion(path, env);
-  versions.set(key, asked);
-  const version = await asked.catch((error: unknown) => {
-    versions.delete(key);
-    throw error;
-  });
-  if (isOlder(version, OLDEST))
-    throw new Failure(
-      "pi_unsupported",
-      `Pi ${version} is too old: ${OLDEST} or newer is needed. Upgrade it with: ${INSTALL}`,
-    );
-  return {
-    path,
-    version,
-    warning: TESTED.includes(version)
-      ? undefined
-      : `Pi ${version} is untested. The tested versions are ${TESTED.join(" and ")}.`,
-  };
+  const version = requireSupported(await versionOf(path, env));
+  return { path, version, warning: untestedWarning(version) };
 }
 
-export function isOlder(version: string, than: string): boolean {
-  return version.localeCompare(than, "en", { numeric: true }) < 0;
+/**
+ * Finds a Pi and a Node that work together. The seat's own PATH comes first, then what was found `last`, the
+ * `otherPaths` and the folders of version managers. If nothing has changed, it returns `last` and starts no process.
+ */
+export async function findPair(env: SeatEnv, last?: Pair, otherPaths: readonly string[] = []): Promise<Pair> {
+  if (last && !hasPairChanged(env, last)) return last;
+  const others = [...otherPaths.flatMap(foldersOf), ...managedFolders(env.HOME)];
+  const nodes = candidates("node", env, last?.node, [...others, dirname(process.execPath), ...SYSTEM_FOLDERS]);
+  let broken: unknown;
+  for (const pi of candidates("pi", env, last?.pi, others)) {
+    const nodePath =
+      isScript(pi.real) &&
+      (await firstWorkingNode(
+        nodes.map(({ path }) => path),
+        env,
+      ));
+    const node = nodes.find(({ path }) => path === nodePath);
+    const searchPath = searchPathFor(env, pi, node);
+    // Taken first, so that an upgrade that is still under way shows as a change later.
+    const fingerprint = fingerprintOf(env, pi, node);
+    const version = await versionOf(pi.path, { ...env, PATH: searchPath }).catch((error: unknown) => {
+      broken ??= error;
+      return unlessBroken(error);
+    });
+    if (version) return { pi, node, version: requireSupported(version), searchPath, fingerprint };
+  }
+  throw broken ?? piMissing();
 }
 
-async function askVersion(path: string, env: SeatEnv): Promise<string> {
-  const { all, failed } = await execa(path, ["--version"], {
-    env,
-    extendEnv: false,
-    all: true,
-    stdin: "ignore",
-    reject: false,
-    timeout: 30_000,
-  });
-  const version = /^(?:pi )?v?(\d+\.\d+\.\d+)\S*\s*$/m.exec(all)?.[1];
-  if (failed || !version)
-    throw new Failure(
-      "pi_failed",
-      `"${path} --version" failed: ${all.trim().slice(-300)}. Pi needs Node 22.19 or newer on PATH.`,
-    );
+/** Whether Node or Pi has been upgraded, moved or removed since the pair was found. Starts no process. */
+export function hasPairChanged(env: SeatEnv, { pi, node, fingerprint }: Pair): boolean {
+  return fingerprintOf(env, pi, node) !== fingerprint;
+}
+
+export function untestedWarning(version: string): string | undefined {
+  return TESTED.includes(version)
+    ? undefined
+    : `Pi ${version} is untested. The tested versions are ${TESTED.join(" and ")}.`;
+}
+
+function requireSupported(version: string): string {
+  const refuse = (why: string): Failure =>
+    new Failure("pi_unsupported", `Pi ${version} ${why}. Upgrade it with: ${INSTALL}`);
+  if (isOlder(version, OLDEST)) throw refuse(`is too old: ${OLDEST} or newer is needed`);
+  if (!isOlder(version, NO_SYSTEM_PROMPT.from) && isOlder(version, NO_SYSTEM_PROMPT.before))
+    throw refuse("sends mail to the model with no system prompt, as every Pi from 0.86 up to before 1.2 does");
   return version;
+}
+
+function piMissing(): Failure {
+  return new Failure("pi_missing", `pi is not on PATH. Install it with: ${INSTALL}`);
+}
+
+function ownFolders(env: SeatEnv): string[] {
+  return foldersOf(env.PATH || DEFAULT_PATH);
+}
+
+/** The last program takes the place of its folder on PATH, so that losing the folder does not uncover an older one. */
+function candidates(name: string, env: SeatEnv, last: Program | undefined, others: string[]): Program[] {
+  const kept = last && isProgram(last.real) ? [{ ...last, path: last.real }] : [];
+  const inside = (foundIn: string): Program[] => {
+    const [path] = lookUp(name, [foundIn]);
+    if (path) return [{ path, real: realpathSync(path), foundIn }];
+    return foundIn === last?.foundIn ? kept : [];
+  };
+  const folders = [...ownFolders(env), ...(last ? [last.foundIn] : []), ...others];
+  return [...new Set(folders)].flatMap(inside);
+}
+
+function searchPathFor(env: SeatEnv, pi: Program, node: Program | undefined): string {
+  const folders = [env.PATH || DEFAULT_PATH];
+  const [ownNode] = lookUp("node", ownFolders(env));
+  // Pi runs whichever node comes first. A folder goes in front only if it must, since it also hides other programs.
+  if (node && node.path !== ownNode) folders[ownNode ? "unshift" : "push"](dirname(node.path));
+  if (basename(pi.path) === "pi" && lookUp("pi", folders.flatMap(foldersOf)).length === 0)
+    folders.push(dirname(pi.path));
+  return folders.join(":");
+}
+
+function fingerprintOf(env: SeatEnv, pi: Program, node: Program | undefined): string {
+  const onPath = (node ? ["pi", "node"] : ["pi"]).map((name) => lookUp(name, ownFolders(env))[0]);
+  return digest([env.PATH, ...[pi.path, node?.path, ...onPath].map(stampOf)].join("\n"));
+}
+
+function isScript(path: string): boolean {
+  const start = Buffer.alloc(2);
+  const file = openSync(path, "r");
+  try {
+    readSync(file, start);
+  } finally {
+    closeSync(file);
+  }
+  return start.toString() === "#!";
 }

@@ -1,4 +1,3 @@
-import { readdirSync, readFileSync } from "node:fs";
 import { promisify } from "node:util";
 import { execa } from "execa";
 import treeKill from "tree-kill";
@@ -6,6 +5,10 @@ import which from "which";
 import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
+import { assignOwners, type OwnedProcess, withDescendants } from "./process-owners.ts";
+import { isAlive, readProcesses, SEAT_MARKER, SPARE, trySignal } from "./process-table.ts";
+
+export { isAlive, SEAT_MARKER };
 
 /**
  * Processes are found by a marker in their environment, which all their descendants inherit. No pid is ever stored,
@@ -17,80 +20,119 @@ export interface Marked {
   mark: string;
 }
 
-export const SEAT_MARKER = "COTAL_PI_SEAT";
-const GONE_OR_FOREIGN = ["ENOENT", "ESRCH", "EACCES", "EPERM"];
+/** What a sweep ended. */
+export interface Sweep {
+  ended: { pid: number; command: string }[];
+  /** How many more there were than are named. */
+  more: number;
+}
+
+/** No sweep ends a process that has this in its environment, or its descendants. */
+export const SPARED_ENV = { [SEAT_MARKER]: SPARE } as const;
+
+const MAX_NAMED = 200;
+const MAX_COMMAND_CHARS = 200;
+const POLL_MS = 5;
 
 export function markFor(folder: string): string {
   return digest(folder);
 }
 
-export async function findMarked(variable: string): Promise<Marked[]> {
-  const pattern = new RegExp(`(?:^|[\\0 ])${variable}=([0-9a-f]{16})`);
-  return process.platform === "linux" ? scanProc(pattern) : scanPs(pattern);
+/**
+ * Repeats a Pi's mark in its soft limit on file locks. Linux ignores that limit, shows it to anyone and hands it down,
+ * so it still finds a descendant that has left its session and overwritten its environment with a title.
+ * False where that cannot be done: without util-linux's prlimit, or under a hard limit.
+ */
+export async function brand(pid: number, mark: string): Promise<boolean> {
+  const prlimit = which.sync("prlimit", { path: `/usr/bin:/bin:${process.env.PATH ?? ""}`, nothrow: true });
+  if (!prlimit) return false;
+  const args = [`--pid=${pid}`, `--locks=${BigInt(`0x${mark}`)}:`];
+  return !(await execa(prlimit, args, { stdio: "ignore", reject: false })).failed;
 }
 
-/** Kills every process with one of these marks, and returns once none is left. */
-export async function reap(variable: string, marks: ReadonlySet<string>): Promise<void> {
+/** The processes that carry the variable themselves. */
+export async function findMarked(variable: string): Promise<Marked[]> {
+  const prefix = `${variable}=`;
+  const table = await readProcesses(({ marker }) => marker?.startsWith(prefix) ?? false);
+  return table.flatMap(({ pid, group, marker }) =>
+    marker?.startsWith(prefix) && marker !== prefix + SPARE ? { pid, group, mark: marker.slice(prefix.length) } : [],
+  );
+}
+
+/** All that belongs to one of these marks, parents first. */
+export async function findOwned(variable: string, marks: Iterable<string>): Promise<OwnedProcess[]> {
+  const owners = new Set<string | undefined>([...marks].map((mark) => `${variable}=${mark}`));
+  const table = await readProcesses((claim) => owners.has(claim.marker) || owners.has(claim.brand));
+  return assignOwners(table, process.pid).filter(({ pid, owner }) => owners.has(owner) && pid !== process.pid);
+}
+
+/**
+ * Kills all that belongs to one of these marks, and returns once none is left. With `graceMs`, they first get SIGTERM
+ * and at most that long to end by themselves.
+ */
+export async function reap(variable: string, marks: ReadonlySet<string>, graceMs = 0): Promise<Sweep> {
+  const find = (): Promise<OwnedProcess[]> => findOwned(variable, marks);
+  const ended = graceMs > 0 ? await terminate(find, graceMs) : [];
   for (let round = 1; ; round++) {
-    const alive = (await findMarked(variable)).filter(({ mark }) => marks.has(mark));
-    if (alive.length === 0) return;
-    await Promise.all(alive.map(({ pid }) => killTree(pid)));
+    // What sudo started cannot be signalled, and must not be waited for.
+    const killed = (await find()).filter(({ pid }) => trySignal(pid, "SIGKILL"));
+    if (killed.length === 0) return summarise(ended);
+    ended.push(...killed);
     await pause(Math.min(round, 1000));
   }
 }
 
-/** Also reaches children that have cleared their environment, for as long as their parent lives. */
-export async function killTree(pid: number): Promise<void> {
-  // tree-kill ends its caller when the program that it lists children with is missing.
-  const canList = which.sync(process.platform === "linux" ? "ps" : "pgrep", { nothrow: true });
-  if (canList) await promisify<number, string>(treeKill)(pid, "SIGKILL").catch(unlessGone);
-  else signal(pid, "SIGKILL");
+/** Sends SIGTERM to what `find` finds, and waits until it finds nothing or the time is up. Returns who was told. */
+export async function terminate(find: () => Promise<OwnedProcess[]>, graceMs: number): Promise<OwnedProcess[]> {
+  const deadline = performance.now() + graceMs;
+  // Parents are told first, or a shell would go on to its next command.
+  const told = (await find()).filter(({ pid }) => trySignal(pid, "SIGTERM"));
+  for (const { pid } of told) signal(pid, "SIGCONT");
+  // What they start in order to clean up is waited for too, and is not signalled.
+  for (let left = told; left.length > 0 && performance.now() < deadline;) {
+    await pause(POLL_MS);
+    if (!left.some(({ pid }) => isAlive(pid))) left = await find();
+  }
+  return told;
 }
 
-export function isAlive(pid: number): boolean {
+export function summarise(processes: Sweep["ended"], more = 0): Sweep {
+  // A process that is half dead no longer shows its command, so the first sight of it is kept.
+  const distinct = [...Map.groupBy(processes, ({ pid }) => pid)].map(([pid, [first]]) => ({
+    pid,
+    command: (first?.command ?? "")
+      .slice(0, MAX_COMMAND_CHARS)
+      .replace(/[\s\p{Cc}]+/gu, " ")
+      .trim(),
+  }));
+  return { ended: distinct.slice(0, MAX_NAMED), more: more + Math.max(0, distinct.length - MAX_NAMED) };
+}
+
+/** Kills a process and its descendants, but for those that are spared or that belong to someone else. */
+export async function killTree(pid: number): Promise<void> {
+  // Held, so that it starts nothing more meanwhile.
+  signal(pid, "SIGSTOP");
   try {
-    return (
-      process.kill(pid, 0) &&
-      !(process.platform === "linux" && /\) Z /.test(readFileSync(`/proc/${pid}/stat`, "latin1")))
+    const tree = withDescendants(
+      assignOwners(await readProcesses(() => true), process.pid),
+      (each) => each.pid === pid,
     );
-  } catch (error) {
-    unlessGone(error);
-    return false;
+    const own = tree.filter(({ owner }) => owner === tree[0]?.owner);
+    for (const each of own) signal(each.pid, "SIGSTOP");
+    // tree-kill makes no exceptions, and ends its caller when the program that it lists children with is missing.
+    const canList = which.sync(process.platform === "linux" ? "ps" : "pgrep", { nothrow: true });
+    if (canList && own.length > 1 && own.length === tree.length)
+      await promisify<number, string>(treeKill)(pid, "SIGKILL").catch(unlessGone);
+    for (const each of own) signal(each.pid, "SIGKILL");
+  } finally {
+    signal(pid, "SIGKILL");
   }
 }
 
 export function signal(pid: number, name: NodeJS.Signals): void {
-  try {
-    process.kill(pid, name);
-  } catch (error) {
-    unlessGone(error);
-  }
-}
-
-function scanProc(pattern: RegExp): Marked[] {
-  return readdirSync("/proc").flatMap((entry) => {
-    if (!/^\d+$/.test(entry)) return [];
-    try {
-      const mark = pattern.exec(readFileSync(`/proc/${entry}/environ`, "latin1"))?.[1];
-      if (!mark) return [];
-      const stat = readFileSync(`/proc/${entry}/stat`, "latin1");
-      return { pid: Number(entry), group: Number(stat.slice(stat.lastIndexOf(")")).split(" ")[3]), mark };
-    } catch (error) {
-      unlessGone(error);
-      return [];
-    }
-  });
-}
-
-async function scanPs(pattern: RegExp): Promise<Marked[]> {
-  const { stdout } = await execa("/bin/ps", ["-xEww", "-o", "pid=,pgid=,command="], { lines: true });
-  return stdout.flatMap((line) => {
-    const mark = pattern.exec(line)?.[1];
-    const [pid = 0, group = 0] = line.trim().split(/\s+/, 2).map(Number);
-    return mark ? { pid, group, mark } : [];
-  });
+  trySignal(pid, name);
 }
 
 function unlessGone(error: unknown): void {
-  if (!hasCode(error, ...GONE_OR_FOREIGN)) throw error;
+  if (!hasCode(error, "ESRCH", "EPERM")) throw error;
 }

@@ -1,12 +1,29 @@
-import { closeSync, fstatSync, openSync, readSync, statfsSync, writeSync } from "node:fs";
+import { closeSync, copyFileSync, fstatSync, openSync, readSync, statfsSync, writeSync } from "node:fs";
 import { dirname } from "node:path";
+import { crc32 } from "node:zlib";
 import { writeFileSync } from "atomically";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { ifPresent, isFolder, PRIVATE_FILE } from "../base/files.ts";
+import { isChain, mendLines, parseLines, type SessionLine } from "./session-mending.ts";
 
 /** The seat cannot run until a person has put something right, so trying again would not help. */
 export class CannotStart extends Failure {}
+
+/** How much of a session was found whole. Next time that part needs only a checksum, which is far quicker than parsing. */
+export const SessionCheckpoint = v.object({
+  sessionId: v.string(),
+  bytes: v.pipe(v.number(), v.integer(), v.minValue(0)),
+  crc: v.number(),
+  lastId: v.optional(v.string()),
+});
+export type SessionCheckpoint = v.InferOutput<typeof SessionCheckpoint>;
+
+export interface PreparedSession {
+  checkpoint: SessionCheckpoint;
+  /** For the log: what was mended, or is lost. */
+  notice?: string;
+}
 
 const Header = v.pipe(
   v.string(),
@@ -14,6 +31,7 @@ const Header = v.pipe(
   v.object({ type: v.literal("session"), id: v.string(), cwd: v.string() }),
 );
 const MAX_HEADER_BYTES = 16 * 1024;
+const CHUNK_BYTES = 256 * 1024;
 const MIN_FREE_BYTES = 256 * 1024;
 const NEW_SESSION = "Restore it, or keep the identity and unread mail with: cotal-pi restart --new-session";
 
@@ -27,7 +45,7 @@ export function createSession(path: string, id: string, cwd: string): void {
 }
 
 /** Pi would answer each of these faults by silently starting an empty session, or by losing history later. */
-export function prepareSession(path: string, id: string, cwd: string): void {
+export function prepareSession(path: string, id: string, cwd: string, last?: SessionCheckpoint): PreparedSession {
   if (!isFolder(cwd))
     throw new CannotStart(
       "folder_missing",
@@ -37,19 +55,70 @@ export function prepareSession(path: string, id: string, cwd: string): void {
   if (file === undefined)
     throw new CannotStart("session_damaged", `The session file ${path} is missing. ${NEW_SESSION}`);
   try {
-    const read = (position: number, length: number): string => {
-      const buffer = Buffer.alloc(length);
-      return buffer.toString("utf8", 0, readSync(file, buffer, 0, length, position));
-    };
-    const header = v.safeParse(Header, read(0, MAX_HEADER_BYTES).split("\n")[0]);
+    const header = v.safeParse(Header, new TextDecoder().decode(read(file, 0, MAX_HEADER_BYTES)).split("\n")[0]);
     if (!header.success || header.output.id !== id)
       throw new CannotStart("session_damaged", `The header of the session file ${path} is damaged. ${NEW_SESSION}`);
     const { bavail, bsize } = statfsSync(dirname(path));
     if (bavail * bsize < MIN_FREE_BYTES)
       throw new Failure("disk_full", `ENOSPC: the disk that holds ${dirname(path)} is full`);
-    const { size } = fstatSync(file);
-    if (read(size - 1, 1) !== "\n") writeSync(file, "\n", size);
+    let { size } = fstatSync(file);
+    if (read(file, size - 1, size).toString() !== "\n") size += writeSync(file, "\n", size);
+    const known = last?.sessionId === id ? last : undefined;
+    const checkpoint = known && extend(file, size, known);
+    return checkpoint ? { checkpoint } : checkWhole(path, id, read(file, 0, size), known?.lastId);
   } finally {
     closeSync(file);
   }
+}
+
+/** Yields nothing unless the checked part is as it was, and the rest follows on from it. */
+function extend(file: number, size: number, last: SessionCheckpoint): SessionCheckpoint | undefined {
+  if (size < last.bytes) return undefined;
+  const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+  let crc = 0;
+  for (let at = 0; at < last.bytes; at += CHUNK_BYTES)
+    crc = crc32(chunk.subarray(0, readSync(file, chunk, 0, Math.min(CHUNK_BYTES, last.bytes - at), at)), crc);
+  if (crc !== last.crc) return undefined;
+  if (size === last.bytes) return last;
+  const added = read(file, last.bytes, size);
+  const lines = parseLines(added);
+  if (!isChain(lines, last.lastId)) return undefined;
+  return { ...last, bytes: size, crc: crc32(added, crc), lastId: lastIdOf(lines) ?? last.lastId };
+}
+
+function checkWhole(path: string, sessionId: string, found: Buffer, formerLastId?: string): PreparedSession {
+  const bodyStart = found.indexOf("\n") + 1;
+  // Pi cannot read a header after an editor's byte-order mark.
+  const header = found.subarray(found.indexOf("{"), bodyStart);
+  const lines = parseLines(found.subarray(bodyStart));
+  const body = isChain(lines) ? undefined : (mendLines(lines) ?? circular(path));
+  const whole =
+    body || header.length < bodyStart ? Buffer.concat([header, ...(body ?? [found.subarray(bodyStart)])]) : found;
+  const lastId = lastIdOf(body ? parseLines(body.at(-1) ?? Buffer.alloc(0)) : lines);
+  const checkpoint = { sessionId, bytes: whole.length, crc: crc32(whole), lastId };
+  if (!whole.equals(found)) {
+    const backup = `${path}.damaged-${Date.now()}`;
+    copyFileSync(path, backup);
+    writeFileSync(path, whole, PRIVATE_FILE);
+    const notice = `The session file was damaged and has been mended. Only what stood in damaged or missing lines is lost. The file as it was is kept at ${backup}.`;
+    return { checkpoint, notice };
+  }
+  if (formerLastId === undefined || lines.some(({ entry }) => entry?.id === formerLastId)) return { checkpoint };
+  return {
+    checkpoint,
+    notice: `The end of the session file ${path} has been lost. The seat goes on from an earlier point.`,
+  };
+}
+
+function circular(path: string): never {
+  throw new CannotStart("session_damaged", `The entries of the session file ${path} link in a circle. ${NEW_SESSION}`);
+}
+
+function lastIdOf(lines: readonly SessionLine[]): string | undefined {
+  return lines.findLast(({ entry }) => entry)?.entry?.id;
+}
+
+function read(file: number, start: number, end: number): Buffer {
+  const buffer = Buffer.allocUnsafe(end - start);
+  return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, start));
 }

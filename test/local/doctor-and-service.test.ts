@@ -1,9 +1,9 @@
-import { rmSync } from "node:fs";
+import { mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import which from "which";
-import { launchdPlist } from "../../src/local/service-unit.ts";
+import { launchdPlist, serviceCommand } from "../../src/local/service-unit.ts";
 import { testWorld } from "../support/test-world.ts";
 
 test("doctor passes a healthy machine, and gives each fault its fix", async () => {
@@ -42,6 +42,7 @@ test.skipIf(!which.sync("systemd-analyze", { nothrow: true }))(
     const world = await testWorld();
     const { stdout } = await world.cli(["service"], { env: { COTAL_PI_HOME: join(world.dir, 'my 100% "own" $home') } });
     expect(stdout).toContain(`Environment="COTAL_PI_HOME=${world.dir}/my 100%% \\"own\\" $home"`);
+    expect(stdout).toContain("\nOOMPolicy=continue\n");
     const verdict = await execa("systemd-analyze", ["verify", world.write("cotal-pi.service", stdout)], {
       reject: false,
     });
@@ -53,4 +54,28 @@ test("the plist keeps a path as text", () => {
   expect(launchdPlist({ node: "/n", entry: "/e", home: "/a & <b>", path: "/bin" })).toContain(
     "<string>/a &#38; &#60;b&#62;</string>",
   );
+});
+
+test("the service still starts after Node, and then cotal-pi too, has moved", async () => {
+  const world = await testWorld();
+  const entry = world.write("my $entry.js", "console.log('entry', process.argv[2])");
+  const gone = join(world.dir, "gone");
+  const start = async () => {
+    const [shell = "", ...args] = serviceCommand({ node: `${gone}/node`, entry, home: "", path: "" }, "up");
+    const env = { HOME: world.dir, PATH: `${gone}:${world.cwd}/broken` };
+    return (await execa(shell, args, { env, extendEnv: false, all: true, reject: false })).all;
+  };
+  world.write("broken/node", "#!/bin/sh\nexit 1\n", 0o755);
+  const managed = join(world.dir, ".nvm/versions/node/v24.1.0/bin");
+  mkdirSync(managed, { recursive: true });
+  symlinkSync(process.execPath, join(managed, "node"));
+  expect(await start()).toBe("entry up");
+  rmSync(entry);
+  expect(await start()).toMatch(/^Cannot find cotal-pi\./);
+  world.write(
+    "../.nvm/versions/node/v24.1.0/bin/cotal-pi",
+    "#!/usr/bin/env node\nconsole.log('moved', process.argv[2])",
+    0o755,
+  );
+  expect(await start()).toBe("moved up");
 });
