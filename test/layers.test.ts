@@ -1,34 +1,68 @@
 import { execFileSync } from "node:child_process";
-import { globSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { globSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { expect, test } from "vitest";
 import { ROOT } from "./support/world.ts";
 
-// The table of docs/architecture.md.
-const MAY_IMPORT: Record<string, string[]> = {
-  config: [],
+// The table of docs/architecture.md. A folder may also import whatever its entries may.
+const LAYERS: Record<string, string[]> = {
+  base: [],
+  api: ["base"],
+  config: ["api"],
   mesh: ["config"],
-  delivery: ["mesh", "config"],
-  extension: ["delivery", "mesh", "config"],
-  supervisor: ["delivery", "mesh", "config"],
-  daemon: ["supervisor", "mesh", "config"],
+  mailbox: ["mesh"],
+  tools: ["mailbox"],
+  extension: ["tools"],
+  pi: ["api"],
+  journal: ["api"],
+  seat: ["pi", "tools", "journal"],
+  supervisor: ["seat"],
+  daemon: ["supervisor"],
+  local: ["daemon"],
+  client: ["local"],
   connector: ["config"],
-  terminal: [],
-  demo: [],
-  cli: ["daemon", "terminal", "config"],
+  demo: ["client"],
 };
+// Views and commands see these, and nothing behind the client.
+const FOR_VIEWS = ["base", "api", "client", "terminal", "demo"];
+const SEAT_INTERNALS =
+  /^src\/seat\/(runner|commands|machine|machine-types|wishes|faults|pi-run|mesh-link|record-writer)\.ts$/;
 
-test("imports run one way, the terminal takes only types, and only the extension knows Pi", () => {
-  const imports = globSync("src/*/*.ts", { cwd: ROOT }).flatMap((file) =>
-    [
-      ...readFileSync(join(ROOT, file), "utf8").matchAll(/^import (type )?[^;]*"(?:\.\.\/(\w+)\/|(@earendil-works))/gm),
-    ].map(([, isType, folder, pi]) => ({ file, from: file.split("/")[1]!, to: folder ?? pi!, isType })),
-  );
-  expect(imports.length).toBeGreaterThan(100);
-  const isAllowed = ({ from, to, isType }: (typeof imports)[number]) =>
-    to === "@earendil-works" ? from === "extension" : (from === "terminal" && isType) || MAY_IMPORT[from]?.includes(to);
+const imports = globSync(["src/**/*.ts", "commands/**/*.ts"], { cwd: ROOT }).flatMap((file) =>
+  [...readFileSync(join(ROOT, file), "utf8").matchAll(/(?:\bfrom |\bimport[ (])"(\.[^"]+|@earendil-works)/g)].map(
+    ([, target]) => ({ file, target: target!.startsWith(".") ? join(dirname(file), target!) : target! }),
+  ),
+);
+const folderOf = (file: string) => (file.startsWith("src/") ? file.split("/")[1]! : file.split("/")[0]!);
+const reach = (folder: string): string[] => [folder, ...LAYERS[folder]!.flatMap(reach)];
+
+test("imports run one way, commands act only through the client, and only the extension knows Pi", () => {
+  const isAllowed = ({ file, target }: (typeof imports)[number]) => {
+    const [from, to] = [folderOf(file), folderOf(target)];
+    if (to === "@earendil-works") return from === "extension";
+    if (from !== "commands" && from !== "terminal") return reach(from).includes(to);
+    return to === "client" ? /\/(index|types)\.ts$/.test(target) : FOR_VIEWS.includes(to);
+  };
+  expect(imports.length).toBeGreaterThan(500);
+  expect(readdirSync(join(ROOT, "src")).sort()).toEqual([...Object.keys(LAYERS), "terminal"].sort());
   expect(imports.filter((each) => !isAllowed(each))).toEqual([]);
+});
+
+test("nothing outside src/seat reaches into a seat", () => {
+  expect(imports.filter(({ file, target }) => folderOf(file) !== "seat" && SEAT_INTERNALS.test(target))).toEqual([]);
+});
+
+test("no file imports itself by way of others", () => {
+  const edges = Map.groupBy(imports, ({ file }) => file);
+  const done = new Set<string>();
+  const cyclesFrom = (file: string, path: string[]): string[] => {
+    if (path.includes(file)) return [[...path.slice(path.indexOf(file)), file].join(" > ")];
+    if (done.has(file)) return [];
+    done.add(file);
+    return (edges.get(file) ?? []).flatMap(({ target }) => cyclesFrom(target, [...path, file]));
+  };
+  expect([...edges.keys()].flatMap((file) => cyclesFrom(file, []))).toEqual([]);
 });
 
 test.each(["extension/managed.ts", "extension/standalone.ts", "connector/connector.ts"])(

@@ -14,7 +14,9 @@ export async function attach(context: Context, name: string, call: Call): Promis
   const after = recent.reduce((last, { seq }) => Math.max(last, seq), 0);
   const detached = new AbortController();
   const ask = (request: (host: HostApi) => Promise<unknown>): Promise<void> =>
-    call(async ({ hosts }) => void (await request(await hosts.ownerOf(id))));
+    call(async ({ hosts }) => {
+      await request(await hosts.ownerOf(id));
+    });
   return {
     recent,
     events: events(context, { seat: id, after, signal: detached.signal }),

@@ -39,7 +39,10 @@ export async function retire(
   const retiring: Promise<SeatStatus | undefined>[] = [];
   for (const id of new Set(ids)) {
     const retired = (await ownerOf(id)).retire({ id, drain, purge });
-    const told = retired.then((seat) => seat ?? void context.warn(`Deleted ${id}, which was no readable seat.`));
+    const told = retired.then((seat) => {
+      if (!seat) context.warn(`Deleted ${id}, which was no readable seat.`);
+      return seat;
+    });
     // The daemon removes a seat that never started by itself, and may have just done so.
     retiring.push(
       told.catch((error: unknown) => (all && hasCode(error, "no_such_seat") ? undefined : Promise.reject(error))),

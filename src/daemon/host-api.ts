@@ -54,7 +54,10 @@ async function retire(
   const found = await supervisor
     .find(id)
     .catch((error: unknown) => (hasCode(error, "damaged_record") ? undefined : Promise.reject(error)));
-  if (!found && purge && (await removeIfUnreadable(supervisor.home, id))) return void supervisor.journal.erase(id);
+  if (!found && purge && (await removeIfUnreadable(supervisor.home, id))) {
+    supervisor.journal.erase(id);
+    return undefined;
+  }
   const seat = found ?? (await supervisor.require(id));
   const [goal, when] = [purge ? "purge" : "retire", drain ? "afterTurn" : "now"] as const;
   await seat.send({ type: "halt", goal, when, by: "person", reason: "Retired by a person." });

@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { commandLine } from "../api/command-line.ts";
 import { FIRST_DRAFT, playScene, TASK } from "./cast.ts";
 import { ScriptedModel } from "./scripted-model.ts";
 import { Stage } from "./stage.ts";
@@ -56,7 +57,7 @@ export async function runDemo(options: DemoOptions): Promise<DemoResult> {
 async function tell(stage: Stage, lookout: Lookout, { model, signal, say, quote }: DemoOptions): Promise<DemoResult> {
   const spawn = async (name: string): Promise<Seat> => {
     signal.throwIfAborted();
-    say(`$ cotal-pi spawn ${name}.md`);
+    say(`$ ${commandLine("spawn", [`${name}.md`])}`);
     const began = performance.now();
     const seat = await stage.run<Seat>(["spawn", `${name}.md`, "--model", model ?? "scripted/model"]);
     quote(

@@ -30,7 +30,7 @@ export const COMMANDS = {
   sync,
   setPersona,
   /** Does nothing unless the seat is idle, with no mail on its way. */
-  sleep: (seat: SeatRunner): void => void (seat.link.mailbox?.hasWakingMail || seat.dispatch({ type: "sleep" })),
+  sleep: (seat: SeatRunner): void => (seat.link.mailbox?.hasWakingMail ? undefined : seat.dispatch({ type: "sleep" })),
   forgiveCrashes: (seat: SeatRunner): void => seat.dispatch({ type: "progress" }),
   prompt,
   abort: (seat: SeatRunner): Promise<void> => runningPi(seat).abortForPerson(),

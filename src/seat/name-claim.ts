@@ -72,7 +72,10 @@ export async function sweepIfAbandoned(home: Home, seen: SeatRecord): Promise<Se
     const record = readSeat(home, seen.id);
     if (!record?.foreground) return record;
     await reap(SEAT_MARKER, new Set([markFor(paths.folder)]));
-    if (record.provisional || record.wish.goal === "purge") return void removeSeatFiles(paths);
+    if (record.provisional || record.wish.goal === "purge") {
+      removeSeatFiles(paths);
+      return undefined;
+    }
     const reason = "Its foreground process was killed.";
     const retired = atRest(
       withHalt({ ...record, foreground: false }, { goal: "retire", when: "now", by: "person", reason }),

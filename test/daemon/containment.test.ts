@@ -1,9 +1,10 @@
-import { chmodSync, existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { connect } from "@nats-io/transport-node";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
+import { MAX_SEAT_BYTES } from "../../src/journal/store.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { CLI, ROOT } from "../support/world.ts";
@@ -80,13 +81,13 @@ test("a flood of output leaves the logs capped, and a stalled reader of them doe
   world.extension(
     "loud",
     `pi.on("agent_start", async (_, ctx) => {
-    for (let n = 0; n < 2000; n++) ctx.ui.notify("n".repeat(4000));
+    for (let n = 0; n < 3000; n++) ctx.ui.notify("n".repeat(4000));
     const chunk = Buffer.alloc(1 << 20, "e");
     for (let n = 0; n < 100; n++) await new Promise((done) => process.stderr.write(chunk, done)); });`,
   );
   world.script = ({ news }) =>
     news.includes("be loud") ? { call: ["bash", { command: "yes | head -c 20000000" }] } : { say: "The end." };
-  const seat = await world.spawn("ada");
+  await world.spawn("ada");
   const reader = execa(process.execPath, [CLI, "logs", "ada", "--follow"], {
     env: world.env,
     buffer: false,
@@ -94,9 +95,8 @@ test("a flood of output leaves the logs capped, and a stalled reader of them doe
   });
   await new Promise((resolve) => reader.stdout.once("readable", resolve));
   await world.json(["send", "ada", "be loud", "--wait"]);
-  const log = join(dirname(seat.sessionFile), "log.jsonl");
-  expect(existsSync(`${log}.1`)).toBe(true);
-  expect(statSync(log).size + statSync(`${log}.1`).size).toBeLessThan(4.1 * 1024 * 1024);
+  expect(world.log("ada")).not.toContain("Running as pid");
+  expect(world.log("ada").length).toBeLessThan(MAX_SEAT_BYTES);
   let followed = "";
   reader.stdout.on("data", (text) => (followed = (followed + text).slice(-10_000))).resume();
   await until(() => followed.includes("The end."));
