@@ -1,65 +1,85 @@
 import { once } from "node:events";
-import { createServer, type Server, type ServerResponse } from "node:http";
+import {
+  createServer,
+  type IncomingHttpHeaders,
+  type IncomingMessage,
+  type Server,
+  type ServerResponse,
+} from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
+import { anthropicMessages } from "./anthropic-messages.ts";
+import { chatCompletions } from "./chat-completions.ts";
+import type { Answer, ChatMessage, Dialect, StreamEvent, ToolDeclaration } from "./dialect.ts";
+import { openAiResponses } from "./openai-responses.ts";
 
-export interface ChatMessage {
-  role: string;
-  text: string;
-}
+export type { ChatMessage };
 
 export interface ModelRequest {
   /** From `performance.now()`, when the request began to arrive. */
   at: number;
   model: string;
+  headers: IncomingHttpHeaders;
   system: string;
   messages: ChatMessage[];
   /** What has come since the model last spoke. */
   news: string;
-  tools: { name: string; parameters: unknown }[];
+  tools: ToolDeclaration[];
   /** Settles when the answer is complete or the client has gone. */
   closed: Promise<unknown>;
 }
 
+type Call = [tool: string, args: object];
+type WithHeaders = { headers?: Record<string, string> };
+
 export type Move =
-  | { say?: string; call?: [tool: string, args: object]; finish?: string; usage?: { input: number; output: number } }
-  | { status: number; error: string }
-  /** Both begin with a 200 and a few words. One then drops the connection, and the other goes silent. */
-  | { stream: "cut" | "silent" };
+  /** With nothing to say and no call, the answer is empty. */
+  | ({ say?: string; call?: Call; calls?: Call[]; finish?: string; usage?: Answer["usage"] } & WithHeaders)
+  /** An `error` is wrapped as the API wraps its messages, and a `body` is sent as it is. */
+  | ({ status: number } & ({ error: string } | { body: string }) & WithHeaders)
+  /** These begin with a 200 and a few words. They then drop the connection, go silent, or send an error event. */
+  | { stream: "cut" | "silent" }
+  | { stream: "error"; error: string };
 
 export type Script = (request: ModelRequest) => Move | Promise<Move>;
 
-interface RequestBody {
-  model: string;
-  messages: { role: string; content?: string | { text?: string }[] | null }[];
-  tools?: { function: ModelRequest["tools"][number] }[];
-}
+/** By the names that Pi's `models.json` gives them. */
+const DIALECTS = {
+  "openai-completions": chatCompletions,
+  "anthropic-messages": anthropicMessages,
+  "openai-responses": openAiResponses,
+} satisfies Record<string, Dialect<never>>;
+export type ModelApi = keyof typeof DIALECTS;
 
-/** An OpenAI-compatible provider on loopback that answers as a script says. */
+const USAGE = { input: 100, output: 10 };
+
+/** A provider on loopback that answers as a script says, in whichever API it is asked. */
 export class ScriptedModel {
   script: Script;
+  /** What was wrong with each history that it rejected. Such a request does not reach the script. */
+  readonly rejections: string[] = [];
   readonly #server: Server;
   #calls = 0;
 
   constructor(script: Script) {
     this.script = script;
     this.#server = createServer((request, response) => {
-      const at = performance.now();
-      const closed = once(response, "close");
-      json(request)
-        .then((body) => this.script({ at, closed, ...digestRequest(body as RequestBody) }))
-        .then((move) => this.#play(move, response))
-        .catch((error: Error) => response.destroy(error));
+      this.#serve(request, response).catch((error: Error) => response.destroy(error));
     });
   }
 
   /** Resolves with the provider's entry for Pi's `models.json`. */
   async listen(): Promise<Record<string, unknown>> {
     await once(this.#server.listen(0, "127.0.0.1"), "listening");
+    return this.entry("openai-completions");
+  }
+
+  entry(api: ModelApi): Record<string, unknown> {
     const { port } = this.#server.address() as AddressInfo;
     return {
-      baseUrl: `http://127.0.0.1:${port}/v1`,
-      api: "openai-completions",
+      // Anthropic's client adds the version itself.
+      baseUrl: `http://127.0.0.1:${port}${api === "anthropic-messages" ? "" : "/v1"}`,
+      api,
       apiKey: "none",
       models: [{ id: "model", contextWindow: 1_000_000, maxTokens: 4000 }],
     };
@@ -70,44 +90,59 @@ export class ScriptedModel {
     this.#server.closeAllConnections();
   }
 
-  #play(move: Move, response: ServerResponse): void {
+  async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const at = performance.now();
+    const closed = once(response, "close");
+    const [path = ""] = request.url?.split("?") ?? [];
+    const dialect: Dialect<never> = Object.values(DIALECTS).find((each) => path.endsWith(each.path)) ?? chatCompletions;
+    const body = (await json(request)) as { model: string };
+    const fault = dialect.findFault?.(body as never);
+    if (fault) {
+      this.rejections.push(fault);
+      return this.#play({ status: 400, error: fault }, dialect, response);
+    }
+    const { messages: all, tools } = dialect.read(body as never);
+    const messages = all.filter(({ role }) => role !== "system");
+    const system = join(all.filter(({ role }) => role === "system"));
+    const news = join(messages.slice(messages.findLastIndex(({ role }) => role === "assistant") + 1));
+    const { headers } = request;
+    const move = await this.script({ at, closed, headers, model: body.model, system, messages, news, tools });
+    this.#play(move, dialect, response);
+  }
+
+  #play(move: Move, dialect: Dialect<never>, response: ServerResponse): void {
     if ("status" in move) {
-      response
-        .writeHead(move.status, { "content-type": "application/json" })
-        .end(JSON.stringify({ error: { message: move.error } }));
+      const body = "body" in move ? move.body : JSON.stringify(dialect.errorBody(move.status, move.error));
+      response.writeHead(move.status, { "content-type": "application/json", ...move.headers }).end(body);
       return;
     }
-    const chunk = (choice: object, rest: object = {}): string =>
-      `data: ${JSON.stringify({ id: "scripted", choices: [{ index: 0, delta: {}, ...choice }], ...rest })}\n\n`;
-    response.writeHead(200, { "content-type": "text/event-stream" });
+    response.setHeader("content-type", "text/event-stream");
     if ("stream" in move) {
-      response.write(chunk({ delta: { content: "Let me" } }), () => move.stream === "cut" && response.socket?.end());
+      const [content] = dialect.stream({ say: "Let me", calls: [], finish: "stop", usage: USAGE });
+      response.write(asEvents(content), () => move.stream === "cut" && response.socket?.end());
+      if (move.stream === "error") response.end(asEvents([dialect.errorBody(500, move.error)]));
       return;
     }
-    const { say, call, finish = call ? "tool_calls" : "stop", usage = { input: 100, output: 10 } } = move;
-    const calls = call && [
-      {
-        index: 0,
-        id: `call_${++this.#calls}`,
-        type: "function",
-        function: { name: call[0], arguments: JSON.stringify(call[1]) },
-      },
-    ];
-    response.write(chunk({ delta: { role: "assistant", content: say, tool_calls: calls } }));
-    response.end(
-      `${chunk({ finish_reason: finish }, { usage: { prompt_tokens: usage.input, completion_tokens: usage.output } })}data: [DONE]\n\n`,
-    );
+    const calls = [...(move.call ? [move.call] : []), ...(move.calls ?? [])].map(([name, args]) => ({
+      id: `call_${++this.#calls}`,
+      name,
+      args,
+    }));
+    const { say = "", finish = calls.length > 0 ? "tool_calls" : "stop", usage = USAGE } = move;
+    response.writeHead(200, move.headers).end(asEvents(dialect.stream({ say, calls, finish, usage }).flat()));
   }
 }
 
-function digestRequest({ model, messages: raw, tools = [] }: RequestBody): Omit<ModelRequest, "at" | "closed"> {
-  const all = raw.map(({ role, content }) => ({
-    role,
-    text: typeof content === "string" ? content : (content ?? []).map((part) => part.text ?? "").join("\n"),
-  }));
-  const isSystem = ({ role }: ChatMessage): boolean => role === "system" || role === "developer";
-  const messages = all.filter((message) => !isSystem(message));
-  const join = (some: ChatMessage[]): string => some.map(({ text }) => text).join("\n");
-  const news = join(messages.slice(messages.findLastIndex(({ role }) => role === "assistant") + 1));
-  return { model, system: join(all.filter(isSystem)), messages, news, tools: tools.map((tool) => tool.function) };
+function asEvents(events: (StreamEvent | string)[]): string {
+  return events
+    .map((event) =>
+      typeof event === "string"
+        ? `data: ${event}\n\n`
+        : `${event.type ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`,
+    )
+    .join("");
+}
+
+function join(messages: ChatMessage[]): string {
+  return messages.map(({ text }) => text).join("\n");
 }

@@ -1,11 +1,19 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { batchMarker } from "../mailbox/batch-text.ts";
+import { reloadCredentials } from "./credentials.ts";
 import { canSend } from "./ledger.ts";
+import { wordedForPi } from "./provider-errors.ts";
+import { requestContext, withoutWithdrawn } from "./request-context.ts";
+import { ResponseWatch } from "./response-watch.ts";
 import { batchMessage, type SessionDelivery } from "./session-delivery.ts";
-import { type AgentMessage, batchIdOf, keysShownBy, replyOf } from "./session-facts.ts";
+import { batchIdOf, keysShownBy, replyOf, roundOf } from "./session-facts.ts";
+import { needsCredentials } from "./trouble.ts";
 
 /** Turns Pi's events into the ledger's. `current` yields nothing until the session has started. */
 export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery | undefined): void {
+  const response = new ResponseWatch();
+  let repliedAt = 0;
+
   pi.on("before_agent_start", async () => {
     const delivery = current();
     if (delivery?.ledger.run !== "idle") return undefined;
@@ -30,10 +38,17 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
     if (batchId) current()?.dispatch({ type: "entered", batchId });
   });
 
-  pi.on("context", ({ messages }) => {
-    const { unique, batchIds } = withoutRepeatedBatches(messages);
-    current()?.dispatch({ type: "context", batchIds });
-    return unique.length < messages.length ? { messages: unique } : undefined;
+  // Every request passes here, Pi's own retries too, and before Pi looks up the key, which a long wait could outlast.
+  pi.on("context", async ({ messages }, ctx) => {
+    const delivery = current();
+    if (!delivery) return undefined;
+    await delivery.waits.passGate(ctx.signal);
+    if (needsCredentials(delivery.ledger.trouble)) reloadCredentials(ctx);
+    const { shown, batchIds } = requestContext(messages, delivery.ledger, delivery.reminder);
+    delivery.dispatch({ type: "context", batchIds });
+    response.start(ctx.model?.baseUrl);
+    const isChanged = shown.length < messages.length || shown.some((message, index) => message !== messages[index]);
+    return isChanged ? { messages: shown } : undefined;
   });
 
   // A later extension can still take a batch out of the context that we saw.
@@ -42,18 +57,30 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
     current()?.dispatch({ type: "payload", batchIds });
   });
 
-  pi.on("after_provider_response", ({ status }) => current()?.dispatch({ type: "response", status }));
+  pi.on("after_provider_response", ({ status, headers }) => {
+    response.record(status, headers);
+    current()?.dispatch({ type: "response", status });
+  });
 
   pi.on("message_end", ({ message }) => {
-    if (message.role === "assistant") current()?.dispatch({ type: "replied", reply: replyOf(message) });
+    const delivery = current();
+    if (!delivery || message.role !== "assistant") return undefined;
+    repliedAt = performance.now();
+    const reply = replyOf(message, response.finish(), Date.now());
+    delivery.dispatch({ type: "replied", reply });
+    if (reply.kind !== "error") return undefined;
+    const errorMessage = wordedForPi(reply.message, reply.cause);
+    return errorMessage === reply.message ? undefined : { message: { ...message, errorMessage } };
   });
 
   // The first event at which the reply and the tool results are in the session file.
-  pi.on("turn_end", async ({ toolResults }, { signal }) => {
+  pi.on("turn_end", async ({ message, toolResults }, { signal }) => {
     const delivery = current();
     delivery?.acknowledge(toolResults.flatMap(keysShownBy));
     delivery?.dispatch({ type: "turnEnded", aborted: signal?.aborted ?? false });
     const ending = delivery?.ledger.reply?.kind;
+    if (ending === "toolUse" && message.role === "assistant")
+      delivery?.dispatch({ type: "toolsRan", round: roundOf(message, toolResults, performance.now() - repliedAt) });
     if (ending === "stop" || ending === "toolUse")
       await delivery?.steer(ending === "stop" ? "boundary" : "midrun", signal);
   });
@@ -69,25 +96,25 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
     current()?.dispatch({ type: "settled", aborted });
   });
 
-  pi.on("session_before_compact", ({ reason, willRetry, signal }) => {
+  pi.on("session_before_compact", async ({ reason, willRetry, signal, preparation }) => {
     const delivery = current();
-    delivery?.dispatch({ type: "compactionStarted", overflow: reason === "overflow" && willRetry });
-    delivery?.probe.compactionStarted();
-    signal.addEventListener("abort", () => delivery?.endCompaction(false));
+    if (!delivery) return;
+    delivery.dispatch({ type: "compactionStarted", overflow: reason === "overflow" && willRetry });
+    delivery.probe.compactionStarted();
+    signal.addEventListener("abort", () => delivery.endCompaction(false));
+    await delivery.waits.passGate(signal);
+    // The request for a summary passes no `context` hook. Pi builds it from this very object.
+    for (const part of ["messagesToSummarize", "turnPrefixMessages"] as const)
+      preparation[part] = withoutWithdrawn(preparation[part], delivery.ledger.withdrawn);
   });
-  pi.on("session_compact", () => current()?.endCompaction(true));
+  pi.on("session_compact", () =>
+    current()
+      ?.noteWhoWaits()
+      .finally(() => current()?.endCompaction(true)),
+  );
   pi.on("session_compact_failed", () => current()?.endCompaction(false));
   pi.on("session_tree", () => current()?.endCompaction(true));
-}
-
-/** After an abort 1.10 can deliver a queued batch late, when we have already sent it again. */
-function withoutRepeatedBatches(messages: AgentMessage[]): { unique: AgentMessage[]; batchIds: string[] } {
-  const ids = new Set<string>();
-  const unique = messages.filter((message) => {
-    const id = batchIdOf(message);
-    return id === undefined || (!ids.has(id) && ids.add(id));
-  });
-  return { unique, batchIds: [...ids] };
+  pi.on("model_select", () => current()?.dispatch({ type: "modelChanged" }));
 }
 
 /** Every provider has its own payload shape. The search runs from the end, where new mail is. */

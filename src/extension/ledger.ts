@@ -1,26 +1,33 @@
-import { doubling } from "../base/time.ts";
-import { conditionOf, isStorageError } from "./provider-errors.ts";
-import type { Ledger, LedgerEffect, LedgerEvent, Reply, Step, Tracked, Trouble } from "./ledger-types.ts";
-import type { SessionFault } from "../tools/port.ts";
+import { beginInquiry, isAwaitingVerdict, isRejection, track } from "./inquiry.ts";
+import type { Hold, Ledger, LedgerEvent, Reply, Step, Tracked } from "./ledger-types.ts";
+import { EMPTY_NOTE, loopWarning, RETRY_NOTE } from "./notes.ts";
+import { isStorageError } from "./provider-errors.ts";
+import { countRound, NO_REPEATS, type Round } from "./repeats.ts";
+import { commitSeen, MAX_DROPS, onRescueEnded, onSettled, unsent } from "./settling.ts";
+import { fail, holdFor, isAnswer, isFailure, personAbortTrouble, troubleOf, withoutRetry } from "./trouble.ts";
 
-const MAX_RETRY_DELAY_MS = 300_000;
-// Mail that is compacted away each time it is shown would otherwise be paid for without end.
-const MAX_DROPS = 2;
-const RETRY_NOTE =
-  "Your last turn did not finish. Carry on with it, and with any Cotal mail above that you have not dealt with.";
+const DEFAULT_MAX_REPEATS = 20;
 
-export function newLedger(supervised: boolean, batches: Tracked[], abortedByPerson: boolean): Ledger {
+export function newLedger(
+  supervised: boolean,
+  { batches, abortedByPerson, withdrawn }: Pick<Ledger, "batches" | "abortedByPerson" | "withdrawn">,
+): Ledger {
   const trouble = abortedByPerson ? personAbortTrouble(batches) : undefined;
-  const counters = { retryDelayMs: 0, failures: 0, drops: 0 };
+  const counters = { retryDelayMs: 0, maxRepeats: 0, failures: 0, drops: 0, rejections: 0, repeats: NO_REPEATS };
   return {
     supervised,
     batches,
     abortedByPerson,
+    withdrawn,
     trouble,
     ...counters,
     run: "closed",
     compacting: false,
     overflowed: false,
+    rescue: "untried",
+    atGate: false,
+    baseline: "unknown",
+    suspects: [],
     faulted: false,
   };
 }
@@ -28,35 +35,42 @@ export function newLedger(supervised: boolean, batches: Tracked[], abortedByPers
 /** The proof ledger: what may be sent, what has been seen, and what may be acknowledged. */
 export function step(ledger: Ledger, event: LedgerEvent): Step {
   const [next, effects] = transition(ledger, event);
-  const [final, sends] = canSend(next) && next.run === "idle" ? wake(next) : [next, []];
+  const [final, sends] = isOpen(next) && next.run === "idle" ? wake(next) : [next, []];
   return [final, [...effects, ...sends]];
 }
 
+/** Whether more mail may be given to Pi now. */
+export function canSend(ledger: Ledger): boolean {
+  return isOpen(ledger) && !isAwaitingVerdict(ledger);
+}
+
 /** One batch is outstanding at a time, and none during compaction, which loses it on 0.79. */
-export function canSend({ batches, compacting, faulted }: Ledger): boolean {
-  return !compacting && !faulted && !batches.some(({ stage }) => stage === "sent");
-}
-
-export function isAnswer(reply: Reply | undefined): boolean {
-  return reply?.kind === "stop" || reply?.kind === "toolUse" || (reply?.kind === "length" && reply.hasOutput);
-}
-
-function isFailure(reply: Reply | undefined): boolean {
-  return reply !== undefined && reply.kind !== "aborted" && !isAnswer(reply);
+function isOpen({ batches, compacting, rescue, interruption, faulted }: Ledger): boolean {
+  const isBusy = compacting || rescue === "running" || interruption !== undefined;
+  return !isBusy && !faulted && !batches.some(({ stage }) => stage === "sent");
 }
 
 function transition(ledger: Ledger, event: LedgerEvent): Step {
   const only = (change: Partial<Ledger>): Step => [{ ...ledger, ...change }, []];
   const { batches, request, run } = ledger;
   switch (event.type) {
-    case "begin":
-      return only({ retryDelayMs: event.retryDelayMs, ...(run === "closed" ? { run: "idle", note: event.note } : {}) });
+    case "begin": {
+      const { retryDelayMs, maxRepeats = DEFAULT_MAX_REPEATS, note, leaveOut = [], suspects = [] } = event;
+      const opening = run === "closed" ? { run: "idle" as const, note } : {};
+      return beginInquiry({ ...ledger, retryDelayMs, maxRepeats, ...opening }, leaveOut, suspects);
+    }
     case "offered":
-      return only({ batches: [...batches, { ...event.batch, stage: "ready" }] });
+      return [track(ledger, event.batch, "ready"), []];
     case "prompted":
-      return only(run === "idle" ? { run: "prompted" } : {});
+      if (run !== "idle") return only({});
+      // The prompt may be what the provider refuses next.
+      return only({
+        run: "prompted",
+        repeats: NO_REPEATS,
+        baseline: ledger.baseline === "asking" ? "asking" : "unknown",
+      });
     case "riding":
-      return only({ batches: [...batches, { ...event.batch, stage: "sent" }] });
+      return [track(ledger, event.batch, "sent"), []];
     case "runStarted": {
       const trouble = ledger.failures > 0 || isFailure(ledger.reply) ? withoutRetry(ledger.trouble) : undefined;
       return only({
@@ -64,6 +78,7 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
         faulted: ledger.faulted && run !== "dispatched",
         compacting: false,
         abortedByPerson: false,
+        interruption: undefined,
         overflowed: false,
         reply: undefined,
         note: undefined,
@@ -71,7 +86,7 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
       });
     }
     case "entered":
-      return only({ batches: advance(batches, [event.batchId], ["ready", "sent"], "entered") });
+      return only({ batches: advance(batches, [event.batchId], ["ready", "sent"], "entered"), repeats: NO_REPEATS });
     case "context":
       return onContext(ledger, event.batchIds);
     case "payload":
@@ -89,6 +104,8 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
     case "turnEnded":
       if (event.aborted) return only({ reply: { kind: "aborted" } });
       return ledger.reply?.kind === "stop" ? commitSeen(ledger, false) : only({});
+    case "toolsRan":
+      return run === "running" ? onToolsRan(ledger, event.round) : only({});
     case "steerWindow":
       return run === "running" && canSend(ledger) ? sendReadyBatch(ledger) : only({});
     case "runEnded":
@@ -102,6 +119,16 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
       const displace = (batch: Tracked): Tracked => (batch.stage === "entered" ? { ...batch, displaced: true } : batch);
       return only({ compacting: false, batches: event.rewritten ? batches.map(displace) : batches });
     }
+    case "rescueEnded":
+      return ledger.rescue === "running" ? onRescueEnded(ledger, event.failure) : only({});
+    case "held":
+      return only({ hold: later(ledger.hold, event.hold) });
+    case "holdOver":
+      return only({ hold: undefined });
+    case "gate":
+      return only({ atGate: event.waiting });
+    case "modelChanged":
+      return onModelChanged(ledger);
     case "personAborts": {
       const resting =
         run === "idle" || run === "closed"
@@ -110,11 +137,13 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
       return [{ ...ledger, abortedByPerson: true, ...resting }, [{ type: "recordAbort" }]];
     }
     case "retryDue":
-      return only(
-        run === "idle" && ledger.trouble?.retryInMs ? { note: RETRY_NOTE, trouble: withoutRetry(ledger.trouble) } : {},
-      );
+      if (run !== "idle" || !ledger.trouble?.retryInMs) return only({});
+      return only({
+        note: ledger.reply?.kind === "empty" ? EMPTY_NOTE : RETRY_NOTE,
+        trouble: withoutRetry(ledger.trouble),
+      });
     case "watchdog":
-      return run === "dispatched"
+      return run === "dispatched" && !ledger.compacting
         ? fail(ledger, "watchdog", { code: "failed", message: "Pi did not start a turn for its mail" })
         : only({});
     case "storageFailed":
@@ -137,93 +166,66 @@ function onContext(ledger: Ledger, present: string[]): Step {
   return [next, gone.length > 0 ? [{ type: "release", keys: gone.flatMap(({ keys }) => keys) }] : []];
 }
 
-function onReply(ledger: Ledger, reply: Reply): Step {
+function onReply(ledger: Ledger, given: Reply): Step {
   const { request } = ledger;
+  // Silence is an ordinary end, unless it is the first answer to some mail.
+  const reply: Reply = given.kind === "empty" && !request?.batchIds.length ? { kind: "stop" } : given;
   const next: Ledger = {
     ...ledger,
     reply,
     request: undefined,
     trouble: isFailure(reply) ? troubleOf(reply) : undefined,
+    rejections: ledger.rejections + (isRejection(reply) ? 1 : 0),
+    repeats: reply.kind === "stop" ? NO_REPEATS : ledger.repeats,
   };
-  if (reply.kind === "error" && isStorageError(reply.message))
-    return transition(next, { type: "storageFailed", message: reply.message });
+  if (reply.kind === "error") {
+    // Pi reports its own failures as replies too, but never as the answer to a request.
+    if (!request && isStorageError(reply.message))
+      return transition(next, { type: "storageFailed", message: reply.message });
+    return [request?.toFormerModel ? next : { ...next, hold: later(next.hold, holdFor(reply)) }, []];
+  }
+  if (!isAnswer(reply)) return [next, []];
   // A transport that reports no status is taken at its answer.
-  const proved = isAnswer(reply) && request && isSuccess(request.status ?? 200) ? request.batchIds : [];
-  if (proved.length === 0) return [next, []];
+  const proved = request && isSuccess(request.status ?? 200) ? request.batchIds : [];
+  const batches = advance(next.batches, proved, ["entered"], "seen");
   return [
-    { ...next, batches: advance(next.batches, proved, ["entered"], "seen") },
-    [{ type: "recordSeen", batchIds: proved }],
+    { ...next, batches, rejections: 0, baseline: "accepted", rescue: "untried" },
+    proved.length > 0 ? [{ type: "recordSeen", batchIds: proved }] : [],
   ];
 }
 
-function onSettled(before: Ledger, wasAborted: boolean): Step {
-  const { reply, supervised } = before;
-  const batches = unsent(before.batches);
-  const ledger: Ledger = { ...before, batches, run: "idle", request: undefined, compacting: false };
-  const aborted = wasAborted || reply?.kind === "aborted";
-
-  if (reply?.kind === "stop" && before.run === "ended" && !batches.some(({ stage }) => stage === "seen"))
-    return afterBoundary(ledger, []);
-  if (!aborted && before.run === "ended" && isAnswer(reply) && !(reply?.kind === "length" && ledger.overflowed)) {
-    return afterBoundary(...commitSeen(ledger, true));
-  }
-  if (ledger.abortedByPerson || (aborted && !supervised)) {
-    const next = { ...ledger, abortedByPerson: true, failures: 0, trouble: personAbortTrouble(batches) };
-    return [next, ledger.abortedByPerson ? [] : [{ type: "recordAbort" }]];
-  }
-  if (aborted) return fail(ledger, "aborted", { code: "failed", message: "The turn was aborted, and not by a person" });
-  const trouble = troubleOf(reply);
-  if (trouble.code === "context" || ledger.overflowed) return fail(ledger, "overflow", { ...trouble, code: "context" });
-  return [retryLater(ledger, trouble), []];
-}
-
-function afterBoundary(ledger: Ledger, effects: LedgerEffect[]): Step {
-  const unproved = ledger.batches.filter(({ stage }) => stage === "entered");
-  if (unproved.length === 0) return [{ ...ledger, trouble: undefined, failures: 0 }, effects];
-  if (unproved.some(({ displaced }) => displaced) && ledger.drops >= MAX_DROPS) {
-    const [next, faults] = fail(ledger, "overflow", {
-      code: "context",
-      message: "Compaction keeps dropping mail before the model sees it",
-    });
-    return [next, [...effects, ...faults]];
-  }
+function onToolsRan(ledger: Ledger, round: Round): Step {
+  const [repeats, verdict] = countRound(ledger.repeats, round, ledger.maxRepeats);
+  const tools = round.tools.join(" and ");
+  if (verdict === "go on") return [{ ...ledger, repeats }, []];
+  if (verdict === "warn")
+    return [{ ...ledger, repeats }, [{ type: "sendNote", text: loopWarning(tools, repeats.count) }]];
+  const batchIds = ledger.batches.filter(({ stage }) => stage === "seen").map(({ id }) => id);
+  const loop = `The model called ${tools} ${repeats.count} times in a row with the same arguments and result`;
+  const batches = advance(ledger.batches, batchIds, ["seen"], "held");
   return [
-    retryLater(ledger, {
-      code: "failed",
-      message: "Mail did not reach the provider: another extension may be removing it",
-    }),
-    effects,
+    { ...ledger, batches, loop, repeats: NO_REPEATS, interruption: "loop" },
+    [{ type: "recordHeld", batchIds }, { type: "abort" }],
   ];
 }
 
-/** A run that does not end on `stop` leaves an entry even with no mail, so that a restart knows it was finished. */
-function commitSeen(ledger: Ledger, evenIfEmpty: boolean): Step {
-  const keys = ledger.batches.flatMap((batch) => (batch.stage === "seen" ? batch.keys : []));
-  const next = {
-    ...ledger,
-    batches: ledger.batches.filter(({ stage }) => stage !== "seen"),
-    drops: keys.length > 0 ? 0 : ledger.drops,
-  };
-  const effects: LedgerEffect[] = keys.length > 0 || evenIfEmpty ? [{ type: "commit", keys }] : [];
-  return [next, next.drops === 0 ? [...effects, { type: "progress" }] : effects];
+/** A request at the gate is already addressed to the former model, so it is given up and made afresh. */
+function onModelChanged(ledger: Ledger): Step {
+  const next = { ...ledger, hold: undefined, request: ledger.request && { ...ledger.request, toFormerModel: true } };
+  return ledger.atGate && ledger.run === "running"
+    ? [{ ...next, interruption: "newModel" }, [{ type: "abort" }]]
+    : [next, []];
 }
 
-function retryLater(ledger: Ledger, trouble: Trouble): Ledger {
-  const oursToRetry = ledger.supervised || ledger.batches.length > 0;
-  const retryInMs = oursToRetry ? doubling(ledger.retryDelayMs, ledger.failures, MAX_RETRY_DELAY_MS) : undefined;
-  return { ...ledger, failures: ledger.failures + 1, trouble: { ...trouble, retryInMs } };
-}
-
-/** Only a supervisor can restart Pi. Without one the session waits for its person, or for new mail. */
-function fail(ledger: Ledger, fault: SessionFault, trouble: Trouble): Step {
-  return [{ ...ledger, trouble, faulted: ledger.supervised }, [{ type: "fault", fault, reason: trouble.message }]];
+function later(one: Hold | undefined, other: Hold | undefined): Hold | undefined {
+  return (other?.until ?? 0) > (one?.until ?? 0) ? other : one;
 }
 
 /** A due note goes alone and first, so that new mail is not in flight when old mail is what breaks the session. */
 function wake(ledger: Ledger): Step {
   if (ledger.note)
     return [{ ...ledger, run: "dispatched", note: undefined }, [{ type: "sendNote", text: ledger.note }]];
-  const [next, effects] = sendReadyBatch(ledger);
+  const [next, effects] = canSend(ledger) ? sendReadyBatch(ledger) : [ledger, []];
   return effects.length > 0
     ? [{ ...next, run: "dispatched", trouble: withoutRetry(next.trouble) }, effects]
     : [ledger, []];
@@ -231,37 +233,13 @@ function wake(ledger: Ledger): Step {
 
 function sendReadyBatch(ledger: Ledger): Step {
   const batch = ledger.batches.find(({ stage }) => stage === "ready");
-  if (!batch) return [ledger, []];
+  // A suspect gets a turn of its own.
+  if (!batch || (batch.suspect && ledger.run !== "idle")) return [ledger, []];
   return [{ ...ledger, batches: advance(ledger.batches, [batch.id], ["ready"], "sent") }, [{ type: "send", batch }]];
-}
-
-/** Once Pi has given up, a batch that never entered is not on its way any more. */
-function unsent(batches: Tracked[]): Tracked[] {
-  return batches.map((batch) => (batch.stage === "sent" ? { ...batch, stage: "ready" } : batch));
 }
 
 function advance(batches: Tracked[], ids: string[], from: Tracked["stage"][], stage: Tracked["stage"]): Tracked[] {
   return batches.map((batch) => (ids.includes(batch.id) && from.includes(batch.stage) ? { ...batch, stage } : batch));
-}
-
-function troubleOf(reply: Reply | undefined): Trouble {
-  if (reply?.kind === "error") return { code: conditionOf(reply.message), message: reply.message };
-  if (reply?.kind === "other")
-    return { code: "failed", message: `The model stopped for an unknown reason (${reply.message})` };
-  if (reply?.kind === "length")
-    return { code: "failed", message: "The model reached its length limit without an answer" };
-  return { code: "failed", message: "The turn ended without an answer" };
-}
-
-function personAbortTrouble(batches: Tracked[]): Trouble | undefined {
-  const kept = batches.some(({ stage }) => stage === "entered" || stage === "seen");
-  return kept
-    ? { code: "input", message: "Aborted by a person. Its mail is kept until the next prompt or message" }
-    : undefined;
-}
-
-function withoutRetry(trouble: Trouble | undefined): Trouble | undefined {
-  return trouble && { code: trouble.code, message: trouble.message };
 }
 
 function isSuccess(status: number): boolean {

@@ -16,7 +16,8 @@ export default function managedSeat(pi: ExtensionAPI): void {
 
   const connect = (ctx: ExtensionContext): void => {
     const api: ExtensionApi = {
-      begin: (timings) => delivery?.begin(timings),
+      begin: (options) => delivery?.begin(options),
+      holdUntil: (until, reason) => delivery?.dispatch({ type: "held", hold: { until, reason } }),
       hint: (hint) => delivery?.probe.hint(hint),
       reportAgain: () => delivery?.reportAgain(),
       personAborts: () => delivery?.dispatch({ type: "personAborts" }),
@@ -28,6 +29,7 @@ export default function managedSeat(pi: ExtensionAPI): void {
       "open",
       "commit",
       "release",
+      "isolate",
       "report",
       "progress",
       "fault",

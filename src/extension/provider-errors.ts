@@ -1,24 +1,118 @@
 import type { ConditionCode } from "../mesh/presence.ts";
+import type { ProviderErrorClass } from "../tools/port.ts";
+import { statedRetryTime } from "./retry-time.ts";
 
-// Pi passes on only the provider's words. Earlier rows win: "too many tokens per minute" is a rate limit.
-const SIGNS: [ConditionCode, RegExp][] = [
-  ["billing", /\b402\b|billing|insufficient.quota|credit balance/i],
-  ["rate_limit", /\b429\b|rate.?limit|too many requests|throttl/i],
-  [
-    "context",
-    /context.?(length|window|size)|(prompt|input) (is )?too long|request_too_large|too many tokens|token (count|limit).*exceed|maximum prompt length/i,
-  ],
-  ["auth", /\b40[13]\b|unauthori[sz]ed|api.?key|authenticat/i],
-  ["overloaded", /\b529\b|overloaded/i],
-  ["server", /\b5\d\d\b|server.?error|unavailable/i],
-  ["model", /model.*not.?(found|exist)/i],
-  ["request", /\b4\d\d\b/],
-];
-
-export function conditionOf(providerError: string): ConditionCode {
-  return SIGNS.find(([, sign]) => sign.test(providerError))?.[0] ?? "failed";
+/** What is known of a failed request. Some transports report neither status nor headers. */
+export interface ErrorAnswer {
+  status?: number;
+  /** With lower-case names. */
+  headers?: Record<string, string>;
+  /** The error as Pi words it: the provider's message or body, often after its status. */
+  text: string;
 }
 
+export interface ProviderError {
+  class: ProviderErrorClass;
+  code: ConditionCode;
+  /** The earliest time at which the provider allows another request, if it names one. */
+  retryAt?: number;
+}
+
+const CLASSES = {
+  rate_limit: { class: "passing", code: "rate_limit" },
+  overloaded: { class: "passing", code: "overloaded" },
+  server: { class: "passing", code: "server" },
+  unknown: { class: "passing", code: "failed" },
+  quota: { class: "quota", code: "rate_limit" },
+  login: { class: "login", code: "auth" },
+  credit: { class: "credit", code: "billing" },
+  model: { class: "model", code: "model" },
+  overflow: { class: "overflow", code: "context" },
+  content: { class: "refused", code: "request" },
+  invalid: { class: "refused", code: "request" },
+} satisfies Record<string, ProviderError>;
+type Kind = keyof typeof CLASSES;
+
+const anyOf = (...signs: RegExp[]): RegExp => new RegExp(signs.map(({ source }) => source).join("|"), "i");
+
+const SIGNS = {
+  credit: anyOf(
+    /insufficient.(quota|credits?|balance|funds)|credit balance|more credits|billing.(error|hard.limit)/,
+    // Gemini words a limit per minute in the same way, and then links to its own pages.
+    /check your plan and billing details(?![^]*(google|resource_exhausted))/,
+  ),
+  quota: /usage.limit|per.?(day|week|month)|\b[rt]pd\b|(daily|weekly|monthly).{0,20}(limit|quota|allowance)/i,
+  // One request that is larger than a whole minute's allowance never passes by waiting.
+  oversized: /request too large for/i,
+  rate_limit: /rate.?limit|too many requests|throttl|resource.{0,10}exhausted|tokens per min|wait before trying/i,
+  overflow: anyOf(
+    /context.?(length|window|size|limit)|max(imum)?.(model|prompt).len|request_too_large/,
+    /(prompt|input)[^.]{0,40}too (long|large)|too many (input )?tokens|token (count|limit)[^.]{0,40}exceed/,
+    /exceeded model token limit|range of input length|max_tokens must be at least 1, got -/,
+  ),
+  content: anyOf(
+    /content.?(filter|policy|management)|usage polic|invalid.prompt|moderation|flagged|guardrail/,
+    /\brefusal\b|refused to complete|prohibited.content|(reason|stopped with):? (safety|sensitive|recitation)/,
+  ),
+  login: anyOf(
+    /unauthori[sz]ed|authentication|(invalid|incorrect|no|missing).(x-)?api.?key|api.?key.(is.)?(not.valid|invalid|expired)/,
+    /token.{0,40}expired|expired.?token|refresh token|invalid_grant|(sign|log)(g?ing)? ?in again|access.?denied|credentials/,
+  ),
+  model: /model.{0,80}(not.found|does not exist)|on-demand throughput/i,
+  overloaded: /overloaded|at capacity|high demand/i,
+  server: /server.?error|internal.error|unavailable/i,
+  invalid: /invalid.(request|argument)|validation.?(error|exception)|bad.?request/i,
+};
+
+// Gateways answer 400 or 500 for nearly anything, so under those the words have the most say.
+const BY_WORDS = ["credit", "quota", "rate_limit", "overflow", "content", "login", "model"] as const;
+const MAX_TEXT = 8000;
+// Limits by the minute lift sooner than this.
+const QUOTA_WAIT_MS = 900_000;
+
+/** The status sets which classes are possible, and the text chooses among them. */
+export function classify({ status, headers = {}, text: whole }: ErrorAnswer, now: number): ProviderError {
+  const text = whole.slice(0, MAX_TEXT);
+  const kind = kindOf(status && status >= 400 ? status : statusIn(text), text);
+  const isLimit = kind === "rate_limit" || kind === "quota";
+  const retryAt = statedRetryTime(headers, text, isLimit, now);
+  if (!retryAt) return CLASSES[kind];
+  return { ...CLASSES[isLimit && retryAt - now > QUOTA_WAIT_MS ? "quota" : kind], retryAt };
+}
+
+/** Pi decides by words alone whether to compact. This gives it words that it reads rightly, if it needs them. */
+export function wordedForPi(text: string, { code }: ProviderError): string {
+  if (code === "context" && !text.includes("context_length_exceeded"))
+    return `context_length_exceeded: ${text.replace(/rate limit/gi, "rate-limit")}`;
+  const mayPassForOverflow = code === "rate_limit" && /token|limit of/i.test(text) && !/rate limit/i.test(text);
+  return mayPassForOverflow ? `Rate limit: ${text}` : text;
+}
+
+/** For errors of this machine only. A provider's disk can be full too. */
 export function isStorageError(message: string): boolean {
   return /\b(ENOSPC|EDQUOT|EFBIG|EROFS)\b/.test(message);
+}
+
+function kindOf(status: number | undefined, text: string): Kind {
+  const among = (...kinds: (Kind & keyof typeof SIGNS)[]): Kind | undefined =>
+    kinds.find((kind) => SIGNS[kind].test(text));
+  if (status === 401) return "login";
+  if (status === 402) return "credit";
+  if (status === 403) return among("credit", "quota", "content") ?? "login";
+  if (status === 404) return "model";
+  if (status === 413 || SIGNS.oversized.test(text)) return "overflow";
+  if (status === 429) return among("credit", "quota", "overloaded") ?? "rate_limit";
+  if (status === 529) return "overloaded";
+  if (status === undefined) return among(...BY_WORDS, "overloaded", "server", "invalid") ?? "unknown";
+  if (status >= 500 || [408, 409, 424, 425, 499].includes(status))
+    return among("overflow", "rate_limit", "overloaded") ?? "server";
+  return among(...BY_WORDS) ?? "invalid";
+}
+
+/** Only where Pi's adapters and the providers' bodies put a status, since any count of tokens can look like one. */
+function statusIn(text: string): number | undefined {
+  const match =
+    /^(?:[a-z -]{1,60}: ){0,3}([45]\d\d)(?=[ :]|$)|API error \(([45]\d\d)\)/i.exec(text) ??
+    /"(?:code|status|status_code)\\?": ?([45]\d\d)\b/.exec(text);
+  return match ? Number(match[1] ?? match[2]) : undefined;
 }

@@ -1,6 +1,7 @@
 import { count, label } from "../mailbox/batch-text.ts";
-import { isAnswer } from "./ledger.ts";
 import type { Reply, Tracked } from "./ledger-types.ts";
+import { RELEASED_NOTE } from "./notes.ts";
+import { isAnswer } from "./trouble.ts";
 
 export interface Call {
   id: string;
@@ -11,18 +12,22 @@ export interface Call {
 /** What one entry of a session says about delivery. */
 export type Fact =
   | { type: "batch"; batchId: string; keys: string[] }
-  | { type: "seen"; batchIds: string[] }
+  | { type: "seen" | "withdrawn" | "held"; batchIds: string[] }
+  | { type: "reminder" | "note"; text: string }
   | { type: "commit"; keys: string[] }
   | { type: "prompt"; at: number }
   | { type: "reply"; reply: Reply; calls: Call[] }
   | { type: "toolResult"; callId: string; keys: string[] }
-  | { type: "note" | "personAborted" | "compaction" };
+  | { type: "personAborted" | "compaction" };
 
 export interface Recovery {
   batches: Tracked[];
   committed: string[];
   /** Seen mail whose clean boundary was saved and whose commit was not. */
   dueForCommit: string[];
+  withdrawn: string[];
+  /** Who waited for an answer at the latest compaction. */
+  reminder?: string;
   abortedByPerson: boolean;
   lastPromptAt: number;
   /** Wakes the model if its work was interrupted. */
@@ -34,6 +39,9 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
   let batches: Tracked[] = [];
   let openCalls: Call[] = [];
   const committed: string[] = [];
+  const withdrawn: string[] = [];
+  let reminder: string | undefined;
+  let wasHeld = false;
   let last: "finished" | "stopped" | "unfinished" = "finished";
   let abortedByPerson = false;
   let lastPromptAt = 0;
@@ -57,13 +65,28 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
       case "seen":
         batches = batches.map((batch) => (fact.batchIds.includes(batch.id) ? { ...batch, stage: "seen" } : batch));
         break;
+      case "withdrawn":
+        withdrawn.push(...fact.batchIds);
+        batches = batches.filter(({ id }) => !fact.batchIds.includes(id));
+        if (batches.length > 0) break;
+        last = "finished";
+        openCalls = [];
+        break;
+      case "held":
+        // Other turns may end cleanly before this one is released, and their ends must not count for it.
+        batches = batches.map((batch) => (fact.batchIds.includes(batch.id) ? { ...batch, stage: "entered" } : batch));
+        wasHeld = true;
+        break;
+      case "reminder":
+        reminder = fact.text;
+        break;
       case "commit":
         committed.push(...fact.keys);
         batches = batches.map((batch) => without(batch, fact.keys)).filter(hasMail);
         last = "finished";
         break;
       case "reply":
-        last = fact.reply.kind === "stop" ? "stopped" : "unfinished";
+        last = fact.reply.kind === "stop" || fact.reply.kind === "empty" ? "stopped" : "unfinished";
         if (isAnswer(fact.reply)) openCalls = fact.calls;
         break;
       case "toolResult":
@@ -72,6 +95,7 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
         break;
       case "compaction":
         batches = batches.map((batch) => ({ ...batch, displaced: true }));
+        reminder = undefined;
         break;
       case "prompt":
         lastPromptAt = fact.at;
@@ -80,26 +104,30 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
         abortedByPerson = true;
         break;
       case "note":
+        if (fact.text.includes(RELEASED_NOTE)) wasHeld = false;
     }
   }
 
   const due = last === "stopped" ? batches.filter(({ stage }) => stage === "seen") : [];
   const open = batches.filter((batch) => !due.includes(batch));
-  const interrupted = !abortedByPerson && (open.length > 0 || (supervised && last === "unfinished"));
-  const note = interrupted ? resumeNote(open.flatMap(({ keys }) => keys).length, openCalls) : undefined;
+  const interrupted = !abortedByPerson && (open.length > 0 || (supervised && (last === "unfinished" || wasHeld)));
+  const note = interrupted ? resumeNote(open.flatMap(({ keys }) => keys).length, openCalls, wasHeld) : undefined;
   return {
     batches: open,
     committed,
     dueForCommit: due.flatMap(({ keys }) => keys),
+    withdrawn,
+    reminder,
     abortedByPerson,
     lastPromptAt,
     note,
   };
 }
 
-function resumeNote(openMessages: number, cutOff: Call[]): string {
+function resumeNote(openMessages: number, cutOff: Call[], wasHeld: boolean): string {
   return [
     "Pi was restarted while you were working. This is the same session: carry on where you left off.",
+    ...(wasHeld ? [RELEASED_NOTE] : []),
     ...cutOff.map(
       ({ name, args }) =>
         `Your call to ${name} (${label(JSON.stringify(args) ?? "")}) was cut off and may have half run. Its processes may be gone. Check before repeating it.`,

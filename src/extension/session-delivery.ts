@@ -2,13 +2,27 @@ import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-a
 import { describe, inBackground, type Warn } from "../base/errors.ts";
 import { syncFile } from "../base/files.ts";
 import type { Moment } from "../mailbox/attention.ts";
+import { ensureTools } from "./active-tools.ts";
+import { activityOf } from "./activity.ts";
 import { canSend, newLedger, step } from "./ledger.ts";
 import type { Ledger, LedgerEffect, LedgerEvent } from "./ledger-types.ts";
 import type { Batch } from "../mailbox/mail.ts";
-import type { Activity, MailPort, SessionFault } from "../tools/port.ts";
+import type { BeginOptions, MailPort, SessionFault } from "../tools/port.ts";
+import { classify } from "./provider-errors.ts";
 import { recover, type Recovery } from "./recovery.ts";
-import { ABORT_ENTRY, COMMIT_ENTRY, factsOf, INBOX_MESSAGE, NOTE_MESSAGE, SEEN_ENTRY } from "./session-facts.ts";
+import {
+  ABORT_ENTRY,
+  COMMIT_ENTRY,
+  factsOf,
+  HELD_ENTRY,
+  INBOX_MESSAGE,
+  NOTE_MESSAGE,
+  REMINDER_ENTRY,
+  SEEN_ENTRY,
+  WITHDRAWN_ENTRY,
+} from "./session-facts.ts";
 import { SettleProbe } from "./settle-probe.ts";
+import { Waits } from "./waits.ts";
 
 export interface DeliveryHost {
   port: MailPort;
@@ -29,13 +43,13 @@ export class SessionDelivery {
   readonly probe: SettleProbe;
   readonly recovery: Recovery;
   readonly port: MailPort;
+  readonly waits = new Waits((event) => this.dispatch(event));
   ledger: Ledger;
+  /** Who waited for an answer at the latest compaction. */
+  reminder: string | undefined;
   readonly #pi: ExtensionAPI;
   readonly #ctx: ExtensionContext;
   readonly #host: DeliveryHost;
-  #dispatchTimeoutMs = 0;
-  #watchdog: NodeJS.Timeout | undefined;
-  #retry: { timer: NodeJS.Timeout; at: number } | undefined;
   #reported = "";
   #waitingForMail = false;
   #committing: Promise<void> = Promise.resolve();
@@ -47,10 +61,13 @@ export class SessionDelivery {
     this.#host = host;
     this.port = host.port;
     this.recovery = recover(factsOf(ctx.sessionManager.getBranch()), host.supervised);
-    const { batches, abortedByPerson, committed, dueForCommit } = this.recovery;
-    this.ledger = newLedger(host.supervised, batches, abortedByPerson);
+    const { batches, committed, dueForCommit } = this.recovery;
+    this.ledger = newLedger(host.supervised, this.recovery);
+    this.reminder = this.recovery.reminder;
+    ensureTools(pi, host.supervised, host.warn);
     this.probe = new SettleProbe({
       isIdle: () => !this.isAlive() || ctx.isIdle(),
+      getsHints: host.supervised,
       settled: () => this.dispatch({ type: "settled", aborted: false }),
       compactionOver: () => this.endCompaction(false),
     });
@@ -61,9 +78,9 @@ export class SessionDelivery {
     if (dueForCommit.length > 0) this.#perform({ type: "commit", keys: dueForCommit });
   }
 
-  begin({ retryDelayMs, dispatchTimeoutMs }: { retryDelayMs: number; dispatchTimeoutMs: number }): void {
-    this.#dispatchTimeoutMs = dispatchTimeoutMs;
-    this.dispatch({ type: "begin", retryDelayMs, note: this.recovery.note });
+  begin({ dispatchTimeoutMs, ...options }: BeginOptions): void {
+    this.waits.dispatchTimeoutMs = dispatchTimeoutMs;
+    this.dispatch({ type: "begin", ...options, note: this.recovery.note });
   }
 
   dispatch(event: LedgerEvent): void {
@@ -71,7 +88,7 @@ export class SessionDelivery {
     const [ledger, effects] = step(this.ledger, event);
     this.ledger = ledger;
     for (const effect of effects) this.#perform(effect);
-    this.#keepTimers();
+    this.waits.follow(this.ledger);
     this.#report();
     this.#waitForMail();
   }
@@ -85,6 +102,13 @@ export class SessionDelivery {
     if (!this.ledger.compacting && !rewritten) return;
     this.dispatch({ type: "compactionEnded", rewritten });
     this.probe.compactionEnded();
+  }
+
+  /** The text joins the summary in later requests, so it starts no turn. */
+  async noteWhoWaits(): Promise<void> {
+    this.reminder = undefined;
+    const text = await this.port.whoWaits();
+    if (text && this.isAlive() && this.#append(REMINDER_ENTRY, { text })) this.reminder = text;
   }
 
   /**
@@ -102,14 +126,8 @@ export class SessionDelivery {
     if (!signal?.aborted) this.dispatch({ type: "steerWindow" });
   }
 
-  /** Tells the mailbox only once the session file, which holds the proof, is on the disk. */
   acknowledge(keys: string[]): void {
-    if (keys.length === 0) return;
-    const file = this.#ctx.sessionManager.getSessionFile();
-    this.#committing = this.#committing
-      .then(() => (file ? syncFile(file) : undefined))
-      .then(() => this.port.commit(keys))
-      .catch((error: unknown) => this.dispatch({ type: "storageFailed", message: describe(error) }));
+    if (keys.length > 0) this.#onceSaved(() => this.port.commit(keys));
   }
 
   /** An SDK host's `dispose()` fires no event. It only makes the context throw. */
@@ -125,8 +143,7 @@ export class SessionDelivery {
   stop(): Promise<void> {
     this.#stopped = true;
     this.probe.stop();
-    clearTimeout(this.#watchdog);
-    clearTimeout(this.#retry?.timer);
+    this.waits.stop();
     return this.#committing;
   }
 
@@ -145,6 +162,20 @@ export class SessionDelivery {
         return this.#append(COMMIT_ENTRY, { ids: effect.keys }) ? this.acknowledge(effect.keys) : undefined;
       case "release":
         return this.port.release(effect.keys);
+      case "isolate":
+        return this.port.isolate(effect.keys);
+      case "withdraw": {
+        const { batchIds, park } = effect;
+        if (this.#append(WITHDRAWN_ENTRY, { batchIds }) && park)
+          this.#onceSaved(() => this.port.park(park.keys, park.reason));
+        return;
+      }
+      case "recordHeld":
+        return void this.#append(HELD_ENTRY, { batchIds: effect.batchIds });
+      case "abort":
+        return this.#ctx.abort();
+      case "compact":
+        return this.#compact();
       case "progress":
         return this.#host.progress();
       case "fault":
@@ -162,36 +193,30 @@ export class SessionDelivery {
     }
   }
 
-  #keepTimers(): void {
-    const { run, trouble } = this.ledger;
-    if (run !== "dispatched") {
-      clearTimeout(this.#watchdog);
-      this.#watchdog = undefined;
-    } else if (this.#dispatchTimeoutMs > 0) {
-      this.#watchdog ??= setTimeout(() => this.dispatch({ type: "watchdog" }), this.#dispatchTimeoutMs);
-    }
-    if (trouble?.retryInMs) {
-      this.#retry ??= {
-        timer: setTimeout(() => this.dispatch({ type: "retryDue" }), trouble.retryInMs),
-        at: Date.now() + trouble.retryInMs,
-      };
-    } else {
-      clearTimeout(this.#retry?.timer);
-      this.#retry = undefined;
-    }
+  /** The mailbox is told only once the session file, which holds the proof, is on the disk. */
+  #onceSaved(tell: () => void | Promise<void>): void {
+    const file = this.#ctx.sessionManager.getSessionFile();
+    this.#committing = this.#committing
+      .then(() => (file ? syncFile(file) : undefined))
+      .then(tell)
+      .catch((error: unknown) => this.dispatch({ type: "storageFailed", message: describe(error) }));
+  }
+
+  #compact(): void {
+    const provider = this.#ctx.model?.provider ?? "";
+    this.#ctx.compact({
+      onComplete: () => this.dispatch({ type: "rescueEnded" }),
+      onError: ({ message }) =>
+        this.dispatch({
+          type: "rescueEnded",
+          failure: { message, provider, cause: classify({ text: message }, Date.now()) },
+        }),
+    });
   }
 
   #report(): void {
-    const { run, trouble, compacting } = this.ledger;
-    if (run === "closed") return;
-    const nextTry = this.#retry ? `; next try at ${new Date(this.#retry.at).toISOString()}` : "";
-    const activity: Activity = trouble
-      ? {
-          status: "waiting",
-          condition: { code: trouble.code, message: trouble.message },
-          reason: trouble.message + nextTry,
-        }
-      : { status: run === "idle" && !compacting ? "idle" : "working" };
+    if (this.ledger.run === "closed") return;
+    const activity = activityOf(this.ledger, this.waits.retryAt);
     const text = JSON.stringify(activity);
     if (text === this.#reported) return;
     this.#reported = text;

@@ -1,19 +1,34 @@
 import type { SessionEntry } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
+import { digest } from "../base/digest.ts";
 import type { Reply } from "./ledger-types.ts";
-import type { Fact } from "./recovery.ts";
+import { classify } from "./provider-errors.ts";
+import type { Call, Fact } from "./recovery.ts";
+import type { Round } from "./repeats.ts";
+import type { ResponseHead } from "./response-watch.ts";
 
 export type AgentMessage = Extract<SessionEntry, { type: "message" }>["message"];
+type AssistantMessage = Extract<AgentMessage, { role: "assistant" }>;
+type ToolResult = Extract<AgentMessage, { role: "toolResult" }>;
 
 export const INBOX_MESSAGE = "cotal-inbox";
 export const NOTE_MESSAGE = "cotal-note";
 export const SEEN_ENTRY = "cotal-seen";
 export const COMMIT_ENTRY = "cotal-commit";
 export const ABORT_ENTRY = "cotal-abort";
+export const WITHDRAWN_ENTRY = "cotal-withdrawn";
+export const HELD_ENTRY = "cotal-held";
+export const REMINDER_ENTRY = "cotal-reminder";
 
 const Ids = v.object({ ids: v.array(v.string()) });
 const BatchDetails = v.object({ batchId: v.string(), ids: v.array(v.string()) });
-const Seen = v.object({ batchIds: v.array(v.string()) });
+const BatchIds = v.object({ batchIds: v.array(v.string()) });
+const Reminder = v.object({ text: v.string() });
+const BATCH_FACTS = new Map<string, "seen" | "withdrawn" | "held">([
+  [SEEN_ENTRY, "seen"],
+  [WITHDRAWN_ENTRY, "withdrawn"],
+  [HELD_ENTRY, "held"],
+]);
 
 export function* factsOf(entries: readonly SessionEntry[]): Generator<Fact> {
   for (const entry of entries) {
@@ -27,11 +42,22 @@ export function batchIdOf(message: AgentMessage): string | undefined {
   return isBatch && v.is(BatchDetails, message.details) ? message.details.batchId : undefined;
 }
 
-export function replyOf(message: Extract<AgentMessage, { role: "assistant" }>): Reply {
+export function replyOf(message: AssistantMessage, head: ResponseHead, now: number): Reply {
   const reason: string = message.stopReason;
-  if (reason === "stop" || reason === "toolUse" || reason === "aborted") return { kind: reason };
+  if (reason === "stop") return { kind: message.content.every(isBlank) ? "empty" : "stop" };
+  if (reason === "toolUse" || reason === "aborted") return { kind: reason };
   if (reason === "length") return { kind: "length", hasOutput: message.usage?.output > 0 };
-  return { kind: reason === "error" ? "error" : "other", message: (message.errorMessage ?? reason).slice(0, 500) };
+  const said = message.errorMessage ?? reason;
+  if (reason !== "error") return { kind: "other", message: said };
+  // A refusal can come as a stop reason, with an explanation in any words.
+  const text = message.rawStopReason ? `${said} (stop reason: ${message.rawStopReason})` : said;
+  return { kind: "error", message: said, provider: message.provider, cause: classify({ ...head, text }, now) };
+}
+
+export function roundOf(message: AssistantMessage, results: ToolResult[], tookMs: number): Round {
+  const calls = callsOf(message);
+  const shape = [calls.map(({ name, args }) => [name, args]), results.map(({ content }) => content)];
+  return { fingerprint: digest(JSON.stringify(shape)), tools: [...new Set(calls.map(({ name }) => name))], tookMs };
 }
 
 /** The mail that a `cotal_inbox` result showed. */
@@ -45,13 +71,17 @@ function factOf(entry: SessionEntry): Fact | undefined {
   if (entry.type === "compaction") return { type: "compaction" };
   if (entry.type === "message") return factOfMessage(entry.message);
   if (entry.type === "custom_message") {
-    if (entry.customType === NOTE_MESSAGE) return { type: "note" };
+    if (entry.customType === NOTE_MESSAGE)
+      return { type: "note", text: typeof entry.content === "string" ? entry.content : "" };
     const { customType, details } = entry;
     if (customType === INBOX_MESSAGE && v.is(BatchDetails, details))
       return { type: "batch", batchId: details.batchId, keys: details.ids };
   }
   if (entry.type !== "custom") return undefined;
-  if (entry.customType === SEEN_ENTRY && v.is(Seen, entry.data)) return { type: "seen", batchIds: entry.data.batchIds };
+  const type = BATCH_FACTS.get(entry.customType);
+  if (type && v.is(BatchIds, entry.data)) return { type, batchIds: entry.data.batchIds };
+  if (entry.customType === REMINDER_ENTRY && v.is(Reminder, entry.data))
+    return { type: "reminder", text: entry.data.text };
   if (entry.customType === COMMIT_ENTRY && v.is(Ids, entry.data)) return { type: "commit", keys: entry.data.ids };
   return entry.customType === ABORT_ENTRY ? { type: "personAborted" } : undefined;
 }
@@ -61,8 +91,15 @@ function factOfMessage(message: AgentMessage): Fact | undefined {
   if (message.role === "toolResult")
     return { type: "toolResult", callId: message.toolCallId, keys: keysShownBy(message) };
   if (message.role !== "assistant") return undefined;
-  const calls = message.content.flatMap((part) =>
+  return { type: "reply", reply: replyOf(message, {}, message.timestamp), calls: callsOf(message) };
+}
+
+function callsOf({ content }: AssistantMessage): Call[] {
+  return content.flatMap((part) =>
     part.type === "toolCall" ? { id: part.id, name: part.name, args: part.arguments } : [],
   );
-  return { type: "reply", reply: replyOf(message), calls };
+}
+
+function isBlank(part: AssistantMessage["content"][number]): boolean {
+  return part.type === "text" ? !part.text.trim() : part.type === "thinking" && !part.thinking.trim();
 }

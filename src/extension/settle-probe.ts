@@ -11,6 +11,8 @@ const VANISH_CHECK_MS = 1000;
 interface Host {
   /** Pi's own word. On 0.79 it is also true during a retry back-off and during compaction. */
   isIdle: () => boolean;
+  /** A supervisor's hints tell when a compaction is over, so its end need not be guessed. */
+  getsHints: boolean;
   settled: () => void;
   compactionOver: () => void;
 }
@@ -23,6 +25,7 @@ export class SettleProbe {
   readonly #host: Host;
   #settleTimer: NodeJS.Timeout | undefined;
   #compactionTimer: NodeJS.Timeout | undefined;
+  #compacting = false;
   #runMayBeOver = false;
 
   constructor(host: Host) {
@@ -42,7 +45,12 @@ export class SettleProbe {
 
   compactionStarted(): void {
     this.stop();
-    this.#compactionTimer = setTimeout(() => this.#host.compactionOver(), COMPACTION_GUESS_MS).unref();
+    this.#compacting = true;
+    if (this.#host.getsHints) return;
+    this.#compactionTimer = setTimeout(
+      () => (this.#host.isIdle() ? this.#host.compactionOver() : this.compactionStarted()),
+      COMPACTION_GUESS_MS,
+    ).unref();
   }
 
   compactionEnded(): void {
@@ -52,7 +60,7 @@ export class SettleProbe {
 
   hint(hint: RunHint): void {
     if (hint === "compaction-ended") this.#host.compactionOver();
-    else if (!this.#runMayBeOver || this.#compactionTimer) return;
+    else if (!this.#runMayBeOver || this.#compacting) return;
     else if (hint === "will-retry") clearTimeout(this.#settleTimer);
     else this.#checkIn(GRACE_MS);
   }
@@ -60,7 +68,7 @@ export class SettleProbe {
   stop(): void {
     clearTimeout(this.#settleTimer);
     clearTimeout(this.#compactionTimer);
-    this.#compactionTimer = undefined;
+    this.#compacting = false;
     this.#runMayBeOver = false;
   }
 

@@ -65,6 +65,9 @@ export class StandalonePeer {
       next: (moment) => mailbox.next(moment),
       commit: (keys) => mailbox.commit(keys),
       release: (keys) => mailbox.release(keys),
+      isolate: (keys) => mailbox.isolate(keys),
+      park: (keys, reason) => mailbox.park(keys, reason),
+      whoWaits: async () => mailbox.whoWaits(),
       report: (activity) => mailbox.report(activity),
       callTool: (call) => callTool(mailbox, call),
     };

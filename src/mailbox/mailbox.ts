@@ -10,7 +10,7 @@ import { Peer } from "../mesh/peer.ts";
 import type { Presence } from "../mesh/presence.ts";
 import { type Moment, triggers } from "./attention.ts";
 import { chooseBatch } from "./batch-choice.ts";
-import { formatBatch, MAX_BODY_CHARS } from "./batch-text.ts";
+import { formatBatch, label, MAX_BODY_CHARS } from "./batch-text.ts";
 import { moveBodyToFile } from "./bodies.ts";
 import { type Change, type Inbox, LANE_CAPS, type Preferences } from "./inbox.ts";
 import { admit, type Arrival, demoteChatter, leasesOf, modeOf, type Recipient } from "./intake.ts";
@@ -43,6 +43,8 @@ export class Mailbox implements Recipient {
   readonly answered = new Set<string>();
   readonly peer: Peer;
   readonly #options: MailboxOptions;
+  /** Suspects, which are batched one at a time. */
+  readonly #isolated = new Set<string>();
   #activity: Activity = { status: "waiting" };
   /** What the agent has said of itself with `cotal_status`. Its status holds until the real one changes. */
   #declared: Partial<Pick<Presence, "status" | "activity">> = {};
@@ -120,6 +122,7 @@ export class Mailbox implements Recipient {
     for (const key of keys) {
       this.inFlight.delete(key);
       this.answered.delete(key);
+      this.#isolated.delete(key);
     }
     this.record({
       type: "finish",
@@ -132,6 +135,33 @@ export class Mailbox implements Recipient {
   release(keys: string[]): void {
     for (const key of keys) this.inFlight.delete(key);
     this.#offer();
+  }
+
+  isolate(keys: string[]): void {
+    for (const key of keys) this.#isolated.add(key);
+    this.release(keys);
+  }
+
+  /** Keeps the text in a file, finishes the mail as not shown, and terminates it at the broker. */
+  async park(keys: string[], reason: string): Promise<void> {
+    const mails = this.inbox.where(({ key }) => keys.includes(key)).map((mail) => this.#withBodyInFile(mail));
+    this.record({ type: "finish", keys, shown: false });
+    await this.#options.store.sync();
+    for (const lease of leasesOf(mails)) this.peer.settle(lease, "reject");
+    for (const key of keys) for (const set of [this.inFlight, this.#isolated]) set.delete(key);
+    for (const { id, file } of mails) this.#options.warn(`Parked message ${label(id)} in ${file}. ${reason}`);
+    this.peer.roomChanged();
+  }
+
+  whoWaits(): string | undefined {
+    const beingRead = this.inbox.where(
+      ({ key, lane }) => lane === "direct" && this.inFlight.has(key) && !this.answered.has(key),
+    );
+    const read = [...this.inbox.contacts.values()].flatMap(({ name, open }) =>
+      open && this.inbox.finished.get(open.replyTo) ? { from: { name }, id: open.replyTo } : [],
+    );
+    const names = [...read, ...beingRead].slice(-10).map(({ from, id }) => `${label(from.name)} (id ${label(id)})`);
+    return names.length > 0 ? `Cotal mail not yet answered at this point: ${names.join(", ")}.` : undefined;
   }
 
   report(activity: Activity): void {
@@ -217,7 +247,8 @@ export class Mailbox implements Recipient {
 
   #takeBatch(moment: Moment): Batch | undefined {
     const now = Date.now();
-    const mails = chooseBatch(this, moment, now);
+    const [suspect] = this.inbox.where(({ key }) => this.#isolated.has(key) && !this.inFlight.has(key));
+    const mails = suspect ? [suspect] : chooseBatch(this, moment, now);
     if (mails.length === 0) return undefined;
     const id = randomUUID().slice(-12);
     const text = formatBatch(id, mails, this.handOver(mails), now);

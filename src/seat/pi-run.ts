@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Dialog } from "../api/dialog.ts";
 import { Failure, type Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
@@ -40,6 +41,7 @@ const FAULT_KINDS: Record<SessionFault | Stall["kind"], Fault["kind"]> = {
   provider: "silence",
   overflow: "overflow",
   storage: "shortage",
+  refused: "lasting",
 };
 
 /** One Pi from launch to exit: the link to its extension, its dialogs and its signs of life. */
@@ -63,12 +65,12 @@ export class PiRun {
     this.#link = openChannel<ExtensionApi>(
       this.#api(),
       (line) => this.pi.write({ type: "prompt", message: `/${LINK_NAME} ${line}` }),
-      ["begin", "hint", "personAborts", "reportAgain"],
+      ["begin", "holdUntil", "hint", "personAborts", "reportAgain"],
     );
     this.watch = new StallWatch({
       limits: owner.limits,
       ping: () => this.pi.request({ type: "get_state" }),
-      isExcused: () => this.dialogs.length > 0,
+      isExcused: () => this.dialogs.length > 0 || this.#reported.heldUntil !== undefined,
       onStall: ({ kind, reason }) => this.#fault(kind, reason),
     });
     this.pi = new PiProcess(launch, {
@@ -116,7 +118,12 @@ export class PiRun {
     await this.#link.remote.begin({
       retryDelayMs: limits["retry-delay"],
       dispatchTimeoutMs: limits["dispatch-timeout"],
+      maxRepeats: limits["max-repeats"],
     });
+  }
+
+  holdUntil(time: number, reason: string): void {
+    if (this.lastPromptAt !== undefined) void this.#link.remote.holdUntil(time, reason);
   }
 
   /** While it drains, the turn finishes without new mail. */
@@ -189,11 +196,10 @@ export class PiRun {
         mailbox.release(keys);
         this.#owner.activityChanged();
       },
-      report: (activity) => {
-        this.#reported = activity;
-        this.hasReported = true;
-        this.#owner.activityChanged();
-      },
+      isolate: (keys) => mailbox.isolate(keys),
+      park: (keys, reason) => mailbox.park(keys, reason).finally(this.#owner.activityChanged),
+      whoWaits: async () => mailbox.whoWaits(),
+      report: (activity) => this.#onReport(activity),
       callTool: (call) => callTool(mailbox, call),
       progress: () => this.#owner.reachedBoundary(),
       fault: (fault, reason) => {
@@ -201,6 +207,16 @@ export class PiRun {
         if (fault !== "watchdog" || this.dialogs.length === 0) this.#fault(fault, `${reason.replace(/\.$/, "")}.`);
       },
     };
+  }
+
+  #onReport(activity: Activity): void {
+    const before = this.#reported;
+    this.#reported = activity;
+    this.hasReported = true;
+    if (before.heldUntil !== undefined) this.watch.restartClocks();
+    this.#owner.activityChanged();
+    if (activity.trouble && !isDeepStrictEqual(activity.trouble, before.trouble))
+      this.#owner.emit({ type: "provider.trouble", data: activity.trouble });
   }
 
   #read(ids: string[]): void {
@@ -241,7 +257,8 @@ export class PiRun {
   }
 
   #fault(fault: keyof typeof FAULT_KINDS, message: string): void {
-    if (this.#stage !== "ending") this.#owner.fault(FAULT_KINDS[fault], { code: "pi_failed", message });
+    const code = fault === "refused" ? "provider_refused" : "pi_failed";
+    if (this.#stage !== "ending") this.#owner.fault(FAULT_KINDS[fault], { code, message });
   }
 
   #logStderr(text: string): void {

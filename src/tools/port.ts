@@ -1,3 +1,4 @@
+import type { ProviderTrouble } from "../api/provider-trouble.ts";
 import type { Presence } from "../mesh/presence.ts";
 import type { Moment } from "../mailbox/attention.ts";
 import type { Batch } from "../mailbox/mail.ts";
@@ -6,6 +7,9 @@ import type { ToolCall, ToolReply } from "./tool-calls.ts";
 export interface Activity extends Pick<Presence, "status" | "condition"> {
   /** For a person: why it waits, and when it will try again. */
   reason?: string;
+  trouble?: ProviderTrouble;
+  /** No request goes out before this time, so the provider's silence is no stall. */
+  heldUntil?: number;
 }
 
 /** What a session says of itself when it opens. */
@@ -22,12 +26,18 @@ export interface MailPort {
   commit: (keys: string[]) => void;
   /** Takes back mail that the model never saw, to be batched again. */
   release: (keys: string[]) => void;
+  /** Like `release`, but each of these comes again in a batch of its own, ahead of other mail. */
+  isolate: (keys: string[]) => void;
+  /** Sets mail aside unread. The session has already taken it out of its context. */
+  park: (keys: string[], reason: string) => Promise<void>;
+  /** A line or two for the model on who waits for its answer, if anyone does. */
+  whoWaits: () => Promise<string | undefined>;
   report: (activity: Activity) => void;
   callTool: (call: ToolCall) => Promise<ToolReply>;
 }
 
-/** Faults that only a new Pi process cures. */
-export type SessionFault = "watchdog" | "aborted" | "overflow" | "storage";
+/** Faults that only a new Pi process cures, and `refused`, which only a person does. */
+export type SessionFault = "watchdog" | "aborted" | "overflow" | "storage" | "refused";
 
 /** What Pi's RPC events reveal and 0.79 does not tell its extensions. */
 export type RunHint = "will-retry" | "will-not-retry" | "compaction-ended";
@@ -39,8 +49,21 @@ export interface SupervisorApi extends MailPort {
   fault: (fault: SessionFault, reason: string) => void;
 }
 
+export interface BeginOptions {
+  retryDelayMs: number;
+  dispatchTimeoutMs: number;
+  /** How often one quick tool call may be repeated in a row. The default is 20, and 0 is no limit. */
+  maxRepeats?: number;
+  /** Mail that the mailbox has parked, and that must leave the context. */
+  leaveOut?: string[];
+  /** Mail to show one message at a time, because one of them may be killing Pi. */
+  suspects?: string[];
+}
+
 export interface ExtensionApi {
-  begin: (timings: { retryDelayMs: number; dispatchTimeoutMs: number }) => void;
+  begin: (options: BeginOptions) => void;
+  /** Lets no provider request out before this Unix time in ms, unless the model is changed. It may precede `begin`. */
+  holdUntil: (time: number, reason: string) => void;
   hint: (hint: RunHint) => void;
   personAborts: () => void;
   /** Asks for its activity again, after a prompt that may have been a command and started no turn. */

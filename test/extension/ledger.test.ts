@@ -8,15 +8,26 @@ import { admit } from "../../src/mailbox/intake.ts";
 import { canSend, newLedger, step } from "../../src/extension/ledger.ts";
 import type { LedgerEffect, LedgerEvent, Reply } from "../../src/extension/ledger-types.ts";
 import type { Batch } from "../../src/mailbox/mail.ts";
+import { classify } from "../../src/extension/provider-errors.ts";
 import { type Fact, recover } from "../../src/extension/recovery.ts";
 
 const KINDS = ["dm", "mention", "ambient", "quiet"] as const;
+const error = (message: string): Reply => ({
+  kind: "error",
+  message,
+  provider: "any",
+  cause: classify({ text: message }, 0),
+});
+const FRESH = { batches: [], abortedByPerson: false, withdrawn: [] };
 const ANSWERS: Reply[] = [{ kind: "stop" }, { kind: "toolUse" }, { kind: "length", hasOutput: true }];
 const FAILURES: Reply[] = [
   { kind: "aborted" },
   { kind: "length", hasOutput: false },
-  { kind: "error", message: "429" },
-  { kind: "error", message: "context length exceeded" },
+  error("429"),
+  error("context length exceeded"),
+  error("400"),
+  error("400"),
+  { kind: "empty" },
   { kind: "other", message: "mystery" },
 ];
 
@@ -28,7 +39,9 @@ class Seat {
   readonly inFlight = new Set<string>();
   readonly sent: string[] = [];
   readonly acknowledged: string[] = [];
-  ledger = newLedger(true, [], false);
+  readonly parked: string[] = [];
+  ledger = newLedger(true, FRESH);
+  readonly #isolated = new Set<string>();
   readonly #session: Fact[] = [];
   readonly #proved = new Set<string>();
   #queue: Batch[] = [];
@@ -59,7 +72,8 @@ class Seat {
   }
 
   fetch(moment: Moment) {
-    const keys = chooseBatch(this, moment, 0).map(({ key }) => key);
+    const suspect = [...this.#isolated].find((key) => this.inbox.held.has(key) && !this.inFlight.has(key));
+    const keys = suspect ? [suspect] : chooseBatch(this, moment, 0).map(({ key }) => key);
     if (keys.length === 0) return;
     expect(keys.filter((key) => key.startsWith("quiet") || this.#proved.has(key))).toEqual([]);
     for (const key of keys) this.inFlight.add(key);
@@ -78,7 +92,7 @@ class Seat {
   }
 
   request(stripped: boolean, status: number | undefined) {
-    const batches = stripped ? [] : [...this.#context];
+    const batches = stripped ? [] : this.#context.filter(({ id }) => !this.ledger.withdrawn.includes(id));
     this.#request = { batches, status: status ?? 200 };
     this.tell({ type: "context", batchIds: this.#context.map(({ id }) => id) });
     this.tell({ type: "payload", batchIds: batches.map(({ id }) => id) });
@@ -89,7 +103,8 @@ class Seat {
     if (ANSWERS.includes(reply) && this.#request?.status === 200)
       for (const key of this.#request.batches.flatMap(({ keys }) => keys)) this.#proved.add(key);
     this.#request = undefined;
-    this.#lastReply = reply;
+    // Silence ends a turn like any other answer, but proves nothing.
+    this.#lastReply = reply.kind === "empty" ? ANSWERS[0] : reply;
     this.tell({ type: "replied", reply });
     this.#session.push({ type: "reply", reply, calls: [] });
   }
@@ -101,6 +116,16 @@ class Seat {
     this.tell({ type: "settled", aborted });
   }
 
+  failedRun(reply: Reply) {
+    this.tell({ type: "retryDue" });
+    this.tell({ type: "runStarted" });
+    this.enter();
+    this.request(false, 200);
+    this.reply(reply);
+    this.tell({ type: "runEnded" });
+    this.settle(false);
+  }
+
   compact(overflow: boolean) {
     this.tell({ type: "compactionStarted", overflow });
     this.#context = [];
@@ -109,10 +134,11 @@ class Seat {
   }
 
   crash() {
-    const { batches, abortedByPerson, committed, dueForCommit, note } = recover(this.#session, true);
+    const recovery = recover(this.#session, true);
+    const { batches, committed, dueForCommit, note } = recovery;
     this.#queue = [];
     this.#request = undefined;
-    this.ledger = newLedger(true, batches, abortedByPerson);
+    this.ledger = newLedger(true, recovery);
     this.inFlight.clear();
     for (const key of batches.flatMap(({ keys }) => keys)) this.inFlight.add(key);
     this.#acknowledge(committed.filter((key) => !this.inbox.finished.has(key)));
@@ -134,6 +160,7 @@ class Seat {
 
   healthyTurn() {
     if (this.ledger.faulted) this.crash();
+    this.tell({ type: "rescueEnded" });
     this.tell({ type: "runStarted" });
     this.enter();
     this.request(false, 200);
@@ -149,10 +176,22 @@ class Seat {
       expect(effect.batch.keys.filter((key) => this.#proved.has(key))).toEqual([]);
       this.#queue.push(effect.batch);
     }
-    if (effect.type === "sendNote") this.#session.push({ type: "note" });
+    if (effect.type === "sendNote") this.#session.push({ type: "note", text: effect.text });
     if (effect.type === "recordSeen") this.#session.push({ type: "seen", batchIds: effect.batchIds });
     if (effect.type === "recordAbort") this.#session.push({ type: "personAborted" });
-    if (effect.type === "release") for (const key of effect.keys) this.inFlight.delete(key);
+    if (effect.type === "release" || effect.type === "isolate")
+      for (const key of effect.keys) this.inFlight.delete(key);
+    if (effect.type === "isolate") for (const key of effect.keys) this.#isolated.add(key);
+    if (effect.type === "withdraw") {
+      const keys = effect.park?.keys ?? [];
+      expect(
+        keys.filter((key) => this.#proved.has(key)),
+        "parked though it was answered",
+      ).toEqual([]);
+      this.#session.push({ type: "withdrawn", batchIds: effect.batchIds });
+      this.parked.push(...keys);
+      this.inbox.apply({ type: "finish", keys, shown: false });
+    }
     if (effect.type !== "commit") return;
     expect(
       effect.keys.filter((key) => !this.#proved.has(key)),
@@ -189,18 +228,21 @@ const anyAction = fc.oneof(
   act(3, fc.tuple(rarely, rarely), (seat, [aborted, dies]) => seat.tell({ type: "turnEnded", aborted }, dies)),
   act(3, rarely, (seat, aborted) => seat.settle(aborted)),
   act(7, bare("runStarted", "runEnded", "steerWindow"), (seat, event) => seat.tell(event)),
-  act(2, bare("prompted", "personAborts", "retryDue", "watchdog"), (seat, event) => seat.tell(event)),
+  act(2, bare("prompted", "personAborts", "retryDue", "watchdog", "rescueEnded"), (seat, event) => seat.tell(event)),
+  act(3, fc.constantFrom<Reply>(error("400"), { kind: "empty" }), (seat, reply) => seat.failedRun(reply)),
   act(1, fc.boolean(), (seat, overflow) => seat.compact(overflow)),
   act(1, fc.nat(), (seat) => seat.crash()),
 );
 
-test("through any order of events and crashes, mail is acknowledged once, after proof and a boundary, and none is lost", async () => {
+test("through any order of events and crashes, mail is acknowledged once, after proof and a boundary, or parked unread", async () => {
   let acknowledgedAmidFaults = 0;
+  let parked = 0;
   const property = fc.property(fc.array(anyAction, { maxLength: 300, size: "max" }), (actions) => {
     const seat = new Seat();
     for (const action of actions) action.on(seat);
     acknowledgedAmidFaults += seat.acknowledged.length;
-    const due = seat.sent.filter((id) => !id.startsWith("quiet"));
+    parked += seat.parked.length;
+    const due = seat.sent.filter((id) => !id.startsWith("quiet") && !seat.parked.includes(id));
     for (let turn = 0; turn < 60 && seat.acknowledged.length < due.length; turn++) {
       seat.fetch("idle");
       seat.healthyTurn();
@@ -210,16 +252,17 @@ test("through any order of events and crashes, mail is acknowledged once, after 
   });
   await fc.assert(property, { seed: 20_262, numRuns: 1000 });
   expect(acknowledgedAmidFaults, "the runs reach commits by themselves").toBeGreaterThan(500);
+  expect(parked, "and park mail").toBeGreaterThan(20);
 });
 
 test("a failing provider is tried again after 2 s, doubling to 5 min, and a person's abort is not", () => {
   const failedRun: LedgerEvent[] = [
     { type: "runStarted" },
-    { type: "replied", reply: { kind: "error", message: "429" } },
+    { type: "replied", reply: error("429") },
     { type: "runEnded" },
     { type: "settled", aborted: false },
   ];
-  let [ledger] = step(newLedger(true, [], false), { type: "begin", retryDelayMs: 2000 });
+  let [ledger] = step(newLedger(true, FRESH), { type: "begin", retryDelayMs: 2000 });
   const delays = Array.from({ length: 10 }, () => {
     for (const event of [{ type: "retryDue" } as const, ...failedRun]) [ledger] = step(ledger, event);
     return ledger.trouble!.retryInMs! / 1000;

@@ -9,12 +9,15 @@ export class Rig {
   readonly world: World;
   moves: (Move | Promise<Move>)[] = [];
   summaries: (Move | Promise<Move>)[] = [];
+  /** Has the first say on each request, to play a provider that reacts to what it is sent. */
+  rule: ((request: ModelRequest) => Move | false) | undefined;
   #from = 0;
 
   constructor(world: World) {
     this.world = world;
     world.write("../agent/extensions/rig.js", readFileSync(join(import.meta.dirname, "rig-extension.js")));
-    world.script = (request) => (isSummary(request) ? this.summaries : this.moves).shift() ?? { say: "Done." };
+    world.script = (request) =>
+      this.rule?.(request) || ((isSummary(request) ? this.summaries : this.moves).shift() ?? { say: "Done." });
     this.reset();
   }
 
@@ -22,6 +25,7 @@ export class Rig {
   reset() {
     this.moves = [];
     this.summaries = [];
+    this.rule = undefined;
     this.#from = this.world.requests.length;
     rmSync(join(this.world.dir, "flags"), { recursive: true, force: true });
     this.set("events");

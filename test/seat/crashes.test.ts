@@ -115,7 +115,7 @@ test("a message that kills its reader retires the seat by id, and --new-session 
 test("crashes with no progress retire the seat however long each Pi lived, and restart revives it with its mail", async () => {
   const world = await testWorld();
   // Tool calls are work, but not a boundary.
-  world.script = () => ({ call: ["bash", { command: "true" }] });
+  world.script = () => ({ call: ["bash", { command: `echo ${world.requests.length}` }] });
   const seat = await world.spawn("ada", "--max-restarts", "1");
   const peer = await world.peer();
   await peer.dm(seat, "never finished");

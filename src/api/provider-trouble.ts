@@ -1,0 +1,14 @@
+import * as v from "valibot";
+
+/** `passing` and `quota` end by waiting. `login`, `credit` and `model` need a person. */
+export const ProviderErrorClass = v.picklist(["passing", "quota", "login", "credit", "model", "overflow", "refused"]);
+export type ProviderErrorClass = v.InferOutput<typeof ProviderErrorClass>;
+
+export const ProviderTrouble = v.object({
+  provider: v.string(),
+  class: ProviderErrorClass,
+  message: v.string(),
+  /** The time that the provider itself named for the next try, in epoch milliseconds. */
+  retryAt: v.optional(v.number()),
+});
+export type ProviderTrouble = v.InferOutput<typeof ProviderTrouble>;

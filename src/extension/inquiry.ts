@@ -1,0 +1,93 @@
+// Finds the message that a provider refuses, or that kills Pi, by showing the suspects one at a time.
+import type { Batch } from "../mailbox/mail.ts";
+import type { Ledger, LedgerEffect, Reply, Step, Tracked, Trouble } from "./ledger-types.ts";
+import { CHECK_NOTE, RETRY_NOTE } from "./notes.ts";
+import { fail, isOpenInContext, retryLater } from "./trouble.ts";
+
+const FIRST_TRIES = 3;
+const PROBE_TRIES = 2;
+
+export function isRejection(reply: Reply | undefined): boolean {
+  return reply?.kind === "empty" || (reply?.kind === "error" && reply.cause.class === "refused");
+}
+
+/** Other mail would spoil the test that is under way. A person's abort ends the test. */
+export function isAwaitingVerdict({ baseline, batches, abortedByPerson }: Ledger): boolean {
+  return (
+    !abortedByPerson && (baseline === "asking" || batches.some((batch) => batch.suspect && isOpenInContext(batch)))
+  );
+}
+
+export function track(ledger: Ledger, batch: Batch, stage: Tracked["stage"]): Ledger {
+  const suspects = ledger.suspects.filter((key) => !batch.keys.includes(key));
+  const suspect = batch.keys.length === 1 && suspects.length < ledger.suspects.length;
+  return { ...ledger, suspects, batches: [...ledger.batches, { ...batch, stage, suspect }] };
+}
+
+/**
+ * A message is blamed for a refusal only if the provider took the session without it, and then refused it alone.
+ * Mail that the model has answered was accepted, so it is never a suspect.
+ */
+export function afterRejection(ledger: Ledger, trouble: Trouble): Step {
+  if (ledger.rejections < (isAwaitingVerdict(ledger) ? PROBE_TRIES : FIRST_TRIES))
+    return [retryLater(ledger, trouble), []];
+  const unseen = ledger.batches.filter(({ stage }) => stage === "entered");
+  const keys = unseen.flatMap((batch) => batch.keys);
+  if (keys.length === 0) {
+    const message = `The provider refuses this session's requests, and no message is the cause: ${trouble.message}`;
+    return fail(ledger, "refused", { ...trouble, message });
+  }
+  const wasRefused = ledger.reply?.kind !== "empty";
+  const isProved = keys.length === 1 && (!wasRefused || (unseen[0]?.suspect && ledger.baseline === "accepted"));
+  const next: Ledger = {
+    ...withdraw(ledger, unseen),
+    rejections: 0,
+    failures: 0,
+    trouble: undefined,
+    reply: undefined,
+  };
+  const batchIds = unseen.map(({ id }) => id);
+  const note = next.batches.some(isOpenInContext) ? RETRY_NOTE : undefined;
+  if (isProved) {
+    const reason = wasRefused ? `The provider refuses it: ${trouble.message}` : "The model's answers to it were empty";
+    return [{ ...next, note, baseline: "unknown" }, [{ type: "withdraw", batchIds, park: { keys, reason } }]];
+  }
+  const check = wasRefused ? { note: CHECK_NOTE, baseline: "asking" as const } : { note };
+  return [
+    { ...next, ...check, suspects: [...next.suspects, ...keys] },
+    [
+      { type: "withdraw", batchIds },
+      { type: "isolate", keys },
+    ],
+  ];
+}
+
+/** Acts on what the supervisor has learnt from crashes. A batch is one text, so it leaves the context as a whole. */
+export function beginInquiry(ledger: Ledger, leaveOut: string[], named: string[]): Step {
+  const open = ledger.batches.filter(isOpenInContext);
+  const openKeys = open.flatMap(({ keys }) => keys);
+  const suspects = named.filter((key) => !leaveOut.includes(key));
+  // A suspect that is already alone keeps its place, and the work that was done on it.
+  const alone = openKeys.length === 1 && openKeys.every((key) => suspects.includes(key)) ? open[0] : undefined;
+  const isNamed = (key: string): boolean => leaveOut.includes(key) || suspects.includes(key);
+  const gone = open.filter((batch) => batch !== alone && batch.keys.some(isNamed));
+  const isolated = suspects.filter((key) => !alone?.keys.includes(key));
+  const released = gone.flatMap(({ keys }) => keys).filter((key) => !isolated.includes(key));
+
+  const next = withdraw(ledger, gone);
+  const batches = next.batches.map((batch) => (batch === alone ? { ...batch, suspect: true } : batch));
+  const note = gone.length === 0 ? next.note : next.note && batches.some(isOpenInContext) ? RETRY_NOTE : undefined;
+  const effects: LedgerEffect[] = [];
+  if (gone.length > 0) effects.push({ type: "withdraw", batchIds: gone.map(({ id }) => id) });
+  if (isolated.length > 0) effects.push({ type: "isolate", keys: isolated });
+  if (released.length > 0) effects.push({ type: "release", keys: released });
+  return [{ ...next, batches, note, suspects: [...next.suspects, ...isolated] }, effects];
+}
+
+function withdraw(ledger: Ledger, gone: Tracked[]): Ledger {
+  return {
+    ...ledger,
+    batches: ledger.batches.filter((batch) => !gone.includes(batch)),
+    withdrawn: [...ledger.withdrawn, ...gone.map(({ id }) => id)],
+  };
+}

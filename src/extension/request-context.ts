@@ -1,0 +1,37 @@
+import type { Ledger } from "./ledger-types.ts";
+import { HELD_TEXT, WITHDRAWN_TEXT } from "./notes.ts";
+import { type AgentMessage, batchIdOf } from "./session-facts.ts";
+
+/** The session's messages as the provider is to get them, and the ids of the batches among them. */
+export function requestContext(
+  messages: AgentMessage[],
+  { withdrawn, batches }: Pick<Ledger, "withdrawn" | "batches">,
+  reminder: string | undefined,
+): { shown: AgentMessage[]; batchIds: string[] } {
+  const ids = new Set<string>();
+  // After an abort 1.10 can deliver a queued batch late, when we have already sent it again.
+  const unique = messages.filter((message) => {
+    const id = batchIdOf(message);
+    return id === undefined || (!ids.has(id) && ids.add(id));
+  });
+  const held = batches.filter(({ stage }) => stage === "held").map(({ id }) => id);
+  const shown = replaceBatches(withoutWithdrawn(unique, withdrawn), held, HELD_TEXT).map((message) =>
+    reminder && message.role === "compactionSummary"
+      ? { ...message, summary: `${message.summary}\n\n${reminder}` }
+      : message,
+  );
+  return { shown, batchIds: [...ids] };
+}
+
+export function withoutWithdrawn(messages: AgentMessage[], withdrawn: string[]): AgentMessage[] {
+  return replaceBatches(messages, withdrawn, WITHDRAWN_TEXT);
+}
+
+/** A line stays in the batch's place, because providers reject a history that starts with the model's own words. */
+function replaceBatches(messages: AgentMessage[], batchIds: string[], content: string): AgentMessage[] {
+  if (batchIds.length === 0) return messages;
+  const replaced = new Set<string | undefined>(batchIds);
+  return messages.map((message) =>
+    message.role === "custom" && replaced.has(batchIdOf(message)) ? { ...message, content } : message,
+  );
+}

@@ -1,0 +1,78 @@
+import { watchCredentials } from "./credentials.ts";
+import type { Hold, Ledger, LedgerEvent } from "./ledger-types.ts";
+import { needsCredentials } from "./trouble.ts";
+
+// A timer cannot span a month, and does not count the time that a laptop sleeps.
+const HOLD_CHECK_MS = 60_000;
+
+/** Everything that the ledger waits for outside Pi: its timers, the end of a hold, and a mended login. */
+export class Waits {
+  dispatchTimeoutMs = 0;
+  readonly #dispatch: (event: LedgerEvent) => void;
+  #watchdog: NodeJS.Timeout | undefined;
+  #retry: { timer: NodeJS.Timeout; at: number } | undefined;
+  #hold: { timer: NodeJS.Timeout; of: Hold } | undefined;
+  #openGate: (() => void) | undefined;
+  #unwatch: (() => void) | undefined;
+
+  constructor(dispatch: (event: LedgerEvent) => void) {
+    this.#dispatch = dispatch;
+  }
+
+  get retryAt(): number | undefined {
+    return this.#retry?.at;
+  }
+
+  follow({ run, compacting, trouble, hold }: Ledger): void {
+    // Pi may compact before it starts the turn, and that takes as long as it takes.
+    if (run !== "dispatched" || compacting) {
+      clearTimeout(this.#watchdog);
+      this.#watchdog = undefined;
+    } else if (this.dispatchTimeoutMs > 0) {
+      this.#watchdog ??= setTimeout(() => this.#dispatch({ type: "watchdog" }), this.dispatchTimeoutMs);
+    }
+    if (trouble?.retryInMs) {
+      this.#retry ??= {
+        timer: setTimeout(() => this.#dispatch({ type: "retryDue" }), trouble.retryInMs),
+        at: Date.now() + trouble.retryInMs,
+      };
+    } else {
+      clearTimeout(this.#retry?.timer);
+      this.#retry = undefined;
+    }
+    if (needsCredentials(trouble)) this.#unwatch ??= watchCredentials(() => this.#dispatch({ type: "retryDue" }));
+    else {
+      this.#unwatch?.();
+      this.#unwatch = undefined;
+    }
+    if (hold !== this.#hold?.of) this.#time(hold);
+  }
+
+  /** Returns at once unless there is a hold, and else when it ends or the run is aborted. */
+  async passGate(signal: AbortSignal | undefined): Promise<void> {
+    if (!this.#hold || signal?.aborted) return;
+    const { promise: opened, resolve } = Promise.withResolvers<void>();
+    const open = (this.#openGate = (): void => resolve());
+    signal?.addEventListener("abort", open);
+    this.#dispatch({ type: "gate", waiting: true });
+    await opened;
+    signal?.removeEventListener("abort", open);
+    this.#dispatch({ type: "gate", waiting: false });
+  }
+
+  /** The gate stays shut, because 0.79 lets a turn run on while it shuts down. */
+  stop(): void {
+    clearTimeout(this.#watchdog);
+    clearTimeout(this.#retry?.timer);
+    clearTimeout(this.#hold?.timer);
+    this.#unwatch?.();
+  }
+
+  #time(hold: Hold | undefined): void {
+    clearTimeout(this.#hold?.timer);
+    this.#hold = undefined;
+    if (!hold) return this.#openGate?.();
+    const check = (): void => (Date.now() < hold.until ? this.#time(hold) : this.#dispatch({ type: "holdOver" }));
+    this.#hold = { of: hold, timer: setTimeout(check, Math.min(Math.max(hold.until - Date.now(), 0), HOLD_CHECK_MS)) };
+  }
+}
