@@ -33,6 +33,7 @@ export const ErrorCode = v.picklist([
   "pi_unsupported",
   "pi_failed",
   "model_unavailable",
+  "provider_refused",
   // The mesh.
   "broker_missing",
   "broker_failed",

@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
 import { ErrorCode } from "./errors.ts";
+import { ProviderTrouble } from "./provider-trouble.ts";
 import { SeatState } from "./status.ts";
 
 const Text = v.object({ text: v.string() });
@@ -46,6 +47,9 @@ export const EVENT_DATA = {
   "pi.notice": Text,
   "pi.error": Text,
   "pi.stderr": Text,
+  "provider.trouble": ProviderTrouble,
+  /** To its fallback model, or back. */
+  "model.moved": v.object({ from: v.string(), to: v.string(), reason: v.string() }),
   "mail.shown": v.object({ id: v.string(), route: v.string(), from: v.string(), text: v.string() }),
   "mail.read": v.object({ ids: v.array(v.string()) }),
   "turn.prompt": Text,

@@ -1,6 +1,10 @@
 import parseDuration from "parse-duration";
 import * as v from "valibot";
 
+export const DEFAULT_MAX_REPEATS = 20;
+// It takes two to repeat a thing, and a third to ignore the warning.
+const FEWEST_REPEATS = 3;
+
 const Amount = v.pipe(v.number(), v.minValue(0));
 
 /** Durations are in milliseconds, and 0 switches a timeout or a cap off. */
@@ -14,6 +18,7 @@ export const Limits = v.object({
   "dialog-timeout": Amount,
   "sleep-after": Amount,
   "max-cost": Amount,
+  "max-repeats": v.optional(Amount, DEFAULT_MAX_REPEATS),
 });
 export type Limits = v.InferOutput<typeof Limits>;
 
@@ -27,6 +32,7 @@ export const DEFAULT_LIMITS: Limits = {
   "dialog-timeout": 600_000,
   "sleep-after": 0,
   "max-cost": 0,
+  "max-repeats": DEFAULT_MAX_REPEATS,
 };
 
 // Node's timers fire at once when asked for more than about 24.8 days.
@@ -74,6 +80,13 @@ const Cost = v.pipe(
   v.transform((text) => (text === "off" ? 0 : Number(text.replace("$", "")))),
 );
 
+const REPEATS_ADVICE = `must be a whole number from ${FEWEST_REPEATS} to 999999, or off`;
+const Repeats = v.pipe(
+  v.string(REPEATS_ADVICE),
+  v.check((text) => text === "off" || (/^\d{1,6}$/.test(text) && Number(text) >= FEWEST_REPEATS), REPEATS_ADVICE),
+  v.transform((text) => (text === "off" ? 0 : Number(text))),
+);
+
 export const LIMIT_SCHEMAS: Record<keyof Limits, v.GenericSchema<string, number>> = {
   "max-restarts": wholeNumber(0, 1_000_000),
   "restart-delay": Duration,
@@ -84,6 +97,7 @@ export const LIMIT_SCHEMAS: Record<keyof Limits, v.GenericSchema<string, number>
   "dialog-timeout": Duration,
   "sleep-after": Duration,
   "max-cost": Cost,
+  "max-repeats": Repeats,
 };
 
 export function pickLimits(options: Partial<Limits>): Partial<Limits> {

@@ -24,6 +24,8 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
         : undefined;
     case "pi.started":
       return ["seat", `Running as pid ${data.pid} with ${data.model}, in session ${data.sessionId}.`];
+    case "model.moved":
+      return ["seat", `Moved from ${data.from} to ${data.to}. ${data.reason}`];
     case "pi.crashed":
       return ["crash", data.reason];
     case "pi.retrying":
@@ -57,6 +59,7 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
       return [data.kind, data.text];
     case "journal.gap":
       return ["warning", "Part of the log is missing here: it was trimmed, or could not be written."];
+    case "provider.trouble":
     case "seat.met":
     case "seat.settings":
     case "mail.read":

@@ -1,3 +1,4 @@
+import { DEFAULT_MAX_REPEATS } from "../api/limits.ts";
 import { beginInquiry, isAwaitingVerdict, isRejection, track } from "./inquiry.ts";
 import type { Hold, Ledger, LedgerEvent, Reply, Step, Tracked } from "./ledger-types.ts";
 import { EMPTY_NOTE, loopWarning, RETRY_NOTE } from "./notes.ts";
@@ -5,8 +6,6 @@ import { isStorageError } from "./provider-errors.ts";
 import { countRound, NO_REPEATS, type Round } from "./repeats.ts";
 import { commitSeen, MAX_DROPS, onRescueEnded, onSettled, unsent } from "./settling.ts";
 import { fail, holdFor, isAnswer, isFailure, personAbortTrouble, troubleOf, withoutRetry } from "./trouble.ts";
-
-const DEFAULT_MAX_REPEATS = 20;
 
 export function newLedger(
   supervised: boolean,

@@ -1,5 +1,5 @@
 import type { ConditionCode } from "../mesh/presence.ts";
-import type { ProviderErrorClass } from "../tools/port.ts";
+import type { ProviderErrorClass } from "../api/provider-trouble.ts";
 import { statedRetryTime } from "./retry-time.ts";
 
 /** What is known of a failed request. Some transports report neither status nor headers. */

@@ -32,6 +32,9 @@ export const COMMANDS = {
   /** Does nothing unless the seat is idle, with no mail on its way. */
   sleep: (seat: SeatRunner): void => (seat.link.mailbox?.hasWakingMail ? undefined : seat.dispatch({ type: "sleep" })),
   forgiveCrashes: (seat: SeatRunner): void => seat.dispatch({ type: "progress" }),
+  /** This Pi makes no request of its provider before that time. */
+  holdRequests: ({ run }: SeatRunner, { until, reason }: { until: number; reason: string }): void =>
+    run?.holdUntil(until, reason),
   prompt,
   abort: (seat: SeatRunner): Promise<void> => runningPi(seat).abortForPerson(),
   answer,

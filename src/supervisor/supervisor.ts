@@ -14,6 +14,7 @@ import { costCap } from "./policies/cost-cap.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
 import { followPersonas } from "./policies/persona.ts";
 import type { Policy } from "./policies/policy.ts";
+import { shareProviderWaits } from "./policies/provider-waits.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
 import { inStartQueue } from "./start-queue.ts";
 
@@ -37,7 +38,7 @@ export class Supervisor {
     this.journal = new JournalWriter(host.home);
     this.#host = { ...host, inStartQueue };
     this.#foreground = foreground;
-    this.#listeners = new Set([costCap, sleepWhenIdle(host.home), forgiveCrashes(), followPersonas()]);
+    this.#listeners = new Set([costCap, sleepWhenIdle(host.home), forgiveCrashes(), followPersonas(), shareProviderWaits(() => this.seats())]);
   }
 
   get hasWork(): boolean {

@@ -29,6 +29,7 @@ export const limitFlags: Record<keyof Limits, OptionalFlag<number>> = {
   "dialog-timeout": limit("dialog-timeout", "Deny a dialog that nobody answers for this long (10m)"),
   "sleep-after": limit("sleep-after", "Stop Pi after this long idle, until mail wakes it (off)"),
   "max-cost": limit("max-cost", "Stop the seat once it has spent this much (off)", "USD"),
+  "max-repeats": limit("max-repeats", "Hold a loop of messages or tool calls at this length, or off (20)", "COUNT"),
 };
 
 const mesh = (summary: string, helpValue: string): OptionalFlag<string> =>

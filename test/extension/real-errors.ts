@@ -1,4 +1,4 @@
-import type { ProviderErrorClass } from "../../src/tools/port.ts";
+import type { ProviderErrorClass } from "../../src/api/provider-trouble.ts";
 
 /**
  * Error answers as their reporters published them, cut down to the part that matters and without account ids. The
