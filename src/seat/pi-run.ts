@@ -135,10 +135,10 @@ export class PiRun {
     }
   }
 
-  prompt(message: string): Promise<void> {
+  async prompt(message: string): Promise<void> {
     this.#reported = { status: "working" };
     this.#owner.activityChanged();
-    return this.pi
+    await this.pi
       .request({ type: "prompt", message, streamingBehavior: "steer" })
       .finally(() => this.#link.remote.reportAgain());
   }

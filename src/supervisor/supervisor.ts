@@ -38,7 +38,13 @@ export class Supervisor {
     this.journal = new JournalWriter(host.home);
     this.#host = { ...host, inStartQueue };
     this.#foreground = foreground;
-    this.#listeners = new Set([costCap, sleepWhenIdle(host.home), forgiveCrashes(), followPersonas(), shareProviderWaits(() => this.seats())]);
+    this.#listeners = new Set([
+      costCap,
+      sleepWhenIdle(host.home),
+      forgiveCrashes(),
+      followPersonas(),
+      shareProviderWaits(() => this.seats()),
+    ]);
   }
 
   get hasWork(): boolean {

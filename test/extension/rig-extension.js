@@ -56,7 +56,7 @@ export default function rig(pi) {
 
   pi.on("input", ({ text }) => note(`input ${text}`));
   pi.on("tool_call", ({ toolName }) => note(`tool_call ${toolName}`));
-  pi.on("turn_start", () => void (isSet("turns") && note("turn_start")));
+  pi.on("turn_start", () => (isSet("turns") ? note("turn_start") : undefined));
   pi.on("session_compact", () => note("compacted"));
   pi.on("before_agent_start", () => whileSet("start"));
   pi.on("turn_end", (_event, ctx) => whileSet("turn-end", ctx.signal));
