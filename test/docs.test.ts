@@ -1,9 +1,48 @@
-import { globSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, globSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
+import { ErrorCode } from "../src/api/errors.ts";
 import { testWorld } from "./support/test-world.ts";
 import { PI_VERSIONS, ROOT } from "./support/world.ts";
+
+const PAGES = globSync(["README.md", "docs/**/*.md"], { cwd: ROOT });
+const proseOf = (page: string) => readFileSync(join(ROOT, page), "utf8").replace(/^ *```[^]*?^ *```/gm, "");
+const captures = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].map((match) => match[1]!);
+
+/** Each as a path from the root, with its anchor if it has one. */
+const linksOf = (page: string) =>
+  captures(proseOf(page), /\]\((?![a-z]+:)([^)\s]+)\)/g).map((link) =>
+    link.startsWith("#") ? page + link : join(dirname(page), link),
+  );
+
+const anchorsOf = (page: string) =>
+  captures(proseOf(page), /^#+ (.+)$/gm).map((heading) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
+
+test("the troubleshooting page has one row for each error code, and for no other", () => {
+  const rows = captures(proseOf("docs/troubleshooting.md"), /^\| `([a-z_]+)` +\|/gm);
+  expect(rows.toSorted()).toEqual(ErrorCode.options.toSorted());
+});
+
+test("every relative link leads to a file, and to a heading that it has", () => {
+  const links = PAGES.flatMap((page) => linksOf(page).map((link) => ({ page, link })));
+  const broken = links.filter(({ link }) => {
+    const [file, anchor] = link.split("#") as [string, string?];
+    return !existsSync(join(ROOT, file)) || (anchor !== undefined && !anchorsOf(file).includes(anchor));
+  });
+  expect(links).not.toEqual([]);
+  expect(broken).toEqual([]);
+});
+
+test("the README links to every page", () => {
+  const linked = ["README.md", ...linksOf("README.md")];
+  expect(PAGES.filter((page) => !linked.includes(page))).toEqual([]);
+});
 
 test.each(PI_VERSIONS)("Pi %s knows every model that the manual and the examples name", async (pi) => {
   const world = await testWorld({ pi });
