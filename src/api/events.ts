@@ -3,6 +3,7 @@ import { Dialog } from "./dialog.ts";
 import { ErrorCode } from "./errors.ts";
 import { ProviderTrouble } from "./provider-trouble.ts";
 import { SeatState } from "./status.ts";
+import { StepKind, TaskState } from "./task.ts";
 
 const Text = v.object({ text: v.string() });
 
@@ -60,6 +61,17 @@ export const EVENT_DATA = {
   "dialog.opened": Dialog,
   "dialog.closed": v.object({ id: v.string(), question: v.string(), how: v.string() }),
   "cost.spent": v.object({ usd: v.number(), totalUsd: v.number() }),
+  /** A step in the story of a task that the seat holds, or of one that it sent and that no seat here holds. */
+  "task.changed": v.object({
+    id: v.string(),
+    step: StepKind,
+    state: TaskState,
+    text: v.string(),
+    byOperator: v.boolean(),
+    needsPerson: v.boolean(),
+  }),
+  /** The seat's events belong to these tasks, from here until its next event of this type. */
+  "task.focus": v.object({ ids: v.array(v.string()) }),
   warning: Text,
   /** A line of a text log, from before there was a journal. */
   "log.imported": v.object({ kind: LogKind, text: v.string() }),

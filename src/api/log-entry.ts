@@ -1,4 +1,5 @@
 import type { Goal, JournalEvent, LogEntry, LogKind, SeatEvent } from "./events.ts";
+import { shortId, STEP_WORDS } from "./task.ts";
 
 type Line = [LogKind, string];
 
@@ -53,6 +54,8 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
       return ["dialog", data.choices.length > 0 ? `${data.question} [${data.choices.join(" / ")}]` : data.question];
     case "dialog.closed":
       return ["dialog", `${data.question} (${data.how})`];
+    case "task.changed":
+      return ["note", `Task ${shortId(data.id)}: ${data.step === "ended" ? data.state : STEP_WORDS[data.step]}.`];
     case "warning":
       return ["warning", data.text];
     case "log.imported":
@@ -61,6 +64,7 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
       return ["warning", "Part of the log is missing here: it was trimmed, or could not be written."];
     case "provider.trouble":
     case "seat.met":
+    case "task.focus":
     case "seat.settings":
     case "mail.read":
     case "cost.spent":

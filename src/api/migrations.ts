@@ -35,6 +35,8 @@ export const MIGRATIONS = {
   broker: [],
   operatorIdentity: [],
   operatorMessage: [],
+  task: [],
+  owed: [],
 } satisfies Record<string, Migration[]>;
 
 /** The same for each SQLite file, from an empty one. The text files that came before them are imported as they are found. */
@@ -57,5 +59,30 @@ export const SQL_STEPS = {
      CREATE TABLE writers (space TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (space, id)) WITHOUT ROWID;
      CREATE TABLE old_inbox (bytes_read INTEGER NOT NULL);
      INSERT INTO old_inbox VALUES (0)`,
+  ],
+  tasks: [
+    `CREATE TABLE tasks (
+       seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, state TEXT NOT NULL, until INTEGER NOT NULL, cost REAL NOT NULL,
+       parent TEXT, holder TEXT, waits_for TEXT, is_delivered INTEGER NOT NULL, asks TEXT, needs_person INTEGER NOT NULL,
+       body TEXT NOT NULL
+     );
+     CREATE INDEX tasks_by_time ON tasks (until);
+     CREATE INDEX tasks_by_state ON tasks (state, until, cost);
+     CREATE INDEX tasks_by_parent ON tasks (parent) WHERE parent IS NOT NULL;
+     CREATE INDEX tasks_by_holder ON tasks (holder) WHERE holder IS NOT NULL;
+     CREATE INDEX tasks_by_queue ON tasks (waits_for, is_delivered) WHERE waits_for IS NOT NULL;
+     CREATE INDEX tasks_by_question ON tasks (asks) WHERE asks IS NOT NULL;
+     CREATE INDEX tasks_in_need ON tasks (needs_person) WHERE needs_person = 1;
+     CREATE TABLE steps (
+       seq INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER NOT NULL,
+       task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE,
+       kind TEXT NOT NULL, state TEXT NOT NULL, seat TEXT, seat_id TEXT, text TEXT NOT NULL
+     );
+     CREATE INDEX steps_by_task ON steps (task_id);
+     CREATE TABLE owed (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, seat_id TEXT NOT NULL, body TEXT NOT NULL);
+     CREATE INDEX owed_by_seat ON owed (seat_id);
+     CREATE TABLE missed_dialogs (
+       id TEXT PRIMARY KEY, seat_id TEXT NOT NULL, seat TEXT NOT NULL, at INTEGER NOT NULL, question TEXT NOT NULL
+     )`,
   ],
 } satisfies Record<string, string[]>;

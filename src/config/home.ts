@@ -11,6 +11,7 @@ export interface Home {
   broker: string;
   operator: string;
   journal: string;
+  tasks: string;
   sockets: string;
 }
 
@@ -28,6 +29,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     broker: join(root, "broker"),
     operator: join(root, "operator"),
     journal: join(root, "journal"),
+    tasks: join(root, "tasks"),
     sockets: fits ? inside : `/tmp/cotal-pi-${digest(root)}`,
   };
 }

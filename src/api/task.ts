@@ -1,0 +1,210 @@
+import * as v from "valibot";
+
+export const OPEN_STATES = ["queued", "working", "asking"] as const;
+export const END_STATES = ["done", "failed", "unanswered", "parked", "cancelled"] as const;
+export const TaskState = v.picklist([...OPEN_STATES, ...END_STATES]);
+export type TaskState = v.InferOutput<typeof TaskState>;
+export type EndState = (typeof END_STATES)[number];
+
+export function isOpen({ state }: { state: TaskState }): boolean {
+  return OPEN_STATES.some((open) => open === state);
+}
+
+/** As much of an id as a table shows, and as a printed command uses. */
+export function shortId(id: string): string {
+  return /^[\da-f]{8}-/.test(id) ? id.slice(0, 8) : id;
+}
+
+/** A task in `tasks --json`. Times are ISO 8601. */
+export interface Task {
+  id: string;
+  state: TaskState;
+  from: string;
+  /** A name, or `@role`. */
+  to: string;
+  /** The name of the seat that holds it, or that held it when it ended. */
+  seat: string | null;
+  seatId: string | null;
+  text: string;
+  /** The holder's latest reply, which is the final one once the task has ended. */
+  answer: string | null;
+  /** The task for which this one was handed on. */
+  parent: string | null;
+  /** What its holders spent on it, without the tasks that they handed on. */
+  costUsd: number;
+  createdAt: string;
+  begunAt: string | null;
+  endedAt: string | null;
+  /** Whether the operator of this home sent it. */
+  byOperator: boolean;
+  question: string | null;
+  /** Why it ended, where the holder did not say so itself. */
+  reason: string | null;
+  /** The holder's latest chat text. Only the operator sees it. */
+  lastSaid: string | null;
+  failedChecks: number;
+  retryOf: string | null;
+  retriedAs: string | null;
+  needsPerson: boolean;
+}
+
+export const StepKind = v.picklist([
+  "sent",
+  "begun",
+  "replied",
+  "asked",
+  "ignored",
+  "answered",
+  "reminded",
+  "checkPassed",
+  "checkFailed",
+  "gaveBack",
+  "stranded",
+  "ended",
+  "dismissed",
+  "retried",
+]);
+export type StepKind = v.InferOutput<typeof StepKind>;
+
+export const STEP_WORDS: Record<StepKind, string> = {
+  sent: "sent",
+  begun: "begun",
+  replied: "replied",
+  asked: "asked",
+  ignored: "question left unanswered",
+  answered: "question answered",
+  reminded: "reminded",
+  checkPassed: "check passed",
+  checkFailed: "check failed",
+  gaveBack: "given back",
+  stranded: "its seat is retired",
+  ended: "ended",
+  dismissed: "dismissed",
+  retried: "sent again",
+};
+
+/** One line of a task's story. `seq` orders the steps of all tasks, and `state` is the task's state after the step. */
+export const TaskStep = v.object({
+  seq: v.number(),
+  at: v.string(),
+  taskId: v.string(),
+  kind: StepKind,
+  state: TaskState,
+  /** The holder at that moment. */
+  seat: v.nullable(v.string()),
+  seatId: v.nullable(v.string()),
+  text: v.string(),
+});
+export type TaskStep = v.InferOutput<typeof TaskStep>;
+
+export interface TaskStory {
+  task: Task;
+  steps: TaskStep[];
+  /** The tasks that were handed on for it. */
+  children: Task[];
+}
+
+/** Something that waits for a person until it is answered, retried or dismissed with `cancel`. */
+export interface Need {
+  /** `stranded` is an open task whose seat is retired, and `dialog` a dialog that timed out. */
+  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog";
+  /** The id of the task, or of the dialog. */
+  id: string;
+  seat: string | null;
+  at: string;
+  /** The question, the holder's last words, or the reason. */
+  text: string;
+  /** What to run about it. */
+  command: string;
+}
+
+export interface TaskTotals {
+  counts: Record<TaskState, number>;
+  costUsd: number;
+}
+
+const Text = v.optional(v.string());
+const Time = v.optional(v.number());
+const Party = v.object({ id: v.string(), name: v.string() });
+
+/** A seat of this home. `id` is its principal on the mesh. */
+export const Holder = v.object({ ...Party.entries, seatId: v.string() });
+export type Holder = v.InferOutput<typeof Holder>;
+
+/** A task as it is stored. Times are epoch milliseconds. */
+export const TaskRecord = v.object({
+  id: v.string(),
+  state: TaskState,
+  /** The mesh, as `status` names it. */
+  mesh: v.string(),
+  from: v.object({ ...Party.entries, seatId: Text }),
+  /** This home's operator or one of its seats, cotal-pi somewhere else, or a peer that knows nothing of outcomes. */
+  origin: v.picklist(["operator", "seat", "elsewhere", "foreign"]),
+  /** `id` is a principal, or the same as `name` for an `@role`. */
+  to: Party,
+  text: v.string(),
+  contextId: Text,
+  parent: Text,
+  retryOf: Text,
+  createdAt: v.number(),
+
+  holder: v.optional(Holder),
+  /** The seats that began it and gave it back. */
+  formerHolders: v.array(Holder),
+  /** The peer outside this home that has replied to it. */
+  outsider: v.optional(Party),
+  /** The broker need not keep its message any longer. */
+  isDelivered: v.boolean(),
+  /** The keys of the mail that its holder has still to read for it. While there are any, its turn is not over. */
+  cues: v.array(v.string()),
+  answer: Text,
+  /** Whether `answer` came after the last thing that the holder learned. Only then can it be the final one. */
+  isAnswerFresh: v.boolean(),
+  /** The last thing that its sender was sent about it. */
+  lastMessageId: Text,
+  /** The holder has said done, and the check has still to pass. */
+  awaitsCheck: v.boolean(),
+  failedChecks: v.number(),
+  question: v.optional(v.object({ id: v.string(), text: v.string(), of: v.string(), isForPerson: v.boolean() })),
+  isReminded: v.boolean(),
+  /** Its seat is retired. */
+  isStranded: v.boolean(),
+  isDismissed: v.boolean(),
+  retriedAs: Text,
+  reason: Text,
+  lastSaid: Text,
+  costUsd: v.number(),
+  /** How many steps its story has, which makes the ids of what is sent about it unique. */
+  steps: v.number(),
+  begunAt: Time,
+  changedAt: v.number(),
+  endedAt: Time,
+});
+export type TaskRecord = v.InferOutput<typeof TaskRecord>;
+
+/** What cotal-pi adds to a message, in a part that other peers ignore. A plain reply to a task has an empty one. */
+export const TaskPart = v.object({
+  expectReply: v.optional(v.boolean()),
+  outcome: v.optional(v.picklist(["question", ...END_STATES])),
+  /** The text has been sent before, so only the outcome is news. */
+  repeat: v.optional(v.boolean()),
+});
+export type TaskPart = v.InferOutput<typeof TaskPart>;
+
+/**
+ * What a seat has still to do because of a task. A `message` goes out on the mesh. A `note` wakes the seat's own model,
+ * and an `aside` waits until that model next works.
+ */
+export const Owed = v.object({
+  id: v.string(),
+  kind: v.picklist(["message", "note", "aside"]),
+  seatId: v.string(),
+  taskId: v.string(),
+  text: v.string(),
+  /** A principal or an `@role`. */
+  to: Text,
+  replyTo: Text,
+  contextId: Text,
+  part: v.optional(TaskPart),
+});
+export type Owed = v.InferOutput<typeof Owed>;

@@ -1,0 +1,196 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import * as v from "valibot";
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import { MIGRATIONS, SQL_STEPS } from "../api/migrations.ts";
+import {
+  type Need,
+  Owed,
+  shortId,
+  type Task,
+  TaskRecord,
+  TaskState,
+  TaskStep,
+  type TaskStory,
+  type TaskTotals,
+} from "../api/task.ts";
+import { type Database, explained, openDatabase } from "../base/database.ts";
+import { decodeRecord, type Format } from "../base/records.ts";
+import { iso, needOf, taskOf } from "./view.ts";
+
+export interface TaskFilter {
+  states?: readonly TaskState[];
+  /** Epoch milliseconds. It leaves out the tasks that had ended by then, and never an open one. */
+  since?: number;
+  /** Keeps the open tasks first, and then those that ended last. */
+  limit?: number;
+}
+
+type Value = string | number | null;
+
+export const TASK_FORMAT = { schema: TaskRecord, migrations: MIGRATIONS.task };
+export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
+/** The `until` of an open task, so that one index finds all that was open at or after any time. */
+export const STILL_OPEN = Number.MAX_SAFE_INTEGER;
+const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
+
+export function hasTasks(folder: string): boolean {
+  return existsSync(fileIn(folder));
+}
+
+export function fileIn(folder: string): string {
+  return join(folder, "tasks.db");
+}
+
+/** Reads a home's tasks in one snapshot. A home that has never had any gives `undefined`, and is left as it is. */
+export function readTasks<T>(folder: string, read: (tasks: TaskQueries) => T): T | undefined {
+  if (!hasTasks(folder)) return undefined;
+  const tasks = new TaskQueries(folder);
+  try {
+    tasks.database.exec("BEGIN");
+    return read(tasks);
+  } finally {
+    tasks.close();
+  }
+}
+
+/** All that can be asked of a home's tasks. Each question has an index, so its cost follows the size of its answer. */
+export class TaskQueries {
+  readonly database: Database;
+  readonly #path: string;
+
+  constructor(folder: string) {
+    this.#path = fileIn(folder);
+    this.database = openDatabase(this.#path, { steps: SQL_STEPS.tasks, durable: true });
+  }
+
+  get(id: string): TaskRecord | undefined {
+    return this.#tasks("WHERE id = ?", id)[0];
+  }
+
+  /** The task with this id, or the only one whose id starts so. */
+  find(start: string): TaskRecord | undefined {
+    const found = this.#tasks("WHERE id >= ? AND id < ? ORDER BY id LIMIT 6", start, `${start}\u{10ffff}`);
+    if (found.length <= 1 || found[0]?.id === start) return found[0];
+    const some = found.slice(0, 5).map(({ id }) => id);
+    const more = found.length > some.length ? " and more" : "";
+    throw new Failure("ambiguous_name", `Several tasks start with "${start}": ${some.join(", ")}${more}.`);
+  }
+
+  /** Oldest first. */
+  list({ states, since = 0, limit = -1 }: TaskFilter = {}): Task[] {
+    const newest = "until >= ? ORDER BY until DESC LIMIT ?";
+    const found = states
+      ? [...new Set(states)].flatMap((state) => this.#tasks(`WHERE state = ? AND ${newest}`, state, since, limit))
+      : this.#tasks(`WHERE ${newest}`, since, limit);
+    return found
+      .sort((a, b) => (b.endedAt ?? STILL_OPEN) - (a.endedAt ?? STILL_OPEN))
+      .slice(0, limit < 0 ? undefined : limit)
+      .reverse()
+      .sort((a, b) => a.createdAt - b.createdAt)
+      .map(taskOf);
+  }
+
+  totals(since = 0): TaskTotals {
+    const sql = "SELECT count(*) AS count, total(cost) AS cost FROM tasks WHERE state = ? AND until >= ?";
+    const rows = TaskState.options.map((state) => [state, this.#rows(sql, state, since)[0]] as const);
+    return {
+      counts: Object.fromEntries(rows.map(([state, row]) => [state, Number(row?.count)])) as TaskTotals["counts"],
+      costUsd: rows.reduce((sum, [, row]) => sum + Number(row?.cost), 0),
+    };
+  }
+
+  get openCount(): number {
+    return Number(this.#rows("SELECT count(*) AS count FROM tasks WHERE until = ?", STILL_OPEN)[0]?.count);
+  }
+
+  story(task: TaskRecord): TaskStory {
+    return {
+      task: taskOf(task),
+      steps: this.#steps("WHERE task_id = ? ORDER BY seq", task.id),
+      children: this.children(task.id).map(taskOf),
+    };
+  }
+
+  children(id: string): TaskRecord[] {
+    return this.#tasks("WHERE parent = ? ORDER BY seq", id);
+  }
+
+  /** Oldest first. */
+  needs(): Need[] {
+    const dialogs = this.#rows("SELECT id, seat, at, question FROM missed_dialogs").map(
+      ({ id, seat, at, question }): Need => ({
+        kind: "dialog",
+        id: String(id),
+        seat: String(seat),
+        at: iso(Number(at)),
+        text: String(question),
+        command: commandLine("cancel", [shortId(String(id))]),
+      }),
+    );
+    const tasks = this.#tasks("WHERE needs_person = 1").flatMap((task) => needOf(task) ?? []);
+    return [...tasks, ...dialogs].sort((a, b) => a.at.localeCompare(b.at));
+  }
+
+  /** The steps of all tasks, in order. A reader that keeps its place misses none. The folder's bell rings for each. */
+  stepsAfter(seq: number, limit = 500): TaskStep[] {
+    return this.#steps("WHERE seq > ? ORDER BY seq LIMIT ?", seq, limit);
+  }
+
+  get lastStep(): number {
+    return Number(this.#rows("SELECT seq FROM sqlite_sequence WHERE name = 'steps'")[0]?.seq ?? 0);
+  }
+
+  /** The tasks that a seat holds, and those that it has ended in a turn that is not over. Without a seat, those of all. */
+  heldBy(seatId?: string): TaskRecord[] {
+    return seatId
+      ? this.#tasks("WHERE holder = ? ORDER BY seq", seatId)
+      : this.#tasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
+  }
+
+  /** The tasks that wait for a principal or an `@role` to begin them. */
+  queuedFor(target: string): TaskRecord[] {
+    return this.#tasks("WHERE waits_for = ? ORDER BY seq", target);
+  }
+
+  /** The requests that a seat gave back after the broker had let go of them, so that only this store has them. */
+  orphansOf(target: string): TaskRecord[] {
+    return this.#tasks("WHERE waits_for = ? AND is_delivered = 1 ORDER BY seq", target);
+  }
+
+  /** The tasks whose holders wait for an answer from this principal. */
+  askedOf(principal: string): TaskRecord[] {
+    return this.#tasks("WHERE asks = ? ORDER BY seq", principal);
+  }
+
+  owedBy(seatId: string): Owed[] {
+    return this.#decode(OWED_FORMAT, "SELECT body FROM owed WHERE seat_id = ? ORDER BY seq", seatId);
+  }
+
+  close(): void {
+    this.database.close();
+  }
+
+  #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
+    return this.#decode(TASK_FORMAT, `SELECT body FROM tasks ${clauses}`, ...values);
+  }
+
+  #steps(clauses: string, ...values: Value[]): TaskStep[] {
+    return this.#rows(`SELECT ${STEP_COLUMNS} FROM steps ${clauses}`, ...values).map((row) =>
+      v.parse(TaskStep, { ...row, at: iso(Number(row.at)) }),
+    );
+  }
+
+  #decode<T>(format: Format<T>, sql: string, ...values: Value[]): T[] {
+    return this.#rows(sql, ...values).map(({ body }) => decodeRecord(this.#path, format, JSON.parse(String(body))));
+  }
+
+  #rows(sql: string, ...values: Value[]): Record<string, unknown>[] {
+    try {
+      return this.database.prepare(sql).all(...values);
+    } catch (error) {
+      throw explained(this.#path, error);
+    }
+  }
+}

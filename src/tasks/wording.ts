@@ -1,0 +1,24 @@
+import type { EndState, TaskRecord } from "../api/task.ts";
+
+export const MAX_CHECKS = 3;
+
+export function reminder({ id, from }: TaskRecord): string {
+  return `You have not answered task ${id}, and ${from.name} does not see your chat text. Answer with cotal_dm, and set outcome to done, failed or question.`;
+}
+
+export function checkFailed({ id, from, failedChecks }: TaskRecord, command: string, output: string): string {
+  return `Task ${id} is not done: the check "${command}" failed (try ${failedChecks} of ${MAX_CHECKS}). Fix that, and answer ${from.name} again with cotal_dm. The output ended:\n${output}`;
+}
+
+export function givenBack({ id, from }: TaskRecord): string {
+  return `Task ${id} from ${from.name} is no longer yours: it went back to the queue of its role when you left. Do not carry on with it or answer it, unless it arrives again as new mail.`;
+}
+
+export function withdrawn({ id, from }: TaskRecord, reason: string): string {
+  return `Task ${id} from ${from.name} has ended. ${reason} Do not carry on with it or answer it.`;
+}
+
+/** For the sender. It holds none of the holder's chat text, which no peer may see. */
+export function endedWithoutAnswer({ id, to }: TaskRecord, state: EndState, reason: string): string {
+  return `Task ${id} to ${to.name} has ended as ${state}. ${reason} No further answer will come.`;
+}

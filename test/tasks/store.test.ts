@@ -1,0 +1,84 @@
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { readTasks } from "../../src/tasks/queries.ts";
+import { KEEP_ENDED_MS, TaskStore } from "../../src/tasks/store.ts";
+import { holderNamed, request } from "./samples.ts";
+
+function open() {
+  const folder = mkdtempSync(join(tmpdir(), "tasks-"));
+  const clock = { now: 1000 };
+  const store = new TaskStore(folder, () => clock.now++);
+  onTestFinished(() => (store.close(), rmSync(folder, { recursive: true })));
+  const finish = (id: string) => {
+    store.add(request(id));
+    store.apply(id, { type: "begun", holder: holderNamed("ann"), key: id });
+    store.apply(id, { type: "spent", seatId: "ann", usd: 0.25, capUsd: 0 });
+    store.apply(id, { type: "replied", seatId: "ann", messageId: `re-${id}`, text: "42" });
+    store.apply(id, { type: "read", seatId: "ann", keys: [id] });
+    store.apply(id, { type: "rested", seatId: "ann", hasCheck: false });
+  };
+  return { folder, store, clock, finish };
+}
+
+test("tasks are found by state, time and the start of an id, each with its story", () => {
+  const { folder, store, clock, finish } = open();
+  store.add(request("ab-open"));
+  finish("ab-old");
+  const since = clock.now;
+  finish("cd-new");
+  const ids = (filter: object) => readTasks(folder, (tasks) => tasks.list(filter).map(({ id }) => id));
+  expect(ids({})).toEqual(["ab-open", "ab-old", "cd-new"]);
+  expect(ids({ since })).toEqual(["ab-open", "cd-new"]);
+  expect(ids({ states: ["done"], limit: 1 })).toEqual(["cd-new"]);
+  expect(store.totals(since)).toMatchObject({ counts: { queued: 1, done: 1, failed: 0 }, costUsd: 0.25 });
+  expect(() => store.find("ab")).toThrow("ab-old, ab-open");
+  expect(store.find("%")).toBeUndefined();
+  const { task, steps } = store.story(store.find("c")!);
+  expect(task).toMatchObject({ state: "done", seat: "ann", answer: "42", costUsd: 0.25 });
+  expect(steps.map(({ kind }) => kind)).toEqual(["sent", "begun", "replied", "ended"]);
+});
+
+test("reading a home without tasks makes no file", () => {
+  const folder = join(open().folder, "none");
+  expect(readTasks(folder, (tasks) => tasks.list())).toBeUndefined();
+  expect(existsSync(folder)).toBe(false);
+});
+
+test("old tasks are trimmed with their stories, unless they are open or need a person", () => {
+  const { store, clock, finish } = open();
+  finish("done");
+  store.add(request("open"));
+  store.add(request("parked"));
+  store.apply("parked", { type: "stopped", state: "parked", reason: "Refused." });
+  clock.now += KEEP_ENDED_MS + 1;
+  store.add(request("new"));
+  expect(store.list().map(({ id }) => id)).toEqual(["open", "parked", "new"]);
+  expect(store.stepsAfter(0).map(({ taskId }) => taskId)).not.toContain("done");
+  expect(store.needs()).toMatchObject([{ kind: "parked", text: "Refused.", command: "cotal-pi retry parked" }]);
+});
+
+test("no question reads the whole table of tasks or of steps", () => {
+  const { store, finish } = open();
+  const prepare = vi.spyOn(store.database, "prepare");
+  finish("a");
+  store.list({ since: 5, limit: 5 });
+  store.list({ states: ["done"], limit: 5 });
+  store.story(store.find("a")!);
+  store.totals();
+  store.needs();
+  store.heldBy();
+  store.stepsAfter(store.openCount);
+  for (const query of ["heldBy", "queuedFor", "orphansOf", "askedOf", "owedBy"] as const) store[query]("x");
+  const plans = [...new Set<string>(prepare.mock.calls.map(([sql]) => String(sql)))].flatMap((sql) =>
+    store.database
+      .prepare(`EXPLAIN QUERY PLAN ${sql}`)
+      .all()
+      .map(({ detail }) => `${String(detail)}: ${sql}`),
+  );
+  expect(plans.length).toBeGreaterThan(15);
+  expect(plans.filter((plan) => /^SCAN (tasks|steps)(?! USING INDEX tasks_(in_need|by_holder))/.test(plan))).toEqual(
+    [],
+  );
+});
