@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the package in each way that users do, outside the checkout, and runs its demo with only Node, Pi and the
 # broker on PATH. Run it with "npm run check-install", which puts those three on PATH here.
+# It first checks the client from a project of its own. "npm run check-install -- client" stops after that.
 set -eu
 cd "$(dirname "$0")/.."
 checkout=$PWD
@@ -36,6 +37,33 @@ check() {
   [ -z "$(find "$place" -name pi-coding-agent)" ] || fail "Pi was installed with the package"
   env -i PATH="$work/path" HOME="$work/home" "$place/$program" demo >demo.log 2>&1 || { cat demo.log; fail "the demo failed"; }
 }
+
+check_client() {
+  echo "check-install: the client"
+  mkdir "$work/client"
+  cd "$work/client"
+  echo '{ "type": "module" }' >package.json
+  npm install --no-audit --no-fund --loglevel=error "$tarball" >/dev/null
+  cp "$checkout/test/client/outside-program.ts" program.ts
+  awk '/^```/ { file = $0 == "```ts" ? "manual-" NR ".ts" : ""; next } file { print >file }' "$checkout/docs/client.md"
+
+  # Without skipLibCheck, so that a declaration that names a package which is not installed fails too.
+  node "$checkout/node_modules/typescript/bin/tsc" --strict --module nodenext --target es2022 --skipLibCheck false \
+    --typeRoots "$checkout/node_modules/@types" --types node --outDir out program.ts manual-*.ts ||
+    fail "the client's types are wrong, for its test program or for an example in the manual"
+  env -i PATH="$work/path" HOME="$work/home" node out/program.js || fail "the client's test program failed"
+
+  said=$(env -i PATH="$work/path" node --input-type=module --eval 'import "cotal-pi"' 2>&1) ||
+    fail "importing cotal-pi without Cotal failed: $said"
+  case $said in
+    *cotal-pi/client*) ;;
+    *) fail "importing cotal-pi without Cotal does not point to the client: $said" ;;
+  esac
+  echo "check-install: the client passes"
+}
+
+check_client
+[ "${1:-}" != client ] || exit 0
 
 check tarball-project "$tarball" node_modules/.bin/cotal-pi
 check tarball-global "$tarball" bin/cotal-pi --global
