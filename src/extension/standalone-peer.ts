@@ -7,22 +7,17 @@ import { locateHome } from "../config/home.ts";
 import type { StandaloneConfig } from "../config/standalone-config.ts";
 import { Inbox } from "../mailbox/inbox.ts";
 import { Mailbox } from "../mailbox/mailbox.ts";
+import { Preferences } from "../mailbox/spool-lines.ts";
 import type { MailPort } from "../tools/port.ts";
 import { callTool } from "../tools/tool-calls.ts";
 import { Connection } from "../mesh/connection.ts";
 
 const PEER_ENTRY = "cotal-peer";
-const Channels = v.array(v.string());
 const Saved = v.object({
   sessionId: v.string(),
   name: v.string(),
   identity: Identity,
-  preferences: v.object({
-    attention: v.picklist(["open", "dnd", "focus"]),
-    modes: v.array(v.tuple([v.string(), v.picklist(["normal", "quiet", "muted"])])),
-    joined: Channels,
-    left: Channels,
-  }),
+  preferences: Preferences,
 });
 
 /** An unmanaged Pi on the mesh. It has no spool: its identity and choices are kept in the session, its mail in the broker. */

@@ -71,6 +71,9 @@ export function activate(pi: ExtensionAPI, { url, wrap }: { url: string; wrap: W
   // 0.79 fires this twice over RPC, and an SDK host may have several sessions open.
   pi.on("session_start", ({ reason }, ctx) => (shared.reader?.isAlive() ? undefined : enter(ctx, reason === "fork")));
   pi.on("session_shutdown", ({ reason }) => leave(reason === "quit"));
+  // A seat that this Pi talks to would otherwise take a long exchange with work in it for a loop.
+  pi.on("tool_execution_start", ({ toolName }) => shared.peer?.mailbox.chains.sawTool(toolName));
+  pi.on("input", () => shared.peer?.mailbox.chains.interrupt());
   registerHooks(pi, () => delivery);
   registerTools(pi, () => delivery?.port, toolViews(wrap));
   registerMessageViews(pi, wrap);

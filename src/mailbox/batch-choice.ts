@@ -4,8 +4,15 @@ import { fitting, MAX_BATCH_MESSAGES } from "./batch-text.ts";
 import type { Recipient } from "./intake.ts";
 import type { Mail } from "./mail.ts";
 
-/** The mail to show at this moment. It is none unless some of it is worth a turn. */
-export function chooseBatch({ inbox, inFlight }: Recipient, moment: Moment, now: number): Mail[] {
+/** The mail to show at this moment. It is none unless some of it is worth a turn. Suspects go first, and alone. */
+export function chooseBatch(
+  { inbox, inFlight }: Recipient,
+  moment: Moment,
+  now: number,
+  suspects: ReadonlySet<string>,
+): Mail[] {
+  const suspect = inbox.held.values().find(({ key }) => suspects.has(key) && !inFlight.has(key));
+  if (suspect) return [suspect];
   const waiting = inbox.where(({ key, lane }) => !inFlight.has(key) && ridesAlong(lane, moment));
   const isDue = waiting.some(({ lane }) => triggers(lane, moment, inbox.preferences.attention));
   return isDue ? fitting(inReadingOrder(waiting), MAX_BATCH_MESSAGES, now) : [];

@@ -1,7 +1,7 @@
 import type { Cursor } from "../mesh/history.ts";
 import type { Lease } from "../mesh/lease.ts";
 import type { Attention, ChannelMode } from "./attention.ts";
-import type { Contact, Lane, Mail } from "./mail.ts";
+import type { Contact, Lane, Mail, SetAside } from "./mail.ts";
 
 /** What the agent chose with its tools, on top of its profile. */
 export interface Preferences {
@@ -16,6 +16,7 @@ export type Change =
   | { type: "hold"; mail: Mail }
   | { type: "finish"; keys: string[]; shown: boolean; leases?: Lease[] }
   | { type: "forget"; keys: string[] }
+  | { type: "setAside"; entry: SetAside }
   | { type: "overflow"; count: number }
   | { type: "cursor"; channel: string; cursor?: Cursor }
   | { type: "contact"; contact: Contact }
@@ -29,6 +30,7 @@ const MAX_CONTACTS = 500;
 
 export class Inbox {
   readonly held = new Map<string, Mail>();
+  readonly setAside = new Map<string, SetAside>();
   /** Whether each recently finished message was shown to the model or dropped. */
   readonly finished = new Map<string, boolean>();
   readonly cursors = new Map<string, Cursor>();
@@ -41,17 +43,23 @@ export class Inbox {
   apply(change: Change): void {
     switch (change.type) {
       case "hold":
+        this.setAside.delete(change.mail.key);
         this.held.set(change.mail.key, change.mail);
         return;
       case "finish":
         for (const key of change.keys) {
           this.held.delete(key);
+          this.setAside.delete(key);
           remember(this.finished, key, change.shown, MAX_FINISHED_KEYS);
         }
         this.finishedLeases = [...this.finishedLeases, ...(change.leases ?? [])].slice(-MAX_FINISHED_LEASES);
         return;
       case "forget":
         for (const key of change.keys) this.held.delete(key);
+        return;
+      case "setAside":
+        this.held.delete(change.entry.mail.key);
+        this.setAside.set(change.entry.mail.key, change.entry);
         return;
       case "overflow":
         this.overflowed = change.count;
@@ -81,12 +89,14 @@ export class Inbox {
       { type: "finish", keys: keys(true), shown: true, leases: this.finishedLeases },
       ...[...this.cursors].map(([channel, cursor]): Change => ({ type: "cursor", channel, cursor })),
       ...[...this.contacts.values()].map((contact): Change => ({ type: "contact", contact })),
+      ...[...this.setAside.values()].map((entry): Change => ({ type: "setAside", entry })),
       ...[...this.held.values()].map((mail): Change => ({ type: "hold", mail })),
     ];
   }
 }
 
-function remember<T>(recent: Map<string, T>, key: string, value: T, cap: number): void {
+/** Sets an entry, and drops the oldest past the cap. */
+export function remember<T>(recent: Map<string, T>, key: string, value: T, cap: number): void {
   recent.delete(key);
   recent.set(key, value);
   for (const oldest of recent.keys()) {

@@ -19,6 +19,7 @@ export interface Arrival {
   message: Message;
   lease?: Lease;
   historical: boolean;
+  fromOperator?: boolean;
   now: number;
 }
 
@@ -27,12 +28,14 @@ const FOCUS_HINT = "You were mentioned while in focus. Call cotal_inbox to read 
 
 /** Decides what an arriving message does to the inbox. */
 export function admit(
-  { message: { mentions, ...message }, lease, historical, now }: Arrival,
+  { message: { mentions, ...message }, lease, historical, fromOperator, now }: Arrival,
   recipient: Recipient,
 ): Change[] {
   const { inbox, profile } = recipient;
   const key = keyOf(message.id, lease);
   const finish = (shown: boolean): Change[] => [{ type: "finish", keys: [key], shown, leases: lease ? [lease] : [] }];
+  const entry = inbox.setAside.get(key);
+  if (entry) return lease ? [{ type: "setAside", entry: { ...entry, mail: { ...entry.mail, lease } } }] : [];
   const earlier = inbox.held.get(key);
   if (earlier && !lease) return [];
   if (earlier && lease) {
@@ -44,7 +47,7 @@ export function admit(
   const shown = inbox.finished.get(key);
   if (shown !== undefined) return lease ? finish(shown) : [];
 
-  const mail: Mail = { ...message, key, lease, lane: "direct", receivedAt: now };
+  const mail: Mail = { ...message, key, lease, lane: "direct", receivedAt: now, fromOperator };
   const contact: Change = {
     type: "contact",
     contact: { ...message.from, open: { replyTo: message.id, contextId: message.contextId } },

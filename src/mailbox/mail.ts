@@ -12,9 +12,22 @@ export interface Mail extends Omit<Message, "mentions"> {
   receivedAt: number;
   lease?: Lease;
   historical?: boolean;
+  /** Its sender has the principal of the person who runs the seat. A name proves nothing. */
+  fromOperator?: boolean;
   /** Where the whole text is, when `text` is a preview or has been withheld. */
   file?: string;
   withheld?: boolean;
+}
+
+export interface SetAside {
+  mail: Mail;
+  outcome: "parked" | "looping";
+  reason: string;
+  at: number;
+  /** Where a person can read it. */
+  file?: string;
+  /** Its sender has yet to be told. */
+  owesNotice: boolean;
 }
 
 export interface Batch {

@@ -1,93 +1,67 @@
 import { randomUUID } from "node:crypto";
-import { describe, type Warn } from "../base/errors.ts";
-import { covers } from "../api/grammar.ts";
-import { type Identity, principalOf } from "../api/identity.ts";
 import type { Profile } from "../config/profile.ts";
-import { pause } from "../base/time.ts";
-import type { Connection } from "../mesh/connection.ts";
-import { type Lease, type Source } from "../mesh/lease.ts";
-import { Peer } from "../mesh/peer.ts";
+import type { Draft } from "../mesh/envelope.ts";
+import type { Peer } from "../mesh/peer.ts";
 import type { Presence } from "../mesh/presence.ts";
+import type { Activity, SessionState } from "../tools/port.ts";
 import { type Moment, triggers } from "./attention.ts";
 import { chooseBatch } from "./batch-choice.ts";
-import { formatBatch, label, MAX_BODY_CHARS } from "./batch-text.ts";
-import { moveBodyToFile } from "./bodies.ts";
-import { type Change, type Inbox, LANE_CAPS, type Preferences } from "./inbox.ts";
-import { admit, type Arrival, demoteChatter, leasesOf, modeOf, type Recipient } from "./intake.ts";
+import { formatBatch } from "./batch-text.ts";
+import { type Chains, loopStage } from "./chains.ts";
+import type { Change, Inbox, Preferences } from "./inbox.ts";
+import { demoteChatter, leasesOf, type Recipient } from "./intake.ts";
 import type { Batch, Mail } from "./mail.ts";
-import type { Activity, SessionState } from "../tools/port.ts";
-import type { InboxStore } from "./spool.ts";
+import { MailRoom, type MailRoomOptions } from "./mail-room.ts";
+import { type Declared, presenceOf, type SelfReport } from "./self-report.ts";
+import { parked } from "./set-aside.ts";
+import { whoWaits } from "./who-waits.ts";
 
-export interface MailboxOptions {
-  connection: Connection;
-  identity: Identity;
-  profile: Profile;
-  store: InboxStore;
-  bodyFolder: string;
-  warn: Warn;
+export interface MailboxOptions extends MailRoomOptions {
   /** Called when mail arrives that would start a turn. */
   onWakingMail?: () => void;
   onBatch?: (mails: Mail[]) => void;
 }
 
-const BACKSTOP_PULL = 64;
-const SYNC_RETRY_MS = 500;
-
-/** A peer's mail from the broker to its acknowledgement. It outlives the sessions that read it. */
+/** A peer's mail as a session sees it: in batches, each to be finished or given back. It outlives the sessions. */
 export class Mailbox implements Recipient {
   readonly principal: string;
   readonly profile: Profile;
   readonly inbox: Inbox;
-  readonly inFlight = new Set<string>();
+  readonly inFlight: Set<string>;
+  readonly chains: Chains;
+  readonly peer: Peer;
   /** Messages in flight that have had a reply. */
   readonly answered = new Set<string>();
-  readonly peer: Peer;
   readonly #options: MailboxOptions;
+  readonly #room: MailRoom;
   /** Suspects, which are batched one at a time. */
   readonly #isolated = new Set<string>();
-  #activity: Activity = { status: "waiting" };
-  /** What the agent has said of itself with `cotal_status`. Its status holds until the real one changes. */
-  #declared: Partial<Pick<Presence, "status" | "activity">> = {};
-  #meta: Presence["meta"];
+  readonly #self: SelfReport = { activity: { status: "waiting" }, declared: {} };
   #waitingReader: ((batch: Batch | undefined) => void) | undefined;
-  #unacknowledged: Lease[] = [];
-  #acknowledging: Promise<void> | undefined;
-  #closed = false;
 
   constructor(options: MailboxOptions) {
-    this.#options = options;
-    this.principal = principalOf(options.identity);
-    this.profile = options.profile;
-    this.inbox = options.store.inbox;
-    this.peer = new Peer(options.connection, options.identity, options.profile, {
-      room: (source) => this.#room(source),
-      receive: (message, lease, historical = false) => this.#receive({ message, lease, historical, now: Date.now() }),
-      leases: () => [...leasesOf(this.inbox.held.values()), ...this.#unacknowledged],
-      finished: () => this.inbox.finishedLeases.filter((lease) => !this.#unacknowledged.includes(lease)),
-      channels: () => this.channels,
-      cursor: (channel) => this.inbox.cursors.get(channel),
-      saveCursor: (channel, cursor) => this.record({ type: "cursor", channel, cursor }),
-      warn: options.warn,
+    const room = new MailRoom(options, {
+      isIdle: () => this.#self.activity.status === "idle",
+      arrived: () => this.offer(),
     });
+    this.#options = options;
+    this.#room = room;
+    this.principal = room.principal;
+    this.profile = room.profile;
+    this.inbox = room.inbox;
+    this.inFlight = room.inFlight;
+    this.chains = room.chains;
+    this.peer = room.peer;
     this.record(...demoteChatter(this));
     this.#publishPresence();
   }
 
   get channels(): string[] {
-    const { joined, left } = this.inbox.preferences;
-    const wanted = new Set([...this.profile.subscribe, ...joined]);
-    return [...wanted].filter((channel) => !left.includes(channel) && covers(this.profile.allowSubscribe, channel));
+    return this.#room.channels;
   }
 
   get presence(): Presence {
-    const { preferences } = this.inbox;
-    const special = [...this.profile.quiet, ...this.profile.muted, ...preferences.modes.map(([channel]) => channel)];
-    const modes = special
-      .map((channel) => [channel, modeOf(channel, this.profile, preferences)])
-      .filter(([, mode]) => mode !== "normal");
-    const { status, condition } = this.#activity;
-    const channelModes = modes.length > 0 ? Object.fromEntries(modes) : undefined;
-    return { status, condition, ...this.#declared, attention: preferences.attention, channelModes, meta: this.#meta };
+    return presenceOf(this.#self, this.profile, this.inbox.preferences);
   }
 
   get warning(): string | undefined {
@@ -96,6 +70,11 @@ export class Mailbox implements Recipient {
 
   get hasWakingMail(): boolean {
     return this.inbox.held.values().some((mail) => triggers(mail.lane, "idle", this.inbox.preferences.attention));
+  }
+
+  /** Mail that the session has open, and that was set aside or dismissed while no Pi ran. */
+  get leaveOut(): string[] {
+    return [...this.inFlight].filter((key) => this.#isPutAway(key));
   }
 
   open({ inFlight, committed }: SessionState): void {
@@ -117,24 +96,26 @@ export class Mailbox implements Recipient {
     this.#waitingReader = undefined;
   }
 
-  commit(keys: string[]): void {
-    if (keys.length === 0) return;
-    for (const key of keys) {
-      this.inFlight.delete(key);
-      this.answered.delete(key);
-      this.#isolated.delete(key);
-    }
-    this.record({
-      type: "finish",
-      keys,
-      shown: true,
-      leases: leasesOf(keys.flatMap((key) => this.inbox.held.get(key) ?? [])),
-    });
+  /** Hands a batch to the session that waits for one, or else asks for a session if the mail is worth it. */
+  offer(): void {
+    if (this.#waitingReader) {
+      const batch = this.#takeBatch("idle");
+      if (!batch) return;
+      this.#waitingReader(batch);
+      this.#waitingReader = undefined;
+    } else if (this.hasWakingMail) this.#options.onWakingMail?.();
+  }
+
+  commit(committed: string[]): void {
+    this.#land(committed);
+    const keys = committed.filter((key) => !this.inbox.setAside.has(key));
+    const leases = leasesOf(keys.flatMap((key) => this.inbox.held.get(key) ?? []));
+    if (keys.length > 0) this.record({ type: "finish", keys, shown: true, leases });
   }
 
   release(keys: string[]): void {
     for (const key of keys) this.inFlight.delete(key);
-    this.#offer();
+    this.offer();
   }
 
   isolate(keys: string[]): void {
@@ -142,43 +123,41 @@ export class Mailbox implements Recipient {
     this.release(keys);
   }
 
-  /** Keeps the text in a file, finishes the mail as not shown, and terminates it at the broker. */
+  /** Sets mail aside unread. Once that is on the disk, the broker and the sender are told. */
   async park(keys: string[], reason: string): Promise<void> {
-    const mails = this.inbox.where(({ key }) => keys.includes(key)).map((mail) => this.#withBodyInFile(mail));
-    this.record({ type: "finish", keys, shown: false });
-    await this.#options.store.sync();
-    for (const lease of leasesOf(mails)) this.peer.settle(lease, "reject");
-    for (const key of keys) for (const set of [this.inFlight, this.#isolated]) set.delete(key);
-    for (const { id, file } of mails) this.#options.warn(`Parked message ${label(id)} in ${file}. ${reason}`);
-    this.peer.roomChanged();
+    for (const mail of this.inbox.where(({ key }) => keys.includes(key)))
+      this.#room.setAside(parked(mail, reason, this.#room.bodies.save(mail), Date.now()));
+    this.#land(keys);
+    await this.#room.sync();
+  }
+
+  /** Sends what the model wrote, with its place in the chain of answers. */
+  send(draft: Draft, id: string = randomUUID()): Promise<string> {
+    const beingRead = this.inbox.where(({ key }) => this.inFlight.has(key));
+    const counted = { ...draft, chain: this.chains.placeOfDraft(draft, beingRead) };
+    this.chains.sending(id, counted, beingRead, Date.now());
+    return this.peer.send(counted, id);
   }
 
   whoWaits(): string | undefined {
-    const beingRead = this.inbox.where(
-      ({ key, lane }) => lane === "direct" && this.inFlight.has(key) && !this.answered.has(key),
-    );
-    const read = [...this.inbox.contacts.values()].flatMap(({ name, open }) =>
-      open && this.inbox.finished.get(open.replyTo) ? { from: { name }, id: open.replyTo } : [],
-    );
-    const names = [...read, ...beingRead].slice(-10).map(({ from, id }) => `${label(from.name)} (id ${label(id)})`);
-    return names.length > 0 ? `Cotal mail not yet answered at this point: ${names.join(", ")}.` : undefined;
+    return whoWaits(this, this.answered);
   }
 
   report(activity: Activity): void {
-    if (activity.status !== this.#activity.status) delete this.#declared.status;
-    this.#activity = activity;
+    if (activity.status !== this.#self.activity.status) delete this.#self.declared.status;
+    this.#self.activity = activity;
     if (activity.status === "working") this.dismissReader();
     this.#publishPresence();
     this.peer.roomChanged();
   }
 
-  declare(declared: Partial<Pick<Presence, "status" | "activity">>): void {
-    Object.assign(this.#declared, declared);
+  declare(declared: Declared): void {
+    Object.assign(this.#self.declared, declared);
     this.#publishPresence();
   }
 
   describeSession(meta: Presence["meta"]): void {
-    this.#meta = meta;
+    this.#self.meta = meta;
     this.#publishPresence();
   }
 
@@ -191,6 +170,7 @@ export class Mailbox implements Recipient {
   /** Marks mail as handed to the session, and returns the count of overflowed posts to report with it. */
   handOver(mails: readonly Mail[]): number {
     for (const { key } of mails) this.inFlight.add(key);
+    if (mails.some(({ fromOperator }) => fromOperator)) this.chains.interrupt();
     const { overflowed } = this.inbox;
     if (overflowed > 0) this.record({ type: "overflow", count: 0 });
     return overflowed;
@@ -198,93 +178,37 @@ export class Mailbox implements Recipient {
 
   /** Replaces the text of suspect messages with the path of a file, so that they cannot break another session. */
   withhold(keys: readonly string[]): void {
-    for (const mail of this.inbox.where(({ key }) => keys.includes(key))) {
-      this.record({ type: "hold", mail: { ...this.#withBodyInFile(mail), withheld: true } });
-    }
+    for (const mail of this.inbox.where(({ key }) => keys.includes(key)))
+      this.record({ type: "hold", mail: { ...this.#room.bodies.moveOut(mail), withheld: true } });
   }
 
   record(...changes: Change[]): void {
-    if (changes.length === 0) return;
-    this.#options.store.record(changes);
-    for (const change of changes) if (change.type === "finish") this.#unacknowledged.push(...(change.leases ?? []));
-    if (this.#unacknowledged.length > 0) this.#acknowledging ??= this.#acknowledgeOnceSaved();
+    this.#room.record(...changes);
   }
 
-  async close(): Promise<void> {
-    this.#closed = true;
+  close(): Promise<void> {
     this.dismissReader();
-    await this.peer.close(async () => {
-      await this.#acknowledging;
-      const requests = this.inbox.where(({ lease }) => lease?.source === "role");
-      if (requests.length > 0) this.record({ type: "forget", keys: requests.map(({ key }) => key) });
-      for (const lease of leasesOf(requests)) this.peer.settle(lease, "giveBack");
-    });
+    return this.#room.close();
   }
 
-  #room(source: Source): number {
-    if (source === "backstop") return BACKSTOP_PULL;
-    const direct = this.inbox.where(({ lane }) => lane === "direct").length + this.#unacknowledged.length;
-    if (source === "inbox") return LANE_CAPS.direct - direct;
-    return this.#activity.status === "idle" && direct === 0 ? 1 : 0;
+  #isPutAway(key: string): boolean {
+    return this.inbox.setAside.has(key) || this.inbox.finished.get(key) === false;
   }
 
-  #receive(arrival: Arrival): void {
-    const changes = admit(arrival, this);
-    this.record(
-      ...changes.map((change) => (change.type === "hold" ? { ...change, mail: this.#shortened(change.mail) } : change)),
-    );
-    this.#offer();
-  }
-
-  #offer(): void {
-    if (this.#waitingReader) {
-      const batch = this.#takeBatch("idle");
-      if (!batch) return;
-      this.#waitingReader(batch);
-      this.#waitingReader = undefined;
-    } else if (this.hasWakingMail) this.#options.onWakingMail?.();
+  /** The session is done with this mail, in one way or another. */
+  #land(keys: readonly string[]): void {
+    for (const set of [this.inFlight, this.answered, this.#isolated]) for (const key of keys) set.delete(key);
   }
 
   #takeBatch(moment: Moment): Batch | undefined {
     const now = Date.now();
-    const [suspect] = this.inbox.where(({ key }) => this.#isolated.has(key) && !this.inFlight.has(key));
-    const mails = suspect ? [suspect] : chooseBatch(this, moment, now);
+    const mails = chooseBatch(this, moment, now, this.#isolated);
     if (mails.length === 0) return undefined;
     const id = randomUUID().slice(-12);
-    const text = formatBatch(id, mails, this.handOver(mails), now);
+    const nearLoop = mails.filter((mail) => loopStage(mail, this.#room.maxRepeats) !== "free");
+    const text = formatBatch(id, mails, this.handOver(mails), now, nearLoop);
     this.#options.onBatch?.(mails);
     return { id, keys: mails.map(({ key }) => key), text };
-  }
-
-  #shortened(mail: Mail): Mail {
-    if (mail.text.length <= MAX_BODY_CHARS) return mail;
-    try {
-      return this.#withBodyInFile(mail);
-    } catch (error) {
-      this.#options.warn(`A long message is kept whole, since its text cannot be saved apart: ${describe(error)}`);
-      return mail;
-    }
-  }
-
-  #withBodyInFile(mail: Mail): Mail {
-    return moveBodyToFile(mail, this.#options.bodyFolder, this.inbox.held.values());
-  }
-
-  async #acknowledgeOnceSaved(): Promise<void> {
-    for (let warned = false; this.#unacknowledged.length > 0;) {
-      const saving = this.#unacknowledged.length;
-      try {
-        await this.#options.store.sync();
-        for (const lease of this.#unacknowledged.splice(0, saving)) this.peer.settle(lease, "done");
-        this.peer.roomChanged();
-      } catch (error) {
-        if (!warned) this.#options.warn(describe(error));
-        warned = true;
-        if (this.#closed) break;
-        await pause(SYNC_RETRY_MS);
-      }
-    }
-    this.#acknowledging = undefined;
   }
 
   #publishPresence(): void {

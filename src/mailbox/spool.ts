@@ -2,10 +2,11 @@ import { appendFileSync, readFileSync } from "node:fs";
 import { writeFileSync } from "atomically";
 import * as v from "valibot";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { describe } from "../base/errors.ts";
+import { CodedError, describe } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE, syncFile } from "../base/files.ts";
 import { decodeRecord, parseJsonLines, versionOf } from "../base/records.ts";
 import { type Change, Inbox } from "./inbox.ts";
+import { SpoolLine } from "./spool-lines.ts";
 
 /** An inbox and the means of keeping it. */
 export interface InboxStore {
@@ -18,6 +19,7 @@ export interface InboxStore {
 }
 
 const FORMAT = { schema: v.object({}), migrations: MIGRATIONS.spool };
+const VersionLine = v.looseObject({ version: v.number() });
 const COMPACT_AFTER_BYTES = 256 * 1024;
 const RETRY_MS = 500;
 
@@ -36,9 +38,9 @@ export class Spool implements InboxStore {
     this.#path = path;
     const text = ifPresent(() => readFileSync(path, "utf8")) ?? "";
     const { entries, torn } = parseJsonLines(text);
-    for (const entry of entries as (Change | { version: unknown })[]) {
-      if ("version" in entry) decodeRecord(path, FORMAT, entry);
-      else this.inbox.apply(entry);
+    for (const entry of entries) {
+      if (v.is(VersionLine, entry)) decodeRecord(path, FORMAT, entry);
+      else this.inbox.apply(checkedLine(path, entry));
     }
     this.#appendedBytes = text.length;
     this.#stale = torn > 0 || !text.endsWith("\n");
@@ -77,6 +79,17 @@ export class Spool implements InboxStore {
       this.problem = `Mail cannot be saved, so none is acknowledged: ${describe(error)}`;
     }
   }
+}
+
+/** A line that is whole but wrong was not torn by a crash. Skipping it could lose mail, or have some done twice. */
+function checkedLine(path: string, entry: unknown): Change {
+  const line = v.safeParse(SpoolLine, entry);
+  if (line.success) return line.output;
+  const field = v.getDotPath(line.issues[0]) ?? "type";
+  throw new CodedError(
+    "damaged_record",
+    `${path} is damaged: a line's ${field} is missing or not valid. Mend or remove that line.`,
+  );
 }
 
 function toLines(entries: object[]): string {

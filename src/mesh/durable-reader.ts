@@ -23,6 +23,8 @@ export interface Holder {
   leases: () => Lease[];
   /** Recently finished leases. Their acks are repeated at each bind, since an outage or a killed broker loses them. */
   finished: () => Lease[];
+  /** The leases of mail that was set aside, whose termination is repeated likewise. */
+  setAside?: () => Lease[];
   warn: Warn;
 }
 
@@ -35,6 +37,7 @@ export interface ReaderPlan {
 
 const BACKSTOP_HISTORY_MS = 5 * 60_000;
 const BACKSTOP_LIMIT = 1000;
+const CONFIRM_MS = 5000;
 
 /** Pulls one durable consumer while there is room, and keeps the leases of what is held. */
 export class DurableReader {
@@ -58,6 +61,7 @@ export class DurableReader {
     this.#bound = { wire, info };
     this.backlog = info.num_pending;
     for (const lease of this.#holder.finished()) this.settle(lease, "done");
+    for (const lease of this.#holder.setAside?.() ?? []) this.settle(lease, "reject");
     this.#renew();
     if (this.#plan.source !== "role") await reclaim(wire, info, this.#held());
   }
@@ -93,6 +97,16 @@ export class DurableReader {
     if (lease.source !== this.#plan.source || !this.#bound) return;
     const { wire, info } = this.#bound;
     if (isSameConsumer(lease, info) && !wire.nc.isClosed()) wire.nc.publish(lease.handle, VERDICTS[verdict]);
+  }
+
+  /** A consumer takes verdicts in order, so an answer to the last proves that all are in. */
+  async settleAll(verdicts: [Lease, Verdict][]): Promise<void> {
+    if (!this.#bound) return;
+    const { wire, info } = this.#bound;
+    const ours = verdicts.filter(([lease]) => lease.source === this.#plan.source && isSameConsumer(lease, info));
+    const last = ours.pop();
+    for (const each of ours) this.settle(...each);
+    if (last) await wire.nc.request(last[0].handle, VERDICTS[last[1]], { timeout: CONFIRM_MS });
   }
 
   release(): void {

@@ -18,9 +18,11 @@ export interface Message {
   mentions: string[];
   replyTo?: string;
   contextId?: string;
+  /** Its place in a run of messages that each answer the last, if its sender counts that. */
+  chain?: number;
 }
 
-export type Draft = Pick<Message, "route" | "text" | "replyTo" | "contextId"> & { mentions?: string[] };
+export type Draft = Pick<Message, "route" | "text" | "replyTo" | "contextId" | "chain"> & { mentions?: string[] };
 
 export type Rejection =
   | "malformed-subject"
@@ -66,6 +68,8 @@ const Part = v.variant("kind", [
   }),
 ]);
 
+/** A header, so that the envelope stays just what any Cotal peer would write. */
+export const CHAIN_HEADER = "Cotal-Pi-Chain";
 const STORED_ORIGIN = /^nats-(?:stream|subject|sequence|time-stamp)$/i;
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
@@ -101,9 +105,11 @@ export function decodeMessage(raw: RawMessage): Message | Rejection {
   if (raw.headers?.keys().some((key) => STORED_ORIGIN.test(key))) return "stored-origin";
   const subject = parseSubject(raw.subject);
   if (!subject) return "malformed-subject";
-  return decodeBody(raw, Envelope, "bad-envelope", (envelope) =>
+  const message = decodeBody(raw, Envelope, "bad-envelope", (envelope) =>
     envelope.from?.id === subject.sender ? toMessage(envelope, subject.route) : "sender-mismatch",
   );
+  const chain = raw.headers?.get(CHAIN_HEADER) ?? "";
+  return typeof message !== "string" && /^[1-9]\d{0,8}$/.test(chain) ? { ...message, chain: Number(chain) } : message;
 }
 
 /** The delivery daemon's copy of a channel post. */

@@ -75,8 +75,8 @@ export class Peer {
     if (this.problem) throw this.#failure();
   }
 
-  send(draft: Draft): Promise<string> {
-    return publish(this.connection, this.#author, draft);
+  send(draft: Draft, id?: string): Promise<string> {
+    return publish(this.connection, this.#author, draft, id);
   }
 
   async feed(): Promise<ChannelFeed> {
@@ -87,6 +87,11 @@ export class Peer {
 
   settle(lease: Lease, verdict: Verdict): void {
     for (const reader of this.#readers) reader.settle(lease, verdict);
+  }
+
+  /** Resolves once the broker has taken them all in. */
+  async settleAll(verdicts: [Lease, Verdict][]): Promise<void> {
+    await Promise.all(this.#readers.map((reader) => reader.settleAll(verdicts)));
   }
 
   roomChanged(): void {

@@ -1,11 +1,12 @@
 import { randomUUID } from "node:crypto";
+import { headers } from "@nats-io/nats-core";
 import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import { pause } from "../base/time.ts";
 import { isDenial } from "./advice.ts";
 import type { Connection } from "./connection.ts";
-import { type Draft, encodeMessage, type Sender } from "./envelope.ts";
+import { CHAIN_HEADER, type Draft, encodeMessage, type Sender } from "./envelope.ts";
 import { subjectFor } from "./subjects.ts";
 
 export interface Author {
@@ -40,8 +41,14 @@ export async function publish(
         `The message is ${body.length} bytes, and the broker's max_payload allows ${limit}. Shorten it, or send a file's path.`,
       );
     }
+    const extra = headers();
+    if (draft.chain !== undefined) extra.set(CHAIN_HEADER, String(draft.chain));
     try {
-      await js.publish(subjectFor(space, author.identity, draft.route), body, { msgID: id, timeout: 3000 });
+      await js.publish(subjectFor(space, author.identity, draft.route), body, {
+        msgID: id,
+        headers: extra,
+        timeout: 3000,
+      });
       return id;
     } catch (cause) {
       if (isDenial(cause)) {

@@ -39,7 +39,7 @@ export const directMessage = defineTool({
       : chooseMessageToAnswer(theirs, mailbox.answered);
     const open = mailbox.inbox.held.has(contact?.open?.replyTo ?? "") ? undefined : contact?.open;
     const thread = threadOf(answering) ?? (replyTo && replyTo !== open?.replyTo ? { replyTo } : open);
-    const id = await mailbox.peer.send({ route: { kind: "dm", to: recipient.id }, text, ...thread });
+    const id = await mailbox.send({ route: { kind: "dm", to: recipient.id }, text, ...thread });
     if (answering) mailbox.answered.add(answering.key);
     const latest = mailbox.inbox.contacts.get(recipient.id);
     if (latest?.open && latest.open.replyTo === thread?.replyTo)
@@ -80,7 +80,7 @@ export const post = defineTool({
     );
     const answering =
       beingRead.find(({ lane, key }) => lane === "mention" && !mailbox.answered.has(key)) ?? beingRead.at(-1);
-    const id = await mailbox.peer.send({
+    const id = await mailbox.send({
       route: { kind: "channel", channel },
       text,
       mentions: wanted,
@@ -97,7 +97,7 @@ export const anycast = defineTool({
   async run(mailbox, { role: given, text }) {
     requireText(text);
     const role = checked(Role, given.replace(/^@/, ""), "role");
-    const id = await mailbox.peer.send({ route: { kind: "anycast", role }, text });
+    const id = await mailbox.send({ route: { kind: "anycast", role }, text });
     return `Queued for one holder of the role ${role} (id ${id}). It waits if none is online.`;
   },
 });
