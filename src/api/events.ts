@@ -48,6 +48,8 @@ export const EVENT_DATA = {
   "pi.notice": Text,
   "pi.error": Text,
   "pi.stderr": Text,
+  /** A process of the seat's that was still running when its Pi ended. */
+  "process.ended": v.object({ pid: v.number(), command: v.string() }),
   "provider.trouble": ProviderTrouble,
   /** To its fallback model, or back. */
   "model.moved": v.object({ from: v.string(), to: v.string(), reason: v.string() }),

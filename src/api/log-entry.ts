@@ -27,6 +27,8 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
       return ["seat", `Running as pid ${data.pid} with ${data.model}, in session ${data.sessionId}.`];
     case "model.moved":
       return ["seat", `Moved from ${data.from} to ${data.to}. ${data.reason}`];
+    case "process.ended":
+      return ["seat", `Ended process ${data.pid}: ${data.command}`];
     case "pi.crashed":
       return ["crash", data.reason];
     case "pi.retrying":

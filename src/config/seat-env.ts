@@ -5,8 +5,6 @@ import { UsageError } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
 import { isTrusted, piAgentFolder } from "./pi-project.ts";
 
-export { piAgentFolder };
-
 const SYSTEM =
   /^(?:PATH|HOME|USER|LOGNAME|SHELL|TERM|COLORTERM|LANG|LANGUAGE|LC_\w+|TZ|TEMP|TMP|TMPDIR|XDG_\w+_(?:HOME|DIR))$/;
 const NETWORK = /^(?:(?:HTTPS?|ALL|NO)_PROXY|NODE_EXTRA_CA_CERTS|NODE_USE_SYSTEM_CA|SSL_CERT_(?:FILE|DIR))$/i;

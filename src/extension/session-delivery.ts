@@ -3,6 +3,7 @@ import { describe, inBackground, type Warn } from "../base/errors.ts";
 import { syncFile } from "../base/files.ts";
 import type { Moment } from "../mailbox/attention.ts";
 import { ensureTools } from "./active-tools.ts";
+import { finishedEntries } from "./cut-off.ts";
 import { activityOf } from "./activity.ts";
 import { canSend, newLedger, step } from "./ledger.ts";
 import type { Ledger, LedgerEffect, LedgerEvent } from "./ledger-types.ts";
@@ -60,7 +61,7 @@ export class SessionDelivery {
     this.#ctx = ctx;
     this.#host = host;
     this.port = host.port;
-    this.recovery = recover(factsOf(ctx.sessionManager.getBranch()), host.supervised);
+    this.recovery = recover(factsOf(finishedEntries(ctx.sessionManager)), host.supervised);
     const { batches, committed, dueForCommit } = this.recovery;
     this.ledger = newLedger(host.supervised, this.recovery);
     this.reminder = this.recovery.reminder;

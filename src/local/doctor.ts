@@ -1,18 +1,16 @@
-import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSync, statSync } from "node:fs";
-import { join } from "node:path";
-import * as v from "valibot";
+import { accessSync, constants, existsSync, statfsSync, statSync } from "node:fs";
 import { describeMesh, type MeshFlags } from "../api/mesh-address.ts";
 import { isRetired } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { Finding } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
-import { ifPresent, listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import { completeIdentity, OPERATOR_NAME } from "../api/identity.ts";
 import { readCreds } from "../config/creds.ts";
 import { chooseMesh } from "../config/mesh-choice.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
-import { captureEnv, piAgentFolder } from "../config/seat-env.ts";
+import { trustWarning } from "../config/pi-project.ts";
+import { captureEnv } from "../config/seat-env.ts";
 import { within } from "../base/time.ts";
 import { dial } from "../mesh/dial.ts";
 import type { Model } from "../pi/model-check.ts";
@@ -25,11 +23,10 @@ import type { Caller } from "./caller.ts";
 type Verdict = Omit<Finding, "check">;
 
 const LOW_DISK_BYTES = 200 * 1024 * 1024;
-const Trust = v.pipe(v.string(), v.parseJson(), v.record(v.string(), v.unknown()));
 
 export function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
   const { home, cwd } = caller;
-  const env = captureEnv(caller.env);
+  const env = captureEnv(caller.env, {}, cwd);
   const checks: Record<string, () => Verdict | Promise<Verdict>> = {
     node: () => ok(`Node ${process.versions.node}`),
     pi: () =>
@@ -118,23 +115,9 @@ function checkHome(home: Home): Verdict {
     : ok(home.root);
 }
 
-/** In RPC mode Pi asks nothing, and silently skips the extensions of a project that it has not been told to trust. */
 function checkTrust(env: SeatEnv, folders: string[]): Verdict {
-  const read = (name: string): Record<string, unknown> =>
-    v.parse(Trust, ifPresent(() => readFileSync(join(piAgentFolder(env), name), "utf8").trim()) || "{}");
-  const decisions = read("trust.json");
-  const byDefault = read("settings.json").defaultProjectTrust === "always";
-  const isTrusted = (folder: string): unknown =>
-    ancestors(realpathSync(folder))
-      .map((each) => decisions[each])
-      .find((decision) => typeof decision === "boolean") ?? byDefault;
-  const skipped = [...new Set(folders)].filter(
-    (folder) => listFolder(join(folder, ".pi", "extensions")).length > 0 && !isTrusted(folder),
-  );
-  if (skipped.length === 0) return ok("No project's extensions are being skipped");
-  return warn(
-    `Pi does not trust ${skipped.join(", ")}, so a seat there runs without its .pi/extensions, permission checks included. Run pi there once and trust it.`,
-  );
+  const warnings = [...new Set(folders)].flatMap((folder) => trustWarning(env, folder) ?? []);
+  return warnings.length > 0 ? warn(warnings.join(" ")) : ok("No project's files are being skipped");
 }
 
 function ok(message: string): Verdict {

@@ -17,7 +17,7 @@ import {
   versionOf,
 } from "./programs.ts";
 
-export { findNode, isOlder } from "./programs.ts";
+export { isOlder } from "./programs.ts";
 
 export interface PiInstall {
   path: string;
@@ -39,6 +39,8 @@ export const Pair = v.object({
   pi: Program,
   node: v.optional(Program),
   version: v.string(),
+  /** The seat's own PATH. */
+  ownPath: v.string(),
   /** The PATH to launch with: the seat's own, with what it lacks. */
   searchPath: v.string(),
   fingerprint: v.string(),
@@ -68,7 +70,8 @@ export async function checkPi(env: SeatEnv): Promise<PiInstall> {
  * `otherPaths` and the folders of version managers. If nothing has changed, it returns `last` and starts no process.
  */
 export async function findPair(env: SeatEnv, last?: Pair, otherPaths: readonly string[] = []): Promise<Pair> {
-  if (last && !hasPairChanged(env, last)) return last;
+  const ownPath = env.PATH || DEFAULT_PATH;
+  if (last?.ownPath === ownPath && fingerprintNow(last) === last.fingerprint) return last;
   const others = [...otherPaths.flatMap(foldersOf), ...managedFolders(env.HOME)];
   const nodes = candidates("node", env, last?.node, [...others, dirname(process.execPath), ...SYSTEM_FOLDERS]);
   let broken: unknown;
@@ -82,19 +85,21 @@ export async function findPair(env: SeatEnv, last?: Pair, otherPaths: readonly s
     const node = nodes.find(({ path }) => path === nodePath);
     const searchPath = searchPathFor(env, pi, node);
     // Taken first, so that an upgrade that is still under way shows as a change later.
-    const fingerprint = fingerprintOf(env, pi, node);
+    const fingerprint = fingerprintNow({ pi, node, ownPath });
     const version = await versionOf(pi.path, { ...env, PATH: searchPath }).catch((error: unknown) => {
       broken ??= error;
       return unlessBroken(error);
     });
-    if (version) return { pi, node, version: requireSupported(version), searchPath, fingerprint };
+    if (version) return { pi, node, version: requireSupported(version), ownPath, searchPath, fingerprint };
   }
   throw broken ?? piMissing();
 }
 
-/** Whether Node or Pi has been upgraded, moved or removed since the pair was found. Starts no process. */
-export function hasPairChanged(env: SeatEnv, { pi, node, fingerprint }: Pair): boolean {
-  return fingerprintOf(env, pi, node) !== fingerprint;
+/** Changes when Node or Pi is upgraded, moved or removed. Starts no process. */
+export function fingerprintNow({ pi, node, ownPath }: Pick<Pair, "pi" | "node" | "ownPath">): string {
+  const onPath = (node ? ["pi", "node"] : ["pi"]).map((name) => lookUp(name, foldersOf(ownPath))[0]);
+  const programs = new Set([pi.path, node?.path, ...onPath]);
+  return digest([...programs].map(stampOf).join("\n"));
 }
 
 export function untestedWarning(version: string): string | undefined {
@@ -140,11 +145,6 @@ function searchPathFor(env: SeatEnv, pi: Program, node: Program | undefined): st
   if (basename(pi.path) === "pi" && lookUp("pi", folders.flatMap(foldersOf)).length === 0)
     folders.push(dirname(pi.path));
   return folders.join(":");
-}
-
-function fingerprintOf(env: SeatEnv, pi: Program, node: Program | undefined): string {
-  const onPath = (node ? ["pi", "node"] : ["pi"]).map((name) => lookUp(name, ownFolders(env))[0]);
-  return digest([env.PATH, ...[pi.path, node?.path, ...onPath].map(stampOf)].join("\n"));
 }
 
 function isScript(path: string): boolean {

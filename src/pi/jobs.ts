@@ -1,29 +1,16 @@
 import { type OwnedProcess, withDescendants } from "./process-owners.ts";
-import { inputPipe, isAlive } from "./process-table.ts";
+import { inputPipe } from "./process-table.ts";
 import { findOwned, reap, SEAT_MARKER, signal, summarise, type Sweep, terminate } from "./process-tree.ts";
+import { unlessShortage } from "./shortage.ts";
 
 // With the 1.2 s that Pi gets, this stays inside the 3 s that Cotal's manager allows.
-const TOOL_GRACE_MS = 1000;
+export const TOOL_GRACE_MS = 1000;
 
-/**
- * The pids of what each idle seat has left running, in one scan. Takes the pid of each seat's Pi, by mark.
- * Helpers that come back with Pi, such as MCP servers, are not jobs.
- */
-export async function findJobs(pis: ReadonlyMap<string, number>): Promise<Map<string, number[]>> {
-  const byOwner = Map.groupBy(await findOwned(SEAT_MARKER, pis.keys()), ({ owner }) => owner);
+/** The pids of what an idle Pi has left running. Helpers that come back with Pi, such as MCP servers, are not jobs. */
+export async function findJobs(mark: string, pi: number): Promise<number[]> {
   // No command runs in an idle Pi, so where a server cannot be told by its input, any child is taken for one.
   const isServer = process.platform === "linux" ? takesRequests : () => true;
-  return new Map(
-    [...pis].map(([mark, pi]) => [
-      mark,
-      withoutHelpers(byOwner.get(`${SEAT_MARKER}=${mark}`) ?? [], pi, isServer).map(({ pid }) => pid),
-    ]),
-  );
-}
-
-/** Needs no scan. Once it says no, ask `findJobs` again: a job may have left another behind. */
-export function anyAlive(pids: readonly number[]): boolean {
-  return pids.some(isAlive);
+  return withoutHelpers(await findOwned(SEAT_MARKER, [mark]), pi, isServer).map(({ pid }) => pid);
 }
 
 /**
@@ -46,7 +33,7 @@ export async function stopWithTools(
   // The whole group, because `pi` may be a wrapper with the real Pi as its child.
   signal(-pi, "SIGSTOP");
   try {
-    told = await terminate(findTools, graceMs);
+    told = (await terminate(findTools, graceMs).catch(unlessShortage)) ?? [];
   } finally {
     stopped = stopPi();
     signal(-pi, "SIGCONT");

@@ -4,9 +4,10 @@ import treeKill from "tree-kill";
 import which from "which";
 import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
-import { pause } from "../base/time.ts";
+import { pause, runningTime } from "../base/time.ts";
 import { assignOwners, type OwnedProcess, withDescendants } from "./process-owners.ts";
 import { isAlive, readProcesses, SEAT_MARKER, SPARE, trySignal } from "./process-table.ts";
+import { unlessShortage } from "./shortage.ts";
 
 export { isAlive, SEAT_MARKER };
 
@@ -33,6 +34,7 @@ export const SPARED_ENV = { [SEAT_MARKER]: SPARE } as const;
 const MAX_NAMED = 200;
 const MAX_COMMAND_CHARS = 200;
 const POLL_MS = 5;
+const SHORTAGE_WAIT_MS = 500;
 
 export function markFor(folder: string): string {
   return digest(folder);
@@ -71,12 +73,31 @@ export async function findOwned(variable: string, marks: Iterable<string>): Prom
  * and at most that long to end by themselves.
  */
 export async function reap(variable: string, marks: ReadonlySet<string>, graceMs = 0): Promise<Sweep> {
-  const find = (): Promise<OwnedProcess[]> => findOwned(variable, marks);
+  return summarise(await endOwned(variable, [...marks], graceMs));
+}
+
+/** As `reap`, but tells by mark what was ended. */
+export async function reapEach(variable: string, marks: Iterable<string>, graceMs = 0): Promise<Map<string, Sweep>> {
+  const byMark = Map.groupBy(await endOwned(variable, [...marks], graceMs), ({ owner = "" }) =>
+    owner.slice(variable.length + 1),
+  );
+  return new Map([...byMark].map(([mark, ended]) => [mark, summarise(ended)]));
+}
+
+async function endOwned(variable: string, marks: string[], graceMs: number): Promise<OwnedProcess[]> {
+  const find = async (): Promise<OwnedProcess[]> => {
+    // Looking takes a descriptor, and nothing may start again before it is done.
+    for (; ; await pause(SHORTAGE_WAIT_MS)) {
+      const found = await findOwned(variable, marks).catch(unlessShortage);
+      if (found) return found;
+    }
+  };
   const ended = graceMs > 0 ? await terminate(find, graceMs) : [];
+  if (graceMs > 0 && ended.length === 0) return ended;
   for (let round = 1; ; round++) {
     // What sudo started cannot be signalled, and must not be waited for.
     const killed = (await find()).filter(({ pid }) => trySignal(pid, "SIGKILL"));
-    if (killed.length === 0) return summarise(ended);
+    if (killed.length === 0) return ended;
     ended.push(...killed);
     await pause(Math.min(round, 1000));
   }
@@ -84,12 +105,12 @@ export async function reap(variable: string, marks: ReadonlySet<string>, graceMs
 
 /** Sends SIGTERM to what `find` finds, and waits until it finds nothing or the time is up. Returns who was told. */
 export async function terminate(find: () => Promise<OwnedProcess[]>, graceMs: number): Promise<OwnedProcess[]> {
-  const deadline = performance.now() + graceMs;
+  const deadline = runningTime() + graceMs;
   // Parents are told first, or a shell would go on to its next command.
   const told = (await find()).filter(({ pid }) => trySignal(pid, "SIGTERM"));
   for (const { pid } of told) signal(pid, "SIGCONT");
   // What they start in order to clean up is waited for too, and is not signalled.
-  for (let left = told; left.length > 0 && performance.now() < deadline;) {
+  for (let left = told; left.length > 0 && runningTime() < deadline;) {
     await pause(POLL_MS);
     if (!left.some(({ pid }) => isAlive(pid))) left = await find();
   }
@@ -124,6 +145,9 @@ export async function killTree(pid: number): Promise<void> {
     if (canList && own.length > 1 && own.length === tree.length)
       await promisify<number, string>(treeKill)(pid, "SIGKILL").catch(unlessGone);
     for (const each of own) signal(each.pid, "SIGKILL");
+  } catch (error) {
+    // The sweep that follows waits until it can look, and ends the rest.
+    unlessShortage(error);
   } finally {
     signal(pid, "SIGKILL");
   }

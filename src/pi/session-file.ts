@@ -3,7 +3,10 @@ import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import { writeFileSync } from "atomically";
 import * as v from "valibot";
+import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
+import type { SeatSpec } from "../api/seat-spec.ts";
+import { stopTimePath } from "../api/stop-time.ts";
 import { ifPresent, isFolder, PRIVATE_FILE } from "../base/files.ts";
 import { isChain, mendLines, parseLines, type SessionLine } from "./session-mending.ts";
 
@@ -25,6 +28,8 @@ export interface PreparedSession {
   notice?: string;
 }
 
+type Owner = Pick<SeatSpec, "name" | "cwd">;
+
 const Header = v.pipe(
   v.string(),
   v.parseJson(),
@@ -33,7 +38,6 @@ const Header = v.pipe(
 const MAX_HEADER_BYTES = 16 * 1024;
 const CHUNK_BYTES = 256 * 1024;
 const MIN_FREE_BYTES = 256 * 1024;
-const NEW_SESSION = "Restore it, or keep the identity and unread mail with: cotal-pi restart --new-session";
 
 /** Pi keeps a session that it made itself in memory until the first reply, and a crash before then loses it. */
 export function createSession(path: string, id: string, cwd: string): void {
@@ -45,19 +49,14 @@ export function createSession(path: string, id: string, cwd: string): void {
 }
 
 /** Pi would answer each of these faults by silently starting an empty session, or by losing history later. */
-export function prepareSession(path: string, id: string, cwd: string, last?: SessionCheckpoint): PreparedSession {
-  if (!isFolder(cwd))
-    throw new CannotStart(
-      "folder_missing",
-      `The working directory ${cwd} is gone. Restore it, then run: cotal-pi restart`,
-    );
+export function prepareSession(path: string, id: string, seat: Owner, last?: SessionCheckpoint): PreparedSession {
+  if (!isFolder(seat.cwd)) throw folderGone(seat);
   const file = ifPresent(() => openSync(path, "r+"));
-  if (file === undefined)
-    throw new CannotStart("session_damaged", `The session file ${path} is missing. ${NEW_SESSION}`);
+  if (file === undefined) throw damaged(seat, `The session file ${path} is missing.`);
   try {
     const header = v.safeParse(Header, new TextDecoder().decode(read(file, 0, MAX_HEADER_BYTES)).split("\n")[0]);
     if (!header.success || header.output.id !== id)
-      throw new CannotStart("session_damaged", `The header of the session file ${path} is damaged. ${NEW_SESSION}`);
+      throw damaged(seat, `The header of the session file ${path} is damaged.`);
     const { bavail, bsize } = statfsSync(dirname(path));
     if (bavail * bsize < MIN_FREE_BYTES)
       throw new Failure("disk_full", `ENOSPC: the disk that holds ${dirname(path)} is full`);
@@ -65,10 +64,23 @@ export function prepareSession(path: string, id: string, cwd: string, last?: Ses
     if (read(file, size - 1, size).toString() !== "\n") size += writeSync(file, "\n", size);
     const known = last?.sessionId === id ? last : undefined;
     const checkpoint = known && extend(file, size, known);
-    return checkpoint ? { checkpoint } : checkWhole(path, id, read(file, 0, size), known?.lastId);
+    return checkpoint ? { checkpoint } : checkWhole(path, id, seat, read(file, 0, size), known?.lastId);
   } finally {
     closeSync(file);
   }
+}
+
+export function folderGone({ name, cwd }: Owner): CannotStart {
+  const restart = commandLine("restart", [name]);
+  return new CannotStart(
+    "folder_missing",
+    `The working directory ${cwd} is gone. Create it again, then run: ${restart}`,
+  );
+}
+
+/** To be called before a Pi is stopped in mid-turn, so that the next one can tell the model which calls were cut off. */
+export function noteStop(path: string): void {
+  writeFileSync(stopTimePath(path), String(Date.now()), { ...PRIVATE_FILE, fsync: false });
 }
 
 /** Yields nothing unless the checked part is as it was, and the rest follows on from it. */
@@ -86,12 +98,18 @@ function extend(file: number, size: number, last: SessionCheckpoint): SessionChe
   return { ...last, bytes: size, crc: crc32(added, crc), lastId: lastIdOf(lines) ?? last.lastId };
 }
 
-function checkWhole(path: string, sessionId: string, found: Buffer, formerLastId?: string): PreparedSession {
+function checkWhole(
+  path: string,
+  sessionId: string,
+  seat: Owner,
+  found: Buffer,
+  formerLastId?: string,
+): PreparedSession {
   const bodyStart = found.indexOf("\n") + 1;
   // Pi cannot read a header after an editor's byte-order mark.
   const header = found.subarray(found.indexOf("{"), bodyStart);
   const lines = parseLines(found.subarray(bodyStart));
-  const body = isChain(lines) ? undefined : (mendLines(lines) ?? circular(path));
+  const body = isChain(lines) ? undefined : (mendLines(lines) ?? circular(path, seat));
   const whole =
     body || header.length < bodyStart ? Buffer.concat([header, ...(body ?? [found.subarray(bodyStart)])]) : found;
   const lastId = lastIdOf(body ? parseLines(body.at(-1) ?? Buffer.alloc(0)) : lines);
@@ -110,8 +128,13 @@ function checkWhole(path: string, sessionId: string, found: Buffer, formerLastId
   };
 }
 
-function circular(path: string): never {
-  throw new CannotStart("session_damaged", `The entries of the session file ${path} link in a circle. ${NEW_SESSION}`);
+function circular(path: string, seat: Owner): never {
+  throw damaged(seat, `The entries of the session file ${path} link in a circle.`);
+}
+
+function damaged({ name }: Owner, what: string): CannotStart {
+  const wayOn = commandLine("restart", [name], ["--new-session"]);
+  return new CannotStart("session_damaged", `${what} Restore it, or keep the identity and unread mail with: ${wayOn}`);
 }
 
 function lastIdOf(lines: readonly SessionLine[]): string | undefined {

@@ -31,6 +31,10 @@ export function findShortage(failure: unknown, stderr = ""): Shortage | undefine
   return named ?? (/\bSIGABRT\b/.test(text) && !/stack trace|^ *\d+: 0x/m.test(stderr) ? "processes" : undefined);
 }
 
+export function unlessShortage(error: unknown): undefined {
+  if (!findShortage(error)) throw error;
+}
+
 function withCauses(failure: unknown): string {
   const cause = failure instanceof Error ? failure.cause : undefined;
   return cause === undefined ? describe(failure) : `${describe(failure)}\n${withCauses(cause)}`;

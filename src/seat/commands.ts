@@ -31,6 +31,8 @@ export const COMMANDS = {
   setPersona,
   /** Does nothing unless the seat is idle, with no mail on its way. */
   sleep: (seat: SeatRunner): void => (seat.link.mailbox?.hasWakingMail ? undefined : seat.dispatch({ type: "sleep" })),
+  /** Gives an idle seat a new Pi with the same settings. Does nothing to any other. */
+  renew: (seat: SeatRunner, { reason }: { reason: string }): void => seat.dispatch({ type: "renew", reason }),
   forgiveCrashes: (seat: SeatRunner): void => seat.dispatch({ type: "progress" }),
   /** This Pi makes no request of its provider before that time. */
   holdRequests: ({ run }: SeatRunner, { until, reason }: { until: number; reason: string }): void =>

@@ -5,7 +5,8 @@ import { Failure } from "../api/errors.ts";
 import type { Settings } from "../api/seat-record.ts";
 import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
-import { findPi } from "../pi/install.ts";
+import { unattendedEnv } from "../config/seat-env.ts";
+import type { Pair } from "../pi/install.ts";
 import { findModelProblem, type Model, modelName } from "../pi/model-check.ts";
 import type { PiLaunch, PiProcess } from "../pi/process.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
@@ -22,7 +23,13 @@ export function requireEnv({ spec, envId }: Settings, paths: SeatPaths): SeatEnv
   );
 }
 
-export function planLaunch({ spec, sessionId }: Settings, paths: SeatPaths, env: SeatEnv, extension: string): PiLaunch {
+export function planLaunch(
+  { spec, sessionId }: Settings,
+  paths: SeatPaths,
+  env: SeatEnv,
+  pair: Pair,
+  extension: string,
+): PiLaunch {
   const args = ["--mode", "rpc", "--session", paths.session(sessionId), "--extension", extension];
   const model = requestedModel(spec);
   if (model) args.push("--model", model);
@@ -33,7 +40,8 @@ export function planLaunch({ spec, sessionId }: Settings, paths: SeatPaths, env:
       writeFileSync(paths.persona, instructions, PRIVATE_FILE);
     args.push("--append-system-prompt", paths.persona);
   }
-  return { binary: findPi(env), args, cwd: spec.cwd, env: { ...env, [SEAT_MARKER]: markFor(paths.folder) } };
+  const ours = { PATH: pair.searchPath, [SEAT_MARKER]: markFor(paths.folder) };
+  return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...unattendedEnv(env), ...ours } };
 }
 
 export async function verifyModel(pi: PiProcess, spec: SeatSpec, running: Model | undefined): Promise<void> {

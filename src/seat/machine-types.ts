@@ -62,6 +62,7 @@ export interface Fault {
 export type MachineEvent =
   | Request
   | { type: "limit"; limits: Limits }
+  | { type: "renew"; reason: string }
   | { type: "prompt"; text: string; at: number }
   | { type: "ready"; model?: string; lastPromptAt?: number }
   | { type: "turn"; turn: Machine["turn"] }

@@ -58,6 +58,9 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
     case "sleep":
       if (phase.name !== "running" || machine.turn === "open") return unchanged;
       return enter({ ...machine, record: { ...record, asleep: true } }, { name: "ending" }, { type: "end" });
+    case "renew":
+      if (phase.name !== "running" || machine.turn === "open") return unchanged;
+      return enter({ ...machine, setback: event.reason }, { name: "ending" }, { type: "end" });
     case "ready":
       return phase.name === "starting" ? [ready(machine, phase.start, event), []] : unchanged;
     case "turn":

@@ -12,10 +12,10 @@ import { PRIVATE_FOLDER } from "../base/files.ts";
 import { tryLock, type Unlock, withLock } from "../base/lock.ts";
 import { writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
-import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { createSession } from "../pi/session-file.ts";
 import { eraseEnvs, newEnvId, storeEnv } from "./env-store.ts";
 import { findSeat, idPrefix, readSeat, removeSeatFiles, SEAT_FORMAT, seatPaths } from "./store.ts";
+import { type SweepLog, sweepRemoved, sweepSeats } from "./sweep.ts";
 import { atRest, withHalt } from "./wishes.ts";
 
 export interface Claim {
@@ -24,6 +24,7 @@ export interface Claim {
   provedModel?: string;
   /** Hears the id before the seat's folder exists. */
   onId: (id: string) => void;
+  onSwept: SweepLog;
 }
 
 // Claims of this process queue here, so that only other processes ever wait on the lock.
@@ -38,7 +39,7 @@ export function claimSeat(
   const { name, cwd } = request.spec;
   return withNames(home, async () => {
     const found = findSeat(home, name);
-    const holder = found?.foreground ? await sweepIfAbandoned(home, found) : found;
+    const holder = found?.foreground ? await sweepIfAbandoned(home, found, claim.onSwept) : found;
     if (holder && (!isRetired(holder) || holder.foreground))
       throw new Failure(
         "name_in_use",
@@ -64,15 +65,16 @@ export function claimSeat(
 }
 
 /** Retires a foreground seat whose process has died, and ends what it left. Returns the record as it then is. */
-export async function sweepIfAbandoned(home: Home, seen: SeatRecord): Promise<SeatRecord | undefined> {
+export async function sweepIfAbandoned(home: Home, seen: SeatRecord, log: SweepLog): Promise<SeatRecord | undefined> {
   const paths = seatPaths(home, seen.id);
   const unlock = tryLock(paths.lock);
   if (!unlock) return seen;
   try {
     const record = readSeat(home, seen.id);
     if (!record?.foreground) return record;
-    await reap(SEAT_MARKER, new Set([markFor(paths.folder)]));
-    if (record.provisional || record.wish.goal === "purge") {
+    const isRemoved = record.provisional || record.wish.goal === "purge";
+    await (isRemoved ? sweepRemoved(paths) : sweepSeats(home, [record], log));
+    if (isRemoved) {
       removeSeatFiles(paths);
       return undefined;
     }
@@ -97,7 +99,7 @@ export function removeIfUnreadable(home: Home, id: string): Promise<boolean> {
     } catch (error) {
       if (!hasCode(error, "damaged_record")) throw error;
     }
-    await reap(SEAT_MARKER, new Set([markFor(paths.folder)]));
+    await sweepRemoved(paths);
     removeSeatFiles(paths);
     return true;
   });

@@ -9,7 +9,9 @@ import { within } from "../base/time.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { DENIAL, dialogOf, type DialogResponse } from "../pi/dialog.ts";
 import { costOf, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
+import { stopWithTools } from "../pi/jobs.ts";
 import { type PiLaunch, PiProcess } from "../pi/process.ts";
+import { brand, SEAT_MARKER, type Sweep } from "../pi/process-tree.ts";
 import type { Stall } from "../pi/signs-of-life.ts";
 import { StallWatch } from "../pi/stall-watch.ts";
 import { type Activity, type ExtensionApi, LINK_NAME, type SessionFault, type SupervisorApi } from "../tools/port.ts";
@@ -54,6 +56,7 @@ export class PiRun {
   hasReported = false;
   readonly #owner: RunOwner;
   readonly #link: Channel<ExtensionApi>;
+  readonly #mark: string;
   #reported: Activity = { status: "working" };
   #stage: "opening" | "begun" | "ending" = "opening";
   /** Resolves when the turn may have mail again. */
@@ -62,6 +65,7 @@ export class PiRun {
 
   constructor(launch: PiLaunch, owner: RunOwner) {
     this.#owner = owner;
+    this.#mark = launch.env[SEAT_MARKER] ?? "";
     this.#link = openChannel<ExtensionApi>(
       this.#api(),
       (line) => this.pi.write({ type: "prompt", message: `/${LINK_NAME} ${line}` }),
@@ -97,6 +101,7 @@ export class PiRun {
   }
 
   async ready(sessionId: string): Promise<PiState> {
+    if (this.pi.pid) await brand(this.pi.pid, this.#mark);
     const state = await within(READY_TIMEOUT_MS, this.pi.request<PiState>({ type: "get_state" }));
     if (!state) throw new Failure("pi_failed", `Pi did not answer within ${READY_TIMEOUT_MS / 1000} s.`);
     if (state.sessionId !== sessionId)
@@ -159,14 +164,17 @@ export class PiRun {
     this.#owner.activityChanged();
   }
 
-  async end(): Promise<void> {
+  /** Ends Pi and all that it started. */
+  end(): Promise<Sweep> {
     this.#stage = "ending";
     this.watch.stop();
     this.#owner.mailbox.dismissReader();
-    // Signalled first, so that a denial does not let the turn go on.
-    const stopped = this.pi.stop();
-    for (const dialog of this.dialogs) this.respond(dialog, DENIAL, "denied: the seat is stopping");
-    await stopped;
+    return stopWithTools(this.pi.pid, this.#mark, () => {
+      // Signalled first, so that a denial does not let the turn go on.
+      const stopped = this.pi.stop();
+      for (const dialog of this.dialogs) this.respond(dialog, DENIAL, "denied: the seat is stopping");
+      return stopped;
+    });
   }
 
   #api(): SupervisorApi {

@@ -3,11 +3,11 @@ import { type Problem, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import { attempt, describe } from "../base/errors.ts";
+import { trustWarning } from "../config/pi-project.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
-import { checkPi } from "../pi/install.ts";
+import { untestedWarning } from "../pi/install.ts";
 import { modelName } from "../pi/model-check.ts";
-import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
-import { CannotStart, prepareSession } from "../pi/session-file.ts";
+import { CannotStart, noteStop } from "../pi/session-file.ts";
 import { changesBetween } from "./changes.ts";
 import { envWarning, planLaunch, priceWarning, requireEnv, verifyModel } from "./launch.ts";
 import { advance, isDraining, machineOf } from "./machine.ts";
@@ -15,9 +15,11 @@ import type { Effect, Fault, Machine, MachineEvent, Start } from "./machine-type
 import { type MeshAccess, MeshLink } from "./mesh-link.ts";
 import { mailShown } from "./pi-events.ts";
 import { PiRun, type RunOwner } from "./pi-run.ts";
+import { Preflight, reasonToWait } from "./preflight.ts";
 import { RecordWriter } from "./record-writer.ts";
 import { type Shown, shownState } from "./status.ts";
 import { removeSeatFiles, type SeatPaths, seatPaths } from "./store.ts";
+import { sweepEvents } from "./sweep.ts";
 
 export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
@@ -39,6 +41,7 @@ export class SeatRunner {
   readonly warnings = new Map<string, string | undefined>();
   lastProgressAt: number | undefined;
   readonly #changes = new EventEmitter().setMaxListeners(0);
+  readonly #preflight: Preflight;
   #shown: Shown | undefined;
   /** Aborted by the next effect, which calls off whatever the last one was still waiting for. */
   #effect = new AbortController();
@@ -50,6 +53,7 @@ export class SeatRunner {
     this.paths = seatPaths(host.home, record.id);
     this.lastProgressAt = record.lastProgressAt;
     this.writer = new RecordWriter(this.paths, record, () => this.record);
+    this.#preflight = new Preflight(this.paths, (text) => emit({ type: "warning", data: { text } }));
     this.link = new MeshLink(host, this.paths, record.queue, {
       warn: (text) => emit({ type: "warning", data: { text } }),
       onWakingMail: () => this.dispatch({ type: "wake" }),
@@ -132,12 +136,14 @@ export class SeatRunner {
     const { provisional, withhold = [] } = this.machine.record;
     mailbox.withhold(withhold);
     const env = requireEnv(settings, this.paths);
-    if (checks !== undefined) this.warnings.set("pi", (await checkPi(env)).warning);
+    const start = { isAwaited: checks !== undefined, isFirst: provisional };
+    const pair = await this.#preflight.findPrograms(spec.name, env, start);
+    this.warnings.set("pi", untestedWarning(pair.version)).set("trust", trustWarning(env, spec.cwd));
     const { run, model } = await this.host.inStartQueue(async () => {
       signal.throwIfAborted();
-      prepareSession(this.paths.session(sessionId), sessionId, spec.cwd);
+      this.#preflight.checkSession(settings);
       const started = (this.run = new PiRun(
-        planLaunch(settings, this.paths, env, this.host.extension),
+        planLaunch(settings, this.paths, env, pair, this.host.extension),
         this.#ownerOf(mailbox),
       ));
       return { run: started, model: (await started.ready(sessionId)).model };
@@ -159,8 +165,13 @@ export class SeatRunner {
   async #end(): Promise<void> {
     if (!this.run) return;
     try {
-      await this.run.end();
-      await reap(SEAT_MARKER, new Set([markFor(this.paths.folder)]));
+      const { sessionId } = this.machine.record.settings;
+      if (this.run.pi.pid && this.machine.turn === "open") noteStop(this.paths.session(sessionId));
+    } catch (error) {
+      this.emit({ type: "warning", data: { text: `The time of the stop could not be saved: ${describe(error)}` } });
+    }
+    try {
+      for (const event of sweepEvents(await this.run.end())) this.emit(event);
     } catch (error) {
       const reason = `Its processes could not be proved dead: ${describe(error)}`;
       this.dispatch({ type: "halt", goal: "stop", when: "now", by: "seat", code: "system", reason });
@@ -172,6 +183,8 @@ export class SeatRunner {
     const problem = problemOf(error);
     const { phase } = this.machine;
     const pi = this.run?.pi;
+    const wait = reasonToWait(error, pi?.pid ? "" : pi?.stderr);
+    if (wait) return this.#fail("shortage", wait);
     if (error instanceof CannotStart || (phase.name === "starting" && !phase.start.withPi))
       return this.#fail("lasting", problem);
     if (phase.name === "starting" && phase.start.checks !== undefined) {

@@ -21,6 +21,8 @@ export interface SeatView {
   readonly shown: SeatStatus;
   /** What is wanted and what is stored. It is a value, which the seat never changes. */
   readonly record: Readonly<SeatRecord>;
+  /** Its Pi has started, and is not being ended. */
+  readonly isRunning: boolean;
   /** Pi runs, and ending it would interrupt nothing. */
   readonly isIdle: boolean;
   /** It has no process and is off the mesh. */
@@ -62,6 +64,7 @@ export class Seat {
         return statusOf(host.home, runner.record, live);
       },
       record: machine.record,
+      isRunning: name === "running",
       isIdle: name === "running" && machine.turn === "over" && run?.activity.status === "idle",
       isAtRest: name === "resting" || name === "gone",
       isGone: name === "gone",

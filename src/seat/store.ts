@@ -17,6 +17,7 @@ export interface SeatPaths {
   env: string;
   session: (sessionId: string) => string;
   persona: string;
+  findings: string;
   spool: string;
   bodies: string;
   lock: string;
@@ -33,6 +34,7 @@ export function seatPaths(home: Home, id: string): SeatPaths {
     env: inside("env.json"),
     session: (sessionId) => inside(`session-${sessionId}.jsonl`),
     persona: inside("persona.md"),
+    findings: inside("findings.json"),
     spool: inside("spool.jsonl"),
     bodies: inside("bodies"),
     lock: inside("foreground.lock"),

@@ -6,16 +6,17 @@ import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { Unlock } from "../base/lock.ts";
 import type { Home } from "../config/home.ts";
 import { JournalWriter } from "../journal/writer.ts";
-import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { Seat, type SeatHost } from "../seat/seat.ts";
-import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
+import { readSeat, readSeats, seatIds } from "../seat/store.ts";
+import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
 import { costCap } from "./policies/cost-cap.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
 import { followPersonas } from "./policies/persona.ts";
 import type { Policy } from "./policies/policy.ts";
 import { shareProviderWaits } from "./policies/provider-waits.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
+import { watchSurroundings } from "./policies/surroundings.ts";
 import { inStartQueue } from "./start-queue.ts";
 
 /** The seats that one process runs: all of a home's in the daemon, and one in the foreground. */
@@ -29,6 +30,7 @@ export class Supervisor {
   readonly #locks: Unlock[] = [];
   /** The seats that this process is creating. One has no id until it has its name. */
   readonly #claims = new Set<{ id?: string }>();
+  readonly #logSweep: SweepLog = ({ id, settings }, event) => this.journal.append(id, settings.spec.name, event);
   #unreadable: string[] = [];
   #adopting: Promise<void> | undefined;
   #closed = false;
@@ -41,6 +43,7 @@ export class Supervisor {
     this.#listeners = new Set([
       costCap,
       sleepWhenIdle(host.home),
+      watchSurroundings(host.home),
       forgiveCrashes(),
       followPersonas(),
       shareProviderWaits(() => this.seats()),
@@ -98,6 +101,7 @@ export class Supervisor {
         foreground: this.#foreground,
         provedModel: twin?.status().record.model,
         onId: (id) => (claim.id = id),
+        onSwept: this.#logSweep,
       });
       if (unlock) this.#locks.push(unlock);
       const seat = this.#add(record, !this.#closed);
@@ -135,11 +139,11 @@ export class Supervisor {
     this.#unreadable = [];
     const stored = readSeats(home, unknown, (problem) => this.#unreadable.push(problem));
     const swept = await Promise.all(
-      stored.map(async (record) => (record.foreground ? sweepIfAbandoned(home, record) : record)),
+      stored.map(async (record) => (record.foreground ? sweepIfAbandoned(home, record, this.#logSweep) : record)),
     );
     const records = swept.flatMap((record) => (record && !record.foreground ? record : []));
     if (records.length === 0) return;
-    await reap(SEAT_MARKER, new Set(records.map(({ id }) => markFor(seatPaths(home, id).folder))));
+    await sweepSeats(home, records, this.#logSweep);
     for (const record of records) this.#add(record, false);
   }
 

@@ -2,8 +2,8 @@ import { mkdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import * as v from "valibot";
-import { checkPi, findNode, findPair, hasPairChanged, Pair } from "../../src/pi/install.ts";
-import { firstWorkingNode } from "../../src/pi/programs.ts";
+import { checkPi, findPair, fingerprintNow, Pair } from "../../src/pi/install.ts";
+import { findNode, firstWorkingNode } from "../../src/pi/programs.ts";
 import { testWorld } from "../support/test-world.ts";
 import { PI_ENTRIES, type World } from "../support/world.ts";
 import { barePi } from "./support/bare-pi.ts";
@@ -14,6 +14,8 @@ function folder(world: World, name: string, links: Record<string, string>) {
   for (const [link, target] of Object.entries(links)) symlinkSync(target, join(path, link));
   return path;
 }
+
+const hasChanged = (pair: Pair) => fingerprintNow(pair) !== pair.fingerprint;
 
 /** A program that prints a version, and counts its runs. */
 const stub = (world: World, path: string, version: string) =>
@@ -27,11 +29,11 @@ test("a per-shell folder that is gone leaves the same Pi and Node, and Pi starts
   const env = { ...world.env, PATH: `${shell}:${stale}` };
   const first = v.parse(Pair, JSON.parse(JSON.stringify(await findPair(env))));
   expect(first).toMatchObject({ version: "1.10.0", searchPath: env.PATH });
-  expect(hasPairChanged(env, first)).toBe(false);
+  expect(hasChanged(first)).toBe(false);
   rmSync(shell, { recursive: true });
-  expect(hasPairChanged(env, first)).toBe(true);
+  expect(hasChanged(first)).toBe(true);
   const second = await findPair(env, first);
-  expect([second.version, hasPairChanged(env, second)]).toEqual(["1.10.0", false]);
+  expect([second.version, hasChanged(second)]).toEqual(["1.10.0", false]);
   const { turn } = await barePi(world, { binary: second.pi.path, env: { ...env, PATH: second.searchPath } });
   expect((await turn("hello")).news).toBe("hello");
 });
@@ -47,7 +49,7 @@ test("an upgrade is noticed, and nothing is run until then", async () => {
   const second = await findPair(env, first);
   expect(second.version).toBe("1.11.10");
   stub(world, "p/node", "v26.10.0");
-  expect(hasPairChanged(env, second)).toBe(true);
+  expect(hasChanged(second)).toBe(true);
 });
 
 test("a removed pair is found again on another PATH or with a version manager, or is named as missing", async () => {

@@ -14,7 +14,7 @@ test.each(PI_VERSIONS)("Pi %s gets back the history before a damaged line", asyn
   for (const message of ["the word is heron", "run: echo $((6 * 7))-out", "and then"]) await first.turn(message);
   await first.pi.stop();
   const { session } = first;
-  const { checkpoint, notice: none } = prepareSession(session, "s", world.cwd);
+  const { checkpoint, notice: none } = prepareSession(session, "s", { name: "ada", cwd: world.cwd });
   expect(none).toBeUndefined();
   const damaged = readFileSync(session, "utf8").replace('"type":"toolCall"', '"type":"toolCall ');
   const reopen = async () => {
@@ -26,7 +26,9 @@ test.each(PI_VERSIONS)("Pi %s gets back the history before a damaged line", asyn
   expect(contextOf(await reopen())).not.toContain("heron");
 
   writeFileSync(session, damaged);
-  const backup = /kept at (.*)\.$/.exec(prepareSession(session, "s", world.cwd, checkpoint).notice ?? "")![1]!;
+  const backup = /kept at (.*)\.$/.exec(
+    prepareSession(session, "s", { name: "ada", cwd: world.cwd }, checkpoint).notice ?? "",
+  )![1]!;
   expect([readFileSync(backup, "utf8"), statSync(backup).mode & 0o777]).toEqual([damaged, 0o600]);
   const request = await reopen();
   expect(contextOf(request)).toMatch(/heron[^]*42-out[^]*and then/);
@@ -44,7 +46,7 @@ const prepare = (body: string, last?: Parameters<typeof prepareSession>[3]) => {
   createSession(path, "s", folder);
   const header = readFileSync(path, "utf8").replace(/"timestamp":"[^"]*",/, "");
   writeFileSync(path, header + body);
-  return prepareSession(path, "s", folder, last);
+  return prepareSession(path, "s", { name: "ada", cwd: folder }, last);
 };
 const entries = () =>
   readFileSync(path, "utf8")
@@ -70,7 +72,7 @@ test.each([
   for (const last of [undefined, prepare(A).checkpoint, prepare(A + B + C + D).checkpoint]) {
     const { notice, checkpoint } = prepare(body, last);
     expect([notice, links()]).toEqual([expect.stringContaining("has been mended"), mended]);
-    expect(prepareSession(path, "s", folder)).toEqual({ checkpoint });
+    expect(prepareSession(path, "s", { name: "ada", cwd: folder })).toEqual({ checkpoint });
   }
 });
 
@@ -82,7 +84,7 @@ test.each([
   ["lines in another order", A + C + B + D],
 ])("%s needs no mending", (_, body) => {
   const { notice, checkpoint } = prepare(body, prepare(A + B).checkpoint);
-  expect([notice, checkpoint]).toEqual([undefined, prepareSession(path, "s", folder).checkpoint]);
+  expect([notice, checkpoint]).toEqual([undefined, prepareSession(path, "s", { name: "ada", cwd: folder }).checkpoint]);
 });
 
 test("a compaction whose first kept entry is lost keeps the rest", () => {
@@ -93,12 +95,12 @@ test("a compaction whose first kept entry is lost keeps the rest", () => {
 test("a byte-order mark is removed, a lost end is told, and a circle stops the seat", () => {
   const { checkpoint } = prepare(A + B);
   writeFileSync(path, `\ufeff${readFileSync(path, "utf8")}`);
-  expect(prepareSession(path, "s", folder, checkpoint)).toEqual({
+  expect(prepareSession(path, "s", { name: "ada", cwd: folder }, checkpoint)).toEqual({
     checkpoint,
     notice: expect.stringContaining("mended"),
   });
   expect(prepare(A, checkpoint).notice).toContain("has been lost");
   expect(prepare(A, { ...checkpoint, sessionId: "former" }).notice).toBeUndefined();
   appendFileSync(path, line("b", "c") + C);
-  expect(() => prepareSession(path, "s", folder)).toThrow("link in a circle");
+  expect(() => prepareSession(path, "s", { name: "ada", cwd: folder })).toThrow("link in a circle");
 });

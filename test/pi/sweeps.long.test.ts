@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
 import which from "which";
-import { anyAlive, findJobs, stopWithTools } from "../../src/pi/jobs.ts";
+import { findJobs, stopWithTools } from "../../src/pi/jobs.ts";
 import { assignOwners } from "../../src/pi/process-owners.ts";
 import { isAlive, parsePs } from "../../src/pi/process-table.ts";
 import { brand, killTree, markFor, reap, SEAT_MARKER, signal, summarise } from "../../src/pi/process-tree.ts";
@@ -12,6 +12,7 @@ import { until } from "../support/until.ts";
 import { PI_VERSIONS, type World } from "../support/world.ts";
 import { barePi, installMcpServer, obeyRun } from "./support/bare-pi.ts";
 
+const anyAlive = (pids: number[]) => pids.some(isAlive);
 const has = (program: string) => which.sync(program, { nothrow: true }) !== null;
 /** Perl's title overwrites its environment. It then writes its pid to a file of that name. */
 const titled = (name: string) =>
@@ -69,7 +70,7 @@ test("an MCP server is no job, a background command is, and one that ignores SIG
   installMcpServer(world);
   const binary = world.write("wrapper", '#!/bin/sh\npi "$@"\nexit\n', 0o755);
   const { pi, mark, turn } = await barePi(world, { binary });
-  const jobs = async () => (await findJobs(new Map([[mark, pi.pid!]]))).get(mark);
+  const jobs = async () => findJobs(mark, pi.pid!);
   await until(() => world.processes().some(({ command }) => command === "sleep 7001"));
   expect(await jobs()).toEqual([]);
   await turn(`run: ${plain("brief")} & trap '' TERM; ${plain("stubborn")} &`);

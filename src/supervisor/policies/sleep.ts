@@ -1,6 +1,7 @@
 import { pause } from "../../base/time.ts";
 import type { Home } from "../../config/home.ts";
-import { findMarked, isAlive, markFor, SEAT_MARKER } from "../../pi/process-tree.ts";
+import { findJobs } from "../../pi/jobs.ts";
+import { isAlive, markFor } from "../../pi/process-tree.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { seatPaths } from "../../seat/store.ts";
 import type { Policy } from "./policy.ts";
@@ -22,8 +23,7 @@ export function sleepWhenIdle(home: Home): Policy {
   );
 }
 
-/** Each shell command leads its own group. Helpers in Pi's group come back with Pi. */
 async function jobsOf(home: Home, seat: Seat): Promise<number[]> {
-  const [mark, pi] = [markFor(seatPaths(home, seat.id).folder), seat.status().shown.pid];
-  return (await findMarked(SEAT_MARKER)).flatMap((job) => (job.mark === mark && job.group !== pi ? job.pid : []));
+  const { pid } = seat.status().shown;
+  return pid ? findJobs(markFor(seatPaths(home, seat.id).folder), pid) : [];
 }

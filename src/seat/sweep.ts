@@ -1,0 +1,28 @@
+import type { SeatEvent } from "../api/events.ts";
+import type { SeatRecord } from "../api/seat-record.ts";
+import type { Home } from "../config/home.ts";
+import { TOOL_GRACE_MS } from "../pi/jobs.ts";
+import { markFor, reap, reapEach, SEAT_MARKER, type Sweep } from "../pi/process-tree.ts";
+import { type SeatPaths, seatPaths } from "./store.ts";
+
+/** Hears what a sweep ended. Such a seat has no runner that could tell of it. */
+export type SweepLog = (record: SeatRecord, event: SeatEvent) => void;
+
+/** Ends whatever these seats have left running, in one scan. */
+export async function sweepSeats(home: Home, records: readonly SeatRecord[], log: SweepLog): Promise<void> {
+  const byMark = new Map(records.map((record) => [markFor(seatPaths(home, record.id).folder), record]));
+  const sweeps = await reapEach(SEAT_MARKER, byMark.keys(), TOOL_GRACE_MS);
+  for (const [mark, record] of byMark) for (const event of sweepEvents(sweeps.get(mark))) log(record, event);
+}
+
+/** A seat that is being removed has no log left, so this tells the supervisor's own. */
+export async function sweepRemoved({ folder }: SeatPaths): Promise<void> {
+  const { ended } = await reap(SEAT_MARKER, new Set([markFor(folder)]), TOOL_GRACE_MS);
+  for (const { pid, command } of ended) console.error(`Ended process ${pid} of ${folder}: ${command}`);
+}
+
+/** One event for each process. */
+export function sweepEvents({ ended, more }: Sweep = { ended: [], more: 0 }): SeatEvent[] {
+  const events = ended.map((data): SeatEvent => ({ type: "process.ended", data }));
+  return more > 0 ? [...events, { type: "warning", data: { text: `${more} more processes were ended.` } }] : events;
+}
