@@ -1,7 +1,7 @@
 import { Args, Flags } from "@oclif/core";
 import type { SeatStatus } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { envFlag, limitFlags } from "../src/terminal/flags.ts";
+import { envFlag, limitFlags, verifyFlag } from "../src/terminal/flags.ts";
 
 export default class Restart extends BaseCommand {
   static override summary = "Restart a seat in the same session, or revive a stopped or retired one";
@@ -17,6 +17,7 @@ export default class Restart extends BaseCommand {
     }),
     "update-env": Flags.boolean({ summary: "Capture the environment again from this shell", default: false }),
     env: envFlag,
+    verify: verifyFlag,
     ...limitFlags,
   };
 

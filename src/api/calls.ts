@@ -12,6 +12,8 @@ export const RestartOptions = v.object({
   newSession: v.boolean(),
   updateEnv: v.boolean(),
   limits: v.partial(Limits),
+  /** An empty command takes the check away. */
+  verify: v.optional(v.string()),
   /** What the caller would give a new seat. It is used if asked for, or if the stored environment was erased. */
   freshEnv: SeatEnv,
   extraEnv: SeatEnv,

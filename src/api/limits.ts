@@ -5,6 +5,8 @@ export const DEFAULT_MAX_REPEATS = 20;
 // It takes two to repeat a thing, and a third to ignore the warning.
 const FEWEST_REPEATS = 3;
 
+const DEFAULT_VERIFY_TIMEOUT_MS = 1_800_000;
+
 const Amount = v.pipe(v.number(), v.minValue(0));
 
 /** Durations are in milliseconds, and 0 switches a timeout or a cap off. */
@@ -18,6 +20,8 @@ export const Limits = v.object({
   "dialog-timeout": Amount,
   "sleep-after": Amount,
   "max-cost": Amount,
+  "max-task-cost": v.optional(Amount, 0),
+  "verify-timeout": v.optional(Amount, DEFAULT_VERIFY_TIMEOUT_MS),
   "max-repeats": v.optional(Amount, DEFAULT_MAX_REPEATS),
 });
 export type Limits = v.InferOutput<typeof Limits>;
@@ -32,6 +36,8 @@ export const DEFAULT_LIMITS: Limits = {
   "dialog-timeout": 600_000,
   "sleep-after": 0,
   "max-cost": 0,
+  "max-task-cost": 0,
+  "verify-timeout": DEFAULT_VERIFY_TIMEOUT_MS,
   "max-repeats": DEFAULT_MAX_REPEATS,
 };
 
@@ -97,6 +103,8 @@ export const LIMIT_SCHEMAS: Record<keyof Limits, v.GenericSchema<string, number>
   "dialog-timeout": Duration,
   "sleep-after": Duration,
   "max-cost": Cost,
+  "max-task-cost": Cost,
+  "verify-timeout": Duration,
   "max-repeats": Repeats,
 };
 

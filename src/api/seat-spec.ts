@@ -19,6 +19,8 @@ export const SeatSpec = v.object({
   fallbacks: ProfileLayer,
   model: v.optional(v.string()),
   limits: Limits,
+  /** The shell command that must pass before a task counts as done. */
+  verify: v.optional(v.string()),
   /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
   envNames: v.array(v.string()),
   /** The team file that declares this seat. */

@@ -46,6 +46,7 @@ export async function restart(context: Context, name: string, flags: RestartFlag
     newSession: flags["new-session"] ?? false,
     updateEnv: flags["update-env"] ?? false,
     limits: limitsOf(flags),
+    verify: checked(v.optional(v.string()), flags.verify, "verify"),
     freshEnv: captureEnv(env, namedVariables(context, record)),
     extraEnv: resolveExtraEnv(flags.env ?? [], env),
   };
@@ -70,6 +71,7 @@ function requestFor({ env, cwd }: Context, options: SpawnOptions): SpawnRequest 
     ...limitsOf(options),
     role: checked(v.optional(Role), options.role, "role"),
     model: checked(v.optional(Text), options.model, "model"),
+    verify: checked(v.optional(v.string()), options.verify, "verify"),
     prompt: checked(v.optional(Text), options.prompt, "prompt"),
     subscribe: options.subscribe && checked(listOf(ChannelPattern), options.subscribe.join(","), "--subscribe"),
   };

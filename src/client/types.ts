@@ -34,6 +34,8 @@ export interface SpawnOptions extends MeshFlags, LimitOptions {
   role?: string;
   model?: string;
   prompt?: string;
+  /** A shell command that must pass before a task counts as done. */
+  verify?: string;
   cwd?: string;
   /** Each is `NAME` or `NAME=VALUE`. */
   env?: string[];
@@ -51,6 +53,8 @@ export interface ForegroundOptions extends SpawnOptions {
 export interface RestartFlags extends LimitOptions {
   "new-session"?: boolean;
   "update-env"?: boolean;
+  /** An empty command takes the check away. */
+  verify?: string;
   env?: string[];
 }
 

@@ -21,6 +21,7 @@ export interface SeatOptions extends MeshFlags, Partial<Limits> {
   role?: string;
   model?: string;
   prompt?: string;
+  verify?: string;
   cwd?: string;
   env?: string[];
   subscribe?: string[];
@@ -66,6 +67,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       fallbacks,
       model: options.model,
       limits,
+      verify: options.verify?.trim() || undefined,
       envNames: Object.keys(extra),
     },
     identity,

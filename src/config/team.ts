@@ -34,6 +34,7 @@ const OPTIONS = {
   role: Role,
   model: Text,
   prompt: Text,
+  verify: v.string("must be a shell command"),
   cwd: Text,
   env: Env,
   subscribe: listOf(ChannelPattern),

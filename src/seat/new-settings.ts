@@ -17,7 +17,12 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
   const envNames = [...new Set([...spec.envNames, ...Object.keys(options.extraEnv)])];
   return {
     ...current,
-    spec: { ...spec, envNames, limits: { ...spec.limits, ...options.limits } },
+    spec: {
+      ...spec,
+      envNames,
+      verify: (options.verify ?? spec.verify)?.trim() || undefined,
+      limits: { ...spec.limits, ...options.limits },
+    },
     env: { ...base, ...options.extraEnv },
     newSession: options.newSession,
   };

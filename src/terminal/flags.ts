@@ -29,6 +29,8 @@ export const limitFlags: Record<keyof Limits, OptionalFlag<number>> = {
   "dialog-timeout": limit("dialog-timeout", "Deny a dialog that nobody answers for this long (10m)"),
   "sleep-after": limit("sleep-after", "Stop Pi after this long idle, until mail wakes it (off)"),
   "max-cost": limit("max-cost", "Stop the seat once it has spent this much (off)", "USD"),
+  "max-task-cost": limit("max-task-cost", "Fail a task once it has cost this much (off)", "USD"),
+  "verify-timeout": limit("verify-timeout", "Count the check as failed if it runs for this long (30m)"),
   "max-repeats": limit("max-repeats", "Hold a loop of messages or tool calls at this length, or off (20)", "COUNT"),
 };
 
@@ -42,6 +44,11 @@ export const meshFlags: Record<"link" | "server" | "space" | "creds" | "tls-ca",
   creds: mesh("A creds file, for an authenticated mesh", "FILE"),
   "tls-ca": mesh("A private certificate authority for the broker's TLS", "FILE"),
 };
+
+export const verifyFlag = Flags.string({
+  summary: "A shell command that must pass before a task counts as done",
+  helpValue: "COMMAND",
+});
 
 export const envFlag = Flags.string({
   summary: "Give the seat one more variable",
