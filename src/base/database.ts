@@ -3,6 +3,7 @@ import { dirname } from "node:path";
 import type { DatabaseSync } from "node:sqlite";
 import { CodedError } from "./errors.ts";
 import { PRIVATE_FILE, PRIVATE_FOLDER } from "./files.ts";
+import { startTimer } from "./time.ts";
 
 export type Database = DatabaseSync;
 
@@ -83,11 +84,12 @@ export function loadSqlite(): typeof import("node:sqlite") {
 
 /** Of two processes that switch a new file at once, SQLite turns one away without waiting. */
 function useWriteAheadLog(database: Database): void {
-  for (const deadline = Date.now() + BUSY_TIMEOUT_MS; ;) {
+  for (const patience = startTimer(BUSY_TIMEOUT_MS).unref(); ;) {
     try {
-      return database.exec("PRAGMA journal_mode = WAL");
+      database.exec("PRAGMA journal_mode = WAL");
+      return patience.cancel();
     } catch (error) {
-      if (Date.now() > deadline || !String(error).includes("database is locked")) throw error;
+      if (patience.leftMs() === 0 || !String(error).includes("database is locked")) throw error;
     }
   }
 }

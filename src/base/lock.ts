@@ -1,7 +1,7 @@
 import type { DatabaseSync } from "node:sqlite";
-import { setTimeout as sleep } from "node:timers/promises";
 import { loadSqlite } from "./database.ts";
 import { CodedError, describe } from "./errors.ts";
+import { pause, timeLimit } from "./time.ts";
 
 export type Unlock = () => void;
 
@@ -25,12 +25,12 @@ export function tryLock(path: string): Unlock | undefined {
 }
 
 export async function withLock<T>(path: string, work: () => Promise<T>): Promise<T> {
-  const deadline = Date.now() + 30_000;
+  let limit: AbortSignal | undefined;
   let unlock: Unlock | undefined;
   while (!(unlock = tryLock(path))) {
-    if (Date.now() > deadline)
+    if ((limit ??= timeLimit(30_000)).aborted)
       throw new CodedError("locked", `Another cotal-pi has held ${path} for 30 s. End it and try again.`);
-    await sleep(5 + Math.random() * 10);
+    await pause(5 + Math.random() * 10);
   }
   try {
     return await work();

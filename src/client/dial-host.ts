@@ -11,7 +11,7 @@ import { hasCode } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { type Home, prepareHome } from "../config/home.ts";
 import { builtFile } from "../base/package-files.ts";
-import { pause, within } from "../base/time.ts";
+import { pause, timeLimit, within } from "../base/time.ts";
 import { daemonSocket, Disconnected, speakOver } from "../daemon/protocol.ts";
 
 export interface Host<Calls extends HostApi = HostApi> {
@@ -63,7 +63,7 @@ export async function ensureDaemon(home: Home, searchPath: string | undefined): 
   const logPath = join(home.root, "daemon.log");
   let starting = false;
   let failed = false;
-  for (const deadline = Date.now() + START_TIMEOUT_MS; !failed && Date.now() < deadline; await pause(10)) {
+  for (const limit = timeLimit(START_TIMEOUT_MS); !failed && !limit.aborted; await pause(10)) {
     const daemon = await connectTo<DaemonApi>(daemonSocket(home));
     if (daemon) return daemon;
     if (starting) continue;

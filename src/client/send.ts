@@ -4,7 +4,7 @@ import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { UsageError } from "../base/errors.ts";
-import { pause } from "../base/time.ts";
+import { pause, timeLimit } from "../base/time.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { Operator } from "../local/operator.ts";
 import { meshForOperator, namesMesh } from "../local/operator-mesh.ts";
@@ -41,7 +41,7 @@ export async function send(context: Context, target: string, text: string, optio
       warn(`No peer on the roster has the role ${route.role}. The request waits for one.`);
 
     if (options.wait || options.reply) say(`Waiting for ${target}`);
-    const deadline = timeoutMs > 0 ? AbortSignal.timeout(timeoutMs) : new AbortController().signal;
+    const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
     const committedBy = options.wait ? await readers(hosts, id, deadline) : undefined;
     const reply = options.reply ? await operator.replyTo(id, deadline) : undefined;
     if (committedBy?.length === 0 || (options.reply && !reply)) {

@@ -1,6 +1,7 @@
 import { execa } from "execa";
 import which from "which";
 import { Failure } from "../api/errors.ts";
+import { timeLimit } from "../base/time.ts";
 import { isOlder } from "../pi/install.ts";
 
 export interface BrokerBinary {
@@ -18,7 +19,7 @@ export async function findBroker(searchPath: string): Promise<BrokerBinary> {
       "broker_missing",
       `nats-server is not on PATH, and the local mesh needs it. ${INSTALL_BROKER} Debian puts it in /usr/sbin.`,
     );
-  const { stdout } = await execa(path, ["--version"], { timeout: 10_000 });
+  const { stdout } = await execa(path, ["--version"], { cancelSignal: timeLimit(10_000) });
   const version = /\d+\.\d+\.\d+/.exec(stdout)?.[0];
   if (!version) throw new Failure("broker_missing", `"${path} --version" gave no version. ${INSTALL_BROKER}`);
   return { path, version };

@@ -1,3 +1,4 @@
+import { startTimer, type Timer } from "../base/time.ts";
 import { watchCredentials } from "./credentials.ts";
 import type { Hold, Ledger, LedgerEvent } from "./ledger-types.ts";
 import { needsCredentials } from "./trouble.ts";
@@ -9,7 +10,7 @@ const HOLD_CHECK_MS = 60_000;
 export class Waits {
   dispatchTimeoutMs = 0;
   readonly #dispatch: (event: LedgerEvent) => void;
-  #watchdog: NodeJS.Timeout | undefined;
+  #watchdog: Timer | undefined;
   #retry: { timer: NodeJS.Timeout; at: number } | undefined;
   #hold: { timer: NodeJS.Timeout; of: Hold } | undefined;
   #openGate: (() => void) | undefined;
@@ -26,10 +27,10 @@ export class Waits {
   follow({ run, compacting, trouble, hold }: Ledger): void {
     // Pi may compact before it starts the turn, and that takes as long as it takes.
     if (run !== "dispatched" || compacting) {
-      clearTimeout(this.#watchdog);
+      this.#watchdog?.cancel();
       this.#watchdog = undefined;
     } else if (this.dispatchTimeoutMs > 0) {
-      this.#watchdog ??= setTimeout(() => this.#dispatch({ type: "watchdog" }), this.dispatchTimeoutMs);
+      this.#watchdog ??= startTimer(this.dispatchTimeoutMs, () => this.#dispatch({ type: "watchdog" }));
     }
     if (trouble?.retryInMs) {
       this.#retry ??= {
@@ -62,7 +63,7 @@ export class Waits {
 
   /** The gate stays shut, because 0.79 lets a turn run on while it shuts down. */
   stop(): void {
-    clearTimeout(this.#watchdog);
+    this.#watchdog?.cancel();
     clearTimeout(this.#retry?.timer);
     clearTimeout(this.#hold?.timer);
     this.#unwatch?.();

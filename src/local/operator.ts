@@ -3,7 +3,7 @@ import { Failure, problemOf } from "../api/errors.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import { rings } from "../base/bell.ts";
-import { pause, within } from "../base/time.ts";
+import { despitePauses, pause, within } from "../base/time.ts";
 import { identityFromCreds, readCreds } from "../config/creds.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { Channel, checked, Role } from "../api/grammar.ts";
@@ -49,9 +49,9 @@ export class Operator {
     const connection = new Connection(address, { ...OPERATOR_RIGHTS, actor: identity.actor });
     try {
       const wire = await connection.ready();
-      await ensureSpace(wire);
+      await despitePauses(() => ensureSpace(wire));
       // The inbox has to exist before anyone can answer.
-      await bindInbox(wire, identity);
+      await despitePauses(() => bindInbox(wire, identity));
       return new Operator(home, connection, { identity, name: OPERATOR_NAME });
     } catch (error) {
       await connection.close();
@@ -65,7 +65,9 @@ export class Operator {
     if (target.startsWith("@")) return { kind: "anycast", role: checked(Role, target.slice(1), "role") };
     const wire = await this.#connection.ready();
     const writers = this.#inbox.writers(wire.space.name);
-    const to = resolvePeer(target, await readRoster(wire), writers)?.id ?? (isPrincipal(target) ? target : undefined);
+    const to =
+      resolvePeer(target, await despitePauses(() => readRoster(wire)), writers)?.id ??
+      (isPrincipal(target) ? target : undefined);
     if (!to)
       throw new Failure(
         "no_such_peer",
@@ -75,7 +77,7 @@ export class Operator {
   }
 
   async isRoleHeld(role: string): Promise<boolean> {
-    const roster = await readRoster(await this.#connection.ready());
+    const roster = await despitePauses(async () => readRoster(await this.#connection.ready()));
     return roster.some(({ card, status }) => card.role === role && status !== "offline");
   }
 
@@ -128,9 +130,9 @@ export class Operator {
   }
 
   async collectMail(): Promise<void> {
-    await collectMail(this.#inbox, await this.#connection.ready(), this.#author.identity).catch((error: unknown) =>
-      Promise.reject(asMeshFailure(error)),
-    );
+    await despitePauses(async () =>
+      collectMail(this.#inbox, await this.#connection.ready(), this.#author.identity),
+    ).catch((error: unknown) => Promise.reject(asMeshFailure(error)));
   }
 
   /** A failed goodbye only warns: a command that had stored its message and then failed would be run again. */

@@ -1,7 +1,7 @@
 import { Failure } from "../api/errors.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
-import { doubling, pause, within } from "../base/time.ts";
+import { despitePauses, doubling, pause, within } from "../base/time.ts";
 import { type Client, dial, type Wire } from "./dial.ts";
 
 type Listener = (wire: Wire | undefined) => void;
@@ -51,7 +51,7 @@ export class Connection {
     let clusterNodes: string[] = [];
     for (let failures = 0; !signal.aborted; failures++) {
       try {
-        const wire = await dial(await address(), client, clusterNodes);
+        const wire = await despitePauses(async () => dial(await address(), client, clusterNodes));
         if (signal.aborted) return await wire.nc.close();
         const since = Date.now();
         this.problem = undefined;

@@ -3,7 +3,7 @@ import { headers } from "@nats-io/nats-core";
 import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
-import { pause } from "../base/time.ts";
+import { pause, startTimer, type Timer } from "../base/time.ts";
 import { isDenial } from "./advice.ts";
 import type { Connection } from "./connection.ts";
 import { CHAIN_HEADER, type Draft, encodeMessage, type Sender } from "./envelope.ts";
@@ -30,9 +30,19 @@ export async function publish(
   draft: Draft,
   id: string = randomUUID(),
 ): Promise<string> {
-  const deadline = Date.now() + PATIENCE_MS;
+  const patience = startTimer(PATIENCE_MS).unref();
+  return publishWithin(patience, connection, author, draft, id).finally(patience.cancel);
+}
+
+async function publishWithin(
+  patience: Timer,
+  connection: Connection,
+  author: Author,
+  draft: Draft,
+  id: string,
+): Promise<string> {
   for (;;) {
-    const { nc, js, space } = await connection.ready(Math.max(deadline - Date.now(), 1));
+    const { nc, js, space } = await connection.ready(Math.max(patience.leftMs(), 1));
     const body = encodeMessage(space, id, senderOf(author), draft);
     const limit = (nc.info?.max_payload ?? Infinity) - HEADER_BYTES;
     if (body.length > limit) {
@@ -58,7 +68,7 @@ export async function publish(
           { cause },
         );
       }
-      if (Date.now() > deadline)
+      if (patience.leftMs() === 0)
         throw new Failure(
           "not_confirmed",
           `The broker did not confirm the message (${describe(cause)}). It may or may not be stored.`,

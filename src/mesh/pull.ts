@@ -1,5 +1,6 @@
 import type { ConsumerInfo } from "@nats-io/jetstream";
 import { createInbox, type Msg, nanos } from "@nats-io/nats-core";
+import { startTimer } from "../base/time.ts";
 import type { Wire } from "./dial.ts";
 
 export interface Pull {
@@ -43,10 +44,10 @@ export function pull(
     JSON.stringify(wait ? { batch, expires: nanos(expiryMs) } : { batch, no_wait: true }),
     { reply },
   );
-  const timer = setTimeout(() => reject(new Error("the broker did not answer a pull")), expiryMs + GRACE_MS);
+  const timer = startTimer(expiryMs + GRACE_MS, () => reject(new Error("the broker did not answer a pull")));
   return {
     done: promise.finally(() => {
-      clearTimeout(timer);
+      timer.cancel();
       subscription.unsubscribe();
     }),
     cancel: () => {

@@ -5,6 +5,7 @@ import which from "which";
 import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { ifPresent } from "../base/files.ts";
+import { timeLimit } from "../base/time.ts";
 import { findShortage } from "./shortage.ts";
 
 export const OLDEST_NODE = "22.19.0";
@@ -111,7 +112,7 @@ async function askVersion(program: string, env: SeatEnv): Promise<string> {
     all: true,
     stdin: "ignore",
     reject: false,
-    timeout: 30_000,
+    cancelSignal: timeLimit(30_000),
     killSignal: "SIGKILL",
   });
   const { failed, shortMessage = "" } = result;
