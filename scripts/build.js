@@ -57,8 +57,8 @@ await bundle({
   external: ["typescript"],
 });
 await bundle({
-  entryPoints: ["src/daemon/main.ts"],
-  outfile: "dist/bundle/daemon/main.js",
+  entryPoints: ["src/daemon/main.ts", "src/daemon/sweep.ts"],
+  outdir: "dist/bundle/daemon",
   ...withSourceMaps,
   banner: withRequire,
 });

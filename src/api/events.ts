@@ -41,7 +41,12 @@ export const EVENT_DATA = {
   /** The wish of that generation has come true, or has been given up. */
   "seat.met": v.object({ generation: v.number() }),
   "seat.settings": v.object({}),
-  "pi.started": v.object({ pid: v.number(), model: v.optional(v.string()), sessionId: v.string() }),
+  "pi.started": v.object({
+    pid: v.number(),
+    model: v.optional(v.string()),
+    sessionId: v.string(),
+    takenOver: v.optional(v.boolean()),
+  }),
   "pi.crashed": v.object({ reason: v.string(), stderr: v.string() }),
   "pi.retrying": v.object({ attempt: v.number(), delayMs: v.number() }),
   "pi.compacted": v.object({}),

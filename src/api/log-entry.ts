@@ -24,6 +24,7 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
         ? ["seat", `Finishing its turn before it ${AFTER_THE_TURN[data.goal]}.`]
         : undefined;
     case "pi.started":
+      if (data.takenOver) return ["seat", `A new daemon has taken over pid ${data.pid}.`];
       return ["seat", `Running as pid ${data.pid} with ${data.model}, in session ${data.sessionId}.`];
     case "model.moved":
       return ["seat", `Moved from ${data.from} to ${data.to}. ${data.reason}`];

@@ -4,6 +4,7 @@ import { commandLine } from "../api/command-line.ts";
 import { isActive, needsSupervisor } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
 import { tryLock } from "../base/lock.ts";
+import { builtFile } from "../base/package-files.ts";
 import { readableStack } from "../base/stack.ts";
 import { type Home, locateHome, prepareHome } from "../config/home.ts";
 import type { Seat } from "../seat/seat.ts";
@@ -23,9 +24,10 @@ const EXIT_DELAY_MS = 10;
 
 async function runDaemon(home: Home): Promise<void> {
   const dismissKeeper = startKeeper(parseRevival(process.argv.slice(2)));
+  const sweeper = [process.execPath, builtFile("bundle", "daemon", "sweep.js")];
   const broker = new LocalBroker(home);
   const supervisor = new Supervisor(
-    { home, extension: installExtension(home), localConnection: (space) => broker.connection(space) },
+    { home, extension: installExtension(home), sweeper, localConnection: (space) => broker.connection(space) },
     false,
   );
   let keepUntil = 0;

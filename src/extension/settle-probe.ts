@@ -46,11 +46,7 @@ export class SettleProbe {
   compactionStarted(): void {
     this.stop();
     this.#compacting = true;
-    if (this.#host.getsHints) return;
-    this.#compactionTimer = setTimeout(
-      () => (this.#host.isIdle() ? this.#host.compactionOver() : this.compactionStarted()),
-      COMPACTION_GUESS_MS,
-    ).unref();
+    if (!this.#host.getsHints) this.#guessCompactionEnd();
   }
 
   compactionEnded(): void {
@@ -60,6 +56,7 @@ export class SettleProbe {
 
   hint(hint: RunHint): void {
     if (hint === "compaction-ended") this.#host.compactionOver();
+    else if (hint === "some-were-lost") this.#guessCompactionEnd();
     else if (!this.#runMayBeOver || this.#compacting) return;
     else if (hint === "will-retry") clearTimeout(this.#settleTimer);
     else this.#checkIn(GRACE_MS);
@@ -70,6 +67,15 @@ export class SettleProbe {
     clearTimeout(this.#compactionTimer);
     this.#compacting = false;
     this.#runMayBeOver = false;
+  }
+
+  #guessCompactionEnd(): void {
+    clearTimeout(this.#compactionTimer);
+    if (!this.#compacting) return;
+    this.#compactionTimer = setTimeout(
+      () => (this.#host.isIdle() ? this.#host.compactionOver() : this.#guessCompactionEnd()),
+      COMPACTION_GUESS_MS,
+    ).unref();
   }
 
   #checkIn(ms: number, thenEveryMs = RECHECK_MS): void {

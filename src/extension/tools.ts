@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { DECLARATIONS } from "../tools/declarations.ts";
 import type { MailPort } from "../tools/port.ts";
@@ -16,7 +17,7 @@ export function registerTools(pi: ExtensionAPI, port: () => MailPort | undefined
         const mailbox = port();
         if (!mailbox)
           throw new Error("This session is not on the mesh. Its host must call session.bindExtensions({}) first.");
-        const reply = await mailbox.callTool({ name, args });
+        const reply = await mailbox.callTool({ id: randomUUID(), name, args });
         return { content: [{ type: "text", text: reply.text }], details: { ids: reply.keys } };
       },
       ...views?.(name),

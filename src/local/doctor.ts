@@ -13,6 +13,7 @@ import { trustWarning } from "../config/pi-project.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { within } from "../base/time.ts";
 import { dial } from "../mesh/dial.ts";
+import { spawnPi } from "../pi/handle.ts";
 import type { Model } from "../pi/model-check.ts";
 import { checkPi, findPi, isOlder } from "../pi/install.ts";
 import { PiProcess } from "../pi/process.ts";
@@ -57,10 +58,11 @@ export function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
 
 async function checkModels(env: SeatEnv, cwd: string): Promise<Verdict> {
   const ignore = (): void => undefined;
-  const pi = new PiProcess(
-    { binary: findPi(env), args: ["--mode", "rpc", "--no-session"], cwd, env },
-    { event: ignore, streaming: ignore, stderr: ignore },
-  );
+  const pi = new PiProcess(spawnPi({ binary: findPi(env), args: ["--mode", "rpc", "--no-session"], cwd, env }), {
+    event: ignore,
+    streaming: ignore,
+    stderr: ignore,
+  });
   try {
     const answer = await within(60_000, pi.request<{ models: Model[] }>({ type: "get_available_models" }));
     const providers = [...new Set(answer?.models.map(({ provider }) => provider))];

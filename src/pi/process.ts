@@ -1,20 +1,13 @@
-import type { ChildProcess } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { setImmediate } from "node:timers/promises";
 import { stripVTControlCharacters } from "node:util";
-import { execa } from "execa";
 import split from "split2";
 import { Failure } from "../api/errors.ts";
-import type { SeatEnv } from "../api/seat-spec.ts";
-import { describe } from "../base/errors.ts";
+import { hasCode } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { PiEvent } from "./events.ts";
-import { killTree } from "./process-tree.ts";
-
-export interface PiLaunch {
-  binary: string;
-  args: string[];
-  cwd: string;
-  env: SeatEnv;
-}
+import type { PiHandle } from "./handle.ts";
+import { killTree, signal } from "./process-tree.ts";
 
 export interface PiListener {
   event: (event: PiEvent) => void;
@@ -42,48 +35,34 @@ const STOP_GRACE_MS = 1200;
 export class PiProcess {
   /** Resolves with a sentence on how it ended. */
   readonly exited: Promise<string>;
-  readonly #child: ChildProcess;
+  readonly #handle: PiHandle;
   readonly #pending = new Map<string, PromiseWithResolvers<unknown>>();
+  /** Pi may still answer an earlier supervisor. */
+  readonly #idPrefix = randomUUID().slice(0, 8);
   #nextId = 0;
   #stderr = "";
   #alive = true;
 
-  constructor({ binary, args, cwd, env }: PiLaunch, listener: PiListener) {
-    // Detached, so that a Ctrl-C meant for a foreground supervisor does not reach Pi first and look like a crash.
-    const subprocess = execa(binary, args, {
-      cwd,
-      env,
-      extendEnv: false,
-      detached: true,
-      buffer: false,
-      reject: false,
-    });
-    this.#child = subprocess.nodeChildProcess;
-    subprocess.stdout.pipe(split("\n", LINE_LIMIT)).on("data", (line: string) => this.#read(line, listener));
-    subprocess.stderr.setEncoding("utf8").on("data", (text: string) => {
+  constructor(handle: PiHandle, listener: PiListener) {
+    this.#handle = handle;
+    handle.stdout.pipe(split("\n", LINE_LIMIT)).on("data", (line: string) => this.#read(line, listener));
+    handle.stderr.setEncoding("utf8").on("data", (text: string) => {
       this.#stderr = (this.#stderr + text.slice(-STDERR_TAIL_CHARS)).slice(-STDERR_TAIL_CHARS);
       listener.stderr(text);
     });
-    // The subprocess's own promise stays pending for as long as a grandchild holds a pipe.
-    this.exited = new Promise((resolve) => {
-      const end = (how: string): void => {
-        this.#alive = false;
-        // Its last words are still in the pipes.
-        setImmediate(() => {
-          for (const { reject } of this.#pending.values()) reject(new Failure("pi_failed", how));
-          resolve(how);
-        });
-      };
-      this.#child.once("exit", (code, signal) =>
-        end(signal ? `Pi was killed by ${signal}.` : `Pi exited with code ${code}.`),
-      );
-      if (this.#child.pid === undefined)
-        void subprocess.then(({ cause }) => end(`Pi could not be started: ${describe(cause)}.`));
+    for (const stream of [handle.stdin, handle.stdout, handle.stderr])
+      stream.on("error", (error: Error) => hasCode(error, "EPIPE") || listener.stderr(error.message));
+    this.exited = handle.ended.then(async (how) => {
+      this.#alive = false;
+      // Its last words are still in the pipes.
+      await setImmediate();
+      for (const { reject } of this.#pending.values()) reject(new Failure("pi_failed", how));
+      return how;
     });
   }
 
   get pid(): number | undefined {
-    return this.#alive ? this.#child.pid : undefined;
+    return this.#alive ? this.#handle.pid : undefined;
   }
 
   get stderr(): string {
@@ -92,7 +71,7 @@ export class PiProcess {
 
   request<T = void>(command: { type: string } & Record<string, unknown>): Promise<T> {
     if (!this.#alive) return this.exited.then((how) => Promise.reject(new Failure("pi_failed", how)));
-    const id = String(this.#nextId++);
+    const id = `${this.#idPrefix}-${this.#nextId++}`;
     const answer = Promise.withResolvers<unknown>();
     this.#pending.set(id, answer);
     this.write({ ...command, id });
@@ -100,16 +79,19 @@ export class PiProcess {
   }
 
   write(command: object): void {
-    if (this.#alive) this.#child.stdin?.write(`${JSON.stringify(command)}\n`);
+    if (this.#alive) this.#handle.stdin.write(`${JSON.stringify(command)}\n`);
   }
 
   /** SIGTERM alone, because closing stdin as well cuts 0.79's clean-up short. */
   async stop(): Promise<void> {
-    if (this.pid) this.#child.kill("SIGTERM");
-    await within(STOP_GRACE_MS, this.exited);
+    if (this.pid) {
+      signal(this.pid, "SIGTERM");
+      await within(STOP_GRACE_MS, this.exited);
+    }
     if (this.pid) await killTree(this.pid);
-    await this.exited;
-    for (const stream of this.#child.stdio) stream?.destroy();
+    // One that never told its pid is left to the sweep that follows.
+    if (this.#handle.pid !== undefined) await this.exited;
+    for (const stream of [this.#handle.stdin, this.#handle.stdout, this.#handle.stderr]) stream.destroy();
   }
 
   #read(line: string, listener: PiListener): void {

@@ -54,6 +54,12 @@ export class StallWatch {
     if (event.type === "tool_execution_start") this.check();
   }
 
+  /** Takes a Pi's own word for what it is in the middle of. */
+  resume(tools: { id: string; name: string; forMs: number }[], awaitingProvider: boolean): void {
+    const running = tools.map(({ forMs, ...tool }) => ({ ...tool, since: performance.now() - forMs }));
+    this.signs = { ...this.signs, tools: running, awaitingProvider };
+  }
+
   restartClocks(): void {
     this.signs = restartClocks(this.signs, performance.now());
     this.check();

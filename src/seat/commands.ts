@@ -12,7 +12,7 @@ import type { SeatOutcome } from "../api/status.ts";
 import { DENIAL, responseTo } from "../pi/dialog.ts";
 import { createSession } from "../pi/session-file.ts";
 import { readEnv, storeEnv } from "./env-store.ts";
-import { isDraining } from "./machine.ts";
+import { isDraining, isUnderWay } from "./machine.ts";
 import type { Halt, Request } from "./machine-types.ts";
 import { profileOf } from "./mesh-link.ts";
 import { differs, type Draft, draftForRestart, draftForTeam, movesMesh } from "./new-settings.ts";
@@ -33,6 +33,8 @@ export const COMMANDS = {
   sleep: (seat: SeatRunner): void => (seat.link.mailbox?.hasWakingMail ? undefined : seat.dispatch({ type: "sleep" })),
   /** Gives an idle seat a new Pi with the same settings. Does nothing to any other. */
   renew: (seat: SeatRunner, { reason }: { reason: string }): void => seat.dispatch({ type: "renew", reason }),
+  /** Resolves once its record is on the disk, at a moment when the next supervisor could carry on from there. */
+  settle,
   forgiveCrashes: (seat: SeatRunner): void => seat.dispatch({ type: "progress" }),
   /** This Pi makes no request of its provider before that time. */
   holdRequests: ({ run }: SeatRunner, { until, reason }: { until: number; reason: string }): void =>
@@ -118,12 +120,17 @@ async function prompt(seat: SeatRunner, { text }: { text: string }): Promise<voi
 }
 
 function answer({ run }: SeatRunner, { dialogId, value }: { dialogId: string; value?: string }): Dialog {
-  const dialog = run?.dialogs.find(({ id }) => id === dialogId);
+  const dialog = run?.dialogs.all.find(({ id }) => id === dialogId);
   if (!run || !dialog)
     throw new Failure("no_dialog", `That dialog is no longer open. See what is with: ${commandLine("status")}`);
-  if (value === undefined) run.respond(dialog, DENIAL, "denied by a person");
+  if (value === undefined) run.dialogs.respond(dialog, DENIAL, "denied by a person");
   // What is typed into a text dialog may be a password.
-  else run.respond(dialog, responseTo(dialog, value), dialog.choices.length > 0 ? `answered: ${value}` : "answered");
+  else
+    run.dialogs.respond(
+      dialog,
+      responseTo(dialog, value),
+      dialog.choices.length > 0 ? `answered: ${value}` : "answered",
+    );
   return dialog;
 }
 
@@ -131,6 +138,11 @@ function answer({ run }: SeatRunner, { dialogId, value }: { dialogId: string; va
 function warn(seat: SeatRunner, { subject, text }: { subject: string; text?: string }): void {
   if (text !== undefined && seat.warnings.get(subject) !== text) seat.emit({ type: "warning", data: { text } });
   seat.warnings.set(subject, text);
+}
+
+async function settle(seat: SeatRunner): Promise<void> {
+  await seat.until(() => !isUnderWay(seat.machine));
+  await seat.writer.saved();
 }
 
 /** Ends Pi and leaves the wish as it is, so that the next supervisor carries on. */

@@ -20,6 +20,8 @@ export function judge(machine: Machine, fault: Fault): Verdict {
   switch (fault.kind) {
     case "lasting":
       return { record: halted(record, "stop", code, message) };
+    case "takeover":
+      return { setback: message };
     case "shortage":
       return { setback: message, backoffMs: Math.max(limits["restart-delay"], MIN_SHORTAGE_DELAY_MS) };
     case "silence":

@@ -11,6 +11,8 @@ export interface Start {
   checks?: number;
   /** The seat is new to this mesh, so the start waits until it has joined. */
   isNewcomer: boolean;
+  /** No Pi is started: the one that has outlived the last supervisor is taken over. */
+  takesOver?: boolean;
 }
 
 /** Every path away from a Pi goes through `ending`, which lasts until that Pi and all that it left are proved dead. */
@@ -48,9 +50,9 @@ export type Request =
 export interface Fault {
   /**
    * A `crash` counts toward `max-restarts`. `silence` is the provider's, `shortage` the machine's, and `overflow` the
-   * context's. What is `lasting` only a person can mend.
+   * context's. What is `lasting` only a person can mend. A `takeover` that fails is nobody's fault.
    */
-  kind: "crash" | "silence" | "shortage" | "overflow" | "lasting";
+  kind: "crash" | "silence" | "shortage" | "overflow" | "lasting" | "takeover";
   problem: Problem;
   stderr: string;
   inFlight: string[];
@@ -68,7 +70,8 @@ export type MachineEvent =
   | { type: "turn"; turn: Machine["turn"] }
   | { type: "answered"; costUsd: number }
   | { type: "failed"; fault: Fault }
-  | { type: "load" | "leave" | "handBack" | "wake" | "sleep" | "progress" }
+  | { type: "load"; hasPi: boolean }
+  | { type: "leave" | "handBack" | "wake" | "sleep" | "progress" }
   | { type: "ended" | "backoffOver" | "parted" | "removed" };
 
 export type Effect =

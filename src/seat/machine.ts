@@ -24,6 +24,18 @@ export function mustRest(machine: Machine): boolean {
   return machine.leaving || (isDue(machine) && !isActive(machine.record));
 }
 
+/** It is between two states in which it could stay. */
+export function isUnderWay({ phase }: Machine): boolean {
+  return ["starting", "ending", "parting", "removing"].includes(phase.name);
+}
+
+/** A Pi that has outlived its supervisor goes on, unless a wish was to end it at once. */
+function mayBeTakenOver(record: SeatRecord): boolean {
+  const { when, restart, settings } = record.wish;
+  if (!hasOpenWish(record)) return isActive(record);
+  return when === "afterTurn" || (isActive(record) && !restart && !settings && !record.provisional);
+}
+
 function isDue({ record, turn }: Machine): boolean {
   return hasOpenWish(record) && (record.wish.when === "now" || turn === "over");
 }
@@ -92,7 +104,12 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return phase.name === "parting"
         ? only({ phase: { name: "resting" }, turn: "over", setback: undefined })
         : unchanged;
-    case "load":
+    case "load": {
+      if (!event.hasPi) return unchanged;
+      if (!mayBeTakenOver(record)) return enter(machine, { name: "ending" }, { type: "end" });
+      const start: Start = { settings: record.settings, withPi: true, isNewcomer: false, takesOver: true };
+      return enter({ ...machine, turn: "open" }, { name: "starting", start }, { type: "start", start });
+    }
     case "removed":
       return unchanged;
   }

@@ -1,26 +1,33 @@
+import { randomUUID } from "node:crypto";
+import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import type { Dialog } from "../api/dialog.ts";
+import * as v from "valibot";
 import { Failure, type Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import type { Limits } from "../api/limits.ts";
+import { Rejoined } from "../api/takeover.ts";
 import { type Channel, openChannel } from "../base/call-channel.ts";
 import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
-import { DENIAL, dialogOf, type DialogResponse } from "../pi/dialog.ts";
 import { costOf, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
+import type { PiHandle } from "../pi/handle.ts";
 import { stopWithTools } from "../pi/jobs.ts";
-import { type PiLaunch, PiProcess } from "../pi/process.ts";
-import { brand, SEAT_MARKER, type Sweep } from "../pi/process-tree.ts";
+import { PiProcess } from "../pi/process.ts";
+import { brand, type Sweep } from "../pi/process-tree.ts";
 import type { Stall } from "../pi/signs-of-life.ts";
 import { StallWatch } from "../pi/stall-watch.ts";
 import { type Activity, type ExtensionApi, LINK_NAME, type SessionFault, type SupervisorApi } from "../tools/port.ts";
 import { callTool } from "../tools/tool-calls.ts";
 import type { Fault } from "./machine-types.ts";
+import { OpenDialogs } from "./open-dialogs.ts";
 import { seatEventsOf } from "./pi-events.ts";
 
 export interface RunOwner {
   mailbox: Mailbox;
+  mark: string;
+  /** For a Pi that outlives its supervisor: the command that ends all that carries a mark. */
+  sweeper?: string[];
   emit: (event: SeatEvent) => void;
   limits: () => Limits;
   activityChanged: () => void;
@@ -34,6 +41,8 @@ export interface RunOwner {
 
 // A lock that a killed Pi left behind makes 1.10 wait 30 s.
 const READY_TIMEOUT_MS = 90_000;
+const REJOIN_TIMEOUT_MS = 20_000;
+const STOPPING = "denied: the seat is stopping";
 const STDERR_ENTRIES_PER_SECOND = 10;
 const FAULT_KINDS: Record<SessionFault | Stall["kind"], Fault["kind"]> = {
   watchdog: "crash",
@@ -50,34 +59,46 @@ const FAULT_KINDS: Record<SessionFault | Stall["kind"], Fault["kind"]> = {
 export class PiRun {
   readonly pi: PiProcess;
   readonly watch: StallWatch;
-  dialogs: Dialog[] = [];
+  readonly dialogs: OpenDialogs;
   /** When the session last took a prompt, as its extension found on opening it. */
   lastPromptAt: number | undefined;
   hasReported = false;
+  /** It runs another extension than a new Pi would. */
+  isOutdated = false;
   readonly #owner: RunOwner;
+  readonly #handle: PiHandle;
   readonly #link: Channel<ExtensionApi>;
-  readonly #mark: string;
   #reported: Activity = { status: "working" };
   #stage: "opening" | "begun" | "ending" = "opening";
   /** Resolves when the turn may have mail again. */
   #drain: PromiseWithResolvers<undefined> | undefined;
+  /** Until Pi has answered this, what it says was meant for a supervisor that is gone, and will be said again. */
+  #rejoining: { statusKey: string; answered: (words?: string) => void } | undefined;
   #stderrBudget = { second: 0, left: 0 };
 
-  constructor(launch: PiLaunch, owner: RunOwner) {
+  constructor(handle: PiHandle, owner: RunOwner) {
     this.#owner = owner;
-    this.#mark = launch.env[SEAT_MARKER] ?? "";
+    this.#handle = handle;
+    this.dialogs = new OpenDialogs(
+      (command) => this.pi.write(command),
+      (event) => {
+        if (event.type === "dialog.closed") this.watch.restartClocks();
+        owner.emit(event);
+        owner.activityChanged();
+      },
+    );
     this.#link = openChannel<ExtensionApi>(
       this.#api(),
       (line) => this.pi.write({ type: "prompt", message: `/${LINK_NAME} ${line}` }),
-      ["begin", "holdUntil", "hint", "personAborts", "reportAgain"],
+      ["outlive", "rejoin", "begin", "holdUntil", "hint", "personAborts", "reportAgain"],
     );
     this.watch = new StallWatch({
       limits: owner.limits,
       ping: () => this.pi.request({ type: "get_state" }),
-      isExcused: () => this.dialogs.length > 0 || this.#reported.heldUntil !== undefined,
+      isExcused: () => this.dialogs.all.length > 0 || this.#reported.heldUntil !== undefined,
       onStall: ({ kind, reason }) => this.#fault(kind, reason),
     });
-    this.pi = new PiProcess(launch, {
+    this.pi = new PiProcess(handle, {
       event: (event) => this.#onEvent(event),
       streaming: () => this.watch.sawOutput(),
       stderr: (text) => this.#logStderr(text),
@@ -85,7 +106,7 @@ export class PiRun {
   }
 
   get activity(): Activity {
-    const [dialog] = this.dialogs;
+    const [dialog] = this.dialogs.all;
     if (!dialog) return this.#reported;
     const code = dialog.kind === "confirm" || dialog.kind === "select" ? "approval" : "input";
     return { status: "waiting", condition: { code, message: dialog.question }, reason: `Dialog: ${dialog.question}` };
@@ -95,13 +116,34 @@ export class PiRun {
   get isTurnOver(): boolean {
     const { status } = this.#reported;
     return (
-      this.dialogs.length === 0 &&
+      this.dialogs.all.length === 0 &&
       (status === "waiting" || (status === "idle" && this.#owner.mailbox.inFlight.size === 0))
     );
   }
 
+  /** Takes over a Pi that has outlived its supervisor, or throws why that is not safe. */
+  async rejoin(extension: string): Promise<void> {
+    const { promise, resolve, reject } = Promise.withResolvers<true>();
+    const answered = (words?: string): void => {
+      const { success, output: pi } = v.safeParse(v.pipe(v.string(), v.parseJson(), Rejoined), words);
+      if (!success) return reject(new Failure("pi_failed", "Its extension is of another version."));
+      if (pi.pid === undefined) return reject(new Failure("pi_failed", "It was still starting, or already ending."));
+      this.#rejoining = undefined;
+      this.#handle.pid = pi.pid;
+      this.lastPromptAt = pi.lastPromptAt;
+      this.isOutdated = basename(pi.extension) !== basename(extension);
+      this.watch.resume(pi.tools, pi.awaitingProvider);
+      resolve(true);
+    };
+    this.#rejoining = { statusKey: randomUUID(), answered };
+    void this.#link.remote.rejoin(this.#rejoining.statusKey);
+    void this.pi.exited.then((how) => reject(new Failure("pi_failed", how)));
+    if (!(await within(REJOIN_TIMEOUT_MS, promise)))
+      throw new Failure("pi_failed", `It did not answer within ${REJOIN_TIMEOUT_MS / 1000} s.`);
+  }
+
   async ready(sessionId: string): Promise<PiState> {
-    if (this.pi.pid) await brand(this.pi.pid, this.#mark);
+    if (this.pi.pid) await brand(this.pi.pid, this.#owner.mark);
     const state = await within(READY_TIMEOUT_MS, this.pi.request<PiState>({ type: "get_state" }));
     if (!state) throw new Failure("pi_failed", `Pi did not answer within ${READY_TIMEOUT_MS / 1000} s.`);
     if (state.sessionId !== sessionId)
@@ -113,6 +155,9 @@ export class PiRun {
   /** A stored prompt goes first, so that it starts the turn and is not left in a queue that a crash would lose. */
   async begin(prompt: string | undefined): Promise<void> {
     this.watch.start();
+    const { pid } = this.pi;
+    const { sweeper, mark } = this.#owner;
+    if (pid && sweeper) void this.#link.remote.outlive({ pid, sweep: [...sweeper, mark] });
     if (prompt)
       await this.prompt(prompt).catch((error: unknown) =>
         this.#owner.emit({ type: "pi.error", data: { text: `Pi refused the prompt: ${describe(error)}` } }),
@@ -152,16 +197,8 @@ export class PiRun {
   async abortForPerson(): Promise<void> {
     await this.#link.remote.personAborts();
     const aborted = this.pi.request({ type: "abort" });
-    for (const dialog of this.dialogs) this.respond(dialog, DENIAL, "cancelled by the abort");
+    this.dialogs.denyAll("cancelled by the abort");
     await aborted;
-  }
-
-  respond({ id, question }: Dialog, response: DialogResponse, how: string): void {
-    this.pi.write({ type: "extension_ui_response", id, ...response });
-    this.dialogs = this.dialogs.filter((open) => open.id !== id);
-    this.watch.restartClocks();
-    this.#owner.emit({ type: "dialog.closed", data: { id, question, how } });
-    this.#owner.activityChanged();
   }
 
   /** Ends Pi and all that it started. */
@@ -169,10 +206,10 @@ export class PiRun {
     this.#stage = "ending";
     this.watch.stop();
     this.#owner.mailbox.dismissReader();
-    return stopWithTools(this.pi.pid, this.#mark, () => {
+    return stopWithTools(this.pi.pid, this.#owner.mark, () => {
       // Signalled first, so that a denial does not let the turn go on.
       const stopped = this.pi.stop();
-      for (const dialog of this.dialogs) this.respond(dialog, DENIAL, "denied: the seat is stopping");
+      this.dialogs.denyAll(STOPPING);
       return stopped;
     });
   }
@@ -180,6 +217,7 @@ export class PiRun {
   #api(): SupervisorApi {
     const { mailbox } = this.#owner;
     return {
+      mayGoOn: () => (this.#stage === "ending" ? new Promise(() => undefined) : Promise.resolve()),
       hello: ({ lastPromptAt }) => {
         this.lastPromptAt = lastPromptAt;
         // The extension has been reloaded.
@@ -212,7 +250,7 @@ export class PiRun {
       progress: () => this.#owner.reachedBoundary(),
       fault: (fault, reason) => {
         // A hook that is waiting for a person is not a stuck one.
-        if (fault !== "watchdog" || this.dialogs.length === 0) this.#fault(fault, `${reason.replace(/\.$/, "")}.`);
+        if (fault !== "watchdog" || this.dialogs.all.length === 0) this.#fault(fault, `${reason.replace(/\.$/, "")}.`);
       },
     };
   }
@@ -245,23 +283,19 @@ export class PiRun {
       /\b(ENOSPC|EDQUOT|EFBIG|EROFS)\b/.test(event.error)
     )
       this.#fault("storage", event.error);
-    if (this.lastPromptAt === undefined) return;
+    if (this.lastPromptAt === undefined && !this.#rejoining) return;
     if (event.type === "agent_end") void this.#link.remote.hint(event.willRetry ? "will-retry" : "will-not-retry");
     if (event.type === "auto_retry_end" && !event.success) void this.#link.remote.hint("will-not-retry");
     if (event.type === "compaction_end") void this.#link.remote.hint("compaction-ended");
   }
 
   #onUiRequest(request: UiRequest): void {
-    if (request.statusKey === LINK_NAME && request.statusText) return void this.#link.receive(request.statusText);
-    const dialog = dialogOf(request, this.#owner.limits()["dialog-timeout"], Date.now());
-    if (!dialog) return;
-    if (this.#stage === "ending") return this.respond(dialog, DENIAL, "denied: the seat is stopping");
-    this.dialogs = [...this.dialogs, dialog];
-    const expire = (): unknown =>
-      this.dialogs.includes(dialog) && this.respond(dialog, DENIAL, "denied: nobody answered in time");
-    if (dialog.expiresAt) setTimeout(expire, Date.parse(dialog.expiresAt) - Date.now()).unref();
-    this.#owner.emit({ type: "dialog.opened", data: dialog });
-    this.#owner.activityChanged();
+    const { statusKey, statusText } = request;
+    if (this.#rejoining)
+      return statusKey === this.#rejoining.statusKey ? this.#rejoining.answered(statusText) : undefined;
+    if (statusKey === LINK_NAME && statusText) return void this.#link.receive(statusText);
+    this.dialogs.open(request, this.#owner.limits()["dialog-timeout"]);
+    if (this.#stage === "ending") this.dialogs.denyAll(STOPPING);
   }
 
   #fault(fault: keyof typeof FAULT_KINDS, message: string): void {

@@ -1,12 +1,17 @@
 import { EventEmitter, once } from "node:events";
 import { type Problem, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { SeatRecord } from "../api/seat-record.ts";
+import type { SeatRecord, Settings } from "../api/seat-record.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import { attempt, describe } from "../base/errors.ts";
 import { trustWarning } from "../config/pi-project.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
+import { reachPi, spawnPi } from "../pi/handle.ts";
 import { untestedWarning } from "../pi/install.ts";
-import { modelName } from "../pi/model-check.ts";
+import { TOOL_GRACE_MS } from "../pi/jobs.ts";
+import { type Model, modelName } from "../pi/model-check.ts";
+import { makePipes, removePipes } from "../pi/pipes.ts";
+import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart, noteStop } from "../pi/session-file.ts";
 import { changesBetween } from "./changes.ts";
 import { envWarning, planLaunch, priceWarning, requireEnv, verifyModel } from "./launch.ts";
@@ -15,7 +20,7 @@ import type { Effect, Fault, Machine, MachineEvent, Start } from "./machine-type
 import { type MeshAccess, MeshLink } from "./mesh-link.ts";
 import { mailShown } from "./pi-events.ts";
 import { PiRun, type RunOwner } from "./pi-run.ts";
-import { Preflight, reasonToWait } from "./preflight.ts";
+import { Preflight, readFindings, reasonToWait } from "./preflight.ts";
 import { RecordWriter } from "./record-writer.ts";
 import { type Shown, shownState } from "./status.ts";
 import { removeSeatFiles, type SeatPaths, seatPaths } from "./store.ts";
@@ -24,8 +29,15 @@ import { sweepEvents } from "./sweep.ts";
 export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
+  /** The command that ends the seats whose marks follow it. Only with it do Pis outlive this process. */
+  sweeper?: string[];
   /** Runs a start of Pi when its turn has come. */
   inStartQueue: <T>(start: () => Promise<T>) => Promise<T>;
+}
+
+interface Opened {
+  run: PiRun;
+  model: Model | undefined;
 }
 
 /** Feeds one seat's machine, and carries out its effects. Nothing outside this folder sees it. */
@@ -131,47 +143,70 @@ export class SeatRunner {
     this.dispatch({ type: "ready" });
   }
 
-  async #startPi({ settings, checks }: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
+  async #startPi({ settings, checks, takesOver }: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
     const { spec, sessionId } = settings;
-    const { provisional, withhold = [] } = this.machine.record;
+    const { withhold = [] } = this.machine.record;
     mailbox.withhold(withhold);
     const env = requireEnv(settings, this.paths);
-    const start = { isAwaited: checks !== undefined, isFirst: provisional };
-    const pair = await this.#preflight.findPrograms(spec.name, env, start);
-    this.warnings.set("pi", untestedWarning(pair.version)).set("trust", trustWarning(env, spec.cwd));
-    const { run, model } = await this.host.inStartQueue(async () => {
-      signal.throwIfAborted();
-      this.#preflight.checkSession(settings);
-      const started = (this.run = new PiRun(
-        planLaunch(settings, this.paths, env, pair, this.host.extension),
-        this.#ownerOf(mailbox),
-      ));
-      return { run: started, model: (await started.ready(sessionId)).model };
-    });
+    const { run, model } = takesOver
+      ? await this.#takeOver(sessionId, mailbox)
+      : await this.#launch(settings, checks !== undefined, env, mailbox, signal);
     if (checks !== undefined) await verifyModel(run.pi, spec, model);
     signal.throwIfAborted();
 
     const name = model && modelName(model);
+    const version = readFindings(this.paths).pair?.version;
+    this.warnings.set("pi", version && untestedWarning(version)).set("trust", trustWarning(env, spec.cwd));
     this.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
     mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
-    this.emit({ type: "pi.started", data: { pid: run.pi.pid ?? 0, model: name, sessionId } });
+    this.emit({ type: "pi.started", data: { pid: run.pi.pid ?? 0, model: name, sessionId, takenOver: takesOver } });
     void run.pi.exited.then((message) => signal.aborted || this.#fail("crash", { code: "pi_failed", message }));
     this.dispatch({ type: "ready", model: name, lastPromptAt: run.lastPromptAt });
-    // A seat that a crash would still remove must not have begun any work.
-    if (provisional) await this.writer.saved();
+    if (takesOver) this.#activityChanged();
+    // The next supervisor takes a Pi that has begun to be running on the settings that are stored.
+    if (checks !== undefined) await this.writer.saved();
     if (!signal.aborted) await run.begin(this.machine.record.prompt?.text);
   }
 
+  async #launch(
+    settings: Settings,
+    isAwaited: boolean,
+    env: SeatEnv,
+    mailbox: Mailbox,
+    signal: AbortSignal,
+  ): Promise<Opened> {
+    const isFirst = this.machine.record.provisional;
+    const pair = await this.#preflight.findPrograms(settings.spec.name, env, { isAwaited, isFirst });
+    const pipes = this.host.sweeper && this.paths.pipes;
+    return this.host.inStartQueue(async () => {
+      signal.throwIfAborted();
+      if (pipes) makePipes(pipes);
+      this.#preflight.checkSession(settings);
+      const launch = planLaunch(settings, this.paths, env, pair, this.host.extension);
+      const run = (this.run = new PiRun(spawnPi({ ...launch, pipes }), this.#ownerOf(mailbox)));
+      return { run, model: (await run.ready(settings.sessionId)).model };
+    });
+  }
+
+  async #takeOver(sessionId: string, mailbox: Mailbox): Promise<Opened> {
+    const run = (this.run = new PiRun(reachPi(this.paths.pipes), this.#ownerOf(mailbox)));
+    run.setDraining(isDraining(this.machine));
+    await run.rejoin(this.host.extension);
+    return { run, model: (await run.ready(sessionId)).model };
+  }
+
   async #end(): Promise<void> {
-    if (!this.run) return;
     try {
       const { sessionId } = this.machine.record.settings;
-      if (this.run.pi.pid && this.machine.turn === "open") noteStop(this.paths.session(sessionId));
+      if (this.run?.pi.pid && this.machine.turn === "open") noteStop(this.paths.session(sessionId));
     } catch (error) {
       this.emit({ type: "warning", data: { text: `The time of the stop could not be saved: ${describe(error)}` } });
     }
     try {
-      for (const event of sweepEvents(await this.run.end())) this.emit(event);
+      // A Pi that the last supervisor left has no run until it is taken over.
+      const sweep = await (this.run?.end() ?? reap(SEAT_MARKER, new Set([markFor(this.paths.folder)]), TOOL_GRACE_MS));
+      for (const event of sweepEvents(sweep)) this.emit(event);
+      removePipes(this.paths.pipes);
     } catch (error) {
       const reason = `Its processes could not be proved dead: ${describe(error)}`;
       this.dispatch({ type: "halt", goal: "stop", when: "now", by: "seat", code: "system", reason });
@@ -185,6 +220,11 @@ export class SeatRunner {
     const pi = this.run?.pi;
     const wait = reasonToWait(error, pi?.pid ? "" : pi?.stderr);
     if (wait) return this.#fail("shortage", wait);
+    if (phase.name === "starting" && phase.start.takesOver) {
+      const message = `Its Pi could not be taken over, and is restarted. ${problem.message}`;
+      this.emit({ type: "warning", data: { text: message } });
+      return this.#fail("takeover", { ...problem, message });
+    }
     if (error instanceof CannotStart || (phase.name === "starting" && !phase.start.withPi))
       return this.#fail("lasting", problem);
     if (phase.name === "starting" && phase.start.checks !== undefined) {
@@ -208,12 +248,18 @@ export class SeatRunner {
     });
   }
 
+  #activityChanged(): void {
+    this.dispatch({ type: "turn", turn: this.run?.isTurnOver ? "over" : "open" });
+  }
+
   #ownerOf(mailbox: Mailbox): RunOwner {
     return {
       mailbox,
+      mark: markFor(this.paths.folder),
+      sweeper: this.host.sweeper,
       emit: this.emit,
       limits: () => this.machine.record.settings.spec.limits,
-      activityChanged: () => this.dispatch({ type: "turn", turn: this.run?.isTurnOver ? "over" : "open" }),
+      activityChanged: () => this.#activityChanged(),
       answered: (costUsd) => this.dispatch({ type: "answered", costUsd }),
       progressed: () => (this.lastProgressAt = Date.now()),
       reachedBoundary: () => this.dispatch({ type: "progress" }),

@@ -16,6 +16,8 @@ type Command<Type extends keyof Commands> = { type: Type } & (Parameters<Command
   ? Rest
   : unknown);
 
+export type Found = "new" | "withPi" | "withoutPi";
+
 export interface SeatView {
   /** What a person is shown. */
   readonly shown: SeatStatus;
@@ -25,6 +27,8 @@ export interface SeatView {
   readonly isRunning: boolean;
   /** Pi runs, and ending it would interrupt nothing. */
   readonly isIdle: boolean;
+  /** A new Pi would run newer code than this one. */
+  readonly isOutdated: boolean;
   /** It has no process and is off the mesh. */
   readonly isAtRest: boolean;
   /** It has been purged. */
@@ -36,13 +40,13 @@ export class Seat {
   readonly id: string;
   readonly #runner: SeatRunner;
 
-  /** `isNew` says that someone waits for its first start. Without that, a seat that never started is removed. */
-  constructor(record: SeatRecord, isNew: boolean, host: SeatHost, onEvent: (event: SeatEvent, seat: Seat) => void) {
+  /** Someone waits for the first start of a `new` seat. Any other that never started is removed. */
+  constructor(record: SeatRecord, found: Found, host: SeatHost, onEvent: (event: SeatEvent, seat: Seat) => void) {
     this.id = record.id;
-    this.#runner = new SeatRunner(record.provisional && !isNew ? abandoned(record) : record, host, (event) =>
+    this.#runner = new SeatRunner(record.provisional && found !== "new" ? abandoned(record) : record, host, (event) =>
       onEvent(event, this),
     );
-    queueMicrotask(() => this.#runner.dispatch({ type: "load" }));
+    queueMicrotask(() => this.#runner.dispatch({ type: "load", hasPi: found === "withPi" }));
   }
 
   async send<Type extends keyof Commands>(command: Command<Type>): Promise<Awaited<ReturnType<Commands[Type]>>> {
@@ -66,6 +70,7 @@ export class Seat {
       record: machine.record,
       isRunning: name === "running",
       isIdle: name === "running" && machine.turn === "over" && run?.activity.status === "idle",
+      isOutdated: run?.isOutdated ?? false,
       isAtRest: name === "resting" || name === "gone",
       isGone: name === "gone",
     };

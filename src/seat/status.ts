@@ -93,7 +93,7 @@ export function statusOf(
     persona: spec.persona?.path ?? null,
     cwd: spec.cwd,
     tool: tool ? { name: tool.name, since: iso(Date.now() - (performance.now() - tool.since)) } : null,
-    dialog: running?.dialogs[0] ?? null,
+    dialog: running?.dialogs.all[0] ?? null,
     restarts: record.restarts,
     crashes: record.crashes.map((crash) => ({ ...crash, at: iso(crash.at) })),
     queued: record.queue.queued,

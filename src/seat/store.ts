@@ -21,6 +21,7 @@ export interface SeatPaths {
   spool: string;
   bodies: string;
   lock: string;
+  pipes: string;
 }
 
 export const SEAT_FORMAT: Format<SeatRecord> = { schema: SeatRecord, migrations: MIGRATIONS.seat };
@@ -37,6 +38,7 @@ export function seatPaths(home: Home, id: string): SeatPaths {
     findings: inside("findings.json"),
     spool: inside("spool.jsonl"),
     bodies: inside("bodies"),
+    pipes: inside("pipes"),
     lock: inside("foreground.lock"),
   };
 }

@@ -6,9 +6,10 @@ import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { Unlock } from "../base/lock.ts";
 import type { Home } from "../config/home.ts";
 import { JournalWriter } from "../journal/writer.ts";
+import { hasPi } from "../pi/pipes.ts";
 import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
-import { Seat, type SeatHost } from "../seat/seat.ts";
-import { readSeat, readSeats, seatIds } from "../seat/store.ts";
+import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
+import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
 import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
 import { costCap } from "./policies/cost-cap.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
@@ -104,7 +105,7 @@ export class Supervisor {
         onSwept: this.#logSweep,
       });
       if (unlock) this.#locks.push(unlock);
-      const seat = this.#add(record, !this.#closed);
+      const seat = this.#add(record, this.#closed ? "withoutPi" : "new");
       await seat.send({ type: "begin" });
       return seat;
     } finally {
@@ -142,13 +143,16 @@ export class Supervisor {
       stored.map(async (record) => (record.foreground ? sweepIfAbandoned(home, record, this.#logSweep) : record)),
     );
     const records = swept.flatMap((record) => (record && !record.foreground ? record : []));
-    if (records.length === 0) return;
-    await sweepSeats(home, records, this.#logSweep);
-    for (const record of records) this.#add(record, false);
+    const { withPi = [], withoutPi = [] } = Object.groupBy(records, ({ id }) =>
+      hasPi(seatPaths(home, id).pipes) ? "withPi" : "withoutPi",
+    );
+    for (const record of withPi) this.#add(record, "withPi");
+    if (withoutPi.length > 0) await sweepSeats(home, withoutPi, this.#logSweep);
+    for (const record of withoutPi) this.#add(record, "withoutPi");
   }
 
-  #add(record: SeatRecord, isNew: boolean): Seat {
-    const seat = new Seat(record, isNew, this.#host, (event, source) => this.#onEvent(event, source));
+  #add(record: SeatRecord, found: Found): Seat {
+    const seat = new Seat(record, found, this.#host, (event, source) => this.#onEvent(event, source));
     this.#seats.set(seat.id, seat);
     return seat;
   }

@@ -40,9 +40,11 @@ export interface MailPort {
 export type SessionFault = "watchdog" | "aborted" | "overflow" | "storage" | "refused";
 
 /** What Pi's RPC events reveal and 0.79 does not tell its extensions. */
-export type RunHint = "will-retry" | "will-not-retry" | "compaction-ended";
+export type RunHint = "will-retry" | "will-not-retry" | "compaction-ended" | "some-were-lost";
 
 export interface SupervisorApi extends MailPort {
+  /** Is answered only by a supervisor that will let the session go on. */
+  mayGoOn: () => Promise<void>;
   /** When the session last took a person's prompt, so that a stored prompt is not given twice. */
   hello: (session: { lastPromptAt: number }) => void;
   progress: () => void;
@@ -61,6 +63,10 @@ export interface BeginOptions {
 }
 
 export interface ExtensionApi {
+  /** This Pi is to outlive its supervisor. `sweep` is the command that ends it if none comes. */
+  outlive: (terms: { pid: number; sweep: string[] }) => void;
+  /** Pi answers with a `Rejoined` as this status key, and then says again all that is still open. */
+  rejoin: (statusKey: string) => void;
   begin: (options: BeginOptions) => void;
   /** Lets no provider request out before this Unix time in ms, unless the model is changed. It may precede `begin`. */
   holdUntil: (time: number, reason: string) => void;

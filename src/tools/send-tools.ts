@@ -18,7 +18,7 @@ export const directMessage = defineTool({
     text: v.string(),
     replyTo: v.optional(described("Id of the message answered. Default: their oldest open one")),
   },
-  async run(mailbox, { to, text, replyTo }) {
+  async run(mailbox, { to, text, replyTo }, callId) {
     requireText(text);
     const contacts = [...mailbox.inbox.contacts.values()].filter(({ id }) => id !== mailbox.principal);
     const beingRead = mailbox.inbox.where(
@@ -39,7 +39,7 @@ export const directMessage = defineTool({
       : chooseMessageToAnswer(theirs, mailbox.answered);
     const open = mailbox.inbox.held.has(contact?.open?.replyTo ?? "") ? undefined : contact?.open;
     const thread = threadOf(answering) ?? (replyTo && replyTo !== open?.replyTo ? { replyTo } : open);
-    const id = await mailbox.send({ route: { kind: "dm", to: recipient.id }, text, ...thread });
+    const id = await mailbox.send({ route: { kind: "dm", to: recipient.id }, text, ...thread }, callId);
     if (answering) mailbox.answered.add(answering.key);
     const latest = mailbox.inbox.contacts.get(recipient.id);
     if (latest?.open && latest.open.replyTo === thread?.replyTo)
@@ -55,7 +55,7 @@ export const post = defineTool({
     channel: v.optional(described("Default: the first you joined")),
     mentions: v.optional(v.array(described("Peer name"))),
   },
-  async run(mailbox, { text, channel: given, mentions = [] }) {
+  async run(mailbox, { text, channel: given, mentions = [] }, callId) {
     requireText(text);
     const { allowPublish, name } = mailbox.profile;
     const postable = (channel: string): boolean => isConcrete(channel) && covers(allowPublish, channel);
@@ -80,12 +80,15 @@ export const post = defineTool({
     );
     const answering =
       beingRead.find(({ lane, key }) => lane === "mention" && !mailbox.answered.has(key)) ?? beingRead.at(-1);
-    const id = await mailbox.send({
-      route: { kind: "channel", channel },
-      text,
-      mentions: wanted,
-      ...threadOf(answering),
-    });
+    const id = await mailbox.send(
+      {
+        route: { kind: "channel", channel },
+        text,
+        mentions: wanted,
+        ...threadOf(answering),
+      },
+      callId,
+    );
     if (answering) mailbox.answered.add(answering.key);
     return `Posted to #${channel} (id ${id}).`;
   },
@@ -94,10 +97,10 @@ export const post = defineTool({
 export const anycast = defineTool({
   description: "Give a request to one peer that holds a role.",
   takes: { role: v.string(), text: v.string() },
-  async run(mailbox, { role: given, text }) {
+  async run(mailbox, { role: given, text }, callId) {
     requireText(text);
     const role = checked(Role, given.replace(/^@/, ""), "role");
-    const id = await mailbox.send({ route: { kind: "anycast", role }, text });
+    const id = await mailbox.send({ route: { kind: "anycast", role }, text }, callId);
     return `Queued for one holder of the role ${role} (id ${id}). It waits if none is online.`;
   },
 });

@@ -24,11 +24,13 @@ export const TOOLS = {
 export type ToolName = keyof typeof TOOLS;
 
 export interface ToolCall {
+  /** A call that is made again, of the next supervisor, keeps it. A message takes it as its id, and so is stored once. */
+  id: string;
   name: ToolName;
   /** The tool checks them against its own schema. */
   args: unknown;
 }
 
-export function callTool(mailbox: Mailbox, { name, args }: ToolCall): Promise<ToolReply> {
-  return TOOLS[name].call(mailbox, args);
+export function callTool(mailbox: Mailbox, { id, name, args }: ToolCall): Promise<ToolReply> {
+  return TOOLS[name].call(mailbox, args, id);
 }

@@ -11,7 +11,7 @@ export interface ToolReply {
 export interface Tool {
   description: string;
   schema: v.GenericSchema;
-  call: (mailbox: Mailbox, args: unknown) => Promise<ToolReply>;
+  call: (mailbox: Mailbox, args: unknown, callId: string) => Promise<ToolReply>;
 }
 
 type Arguments<Entries extends v.ObjectEntries> = v.InferOutput<v.StrictObjectSchema<Entries, undefined>>;
@@ -20,16 +20,16 @@ type Arguments<Entries extends v.ObjectEntries> = v.InferOutput<v.StrictObjectSc
 export function defineTool<Entries extends v.ObjectEntries>(tool: {
   description: string;
   takes: Entries;
-  run: (mailbox: Mailbox, args: Arguments<Entries>) => string | ToolReply | Promise<string>;
+  run: (mailbox: Mailbox, args: Arguments<Entries>, callId: string) => string | ToolReply | Promise<string>;
 }): Tool {
   const schema = v.strictObject(tool.takes);
   return {
     description: tool.description,
     schema,
-    call: async (mailbox, args) => {
+    call: async (mailbox, args, callId) => {
       const checked = v.safeParse(schema, args);
       if (!checked.success) throw new Error(`Nothing was done: ${v.summarize(checked.issues)}`);
-      const reply = await tool.run(mailbox, checked.output);
+      const reply = await tool.run(mailbox, checked.output, callId);
       return typeof reply === "string" ? { text: reply } : reply;
     },
   };

@@ -25,10 +25,16 @@ const anyCommand = fc.oneof(
   anyWhen.map((when) => halt("stop", when, "down")),
 );
 const anyHappening = fc.oneof(
-  fc.constantFrom<MachineEvent>({ type: "wake" }, { type: "sleep" }, { type: "progress" }, { type: "leave" }),
+  fc.constantFrom<MachineEvent>(
+    { type: "wake" },
+    { type: "sleep" },
+    { type: "renew", reason: "" },
+    { type: "progress" },
+    { type: "leave" },
+  ),
   fc.constantFrom<MachineEvent>({ type: "turn", turn: "open" }, { type: "turn", turn: "over" }),
   fc
-    .constantFrom(...(["crash", "crash", "silence", "shortage", "overflow", "lasting"] as const))
+    .constantFrom(...(["crash", "crash", "silence", "shortage", "overflow", "lasting", "takeover"] as const))
     .map((kind) => fault(kind)),
 );
 const anyStep = fc.oneof(
@@ -93,6 +99,18 @@ test("a drain and a change each wait for the turn, and the later one does not un
       wish: { goal: "retire" },
       settings: { envId: undefined, spec: { model: "b" } },
     });
+  }
+});
+
+test("a Pi that outlives the daemon is taken over, and finishes its turn before a drain or a change", () => {
+  for (const command of [halt("retire", "afterTurn"), change("b")]) {
+    const seat = working();
+    seat.command(command);
+    seat.killDaemon(1);
+    expect(seat.effect).toMatchObject({ start: { takesOver: true, settings: { spec: { model: "a" } } } });
+    seat.complete();
+    expect([seat.machine.phase.name, isDraining(seat.machine)]).toEqual(["running", true]);
+    expect(hasOpenWish(seat.settle().record)).toBe(false);
   }
 });
 

@@ -56,7 +56,7 @@ export class Simulation {
     };
     this.machine = machineOf(record);
     this.stored = [record];
-    this.feed({ type: "load" });
+    this.feed({ type: "load", hasPi: false });
   }
 
   get record() {
@@ -70,7 +70,7 @@ export class Simulation {
     for (const effect of effects) {
       // Only a start and a wait can be called off.
       expect([undefined, "start", "wait"]).toContain(this.effect?.type);
-      if (effect.type !== "end") expect(this.piMayLive).toBe(false);
+      if (effect.type !== "end") expect(this.piMayLive).toBe(effect.type === "start" && !!effect.start.takesOver);
       if (effect.type === "start") this.piMayLive = effect.start.withPi;
       if (effect.type === "wait") this.waits.push(effect.ms);
       this.effect = effect;
@@ -94,15 +94,15 @@ export class Simulation {
     this.feed({ type: done[effect.type] });
   }
 
-  /** The daemon dies, and the next one reads one of the records that may have been written. */
+  /** The daemon dies, and the next one reads one of the records that may have been written. Pi often lives on. */
   killDaemon(choice: number) {
     if (this.machine.phase.name === "gone") return;
     const record = this.stored[choice % this.stored.length]!;
     this.stored = [record];
     this.machine = machineOf(JSON.parse(JSON.stringify(record)));
     this.effect = undefined;
-    this.piMayLive = false;
-    this.feed({ type: "load" });
+    this.piMayLive &&= choice % 3 > 0;
+    this.feed({ type: "load", hasPi: this.piMayLive });
   }
 
   /** From here on every effect succeeds and every turn ends. */

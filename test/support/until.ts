@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 export async function until<T>(
   probe: () => T | Promise<T>,
   what: string | (() => string) = String(probe),
-  timeoutMs = 60_000,
+  timeoutMs = Number(process.env.TEST_PATIENCE_MS ?? 60_000),
 ) {
   for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; await sleep(20)) {
     const value = await probe();

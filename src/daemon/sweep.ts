@@ -1,0 +1,6 @@
+// A program of its own, for when no daemon can do this. It ends all that belongs to the seats whose marks it is given.
+import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
+
+const GRACE_MS = 1000;
+
+await reap(SEAT_MARKER, new Set(process.argv.slice(2)), GRACE_MS);

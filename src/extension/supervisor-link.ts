@@ -1,0 +1,100 @@
+import { type Channel, openChannel } from "../base/call-channel.ts";
+import type { Activity, ExtensionApi, SupervisorApi } from "../tools/port.ts";
+import { OpenQuestions } from "./asking.ts";
+
+export const COMMITS_TO_REPORT = 1024;
+const NOTICES: (keyof SupervisorApi)[] = [
+  "hello",
+  "open",
+  "commit",
+  "release",
+  "isolate",
+  "report",
+  "progress",
+  "fault",
+];
+// An answer about mail shows as well as anything that the supervisor is there, and saves asking again.
+const PERMIT_MS = 1000;
+
+/** A seat's line to its supervisor. It remembers what it has told one, so that it can tell the next. */
+export class SupervisorLink {
+  readonly supervisor: SupervisorApi;
+  readonly questions = new OpenQuestions();
+  readonly receive: Channel<SupervisorApi>["receive"];
+  readonly #remote: SupervisorApi;
+  readonly #inFlight = new Set<string>();
+  #committed: string[] = [];
+  #activity: Activity | undefined;
+  #fault: Parameters<SupervisorApi["fault"]> | undefined;
+  #permitUntil = 0;
+
+  constructor(api: ExtensionApi, send: (line: string) => void) {
+    const channel = openChannel<SupervisorApi>(api, send, NOTICES);
+    const remote = (this.#remote = channel.remote as SupervisorApi);
+    const ask = <T>(call: () => Promise<T>): Promise<T> => this.questions.ask(call);
+    this.receive = channel.receive;
+    this.supervisor = {
+      hello: remote.hello,
+      progress: remote.progress,
+      mayGoOn: () => ask(remote.mayGoOn),
+      whoWaits: () => ask(remote.whoWaits),
+      open: (state) => {
+        this.#hold(state.inFlight);
+        this.#committed = state.committed;
+        remote.open(state);
+      },
+      next: async (moment) => {
+        const batch = await ask(() => remote.next(moment));
+        this.#hold(batch?.keys);
+        this.#permitUntil = performance.now() + PERMIT_MS;
+        return batch;
+      },
+      callTool: async (call) => {
+        const reply = await ask(() => remote.callTool(call));
+        this.#hold(reply.keys);
+        return reply;
+      },
+      commit: (keys) => {
+        this.#committed = [...this.#committed, ...keys].slice(-COMMITS_TO_REPORT);
+        remote.commit(this.#drop(keys));
+      },
+      release: (keys) => remote.release(this.#drop(keys)),
+      isolate: (keys) => remote.isolate(this.#drop(keys)),
+      park: async (keys, reason) => {
+        await ask(() => remote.park(keys, reason));
+        this.#drop(keys);
+      },
+      report: (activity) => remote.report((this.#activity = activity)),
+      fault: (...fault) => remote.fault(...(this.#fault = fault)),
+    };
+  }
+
+  /** Holds a paid request back until a supervisor allows it, or the run is aborted. */
+  async permit(signal: AbortSignal | undefined): Promise<void> {
+    const isPermitted = performance.now() < this.#permitUntil;
+    this.#permitUntil = 0;
+    if (isPermitted || signal?.aborted) return;
+    const { promise: aborted, resolve } = Promise.withResolvers<void>();
+    const onAbort = (): void => resolve();
+    signal?.addEventListener("abort", onAbort);
+    await Promise.race([this.supervisor.mayGoOn(), aborted]);
+    signal?.removeEventListener("abort", onAbort);
+  }
+
+  /** Tells a new supervisor where things stand, and asks it all that the last one left unanswered. */
+  retell(): void {
+    this.#remote.open({ inFlight: [...this.#inFlight], committed: this.#committed });
+    if (this.#activity) this.#remote.report(this.#activity);
+    if (this.#fault) this.#remote.fault(...this.#fault);
+    this.questions.askAgain();
+  }
+
+  #hold(keys: string[] = []): void {
+    for (const key of keys) this.#inFlight.add(key);
+  }
+
+  #drop(keys: string[]): string[] {
+    for (const key of keys) this.#inFlight.delete(key);
+    return keys;
+  }
+}
