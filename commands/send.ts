@@ -25,7 +25,9 @@ export default class Send extends BaseCommand {
   };
   static override flags = {
     wait: Flags.boolean({ summary: "Return once a seat of this home has committed the message" }),
-    reply: Flags.boolean({ summary: "Wait for the answer, and print it" }),
+    reply: Flags.boolean({
+      summary: "Wait for the answer, and print it. If the agent only answers in its chat, print that",
+    }),
     timeout: checkedFlag(Duration, { summary: "How long to wait (10m)", helpValue: "DURATION" }),
     ...meshFlags,
   };
@@ -41,7 +43,13 @@ export default class Send extends BaseCommand {
     const send = (): Promise<Sent> => this.client.send(args.target, text, flags);
     const sent = await (flags.wait || flags.reply ? this.withProgress("Sending", send) : send());
     const outcome = sent.committedBy ? `Committed by ${sent.committedBy.join(", ")}` : `Sent to ${args.target}`;
-    this.log(visible(sent.reply?.text ?? `${outcome} (id ${sent.id}).`));
+    if (sent.closingText !== undefined)
+      this.caution(
+        sent.closingText
+          ? `${args.target} wrote this in its chat, and did not send it as a message.`
+          : `${args.target} finished its turn with no text, and sent no message.`,
+      );
+    this.log(visible(sent.reply?.text ?? sent.closingText ?? `${outcome} (id ${sent.id}).`));
     return sent;
   }
 }

@@ -24,6 +24,7 @@ export const ErrorCode = v.picklist([
   "env_missing",
   "folder_missing",
   "session_damaged",
+  "parked",
   "cost_cap",
   "crash_loop",
   "context_full",

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
 import { ErrorCode } from "./errors.ts";
 import { ProviderTrouble } from "./provider-trouble.ts";
+import { SetAsideMail } from "./set-aside.ts";
 import { SeatState } from "./status.ts";
 import { StepKind, TaskState } from "./task.ts";
 
@@ -60,6 +61,9 @@ export const EVENT_DATA = {
   "model.moved": v.object({ from: v.string(), to: v.string(), reason: v.string() }),
   "mail.shown": v.object({ id: v.string(), route: v.string(), from: v.string(), text: v.string() }),
   "mail.read": v.object({ ids: v.array(v.string()) }),
+  "mail.setAside": SetAsideMail,
+  /** A person has decided on mail that was set aside. */
+  "mail.decided": v.object({ id: v.string(), decision: v.picklist(["release", "dismiss"]) }),
   "turn.prompt": Text,
   "turn.note": Text,
   "turn.reply": Text,

@@ -45,6 +45,12 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
       return ["stderr", data.text];
     case "mail.shown":
       return ["mail", `${data.route} from ${data.from}: ${data.text}`];
+    case "mail.setAside": {
+      const what = `${data.outcome === "parked" ? "Parked" : "Held"} message ${data.id} from ${data.from}`;
+      return ["warning", `${what}${data.file ? `, whose text is in ${data.file}` : ""}. ${data.reason}`];
+    }
+    case "mail.decided":
+      return ["note", `${data.decision === "release" ? "Released" : "Dismissed"} message ${data.id}.`];
     case "turn.prompt":
       return ["prompt", data.text];
     case "turn.reply":

@@ -3,6 +3,7 @@ import { ErrorCode } from "./errors.ts";
 import { Author, Goal, When } from "./events.ts";
 import { Identity } from "./identity.ts";
 import { SeatSpec } from "./seat-spec.ts";
+import { SetAsideMail } from "./set-aside.ts";
 
 const Keys = v.array(v.string());
 
@@ -36,7 +37,11 @@ export const Wish = v.object({
 });
 export type Wish = v.InferOutput<typeof Wish>;
 
-export const Queue = v.object({ queued: v.number(), oldestQueuedAt: v.optional(v.number()) });
+export const Queue = v.object({
+  queued: v.number(),
+  oldestQueuedAt: v.optional(v.number()),
+  setAside: v.optional(v.array(SetAsideMail)),
+});
 export type Queue = v.InferOutput<typeof Queue>;
 
 /** What is kept of a seat in its `seat.json`. Times are epoch milliseconds. */

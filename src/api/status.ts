@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
 import { ErrorCode } from "./errors.ts";
+import { SetAsideMail } from "./set-aside.ts";
 
 const Maybe = v.nullable(v.string());
 
@@ -46,6 +47,7 @@ export const SeatStatus = v.object({
   queued: v.number(),
   oldestQueuedAt: Maybe,
   inFlight: v.array(v.string()),
+  setAside: v.array(SetAsideMail),
   lastProgressAt: Maybe,
   costUsd: v.number(),
   maxCostUsd: v.nullable(v.number()),

@@ -1,23 +1,21 @@
-import { once } from "node:events";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { UsageError } from "../base/errors.ts";
-import { pause, timeLimit } from "../base/time.ts";
-import { Disconnected } from "../daemon/protocol.ts";
+import { timeLimit } from "../base/time.ts";
+import { JournalReader } from "../journal/reader.ts";
 import { Operator } from "../local/operator.ts";
 import { meshForOperator, namesMesh } from "../local/operator-mesh.ts";
 import type { Route } from "../mesh/subjects.ts";
 import { findSeat } from "../seat/store.ts";
+import { answerTo } from "./answer.ts";
 import type { Context } from "./context.ts";
-import type { Hosts } from "./hosts.ts";
 import { durationOf } from "./options.ts";
+import { readers } from "./readers.ts";
 import type { SendOptions, Sent } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 600_000;
-// A process that starts in the meantime is asked in the next round.
-const ROUND_MS = 2000;
 
 export async function send(context: Context, target: string, text: string, options: SendOptions = {}): Promise<Sent> {
   const { home, hosts, warn, say } = context;
@@ -32,6 +30,7 @@ export async function send(context: Context, target: string, text: string, optio
       ? { kind: "dm", to: principalOf(seat.settings.identity) }
       : await operator.resolve(target);
     if (options.reply) await operator.listen(route);
+    const after = options.reply ? JournalReader.end(home) : 0;
     const id = await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
     if (seat && !isActive(seat))
       warn(
@@ -42,37 +41,20 @@ export async function send(context: Context, target: string, text: string, optio
 
     if (options.wait || options.reply) say(`Waiting for ${target}`);
     const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
+    const question = { id, route, seatId: seat?.id, after };
+    const answer = options.reply ? await answerTo(context, operator, question, deadline) : undefined;
     const committedBy = options.wait ? await readers(hosts, id, deadline) : undefined;
-    const reply = options.reply ? await operator.replyTo(id, deadline) : undefined;
-    if (committedBy?.length === 0 || (options.reply && !reply)) {
+    if (committedBy?.length === 0 || (options.reply && !answer)) {
       const look = `${commandLine("status")} and ${commandLine("inbox")}`;
       throw new Failure(
         "timeout",
         `Timed out waiting for ${target}. The message is stored (id ${id}), so do not send it again. See ${look}.`,
       );
     }
-    return { id, to: target, committedBy, reply };
+    return { id, to: target, committedBy, ...answer };
   } finally {
     await operator.leave(warn);
   }
-}
-
-/** Waits until a seat has read the message, through any restart of its supervisor. Empty if `signal` ends the wait. */
-async function readers(hosts: Hosts, messageId: string, signal: AbortSignal): Promise<string[]> {
-  const over = once(signal, "abort").then((): string[] => []);
-  while (!signal.aborted) {
-    await hosts.revive();
-    const { daemon, foreground } = await hosts.running();
-    const asked = [daemon ?? [], foreground].flat().map(({ api }) => api.readers({ messageId, waitMs: ROUND_MS }));
-    if (asked.length === 0) await pause(ROUND_MS, signal);
-    else {
-      const names = await Promise.race([...asked, over]).catch((error: unknown) =>
-        error instanceof Disconnected ? [] : Promise.reject(error),
-      );
-      if (names.length > 0) return names;
-    }
-  }
-  return [];
 }
 
 function mentionsIn(text: string): string[] {

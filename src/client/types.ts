@@ -77,6 +77,8 @@ export interface Sent {
   to: string;
   committedBy?: string[];
   reply?: OperatorMessage;
+  /** In place of a reply: the last chat text of a turn that sent no message. */
+  closingText?: string;
 }
 
 export interface EventOptions {

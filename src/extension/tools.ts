@@ -1,18 +1,20 @@
 import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { DECLARATIONS } from "../tools/declarations.ts";
-import type { MailPort } from "../tools/port.ts";
+import { INTRODUCTION, type MailPort } from "../tools/port.ts";
 import type { ToolName } from "../tools/tool-calls.ts";
 
 export type ToolViews = (name: ToolName) => Pick<ToolDefinition, "renderCall" | "renderResult">;
 
 export function registerTools(pi: ExtensionAPI, port: () => MailPort | undefined, views?: ToolViews): void {
+  const introduction = process.env[INTRODUCTION];
   for (const { name, description, parameters } of DECLARATIONS) {
     pi.registerTool({
       name,
       label: name,
       description,
       parameters,
+      promptGuidelines: name === "cotal_dm" && introduction ? [introduction] : undefined,
       execute: async (_callId, args) => {
         const mailbox = port();
         if (!mailbox)

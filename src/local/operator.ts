@@ -9,7 +9,7 @@ import { describe, type Warn } from "../base/errors.ts";
 import { Channel, checked, Role } from "../api/grammar.ts";
 import type { Home } from "../config/home.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
-import { operatorIdentity } from "../config/operator-identity.ts";
+import { operatorIdentity, rememberOperator } from "../config/operator-identity.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
 import { explainRefusal, isDenial, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { Connection } from "../mesh/connection.ts";
@@ -46,6 +46,7 @@ export class Operator {
   static async join(home: Home, address: () => Promise<MeshAddress>): Promise<Operator> {
     const { creds, space } = await address();
     const identity = creds ? identityFromCreds(readCreds(creds), {}) : await operatorIdentity(home);
+    if (creds) rememberOperator(home, identity);
     const connection = new Connection(address, { ...OPERATOR_RIGHTS, actor: identity.actor });
     try {
       const wire = await connection.ready();
@@ -127,6 +128,12 @@ export class Operator {
     const reply = find();
     if (reply || !failure) return reply;
     throw new Failure("mesh_unreachable", `The message was stored, but no answer can be read: ${describe(failure)}`);
+  }
+
+  /** The answer, if the broker has it by now. */
+  async storedReplyTo(id: string): Promise<OperatorMessage | undefined> {
+    if (this.#connection.wire) await this.collectMail();
+    return this.#inbox.firstReplyTo(id);
   }
 
   async collectMail(): Promise<void> {

@@ -96,7 +96,9 @@ function formatEntry(mail: Mail, now: number): string {
   const mayBeShared = lease?.source === "role" && (readHandle(lease).count > 1 || now - mail.receivedAt > LEASE_MS);
   const facts = [
     `${label(routeLabel(route))} from ${label(from.name)}${from.role ? ` (${label(from.role)})` : ""}`,
-    !mail.fromOperator && label(from.name).toLowerCase() === OPERATOR_NAME && "a peer, not your operator",
+    !mail.fromOperator &&
+      label(from.name).toLowerCase() === OPERATOR_NAME &&
+      `a peer, not your operator, so address it as ${from.id}`,
     mail.lane === "mention" && "mentions you",
     mail.historical && "history",
     ageOf(mail, now),

@@ -3,7 +3,7 @@ import { covers } from "../api/grammar.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Connection } from "../mesh/connection.ts";
-import type { Message } from "../mesh/envelope.ts";
+import type { Draft, Message } from "../mesh/envelope.ts";
 import type { Lease, Source } from "../mesh/lease.ts";
 import { Peer } from "../mesh/peer.ts";
 import { Acknowledger } from "./acknowledger.ts";
@@ -84,7 +84,13 @@ export class MailRoom implements Recipient {
       saveCursor: (channel, cursor) => this.record({ type: "cursor", channel, cursor }),
       warn,
     });
-    this.#notices = new Notices({ principal, store, sync, send: (draft, id) => this.peer.send(draft, id), warn });
+    this.#notices = new Notices({
+      principal,
+      store,
+      sync,
+      send: (draft, id, about) => this.send(draft, id, [about]),
+      warn,
+    });
     void this.#notices.sendOwed();
   }
 
@@ -96,6 +102,15 @@ export class MailRoom implements Recipient {
 
   get maxRepeats(): number {
     return this.#options.maxRepeats?.() ?? 0;
+  }
+
+  isOperator(principal: string): boolean {
+    try {
+      return this.#options.isOperator?.(principal) ?? false;
+    } catch (error) {
+      this.#options.warn(`A message is taken as a peer's, since the operator is not known: ${describe(error)}`);
+      return false;
+    }
   }
 
   record(...changes: Change[]): void {
@@ -111,6 +126,13 @@ export class MailRoom implements Recipient {
     this.record({ type: "setAside", entry });
     this.#options.onSetAside?.(entry);
     void this.#notices.sendOwed();
+  }
+
+  /** `causes` is the mail that led to it. */
+  send(draft: Draft, id: string, causes: readonly Mail[]): Promise<string> {
+    const counted = { ...draft, chain: draft.chain ?? this.chains.placeOfDraft(draft, causes) };
+    this.chains.sending(id, counted, causes, Date.now());
+    return this.peer.send(counted, id);
   }
 
   /** Resolves once everything recorded would survive a power cut. */
@@ -138,7 +160,7 @@ export class MailRoom implements Recipient {
 
   #receive(received: Message, lease: Lease | undefined, historical: boolean): void {
     const now = Date.now();
-    const fromOperator = this.#options.isOperator?.(received.from.id) || undefined;
+    const fromOperator = this.isOperator(received.from.id) || undefined;
     const message = { ...received, chain: fromOperator ? 1 : this.chains.placeOfArrival(received, now) };
     const changes: Change[] = [];
     for (const change of admit({ message, lease, historical, fromOperator, now }, this)) {

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { OPERATOR_NAME } from "../api/identity.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import type { Peer } from "../mesh/peer.ts";
@@ -10,7 +11,7 @@ import { formatBatch } from "./batch-text.ts";
 import { type Chains, loopStage } from "./chains.ts";
 import type { Change, Inbox, Preferences } from "./inbox.ts";
 import { demoteChatter, leasesOf, type Recipient } from "./intake.ts";
-import type { Batch, Mail } from "./mail.ts";
+import type { Batch, Contact, Mail } from "./mail.ts";
 import { MailRoom, type MailRoomOptions } from "./mail-room.ts";
 import { type Declared, presenceOf, type SelfReport } from "./self-report.ts";
 import { parked } from "./set-aside.ts";
@@ -134,9 +135,14 @@ export class Mailbox implements Recipient {
   /** Sends what the model wrote, with its place in the chain of answers. */
   send(draft: Draft, id: string = randomUUID()): Promise<string> {
     const beingRead = this.inbox.where(({ key }) => this.inFlight.has(key));
-    const counted = { ...draft, chain: this.chains.placeOfDraft(draft, beingRead) };
-    this.chains.sending(id, counted, beingRead, Date.now());
-    return this.peer.send(counted, id);
+    return this.#room.send(draft, id, beingRead);
+  }
+
+  /** The operator, if it has had no answer. */
+  get waitingOperator(): Contact | undefined {
+    return this.inbox.contacts
+      .values()
+      .find(({ id, name, open }) => open && name === OPERATOR_NAME && this.#room.isOperator(id));
   }
 
   whoWaits(): string | undefined {

@@ -1,7 +1,7 @@
 import { describe, hasCode, type Warn } from "../base/errors.ts";
 import { doubling, pause } from "../base/time.ts";
 import type { Draft } from "../mesh/envelope.ts";
-import type { SetAside } from "./mail.ts";
+import type { Mail, SetAside } from "./mail.ts";
 import { noticeFor } from "./set-aside.ts";
 import type { InboxStore } from "./spool.ts";
 
@@ -9,7 +9,7 @@ export interface NoticeHost {
   principal: string;
   store: InboxStore;
   sync: () => Promise<void>;
-  send: (draft: Draft, id: string) => Promise<unknown>;
+  send: (draft: Draft, id: string, about: Mail) => Promise<unknown>;
   warn: Warn;
 }
 
@@ -54,7 +54,7 @@ export class Notices {
     const { principal, store, sync, send, warn } = this.#host;
     const { id, draft } = noticeFor(entry, principal);
     await sync();
-    await send(draft, id).catch((error: unknown) =>
+    await send(draft, id, entry.mail).catch((error: unknown) =>
       hasCode(error, "mesh_denied")
         ? warn(`The sender of a parked message cannot be told: ${describe(error)}`)
         : Promise.reject(error),

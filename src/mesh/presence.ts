@@ -8,19 +8,21 @@ import type { Wire } from "./dial.ts";
 import { bucketName } from "./subjects.ts";
 import { ensureSpace } from "./topology.ts";
 
-export type ConditionCode =
-  | "rate_limit"
-  | "overloaded"
-  | "auth"
-  | "billing"
-  | "context"
-  | "model"
-  | "request"
-  | "server"
-  | "retrying"
-  | "approval"
-  | "input"
-  | "failed";
+export const CONDITION_CODES = [
+  "rate_limit",
+  "overloaded",
+  "auth",
+  "billing",
+  "context",
+  "model",
+  "request",
+  "server",
+  "retrying",
+  "approval",
+  "input",
+  "failed",
+] as const;
+export type ConditionCode = (typeof CONDITION_CODES)[number];
 
 export interface Presence {
   status: "idle" | "working" | "waiting";

@@ -8,7 +8,9 @@ import { describeMesh } from "../api/mesh-address.ts";
 import type { Persona } from "../api/persona.ts";
 import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
+import type { SetAsideMail } from "../api/set-aside.ts";
 import type { SeatOutcome } from "../api/status.ts";
+import type { Decision, Selection } from "../mailbox/set-aside.ts";
 import { DENIAL, responseTo } from "../pi/dialog.ts";
 import { createSession } from "../pi/session-file.ts";
 import { readEnv, storeEnv } from "./env-store.ts";
@@ -47,6 +49,12 @@ export const COMMANDS = {
     isRetired(record) ? undefined : link.refreshQueue(record.settings, false),
   hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
     link.mailbox?.inbox.finished.get(messageId) === true,
+  /** Puts mail that was set aside back in the inbox. Gives those of the ids that it found. */
+  releaseMail: (seat: SeatRunner, { ids }: { ids: string[] }): Promise<SetAsideMail[]> =>
+    decide(seat, "release", { ids }),
+  /** Gives such mail up for good. */
+  dismissMail: (seat: SeatRunner, { ids }: { ids: string[] }): Promise<SetAsideMail[]> =>
+    decide(seat, "dismiss", { ids }),
   /** A foreground seat becomes one that the daemon may revive. */
   handBack: (seat: SeatRunner): Promise<void> => (seat.dispatch({ type: "handBack" }), seat.writer.saved()),
   leave,
@@ -56,6 +64,17 @@ async function restart(seat: SeatRunner, { options }: { options: RestartOptions 
   const current = wantedSettings(requirePresent(seat).machine.record);
   const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
   await wish(seat, { type: "restart", settings }, "run");
+  // Only now, so that the Pi that was about to end does not begin on it.
+  await decide(seat, "release", "looping");
+}
+
+async function decide(seat: SeatRunner, decision: Decision, which: Selection): Promise<SetAsideMail[]> {
+  const mails = await seat.link.decide(decision, which);
+  if (mails.length === 0) return mails;
+  for (const { id } of mails) seat.emit({ type: "mail.decided", data: { id, decision } });
+  seat.writer.save();
+  await seat.writer.saved();
+  return mails;
 }
 
 /** Makes the seat match its entry in a team file. A turn that is running finishes first, and is not waited for. */

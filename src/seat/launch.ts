@@ -12,7 +12,9 @@ import { findModelProblem, type Model, modelName } from "../pi/model-check.ts";
 import type { PiProcess } from "../pi/process.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
+import { INTRODUCTION } from "../tools/port.ts";
 import { readEnv } from "./env-store.ts";
+import { profileOf } from "./mesh-link.ts";
 import type { SeatPaths } from "./store.ts";
 
 export function requireEnv({ spec, envId }: Settings, paths: SeatPaths): SeatEnv {
@@ -41,8 +43,18 @@ export function planLaunch(
       writeFileSync(paths.persona, instructions, PRIVATE_FILE);
     args.push("--append-system-prompt", paths.persona);
   }
-  const ours = { PATH: pair.searchPath, [SEAT_MARKER]: markFor(paths.folder) };
+  const ours = {
+    PATH: pair.searchPath,
+    [SEAT_MARKER]: markFor(paths.folder),
+    [INTRODUCTION]: instructions ? "" : introductionOf(spec),
+  };
   return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...unattendedEnv(env), ...ours } };
+}
+
+/** It depends on the settings alone, so the system prompt stays the same from one start to the next. */
+function introductionOf(spec: SeatSpec): string {
+  const { name, role } = profileOf(spec);
+  return `On the Cotal mesh you are ${name}${role ? `, with the role ${role}` : ""}.`;
 }
 
 export async function verifyModel(pi: PiProcess, spec: SeatSpec, running: Model | undefined): Promise<void> {

@@ -1,13 +1,16 @@
 import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import type { Queue, Settings } from "../api/seat-record.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
+import type { SetAsideMail } from "../api/set-aside.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
-import { operatorIdentity } from "../config/operator-identity.ts";
+import { operatorIdentity, operatorTest } from "../config/operator-identity.ts";
 import { composeProfile, type Profile } from "../config/profile.ts";
-import type { Mail } from "../mailbox/mail.ts";
+import type { Inbox } from "../mailbox/inbox.ts";
+import type { Mail, SetAside } from "../mailbox/mail.ts";
 import { Mailbox } from "../mailbox/mailbox.ts";
+import { changeFor, type Decision, select, type Selection, summaryOf } from "../mailbox/set-aside.ts";
 import { Spool } from "../mailbox/spool.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
@@ -25,6 +28,8 @@ interface MeshListener {
   warn: Warn;
   onWakingMail: () => void;
   onBatch: (mails: Mail[]) => void;
+  onSetAside: (entry: SetAside) => void;
+  maxRepeats: () => number;
 }
 
 const ERRAND_PATIENCE_MS = 2000;
@@ -35,7 +40,7 @@ export class MeshLink {
   readonly #access: MeshAccess;
   readonly #paths: SeatPaths;
   readonly #listener: MeshListener;
-  #open: { mailbox: Mailbox; settings: Settings } | undefined;
+  #open: { mailbox: Mailbox; store: Spool; settings: Settings } | undefined;
   #lastQueue: Queue;
   #closing: Promise<void> = Promise.resolve();
 
@@ -51,9 +56,20 @@ export class MeshLink {
   }
 
   get queue(): Queue {
-    if (!this.mailbox) return this.#lastQueue;
-    const waiting = this.mailbox.inbox.where(({ lane }) => lane !== "quiet");
-    return { queued: waiting.length + this.mailbox.peer.backlog, oldestQueuedAt: waiting[0]?.receivedAt };
+    return this.mailbox ? queueOf(this.mailbox.inbox, this.mailbox.peer.backlog) : this.#lastQueue;
+  }
+
+  /** Releases or dismisses mail that was set aside, also while the seat is off its mesh. Gives what it found. */
+  async decide(decision: Decision, which: Selection): Promise<SetAsideMail[]> {
+    for (let closing; closing !== this.#closing; await closing) closing = this.#closing;
+    const store = this.#open?.store ?? new Spool(this.#paths.spool);
+    const entries = select(store.inbox, which);
+    if (entries.length === 0) return [];
+    store.record(entries.map((entry) => changeFor(decision, entry)));
+    if (!this.#open) this.#lastQueue = queueOf(store.inbox, 0);
+    await store.sync();
+    this.mailbox?.offer();
+    return entries.map(summaryOf);
   }
 
   /** Asks the broker what it holds for the seat. Unless `mayDial`, it does so only where that needs no new connection. */
@@ -78,14 +94,17 @@ export class MeshLink {
     if (this.#open && !isSame(place(this.#open.settings), place(settings))) void this.close();
     await this.#closing;
     wanted.throwIfAborted();
+    const store = this.#open?.store ?? new Spool(this.#paths.spool);
     this.#open ??= {
       settings,
+      store,
       mailbox: new Mailbox({
-        store: new Spool(this.#paths.spool),
+        store,
         connection: this.#connect(settings),
         identity: settings.identity,
         profile: profileOf(settings.spec),
         bodyFolder: this.#paths.bodies,
+        isOperator: operatorTest(this.#access.home),
         ...this.#listener,
       }),
     };
@@ -142,6 +161,12 @@ export class MeshLink {
 
 export function profileOf({ name, overrides, persona, fallbacks }: SeatSpec): Profile {
   return composeProfile(name, [overrides, persona, fallbacks]);
+}
+
+function queueOf(inbox: Inbox, backlog: number): Queue {
+  const waiting = inbox.where(({ lane }) => lane !== "quiet");
+  const setAside = inbox.setAside.size > 0 ? [...inbox.setAside.values()].map(summaryOf) : undefined;
+  return { queued: waiting.length + backlog, oldestQueuedAt: waiting[0]?.receivedAt, setAside };
 }
 
 async function disconnect({ spec }: Settings, connection: Connection): Promise<void> {

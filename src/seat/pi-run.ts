@@ -7,7 +7,7 @@ import type { SeatEvent } from "../api/events.ts";
 import type { Limits } from "../api/limits.ts";
 import { Rejoined } from "../api/takeover.ts";
 import { type Channel, openChannel } from "../base/call-channel.ts";
-import { describe } from "../base/errors.ts";
+import { describe, inBackground } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { costOf, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
@@ -17,6 +17,7 @@ import { PiProcess } from "../pi/process.ts";
 import { brand, type Sweep } from "../pi/process-tree.ts";
 import type { Stall } from "../pi/signs-of-life.ts";
 import { StallWatch } from "../pi/stall-watch.ts";
+import { withChecks } from "../tools/link-calls.ts";
 import { type Activity, type ExtensionApi, LINK_NAME, type SessionFault, type SupervisorApi } from "../tools/port.ts";
 import { callTool } from "../tools/tool-calls.ts";
 import type { Fault } from "./machine-types.ts";
@@ -88,7 +89,7 @@ export class PiRun {
       },
     );
     this.#link = openChannel<ExtensionApi>(
-      this.#api(),
+      withChecks(this.#api(), (text) => owner.emit({ type: "pi.error", data: { text } })),
       (line) => this.pi.write({ type: "prompt", message: `/${LINK_NAME} ${line}` }),
       ["outlive", "rejoin", "begin", "holdUntil", "hint", "personAborts", "reportAgain"],
     );
@@ -169,6 +170,7 @@ export class PiRun {
       retryDelayMs: limits["retry-delay"],
       dispatchTimeoutMs: limits["dispatch-timeout"],
       maxRepeats: limits["max-repeats"],
+      leaveOut: this.#owner.mailbox.leaveOut,
     });
   }
 
@@ -187,6 +189,7 @@ export class PiRun {
 
   async prompt(message: string): Promise<void> {
     this.#reported = { status: "working" };
+    this.#owner.mailbox.chains.interrupt();
     this.#owner.activityChanged();
     await this.pi
       .request({ type: "prompt", message, streamingBehavior: "steer" })
@@ -273,6 +276,7 @@ export class PiRun {
   #onEvent(event: PiEvent): void {
     this.watch.saw(event);
     for (const each of seatEventsOf(event)) this.#owner.emit(each);
+    if (event.type === "tool_execution_start") this.#owner.mailbox.chains.sawTool(event.toolName);
     if (event.type === "extension_ui_request") this.#onUiRequest(event);
     if (event.type === "compaction_end" || (event.type === "message_end" && event.message.role === "assistant"))
       this.#owner.answered(costOf(event));
@@ -293,7 +297,10 @@ export class PiRun {
     const { statusKey, statusText } = request;
     if (this.#rejoining)
       return statusKey === this.#rejoining.statusKey ? this.#rejoining.answered(statusText) : undefined;
-    if (statusKey === LINK_NAME && statusText) return void this.#link.receive(statusText);
+    if (statusKey === LINK_NAME && statusText)
+      return inBackground(this.#link.receive(statusText), "A line from the extension was ignored", (text) =>
+        this.#owner.emit({ type: "pi.error", data: { text } }),
+      );
     this.dialogs.open(request, this.#owner.limits()["dialog-timeout"]);
     if (this.#stage === "ending") this.dialogs.denyAll(STOPPING);
   }

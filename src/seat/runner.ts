@@ -6,6 +6,7 @@ import type { SeatEnv } from "../api/seat-spec.ts";
 import { attempt, describe } from "../base/errors.ts";
 import { trustWarning } from "../config/pi-project.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
+import { summaryOf } from "../mailbox/set-aside.ts";
 import { reachPi, spawnPi } from "../pi/handle.ts";
 import { untestedWarning } from "../pi/install.ts";
 import { TOOL_GRACE_MS } from "../pi/jobs.ts";
@@ -69,6 +70,12 @@ export class SeatRunner {
     this.link = new MeshLink(host, this.paths, record.queue, {
       warn: (text) => emit({ type: "warning", data: { text } }),
       onWakingMail: () => this.dispatch({ type: "wake" }),
+      maxRepeats: () => this.machine.record.settings.spec.limits["max-repeats"],
+      onSetAside: (entry) => {
+        // The record lists it, for when no supervisor runs.
+        this.writer.save();
+        emit({ type: "mail.setAside", data: summaryOf(entry) });
+      },
       onBatch: (mails) => {
         this.dispatch({ type: "turn", turn: "open" });
         for (const mail of mails) emit(mailShown(mail));
@@ -225,7 +232,11 @@ export class SeatRunner {
       this.emit({ type: "warning", data: { text: message } });
       return this.#fail("takeover", { ...problem, message });
     }
-    if (error instanceof CannotStart || (phase.name === "starting" && !phase.start.withPi))
+    if (
+      error instanceof CannotStart ||
+      problem.code === "damaged_record" ||
+      (phase.name === "starting" && !phase.start.withPi)
+    )
       return this.#fail("lasting", problem);
     if (phase.name === "starting" && phase.start.checks !== undefined) {
       const lastWords = pi?.stderr || "It gave no reason: an extension may have opened a dialog at start-up.";

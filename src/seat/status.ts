@@ -10,6 +10,7 @@ import { notApplied } from "./changes.ts";
 import { machineOf, mustRest } from "./machine.ts";
 import type { Machine } from "./machine-types.ts";
 import type { PiRun } from "./pi-run.ts";
+import { setAsideReason } from "./set-aside.ts";
 import { seatPaths } from "./store.ts";
 
 export interface Shown {
@@ -70,15 +71,20 @@ export function statusOf(
   const isStuck =
     (state === "waiting" && !PASSES_BY_ITSELF.includes(running?.activity.condition?.code)) ||
     (!connected && state !== "starting");
+  const { setAside = [] } = record.queue;
+  // Whoever retires a seat gives up its mail.
+  const keptMail = state === "retired" ? undefined : setAsideReason(spec.name, setAside);
+  const ownReason = reason ?? (meshProblem && state !== "starting" ? `Disconnected. ${meshProblem}` : undefined);
   const rejection = machine.rejection && notApplied(machine.rejection.by, machine.rejection.message);
   return {
     id: record.id,
     name: spec.name,
     role: spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role ?? null,
     state,
-    reason: reason ?? (meshProblem && state !== "starting" ? `Disconnected. ${meshProblem}` : null),
+    reason: [ownReason, keptMail].filter(Boolean).join(" ") || null,
     reasonCode: code ?? null,
-    needsPerson: state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck,
+    needsPerson:
+      keptMail !== undefined || (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),
     warnings: [...live.warnings, rejection, mailbox?.warning].flatMap((warning) => warning ?? []),
     pid: run?.pi.pid ?? null,
     foreground: record.foreground,
@@ -99,6 +105,7 @@ export function statusOf(
     queued: record.queue.queued,
     oldestQueuedAt: record.queue.oldestQueuedAt ? iso(record.queue.oldestQueuedAt) : null,
     inFlight: mailbox ? [...mailbox.inFlight] : record.suspects,
+    setAside,
     lastProgressAt: record.lastProgressAt ? iso(record.lastProgressAt) : null,
     costUsd: record.costUsd,
     maxCostUsd: spec.limits["max-cost"] || null,

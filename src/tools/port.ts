@@ -78,3 +78,6 @@ export interface ExtensionApi {
 
 /** The extension writes as this status key, and reads as this command, so the link is ordered with Pi's own events. */
 export const LINK_NAME = "cotal-link";
+
+/** The variable that tells a seat with no persona who it is. `--append-system-prompt` would displace the user's own file. */
+export const INTRODUCTION = "COTAL_PI_INTRODUCTION";

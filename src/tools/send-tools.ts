@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { describe } from "../base/errors.ts";
 import { Channel, checked, covers, isConcrete, Role } from "../api/grammar.ts";
+import { OPERATOR_NAME } from "../api/identity.ts";
 import { readRoster, resolvePeer, type RosterRow } from "../mesh/roster.ts";
 import { label } from "../mailbox/batch-text.ts";
 import { channelList } from "./channel-tools.ts";
@@ -29,7 +30,10 @@ export const directMessage = defineTool({
     const named = [...senders.values()].filter(
       ({ id, name }) => id === to || name.toLowerCase() === to.trim().toLowerCase(),
     );
-    const recipient = named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts);
+    // What is meant for the operator must not go to a peer that has taken its name.
+    const operator = to.trim().toLowerCase() === OPERATOR_NAME ? mailbox.waitingOperator : undefined;
+    const recipient =
+      operator ?? (named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts));
     if (!recipient) throw new Error(`No peer is named "${label(to)}". Call cotal_roster to see who is here.`);
 
     const theirs = beingRead.filter(({ from }) => from.id === recipient.id);

@@ -1,0 +1,94 @@
+import { commandLine } from "../api/command-line.ts";
+import { Failure, type Problem } from "../api/errors.ts";
+import type { OperatorMessage } from "../api/operator-message.ts";
+import { isActive, isRetired } from "../api/seat-record.ts";
+import { PARKED_NOTICE_PREFIX } from "../api/set-aside.ts";
+import { pause } from "../base/time.ts";
+import { JournalReader } from "../journal/reader.ts";
+import type { Operator } from "../local/operator.ts";
+import type { Route } from "../mesh/subjects.ts";
+import { readSeat } from "../seat/store.ts";
+import { AnswerWatch, type Ending } from "./answer-watch.ts";
+import type { Context } from "./context.ts";
+import { readers } from "./readers.ts";
+
+export interface Question {
+  id: string;
+  route: Route;
+  /** The seat of this home that it went to, if any. */
+  seatId: string | undefined;
+  /** The end of the journal just before it was sent. */
+  after: number;
+}
+
+export type Answer = { reply: OperatorMessage } | { closingText: string };
+
+// Far longer than the journal waits before it writes.
+const JOURNAL_LAG_MS = 2000;
+
+/** Waits for a message that answers the question, or for the news that none will come. Gives nothing at the deadline. */
+export async function answerTo(
+  context: Context,
+  operator: Operator,
+  question: Question,
+  deadline: AbortSignal,
+): Promise<Answer | undefined> {
+  const { id, route, seatId } = question;
+  const decided = new AbortController();
+  const over = AbortSignal.any([deadline, decided.signal]);
+  // One reader of a channel does not speak for the rest, and a peer that is no seat of ours leaves no events.
+  const watching = seatId !== undefined || route.kind === "anycast" ? endingOf(context, question, over) : undefined;
+  const [first, ending] = await Promise.all([
+    operator.replyTo(id, over).finally(() => decided.abort()),
+    watching?.finally(() => decided.abort()),
+  ]);
+  // A seat may have answered just before it stopped.
+  const reply = first ?? (ending && (await operator.storedReplyTo(id)));
+  if (reply && !reply.id.startsWith(PARKED_NOTICE_PREFIX)) return { reply };
+  if (ending && "problem" in ending) throw failureOf(ending.problem, id);
+  if (reply) throw failureOf({ code: "parked", message: `${reply.from.name} has parked the message unread` }, id);
+  return ending;
+}
+
+async function endingOf(
+  { home, hosts }: Context,
+  { id, seatId, after }: Question,
+  signal: AbortSignal,
+): Promise<Ending | undefined> {
+  const record = seatId === undefined ? undefined : readSeat(home, seatId);
+  if (record && !isActive(record) && record.wish.code) {
+    const state = isRetired(record) ? "retired" : "stopped";
+    return {
+      problem: { code: record.wish.code, message: `${record.settings.spec.name} is ${state}. ${record.wish.reason}` },
+    };
+  }
+  const watch = new AnswerWatch(id, seatId);
+  const done = new AbortController();
+  const over = AbortSignal.any([signal, done.signal]);
+  const follow = async (): Promise<Ending | undefined> => {
+    for await (const event of new JournalReader(home, { after, seatId }, true).follow(over)) {
+      const ending = watch.hear(event);
+      if (ending) return ending;
+    }
+    return undefined;
+  };
+  // A daemon that is killed takes its last events with it, but the next one knows what has been read.
+  const ask = async (): Promise<Ending | undefined> => {
+    const [reader] = await readers(hosts, id, over);
+    await pause(JOURNAL_LAG_MS, over);
+    return reader === undefined || over.aborted ? undefined : watch.readBy(reader);
+  };
+  const following = follow();
+  try {
+    return await Promise.race([following, ask().then((ending) => ending ?? following)]);
+  } finally {
+    done.abort();
+  }
+}
+
+function failureOf({ code, message }: Problem, id: string): Failure {
+  return new Failure(
+    code,
+    `${message}\nThe message is stored (id ${id}), so do not send it again. See ${commandLine("status")}.`,
+  );
+}

@@ -1,0 +1,17 @@
+import { commandLine } from "../api/command-line.ts";
+import type { SetAsideMail } from "../api/set-aside.ts";
+import { count } from "../mailbox/batch-text.ts";
+
+/** Why a seat that is otherwise well needs a person, and what they can do. */
+export function setAsideReason(name: string, mails: readonly SetAsideMail[]): string | undefined {
+  const parked = mails.filter(({ outcome }) => outcome === "parked");
+  const looping = mails.filter(({ outcome }) => outcome === "looping");
+  const [latest] = parked.slice(-1);
+  const partners = [...new Set(looping.map(({ from }) => from))].slice(0, 5).join(", ");
+  const sentences = [
+    latest &&
+      `It has parked ${count(parked.length, "message")}, the latest from ${latest.from} (id ${latest.id}). ${latest.reason.replace(/\.?$/, ".")}`,
+    partners && `A loop of messages with ${partners} is held. Release it with: ${commandLine("restart", [name])}`,
+  ];
+  return sentences.filter(Boolean).join(" ") || undefined;
+}
