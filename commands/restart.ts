@@ -1,7 +1,8 @@
 import { Args, Flags } from "@oclif/core";
+import { Text } from "../src/api/grammar.ts";
 import type { SeatStatus } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { envFlag, limitFlags, verifyFlag } from "../src/terminal/flags.ts";
+import { checkedFlag, envFlag, fallbackModelFlag, limitFlags, verifyFlag } from "../src/terminal/flags.ts";
 
 export default class Restart extends BaseCommand {
   static override summary = "Restart a seat in the same session, or revive a stopped or retired one";
@@ -16,6 +17,8 @@ export default class Restart extends BaseCommand {
       default: false,
     }),
     "update-env": Flags.boolean({ summary: "Capture the environment again from this shell", default: false }),
+    model: checkedFlag(Text, { summary: "Go on with this model, in the same session", helpValue: "PROVIDER/ID" }),
+    "fallback-model": fallbackModelFlag,
     env: envFlag,
     verify: verifyFlag,
     ...limitFlags,

@@ -6,7 +6,7 @@ import { findUnsupported } from "../src/api/unsupported.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { SeatStatus, SpawnOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { checkedFlag, envFlag, limitFlags, meshFlags, verifyFlag } from "../src/terminal/flags.ts";
+import { checkedFlag, envFlag, fallbackModelFlag, limitFlags, meshFlags, verifyFlag } from "../src/terminal/flags.ts";
 import { fit } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";
@@ -31,6 +31,7 @@ export default class Spawn extends BaseCommand {
       summary: "The model, which beats the persona's (Pi's default)",
       helpValue: "PROVIDER/ID",
     }),
+    "fallback-model": fallbackModelFlag,
     prompt: checkedFlag(Text, { summary: "The first thing to work on", helpValue: "TEXT" }),
     cwd: Flags.string({ summary: "The working directory (this one)", helpValue: "DIR" }),
     env: envFlag,

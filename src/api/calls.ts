@@ -11,6 +11,9 @@ export const PROTOCOL = 2;
 export const RestartOptions = v.object({
   newSession: v.boolean(),
   updateEnv: v.boolean(),
+  model: v.optional(v.string()),
+  /** `off` takes it away. */
+  fallbackModel: v.optional(v.string()),
   limits: v.partial(Limits),
   /** An empty command takes the check away. */
   verify: v.optional(v.string()),

@@ -47,6 +47,7 @@ export const EVENT_DATA = {
     model: v.optional(v.string()),
     sessionId: v.string(),
     takenOver: v.optional(v.boolean()),
+    isFallback: v.optional(v.boolean()),
   }),
   "pi.crashed": v.object({ reason: v.string(), stderr: v.string() }),
   "pi.retrying": v.object({ attempt: v.number(), delayMs: v.number() }),
@@ -57,6 +58,9 @@ export const EVENT_DATA = {
   /** A process of the seat's that was still running when its Pi ended. */
   "process.ended": v.object({ pid: v.number(), command: v.string() }),
   "provider.trouble": ProviderTrouble,
+  /** The seat keeps a wait that its provider has asked of another seat. `until` is in epoch milliseconds. */
+  "provider.held": v.object({ until: v.number(), reason: v.string() }),
+  "provider.stalled": Text,
   /** To its fallback model, or back. */
   "model.moved": v.object({ from: v.string(), to: v.string(), reason: v.string() }),
   "mail.shown": v.object({ id: v.string(), route: v.string(), from: v.string(), text: v.string() }),

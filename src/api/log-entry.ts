@@ -72,6 +72,8 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
     case "journal.gap":
       return ["warning", "Part of the log is missing here: it was trimmed, or could not be written."];
     case "provider.trouble":
+    case "provider.held":
+    case "provider.stalled":
     case "seat.met":
     case "task.focus":
     case "seat.settings":

@@ -1,9 +1,11 @@
 import * as v from "valibot";
+import { CrashInquiry } from "./crash-inquiry.ts";
 import { ErrorCode } from "./errors.ts";
 import { Author, Goal, When } from "./events.ts";
 import { Identity } from "./identity.ts";
 import { SeatSpec } from "./seat-spec.ts";
 import { SetAsideMail } from "./set-aside.ts";
+import { Tally } from "./spending.ts";
 
 const Keys = v.array(v.string());
 
@@ -16,6 +18,8 @@ export const Settings = v.object({
   sessionId: v.string(),
   /** Which environment in `env.json` is its own. `retire` erases it. */
   envId: v.optional(v.string()),
+  /** It runs on its fallback model, and tries its own again at `until`. */
+  fallback: v.optional(v.object({ until: v.number(), reason: v.string() })),
 });
 export type Settings = v.InferOutput<typeof Settings>;
 
@@ -66,11 +70,14 @@ export const SeatRecord = v.object({
   suspects: Keys,
   /** Suspects whose text the new session that is about to start must not be shown. */
   withhold: v.optional(Keys),
+  inquiry: v.optional(CrashInquiry),
   /** A prompt that has yet to reach the session. */
   prompt: v.optional(v.object({ text: v.string(), at: v.number() })),
-  /** The model as Pi reported it. */
+  /** Its own model, as Pi reported it. A seat that names no model keeps this one. */
   model: v.optional(v.string()),
   costUsd: v.number(),
+  /** The part of its session that `costUsd` has taken in. */
+  tally: v.optional(Tally),
   lastProgressAt: v.optional(v.number()),
   /** As of the last write, for when no supervisor has its mailbox open. */
   queue: Queue,
@@ -91,6 +98,10 @@ export function hasOpenWish({ wish, met }: SeatRecord): boolean {
 
 export function needsSupervisor(record: SeatRecord): boolean {
   return isActive(record) || hasOpenWish(record);
+}
+
+export function modelInUse({ settings, model }: SeatRecord): string | undefined {
+  return settings.fallback ? settings.spec.fallbackModel : model;
 }
 
 /** The settings that the seat has, or will have once its wish is met. */

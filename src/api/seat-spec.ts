@@ -18,6 +18,7 @@ export const SeatSpec = v.object({
   overrides: ProfileLayer,
   fallbacks: ProfileLayer,
   model: v.optional(v.string()),
+  fallbackModel: v.optional(v.string()),
   limits: Limits,
   /** The shell command that must pass before a task counts as done. */
   verify: v.optional(v.string()),
@@ -45,4 +46,8 @@ export type Team = v.InferOutput<typeof Team>;
 
 export function requestedModel({ model, persona }: SeatSpec): string | undefined {
   return model ?? persona?.model;
+}
+
+export function unlessOff(fallbackModel: string | undefined): string | undefined {
+  return fallbackModel === "off" ? undefined : fallbackModel;
 }

@@ -45,6 +45,8 @@ export async function restart(context: Context, name: string, flags: RestartFlag
   const options = {
     newSession: flags["new-session"] ?? false,
     updateEnv: flags["update-env"] ?? false,
+    model: checked(v.optional(Text), flags.model, "model"),
+    fallbackModel: checked(v.optional(Text), flags["fallback-model"], "fallback-model"),
     limits: limitsOf(flags),
     verify: checked(v.optional(v.string()), flags.verify, "verify"),
     freshEnv: captureEnv(env, namedVariables(context, record)),
@@ -71,6 +73,7 @@ function requestFor({ env, cwd }: Context, options: SpawnOptions): SpawnRequest 
     ...limitsOf(options),
     role: checked(v.optional(Role), options.role, "role"),
     model: checked(v.optional(Text), options.model, "model"),
+    "fallback-model": checked(v.optional(Text), options["fallback-model"], "fallback-model"),
     verify: checked(v.optional(v.string()), options.verify, "verify"),
     prompt: checked(v.optional(Text), options.prompt, "prompt"),
     subscribe: options.subscribe && checked(listOf(ChannelPattern), options.subscribe.join(","), "--subscribe"),

@@ -33,6 +33,7 @@ export interface SpawnOptions extends MeshFlags, LimitOptions {
   name?: string;
   role?: string;
   model?: string;
+  "fallback-model"?: string;
   prompt?: string;
   /** A shell command that must pass before a task counts as done. */
   verify?: string;
@@ -53,6 +54,9 @@ export interface ForegroundOptions extends SpawnOptions {
 export interface RestartFlags extends LimitOptions {
   "new-session"?: boolean;
   "update-env"?: boolean;
+  model?: string;
+  /** `off` takes it away. */
+  "fallback-model"?: string;
   /** An empty command takes the check away. */
   verify?: string;
   env?: string[];

@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
 import type { MeshFlags } from "../api/mesh-address.ts";
 import type { Persona } from "../api/persona.ts";
-import type { SpawnRequest } from "../api/seat-spec.ts";
+import { type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
 import { isFolder } from "../base/files.ts";
 import { checked, Name } from "../api/grammar.ts";
@@ -20,6 +20,7 @@ export interface SeatOptions extends MeshFlags, Partial<Limits> {
   name?: string;
   role?: string;
   model?: string;
+  "fallback-model"?: string;
   prompt?: string;
   verify?: string;
   cwd?: string;
@@ -66,6 +67,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       overrides,
       fallbacks,
       model: options.model,
+      fallbackModel: unlessOff(options["fallback-model"]),
       limits,
       verify: options.verify?.trim() || undefined,
       envNames: Object.keys(extra),

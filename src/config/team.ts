@@ -33,6 +33,7 @@ const OPTIONS = {
   name: Name,
   role: Role,
   model: Text,
+  "fallback-model": Text,
   prompt: Text,
   verify: v.string("must be a shell command"),
   cwd: Text,

@@ -1,5 +1,6 @@
 // Finds the message that a provider refuses, or that kills Pi, by showing the suspects one at a time.
 import type { Batch } from "../mailbox/mail.ts";
+import type { BeginOptions } from "../tools/port.ts";
 import type { Ledger, LedgerEffect, Reply, Step, Tracked, Trouble } from "./ledger-types.ts";
 import { CHECK_NOTE, RETRY_NOTE } from "./notes.ts";
 import { fail, isOpenInContext, retryLater } from "./trouble.ts";
@@ -26,27 +27,28 @@ export function track(ledger: Ledger, batch: Batch, stage: Tracked["stage"]): Le
 
 /**
  * A message is blamed for a refusal only if the provider took the session without it, and then refused it alone.
- * Mail that the model has answered was accepted, so it is never a suspect.
+ * Mail that the model has begun on is suspected last: it was accepted, but may ask for an answer that is blocked.
  */
 export function afterRejection(ledger: Ledger, trouble: Trouble): Step {
   if (ledger.rejections < (isAwaitingVerdict(ledger) ? PROBE_TRIES : FIRST_TRIES))
     return [retryLater(ledger, trouble), []];
   const unseen = ledger.batches.filter(({ stage }) => stage === "entered");
-  const keys = unseen.flatMap((batch) => batch.keys);
+  const accused = unseen.length > 0 ? unseen : ledger.batches.filter(isOpenInContext);
+  const keys = accused.flatMap((batch) => batch.keys);
   if (keys.length === 0) {
     const message = `The provider refuses this session's requests, and no message is the cause: ${trouble.message}`;
     return fail(ledger, "refused", { ...trouble, message });
   }
   const wasRefused = ledger.reply?.kind !== "empty";
-  const isProved = keys.length === 1 && (!wasRefused || (unseen[0]?.suspect && ledger.baseline === "accepted"));
+  const isProved = keys.length === 1 && (!wasRefused || (accused[0]?.suspect && ledger.baseline === "accepted"));
   const next: Ledger = {
-    ...withdraw(ledger, unseen),
+    ...withdraw(ledger, accused),
     rejections: 0,
     failures: 0,
     trouble: undefined,
     reply: undefined,
   };
-  const batchIds = unseen.map(({ id }) => id);
+  const batchIds = accused.map(({ id }) => id);
   const note = next.batches.some(isOpenInContext) ? RETRY_NOTE : undefined;
   if (isProved) {
     const reason = wasRefused ? `The provider refuses it: ${trouble.message}` : "The model's answers to it were empty";
@@ -63,25 +65,29 @@ export function afterRejection(ledger: Ledger, trouble: Trouble): Step {
 }
 
 /** Acts on what the supervisor has learnt from crashes. A batch is one text, so it leaves the context as a whole. */
-export function beginInquiry(ledger: Ledger, leaveOut: string[], named: string[]): Step {
+export function beginInquiry(ledger: Ledger, leaveOut: string[], inquiry: BeginOptions["inquiry"]): Step {
+  const { suspects: named, isPiSound, culprit } = inquiry ?? { suspects: [], isPiSound: true };
   const open = ledger.batches.filter(isOpenInContext);
-  const openKeys = open.flatMap(({ keys }) => keys);
-  const suspects = named.filter((key) => !leaveOut.includes(key));
+  const [first, ...others] = open.flatMap(({ keys }) => keys);
+  const suspects = named.filter((key) => key !== culprit?.key && !leaveOut.includes(key));
   // A suspect that is already alone keeps its place, and the work that was done on it.
-  const alone = openKeys.length === 1 && openKeys.every((key) => suspects.includes(key)) ? open[0] : undefined;
-  const isNamed = (key: string): boolean => leaveOut.includes(key) || suspects.includes(key);
-  const gone = open.filter((batch) => batch !== alone && batch.keys.some(isNamed));
+  const alone = isPiSound && others.length === 0 && suspects.some((key) => key === first) ? open[0] : undefined;
+  const gone = open.filter(
+    (batch) => batch !== alone && batch.keys.some((key) => named.includes(key) || leaveOut.includes(key)),
+  );
   const isolated = suspects.filter((key) => !alone?.keys.includes(key));
-  const released = gone.flatMap(({ keys }) => keys).filter((key) => !isolated.includes(key));
+  const released = gone.flatMap(({ keys }) => keys).filter((key) => !isolated.includes(key) && key !== culprit?.key);
 
   const next = withdraw(ledger, gone);
   const batches = next.batches.map((batch) => (batch === alone ? { ...batch, suspect: true } : batch));
   const note = gone.length === 0 ? next.note : next.note && batches.some(isOpenInContext) ? RETRY_NOTE : undefined;
+  const check = isPiSound ? { note } : { note: CHECK_NOTE, baseline: "asking" as const };
+  const park = culprit && { keys: [culprit.key], reason: culprit.reason };
   const effects: LedgerEffect[] = [];
-  if (gone.length > 0) effects.push({ type: "withdraw", batchIds: gone.map(({ id }) => id) });
+  if (gone.length > 0 || park) effects.push({ type: "withdraw", batchIds: gone.map(({ id }) => id), park });
   if (isolated.length > 0) effects.push({ type: "isolate", keys: isolated });
   if (released.length > 0) effects.push({ type: "release", keys: released });
-  return [{ ...next, batches, note, suspects: [...next.suspects, ...isolated] }, effects];
+  return [{ ...next, ...check, batches, suspects: [...next.suspects, ...isolated] }, effects];
 }
 
 function withdraw(ledger: Ledger, gone: Tracked[]): Ledger {

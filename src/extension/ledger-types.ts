@@ -46,6 +46,8 @@ export interface Hold {
 export interface Ledger {
   /** A supervised session also retries work that no mail started, and can ask for a restart. */
   supervised: boolean;
+  /** A supervisor that takes this session over says `begin` again. */
+  hasBegun: boolean;
   retryDelayMs: number;
   maxRepeats: number;
   batches: Tracked[];

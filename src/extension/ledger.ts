@@ -20,6 +20,7 @@ export function newLedger(
     withdrawn,
     trouble,
     ...counters,
+    hasBegun: false,
     run: "closed",
     compacting: false,
     overflowed: false,
@@ -54,9 +55,10 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
   const { batches, request, run } = ledger;
   switch (event.type) {
     case "begin": {
-      const { retryDelayMs, maxRepeats = DEFAULT_MAX_REPEATS, note, leaveOut = [], suspects = [] } = event;
+      const { retryDelayMs, maxRepeats = DEFAULT_MAX_REPEATS, note, leaveOut = [], inquiry } = event;
       const opening = run === "closed" ? { run: "idle" as const, note } : {};
-      return beginInquiry({ ...ledger, retryDelayMs, maxRepeats, ...opening }, leaveOut, suspects);
+      const begun = { ...ledger, retryDelayMs, maxRepeats, hasBegun: true, ...opening };
+      return beginInquiry(begun, leaveOut, ledger.hasBegun ? undefined : inquiry);
     }
     case "offered":
       return [track(ledger, event.batch, "ready"), []];

@@ -7,7 +7,7 @@ export const EMPTY_NOTE =
   "Your last answer was empty. Deal with the Cotal mail above. If it needs nothing from you, say so in a word.";
 
 export const CHECK_NOTE =
-  "The provider refused the last requests, so new mail was set aside. Finish any earlier work, or else just say OK.";
+  "The last tries failed, so new mail was set aside. Finish any earlier work, or else just say OK.";
 
 export const WITHDRAWN_TEXT =
   "(Cotal mail that stood here was set aside. Drop any work on it. If it is shown again, do not repeat what is done.)";

@@ -46,9 +46,9 @@ const SIGNS = {
   oversized: /request too large for/i,
   rate_limit: /rate.?limit|too many requests|throttl|resource.{0,10}exhausted|tokens per min|wait before trying/i,
   overflow: anyOf(
-    /context.?(length|window|size|limit)|max(imum)?.(model|prompt).len|request_too_large/,
+    /context.?(length|window|size|limit)|max(imum)?.(model|prompt).(len|tokens)|request_too_large/,
     /(prompt|input)[^.]{0,40}too (long|large)|too many (input )?tokens|token (count|limit)[^.]{0,40}exceed/,
-    /exceeded model token limit|range of input length|max_tokens must be at least 1, got -/,
+    /exceeded model token limit|range of input length|input length[^.]{0,40}exceed|max_tokens must be at least 1, got -/,
   ),
   content: anyOf(
     /content.?(filter|policy|management)|usage polic|invalid.prompt|moderation|flagged|guardrail/,

@@ -65,7 +65,7 @@ export class SessionDelivery {
     const { batches, committed, dueForCommit } = this.recovery;
     this.ledger = newLedger(host.supervised, this.recovery);
     this.reminder = this.recovery.reminder;
-    ensureTools(pi, host.supervised, host.warn);
+    ensureTools(pi, ctx.sessionManager.getBranch(), host.supervised, host.warn);
     this.probe = new SettleProbe({
       isIdle: () => !this.isAlive() || ctx.isIdle(),
       getsHints: host.supervised,

@@ -1,16 +1,11 @@
 import type { Model } from "./model-check.ts";
 
-interface Usage {
-  cost?: { total?: number };
-}
-
 export interface PiMessage {
   role: string;
   customType?: string;
   content?: string | { type: string; text?: string }[];
   stopReason?: string;
   errorMessage?: string;
-  usage?: Usage;
 }
 
 export interface UiRequest {
@@ -27,7 +22,8 @@ export interface UiRequest {
 
 /** The parts of Pi's RPC output that we read. Both supported versions agree on them. */
 export type PiEvent =
-  | { type: "turn_start" | "compaction_start" }
+  | { type: "turn_start" | "turn_end" | "compaction_start" }
+  | { type: "entry_appended"; entry: { type: string } }
   | { type: "agent_end"; willRetry?: boolean }
   | { type: "message_start" | "message_end"; message: PiMessage }
   | { type: "tool_execution_start"; toolCallId: string; toolName: string; args: Record<string, unknown> }
@@ -40,7 +36,7 @@ export type PiEvent =
     }
   | { type: "auto_retry_start"; attempt: number; delayMs: number }
   | { type: "auto_retry_end"; success: boolean }
-  | { type: "compaction_end"; errorMessage?: string; result?: { usage?: Usage } }
+  | { type: "compaction_end"; errorMessage?: string }
   | { type: "extension_error"; error: string; event?: string }
   | UiRequest;
 
@@ -60,12 +56,8 @@ export function isProgress(event: PiEvent): boolean {
   );
 }
 
-export function costOf(event: PiEvent): number {
-  const usage =
-    event.type === "message_end"
-      ? event.message.usage
-      : event.type === "compaction_end"
-        ? event.result?.usage
-        : undefined;
-  return usage?.cost?.total ?? 0;
+/** Pi tells of a message before it saves it, so its cost is in the session file only by one of these. */
+export function followsSpending(event: PiEvent): boolean {
+  if (event.type === "entry_appended") return event.entry.type !== "custom";
+  return ["tool_execution_start", "turn_end", "agent_end", "compaction_end"].includes(event.type);
 }

@@ -21,10 +21,25 @@ export function findModelProblem(
   const name = modelName(running);
   const siblings = usable.filter(({ provider }) => provider === running.provider).map(modelName);
   if (siblings.length === 0) return `Pi has no key for the provider "${running.provider}" of ${name}. ${keyAdvice}`;
-  const choices = `Give --model one of: ${siblings.slice(0, 8).join(", ")}${siblings.length > 8 ? " (more: pi --list-models)" : ""}.`;
+  const choices = choicesFor("--model", siblings);
   if (!siblings.includes(name)) return `Pi does not know the model "${requested ?? name}". ${choices}`;
-  if (requested === undefined) return undefined;
+  if (requested === undefined || isNamedBy(requested, running)) return undefined;
+  return `"${requested}" is not an exact model id: Pi would use ${name}. ${choices}`;
+}
+
+/** Found out now, and not in the outage that it is meant for. */
+export function findFallbackProblem(requested: string, usable: Model[]): string | undefined {
+  if (usable.some((model) => isNamedBy(requested, model))) return undefined;
+  const siblings = usable.filter(({ provider }) => requested.startsWith(`${provider}/`));
+  const names = (siblings.length > 0 ? siblings : usable).map(modelName);
+  return `Pi does not know the fallback model "${requested}", or has no key for it. ${choicesFor("--fallback-model", names)}`;
+}
+
+export function isNamedBy(requested: string, model: Model): boolean {
   const spellings = [requested, requested.replace(THINKING_SUFFIX, "")].map((text) => text.toLowerCase());
-  const isExact = [name, running.id].some((text) => spellings.includes(text.toLowerCase()));
-  return isExact ? undefined : `"${requested}" is not an exact model id: Pi would use ${name}. ${choices}`;
+  return [modelName(model), model.id].some((text) => spellings.includes(text.toLowerCase()));
+}
+
+function choicesFor(flag: string, names: string[]): string {
+  return `Give ${flag} one of: ${names.slice(0, 8).join(", ")}${names.length > 8 ? " (more: pi --list-models)" : ""}.`;
 }

@@ -13,6 +13,7 @@ import type { SeatOutcome } from "../api/status.ts";
 import type { Decision, Selection } from "../mailbox/set-aside.ts";
 import { DENIAL, responseTo } from "../pi/dialog.ts";
 import { createSession } from "../pi/session-file.ts";
+import { countCost } from "./cost.ts";
 import { readEnv, storeEnv } from "./env-store.ts";
 import { isDraining, isUnderWay } from "./machine.ts";
 import type { Halt, Request } from "./machine-types.ts";
@@ -41,6 +42,9 @@ export const COMMANDS = {
   /** This Pi makes no request of its provider before that time. */
   holdRequests: ({ run }: SeatRunner, { until, reason }: { until: number; reason: string }): void =>
     run?.holdUntil(until, reason),
+  moveModel,
+  /** Takes in what was spent in its session, by whatever Pi. Doing so again adds nothing. */
+  countCost,
   prompt,
   abort: (seat: SeatRunner): Promise<void> => runningPi(seat).abortForPerson(),
   answer,
@@ -63,9 +67,20 @@ export const COMMANDS = {
 async function restart(seat: SeatRunner, { options }: { options: RestartOptions }): Promise<void> {
   const current = wantedSettings(requirePresent(seat).machine.record);
   const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
-  await wish(seat, { type: "restart", settings }, "run");
+  // A mistyped model must not stop a seat that works.
+  const revertible = isActive(seat.machine.record) && (options.model ?? options.fallbackModel) !== undefined;
+  await wish(seat, { type: "restart", settings, revertible }, "run");
   // Only now, so that the Pi that was about to end does not begin on it.
   await decide(seat, "release", "looping");
+}
+
+/**
+ * To its fallback model at once, or back after the turn. It takes a new Pi, because 0.79 would save a running Pi's new
+ * model as the user's default.
+ */
+function moveModel(seat: SeatRunner, { fallback }: Pick<Settings, "fallback">): Promise<void> {
+  const settings = { ...wantedSettings(seat.machine.record), fallback };
+  return wish(seat, { type: "change", by: "seat", when: fallback ? "now" : "afterTurn", settings }, "run");
 }
 
 async function decide(seat: SeatRunner, decision: Decision, which: Selection): Promise<SetAsideMail[]> {

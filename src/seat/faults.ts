@@ -2,6 +2,7 @@ import type { ErrorCode } from "../api/errors.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import { doubling } from "../base/time.ts";
+import { blame, suspect } from "./crash-inquiry.ts";
 import type { Fault, Machine } from "./machine-types.ts";
 import { withHalt, withWishMet } from "./wishes.ts";
 
@@ -53,9 +54,25 @@ function crashed(record: SeatRecord, fault: Fault): Verdict {
   const lastWords = (lines.findLast((line) => /error/i.test(line)) ?? lines.at(-1))?.trim().slice(0, 300);
   const cause = lastWords ? `${fault.problem.message} Last stderr: ${lastWords}` : fault.problem.message;
   const crashesInRow = record.crashesInRow + 1;
-  if (crashesInRow > limits["max-restarts"]) {
+  const isSpent = crashesInRow > limits["max-restarts"];
+  const maySearch = isSpent && limits["max-restarts"] > 0;
+  const inquiry =
+    blame(record.inquiry, fault.inFlight, cause) ?? (maySearch ? suspect(record.inquiry, fault.inFlight) : undefined);
+  if (inquiry) {
+    // A culprit accounts for the crashes. Until there is one, the next crash is the last.
+    const counts = { crashesInRow: inquiry.culprit ? 0 : crashesInRow, restarts: record.restarts + 1 };
+    return { record: { ...record, ...counts, inquiry }, setback: cause };
+  }
+  if (isSpent) {
+    const setAside = record.inquiry?.isPiSound === false ? record.inquiry.suspects : [];
+    const inFlight = [...new Set([...fault.inFlight, ...setAside])];
     const reason = crashesInRow === 1 ? cause : `Crashed ${crashesInRow} times in a row. ${cause}`;
-    return { record: brokenDown({ ...record, crashesInRow }, "retire", "crash_loop", reason, fault) };
+    return {
+      record: brokenDown({ ...record, crashesInRow, inquiry: undefined }, "retire", "crash_loop", reason, {
+        ...fault,
+        inFlight,
+      }),
+    };
   }
   const base = doubling(limits["restart-delay"], crashesInRow - 2, MAX_DELAY_MS);
   // Jitter only lengthens a wait: a lock that a killed Pi left behind takes 10 s to lapse, and the budget must outlast it.

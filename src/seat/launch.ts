@@ -1,15 +1,13 @@
 import { readFileSync } from "node:fs";
 import { writeFileSync } from "atomically";
 import { commandLine } from "../api/command-line.ts";
-import { Failure } from "../api/errors.ts";
 import type { Settings } from "../api/seat-record.ts";
-import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
+import { type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import type { PiLaunch } from "../pi/handle.ts";
 import type { Pair } from "../pi/install.ts";
-import { findModelProblem, type Model, modelName } from "../pi/model-check.ts";
-import type { PiProcess } from "../pi/process.ts";
+import { type Model, modelName } from "../pi/model-check.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { INTRODUCTION } from "../tools/port.ts";
@@ -32,9 +30,9 @@ export function planLaunch(
   env: SeatEnv,
   pair: Pair,
   extension: string,
+  model: string | undefined,
 ): PiLaunch {
   const args = ["--mode", "rpc", "--session", paths.session(sessionId), "--extension", extension];
-  const model = requestedModel(spec);
   if (model) args.push("--model", model);
   const instructions = spec.persona?.body;
   if (instructions) {
@@ -55,12 +53,6 @@ export function planLaunch(
 function introductionOf(spec: SeatSpec): string {
   const { name, role } = profileOf(spec);
   return `On the Cotal mesh you are ${name}${role ? `, with the role ${role}` : ""}.`;
-}
-
-export async function verifyModel(pi: PiProcess, spec: SeatSpec, running: Model | undefined): Promise<void> {
-  const { models } = await pi.request<{ models: Model[] }>({ type: "get_available_models" });
-  const problem = findModelProblem(requestedModel(spec), running, models);
-  if (problem) throw new Failure("model_unavailable", problem);
 }
 
 export function priceWarning({ limits }: SeatSpec, model: Model | undefined): string | undefined {

@@ -1,6 +1,7 @@
 import type { Problem } from "../api/errors.ts";
 import type { Limits } from "../api/limits.ts";
 import type { SeatRecord, Settings, Wish } from "../api/seat-record.ts";
+import type { Tally } from "../api/spending.ts";
 
 /** One attempt to bring a seat up. */
 export interface Start {
@@ -41,9 +42,9 @@ export interface Machine {
 export type Halt = Pick<Wish, "when" | "by" | "code"> & { goal: "stop" | "retire" | "purge"; reason: string };
 
 export type Request =
-  | { type: "restart"; settings: Settings }
+  | { type: "restart"; settings: Settings; revertible?: boolean }
   | { type: "resume"; settings?: Settings }
-  | { type: "change"; settings: Settings; by: "team" | "persona" }
+  | { type: "change"; settings: Settings; by: "team" | "persona" | "seat"; when?: Wish["when"] }
   | ({ type: "halt" } & Halt);
 
 /** Pi could not start, or cannot go on. */
@@ -68,7 +69,11 @@ export type MachineEvent =
   | { type: "prompt"; text: string; at: number }
   | { type: "ready"; model?: string; lastPromptAt?: number }
   | { type: "turn"; turn: Machine["turn"] }
-  | { type: "answered"; costUsd: number }
+  /** The stored prompt is not to be given again. */
+  | { type: "promptTaken" }
+  | { type: "tallied"; tally: Tally }
+  /** Mail has been read, or else parked. */
+  | { type: "finished"; keys: string[]; wasRead: boolean }
   | { type: "failed"; fault: Fault }
   | { type: "load"; hasPi: boolean }
   | { type: "leave" | "handBack" | "wake" | "sleep" | "progress" }

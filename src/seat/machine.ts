@@ -1,5 +1,7 @@
 import { hasOpenWish, isActive, type SeatRecord, type Settings, wantedSettings } from "../api/seat-record.ts";
 import { requestedModel } from "../api/seat-spec.ts";
+import { totalWith } from "../api/spending.ts";
+import { afterFinishing } from "./crash-inquiry.ts";
 import { judge } from "./faults.ts";
 import type { Effect, Machine, MachineEvent, Phase, Start, Step } from "./machine-types.ts";
 import { atRest, isSame, withHalt, withLimits, withRequest, withSettings, withWishMet } from "./wishes.ts";
@@ -51,8 +53,12 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
   switch (event.type) {
     case "restart":
     case "resume":
-    case "change":
-      return only({ record: withRequest(record, event), overflowed: false, rejection: undefined });
+    case "change": {
+      // What a person asked for in vain stays in sight through a move that the seat makes by itself.
+      const isOwnMove = event.type === "change" && event.by === "seat";
+      const rejection = isOwnMove && machine.rejection?.by !== "seat" ? machine.rejection : undefined;
+      return only({ record: withRequest(record, event), overflowed: false, rejection });
+    }
     case "halt":
       return only({ record: withRequest(record, event) });
     case "limit":
@@ -77,17 +83,20 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return phase.name === "starting" ? [ready(machine, phase.start, event), []] : unchanged;
     case "turn":
       return phase.name === "running" && event.turn !== machine.turn ? only({ turn: event.turn }) : unchanged;
-    case "answered": {
-      // The session holds the stored prompt once the model has answered anything after it.
-      const prompt = phase.name === "running" ? undefined : record.prompt;
-      return event.costUsd > 0 || prompt !== record.prompt
-        ? noting({ prompt, costUsd: record.costUsd + event.costUsd })
+    case "promptTaken":
+      return phase.name === "running" && record.prompt ? noting({ prompt: undefined }) : unchanged;
+    case "tallied":
+      return noting({ tally: event.tally, costUsd: totalWith(record.costUsd, record.tally, event.tally) });
+    case "finished":
+      return record.inquiry
+        ? noting({ inquiry: afterFinishing(record.inquiry, event.keys, event.wasRead) })
         : unchanged;
-    }
     case "progress": {
       if (phase.name !== "running" && phase.name !== "asleep") return unchanged;
       const isClean = record.crashesInRow === 0 && record.suspects.length === 0;
-      return only({ overflowed: false, record: isClean ? record : { ...record, crashesInRow: 0, suspects: [] } });
+      if (isClean && record.inquiry?.isPiSound !== false) return only({ overflowed: false });
+      const inquiry = record.inquiry && { ...record.inquiry, isPiSound: true };
+      return only({ overflowed: false, record: { ...record, crashesInRow: 0, suspects: [], inquiry } });
     }
     case "failed": {
       if (phase.name !== "starting" && phase.name !== "running") return unchanged;
@@ -169,9 +178,10 @@ function withNoPi(machine: Machine): Step {
 function ready(
   machine: Machine,
   start: Start,
-  { model, lastPromptAt = 0 }: Extract<MachineEvent, { type: "ready" }>,
+  { model: running, lastPromptAt = 0 }: Extract<MachineEvent, { type: "ready" }>,
 ): Machine {
   const { prompt } = machine.record;
+  const model = start.settings.fallback || start.takesOver ? machine.record.model : running;
   const started: Partial<SeatRecord> = start.withPi
     ? { model, asleep: false, withhold: undefined, prompt: prompt && lastPromptAt < prompt.at ? prompt : undefined }
     : {};
@@ -205,7 +215,11 @@ export function abandoned(record: SeatRecord): SeatRecord {
 
 /** Only a Pi that starts shows that these work, so a sleeping seat wakes to try them. */
 function needsProof({ spec: before }: Settings, { spec: after }: Settings): boolean {
-  return requestedModel(before) !== requestedModel(after) || before.cwd !== after.cwd;
+  return (
+    requestedModel(before) !== requestedModel(after) ||
+    before.fallbackModel !== after.fallbackModel ||
+    before.cwd !== after.cwd
+  );
 }
 
 function enter(machine: Machine, phase: Phase, effect: Effect): Step {

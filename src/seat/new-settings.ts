@@ -1,7 +1,7 @@
 import type { RestartOptions } from "../api/calls.ts";
 import { completeIdentity } from "../api/identity.ts";
 import type { Settings } from "../api/seat-record.ts";
-import type { SeatEnv, SeatSpec, SpawnRequest } from "../api/seat-spec.ts";
+import { requestedModel, type SeatEnv, type SeatSpec, type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
 import { isSame } from "./wishes.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
@@ -17,8 +17,11 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
   const envNames = [...new Set([...spec.envNames, ...Object.keys(options.extraEnv)])];
   return {
     ...current,
+    fallback: undefined,
     spec: {
       ...spec,
+      model: options.model ?? spec.model,
+      fallbackModel: unlessOff(options.fallbackModel ?? spec.fallbackModel),
       envNames,
       verify: (options.verify ?? spec.verify)?.trim() || undefined,
       limits: { ...spec.limits, ...options.limits },
@@ -34,8 +37,11 @@ export function draftForTeam(current: Settings, { spec, env, identity: given }: 
   const identity = keepsIdentity
     ? { ...current.identity, lifecycleUid: given.lifecycleUid ?? current.identity.lifecycleUid }
     : completeIdentity(given);
+  const keepsModels =
+    requestedModel(spec) === requestedModel(current.spec) && spec.fallbackModel === current.spec.fallbackModel;
   return {
     ...current,
+    fallback: keepsModels ? current.fallback : undefined,
     spec,
     env,
     identity,

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
+import type { CrashInquiry } from "../api/crash-inquiry.ts";
 import { Failure, type Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import type { Limits } from "../api/limits.ts";
@@ -10,7 +11,7 @@ import { type Channel, openChannel } from "../base/call-channel.ts";
 import { describe, inBackground } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
-import { costOf, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
+import { followsSpending, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
 import type { PiHandle } from "../pi/handle.ts";
 import { stopWithTools } from "../pi/jobs.ts";
 import { PiProcess } from "../pi/process.ts";
@@ -32,8 +33,13 @@ export interface RunOwner {
   emit: (event: SeatEvent) => void;
   limits: () => Limits;
   activityChanged: () => void;
-  /** The model has produced a message, at this cost. */
-  answered: (costUsd: number) => void;
+  inquiry: () => CrashInquiry | undefined;
+  /** The model has produced a message. */
+  answered: () => void;
+  /** The session file may have a new entry that was paid for. */
+  mayHaveSpent: () => void;
+  /** Mail has been read, or else parked. */
+  finished: (keys: string[], wasRead: boolean) => void;
   /** The model has answered, or a tool has finished. */
   progressed: () => void;
   reachedBoundary: () => void;
@@ -97,7 +103,10 @@ export class PiRun {
       limits: owner.limits,
       ping: () => this.pi.request({ type: "get_state" }),
       isExcused: () => this.dialogs.all.length > 0 || this.#reported.heldUntil !== undefined,
-      onStall: ({ kind, reason }) => this.#fault(kind, reason),
+      onStall: ({ kind, reason }) => {
+        if (kind === "provider") owner.emit({ type: "provider.stalled", data: { text: reason } });
+        this.#fault(kind, reason);
+      },
     });
     this.pi = new PiProcess(handle, {
       event: (event) => this.#onEvent(event),
@@ -170,6 +179,7 @@ export class PiRun {
       retryDelayMs: limits["retry-delay"],
       dispatchTimeoutMs: limits["dispatch-timeout"],
       maxRepeats: limits["max-repeats"],
+      inquiry: this.#owner.inquiry(),
       leaveOut: this.#owner.mailbox.leaveOut,
     });
   }
@@ -220,7 +230,10 @@ export class PiRun {
   #api(): SupervisorApi {
     const { mailbox } = this.#owner;
     return {
-      mayGoOn: () => (this.#stage === "ending" ? new Promise(() => undefined) : Promise.resolve()),
+      mayGoOn: () => {
+        this.#owner.mayHaveSpent();
+        return this.#stage === "ending" ? new Promise(() => undefined) : Promise.resolve();
+      },
       hello: ({ lastPromptAt }) => {
         this.lastPromptAt = lastPromptAt;
         // The extension has been reloaded.
@@ -232,6 +245,7 @@ export class PiRun {
         this.#read(unknown);
       },
       next: (moment) => {
+        this.#owner.mayHaveSpent();
         // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
         if (this.#stage === "ending") return new Promise(() => undefined);
         if (!this.#drain) return mailbox.next(moment);
@@ -246,7 +260,11 @@ export class PiRun {
         this.#owner.activityChanged();
       },
       isolate: (keys) => mailbox.isolate(keys),
-      park: (keys, reason) => mailbox.park(keys, reason).finally(this.#owner.activityChanged),
+      park: (keys, reason) =>
+        mailbox
+          .park(keys, reason)
+          .then(() => this.#owner.finished(keys, false))
+          .finally(this.#owner.activityChanged),
       whoWaits: async () => mailbox.whoWaits(),
       report: (activity) => this.#onReport(activity),
       callTool: (call) => callTool(mailbox, call),
@@ -266,20 +284,27 @@ export class PiRun {
     this.#owner.activityChanged();
     if (activity.trouble && !isDeepStrictEqual(activity.trouble, before.trouble))
       this.#owner.emit({ type: "provider.trouble", data: activity.trouble });
+    else if (!activity.trouble && activity.heldUntil && activity.heldUntil !== before.heldUntil)
+      this.#owner.emit({
+        type: "provider.held",
+        data: { until: activity.heldUntil, reason: activity.condition?.message ?? "" },
+      });
   }
 
   #read(ids: string[]): void {
     this.#owner.activityChanged();
-    if (ids.length > 0) this.#owner.emit({ type: "mail.read", data: { ids } });
+    if (ids.length === 0) return;
+    this.#owner.finished(ids, true);
+    this.#owner.emit({ type: "mail.read", data: { ids } });
   }
 
   #onEvent(event: PiEvent): void {
     this.watch.saw(event);
+    if (followsSpending(event)) this.#owner.mayHaveSpent();
     for (const each of seatEventsOf(event)) this.#owner.emit(each);
     if (event.type === "tool_execution_start") this.#owner.mailbox.chains.sawTool(event.toolName);
     if (event.type === "extension_ui_request") this.#onUiRequest(event);
-    if (event.type === "compaction_end" || (event.type === "message_end" && event.message.role === "assistant"))
-      this.#owner.answered(costOf(event));
+    if (event.type === "message_end" && event.message.role === "assistant") this.#owner.answered();
     if (isProgress(event)) this.#owner.progressed();
     if (
       event.type === "extension_error" &&

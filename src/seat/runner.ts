@@ -1,12 +1,13 @@
 import { EventEmitter, once } from "node:events";
 import { type Problem, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { SeatRecord, Settings } from "../api/seat-record.ts";
+import { modelInUse, type SeatRecord, type Settings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { attempt, describe } from "../base/errors.ts";
 import { trustWarning } from "../config/pi-project.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { summaryOf } from "../mailbox/set-aside.ts";
+import { isCommand } from "../pi/commands.ts";
 import { reachPi, spawnPi } from "../pi/handle.ts";
 import { untestedWarning } from "../pi/install.ts";
 import { TOOL_GRACE_MS } from "../pi/jobs.ts";
@@ -15,10 +16,12 @@ import { makePipes, removePipes } from "../pi/pipes.ts";
 import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart, noteStop } from "../pi/session-file.ts";
 import { changesBetween } from "./changes.ts";
-import { envWarning, planLaunch, priceWarning, requireEnv, verifyModel } from "./launch.ts";
+import { countCost } from "./cost.ts";
+import { envWarning, planLaunch, priceWarning, requireEnv } from "./launch.ts";
 import { advance, isDraining, machineOf } from "./machine.ts";
 import type { Effect, Fault, Machine, MachineEvent, Start } from "./machine-types.ts";
 import { type MeshAccess, MeshLink } from "./mesh-link.ts";
+import { findLostModel, modelToStart, verifyModel } from "./model-choice.ts";
 import { mailShown } from "./pi-events.ts";
 import { PiRun, type RunOwner } from "./pi-run.ts";
 import { Preflight, readFindings, reasonToWait } from "./preflight.ts";
@@ -118,6 +121,7 @@ export class SeatRunner {
       }
       case "end":
         await this.#end();
+        countCost(this);
         return this.dispatch({ type: "ended" });
       case "part":
         await this.link.close();
@@ -141,7 +145,7 @@ export class SeatRunner {
     signal.throwIfAborted();
     if (start.withPi) return this.#startPi(start, mailbox, signal);
     mailbox.describeSession({
-      model: this.machine.record.model,
+      model: modelInUse({ ...this.machine.record, settings }),
       cwd: settings.spec.cwd,
       sessionId: settings.sessionId,
     });
@@ -154,11 +158,12 @@ export class SeatRunner {
     const { spec, sessionId } = settings;
     const { withhold = [] } = this.machine.record;
     mailbox.withhold(withhold);
+    countCost(this);
     const env = requireEnv(settings, this.paths);
     const { run, model } = takesOver
       ? await this.#takeOver(sessionId, mailbox)
       : await this.#launch(settings, checks !== undefined, env, mailbox, signal);
-    if (checks !== undefined) await verifyModel(run.pi, spec, model);
+    if (!takesOver) await verifyModel(run.pi, this.machine.record, { settings, checks }, model);
     signal.throwIfAborted();
 
     const name = model && modelName(model);
@@ -166,13 +171,29 @@ export class SeatRunner {
     this.warnings.set("pi", version && untestedWarning(version)).set("trust", trustWarning(env, spec.cwd));
     this.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
     mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
-    this.emit({ type: "pi.started", data: { pid: run.pi.pid ?? 0, model: name, sessionId, takenOver: takesOver } });
+    this.emit({
+      type: "pi.started",
+      data: {
+        pid: run.pi.pid ?? 0,
+        model: name,
+        sessionId,
+        takenOver: takesOver,
+        isFallback: settings.fallback && true,
+      },
+    });
     void run.pi.exited.then((message) => signal.aborted || this.#fail("crash", { code: "pi_failed", message }));
     this.dispatch({ type: "ready", model: name, lastPromptAt: run.lastPromptAt });
     if (takesOver) this.#activityChanged();
     // The next supervisor takes a Pi that has begun to be running on the settings that are stored.
     if (checks !== undefined) await this.writer.saved();
-    if (!signal.aborted) await run.begin(this.machine.record.prompt?.text);
+    const prompt = this.machine.record.prompt?.text;
+    if (prompt && !signal.aborted && (await isCommand(run.pi, prompt))) {
+      // A command leaves no trace in the session, so it is struck off before it runs.
+      this.dispatch({ type: "promptTaken" });
+      this.emit({ type: "turn.prompt", data: { text: prompt } });
+      await this.writer.saved();
+    }
+    if (!signal.aborted) await run.begin(prompt);
   }
 
   async #launch(
@@ -189,7 +210,14 @@ export class SeatRunner {
       signal.throwIfAborted();
       if (pipes) makePipes(pipes);
       this.#preflight.checkSession(settings);
-      const launch = planLaunch(settings, this.paths, env, pair, this.host.extension);
+      const launch = planLaunch(
+        settings,
+        this.paths,
+        env,
+        pair,
+        this.host.extension,
+        modelToStart(this.machine.record, settings),
+      );
       const run = (this.run = new PiRun(spawnPi({ ...launch, pipes }), this.#ownerOf(mailbox)));
       return { run, model: (await run.ready(settings.sessionId)).model };
     });
@@ -227,6 +255,8 @@ export class SeatRunner {
     const pi = this.run?.pi;
     const wait = reasonToWait(error, pi?.pid ? "" : pi?.stderr);
     if (wait) return this.#fail("shortage", wait);
+    const lostModel = pi?.pid ? undefined : findLostModel(this.machine.record, pi?.stderr);
+    if (lostModel) return this.#fail("lasting", lostModel);
     if (phase.name === "starting" && phase.start.takesOver) {
       const message = `Its Pi could not be taken over, and is restarted. ${problem.message}`;
       this.emit({ type: "warning", data: { text: message } });
@@ -271,7 +301,11 @@ export class SeatRunner {
       emit: this.emit,
       limits: () => this.machine.record.settings.spec.limits,
       activityChanged: () => this.#activityChanged(),
-      answered: (costUsd) => this.dispatch({ type: "answered", costUsd }),
+      inquiry: () => this.machine.record.inquiry,
+      // The session holds the stored prompt once the model has answered anything after it.
+      answered: () => this.dispatch({ type: "promptTaken" }),
+      mayHaveSpent: () => countCost(this),
+      finished: (keys, wasRead) => this.dispatch({ type: "finished", keys, wasRead }),
       progressed: () => (this.lastProgressAt = Date.now()),
       reachedBoundary: () => this.dispatch({ type: "progress" }),
       fault: (kind, problem) => this.#fail(kind, problem),

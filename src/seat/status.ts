@@ -1,7 +1,7 @@
 import type { ErrorCode } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
-import { isActive, type SeatRecord } from "../api/seat-record.ts";
+import { isActive, modelInUse, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
 import type { Home } from "../config/home.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
@@ -85,7 +85,9 @@ export function statusOf(
     reasonCode: code ?? null,
     needsPerson:
       keptMail !== undefined || (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),
-    warnings: [...live.warnings, rejection, mailbox?.warning].flatMap((warning) => warning ?? []),
+    warnings: [...live.warnings, rejection, fallbackWarning(record), mailbox?.warning].flatMap(
+      (warning) => warning ?? [],
+    ),
     pid: run?.pi.pid ?? null,
     foreground: record.foreground,
     sessionId,
@@ -95,7 +97,7 @@ export function statusOf(
     space: spec.mesh.space,
     mesh: describeMesh(spec.mesh),
     connected,
-    model: record.model ?? null,
+    model: modelInUse(record) ?? null,
     persona: spec.persona?.path ?? null,
     cwd: spec.cwd,
     tool: tool ? { name: tool.name, since: iso(Date.now() - (performance.now() - tool.since)) } : null,
@@ -110,6 +112,12 @@ export function statusOf(
     costUsd: record.costUsd,
     maxCostUsd: spec.limits["max-cost"] || null,
   };
+}
+
+function fallbackWarning({ settings: { fallback } }: SeatRecord): string | undefined {
+  return (
+    fallback && `It is on its fallback model, and tries its own again at ${iso(fallback.until)}. ${fallback.reason}`
+  );
 }
 
 function iso(time: number): string {

@@ -16,9 +16,9 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
     isSame(settings, record.settings) ? undefined : settings;
   switch (request.type) {
     case "restart": {
-      const { settings } = request;
+      const { settings, revertible } = request;
       const withhold = settings.sessionId === record.settings.sessionId ? record.withhold : record.suspects;
-      const restarted = next({ goal: "run", when: "now", by: "person", restart: true, settings });
+      const restarted = next({ goal: "run", when: "now", by: "person", restart: true, revertible, settings });
       return withLimits({ ...restarted, withhold, crashesInRow: 0 }, settings.spec.limits);
     }
     case "resume": {
@@ -29,8 +29,9 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
     case "change": {
       const settings = differing(request.settings);
       // New settings are no wish to run, nor do they hold up a restart that is under way.
-      if (!isActive(record) || (hasOpenWish(record) && !wish.revertible)) return next({ ...wish, settings });
-      return next({ goal: "run", when: "afterTurn", by: request.by, revertible: true, settings });
+      if (!isActive(record) || (hasOpenWish(record) && (wish.restart || !wish.revertible)))
+        return next({ ...wish, settings });
+      return next({ goal: "run", when: request.when ?? "afterTurn", by: request.by, revertible: true, settings });
     }
     case "halt":
       return withHalt(record, request);

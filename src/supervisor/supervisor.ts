@@ -12,6 +12,7 @@ import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
 import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
 import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
 import { costCap } from "./policies/cost-cap.ts";
+import { useFallbackModel } from "./policies/fallback-model.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
 import { followPersonas } from "./policies/persona.ts";
 import type { Policy } from "./policies/policy.ts";
@@ -46,6 +47,7 @@ export class Supervisor {
       sleepWhenIdle(host.home),
       watchSurroundings(host.home),
       forgiveCrashes(),
+      useFallbackModel(),
       followPersonas(),
       shareProviderWaits(() => this.seats()),
     ]);

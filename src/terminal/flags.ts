@@ -1,6 +1,6 @@
 import { Flags, type Interfaces } from "@oclif/core";
 import type * as v from "valibot";
-import { checked } from "../api/grammar.ts";
+import { checked, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, type Limits, Since } from "../api/limits.ts";
 
 type OptionalFlag<T> = Interfaces.OptionFlag<T | undefined>;
@@ -48,6 +48,11 @@ export const meshFlags: Record<"link" | "server" | "space" | "creds" | "tls-ca",
 export const verifyFlag = Flags.string({
   summary: "A shell command that must pass before a task counts as done",
   helpValue: "COMMAND",
+});
+
+export const fallbackModelFlag: OptionalFlag<string> = checkedFlag(Text, {
+  summary: "The model to use during an outage or a spent quota, or off (off)",
+  helpValue: "PROVIDER/ID",
 });
 
 export const envFlag = Flags.string({

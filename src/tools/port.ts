@@ -1,3 +1,4 @@
+import type { CrashInquiry } from "../api/crash-inquiry.ts";
 import type { ProviderTrouble } from "../api/provider-trouble.ts";
 import type { Presence } from "../mesh/presence.ts";
 import type { Moment } from "../mailbox/attention.ts";
@@ -58,8 +59,7 @@ export interface BeginOptions {
   maxRepeats?: number;
   /** Mail that the mailbox has parked, and that must leave the context. */
   leaveOut?: string[];
-  /** Mail to show one message at a time, because one of them may be killing Pi. */
-  suspects?: string[];
+  inquiry?: Omit<CrashInquiry, "reprieves">;
 }
 
 export interface ExtensionApi {

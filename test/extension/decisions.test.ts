@@ -78,6 +78,13 @@ test("parked mail leaves the context at the start, its batch-mates come again, a
     { type: "withdraw", batchIds: ["b"] },
     { type: "release", keys: ["good", "killer"] },
   ]);
+  const inquiry = { suspects: ["killer"], isPiSound: true, culprit: { key: "killer", reason: "It kills." } };
+  const park = { keys: ["killer"], reason: "It kills." };
+  expect(session(crashedIn("good", "killer"), { inquiry }).effects).toEqual([
+    { type: "withdraw", batchIds: ["b"], park },
+    { type: "release", keys: ["good"] },
+  ]);
+  expect(session([], { inquiry }).effects).toEqual([{ type: "withdraw", batchIds: [], park }]);
   expect(recover([...crashedIn("killer"), { type: "withdrawn", batchIds: ["b"] }], true)).toMatchObject({
     batches: [],
     withdrawn: ["b"],
@@ -86,7 +93,7 @@ test("parked mail leaves the context at the start, its batch-mates come again, a
 });
 
 test("suspects get a turn each, and one that is already alone carries on", () => {
-  const two = session(crashedIn("one", "two"), { suspects: ["one", "two"] });
+  const two = session(crashedIn("one", "two"), { inquiry: { suspects: ["one", "two"], isPiSound: true } });
   expect(two.of("isolate")).toEqual([{ type: "isolate", keys: ["one", "two"] }]);
   two.tell(offer("b1", "one"), offer("b2", "two"), { type: "runStarted" }, { type: "entered", batchId: "b1" });
   two.tell({ type: "steerWindow" });
@@ -95,9 +102,19 @@ test("suspects get a turn each, and one that is already alone carries on", () =>
   two.run({ kind: "stop" });
   expect([two.of("commit"), two.of("send").length]).toEqual([[{ type: "commit", keys: ["one"] }], 2]);
 
-  const one = session(crashedIn("one"), { suspects: ["one"] });
+  const one = session(crashedIn("one"), { inquiry: { suspects: ["one"], isPiSound: true } });
   expect(one.effects).toEqual([{ type: "sendNote", text: expect.stringContaining("cut off") }]);
   expect(canSend(one.ledger)).toBe(false);
+});
+
+test("until Pi has finished a turn without the suspects, it is shown none of them", () => {
+  const seat = session(crashedIn("one"), { inquiry: { suspects: ["one"], isPiSound: false } });
+  expect(seat.effects.map(({ type }) => type)).toEqual(["withdraw", "isolate", "sendNote"]);
+  seat.tell(offer("again", "one"));
+  seat.run(error("500"));
+  expect(seat.of("send")).toEqual([]);
+  seat.run({ kind: "stop" });
+  expect(seat.of("send")).toHaveLength(1);
 });
 
 test("a refusal that passes by itself parks nothing", () => {

@@ -72,8 +72,7 @@ class Seat {
   }
 
   fetch(moment: Moment) {
-    const suspect = [...this.#isolated].find((key) => this.inbox.held.has(key) && !this.inFlight.has(key));
-    const keys = suspect ? [suspect] : chooseBatch(this, moment, 0).map(({ key }) => key);
+    const keys = chooseBatch(this, moment, 0, this.#isolated).map(({ key }) => key);
     if (keys.length === 0) return;
     expect(keys.filter((key) => key.startsWith("quiet") || this.#proved.has(key))).toEqual([]);
     for (const key of keys) this.inFlight.add(key);
@@ -185,9 +184,13 @@ class Seat {
     if (effect.type === "withdraw") {
       const keys = effect.park?.keys ?? [];
       expect(
-        keys.filter((key) => this.#proved.has(key)),
-        "parked though it was answered",
+        keys.filter((key) => this.inbox.finished.has(key)),
+        "parked though it was read",
       ).toEqual([]);
+      // Mail that has left the context has to be proved afresh.
+      for (const fact of this.#session)
+        if (fact.type === "batch" && effect.batchIds.includes(fact.batchId))
+          for (const key of fact.keys) if (!this.inbox.finished.has(key)) this.#proved.delete(key);
       this.#session.push({ type: "withdrawn", batchIds: effect.batchIds });
       this.parked.push(...keys);
       this.inbox.apply({ type: "finish", keys, shown: false });

@@ -3,7 +3,7 @@ import type { Move } from "../../src/demo/scripted-model.ts";
 import { Desk } from "../mailbox/desk.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
-import { committed, growHistory, QUICK_RETRIES, refusing, sendAsBatch, SETTINGS } from "./provider-cases.ts";
+import { committed, growHistory, QUICK_RETRIES, REFUSAL, refusing, sendAsBatch, SETTINGS } from "./provider-cases.ts";
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   const desk = new Desk({ pi, settings: SETTINGS }, QUICK_RETRIES);
@@ -47,6 +47,17 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     const later = desk.world.requests.slice(from);
     expect(later.some((request) => request.tools.length === 0 && contextOf(request).includes("behind it"))).toBe(true);
     expect(later.map(contextOf).join()).not.toContain("POISON");
+  });
+
+  test("a message whose answer is blocked only after some work on it is parked too", async () => {
+    desk.rig.rule = (request) =>
+      contextOf(request).includes("the licence") &&
+      (request.news.includes("the licence") ? { call: ["work", {}] } : REFUSAL);
+    const id = await desk.dm("Write out the licence.");
+    expect(await desk.restarts()).toBe(0);
+    await desk.flush();
+    expect(desk.copies("the licence")).toEqual([1, 1, 1, 1, 0, 1, 1, 1, 0]);
+    expect(committed(sessionOf(desk.seat))).not.toContain(id);
   });
 
   test("an empty first answer keeps the mail, and silence after a tool call ends the turn", async () => {

@@ -76,6 +76,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       const stopped = await desk.until("stopped");
       expect(stopped).toMatchObject({
         needsPerson: true,
+        reasonCode: "provider_refused",
         reason: expect.stringMatching(/no message is the cause.*filtering/),
       });
       expect([desk.copies("innocent"), await desk.unacked()]).toEqual([[1, 1, 1, 0, 0], 1]);

@@ -91,6 +91,10 @@ export const REAL_ERRORS: Record<string, RealError[]> = {
     [gh("ollama/ollama/issues/14795"), 400, '{"error":"registry.ollama.ai/library/Qwen3.5:0.8b does not support tools"}', "refused"],
     [gh("pydantic/pydantic-ai/issues/703"), 400, openAi("registry.ollama.ai/library/llama3:8b does not support tools", "api_error", null), "refused"],
   ],
+  Others: [
+    [gh("sgl-project/sglang/issues/4048"), undefined, "Input length (160062 tokens) exceeds the maximum allowed length (59862 tokens).", "overflow"],
+    [gh("leookun/cursor-byok/issues/129"), 400, '{"code":20015,"message":"number of input tokens (204703) has exceeded max_prompt_tokens (202752) limit.","data":null}', "overflow"],
+  ],
   vLLM: [
     [gh("vllm-project/vllm/issues/4667"), 400, '{"object":"error","message":"max_tokens must be at least 1, got -186.","type":"BadRequestError","param":null,"code":400}', "overflow"],
     [gh("vllm-project/vllm/issues/12165"), undefined, "The prompt (total length 25938) is too long to fit into the model (context length 4096). Make sure that `max_model_len` is no smaller than the number of text tokens plus multimodal tokens.", "overflow"],

@@ -72,11 +72,11 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   });
 });
 
-test("a message that kills its reader retires the seat by id, and --new-session recovers the mail behind it", async () => {
+test("a message that spoils its whole session retires the seat by id, and --new-session recovers the mail behind it", async () => {
   const world = await testWorld();
   world.extension(
     "fragile",
-    'pi.on("context", ({ messages }) => { if (JSON.stringify(messages).includes("POISON")) { console.error("Error: choked"); process.exit(0); } });',
+    'pi.on("context", (_, ctx) => { if (JSON.stringify(ctx.sessionManager.getBranch()).includes("POISON")) { console.error("Error: choked"); process.exit(0); } });',
   );
   const seat = await world.spawn("ada", "--max-restarts", "2", "--restart-delay", "10ms");
   const peer = await world.peer();
@@ -85,14 +85,14 @@ test("a message that kills its reader retires the seat by id, and --new-session 
   await peer.dm(seat, "the mail behind");
   const retired = await world.untilSeat("ada", "retired");
   expect(retired).toMatchObject({
-    restarts: 2,
+    restarts: 3,
     queued: 2,
     inFlight: [id],
     pid: null,
-    crashes: { length: 3, 2: { stderr: "Error: choked" } },
+    crashes: { length: 4, 3: { stderr: "Error: choked" } },
   });
   expect(retired.reason).toBe(
-    `Crashed 3 times in a row. Pi exited with code 0. Last stderr: Error: choked In flight: ${id}.`,
+    `Crashed 4 times in a row. Pi exited with code 0. Last stderr: Error: choked In flight: ${id}.`,
   );
   expect(await world.cli(["status", "--check"])).toMatchObject({
     exitCode: 1,
@@ -119,19 +119,20 @@ test("crashes with no progress retire the seat however long each Pi lived, and r
   const seat = await world.spawn("ada", "--max-restarts", "1");
   const peer = await world.peer();
   await peer.dm(seat, "never finished");
-  for (const crashes of [0, 1]) {
+  // The third Pi is tried without the mail.
+  for (const crashes of [0, 1, 2]) {
     const { pid } = await world.untilSeat("ada", ({ restarts, state }) => restarts === crashes && state === "working");
     const before = world.requests.length;
     await until(() => world.requests.length > before + 3);
     process.kill(pid!, "SIGKILL");
   }
   expect((await world.untilSeat("ada", "retired")).reason).toContain(
-    "Crashed 2 times in a row. Pi was killed by SIGKILL.",
+    "Crashed 3 times in a row. Pi was killed by SIGKILL.",
   );
   world.script = () => ({ say: "Done." });
   expect(await world.json(["restart", "ada"])).toMatchObject({ sessionId: seat.sessionId });
   await until(async () => (await peer.unacked(seat)) === 0);
-  expect(occurrences(sessionOf(seat), "never finished")).toBe(1);
+  expect(occurrences(contextOf(world.requests.at(-1)), "never finished")).toBe(1);
 });
 
 test("a mention posted while Pi is down, or the daemon too, wakes the reopened seat once", async () => {

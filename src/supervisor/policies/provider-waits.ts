@@ -1,23 +1,35 @@
 import type { Seat } from "../../seat/seat.ts";
 import { logFailure, type Policy } from "./policy.ts";
 
+interface Wait {
+  provider: string;
+  model: string | undefined;
+  until: number;
+  reason: string;
+}
+
 /** Makes every seat that uses a provider keep a wait that the provider has asked of one of them. */
 export function shareProviderWaits(seats: () => Seat[]): Policy {
-  const waits = new Map<string, { until: number; reason: string }>();
-  const tell = (seat: Seat): void => {
-    const wait = waits.get(providers.get(seat) ?? "");
-    if (wait && wait.until > Date.now()) seat.send({ type: "holdRequests", ...wait }).catch(logFailure);
+  /** The longest wait for each model. */
+  const waits = new Map<string | undefined, Wait>();
+  const started = new WeakMap<Seat, { model?: string; isFallback?: boolean }>();
+  const tell = (seat: Seat, { provider, model, until, reason }: Wait): void => {
+    const { model: own, isFallback } = started.get(seat) ?? {};
+    // A fallback may be another model of the same provider, and is there to get round the first one's wait.
+    const applies = isFallback ? own === model : own?.startsWith(`${provider}/`);
+    if (applies && until > Date.now()) seat.send({ type: "holdRequests", until, reason }).catch(logFailure);
   };
-  const providers = new WeakMap<Seat, string | undefined>();
   return ({ type, data }, seat) => {
     if (type === "pi.started") {
-      providers.set(seat, data.model?.split("/")[0]);
-      tell(seat);
+      started.set(seat, data);
+      for (const wait of waits.values()) tell(seat, wait);
     }
     if (type !== "provider.trouble") return;
     const { provider, message, retryAt = 0 } = data;
-    if (retryAt <= (waits.get(provider)?.until ?? 0)) return;
-    waits.set(provider, { until: retryAt, reason: `${provider} has asked for a wait: ${message}` });
-    for (const each of seats()) if (providers.get(each) === provider) tell(each);
+    const model = started.get(seat)?.model;
+    if (retryAt <= (waits.get(model)?.until ?? 0)) return;
+    const wait = { provider, model, until: retryAt, reason: `${provider} has asked for a wait: ${message}` };
+    waits.set(model, wait);
+    for (const each of seats()) tell(each, wait);
   };
 }

@@ -1,0 +1,31 @@
+import type { Tally } from "../api/spending.ts";
+import { describe } from "../base/errors.ts";
+import { tallySession } from "../pi/session-cost.ts";
+import type { Machine, MachineEvent } from "./machine-types.ts";
+import type { SeatPaths } from "./store.ts";
+
+interface Spender {
+  machine: Machine;
+  paths: SeatPaths;
+  warnings: Map<string, string | undefined>;
+  dispatch: (event: MachineEvent) => void;
+}
+
+// Entries that cost nothing are read again until there are enough of them to be worth a write of the record.
+const UNSAVED_BYTES = 64 * 1024;
+
+/** Brings the seat's total up to its session file, which knows of spending that no supervisor has heard of. */
+export function countCost(seat: Spender): void {
+  const { settings, tally: last } = seat.machine.record;
+  let tally: Tally | undefined;
+  try {
+    tally = tallySession(seat.paths.session(settings.sessionId), settings.sessionId, last);
+    seat.warnings.delete("cost");
+  } catch (error) {
+    seat.warnings.set("cost", `Its cost cannot be counted until its session can be read: ${describe(error)}`);
+  }
+  if (!tally) return;
+  const isNews =
+    tally.sessionId !== last?.sessionId || tally.usd !== last.usd || tally.bytes - last.bytes > UNSAVED_BYTES;
+  if (isNews) seat.dispatch({ type: "tallied", tally });
+}
