@@ -1,5 +1,6 @@
 import { Failure } from "../api/errors.ts";
 import type { HomeStatus, SeatStatus } from "../api/status.ts";
+import { lossNotices } from "../daemon/broker-store.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import type { Context } from "./context.ts";
 import { storedSeats } from "./hosts.ts";
@@ -9,7 +10,11 @@ export async function status(context: Context, name?: string, { all = false } = 
   const { seats, ...rest } = await look(context, id);
   const { compare } = new Intl.Collator("en", { numeric: true });
   const shown = seats.filter((seat) => (id === undefined ? all || seat.state !== "retired" : seat.id === id));
-  return { ...rest, seats: shown.sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)) };
+  return {
+    ...rest,
+    problems: [...rest.problems, ...lossNotices(context.home)],
+    seats: shown.sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)),
+  };
 }
 
 export async function seatStatus(context: Context, name: string): Promise<SeatStatus> {

@@ -6,7 +6,9 @@ import { describe } from "../base/errors.ts";
 import { tryLock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { readableStack } from "../base/stack.ts";
+import { startTimer, type Timer } from "../base/time.ts";
 import { type Home, locateHome, prepareHome } from "../config/home.ts";
+import { spaceNamed } from "../mesh/subjects.ts";
 import type { Seat } from "../seat/seat.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
@@ -30,7 +32,8 @@ async function runDaemon(home: Home): Promise<void> {
     { home, extension: installExtension(home), sweeper, localConnection: (space) => broker.connection(space) },
     false,
   );
-  let keepUntil = 0;
+  broker.onLoss = (space, text) => warnOfLoss(supervisor, space, text);
+  let kept: Timer | undefined;
   let leaving: Promise<void> | undefined;
   let lingering: NodeJS.Timeout | undefined;
 
@@ -48,7 +51,7 @@ async function runDaemon(home: Home): Promise<void> {
     const isIdle = (): boolean => !supervisor.hasWork && server.clients.size <= callers;
     if (!isIdle()) return false;
     const brokerInUse =
-      Date.now() < keepUntil ||
+      (kept?.leftMs() ?? 0) > 0 ||
       (await broker
         .hasOtherUsers()
         .catch((error: unknown) => console.error(`Cannot tell who uses the broker: ${describe(error)}`)));
@@ -75,8 +78,13 @@ async function runDaemon(home: Home): Promise<void> {
     return names;
   };
 
+  const host = hostApi(supervisor, down);
   const api: DaemonApi = {
-    ...hostApi(supervisor, down),
+    ...host,
+    status: async (request) => {
+      const [status, brokerProblems] = await Promise.all([host.status(request), broker.problems()]);
+      return { ...status, problems: [...status.problems, ...brokerProblems] };
+    },
     spawn: async (request) => (await supervisor.create(request)).status().shown,
     up: async ({ team, resume }) => [
       ...(team ? await syncTeam(supervisor, team) : []),
@@ -89,7 +97,7 @@ async function runDaemon(home: Home): Promise<void> {
     localMesh: async ({ space, path, keepMs = 0 }) => {
       const mesh = await broker.describe(space, path);
       await broker.connection(space).ready(5000);
-      keepUntil = Math.max(keepUntil, Date.now() + keepMs);
+      if (keepMs > (kept?.leftMs() ?? 0)) kept = startTimer(keepMs).unref();
       return mesh;
     },
     release: () => leaveIfIdle(1),
@@ -110,6 +118,14 @@ function stopForDown(seat: Seat): Promise<void> {
   const { team } = seat.status().record.settings.spec;
   const reason = `Stopped by ${commandLine("down")}. Resume it with: ${commandLine("up", team ? [team] : [])}`;
   return seat.send({ type: "halt", goal: "stop", when: "now", by: "down", reason });
+}
+
+function warnOfLoss(supervisor: Supervisor, space: string, text: string): void {
+  for (const seat of supervisor.seats()) {
+    const { name, mesh } = seat.status().record.settings.spec;
+    if (mesh.kind === "local" && spaceNamed(mesh.space).token === space)
+      supervisor.journal.append(seat.id, name, { type: "warning", data: { text } });
+  }
 }
 
 function logError(error: unknown): void {

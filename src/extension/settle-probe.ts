@@ -1,3 +1,4 @@
+import { startTimer, type Timer } from "../base/time.ts";
 import type { RunHint } from "../tools/port.ts";
 
 // Pi decides on compaction and queued messages right after `agent_end`, without waiting on anything slow.
@@ -23,8 +24,8 @@ interface Host {
  */
 export class SettleProbe {
   readonly #host: Host;
-  #settleTimer: NodeJS.Timeout | undefined;
-  #compactionTimer: NodeJS.Timeout | undefined;
+  #settleTimer: Timer | undefined;
+  #compactionTimer: Timer | undefined;
   #compacting = false;
   #runMayBeOver = false;
 
@@ -58,31 +59,29 @@ export class SettleProbe {
     if (hint === "compaction-ended") this.#host.compactionOver();
     else if (hint === "some-were-lost") this.#guessCompactionEnd();
     else if (!this.#runMayBeOver || this.#compacting) return;
-    else if (hint === "will-retry") clearTimeout(this.#settleTimer);
+    else if (hint === "will-retry") this.#settleTimer?.cancel();
     else this.#checkIn(GRACE_MS);
   }
 
   stop(): void {
-    clearTimeout(this.#settleTimer);
-    clearTimeout(this.#compactionTimer);
+    this.#settleTimer?.cancel();
+    this.#compactionTimer?.cancel();
     this.#compacting = false;
     this.#runMayBeOver = false;
   }
 
   #guessCompactionEnd(): void {
-    clearTimeout(this.#compactionTimer);
+    this.#compactionTimer?.cancel();
     if (!this.#compacting) return;
-    this.#compactionTimer = setTimeout(
-      () => (this.#host.isIdle() ? this.#host.compactionOver() : this.#guessCompactionEnd()),
-      COMPACTION_GUESS_MS,
+    this.#compactionTimer = startTimer(COMPACTION_GUESS_MS, () =>
+      this.#host.isIdle() ? this.#host.compactionOver() : this.#guessCompactionEnd(),
     ).unref();
   }
 
   #checkIn(ms: number, thenEveryMs = RECHECK_MS): void {
-    clearTimeout(this.#settleTimer);
-    this.#settleTimer = setTimeout(
-      () => (this.#host.isIdle() ? this.#host.settled() : this.#checkIn(thenEveryMs, thenEveryMs)),
-      ms,
+    this.#settleTimer?.cancel();
+    this.#settleTimer = startTimer(ms, () =>
+      this.#host.isIdle() ? this.#host.settled() : this.#checkIn(thenEveryMs, thenEveryMs),
     );
   }
 }

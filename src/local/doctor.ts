@@ -19,6 +19,7 @@ import { checkPi, findPi, isOlder } from "../pi/install.ts";
 import { PiProcess } from "../pi/process.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { findBroker, versionWarning } from "../daemon/broker-binary.ts";
+import { probeLocalBroker } from "./broker-probe.ts";
 import type { Caller } from "./caller.ts";
 
 type Verdict = Omit<Finding, "check">;
@@ -78,7 +79,8 @@ async function checkModels(env: SeatEnv, cwd: string): Promise<Verdict> {
   }
 }
 
-async function checkBroker({ env, cwd }: Caller, flags: MeshFlags): Promise<Verdict> {
+async function checkBroker({ env, cwd, home }: Caller, flags: MeshFlags): Promise<Verdict> {
+  await probeLocalBroker(home);
   const mesh = chooseMesh(flags, env, cwd);
   let version: string;
   if (mesh.kind === "local") ({ version } = await findBroker(env.PATH ?? ""));

@@ -6,13 +6,13 @@ import type { Wire } from "../mesh/dial.ts";
 import { decodeMessage, type Message } from "../mesh/envelope.ts";
 import { leaseOf, readHandle, reclaim, VERDICTS } from "../mesh/lease.ts";
 import { pull } from "../mesh/pull.ts";
-import { bindInbox } from "../mesh/topology.ts";
+import { bindOperatorInbox } from "../mesh/topology.ts";
 
 const PAGE = 256;
 
 /** Moves the operator's mail from the broker into the inbox that every command reads. Several commands may do so at once. */
 export async function collectMail(inbox: OperatorInbox, wire: Wire, identity: Identity): Promise<ConsumerInfo> {
-  const consumer = await bindInbox(wire, identity);
+  const consumer = await bindOperatorInbox(wire, identity);
   await reclaim(wire, consumer, []);
   for (let due = consumer.num_pending + consumer.num_ack_pending; due > 0;) {
     const taken = await take(inbox, wire, consumer, { batch: PAGE, wait: false });

@@ -18,7 +18,7 @@ import { Heartbeat } from "../mesh/presence.ts";
 import { type Author, publish } from "../mesh/publish.ts";
 import { readRoster, resolvePeer } from "../mesh/roster.ts";
 import { channelFilter, isPrincipal, type Route } from "../mesh/subjects.ts";
-import { bindInbox, ensureSpace } from "../mesh/topology.ts";
+import { bindOperatorInbox, ensureSpace } from "../mesh/topology.ts";
 import { awaitMail, collectMail, toOperatorMessage } from "./operator-mail.ts";
 
 const RETRY_MS = 250;
@@ -52,7 +52,7 @@ export class Operator {
       const wire = await connection.ready();
       await despitePauses(() => ensureSpace(wire));
       // The inbox has to exist before anyone can answer.
-      await despitePauses(() => bindInbox(wire, identity));
+      await despitePauses(() => bindOperatorInbox(wire, identity));
       return new Operator(home, connection, { identity, name: OPERATOR_NAME });
     } catch (error) {
       await connection.close();

@@ -1,4 +1,5 @@
-import { AuthorizationError, PermissionViolationError } from "@nats-io/nats-core";
+import { AuthorizationError, PermissionViolationError, TimeoutError } from "@nats-io/nats-core";
+import { commandLine } from "../api/command-line.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
@@ -26,6 +27,7 @@ export function dialAdvice(error: unknown, address: MeshAddress, applicant: Appl
     if (address.token || address.user) return "Check the token or password.";
     return `The mesh needs a token or password in its link, or else creds. ${mintAdvice(applicant)}`;
   }
+  if (error instanceof TimeoutError) return `The broker is frozen or out of reach. See ${commandLine("doctor")}.`;
   const cause = describe(error);
   if (/altnames|does not match/i.test(cause)) return "Use a host name that the broker's certificate is for.";
   if (/certificate/i.test(cause)) return "Give the authority that signed the broker's certificate with --tls-ca.";

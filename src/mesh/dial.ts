@@ -1,6 +1,6 @@
 import { type JetStreamClient, type JetStreamManager, jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { AuthorizationError } from "@nats-io/nats-core";
-import { connect, jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
+import { jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
 import { Failure } from "../api/errors.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import { type Creds, readCreds } from "../config/creds.ts";
@@ -8,6 +8,7 @@ import { describe } from "../base/errors.ts";
 import { type Applicant, dialAdvice, mintAdvice } from "./advice.ts";
 import { type Space, spaceNamed } from "./subjects.ts";
 import { tlsOptions } from "./tls.ts";
+import { connect } from "./transport.ts";
 
 export interface Client extends Applicant {
   /** Names the reply inbox, which an authenticated mesh grants to one actor only. */

@@ -12,10 +12,11 @@ import type { Wire } from "./dial.ts";
 import { DurableReader, type Holder } from "./durable-reader.ts";
 import type { Draft } from "./envelope.ts";
 import type { Lease, Verdict } from "./lease.ts";
+import { bindOwnInbox } from "./own-inbox.ts";
 import { Heartbeat } from "./presence.ts";
 import { type Author, publish } from "./publish.ts";
 import { RoleTakes } from "./role-takes.ts";
-import { bindBackstop, bindInbox, bindRole, ensureSpace } from "./topology.ts";
+import { bindBackstop, bindRole, ensureSpace } from "./topology.ts";
 
 export type PeerHolder = Holder & Listener & { channels: () => string[] };
 
@@ -166,7 +167,9 @@ export class Peer {
 
   #planReaders({ authenticated }: Wire): DurableReader[] {
     const { identity, role } = this.#author;
-    const readers = [new DurableReader({ source: "inbox", bind: (wire) => bindInbox(wire, identity) }, this.#holder)];
+    const readers = [
+      new DurableReader({ source: "inbox", bind: (wire) => bindOwnInbox(wire, identity, this.#holder) }, this.#holder),
+    ];
     if (authenticated)
       readers.push(
         new DurableReader({ source: "backstop", bind: (wire) => bindBackstop(wire, identity) }, this.#holder),

@@ -42,19 +42,33 @@ export function ensureSpace(wire: Wire): Promise<void> {
   return check.done;
 }
 
-export function bindInbox(wire: Wire, identity: Identity): Promise<ConsumerInfo> {
+/**
+ * A new lifecycle gets only later mail. `joinedAt` is when this one first had an inbox, by the broker's clock: a stream
+ * that is younger has replaced a lost one, and all that it holds is news.
+ */
+export function bindInbox(wire: Wire, identity: Identity, joinedAt = Infinity): Promise<ConsumerInfo> {
   const stream = streamName(wire.space, "DM");
   return bindOrCreate(wire, stream, consumerName("dm", identity), async () => {
-    const { last_seq: last } = (await wire.jsm.streams.info(stream)).state;
+    const { created, state } = await wire.jsm.streams.info(stream);
+    const last = Date.parse(created) > joinedAt ? 0 : state.last_seq;
     // There is no inactive_threshold, unlike Cotal's 600 s: mail must outlast any outage.
     const start = last > 0 ? { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: last + 1 } : {};
-    return { filter_subject: `${wire.space.prefix}.inst.${principalOf(identity)}.>`, ...start };
+    return { filter_subject: inboxFilter(wire, identity), ...start };
   });
+}
+
+/** The operator's identity is made up for its home, so no mail to it is meant for an earlier lifecycle. */
+export function bindOperatorInbox(wire: Wire, identity: Identity): Promise<ConsumerInfo> {
+  return bindInbox(wire, identity, 0);
 }
 
 export async function countUnread(wire: Wire, identity: Identity): Promise<number> {
   const info = await unlessMissing(wire.jsm.consumers.info(streamName(wire.space, "DM"), consumerName("dm", identity)));
-  return info ? info.num_pending + info.num_ack_pending : 0;
+  if (info || wire.authenticated) return info ? info.num_pending + info.num_ack_pending : 0;
+  // After the store was lost, a stopped seat has no consumer until it starts.
+  const subjects_filter = inboxFilter(wire, identity);
+  const stream = await unlessMissing(wire.jsm.streams.info(streamName(wire.space, "DM"), { subjects_filter }));
+  return Object.values(stream?.state.subjects ?? {}).reduce((sum, count) => sum + count, 0);
 }
 
 export async function deleteInbox(wire: Wire, identity: Identity): Promise<void> {
@@ -79,6 +93,10 @@ export async function unlessMissing<T>(request: Promise<T>): Promise<T | undefin
     if (error instanceof JetStreamApiError && missing.includes(error.code)) return undefined;
     throw error;
   }
+}
+
+function inboxFilter({ space }: Wire, identity: Identity): string {
+  return `${space.prefix}.inst.${principalOf(identity)}.>`;
 }
 
 async function bindOrCreate(

@@ -7,7 +7,7 @@ export interface RunningTool {
   since: number;
 }
 
-/** What a Pi has shown of itself, to tell slow work from a stall. Times are from a monotonic clock. */
+/** What a Pi has shown of itself, to tell slow work from a stall. Times are from `runningTime()`. */
 export interface SignsOfLife {
   lastOutputAt: number;
   awaitingProvider: boolean;

@@ -1,4 +1,5 @@
 import type { Limits } from "../api/limits.ts";
+import { runningTime, startTimer, type Timer } from "../base/time.ts";
 import type { PiEvent } from "./events.ts";
 import {
   diagnose,
@@ -22,13 +23,13 @@ interface Watched {
 /** Tells a stalled Pi from a slow one, with one timer that is set for the next moment at which that could change. */
 export class StallWatch {
   signs: SignsOfLife = {
-    lastOutputAt: performance.now(),
+    lastOutputAt: runningTime(),
     awaitingProvider: false,
     tools: [],
-    ping: { at: performance.now(), answered: true },
+    ping: { at: runningTime(), answered: true },
   };
   readonly #watched: Watched;
-  #timer: NodeJS.Timeout | undefined;
+  #timer: Timer | undefined;
   #isOn = false;
 
   constructor(watched: Watched) {
@@ -42,34 +43,34 @@ export class StallWatch {
 
   stop(): void {
     this.#isOn = false;
-    clearTimeout(this.#timer);
+    this.#timer?.cancel();
   }
 
   sawOutput(): void {
-    this.signs.lastOutputAt = performance.now();
+    this.signs.lastOutputAt = runningTime();
   }
 
   saw(event: PiEvent): void {
-    this.signs = observe(this.signs, event, performance.now());
+    this.signs = observe(this.signs, event, runningTime());
     if (event.type === "tool_execution_start") this.check();
   }
 
   /** Takes a Pi's own word for what it is in the middle of. */
   resume(tools: { id: string; name: string; forMs: number }[], awaitingProvider: boolean): void {
-    const running = tools.map(({ forMs, ...tool }) => ({ ...tool, since: performance.now() - forMs }));
+    const running = tools.map(({ forMs, ...tool }) => ({ ...tool, since: runningTime() - forMs }));
     this.signs = { ...this.signs, tools: running, awaitingProvider };
   }
 
   restartClocks(): void {
-    this.signs = restartClocks(this.signs, performance.now());
+    this.signs = restartClocks(this.signs, runningTime());
     this.check();
   }
 
   check(): void {
     if (!this.#isOn) return;
-    clearTimeout(this.#timer);
+    this.#timer?.cancel();
     const { limits, ping, isExcused, onStall } = this.#watched;
-    const now = performance.now();
+    const now = runningTime();
     const stall = diagnose(this.signs, limits(), now, isExcused());
     if (stall) return onStall(stall);
     if (isPingDue(this.signs, limits(), now)) {
@@ -81,6 +82,6 @@ export class StallWatch {
       ping().then(answered, answered);
     }
     const at = nextCheckAt(this.signs, limits(), isExcused());
-    if (at < Infinity) this.#timer = setTimeout(() => this.check(), at - now + 1).unref();
+    if (at < Infinity) this.#timer = startTimer(at - now + 1, () => this.check()).unref();
   }
 }

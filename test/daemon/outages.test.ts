@@ -3,7 +3,7 @@ import { createServer } from "node:net";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { prepareHome } from "../../src/config/home.ts";
-import { configText } from "../../src/daemon/local-broker.ts";
+import { configText } from "../../src/daemon/broker-process.ts";
 import { daemonSocket, speakOver } from "../../src/daemon/protocol.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
@@ -12,15 +12,16 @@ import { contextOf, sessionOf } from "../support/world.ts";
 test("after a SIGKILL of the daemon its seats return by themselves, one Pi each, on the same broker", async () => {
   const world = await testWorld();
   const pisAtRequest: number[] = [];
+  const answer = Promise.withResolvers<{ say: string }>();
   world.script = () => {
     pisAtRequest.push(world.processes().filter(({ command }) => command === "pi").length);
-    return world.requests.length < 3 ? { stream: "silent" } : { say: "Done." };
+    return world.requests.length < 2 ? { stream: "silent" } : answer.promise;
   };
   const seat = await world.spawn("ada", "--max-restarts", "0");
   const [peer, broker] = [await world.peer(), await world.pidOf("broker")];
   await peer.dm(seat, "the mail");
   await until(() => world.requests.length === 1);
-  // A frozen Pi does not notice that its supervisor is gone.
+  // A frozen Pi cannot be taken over, so it is replaced. The second daemon's Pi lives on.
   process.kill(seat.pid!, "SIGSTOP");
   process.kill(await world.pidOf("daemon"), "SIGKILL");
   await until(() => world.requests.length === 2);
@@ -29,9 +30,10 @@ test("after a SIGKILL of the daemon its seats return by themselves, one Pi each,
   process.kill(keeper, "SIGKILL");
   await until(async () => (await world.pidOf("keeper")) !== keeper);
   process.kill(await world.pidOf("daemon"), "SIGKILL");
+  answer.resolve({ say: "Done." });
   await until(async () => (await peer.unacked(seat)) === 0);
   expect(await world.untilSeat("ada", "idle")).toMatchObject({ sessionId: seat.sessionId, restarts: 0 });
-  expect([pisAtRequest, await world.pidOf("broker")]).toEqual([[1, 1, 1], broker]);
+  expect([pisAtRequest, await world.pidOf("broker")]).toEqual([[1, 1], broker]);
   expect(occurrences(contextOf(world.requests.at(-1)), "the mail")).toBe(1);
   await world.json(["down"]);
   expect(world.processes()).toEqual([]);
@@ -137,7 +139,7 @@ test("a full disk damages no record and acknowledges nothing unsaved", async ({ 
     reject: false,
   });
   if (mounted.failed) skip("mounting a small disk needs root");
-  world.onClose(() => execa("umount", [seats]));
+  world.onClose(() => execa("umount", ["--lazy", seats]));
   const seat = await world.spawn("ada", "--max-restarts", "0", "--retry-delay", "100ms");
   const peer = await world.peer();
   const turn = Promise.withResolvers<{ say: string }>();
