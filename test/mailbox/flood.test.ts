@@ -1,5 +1,6 @@
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
+import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { LANE_CAPS } from "../../src/mailbox/inbox.ts";
 import { until } from "../support/until.ts";
@@ -25,6 +26,9 @@ test("a broker that is slower with acks than with pulls is never asked for more 
   };
   ada.mailbox.commit([ada.mailbox.inbox.held.keys().next().value!]);
   await until(() => awaitsBroker);
+  // Any report from the session makes the mailbox look for room again.
+  ada.mailbox.report({ status: "working" });
+  await setImmediate();
   await nc.flush();
   await until(async () => (await office.peer.inbox(ada)).num_waiting === 0);
   expect((await office.peer.inbox(ada)).num_ack_pending).toBe(LANE_CAPS.direct);
