@@ -81,11 +81,14 @@ test("a seat exchanges DMs, posts and role requests, and survives kills, within 
 
   for (const victim of ["Pi", "the daemon"]) {
     const text = `held while ${victim} dies`;
-    world.script = () => ({ stream: "silent" });
+    const killed = Promise.withResolvers<void>();
+    world.script = () => killed.promise.then(() => ({ say: "Done." }));
     await peer.dm(seat, text);
     await world.untilRequest(text);
     world.script = obedient;
     process.kill(victim === "Pi" ? seat.pid! : await world.pidOf("daemon"), "SIGKILL");
+    // Pi outlives its daemon, and still waits for this answer.
+    killed.resolve();
     await until(async () => (await peer.unacked(seat)) === 0);
   }
   expect(await world.untilSeat("ada", "idle")).toMatchObject({
@@ -193,6 +196,7 @@ test("on a recorded mesh the mint command is printed, and the operator uses cred
   expect((await send("ada", order("cotal_dm", { to: "operator", text: "by DM" }), "--reply", "--wait")).stdout).toBe(
     "by DM",
   );
+  expect(contextOf(world.requests.at(-1))).toContain("[Your operator: DM from operator;");
   expect((await send("#general", order("cotal_send", { text: "by post" }), "--reply")).stdout).toBe("by post");
   await peer.dm(operator, "while away");
   expect(await world.json(["inbox"], { env: { COTAL_CREDS: operator.creds } })).toMatchObject({
