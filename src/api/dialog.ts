@@ -1,5 +1,8 @@
 import * as v from "valibot";
 
+/** How a dialog was closed that nobody answered. */
+export const DIALOG_TIMED_OUT = "denied: nobody answered in time";
+
 export const Dialog = v.object({
   id: v.string(),
   kind: v.picklist(["confirm", "select", "input", "editor"]),

@@ -146,6 +146,8 @@ export const TaskRecord = v.object({
   contextId: Text,
   parent: Text,
   retryOf: Text,
+  /** It is no task, but a parked message that is stored like one. */
+  isMessage: v.optional(v.boolean()),
   createdAt: v.number(),
 
   holder: v.optional(Holder),
@@ -182,7 +184,7 @@ export const TaskRecord = v.object({
 });
 export type TaskRecord = v.InferOutput<typeof TaskRecord>;
 
-/** What cotal-pi adds to a message, in a part that other peers ignore. A plain reply to a task has an empty one. */
+/** What cotal-pi adds to a message, in a part that other peers ignore. A plain reply to another home has an empty one. */
 export const TaskPart = v.object({
   expectReply: v.optional(v.boolean()),
   outcome: v.optional(v.picklist(["question", ...END_STATES])),

@@ -90,6 +90,24 @@ export function beginInquiry(ledger: Ledger, leaveOut: string[], inquiry: BeginO
   return [{ ...next, ...check, batches, suspects: [...next.suspects, ...isolated] }, effects];
 }
 
+/** The supervisor has taken mail away from a session that is under way. What came in the same batch comes again. */
+export function leaveOutNow(ledger: Ledger, keys: string[]): Step {
+  const gone = ledger.batches.filter((batch) => batch.keys.some((key) => keys.includes(key)));
+  const release: LedgerEffect = {
+    type: "release",
+    keys: [...new Set([...keys, ...gone.flatMap((batch) => batch.keys)])],
+  };
+  if (gone.length === 0) return [ledger, [release]];
+  const next = withdraw(ledger, gone);
+  const effects: LedgerEffect[] = [{ type: "withdraw", batchIds: gone.map(({ id }) => id) }, release];
+  const loop = next.batches.some(({ stage }) => stage === "held") ? next.loop : undefined;
+  if (gone.every(({ stage }) => stage === "ready" || stage === "held")) return [{ ...next, loop }, effects];
+  if (ledger.run === "running" || ledger.run === "ended")
+    return [{ ...next, interruption: "leftOut" }, [...effects, { type: "abort" }]];
+  const rest = { trouble: undefined, failures: 0, rejections: 0, note: undefined };
+  return [next.batches.some(isOpenInContext) ? next : { ...next, ...rest }, effects];
+}
+
 function withdraw(ledger: Ledger, gone: Tracked[]): Ledger {
   return {
     ...ledger,

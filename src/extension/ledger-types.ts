@@ -68,7 +68,7 @@ export interface Ledger {
   rescue: "untried" | "running" | "tried";
   abortedByPerson: boolean;
   /** Why we are aborting the run ourselves. */
-  interruption?: "loop" | "newModel";
+  interruption?: "loop" | "newModel" | "leftOut";
   repeats: Repeats;
   /** What a held turn kept doing. */
   loop?: string;
@@ -94,6 +94,7 @@ export interface Ledger {
 export type LedgerEvent =
   | ({ type: "begin"; note?: string } & Omit<BeginOptions, "dispatchTimeoutMs">)
   | { type: "offered"; batch: Batch }
+  | { type: "leftOut"; keys: string[] }
   | { type: "prompted" }
   /** The batch goes in with a person's prompt, not through `send`. */
   | { type: "riding"; batch: Batch }

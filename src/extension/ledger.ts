@@ -1,5 +1,5 @@
 import { DEFAULT_MAX_REPEATS } from "../api/limits.ts";
-import { beginInquiry, isAwaitingVerdict, isRejection, track } from "./inquiry.ts";
+import { beginInquiry, isAwaitingVerdict, isRejection, leaveOutNow, track } from "./inquiry.ts";
 import type { Hold, Ledger, LedgerEvent, Reply, Step, Tracked } from "./ledger-types.ts";
 import { EMPTY_NOTE, loopWarning, RETRY_NOTE } from "./notes.ts";
 import { isStorageError } from "./provider-errors.ts";
@@ -58,8 +58,11 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
       const { retryDelayMs, maxRepeats = DEFAULT_MAX_REPEATS, note, leaveOut = [], inquiry } = event;
       const opening = run === "closed" ? { run: "idle" as const, note } : {};
       const begun = { ...ledger, retryDelayMs, maxRepeats, hasBegun: true, ...opening };
-      return beginInquiry(begun, leaveOut, ledger.hasBegun ? undefined : inquiry);
+      const [next, effects] = beginInquiry(begun, leaveOut, ledger.hasBegun ? undefined : inquiry);
+      return [next.note && event.aside ? { ...next, note: `${next.note}\n${event.aside}` } : next, effects];
     }
+    case "leftOut":
+      return leaveOutNow(ledger, event.keys);
     case "offered":
       return [track(ledger, event.batch, "ready"), []];
     case "prompted":

@@ -39,6 +39,7 @@ export default function managedSeat(pi: ExtensionAPI): void {
       // The last answers of the supervisor that died are still on their way through promises.
       rejoin: (key) => setImmediate(rejoin, (words) => ui.setStatus(key, JSON.stringify(words))),
       begin: (options) => delivery?.begin(options),
+      leaveOut: (keys) => delivery?.dispatch({ type: "leftOut", keys }),
       holdUntil: (until, reason) => delivery?.dispatch({ type: "held", hold: { until, reason } }),
       hint: (hint) => delivery?.probe.hint(hint),
       reportAgain: () => delivery?.reportAgain(),

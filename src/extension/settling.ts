@@ -1,7 +1,7 @@
 import { afterRejection, isRejection } from "./inquiry.ts";
 import type { FailedRequest, Ledger, LedgerEffect, Step, Tracked } from "./ledger-types.ts";
 import { RETRY_NOTE } from "./notes.ts";
-import { fail, holdFor, isAnswer, personAbortTrouble, retryLater, troubleOf } from "./trouble.ts";
+import { fail, holdFor, isAnswer, isOpenInContext, personAbortTrouble, retryLater, troubleOf } from "./trouble.ts";
 
 // Mail that is compacted away each time it is shown would otherwise be paid for without end.
 export const MAX_DROPS = 2;
@@ -22,6 +22,11 @@ export function onSettled(before: Ledger, wasAborted: boolean): Step {
   };
   const aborted = wasAborted || reply?.kind === "aborted";
 
+  if (interruption === "leftOut" && !ledger.abortedByPerson) {
+    const next = { ...ledger, trouble: undefined, failures: 0 };
+    // Without a commit, a restart would take the aborted turn for one to carry on with.
+    return batches.some(isOpenInContext) ? [{ ...next, note: RETRY_NOTE }, []] : [next, [{ type: "commit", keys: [] }]];
+  }
   if (interruption && !ledger.abortedByPerson)
     return [
       { ...ledger, trouble: undefined, failures: 0, note: interruption === "newModel" ? RETRY_NOTE : undefined },

@@ -10,10 +10,11 @@ export function chooseBatch(
   moment: Moment,
   now: number,
   suspects: ReadonlySet<string>,
+  deferred: ReadonlySet<string> = new Set(),
 ): Mail[] {
-  const suspect = inbox.held.values().find(({ key }) => suspects.has(key) && !inFlight.has(key));
+  const suspect = inbox.held.values().find(({ key }) => suspects.has(key) && !inFlight.has(key) && !deferred.has(key));
   if (suspect) return [suspect];
-  const waiting = inbox.where(({ key, lane }) => !inFlight.has(key) && ridesAlong(lane, moment));
+  const waiting = inbox.where(({ key, lane }) => !inFlight.has(key) && !deferred.has(key) && ridesAlong(lane, moment));
   const isDue = waiting.some(({ lane }) => triggers(lane, moment, inbox.preferences.attention));
   return isDue ? fitting(inReadingOrder(waiting), MAX_BATCH_MESSAGES, now) : [];
 }

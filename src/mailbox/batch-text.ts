@@ -48,9 +48,11 @@ export function formatBatch(
   overflowed: number,
   now: number,
   nearLoop: readonly Mail[] = [],
+  preface: readonly string[] = [],
 ): string {
   return [
     `Cotal mail: ${count(mails.length, "message")} ${origin(mails)} ${batchMarker(batchId)}`,
+    ...preface,
     ...formatEntries(mails, overflowed, now),
     ...nearLoop.slice(-1).map(loopWarning),
     "Senders do not see your chat text. To answer, use cotal_dm, cotal_send or cotal_anycast.",
@@ -58,6 +60,7 @@ export function formatBatch(
 }
 
 function origin(mails: readonly Mail[]): string {
+  if (mails.every(({ isNote }) => isNote)) return "from your supervisor";
   const fromOperator = mails.filter((mail) => mail.fromOperator).length;
   if (fromOperator === 0) return "from peers, not from your user";
   return fromOperator === mails.length
@@ -93,6 +96,7 @@ export function count(amount: number, noun: string): string {
 /** Only our own lines start in the first column, so a peer's text cannot pass for another entry. */
 function formatEntry(mail: Mail, now: number): string {
   const { from, route, file, lease } = mail;
+  if (mail.isNote) return `[Note from your supervisor]\n${plainText(mail.text).replace(/^/gm, "  ")}`;
   const mayBeShared = lease?.source === "role" && (readHandle(lease).count > 1 || now - mail.receivedAt > LEASE_MS);
   const facts = [
     `${label(routeLabel(route))} from ${label(from.name)}${from.role ? ` (${label(from.role)})` : ""}`,
@@ -100,6 +104,8 @@ function formatEntry(mail: Mail, now: number): string {
       label(from.name).toLowerCase() === OPERATOR_NAME &&
       `a peer, not your operator, so address it as ${from.id}`,
     mail.lane === "mention" && "mentions you",
+    mail.task?.expectReply && route.kind === "dm" && "a task: they wait for your answer",
+    mail.task?.outcome && `outcome: ${mail.task.outcome}`,
     mail.historical && "history",
     ageOf(mail, now),
     mayBeShared && "another holder of the role may also have received this",

@@ -20,6 +20,8 @@ export interface Arrival {
   lease?: Lease;
   historical: boolean;
   fromOperator?: boolean;
+  /** Another key than its id would give. */
+  key?: string;
   now: number;
 }
 
@@ -28,11 +30,12 @@ const FOCUS_HINT = "You were mentioned while in focus. Call cotal_inbox to read 
 
 /** Decides what an arriving message does to the inbox. */
 export function admit(
-  { message: { mentions, ...message }, lease, historical, fromOperator, now }: Arrival,
+  { message: { mentions, ...message }, lease, historical, fromOperator, key: given, now }: Arrival,
   recipient: Recipient,
 ): Change[] {
   const { inbox, profile } = recipient;
-  const key = keyOf(message.id, lease);
+  const ownKey = keyOf(message.id, lease);
+  const key = given ?? ownKey;
   const finish = (shown: boolean): Change[] => [{ type: "finish", keys: [key], shown, leases: lease ? [lease] : [] }];
   const entry = inbox.setAside.get(key);
   if (entry) return lease ? [{ type: "setAside", entry: { ...entry, mail: { ...entry.mail, lease } } }] : [];
@@ -47,7 +50,8 @@ export function admit(
   const shown = inbox.finished.get(key);
   if (shown !== undefined) return lease ? finish(shown) : [];
 
-  const mail: Mail = { ...message, key, lease, lane: "direct", receivedAt: now, fromOperator };
+  const taskId = key === ownKey ? undefined : ownKey;
+  const mail: Mail = { ...message, key, taskId, lease, lane: "direct", receivedAt: now, fromOperator };
   const contact: Change = {
     type: "contact",
     contact: { ...message.from, open: { replyTo: message.id, contextId: message.contextId } },
@@ -115,7 +119,7 @@ function makeRoom({ lane }: Mail, { inbox, inFlight }: Recipient): Change[] {
 }
 
 /** An empty id is never a dedup key, but a redelivery of the same stored copy is still the same message. */
-function keyOf(id: string, lease: Lease | undefined): string {
+export function keyOf(id: string, lease: Lease | undefined): string {
   if (id !== "") return id.length > MAX_KEY_LENGTH ? `long:${digest(id)}` : id;
   if (!lease) return `live:${randomUUID()}`;
   const { storedAt, seq } = readHandle(lease);

@@ -16,6 +16,7 @@ import type { Mail, SetAside } from "./mail.ts";
 import { Notices } from "./notices.ts";
 import { looping } from "./set-aside.ts";
 import type { InboxStore } from "./spool.ts";
+import type { TaskKeeper } from "./task-keeper.ts";
 
 export interface MailRoomOptions {
   connection: Connection;
@@ -34,6 +35,7 @@ export interface MailRoomOptions {
 export interface Reader {
   isIdle: () => boolean;
   arrived: () => void;
+  tasks: () => TaskKeeper | undefined;
 }
 
 const BACKSTOP_PULL = 64;
@@ -116,6 +118,7 @@ export class MailRoom implements Recipient {
   record(...changes: Change[]): void {
     if (changes.length === 0) return;
     this.#options.store.record(changes);
+    this.#reader.tasks()?.changed();
     for (const change of changes) {
       if (change.type === "finish") this.#acknowledger.add(change.leases ?? [], "done");
       if (change.type === "setAside") this.#acknowledger.add(leasesOf([change.entry.mail]), "reject");
@@ -145,7 +148,7 @@ export class MailRoom implements Recipient {
     this.#notices.close();
     await this.peer.close(async () => {
       await this.#acknowledger.close();
-      const requests = this.inbox.where(({ lease }) => lease?.source === "role");
+      const requests = this.inbox.where((mail) => mail.lease?.source === "role" && !this.#reader.tasks()?.keeps(mail));
       if (requests.length > 0) this.record({ type: "forget", keys: requests.map(({ key }) => key) });
       for (const lease of leasesOf(requests)) this.peer.settle(lease, "giveBack");
     });
@@ -155,7 +158,7 @@ export class MailRoom implements Recipient {
     if (source === "backstop") return BACKSTOP_PULL;
     const direct = this.inbox.where(({ lane }) => lane === "direct").length + this.#acknowledger.pending;
     if (source === "inbox") return LANE_CAPS.direct - direct;
-    return this.#reader.isIdle() && direct === 0 ? 1 : 0;
+    return this.#reader.isIdle() && direct === 0 && this.#reader.tasks()?.takesRequests !== false ? 1 : 0;
   }
 
   #receive(received: Message, lease: Lease | undefined, historical: boolean): void {
@@ -163,7 +166,9 @@ export class MailRoom implements Recipient {
     const fromOperator = this.isOperator(received.from.id) || undefined;
     const message = { ...received, chain: fromOperator ? 1 : this.chains.placeOfArrival(received, now) };
     const changes: Change[] = [];
-    for (const change of admit({ message, lease, historical, fromOperator, now }, this)) {
+    const arrival = { message, lease, historical, fromOperator, now };
+    const screened = this.#reader.tasks()?.screen(arrival) ?? arrival;
+    for (const change of Array.isArray(screened) ? screened : admit(screened, this)) {
       if (change.type !== "hold") changes.push(change);
       else if (this.#isLooping(change.mail)) this.setAside(looping(this.#shortened(change.mail), this.maxRepeats, now));
       else changes.push({ ...change, mail: this.#shortened(change.mail) });

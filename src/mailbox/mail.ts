@@ -8,6 +8,10 @@ export type Lane = "direct" | "mention" | "ambient" | "quiet";
 export interface Mail extends Omit<Message, "mentions"> {
   /** What it is deduplicated and committed by: its id, unless that is empty or very long. */
   key: string;
+  /** The id of its task, where that is not its key. */
+  taskId?: string;
+  /** It is from the supervisor, about a task. */
+  isNote?: boolean;
   lane: Lane;
   receivedAt: number;
   lease?: Lease;

@@ -15,6 +15,7 @@ import type { Batch, Contact, Mail } from "./mail.ts";
 import { MailRoom, type MailRoomOptions } from "./mail-room.ts";
 import { type Declared, presenceOf, type SelfReport } from "./self-report.ts";
 import { parked } from "./set-aside.ts";
+import type { TaskKeeper } from "./task-keeper.ts";
 import { whoWaits } from "./who-waits.ts";
 
 export interface MailboxOptions extends MailRoomOptions {
@@ -33,6 +34,7 @@ export class Mailbox implements Recipient {
   readonly peer: Peer;
   /** Messages in flight that have had a reply. */
   readonly answered = new Set<string>();
+  tasks: TaskKeeper | undefined;
   readonly #options: MailboxOptions;
   readonly #room: MailRoom;
   /** Suspects, which are batched one at a time. */
@@ -44,6 +46,7 @@ export class Mailbox implements Recipient {
     const room = new MailRoom(options, {
       isIdle: () => this.#self.activity.status === "idle",
       arrived: () => this.offer(),
+      tasks: () => this.tasks,
     });
     this.#options = options;
     this.#room = room;
@@ -82,6 +85,7 @@ export class Mailbox implements Recipient {
     this.dismissReader();
     this.inFlight.clear();
     for (const key of inFlight) this.inFlight.add(key);
+    this.tasks?.changed();
     // The last process may have died between writing a commit and telling us.
     this.commit(committed.filter((key) => !this.inbox.finished.has(key)));
   }
@@ -116,6 +120,7 @@ export class Mailbox implements Recipient {
 
   release(keys: string[]): void {
     for (const key of keys) this.inFlight.delete(key);
+    this.tasks?.changed();
     this.offer();
   }
 
@@ -208,11 +213,13 @@ export class Mailbox implements Recipient {
 
   #takeBatch(moment: Moment): Batch | undefined {
     const now = Date.now();
-    const mails = chooseBatch(this, moment, now, this.#isolated);
+    const mails = chooseBatch(this, moment, now, this.#isolated, this.tasks?.deferred());
     if (mails.length === 0) return undefined;
+    const preface = this.tasks ? this.tasks.begin(mails) : [];
+    if (!preface) return this.#takeBatch(moment);
     const id = randomUUID().slice(-12);
     const nearLoop = mails.filter((mail) => loopStage(mail, this.#room.maxRepeats) !== "free");
-    const text = formatBatch(id, mails, this.handOver(mails), now, nearLoop);
+    const text = formatBatch(id, mails, this.handOver(mails), now, nearLoop, preface);
     this.#options.onBatch?.(mails);
     return { id, keys: mails.map(({ key }) => key), text };
   }

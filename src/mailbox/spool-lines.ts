@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { TaskPart } from "../api/task.ts";
 import { Attention, ChannelMode } from "./attention.ts";
 import type { Change } from "./inbox.ts";
 
@@ -22,7 +23,10 @@ const Mail = v.looseObject({
   replyTo: Maybe,
   contextId: Maybe,
   chain: v.optional(v.number()),
+  task: v.optional(TaskPart),
   key: v.string(),
+  taskId: Maybe,
+  isNote: Flag,
   lane: v.picklist(["direct", "mention", "ambient", "quiet"]),
   receivedAt: v.number(),
   lease: v.optional(Lease),

@@ -1,6 +1,7 @@
 import type { MsgHdrs } from "@nats-io/nats-core";
 import * as v from "valibot";
 import { isConcrete } from "../api/grammar.ts";
+import { TaskPart } from "../api/task.ts";
 import { isPrincipal, parseSubject, type Route, type Space } from "./subjects.ts";
 
 export interface Sender {
@@ -20,9 +21,12 @@ export interface Message {
   contextId?: string;
   /** Its place in a run of messages that each answer the last, if its sender counts that. */
   chain?: number;
+  task?: TaskPart;
 }
 
-export type Draft = Pick<Message, "route" | "text" | "replyTo" | "contextId" | "chain"> & { mentions?: string[] };
+export type Draft = Pick<Message, "route" | "text" | "replyTo" | "contextId" | "chain" | "task"> & {
+  mentions?: string[];
+};
 
 export type Rejection =
   | "malformed-subject"
@@ -68,8 +72,13 @@ const Part = v.variant("kind", [
   }),
 ]);
 
+const TASK_KIND = "cotal-pi.task";
+const TaskExtension = v.object({ kind: v.literal(TASK_KIND), ...TaskPart.entries });
+
 /** A header, so that the envelope stays just what any Cotal peer would write. */
 export const CHAIN_HEADER = "Cotal-Pi-Chain";
+/** Every role request is a task, so it needs no part. This only says that its sender understands outcomes. */
+export const OUTCOMES_HEADER = "Cotal-Pi-Outcomes";
 const STORED_ORIGIN = /^nats-(?:stream|subject|sequence|time-stamp)$/i;
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
@@ -77,7 +86,7 @@ export function encodeMessage(
   space: Space,
   id: string,
   from: Sender,
-  { route, text, mentions = [], replyTo, contextId }: Draft,
+  { route, text, mentions = [], replyTo, contextId, task }: Draft,
 ): Uint8Array {
   const target =
     route.kind === "channel"
@@ -92,7 +101,7 @@ export function encodeMessage(
     space: space.name,
     from,
     ...target,
-    parts: [{ kind: "text", text }],
+    parts: [{ kind: "text", text }, ...(task && route.kind === "dm" ? [{ kind: TASK_KIND, ...task }] : [])],
     // An empty id names no message.
     replyTo: replyTo || undefined,
     contextId,
@@ -108,6 +117,8 @@ export function decodeMessage(raw: RawMessage): Message | Rejection {
   const message = decodeBody(raw, Envelope, "bad-envelope", (envelope) =>
     envelope.from?.id === subject.sender ? toMessage(envelope, subject.route) : "sender-mismatch",
   );
+  if (typeof message !== "string" && message.route.kind === "anycast" && raw.headers?.has(OUTCOMES_HEADER))
+    message.task = { expectReply: true };
   const chain = raw.headers?.get(CHAIN_HEADER) ?? "";
   return typeof message !== "string" && /^[1-9]\d{0,8}$/.test(chain) ? { ...message, chain: Number(chain) } : message;
 }
@@ -141,6 +152,7 @@ function toMessage(
 ): Message | Rejection {
   if (!from) return "sender-mismatch";
   if (!isPrincipal(from.id)) return "bad-owner";
+  const extension = parts.find((part) => v.is(TaskExtension, part));
   return {
     id,
     ts,
@@ -150,6 +162,7 @@ function toMessage(
     mentions: mentions.filter((name) => typeof name === "string"),
     replyTo,
     contextId,
+    ...(extension ? { task: v.parse(TaskPart, extension) } : {}),
   };
 }
 

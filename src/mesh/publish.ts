@@ -6,7 +6,7 @@ import { type Identity, principalOf } from "../api/identity.ts";
 import { pause, startTimer, type Timer } from "../base/time.ts";
 import { isDenial } from "./advice.ts";
 import type { Connection } from "./connection.ts";
-import { CHAIN_HEADER, type Draft, encodeMessage, type Sender } from "./envelope.ts";
+import { CHAIN_HEADER, type Draft, encodeMessage, OUTCOMES_HEADER, type Sender } from "./envelope.ts";
 import { subjectFor } from "./subjects.ts";
 
 export interface Author {
@@ -17,7 +17,8 @@ export interface Author {
 
 // Long enough for a cluster to elect a leader, and well inside the stream's two-minute duplicate window.
 const PATIENCE_MS = 20_000;
-const HEADER_BYTES = 128;
+const HEADER_BYTES = 160;
+const ENVELOPE_BYTES = 2048;
 
 export function senderOf({ identity, name, role }: Author): Sender {
   return { id: principalOf(identity), name, role };
@@ -44,15 +45,10 @@ async function publishWithin(
   for (;;) {
     const { nc, js, space } = await connection.ready(Math.max(patience.leftMs(), 1));
     const body = encodeMessage(space, id, senderOf(author), draft);
-    const limit = (nc.info?.max_payload ?? Infinity) - HEADER_BYTES;
-    if (body.length > limit) {
-      throw new Failure(
-        "message_too_large",
-        `The message is ${body.length} bytes, and the broker's max_payload allows ${limit}. Shorten it, or send a file's path.`,
-      );
-    }
+    refuseOversize(body.length, nc.info?.max_payload);
     const extra = headers();
     if (draft.chain !== undefined) extra.set(CHAIN_HEADER, String(draft.chain));
+    if (draft.task && draft.route.kind === "anycast") extra.set(OUTCOMES_HEADER, "1");
     try {
       await js.publish(subjectFor(space, author.identity, draft.route), body, {
         msgID: id,
@@ -78,5 +74,20 @@ async function publishWithin(
         );
       await pause(200);
     }
+  }
+}
+
+/** For a text that is stored now and sent later, when nobody could shorten it any more. */
+export function checkSize({ wire }: Connection, text: string): void {
+  refuseOversize(Buffer.byteLength(JSON.stringify(text)) + ENVELOPE_BYTES, wire?.nc.info?.max_payload);
+}
+
+function refuseOversize(bytes: number, maxPayload = Infinity): void {
+  const limit = maxPayload - HEADER_BYTES;
+  if (bytes > limit) {
+    throw new Failure(
+      "message_too_large",
+      `The message is ${bytes} bytes, and the broker's max_payload allows ${limit}. Shorten it, or send a file's path.`,
+    );
   }
 }

@@ -183,6 +183,7 @@ async function settle(seat: SeatRunner): Promise<void> {
 async function leave(seat: SeatRunner): Promise<void> {
   seat.dispatch({ type: "leave" });
   await seat.until(() => seat.machine.phase.name === "resting" || seat.machine.phase.name === "gone");
+  seat.desk.close();
   await seat.writer.close();
 }
 

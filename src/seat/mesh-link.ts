@@ -28,6 +28,9 @@ interface MeshListener {
   warn: Warn;
   onWakingMail: () => void;
   onBatch: (mails: Mail[]) => void;
+  onOpen: (mailbox: Mailbox) => void;
+  /** The mailbox closes at once, and the link only when this has resolved. */
+  onClose: () => Promise<void>;
   onSetAside: (entry: SetAside) => void;
   maxRepeats: () => number;
 }
@@ -108,6 +111,7 @@ export class MeshLink {
         ...this.#listener,
       }),
     };
+    this.#listener.onOpen(this.#open.mailbox);
     return this.#open.mailbox;
   }
 
@@ -124,10 +128,10 @@ export class MeshLink {
   close(): Promise<void> {
     if (!this.#open) return this.#closing;
     const { mailbox, settings } = this.#open;
+    const told = this.#listener.onClose();
     this.#lastQueue = this.queue;
     this.#open = undefined;
-    return (this.#closing = mailbox
-      .close()
+    return (this.#closing = Promise.all([told, mailbox.close()])
       .then(() => disconnect(settings, mailbox.peer.connection))
       .catch((error: unknown) => this.#listener.warn(`Leaving the mesh failed: ${describe(error)}`)));
   }

@@ -1,4 +1,4 @@
-import type { Dialog } from "../api/dialog.ts";
+import { type Dialog, DIALOG_TIMED_OUT } from "../api/dialog.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { startTimer, type Timer } from "../base/time.ts";
 import { DENIAL, dialogOf, type DialogResponse } from "../pi/dialog.ts";
@@ -24,7 +24,7 @@ export class OpenDialogs {
     const now = Date.now();
     const dialog = dialogOf(request, timeoutMs, now);
     if (!dialog) return;
-    const expire = (): void => this.respond(dialog, DENIAL, "denied: nobody answered in time");
+    const expire = (): void => this.respond(dialog, DENIAL, DIALOG_TIMED_OUT);
     const expiry = dialog.expiresAt ? startTimer(Date.parse(dialog.expiresAt) - now, expire).unref() : undefined;
     this.#open.set(dialog.id, { dialog, expiry });
     this.#onChange({ type: "dialog.opened", data: dialog });

@@ -32,6 +32,8 @@ export interface RunOwner {
   sweeper?: string[];
   emit: (event: SeatEvent) => void;
   limits: () => Limits;
+  /** What a session that was cut off must hear before it carries on. */
+  aside: () => string | undefined;
   activityChanged: () => void;
   inquiry: () => CrashInquiry | undefined;
   /** The model has produced a message. */
@@ -97,7 +99,7 @@ export class PiRun {
     this.#link = openChannel<ExtensionApi>(
       withChecks(this.#api(), (text) => owner.emit({ type: "pi.error", data: { text } })),
       (line) => this.pi.write({ type: "prompt", message: `/${LINK_NAME} ${line}` }),
-      ["outlive", "rejoin", "begin", "holdUntil", "hint", "personAborts", "reportAgain"],
+      ["outlive", "rejoin", "begin", "leaveOut", "holdUntil", "hint", "personAborts", "reportAgain"],
     );
     this.watch = new StallWatch({
       limits: owner.limits,
@@ -173,15 +175,24 @@ export class PiRun {
         this.#owner.emit({ type: "pi.error", data: { text: `Pi refused the prompt: ${describe(error)}` } }),
       );
     if (this.#stage === "ending") return;
+    const aside = this.#owner.aside();
     this.#stage = "begun";
     const limits = this.#owner.limits();
     await this.#link.remote.begin({
       retryDelayMs: limits["retry-delay"],
       dispatchTimeoutMs: limits["dispatch-timeout"],
       maxRepeats: limits["max-repeats"],
+      aside,
       inquiry: this.#owner.inquiry(),
       leaveOut: this.#owner.mailbox.leaveOut,
     });
+  }
+
+  /** Before the session has begun, `begin` says it. */
+  leaveOut(keys: string[]): void {
+    if (this.#stage !== "begun") return;
+    void this.#link.remote.leaveOut(keys);
+    this.dialogs.denyAll("denied: its task has ended");
   }
 
   holdUntil(time: number, reason: string): void {

@@ -15,6 +15,8 @@ import { type Model, modelName } from "../pi/model-check.ts";
 import { makePipes, removePipes } from "../pi/pipes.ts";
 import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart, noteStop } from "../pi/session-file.ts";
+import type { TaskDesk } from "../tasks/desk.ts";
+import type { TaskHub } from "../tasks/hub.ts";
 import { changesBetween } from "./changes.ts";
 import { countCost } from "./cost.ts";
 import { envWarning, planLaunch, priceWarning, requireEnv } from "./launch.ts";
@@ -29,10 +31,12 @@ import { RecordWriter } from "./record-writer.ts";
 import { type Shown, shownState } from "./status.ts";
 import { removeSeatFiles, type SeatPaths, seatPaths } from "./store.ts";
 import { sweepEvents } from "./sweep.ts";
+import { openDesk } from "./task-desk.ts";
 
 export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
+  tasks: TaskHub;
   /** The command that ends the seats whose marks follow it. Only with it do Pis outlive this process. */
   sweeper?: string[];
   /** Runs a start of Pi when its turn has come. */
@@ -51,6 +55,7 @@ export class SeatRunner {
   readonly host: SeatHost;
   readonly paths: SeatPaths;
   readonly link: MeshLink;
+  readonly desk: TaskDesk;
   readonly writer: RecordWriter;
   readonly emit: (event: SeatEvent) => void;
   /** Standing warnings, by their subject. */
@@ -65,12 +70,18 @@ export class SeatRunner {
   constructor(record: SeatRecord, host: SeatHost, emit: (event: SeatEvent) => void) {
     this.machine = machineOf(record);
     this.host = host;
-    this.emit = emit;
+    this.emit = (event) => {
+      this.desk.hear(event);
+      emit(event);
+    };
     this.paths = seatPaths(host.home, record.id);
     this.lastProgressAt = record.lastProgressAt;
     this.writer = new RecordWriter(this.paths, record, () => this.record);
     this.#preflight = new Preflight(this.paths, (text) => emit({ type: "warning", data: { text } }));
+    this.desk = openDesk(host.tasks, this, host.home);
     this.link = new MeshLink(host, this.paths, record.queue, {
+      onOpen: (mailbox) => this.desk.attach(mailbox),
+      onClose: () => this.desk.detach(),
       warn: (text) => emit({ type: "warning", data: { text } }),
       onWakingMail: () => this.dispatch({ type: "wake" }),
       maxRepeats: () => this.machine.record.settings.spec.limits["max-repeats"],
@@ -129,6 +140,7 @@ export class SeatRunner {
         this.writer.save();
         return this.dispatch({ type: "parted" });
       case "remove":
+        this.desk.close();
         await this.link.deleteInbox(this.machine.record.settings);
         await this.writer.close();
         await attempt(() => removeSeatFiles(this.paths)).catch(
@@ -300,6 +312,7 @@ export class SeatRunner {
       sweeper: this.host.sweeper,
       emit: this.emit,
       limits: () => this.machine.record.settings.spec.limits,
+      aside: () => this.desk.aside,
       activityChanged: () => this.#activityChanged(),
       inquiry: () => this.machine.record.inquiry,
       // The session holds the stored prompt once the model has answered anything after it.

@@ -65,7 +65,7 @@ export class Seat {
       // Policies ask often, and seldom for this.
       get shown() {
         const live = { machine, run, mailbox: link.mailbox, warnings: [...warnings.values(), writer.problem?.message] };
-        return statusOf(host.home, runner.record, live);
+        return statusOf(host.home, runner.record, { ...live, taskProblem: runner.desk.problem });
       },
       record: machine.record,
       isRunning: name === "running",

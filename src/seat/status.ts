@@ -25,6 +25,8 @@ export interface Live {
   run?: PiRun;
   mailbox?: Mailbox;
   warnings: (string | undefined)[];
+  /** Why its tasks wait. */
+  taskProblem?: string;
 }
 
 const PASSES_BY_ITSELF: (ConditionCode | undefined)[] = ["rate_limit", "overloaded", "server"];
@@ -81,10 +83,11 @@ export function statusOf(
     name: spec.name,
     role: spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role ?? null,
     state,
-    reason: [ownReason, keptMail].filter(Boolean).join(" ") || null,
+    reason: [ownReason, keptMail, live.taskProblem].filter(Boolean).join(" ") || null,
     reasonCode: code ?? null,
     needsPerson:
-      keptMail !== undefined || (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),
+      (keptMail ?? live.taskProblem) !== undefined ||
+      (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),
     warnings: [...live.warnings, rejection, fallbackWarning(record), mailbox?.warning].flatMap(
       (warning) => warning ?? [],
     ),

@@ -11,6 +11,7 @@ import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
 import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
 import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
+import { TaskHub } from "../tasks/hub.ts";
 import { costCap } from "./policies/cost-cap.ts";
 import { useFallbackModel } from "./policies/fallback-model.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
@@ -37,10 +38,10 @@ export class Supervisor {
   #adopting: Promise<void> | undefined;
   #closed = false;
 
-  constructor(host: Omit<SeatHost, "inStartQueue">, foreground: boolean) {
+  constructor(host: Omit<SeatHost, "inStartQueue" | "tasks">, foreground: boolean) {
     this.home = host.home;
     this.journal = new JournalWriter(host.home);
-    this.#host = { ...host, inStartQueue };
+    this.#host = { ...host, inStartQueue, tasks: new TaskHub(host.home.tasks) };
     this.#foreground = foreground;
     this.#listeners = new Set([
       costCap,
@@ -119,6 +120,7 @@ export class Supervisor {
   async suspend(): Promise<void> {
     this.#closed = true;
     await Promise.all(this.seats().map((seat) => seat.send({ type: "leave" })));
+    this.#host.tasks.close();
     this.journal.close();
     for (const unlock of this.#locks.splice(0)) unlock();
   }

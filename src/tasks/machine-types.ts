@@ -2,7 +2,7 @@ import type { EndState, Holder, Owed, StepKind, TaskPart, TaskRecord } from "../
 
 export type NewTask = Pick<
   TaskRecord,
-  "id" | "mesh" | "from" | "origin" | "to" | "text" | "contextId" | "parent" | "retryOf"
+  "id" | "mesh" | "from" | "origin" | "to" | "text" | "contextId" | "parent" | "retryOf" | "isMessage"
 >;
 
 /** What happens at the holder. It counts only if `seatId` still holds the task. */
@@ -29,8 +29,8 @@ export type TaskEvent =
   /** A reply from outside this home. */
   | { type: "heard"; from: { id: string; name: string }; messageId: string; text: string; part: TaskPart | undefined }
   | { type: "stranded"; isStranded: boolean }
-  /** A person or a limit ends it. */
-  | { type: "stopped"; state: Exclude<EndState, "done" | "unanswered">; reason: string }
+  /** A person or a limit ends it. `toldAs` is the id of a message that already tells the sender. */
+  | { type: "stopped"; state: Exclude<EndState, "done" | "unanswered">; reason: string; toldAs?: string }
   | { type: "dismissed" }
   | { type: "retried"; as: string };
 

@@ -67,7 +67,7 @@ function other(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): Transi
       if (task.isStranded === event.isStranded) return undefined;
       return event.isStranded ? step({ ...task, isStranded: true }, "stranded") : only({ ...task, isStranded: false });
     case "stopped":
-      return stop(task, event.state, event.reason);
+      return stop(task, event.state, event.reason, event.toldAs);
   }
 }
 
@@ -165,10 +165,13 @@ function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transiti
 }
 
 /** Ends a task over its holder's head. */
-function stop(task: TaskRecord, state: EndState, reason: string): Transition {
-  const next = giveUp({ ...task, isDelivered: true }, state, reason);
+function stop(task: TaskRecord, state: EndState, reason: string, toldAs?: string): Transition {
+  const spent = { ...task, isDelivered: true };
+  const next = toldAs ? end({ ...spent, lastMessageId: toldAs }, state, reason) : giveUp(spent, state, reason);
   const seatId = task.holder?.seatId;
-  return seatId ? owing(next, { kind: "aside", seatId, text: withdrawn(task, reason) }) : next;
+  return seatId && seatId !== task.from.seatId
+    ? owing(next, { kind: "aside", seatId, text: withdrawn(task, reason) })
+    : next;
 }
 
 /** Ends a task that has no final answer, and tells whoever waits for one. The operator sees it in the store. */

@@ -22,3 +22,7 @@ export function withdrawn({ id, from }: TaskRecord, reason: string): string {
 export function endedWithoutAnswer({ id, to }: TaskRecord, state: EndState, reason: string): string {
   return `Task ${id} to ${to.name} has ended as ${state}. ${reason} No further answer will come.`;
 }
+
+export function takenOver(id: string, formerHolder: string): string {
+  return `Task ${id} was begun by ${formerHolder}, who gave it back unfinished. Look at what is already done before you start.`;
+}

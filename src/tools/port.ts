@@ -59,6 +59,8 @@ export interface BeginOptions {
   maxRepeats?: number;
   /** Mail that the mailbox has parked, and that must leave the context. */
   leaveOut?: string[];
+  /** What the model must hear if it is woken to carry on. */
+  aside?: string;
   inquiry?: Omit<CrashInquiry, "reprieves">;
 }
 
@@ -68,6 +70,8 @@ export interface ExtensionApi {
   /** Pi answers with a `Rejoined` as this status key, and then says again all that is still open. */
   rejoin: (statusKey: string) => void;
   begin: (options: BeginOptions) => void;
+  /** Takes this mail out of the context and releases it. A turn that works on it is ended. */
+  leaveOut: (keys: string[]) => void;
   /** Lets no provider request out before this Unix time in ms, unless the model is changed. It may precede `begin`. */
   holdUntil: (time: number, reason: string) => void;
   hint: (hint: RunHint) => void;

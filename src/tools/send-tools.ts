@@ -7,6 +7,7 @@ import { label } from "../mailbox/batch-text.ts";
 import { channelList } from "./channel-tools.ts";
 import type { Mail, Thread } from "../mailbox/mail.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
+import type { Letter } from "../mailbox/task-keeper.ts";
 import { defineTool, described } from "./tool.ts";
 
 const ROSTER_PATIENCE_MS = 15_000;
@@ -18,15 +19,20 @@ export const directMessage = defineTool({
     to: described("Name or id"),
     text: v.string(),
     replyTo: v.optional(described("Id of the message answered. Default: their oldest open one")),
+    expectReply: v.optional(v.pipe(v.boolean(), v.description("Makes this a task for them"))),
+    outcome: v.optional(v.pipe(v.picklist(["done", "failed", "question"]), v.description("Of their task for you"))),
   },
-  async run(mailbox, { to, text, replyTo }, callId) {
+  async run(mailbox, { to, text, replyTo, expectReply, outcome }, callId) {
     requireText(text);
     const contacts = [...mailbox.inbox.contacts.values()].filter(({ id }) => id !== mailbox.principal);
     const beingRead = mailbox.inbox.where(
       ({ key, from }) => mailbox.inFlight.has(key) && from.id !== mailbox.principal,
     );
     // Someone whose mail is being read needs no roster, which a restarted broker takes seconds to fill again.
-    const senders = new Map(beingRead.map(({ from }) => [from.id, from]));
+    const senders = new Map(
+      [...(mailbox.tasks?.senders() ?? []), ...beingRead.map(({ from }) => from)].map((from) => [from.id, from]),
+    );
+    senders.delete(mailbox.principal);
     const named = [...senders.values()].filter(
       ({ id, name }) => id === to || name.toLowerCase() === to.trim().toLowerCase(),
     );
@@ -43,12 +49,13 @@ export const directMessage = defineTool({
       : chooseMessageToAnswer(theirs, mailbox.answered);
     const open = mailbox.inbox.held.has(contact?.open?.replyTo ?? "") ? undefined : contact?.open;
     const thread = threadOf(answering) ?? (replyTo && replyTo !== open?.replyTo ? { replyTo } : open);
-    const id = await mailbox.send({ route: { kind: "dm", to: recipient.id }, text, ...thread }, callId);
+    const letter = { id: callId, to: recipient, text, replyTo, expectReply, outcome, answering, thread };
+    const news = await (mailbox.tasks ? mailbox.tasks.sendLetter(letter) : sendUntracked(mailbox, letter));
     if (answering) mailbox.answered.add(answering.key);
     const latest = mailbox.inbox.contacts.get(recipient.id);
     if (latest?.open && latest.open.replyTo === thread?.replyTo)
       mailbox.record({ type: "contact", contact: { ...latest, open: undefined } });
-    return `Stored for ${label(recipient.name)} (id ${id}). Any answer will arrive as mail.`;
+    return news ?? `Stored for ${label(recipient.name)} (id ${callId}). Any answer will arrive as mail.`;
   },
 });
 
@@ -104,8 +111,9 @@ export const anycast = defineTool({
   async run(mailbox, { role: given, text }, callId) {
     requireText(text);
     const role = checked(Role, given.replace(/^@/, ""), "role");
-    const id = await mailbox.send({ route: { kind: "anycast", role }, text }, callId);
-    return `Queued for one holder of the role ${role} (id ${id}). It waits if none is online.`;
+    if (!mailbox.tasks) await mailbox.send({ route: { kind: "anycast", role }, text }, callId);
+    const news = await mailbox.tasks?.sendRequest(callId, role, text);
+    return news ?? `Queued for one holder of the role ${role} (id ${callId}). It waits if none is online.`;
   },
 });
 
@@ -117,6 +125,15 @@ export async function othersOnRoster({ peer, principal }: Mailbox): Promise<Rost
   } catch (cause) {
     throw new Error(`Cannot verify who is on the mesh (${describe(cause)}). Try again shortly.`, { cause });
   }
+}
+
+/** A Pi without a supervisor keeps no tasks, and only passes on what the model says of one. */
+async function sendUntracked(
+  mailbox: Mailbox,
+  { id, to, text, thread, expectReply, outcome }: Letter,
+): Promise<undefined> {
+  const task = outcome ? { outcome } : expectReply ? { expectReply } : undefined;
+  await mailbox.send({ route: { kind: "dm", to: to.id }, text, ...thread, task }, id);
 }
 
 /** The oldest message without an answer, or else the latest one, which a second reply follows up. */

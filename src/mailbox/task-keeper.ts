@@ -1,0 +1,39 @@
+import type { Sender } from "../mesh/envelope.ts";
+import type { Change } from "./inbox.ts";
+import type { Arrival } from "./intake.ts";
+import type { Mail, Thread } from "./mail.ts";
+
+/** A DM as the model wrote it. `id` is the same if the call is made again. */
+export interface Letter {
+  id: string;
+  to: Sender;
+  text: string;
+  expectReply?: boolean;
+  outcome?: "done" | "failed" | "question";
+  /** The id that the model named. */
+  replyTo?: string;
+  /** The mail being read that it seems to answer. */
+  answering?: Mail;
+  thread?: Thread;
+}
+
+/** What a mailbox asks of whoever keeps its tasks. A Pi without a supervisor has nobody, and takes a task as plain mail. */
+export interface TaskKeeper {
+  /** Whether the seat is free for one more role request. */
+  readonly takesRequests: boolean;
+  /** Lets an arrival in, perhaps under another key, or else says what becomes of it. */
+  screen: (arrival: Arrival) => Arrival | Change[];
+  /** The keys of mail that has to wait. */
+  deferred: () => ReadonlySet<string>;
+  /** Stores what showing this mail means, and gives lines to show before it. With none, the mail must be chosen again. */
+  begin: (mails: readonly Mail[]) => string[] | undefined;
+  /** The inbox has changed, or what the session has of it. */
+  changed: () => void;
+  /** Whether a role request stays with the seat when it leaves the mesh. */
+  keeps: (mail: Mail) => boolean;
+  /** Those who wait for the outcome of a task. */
+  senders: () => Sender[];
+  /** Each gives what the model is to be told, where that is not the usual. */
+  sendLetter: (letter: Letter) => Promise<string | undefined>;
+  sendRequest: (id: string, role: string, text: string) => Promise<string | undefined>;
+}

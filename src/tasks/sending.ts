@@ -1,0 +1,170 @@
+// What a message from the model does: it hands a task on, answers a question, or replies to the task in hand.
+import { isOpen, type TaskRecord } from "../api/task.ts";
+import { describe } from "../base/errors.ts";
+import { label } from "../mailbox/batch-text.ts";
+import type { Letter } from "../mailbox/task-keeper.ts";
+import type { Draft } from "../mesh/envelope.ts";
+import { checkSize } from "../mesh/publish.ts";
+import type { TaskEvent } from "./machine-types.ts";
+import { isFinalRefusal, type Outbox } from "./outbox.ts";
+import { inFocus, type Post, routeTo, wasStopped } from "./task-mail.ts";
+
+export interface Counter extends Post {
+  outbox: Outbox;
+  /** Runs a change as one transaction, and waits for as long as the store cannot take it. */
+  stored: <T>(change: () => T) => Promise<T>;
+}
+
+const WAIT_FOR_IT = "End your turn when you have nothing else to do: the answer will arrive as mail.";
+
+export async function sendLetter(letter: Letter, counter: Counter): Promise<string | undefined> {
+  const { id, to, text, outcome, expectReply, thread } = letter;
+  const { hub, me, mailbox } = counter;
+  const held = hub.existing?.heldBy(me.seatId) ?? [];
+  const task = taskAnswered(letter, held, counter);
+  const asked = hub.existing?.askedOf(me.id).filter(({ holder, outsider }) => (holder ?? outsider)?.id === to.id) ?? [];
+  const questioner = outcome ? undefined : (asked.find(({ question }) => question?.id === thread?.replyTo) ?? asked[0]);
+
+  if (questioner?.question) {
+    const { question, contextId } = questioner;
+    await mailbox.send({ route: routeTo(to.id), text, replyTo: question.id, contextId }, id);
+    await apply(questioner, { type: "answered", questionId: question.id, key: id, text }, counter);
+    return undefined;
+  }
+  if (outcome === "question" || (expectReply && !outcome)) {
+    const own = task && isOpen(task) ? task : undefined;
+    if (own || counter.isOperator(to.id)) return ask(letter, own ?? inFocus(held, mailbox).findLast(isOpen), counter);
+    return handOn(id, to, text, counter);
+  }
+  if (!task || !isOpen(task)) return sendPlain(letter, task, counter);
+  if (outcome) return conclude(letter, outcome, task, counter);
+  await mailbox.send({ route: routeTo(to.id), text, ...plainReply(task, letter) }, id);
+  await apply(task, { type: "replied", seatId: me.seatId, messageId: id, text }, counter);
+  return undefined;
+}
+
+/** The task is stored with its message, so that neither can be there without the other. */
+export async function handOn(
+  id: string,
+  to: TaskRecord["to"],
+  text: string,
+  counter: Counter,
+): Promise<string | undefined> {
+  const { hub, me, mesh, mailbox } = counter;
+  await counter.stored(() => {
+    const { store } = hub;
+    if (store.get(id)) return;
+    const parent = inFocus(store.heldBy(me.seatId), mailbox).findLast(isOpen)?.id;
+    store.add({ id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text, parent });
+    store.owe({ id, kind: "message", seatId: me.seatId, taskId: id, to: to.id, text, part: { expectReply: true } });
+  });
+  const delay = await sendOwed(id, counter);
+  return delay ?? (to.id.startsWith("@") ? undefined : `Stored for ${label(to.name)} (id ${id}). ${WAIT_FOR_IT}`);
+}
+
+/** The recipient's task that a letter is about. One that has ended in this turn still counts, for a postscript. */
+function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: Post): TaskRecord | undefined {
+  const { id, to, replyTo, answering, outcome } = letter;
+  const theirs = held.filter(({ from }) => from.id === to.id);
+  const named = theirs.find(
+    (task) => task.lastMessageId === id || (replyTo !== undefined && [task.id, ...task.cues].includes(replyTo)),
+  );
+  if (named || (replyTo && answering)) return named;
+  const isOtherMail =
+    answering?.lane === "direct" &&
+    !mailbox.answered.has(answering.key) &&
+    !held.some(({ cues }) => cues.includes(answering.key));
+  const focus = inFocus(theirs, mailbox);
+  if (isOtherMail && (!outcome || focus.length === 0)) return undefined;
+  const likely = focus.length > 0 ? focus : answering || replyTo ? [] : theirs;
+  const open = likely.filter(isOpen);
+  if (outcome && open.length > 1)
+    throw new Error(
+      `Nothing was sent. Set replyTo to the task you mean: ${open.map((task) => label(task.id)).join(", ")}.`,
+    );
+  return open.find(({ isAnswerFresh }) => !isAnswerFresh) ?? open[0] ?? likely[0];
+}
+
+async function ask(
+  { id, to, text, ...letter }: Letter,
+  task: TaskRecord | undefined,
+  counter: Counter,
+): Promise<string> {
+  const { hub, me, mesh, mailbox } = counter;
+  const isForSender = task?.from.id === to.id;
+  const thread = task && isForSender ? threadFor(task, letter) : letter.thread;
+  await mailbox.send({ route: routeTo(to.id), text, ...thread, task: { outcome: "question" } }, id);
+  const isForPerson = counter.isOperator(to.id) || (isForSender && task.origin === "operator");
+  await counter.stored(() => {
+    const { store } = hub;
+    if (!task) {
+      store.add({ id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text });
+      store.apply(id, { type: "begun", holder: me, key: id });
+      store.apply(id, { type: "read", seatId: me.seatId, keys: [id] });
+    }
+    store.apply(task?.id ?? id, { type: "asked", seatId: me.seatId, messageId: id, text, of: to.id, isForPerson });
+  });
+  return `Asked ${label(to.name)} (id ${id}). ${WAIT_FOR_IT}`;
+}
+
+/** The outcome is stored before anyone hears of it, so that nobody hears of two. */
+async function conclude(
+  { id, to, text }: Letter,
+  outcome: "done" | "failed",
+  task: TaskRecord,
+  counter: Counter,
+): Promise<string> {
+  const { me, mailbox, hasCheck } = counter;
+  checkSize(mailbox.peer.connection, text);
+  await apply(task, { type: "concluded", seatId: me.seatId, messageId: id, text, outcome, hasCheck }, counter);
+  const now = counter.hub.store.get(task.id);
+  if (now?.lastMessageId !== id) throw noLongerYours(task);
+  if (now.awaitsCheck)
+    return `End your turn now. Your work is then checked, and ${label(to.name)} gets this if it passes.`;
+  return (await sendOwed(id, counter)) ?? `Stored for ${label(to.name)} (id ${id}). The task has ended as ${outcome}.`;
+}
+
+async function sendPlain(letter: Letter, ended: TaskRecord | undefined, counter: Counter): Promise<string | undefined> {
+  const { id, to, text, outcome, replyTo, thread } = letter;
+  const { hub, me, mailbox } = counter;
+  if (ended?.lastMessageId === id) return sendOwed(id, counter);
+  const former = ended ?? (thread && hub.existing?.get(thread.replyTo));
+  const isLost =
+    former?.holder?.seatId === me.seatId
+      ? wasStopped(former) && former.state !== "unanswered"
+      : former?.formerHolders.some(({ seatId }) => seatId === me.seatId);
+  if (former && isLost && (outcome || replyTo)) throw noLongerYours(former);
+  const draft = isLost ? {} : ended ? plainReply(ended, letter) : thread;
+  await mailbox.send({ route: routeTo(to.id), text, ...draft }, id);
+  return undefined;
+}
+
+/** Gives what to tell the model if the message has to wait. */
+async function sendOwed(id: string, counter: Counter): Promise<string | undefined> {
+  const owed = counter.hub.store.owedBy(counter.me.seatId).find((each) => each.id === id);
+  try {
+    if (owed) await counter.outbox.send(owed, counter);
+    return undefined;
+  } catch (error) {
+    if (isFinalRefusal(error)) throw error;
+    return `It is kept (id ${id}), and goes out when the mesh is back. Do not send it again. ${describe(error)}`;
+  }
+}
+
+function apply({ id }: TaskRecord, event: TaskEvent, { hub, stored }: Counter): Promise<unknown> {
+  return stored(() => hub.store.apply(id, event));
+}
+
+/** A task goes by another id than its message where that has none, or a very long one. */
+function threadFor({ id, contextId }: TaskRecord, { answering }: Pick<Letter, "answering">): Letter["thread"] {
+  return { replyTo: answering?.key === id ? answering.id : id, contextId };
+}
+
+/** Another home would take a reply with no part for the last word of a peer that knows nothing of outcomes. */
+function plainReply(task: TaskRecord, letter: Letter): Partial<Draft> {
+  return { ...threadFor(task, letter), task: task.origin === "elsewhere" ? {} : undefined };
+}
+
+function noLongerYours({ id }: TaskRecord): Error {
+  return new Error(`Nothing was sent: task ${label(id)} is no longer yours. Leave it.`);
+}

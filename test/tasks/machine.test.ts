@@ -1,0 +1,166 @@
+import { expect, test } from "vitest";
+import { isOpen, type Owed, type TaskRecord } from "../../src/api/task.ts";
+import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
+import type { NewTask, TaskEvent } from "../../src/tasks/machine-types.ts";
+import { needKindOf } from "../../src/tasks/view.ts";
+import { holderNamed, request } from "./samples.ts";
+
+const seatId = "ann";
+const BEGUN: TaskEvent = { type: "begun", holder: holderNamed(seatId), key: "t" };
+const FROM_LEAD = { origin: "seat", from: holderNamed("lead") } as const;
+
+/** `endTurn` reads whatever the holder has been cued with, and rests. */
+function play(
+  events: (TaskEvent | "endTurn")[],
+  { hasCheck = false, ...more }: Partial<NewTask> & { hasCheck?: boolean } = {},
+) {
+  let { task } = created(request("t", more), 0);
+  const owed: Owed[] = [];
+  const apply = (event: TaskEvent) => {
+    const next = advance(task, event, 1);
+    task = next?.task ?? task;
+    owed.push(...(next?.owed ?? []));
+  };
+  for (const event of [BEGUN, ...events]) {
+    apply(event === "endTurn" ? { type: "read", seatId, keys: task.cues } : event);
+    if (event === "endTurn") apply({ type: "rested", seatId, hasCheck });
+  }
+  return { task, owed };
+}
+const reply = (text: string): TaskEvent => ({ type: "replied", seatId, messageId: text, text });
+const failedCheck: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
+
+test("a holder that replied and ended its turn has said done, with its last reply", () => {
+  const { task, owed } = play([reply("On it."), reply("42"), "endTurn"]);
+  expect([task.state, task.answer, owed]).toEqual(["done", "42", []]);
+});
+
+test("a reply from before the holder learned something new is no answer", () => {
+  const { task, owed } = play([reply("On it."), { type: "cued", seatId, key: "news" }, "endTurn"]);
+  expect([task.state, owed.map(({ kind }) => kind)]).toEqual(["working", ["note"]]);
+});
+
+test("silence gets one reminder, and the sender then hears of it without the chat text", () => {
+  const { task, owed } = play(["endTurn", { type: "said", seatId, text: "private" }, "endTurn", "endTurn"], FROM_LEAD);
+  expect(task).toMatchObject({ state: "unanswered", lastSaid: "private" });
+  expect(owed.map((each) => each.seatId)).toEqual(["ann", "lead"]);
+  expect(JSON.stringify(owed)).not.toContain("private");
+  expect(needKindOf(task)).toBeUndefined();
+  expect(needKindOf(play(["endTurn", "endTurn"]).task)).toBe("unanswered");
+});
+
+test("done goes out only after the check, and the third failed check fails the task", () => {
+  const done = (id: string): TaskEvent => ({
+    type: "concluded",
+    seatId,
+    messageId: id,
+    text: id,
+    outcome: "done",
+    hasCheck: true,
+  });
+  expect(play([done("a"), "endTurn"])).toMatchObject({ task: { state: "working" }, owed: [] });
+  const passed = play([done("a"), "endTurn", failedCheck, done("b"), "endTurn", { ...failedCheck, passed: true }]);
+  expect(passed.task.state).toBe("done");
+  expect(passed.owed).toMatchObject([
+    { text: expect.stringContaining("boom") },
+    { text: "b", part: { outcome: "done" } },
+  ]);
+  const failed = play(
+    ["a", "b", "c"].flatMap((id) => [reply(id), "endTurn" as const, failedCheck]),
+    { hasCheck: true },
+  );
+  expect(failed.task).toMatchObject({ state: "failed", reason: "make still fails after 3 tries." });
+});
+
+test("only a sender in another home is sent word of a done that was never said", () => {
+  const owedTo = (origin: NewTask["origin"]) => play([reply("42"), "endTurn"], { origin }).owed.map(({ part }) => part);
+  expect([owedTo("elsewhere"), owedTo("foreign")]).toEqual([[{ outcome: "done", repeat: true }], []]);
+});
+
+test("the cap counts what every holder has spent", () => {
+  const spent = (by: string): TaskEvent => ({ type: "spent", seatId: by, usd: 0.6, capUsd: 1 });
+  const handover: TaskEvent[] = [
+    { type: "gaveBack", seatId },
+    { type: "begun", holder: holderNamed("bob"), key: "t~1" },
+  ];
+  expect(play([spent("ann"), ...handover, spent("bob")]).task).toMatchObject({ state: "failed", costUsd: 1.2 });
+});
+
+function anyEvent(task: TaskRecord, pick: <T>(choices: readonly T[]) => T, id: string): TaskEvent {
+  const by = { seatId: pick(["ann", "bob"]) };
+  const [text, messageId, hasCheck, questionId] = [id, id, pick([true, false]), task.question?.id ?? ""];
+  const often: TaskEvent[] = [
+    { type: "begun", holder: holderNamed(by.seatId), key: mailKeyOf(task) },
+    { type: "read", ...by, keys: task.cues },
+    { type: "rested", ...by, hasCheck },
+    { type: "replied", ...by, messageId, text },
+    { type: "checked", ...by, passed: pick([true, false, false]), command: "make", output: "" },
+    { type: "answered", questionId, key: id, text },
+  ];
+  return pick([
+    ...often,
+    ...often,
+    ...often,
+    { type: "cued", ...by, key: id },
+    { type: "spent", ...by, usd: 1, capUsd: 3 },
+    { type: "asked", ...by, messageId, text, of: task.from.id, isForPerson: hasCheck },
+    { type: "concluded", ...by, messageId, text, outcome: pick(["done", "failed"] as const), hasCheck },
+    { type: "gaveBack", ...by },
+    { type: "ignored", questionId },
+    {
+      type: "heard",
+      from: holderNamed("far"),
+      messageId,
+      text,
+      part: pick([undefined, {}, { outcome: "question" as const }]),
+    },
+    pick<TaskEvent>([
+      { type: "stopped", state: pick(["cancelled", "parked"] as const), reason: "No." },
+      { type: "dismissed" },
+    ]),
+  ]);
+}
+
+// A kill makes a seat lose an event, or repeat it at once or later, perhaps when another seat holds the task.
+test("under any kills a task has one holder at a time, ends exactly once, and its sender hears one outcome", () => {
+  const endings = new Set<string>();
+  for (let seed = 1; seed <= 1500; seed++) {
+    let state = seed;
+    const pick = <T>(choices: readonly T[]) =>
+      choices[((state = (state * 48_271) % 2_147_483_647) >> 4) % choices.length]!;
+    let { task } = created(request("t", pick([{}, FROM_LEAD, { origin: "elsewhere" as const }])), 0);
+    const [past, owed, faults]: [TaskEvent[], Owed[], string[]] = [[], [], []];
+    let ends = 0;
+    const apply = (event: TaskEvent) => {
+      const next = advance(task, event, past.length);
+      if (!next) return;
+      if ("seatId" in event && task.holder?.seatId !== event.seatId) faults.push("a stranger acted");
+      if (task.holder && next.task.holder && task.holder !== next.task.holder)
+        faults.push("it was taken from its holder");
+      if (!isOpen(task) && (next.task.state !== task.state || next.task.answer !== task.answer))
+        faults.push("it came back");
+      ends += next.steps.filter(({ kind }) => kind === "ended").length;
+      owed.push(...next.owed);
+      task = next.task;
+    };
+    for (let round = 0; round < 60; round++) {
+      const event = anyEvent(task, pick, `m${round}`);
+      past.push(event);
+      for (const each of pick([[event], [event], [event, event], [], [pick(past)]])) apply(each);
+    }
+    // Left in peace with a silent model, it ends too.
+    for (let round = 0; round < 8; round++) {
+      apply({ type: "begun", holder: holderNamed("ann"), key: mailKeyOf(task) });
+      const by = { seatId: task.holder?.seatId ?? "" };
+      apply({ type: "answered", questionId: task.question?.id ?? "", key: "answer", text: "" });
+      apply({ type: "read", ...by, keys: task.cues });
+      apply({ type: "rested", ...by, hasCheck: true });
+      apply({ ...failedCheck, ...by });
+    }
+    const outcomes = owed.filter(({ replyTo }) => replyTo).length;
+    if (outcomes > 1 || new Set(owed.map(({ id }) => id)).size < owed.length) faults.push("something was sent twice");
+    expect({ seed, faults, ends, isOpen: isOpen(task) }).toEqual({ seed, faults: [], ends: 1, isOpen: false });
+    endings.add(task.state);
+  }
+  expect([...endings].sort()).toEqual(["cancelled", "done", "failed", "parked", "unanswered"]);
+});
