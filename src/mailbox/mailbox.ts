@@ -4,7 +4,6 @@ import type { Profile } from "../config/profile.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import type { Peer } from "../mesh/peer.ts";
 import type { Presence } from "../mesh/presence.ts";
-import type { Activity, SessionState } from "../tools/port.ts";
 import { type Moment, triggers } from "./attention.ts";
 import { chooseBatch } from "./batch-choice.ts";
 import { formatBatch } from "./batch-text.ts";
@@ -81,7 +80,7 @@ export class Mailbox implements Recipient {
     return [...this.inFlight].filter((key) => this.#isPutAway(key));
   }
 
-  open({ inFlight, committed }: SessionState): void {
+  open({ inFlight, committed }: { inFlight: string[]; committed: string[] }): void {
     this.dismissReader();
     this.inFlight.clear();
     for (const key of inFlight) this.inFlight.add(key);
@@ -154,7 +153,7 @@ export class Mailbox implements Recipient {
     return whoWaits(this, this.answered);
   }
 
-  report(activity: Activity): void {
+  report(activity: SelfReport["activity"]): void {
     if (activity.status !== this.#self.activity.status) delete this.#self.declared.status;
     this.#self.activity = activity;
     if (activity.status === "working") this.dismissReader();
