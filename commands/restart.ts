@@ -2,7 +2,7 @@ import { Args, Flags } from "@oclif/core";
 import { Text } from "../src/api/grammar.ts";
 import type { SeatStatus } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { checkedFlag, envFlag, fallbackModelFlag, limitFlags, verifyFlag } from "../src/terminal/flags.ts";
+import { checkedFlag, envFlag, fallbackModelFlag, limitFlags, toolsFlag, verifyFlag } from "../src/terminal/flags.ts";
 
 export default class Restart extends BaseCommand {
   static override summary = "Restart a seat in the same session, or revive a stopped or retired one";
@@ -20,6 +20,13 @@ export default class Restart extends BaseCommand {
     model: checkedFlag(Text, { summary: "Go on with this model, in the same session", helpValue: "PROVIDER/ID" }),
     "fallback-model": fallbackModelFlag,
     env: envFlag,
+    "unset-env": Flags.string({
+      summary: "Take a variable away from the seat",
+      helpValue: "NAME",
+      multiple: true,
+      multipleNonGreedy: true,
+    }),
+    tools: toolsFlag,
     verify: verifyFlag,
     ...limitFlags,
   };

@@ -1,10 +1,10 @@
-import { text as readAll } from "node:stream/consumers";
 import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { Duration } from "../src/api/limits.ts";
-import { UsageError } from "../src/base/errors.ts";
+import { describe, UsageError } from "../src/base/errors.ts";
 import type { Sent } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { withDashedTextLast } from "../src/terminal/dashed-text.ts";
 import { checkedFlag, meshFlags } from "../src/terminal/flags.ts";
 import { visible } from "../src/terminal/style.ts";
 
@@ -38,8 +38,14 @@ export default class Send extends BaseCommand {
       throw new UsageError(
         `Give a target and a text. A channel needs quotes: ${commandLine("send", ["#general", "Hello"])}`,
       );
-    const { args, flags } = await this.parse(Send);
-    const text = args.text === "-" ? await readAll(process.stdin) : args.text;
+    const { args, flags } = await this.parse(Send, withDashedTextLast(this.argv)).catch((error: unknown) => {
+      if (!describe(error).startsWith("Nonexistent flag")) throw error;
+      const example = commandLine("send", ["ada", "-v is broken"]);
+      throw new UsageError(
+        `${describe(error).split("\n")[0]}. A text that looks like a flag goes after --, as in: ${example}`,
+      );
+    });
+    const text = args.text === "-" ? process.stdin : args.text;
     const send = (): Promise<Sent> => this.client.send(args.target, text, flags);
     const sent = await (flags.wait || flags.reply ? this.withProgress("Sending", send) : send());
     const outcome = sent.committedBy ? `Committed by ${sent.committedBy.join(", ")}` : `Sent to ${args.target}`;

@@ -6,7 +6,15 @@ import { findUnsupported } from "../src/api/unsupported.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { SeatStatus, SpawnOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { checkedFlag, envFlag, fallbackModelFlag, limitFlags, meshFlags, verifyFlag } from "../src/terminal/flags.ts";
+import {
+  checkedFlag,
+  envFlag,
+  fallbackModelFlag,
+  limitFlags,
+  meshFlags,
+  toolsFlag,
+  verifyFlag,
+} from "../src/terminal/flags.ts";
 import { fit } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";
@@ -35,6 +43,7 @@ export default class Spawn extends BaseCommand {
     prompt: checkedFlag(Text, { summary: "The first thing to work on", helpValue: "TEXT" }),
     cwd: Flags.string({ summary: "The working directory (this one)", helpValue: "DIR" }),
     env: envFlag,
+    tools: toolsFlag,
     verify: verifyFlag,
     subscribe: Flags.string({
       summary: "Channels to join, separated by commas",

@@ -20,6 +20,8 @@ export const RestartOptions = v.object({
   /** What the caller would give a new seat. It is used if asked for, or if the stored environment was erased. */
   freshEnv: SeatEnv,
   extraEnv: SeatEnv,
+  unsetEnv: v.optional(v.array(v.string())),
+  tools: v.optional(v.array(v.string())),
 });
 export type RestartOptions = v.InferOutput<typeof RestartOptions>;
 

@@ -16,11 +16,18 @@ export const ProfileLayer = v.object({
 });
 export type ProfileLayer = v.InferOutput<typeof ProfileLayer>;
 
+export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+
 /** A persona file as it was last read. */
 export const Persona = v.object({
   ...ProfileLayer.entries,
   name: v.string(),
   model: v.optional(v.string()),
+  tools: List,
+  disallowedTools: List,
+  thinking: v.optional(v.picklist(THINKING_LEVELS)),
+  /** Keys of the file that are not applied, and may have been meant as limits. */
+  ignored: List,
   path: v.string(),
   body: v.string(),
 });

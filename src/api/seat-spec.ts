@@ -19,6 +19,8 @@ export const SeatSpec = v.object({
   fallbacks: ProfileLayer,
   model: v.optional(v.string()),
   fallbackModel: v.optional(v.string()),
+  /** As given with `--tools`. They take the place of the persona's. */
+  tools: v.optional(v.array(v.string())),
   limits: Limits,
   /** The shell command that must pass before a task counts as done. */
   verify: v.optional(v.string()),

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { CodedError, hasCode } from "./errors.ts";
 
@@ -20,6 +20,12 @@ export function listFolder(folder: string): string[] {
 
 export function isFolder(path: string): boolean {
   return ifPresent(() => statSync(path).isDirectory()) ?? false;
+}
+
+/** Whether two paths lead to the same place, perhaps through symbolic links. */
+export function isSamePath(a: string | undefined, b: string | undefined): boolean {
+  const real = (path: string): string => ifPresent(() => realpathSync(path)) ?? path;
+  return a === b || (a !== undefined && b !== undefined && real(a) === real(b));
 }
 
 /** Reads a file that a person wrote. The decoder drops a byte-order mark. */

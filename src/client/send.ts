@@ -11,20 +11,31 @@ import type { Route } from "../mesh/subjects.ts";
 import { findSeat } from "../seat/store.ts";
 import { answerTo } from "./answer.ts";
 import type { Context } from "./context.ts";
+import { readMessage } from "./message-text.ts";
 import { durationOf } from "./options.ts";
 import { readers } from "./readers.ts";
 import type { SendOptions, Sent } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 600_000;
 
-export async function send(context: Context, target: string, text: string, options: SendOptions = {}): Promise<Sent> {
+export async function send(
+  context: Context,
+  target: string,
+  message: string | AsyncIterable<Uint8Array | string>,
+  options: SendOptions = {},
+): Promise<Sent> {
   const { home, hosts, warn, say } = context;
-  if (!text.trim()) throw new UsageError("The message is empty. Give some text.");
   const timeoutMs = durationOf(options.timeout ?? DEFAULT_TIMEOUT_MS, "timeout");
   const seat = namesMesh(options) ? undefined : findSeat(home, target);
-  await hosts.revive();
-  const mesh = meshForOperator(context, options, seat);
-  const operator = await Operator.join(home, () => hosts.address(mesh));
+  const join = async (): Promise<Operator> => {
+    await hosts.revive();
+    const mesh = meshForOperator(context, options, seat);
+    return Operator.join(home, () => hosts.address(mesh));
+  };
+  const maxPayload = (): Promise<number> => join().then((peer) => peer.maxPayload().finally(() => peer.leave(warn)));
+  const text = typeof message === "string" ? message : await readMessage(message, maxPayload);
+  if (!text.trim()) throw new UsageError("The message is empty. Give some text.");
+  const operator = await join();
   try {
     const route: Route = seat
       ? { kind: "dm", to: principalOf(seat.settings.identity) }

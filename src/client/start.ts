@@ -6,6 +6,7 @@ import { ChannelPattern, checked, listOf, Role, Text } from "../api/grammar.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import { type SeatEnv, type SpawnRequest, TEAM_FILE } from "../api/seat-spec.ts";
 import type { SeatOutcome, SeatStatus } from "../api/status.ts";
+import { ToolList } from "../api/tool-list.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { absorbLaunchMaterial } from "../config/launch-material.ts";
 import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
@@ -13,6 +14,8 @@ import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv, readTeam } from "../config/team.ts";
 import { findUnsupported } from "../api/unsupported.ts";
 import { requireSeat } from "../local/stored-seats.ts";
+import { readEnv } from "../seat/env-store.ts";
+import { seatPaths } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { limitsOf } from "./options.ts";
 import type { ForegroundOptions, RestartFlags, SpawnOptions } from "./types.ts";
@@ -49,8 +52,10 @@ export async function restart(context: Context, name: string, flags: RestartFlag
     fallbackModel: checked(v.optional(Text), flags["fallback-model"], "fallback-model"),
     limits: limitsOf(flags),
     verify: checked(v.optional(v.string()), flags.verify, "verify"),
-    freshEnv: captureEnv(env, namedVariables(context, record)),
+    freshEnv: captureEnv(env, namedVariables(context, record), wantedSettings(record).spec.cwd),
     extraEnv: resolveExtraEnv(flags.env ?? [], env),
+    unsetEnv: variablesToUnset(context, record, flags["unset-env"] ?? []),
+    tools: checked(v.optional(ToolList), flags.tools, "tools"),
   };
   const host = await hosts.ownerOf(record.id);
   await hosts.address(wantedSettings(record).spec.mesh);
@@ -76,9 +81,21 @@ function requestFor({ env, cwd }: Context, options: SpawnOptions): SpawnRequest 
     "fallback-model": checked(v.optional(Text), options["fallback-model"], "fallback-model"),
     verify: checked(v.optional(v.string()), options.verify, "verify"),
     prompt: checked(v.optional(Text), options.prompt, "prompt"),
+    tools: checked(v.optional(ToolList), options.tools, "tools"),
     subscribe: options.subscribe && checked(listOf(ChannelPattern), options.subscribe.join(","), "--subscribe"),
   };
   return buildSpawnRequest(seatOptions as Parameters<typeof buildSpawnRequest>[0], absorbLaunchMaterial(env), cwd);
+}
+
+/** A mistyped name would leave a secret in place, so it is warned of. */
+function variablesToUnset({ home, warn }: Context, record: SeatRecord, names: string[]): string[] {
+  const { spec, envId } = wantedSettings(record);
+  const stored = names.length > 0 ? readEnv(seatPaths(home, record.id).env, envId) : undefined;
+  for (const name of names) {
+    if (name.includes("=")) throw new UsageError("--unset-env takes only the name of a variable.");
+    if (stored && !(name in stored) && !spec.envNames.includes(name)) warn(`${spec.name} has no variable ${name}.`);
+  }
+  return names;
 }
 
 /** The values of the variables that a seat was given by name, from its team file if retiring erased them, or the caller's shell. */

@@ -40,6 +40,8 @@ export interface SpawnOptions extends MeshFlags, LimitOptions {
   cwd?: string;
   /** Each is `NAME` or `NAME=VALUE`. */
   env?: string[];
+  /** The only tools that it may use beside the mesh's. */
+  tools?: string[];
   subscribe?: string[];
 }
 
@@ -60,6 +62,9 @@ export interface RestartFlags extends LimitOptions {
   /** An empty command takes the check away. */
   verify?: string;
   env?: string[];
+  "unset-env"?: string[];
+  /** `["all"]` lifts the limit. */
+  tools?: string[];
 }
 
 export interface RetireOptions {
@@ -127,7 +132,8 @@ export interface Client {
   logs: (name?: string, options?: { since?: Moment }) => Promise<{ entries: LogEntry[] }>;
   restart: (name: string, options?: RestartFlags) => Promise<SeatStatus>;
   retire: (names: string | string[], options?: RetireOptions) => Promise<{ seats: SeatStatus[] }>;
-  send: (target: string, text: string, options?: SendOptions) => Promise<Sent>;
+  /** The text may be a stream, which is read no further than the broker's limit. */
+  send: (target: string, text: string | AsyncIterable<Uint8Array | string>, options?: SendOptions) => Promise<Sent>;
   service: (options?: { kind?: "systemd" | "launchd" }) => Promise<{ kind: string; text: string }>;
   spawn: {
     (options: ForegroundOptions): Promise<SeatStatus | undefined>;

@@ -2,9 +2,12 @@ import { existsSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
-import type { Persona } from "../api/persona.ts";
+import { type Persona, THINKING_LEVELS } from "../api/persona.ts";
+import { ToolList } from "../api/tool-list.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { Channel, ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
+import { isDescriptive, ownSpelling } from "./agent-keys.ts";
+import { quoteLooseValues } from "./loose-header.ts";
 import { findAccessProblem } from "./profile.ts";
 import { ancestors } from "./recorded-mesh.ts";
 import { findUnsupported } from "../api/unsupported.ts";
@@ -13,14 +16,30 @@ import { YamlDocument } from "./yaml-document.ts";
 const MAX_BYTES = 256 * 1024;
 
 const refused = (advice: string): v.GenericSchema<undefined> => v.optional(v.never(`is not a persona key. ${advice}`));
+const unless = (pattern: RegExp): v.GenericSchema<unknown, string | undefined> =>
+  v.optional(
+    v.pipe(
+      v.string("must be text"),
+      v.trim(),
+      v.transform((text) => (pattern.test(text) ? undefined : text)),
+    ),
+  );
+const Thinking = v.pipe(
+  unless(/^(?:|inherit|true)$/i),
+  v.transform((level) => level?.toLowerCase().replace(/^(?:false|none)$/, "off")),
+  v.optional(v.picklist(THINKING_LEVELS, `must be one of ${THINKING_LEVELS.join(", ")}`)),
+);
 const Header = v.object(
   {
     name: v.optional(Name),
     role: v.optional(Role),
-    kind: v.optional(v.picklist(["agent", "endpoint"], "must be agent or endpoint")),
-    description: v.optional(Text),
+    // Gemini's agent files say `kind: local`.
+    kind: v.optional(
+      v.pipe(unless(/^local$/), v.optional(v.picklist(["agent", "endpoint"], "must be agent or endpoint"))),
+    ),
+    description: unless(/^$/),
     tags: v.optional(listOf(Text)),
-    model: v.optional(Text),
+    model: unless(/^(?:|inherit)$/i),
     subscribe: v.optional(listOf(ChannelPattern)),
     allowSubscribe: v.optional(listOf(ChannelPattern)),
     allowPublish: v.optional(listOf(ChannelPattern)),
@@ -34,9 +53,11 @@ const Header = v.object(
   "the part between the --- lines must be `key: value` pairs",
 );
 
+const STRICT_KEYS = Object.keys(Header.entries).filter((key) => key !== "description");
+
 /** A reference with a slash or `.md` is a file. A bare name is looked up in `.cotal/agents`, from `cwd` upwards, then in the mesh's root. */
 export function locatePersona(reference: string, cwd: string, meshRoot: () => string | undefined): string {
-  if (reference.includes("/") || reference.endsWith(".md")) return resolve(cwd, reference);
+  if (reference.includes("/") || /\.md$/i.test(reference)) return resolve(cwd, reference);
   const inside = (root: string): string => join(root, ".cotal", "agents", `${reference}.md`);
   return ancestors(cwd).map(inside).find(existsSync) ?? inside(meshRoot() ?? cwd);
 }
@@ -63,11 +84,39 @@ export function readPersona(path: string): Persona {
   const document = new YamlDocument(
     "bad_persona",
     path,
-    opening.replace(/[^\n]/g, "") + text.slice(opening.length, headerEnd),
+    opening.replace(/[^\n]/g, "") + quoteLooseValues(text.slice(opening.length, headerEnd), STRICT_KEYS),
   );
   const header = document.parse(Header);
-  const problem = findUnsupported(document.parse(v.looseObject({}))) ?? findAccessProblem(header);
+  const all = document.parse(v.looseObject({}));
+  const problem = findUnsupported(all) ?? findAccessProblem(header);
   if (problem) throw new Failure("bad_persona", document.problem([problem[0]], problem[1]));
   const body = text.slice(headerEnd + closing[0].length).trim();
-  return { ...header, name: header.name ?? basename(path, ".md"), path, body };
+  const limits = readLimits(
+    document,
+    Object.keys(all).filter((key) => !Object.hasOwn(Header.entries, key)),
+  );
+  return { ...header, ...limits, name: header.name ?? basename(path).replace(/\.md$/i, ""), path, body };
+}
+
+export function ignoredKeysWarning(persona: Persona | undefined): string | undefined {
+  if (!persona?.ignored) return undefined;
+  return `cotal-pi does not apply these keys of ${persona.path}, so any limit that they set does not hold: ${persona.ignored.join(", ")}.`;
+}
+
+/** Reads the keys that other tools' agent files have, in whichever of their spellings. */
+function readLimits(
+  document: YamlDocument,
+  keys: string[],
+): Pick<Persona, "tools" | "disallowedTools" | "thinking" | "ignored"> {
+  const read = <T>(key: string, schema: v.GenericSchema<unknown, T>): T =>
+    document.parse(v.object({ [key]: schema }))[key] as T;
+  const spelled = (own: string): string[] => keys.filter((key) => ownSpelling(key) === own);
+  const [[tools], [thinking], denying] = [spelled("tools"), spelled("thinking"), spelled("disallowedTools")];
+  const ignored = keys.filter((key) => ![tools, thinking, ...denying].includes(key) && !isDescriptive(key));
+  return {
+    tools: tools === undefined ? undefined : read(tools, ToolList),
+    disallowedTools: denying.length > 0 ? denying.flatMap((key) => read(key, ToolList)) : undefined,
+    thinking: thinking === undefined ? undefined : read(thinking, Thinking),
+    ignored: ignored.length > 0 ? ignored : undefined,
+  };
 }

@@ -23,6 +23,7 @@ export interface SeatOptions extends MeshFlags, Partial<Limits> {
   "fallback-model"?: string;
   prompt?: string;
   verify?: string;
+  tools?: string[];
   cwd?: string;
   env?: string[];
   subscribe?: string[];
@@ -68,6 +69,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       fallbacks,
       model: options.model,
       fallbackModel: unlessOff(options["fallback-model"]),
+      tools: options.tools,
       limits,
       verify: options.verify?.trim() || undefined,
       envNames: Object.keys(extra),

@@ -12,6 +12,7 @@ export interface StandaloneConfig {
   address: MeshAddress;
   identity: Partial<Identity>;
   profile: Profile;
+  warning?: string;
 }
 
 const IDENTITY_AND_SECRETS =
@@ -26,5 +27,13 @@ export function takeStandaloneConfig(given: NodeJS.ProcessEnv, cwd: string): Sta
   const { address, channels } = meshFromVariables(env, cwd);
   const { identity, layer } = meshDefaults(env, { creds: address.creds, channels });
   const name = variable(env, "COTAL_NAME", Name) ?? persona?.name ?? userInfo().username;
-  return { address, identity, profile: composeProfile(name, [layerFromVariables(env), persona, layer]) };
+  const limits = [
+    ...(["tools", "disallowedTools", "thinking"] as const).filter((key) => persona?.[key]),
+    ...(persona?.ignored ?? []),
+  ];
+  const warning =
+    limits.length > 0
+      ? `A Pi that you run yourself does not apply these keys of ${personaFile}: ${limits.join(", ")}. Use Pi's own flags, such as --tools.`
+      : undefined;
+  return { address, identity, profile: composeProfile(name, [layerFromVariables(env), persona, layer]), warning };
 }

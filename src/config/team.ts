@@ -1,7 +1,9 @@
+import { realpathSync } from "node:fs";
 import { dirname } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import type { SeatGroup, Team } from "../api/seat-spec.ts";
+import { ToolList } from "../api/tool-list.ts";
 import { describe } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
@@ -36,6 +38,7 @@ const OPTIONS = {
   "fallback-model": Text,
   prompt: Text,
   verify: v.string("must be a shell command"),
+  tools: ToolList,
   cwd: Text,
   env: Env,
   subscribe: listOf(ChannelPattern),
@@ -68,7 +71,9 @@ const File = v.strictObject(
   "a team file has `seats`, and optionally `defaults`",
 );
 
-export function readTeam(path: string, env: NodeJS.ProcessEnv): Team {
+/** A team is known by where its file really is, whichever link led there. */
+export function readTeam(given: string, env: NodeJS.ProcessEnv): Team {
+  const path = ifPresent(() => realpathSync(given)) ?? given;
   const { document, entries } = readEntries(path);
   // One shell's identity must not become every seat's.
   const shared = { ...env, COTAL_NAME: undefined, COTAL_ID: undefined, COTAL_LIFECYCLE_UID: undefined };

@@ -9,6 +9,7 @@ const TRAPS: [RegExp, advice: string][] = [
     'an unquoted # starts a comment in YAML. Write general or "#general"',
   ],
   [/^ *(?:- ?)?(?:[\w-]+:)?\u00a0/m, "this line has a no-break space. Retype it with plain spaces"],
+  [/^```/, "this is a Markdown fence. Remove it, and the one at the end"],
 ];
 
 /** YAML that a person wrote, whose every problem is reported as `file:line: cause`. */

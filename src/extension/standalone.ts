@@ -46,6 +46,7 @@ export function activate(pi: ExtensionAPI, { url, wrap }: { url: string; wrap: W
     const warn = (message: string): void =>
       hasUI ? ui.notify(`cotal: ${plainText(message)}`, "warning") : console.error(`cotal: ${plainText(message)}`);
     peer.warn = warn;
+    if (isNew && shared.config.warning) warn(shared.config.warning);
     peer.enterSession(pi, ctx, isFork);
     const host = { port: peer.port, supervised: false, commitsToReport: MAX_FINISHED_KEYS, warn };
     const started = new SessionDelivery(pi, ctx, {

@@ -82,6 +82,10 @@ export class Operator {
     return roster.some(({ card, status }) => card.role === role && status !== "offline");
   }
 
+  async maxPayload(): Promise<number> {
+    return (await this.#connection.ready()).nc.info?.max_payload ?? Infinity;
+  }
+
   send(draft: Draft): Promise<string> {
     return publish(this.#connection, this.#author, draft);
   }

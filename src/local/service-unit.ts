@@ -1,4 +1,4 @@
-import { MANAGED_FOLDERS, OLDEST_NODE, SYSTEM_FOLDERS } from "../pi/programs.ts";
+import { lastingCommand } from "../pi/launcher.ts";
 
 export interface ServiceFacts {
   node: string;
@@ -9,28 +9,11 @@ export interface ServiceFacts {
 
 const SERVICE_LABEL = "cotal-pi";
 
-// Takes the Node and the entry file of today, which an upgrade may remove, and a command. It runs that with the first Node
-// that works. Under a version manager cotal-pi moves with Node, so it is looked for again too.
-const LAUNCHER = [
-  "node=$1 entry=$2; shift 2; IFS=:",
-  `for folder in "\${node%/*}" $PATH ${MANAGED_FOLDERS.map((folder) => `"$HOME"/${folder.replace(" ", "' '")}`).join(" ")} ${SYSTEM_FOLDERS.join(" ")}`,
-  `do "$folder/node" -e 'process.exit(+(process.versions.node.localeCompare("${OLDEST_NODE}","en",{numeric:true})<0))' 2>/dev/null || continue`,
-  '[ -f "$entry" ] && PATH=$PATH:$folder exec "$folder/node" "$entry" "$@"',
-  'found=$(PATH=$folder:$PATH && command -v cotal-pi) && PATH=$folder:$PATH exec "$found" "$@"',
-  "missing=cotal-pi; done",
-  `echo "Cannot find \${missing:-Node ${OLDEST_NODE} or newer}. Install it, then save the service again with: cotal-pi service" >&2; exit 127`,
-].join("; ");
-
-/** The command line that a service manager runs. */
-export function serviceCommand({ node, entry }: ServiceFacts, verb: string): string[] {
-  return ["/bin/sh", "-c", LAUNCHER, SERVICE_LABEL, node, entry, verb];
-}
-
 /** The working directory is the root, where `up` finds no team file and so resumes the stopped seats. */
 export function systemdUnit(facts: ServiceFacts): string {
   const { home, path } = facts;
   const command = (verb: string): string =>
-    serviceCommand(facts, verb)
+    lastingCommand(facts, verb)
       .map((word) => quote(word.replaceAll("$", "$$$$")))
       .join(" ");
   return `# Save as ~/.config/systemd/user/${SERVICE_LABEL}.service, then run:
@@ -67,7 +50,7 @@ export function launchdPlist(facts: ServiceFacts): string {
 <dict>
   <key>Label</key>${text(SERVICE_LABEL)}
   <key>ProgramArguments</key>
-  <array>${serviceCommand(facts, "up").map(text).join("")}</array>
+  <array>${lastingCommand(facts, "up").map(text).join("")}</array>
   <key>EnvironmentVariables</key>
   <dict>
     <key>COTAL_PI_HOME</key>${text(home)}

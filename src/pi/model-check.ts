@@ -4,7 +4,7 @@ export interface Model {
   cost?: { input?: number; output?: number };
 }
 
-const THINKING_SUFFIX = /:(?:off|minimal|low|medium|high|xhigh|max)$/;
+export const THINKING_SUFFIX = /:(?:off|minimal|low|medium|high|xhigh|max)$/;
 
 export function modelName({ provider, id }: Model): string {
   return `${provider}/${id}`;
@@ -18,6 +18,8 @@ export function findModelProblem(
 ): string | undefined {
   const keyAdvice = "Export its API key (pass an unusual variable with --env), or run pi and /login.";
   if (!running || running.provider === "unknown") return `Pi has no model with a key. Pick a provider. ${keyAdvice}`;
+  const matching = requested === undefined ? [] : matchesOfAlias(requested, usable);
+  if (matching.length > 0) return `"${requested}" is not an exact model id. ${choicesFor("--model", matching)}`;
   const name = modelName(running);
   const siblings = usable.filter(({ provider }) => provider === running.provider).map(modelName);
   if (siblings.length === 0) return `Pi has no key for the provider "${running.provider}" of ${name}. ${keyAdvice}`;
@@ -38,6 +40,13 @@ export function findFallbackProblem(requested: string, usable: Model[]): string 
 export function isNamedBy(requested: string, model: Model): boolean {
   const spellings = [requested, requested.replace(THINKING_SUFFIX, "")].map((text) => text.toLowerCase());
   return [modelName(model), model.id].some((text) => spellings.includes(text.toLowerCase()));
+}
+
+/** Pi would pick one model for a word like `sonnet`, perhaps of a provider that has no key. */
+function matchesOfAlias(requested: string, usable: Model[]): string[] {
+  if (usable.some((model) => isNamedBy(requested, model))) return [];
+  const alias = requested.replace(THINKING_SUFFIX, "").toLowerCase();
+  return usable.filter(({ id }) => id.toLowerCase().includes(alias)).map(modelName);
 }
 
 function choicesFor(flag: string, names: string[]): string {

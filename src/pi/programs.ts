@@ -90,16 +90,6 @@ export async function firstWorkingNode(candidates: Iterable<string>, env: SeatEn
   throw new Failure("node_missing", `Node ${OLDEST_NODE} or newer is needed, but ${why}. Install it from nodejs.org.`);
 }
 
-/** A Node to start the daemon with: this one, unless it has been removed since it started. */
-export async function findNode(env: NodeJS.ProcessEnv = process.env, own = process.execPath): Promise<string> {
-  if (isProgram(own)) return own;
-  const { PATH = "", HOME = "" } = env;
-  return firstWorkingNode(lookUp("node", [...foldersOf(PATH), ...managedFolders(HOME), ...SYSTEM_FOLDERS]), {
-    PATH,
-    HOME,
-  });
-}
-
 export function unlessBroken(error: unknown): undefined {
   if (!(error instanceof Failure && error.code === "pi_failed")) throw error;
 }

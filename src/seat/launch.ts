@@ -5,12 +5,14 @@ import type { Settings } from "../api/seat-record.ts";
 import { type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
+import { chooseTools, toolArguments } from "../config/tool-choice.ts";
 import type { PiLaunch } from "../pi/handle.ts";
-import type { Pair } from "../pi/install.ts";
-import { type Model, modelName } from "../pi/model-check.ts";
+import { isOlder, type Pair } from "../pi/install.ts";
+import { type Model, modelName, THINKING_SUFFIX } from "../pi/model-check.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { INTRODUCTION } from "../tools/port.ts";
+import { TOOLS } from "../tools/tool-calls.ts";
 import { readEnv } from "./env-store.ts";
 import { profileOf } from "./mesh-link.ts";
 import type { SeatPaths } from "./store.ts";
@@ -34,6 +36,9 @@ export function planLaunch(
 ): PiLaunch {
   const args = ["--mode", "rpc", "--session", paths.session(sessionId), "--extension", extension];
   if (model) args.push("--model", model);
+  const thinking = THINKING_SUFFIX.test(spec.model ?? "") ? undefined : spec.persona?.thinking;
+  if (thinking) args.push("--thinking", thinking === "max" && isOlder(pair.version, "1.0.0") ? "xhigh" : thinking);
+  args.push(...toolArguments(chooseTools(spec), Object.keys(TOOLS)));
   const instructions = spec.persona?.body;
   if (instructions) {
     // Pi would take the path of a missing file for the text itself.

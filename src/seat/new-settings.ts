@@ -2,6 +2,7 @@ import type { RestartOptions } from "../api/calls.ts";
 import { completeIdentity } from "../api/identity.ts";
 import type { Settings } from "../api/seat-record.ts";
 import { requestedModel, type SeatEnv, type SeatSpec, type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
+import { isSamePath } from "../base/files.ts";
 import { isSame } from "./wishes.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
@@ -14,7 +15,8 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
   const { spec } = current;
   const named = Object.entries(stored ?? {}).filter(([name]) => spec.envNames.includes(name));
   const base = stored && !options.updateEnv ? stored : { ...Object.fromEntries(named), ...options.freshEnv };
-  const envNames = [...new Set([...spec.envNames, ...Object.keys(options.extraEnv)])];
+  const isKept = (name: string): boolean => !options.unsetEnv?.includes(name);
+  const envNames = [...new Set([...spec.envNames.filter(isKept), ...Object.keys(options.extraEnv)])];
   return {
     ...current,
     fallback: undefined,
@@ -22,11 +24,12 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
       ...spec,
       model: options.model ?? spec.model,
       fallbackModel: unlessOff(options.fallbackModel ?? spec.fallbackModel),
+      tools: options.tools ?? spec.tools,
       envNames,
       verify: (options.verify ?? spec.verify)?.trim() || undefined,
       limits: { ...spec.limits, ...options.limits },
     },
-    env: { ...base, ...options.extraEnv },
+    env: { ...Object.fromEntries(Object.entries(base).filter(([name]) => isKept(name))), ...options.extraEnv },
     newSession: options.newSession,
   };
 }
@@ -46,7 +49,7 @@ export function draftForTeam(current: Settings, { spec, env, identity: given }: 
     env,
     identity,
     ownsInbox: given.lifecycleUid === undefined,
-    newSession: spec.cwd !== current.spec.cwd,
+    newSession: !isSamePath(spec.cwd, current.spec.cwd),
   };
 }
 

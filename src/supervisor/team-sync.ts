@@ -5,6 +5,7 @@ import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatGroup, SpawnRequest, Team } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
+import { isSamePath } from "../base/files.ts";
 import type { Seat } from "../seat/seat.ts";
 import { findSeatId, seatIds } from "../seat/store.ts";
 import type { Supervisor } from "./supervisor.ts";
@@ -22,7 +23,7 @@ export function syncTeam(supervisor: Supervisor, team: Team): Promise<SeatOutcom
     const declared = new Set(holders.values());
     const surplus = supervisor.seats().filter((seat) => {
       const { record } = seat.status();
-      return record.settings.spec.team === team.path && !isRetired(record) && !declared.has(seat);
+      return isSamePath(record.settings.spec.team, team.path) && !isRetired(record) && !declared.has(seat);
     });
     const retire = async (seat: Seat): Promise<"retired"> => {
       await seat.send({
@@ -58,7 +59,7 @@ async function holdersOf(supervisor: Supervisor, team: Team): Promise<Map<string
       id && (await supervisor.find(id).catch((error: unknown) => new Failure(problemOf(error).code, describe(error))));
     holders.set(name, holder || undefined);
     const record = holder && !(holder instanceof Failure) ? holder.status().record : undefined;
-    if (record && !isRetired(record) && record.settings.spec.team !== team.path)
+    if (record && !isRetired(record) && !isSamePath(record.settings.spec.team, team.path))
       throw new Failure(
         "name_in_use",
         `The name "${name}" is in use by a seat that ${team.path} did not start. Rename one, or free the name with: ${commandLine("retire", [name])}`,
@@ -84,7 +85,7 @@ function syncGroup(
     const [holder, own] = [holders.get(name), { ...request, spec: { ...request.spec, name } }];
     if (holder instanceof Failure) throw holder;
     const record = holder?.status().record;
-    const isOurs = record && record.settings.spec.team === request.spec.team && record.wish.goal !== "purge";
+    const isOurs = record && isSamePath(record.settings.spec.team, request.spec.team) && record.wish.goal !== "purge";
     return holder && isOurs ? holder.send({ type: "sync", request: own }) : create(own).then(() => "started");
   };
   return Promise.all(names.map((name) => outcomeOf(name, () => syncSeat(name))));

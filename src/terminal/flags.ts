@@ -55,6 +55,13 @@ export const fallbackModelFlag: OptionalFlag<string> = checkedFlag(Text, {
   helpValue: "PROVIDER/ID",
 });
 
+export const toolsFlag = Flags.string({
+  summary: "The only tools that it may use beside the mesh's, separated by commas, or all, or none",
+  helpValue: "TOOLS",
+  multiple: true,
+  multipleNonGreedy: true,
+});
+
 export const envFlag = Flags.string({
   summary: "Give the seat one more variable",
   helpValue: "NAME[=VALUE]",

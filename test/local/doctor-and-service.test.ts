@@ -3,7 +3,8 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import which from "which";
-import { launchdPlist, serviceCommand } from "../../src/local/service-unit.ts";
+import { launchdPlist } from "../../src/local/service-unit.ts";
+import { lastingCommand } from "../../src/pi/launcher.ts";
 import { testWorld } from "../support/test-world.ts";
 
 test("doctor passes a healthy machine, and gives each fault its fix", async () => {
@@ -61,7 +62,7 @@ test("the service still starts after Node, and then cotal-pi too, has moved", as
   const entry = world.write("my $entry.js", "console.log('entry', process.argv[2])");
   const gone = join(world.dir, "gone");
   const start = async () => {
-    const [shell = "", ...args] = serviceCommand({ node: `${gone}/node`, entry, home: "", path: "" }, "up");
+    const [shell = "", ...args] = lastingCommand({ node: `${gone}/node`, entry }, "up");
     const env = { HOME: world.dir, PATH: `${gone}:${world.cwd}/broken` };
     return (await execa(shell, args, { env, extendEnv: false, all: true, reject: false })).all;
   };

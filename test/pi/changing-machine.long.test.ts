@@ -1,5 +1,16 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import {
+  constants,
+  copyFileSync,
+  readlinkSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import which from "which";
@@ -7,7 +18,7 @@ import { connect } from "cotal-pi/client";
 import { isAlive, signal } from "../../src/pi/process-tree.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
-import { contextOf, PI_ENTRIES, PI_VERSIONS, type World, type WorldOptions } from "../support/world.ts";
+import { CLI, contextOf, PI_ENTRIES, PI_VERSIONS, type World, type WorldOptions } from "../support/world.ts";
 import { installMcpServer } from "./support/bare-pi.ts";
 
 /** The model runs what stands between RUN< and >END. */
@@ -172,4 +183,20 @@ test("what a killed foreground seat left is named in its log", async () => {
     (await client.logs(id)).entries.some(({ text }) => text === `Ended process ${job}: sleep 300`),
   );
   expect(isAlive(job)).toBe(false);
+});
+
+test("the seats come back when the daemon dies after its Node has been removed", async () => {
+  const { world } = await setUp();
+  const node = join(world.dir, "old/bin/node");
+  mkdirSync(dirname(node), { recursive: true });
+  // Some builds of Node keep their libraries beside it.
+  symlinkSync(join(process.execPath, "../../lib"), join(world.dir, "old/lib"));
+  copyFileSync(process.execPath, node, constants.COPYFILE_FICLONE);
+  await execa(node, [CLI, "spawn", "--name", "ada"], { cwd: world.cwd, env: world.env, extendEnv: false });
+  const daemon = await world.pidOf("daemon");
+  expect(readlinkSync(`/proc/${daemon}/exe`)).toBe(node);
+  rmSync(node);
+  signal(daemon, "SIGKILL");
+  await until(() => !isAlive(daemon));
+  expect((await world.untilSeat("ada", "idle")).restarts).toBe(0);
 });

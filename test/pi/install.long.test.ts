@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import * as v from "valibot";
 import { checkPi, findPair, fingerprintNow, Pair } from "../../src/pi/install.ts";
-import { findNode, firstWorkingNode } from "../../src/pi/programs.ts";
+import { firstWorkingNode } from "../../src/pi/programs.ts";
 import { testWorld } from "../support/test-world.ts";
 import { PI_ENTRIES, type World } from "../support/world.ts";
 import { barePi } from "./support/bare-pi.ts";
@@ -65,8 +65,6 @@ test("a removed pair is found again on another PATH or with a version manager, o
     searchPath: `${env.PATH}:${nvm}`,
   });
   expect((await findPair(env, undefined, [dirname(stub(world, "caller/pi", "1.5.0"))])).version).toBe("1.5.0");
-  expect(await findNode(env)).toBe(process.execPath);
-  expect(await findNode(env, join(world.dir, "gone", "node"))).toBe(join(nvm, "node"));
 });
 
 test("a Node that is too old is named", async () => {

@@ -1,7 +1,9 @@
 import { type FSWatcher, watch } from "chokidar";
 import { isRetired, wantedSettings } from "../../api/seat-record.ts";
+import type { SeatSpec } from "../../api/seat-spec.ts";
 import { attempt, describe } from "../../base/errors.ts";
-import { readPersona } from "../../config/persona.ts";
+import { ignoredKeysWarning, readPersona } from "../../config/persona.ts";
+import { chooseTools } from "../../config/tool-choice.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { logFailure, type Policy } from "./policy.ts";
 
@@ -15,6 +17,7 @@ export function followPersonas(): Policy {
   return ({ type }, seat) => {
     if (type !== "seat.state" && type !== "seat.settings") return;
     const { record, isAtRest } = seat.status();
+    if (!isAtRest) warnOfLostLimits(seat, record.settings.spec);
     const [before, path] = [
       followed.get(seat),
       isAtRest || isRetired(record) ? undefined : record.settings.spec.persona?.path,
@@ -41,6 +44,11 @@ export async function refreshPersona(seat: Seat): Promise<void> {
     (error: unknown) => `The persona edit was not applied: ${describe(error)}`,
   );
   await seat.send({ type: "warn", subject: "persona", text });
+}
+
+function warnOfLostLimits(seat: Seat, spec: SeatSpec): void {
+  const warnings = { tools: chooseTools(spec).warnings.join(" ") || undefined, keys: ignoredKeysWarning(spec.persona) };
+  for (const [subject, text] of Object.entries(warnings)) seat.send({ type: "warn", subject, text }).catch(logFailure);
 }
 
 /** A new watcher reports the file at once, which catches up on edits that were made while nobody watched. */
