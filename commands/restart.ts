@@ -34,7 +34,11 @@ export default class Restart extends BaseCommand {
   async run(): Promise<SeatStatus> {
     const { args, flags } = await this.parse(Restart);
     const seat = await this.withProgress("Restarting Pi", () => this.client.restart(args.name, flags));
-    this.log(`${seat.name} is running in ${flags["new-session"] ? "a new" : "the same"} session (${seat.sessionId}).`);
+    if (seat.afterTurn) this.log(`${seat.name} restarts when its turn has ended. Do not run this again.`);
+    else
+      this.log(
+        `${seat.name} is running in ${flags["new-session"] ? "a new" : "the same"} session (${seat.sessionId}).`,
+      );
     for (const warning of seat.warnings) this.caution(warning);
     return seat;
   }

@@ -18,8 +18,12 @@ export default class Retire extends BaseCommand {
     const { argv, flags } = await this.parse(Retire);
     const step = flags.drain ? "Waiting for the turn to finish" : "Retiring";
     const { seats } = await this.withProgress(step, () => this.client.retire(argv.map(String), flags));
-    for (const { name } of seats)
-      this.log(flags.purge ? `Purged ${name}.` : `Retired ${name}. Revive it with: ${commandLine("restart", [name])}`);
+    for (const { name, afterTurn } of seats)
+      if (afterTurn) this.log(`${name} retires when its turn has ended.`);
+      else
+        this.log(
+          flags.purge ? `Purged ${name}.` : `Retired ${name}. Revive it with: ${commandLine("restart", [name])}`,
+        );
     if (seats.length === 0 && flags.all) this.log("No seats to retire.");
     return { seats };
   }

@@ -45,6 +45,7 @@ export default class Status extends BaseCommand {
     }
     const { status, screen, isWell } = await look();
     if (!this.jsonEnabled()) this.log(screen());
+    if (status.supervisor?.notice) this.caution(status.supervisor.notice);
     for (const problem of status.problems) this.caution(problem);
     if (flags.check && !isWell) process.exitCode = 1;
     return status;

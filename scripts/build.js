@@ -1,4 +1,5 @@
 // Builds dist/. Everything is bundled, because loading many small modules costs start-up time and memory.
+import { hash } from "node:crypto";
 import { globSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { build } from "esbuild";
@@ -69,6 +70,12 @@ await bundle({
 });
 await bundle({ entryPoints: ["src/extension/managed.ts"], outfile: "dist/managed.mjs" });
 const standalone = await bundle({ entryPoints: ["src/extension/standalone.ts"], format: "cjs", write: false });
+const id = hash(
+  "sha256",
+  readFileSync("dist/bundle/daemon/main.js", "utf8") + readFileSync("dist/managed.mjs", "utf8"),
+);
+const { version } = JSON.parse(readFileSync("package.json", "utf8"));
+writeFileSync("dist/build.json", JSON.stringify({ version, id: id.slice(0, 16) }));
 writeFileSync("dist/LICENSES.txt", [...bundledPackages].map(licenceOf).join("\n\n----\n\n"));
 
 await bundle({

@@ -5,7 +5,7 @@ import { MeshAddress } from "./mesh-address.ts";
 import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
 import { SeatOutcome, SeatStatus } from "./status.ts";
 
-/** Raise it whenever a call changes. `hello` and `down` only ever gain optional fields, so any CLI can stop any daemon. */
+/** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
 export const PROTOCOL = 2;
 
 export const RestartOptions = v.object({
@@ -30,18 +30,35 @@ const Names = v.array(v.string());
 /** A seat's. */
 const id = v.string();
 
+/** The id of the seat whose own agent makes the call. Whatever would end its Pi then waits for the turn. */
+const caller = v.optional(id);
+
+/** `id` tells two builds of one version apart. */
+export const Build = v.object({ version: v.string(), id: v.string() });
+export type Build = v.InferOutput<typeof Build>;
+
+/** With `drain`, turns finish first, for at most its time if that is not 0. */
+export const DownRequest = v.object({ drain: v.optional(v.object({ timeoutMs: v.number() })), caller });
+export type DownRequest = v.InferOutput<typeof DownRequest>;
+
+export const Successor = v.object({ command: v.array(v.string()), path: v.string() });
+export type Successor = v.InferOutput<typeof Successor>;
+
 /** What the daemon and a foreground seat both serve. */
 export const HOST_CALLS = {
-  hello: { takes: Nothing, gives: v.object({ protocol: v.number(), pid: v.number() }) },
+  hello: {
+    takes: Nothing,
+    gives: v.object({ protocol: v.number(), pid: v.number(), build: v.optional(Build), link: v.optional(v.number()) }),
+  },
   /** Stops its seats and exits. Gives their names. */
-  down: { takes: Nothing, gives: Names },
+  down: { takes: v.optional(DownRequest), gives: Names },
   status: {
     takes: v.object({ id: v.optional(id) }),
     gives: v.object({ seats: v.array(SeatStatus), problems: v.array(v.string()) }),
   },
   /** Gives nothing if what it purged was no readable seat. */
-  retire: { takes: v.object({ id, drain: v.boolean(), purge: v.boolean() }), gives: v.optional(SeatStatus) },
-  restart: { takes: v.object({ id, options: RestartOptions }), gives: SeatStatus },
+  retire: { takes: v.object({ id, drain: v.boolean(), purge: v.boolean(), caller }), gives: v.optional(SeatStatus) },
+  restart: { takes: v.object({ id, options: RestartOptions, caller }), gives: SeatStatus },
   prompt: { takes: v.object({ id, text: v.string() }), gives: v.void() },
   abort: { takes: v.object({ id }), gives: v.void() },
   /** `dialogId` keeps an answer from landing on the next dialog. With no `value` it is denied. */
@@ -63,6 +80,8 @@ export const DAEMON_CALLS = {
     takes: v.object({ space: v.string(), path: v.string(), keepMs: v.optional(v.number()) }),
     gives: v.object({ address: MeshAddress, version: v.string() }),
   },
+  /** Starts another daemon, and exits with every Pi and the broker left running for that one. */
+  handOver: { takes: Successor, gives: v.void() },
   /** The caller is done. Gives whether the daemon, having nothing left to do, now exits. */
   release: { takes: Nothing, gives: v.boolean() },
 };

@@ -26,6 +26,8 @@ export const SeatStatus = v.object({
   reason: Maybe,
   /** Set when the seat has stopped or retired by itself. */
   reasonCode: v.nullable(ErrorCode),
+  /** What it will do once its turn has ended. */
+  afterTurn: v.nullable(v.picklist(["restart", "stop", "retire"])),
   needsPerson: v.boolean(),
   warnings: v.array(v.string()),
   pid: v.nullable(v.number()),
@@ -56,7 +58,8 @@ export type SeatStatus = v.InferOutput<typeof SeatStatus>;
 
 /** What `status --json` prints. */
 export interface HomeStatus {
-  supervisor: { pid: number } | null;
+  /** `notice` is set when it is not the build that this client is, and says what to do. */
+  supervisor: { pid: number; notice?: string } | null;
   seats: SeatStatus[];
   /** What is wrong beside the seats, such as a record that cannot be read. */
   problems: string[];

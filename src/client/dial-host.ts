@@ -4,24 +4,35 @@ import { closeSync, openSync, readFileSync, statSync } from "node:fs";
 import { connect, type Socket } from "node:net";
 import { join } from "node:path";
 import * as v from "valibot";
-import { DAEMON_CALLS, type DaemonApi, type HostApi, PROTOCOL } from "../api/calls.ts";
+import { type Build, DAEMON_CALLS, type DaemonApi, type HostApi, PROTOCOL } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
+import type { Remote } from "../base/call-channel.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { type Home, prepareHome } from "../config/home.ts";
 import { builtFile } from "../base/package-files.ts";
 import { pause, timeLimit, within } from "../base/time.ts";
+import { installedBuild } from "../daemon/build.ts";
 import { daemonSocket, Disconnected, speakOver } from "../daemon/protocol.ts";
 
 export interface Host<Calls extends HostApi = HostApi> {
   api: Calls;
   pid: number;
   protocol: number;
+  build?: Build;
+  link?: number;
+  /** Its seats, unchecked but for the fields that every version gives. */
+  anySeats: () => Promise<{ id: string; name: string; state: string; dialog: unknown }[]>;
   socket: Socket;
   closed: Promise<unknown>;
 }
 
+type Untyped = Record<string, (argument: unknown) => unknown>;
+
+const AnyStatus = v.object({
+  seats: v.array(v.looseObject({ id: v.string(), name: v.string(), state: v.string(), dialog: v.unknown() })),
+});
 const HELLO_TIMEOUT_MS = 15_000;
 const START_TIMEOUT_MS = 30_000;
 const MAX_LOG_BYTES = 1024 * 1024;
@@ -35,14 +46,16 @@ export async function connectTo<Calls extends HostApi = HostApi>(path: string): 
   const closed = new Promise((resolve) => socket.on("close", resolve));
   try {
     await once(socket, "connect");
-    const api = checkedCalls(socket) as Calls;
+    const remote = speakOver<Untyped>(socket, {});
+    const api = checkedCalls(remote) as Calls;
+    const anySeats: Host["anySeats"] = async () => v.parse(AnyStatus, await remote.$call("status", {})).seats;
     const hello = await within(HELLO_TIMEOUT_MS, api.hello());
     if (!hello)
       throw new Failure(
         "daemon_failed",
-        `The supervisor at ${path} does not answer. Kill its process ("cotal-pi daemon"): it comes back with its seats.`,
+        `The supervisor at ${path} does not answer. Kill its process ("cotal-pi daemon") with kill -9, and a new one takes over its seats. A plain kill stops them all.`,
       );
-    return { api, socket, closed, ...hello };
+    return { api, socket, closed, anySeats, ...hello };
   } catch (error) {
     socket.destroy();
     if (error instanceof Disconnected || hasCode(error, "ENOENT", "ECONNREFUSED", "ECONNRESET")) return undefined;
@@ -50,12 +63,23 @@ export async function connectTo<Calls extends HostApi = HostApi>(path: string): 
   }
 }
 
-export function requireSameProtocol<T extends Pick<Host, "pid" | "protocol">>(host: T): T {
+export function requireSameProtocol<T extends Host>(host: T): T {
   if (host.protocol === PROTOCOL) return host;
-  throw new Failure(
-    "daemon_outdated",
-    `The running supervisor (pid ${host.pid}) is from another version of cotal-pi. Restart it, losing nothing, with: ${commandLine("down")} && ${commandLine("up")}`,
-  );
+  throw new Failure("daemon_outdated", versionNotice(host) ?? "");
+}
+
+/** Says so if a supervisor is not the build that is installed. */
+export function versionNotice({ pid, protocol, build }: Pick<Host, "pid" | "protocol" | "build">): string | undefined {
+  const ours = installedBuild();
+  if (protocol === PROTOCOL && build?.id === ours.id) return undefined;
+  const isNewer = protocol > PROTOCOL || (build?.version.localeCompare(ours.version, "en", { numeric: true }) ?? 0) > 0;
+  return isNewer
+    ? `The running supervisor (pid ${pid}) is newer than this cotal-pi ${ours.version}. Upgrade this one.`
+    : `The running supervisor (pid ${pid}) is older than this cotal-pi. Replace it, losing nothing, with: ${commandLine("reload")}`;
+}
+
+export function daemonCommand(): string[] {
+  return [process.execPath, ...DAEMON_FLAGS, builtFile("bundle", "daemon", "main.js")];
 }
 
 /** Starts the daemon if none answers. Of several that are started at once, one gets the lock and the rest exit. */
@@ -76,7 +100,7 @@ export async function ensureDaemon(home: Home, searchPath: string | undefined): 
     );
     // Nothing else of this shell's environment: it may hold secrets, or the marker of a seat that will be swept.
     const env = { ...DAEMON_ENV, COTAL_PI_HOME: home.root, PATH: searchPath };
-    const child = spawn(process.execPath, [...DAEMON_FLAGS, builtFile("bundle", "daemon", "main.js")], {
+    const child = spawn(process.execPath, daemonCommand().slice(1), {
       cwd: "/",
       env,
       detached: true,
@@ -91,8 +115,7 @@ export async function ensureDaemon(home: Home, searchPath: string | undefined): 
   throw new Failure("daemon_failed", `The daemon did not start${lastWords ? `: ${lastWords}` : ""}. See ${logPath}.`);
 }
 
-function checkedCalls(socket: Socket): HostApi {
-  const remote = speakOver<Record<string, (argument: unknown) => unknown>>(socket, {});
+function checkedCalls(remote: Remote<Untyped>): HostApi {
   const calls = Object.entries(DAEMON_CALLS).map(([name, { gives }]) => [
     name,
     async (argument: unknown): Promise<unknown> => v.parse(gives, await remote.$call(name, argument)),

@@ -5,9 +5,28 @@ import { daemonSocket, Disconnected, foregroundSockets } from "../daemon/protoco
 import type { Caller } from "../local/caller.ts";
 import { connectTo, ensureDaemon, type Host, requireSameProtocol } from "./dial-host.ts";
 
+// A call that itself kills the daemon must not do so for ever.
+const MAX_TRIES = 10;
+
 /** Reading records is a slow thing to load, which `status` does not need while the daemon runs. */
 export function storedSeats(): Promise<typeof import("../local/stored-seats.ts")> {
   return import("../local/stored-seats.ts");
+}
+
+interface Running {
+  daemon?: Host<DaemonApi>;
+  foreground: Host[];
+}
+
+/** For a call that may be made twice, and should go on through a reload or the death of a daemon. */
+export async function throughRestarts<T>(call: () => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await call();
+    } catch (error) {
+      if (!(error instanceof Disconnected) || tries === MAX_TRIES) throw error;
+    }
+  }
 }
 
 /** One command's connections to the processes that run a home's seats. */
@@ -41,12 +60,13 @@ export class Hosts {
   }
 
   /** The processes that run now. Nothing is started. */
-  async running(): Promise<{ daemon?: Host<DaemonApi>; foreground: Host[] }> {
-    const daemon = await this.#runningDaemon();
-    return {
-      daemon: daemon && requireSameProtocol(daemon),
-      foreground: (await this.#foregroundHosts()).map(requireSameProtocol),
-    };
+  async running(): Promise<Running> {
+    const { daemon, foreground } = await this.ofAnyVersion();
+    return { daemon: daemon && requireSameProtocol(daemon), foreground: foreground.map(requireSameProtocol) };
+  }
+
+  async ofAnyVersion(): Promise<Running> {
+    return { daemon: await this.#runningDaemon(), foreground: await this.#foregroundHosts() };
   }
 
   /** Gives a function that finds, for each seat, the process that runs it or would. */
@@ -67,19 +87,6 @@ export class Hosts {
 
   async localMesh(space: string, keepMs?: number): ReturnType<DaemonApi["localMesh"]> {
     return (await this.daemon()).localMesh({ space, path: this.#caller.env.PATH ?? "", keepMs });
-  }
-
-  /** Works across versions. Returns the names of the seats that it stopped. */
-  async down(): Promise<string[]> {
-    const stop = async ({ api, closed }: Host): Promise<string[]> => {
-      const names = await api.down();
-      await closed;
-      return names;
-    };
-    await this.revive();
-    const names = (await Promise.all((await this.#foregroundHosts()).map(stop))).flat();
-    const daemon = await this.#runningDaemon();
-    return daemon ? [...names, ...(await stop(daemon))] : names;
   }
 
   /** If this command was all that the daemon was there for, it is gone by the time this returns. */

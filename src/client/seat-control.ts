@@ -3,8 +3,11 @@ import type { Dialog } from "../api/dialog.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
+import { Disconnected } from "../daemon/protocol.ts";
 import { requireSeatId, seatIds } from "../local/stored-seats.ts";
 import type { Context } from "./context.ts";
+import { throughRestarts } from "./hosts.ts";
+import { ownSeat } from "./own-seat.ts";
 import { seatStatus, status } from "./status.ts";
 import type { RetireOptions } from "./types.ts";
 
@@ -35,10 +38,17 @@ export async function retire(
   const names = [given].flat();
   if (all === names.length > 0) throw new UsageError("Name the seats to retire, or give --all.");
   const ids = all ? await allSeats(context, purge) : names.map((name) => requireSeatId(context.home, name));
+  const caller = ownSeat(context);
   const ownerOf = await context.hosts.owners();
   const retiring: Promise<SeatStatus | undefined>[] = [];
   for (const id of new Set(ids)) {
-    const retired = (await ownerOf(id)).retire({ id, drain, purge });
+    const owner = await ownerOf(id);
+    const request = { id, drain, purge, caller };
+    // The wish is stored, so a drain goes on under the next daemon, and so does the wait for it.
+    const retired = owner.retire(request).catch((error: unknown) => {
+      if (!(error instanceof Disconnected) || purge) throw error;
+      return throughRestarts(async () => (await context.hosts.ownerOf(id)).retire(request));
+    });
     const told = retired.then((seat) => {
       if (!seat) context.warn(`Deleted ${id}, which was no readable seat.`);
       return seat;

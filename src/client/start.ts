@@ -18,6 +18,7 @@ import { readEnv } from "../seat/env-store.ts";
 import { seatPaths } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { limitsOf } from "./options.ts";
+import { ownSeat } from "./own-seat.ts";
 import type { ForegroundOptions, RestartFlags, SpawnOptions } from "./types.ts";
 
 export async function spawn(
@@ -59,7 +60,7 @@ export async function restart(context: Context, name: string, flags: RestartFlag
   };
   const host = await hosts.ownerOf(record.id);
   await hosts.address(wantedSettings(record).spec.mesh);
-  return host.restart({ id: record.id, options });
+  return host.restart({ id: record.id, options, caller: ownSeat(context) });
 }
 
 export async function up({ hosts, cwd, env }: Context, file?: string): Promise<{ seats: SeatOutcome[] }> {

@@ -1,8 +1,12 @@
+import * as v from "valibot";
+import { type HostApi, PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
-import type { HomeStatus, SeatStatus } from "../api/status.ts";
+import { type HomeStatus, SeatStatus } from "../api/status.ts";
+import type { Home } from "../config/home.ts";
 import { lossNotices } from "../daemon/broker-store.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import type { Context } from "./context.ts";
+import { type Host, versionNotice } from "./dial-host.ts";
 import { storedSeats } from "./hosts.ts";
 
 export async function status(context: Context, name?: string, { all = false } = {}): Promise<HomeStatus> {
@@ -26,18 +30,18 @@ export async function seatStatus(context: Context, name: string): Promise<SeatSt
 async function look(context: Context, id: string | undefined): Promise<HomeStatus> {
   const { hosts, home } = context;
   await hosts.revive();
-  const { daemon, foreground } = await hosts.running();
+  const { daemon, foreground } = await hosts.ofAnyVersion();
   try {
-    const replies = await Promise.all(foreground.map(({ api }) => api.status({})));
+    const replies = await Promise.all(foreground.map((host) => ask(home, host)));
     const shown = new Set(replies.flatMap(({ seats }) => seats.map((seat) => seat.id)));
     if (id === undefined || !shown.has(id)) {
       if (!daemon && id !== undefined) (await storedSeats()).readSeat(home, id);
-      const rest = daemon ? await daemon.api.status({ id }) : (await storedSeats()).storedStatus(home);
+      const rest = daemon ? await ask(home, daemon, id) : (await storedSeats()).storedStatus(home);
       replies.push({ ...rest, seats: rest.seats.filter((seat) => !shown.has(seat.id)) });
     }
-    const pid = (daemon ?? foreground[0])?.pid;
+    const supervisor = daemon ?? foreground[0];
     return {
-      supervisor: pid ? { pid } : null,
+      supervisor: supervisor ? { pid: supervisor.pid, notice: daemon && versionNotice(daemon) } : null,
       seats: replies.flatMap(({ seats }) => seats),
       problems: replies.flatMap(({ problems }) => problems),
     };
@@ -45,4 +49,13 @@ async function look(context: Context, id: string | undefined): Promise<HomeStatu
     if (error instanceof Disconnected) return look(context, id);
     throw error;
   }
+}
+
+/** What a supervisor of another version does not tell is taken from the stored records. */
+async function ask(home: Home, host: Host, id?: string): ReturnType<HostApi["status"]> {
+  if (host.protocol === PROTOCOL) return host.api.status({ id });
+  const { seats, problems } = (await storedSeats()).storedStatus(home);
+  const stored = new Map(seats.map((seat) => [seat.id, seat]));
+  const live = (await host.anySeats()).map((seat) => v.parse(SeatStatus, { ...stored.get(seat.id), ...seat }));
+  return { seats: live, problems };
 }

@@ -126,10 +126,15 @@ export interface Client {
   ) => Promise<{ dialog: Dialog | null; answered: boolean }>;
   attach: (name: string) => Promise<Attachment>;
   doctor: (options?: MeshFlags) => Promise<{ findings: Finding[] }>;
-  down: () => Promise<{ stopped: string[] }>;
+  /** `daemon` says whether one was running. */
+  down: (options?: { drain?: boolean; timeout?: Duration }) => Promise<{ stopped: string[]; daemon: boolean }>;
   inbox: (options?: MeshFlags & { since?: Moment }) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
   link: (options?: MeshFlags) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
   logs: (name?: string, options?: { since?: Moment }) => Promise<{ entries: LogEntry[] }>;
+  /** `replaced` is the daemon that was running. One that did not hand over had its seats restarted between turns. */
+  reload: (options?: {
+    timeout?: Duration;
+  }) => Promise<HomeStatus & { replaced: { pid: number; handedOver: boolean } | null }>;
   restart: (name: string, options?: RestartFlags) => Promise<SeatStatus>;
   retire: (names: string | string[], options?: RetireOptions) => Promise<{ seats: SeatStatus[] }>;
   /** The text may be a stream, which is read no further than the broker's limit. */

@@ -1,4 +1,3 @@
-import { watch } from "node:fs";
 import { connect } from "node:net";
 import type { Home } from "../config/home.ts";
 import { foregroundSockets } from "./protocol.ts";
@@ -6,10 +5,13 @@ import { foregroundSockets } from "./protocol.ts";
 // The process that has just closed its socket may hold its seat's lock a moment longer.
 const SETTLE_MS = 200;
 
-/** Calls back whenever a foreground process has ended, however it did. A connection to it closes when it does. */
-export function watchForegroundSeats(home: Home, onEnded: () => void): void {
+/**
+ * Gives a function that looks for new foreground processes, and calls back whenever one has ended, however it did. A
+ * connection to it closes when it does.
+ */
+export function watchForegroundSeats(home: Home, onEnded: () => void): () => void {
   const known = new Set<string>();
-  const look = (): void => {
+  return () => {
     const paths = foregroundSockets(home);
     for (const path of known) if (!paths.includes(path)) known.delete(path);
     for (const path of paths.filter((each) => !known.has(each))) {
@@ -21,7 +23,4 @@ export function watchForegroundSeats(home: Home, onEnded: () => void): void {
         .resume();
     }
   };
-  // A socket's file appears a moment before anyone listens on it.
-  watch(home.sockets, () => setTimeout(look, SETTLE_MS)).on("error", console.error);
-  look();
 }

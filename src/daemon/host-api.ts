@@ -4,6 +4,7 @@ import { writeFileSync } from "atomically";
 import { type HostApi, PROTOCOL } from "../api/calls.ts";
 import { isActive } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
+import { LINK_VERSION } from "../api/takeover.ts";
 import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
@@ -13,10 +14,12 @@ import type { Home } from "../config/home.ts";
 import { removeIfUnreadable } from "../seat/name-claim.ts";
 import { refreshPersona } from "../supervisor/policies/persona.ts";
 import type { Supervisor } from "../supervisor/supervisor.ts";
+import { installedBuild } from "./build.ts";
 
 export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi {
+  const hello = { protocol: PROTOCOL, pid: process.pid, build: installedBuild(), link: LINK_VERSION };
   return {
-    hello: async () => ({ protocol: PROTOCOL, pid: process.pid }),
+    hello: async () => hello,
     down,
     status: async ({ id }) => {
       if (id === undefined) await supervisor.adopt();
@@ -25,11 +28,11 @@ export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi 
       return { seats: seats.map((seat) => seat.status().shown), problems: supervisor.problems };
     },
     retire: (request) => retire(supervisor, request),
-    restart: async ({ id, options }) => {
+    restart: async ({ id, options, caller }) => {
       const seat = await supervisor.require(id);
       // Nobody follows the persona of a seat at rest.
       if (!isActive(seat.status().record)) await refreshPersona(seat);
-      await seat.send({ type: "restart", options });
+      await seat.send({ type: "restart", options, isOwn: caller === id });
       return seat.status().shown;
     },
     prompt: async ({ id, text }) => (await supervisor.require(id)).send({ type: "prompt", text }),
@@ -49,7 +52,7 @@ export function installExtension(home: Home): string {
 
 async function retire(
   supervisor: Supervisor,
-  { id, drain, purge }: Parameters<HostApi["retire"]>[0],
+  { id, drain, purge, caller }: Parameters<HostApi["retire"]>[0],
 ): Promise<SeatStatus | undefined> {
   const found = await supervisor
     .find(id)
@@ -60,7 +63,14 @@ async function retire(
   }
   const seat = found ?? (await supervisor.require(id));
   const [goal, when] = [purge ? "purge" : "retire", drain ? "afterTurn" : "now"] as const;
-  await seat.send({ type: "halt", goal, when, by: "person", reason: "Retired by a person." });
+  await seat.send({
+    type: "halt",
+    goal,
+    when,
+    by: "person",
+    reason: caller ? "Retired by an agent." : "Retired by a person.",
+    isOwn: caller === id,
+  });
   return seat.status().shown;
 }
 

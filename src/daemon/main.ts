@@ -1,30 +1,36 @@
 import { join } from "node:path";
-import { DAEMON_CALLS, type DaemonApi } from "../api/calls.ts";
+import { DAEMON_CALLS, type DaemonApi, type Successor } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
 import { isActive, needsSupervisor } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
-import { tryLock } from "../base/lock.ts";
+import { tryLock, type Unlock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { readableStack } from "../base/stack.ts";
-import { startTimer, type Timer } from "../base/time.ts";
+import { startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, locateHome, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
 import type { Seat } from "../seat/seat.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
+import { bringDown } from "./down.ts";
 import { watchForegroundSeats } from "./foreground-watch.ts";
+import { inodeOf, watchHome } from "./home-watch.ts";
 import { hostApi, installExtension } from "./host-api.ts";
 import { parseRevival, startKeeper } from "./keeper.ts";
 import { LocalBroker } from "./local-broker.ts";
 import { daemonSocket } from "./protocol.ts";
 import { serve } from "./server.ts";
+import { awaitPredecessor, startSuccessor } from "./succession.ts";
 
 // Time for the next command to come. The broker does not announce that its last user has gone, so this repeats for it.
 const LINGER_MS = 2000;
 // Time for the last answer to leave.
 const EXIT_DELAY_MS = 10;
+// A start that takes longer is left for the next daemon to make again.
+const SETTLE_MS = 15_000;
 
-async function runDaemon(home: Home): Promise<void> {
+async function runDaemon(home: Home, lock: { path: string; inode?: number; unlock: Unlock }): Promise<void> {
   const dismissKeeper = startKeeper(parseRevival(process.argv.slice(2)));
   const sweeper = [process.execPath, builtFile("bundle", "daemon", "sweep.js")];
   const broker = new LocalBroker(home);
@@ -37,14 +43,40 @@ async function runDaemon(home: Home): Promise<void> {
   let leaving: Promise<void> | undefined;
   let lingering: NodeJS.Timeout | undefined;
 
-  const leave = (): Promise<void> =>
+  const exitAfter = (lastWork: () => Promise<unknown>): Promise<void> =>
     (leaving ??= (async () => {
       server.stopListening();
-      await supervisor.suspend();
-      await broker.stop();
+      stopWatching();
+      await lastWork();
       await dismissKeeper();
-      setTimeout(() => process.exit(0), EXIT_DELAY_MS);
+      setTimeout(() => {
+        supervisor.journal.close();
+        lock.unlock();
+        process.exit(0);
+      }, EXIT_DELAY_MS);
     })());
+  const leave = (): Promise<void> => exitAfter(() => supervisor.suspend().then(() => broker.stop()));
+
+  const handOver = async (request: Successor): Promise<void> => {
+    const successor = await startSuccessor(request);
+    try {
+      await within(SETTLE_MS, Promise.all(supervisor.seats().map((seat) => seat.send({ type: "settle" }))));
+      if (leaving) throw new Failure("daemon_lost", "The daemon is already going down. Try again.");
+    } catch (error) {
+      successor.kill("SIGKILL");
+      throw error;
+    }
+    // To its seats this is a death like any other, which is the one case that has to be right anyway.
+    await exitAfter(() => Promise.resolve());
+  };
+
+  const lookAtHome = (): void => {
+    // The lock is held open, so no new file can have its inode.
+    if (inodeOf(lock.path) !== lock.inode)
+      return void exitAfter(() => Promise.all([supervisor.suspend(true), broker.stop()]));
+    server.restore(() => prepareHome(home));
+    lookForForegroundSeats();
+  };
 
   const leaveIfIdle = async (callers: number): Promise<boolean> => {
     await supervisor.adopt();
@@ -68,15 +100,13 @@ async function runDaemon(home: Home): Promise<void> {
     }, LINGER_MS);
   };
 
-  const down = async (): Promise<string[]> => {
-    const seats = supervisor.seats().filter((seat) => needsSupervisor(seat.status().record));
-    const names = seats
-      .map((seat) => seat.status().record)
-      .flatMap((record) => (isActive(record) ? record.settings.spec.name : []));
-    await Promise.all(seats.map(stopForDown));
-    await leave();
-    return names;
-  };
+  const down: DaemonApi["down"] = (request) =>
+    bringDown(
+      supervisor.seats().filter((seat) => needsSupervisor(seat.status().record)),
+      request,
+      stopForDown,
+      leave,
+    );
 
   const host = hostApi(supervisor, down);
   const api: DaemonApi = {
@@ -100,6 +130,7 @@ async function runDaemon(home: Home): Promise<void> {
       if (keepMs > (kept?.leftMs() ?? 0)) kept = startTimer(keepMs).unref();
       return mesh;
     },
+    handOver,
     release: () => leaveIfIdle(1),
   };
 
@@ -109,15 +140,16 @@ async function runDaemon(home: Home): Promise<void> {
     onClientGone: linger,
   });
   supervisor.listen(({ type }, seat) => type === "seat.state" && !isActive(seat.status().record) && linger());
-  watchForegroundSeats(home, () => void supervisor.adopt().then(linger));
+  const lookForForegroundSeats = watchForegroundSeats(home, () => void supervisor.adopt().then(linger));
+  const stopWatching = watchHome(home, lookAtHome);
   linger();
   for (const signal of ["SIGTERM", "SIGINT"] as const) process.on(signal, () => void leave());
 }
 
-function stopForDown(seat: Seat): Promise<void> {
+function stopForDown(seat: Seat): { goal: "stop"; reason: string } {
   const { team } = seat.status().record.settings.spec;
   const reason = `Stopped by ${commandLine("down")}. Resume it with: ${commandLine("up", team ? [team] : [])}`;
-  return seat.send({ type: "halt", goal: "stop", when: "now", by: "down", reason });
+  return { goal: "stop", reason };
 }
 
 function warnOfLoss(supervisor: Supervisor, space: string, text: string): void {
@@ -139,5 +171,8 @@ process.on("uncaughtException", (error) => {
   logError(error);
   process.exit(1);
 });
+await awaitPredecessor();
 const home = prepareHome(locateHome());
-if (tryLock(join(home.root, "daemon.lock"))) await runDaemon(home);
+const path = join(home.root, "daemon.lock");
+const unlock = tryLock(path);
+if (unlock) await runDaemon(home, { path, inode: inodeOf(path), unlock });

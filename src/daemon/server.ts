@@ -1,6 +1,6 @@
 import { once } from "node:events";
-import { rmSync } from "node:fs";
-import { createServer, type Socket } from "node:net";
+import { existsSync, rmSync } from "node:fs";
+import { createServer, type Server, type Socket } from "node:net";
 import * as v from "valibot";
 import type { Api, CallTable } from "../api/calls.ts";
 import { Failure, problemOf } from "../api/errors.ts";
@@ -9,6 +9,8 @@ import { speakOver } from "./protocol.ts";
 
 export interface ControlServer {
   clients: ReadonlySet<Socket>;
+  /** Listens anew if a cleaner has removed the socket's file. */
+  restore: (prepareFolder: () => void) => void;
   /** Refuses new clients. Those who are connected stay until the process exits. */
   stopListening: () => void;
   /** Resolves once every call under way has been answered. */
@@ -41,17 +43,31 @@ export async function serve<Calls extends CallTable>(
     };
     return [name, handle];
   });
-  const server = createServer((socket) => {
+  const welcome = (socket: Socket): void => {
     clients.add(socket);
     socket.on("close", () => {
       clients.delete(socket);
       hooks.onClientGone?.();
     });
     speakOver(socket, Object.fromEntries(handlers));
-  });
+  };
   rmSync(path, { force: true });
-  await once(server.listen(path), "listening");
-  return { clients, stopListening: () => void server.close(), answered: () => Promise.allSettled(underWay) };
+  let server: Server | undefined = createServer(welcome).listen(path);
+  await once(server, "listening");
+  return {
+    clients,
+    restore: (prepareFolder) => {
+      if (!server || existsSync(path)) return;
+      server.close();
+      prepareFolder();
+      server = createServer(welcome).on("error", console.error).listen(path);
+    },
+    stopListening: () => {
+      server?.close();
+      server = undefined;
+    },
+    answered: () => Promise.allSettled(underWay),
+  };
 }
 
 async function answerCall(name: string, takes: v.GenericSchema, handler: unknown, given: unknown): Promise<unknown> {

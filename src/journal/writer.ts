@@ -22,6 +22,7 @@ export class JournalWriter {
   #waiting: NewEvent[] = [];
   /** A gap for each seat whose events were dropped while nothing could be written. */
   readonly #gaps = new Map<string, NewEvent>();
+  #isDiscarded = false;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(place: JournalPlace) {
@@ -29,6 +30,7 @@ export class JournalWriter {
   }
 
   append(seatId: string, seat: string, event: SeatEvent): void {
+    if (this.#isDiscarded) return;
     const place = { at: Date.now(), seat, seatId };
     if (this.#waiting.length >= MAX_WAITING && !this.problem) this.flush();
     if (this.#waiting.length < MAX_WAITING) this.#waiting.push({ ...place, ...event });
@@ -60,6 +62,12 @@ export class JournalWriter {
     } catch (error) {
       this.#failed(error);
     }
+  }
+
+  /** Writes nothing from now on. */
+  discard(): void {
+    this.#isDiscarded = true;
+    this.#waiting = [];
   }
 
   close(): void {

@@ -1,6 +1,6 @@
 import { once } from "node:events";
-import { rmSync } from "node:fs";
-import { HOST_CALLS } from "../api/calls.ts";
+import { existsSync, rmSync } from "node:fs";
+import { type DownRequest, HOST_CALLS } from "../api/calls.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import { hasOpenWish, isRetired } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
@@ -8,6 +8,8 @@ import type { SeatStatus } from "../api/status.ts";
 import { hasCode } from "../base/errors.ts";
 import { pause, within } from "../base/time.ts";
 import { type Home, prepareHome } from "../config/home.ts";
+import { bringDown } from "../daemon/down.ts";
+import { watchHome } from "../daemon/home-watch.ts";
 import { hostApi, installExtension } from "../daemon/host-api.ts";
 import { foregroundSocket, foregroundSockets } from "../daemon/protocol.ts";
 import { serve } from "../daemon/server.ts";
@@ -42,11 +44,14 @@ export async function runInForeground(
   const supervisor = new Supervisor({ home, extension: installExtension(home), localConnection }, true);
 
   const told = new AbortController();
-  const end = async (): Promise<string[]> => {
+  const reason = "Its foreground process was told to stop.";
+  const end = async (down?: DownRequest): Promise<string[]> => {
     told.abort();
-    const reason = "Its foreground process was told to stop.";
-    await Promise.all(
-      supervisor.seats().map((seat) => seat.send({ type: "halt", goal: "retire", when: "now", by: "down", reason })),
+    await bringDown(
+      supervisor.seats(),
+      down,
+      () => ({ goal: "retire", reason }),
+      () => Promise.resolve(),
     );
     return [name];
   };
@@ -56,6 +61,7 @@ export async function runInForeground(
   const server = await serve(foregroundSocket(home, process.pid), HOST_CALLS, hostApi(supervisor, end), {
     beforeAnswer: () => supervisor.journal.flush(),
   });
+  const stopWatching = watchHome(home, () => existsSync(home.seats) && server.restore(() => prepareHome(home)));
   try {
     await Promise.race([address(), once(told.signal, "abort")]);
     if (told.signal.aborted || signal.aborted) return undefined;
@@ -70,6 +76,7 @@ export async function runInForeground(
     throw error;
   } finally {
     signal.removeEventListener("abort", onSignal);
+    stopWatching();
     server.stopListening();
     await supervisor.suspend();
     // The command that ended the seat is still owed its answer.

@@ -1,4 +1,13 @@
-import { closeSync, copyFileSync, fstatSync, openSync, readSync, statfsSync, writeSync } from "node:fs";
+import {
+  closeSync,
+  copyFileSync,
+  fstatSync,
+  openSync,
+  readSync,
+  statfsSync,
+  writeFileSync as writeInPlace,
+  writeSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import { writeFileSync } from "atomically";
@@ -80,7 +89,7 @@ export function folderGone({ name, cwd }: Owner): CannotStart {
 
 /** To be called before a Pi is stopped in mid-turn, so that the next one can tell the model which calls were cut off. */
 export function noteStop(path: string): void {
-  writeFileSync(stopTimePath(path), String(Date.now()), { ...PRIVATE_FILE, fsync: false });
+  writeInPlace(stopTimePath(path), String(Date.now()), PRIVATE_FILE);
 }
 
 /** Yields nothing unless the checked part is as it was, and the rest follows on from it. */

@@ -12,6 +12,7 @@ import type { SetAsideMail } from "../api/set-aside.ts";
 import type { SeatOutcome } from "../api/status.ts";
 import type { Decision, Selection } from "../mailbox/set-aside.ts";
 import { DENIAL, responseTo } from "../pi/dialog.ts";
+import { signal } from "../pi/process-tree.ts";
 import { createSession } from "../pi/session-file.ts";
 import { countCost } from "./cost.ts";
 import { readEnv, storeEnv } from "./env-store.ts";
@@ -23,13 +24,19 @@ import type { PiRun } from "./pi-run.ts";
 import type { SeatRunner } from "./runner.ts";
 import { isSame, satisfies } from "./wishes.ts";
 
+/** What a seat's own agent asks for waits for the turn, and the command does not, since that turn waits for it. */
+interface Asker {
+  isOwn?: boolean;
+}
+
 /** All that can be asked of a seat. A wish is on the disk, and has come true, when its command returns. */
 export const COMMANDS = {
   /** Waits for the first start of a new seat. */
   begin: (seat: SeatRunner): Promise<void> => fulfilled(seat, "run"),
   restart,
   resume: (seat: SeatRunner): Promise<void> => wish(seat, { type: "resume" }, "run"),
-  halt: (seat: SeatRunner, halt: Halt): Promise<void> => wish(seat, { type: "halt", ...halt }, halt.goal),
+  halt: (seat: SeatRunner, { isOwn, ...halt }: Halt & Asker): Promise<void> =>
+    wish(seat, { type: "halt", ...halt }, halt.goal, isOwn),
   sync,
   setPersona,
   /** Does nothing unless the seat is idle, with no mail on its way. */
@@ -64,12 +71,12 @@ export const COMMANDS = {
   leave,
 };
 
-async function restart(seat: SeatRunner, { options }: { options: RestartOptions }): Promise<void> {
+async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartOptions } & Asker): Promise<void> {
   const current = wantedSettings(requirePresent(seat).machine.record);
   const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
   // A mistyped model must not stop a seat that works.
   const revertible = isActive(seat.machine.record) && (options.model ?? options.fallbackModel) !== undefined;
-  await wish(seat, { type: "restart", settings, revertible }, "run");
+  await wish(seat, { type: "restart", settings, revertible }, "run", isOwn);
   // Only now, so that the Pi that was about to end does not begin on it.
   await decide(seat, "release", "looping");
 }
@@ -180,7 +187,12 @@ async function settle(seat: SeatRunner): Promise<void> {
 }
 
 /** Ends Pi and leaves the wish as it is, so that the next supervisor carries on. */
-async function leave(seat: SeatRunner): Promise<void> {
+async function leave(seat: SeatRunner, { isHomeGone }: { isHomeGone: boolean }): Promise<void> {
+  if (isHomeGone) {
+    await seat.writer.close();
+    // It would save its session as it ends, and so make the folder again.
+    if (seat.run?.pi.pid) signal(seat.run.pi.pid, "SIGKILL");
+  }
   seat.dispatch({ type: "leave" });
   await seat.until(() => seat.machine.phase.name === "resting" || seat.machine.phase.name === "gone");
   seat.desk.close();
@@ -193,10 +205,12 @@ function store({ paths }: SeatRunner, { env, newSession, ...settings }: Draft): 
   return { ...settings, sessionId, envId: storeEnv(paths.env, env) };
 }
 
-function wish(seat: SeatRunner, request: Request, goal: Goal): Promise<void> {
+function wish(seat: SeatRunner, request: Request, goal: Goal, isOwn = false): Promise<void> {
   if (goal === "run") requirePresent(seat);
-  seat.dispatch(request);
-  return fulfilled(seat, goal);
+  seat.dispatch(
+    isOwn && (request.type === "halt" || request.type === "restart") ? { ...request, when: "afterTurn" } : request,
+  );
+  return isOwn && isDraining(seat.machine) ? seat.writer.saved() : fulfilled(seat, goal);
 }
 
 /** Waits for the wish that was just made. A later one that leads to the same place does as well. */

@@ -42,7 +42,7 @@ export interface Machine {
 export type Halt = Pick<Wish, "when" | "by" | "code"> & { goal: "stop" | "retire" | "purge"; reason: string };
 
 export type Request =
-  | { type: "restart"; settings: Settings; revertible?: boolean }
+  | { type: "restart"; settings: Settings; revertible?: boolean; when?: Wish["when"] }
   | { type: "resume"; settings?: Settings }
   | { type: "change"; settings: Settings; by: "team" | "persona" | "seat"; when?: Wish["when"] }
   | ({ type: "halt" } & Halt);

@@ -2,11 +2,12 @@ import type { SeatEvent } from "../api/events.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { COMMANDS } from "./commands.ts";
+import type { Halt } from "./machine-types.ts";
 import { abandoned } from "./machine.ts";
 import { type SeatHost, SeatRunner } from "./runner.ts";
 import { statusOf } from "./status.ts";
 
-export type { SeatHost };
+export type { Halt, SeatHost };
 
 type Commands = typeof COMMANDS;
 type Command<Type extends keyof Commands> = { type: Type } & (Parameters<Commands[Type]> extends [

@@ -7,7 +7,7 @@ import type { Home } from "../config/home.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
 import { notApplied } from "./changes.ts";
-import { machineOf, mustRest } from "./machine.ts";
+import { isDraining, machineOf, mustRest } from "./machine.ts";
 import type { Machine } from "./machine-types.ts";
 import type { PiRun } from "./pi-run.ts";
 import { setAsideReason } from "./set-aside.ts";
@@ -29,6 +29,7 @@ export interface Live {
   taskProblem?: string;
 }
 
+const AFTER_TURN = { run: "restart", stop: "stop", retire: "retire", purge: "retire" } as const;
 const PASSES_BY_ITSELF: (ConditionCode | undefined)[] = ["rate_limit", "overloaded", "server"];
 
 /** A seat is not called stopped, retired or asleep until its processes are gone. */
@@ -85,6 +86,7 @@ export function statusOf(
     state,
     reason: [ownReason, keptMail, live.taskProblem].filter(Boolean).join(" ") || null,
     reasonCode: code ?? null,
+    afterTurn: isDraining(machine) && machine.turn === "open" ? AFTER_TURN[record.wish.goal] : null,
     needsPerson:
       (keptMail ?? live.taskProblem) !== undefined ||
       (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),

@@ -16,9 +16,9 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
     isSame(settings, record.settings) ? undefined : settings;
   switch (request.type) {
     case "restart": {
-      const { settings, revertible } = request;
+      const { settings, revertible, when = "now" } = request;
       const withhold = settings.sessionId === record.settings.sessionId ? record.withhold : record.suspects;
-      const restarted = next({ goal: "run", when: "now", by: "person", restart: true, revertible, settings });
+      const restarted = next({ goal: "run", when, by: "person", restart: true, revertible, settings });
       return withLimits({ ...restarted, withhold, crashesInRow: 0 }, settings.spec.limits);
     }
     case "resume": {

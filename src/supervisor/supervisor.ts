@@ -18,6 +18,7 @@ import { forgiveCrashes } from "./policies/forgive.ts";
 import { followPersonas } from "./policies/persona.ts";
 import type { Policy } from "./policies/policy.ts";
 import { shareProviderWaits } from "./policies/provider-waits.ts";
+import { renewOutdated } from "./policies/renew.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
 import { watchSurroundings } from "./policies/surroundings.ts";
 import { inStartQueue } from "./start-queue.ts";
@@ -50,6 +51,7 @@ export class Supervisor {
       forgiveCrashes(),
       useFallbackModel(),
       followPersonas(),
+      renewOutdated(host.home),
       shareProviderWaits(() => this.seats()),
     ]);
   }
@@ -117,9 +119,11 @@ export class Supervisor {
   }
 
   /** Ends every Pi and leaves the wishes as they are, so that the next supervisor brings the seats back. */
-  async suspend(): Promise<void> {
+  async suspend(isHomeGone = false): Promise<void> {
     this.#closed = true;
-    await Promise.all(this.seats().map((seat) => seat.send({ type: "leave" })));
+    // A write would make the folder again.
+    if (isHomeGone) this.journal.discard();
+    await Promise.all(this.seats().map((seat) => seat.send({ type: "leave", isHomeGone })));
     this.#host.tasks.close();
     this.journal.close();
     for (const unlock of this.#locks.splice(0)) unlock();

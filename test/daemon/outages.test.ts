@@ -9,34 +9,17 @@ import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, sessionOf } from "../support/world.ts";
 
-test("after a SIGKILL of the daemon its seats return by themselves, one Pi each, on the same broker", async () => {
+test("the daemon comes back after a SIGKILL, even if its keeper was killed before, and keeps its broker", async () => {
   const world = await testWorld();
-  const pisAtRequest: number[] = [];
-  const answer = Promise.withResolvers<{ say: string }>();
-  world.script = () => {
-    pisAtRequest.push(world.processes().filter(({ command }) => command === "pi").length);
-    return world.requests.length < 2 ? { stream: "silent" } : answer.promise;
-  };
   const seat = await world.spawn("ada", "--max-restarts", "0");
-  const [peer, broker] = [await world.peer(), await world.pidOf("broker")];
-  await peer.dm(seat, "the mail");
-  await until(() => world.requests.length === 1);
-  // A frozen Pi cannot be taken over, so it is replaced. The second daemon's Pi lives on.
-  process.kill(seat.pid!, "SIGSTOP");
-  process.kill(await world.pidOf("daemon"), "SIGKILL");
-  await until(() => world.requests.length === 2);
-
-  const keeper = await world.pidOf("keeper");
+  const [peer, broker, keeper] = [await world.peer(), await world.pidOf("broker"), await world.pidOf("keeper")];
   process.kill(keeper, "SIGKILL");
   await until(async () => (await world.pidOf("keeper")) !== keeper);
   process.kill(await world.pidOf("daemon"), "SIGKILL");
-  answer.resolve({ say: "Done." });
+  await peer.dm(seat, "the mail");
   await until(async () => (await peer.unacked(seat)) === 0);
-  expect(await world.untilSeat("ada", "idle")).toMatchObject({ sessionId: seat.sessionId, restarts: 0 });
-  expect([pisAtRequest, await world.pidOf("broker")]).toEqual([[1, 1], broker]);
-  expect(occurrences(contextOf(world.requests.at(-1)), "the mail")).toBe(1);
-  await world.json(["down"]);
-  expect(world.processes()).toEqual([]);
+  expect(await world.untilSeat("ada", "idle")).toMatchObject({ pid: seat.pid, restarts: 0 });
+  expect([world.requests.length, await world.pidOf("broker")]).toEqual([1, broker]);
 });
 
 test("after a reboot the next command brings the seats back, with the link and the mail that the broker had accepted", async () => {
@@ -124,11 +107,11 @@ test("a daemon of another version is named with the way to restart it, and down 
     speakOver(socket, { hello: () => ({ protocol: 0, pid: 4242 }), down });
   });
   await once(older.listen(daemonSocket(prepareHome(world.home))), "listening");
-  expect(await world.cli(["status"])).toMatchObject({
+  expect(await world.cli(["spawn"])).toMatchObject({
     exitCode: 1,
-    stderr: expect.stringContaining("cotal-pi down && cotal-pi up"),
+    stderr: expect.stringContaining("cotal-pi reload"),
   });
-  expect(await world.json(["down"])).toEqual({ stopped: ["ada"] });
+  expect(await world.json(["down"])).toEqual({ stopped: ["ada"], daemon: true });
 });
 
 test("a full disk damages no record and acknowledges nothing unsaved", async ({ skip }) => {

@@ -1,13 +1,13 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { PRICED } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, type World } from "../support/world.ts";
 
-const PRICED = { cost: { input: 10_000, output: 0, cacheRead: 0, cacheWrite: 0 } };
 const usage = { input: 100, output: 1 };
-const HOLD = "echo begun >> runs; while [ ! -e go ]; do sleep 0.05; done; echo the tool finished; touch over";
+const HOLD = "echo begun >> runs; while [ ! -e go ]; do sleep 0.05; done; echo the tool finished";
 
 /** Kills the daemon, and keeps the next one away until the returned function is called. */
 async function killDaemon(world: World) {

@@ -1,23 +1,9 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
-import type { World } from "../support/world.ts";
+import { holdInTool, PRICED } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
-
-const PRICED = { cost: { input: 10_000, output: 0, cacheRead: 0, cacheWrite: 0 } };
-
-/** Has the model run a tool, for a message with "hold" in it, that lasts until the returned function is called. */
-function holdInTool(world: World) {
-  const command = `touch begun; while [ ! -e '${world.dir}/go' ]; do sleep 0.05; done; echo the tool finished`;
-  const usage = { input: 100, output: 1 };
-  world.script = ({ news }) =>
-    news.includes("hold") ? { call: ["bash", { command }], usage } : { say: "Done.", usage };
-  return {
-    begun: () => until(() => existsSync(join(world.cwd, "begun"))),
-    finish: () => writeFileSync(join(world.dir, "go"), ""),
-  };
-}
 
 function filesHolding(folder: string, text: string) {
   const files = readdirSync(folder, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
@@ -45,8 +31,8 @@ test("a change and a drain that wait for the turn are both carried out by the ne
   await peer.dm(bob, "too late");
 
   process.kill(await world.pidOf("daemon"), "SIGKILL");
-  await drain;
   tool.finish();
+  expect((await drain).stdout).toContain("Retired bob.");
   await world.untilSeat("bob", "retired");
   await world.untilSeat("ada", ({ model, state }) => model === "scripted/other" && state === "idle");
   expect(world.requests.filter(({ news }) => news.includes("too late"))).toEqual([]);
