@@ -14,7 +14,7 @@ import { changeFor, type Decision, select, type Selection, summaryOf } from "../
 import { Spool } from "../mailbox/spool.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
-import { bindInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
+import { bindOperatorInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
 import type { SeatPaths } from "./store.ts";
 import { isSame } from "./wishes.ts";
 
@@ -121,7 +121,7 @@ export class MeshLink {
     const wire = await peer.connection.ready();
     if (wire.authenticated) return;
     const operator = await operatorIdentity(this.#access.home);
-    await bindInbox(wire, operator);
+    await bindOperatorInbox(wire, operator);
     this.mailbox?.record({ type: "contact", contact: { id: principalOf(operator), name: OPERATOR_NAME } });
   }
 

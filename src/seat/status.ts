@@ -3,6 +3,7 @@ import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { isActive, modelInUse, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
+import { runningTime } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
@@ -105,7 +106,7 @@ export function statusOf(
     model: modelInUse(record) ?? null,
     persona: spec.persona?.path ?? null,
     cwd: spec.cwd,
-    tool: tool ? { name: tool.name, since: iso(Date.now() - (performance.now() - tool.since)) } : null,
+    tool: tool ? { name: tool.name, since: iso(Date.now() - (runningTime() - tool.since)) } : null,
     dialog: running?.dialogs.all[0] ?? null,
     restarts: record.restarts,
     crashes: record.crashes.map((crash) => ({ ...crash, at: iso(crash.at) })),

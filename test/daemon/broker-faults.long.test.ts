@@ -64,9 +64,9 @@ test("a deleted store is reported, and later mail reaches running, sleeping and 
     exitCode: 1,
     stderr: expect.stringContaining("was found deleted"),
   });
+  await world.json(["restart", "stopped"]);
   expect((await world.json(["inbox"])).messages).toMatchObject([{ text: "for the operator" }]);
   expect((await world.json(["link"])).link).toBe(link);
-  await world.json(["restart", "stopped"]);
   for (const text of ["first for stopped", "first for sleeper", "first for runner", "the role", "the channel"])
     await world.untilRequest(text);
   expect(occurrences(world.log("sleeper"), "was found deleted")).toBe(1);
