@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { spawnPi } from "../../../src/pi/handle.ts";
 import { PiProcess } from "../../../src/pi/process.ts";
 import { brand, markFor, reap, SEAT_MARKER } from "../../../src/pi/process-tree.ts";
 import { createSession } from "../../../src/pi/session-file.ts";
@@ -16,12 +17,12 @@ export async function barePi(
   if (!existsSync(session)) createSession(session, "s", world.cwd);
   let ends = 0;
   const pi = new PiProcess(
-    {
+    spawnPi({
       binary,
       args: ["--mode", "rpc", "--session", session, ...args],
       cwd: world.cwd,
       env: { ...env, [SEAT_MARKER]: mark },
-    },
+    }),
     { event: ({ type }) => (ends += type === "agent_end" ? 1 : 0), streaming: () => {}, stderr: () => {} },
   );
   world.onClose(() => reap(SEAT_MARKER, new Set([mark])));
