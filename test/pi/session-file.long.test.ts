@@ -33,4 +33,3 @@ test.each(PI_VERSIONS)("Pi %s gets back the history before a damaged line", asyn
   expect(request.messages.map(({ role }) => role)).not.toContain("tool");
   expect(request.tools.map(({ name }) => name)).toContain("bash");
 });
-

@@ -70,5 +70,7 @@ test("a byte-order mark is removed, a lost end is told, and a circle stops the s
   expect(prepare(A, checkpoint).notice).toContain("has been lost");
   expect(prepare(A, { ...checkpoint, sessionId: "former" }).notice).toBeUndefined();
   appendFileSync(path, line("b", "c") + C);
-  expect(() => prepareSession(path, "s", { name: "ada", cwd: folder })).toThrow(/link in a circle.*: cotal-pi restart ada --new-session$/);
+  expect(() => prepareSession(path, "s", { name: "ada", cwd: folder })).toThrow(
+    /link in a circle.*: cotal-pi restart ada --new-session$/,
+  );
 });
