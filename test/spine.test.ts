@@ -88,7 +88,7 @@ test("send, inbox, logs, link, status, retire, down and up work together", async
   expect((await world.cli(["send", "@crew", "-", "--reply"], { input: "ask:role\n" })).stdout).toBe("answer to role");
   expect((await world.cli(["send", "#general", "ask:channel @ada", "--reply"])).stdout).toBe("answer to channel");
   expect(await world.json(["send", "ada", "no answer needed", "--wait"])).toMatchObject({ committedBy: ["ada"] });
-  expect(await world.cli(["send", "ada", "silence", "--reply", "--timeout", "200ms"])).toMatchObject({
+  expect(await world.cli(["send", "#unread", "silence", "--reply", "--timeout", "200ms"])).toMatchObject({
     exitCode: 1,
     stderr: expect.stringContaining("Timed out"),
   });
