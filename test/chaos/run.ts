@@ -1,15 +1,24 @@
 import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
 import { churn } from "./churn.ts";
 import { soak } from "./soak.ts";
+import { takeovers } from "./takeovers.ts";
 
 closeWorldsOnInterrupt();
 const seed = Number(process.argv[2] ?? 1);
-const result = await soak({ seed, seats: 5, messages: 5000, kills: { pi: 200, daemon: 10, broker: 10 } });
-console.log({ seed, ...result });
+const { sent, kills, tasks, seconds, ...soakFaults } = await soak({
+  seed,
+  seats: 5,
+  messages: 5000,
+  kills: { pi: 200, daemon: 10, broker: 10 },
+  commands: { reload: 10, downAndUp: 10, retireAndRestart: 10 },
+});
+console.log({ seed, sent, kills, tasks, seconds, ...soakFaults });
+const { kills: daemonKills, reloads, tools, ...takeoverFaults } = await takeovers({ seed, seats: 3, kills: 50, reloads: 50 });
+console.log({ daemonKills, reloads, tools, ...takeoverFaults });
 const readings = await churn(100);
 console.table(readings);
 
 const leaked = readings.some(
   ({ descriptors, processes }) => descriptors > readings[0]!.descriptors || processes > readings[0]!.processes,
 );
-process.exitCode = result.lost || result.doubledInASession || result.processesLeft || leaked ? 1 : 0;
+process.exitCode = Object.values({ ...soakFaults, ...takeoverFaults, leaked }).some(Boolean) ? 1 : 0;

@@ -1,25 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import * as fc from "fast-check";
 import { until } from "../support/until.ts";
 import { contextOf, sessionOf, signalIfAlive, World } from "../support/world.ts";
+import { dice } from "./dice.ts";
+import { countOutcomes, nextMoveOnTasks } from "./tasks.ts";
 
 export interface Plan {
   seed: number;
   seats: number;
   messages: number;
   kills: { pi: number; daemon: number; broker: number };
+  commands: { reload: number; downAndUp: number; retireAndRestart: number };
 }
 
 const TAG = /msg-\d+;/g;
 
-async function dice(seed: number) {
-  const throws = await fc.sample(fc.noBias(fc.nat(999)), { seed, numRuns: 20_000 });
-  let next = 0;
-  return (sides: number) => throws[next++ % throws.length]! % sides;
-}
-
-/** Kills things at seeded moments while mail flows, and then counts from the provider's and the broker's side. */
-export async function soak({ seed, seats: seatCount, messages, kills }: Plan) {
+/** Kills things and runs commands at seeded moments while mail and tasks flow, and then counts from the provider's and the broker's side. */
+export async function soak({ seed, seats: seatCount, messages, kills, commands }: Plan) {
   const world = await World.create({ keepRequests: false, settings: { compaction: { enabled: false } } });
   // The model has dice of its own, so that the order of kills and mail depends on the seed alone.
   const [roll, modelRoll] = [await dice(seed), await dice(seed + 1)];
@@ -32,7 +28,8 @@ export async function soak({ seed, seats: seatCount, messages, kills }: Plan) {
     // A turn takes a while, so that kills land inside it. Only a request that is answered counts as having been seen.
     const wasCut = await Promise.race([sleep(modelRoll(150), false), request.closed.then(() => true)]);
     if (!wasCut) for (const tag of tags) answered.add(tag);
-    return modelRoll(5) === 0 ? { call: ["bash", { command: "sleep 0.05" }] } : { say: "Done." };
+    if (modelRoll(5) === 0) return { call: ["bash", { command: "sleep 0.05" }] };
+    return nextMoveOnTasks(request) ?? { say: "Done." };
   };
 
   try {
@@ -52,26 +49,36 @@ export async function soak({ seed, seats: seatCount, messages, kills }: Plan) {
       names.map((name) => world.spawn(name, "--role", "crew", "--max-restarts", "1000", "--restart-delay", "1ms")),
     );
 
-    const victims = Object.entries(kills).flatMap(([victim, count]) => Array<string>(count).fill(victim));
+    const victims = Object.entries({ ...kills, ...commands }).flatMap(([victim, count]) => Array<string>(count).fill(victim));
     const order = victims.map((victim) => ({ victim, place: roll(1000) })).sort((a, b) => a.place - b.place);
     let sent = 0;
+    const jobs: string[] = [];
     const sendUpTo = async (last: number) => {
       for (; sent < last; sent++) {
-        const [text, id, seat] = [`msg-${sent};`, `chaos-${sent}`, roll(10) > 0 && seats[roll(seatCount)]];
-        await until(() =>
-          (seat ? peer.dm(seat, text, { id }) : peer.anycast("crew", text, { id })).catch(() => undefined),
-        );
+        const seat = roll(10) > 0 && seats[roll(seatCount)];
+        const id = `${seat ? "msg" : "job"}-${sent}`;
+        if (!seat) jobs.push(id);
+        const send = () => (seat ? peer.dm(seat, `${id};`, { id }) : peer.anycast("crew", `${id};`, { id }));
+        await until(() => send().catch(() => undefined));
       }
     };
     const killed = new Set<number>();
     for (const [index, { victim }] of order.entries()) {
       const name = names[roll(seatCount)]!;
+      const last = Math.round((messages * (index + 1)) / order.length);
+      if (victim in commands) {
+        await sendUpTo(last);
+        await sleep(roll(200));
+        const lines = { reload: [["reload"]], downAndUp: [["down"], ["up"]], retireAndRestart: [["retire", name], ["restart", name]] };
+        for (const line of lines[victim as keyof typeof commands]) await world.json(line);
+        continue;
+      }
       const find = async () =>
         victim === "pi" ? (await world.seat(name))?.pid : world.pidOf(victim as "daemon" | "broker");
       const pid = await until(async () => ((found) => found && !killed.has(found) && found)(await find()));
       // Most kills wait for the seat to be up. The rest hit a Pi that is still starting.
       if (roll(4) > 0) await world.untilSeat(name, ({ state }) => state === "idle" || state === "working");
-      await sendUpTo(Math.round((messages * (index + 1)) / order.length));
+      await sendUpTo(last);
       await sleep(roll(200));
       if (signalIfAlive(pid, "SIGKILL")) killed.add(pid);
     }
@@ -89,20 +96,19 @@ export async function soak({ seed, seats: seatCount, messages, kills }: Plan) {
       () => `the broker to drain: ${unacknowledged} left`,
       300_000,
     );
-    const seatsHolding = new Map<string, number>();
+    const outcomes = await countOutcomes(world, peer, jobs);
     for (const seat of seats) {
       const tags = sessionOf(seat).match(TAG) ?? [];
       const once = new Set<string>();
       for (const tag of tags) (once.has(tag) ? doubled : once).add(tag);
-      for (const tag of once) seatsHolding.set(tag, (seatsHolding.get(tag) ?? 0) + 1);
     }
     await world.json(["down"]);
     return {
       sent,
       kills: killed.size,
-      lost: sent - answered.size,
+      lost: sent - jobs.length - answered.size,
       doubledInASession: doubled.size,
-      reachedTwoSeats: [...seatsHolding.values()].filter((count) => count > 1).length,
+      ...outcomes,
       unacknowledged,
       processesLeft: world.processes().length,
       seconds: Math.round((Date.now() - began) / 1000),
