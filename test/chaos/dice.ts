@@ -5,4 +5,3 @@ export async function dice(seed: number) {
   let next = 0;
   return (sides: number) => throws[next++ % throws.length]! % sides;
 }
-

@@ -13,7 +13,12 @@ const { sent, kills, tasks, seconds, ...soakFaults } = await soak({
   commands: { reload: 10, downAndUp: 10, retireAndRestart: 10 },
 });
 console.log({ seed, sent, kills, tasks, seconds, ...soakFaults });
-const { kills: daemonKills, reloads, tools, ...takeoverFaults } = await takeovers({ seed, seats: 3, kills: 50, reloads: 50 });
+const {
+  kills: daemonKills,
+  reloads,
+  tools,
+  ...takeoverFaults
+} = await takeovers({ seed, seats: 3, kills: 50, reloads: 50 });
 console.log({ daemonKills, reloads, tools, ...takeoverFaults });
 const readings = await churn(100);
 console.table(readings);

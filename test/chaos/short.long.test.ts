@@ -18,7 +18,13 @@ test("a short soak loses nothing, doubles nothing and leaves nothing", { timeout
 
 test("daemon kills and reloads under running tools restart no Pi, and nothing is cut off or done twice", async () => {
   const result = await takeovers({ seed: 7, seats: 2, kills: 6, reloads: 4 });
-  expect(result).toMatchObject({ pisRestarted: 0, toolsCutOff: 0, requestsRepeated: 0, sendsLostOrDoubled: 0, costMissed: 0 });
+  expect(result).toMatchObject({
+    pisRestarted: 0,
+    toolsCutOff: 0,
+    requestsRepeated: 0,
+    sendsLostOrDoubled: 0,
+    costMissed: 0,
+  });
   expect(result.tools).toBeGreaterThan(5);
 });
 

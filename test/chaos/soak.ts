@@ -49,7 +49,9 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands }
       names.map((name) => world.spawn(name, "--role", "crew", "--max-restarts", "1000", "--restart-delay", "1ms")),
     );
 
-    const victims = Object.entries({ ...kills, ...commands }).flatMap(([victim, count]) => Array<string>(count).fill(victim));
+    const victims = Object.entries({ ...kills, ...commands }).flatMap(([victim, count]) =>
+      Array<string>(count).fill(victim),
+    );
     const order = victims.map((victim) => ({ victim, place: roll(1000) })).sort((a, b) => a.place - b.place);
     let sent = 0;
     const jobs: string[] = [];
@@ -69,7 +71,14 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands }
       if (victim in commands) {
         await sendUpTo(last);
         await sleep(roll(200));
-        const lines = { reload: [["reload"]], downAndUp: [["down"], ["up"]], retireAndRestart: [["retire", name], ["restart", name]] };
+        const lines = {
+          reload: [["reload"]],
+          downAndUp: [["down"], ["up"]],
+          retireAndRestart: [
+            ["retire", name],
+            ["restart", name],
+          ],
+        };
         for (const line of lines[victim as keyof typeof commands]) await world.json(line);
         continue;
       }

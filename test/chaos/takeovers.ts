@@ -9,8 +9,17 @@ import { dice } from "./dice.ts";
 const repeats = (items: string[]) => items.length - new Set(items).size;
 
 /** Kills and reloads the daemon at seeded moments, under seats that run numbered commands and send numbered DMs without a break. */
-export async function takeovers({ seed, seats: seatCount, kills, reloads }: Record<"seed" | "seats" | "kills" | "reloads", number>) {
-  const world = await World.create({ keepRequests: false, model: PRICED, settings: { compaction: { enabled: false } } });
+export async function takeovers({
+  seed,
+  seats: seatCount,
+  kills,
+  reloads,
+}: Record<"seed" | "seats" | "kills" | "reloads", number>) {
+  const world = await World.create({
+    keepRequests: false,
+    model: PRICED,
+    settings: { compaction: { enabled: false } },
+  });
   const roll = await dice(seed);
   const trace = join(world.dir, "trace");
   writeFileSync(trace, "");
@@ -22,7 +31,10 @@ export async function takeovers({ seed, seats: seatCount, kills, reloads }: Reco
     requests.push(step);
     if (isOver) return { say: "Done.", usage };
     if (/[05]$/.test(step)) return { call: ["cotal_dm", { to: "operator", text: step }], usage };
-    return { call: ["bash", { command: `echo begun ${step} >> '${trace}'; sleep 0.4; echo ended ${step} >> '${trace}'` }], usage };
+    return {
+      call: ["bash", { command: `echo begun ${step} >> '${trace}'; sleep 0.4; echo ended ${step} >> '${trace}'` }],
+      usage,
+    };
   };
 
   try {
@@ -44,7 +56,9 @@ export async function takeovers({ seed, seats: seatCount, kills, reloads }: Reco
     const lines = readFileSync(trace, "utf8").split("\n");
     const [begun, ended] = ["begun", "ended"].map((word) => lines.filter((line) => line.startsWith(word)));
     const stored = (await peer.jsm.streams.info("DM_main")).state.messages;
-    const sends = requests.filter((step) => /[05]$/.test(step) && requests.some((next) => next === step.replace(/\d+$/, (n) => `${Number(n) + 1}`)));
+    const sends = requests.filter(
+      (step) => /[05]$/.test(step) && requests.some((next) => next === step.replace(/\d+$/, (n) => `${Number(n) + 1}`)),
+    );
     await world.json(["down"]);
     await until(() => world.processes().length === 0);
     return {
