@@ -126,7 +126,7 @@ test("send, inbox, logs, link, status, retire, down and up work together", async
     },
   ]);
 
-  expect(await world.json(["down"])).toEqual({ stopped: ["ada"] });
+  expect(await world.json(["down"])).toEqual({ stopped: ["ada"], daemon: true });
   expect(world.processes()).toEqual([]);
   expect(await world.json(["status", "--check"])).toMatchObject({
     supervisor: null,
