@@ -2,7 +2,15 @@ import { Args, Flags } from "@oclif/core";
 import { Text } from "../src/api/grammar.ts";
 import type { SeatStatus } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { checkedFlag, envFlag, fallbackModelFlag, limitFlags, toolsFlag, verifyFlag } from "../src/terminal/flags.ts";
+import {
+  checkedFlag,
+  envFlag,
+  fallbackModelFlag,
+  limitFlags,
+  toolsFlag,
+  notifyFlag,
+  verifyFlag,
+} from "../src/terminal/flags.ts";
 
 export default class Restart extends BaseCommand {
   static override summary = "Restart a seat in the same session, or revive a stopped or retired one";
@@ -28,6 +36,7 @@ export default class Restart extends BaseCommand {
     }),
     tools: toolsFlag,
     verify: verifyFlag,
+    notify: notifyFlag,
     ...limitFlags,
   };
 

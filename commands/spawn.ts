@@ -12,6 +12,7 @@ import {
   fallbackModelFlag,
   limitFlags,
   meshFlags,
+  notifyFlag,
   toolsFlag,
   verifyFlag,
 } from "../src/terminal/flags.ts";
@@ -45,6 +46,7 @@ export default class Spawn extends BaseCommand {
     env: envFlag,
     tools: toolsFlag,
     verify: verifyFlag,
+    notify: notifyFlag,
     subscribe: Flags.string({
       summary: "Channels to join, separated by commas",
       helpValue: "CHANNELS",

@@ -63,10 +63,24 @@ export const Since = v.union(
       Duration,
       v.transform((ms) => Date.now() - ms),
     ),
+    v.pipe(
+      v.string(),
+      v.regex(/^(?:[01]?\d|2[0-3])(?::[0-5]\d){1,2}$/),
+      v.transform((text) => lastTimeOfDay(text, Date.now())),
+    ),
     v.pipe(v.string(), v.regex(/^\d{4}-\d\d-\d\d/), v.transform(Date.parse), v.number()),
   ],
-  "must be a duration like 2h, or a time like 2026-01-31T09:00",
+  "must be a duration like 2h, or a time like 22:00 or 2026-01-31T09:00",
 );
+
+/** When the local clock last showed that time: today, or else yesterday. */
+export function lastTimeOfDay(text: string, now: number): number {
+  const [hours = 0, minutes = 0, seconds = 0] = text.split(":").map(Number);
+  const today = new Date(now);
+  const daysAgo = (days: number): number =>
+    new Date(today.getFullYear(), today.getMonth(), today.getDate() - days, hours, minutes, seconds).getTime();
+  return daysAgo(0) <= now ? daysAgo(0) : daysAgo(1);
+}
 
 export function wholeNumber(min: number, max: number): v.GenericSchema<string, number> {
   const advice = `must be a whole number from ${min} to ${max}`;

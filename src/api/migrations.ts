@@ -37,6 +37,7 @@ export const MIGRATIONS = {
   operatorMessage: [],
   task: [],
   owed: [],
+  notification: [],
 } satisfies Record<string, Migration[]>;
 
 /** The same for each SQLite file, from an empty one. The text files that came before them are imported as they are found. */
@@ -50,15 +51,31 @@ export const SQL_STEPS = {
        id TEXT PRIMARY KEY, name TEXT NOT NULL, bytes INTEGER NOT NULL, trimmed_through INTEGER NOT NULL DEFAULT 0
      ) WITHOUT ROWID;
      CREATE INDEX seats_by_trim ON seats (trimmed_through);
-     CREATE TABLE old_logs (seat_id TEXT PRIMARY KEY, signature TEXT NOT NULL, through INTEGER NOT NULL) WITHOUT ROWID`,
+     CREATE TABLE old_logs (seat_id TEXT PRIMARY KEY, signature TEXT NOT NULL, through INTEGER NOT NULL) WITHOUT ROWID;
+     CREATE TABLE outline (
+       seat_id TEXT NOT NULL, kind TEXT NOT NULL, at INTEGER NOT NULL, text TEXT NOT NULL, amount REAL NOT NULL,
+       base REAL NOT NULL, PRIMARY KEY (seat_id, kind, at)
+     ) WITHOUT ROWID`,
   ],
   operatorInbox: [
-    `CREATE TABLE messages (seq INTEGER PRIMARY KEY, key TEXT UNIQUE, at INTEGER NOT NULL, reply_to TEXT, body TEXT NOT NULL);
+    `CREATE TABLE messages (
+       seq INTEGER PRIMARY KEY, key TEXT UNIQUE, at INTEGER NOT NULL, reply_to TEXT, body TEXT NOT NULL,
+       is_read INTEGER NOT NULL DEFAULT 0
+     );
+     CREATE INDEX messages_unread ON messages (seq) WHERE is_read = 0;
      CREATE INDEX messages_by_reply ON messages (reply_to) WHERE reply_to IS NOT NULL;
      CREATE INDEX messages_by_time ON messages (at);
      CREATE TABLE writers (space TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (space, id)) WITHOUT ROWID;
      CREATE TABLE old_inbox (bytes_read INTEGER NOT NULL);
      INSERT INTO old_inbox VALUES (0)`,
+  ],
+  notifications: [
+    `CREATE TABLE owed (
+       seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, seat_id TEXT NOT NULL, tries INTEGER NOT NULL DEFAULT 0,
+       problem TEXT, body TEXT NOT NULL
+     );
+     CREATE TABLE causes (scope TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (scope, key)) WITHOUT ROWID;
+     CREATE TABLE listeners (id TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID`,
   ],
   tasks: [
     `CREATE TABLE tasks (

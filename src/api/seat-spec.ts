@@ -24,6 +24,8 @@ export const SeatSpec = v.object({
   limits: Limits,
   /** The shell command that must pass before a task counts as done. */
   verify: v.optional(v.string()),
+  /** The shell command that is told when something needs a person. */
+  notify: v.optional(v.string()),
   /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
   envNames: v.array(v.string()),
   /** The team file that declares this seat. */

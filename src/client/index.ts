@@ -11,6 +11,8 @@ import type { Client, ConnectOptions } from "./types.ts";
 export type { Dialog } from "../api/dialog.ts";
 export { type ErrorCode, Failure } from "../api/errors.ts";
 export type { JournalEvent, LogEntry } from "../api/events.ts";
+export type { Notification } from "../api/notification.ts";
+export type { Concern, Note, Report, SeatReport } from "../api/report.ts";
 export type { OperatorMessage } from "../api/operator-message.ts";
 export type { Finding, HomeStatus, SeatOutcome, SeatState, SeatStatus } from "../api/status.ts";
 export type * from "./types.ts";
@@ -51,6 +53,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     link: method(async () => (await import("./operator.ts")).link),
     logs: method(async () => (await import("./logs.ts")).logs),
     reload: method(async () => (await import("./lifetime.ts")).reload),
+    report: method(async () => (await import("./report.ts")).report),
     restart: method(async () => (await import("./start.ts")).restart),
     retire: method(async () => (await import("./seat-control.ts")).retire),
     send: method(async () => (await import("./send.ts")).send),

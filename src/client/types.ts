@@ -3,6 +3,7 @@ import type { JournalEvent, LogEntry } from "../api/events.ts";
 import type { Limits } from "../api/limits.ts";
 import type { MeshFlags } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
+import type { Report } from "../api/report.ts";
 import type { Finding, HomeStatus, SeatOutcome, SeatStatus } from "../api/status.ts";
 
 /** As on the command line, such as `"30s"`, or else in milliseconds. */
@@ -37,6 +38,8 @@ export interface SpawnOptions extends MeshFlags, LimitOptions {
   prompt?: string;
   /** A shell command that must pass before a task counts as done. */
   verify?: string;
+  /** A shell command that is given a `Notification` on its stdin when something needs a person. */
+  notify?: string;
   cwd?: string;
   /** Each is `NAME` or `NAME=VALUE`. */
   env?: string[];
@@ -61,6 +64,8 @@ export interface RestartFlags extends LimitOptions {
   "fallback-model"?: string;
   /** An empty command takes the check away. */
   verify?: string;
+  /** An empty command ends the notifications. */
+  notify?: string;
   env?: string[];
   "unset-env"?: string[];
   /** `["all"]` lifts the limit. */
@@ -88,6 +93,10 @@ export interface Sent {
   reply?: OperatorMessage;
   /** In place of a reply: the last chat text of a turn that sent no message. */
   closingText?: string;
+}
+
+export interface ReportOptions {
+  since?: Moment;
 }
 
 export interface EventOptions {
@@ -135,6 +144,7 @@ export interface Client {
   reload: (options?: {
     timeout?: Duration;
   }) => Promise<HomeStatus & { replaced: { pid: number; handedOver: boolean } | null }>;
+  report: (options?: ReportOptions) => Promise<Report>;
   restart: (name: string, options?: RestartFlags) => Promise<SeatStatus>;
   retire: (names: string | string[], options?: RetireOptions) => Promise<{ seats: SeatStatus[] }>;
   /** The text may be a stream, which is read no further than the broker's limit. */

@@ -23,6 +23,7 @@ export interface SeatOptions extends MeshFlags, Partial<Limits> {
   "fallback-model"?: string;
   prompt?: string;
   verify?: string;
+  notify?: string;
   tools?: string[];
   cwd?: string;
   env?: string[];
@@ -72,6 +73,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       tools: options.tools,
       limits,
       verify: options.verify?.trim() || undefined,
+      notify: options.notify?.trim() || undefined,
       envNames: Object.keys(extra),
     },
     identity,

@@ -39,6 +39,7 @@ const OPTIONS = {
   prompt: Text,
   verify: v.string("must be a shell command"),
   tools: ToolList,
+  notify: v.string("must be a shell command"),
   cwd: Text,
   env: Env,
   subscribe: listOf(ChannelPattern),
@@ -63,12 +64,13 @@ type Seat = SeatOptions & { count?: number };
 
 const File = v.strictObject(
   {
+    notify: v.optional(OPTIONS.notify),
     defaults: v.optional(Seat),
     seats: v.lazy((seats) =>
       Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), v.nullable(Seat), "must be a list of seats"),
     ),
   },
-  "a team file has `seats`, and optionally `defaults`",
+  "a team file has `seats`, and optionally `defaults` and `notify`",
 );
 
 /** A team is known by where its file really is, whichever link led there. */
@@ -108,11 +110,12 @@ function readEntries(path: string): { document: YamlDocument; entries: [key: str
   const text = ifPresent(() => readUserText(path, MAX_BYTES));
   if (text === undefined) throw new Failure("bad_team_file", `No team file at ${path}. Check the path.`);
   const document = new YamlDocument("bad_team_file", path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
-  const { defaults = {}, seats } = document.parse(File);
+  const { defaults = {}, seats, notify } = document.parse(File);
   const listed: [string | number, Seat][] = Array.isArray(seats)
     ? [...seats.entries()]
     : Object.entries(seats).map(([name, seat]) => [name, { name, ...seat }]);
   const withDefaults = (seat: Seat): Seat => ({
+    notify,
     ...defaults,
     ...seat,
     env: [...(defaults.env ?? []), ...(seat.env ?? [])],

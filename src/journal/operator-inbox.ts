@@ -13,6 +13,12 @@ export interface Arrival {
   message: OperatorMessage;
 }
 
+export interface InboxFilter {
+  after: number;
+  since: number;
+  unread: boolean;
+}
+
 const MESSAGE = { schema: OperatorMessage, migrations: MIGRATIONS.operatorMessage };
 const Writers = v.array(v.object({ id: v.string(), name: v.string() }));
 
@@ -34,6 +40,27 @@ export class OperatorInbox {
 
   since(time: number): OperatorMessage[] {
     return this.#select("WHERE at >= ? ORDER BY seq", time);
+  }
+
+  /** The messages that have come after the one numbered `after`, which count as read from now on. */
+  read({ after, since, unread }: InboxFilter): { messages: OperatorMessage[]; last: number } {
+    const where = `WHERE seq > ? AND at >= ? ${unread ? "AND is_read = 0" : ""}`;
+    return inTransaction(this.#database, () => {
+      const messages = this.#select(`${where} ORDER BY seq`, after, since);
+      this.#database.prepare(`UPDATE messages SET is_read = 1 ${where} AND is_read = 0`).run(after, since);
+      return { messages, last: Number(this.#database.prepare("SELECT max(seq) AS seq FROM messages").get()?.seq) };
+    });
+  }
+
+  /** For a message that another command has shown. */
+  markRead(id: string): void {
+    inTransaction(this.#database, () =>
+      this.#database.prepare("UPDATE messages SET is_read = 1 WHERE key = ?").run(id),
+    );
+  }
+
+  get unreadCount(): number {
+    return Number(this.#database.prepare("SELECT count(*) AS count FROM messages WHERE is_read = 0").get()?.count);
   }
 
   firstReplyTo(id: string): OperatorMessage | undefined {
@@ -61,10 +88,10 @@ export class OperatorInbox {
     }
   }
 
-  #select(clauses: string, value: string | number): OperatorMessage[] {
+  #select(clauses: string, ...values: (string | number)[]): OperatorMessage[] {
     return this.#database
       .prepare(`SELECT body FROM messages ${clauses}`)
-      .all(value)
+      .all(...values)
       .map(({ body }) => decodeRecord(this.#database.location() ?? "", MESSAGE, JSON.parse(String(body))));
   }
 

@@ -42,6 +42,15 @@ export class JournalReader {
     for (let page = this.#nextPage(); page.length > 0; page = this.#nextPage()) yield* page;
   }
 
+  /** What is there now, the latest first. */
+  *readBackwards(): Generator<JournalEvent> {
+    for (let before = Number.MAX_SAFE_INTEGER; before > 0;) {
+      const page = this.#store?.pageBefore(before, this.#query) ?? [];
+      yield* page;
+      before = page.at(-1)?.seq ?? 0;
+    }
+  }
+
   /** Ends, with all that was written until then, when `signal` aborts. */
   async *follow(signal: AbortSignal): AsyncGenerator<JournalEvent> {
     try {

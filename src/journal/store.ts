@@ -6,6 +6,7 @@ import { SQL_STEPS } from "../api/migrations.ts";
 import { ring } from "../base/bell.ts";
 import { type Database, explained, inTransaction, openDatabase } from "../base/database.ts";
 import { ifPresent } from "../base/files.ts";
+import { addToOutline, trimOutline } from "./outline.ts";
 
 /** An event that has no sequence number yet. `at` is in epoch milliseconds. */
 export type NewEvent = { at: number; seat: string; seatId: string } & SeatEvent;
@@ -67,9 +68,11 @@ export class JournalStore {
       `INSERT INTO seats (id, name, bytes) VALUES (?, ?, ?)
        ON CONFLICT DO UPDATE SET name = excluded.name, bytes = bytes + excluded.bytes RETURNING bytes`,
     );
-    for (const { at, seat, seatId, type, data } of events) {
+    for (const event of events) {
+      const { at, seat, seatId, type, data } = event;
       const json = JSON.stringify(data, (_, value: unknown) => (typeof value === "string" ? clipped(value) : value));
       insert.run(at, seatId, type, json);
+      addToOutline(this.database, seatId, at, event);
       const bytes = Number(charge.get(seatId, seat, Buffer.byteLength(json) + ROW_BYTES)?.bytes);
       if (bytes > MAX_SEAT_BYTES) this.#trim(seatId, bytes);
     }
@@ -78,7 +81,7 @@ export class JournalStore {
   /** Erases a seat's history, from the write-ahead log too: its agent may have printed a secret. */
   erase(seatId: string): void {
     this.change(() => {
-      for (const where of ["events WHERE seat_id", "seats WHERE id", "old_logs WHERE seat_id"])
+      for (const where of ["events WHERE seat_id", "outline WHERE seat_id", "seats WHERE id", "old_logs WHERE seat_id"])
         this.database.prepare(`DELETE FROM ${where} = ?`).run(seatId);
     });
     this.database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
@@ -89,6 +92,16 @@ export class JournalStore {
     return this.#select(
       `WHERE seq > ? AND at >= ? ${seatId ? "AND seat_id = ?" : ""} ORDER BY seq LIMIT ${PAGE}`,
       after,
+      since,
+      ...(seatId ? [seatId] : []),
+    );
+  }
+
+  /** The same backwards: the events before the one numbered `before`, the latest first. */
+  pageBefore(before: number, { seatId, since = 0 }: Omit<Query, "after">): JournalEvent[] {
+    return this.#select(
+      `WHERE seq < ? AND at >= ? ${seatId ? "AND seat_id = ?" : ""} ORDER BY seq DESC LIMIT ${PAGE}`,
+      before,
       since,
       ...(seatId ? [seatId] : []),
     );
@@ -132,6 +145,7 @@ export class JournalStore {
     }
     this.database.prepare("DELETE FROM events WHERE seat_id = ? AND seq <= ?").run(seatId, through);
     this.database.prepare("UPDATE seats SET bytes = ?, trimmed_through = ? WHERE id = ?").run(bytes, through, seatId);
+    trimOutline(this.database, seatId);
   }
 }
 

@@ -105,6 +105,15 @@ export class TaskQueries {
     return Number(this.#rows("SELECT count(*) AS count FROM tasks WHERE until = ?", STILL_OPEN)[0]?.count);
   }
 
+  /** The operator's task that ended last, if that was at `since` or later and none of the operator's is open. */
+  lastOfOperator(since: number): TaskRecord | undefined {
+    const [last] = this.#tasks(
+      "WHERE until >= ? AND body ->> 'origin' = 'operator' ORDER BY until DESC LIMIT 1",
+      since,
+    );
+    return last?.endedAt === undefined ? undefined : last;
+  }
+
   story(task: TaskRecord): TaskStory {
     return {
       task: taskOf(task),

@@ -62,6 +62,11 @@ export const toolsFlag = Flags.string({
   multipleNonGreedy: true,
 });
 
+export const notifyFlag = Flags.string({
+  summary: "A shell command that gets one JSON event on stdin when something needs you",
+  helpValue: "COMMAND",
+});
+
 export const envFlag = Flags.string({
   summary: "Give the seat one more variable",
   helpValue: "NAME[=VALUE]",
@@ -70,6 +75,6 @@ export const envFlag = Flags.string({
 });
 
 export const sinceFlag: OptionalFlag<number> = checkedFlag(Since, {
-  summary: "Only from this long ago, or from this ISO time",
+  summary: "Only from this long ago (8h), from this time of day (22:00), or from this ISO time",
   helpValue: "WHEN",
 });

@@ -1,0 +1,43 @@
+import type { Report } from "../api/report.ts";
+import type { HomeStatus } from "../api/status.ts";
+import { describe } from "../base/errors.ts";
+import { within } from "../base/time.ts";
+import { seatIds, storedStatus } from "../local/stored-seats.ts";
+import { gatherReport, type Roll } from "../report/gather.ts";
+import type { Context } from "./context.ts";
+import { momentOf } from "./options.ts";
+import type { ReportOptions } from "./types.ts";
+
+type Answer = Omit<HomeStatus, "supervisor">;
+
+const PATIENCE_MS = 10_000;
+
+export async function report(context: Context, options: ReportOptions = {}): Promise<Report> {
+  const since = momentOf(options.since);
+  return gatherReport(context.home, await callRoll(context), since);
+}
+
+/** Asks the processes that run, and reads the records of the other seats. It starts nothing. */
+async function callRoll({ home, hosts }: Context): Promise<Roll> {
+  const ask = async (): Promise<Answer[]> => {
+    const { daemon, foreground } = await hosts.running();
+    return Promise.all([...foreground, ...(daemon ? [daemon] : [])].map(({ api }) => api.status({})));
+  };
+  const failed = (why: string): Answer[] => [{ seats: [], problems: [`The supervisor did not answer. ${why}`] }];
+  const answers =
+    (await within(PATIENCE_MS, ask()).catch((error: unknown) => failed(describe(error)))) ??
+    failed(`It was given ${PATIENCE_MS / 1000} s.`);
+  const live = new Map(answers.flatMap(({ seats }) => seats).map((seat) => [seat.id, seat]));
+  const stored = storedStatus(
+    home,
+    seatIds(home).filter((id) => !live.has(id)),
+  );
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  return {
+    seats: [...live.values(), ...stored.seats].sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)),
+    unsupervised: new Set(
+      stored.seats.flatMap(({ id, state }) => (state === "stopped" || state === "retired" ? [] : id)),
+    ),
+    problems: [...new Set([...answers, stored].flatMap(({ problems }) => problems))],
+  };
+}

@@ -1,0 +1,66 @@
+// What needs a person, for the report and for notifications alike. Whether a seat does is said by its `needsPerson`, and
+// whether a task does by the store's `needs()`. A new cause of either shows here by itself.
+import { commandLine } from "../api/command-line.ts";
+import type { Concern } from "../api/report.ts";
+import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
+import type { Need } from "../api/task.ts";
+
+const WORDING: Record<Need["kind"], (seat: string, text: string) => string> = {
+  question: (seat, text) => `${seat} asks: ${text}`,
+  unanswered: (seat, text) => `${seat} did not answer.${text && ` It last said: "${text}"`}`,
+  parked: (seat, text) => `${seat} parked it. ${text}`,
+  stranded: (seat, text) => `${seat} is retired, and still has: ${text}`,
+  dialog: (seat, text) => `${seat} was denied, because nobody answered: ${text}`,
+};
+
+/** `seats` are in the order of `status`. Those that nothing supervises come first, and then what holds up a whole seat. */
+export function concernsOf(seats: SeatStatus[], unsupervised: ReadonlySet<string>, needs: Need[]): Concern[] {
+  const named = new Set(retiredUnderOwnName(seats));
+  const withTaskNeeds = new Set(needs.map(({ seat }) => seat));
+  const ofSeats = seats
+    .filter((seat) => !unsupervised.has(seat.id) && (seat.state !== "retired" || named.has(seat)))
+    .flatMap((seat) => concernsOfSeat(seat, withTaskNeeds.has(seat.name)));
+  return [...(unsupervised.size > 0 ? [NO_SUPERVISOR] : []), ...ofSeats, ...needs.map(concernOfNeed)];
+}
+
+export function concernOfNeed({ kind, id, seat, text, command }: Need): Concern {
+  return { kind, seat, taskId: kind === "dialog" ? null : id, text: WORDING[kind](seat ?? "A peer", text), command };
+}
+
+/** `hasTaskNeed` says that the tasks already tell why it needs a person, unless it has a cause of its own. */
+export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean): Concern[] {
+  if (!seat.needsPerson) return [];
+  const { name, state, reason, reasonCode, dialog, connected } = seat;
+  const about = (kind: Concern["kind"], text: string, command: string): Concern[] => [
+    { kind, seat: name, taskId: null, text: `${name} ${text}`, command },
+  ];
+  const isAtRest = state === "stopped" || state === "retired";
+  const looping = seat.setAside.filter(({ outcome }) => outcome === "looping");
+  const partners = [...new Set(looping.map(({ from }) => from))].join(", ");
+  const loop = partners ? about("loop", `is held in a loop with ${partners}.`, commandLine("restart", [name])) : [];
+  if (dialog)
+    return [...about("openDialog", `has a dialog: ${dialog.question}`, commandLine("answer", [name])), ...loop];
+  const hasOwnCause = isAtRest ? reasonCode !== null : state === "waiting" || (!connected && state !== "starting");
+  if (!hasOwnCause && (hasTaskNeed || seat.setAside.length > 0)) return loop;
+  const { why, command = commandLine(isAtRest ? "restart" : "status", [name]) } = splitAdvice(
+    reason ?? "Disconnected.",
+  );
+  return [...about(isAtRest ? "stopped" : "stuck", `is ${state}. ${why}`, command), ...loop];
+}
+
+const NO_SUPERVISOR: Concern = {
+  kind: "unsupervised",
+  seat: null,
+  taskId: null,
+  text: "The daemon is not running, so no seat is working. This starts it:",
+  command: commandLine("status"),
+};
+
+/**
+ * A reason often ends with a sentence that gives its own remedy. Part of a reason can be a provider's or a tool's text,
+ * so only plain words are taken for a command.
+ */
+function splitAdvice(reason: string): { why: string; command?: string } {
+  const [, why, command] = /^([^]*\.) [\w ,]{1,60}: (cotal-pi (?:restart|up|resume)(?: [\w./-]+)*)$/.exec(reason) ?? [];
+  return why ? { why, command } : { why: reason };
+}

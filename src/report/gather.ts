@@ -1,0 +1,119 @@
+import { existsSync } from "node:fs";
+import { problemOf } from "../api/errors.ts";
+import type { Report, SeatReport } from "../api/report.ts";
+import type { SeatStatus } from "../api/status.ts";
+import { type Need, type Task, TaskState, type TaskTotals } from "../api/task.ts";
+import type { Home } from "../config/home.ts";
+import { Outline, type SeatSummary } from "../journal/outline.ts";
+import { fileIn, JournalStore } from "../journal/store.ts";
+import { readTasks, type TaskQueries } from "../tasks/queries.ts";
+import { iso } from "../tasks/view.ts";
+import { concernsOf } from "./concerns.ts";
+import { notesOf } from "./notes.ts";
+
+/** The seats as they are now, in the order of `status`. */
+export interface Roll {
+  seats: SeatStatus[];
+  /** The ids of those that should be running, and that no process runs. */
+  unsupervised: ReadonlySet<string>;
+  problems: string[];
+}
+
+interface TaskFacts extends TaskTotals {
+  since: number;
+  needs: Need[];
+  tasks: Task[];
+}
+
+export const TASKS_PER_STATE = 50;
+const DAY_MS = 86_400_000;
+const NO_HISTORY: SeatSummary = { crashes: 0, hasRecovered: true };
+
+/** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
+export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
+  const { since, counts, needs, tasks, ...totals } = readTasks(home.tasks, (stored) =>
+    taskFacts(stored, from, now),
+  ) ?? {
+    ...NO_TASKS,
+    since: from ?? now - DAY_MS,
+  };
+  const problems = [...roll.problems];
+  const summaries = readOutlines(home, roll.seats, since, (outline) => outline.summary(), problems);
+  const seats = roll.seats.flatMap((status) => {
+    const summary = summaries.get(status.id) ?? NO_HISTORY;
+    if (status.state === "retired" && (summary.lastEventAt ?? 0) < since) return [];
+    const isSupervised = !roll.unsupervised.has(status.id);
+    const workEnded = summary.workEnded ?? (status.state === "working" ? now : (summary.lastEventAt ?? now));
+    const work = summary.workBegan !== undefined && workEnded >= since ? [summary.workBegan, workEnded] : [];
+    return { report: seatReport(status, summary, isSupervised), status, work };
+  });
+  const times = seats.flatMap(({ work }) => work);
+  const spent = seats.reduce((sum, { report }) => sum + report.costUsd, 0);
+  return {
+    since: iso(since),
+    at: iso(now),
+    work: times.length > 0 ? { from: iso(Math.min(...times)), to: iso(Math.max(...times)) } : null,
+    counts,
+    // A seat that has been purged is known only by its tasks.
+    costUsd: Math.max(spent, totals.costUsd),
+    needs: concernsOf(roll.seats, roll.unsupervised, needs),
+    tasks,
+    notes: notesOf({ home, since, problems, seats: seats.map(({ report, status }) => ({ ...report, status })) }),
+    seats: seats.map(({ report }) => report),
+  };
+}
+
+/** By seat id. A journal that cannot be read adds to `problems`, since the tasks are worth a report without it. */
+export function readOutlines<T>(
+  home: Home,
+  seats: readonly { id: string }[],
+  since: number,
+  read: (outline: Outline) => T,
+  problems: string[],
+): Map<string, T> {
+  let store: JournalStore | undefined;
+  try {
+    if (!existsSync(fileIn(home.journal))) return new Map();
+    const { database } = (store = new JournalStore(home.journal));
+    database.exec("BEGIN");
+    return new Map(seats.map(({ id }) => [id, read(new Outline(database, id, since))]));
+  } catch (error) {
+    const { code, message } = problemOf(error);
+    if (code === "internal") throw error;
+    problems.push(`The seats' history is left out. ${message}`);
+    return new Map();
+  } finally {
+    store?.close();
+  }
+}
+
+const NO_TASKS: Omit<TaskFacts, "since"> = {
+  counts: Object.fromEntries(TaskState.options.map((state) => [state, 0])) as TaskTotals["counts"],
+  costUsd: 0,
+  needs: [],
+  tasks: [],
+};
+
+function taskFacts(stored: TaskQueries, from: number | undefined, now: number): TaskFacts {
+  const [latest] = stored.stepsAfter(stored.lastStep - 1, 1);
+  const since = from ?? (latest ? Date.parse(latest.at) : now) - DAY_MS;
+  const tasks = TaskState.options
+    .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
+    .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+  return { ...stored.totals(since), since, needs: stored.needs(), tasks };
+}
+
+function seatReport({ id, name, state, costUsd }: SeatStatus, summary: SeatSummary, isSupervised: boolean): SeatReport {
+  const { spentBefore = costUsd, crashes, lastCrash, hasRecovered, lastSaid } = summary;
+  return {
+    id,
+    name,
+    state: isSupervised ? state : null,
+    costUsd: Math.max(costUsd - spentBefore, 0),
+    crashes,
+    lastCrash: lastCrash?.text ?? null,
+    hasRecovered,
+    lastSaid: lastSaid?.text ?? null,
+    lastSaidAt: lastSaid ? iso(lastSaid.at) : null,
+  };
+}

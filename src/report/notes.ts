@@ -1,0 +1,28 @@
+import type { Note, SeatReport } from "../api/report.ts";
+import { counted } from "../api/report-words.ts";
+import type { SeatStatus } from "../api/status.ts";
+import type { Home } from "../config/home.ts";
+
+export interface Facts {
+  home: Home;
+  /** The start of the period, in epoch milliseconds. */
+  since: number;
+  seats: (SeatReport & { status: SeatStatus })[];
+  problems: string[];
+}
+
+/** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
+const SOURCES: ((facts: Facts) => Note[])[] = [
+  ({ problems }) => problems.map((text) => ({ seat: null, text })),
+  ({ seats }) => seats.flatMap(({ name, status }) => status.warnings.map((text) => ({ seat: name, text }))),
+  ({ seats }) =>
+    seats.flatMap(({ name, crashes, lastCrash }) =>
+      crashes > 0
+        ? { seat: name, text: `Crashed ${crashes > 1 ? counted(crashes, "time") : "once"}. ${lastCrash}` }
+        : [],
+    ),
+];
+
+export function notesOf(facts: Facts): Note[] {
+  return SOURCES.flatMap((source) => source(facts));
+}

@@ -1,0 +1,228 @@
+import { dirname } from "node:path";
+import type { SeatEvent } from "../../api/events.ts";
+import { isRetired, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
+import type { Need } from "../../api/task.ts";
+import { rings } from "../../base/bell.ts";
+import { digest } from "../../base/digest.ts";
+import { describe } from "../../base/errors.ts";
+import { isFolder } from "../../base/files.ts";
+import { runningTime, within } from "../../base/time.ts";
+import type { Home } from "../../config/home.ts";
+import { captureEnv } from "../../config/seat-env.ts";
+import type { NotifyCommand } from "../../notify/command.ts";
+import { Courier } from "../../notify/courier.ts";
+import { causesOfNeeds, causesOfSeat, endOfTasks } from "../../notify/news.ts";
+import { type News, NotificationOutbox } from "../../notify/outbox.ts";
+import { readEnv } from "../../seat/env-store.ts";
+import type { Seat } from "../../seat/seat.ts";
+import { findSeatId, seatIds, seatPaths } from "../../seat/store.ts";
+import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { logFailure } from "./policy.ts";
+
+const GATHER_MS = 250;
+const COMMAND_TIMEOUT_MS = 30_000;
+// A broker that restarts is back by then, and has woken nobody.
+const DISCONNECTED_MS = 30_000;
+const PARTING_MS = 2000;
+
+/**
+ * Tells each seat's `notify` command what needs a person. It goes by what is so, and not by what it has heard, so the
+ * next supervisor finds whatever a killed one had not yet stored. It costs nothing while no seat has such a command.
+ */
+export class Notifier {
+  /** Why notifications cannot be stored. */
+  problem: string | undefined;
+  readonly #home: Home;
+  readonly #seats = new Map<string, Seat>();
+  /** Each distinct command of the seats that are not retired, and the first seat that has it. */
+  #listeners = new Map<string, string>();
+  readonly #couriers = new Map<string, Courier>();
+  /** The keys last stored for each scope, which saves asking the disk. */
+  readonly #stored = new Map<string, string>();
+  readonly #disconnectedAt = new Map<string, number>();
+  readonly #closed = new AbortController();
+  #outbox: NotificationOutbox | undefined;
+  #due: NodeJS.Timeout | undefined;
+  #isWatching = false;
+
+  constructor(home: Home) {
+    this.#home = home;
+  }
+
+  get isBusy(): boolean {
+    return this.#due !== undefined || this.#couriers.values().some(({ isEager }) => isEager);
+  }
+
+  /** For a seat that has just been taken in. One that is at rest has no event to announce it. */
+  welcome(seat: Seat): void {
+    const { record } = seat.status();
+    const listener = listenerOf(record);
+    if (listener && !record.provisional && !isRetired(record)) this.#listeners.set(listener, seat.id);
+    this.hear({ type: "seat.settings", data: {} }, seat);
+  }
+
+  hear({ type }: SeatEvent, seat: Seat): void {
+    if (/^(?:tool|turn|cost)\./.test(type) || this.#closed.signal.aborted) return;
+    if (listenerOf(seat.status().record)) this.#seats.set(seat.id, seat);
+    if (!this.#seats.has(seat.id)) return;
+    this.#lookSoon();
+    if (!this.#isWatching) this.#watchTasks().catch(logFailure);
+  }
+
+  /** Gives the commands a moment to take what is owed. The rest waits for the next supervisor. */
+  async close(): Promise<void> {
+    if (this.#closed.signal.aborted) return;
+    if (this.#seats.size > 0) this.#look();
+    this.#closed.abort();
+    const couriers = [...this.#couriers.values()];
+    await within(PARTING_MS, Promise.allSettled(couriers.filter(({ isEager }) => isEager).map(({ done }) => done)));
+    for (const courier of couriers) courier.stop();
+    await Promise.allSettled(couriers.map(({ done }) => done));
+    this.#outbox?.close();
+  }
+
+  /** The bell also sounds every few seconds by itself, which finds a need that no event announces. */
+  async #watchTasks(): Promise<void> {
+    this.#isWatching = true;
+    for await (const _ of rings(this.#home.tasks, this.#closed.signal)) if (this.#seats.size > 0) this.#lookSoon();
+  }
+
+  #lookSoon(): void {
+    this.#due ??= setTimeout(() => this.#look(), GATHER_MS);
+  }
+
+  #look(): void {
+    clearTimeout(this.#due);
+    this.#due = undefined;
+    this.problem = undefined;
+    // Tasks that cannot be read must not hide that a seat has stopped.
+    let needs: Need[] = [];
+    this.#guarded(() => (needs = readTasks(this.#home.tasks, (tasks) => tasks.needs()) ?? []));
+    const hasTasks = this.problem === undefined;
+    this.#guarded(() => {
+      const outbox = (this.#outbox ??= new NotificationOutbox(this.#home));
+      const listeners = this.#findListeners(outbox);
+      const named = new Set(needs.map(({ seat }) => seat));
+      for (const seat of this.#seats.values()) this.#lookAtSeat(seat, named, outbox);
+      if (hasTasks) this.#lookAtNeeds(needs, listeners, outbox);
+      if (hasTasks) readTasks(this.#home.tasks, (tasks) => this.#lookForEnd(tasks, listeners, outbox));
+      this.#sendCouriers(outbox);
+    });
+  }
+
+  /** A seat that has retired since the last look still hears of the tasks that it finished. */
+  #findListeners(outbox: NotificationOutbox): Map<string, string> {
+    const [before, present] = [this.#listeners, new Map<string, string>()];
+    for (const seat of this.#seats.values()) {
+      const { record, isGone } = seat.status();
+      const listener = isGone ? undefined : listenerOf(record);
+      if (!listener) {
+        outbox.dropOwedBy(seat.id);
+        this.#seats.delete(seat.id);
+        this.#warn(seat, undefined);
+      } else if (!isRetired(record) && !present.has(listener)) present.set(listener, seat.id);
+    }
+    for (const listener of present.keys())
+      if (!before.has(listener) || outbox.heardUntil(listener) === undefined)
+        outbox.moveOn(listener, Date.now() - GATHER_MS);
+    this.#listeners = present;
+    return new Map([...before.entries().filter(([listener, id]) => this.#listenerOfSeat(id) === listener), ...present]);
+  }
+
+  #lookAtSeat(seat: Seat, withTaskNeeds: ReadonlySet<string | null>, outbox: NotificationOutbox): void {
+    const { shown, record } = seat.status();
+    const isCutOff = !shown.connected && shown.state !== "stopped" && shown.state !== "retired";
+    if (!isCutOff) this.#disconnectedAt.delete(seat.id);
+    else if (!this.#disconnectedAt.has(seat.id)) this.#disconnectedAt.set(seat.id, runningTime());
+    if (record.provisional || runningTime() - (this.#disconnectedAt.get(seat.id) ?? -Infinity) < DISCONNECTED_MS)
+      return;
+    // A seat that tries a refused login again is working for a moment, and has not recovered for that.
+    const isSettled = !["starting", "working", "backoff"].includes(shown.state);
+    const causes = causesOfSeat(shown, record.wish.generation, withTaskNeeds.has(shown.name));
+    this.#store(outbox, `seat ${seat.id}`, seat.id, causes, isSettled);
+  }
+
+  /** A task's need goes to its seat's command. One that no seat of this home has goes to every command. */
+  #lookAtNeeds(needs: Need[], listeners: Map<string, string>, outbox: NotificationOutbox): void {
+    const ids = needs.length > 0 ? seatIds(this.#home) : [];
+    const bySeat = Map.groupBy(needs, ({ seat }) => (seat ? findSeatId(this.#home, seat, ids) : undefined));
+    for (const id of this.#seats.keys())
+      this.#store(outbox, `tasks ${id}`, id, causesOfNeeds(bySeat.get(id) ?? []), true);
+    for (const [listener, id] of listeners)
+      this.#store(outbox, `tasks ${listener}`, id, causesOfNeeds(bySeat.get(undefined) ?? []), true);
+  }
+
+  #lookForEnd(tasks: TaskQueries, listeners: Map<string, string>, outbox: NotificationOutbox): void {
+    for (const [listener, seatId] of listeners) {
+      const end = endOfTasks(tasks, outbox.heardUntil(listener) ?? Date.now());
+      if (end) outbox.moveOn(listener, end.at + 1, { seatId, news: end.news });
+    }
+  }
+
+  #store(outbox: NotificationOutbox, scope: string, seatId: string, causes: Map<string, News>, forget: boolean): void {
+    const keys = JSON.stringify([forget, ...causes.keys()]);
+    if (this.#stored.get(scope) === keys || (causes.size === 0 && !forget)) return;
+    outbox.setCauses(scope, seatId, causes, forget);
+    this.#stored.set(scope, keys);
+  }
+
+  #sendCouriers(outbox: NotificationOutbox): void {
+    for (const [listener, owed] of Map.groupBy(outbox.owed(), ({ seatId }) => this.#listenerOfSeat(seatId))) {
+      if (!listener) continue;
+      const out = this.#couriers.get(listener);
+      if (out && owed[0]?.tries === 0) out.hurry();
+      if (out) continue;
+      const courier = new Courier({
+        outbox,
+        owed: () => outbox.owed().filter(({ seatId }) => this.#listenerOfSeat(seatId) === listener),
+        commandOf: (seatId) => this.#commandOf(seatId),
+        report: (seatId, problem) => this.#warn(this.#seats.get(seatId), problem),
+      });
+      this.#couriers.set(listener, courier);
+      courier.done.finally(() => this.#couriers.delete(listener)).catch(logFailure);
+    }
+  }
+
+  #listenerOfSeat(id: string): string | undefined {
+    const seat = this.#seats.get(id);
+    return seat && listenerOf(seat.status().record);
+  }
+
+  #commandOf(seatId: string): NotifyCommand {
+    const record = this.#seats.get(seatId)?.status().record;
+    const { spec, envId } = record ? wantedSettings(record) : {};
+    if (!spec?.notify) throw new Error("Its seat has no command any more.");
+    const folder = folderOf(spec);
+    return {
+      command: spec.notify,
+      // The news may be that this very folder is gone.
+      cwd: isFolder(folder) ? folder : this.#home.root,
+      // Retiring a seat erases its own.
+      env: readEnv(seatPaths(this.#home, seatId).env, envId) ?? captureEnv(process.env),
+      timeoutMs: COMMAND_TIMEOUT_MS,
+    };
+  }
+
+  #warn(seat: Seat | undefined, problem: string | undefined): void {
+    const text = problem && `The notify command failed, and will be run again. ${problem}`;
+    seat?.send({ type: "warn", subject: "notify", text }).catch(logFailure);
+  }
+
+  #guarded(work: () => void): void {
+    try {
+      work();
+    } catch (error) {
+      this.problem = `Notifications are held up. ${describe(error)}`;
+    }
+  }
+}
+
+/** Seats that run the same command in the same folder are one listener. */
+function listenerOf(record: SeatRecord): string | undefined {
+  const { spec } = wantedSettings(record);
+  return spec.notify && digest(`${folderOf(spec)}\0${spec.notify}`);
+}
+
+function folderOf({ team, cwd }: { team?: string; cwd: string }): string {
+  return team ? dirname(team) : cwd;
+}

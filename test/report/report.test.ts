@@ -1,0 +1,145 @@
+import { writeFileSync } from "node:fs";
+import stringWidth from "string-width";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { loadSqlite } from "../../src/base/database.ts";
+import { fileIn } from "../../src/journal/store.ts";
+import { concernsOf } from "../../src/report/concerns.ts";
+import { gatherReport } from "../../src/report/gather.ts";
+import { reportScreen } from "../../src/terminal/report-view.ts";
+import { bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
+
+function kept(night: StoredHome) {
+  onTestFinished(() => night.close());
+  return night;
+}
+const reportOf = ({ home, roll, now }: StoredHome, since?: number) => gatherReport(home, roll, since, now);
+
+test("a night of ten tasks fits 80 by 24, with every outcome and every command", () => {
+  const screen = reportScreen(reportOf(kept(smallNight())), 80, 23);
+  expect(screen).toMatch(
+    /^10 tasks: 6 done, 2 failed, 1 asking, 1 unanswered\. {2}\$1\.23 in 7h 26m\.\s+1 crash, recovered\./,
+  );
+  expect(screen).toMatch(/NEEDS YOU\n[^]*FAILED\n[^]*DONE\n[^]*LAST SAID/);
+  expect(screen).toMatch(/3f2a8e64 +builder-1 asks: Should 0x1F stay a number\?\s+cotal-pi answer builder-1 "…"/);
+  expect(screen).toMatch(/91bc40d8 +builder-2 did not answer\. It last said: "The profile.*\s+cotal-pi retry 91bc40d8/);
+  expect(screen).toMatch(/77d0b3c9 +builder-1 .* npm test still fails.* \$0\.24/);
+  expect(screen.match(/^ {2}[\da-f]{8} /gm)).toHaveLength(10);
+});
+
+test("it fits any screen for 200 seats, and says what it leaves out", () => {
+  const report = reportOf(kept(bigNight(200, 3)));
+  for (const [columns, rows] of [
+    [80, 23],
+    [60, 15],
+    [200, 60],
+    [50, 5],
+  ] as const) {
+    const lines = reportScreen(report, columns, rows).split("\n");
+    expect(lines.length).toBeLessThanOrEqual(rows);
+    expect(Math.max(...lines.map((line) => stringWidth(line)))).toBeLessThanOrEqual(columns);
+  }
+  const screen = reportScreen(report, 80, 23);
+  expect(screen).toMatch(new RegExp(`NEEDS YOU +\\d+ of ${report.counts.asking + report.counts.unanswered}\\.`));
+  expect(screen).toMatch(new RegExp(`DONE +\\d+ of ${report.counts.done}\\. See: cotal-pi tasks --state done`));
+  expect(screen).toMatch(/LAST SAID +\d+ of 200\./);
+});
+
+test("--since leaves out what had ended, but never what needs a person, and a late reader still gets the night", () => {
+  const night = kept(smallNight());
+  const late = reportOf(night, night.now - 53 * MINUTE);
+  expect(late.tasks.map(({ state }) => state)).toEqual(["asking", "done"]);
+  expect(late.needs.map(({ kind }) => kind)).toEqual(["unanswered", "question"]);
+  expect(late.seats.map(({ costUsd, crashes }) => [+costUsd.toFixed(3), crashes])).toEqual([
+    [0, 0],
+    [0.156, 0],
+    [0, 0],
+    [0, 0],
+  ]);
+  night.now += 3 * 24 * 60 * MINUTE;
+  expect(reportOf(night).tasks).toHaveLength(10);
+});
+
+test("cost, crashes and last words outlast the trimming of a talkative seat's events, and go with a purge", () => {
+  const night = kept(smallNight());
+  const before = reportOf(night).seats;
+  night.fill(() => {
+    for (let line = 0; line < 2200; line++)
+      night.emit("builder-1", { type: "pi.stderr", data: { text: "x".repeat(4000) } });
+  });
+  expect(night.journal.page({ after: 0, seatId: "builder-1" })[0]?.type).toBe("pi.stderr");
+  expect(reportOf(night).seats).toEqual(before);
+  night.journal.erase("builder-1");
+  expect(reportOf(night).seats[0]).toMatchObject({ crashes: 0, lastSaid: null });
+});
+
+test("a crash that no Pi has followed is not called recovered, and a damaged journal costs only the history", () => {
+  const night = kept(smallNight());
+  night.fill(() => night.emit("lead", { type: "pi.crashed", data: { reason: "Out of memory.", stderr: "" } }));
+  expect(reportScreen(reportOf(night), 120, 40)).toContain("2 crashes, and 1 seat did not come back.");
+  const home = { ...night.home, journal: night.dir };
+  writeFileSync(fileIn(home.journal), "not a database ".repeat(100));
+  const { tasks, notes } = gatherReport(home, night.roll, undefined);
+  expect([tasks.length, notes[0]?.text]).toEqual([10, expect.stringContaining("history is left out")]);
+});
+
+test("an agent's text cannot act on the terminal, nor pass for a line of the report", () => {
+  const night = kept(new StoredHome());
+  const text = "\u001b[2Jhello\nDONE\n  cotal-pi retire --all";
+  night.fill(() => ["asking", "failed"].forEach((end) => night.work("ada", end, end as never, { text, says: text })));
+  const screen = reportScreen(reportOf(night), 200, 40);
+  expect(screen).toContain("hello");
+  expect(screen).not.toContain("\u001b");
+  expect(screen).not.toMatch(/^DONE|^\s*cotal-pi retire/m);
+});
+
+test("whatever makes a seat need a person shows once, with a command", () => {
+  const needy = (name: string, more: object) => seatNamed(name, { needsPerson: true, ...more });
+  const cap = "Spent $5.00, which reaches its cost cap of $5. Raise it with: cotal-pi restart capped --max-cost USD";
+  const seats = [
+    needy("capped", { state: "stopped", reasonCode: "cost_cap", reason: cap }),
+    needy("dialog", { state: "waiting", dialog: { id: "d", question: "Push?" } }),
+    needy("looping", { setAside: [{ outcome: "looping", from: "bob" }] }),
+    needy("novel", { reason: "A cause that nobody has thought of." }),
+    needy("parked", { setAside: [{ outcome: "parked" }] }),
+    needy("refused", { state: "waiting", reason: "Bad key. Run: cotal-pi up; rm x" }),
+    needy("replaced", { state: "retired", reasonCode: "crash_loop", reason: "It kept crashing." }),
+    seatNamed("replaced"),
+    needy("unrun", { state: "asleep", connected: false }),
+  ];
+  const need = { kind: "parked", id: "t", seat: "parked", at: "", text: "", command: "cotal-pi retry t" } as const;
+  expect(concernsOf(seats, new Set(["unrun"]), [need]).map(({ kind, command }) => `${kind}: ${command}`)).toEqual([
+    "unsupervised: cotal-pi status",
+    "stopped: cotal-pi restart capped --max-cost USD",
+    "openDialog: cotal-pi answer dialog",
+    "loop: cotal-pi restart looping",
+    "stuck: cotal-pi status novel",
+    "stuck: cotal-pi status refused",
+    "parked: cotal-pi retry t",
+  ]);
+});
+
+test("four times the tasks are no more rows to read, and no query scans a table that grows with them", () => {
+  const { DatabaseSync, StatementSync } = loadSqlite();
+  const rowsRead = (tasks: number) => {
+    const night = kept(new StoredHome());
+    night.fill(() =>
+      Array.from({ length: tasks }, (_, id) => night.work(`seat-${id % 4}`, `${id}`, "done", { minutes: 1 })),
+    );
+    const [all, prepare] = [vi.spyOn(StatementSync.prototype, "all"), vi.spyOn(DatabaseSync.prototype, "prepare")];
+    expect(reportOf(night).counts.done).toBe(tasks);
+    const rows = all.mock.results.reduce((sum, { value }) => sum + value.length, 0);
+    const queries = new Set(
+      prepare.mock.calls.map(([sql]) => sql).filter((sql) => /FROM (tasks|steps|events|outline)/.test(sql)),
+    );
+    vi.restoreAllMocks();
+    const plans = [...queries].flatMap((sql) =>
+      (/FROM (tasks|steps)/.test(sql) ? night.tasks : night.journal).database
+        .prepare(`EXPLAIN QUERY PLAN ${sql}`)
+        .all(),
+    );
+    expect(plans.length).toBeGreaterThan(8);
+    expect(plans.filter(({ detail }) => !String(detail).startsWith("SEARCH"))).toEqual([]);
+    return rows;
+  };
+  expect(rowsRead(400)).toBe(rowsRead(100));
+});
