@@ -49,7 +49,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       expect(requests[1]!.at - requests[0]!.at).toBeGreaterThanOrEqual(1000);
       expect(requests[5]!.news).toContain("may have half run");
       expect(desk.copies("  the task").slice(from)).toEqual(Array(8).fill(1));
-      expect(desk.peer.dms).toMatchObject([{ replyTo: task }]);
+      expect(desk.peer.dms).toMatchObject([{ replyTo: poison }, { replyTo: task }]);
       expect(committed(sessionOf(desk.seat))).not.toContain(poison);
       expect(desk.world.model.rejections).toEqual([]);
     });

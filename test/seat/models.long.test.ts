@@ -26,7 +26,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect(settings()).toBe(before);
   });
 
-  test("a spent quota moves it at once, and it stays there through a crash", async () => {
+  test("a spent quota moves it at once, it stays there through a crash, and restart takes it back", async () => {
     desk.rig.moves.push({ status: 429, error: "Usage limit reached", headers: { "retry-after": "7200" } });
     await desk.dm("over quota");
     expect(await desk.drained()).toMatchObject({
@@ -37,6 +37,9 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await desk.kill();
     await desk.flush();
     expect(models()).toEqual(["model", "other", "other"]);
+    await desk.world.json(["restart", "ada"]);
+    await desk.flush();
+    expect(models().slice(3)).toEqual(["model"]);
   });
 });
 

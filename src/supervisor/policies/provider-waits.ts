@@ -8,6 +8,8 @@ interface Wait {
   reason: string;
 }
 
+const LONG_WAIT_MS = 900_000;
+
 /** Makes every seat that uses a provider keep a wait that the provider has asked of one of them. */
 export function shareProviderWaits(seats: () => Seat[]): Policy {
   /** The longest wait for each model. */
@@ -23,6 +25,12 @@ export function shareProviderWaits(seats: () => Seat[]): Policy {
     if (type === "pi.started") {
       started.set(seat, data);
       for (const wait of waits.values()) tell(seat, wait);
+    }
+    if (type === "seat.wish" && data.by === "person" && data.goal === "run") {
+      // They may have raised the limit, and nothing else would find that out for days.
+      const own = seat.status().record.model;
+      for (const [model, { provider, until }] of waits)
+        if (own?.startsWith(`${provider}/`) && until - Date.now() > LONG_WAIT_MS) waits.delete(model);
     }
     if (type !== "provider.trouble") return;
     const { provider, message, retryAt = 0 } = data;
