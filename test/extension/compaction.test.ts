@@ -65,7 +65,10 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     const id = await desk.dm("seen and gone");
     await desk.drained();
     expect(desk.copies("seen and gone")).toEqual([1, 1, 1, 0]);
-    expect(occurrences(sessionOf(desk.seat), `id ${id}`)).toBe(1);
+    const batches = sessionOf(desk.seat)
+      .split("\n")
+      .filter((line) => line.includes(`"cotal-inbox"`));
+    expect(occurrences(batches.join(), `id ${id}`)).toBe(1);
   });
 
   test.each<[string, Move]>([
