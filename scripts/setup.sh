@@ -1,6 +1,7 @@
 #!/bin/sh
 # Gets what a checkout lacks into .tools/, without root, then installs and builds. Running it again does only what
-# is still needed. Any arguments are then run as a command, with those tools on PATH.
+# is still needed. Any arguments are then run as a command, with those tools on PATH. With --browser
+# before them it also gets Chromium, which only the tests of the report's page need.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -45,10 +46,42 @@ get_broker() {
   fi
 }
 
+has_browser() { [ -n "${CHROMIUM:-}" ] || has chromium || has chromium-browser || has google-chrome; }
+
+# Unpacks Debian's Chromium, a font, and those of their libraries that this machine lacks.
+unpack_debian_browser() {
+  say "unpacking Debian's chromium"
+  rm -rf "$tools/browser"
+  mkdir -p "$tools/browser/lists/partial" "$tools/browser/cache/archives/partial"
+  (
+    cd "$tools/browser"
+    set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1
+    apt-get "$@" update || say "some package lists could not be read"
+    apt-get "$@" install --download-only --no-install-recommends chromium fonts-dejavu-core || exit 1
+    for package in cache/archives/*.deb; do dpkg -x "$package" . || exit 1; done
+    rm -rf lists cache
+  ) >&2 || return 1
+  echo '<fontconfig><dir>/usr/share/fonts</dir><dir prefix="relative">usr/share/fonts</dir><cachedir prefix="xdg">fontconfig</cachedir>
+<alias><family>system-ui</family><prefer><family>DejaVu Sans</family></prefer></alias></fontconfig>' >"$tools/browser/fonts.conf"
+  cat >"$tools/bin/chromium" <<'SCRIPT'
+#!/bin/sh
+root=$(cd "$(dirname "$0")/../browser" && pwd)
+for folder in "$root"/lib/*-linux-* "$root"/usr/lib/*-linux-* "$root"/usr/lib/*-linux-*/pulseaudio; do libraries=${libraries:+$libraries:}$folder; done
+LD_LIBRARY_PATH=$libraries FONTCONFIG_FILE=$root/fonts.conf exec "$root/usr/lib/chromium/chromium" "$@"
+SCRIPT
+  chmod +x "$tools/bin/chromium"
+}
+
 node_is_recent || get_node || true
 node_is_recent || fail "Node 22.19 or newer is needed. Install it from nodejs.org, or install micromamba and run this again."
 has nats-server || get_broker || true
 has nats-server || fail "nats-server is needed. Put it on PATH: \"brew install nats-server\", or a release from github.com/nats-io/nats-server."
+
+if [ "${1:-}" = --browser ]; then
+  shift
+  has_browser || { has apt-get && has dpkg && unpack_debian_browser; } ||
+    say "the tests of the report's page need Chromium. Put it on PATH, or name it in CHROMIUM."
+fi
 
 if ! cmp -s package-lock.json node_modules/.installed-lock; then
   say "installing packages"

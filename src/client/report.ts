@@ -1,8 +1,14 @@
+import { writeFileSync } from "node:fs";
+import { resolve } from "node:path";
+import * as v from "valibot";
+import { checked, Text } from "../api/grammar.ts";
 import type { Report } from "../api/report.ts";
 import type { HomeStatus } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
+import { PRIVATE_FILE } from "../base/files.ts";
 import { within } from "../base/time.ts";
 import { seatIds, storedStatus } from "../local/stored-seats.ts";
+import { unsentNotifications } from "../notify/outbox.ts";
 import { gatherReport, type Roll } from "../report/gather.ts";
 import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
@@ -14,7 +20,13 @@ const PATIENCE_MS = 10_000;
 
 export async function report(context: Context, options: ReportOptions = {}): Promise<Report> {
   const since = momentOf(options.since);
-  return gatherReport(context.home, await callRoll(context), since);
+  const file = checked(v.optional(Text), options.html, "html");
+  const gathered = gatherReport(context.home, await callRoll(context), since);
+  if (file === undefined) return gathered;
+  const html = resolve(context.cwd, file);
+  const { reportPage } = await import("../report/page.ts");
+  writeFileSync(html, reportPage(context.home, gathered), PRIVATE_FILE);
+  return { ...gathered, html };
 }
 
 /** Asks the processes that run, and reads the records of the other seats. It starts nothing. */
@@ -38,6 +50,6 @@ async function callRoll({ home, hosts }: Context): Promise<Roll> {
     unsupervised: new Set(
       stored.seats.flatMap(({ id, state }) => (state === "stopped" || state === "retired" ? [] : id)),
     ),
-    problems: [...new Set([...answers, stored].flatMap(({ problems }) => problems))],
+    problems: [...new Set([...answers, stored].flatMap(({ problems }) => problems)), ...unsentNotifications(home)],
   };
 }

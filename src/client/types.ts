@@ -97,6 +97,8 @@ export interface Sent {
 
 export interface ReportOptions {
   since?: Moment;
+  /** Also writes the report as a page, to this file. */
+  html?: string;
 }
 
 export interface EventOptions {

@@ -82,13 +82,14 @@ async function runDaemon(home: Home, lock: { path: string; inode?: number; unloc
     await supervisor.adopt();
     const isIdle = (): boolean => !supervisor.hasWork && server.clients.size <= callers;
     if (!isIdle()) return false;
-    const brokerInUse =
+    const isNeeded =
+      supervisor.notifier.isBusy ||
       (kept?.leftMs() ?? 0) > 0 ||
       (await broker
         .hasOtherUsers()
         .catch((error: unknown) => console.error(`Cannot tell who uses the broker: ${describe(error)}`)));
-    if (brokerInUse) linger();
-    if (brokerInUse || !isIdle()) return false;
+    if (isNeeded) linger();
+    if (isNeeded || !isIdle()) return false;
     await leave();
     return true;
   };

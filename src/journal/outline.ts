@@ -4,14 +4,13 @@ import type { SeatEvent } from "../api/events.ts";
 import { SeatState } from "../api/status.ts";
 import { type Database, explained } from "../base/database.ts";
 
-export const KEEP_MARKS = 20_000;
+export const KEEP_MARKS = 50_000;
 const KINDS = ["state", "crash", "cost"] as const;
 type Kind = (typeof KINDS)[number];
 const READY = "'idle', 'working', 'waiting', 'asleep'";
-const MINUTE_MS = 60_000;
 const MAX_TEXT_CHARS = 1000;
 
-/** For a `cost`, which covers one minute, `amount` is what was spent in it and `base` all that was spent before. */
+/** For a `cost`, which covers one second, `amount` is what was spent in it and `base` all that was spent before. */
 const Mark = v.object({ at: v.number(), text: v.string(), amount: v.number(), base: v.number() });
 export type Mark = v.InferOutput<typeof Mark>;
 
@@ -44,7 +43,7 @@ export function addToOutline(database: Database, seatId: string, at: number, { t
       .run(seatId, kind, time, text.slice(0, MAX_TEXT_CHARS).toWellFormed(), amount, base);
   if (type === "seat.state") mark("state", { text: data.state });
   if (type === "pi.crashed") mark("crash", { text: data.reason });
-  if (type === "cost.spent") mark("cost", { at: minuteOf(at), amount: data.usd, base: data.totalUsd - data.usd });
+  if (type === "cost.spent") mark("cost", { at: secondOf(at), amount: data.usd, base: data.totalUsd - data.usd });
   if (type === "turn.reply" && data.text.trim()) {
     database.prepare("DELETE FROM outline WHERE seat_id = ? AND kind = 'said'").run(seatId);
     mark("said", { text: data.text.trim() });
@@ -83,7 +82,7 @@ export class Outline {
     const lastCrash = crashes.at(-1);
     const lastEvent = this.#rows("SELECT at FROM events WHERE seat_id = ? ORDER BY seq DESC LIMIT 1")[0];
     return {
-      spentBefore: this.#marks("cost", "at >= ? ORDER BY at LIMIT 1", minuteOf(since))[0]?.base,
+      spentBefore: this.#marks("cost", "at >= ? ORDER BY at LIMIT 1", secondOf(since))[0]?.base,
       crashes: crashes.reduce((sum, { amount }) => sum + amount, 0),
       lastCrash,
       hasRecovered:
@@ -106,8 +105,11 @@ export class Outline {
     return this.#marks("crash", "at >= ? ORDER BY at", this.#since);
   }
 
-  spending(): Mark[] {
-    return this.#marks("cost", "at >= ? ORDER BY at", minuteOf(this.#since));
+  /** Summed over steps of the given length. */
+  spending(stepMs: number): Mark[] {
+    const sql = `SELECT min(at) AS at, text, sum(amount) AS amount, base FROM outline
+                 WHERE seat_id = ? AND kind = 'cost' AND at >= ? GROUP BY CAST(at / ? AS INTEGER)`;
+    return this.#rows(sql, secondOf(this.#since), stepMs).map((row) => v.parse(Mark, row));
   }
 
   #stateBefore(): Mark | undefined {
@@ -128,6 +130,6 @@ export class Outline {
   }
 }
 
-function minuteOf(time: number): number {
-  return time - (time % MINUTE_MS);
+function secondOf(time: number): number {
+  return time - (time % 1000);
 }

@@ -3,7 +3,7 @@ import { execa } from "execa";
 import type { Notification } from "../api/notification.ts";
 import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import { reap } from "../pi/process-tree.ts";
+import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
 
 export interface NotifyCommand {
   command: string;
@@ -12,7 +12,6 @@ export interface NotifyCommand {
   timeoutMs: number;
 }
 
-const MARKER = "COTAL_PI_NOTIFICATION";
 const TAIL_CHARS = 300;
 const LAST_OUTPUT_MS = 200;
 
@@ -24,7 +23,7 @@ export async function runNotifyCommand(
 ): Promise<string | undefined> {
   const child = execa("/bin/sh", ["-c", command], {
     cwd,
-    env: { ...env, [MARKER]: notification.id },
+    env: { ...env, COTAL_PI_NOTIFICATION: notification.id, [SEAT_MARKER]: markOf(notification) },
     extendEnv: false,
     input: `${JSON.stringify(notification)}\n`,
     stdout: "ignore",
@@ -55,6 +54,11 @@ export async function runNotifyCommand(
 }
 
 /** Ends what an earlier try left running, as when its daemon was killed. */
-export async function endLeftovers({ id }: Notification): Promise<void> {
-  await reap(MARKER, new Set([id]));
+export async function endLeftovers(notification: Notification): Promise<void> {
+  await reap(SEAT_MARKER, new Set([markOf(notification)]));
+}
+
+/** Marks its processes apart from those of any seat. */
+function markOf({ id }: Notification): string {
+  return id.replaceAll("-", "").slice(-16);
 }

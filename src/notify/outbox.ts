@@ -3,7 +3,9 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { MIGRATIONS, SQL_STEPS } from "../api/migrations.ts";
 import { Notification } from "../api/notification.ts";
+import { counted } from "../api/report-words.ts";
 import { type Database, inTransaction, openDatabase } from "../base/database.ts";
+import { describe } from "../base/errors.ts";
 import { decodeRecord, versionOf } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
 
@@ -28,16 +30,6 @@ export class NotificationOutbox {
   constructor(home: Home) {
     this.#path = fileIn(home);
     this.#database = openDatabase(this.#path, { steps: SQL_STEPS.notifications, durable: true });
-  }
-
-  static owedIn(home: Home): OwedNotification[] {
-    if (!existsSync(fileIn(home))) return [];
-    const outbox = new NotificationOutbox(home);
-    try {
-      return outbox.owed();
-    } finally {
-      outbox.close();
-    }
   }
 
   /** Owes one notification for each cause that is new in its `scope`. A cause that is forgotten is new if it comes back. */
@@ -103,6 +95,23 @@ export class NotificationOutbox {
 
   #run(sql: string, ...values: (string | number)[]): boolean {
     return this.#database.prepare(sql).run(...values).changes > 0;
+  }
+}
+
+/** What the report says of notifications that a command has failed to take. It is true also while no daemon runs. */
+export function unsentNotifications(home: Home): string[] {
+  if (!existsSync(fileIn(home))) return [];
+  let outbox: NotificationOutbox | undefined;
+  try {
+    const problems = (outbox = new NotificationOutbox(home)).owed().flatMap(({ problem }) => problem ?? []);
+    const count = counted(problems.length, "notification has", "notifications have");
+    return problems
+      .slice(0, 1)
+      .map((problem) => `${count} not been given, because the notify command fails. ${problem}`);
+  } catch (error) {
+    return [`Notifications are held up. ${describe(error)}`];
+  } finally {
+    outbox?.close();
   }
 }
 

@@ -15,6 +15,7 @@ import { TaskHub } from "../tasks/hub.ts";
 import { costCap } from "./policies/cost-cap.ts";
 import { useFallbackModel } from "./policies/fallback-model.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
+import { Notifier } from "./policies/notify.ts";
 import { followPersonas } from "./policies/persona.ts";
 import type { Policy } from "./policies/policy.ts";
 import { shareProviderWaits } from "./policies/provider-waits.ts";
@@ -27,6 +28,7 @@ import { inStartQueue } from "./start-queue.ts";
 export class Supervisor {
   readonly home: Home;
   readonly journal: JournalWriter;
+  readonly notifier: Notifier;
   readonly #host: SeatHost;
   readonly #foreground: boolean;
   readonly #seats = new Map<string, Seat>();
@@ -42,10 +44,12 @@ export class Supervisor {
   constructor(host: Omit<SeatHost, "inStartQueue" | "tasks">, foreground: boolean) {
     this.home = host.home;
     this.journal = new JournalWriter(host.home);
+    this.notifier = new Notifier(host.home);
     this.#host = { ...host, inStartQueue, tasks: new TaskHub(host.home.tasks) };
     this.#foreground = foreground;
     this.#listeners = new Set([
       costCap,
+      (event, seat) => this.notifier.hear(event, seat),
       sleepWhenIdle(host.home),
       watchSurroundings(host.home),
       forgiveCrashes(),
@@ -62,7 +66,7 @@ export class Supervisor {
 
   /** What is wrong beside the seats. */
   get problems(): string[] {
-    return [...this.#unreadable, ...(this.journal.problem ? [this.journal.problem] : [])];
+    return [...this.#unreadable, ...[this.journal, this.notifier].flatMap(({ problem }) => problem ?? [])];
   }
 
   seats(): Seat[] {
@@ -123,8 +127,10 @@ export class Supervisor {
     this.#closed = true;
     // A write would make the folder again.
     if (isHomeGone) this.journal.discard();
+    const told = this.notifier.close();
     await Promise.all(this.seats().map((seat) => seat.send({ type: "leave", isHomeGone })));
     this.#host.tasks.close();
+    await told;
     this.journal.close();
     for (const unlock of this.#locks.splice(0)) unlock();
   }
@@ -162,6 +168,7 @@ export class Supervisor {
   #add(record: SeatRecord, found: Found): Seat {
     const seat = new Seat(record, found, this.#host, (event, source) => this.#onEvent(event, source));
     this.#seats.set(seat.id, seat);
+    this.notifier.welcome(seat);
     return seat;
   }
 
