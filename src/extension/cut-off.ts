@@ -5,11 +5,14 @@ import { ifPresent } from "../base/files.ts";
 
 // How Pi's own tools end their result when a signal makes it abort the turn.
 const ABORTED = /\b(?:Command|Operation) (?:was )?aborted\.?\s*$/;
+// The model has long since heard of earlier ones.
+const STOPS_OF_INTEREST = 20;
 
 /** The session's entries without the results that only a stop gave, so that those calls count as cut off. */
 export function finishedEntries(session: ExtensionContext["sessionManager"]): SessionEntry[] {
   const file = session.getSessionFile();
-  const stoppedAt = Number(file && ifPresent(() => readFileSync(stopTimePath(file), "utf8")));
+  const lines = (file && ifPresent(() => readFileSync(stopTimePath(file), "utf8"))) || "";
+  const stops = lines.split("\n").slice(-STOPS_OF_INTEREST).map(Number);
   let calledAt = Infinity;
   return session.getBranch().filter((entry) => {
     if (entry.type !== "message") return true;
@@ -17,7 +20,7 @@ export function finishedEntries(session: ExtensionContext["sessionManager"]): Se
     if (message.role === "assistant") calledAt = Date.parse(entry.timestamp);
     // This result acknowledges the mail that it shows.
     if (message.role !== "toolResult" || message.toolName === "cotal_inbox") return true;
-    if (calledAt <= stoppedAt && stoppedAt <= message.timestamp) return false;
+    if (stops.some((at) => calledAt <= at && at <= message.timestamp)) return false;
     return !(message.isError && message.content.some((part) => part.type === "text" && ABORTED.test(part.text)));
   });
 }

@@ -1,11 +1,12 @@
 import {
+  appendFileSync,
   closeSync,
   copyFileSync,
   fstatSync,
   openSync,
   readSync,
   statfsSync,
-  writeFileSync as writeInPlace,
+  statSync,
   writeSync,
 } from "node:fs";
 import { dirname } from "node:path";
@@ -89,7 +90,10 @@ export function folderGone({ name, cwd }: Owner): CannotStart {
 
 /** To be called before a Pi is stopped in mid-turn, so that the next one can tell the model which calls were cut off. */
 export function noteStop(path: string): void {
-  writeInPlace(stopTimePath(path), String(Date.now()), PRIVATE_FILE);
+  const [session, stops] = [path, stopTimePath(path)].map((file) => ifPresent(() => statSync(file).mtimeMs));
+  // A session that has not grown since the last stop has no new call, so starts that keep failing add no lines.
+  if (session !== undefined && session >= (stops ?? 0))
+    appendFileSync(stopTimePath(path), `${Date.now()}\n`, PRIVATE_FILE);
 }
 
 /** Yields nothing unless the checked part is as it was, and the rest follows on from it. */

@@ -245,7 +245,8 @@ export class SeatRunner {
   async #end(): Promise<void> {
     try {
       const { sessionId } = this.machine.record.settings;
-      if (this.run?.pi.pid && this.machine.turn === "open") noteStop(this.paths.session(sessionId));
+      // A Pi that the last supervisor left may be in a turn that we have not heard of.
+      if (this.machine.turn === "open" || !this.run?.hasReported) noteStop(this.paths.session(sessionId));
     } catch (error) {
       this.emit({ type: "warning", data: { text: `The time of the stop could not be saved: ${describe(error)}` } });
     }
