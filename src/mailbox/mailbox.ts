@@ -102,11 +102,13 @@ export class Mailbox implements Recipient {
 
   /** Hands a batch to the session that waits for one, or else asks for a session if the mail is worth it. */
   offer(): void {
-    if (this.#waitingReader) {
-      const batch = this.#takeBatch("idle");
-      if (!batch) return;
-      this.#waitingReader(batch);
+    const reader = this.#waitingReader;
+    if (reader) {
+      // Those who hear of the batch may call back in, and must not dismiss the reader that it is for.
       this.#waitingReader = undefined;
+      const batch = this.#takeBatch("idle");
+      if (batch) reader(batch);
+      else this.#waitingReader = reader;
     } else if (this.hasWakingMail) this.#options.onWakingMail?.();
   }
 

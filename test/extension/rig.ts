@@ -59,7 +59,8 @@ export class Rig {
   request(index: number) {
     return until(
       () => this.requests[index],
-      () => `request ${index}. So far: ${JSON.stringify(this.requests.map(({ news }) => news.slice(0, 300)))}\n${this.world.log("ada").slice(-2500)}`,
+      () =>
+        `request ${index}. So far: ${JSON.stringify(this.requests.map(({ news }) => news.slice(0, 300)))}\n${this.world.log("ada").slice(-2500)}`,
     );
   }
 
