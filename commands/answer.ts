@@ -3,10 +3,10 @@ import { commandLine } from "../src/api/command-line.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { dialogView } from "../src/terminal/status-view.ts";
-import { oneLine } from "../src/terminal/style.ts";
+import { oneLine, visible } from "../src/terminal/style.ts";
 
 export default class Answer extends BaseCommand {
-  static override summary = "Show or answer a seat's open dialog";
+  static override summary = "Show or answer a seat's open dialog, or else its open question";
   static override examples = ["<%= config.bin %> answer ada", "<%= config.bin %> answer ada yes"];
   static override args = {
     name: Args.string({ description: "The seat", required: true, ignoreStdin: true }),
@@ -22,10 +22,12 @@ export default class Answer extends BaseCommand {
       args: { name, value },
       flags,
     } = await this.parse(Answer);
-    const { dialog, answered } = await this.client.answer(name, value, flags);
-    if (!dialog) this.log(oneLine(`${name} has no open dialog.`));
+    const { dialog, question, answered } = await this.client.answer(name, value, flags);
+    if (question && answered) this.log(`Answered: ${oneLine(question.text)}`);
+    else if (question) this.log(`${visible(question.text)}\n\nAnswer with: ${commandLine("answer", [name, "TEXT"])}`);
+    else if (!dialog) this.log(oneLine(`${name} has no open dialog or question.`));
     else if (answered) this.log(`${flags.deny ? "Denied" : "Answered"}: ${oneLine(dialog.question)}`);
     else this.log(`${dialogView(dialog)}\n\nAnswer with: ${commandLine("answer", [name, "VALUE"])}`);
-    return { dialog, answered };
+    return { dialog, question, answered };
   }
 }

@@ -1,6 +1,7 @@
 import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { Duration } from "../src/api/limits.ts";
+import { shortId, type Task } from "../src/api/task.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { Sent } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
@@ -13,6 +14,7 @@ export default class Send extends BaseCommand {
   static override examples = [
     '<%= config.bin %> send ada "How far are you?" --reply',
     "<%= config.bin %> send '#general' \"Please rebase, @ada\"",
+    '<%= config.bin %> send @builder "Fix the failing test" --result',
     "git diff | <%= config.bin %> send @reviewer - --wait",
   ];
   static override args = {
@@ -28,7 +30,15 @@ export default class Send extends BaseCommand {
     reply: Flags.boolean({
       summary: "Wait for the answer, and print it. If the agent only answers in its chat, print that",
     }),
-    timeout: checkedFlag(Duration, { summary: "How long to wait (10m)", helpValue: "DURATION" }),
+    task: Flags.boolean({ summary: "Send it as a task, which must end with an outcome. A role request always is one" }),
+    result: Flags.boolean({
+      summary: "Send it as a task, wait until it ends or asks, print the final answer, and exit 0 only if it is done",
+      exclusive: ["reply"],
+    }),
+    timeout: checkedFlag(Duration, {
+      summary: "How long to wait (10m, or no limit with --result)",
+      helpValue: "DURATION",
+    }),
     ...meshFlags,
   };
 
@@ -47,7 +57,11 @@ export default class Send extends BaseCommand {
     });
     const text = args.text === "-" ? process.stdin : args.text;
     const send = (): Promise<Sent> => this.client.send(args.target, text, flags);
-    const sent = await (flags.wait || flags.reply ? this.withProgress("Sending", send) : send());
+    const sent = await (flags.wait || flags.reply || flags.result ? this.withProgress("Sending", send) : send());
+    if (sent.task) {
+      this.#showResult(sent.task);
+      return sent;
+    }
     const outcome = sent.committedBy ? `Committed by ${sent.committedBy.join(", ")}` : `Sent to ${args.target}`;
     if (sent.closingText !== undefined)
       this.caution(
@@ -57,5 +71,22 @@ export default class Send extends BaseCommand {
       );
     this.log(visible(sent.reply?.text ?? sent.closingText ?? `${outcome} (id ${sent.id}).`));
     return sent;
+  }
+
+  #showResult({ id, state, seat, to, question, answer, reason, lastSaid }: Task): void {
+    const [task, holder] = [shortId(id), seat ?? to];
+    const words = state === "asking" ? question : reason ? null : answer;
+    if (words !== null) this.log(visible(words));
+    if (state === "done") return;
+    process.exitCode = 1;
+    const lines =
+      state === "asking"
+        ? [`${holder} asks this about task ${task}. Answer with: ${commandLine("answer", [holder, "TEXT"])}`]
+        : [
+            `Task ${task} has ended as ${state}. ${reason ?? ""}`.trim(),
+            state === "unanswered" && lastSaid && `It last said: ${lastSaid}`,
+            `See: ${commandLine("tasks", [task])}`,
+          ];
+    this.logToStderr(visible(lines.filter(Boolean).join("\n")));
   }
 }

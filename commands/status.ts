@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
 import { type HomeStatus, retiredUnderOwnName } from "../src/api/status.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { seatDetail, statusScreen } from "../src/terminal/status-view.ts";
+import { seatDetail, statusScreen, totalsLine } from "../src/terminal/status-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
 const WATCH_MS = 1000;
@@ -17,7 +17,7 @@ export default class Status extends BaseCommand {
       summary: "Refresh every second until Ctrl-C. With --json, print one line each time",
       exclusive: ["check"],
     }),
-    check: Flags.boolean({ summary: "Exit 1 if a seat needs a person" }),
+    check: Flags.boolean({ summary: "Exit 1 if a seat or a task needs a person" }),
   };
 
   async run(): Promise<HomeStatus> {
@@ -31,9 +31,14 @@ export default class Status extends BaseCommand {
       return {
         status: { ...rest, seats },
         screen: () =>
-          only ? seatDetail(only, terminalWidth()) : statusScreen(seats, hidden, terminalWidth(), maxLines),
+          only
+            ? seatDetail(only, terminalWidth(), rest.needs)
+            : [
+                statusScreen(seats, hidden, terminalWidth(), maxLines && maxLines - 2, rest.needs),
+                ...(all.length + rest.openTasks > 0 ? [totalsLine({ ...rest, seats: all }, terminalWidth())] : []),
+              ].join("\n\n"),
         isWell:
-          rest.problems.length === 0 &&
+          rest.problems.length + rest.needs.length === 0 &&
           ![...active, ...retiredUnderOwnName(all)].some(({ needsPerson }) => needsPerson),
       };
     };

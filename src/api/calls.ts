@@ -55,7 +55,12 @@ export const HOST_CALLS = {
   down: { takes: v.optional(DownRequest), gives: Names },
   status: {
     takes: v.object({ id: v.optional(id) }),
-    gives: v.object({ seats: v.array(SeatStatus), problems: v.array(v.string()) }),
+    gives: v.object({
+      seats: v.array(SeatStatus),
+      problems: v.array(v.string()),
+      /** What the local broker holds for the operator. */
+      operatorMail: v.optional(v.number()),
+    }),
   },
   /** Gives nothing if what it purged was no readable seat. */
   retire: { takes: v.object({ id, drain: v.boolean(), purge: v.boolean(), caller }), gives: v.optional(SeatStatus) },

@@ -13,6 +13,8 @@ export const ErrorCode = v.picklist([
   "bad_mesh",
   "no_such_seat",
   "no_such_peer",
+  "no_such_task",
+  "not_retriable",
   "ambiguous_name",
   "name_in_use",
   "identity_in_use",

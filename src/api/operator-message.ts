@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { TaskPart } from "./task.ts";
 
 /** A message to the person at the CLI. */
 export const OperatorMessage = v.object({
@@ -9,5 +10,7 @@ export const OperatorMessage = v.object({
   text: v.string(),
   replyTo: v.optional(v.string()),
   contextId: v.optional(v.string()),
+  /** What its sender said of the task that it answers. */
+  task: v.optional(TaskPart),
 });
 export type OperatorMessage = v.InferOutput<typeof OperatorMessage>;

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
 import { ErrorCode } from "./errors.ts";
 import { SetAsideMail } from "./set-aside.ts";
+import { type Need, TaskState } from "./task.ts";
 
 const Maybe = v.nullable(v.string());
 
@@ -44,6 +45,13 @@ export const SeatStatus = v.object({
   cwd: v.string(),
   tool: v.nullable(v.object({ name: v.string(), since: v.string() })),
   dialog: v.nullable(Dialog),
+  /** The task that it works on, or else the oldest that it waits with. The client reads it from the store. */
+  task: v.nullish(
+    v.object({ id: v.string(), state: TaskState, from: v.string(), text: v.string(), isChecking: v.boolean() }),
+    null,
+  ),
+  /** What the agent has said that it is doing. */
+  activity: v.nullish(v.string(), null),
   restarts: v.number(),
   crashes: v.array(v.object({ at: v.string(), reason: v.string(), stderr: v.string() })),
   queued: v.number(),
@@ -61,6 +69,11 @@ export interface HomeStatus {
   /** `notice` is set when it is not the build that this client is, and says what to do. */
   supervisor: { pid: number; notice?: string } | null;
   seats: SeatStatus[];
+  /** What waits for a person, beside the seats that need one. */
+  needs: Need[];
+  openTasks: number;
+  /** Messages to the operator that no command has shown yet. */
+  unreadMail: number;
   /** What is wrong beside the seats, such as a record that cannot be read. */
   problems: string[];
 }

@@ -15,6 +15,7 @@ export type { Notification } from "../api/notification.ts";
 export type { Concern, Note, Report, SeatReport } from "../api/report.ts";
 export type { OperatorMessage } from "../api/operator-message.ts";
 export type { Finding, HomeStatus, SeatOutcome, SeatState, SeatStatus } from "../api/status.ts";
+export type { Need, Task, TaskState, TaskStep } from "../api/task.ts";
 export type * from "./types.ts";
 
 type Method<Args extends unknown[], Result> = (context: Context, ...args: Args) => Promise<Result>;
@@ -47,6 +48,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
   return {
     answer: method(async () => (await import("./seat-control.ts")).answer),
     attach: (name) => call(async (context) => (await import("./attach.ts")).attach(context, name, call)),
+    cancel: method(async () => (await import("./task-control.ts")).cancel),
     doctor: method(async () => (await import("./doctor.ts")).doctor),
     down: method(async () => (await import("./lifetime.ts")).down),
     inbox: method(async () => (await import("./operator.ts")).inbox),
@@ -56,11 +58,14 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     report: method(async () => (await import("./report.ts")).report),
     restart: method(async () => (await import("./start.ts")).restart),
     retire: method(async () => (await import("./seat-control.ts")).retire),
+    retry: method(async () => (await import("./task-control.ts")).retry),
     send: method(async () => (await import("./send.ts")).send),
     service: method(async () => (await import("./service.ts")).service),
     spawn: method(async () => (await import("./start.ts")).spawn) as Client["spawn"],
     status: (name, flags) => call((context) => status(context, name, flags)),
+    tasks: method(async () => (await import("./tasks.ts")).tasks),
     up: method(async () => (await import("./start.ts")).up),
+    wait: method(async () => (await import("./wait.ts")).wait),
     events: (filter) => events(caller, filter),
   };
 }

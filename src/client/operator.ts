@@ -7,6 +7,7 @@ import { versionWarning } from "../daemon/broker-binary.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
 import { Operator } from "../local/operator.ts";
 import { asOperator, meshesOfSeats, meshForLink, meshForOperator, namesMesh } from "../local/operator-mesh.ts";
+import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
 import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
 import type { Client, Moment } from "./types.ts";
@@ -46,6 +47,7 @@ async function collect({ home, hosts, warn }: Context, mesh: MeshChoice): Promis
   if (mesh.kind === "local" && !existsSync(home.broker)) return;
   const operator = await Operator.join(home, () => hosts.address(mesh));
   await operator.collectMail().finally(() => operator.leave(warn));
+  hearReplies(home, tasksHeldElsewhere(home));
 }
 
 function storedMail({ home }: Context, since: number): OperatorMessage[] {

@@ -14,7 +14,7 @@ import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
 import type { ReportOptions } from "./types.ts";
 
-type Answer = Omit<HomeStatus, "supervisor">;
+type Answer = Pick<HomeStatus, "seats" | "problems">;
 
 const PATIENCE_MS = 10_000;
 

@@ -1,29 +1,28 @@
 import { commandLine } from "../api/command-line.ts";
-import type { Dialog } from "../api/dialog.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { requireSeatId, seatIds } from "../local/stored-seats.ts";
+import { findSeat } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { throughRestarts } from "./hosts.ts";
 import { ownSeat } from "./own-seat.ts";
 import { seatStatus, status } from "./status.ts";
-import type { RetireOptions } from "./types.ts";
+import type { Answered, RetireOptions } from "./types.ts";
 
-export async function answer(
-  context: Context,
-  name: string,
-  value?: string,
-  { deny = false } = {},
-): Promise<{ dialog: Dialog | null; answered: boolean }> {
+export async function answer(context: Context, name: string, value?: string, { deny = false } = {}): Promise<Answered> {
   if (deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
-  const { id, dialog } = await seatStatus(context, name);
+  const { answerQuestion, questionOf } = await import("./task-control.ts");
+  const outsiders = deny || findSeat(context.home, name) ? undefined : questionOf(context, { name });
+  const { id, dialog } = outsiders ? { id: "", dialog: null } : await seatStatus(context, name);
+  const asking = outsiders ?? (dialog || deny ? undefined : questionOf(context, { seatId: id }));
+  if (asking) return { dialog, question: await answerQuestion(context, asking, value), answered: value !== undefined };
   if (value === undefined && !deny) return { dialog, answered: false };
   if (!dialog)
     throw new Failure(
       "no_dialog",
-      `${name} has no open dialog. It may have expired: see ${commandLine("logs", [name])}`,
+      `${name} has no open dialog${deny ? "" : " or question"}. It may have expired: see ${commandLine("logs", [name])}`,
     );
   await (await context.hosts.ownerOf(id)).answer({ id, dialogId: dialog.id, value });
   return { dialog, answered: true };

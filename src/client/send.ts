@@ -1,12 +1,14 @@
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
+import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { UsageError } from "../base/errors.ts";
 import { timeLimit } from "../base/time.ts";
 import { JournalReader } from "../journal/reader.ts";
 import { Operator } from "../local/operator.ts";
 import { meshForOperator, namesMesh } from "../local/operator-mesh.ts";
+import { sendTask } from "../local/operator-tasks.ts";
 import type { Route } from "../mesh/subjects.ts";
 import { findSeat } from "../seat/store.ts";
 import { answerTo } from "./answer.ts";
@@ -14,6 +16,7 @@ import type { Context } from "./context.ts";
 import { readMessage } from "./message-text.ts";
 import { durationOf } from "./options.ts";
 import { readers } from "./readers.ts";
+import { resultOf } from "./task-result.ts";
 import type { SendOptions, Sent } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 600_000;
@@ -25,12 +28,17 @@ export async function send(
   options: SendOptions = {},
 ): Promise<Sent> {
   const { home, hosts, warn, say } = context;
-  const timeoutMs = durationOf(options.timeout ?? DEFAULT_TIMEOUT_MS, "timeout");
+  const timeoutMs = durationOf(options.timeout ?? (options.result ? 0 : DEFAULT_TIMEOUT_MS), "timeout");
   const seat = namesMesh(options) ? undefined : findSeat(home, target);
+  const isTask = options.task === true || options.result === true;
+  if (isTask && target.startsWith("#"))
+    throw new UsageError("A task has one holder, so it cannot go to a channel. Send it to a seat or an @role.");
+  if (options.result && options.reply) throw new UsageError("Give --result or --reply, not both.");
+  const mesh = (): MeshChoice => meshForOperator(context, options, seat);
   const join = async (): Promise<Operator> => {
     await hosts.revive();
-    const mesh = meshForOperator(context, options, seat);
-    return Operator.join(home, () => hosts.address(mesh));
+    const chosen = mesh();
+    return Operator.join(home, () => hosts.address(chosen));
   };
   const maxPayload = (): Promise<number> => join().then((peer) => peer.maxPayload().finally(() => peer.leave(warn)));
   const text = typeof message === "string" ? message : await readMessage(message, maxPayload);
@@ -40,9 +48,13 @@ export async function send(
     const route: Route = seat
       ? { kind: "dm", to: principalOf(seat.settings.identity) }
       : await operator.resolve(target);
-    if (options.reply) await operator.listen(route);
+    if (options.reply || options.result) await operator.listen(route);
     const after = options.reply ? JournalReader.end(home) : 0;
-    const id = await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
+    const to = route.kind === "anycast" ? `@${route.role}` : isTask && route.kind === "dm" ? route.to : undefined;
+    const name = route.kind === "anycast" ? to : seat?.settings.spec.name;
+    const id = to
+      ? await sendTask(home, operator, { mesh: describeMesh(mesh()), to: { id: to, name: name ?? target }, text })
+      : await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
     if (seat && !isActive(seat))
       warn(
         `${target} is ${isRetired(seat) ? "retired" : "stopped"}. The message waits for: ${commandLine("restart", [target])}`,
@@ -50,19 +62,20 @@ export async function send(
     if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))
       warn(`No peer on the roster has the role ${route.role}. The request waits for one.`);
 
-    if (options.wait || options.reply) say(`Waiting for ${target}`);
+    if (options.wait || options.reply || options.result) say(`Waiting for ${target}`);
     const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
     const question = { id, route, seatId: seat?.id, after };
     const answer = options.reply ? await answerTo(context, operator, question, deadline) : undefined;
+    const task = options.result ? await resultOf(context, operator, id, deadline) : undefined;
     const committedBy = options.wait ? await readers(hosts, id, deadline) : undefined;
-    if (committedBy?.length === 0 || (options.reply && !answer)) {
-      const look = `${commandLine("status")} and ${commandLine("inbox")}`;
+    if (committedBy?.length === 0 || (options.reply && !answer) || (options.result && !task)) {
+      const look = `${commandLine("status")} and ${commandLine(options.result ? "tasks" : "inbox")}`;
       throw new Failure(
         "timeout",
         `Timed out waiting for ${target}. The message is stored (id ${id}), so do not send it again. See ${look}.`,
       );
     }
-    return { id, to: target, committedBy, ...answer };
+    return { id, to: target, committedBy, task, ...answer };
   } finally {
     await operator.leave(warn);
   }

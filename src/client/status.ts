@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import * as v from "valibot";
 import { type HostApi, PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
@@ -14,17 +16,32 @@ export async function status(context: Context, name?: string, { all = false } = 
   const { seats, ...rest } = await look(context, id);
   const { compare } = new Intl.Collator("en", { numeric: true });
   const shown = seats.filter((seat) => (id === undefined ? all || seat.state !== "retired" : seat.id === id));
-  return {
+  const plain = {
     ...rest,
+    unreadMail: rest.unreadMail + (await collectedUnread(context.home)),
     problems: [...rest.problems, ...lossNotices(context.home)],
     seats: shown.sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)),
   };
+  if (!existsSync(join(context.home.tasks, "tasks.db"))) return plain;
+  const { withTasks } = await import("./status-tasks.ts");
+  return withTasks(plain, context.home.tasks, id === undefined ? undefined : shown[0]?.name);
 }
 
 export async function seatStatus(context: Context, name: string): Promise<SeatStatus> {
   const [seat] = (await status(context, name)).seats;
   if (!seat) throw new Failure("no_such_seat", `The seat "${name}" has just been removed.`);
   return seat;
+}
+
+async function collectedUnread({ operator }: Home): Promise<number> {
+  if (!existsSync(join(operator, "inbox.db"))) return 0;
+  const { OperatorInbox } = await import("../journal/operator-inbox.ts");
+  const inbox = new OperatorInbox(operator);
+  try {
+    return inbox.unreadCount;
+  } finally {
+    inbox.close();
+  }
 }
 
 async function look(context: Context, id: string | undefined): Promise<HomeStatus> {
@@ -43,6 +60,9 @@ async function look(context: Context, id: string | undefined): Promise<HomeStatu
     return {
       supervisor: supervisor ? { pid: supervisor.pid, notice: daemon && versionNotice(daemon) } : null,
       seats: replies.flatMap(({ seats }) => seats),
+      needs: [],
+      openTasks: 0,
+      unreadMail: replies.reduce((sum, { operatorMail = 0 }) => sum + operatorMail, 0),
       problems: replies.flatMap(({ problems }) => problems),
     };
   } catch (error) {

@@ -5,6 +5,7 @@ import type { MeshFlags } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import type { Report } from "../api/report.ts";
 import type { Finding, HomeStatus, SeatOutcome, SeatStatus } from "../api/status.ts";
+import type { Need, Task, TaskStep } from "../api/task.ts";
 
 /** As on the command line, such as `"30s"`, or else in milliseconds. */
 export type Duration = string | number;
@@ -83,6 +84,10 @@ export interface SendOptions extends MeshFlags {
   wait?: boolean;
   /** Waits for the answer. */
   reply?: boolean;
+  /** Makes it a task. A role request always is one. */
+  task?: boolean;
+  /** Makes it a task, and waits until it has ended or asks a question. */
+  result?: boolean;
   timeout?: Duration;
 }
 
@@ -90,6 +95,8 @@ export interface Sent {
   id: string;
   to: string;
   committedBy?: string[];
+  /** With `result`, the task as it ended or asked. */
+  task?: Task;
   reply?: OperatorMessage;
   /** In place of a reply: the last chat text of a turn that sent no message. */
   closingText?: string;
@@ -99,6 +106,53 @@ export interface ReportOptions {
   since?: Moment;
   /** Also writes the report as a page, to this file. */
   html?: string;
+}
+
+export interface TaskOptions {
+  /** States, or `open` or `ended`. */
+  state?: string | string[];
+  /** Leaves out the tasks that had ended by then. */
+  since?: Moment;
+  /** Keeps the open tasks first, and then those that ended last. */
+  limit?: number;
+}
+
+export interface TaskList {
+  tasks: Task[];
+  /** How many the limit has left out. */
+  more: number;
+  /** For one task: its story, and the tasks that were handed on for it. */
+  steps?: TaskStep[];
+  children?: Task[];
+}
+
+export interface Cancelled {
+  /** The tasks that were open, and all that was handed on for them. */
+  cancelled: Task[];
+  /** The ended tasks, and the missed dialogs, that no longer need a person. */
+  dismissed: Task[];
+  dialogs: Need[];
+  /** The tasks that had ended and needed nobody. */
+  unchanged: Task[];
+}
+
+export interface OpenQuestion {
+  taskId: string;
+  text: string;
+}
+
+export interface Answered {
+  dialog: Dialog | null;
+  question?: OpenQuestion;
+  answered: boolean;
+}
+
+/** All is well if `needs` and `seats` are both empty. */
+export interface Waited {
+  openTasks: number;
+  needs: Need[];
+  /** The seats that need a person. */
+  seats: SeatStatus[];
 }
 
 export interface EventOptions {
@@ -130,12 +184,9 @@ export interface Attachment {
  * seat is named by its name or its id. A call that fails throws a `Failure`, whose `code` says why.
  */
 export interface Client {
-  answer: (
-    name: string,
-    value?: string,
-    options?: { deny?: boolean },
-  ) => Promise<{ dialog: Dialog | null; answered: boolean }>;
+  answer: (name: string, value?: string, options?: { deny?: boolean }) => Promise<Answered>;
   attach: (name: string) => Promise<Attachment>;
+  cancel: (ids: string | string[]) => Promise<Cancelled>;
   doctor: (options?: MeshFlags) => Promise<{ findings: Finding[] }>;
   /** `daemon` says whether one was running. */
   down: (options?: { drain?: boolean; timeout?: Duration }) => Promise<{ stopped: string[]; daemon: boolean }>;
@@ -149,6 +200,8 @@ export interface Client {
   report: (options?: ReportOptions) => Promise<Report>;
   restart: (name: string, options?: RestartFlags) => Promise<SeatStatus>;
   retire: (names: string | string[], options?: RetireOptions) => Promise<{ seats: SeatStatus[] }>;
+  /** Gives the new tasks. For a parked message it gives the old entry, whose `retriedAs` is set. */
+  retry: (ids: string | string[], options?: MeshFlags) => Promise<{ tasks: Task[] }>;
   /** The text may be a stream, which is read no further than the broker's limit. */
   send: (target: string, text: string | AsyncIterable<Uint8Array | string>, options?: SendOptions) => Promise<Sent>;
   service: (options?: { kind?: "systemd" | "launchd" }) => Promise<{ kind: string; text: string }>;
@@ -157,7 +210,9 @@ export interface Client {
     (options?: SpawnOptions): Promise<SeatStatus>;
   };
   status: (name?: string, options?: { all?: boolean }) => Promise<HomeStatus>;
+  tasks: (id?: string, options?: TaskOptions) => Promise<TaskList>;
   up: (file?: string) => Promise<{ seats: SeatOutcome[] }>;
+  wait: (options?: { timeout?: Duration }) => Promise<Waited>;
   /** Everything that happens to the seats, in order. Where some events are gone, one of type `journal.gap` stands for them. */
   events: (options?: EventOptions) => AsyncGenerator<JournalEvent, void>;
 }

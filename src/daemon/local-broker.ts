@@ -10,6 +10,7 @@ import { PRIVATE_FOLDER } from "../base/files.ts";
 import { despitePauses, pause, within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { Connection } from "../mesh/connection.ts";
+import type { Wire } from "../mesh/dial.ts";
 import { diagnoseBroker } from "../mesh/store-probe.ts";
 import { ensureSpace } from "../mesh/topology.ts";
 import { findBroker } from "./broker-binary.ts";
@@ -78,6 +79,11 @@ export class LocalBroker {
     this.#connections.set(space, connection);
     if (!this.#stopped) this.#health.start();
     return connection;
+  }
+
+  /** One for each space that is in use and connected. */
+  get wires(): Wire[] {
+    return [...this.#connections.values()].flatMap(({ wire }) => wire ?? []);
   }
 
   /** The caller is about to send, so a broker that cannot store is restarted first. */

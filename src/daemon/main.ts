@@ -19,6 +19,7 @@ import { inodeOf, watchHome } from "./home-watch.ts";
 import { hostApi, installExtension } from "./host-api.ts";
 import { parseRevival, startKeeper } from "./keeper.ts";
 import { LocalBroker } from "./local-broker.ts";
+import { countOperatorMail } from "./operator-unread.ts";
 import { daemonSocket } from "./protocol.ts";
 import { serve } from "./server.ts";
 import { awaitPredecessor, startSuccessor } from "./succession.ts";
@@ -113,8 +114,12 @@ async function runDaemon(home: Home, lock: { path: string; inode?: number; unloc
   const api: DaemonApi = {
     ...host,
     status: async (request) => {
-      const [status, brokerProblems] = await Promise.all([host.status(request), broker.problems()]);
-      return { ...status, problems: [...status.problems, ...brokerProblems] };
+      const [status, brokerProblems, operatorMail] = await Promise.all([
+        host.status(request),
+        broker.problems(),
+        countOperatorMail(supervisor.home, broker.wires),
+      ]);
+      return { ...status, operatorMail, problems: [...status.problems, ...brokerProblems] };
     },
     spawn: async (request) => (await supervisor.create(request)).status().shown,
     up: async ({ team, resume }) => [

@@ -67,6 +67,10 @@ export class OperatorInbox {
     return this.#select("WHERE reply_to = ? ORDER BY seq LIMIT 1", id)[0];
   }
 
+  repliesTo(id: string): OperatorMessage[] {
+    return this.#select("WHERE reply_to = ? ORDER BY seq", id);
+  }
+
   /** Everyone who has ever written from a space. */
   writers(space: string): { id: string; name: string }[] {
     return v.parse(Writers, this.#database.prepare("SELECT id, name FROM writers WHERE space = ?").all(space));

@@ -32,10 +32,19 @@ export async function awaitMail(
 }
 
 export function toOperatorMessage(
-  { id, from, text, replyTo, contextId, ts }: Message,
+  { id, from, text, replyTo, contextId, task, ts }: Message,
   { space }: Wire,
 ): OperatorMessage {
-  return { id, at: new Date(ts).toJSON() ?? new Date().toJSON(), space: space.name, from, text, replyTo, contextId };
+  return {
+    id,
+    at: new Date(ts).toJSON() ?? new Date().toJSON(),
+    space: space.name,
+    from,
+    text,
+    replyTo,
+    contextId,
+    task,
+  };
 }
 
 /** Acknowledges only what is on the disk. Returns how many messages came. */

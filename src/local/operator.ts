@@ -8,7 +8,7 @@ import { identityFromCreds, readCreds } from "../config/creds.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { Channel, checked, Role } from "../api/grammar.ts";
 import type { Home } from "../config/home.ts";
-import { OPERATOR_NAME } from "../api/identity.ts";
+import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import { operatorIdentity, rememberOperator } from "../config/operator-identity.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
 import { explainRefusal, isDenial, OPERATOR_RIGHTS } from "../mesh/advice.ts";
@@ -86,8 +86,12 @@ export class Operator {
     return (await this.#connection.ready()).nc.info?.max_payload ?? Infinity;
   }
 
-  send(draft: Draft): Promise<string> {
-    return publish(this.#connection, this.#author, draft);
+  get principal(): string {
+    return principalOf(this.#author.identity);
+  }
+
+  send(draft: Draft, id?: string): Promise<string> {
+    return publish(this.#connection, this.#author, draft, id);
   }
 
   /** Call before sending. It puts the operator on the roster, and hears answers that are posted to the channel. */
@@ -125,7 +129,7 @@ export class Operator {
     const look = (): unknown => find() && answered.abort();
     this.#onChannelReply = look;
     let failure: unknown;
-    const collecting = this.#keepCollecting(over, (error) => (failure = error));
+    const collecting = this.keepCollecting(over, (error) => (failure = error));
     // Another command may be the one that takes the answer from the broker.
     for await (const _ of rings(this.#home.operator, over)) look();
     await within(LAST_ACK_MS, collecting);
@@ -155,7 +159,7 @@ export class Operator {
   }
 
   /** `onOutcome` hears of each failure, and of each success as none. */
-  async #keepCollecting(signal: AbortSignal, onOutcome: (failure: unknown) => void): Promise<void> {
+  async keepCollecting(signal: AbortSignal, onOutcome: (failure: unknown) => void): Promise<void> {
     while (!signal.aborted) {
       try {
         const wire = await this.#connection.ready(RETRY_MS);

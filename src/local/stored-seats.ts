@@ -7,7 +7,7 @@ import { readSeats, seatIds } from "../seat/store.ts";
 export { readSeat, requireSeat, requireSeatId, seatIds } from "../seat/store.ts";
 
 /** What the records say while no daemon runs. */
-export function storedStatus(home: Home, ids: string[] = seatIds(home)): Omit<HomeStatus, "supervisor"> {
+export function storedStatus(home: Home, ids: string[] = seatIds(home)): Pick<HomeStatus, "seats" | "problems"> {
   const problems: string[] = [];
   const records = readSeats(home, ids, (problem) => problems.push(problem));
   return { seats: records.map((record) => statusOf(home, record)), problems };

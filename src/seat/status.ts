@@ -108,6 +108,8 @@ export function statusOf(
     cwd: spec.cwd,
     tool: tool ? { name: tool.name, since: iso(Date.now() - (runningTime() - tool.since)) } : null,
     dialog: running?.dialogs.all[0] ?? null,
+    task: null,
+    activity: mailbox?.presence.activity ?? null,
     restarts: record.restarts,
     crashes: record.crashes.map((crash) => ({ ...crash, at: iso(crash.at) })),
     queued: record.queue.queued,

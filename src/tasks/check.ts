@@ -21,6 +21,10 @@ export interface Verdict {
   output: string;
 }
 
+// Its stdin closes when the supervisor dies. Nobody would read the verdict then, so its whole group is ended.
+const ON_A_LEASH = `exec 3<&0 </dev/null 2>&1
+{ read -r _ <&3; kill -s KILL -- "-$$"; } >/dev/null 2>&1 &
+exec /bin/sh -c "$1" 3<&-`;
 const TAIL_CHARS = 3000;
 // Time to remove a lock file.
 const GRACE_MS = 1000;
@@ -31,11 +35,11 @@ export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdi
   const { command, cwd, env, mark, timeoutMs } = check;
   await sweepCheck(mark);
   if (signal.aborted) return undefined;
-  const child = execa("/bin/sh", ["-c", `exec 2>&1\n${command}`], {
+  const child = execa("/bin/sh", ["-c", ON_A_LEASH, "check", command], {
     cwd,
     env: { ...env, [SEAT_MARKER]: mark },
     extendEnv: false,
-    stdio: ["ignore", "pipe", "ignore"],
+    stdio: ["pipe", "pipe", "ignore"],
     detached: true,
     buffer: false,
     reject: false,

@@ -1,17 +1,20 @@
 import { DIALOG_TIMED_OUT } from "../api/dialog.ts";
 import type { SeatEvent } from "../api/events.ts";
-import { type Holder, isOpen, type TaskRecord, type TaskStep } from "../api/task.ts";
+import { type Holder, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { describe, inBackground } from "../base/errors.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { type Check, sweepCheck, type Verdict } from "./check.ts";
 import { Checker, roundOf } from "./checker.ts";
 import type { TaskHub } from "./hub.ts";
 import { Keeper, problemWith, RETRY_MS } from "./keeper.ts";
+import { mailKeyOf } from "./machine.ts";
 import { isFinalRefusal } from "./outbox.ts";
 import type { TaskStore } from "./store.ts";
 import { inFocus, type Post } from "./task-mail.ts";
 import { keepUp, leave, offerOrphan } from "./upkeep.ts";
 import { needKindOf } from "./view.ts";
+
+const MAX_SAID_CHARS = 2000;
 
 /** A seat as its desk sees it. */
 export interface DeskSeat {
@@ -192,7 +195,9 @@ export class TaskDesk {
         data: { id: task.id, step: kind, state, text, byOperator, needsPerson },
       });
     }
-    const isOffered = task.to.id === `@${this.#open?.mailbox.profile.role}` && (kind === "gaveBack" || !isOpen(task));
+    const mailbox = this.#open?.mailbox;
+    const isOffered =
+      kind === "gaveBack" ? task.to.id === `@${mailbox?.profile.role}` : mailbox?.inbox.held.has(mailKeyOf(task));
     if (isAddressed || isOffered || [seatId, task.from.seatId].includes(me.seatId)) this.#changed();
   }
 
@@ -235,5 +240,3 @@ export class TaskDesk {
     this.#seat.emit({ type: "warning", data: { text } });
   }
 }
-
-const MAX_SAID_CHARS = 2000;

@@ -29,8 +29,14 @@ export type TaskEvent =
   /** A reply from outside this home. */
   | { type: "heard"; from: { id: string; name: string }; messageId: string; text: string; part: TaskPart | undefined }
   | { type: "stranded"; isStranded: boolean }
-  /** A person or a limit ends it. `toldAs` is the id of a message that already tells the sender. */
-  | { type: "stopped"; state: Exclude<EndState, "done" | "unanswered">; reason: string; toldAs?: string }
+  /** A person or a limit ends it. `toldAs` is the id of a message that already tells the sender, who with `isSilent` needs none. */
+  | {
+      type: "stopped";
+      state: Exclude<EndState, "done" | "unanswered">;
+      reason: string;
+      toldAs?: string;
+      isSilent?: boolean;
+    }
   | { type: "dismissed" }
   | { type: "retried"; as: string };
 

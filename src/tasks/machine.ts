@@ -67,7 +67,7 @@ function other(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): Transi
       if (task.isStranded === event.isStranded) return undefined;
       return event.isStranded ? step({ ...task, isStranded: true }, "stranded") : only({ ...task, isStranded: false });
     case "stopped":
-      return stop(task, event.state, event.reason, event.toldAs);
+      return stop(task, event);
   }
 }
 
@@ -82,7 +82,10 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
   if (event.type === "spent") {
     const charged = { ...task, costUsd: task.costUsd + event.usd };
     if (!isOpen(task) || event.capUsd === 0 || charged.costUsd < event.capUsd) return only(charged);
-    return stop(charged, "failed", `It cost $${charged.costUsd.toFixed(2)}, and one task may cost $${event.capUsd}.`);
+    return stop(charged, {
+      state: "failed",
+      reason: `It cost $${charged.costUsd.toFixed(2)}, and one task may cost $${event.capUsd}.`,
+    });
   }
   if (!isOpen(task))
     return event.type === "gaveBack" && task.cues.length > 0
@@ -165,9 +168,13 @@ function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transiti
 }
 
 /** Ends a task over its holder's head. */
-function stop(task: TaskRecord, state: EndState, reason: string, toldAs?: string): Transition {
+function stop(
+  task: TaskRecord,
+  { state, reason, toldAs, isSilent }: Omit<TaskEvent & { type: "stopped" }, "type">,
+): Transition {
   const spent = { ...task, isDelivered: true };
-  const next = toldAs ? end({ ...spent, lastMessageId: toldAs }, state, reason) : giveUp(spent, state, reason);
+  const next =
+    toldAs || isSilent ? end({ ...spent, lastMessageId: toldAs }, state, reason) : giveUp(spent, state, reason);
   const seatId = task.holder?.seatId;
   return seatId && seatId !== task.from.seatId
     ? owing(next, { kind: "aside", seatId, text: withdrawn(task, reason) })

@@ -101,6 +101,10 @@ export class TaskQueries {
     };
   }
 
+  open(): TaskRecord[] {
+    return this.#tasks("WHERE until = ? ORDER BY seq", STILL_OPEN);
+  }
+
   get openCount(): number {
     return Number(this.#rows("SELECT count(*) AS count FROM tasks WHERE until = ?", STILL_OPEN)[0]?.count);
   }
@@ -161,6 +165,13 @@ export class TaskQueries {
   /** The tasks that wait for a principal or an `@role` to begin them. */
   queuedFor(target: string): TaskRecord[] {
     return this.#tasks("WHERE waits_for = ? ORDER BY seq", target);
+  }
+
+  /** Each principal and `@role` that a task waits for. */
+  awaitedTargets(): string[] {
+    return this.#rows("SELECT DISTINCT waits_for FROM tasks WHERE waits_for IS NOT NULL").map((row) =>
+      String(row.waits_for),
+    );
   }
 
   /** The requests that a seat gave back after the broker had let go of them, so that only this store has them. */

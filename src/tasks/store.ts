@@ -13,6 +13,16 @@ export const KEEP_ENDED_MS = 30 * 86_400_000;
 export const KEEP_TASKS = 20_000;
 const MAX_STEP_CHARS = 4000;
 
+/** Changes a home's tasks in one transaction. */
+export function changeTasks<T>(folder: string, change: (store: TaskStore) => T): T {
+  const store = new TaskStore(folder);
+  try {
+    return store.change(() => change(store));
+  } finally {
+    store.close();
+  }
+}
+
 /** A home's tasks. Any number of processes change them at once, and a change survives a power cut once it has returned. */
 export class TaskStore extends TaskQueries {
   readonly #folder: string;

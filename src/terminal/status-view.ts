@@ -1,8 +1,10 @@
 import { commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
-import type { SeatState, SeatStatus } from "../api/status.ts";
+import type { HomeStatus, SeatState, SeatStatus } from "../api/status.ts";
+import { type Need, shortId } from "../api/task.ts";
 import { fit, labelled, pad, table } from "./layout.ts";
-import { age, clock, type Colour, oneLine, paint, visible } from "./style.ts";
+import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
+import { brief, needNote } from "./task-view.ts";
 
 const STATE_COLOURS: Record<SeatState, Colour> = {
   starting: "cyan",
@@ -15,12 +17,19 @@ const STATE_COLOURS: Record<SeatState, Colour> = {
   retired: "red",
 };
 const HEADINGS = ["NAME", "STATE", "PROGRESS", "QUEUE", "RESTARTS", "COST", "NOW"];
+const TASK_COLUMNS = 60;
+const MAX_NEEDS = 20;
 const LABEL_COLUMNS = 9;
 
 /** The table, and under it whatever needs a person. `hidden` are retired seats that the table leaves out. */
-export function statusScreen(seats: SeatStatus[], hidden: SeatStatus[], width: number, maxLines = Infinity): string {
-  const notes = [...seats, ...hidden]
-    .flatMap((seat) => attentionNotes(seat, width))
+export function statusScreen(
+  seats: SeatStatus[],
+  hidden: SeatStatus[],
+  width: number,
+  maxLines = Infinity,
+  needs: readonly Need[] = [],
+): string {
+  const notes = [...[...seats, ...hidden].flatMap((seat) => attentionNotes(seat, width)), ...needNotes(needs, width)]
     .join("\n")
     .split("\n")
     .filter(Boolean);
@@ -44,9 +53,20 @@ export function statusScreen(seats: SeatStatus[], hidden: SeatStatus[], width: n
   return [...lines, ...(footer.length > 0 ? ["", ...footer] : [])].join("\n");
 }
 
-export function seatDetail(seat: SeatStatus, width: number): string {
+/** The last line. Its cost is that of all the seats, the retired ones too. */
+export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: number): string {
+  const several = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
+  const spent = `${dollars(seats.reduce((sum, { costUsd }) => sum + costUsd, 0))} spent, ${several(openTasks, "open task")}`;
+  const mail =
+    unreadMail > 0 ? `, ${several(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}` : ".";
+  return fit(spent + mail, width);
+}
+
+export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need[] = []): string {
   const facts: [string, string | false | null][] = [
     ["state", seat.state + (seat.reason ? `: ${seat.reason}` : "")],
+    ["task", seat.task && `${taskText(seat.task)} (from ${seat.task.from})`],
+    ["activity", seat.activity],
     ["tool", seat.tool && `${seat.tool.name}, for ${age(seat.tool.since)}`],
     ["progress", seat.lastProgressAt && `${age(seat.lastProgressAt)} ago`],
     ["queue", queue(seat) + (seat.inFlight.length > 0 ? `, ${seat.inFlight.length} in flight` : "")],
@@ -70,7 +90,7 @@ export function seatDetail(seat: SeatStatus, width: number): string {
   const lines = facts.flatMap(([name, value]) =>
     value ? labelled(paint("dim", pad(name, LABEL_COLUMNS)), visible(value), width) : [],
   );
-  return [paint("bold", oneLine(seat.name)), ...lines].join("\n");
+  return [paint("bold", oneLine(seat.name)), ...lines, ...needNotes(needs, width)].join("\n");
 }
 
 export function dialogView({ question, choices, kind }: Dialog): string {
@@ -83,7 +103,9 @@ export function dialogView({ question, choices, kind }: Dialog): string {
 
 function statusRow(seat: SeatStatus, width: number): string[] {
   const disconnected = !seat.connected && ["idle", "working", "waiting", "asleep"].includes(seat.state);
-  const doing = seat.tool && !seat.dialog ? `${seat.tool.name} ${age(seat.tool.since)}` : (seat.reason ?? "");
+  const now = seat.tool && !seat.dialog ? `${seat.tool.name} ${age(seat.tool.since)}` : (seat.reason ?? "");
+  const work = [seat.activity && brief(seat.activity, TASK_COLUMNS), seat.task && taskText(seat.task)];
+  const doing = [now, ...work].filter(Boolean).join(" · ");
   return [
     fit(oneLine(seat.name), Math.max(width / 4, 8)),
     paint(STATE_COLOURS[seat.state], seat.state),
@@ -95,7 +117,7 @@ function statusRow(seat: SeatStatus, width: number): string[] {
   ];
 }
 
-function attentionNotes(seat: SeatStatus, width: number): string[] {
+export function attentionNotes(seat: SeatStatus, width: number): string[] {
   const next = nextStep(seat);
   const need = seat.needsPerson ? [`${seat.state}: ${seat.reason ?? "disconnected"}${next ? `\n${next}` : ""}`] : [];
   const label = (colour: Colour): string => paint(colour, `! ${fit(oneLine(seat.name), 24)}`);
@@ -103,6 +125,17 @@ function attentionNotes(seat: SeatStatus, width: number): string[] {
     ...need.map((text) => labelled(label("red"), visible(text), width)),
     ...seat.warnings.map((text) => labelled(label("yellow"), visible(text), width)),
   ];
+}
+
+function needNotes(needs: readonly Need[], width: number): string[] {
+  const more =
+    needs.length > MAX_NEEDS ? [`and ${needs.length - MAX_NEEDS} more: ${commandLine("status", [], ["--json"])}`] : [];
+  return [...needs.slice(0, MAX_NEEDS).map((need) => needNote(need, width)), ...more];
+}
+
+function taskText({ id, state, text, isChecking }: NonNullable<SeatStatus["task"]>): string {
+  const stage = isChecking ? "checking " : state === "asking" ? "asking about " : "";
+  return `${stage}${shortId(id)}: ${brief(text, TASK_COLUMNS)}`;
 }
 
 function nextStep({ name, dialog, state, needsPerson }: SeatStatus): string | undefined {
@@ -118,8 +151,4 @@ function urgency({ needsPerson, state }: SeatStatus): number {
 
 function queue({ queued, oldestQueuedAt }: SeatStatus): string {
   return queued > 0 && oldestQueuedAt ? `${queued} (${age(oldestQueuedAt)})` : String(queued);
-}
-
-function dollars(amount: number): string {
-  return `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
 }

@@ -1,0 +1,24 @@
+import { Args } from "@oclif/core";
+import { shortId } from "../src/api/task.ts";
+import type { Client } from "../src/client/index.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { meshFlags } from "../src/terminal/flags.ts";
+import { oneLine } from "../src/terminal/style.ts";
+
+export default class Retry extends BaseCommand {
+  static override summary = "Send ended tasks or parked messages again";
+  static override examples = ["<%= config.bin %> retry 91bc"];
+  static override strict = false;
+  static override args = {
+    ids: Args.string({ description: "Their ids, or the starts of them", required: true, ignoreStdin: true }),
+  };
+  static override flags = meshFlags;
+
+  async run(): ReturnType<Client["retry"]> {
+    const { argv, flags } = await this.parse(Retry);
+    const { tasks } = await this.client.retry(argv.map(String), flags);
+    for (const { id, to, retryOf, retriedAs } of tasks)
+      this.log(oneLine(`Sent ${shortId(retryOf ?? id)} to ${to} again (id ${retriedAs ?? id}).`));
+    return { tasks };
+  }
+}

@@ -1,0 +1,49 @@
+import { Args, Flags } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
+import { wholeNumber } from "../src/api/limits.ts";
+import type { TaskList } from "../src/client/index.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { checkedFlag, sinceFlag } from "../src/terminal/flags.ts";
+import { terminalWidth } from "../src/terminal/style.ts";
+import { storyView, taskTable } from "../src/terminal/task-view.ts";
+
+const TABLE_ROWS = 100;
+
+export default class Tasks extends BaseCommand {
+  static override summary = "List the tasks and how each ended, or tell the story of one";
+  static override examples = [
+    "<%= config.bin %> tasks --state failed,unanswered --since 8h",
+    "<%= config.bin %> tasks 3f2a",
+  ];
+  static override args = { id: Args.string({ description: "A task's id, or the start of it", ignoreStdin: true }) };
+  static override flags = {
+    state: Flags.string({
+      summary: "Only these states, separated by commas, or open or ended",
+      helpValue: "STATES",
+      multiple: true,
+      multipleNonGreedy: true,
+    }),
+    since: sinceFlag,
+    limit: checkedFlag(wholeNumber(1, 1_000_000), {
+      summary: "Show this many, open tasks and the latest first (100, or all with --json)",
+      helpValue: "COUNT",
+    }),
+  };
+
+  async run(): Promise<TaskList> {
+    const { args, flags } = await this.parse(Tasks);
+    const limit = flags.limit ?? (this.jsonEnabled() ? undefined : TABLE_ROWS);
+    const list = await this.client.tasks(args.id, { ...flags, limit });
+    if (this.jsonEnabled()) return list;
+    const { tasks, more, steps, children = [] } = list;
+    if (!tasks[0])
+      this.log(
+        flags.state || flags.since
+          ? "No such tasks."
+          : `No tasks. Send one with: ${commandLine("send", ["NAME", "TEXT"], ["--task"])}`,
+      );
+    else this.log(steps ? storyView(tasks[0], steps, children, terminalWidth()) : taskTable(tasks, terminalWidth()));
+    if (more > 0) this.log(`and ${more} more. Add --limit ${tasks.length + more} to see them all.`);
+    return list;
+  }
+}

@@ -1,0 +1,28 @@
+import { Duration } from "../src/api/limits.ts";
+import type { Waited } from "../src/client/index.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { checkedFlag } from "../src/terminal/flags.ts";
+import { attentionNotes } from "../src/terminal/status-view.ts";
+import { terminalWidth } from "../src/terminal/style.ts";
+import { needNote } from "../src/terminal/task-view.ts";
+
+export default class Wait extends BaseCommand {
+  static override summary = "Wait until no task is open, or exit 1 as soon as something needs you";
+  static override examples = ["<%= config.bin %> wait --timeout 8h"];
+  static override flags = {
+    timeout: checkedFlag(Duration, { summary: "How long to wait (no limit)", helpValue: "DURATION" }),
+  };
+
+  async run(): Promise<Waited> {
+    const { flags } = await this.parse(Wait);
+    const waited = await this.withProgress("Waiting", () => this.client.wait(flags));
+    const width = terminalWidth();
+    const notes = [
+      ...waited.seats.flatMap((seat) => attentionNotes(seat, width)),
+      ...waited.needs.map((need) => needNote(need, width)),
+    ];
+    this.log(notes.join("\n") || "No task is open, and nothing needs you.");
+    if (notes.length > 0) process.exitCode = 1;
+    return waited;
+  }
+}

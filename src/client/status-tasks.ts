@@ -1,0 +1,32 @@
+import type { HomeStatus, SeatStatus } from "../api/status.ts";
+import { isOpen, type TaskRecord } from "../api/task.ts";
+import { describe } from "../base/errors.ts";
+import { readTasks } from "../tasks/queries.ts";
+
+const TEXT_CHARS = 200;
+
+/** Adds what the store knows, which is as true when no supervisor runs. With `seatName`, only that seat's needs are kept. */
+export function withTasks(status: HomeStatus, folder: string, seatName: string | undefined): HomeStatus {
+  try {
+    const stored = readTasks(folder, (store) => ({
+      needs: store.needs(),
+      openTasks: store.openCount,
+      held: store.heldBy(),
+    }));
+    if (!stored) return status;
+    const held = Map.groupBy(stored.held.filter(isOpen), ({ holder }) => holder?.seatId);
+    const seats = status.seats.map((seat) => ({ ...seat, task: currentTask(held.get(seat.id) ?? []) }));
+    const needs = stored.needs.filter(({ seat }) => seatName === undefined || seat === seatName);
+    return { ...status, seats, needs, openTasks: stored.openTasks };
+  } catch (error) {
+    return { ...status, problems: [...status.problems, `The tasks cannot be read. ${describe(error)}`] };
+  }
+}
+
+function currentTask(held: TaskRecord[]): SeatStatus["task"] {
+  const task = held.findLast(({ cues, awaitsCheck }) => awaitsCheck || cues.length > 0) ?? held[0];
+  if (!task) return null;
+  const { id, state, from, text, awaitsCheck, cues } = task;
+  const isChecking = awaitsCheck && cues.length === 0;
+  return { id, state, from: from.name, text: text.slice(0, TEXT_CHARS).toWellFormed(), isChecking };
+}

@@ -1,0 +1,91 @@
+import * as v from "valibot";
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import { checked, listOf } from "../api/grammar.ts";
+import { isOpen, type Task, TaskState } from "../api/task.ts";
+import { UsageError } from "../base/errors.ts";
+import type { Waiting } from "../local/role-backlog.ts";
+import { created } from "../tasks/machine.ts";
+import { readTasks } from "../tasks/queries.ts";
+import { taskOf } from "../tasks/view.ts";
+import type { Context } from "./context.ts";
+import { momentOf } from "./options.ts";
+import type { TaskList, TaskOptions } from "./types.ts";
+
+const STATE_WORDS = [...TaskState.options, "open", "ended"] as const;
+const States = listOf(v.picklist(STATE_WORDS, `must be among ${STATE_WORDS.join(", ")}`));
+const LIMIT_ADVICE = "must be a whole number above 0";
+const Limit = v.optional(v.pipe(v.number(LIMIT_ADVICE), v.integer(LIMIT_ADVICE), v.minValue(1, LIMIT_ADVICE)));
+
+export async function tasks(context: Context, id?: string, options: TaskOptions = {}): Promise<TaskList> {
+  if (id !== undefined) return story(context, id);
+  const states = options.state === undefined ? undefined : statesOf([options.state].flat().join(","));
+  const filter = { states, since: momentOf(options.since), limit: checked(Limit, options.limit, "limit") };
+  const waiting = !states || states.includes("queued") ? await unstoredBacklog(context) : [];
+  const { stored = [], count = 0 } =
+    readTasks(context.home.tasks, (store) => {
+      const { counts } = store.totals(filter.since);
+      return {
+        stored: store.list(filter),
+        count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
+      };
+    }) ?? {};
+  const shown = [...stored, ...waiting.map(taskOfWaiting)]
+    .sort((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null))
+    .slice(-(filter.limit ?? Infinity))
+    .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+  return { tasks: shown, more: count + waiting.length - shown.length };
+}
+
+/** The role requests that only the broker knows of. It is asked only where a supervisor has it running anyway. */
+export async function unstoredBacklog(context: Context): Promise<Waiting[]> {
+  const { hosts, home } = context;
+  const { daemon, foreground } = await hosts.running();
+  if (!daemon && foreground.length === 0) return [];
+  const { roleBacklog } = await import("../local/role-backlog.ts");
+  const waiting = await roleBacklog(context, (mesh) => hosts.address(mesh));
+  return readTasks(home.tasks, (store) => waiting.filter(({ id }) => !store.get(id))) ?? waiting;
+}
+
+export async function findWaiting(context: Context, start: string): Promise<Waiting> {
+  const [found, ...others] = (await unstoredBacklog(context)).filter(({ id }) => id.startsWith(start));
+  if (others.length > 0)
+    throw new Failure("ambiguous_name", `Several tasks start with "${start}". Give more of the id.`);
+  if (!found) throw noSuchTask(start);
+  return found;
+}
+
+export function noSuchTask(start: string): Failure {
+  return new Failure("no_such_task", `No task has an id that starts with "${start}". See ${commandLine("tasks")}.`);
+}
+
+export function checkId(id: string): string {
+  if (typeof id !== "string" || !id.trim())
+    throw new UsageError("The id is empty. Give a task's id, or the start of one.");
+  return id.trim();
+}
+
+async function story(context: Context, given: string): Promise<TaskList> {
+  const start = checkId(given);
+  const stored = readTasks(context.home.tasks, (store) => {
+    const task = store.find(start);
+    return task && store.story(task);
+  });
+  const { task, ...rest } = stored ?? {
+    task: taskOfWaiting(await findWaiting(context, start)),
+    steps: [],
+    children: [],
+  };
+  return { tasks: [task], more: 0, ...rest };
+}
+
+function taskOfWaiting({ sentAt, ...task }: Waiting): Task {
+  return taskOf(created(task, sentAt).task);
+}
+
+function statesOf(text: string): TaskState[] {
+  const words = checked(States, text, "state");
+  return TaskState.options.filter(
+    (state) => words.includes(state) || words.includes(isOpen({ state }) ? "open" : "ended"),
+  );
+}

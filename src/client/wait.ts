@@ -1,0 +1,78 @@
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
+import { rings } from "../base/bell.ts";
+import { describe } from "../base/errors.ts";
+import { pause, timeLimit } from "../base/time.ts";
+import type { Home } from "../config/home.ts";
+import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
+import { readTasks } from "../tasks/queries.ts";
+import type { Context } from "./context.ts";
+import { durationOf } from "./options.ts";
+import { status } from "./status.ts";
+import { asOperatorOn } from "./task-control.ts";
+import { unstoredBacklog } from "./tasks.ts";
+import type { Duration, Waited } from "./types.ts";
+
+// A busy team rings the bell many times a second, and the seats are asked for their status at each look.
+const BREATHER_MS = 200;
+const COLLECT_MS = 2000;
+
+export async function wait(context: Context, options: { timeout?: Duration } = {}): Promise<Waited> {
+  const { home, say, warn } = context;
+  const timeoutMs = durationOf(options.timeout ?? 0, "timeout");
+  const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
+  const told = new Set<string>();
+  const warnOnce = (text: string): void => {
+    if (!told.has(text)) warn(text);
+    told.add(text);
+  };
+  let [collectedAt, open] = [-Infinity, 0];
+  for await (const _ of rings(home.tasks, deadline)) {
+    if (performance.now() - collectedAt > COLLECT_MS) {
+      await hearFromOutside(context, warnOnce);
+      collectedAt = performance.now();
+    }
+    const { seats: all, needs, openTasks } = await status(context, undefined, { all: true });
+    const seats = [...all.filter(({ state }) => state !== "retired"), ...retiredUnderOwnName(all)].filter(
+      needsPersonForGood,
+    );
+    open = openTasks;
+    if (needs.length + seats.length > 0) return { openTasks, needs, seats };
+    if (open === 0)
+      open = (await unstoredBacklog(context)).length + (readTasks(home.tasks, (store) => store.openCount) ?? 0);
+    // A task that has ended in the meantime may need a person.
+    if (open === 0) return { openTasks: 0, needs: readTasks(home.tasks, (store) => store.needs()) ?? [], seats };
+    if (all.length > 0 && all.every(({ state }) => state === "stopped" || state === "retired"))
+      warnOnce(`No seat is running, so the tasks wait for: ${commandLine("up")}`);
+    for (const role of rolesWithNoSeat(home, all))
+      warnOnce(`A task waits for ${role}, and no seat of this home has that role.`);
+    say(`Waiting for ${open} open task${open === 1 ? "" : "s"}`);
+    await pause(BREATHER_MS, deadline);
+  }
+  throw new Failure(
+    "timeout",
+    `Timed out with ${open} still open. See ${commandLine("tasks", [], ["--state", "open"])}.`,
+  );
+}
+
+/** A seat that has lost its broker gets it back by itself. */
+function needsPersonForGood({ needsPerson, connected, state }: SeatStatus): boolean {
+  return needsPerson && (connected || state === "stopped" || state === "retired");
+}
+
+function rolesWithNoSeat(home: Home, seats: readonly SeatStatus[]): string[] {
+  const held = new Set(seats.flatMap(({ role, state }) => (role && state !== "retired" ? `@${role}` : [])));
+  const targets = readTasks(home.tasks, (store) => store.awaitedTargets()) ?? [];
+  return targets.filter((target) => target.startsWith("@") && !held.has(target));
+}
+
+async function hearFromOutside(context: Context, warn: (text: string) => void): Promise<void> {
+  const tasks = tasksHeldElsewhere(context.home);
+  for (const mesh of new Set(tasks.map((task) => task.mesh))) {
+    await asOperatorOn(context, { mesh }, {}, (operator) => operator.collectMail()).catch((error: unknown) =>
+      warn(`Answers from ${mesh} cannot be read. ${describe(error)}`),
+    );
+  }
+  hearReplies(context.home, tasks);
+}
