@@ -1,7 +1,6 @@
 import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { Role, Text } from "../src/api/grammar.ts";
-import { logEntryOf } from "../src/api/log-entry.ts";
 import { findUnsupported } from "../src/api/unsupported.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { SeatStatus, SpawnOptions } from "../src/client/index.ts";
@@ -17,7 +16,6 @@ import {
   verifyFlag,
 } from "../src/terminal/flags.ts";
 import { fit } from "../src/terminal/layout.ts";
-import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";
 
 const REFUSED_FLAGS = /^--(?:(resume)|(variant)|(share-tools|share-mcp|mcp[\w-]*)|(opt|))(?:=|$)/;
@@ -110,27 +108,11 @@ export default class Spawn extends BaseCommand {
   }
 
   async #runHere(options: SpawnOptions): Promise<SeatStatus | undefined> {
-    const [told, ended] = [new AbortController(), new AbortController()];
-    const stop = (): void => told.abort();
-    for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, stop);
-    // Once the terminal has closed every write fails, and oclif's listener would end the process before Pi's tools.
-    for (const screen of [process.stdout, process.stderr]) screen.removeAllListeners("error").on("error", stop);
-    let showing: Promise<void> | undefined;
-    const showLog = async (seat: SeatStatus): Promise<void> => {
-      this.#announce(seat);
-      for await (const event of this.client.events({ seat: seat.id, after: 0, signal: ended.signal })) {
-        const entry = logEntryOf(event);
-        if (entry) this.log(logLine(entry, 0, terminalWidth()));
-      }
-    };
-    const onReady = (seat: SeatStatus): void => {
-      showing = showLog(seat).catch((error: unknown) => this.caution(`The log cannot be shown: ${describe(error)}`));
-    };
-    try {
-      return await this.client.spawn({ ...options, foreground: true, signal: told.signal, onReady });
-    } finally {
-      ended.abort();
-      await showing;
-    }
+    const { showInForeground } = await import("../src/terminal/foreground-seat.ts");
+    return showInForeground(this.client, options, {
+      log: (line) => this.log(line),
+      caution: (message) => this.caution(message),
+      announce: (seat) => this.#announce(seat),
+    });
   }
 }

@@ -58,7 +58,7 @@ await bundle({
   external: ["typescript"],
 });
 await bundle({
-  entryPoints: ["src/daemon/main.ts", "src/daemon/sweep.ts"],
+  entryPoints: ["src/daemon/main.ts", "src/daemon/sweep.ts", "src/daemon/aftermath.ts"],
   outdir: "dist/bundle/daemon",
   ...withSourceMaps,
   banner: withRequire,

@@ -4,6 +4,7 @@ const List = v.optional(v.array(v.string()));
 
 /** What one source says about how a peer presents itself, and which channels it may use. */
 export const ProfileLayer = v.object({
+  /** An empty one is none, whatever weaker layers say. */
   role: v.optional(v.string()),
   kind: v.optional(v.picklist(["agent", "endpoint"])),
   description: v.optional(v.string()),
@@ -13,6 +14,8 @@ export const ProfileLayer = v.object({
   allowPublish: List,
   quiet: List,
   muted: List,
+  /** What Cotal's manager would let the agent ask of it. */
+  capabilities: List,
 });
 export type ProfileLayer = v.InferOutput<typeof ProfileLayer>;
 

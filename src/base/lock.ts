@@ -24,7 +24,7 @@ export function tryLock(path: string): Unlock | undefined {
   };
 }
 
-export async function withLock<T>(path: string, work: () => Promise<T>): Promise<T> {
+export async function waitForLock(path: string): Promise<Unlock> {
   let limit: AbortSignal | undefined;
   let unlock: Unlock | undefined;
   while (!(unlock = tryLock(path))) {
@@ -32,6 +32,11 @@ export async function withLock<T>(path: string, work: () => Promise<T>): Promise
       throw new CodedError("locked", `Another cotal-pi has held ${path} for 30 s. End it and try again.`);
     await pause(5 + Math.random() * 10);
   }
+  return unlock;
+}
+
+export async function withLock<T>(path: string, work: () => Promise<T>): Promise<T> {
+  const unlock = await waitForLock(path);
   try {
     return await work();
   } finally {

@@ -7,8 +7,9 @@ import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.t
 import { type SeatEnv, type SpawnRequest, TEAM_FILE } from "../api/seat-spec.ts";
 import type { SeatOutcome, SeatStatus } from "../api/status.ts";
 import { ToolList } from "../api/tool-list.ts";
-import { describe, UsageError } from "../base/errors.ts";
+import { describe, inBackground, UsageError } from "../base/errors.ts";
 import { absorbLaunchMaterial } from "../config/launch-material.ts";
+import { underLauncher } from "../config/launcher.ts";
 import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv, readTeam } from "../config/team.ts";
@@ -26,12 +27,16 @@ export async function spawn(
   options: SpawnOptions | ForegroundOptions = {},
 ): Promise<SeatStatus | undefined> {
   const { hosts, say, home } = context;
-  const request = requestFor(context, options);
+  const request = underLauncher(requestFor(context, options), context.env);
   const address = (): ReturnType<typeof hosts.address> => hosts.address(request.spec.mesh);
   if ("foreground" in options && options.foreground) {
     const { runInForeground } = await import("../local/foreground.ts");
     const { onReady = () => undefined, signal = new AbortController().signal } = options;
-    const seat = await runInForeground(home, request, { address, onReady, signal });
+    const ready = (seat: SeatStatus): void => {
+      onReady(seat);
+      if (request.spec.launcher) inBackground(showDaemon(context), "The daemon could not be told", context.warn);
+    };
+    const seat = await runInForeground(home, request, { address, onReady: ready, signal });
     if (seat?.needsPerson) throw new Failure(seat.reasonCode ?? "crash_loop", `Retired: ${seat.reason}`);
     return seat;
   }
@@ -70,6 +75,11 @@ export async function up({ hosts, cwd, env }: Context, file?: string): Promise<{
   const daemon = await hosts.daemon();
   for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
   return { seats: await daemon.up({ team, resume: file !== undefined ? "none" : team ? "teamless" : "all" }) };
+}
+
+/** A daemon that has a retired seat in its care lets go of it when it next looks, if a launcher has revived that seat. */
+async function showDaemon({ hosts }: Context): Promise<void> {
+  await (await hosts.running()).daemon?.api.status({});
 }
 
 function requestFor({ env, cwd }: Context, options: SpawnOptions): SpawnRequest {

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { readUserText } from "../base/files.ts";
+import { covers } from "../api/grammar.ts";
 import type { Identity } from "../api/identity.ts";
 
 /** What an agent's creds file says about its holder, read from the subjects that it grants. */
@@ -15,6 +16,10 @@ export interface Creds {
   allowSubscribe: string[];
   allowPublish: string[];
   mayDirectGet: boolean;
+  /** Whether the broker would let its holder publish on a subject. */
+  mayPublish: (subject: string) => boolean;
+  /** They grant an inbox under a name from before lifecycle UIDs. */
+  isOutdated: boolean;
 }
 
 const Grants = v.optional(v.object({ allow: v.optional(v.array(v.string()), []) }), {});
@@ -43,16 +48,19 @@ function parseCreds(text: string): Creds {
   const { sub, exp, nats } = v.parse(Claims, JSON.parse(Buffer.from(payload, "base64url").toString()));
   const captured = (subjects: string[], pattern: RegExp): string[] =>
     subjects.flatMap((subject) => pattern.exec(subject)?.[1] ?? []);
+  const lifecycleUid = captured(nats.pub.allow, /\.dm_local-\w+-([a-z0-9]{26,32})$/)[0];
   return {
     jwt,
     seed,
     actor: sub,
     expiresAt: exp ? exp * 1000 : undefined,
-    lifecycleUid: captured(nats.pub.allow, /\.dm_local-\w+-([a-z0-9]{26,32})$/)[0],
+    lifecycleUid,
     role: captured(nats.pub.allow, /\.MSG\.NEXT\.TASK_[^.]+\.svc_([\w-]+)$/)[0],
     allowSubscribe: captured(nats.sub.allow, /^cotal\.[^.]+\.chat\.\*\.\*\.(.+)$/),
     allowPublish: captured(nats.pub.allow, /^cotal\.[^.]+\.chat\.local\.\w+\.(.+)$/),
     mayDirectGet: nats.pub.allow.some((subject) => subject.startsWith("$JS.API.DIRECT.GET.KV_cotal_presence_")),
+    mayPublish: (subject) => nats.pub.allow.length === 0 || covers(nats.pub.allow, subject),
+    isOutdated: !lifecycleUid && nats.pub.allow.some((subject) => /\.DM_[^.]+\.dm_[\w-]+(?:\.|$)/.test(subject)),
   };
 }
 
@@ -61,6 +69,12 @@ export function identityFromCreds(creds: Creds, given: Partial<Identity>): Ident
     throw new Failure(
       "bad_creds",
       `COTAL_ID is ${given.actor}, but the creds are for ${creds.actor}. Unset it or use that agent's creds.`,
+    );
+  }
+  if (creds.isOutdated) {
+    throw new Failure(
+      "bad_creds",
+      "These creds come from a Cotal that is too old for cotal-pi. Upgrade Cotal, then mint them again. Their inbox has no lifecycle UID.",
     );
   }
   const lifecycleUid = given.lifecycleUid ?? creds.lifecycleUid;

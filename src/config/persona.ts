@@ -45,6 +45,7 @@ const Header = v.object(
     allowPublish: v.optional(listOf(ChannelPattern)),
     quiet: v.optional(listOf(Channel)),
     muted: v.optional(listOf(Channel)),
+    capabilities: v.optional(v.fallback(listOf(Text), [])),
     channels: refused("Use subscribe"),
     publish: refused("Use allowPublish"),
     cwd: refused("Use --cwd"),
@@ -53,7 +54,7 @@ const Header = v.object(
   "the part between the --- lines must be `key: value` pairs",
 );
 
-const STRICT_KEYS = Object.keys(Header.entries).filter((key) => key !== "description");
+const STRICT_KEYS = Object.keys(Header.entries).filter((key) => key !== "description" && key !== "capabilities");
 
 /** A reference with a slash or `.md` is a file. A bare name is looked up in `.cotal/agents`, from `cwd` upwards, then in the mesh's root. */
 export function locatePersona(reference: string, cwd: string, meshRoot: () => string | undefined): string {

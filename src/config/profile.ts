@@ -26,7 +26,7 @@ export function composeProfile(name: string, layers: (ProfileLayer | undefined)[
   const subscribe = pick("subscribe") ?? [];
   const profile: Profile = {
     name,
-    role: pick("role"),
+    role: pick("role") || undefined,
     kind: pick("kind") ?? "agent",
     description: pick("description"),
     tags: pick("tags"),
@@ -63,7 +63,15 @@ export function layerFromVariables(env: NodeJS.ProcessEnv): ProfileLayer {
     allowPublish: list("COTAL_ALLOW_PUBLISH", ChannelPattern),
     quiet: list("COTAL_QUIET", Channel),
     muted: list("COTAL_MUTED", Channel),
+    capabilities: list("COTAL_CAPABILITIES", v.string()),
   };
+}
+
+export function capabilityWarning(layers: (ProfileLayer | undefined)[]): string | undefined {
+  const given = layers.find((layer) => layer?.capabilities)?.capabilities ?? [];
+  const idle = ["spawn", "run"].filter((name) => given.includes(name));
+  if (idle.length === 0) return undefined;
+  return `Cotal lets this agent ${idle.join(" and ")} (capabilities), but cotal-pi gives it no tool for that. In its shell, the cotal command acts as you, not as the agent.`;
 }
 
 export function variable<T>(env: NodeJS.ProcessEnv, name: string, schema: v.GenericSchema<unknown, T>): T | undefined {

@@ -20,12 +20,15 @@ const IDENTITY_AND_SECRETS =
 
 /** Reads an unmanaged Pi's identity and removes it from `env`, so that neither its shell nor a nested Pi inherits it. */
 export function takeStandaloneConfig(given: NodeJS.ProcessEnv, cwd: string): StandaloneConfig {
+  const isLaunched = Boolean(given.COTAL_LAUNCH_MATERIAL);
   const env = absorbLaunchMaterial({ ...given });
   for (const name of Object.keys(given)) if (IDENTITY_AND_SECRETS.test(name)) delete given[name];
   const personaFile = env.COTAL_AGENT_FILE?.trim();
   const persona = personaFile ? readPersona(resolve(cwd, personaFile)) : undefined;
   const { address, channels } = meshFromVariables(env, cwd);
   const { identity, layer } = meshDefaults(env, { creds: address.creds, channels });
+  // Creds look the same for a role that an agent may only hand on.
+  if (isLaunched) layer.role = undefined;
   const name = variable(env, "COTAL_NAME", Name) ?? persona?.name ?? userInfo().username;
   const limits = [
     ...(["tools", "disallowedTools", "thinking"] as const).filter((key) => persona?.[key]),

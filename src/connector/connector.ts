@@ -18,6 +18,7 @@ export interface LaunchOpts {
   subscribe?: string[];
   allowSubscribe?: string[];
   allowPublish?: string[];
+  capabilities?: string[];
   configPath?: string;
   model?: string;
   prompt?: string;
@@ -90,6 +91,7 @@ function buildLaunch(opts: LaunchOpts): LaunchSpec {
     COTAL_ID: opts.id,
     COTAL_LIFECYCLE_UID: opts.lifecycleUid,
     COTAL_AGENT_FILE: opts.configPath,
+    COTAL_CAPABILITIES: opts.capabilities?.join(","),
     COTAL_SUBSCRIBE: opts.subscribe?.join(","),
     COTAL_ALLOW_SUBSCRIBE: (opts.allowSubscribe ?? (denied && (opts.subscribe ?? denied)))?.join(","),
     COTAL_ALLOW_PUBLISH: (opts.allowPublish ?? denied)?.join(","),

@@ -5,7 +5,7 @@ import type { MeshAddress } from "../api/mesh-address.ts";
 import { hasOpenWish, isRetired } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { hasCode } from "../base/errors.ts";
+import { describe, hasCode } from "../base/errors.ts";
 import { pause, within } from "../base/time.ts";
 import { type Home, prepareHome } from "../config/home.ts";
 import { bringDown } from "../daemon/down.ts";
@@ -65,7 +65,10 @@ export async function runInForeground(
   try {
     await Promise.race([address(), once(told.signal, "abort")]);
     if (told.signal.aborted || signal.aborted) return undefined;
-    const seat = await supervisor.create(request);
+    const seat = await supervisor.create(request).catch(async (error: unknown) => {
+      await giveUp(supervisor, error);
+      throw error;
+    });
     if (told.signal.aborted) await end();
     else onReady(seat.status().shown);
     await untilRetired(supervisor, seat);
@@ -84,6 +87,15 @@ export async function runInForeground(
     await pause(0);
     await local?.close();
     for (const client of server.clients) client.destroySoon();
+  }
+}
+
+/** A new seat that cannot start is removed. One that was revived keeps its session for the next launch. */
+async function giveUp(supervisor: Supervisor, error: unknown): Promise<void> {
+  for (const seat of supervisor.seats()) {
+    if (!isRetired(seat.status().record))
+      await seat.send({ type: "halt", goal: "retire", when: "now", by: "down", reason: describe(error) });
+    await seat.send({ type: "handBack" });
   }
 }
 

@@ -183,6 +183,7 @@ export class Mailbox implements Recipient {
   handOver(mails: readonly Mail[]): number {
     for (const { key } of mails) this.inFlight.add(key);
     if (mails.some(({ fromOperator }) => fromOperator)) this.chains.interrupt();
+    this.peer.heartbeat.noteWork();
     const { overflowed } = this.inbox;
     if (overflowed > 0) this.record({ type: "overflow", count: 0 });
     return overflowed;

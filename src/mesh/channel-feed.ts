@@ -100,6 +100,7 @@ export class ChannelFeed {
 
   #handOnLive(channel: string, raw: RawMessage): void {
     const message = decodeMessage(raw);
+    if (message === "event-frame") return;
     if (typeof message === "string") this.#listener.warn(`Dropped a message on ${raw.subject}: ${message}`);
     else this.#listener.receive(message, undefined, false);
     this.#advanced.add(channel);

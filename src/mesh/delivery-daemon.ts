@@ -33,6 +33,11 @@ export async function leaveDurably(wire: Wire, author: Author, channel: string):
   }
 }
 
+/** A Cotal from before takes grants no subject to ask on, and nobody would answer there. */
+export function usesTakes({ authenticated, mayPublish, space }: Wire, author: Author): boolean {
+  return authenticated && mayPublish(`${space.prefix}.${takeRail(author)}`);
+}
+
 /** Asks leave to show a role request. It answers `granted`, or the daemon's code for why not. */
 export async function requestTake(
   wire: Wire,
@@ -40,8 +45,12 @@ export async function requestTake(
   claim: { seq: number; id: string; count: number; epoch: string },
 ): Promise<string> {
   const { id, name } = senderOf(author);
-  const { ok, code } = await ask(wire, `take.${author.role}.${id}`, { from: { id, name }, ...claim }, 5000);
+  const { ok, code } = await ask(wire, takeRail(author), { from: { id, name }, ...claim }, 5000);
   return ok ? "granted" : (code ?? "busy");
+}
+
+function takeRail({ role, identity }: Author): string {
+  return `take.${role}.${principalOf(identity)}`;
 }
 
 async function control(wire: Wire, author: Author, op: string, args: object, timeout = 5000): Promise<unknown> {

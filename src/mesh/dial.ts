@@ -26,6 +26,7 @@ export interface Wire {
   authenticated: boolean;
   /** Creds from an older Cotal do not grant it. */
   mayDirectGet: boolean;
+  mayPublish: Creds["mayPublish"];
 }
 
 /** `otherNodes` are those that a cluster advertised on an earlier wire. */
@@ -67,6 +68,7 @@ export async function dial(address: MeshAddress, client: Client, otherNodes: str
     inboxPrefix,
     authenticated: creds !== undefined,
     mayDirectGet: creds?.mayDirectGet ?? true,
+    mayPublish: creds?.mayPublish ?? (() => true),
   };
 }
 

@@ -141,8 +141,8 @@ export class DurableReader {
       this.#holder.warn("The backstop was full, so its oldest copies of channel posts may have been dropped.");
     const message = lease.source === "backstop" ? decodeFrame(raw) : decodeMessage(raw);
     if (typeof message !== "string") return [message, lease];
-    this.settle(lease, "reject");
-    this.#holder.warn(`Rejected a message on ${raw.subject}: ${message}`);
+    this.settle(lease, message === "event-frame" ? "done" : "reject");
+    if (message !== "event-frame") this.#holder.warn(`Rejected a message on ${raw.subject}: ${message}`);
     return undefined;
   }
 

@@ -1,6 +1,7 @@
 import type { MsgHdrs } from "@nats-io/nats-core";
 import * as v from "valibot";
 import { isConcrete } from "../api/grammar.ts";
+import { FRAME_KIND } from "../api/event-channel.ts";
 import { TaskPart } from "../api/task.ts";
 import { isPrincipal, parseSubject, type Route, type Space } from "./subjects.ts";
 
@@ -35,7 +36,9 @@ export type Rejection =
   | "sender-mismatch"
   | "bad-owner"
   | "bad-envelope"
-  | "stored-origin";
+  | "stored-origin"
+  /** No fault, but no mail either: it tells a viewer what an agent is doing. */
+  | "event-frame";
 
 export interface RawMessage {
   subject: string;
@@ -71,6 +74,9 @@ const Part = v.variant("kind", [
     size: v.number(),
   }),
 ]);
+
+const AnyPart = v.object({ kind: v.pipe(v.string(), v.regex(/^[\w.-]{1,80}$/)) });
+const MAX_NAMED_KINDS = 5;
 
 const TASK_KIND = "cotal-pi.task";
 const TaskExtension = v.object({ kind: v.literal(TASK_KIND), ...TaskPart.entries });
@@ -152,18 +158,29 @@ function toMessage(
 ): Message | Rejection {
   if (!from) return "sender-mismatch";
   if (!isPrincipal(from.id)) return "bad-owner";
+  const texts = parts.flatMap(partText);
+  const unknown = texts.some((text) => text.trim()) ? [] : unknownKinds(parts);
+  if (route.kind === "channel" && unknown.includes(FRAME_KIND)) return "event-frame";
   const extension = parts.find((part) => v.is(TaskExtension, part));
   return {
     id,
     ts,
     from: { id: from.id, name: from.name?.trim() || from.id, role: from.role },
     route,
-    text: parts.flatMap(partText).join("\n"),
+    text:
+      unknown.length > 0
+        ? `(no text, only parts that cannot be shown: ${unknown.slice(0, MAX_NAMED_KINDS).join(", ")})`
+        : texts.join("\n"),
     mentions: mentions.filter((name) => typeof name === "string"),
     replyTo,
     contextId,
     ...(extension ? { task: v.parse(TaskPart, extension) } : {}),
   };
+}
+
+function unknownKinds(parts: unknown[]): string[] {
+  const unknown = parts.filter((part) => !v.is(Part, part) && !v.is(TaskExtension, part));
+  return [...new Set(unknown.map((part) => (v.is(AnyPart, part) ? part.kind : "unnamed")))];
 }
 
 function partText(part: unknown): string[] {

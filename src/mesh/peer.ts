@@ -8,6 +8,7 @@ import { explainRefusal, isDenial } from "./advice.ts";
 import { Backstop } from "./backstop.ts";
 import { ChannelFeed, type Listener } from "./channel-feed.ts";
 import type { Connection } from "./connection.ts";
+import { usesTakes } from "./delivery-daemon.ts";
 import type { Wire } from "./dial.ts";
 import { DurableReader, type Holder } from "./durable-reader.ts";
 import type { Draft } from "./envelope.ts";
@@ -165,21 +166,22 @@ export class Peer {
     }
   }
 
-  #planReaders({ authenticated }: Wire): DurableReader[] {
+  #planReaders(current: Wire): DurableReader[] {
     const { identity, role } = this.#author;
     const readers = [
       new DurableReader({ source: "inbox", bind: (wire) => bindOwnInbox(wire, identity, this.#holder) }, this.#holder),
     ];
-    if (authenticated)
+    if (current.authenticated)
       readers.push(
         new DurableReader({ source: "backstop", bind: (wire) => bindBackstop(wire, identity) }, this.#holder),
       );
     if (!role) return readers;
+    const asksFirst = usesTakes(current, this.#author);
     const bind = async (wire: Wire): ReturnType<typeof bindRole> => {
-      if (authenticated) await this.#takes.readEpoch(wire);
+      if (asksFirst) await this.#takes.readEpoch(wire);
       return bindRole(wire, role);
     };
-    const admit = authenticated ? this.#takes.admit.bind(this.#takes) : undefined;
+    const admit = asksFirst ? this.#takes.admit.bind(this.#takes) : undefined;
     return [...readers, new DurableReader({ source: "role", bind, admit }, this.#holder)];
   }
 

@@ -54,6 +54,9 @@ export class Heartbeat {
   #statusSince = Date.now();
   #wire: Wire | undefined;
   #changePending = false;
+  #activeAt: number | undefined;
+  #isWithheld = false;
+  #hasBeaten = false;
 
   constructor(identity: Identity, { name, role, kind, description, tags }: Card) {
     this.#identity = identity;
@@ -67,6 +70,26 @@ export class Heartbeat {
     ticker ??= setInterval(() => beating.forEach((heartbeat) => void heartbeat.#beat()), BEAT_MS).unref();
     await this.#beat();
     if (this.problem) throw new Failure("mesh_unreachable", this.problem);
+  }
+
+  get isWithheld(): boolean {
+    return this.#isWithheld;
+  }
+
+  /** Keeps a peer that has not been on the roster yet off it, until `announce`. */
+  withhold(): void {
+    this.#isWithheld = !this.#hasBeaten;
+  }
+
+  /** Ends the withholding. Rejects if the first put fails. */
+  async announce(): Promise<void> {
+    this.#isWithheld = false;
+    if (this.#wire) await this.start(this.#wire);
+  }
+
+  /** The next beat carries it. */
+  noteWork(): void {
+    this.#activeAt = Date.now();
   }
 
   update(presence: Presence): void {
@@ -90,17 +113,18 @@ export class Heartbeat {
   async sayGoodbye(): Promise<void> {
     const wire = this.#wire;
     this.pause();
-    if (wire) await this.#put(wire, { status: "offline" });
+    if (wire && !this.#isWithheld) await this.#put(wire, { status: "offline" });
   }
 
   async #beat(): Promise<void> {
     const wire = this.#wire;
-    if (!wire) return;
+    if (!wire || this.#isWithheld) return;
+    this.#hasBeaten = true;
     const { meta: _meta, ...presence } = this.#presence;
     try {
       if (this.problem) await ensureSpace(wire);
       if (wire !== this.#wire) return;
-      await this.#put(wire, { ...presence, statusSince: this.#statusSince });
+      await this.#put(wire, { ...presence, statusSince: this.#statusSince, activeAt: this.#activeAt });
       this.problem = undefined;
     } catch (error) {
       this.problem = `The broker does not take presence updates: ${describe(error)}.`;

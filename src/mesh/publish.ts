@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { headers } from "@nats-io/nats-core";
 import { Failure } from "../api/errors.ts";
+import { eventChannel } from "../api/event-channel.ts";
 import { describe } from "../base/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import { pause, startTimer, type Timer } from "../base/time.ts";
@@ -31,6 +32,9 @@ export async function publish(
   draft: Draft,
   id: string = randomUUID(),
 ): Promise<string> {
+  // The writer of frames counts on being alone there.
+  if (draft.route.kind === "channel" && draft.route.channel === eventChannel(author.identity))
+    throw new Failure("mesh_denied", `#${draft.route.channel} is only for this agent's events. Post elsewhere.`);
   const patience = startTimer(PATIENCE_MS).unref();
   return publishWithin(patience, connection, author, draft, id).finally(patience.cancel);
 }

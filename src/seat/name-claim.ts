@@ -9,11 +9,13 @@ import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import { hasCode } from "../base/errors.ts";
 import { PRIVATE_FOLDER } from "../base/files.ts";
-import { tryLock, type Unlock, withLock } from "../base/lock.ts";
+import { tryLock, type Unlock, waitForLock, withLock } from "../base/lock.ts";
 import { writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
 import { createSession } from "../pi/session-file.ts";
 import { eraseEnvs, newEnvId, storeEnv } from "./env-store.ts";
+import { relieveGuards } from "./guard.ts";
+import { findEarlierLife, mayBeRevived, revived, untilHandedBack } from "./revival.ts";
 import { findSeat, idPrefix, readSeat, removeSeatFiles, SEAT_FORMAT, seatPaths } from "./store.ts";
 import { type SweepLog, sweepRemoved, sweepSeats } from "./sweep.ts";
 import { atRest, withHalt } from "./wishes.ts";
@@ -38,6 +40,7 @@ export function claimSeat(
 ): Promise<{ record: SeatRecord; unlock?: Unlock }> {
   const { name, cwd } = request.spec;
   return withNames(home, async () => {
+    await untilHandedBack(home, request);
     const found = findSeat(home, name);
     const holder = found?.foreground ? await sweepIfAbandoned(home, found, claim.onSwept) : found;
     if (holder && (!isRetired(holder) || holder.foreground))
@@ -45,6 +48,8 @@ export function claimSeat(
         "name_in_use",
         `The name "${name}" is in use. Choose another --name, or free it with: ${commandLine("retire", [name])}`,
       );
+    const earlier = claim.foreground ? findEarlierLife(home, request) : undefined;
+    if (earlier && mayBeRevived(earlier, request)) return revive(home, earlier, request, claim);
     const record = newRecord(request, claim);
     const { sessionId, envId } = record.settings;
     const paths = seatPaths(home, record.id);
@@ -62,6 +67,26 @@ export function claimSeat(
       throw error;
     }
   });
+}
+
+async function revive(
+  home: Home,
+  earlier: SeatRecord,
+  request: SpawnRequest,
+  claim: Claim,
+): ReturnType<typeof claimSeat> {
+  const paths = seatPaths(home, earlier.id);
+  await relieveGuards(home, [earlier.id]);
+  const unlock = await waitForLock(paths.lock);
+  claim.onId(earlier.id);
+  try {
+    const record = revived(earlier, request, storeEnv(paths.env, request.env));
+    writeRecord(paths.record, SEAT_FORMAT, record);
+    return { record, unlock };
+  } catch (error) {
+    unlock();
+    throw error;
+  }
 }
 
 /** Retires a foreground seat whose process has died, and ends what it left. Returns the record as it then is. */

@@ -153,7 +153,9 @@ export class SeatRunner {
   async #start(start: Start, signal: AbortSignal): Promise<void> {
     const { settings } = start;
     const mailbox = await this.link.open(settings, signal);
-    if (start.isNewcomer) await this.link.introduceOperator(mailbox);
+    // A launcher takes the first presence for success, and after that reports no cause of a failure.
+    if (settings.spec.launcher && start.checks !== undefined && start.withPi) mailbox.peer.heartbeat.withhold();
+    if (start.isNewcomer || mailbox.peer.heartbeat.isWithheld) await this.link.introduceOperator(mailbox);
     signal.throwIfAborted();
     if (start.withPi) return this.#startPi(start, mailbox, signal);
     mailbox.describeSession({
@@ -183,6 +185,8 @@ export class SeatRunner {
     this.warnings.set("pi", version && untestedWarning(version)).set("trust", trustWarning(env, spec.cwd));
     this.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
     mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
+    if (mailbox.peer.heartbeat.isWithheld) await mailbox.peer.heartbeat.announce();
+    signal.throwIfAborted();
     this.emit({
       type: "pi.started",
       data: {
@@ -320,7 +324,10 @@ export class SeatRunner {
       answered: () => this.dispatch({ type: "promptTaken" }),
       mayHaveSpent: () => countCost(this),
       finished: (keys, wasRead) => this.dispatch({ type: "finished", keys, wasRead }),
-      progressed: () => (this.lastProgressAt = Date.now()),
+      progressed: () => {
+        this.lastProgressAt = Date.now();
+        mailbox.peer.heartbeat.noteWork();
+      },
       reachedBoundary: () => this.dispatch({ type: "progress" }),
       fault: (kind, problem) => this.#fail(kind, problem),
     };

@@ -7,6 +7,7 @@ import type { Unlock } from "../base/lock.ts";
 import type { Home } from "../config/home.ts";
 import { JournalWriter } from "../journal/writer.ts";
 import { hasPi } from "../pi/pipes.ts";
+import { Guard } from "../seat/guard.ts";
 import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
 import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
@@ -17,7 +18,7 @@ import { useFallbackModel } from "./policies/fallback-model.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
 import { Notifier } from "./policies/notify.ts";
 import { followPersonas } from "./policies/persona.ts";
-import type { Policy } from "./policies/policy.ts";
+import { logFailure, type Policy } from "./policies/policy.ts";
 import { shareProviderWaits } from "./policies/provider-waits.ts";
 import { renewOutdated } from "./policies/renew.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
@@ -31,6 +32,8 @@ export class Supervisor {
   readonly notifier: Notifier;
   readonly #host: SeatHost;
   readonly #foreground: boolean;
+  /** Only where Pis do not outlive this process. */
+  readonly #guard: Guard | undefined;
   readonly #seats = new Map<string, Seat>();
   readonly #listeners: Set<Policy>;
   readonly #locks: Unlock[] = [];
@@ -47,6 +50,7 @@ export class Supervisor {
     this.notifier = new Notifier(host.home);
     this.#host = { ...host, inStartQueue, tasks: new TaskHub(host.home.tasks) };
     this.#foreground = foreground;
+    this.#guard = host.sweeper ? undefined : new Guard(host.home);
     this.#listeners = new Set([
       costCap,
       (event, seat) => this.notifier.hear(event, seat),
@@ -81,6 +85,7 @@ export class Supervisor {
 
   /** Throws for a seat whose record is damaged. */
   async find(id: string): Promise<Seat | undefined> {
+    this.#letGoOfRevived();
     if (!this.#seats.has(id) && readSeat(this.home, id)) await this.adopt();
     return this.#seats.get(id);
   }
@@ -130,6 +135,7 @@ export class Supervisor {
     const told = this.notifier.close();
     await Promise.all(this.seats().map((seat) => seat.send({ type: "leave", isHomeGone })));
     this.#host.tasks.close();
+    await this.#guard?.dismiss();
     await told;
     this.journal.close();
     for (const unlock of this.#locks.splice(0)) unlock();
@@ -147,8 +153,22 @@ export class Supervisor {
       );
   }
 
+  /** A launcher revives a retired seat in a process of its own, and what we have of that seat is then out of date. */
+  #letGoOfRevived(): void {
+    if (this.#foreground) return;
+    for (const seat of this.#seats.values()) {
+      const { record, isAtRest } = seat.status();
+      if (!record.settings.spec.launcher || !isAtRest || !isRetired(record)) continue;
+      const [stored] = readSeats(this.home, [seat.id], logFailure);
+      if (!stored || stored.wish.generation <= record.wish.generation) continue;
+      this.#seats.delete(seat.id);
+      seat.send({ type: "leave", isHomeGone: false }).catch(logFailure);
+    }
+  }
+
   async #adoptStored(): Promise<void> {
     const { home } = this;
+    this.#letGoOfRevived();
     const claimed = new Set(this.#claims.values().map(({ id }) => id));
     const unknown = seatIds(home).filter((id) => !this.#seats.has(id) && !claimed.has(id));
     this.#unreadable = [];
@@ -166,6 +186,7 @@ export class Supervisor {
   }
 
   #add(record: SeatRecord, found: Found): Seat {
+    this.#guard?.cover(record.id);
     const seat = new Seat(record, found, this.#host, (event, source) => this.#onEvent(event, source));
     this.#seats.set(seat.id, seat);
     this.notifier.welcome(seat);

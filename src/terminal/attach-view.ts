@@ -10,8 +10,8 @@ export interface AttachView {
   close: () => void;
 }
 
-export function openAttachView(): AttachView {
-  const { stdin, stdout } = process;
+export function openAttachView(stdin: NodeJS.ReadableStream & { isTTY?: boolean } = process.stdin): AttachView {
+  const { stdout } = process;
   const terminal = Boolean(stdin.isTTY && stdout.isTTY);
   const input = createInterface({ input: stdin, output: terminal ? stdout : undefined, terminal, prompt: "" });
   let closed = false;

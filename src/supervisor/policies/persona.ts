@@ -3,6 +3,7 @@ import { isRetired, wantedSettings } from "../../api/seat-record.ts";
 import type { SeatSpec } from "../../api/seat-spec.ts";
 import { attempt, describe } from "../../base/errors.ts";
 import { ignoredKeysWarning, readPersona } from "../../config/persona.ts";
+import { capabilityWarning } from "../../config/profile.ts";
 import { chooseTools } from "../../config/tool-choice.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { logFailure, type Policy } from "./policy.ts";
@@ -47,7 +48,11 @@ export async function refreshPersona(seat: Seat): Promise<void> {
 }
 
 function warnOfLostLimits(seat: Seat, spec: SeatSpec): void {
-  const warnings = { tools: chooseTools(spec).warnings.join(" ") || undefined, keys: ignoredKeysWarning(spec.persona) };
+  const warnings = {
+    tools: chooseTools(spec).warnings.join(" ") || undefined,
+    keys: ignoredKeysWarning(spec.persona),
+    capabilities: capabilityWarning([spec.overrides, spec.persona]),
+  };
   for (const [subject, text] of Object.entries(warnings)) seat.send({ type: "warn", subject, text }).catch(logFailure);
 }
 

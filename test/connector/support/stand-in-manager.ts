@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
 import { execa } from "execa";
 import type { LaunchOpts, LaunchSpec } from "../../../src/connector/connector.ts";
+import type { AuthMesh, Rights } from "../../mesh/support/stand-in-cotal-up.ts";
 import { until } from "../../support/until.ts";
 import { ROOT, type World } from "../../support/world.ts";
 
@@ -28,6 +29,18 @@ const launches = JSON.parse(process.argv[2]).map((opts) => {
   }
 });
 console.log(JSON.stringify({ registered: Object.fromEntries(registered), launches }));`;
+
+/** The settings of the persona that Cotal writes for a new user. */
+export const STOCK_PERSONA = `---
+name: default_agent
+role: default
+subscribe: []
+allowSubscribe: [">"]
+allowPublish: [">"]
+capabilities: [spawn, run]
+---
+Help out.
+`;
 
 const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
 
@@ -56,6 +69,36 @@ export function standInManager(world: World) {
   }
 
   return { load, launch };
+}
+
+/** A manager on an authenticated mesh. Starting an agent again gives it the same identity, as after `--preserve-state`. */
+export function managerOn(world: World, mesh: AuthMesh) {
+  const manager = standInManager(world);
+  async function provision(name: string, rights: Rights = {}, particular: Partial<LaunchOpts> = {}) {
+    const minted = await mesh.mint(name, rights);
+    const { actor: id, lifecycleUid, creds, principal } = minted;
+    const access = { role: rights.role, allowSubscribe: rights.read ?? [], allowPublish: rights.post ?? [] };
+    const opts = { space: "main", name, id, lifecycleUid, creds, ...access, ...particular };
+    const launch = (changes: Partial<LaunchOpts> = {}) =>
+      manager.launch({ ...opts, ...changes, servers: mesh.broker.url });
+
+    /** Presence alone means ready, and only an exit before that has its last line reported. */
+    async function start(changes?: Partial<LaunchOpts>) {
+      const earlier = (await mesh.peer.presence(principal))?.runtime.id;
+      const run = await launch(changes);
+      let hasExited = false;
+      void run.exitCode.then(() => (hasExited = true));
+      const isReady = async () => {
+        const row = await mesh.peer.presence(principal);
+        return row && row.status !== "offline" && row.lifecycleUid === lifecycleUid && row.runtime.id !== earlier;
+      };
+      if ((await until(async () => ((await isReady()) ? "ready" : hasExited), run.screen)) !== "ready")
+        throw new Error(run.lastLine());
+      return { ...run, stop: () => (process.kill(run.pid, "SIGTERM"), run.exitCode) };
+    }
+    return { ...minted, launch, start };
+  }
+  return { provision };
 }
 
 /** Runs a command in a real 120x32 pseudo-terminal, with `env` as its whole environment. */

@@ -15,6 +15,11 @@ export interface Rights {
   expiresInSeconds?: number;
   /** Older Cotal grants no Direct Get. */
   older?: boolean;
+  beforeTakes?: boolean;
+  /** Its consumers are named for the agent alone. */
+  beforeLifecycles?: boolean;
+  /** The manager adds the agent's event channel to what it may post on. */
+  events?: boolean;
   provision?: boolean;
 }
 
@@ -48,9 +53,13 @@ export function recordMesh(world: World, record: { space: string; server: string
 }
 
 /** All that an agent's credential allows. Everything else is denied. */
-function grants(actor: string, uid: string, { role, read = [], post = [], older }: Rights) {
+function grants(
+  actor: string,
+  uid: string,
+  { role, read = [], post = [], older, beforeTakes, beforeLifecycles, events }: Rights,
+) {
   const me = `local.${actor}`;
-  const key = `local-${actor}-${uid}`;
+  const key = beforeLifecycles ? `local-${actor}` : `local-${actor}-${uid}`;
   const [presence, channels, delivery] = ["presence", "channels", "delivery"].map((kind) => `KV_cotal_${kind}_main`);
   const history = `CHAT_main.chathist_${key}`;
   const backstop = `DLV_main.dlv_${key}`;
@@ -59,9 +68,12 @@ function grants(actor: string, uid: string, { role, read = [], post = [], older 
     ...(read.length > 0 ? [backstop] : []),
     ...(role ? [`TASK_main.svc_${role}`] : []),
   ];
-  const rails = ["ctl.delivery", "live.manager", "live.delivery", ...(role ? [`take.${role}`] : [])].map(
-    (rail) => `cotal.main.${rail}.${me}`,
-  );
+  const rails = [
+    "ctl.delivery",
+    "live.manager",
+    "live.delivery",
+    ...(role && !beforeTakes ? [`take.${role}`] : []),
+  ].map((rail) => `cotal.main.${rail}.${me}`);
   const api = [
     "INFO",
     ...["CHAT_main", presence, channels, delivery, ...(role ? ["TASK_main"] : [])].map((name) => `STREAM.INFO.${name}`),
@@ -77,7 +89,7 @@ function grants(actor: string, uid: string, { role, read = [], post = [], older 
     ...[channels, delivery].map((name) => `STREAM.MSG.GET.${name}`),
   ];
   const pub = [
-    ...post.map((channel) => `cotal.main.chat.${me}.${channel}`),
+    ...[...post, ...(events ? [`events.${me}`] : [])].map((channel) => `cotal.main.chat.${me}.${channel}`),
     `cotal.main.inst.*.*.${me}`,
     `cotal.main.svc.*.${me}`,
     ...rails,
