@@ -65,6 +65,8 @@ export const HOST_CALLS = {
   /** Gives nothing if what it purged was no readable seat. */
   retire: { takes: v.object({ id, drain: v.boolean(), purge: v.boolean(), caller }), gives: v.optional(SeatStatus) },
   restart: { takes: v.object({ id, options: RestartOptions, caller }), gives: SeatStatus },
+  pause: { takes: v.object({ id, now: v.boolean(), reason: v.optional(v.string()), caller }), gives: SeatStatus },
+  resume: { takes: v.object({ id }), gives: SeatStatus },
   prompt: { takes: v.object({ id, text: v.string() }), gives: v.void() },
   abort: { takes: v.object({ id }), gives: v.void() },
   /** `dialogId` keeps an answer from landing on the next dialog. With no `value` it is denied. */

@@ -35,6 +35,8 @@ export const Wish = v.object({
   restart: v.optional(v.boolean()),
   /** If Pi cannot start with the new settings, the seat goes on with those that it had. */
   revertible: v.optional(v.boolean()),
+  /** It is to stay stopped until a person says otherwise. */
+  paused: v.optional(v.boolean()),
   /** Why it is not to run. */
   reason: v.optional(v.string()),
   code: v.optional(ErrorCode),

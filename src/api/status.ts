@@ -29,6 +29,8 @@ export const SeatStatus = v.object({
   reasonCode: v.nullable(ErrorCode),
   /** What it will do once its turn has ended. */
   afterTurn: v.nullable(v.picklist(["restart", "stop", "retire"])),
+  /** It is `stopped`, and `up` leaves it so. */
+  paused: v.optional(v.boolean(), false),
   needsPerson: v.boolean(),
   warnings: v.array(v.string()),
   pid: v.nullable(v.number()),
@@ -81,7 +83,17 @@ export interface HomeStatus {
 /** What `up` did to one seat. */
 export const SeatOutcome = v.object({
   name: v.string(),
-  action: v.picklist(["started", "resumed", "updated", "updating", "replaced", "unchanged", "retired", "failed"]),
+  action: v.picklist([
+    "started",
+    "resumed",
+    "updated",
+    "updating",
+    "replaced",
+    "unchanged",
+    "paused",
+    "retired",
+    "failed",
+  ]),
   detail: v.optional(v.string()),
   /** Why it failed. */
   code: v.optional(ErrorCode),

@@ -73,6 +73,14 @@ export interface RestartFlags extends LimitOptions {
   tools?: string[];
 }
 
+export interface PauseOptions {
+  all?: boolean;
+  /** Cuts off a turn that is running. */
+  now?: boolean;
+  /** Why, which `status` then shows. */
+  reason?: string;
+}
+
 export interface RetireOptions {
   all?: boolean;
   drain?: boolean;
@@ -199,6 +207,8 @@ export interface Client {
   }) => Promise<HomeStatus & { replaced: { pid: number; handedOver: boolean } | null }>;
   report: (options?: ReportOptions) => Promise<Report>;
   restart: (name: string, options?: RestartFlags) => Promise<SeatStatus>;
+  pause: (names: string | string[], options?: PauseOptions) => Promise<{ seats: SeatStatus[] }>;
+  resume: (names: string | string[], options?: { all?: boolean }) => Promise<{ seats: SeatStatus[] }>;
   retire: (names: string | string[], options?: RetireOptions) => Promise<{ seats: SeatStatus[] }>;
   /** Gives the new tasks. For a parked message it gives the old entry, whose `retriedAs` is set. */
   retry: (ids: string | string[], options?: MeshFlags) => Promise<{ tasks: Task[] }>;

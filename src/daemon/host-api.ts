@@ -35,6 +35,17 @@ export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi 
       await seat.send({ type: "restart", options, isOwn: caller === id });
       return seat.status().shown;
     },
+    pause: async ({ id, now, reason, caller }) => {
+      const seat = await supervisor.require(id);
+      await seat.send({ type: "pause", when: now ? "now" : "afterTurn", reason, isOwn: caller === id });
+      return seat.status().shown;
+    },
+    resume: async ({ id }) => {
+      const seat = await supervisor.require(id);
+      if (!isActive(seat.status().record)) await refreshPersona(seat);
+      await seat.send({ type: "resume", by: "person" });
+      return seat.status().shown;
+    },
     prompt: async ({ id, text }) => (await supervisor.require(id)).send({ type: "prompt", text }),
     abort: async ({ id }) => (await supervisor.require(id)).send({ type: "abort" }),
     answer: async ({ id, ...answer }) => (await supervisor.require(id)).send({ type: "answer", ...answer }),

@@ -3,10 +3,17 @@ import type { RestartOptions } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
 import { Failure } from "../api/errors.ts";
-import type { Goal } from "../api/events.ts";
+import type { Goal, When } from "../api/events.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import type { Persona } from "../api/persona.ts";
-import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
+import {
+  hasOpenWish,
+  isActive,
+  isRetired,
+  type SeatRecord,
+  type Settings,
+  wantedSettings,
+} from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import type { SeatOutcome } from "../api/status.ts";
@@ -34,7 +41,8 @@ export const COMMANDS = {
   /** Waits for the first start of a new seat. */
   begin: (seat: SeatRunner): Promise<void> => fulfilled(seat, "run"),
   restart,
-  resume: (seat: SeatRunner): Promise<void> => wish(seat, { type: "resume" }, "run"),
+  pause,
+  resume,
   halt: (seat: SeatRunner, { isOwn, ...halt }: Halt & Asker): Promise<void> =>
     wish(seat, { type: "halt", ...halt }, halt.goal, isOwn),
   sync,
@@ -99,6 +107,25 @@ async function decide(seat: SeatRunner, decision: Decision, which: Selection): P
   return mails;
 }
 
+/** Only a person ends a pause, with `resume` or `restart`. */
+async function pause(
+  seat: SeatRunner,
+  { when, reason: why, isOwn }: { when: When; reason?: string } & Asker,
+): Promise<void> {
+  // A halt would give up a seat that has never started.
+  await seat.until(() => !seat.machine.record.provisional || !isActive(seat.machine.record));
+  const { record } = requirePresent(seat).machine;
+  if (isRetired(record)) throw notRunning(record);
+  const paused = why ? `Paused: ${why.replace(/([^.!?])$/, "$1.")}` : "Paused.";
+  const reason = `${paused} Resume it with: ${commandLine("resume", [record.settings.spec.name])}`;
+  await wish(seat, { type: "halt", goal: "stop", when, by: "person", paused: true, reason }, "stop", isOwn);
+}
+
+async function resume(seat: SeatRunner, { by }: { by: "person" | "team" }): Promise<void> {
+  if (isRetired(seat.machine.record)) throw notRunning(seat.machine.record);
+  await wish(seat, { type: "resume", by }, "run");
+}
+
 /** Makes the seat match its entry in a team file. A turn that is running finishes first, and is not waited for. */
 async function sync(seat: SeatRunner, { request }: { request: SpawnRequest }): Promise<SeatOutcome["action"]> {
   const { limits } = request.spec;
@@ -108,8 +135,12 @@ async function sync(seat: SeatRunner, { request }: { request: SpawnRequest }): P
   const draft = draftForTeam(current, request);
   const isChanged = differs(current, readEnv(seat.paths.env, current.envId), draft);
   seat.dispatch({ type: "limit", limits });
+  if (record.wish.paused) {
+    if (isChanged) seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
+    return seat.writer.saved().then(() => "paused");
+  }
   const wasActive = isActive(record);
-  if (!wasActive) seat.dispatch({ type: "resume", settings: store(seat, draft) });
+  if (!wasActive) seat.dispatch({ type: "resume", by: "team", settings: store(seat, draft) });
   else if (isChanged || seat.machine.rejection)
     seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
   if (isDraining(seat.machine)) return seat.writer.saved().then(() => "updating");
@@ -149,13 +180,7 @@ async function setPersona(seat: SeatRunner, { persona }: { persona: Persona }): 
 async function prompt(seat: SeatRunner, { text }: { text: string }): Promise<void> {
   const { phase, record } = seat.machine;
   if (phase.name === "running") return runningPi(seat).prompt(text);
-  if (!isActive(record)) {
-    const state = isRetired(record) ? "retired" : "stopped";
-    throw new Failure(
-      "not_running",
-      `The seat is ${state}. Start it with: ${commandLine("restart", [record.settings.spec.name])}`,
-    );
-  }
+  if (!isActive(record)) throw notRunning(record);
   seat.dispatch({ type: "prompt", text, at: Date.now() });
   await seat.writer.saved();
 }
@@ -239,6 +264,14 @@ function requirePresent(seat: SeatRunner): SeatRunner {
     throw new Failure("no_such_seat", "That seat has just been removed.");
   if (leaving) throw new Failure("daemon_lost", "The supervisor is going down. Try again.");
   return seat;
+}
+
+function notRunning(record: SeatRecord): Failure {
+  const { name } = record.settings.spec;
+  const [state, verb] = record.wish.paused
+    ? ["paused", "resume"]
+    : [isRetired(record) ? "retired" : "stopped", "restart"];
+  return new Failure("not_running", `${name} is ${state}. Start it with: ${commandLine(verb, [name])}`);
 }
 
 function runningPi({ machine, run }: SeatRunner): PiRun {

@@ -39,11 +39,14 @@ export interface Machine {
   rejection?: Problem & Pick<Wish, "generation" | "by">;
 }
 
-export type Halt = Pick<Wish, "when" | "by" | "code"> & { goal: "stop" | "retire" | "purge"; reason: string };
+export type Halt = Pick<Wish, "when" | "by" | "code" | "paused"> & {
+  goal: "stop" | "retire" | "purge";
+  reason: string;
+};
 
 export type Request =
   | { type: "restart"; settings: Settings; revertible?: boolean; when?: Wish["when"] }
-  | { type: "resume"; settings?: Settings }
+  | { type: "resume"; by: "person" | "team"; settings?: Settings }
   | { type: "change"; settings: Settings; by: "team" | "persona" | "seat"; when?: Wish["when"] }
   | ({ type: "halt" } & Halt);
 

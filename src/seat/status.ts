@@ -88,6 +88,7 @@ export function statusOf(
     reason: [ownReason, keptMail, live.taskProblem].filter(Boolean).join(" ") || null,
     reasonCode: code ?? null,
     afterTurn: isDraining(machine) && machine.turn === "open" ? AFTER_TURN[record.wish.goal] : null,
+    paused: state === "stopped" && record.wish.paused === true,
     needsPerson:
       (keptMail ?? live.taskProblem) !== undefined ||
       (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),

@@ -22,9 +22,9 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
       return withLimits({ ...restarted, withhold, crashesInRow: 0 }, settings.spec.limits);
     }
     case "resume": {
-      if (isActive(record)) return record;
+      if (isActive(record) || (wish.paused && request.by !== "person")) return record;
       const settings = differing(request.settings ?? wish.settings);
-      return { ...next({ goal: "run", when: "afterTurn", by: "team", settings }), crashesInRow: 0 };
+      return { ...next({ goal: "run", when: "afterTurn", by: request.by, settings }), crashesInRow: 0 };
     }
     case "change": {
       const settings = differing(request.settings);
@@ -38,7 +38,7 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
   }
 }
 
-export function withHalt(record: SeatRecord, { goal: asked, when, by, reason, code }: Halt): SeatRecord {
+export function withHalt(record: SeatRecord, { goal: asked, when, by, reason, code, paused }: Halt): SeatRecord {
   const { wish } = record;
   const goal = record.provisional ? "purge" : asked;
   // Only a person takes back an order to retire, and a seat that was told to rest gives no reason of its own.
@@ -46,7 +46,7 @@ export function withHalt(record: SeatRecord, { goal: asked, when, by, reason, co
   if (isOverruled) return when === "now" && hasOpenWish(record) ? { ...record, wish: { ...wish, when } } : record;
   return {
     ...record,
-    wish: { generation: wish.generation + 1, goal, when, by, reason, code, settings: wish.settings },
+    wish: { generation: wish.generation + 1, goal, when, by, reason, code, paused, settings: wish.settings },
   };
 }
 
@@ -69,16 +69,16 @@ export function withSettings(record: SeatRecord, settings: Settings): SeatRecord
 
 /** The wish has come true, or has been given up. */
 export function withWishMet(record: SeatRecord): SeatRecord {
-  const { generation, goal, when, by, reason, code } = record.wish;
-  return { ...record, met: generation, wish: { generation, goal, when, by, reason, code } };
+  const { generation, goal, when, by, reason, code, paused } = record.wish;
+  return { ...record, met: generation, wish: { generation, goal, when, by, reason, code, paused } };
 }
 
 /** The record of a seat that has come to rest. One that was told to retire keeps no environment. */
 export function atRest(record: SeatRecord): SeatRecord {
-  const { goal, by, settings = record.settings } = record.wish;
+  const { goal, by, paused = false, settings = record.settings } = record.wish;
   const isErased = goal !== "stop" && by !== "seat";
   const rested = withWishMet(withSettings(record, isErased ? { ...settings, envId: undefined } : settings));
-  return { ...rested, asleep: record.asleep && by === "down" };
+  return { ...rested, asleep: record.asleep && (by === "down" || paused) };
 }
 
 /** Whether a caller that asked for one goal has what it wanted once the seat reaches another. */

@@ -45,9 +45,9 @@ export function resumeStopped(supervisor: Supervisor, which: (record: SeatRecord
   const stopped = supervisor
     .seats()
     .filter((seat) => seat.status().record.wish.goal === "stop" && which(seat.status().record));
-  return Promise.all(
-    stopped.map((seat) => outcomeOf(nameOf(seat), () => seat.send({ type: "resume" }).then(() => "resumed"))),
-  );
+  const resume = async (seat: Seat): Promise<SeatOutcome["action"]> =>
+    seat.status().record.wish.paused ? "paused" : seat.send({ type: "resume", by: "team" }).then(() => "resumed");
+  return Promise.all(stopped.map((seat) => outcomeOf(nameOf(seat), () => resume(seat))));
 }
 
 async function holdersOf(supervisor: Supervisor, team: Team): Promise<Map<string, Holder>> {

@@ -20,7 +20,8 @@ const anyWhen = fc.constantFrom<Halt["when"]>("now", "afterTurn");
 const anyCommand = fc.oneof(
   anySettings.map((settings): MachineEvent => ({ type: "restart", settings })),
   fc.constantFrom("a", "b", "c").map(change),
-  fc.constant<MachineEvent>({ type: "resume" }),
+  fc.constantFrom<MachineEvent>({ type: "resume", by: "team" }, { type: "resume", by: "person" }),
+  anyWhen.map((when): MachineEvent => ({ type: "halt", goal: "stop", when, by: "person", paused: true, reason: "" })),
   anyWhen.map((when) => halt("retire", when)),
   anyWhen.map((when) => halt("stop", when, "down")),
 );
@@ -47,7 +48,7 @@ const anyStep = fc.oneof(
 test("any order of commands, crashes and daemon deaths ends in what was last asked for, with never two Pis", async () => {
   const property = fc.property(fc.array(anyStep, { minLength: 10, maxLength: 80 }), fc.boolean(), (steps, purges) => {
     const seat = new Simulation(settingsOf("a"));
-    const asked = { goal: "run", model: "a" as string | undefined };
+    const asked = { goal: "run", paused: false, model: "a" as string | undefined };
     // A start that fails may stop the seat or give up a change. Only a later command says what is wanted then.
     const unsure = { goal: false, model: false };
     for (const step of [...steps, ...(purges ? [{ command: halt("purge", "afterTurn") }] : [])]) {
@@ -61,6 +62,9 @@ test("any order of commands, crashes and daemon deaths ends in what was last ask
         const { command } = step;
         seat.command(command);
         if ("settings" in command) [asked.model, unsure.model] = [command.settings?.spec.model, false];
+        if (command.type === "resume" && command.by === "team" && asked.paused) continue;
+        if (command.type === "restart" || command.type === "resume") asked.paused = false;
+        if (command.type === "halt" && command.by === "person") asked.paused = command.paused ?? false;
         if (command.type === "restart" || command.type === "resume") [asked.goal, unsure.goal] = ["run", false];
         if (command.type === "halt" && command.by === "person") [asked.goal, unsure.goal] = [command.goal, false];
         else if (command.type === "halt") asked.goal = GOALS[Math.max(GOALS.indexOf(asked.goal), 1)]!;
@@ -71,6 +75,7 @@ test("any order of commands, crashes and daemon deaths ends in what was last ask
     expect(hasOpenWish(record)).toBe(false);
     if (!unsure.goal) expect(record.wish.goal).toBe(asked.goal);
     if (!unsure.model) expect(record.settings.spec.model).toBe(asked.model);
+    expect(record.wish.paused ?? false).toBe(asked.paused);
     expect(wantedSettings(record)).toBe(record.settings);
     const phases = { run: record.asleep ? "asleep" : "running", stop: "resting", retire: "resting", purge: "gone" };
     expect(machine.phase.name).toBe(phases[record.wish.goal]);

@@ -1,0 +1,26 @@
+import { Args, Flags } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
+import type { Client } from "../src/client/index.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { nameList } from "../src/terminal/name-list.ts";
+
+export default class Pause extends BaseCommand {
+  static override summary = "Stop seats after their turn, and keep them stopped until you resume them";
+  static override examples = ["<%= config.bin %> pause ada bob", '<%= config.bin %> pause --all --reason "Rebasing"'];
+  static override strict = false;
+  static override args = { name: Args.string({ description: "The seats to pause", ignoreStdin: true }) };
+  static override flags = {
+    all: Flags.boolean({ summary: "Pause every seat" }),
+    now: Flags.boolean({ summary: "Cut off a turn that is running" }),
+    reason: Flags.string({ summary: "Why, which status then shows", helpValue: "TEXT" }),
+  };
+
+  async run(): ReturnType<Client["pause"]> {
+    const { argv, flags } = await this.parse(Pause);
+    const step = flags.now ? "Pausing" : "Waiting for the turn to finish";
+    const { seats } = await this.withProgress(step, () => this.client.pause(argv.map(String), flags));
+    const resume = flags.all ? commandLine("resume", [], ["--all"]) : commandLine("resume", argv.map(String));
+    this.log(seats.length > 0 ? `Paused ${nameList(seats)}. Resume with: ${resume}` : "No seats to pause.");
+    return { seats };
+  }
+}

@@ -1,0 +1,19 @@
+import { Args, Flags } from "@oclif/core";
+import type { Client } from "../src/client/index.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { nameList } from "../src/terminal/name-list.ts";
+
+export default class Resume extends BaseCommand {
+  static override summary = "Start paused or stopped seats again, in the same session";
+  static override examples = ["<%= config.bin %> resume ada bob", "<%= config.bin %> resume --all"];
+  static override strict = false;
+  static override args = { name: Args.string({ description: "The seats to resume", ignoreStdin: true }) };
+  static override flags = { all: Flags.boolean({ summary: "Resume every paused seat" }) };
+
+  async run(): ReturnType<Client["resume"]> {
+    const { argv, flags } = await this.parse(Resume);
+    const { seats } = await this.withProgress("Resuming", () => this.client.resume(argv.map(String), flags));
+    this.log(seats.length > 0 ? `Resumed ${nameList(seats)}.` : "No seat is paused.");
+    return { seats };
+  }
+}

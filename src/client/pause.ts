@@ -1,0 +1,70 @@
+import * as v from "valibot";
+import type { HostApi } from "../api/calls.ts";
+import { checked, Text } from "../api/grammar.ts";
+import { wantedSettings } from "../api/seat-record.ts";
+import type { SeatStatus } from "../api/status.ts";
+import { UsageError } from "../base/errors.ts";
+import { Disconnected } from "../daemon/protocol.ts";
+import { readSeats, requireSeatId } from "../seat/store.ts";
+import type { Context } from "./context.ts";
+import { throughRestarts } from "./hosts.ts";
+import { ownSeat } from "./own-seat.ts";
+import { status } from "./status.ts";
+import type { PauseOptions } from "./types.ts";
+
+export async function pause(
+  context: Context,
+  names: string | string[],
+  { all = false, now = false, reason }: PauseOptions = {},
+): Promise<{ seats: SeatStatus[] }> {
+  const why = checked(v.optional(Text), reason, "reason");
+  const ids = await chosen(context, "pause", names, all, () => true);
+  const caller = ownSeat(context);
+  if (caller && ids.includes(caller))
+    context.warn("This command runs in a seat, so that seat pauses when its turn has ended.");
+  return askEach(context, ids, (host, id) => host.pause({ id, now, reason: why, caller }));
+}
+
+export async function resume(
+  context: Context,
+  names: string | string[],
+  { all = false } = {},
+): Promise<{ seats: SeatStatus[] }> {
+  const ids = await chosen(context, "resume", names, all, ({ paused }) => paused);
+  // The local broker is found on this caller's PATH, which the daemon may not have.
+  const meshes = readSeats(context.home, ids, () => undefined).map((record) => wantedSettings(record).spec.mesh);
+  for (const space of new Set(meshes.flatMap(({ kind, space }) => (kind === "local" ? space : []))))
+    await context.hosts.localMesh(space);
+  return askEach(context, ids, (host, id) => host.resume({ id }));
+}
+
+async function chosen(
+  context: Context,
+  verb: string,
+  given: string | string[],
+  all: boolean,
+  isAmongAll: (seat: SeatStatus) => boolean,
+): Promise<string[]> {
+  const names = [given].flat();
+  if (all === names.length > 0) throw new UsageError(`Name the seats to ${verb}, or give --all.`);
+  if (all) return (await status(context)).seats.filter(isAmongAll).map(({ id }) => id);
+  return [...new Set(names.map((name) => requireSeatId(context.home, name)))];
+}
+
+/** One seat that fails does not keep the others from being asked, or from being waited for. */
+async function askEach(
+  { hosts }: Context,
+  ids: string[],
+  ask: (host: HostApi, id: string) => Promise<SeatStatus>,
+): Promise<{ seats: SeatStatus[] }> {
+  const ownerOf = await hosts.owners();
+  const owned: [HostApi, string][] = [];
+  for (const id of ids) owned.push([await ownerOf(id), id]);
+  // The wish is stored, so the wait for it goes on under the next daemon.
+  const askAgain = (id: string): Promise<SeatStatus> => throughRestarts(async () => ask(await hosts.ownerOf(id), id));
+  const asked = owned.map(([host, id]) =>
+    ask(host, id).catch((error: unknown) => (error instanceof Disconnected ? askAgain(id) : Promise.reject(error))),
+  );
+  await Promise.allSettled(asked);
+  return { seats: await Promise.all(asked) };
+}
