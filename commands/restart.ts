@@ -7,6 +7,7 @@ import {
   envFlag,
   fallbackModelFlag,
   limitFlags,
+  setupFlag,
   toolsFlag,
   notifyFlag,
   verifyFlag,
@@ -36,6 +37,7 @@ export default class Restart extends BaseCommand {
     }),
     tools: toolsFlag,
     verify: verifyFlag,
+    setup: setupFlag,
     notify: notifyFlag,
     ...limitFlags,
   };

@@ -2,6 +2,7 @@ import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { visible } from "../src/terminal/style.ts";
 
 export default class Retire extends BaseCommand {
   static override summary = "End seats and all that they started, keeping session, logs and unread mail";
@@ -11,19 +12,24 @@ export default class Retire extends BaseCommand {
   static override flags = {
     all: Flags.boolean({ summary: "Retire every seat. With --purge, that includes those already retired" }),
     drain: Flags.boolean({ summary: "Let the current turn finish first", default: false }),
-    purge: Flags.boolean({ summary: "Also delete session, logs and mail", default: false }),
+    purge: Flags.boolean({
+      summary: "Also delete session, logs and mail, and a worktree that holds no work",
+      default: false,
+    }),
   };
 
   async run(): ReturnType<Client["retire"]> {
     const { argv, flags } = await this.parse(Retire);
     const step = flags.drain ? "Waiting for the turn to finish" : "Retiring";
     const { seats } = await this.withProgress(step, () => this.client.retire(argv.map(String), flags));
-    for (const { name, afterTurn } of seats)
+    for (const { name, afterTurn, worktree } of seats) {
       if (afterTurn) this.log(`${name} retires when its turn has ended.`);
       else
         this.log(
           flags.purge ? `Purged ${name}.` : `Retired ${name}. Revive it with: ${commandLine("restart", [name])}`,
         );
+      if (worktree?.kept) this.log(visible(worktree.kept));
+    }
     if (seats.length === 0 && flags.all) this.log("No seats to retire.");
     return { seats };
   }

@@ -11,6 +11,7 @@ import {
   fallbackModelFlag,
   limitFlags,
   meshFlags,
+  setupFlag,
   notifyFlag,
   toolsFlag,
   verifyFlag,
@@ -41,6 +42,8 @@ export default class Spawn extends BaseCommand {
     "fallback-model": fallbackModelFlag,
     prompt: checkedFlag(Text, { summary: "The first thing to work on", helpValue: "TEXT" }),
     cwd: Flags.string({ summary: "The working directory (this one)", helpValue: "DIR" }),
+    worktree: Flags.boolean({ summary: "Work in a git worktree of its own, on the branch cotal/NAME" }),
+    setup: setupFlag,
     env: envFlag,
     tools: toolsFlag,
     verify: verifyFlag,
@@ -104,6 +107,7 @@ export default class Spawn extends BaseCommand {
 
   #announce(seat: SeatStatus): void {
     this.log(oneLine(`${seat.name} is running ${seat.model} on ${seat.mesh}.`));
+    if (seat.worktree) this.log(oneLine(`It works on the branch ${seat.worktree.branch}, in ${seat.cwd}`));
     for (const warning of seat.warnings) this.caution(warning);
   }
 

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { Args } from "@oclif/core";
 import { TEAM_FILE } from "../src/api/seat-spec.ts";
-import type { SeatOutcome } from "../src/client/index.ts";
+import type { Client, SeatOutcome } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
@@ -15,9 +15,9 @@ export default class Up extends BaseCommand {
     file: Args.string({ description: `The team file (${TEAM_FILE}, if there is one here)` }),
   };
 
-  async run(): Promise<{ seats: SeatOutcome[] }> {
+  async run(): ReturnType<Client["up"]> {
     const { args } = await this.parse(Up);
-    const { seats } = await this.withProgress("Starting seats", () => this.client.up(args.file));
+    const { seats, warnings } = await this.withProgress("Starting seats", () => this.client.up(args.file));
     for (const alike of Map.groupBy(seats, ({ action, detail }) => `${action} ${detail}`).values()) this.#report(alike);
     if (seats.length === 0)
       this.log(
@@ -26,7 +26,7 @@ export default class Up extends BaseCommand {
           : `No ${TEAM_FILE} here, and no stopped seat to resume.`,
       );
     if (seats.some(({ action }) => action === "failed")) process.exitCode = 1;
-    return { seats };
+    return { seats, warnings };
   }
 
   #report(alike: SeatOutcome[]): void {

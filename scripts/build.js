@@ -46,6 +46,8 @@ await bundle({
   entryPoints: {
     ...Object.fromEntries(commands),
     "cli/main": "src/terminal/main.ts",
+    "cli/help": "src/terminal/help.ts",
+    "cli/unknown-command": "src/terminal/unknown-command.ts",
     "client/index": "src/client/index.ts",
   },
   outdir: "dist/bundle",

@@ -17,6 +17,7 @@ export const RestartOptions = v.object({
   limits: v.partial(Limits),
   /** An empty command takes the check away. */
   verify: v.optional(v.string()),
+  setup: v.optional(v.string()),
   notify: v.optional(v.string()),
   /** What the caller would give a new seat. It is used if asked for, or if the stored environment was erased. */
   freshEnv: SeatEnv,

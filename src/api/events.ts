@@ -5,6 +5,7 @@ import { ProviderTrouble } from "./provider-trouble.ts";
 import { SetAsideMail } from "./set-aside.ts";
 import { SeatState } from "./status.ts";
 import { StepKind, TaskState } from "./task.ts";
+import { Commit } from "./worktree.ts";
 
 const Text = v.object({ text: v.string() });
 
@@ -87,6 +88,9 @@ export const EVENT_DATA = {
   }),
   /** The seat's events belong to these tasks, from here until its next event of this type. */
   "task.focus": v.object({ ids: v.array(v.string()) }),
+  "worktree.step": Text,
+  /** New commits of the seat's own, and the tasks that it was working on. */
+  "worktree.commits": v.object({ commits: v.array(Commit), taskIds: v.array(v.string()) }),
   warning: Text,
   /** A line of a text log, from before there was a journal. */
   "log.imported": v.object({ kind: LogKind, text: v.string() }),

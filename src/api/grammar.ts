@@ -18,6 +18,12 @@ export const Actor = v.pipe(v.string(), v.regex(/^\w+$/, "may hold only letters,
 export const LifecycleUid = v.pipe(v.string(), v.regex(/^[a-z0-9]{26,32}$/, "must be 26 to 32 of a-z and 0-9"));
 export const Text = v.pipe(v.string("must be text"), v.trim(), v.nonEmpty("must not be blank"));
 
+export const Switch = v.pipe(
+  v.string("must be true or false"),
+  v.regex(/^(?:true|yes|on|false|no|off)$/i, "must be true or false"),
+  v.transform((word) => /^(?:true|yes|on)$/i.test(word)),
+);
+
 export const ChannelPattern = v.pipe(
   v.string('must be a channel name (in YAML an unquoted # starts a comment: write general or "#general")'),
   v.trim(),

@@ -1,5 +1,6 @@
 import type { Goal, JournalEvent, LogEntry, LogKind, SeatEvent } from "./events.ts";
 import { shortId, STEP_WORDS } from "./task.ts";
+import { describeCommit } from "./worktree.ts";
 
 type Line = [LogKind, string];
 
@@ -65,6 +66,10 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
       return ["dialog", `${data.question} (${data.how})`];
     case "task.changed":
       return ["note", `Task ${shortId(data.id)}: ${data.step === "ended" ? data.state : STEP_WORDS[data.step]}.`];
+    case "worktree.step":
+      return ["seat", data.text];
+    case "worktree.commits":
+      return ["note", data.commits.map((commit) => `Committed ${describeCommit(commit)}`).join("\n")];
     case "warning":
       return ["warning", data.text];
     case "log.imported":

@@ -3,6 +3,7 @@ import { Identity } from "./identity.ts";
 import { Limits } from "./limits.ts";
 import { MeshChoice } from "./mesh-address.ts";
 import { Persona, ProfileLayer } from "./persona.ts";
+import { WorktreeSpec } from "./worktree.ts";
 
 export const TEAM_FILE = "cotal-pi.yaml";
 
@@ -11,7 +12,9 @@ export type SeatEnv = v.InferOutput<typeof SeatEnv>;
 
 export const SeatSpec = v.object({
   name: v.string(),
+  /** Where Pi runs. For a stored seat with a worktree, that is inside the worktree. */
   cwd: v.string(),
+  worktree: v.optional(WorktreeSpec),
   mesh: MeshChoice,
   persona: v.optional(Persona),
   /** The profile is `overrides`, then the persona, then `fallbacks`. They are kept apart so a persona can be edited. */

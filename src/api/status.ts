@@ -3,6 +3,7 @@ import { Dialog } from "./dialog.ts";
 import { ErrorCode } from "./errors.ts";
 import { SetAsideMail } from "./set-aside.ts";
 import { type Need, TaskState } from "./task.ts";
+import { WorktreeStatus } from "./worktree.ts";
 
 const Maybe = v.nullable(v.string());
 
@@ -45,6 +46,7 @@ export const SeatStatus = v.object({
   model: Maybe,
   persona: Maybe,
   cwd: v.string(),
+  worktree: v.nullable(WorktreeStatus),
   tool: v.nullable(v.object({ name: v.string(), since: v.string() })),
   dialog: v.nullable(Dialog),
   /** The task that it works on, or else the oldest that it waits with. The client reads it from the store. */

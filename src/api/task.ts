@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { Commit } from "./worktree.ts";
 
 export const OPEN_STATES = ["queued", "working", "asking"] as const;
 export const END_STATES = ["done", "failed", "unanswered", "parked", "cancelled"] as const;
@@ -43,6 +44,8 @@ export interface Task {
   /** The holder's latest chat text. Only the operator sees it. */
   lastSaid: string | null;
   failedChecks: number;
+  /** The commits that its holders made for it in their worktrees, oldest first. */
+  commits: Commit[];
   retryOf: string | null;
   retriedAs: string | null;
   needsPerson: boolean;
@@ -175,6 +178,7 @@ export const TaskRecord = v.object({
   retriedAs: Text,
   reason: Text,
   lastSaid: Text,
+  commits: v.optional(v.array(Commit)),
   costUsd: v.number(),
   /** How many steps its story has, which makes the ids of what is sent about it unique. */
   steps: v.number(),

@@ -13,9 +13,11 @@ export { type ErrorCode, Failure } from "../api/errors.ts";
 export type { JournalEvent, LogEntry } from "../api/events.ts";
 export type { Notification } from "../api/notification.ts";
 export type { Concern, Note, Report, SeatReport } from "../api/report.ts";
+export type { NewTeam } from "../api/new-team.ts";
 export type { OperatorMessage } from "../api/operator-message.ts";
 export type { Finding, HomeStatus, SeatOutcome, SeatState, SeatStatus } from "../api/status.ts";
 export type { Need, Task, TaskState, TaskStep } from "../api/task.ts";
+export type { Commit, WorktreeStatus } from "../api/worktree.ts";
 export type * from "./types.ts";
 
 type Method<Args extends unknown[], Result> = (context: Context, ...args: Args) => Promise<Result>;
@@ -49,9 +51,11 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     answer: method(async () => (await import("./seat-control.ts")).answer),
     attach: (name) => call(async (context) => (await import("./attach.ts")).attach(context, name, call)),
     cancel: method(async () => (await import("./task-control.ts")).cancel),
+    autocomplete: method(async () => (await import("./autocomplete.ts")).autocomplete),
     doctor: method(async () => (await import("./doctor.ts")).doctor),
     down: method(async () => (await import("./lifetime.ts")).down),
     inbox: method(async () => (await import("./operator.ts")).inbox),
+    init: method(async () => (await import("./init.ts")).init),
     link: method(async () => (await import("./operator.ts")).link),
     logs: method(async () => (await import("./logs.ts")).logs),
     reload: method(async () => (await import("./lifetime.ts")).reload),

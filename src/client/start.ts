@@ -14,6 +14,7 @@ import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv, readTeam } from "../config/team.ts";
 import { findUnsupported } from "../api/unsupported.ts";
+import { sharedCheckouts } from "../local/shared-checkouts.ts";
 import { requireSeat } from "../local/stored-seats.ts";
 import { readEnv } from "../seat/env-store.ts";
 import { seatPaths } from "../seat/store.ts";
@@ -51,6 +52,8 @@ export async function spawn(
 export async function restart(context: Context, name: string, flags: RestartFlags = {}): Promise<SeatStatus> {
   const { hosts, home, env } = context;
   const record = requireSeat(home, name);
+  if (flags.setup && !wantedSettings(record).spec.worktree)
+    throw new UsageError("--setup: this seat has no worktree to set up.");
   const options = {
     newSession: flags["new-session"] ?? false,
     updateEnv: flags["update-env"] ?? false,
@@ -58,6 +61,7 @@ export async function restart(context: Context, name: string, flags: RestartFlag
     fallbackModel: checked(v.optional(Text), flags["fallback-model"], "fallback-model"),
     limits: limitsOf(flags),
     verify: checked(v.optional(v.string()), flags.verify, "verify"),
+    setup: checked(v.optional(v.string()), flags.setup, "setup"),
     notify: checked(v.optional(v.string()), flags.notify, "notify"),
     freshEnv: captureEnv(env, namedVariables(context, record), wantedSettings(record).spec.cwd),
     extraEnv: resolveExtraEnv(flags.env ?? [], env),
@@ -69,12 +73,18 @@ export async function restart(context: Context, name: string, flags: RestartFlag
   return host.restart({ id: record.id, options, caller: ownSeat(context) });
 }
 
-export async function up({ hosts, cwd, env }: Context, file?: string): Promise<{ seats: SeatOutcome[] }> {
+export async function up(
+  { hosts, home, cwd, env, warn }: Context,
+  file?: string,
+): Promise<{ seats: SeatOutcome[]; warnings: string[] }> {
   const path = resolve(cwd, file ?? TEAM_FILE);
   const team = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
   const daemon = await hosts.daemon();
   for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
-  return { seats: await daemon.up({ team, resume: file !== undefined ? "none" : team ? "teamless" : "all" }) };
+  const seats = await daemon.up({ team, resume: file !== undefined ? "none" : team ? "teamless" : "all" });
+  const warnings = sharedCheckouts(home, seats);
+  for (const warning of warnings) warn(warning);
+  return { seats, warnings };
 }
 
 /** A daemon that has a retired seat in its care lets go of it when it next looks, if a launcher has revived that seat. */
@@ -92,6 +102,8 @@ function requestFor({ env, cwd }: Context, options: SpawnOptions): SpawnRequest 
     model: checked(v.optional(Text), options.model, "model"),
     "fallback-model": checked(v.optional(Text), options["fallback-model"], "fallback-model"),
     verify: checked(v.optional(v.string()), options.verify, "verify"),
+    worktree: checked(v.optional(v.boolean("must be true or false")), options.worktree, "worktree"),
+    setup: checked(v.optional(v.string()), options.setup, "setup"),
     notify: checked(v.optional(v.string()), options.notify, "notify"),
     prompt: checked(v.optional(Text), options.prompt, "prompt"),
     tools: checked(v.optional(ToolList), options.tools, "tools"),

@@ -2,6 +2,7 @@ import type { Dialog } from "../api/dialog.ts";
 import type { JournalEvent, LogEntry } from "../api/events.ts";
 import type { Limits } from "../api/limits.ts";
 import type { MeshFlags } from "../api/mesh-address.ts";
+import type { NewTeam } from "../api/new-team.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import type { Report } from "../api/report.ts";
 import type { Finding, HomeStatus, SeatOutcome, SeatStatus } from "../api/status.ts";
@@ -39,6 +40,10 @@ export interface SpawnOptions extends MeshFlags, LimitOptions {
   prompt?: string;
   /** A shell command that must pass before a task counts as done. */
   verify?: string;
+  /** Gives the seat a git worktree of its own, on the branch `cotal/NAME`. */
+  worktree?: boolean;
+  /** A shell command that makes a new worktree ready. */
+  setup?: string;
   /** A shell command that is given a `Notification` on its stdin when something needs a person. */
   notify?: string;
   cwd?: string;
@@ -65,6 +70,7 @@ export interface RestartFlags extends LimitOptions {
   "fallback-model"?: string;
   /** An empty command takes the check away. */
   verify?: string;
+  setup?: string;
   /** An empty command ends the notifications. */
   notify?: string;
   env?: string[];
@@ -195,10 +201,13 @@ export interface Client {
   answer: (name: string, value?: string, options?: { deny?: boolean }) => Promise<Answered>;
   attach: (name: string) => Promise<Attachment>;
   cancel: (ids: string | string[]) => Promise<Cancelled>;
+  /** The names that the shell completes. */
+  autocomplete: () => Promise<{ seats: string[] }>;
   doctor: (options?: MeshFlags) => Promise<{ findings: Finding[] }>;
   /** `daemon` says whether one was running. */
   down: (options?: { drain?: boolean; timeout?: Duration }) => Promise<{ stopped: string[]; daemon: boolean }>;
   inbox: (options?: MeshFlags & { since?: Moment }) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
+  init: () => Promise<NewTeam>;
   link: (options?: MeshFlags) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
   logs: (name?: string, options?: { since?: Moment }) => Promise<{ entries: LogEntry[] }>;
   /** `replaced` is the daemon that was running. One that did not hand over had its seats restarted between turns. */
@@ -221,7 +230,7 @@ export interface Client {
   };
   status: (name?: string, options?: { all?: boolean }) => Promise<HomeStatus>;
   tasks: (id?: string, options?: TaskOptions) => Promise<TaskList>;
-  up: (file?: string) => Promise<{ seats: SeatOutcome[] }>;
+  up: (file?: string) => Promise<{ seats: SeatOutcome[]; warnings: string[] }>;
   wait: (options?: { timeout?: Duration }) => Promise<Waited>;
   /** Everything that happens to the seats, in order. Where some events are gone, one of type `journal.gap` stands for them. */
   events: (options?: EventOptions) => AsyncGenerator<JournalEvent, void>;

@@ -49,7 +49,7 @@ const Header = v.object(
     channels: refused("Use subscribe"),
     publish: refused("Use allowPublish"),
     cwd: refused("Use --cwd"),
-    worktree: refused("Use --cwd"),
+    worktree: refused("Use --worktree"),
   },
   "the part between the --- lines must be `key: value` pairs",
 );

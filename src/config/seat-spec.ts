@@ -8,6 +8,7 @@ import { isFolder } from "../base/files.ts";
 import { checked, Name } from "../api/grammar.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
 import { DEFAULT_LIMITS, type Limits, pickLimits } from "../api/limits.ts";
+import { chooseWorktree } from "./checkout.ts";
 import { chooseMesh } from "./mesh-choice.ts";
 import { locatePersona, readPersona } from "./persona.ts";
 import { composeProfile, layerFromVariables, meshDefaults, variable } from "./profile.ts";
@@ -26,6 +27,8 @@ export interface SeatOptions extends MeshFlags, Partial<Limits> {
   notify?: string;
   tools?: string[];
   cwd?: string;
+  worktree?: boolean;
+  setup?: string;
   env?: string[];
   subscribe?: string[];
 }
@@ -64,6 +67,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
     spec: {
       name,
       cwd,
+      worktree: chooseWorktree(options, cwd, env),
       mesh,
       persona,
       overrides,

@@ -6,7 +6,7 @@ import type { SeatGroup, Team } from "../api/seat-spec.ts";
 import { ToolList } from "../api/tool-list.ts";
 import { describe } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
-import { ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
+import { ChannelPattern, listOf, Name, Role, Switch, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
 import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
 import { UNSUPPORTED } from "../api/unsupported.ts";
@@ -41,6 +41,8 @@ const OPTIONS = {
   tools: ToolList,
   notify: v.string("must be a shell command"),
   cwd: Text,
+  worktree: Switch,
+  setup: v.string("must be a shell command"),
   env: Env,
   subscribe: listOf(ChannelPattern),
   link: Text,

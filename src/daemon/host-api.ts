@@ -24,7 +24,9 @@ export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi 
     status: async ({ id }) => {
       if (id === undefined) await supervisor.adopt();
       const seats = id === undefined ? supervisor.seats() : [await supervisor.require(id)];
-      await Promise.all(seats.map((seat) => seat.send({ type: "countMail" })));
+      await Promise.all(
+        seats.flatMap((seat) => [seat.send({ type: "countMail" }), seat.send({ type: "lookAtWorktree" })]),
+      );
       return { seats: seats.map((seat) => seat.status().shown), problems: supervisor.problems };
     },
     retire: (request) => retire(supervisor, request),

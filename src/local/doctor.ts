@@ -4,6 +4,7 @@ import { isRetired } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { Finding } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
+import { projectFolder } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
 import { completeIdentity, OPERATOR_NAME } from "../api/identity.ts";
 import { readCreds } from "../config/creds.ts";
@@ -42,7 +43,7 @@ export function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
       checkTrust(env, [
         cwd,
         ...readSeats(home, seatIds(home), () => undefined).flatMap((record) =>
-          isRetired(record) ? [] : record.settings.spec.cwd,
+          isRetired(record) ? [] : projectFolder(record.settings.spec),
         ),
       ]),
   };

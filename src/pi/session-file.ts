@@ -38,7 +38,7 @@ export interface PreparedSession {
   notice?: string;
 }
 
-type Owner = Pick<SeatSpec, "name" | "cwd">;
+type Owner = Pick<SeatSpec, "name" | "cwd" | "worktree">;
 
 const Header = v.pipe(
   v.string(),
@@ -80,11 +80,13 @@ export function prepareSession(path: string, id: string, seat: Owner, last?: Ses
   }
 }
 
-export function folderGone({ name, cwd }: Owner): CannotStart {
+export function folderGone({ name, cwd, worktree }: Owner): CannotStart {
   const restart = commandLine("restart", [name]);
   return new CannotStart(
     "folder_missing",
-    `The working directory ${cwd} is gone. Create it again, then run: ${restart}`,
+    worktree
+      ? `Its worktree ${cwd} is gone. Make it again from its branch with: ${restart}`
+      : `The working directory ${cwd} is gone. Create it again, then run: ${restart}`,
   );
 }
 

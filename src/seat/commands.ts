@@ -66,6 +66,7 @@ export const COMMANDS = {
   warn,
   countMail: async ({ link, machine: { record } }: SeatRunner): Promise<void> =>
     isRetired(record) ? undefined : link.refreshQueue(record.settings, false),
+  lookAtWorktree: ({ worktree }: SeatRunner): Promise<void> => worktree.refresh(),
   hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
     link.mailbox?.inbox.finished.get(messageId) === true,
   /** Puts mail that was set aside back in the inbox. Gives those of the ids that it found. */

@@ -13,6 +13,8 @@ import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { INTRODUCTION } from "../tools/port.ts";
 import { TOOLS } from "../tools/tool-calls.ts";
+import { authorEnv } from "../worktree/author.ts";
+import { trustFlags } from "../worktree/trust.ts";
 import { readEnv } from "./env-store.ts";
 import { profileOf } from "./mesh-link.ts";
 import type { SeatPaths } from "./store.ts";
@@ -39,6 +41,7 @@ export function planLaunch(
   const thinking = THINKING_SUFFIX.test(spec.model ?? "") ? undefined : spec.persona?.thinking;
   if (thinking) args.push("--thinking", thinking === "max" && isOlder(pair.version, "1.0.0") ? "xhigh" : thinking);
   args.push(...toolArguments(chooseTools(spec), Object.keys(TOOLS)));
+  args.push(...trustFlags(spec, env));
   const instructions = spec.persona?.body;
   if (instructions) {
     // Pi would take the path of a missing file for the text itself.
@@ -51,7 +54,7 @@ export function planLaunch(
     [SEAT_MARKER]: markFor(paths.folder),
     [INTRODUCTION]: instructions ? "" : introductionOf(spec),
   };
-  return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...unattendedEnv(env), ...ours } };
+  return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...authorEnv(spec), ...unattendedEnv(env), ...ours } };
 }
 
 /** It depends on the settings alone, so the system prompt stays the same from one start to the next. */

@@ -11,6 +11,7 @@ import { hasCode } from "../base/errors.ts";
 import { PRIVATE_FOLDER } from "../base/files.ts";
 import { tryLock, type Unlock, waitForLock, withLock } from "../base/lock.ts";
 import { writeRecord } from "../base/records.ts";
+import { placed } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
 import { createSession } from "../pi/session-file.ts";
 import { eraseEnvs, newEnvId, storeEnv } from "./env-store.ts";
@@ -38,7 +39,7 @@ export function claimSeat(
   request: SpawnRequest,
   claim: Claim,
 ): Promise<{ record: SeatRecord; unlock?: Unlock }> {
-  const { name, cwd } = request.spec;
+  const { name } = request.spec;
   return withNames(home, async () => {
     await untilHandedBack(home, request);
     const found = findSeat(home, name);
@@ -51,7 +52,7 @@ export function claimSeat(
     const earlier = claim.foreground ? findEarlierLife(home, request) : undefined;
     if (earlier && mayBeRevived(earlier, request)) return revive(home, earlier, request, claim);
     const record = newRecord(request, claim);
-    const { sessionId, envId } = record.settings;
+    const { spec, sessionId, envId } = record.settings;
     const paths = seatPaths(home, record.id);
     claim.onId(record.id);
     try {
@@ -60,7 +61,7 @@ export function claimSeat(
       // The record comes first, so that no secret ever lies in a folder that is nobody's.
       writeRecord(paths.record, SEAT_FORMAT, record);
       storeEnv(paths.env, request.env, envId);
-      createSession(paths.session(sessionId), sessionId, cwd);
+      createSession(paths.session(sessionId), sessionId, spec.cwd);
       return { record, unlock };
     } catch (error) {
       removeSeatFiles(paths);
@@ -140,7 +141,7 @@ function newRecord({ spec, identity, prompt }: SpawnRequest, { foreground, prove
     wish: { generation: 1, goal: "run", when: "now", by: "person" },
     met: 0,
     settings: {
-      spec,
+      spec: placed(spec),
       identity: completeIdentity(identity),
       ownsInbox: identity.lifecycleUid === undefined,
       sessionId: randomUUID(),

@@ -3,6 +3,7 @@ import { completeIdentity } from "../api/identity.ts";
 import type { Settings } from "../api/seat-record.ts";
 import { requestedModel, type SeatEnv, type SeatSpec, type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
 import { isSamePath } from "../base/files.ts";
+import { placed } from "../config/checkout.ts";
 import { isSame } from "./wishes.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
@@ -28,6 +29,10 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
       envNames,
       notify: (options.notify ?? spec.notify)?.trim() || undefined,
       verify: (options.verify ?? spec.verify)?.trim() || undefined,
+      worktree: spec.worktree && {
+        ...spec.worktree,
+        setup: (options.setup ?? spec.worktree.setup)?.trim() || undefined,
+      },
       limits: { ...spec.limits, ...options.limits },
     },
     env: { ...Object.fromEntries(Object.entries(base).filter(([name]) => isKept(name))), ...options.extraEnv },
@@ -36,7 +41,8 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
 }
 
 /** A session belongs to its folder. An identity stays, unless the team file's creds name another. */
-export function draftForTeam(current: Settings, { spec, env, identity: given }: SpawnRequest): Draft {
+export function draftForTeam(current: Settings, { spec: asked, env, identity: given }: SpawnRequest): Draft {
+  const spec = placed(asked);
   const keepsIdentity = given.actor ? given.actor === current.identity.actor : current.ownsInbox;
   const identity = keepsIdentity
     ? { ...current.identity, lifecycleUid: given.lifecycleUid ?? current.identity.lifecycleUid }

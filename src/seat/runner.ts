@@ -4,6 +4,7 @@ import type { SeatEvent } from "../api/events.ts";
 import { modelInUse, type SeatRecord, type Settings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { attempt, describe } from "../base/errors.ts";
+import { projectFolder } from "../config/checkout.ts";
 import { trustWarning } from "../config/pi-project.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { summaryOf } from "../mailbox/set-aside.ts";
@@ -17,6 +18,7 @@ import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart, noteStop } from "../pi/session-file.ts";
 import type { TaskDesk } from "../tasks/desk.ts";
 import type { TaskHub } from "../tasks/hub.ts";
+import type { SeatWorktree } from "../worktree/seat-worktree.ts";
 import { changesBetween } from "./changes.ts";
 import { countCost } from "./cost.ts";
 import { envWarning, planLaunch, priceWarning, requireEnv } from "./launch.ts";
@@ -32,6 +34,7 @@ import { type Shown, shownState } from "./status.ts";
 import { removeSeatFiles, type SeatPaths, seatPaths } from "./store.ts";
 import { sweepEvents } from "./sweep.ts";
 import { openDesk } from "./task-desk.ts";
+import { openWorktree } from "./worktree.ts";
 
 export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
@@ -55,6 +58,7 @@ export class SeatRunner {
   readonly host: SeatHost;
   readonly paths: SeatPaths;
   readonly link: MeshLink;
+  readonly worktree: SeatWorktree;
   readonly desk: TaskDesk;
   readonly writer: RecordWriter;
   readonly emit: (event: SeatEvent) => void;
@@ -72,6 +76,7 @@ export class SeatRunner {
     this.host = host;
     this.emit = (event) => {
       this.desk.hear(event);
+      this.worktree.hear(event);
       emit(event);
     };
     this.paths = seatPaths(host.home, record.id);
@@ -79,6 +84,7 @@ export class SeatRunner {
     this.writer = new RecordWriter(this.paths, record, () => this.record);
     this.#preflight = new Preflight(this.paths, (text) => emit({ type: "warning", data: { text } }));
     this.desk = openDesk(host.tasks, this, host.home);
+    this.worktree = openWorktree(this);
     this.link = new MeshLink(host, this.paths, record.queue, {
       onOpen: (mailbox) => this.desk.attach(mailbox),
       onClose: () => this.desk.detach(),
@@ -135,11 +141,13 @@ export class SeatRunner {
         countCost(this);
         return this.dispatch({ type: "ended" });
       case "part":
+        await this.worktree.refresh();
         await this.link.close();
         // Its last count of unread mail is all that `status` will have.
         this.writer.save();
         return this.dispatch({ type: "parted" });
       case "remove":
+        await this.worktree.release();
         this.desk.close();
         await this.link.deleteInbox(this.machine.record.settings);
         await this.writer.close();
@@ -152,6 +160,7 @@ export class SeatRunner {
 
   async #start(start: Start, signal: AbortSignal): Promise<void> {
     const { settings } = start;
+    await this.worktree.prepare(start, signal);
     const mailbox = await this.link.open(settings, signal);
     // A launcher takes the first presence for success, and after that reports no cause of a failure.
     if (settings.spec.launcher && start.checks !== undefined && start.withPi) mailbox.peer.heartbeat.withhold();
@@ -182,7 +191,7 @@ export class SeatRunner {
 
     const name = model && modelName(model);
     const version = readFindings(this.paths).pair?.version;
-    this.warnings.set("pi", version && untestedWarning(version)).set("trust", trustWarning(env, spec.cwd));
+    this.warnings.set("pi", version && untestedWarning(version)).set("trust", trustWarning(env, projectFolder(spec)));
     this.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
     mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
     if (mailbox.peer.heartbeat.isWithheld) await mailbox.peer.heartbeat.announce();

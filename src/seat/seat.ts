@@ -65,7 +65,13 @@ export class Seat {
     return {
       // Policies ask often, and seldom for this.
       get shown() {
-        const live = { machine, run, mailbox: link.mailbox, warnings: [...warnings.values(), writer.problem?.message] };
+        const live = {
+          machine,
+          run,
+          mailbox: link.mailbox,
+          worktree: runner.worktree.last,
+          warnings: [...warnings.values(), writer.problem?.message],
+        };
         return statusOf(host.home, runner.record, { ...live, taskProblem: runner.desk.problem });
       },
       record: machine.record,

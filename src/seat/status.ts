@@ -3,10 +3,12 @@ import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { isActive, modelInUse, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
+import type { WorktreeStatus } from "../api/worktree.ts";
 import { runningTime } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
+import { readLook } from "../worktree/stored-look.ts";
 import { notApplied } from "./changes.ts";
 import { isDraining, machineOf, mustRest } from "./machine.ts";
 import type { Machine } from "./machine-types.ts";
@@ -25,6 +27,8 @@ export interface Live {
   machine: Machine;
   run?: PiRun;
   mailbox?: Mailbox;
+  /** Of a seat that is purged, and has no files left. */
+  worktree?: WorktreeStatus;
   warnings: (string | undefined)[];
   /** Why its tasks wait. */
   taskProblem?: string;
@@ -107,6 +111,7 @@ export function statusOf(
     model: modelInUse(record) ?? null,
     persona: spec.persona?.path ?? null,
     cwd: spec.cwd,
+    worktree: live.worktree ?? readLook(seatPaths(home, record.id).folder, spec)?.status ?? null,
     tool: tool ? { name: tool.name, since: iso(Date.now() - (runningTime() - tool.since)) } : null,
     dialog: running?.dialogs.all[0] ?? null,
     task: null,

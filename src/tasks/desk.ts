@@ -5,6 +5,7 @@ import { describe, inBackground } from "../base/errors.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { type Check, sweepCheck, type Verdict } from "./check.ts";
 import { Checker, roundOf } from "./checker.ts";
+import { noteCommits } from "./commits.ts";
 import type { TaskHub } from "./hub.ts";
 import { Keeper, problemWith, RETRY_MS } from "./keeper.ts";
 import { mailKeyOf } from "./machine.ts";
@@ -94,6 +95,7 @@ export class TaskDesk {
     if (type === "seat.state" && data.state === "retired") this.#catchUp();
     if (type === "dialog.closed" && data.how === DIALOG_TIMED_OUT)
       this.#store((store) => store.addMissedDialog(data.id, seatId, name, data.question));
+    if (type === "worktree.commits" && this.#hub.existing) this.#store((store) => noteCommits(store, seatId, data));
     if (type !== "cost.spent" && type !== "turn.reply") return;
     if (this.#due) this.#catchUp();
     const [ids, capUsd] = [this.#focus, this.#seat.maxTaskCost()];

@@ -1,4 +1,5 @@
 import type { EndState, Holder, Owed, StepKind, TaskPart, TaskRecord } from "../api/task.ts";
+import type { Commit } from "../api/worktree.ts";
 
 export type NewTask = Pick<
   TaskRecord,
@@ -11,6 +12,7 @@ export type HolderEvent = { seatId: string } & (
   | { type: "read"; keys: string[] }
   | { type: "spent"; usd: number; capUsd: number }
   | { type: "said"; text: string }
+  | { type: "committed"; commits: Commit[] }
   | { type: "replied"; messageId: string; text: string }
   | { type: "asked"; messageId: string; text: string; of: string; isForPerson: boolean }
   | { type: "concluded"; messageId: string; text: string; outcome: "done" | "failed"; hasCheck: boolean }

@@ -3,6 +3,7 @@ import type { HolderEvent, NewTask, TaskEvent, Transition } from "./machine-type
 import { needKindOf } from "./view.ts";
 import { checkFailed, endedWithoutAnswer, givenBack, MAX_CHECKS, reminder, withdrawn } from "./wording.ts";
 
+const MAX_COMMITS = 200;
 const UNBEGUN = {
   state: "queued",
   holder: undefined,
@@ -79,6 +80,10 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
     return cues.length < task.cues.length ? only({ ...task, cues, isDelivered }) : undefined;
   }
   if (event.type === "said") return only({ ...task, lastSaid: event.text });
+  if (event.type === "committed") {
+    const byHash = new Map([...(task.commits ?? []), ...event.commits].map((commit) => [commit.hash, commit]));
+    return only({ ...task, commits: [...byHash.values()].slice(-MAX_COMMITS) });
+  }
   if (event.type === "spent") {
     const charged = { ...task, costUsd: task.costUsd + event.usd };
     if (!isOpen(task) || event.capUsd === 0 || charged.costUsd < event.capUsd) return only(charged);

@@ -40,6 +40,7 @@ export function taskOf(task: TaskRecord): Task {
     reason: task.reason ?? null,
     lastSaid: task.lastSaid ?? null,
     failedChecks: task.failedChecks,
+    commits: task.commits ?? [],
     retryOf: task.retryOf ?? null,
     retriedAs: task.retriedAs ?? null,
     needsPerson: needKindOf(task) !== undefined,

@@ -67,6 +67,11 @@ export const notifyFlag = Flags.string({
   helpValue: "COMMAND",
 });
 
+export const setupFlag = Flags.string({
+  summary: "A shell command that makes a new worktree ready, such as npm ci",
+  helpValue: "COMMAND",
+});
+
 export const envFlag = Flags.string({
   summary: "Give the seat one more variable",
   helpValue: "NAME[=VALUE]",

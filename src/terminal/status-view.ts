@@ -5,6 +5,7 @@ import { type Need, shortId } from "../api/task.ts";
 import { fit, labelled, pad, table } from "./layout.ts";
 import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
 import { brief, needNote } from "./task-view.ts";
+import { branchTable, worktreeFacts } from "./worktree-view.ts";
 
 const STATE_COLOURS: Record<SeatState, Colour> = {
   starting: "cyan",
@@ -33,7 +34,11 @@ export function statusScreen(
     .join("\n")
     .split("\n")
     .filter(Boolean);
-  const footer = notes.slice(0, Math.floor(maxLines / 2));
+  const branches = branchTable(seats, width);
+  const footer = [...notes, ...(notes.length > 0 && branches.length > 0 ? [""] : []), ...branches].slice(
+    0,
+    Math.floor(maxLines / 2),
+  );
   const room = maxLines - footer.length - 3;
   const shown =
     seats.length <= room ? seats : seats.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, Math.max(room - 1, 0));
@@ -76,6 +81,7 @@ export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need
     ["role", seat.role],
     ["persona", seat.persona],
     ["cwd", seat.cwd],
+    ...worktreeFacts(seat.worktree),
     ["mesh", `${seat.mesh}, ${seat.connected ? "connected" : "disconnected"}`],
     ["principal", seat.principal],
     ["pid", seat.pid !== null && `${seat.pid}${seat.foreground ? " (foreground)" : ""}`],

@@ -1,0 +1,31 @@
+import { relative } from "node:path";
+import { commandLine } from "../src/api/command-line.ts";
+import type { NewTeam } from "../src/api/new-team.ts";
+import { TEAM_FILE } from "../src/api/seat-spec.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+
+export default class Init extends BaseCommand {
+  static override summary = "Write a small team for the git repository that you are in";
+  static override examples = ["<%= config.bin %> init"];
+
+  async run(): Promise<NewTeam> {
+    await this.parse(Init);
+    const team = await this.client.init();
+    const lines = [
+      ...team.written.map((path) => `Wrote ${relative(".", path)}`),
+      ...team.kept.map((path) => `Kept your ${relative(".", path)}`),
+      "",
+      "The team is a lead, two builders and a reviewer, each in its own worktree.",
+      ...(team.setup ? [`A new worktree is set up with: ${team.setup}`] : []),
+      team.verify
+        ? `A task is done only when this passes: ${team.verify}`
+        : `Nothing checks its work yet. Set verify to your test command in ${TEAM_FILE}.`,
+      "",
+      "Next:",
+      `  ${commandLine("up")}`,
+      `  ${commandLine("send", ["lead", "What you want done"], ["--result"])}`,
+    ];
+    this.log(lines.join("\n"));
+    return team;
+  }
+}

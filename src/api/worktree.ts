@@ -1,0 +1,52 @@
+import * as v from "valibot";
+
+/** What `--worktree` asks for. The seat's `cwd` and its branch follow from this and its name. */
+export const WorktreeSpec = v.object({
+  /** The top of the checkout that the seat was given, or a bare repository. */
+  checkout: v.string(),
+  /** The folder that the seat was given, as a path from that top. */
+  subfolder: v.string(),
+  /** The folder that holds the worktrees of that checkout. */
+  parent: v.string(),
+  /** The shell command that makes a new worktree ready. */
+  setup: v.optional(v.string()),
+});
+export type WorktreeSpec = v.InferOutput<typeof WorktreeSpec>;
+
+export const Commit = v.object({ hash: v.string(), subject: v.string() });
+export type Commit = v.InferOutput<typeof Commit>;
+
+/** A seat's worktree in `status --json`, as it was at `checkedAt`. */
+export const WorktreeStatus = v.object({
+  path: v.string(),
+  /** The branch that is checked out, which the agent may have changed. With a detached HEAD there is none. */
+  branch: v.nullable(v.string()),
+  /** The branch that the worktree was made from, or the commit if there was none. */
+  base: v.string(),
+  /** The commit that is checked out. */
+  head: v.string(),
+  /** How many of its commits the base lacks. */
+  ahead: v.number(),
+  /** How many files those commits change, or have changes that are not committed. */
+  changed: v.number(),
+  uncommitted: v.number(),
+  /** The first of the changed files. */
+  files: v.array(v.string()),
+  checkedAt: v.string(),
+  /** What a purge has left in place, and why. */
+  kept: v.optional(v.string()),
+});
+export type WorktreeStatus = v.InferOutput<typeof WorktreeStatus>;
+
+export function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function describeWork({ ahead, base, changed, uncommitted }: WorktreeStatus): string {
+  const pending = uncommitted > 0 ? ` (${uncommitted} not committed)` : "";
+  return `${counted(ahead, "commit")} ahead of ${base}, ${counted(changed, "file")} changed${pending}`;
+}
+
+export function describeCommit({ hash, subject }: Commit): string {
+  return `${hash.slice(0, 8)} ${subject}`;
+}

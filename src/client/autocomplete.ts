@@ -1,0 +1,7 @@
+import { storedStatus } from "../local/stored-seats.ts";
+import type { Context } from "./context.ts";
+
+/** From the records, because a Tab must not start a daemon. */
+export async function autocomplete({ home }: Context): Promise<{ seats: string[] }> {
+  return { seats: [...new Set(storedStatus(home).seats.map(({ name }) => name))] };
+}

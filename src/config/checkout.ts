@@ -1,0 +1,75 @@
+import { existsSync, realpathSync } from "node:fs";
+import { basename, join, relative } from "node:path";
+import { Failure } from "../api/errors.ts";
+import type { SeatSpec } from "../api/seat-spec.ts";
+import type { WorktreeSpec } from "../api/worktree.ts";
+import { digest } from "../base/digest.ts";
+import { UsageError } from "../base/errors.ts";
+import { ifPresent } from "../base/files.ts";
+import { locateHome } from "./home.ts";
+import { ancestors } from "./recorded-mesh.ts";
+
+export const BRANCH_PREFIX = "cotal/";
+// At four bytes a character, this still fits a file name.
+const MAX_PLAIN_CHARS = 50;
+
+/** The top of the git checkout that a folder is in, or the bare repository. */
+export function findCheckout(folder: string): string | undefined {
+  const real = ifPresent(() => realpathSync(folder));
+  return real && ancestors(real).find((each) => existsSync(join(each, ".git")) || isBare(each));
+}
+
+export function chooseWorktree(
+  options: { worktree?: boolean; setup?: string },
+  cwd: string,
+  env: NodeJS.ProcessEnv,
+): WorktreeSpec | undefined {
+  const setup = options.setup?.trim() || undefined;
+  // A seat of a team may say no to both, where the defaults have both.
+  if (setup && options.worktree === undefined)
+    throw new UsageError("setup: runs only in a new worktree. Turn worktree on, or leave setup out.");
+  if (!options.worktree) return undefined;
+  const checkout = findCheckout(cwd);
+  if (!checkout)
+    throw new Failure(
+      "worktree_failed",
+      `${cwd} is in no git repository, so it can have no worktree. Run "git init" there and make a first commit, or choose another folder.`,
+    );
+  const parent = join(locateHome(env).root, "worktrees", `${plainName(basename(checkout))}-${shortDigest(checkout)}`);
+  return { checkout, subfolder: isBare(checkout) ? "" : relative(checkout, realpathSync(cwd)), parent, setup };
+}
+
+/** Puts the `cwd` of a seat with a worktree into that worktree, so that all else need not know of the difference. */
+export function placed(spec: SeatSpec): SeatSpec {
+  const { name, worktree } = spec;
+  return worktree ? { ...spec, cwd: join(worktreePath(name, worktree), worktree.subfolder) } : spec;
+}
+
+/** The folder that the seat was given. */
+export function projectFolder({ cwd, worktree }: Pick<SeatSpec, "cwd" | "worktree">): string {
+  return worktree ? join(worktree.checkout, worktree.subfolder) : cwd;
+}
+
+export function worktreePath(name: string, { parent }: WorktreeSpec): string {
+  return join(parent, plainName(name));
+}
+
+export function branchOf(name: string): string {
+  return BRANCH_PREFIX + plainName(name);
+}
+
+/** A name as a branch, a folder and a mail address can all have it. One that had to change gets a digest, to stay unique. */
+export function plainName(name: string): string {
+  const words = name.match(/[\p{L}\p{N}_-]+/gu) ?? [];
+  const isPlain = words.join(".") === name && name.length <= MAX_PLAIN_CHARS && !/^-|\.lock$/.test(name);
+  const start = words.join("-").replace(/^-+/, "").slice(0, MAX_PLAIN_CHARS).toWellFormed().replace("\ufffd", "");
+  return isPlain ? name : `${start || "seat"}-${shortDigest(name)}`;
+}
+
+function shortDigest(text: string): string {
+  return digest(text).slice(0, 6);
+}
+
+function isBare(folder: string): boolean {
+  return ["HEAD", "objects", "refs"].every((name) => existsSync(join(folder, name)));
+}

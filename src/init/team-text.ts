@@ -1,0 +1,54 @@
+import { stringify } from "yaml";
+
+export const PERSONA_FOLDER = ".cotal-pi";
+export const PERSONAS = ["lead.md", "builder.md", "reviewer.md"];
+
+/** A command that was found. One that is `off` is written as a comment, for that reason. */
+export interface Found {
+  command: string;
+  off?: string;
+}
+
+export interface TeamPlan {
+  space: string;
+  /** The project's folder, from that of the team file. */
+  cwd: string;
+  setup?: Found;
+  verify?: Found;
+}
+
+export function teamText({ space, cwd, setup, verify }: TeamPlan): string {
+  const indented = (lines: string[]): string => lines.map((line) => `  ${line}`).join("\n");
+  return `# Start this team, and apply any change to this file, with: cotal-pi up
+defaults:
+${indented([
+  "# model: PROVIDER/ID # Without this line, the seats use Pi's default model.",
+  `${setting("space", space)} # Keeps this team's mail apart from that of other projects.`,
+  ...(cwd ? [setting("cwd", cwd)] : []),
+  "worktree: true # Each seat works in its own checkout, on the branch cotal/NAME.",
+  commandSetting("setup", setup, "Runs once in each new worktree."),
+  "sleep-after: 10m",
+  "max-cost: 5 # In dollars, for each seat.",
+])}
+
+seats:
+${indented([
+  `- persona: ${PERSONA_FOLDER}/lead.md`,
+  `  ${commandSetting("verify", verify, "Must pass before a task counts as done.")}`,
+  `- persona: ${PERSONA_FOLDER}/builder.md`,
+  "  count: 2",
+  `  ${commandSetting("verify", verify, "")}`.trimEnd(),
+  `- persona: ${PERSONA_FOLDER}/reviewer.md`,
+])}
+`;
+}
+
+function commandSetting(key: string, found: Found | undefined, meaning: string): string {
+  const comment = found?.off ?? meaning;
+  const line = setting(key, found?.command ?? "COMMAND") + (comment && ` # ${comment}`);
+  return found && !found.off ? line : `# ${line}`;
+}
+
+function setting(key: string, value: string): string {
+  return stringify({ [key]: value }, { lineWidth: 0, blockQuote: false, doubleQuotedAsJSON: true }).trimEnd();
+}

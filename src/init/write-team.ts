@@ -1,0 +1,115 @@
+import { lstatSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { basename, dirname, join, relative } from "node:path";
+import which from "which";
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import type { NewTeam } from "../api/new-team.ts";
+import { type SeatEnv, TEAM_FILE } from "../api/seat-spec.ts";
+import { digest } from "../base/digest.ts";
+import { hasCode } from "../base/errors.ts";
+import { ifPresent } from "../base/files.ts";
+import { builtFile } from "../base/package-files.ts";
+import { findCheckout } from "../config/checkout.ts";
+import { ancestors } from "../config/recorded-mesh.ts";
+import { commitOf, entriesOf, git, type GitSite } from "../worktree/git.ts";
+import { type Folder, READ_FILES, type Recipe, recipeOf, type Step } from "./project.ts";
+import { type Found, PERSONA_FOLDER, PERSONAS, type TeamPlan, teamText } from "./team-text.ts";
+
+const SUBMODULES = "git submodule update --init --recursive";
+
+/** Writes a team for the project that `cwd` is in. The team file comes last, so a run that was cut off can be repeated. */
+export async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
+  const file = join(cwd, TEAM_FILE);
+  if (ifPresent(() => lstatSync(file)))
+    throw new Failure(
+      "file_exists",
+      `${file} exists, so nothing was written. Start that team with: ${commandLine("up")}`,
+    );
+  const plan = await planTeam(realpathSync(cwd), env);
+  const personas = PERSONAS.map((name): [string, string] => [
+    join(cwd, PERSONA_FOLDER, name),
+    readFileSync(builtFile("..", "examples", "team", name), "utf8"),
+  ]);
+  const files = [...personas, [file, teamText(plan)] as const];
+  const { written = [], kept = [] } = Object.groupBy(files, ([path, text]) =>
+    create(path, text) ? "written" : "kept",
+  );
+  const inForce = (found?: Found): string | null => (found && !found.off ? found.command : null);
+  return {
+    written: written.map(([path]) => path),
+    kept: kept.map(([path]) => path),
+    setup: inForce(plan.setup),
+    verify: inForce(plan.verify),
+    warnings: [plan.setup, plan.verify].flatMap((found) =>
+      found?.off ? `"${found.command}" is only a comment in ${TEAM_FILE}. ${found.off}` : [],
+    ),
+  };
+}
+
+async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan> {
+  const checkout = findCheckout(here);
+  if (!checkout)
+    throw new Failure(
+      "worktree_failed",
+      `${here} is in no git repository, and each seat of the team needs a worktree. Run "git init" and make a first commit.`,
+    );
+  const site = { folder: checkout, env };
+  if (!(await commitOf(site, "HEAD")))
+    throw new Failure(
+      "worktree_failed",
+      `${checkout} has no commit yet, and a worktree starts from one. Make a first commit.`,
+    );
+  const [project, { setup, verify }] = await findProject(site, here);
+  const found = (step?: Step): Found | undefined =>
+    step && {
+      command: step.command,
+      off: which.sync(step.program, { path: env.PATH, nothrow: true }) ? undefined : `${step.program} is not on PATH.`,
+    };
+  const install = found(setup);
+  const hasSubmodules = (await committedIn(site, checkout)).has(".gitmodules");
+  const withSubmodules = { command: install && !install.off ? `${SUBMODULES} && ${install.command}` : SUBMODULES };
+  // Two clones of one project have the same name.
+  const name =
+    basename(project)
+      .match(/[A-Za-z0-9]+/g)
+      ?.join("-")
+      .slice(0, 24) ?? "team";
+  return {
+    space: `${name}-${digest(here).slice(0, 4)}`,
+    cwd: relative(here, project),
+    setup: hasSubmodules ? withSubmodules : install,
+    verify: found(verify),
+  };
+}
+
+/** The nearest folder that looks like a project, or else the top of the checkout. */
+async function findProject(site: GitSite, here: string): Promise<[folder: string, Recipe]> {
+  for (const folder of ancestors(here).filter((each) => each.length >= site.folder.length)) {
+    const recipe = recipeOf(await committedIn(site, folder));
+    if (recipe) return [folder, recipe];
+  }
+  return [site.folder, {}];
+}
+
+/** A worktree has only what is committed, so a lock file that is ignored must not count. */
+async function committedIn(site: GitSite, folder: string): Promise<Folder> {
+  const path = `${relative(site.folder, folder) || "."}/`;
+  const paths = entriesOf(await git(site, "ls-tree", "-z", "--name-only", "HEAD", "--", path));
+  const names = new Set(paths.map((each) => basename(each)));
+  const texts = new Map<string, string>();
+  for (const each of paths)
+    if (READ_FILES.includes(basename(each))) texts.set(basename(each), await git(site, "show", `HEAD:${each}`));
+  return { has: (name) => names.has(name), read: (name) => texts.get(name) ?? "" };
+}
+
+/** Returns false if something is there already. */
+function create(path: string, text: string): boolean {
+  mkdirSync(dirname(path), { recursive: true });
+  try {
+    writeFileSync(path, text, { flag: "wx" });
+    return true;
+  } catch (error) {
+    if (hasCode(error, "EEXIST")) return false;
+    throw error;
+  }
+}

@@ -1,0 +1,31 @@
+import type { SeatEvent } from "../api/events.ts";
+import { hasOpenWish, isRetired } from "../api/seat-record.ts";
+import type { Home } from "../config/home.ts";
+import { captureEnv } from "../config/seat-env.ts";
+import { SeatWorktree } from "../worktree/seat-worktree.ts";
+import { readEnv } from "./env-store.ts";
+import type { Machine } from "./machine-types.ts";
+import { readSeat, type SeatPaths } from "./store.ts";
+
+interface Owner {
+  readonly machine: Machine;
+  readonly host: { home: Home };
+  readonly paths: SeatPaths;
+  readonly warnings: Map<string, string | undefined>;
+  readonly emit: (event: SeatEvent) => void;
+}
+
+export function openWorktree(seat: Owner): SeatWorktree {
+  return new SeatWorktree({
+    folder: seat.paths.folder,
+    record: () => seat.machine.record,
+    // A retired seat has no environment, and git is still needed to purge it.
+    envOf: ({ envId }) => readEnv(seat.paths.env, envId) ?? captureEnv(process.env),
+    isInService: (id) => {
+      const record = readSeat(seat.host.home, id);
+      return record !== undefined && (!isRetired(record) || hasOpenWish(record));
+    },
+    emit: (event) => seat.emit(event),
+    warn: (subject, text) => void seat.warnings.set(subject, text),
+  });
+}

@@ -1,0 +1,124 @@
+import { writeFileSync } from "atomically";
+import pLimit from "p-limit";
+import type { SeatEvent } from "../api/events.ts";
+import type { SeatRecord, Settings } from "../api/seat-record.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
+import type { WorktreeStatus } from "../api/worktree.ts";
+import { describe } from "../base/errors.ts";
+import { PRIVATE_FILE } from "../base/files.ts";
+import { within } from "../base/time.ts";
+import { markFor } from "../pi/process-tree.ts";
+import { readClaim } from "./claim.ts";
+import { commitsSince, lookAt, stampOf } from "./look.ts";
+import { gapsIn, prepareWorktree } from "./prepare.ts";
+import { releaseWorktree } from "./release.ts";
+import { mayWrite } from "./sharing.ts";
+import { gitFolderOf, type Site, siteOf } from "./site.ts";
+import { lookFile, readLook } from "./stored-look.ts";
+
+/** A seat as its worktree sees it. */
+export interface WorktreeOwner {
+  folder: string;
+  record: () => SeatRecord;
+  envOf: (settings: Settings) => SeatEnv;
+  isInService: (seatId: string) => boolean;
+  emit: (event: SeatEvent) => void;
+  /** Sets a standing warning, or takes it away. */
+  warn: (subject: string, text: string | undefined) => void;
+}
+
+// In a huge repository, the last look is better than a command that hangs.
+const PATIENCE_MS = 2000;
+// One merge moves the base of every seat.
+const looks = pLimit(4);
+
+/** Makes, follows and removes one seat's worktree. For a seat without one it does nothing. */
+export class SeatWorktree {
+  /** Set once the seat is purged, since its stored look goes with its folder. */
+  last: WorktreeStatus | undefined;
+  readonly #seat: WorktreeOwner;
+  readonly #inOrder = pLimit(1);
+  #taskIds: string[] = [];
+  /** A tool may have changed files since the last look. */
+  #isTouched = false;
+  #isReleased = false;
+
+  constructor(seat: WorktreeOwner) {
+    this.#seat = seat;
+  }
+
+  /** To be called before each start, with the settings that are about to be tried. */
+  async prepare(
+    { settings, takesOver }: { settings: Settings; takesOver?: boolean },
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { folder, emit, isInService, warn } = this.#seat;
+    const site = this.#siteFor(settings);
+    const tell = (text: string): void => emit({ type: "worktree.step", data: { text } });
+    if (site && !takesOver)
+      await this.#inOrder(async () => {
+        await prepareWorktree({ ...site, mark: markFor(folder), signal, isInService, tell });
+        await this.#lookIfChanged(() => site, this.#taskIds, true);
+      });
+    warn("worktree", (site && gapsIn(site).join(" ")) || undefined);
+  }
+
+  hear({ type, data }: SeatEvent): void {
+    if (type === "task.focus") this.#taskIds = data.ids;
+    if (!this.#seat.record().settings.spec.worktree) return;
+    const isWriting = (type === "tool.started" || type === "tool.ended") && mayWrite(data.name);
+    // What Pi did while it had no supervisor was never heard.
+    if (isWriting || (type === "pi.started" && data.takenOver)) this.#isTouched = true;
+    // A commit is noted at once, while it is known which task it is for. Mere edits wait for the end of the turn.
+    if (isWriting && type === "tool.ended") void this.#queueLook(false);
+    if (type === "seat.state" && data.state !== "working" && data.state !== "starting" && this.#isTouched)
+      void this.#queueLook(true);
+  }
+
+  /** Brings the stored look up to date, if anything may have changed. It waits only a moment. */
+  async refresh(): Promise<void> {
+    const { settings, provisional } = this.#seat.record();
+    if (settings.spec.worktree && !provisional) await within(PATIENCE_MS, this.#queueLook(true));
+  }
+
+  async release(): Promise<void> {
+    const { settings, provisional } = this.#seat.record();
+    if (!settings.spec.worktree) return;
+    await this.#queueLook(true);
+    this.#isReleased = true;
+    const site = this.#siteFor(settings);
+    const kept = site && (await releaseWorktree(site, !provisional));
+    const status = readLook(this.#seat.folder, settings.spec)?.status;
+    this.last = status && { ...status, kept };
+  }
+
+  #queueLook(evenForEdits: boolean): Promise<void> {
+    const taskIds = this.#taskIds;
+    const site = (): Site | undefined => this.#siteFor(this.#seat.record().settings);
+    return this.#inOrder(() => this.#lookIfChanged(site, taskIds, evenForEdits));
+  }
+
+  async #lookIfChanged(findSite: () => Site | undefined, taskIds: string[], evenForEdits: boolean): Promise<void> {
+    const { folder, emit, warn } = this.#seat;
+    try {
+      const site = this.#isReleased ? undefined : findSite();
+      const claim = site && readClaim(site.folder);
+      if (!site || claim?.owner !== site.seatId || !claim.isWhole || !gitFolderOf(site)) return;
+      const [before, stamp] = [readLook(folder, site.spec), stampOf(site, claim)];
+      if (stamp === before?.stamp && !(evenForEdits && this.#isTouched)) return;
+      this.#isTouched = false;
+      const status = await looks(() => lookAt(site, claim));
+      const commits = await commitsSince(site, before?.status.head ?? "", status.head);
+      if (commits.length > 0) emit({ type: "worktree.commits", data: { commits, taskIds } });
+      writeFileSync(lookFile(folder), JSON.stringify({ status, stamp }), { ...PRIVATE_FILE, fsync: false });
+      warn("git", undefined);
+    } catch (error) {
+      warn("git", `What is shown of its worktree may be out of date. ${describe(error)}`);
+    }
+  }
+
+  #siteFor(settings: Settings): Site | undefined {
+    const { spec } = settings;
+    return spec.worktree && siteOf(this.#seat.record().id, spec, this.#seat.envOf(settings));
+  }
+}
