@@ -1,11 +1,12 @@
-import { Flags } from "@oclif/core";
+import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 
 export default class Down extends BaseCommand {
   static override summary = "Stop every seat, the local broker and the daemon, keeping all state";
-  static override examples = ["<%= config.bin %> down --drain --timeout 10m"];
+  static override examples = ["<%= config.bin %> down --drain --timeout 10m", "<%= config.bin %> down cotal-pi.yaml"];
+  static override args = { file: Args.string({ description: "Stop only the team in this file", ignoreStdin: true }) };
   static override flags = {
     drain: Flags.boolean({ summary: "Let the current turns finish first" }),
     timeout: Flags.string({
@@ -15,12 +16,14 @@ export default class Down extends BaseCommand {
   };
 
   async run(): ReturnType<Client["down"]> {
-    const { flags } = await this.parse(Down);
+    const { args, flags } = await this.parse(Down);
     const step = flags.drain ? "Waiting for the turns to finish" : "Stopping";
-    const result = await this.withProgress(step, () => this.client.down(flags));
+    const result = await this.withProgress(step, () => this.client.down({ ...flags, ...args }));
     const { stopped, daemon } = result;
     const which = stopped.length > 10 ? `${stopped.length} seats` : stopped.join(", ");
-    if (stopped.length > 0) this.log(`Stopped ${which}. Resume with: ${commandLine("up")}`);
+    if (stopped.length > 0)
+      this.log(`Stopped ${which}. Resume with: ${commandLine("up", args.file ? [args.file] : [])}`);
+    else if (args.file) this.log("No seat of that team is running.");
     else this.log(daemon ? "Stopped the daemon. No seat was running." : "Nothing is running.");
     return result;
   }

@@ -19,7 +19,12 @@ export default class Pause extends BaseCommand {
     const { argv, flags } = await this.parse(Pause);
     const step = flags.now ? "Pausing" : "Waiting for the turn to finish";
     const { seats } = await this.withProgress(step, () => this.client.pause(argv.map(String), flags));
-    const resume = flags.all ? commandLine("resume", [], ["--all"]) : commandLine("resume", argv.map(String));
+    const resume = flags.all
+      ? commandLine("resume", [], ["--all"])
+      : commandLine(
+          "resume",
+          seats.map(({ ref }) => ref),
+        );
     this.log(seats.length > 0 ? `Paused ${nameList(seats)}. Resume with: ${resume}` : "No seats to pause.");
     return { seats };
   }

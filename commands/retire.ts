@@ -22,12 +22,10 @@ export default class Retire extends BaseCommand {
     const { argv, flags } = await this.parse(Retire);
     const step = flags.drain ? "Waiting for the turn to finish" : "Retiring";
     const { seats } = await this.withProgress(step, () => this.client.retire(argv.map(String), flags));
-    for (const { name, afterTurn, worktree } of seats) {
+    for (const { ref, name, afterTurn, worktree } of seats) {
       if (afterTurn) this.log(`${name} retires when its turn has ended.`);
       else
-        this.log(
-          flags.purge ? `Purged ${name}.` : `Retired ${name}. Revive it with: ${commandLine("restart", [name])}`,
-        );
+        this.log(flags.purge ? `Purged ${name}.` : `Retired ${name}. Revive it with: ${commandLine("restart", [ref])}`);
       if (worktree?.kept) this.log(visible(worktree.kept));
     }
     if (seats.length === 0 && flags.all) this.log("No seats to retire.");

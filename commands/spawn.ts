@@ -75,8 +75,8 @@ export default class Spawn extends BaseCommand {
     const seat = await this.withProgress("Starting", () => this.client.spawn(options));
     this.#announce(seat);
     const next = [
-      commandLine("send", [seat.name, "Hello"], ["--reply"]),
-      commandLine("attach", [seat.name]),
+      commandLine("send", [seat.ref, "Hello"], ["--reply"]),
+      commandLine("attach", [seat.ref]),
       commandLine("status"),
     ];
     this.log(["\nNext:", ...next].join("\n  "));

@@ -4,6 +4,7 @@ import { type HomeStatus, retiredUnderOwnName } from "../src/api/status.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { seatDetail, statusScreen, totalsLine } from "../src/terminal/status-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
+import { teamLine } from "../src/terminal/team-view.ts";
 
 const WATCH_MS = 1000;
 
@@ -35,6 +36,7 @@ export default class Status extends BaseCommand {
             ? seatDetail(only, terminalWidth(), rest.needs)
             : [
                 statusScreen(seats, hidden, terminalWidth(), maxLines && maxLines - 2, rest.needs),
+                ...(rest.teams ? [rest.teams.map(teamLine).join("\n")] : []),
                 ...(all.length + rest.openTasks > 0 ? [totalsLine({ ...rest, seats: all }, terminalWidth())] : []),
               ].join("\n\n"),
         isWell:

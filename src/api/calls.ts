@@ -4,6 +4,7 @@ import { Limits } from "./limits.ts";
 import { MeshAddress } from "./mesh-address.ts";
 import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
 import { SeatOutcome, SeatStatus } from "./status.ts";
+import { TeamLimits } from "./team-limits.ts";
 
 /** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
 export const PROTOCOL = 2;
@@ -81,9 +82,15 @@ export const DAEMON_CALLS = {
   spawn: { takes: SpawnRequest, gives: SeatStatus },
   /** `resume` says which stopped seats outside the team start too: all, or those of no team that `down` stopped. */
   up: {
-    takes: v.object({ team: v.optional(Team), resume: v.picklist(["all", "teamless", "none"]) }),
+    takes: v.object({
+      team: v.optional(Team),
+      resume: v.picklist(["all", "teamless", "none"]),
+      flags: v.optional(TeamLimits, {}),
+    }),
     gives: v.array(SeatOutcome),
   },
+  /** Stops the seats of one team file, and gives their names. */
+  downTeam: { takes: v.object({ ...DownRequest.entries, team: v.string() }), gives: Names },
   /** Starts the local broker if need be, finding it on the caller's PATH. `keepMs` keeps it up for a peer yet to join. */
   localMesh: {
     takes: v.object({ space: v.string(), path: v.string(), keepMs: v.optional(v.number()) }),

@@ -31,6 +31,8 @@ export const ErrorCode = v.picklist([
   "session_damaged",
   "parked",
   "cost_cap",
+  "budget",
+  "deadline",
   "crash_loop",
   "context_full",
   // Pi.

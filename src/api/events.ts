@@ -42,6 +42,8 @@ export const EVENT_DATA = {
   "seat.wish": v.object({ goal: Goal, when: When, by: Author, generation: v.number() }),
   /** The wish of that generation has come true, or has been given up. */
   "seat.met": v.object({ generation: v.number() }),
+  /** It needs a Pi, and asks for one of the places that `max-awake` allows. */
+  "seat.queued": v.object({}),
   "seat.settings": v.object({}),
   "pi.started": v.object({
     pid: v.number(),

@@ -80,6 +80,7 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
     case "provider.held":
     case "provider.stalled":
     case "seat.met":
+    case "seat.queued":
     case "task.focus":
     case "seat.settings":
     case "mail.read":

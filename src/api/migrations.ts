@@ -35,6 +35,7 @@ export const MIGRATIONS = {
   broker: [],
   operatorIdentity: [],
   operatorMessage: [],
+  period: [],
   task: [],
   owed: [],
   notification: [],

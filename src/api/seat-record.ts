@@ -78,6 +78,8 @@ export const SeatRecord = v.object({
   /** Its own model, as Pi reported it. A seat that names no model keeps this one. */
   model: v.optional(v.string()),
   costUsd: v.number(),
+  /** What its team file said of the caps that a person has since set by hand. */
+  overruled: v.optional(v.record(v.string(), v.number())),
   /** The part of its session that `costUsd` has taken in. */
   tally: v.optional(Tally),
   lastProgressAt: v.optional(v.number()),

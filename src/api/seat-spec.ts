@@ -3,6 +3,7 @@ import { Identity } from "./identity.ts";
 import { Limits } from "./limits.ts";
 import { MeshChoice } from "./mesh-address.ts";
 import { Persona, ProfileLayer } from "./persona.ts";
+import { TeamLimits } from "./team-limits.ts";
 import { WorktreeSpec } from "./worktree.ts";
 
 export const TEAM_FILE = "cotal-pi.yaml";
@@ -50,7 +51,7 @@ export type SpawnRequest = v.InferOutput<typeof SpawnRequest>;
 export const SeatGroup = v.object({ names: v.array(v.string()), request: SpawnRequest });
 export type SeatGroup = v.InferOutput<typeof SeatGroup>;
 
-export const Team = v.object({ path: v.string(), groups: v.array(SeatGroup) });
+export const Team = v.object({ path: v.string(), groups: v.array(SeatGroup), limits: v.optional(TeamLimits, {}) });
 export type Team = v.InferOutput<typeof Team>;
 
 export function requestedModel({ model, persona }: SeatSpec): string | undefined {

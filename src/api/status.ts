@@ -4,6 +4,7 @@ import { ErrorCode } from "./errors.ts";
 import { SetAsideMail } from "./set-aside.ts";
 import { type Need, TaskState } from "./task.ts";
 import { WorktreeStatus } from "./worktree.ts";
+import type { TeamStatus } from "./team-limits.ts";
 
 const Maybe = v.nullable(v.string());
 
@@ -23,6 +24,10 @@ export type SeatState = v.InferOutput<typeof SeatState>;
 export const SeatStatus = v.object({
   id: v.string(),
   name: v.string(),
+  /** What means this seat in any folder: its name, or `SPACE/NAME` or its id if another seat has that name too. */
+  ref: v.string(),
+  /** The team file that declares it. */
+  team: Maybe,
   role: Maybe,
   state: SeatState,
   reason: Maybe,
@@ -73,6 +78,8 @@ export interface HomeStatus {
   /** `notice` is set when it is not the build that this client is, and says what to do. */
   supervisor: { pid: number; notice?: string } | null;
   seats: SeatStatus[];
+  /** The teams of those seats that have limits, if any has. */
+  teams?: TeamStatus[];
   /** What waits for a person, beside the seats that need one. */
   needs: Need[];
   openTasks: number;
@@ -93,6 +100,7 @@ export const SeatOutcome = v.object({
     "replaced",
     "unchanged",
     "paused",
+    "retiring",
     "retired",
     "failed",
   ]),
@@ -109,9 +117,7 @@ export interface Finding {
   message: string;
 }
 
-/** The retired seats that still own their names, out of a list in the order of `status`. The others are past needing anyone. */
+/** The retired seats that still own their names. The others are past needing anyone. */
 export function retiredUnderOwnName(seats: readonly SeatStatus[]): SeatStatus[] {
-  return seats.filter(
-    ({ state, name }, index) => state === "retired" && seats[index + 1]?.name.toLowerCase() !== name.toLowerCase(),
-  );
+  return seats.filter(({ state, ref, id }) => state === "retired" && ref !== id);
 }

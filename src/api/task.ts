@@ -114,6 +114,9 @@ export interface Need {
   /** The id of the task, or of the dialog. */
   id: string;
   seat: string | null;
+  /** These tell the seat from its namesakes. */
+  seatId?: string;
+  mesh?: string;
   at: string;
   /** The question, the holder's last words, or the reason. */
   text: string;

@@ -7,14 +7,14 @@ import type { EventOptions } from "./types.ts";
 
 /** Takes its place in the journal now, and not when it is first read, so that nothing in between is missed. */
 export function events(
-  { home }: Caller,
+  { home, cwd }: Caller,
   { seat, after, since, signal }: EventOptions = {},
 ): AsyncGenerator<JournalEvent, void> {
   const start = after ?? (since === undefined ? JournalReader.end(home) : 0);
   const from = momentOf(since);
   const stopped = new AbortController();
   const stream = (async function* (): AsyncGenerator<JournalEvent, void> {
-    const seatId = seat === undefined ? undefined : (await storedSeats()).requireSeatId(home, seat);
+    const seatId = seat === undefined ? undefined : (await storedSeats()).requireSeatId(home, seat, cwd);
     const reader = new JournalReader(
       home,
       { after: start, seatId, since: from },

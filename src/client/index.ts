@@ -70,7 +70,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     spawn: method(async () => (await import("./start.ts")).spawn) as Client["spawn"],
     status: (name, flags) => call((context) => status(context, name, flags)),
     tasks: method(async () => (await import("./tasks.ts")).tasks),
-    up: method(async () => (await import("./start.ts")).up),
+    up: method(async () => (await import("./up.ts")).up),
     wait: method(async () => (await import("./wait.ts")).wait),
     events: (filter) => events(caller, filter),
   };

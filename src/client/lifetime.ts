@@ -1,10 +1,11 @@
-import { PROTOCOL } from "../api/calls.ts";
+import { type DownRequest, PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
 import { LINK_VERSION } from "../api/takeover.ts";
 import { UsageError } from "../base/errors.ts";
 import { pause, startTimer, timeLimit } from "../base/time.ts";
 import type { Context } from "./context.ts";
 import { daemonCommand, type Host } from "./dial-host.ts";
+import { downTeam } from "./down-team.ts";
 import { throughRestarts } from "./hosts.ts";
 import { durationOf } from "./options.ts";
 import { ownSeat } from "./own-seat.ts";
@@ -18,23 +19,26 @@ const START_PATIENCE_MS = 30_000;
 /** Works across versions. */
 export async function down(
   context: Context,
-  { drain = false, timeout }: { drain?: boolean; timeout?: Duration } = {},
+  { drain = false, timeout, file }: { drain?: boolean; timeout?: Duration; file?: string } = {},
 ): ReturnType<Client["down"]> {
   if (timeout !== undefined && !drain) throw new UsageError("--timeout bounds --drain, so give both.");
   const { hosts } = context;
   const caller = ownSeat(context);
   const limit = startTimer(durationOf(timeout ?? 0, "timeout") || Infinity).unref();
   const stopped = new Set<string>();
+  const request = (): DownRequest => {
+    const timeoutMs = Number.isFinite(limit.leftMs()) ? Math.max(limit.leftMs(), 1) : 0;
+    return { drain: drain ? { timeoutMs } : undefined, caller };
+  };
   const stop = async (host: Host): Promise<void> => {
     const runsCaller = caller !== undefined && (await host.anySeats()).some(({ id }) => id === caller);
     if (host.protocol !== PROTOCOL && (drain || runsCaller)) await turnsHaveEnded(context, host, limit.leftMs());
-    const timeoutMs = Number.isFinite(limit.leftMs()) ? Math.max(limit.leftMs(), 1) : 0;
-    const request = { drain: drain ? { timeoutMs } : undefined, caller };
-    for (const name of await host.api.down(request)) stopped.add(name);
+    for (const name of await host.api.down(request())) stopped.add(name);
     if (!runsCaller) await host.closed;
     else context.warn("This command runs in a seat, so that seat stops when its turn has ended.");
   };
   try {
+    if (file !== undefined) return await downTeam(context, file, request);
     return await throughRestarts(async () => {
       await hosts.revive();
       // They go first, since the daemon's broker may be their mesh.

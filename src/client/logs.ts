@@ -8,11 +8,11 @@ import { momentOf } from "./options.ts";
 import type { Moment } from "./types.ts";
 
 export async function logs(
-  { home, hosts }: Context,
+  { home, cwd, hosts }: Context,
   name?: string,
   options: { since?: Moment } = {},
 ): Promise<{ entries: LogEntry[] }> {
-  const seatId = name === undefined ? undefined : requireSeatId(home, name);
+  const seatId = name === undefined ? undefined : requireSeatId(home, name, cwd);
   const since = momentOf(options.since);
   await hosts.revive();
   return { entries: readLog(home, seatId, since) };

@@ -48,7 +48,7 @@ async function chosen(
   const names = [given].flat();
   if (all === names.length > 0) throw new UsageError(`Name the seats to ${verb}, or give --all.`);
   if (all) return (await status(context)).seats.filter(isAmongAll).map(({ id }) => id);
-  return [...new Set(names.map((name) => requireSeatId(context.home, name)))];
+  return [...new Set(names.map((name) => requireSeatId(context.home, name, context.cwd)))];
 }
 
 /** One seat that fails does not keep the others from being asked, or from being waited for. */

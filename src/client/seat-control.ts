@@ -14,7 +14,7 @@ import type { Answered, RetireOptions } from "./types.ts";
 export async function answer(context: Context, name: string, value?: string, { deny = false } = {}): Promise<Answered> {
   if (deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
   const { answerQuestion, questionOf } = await import("./task-control.ts");
-  const outsiders = deny || findSeat(context.home, name) ? undefined : questionOf(context, { name });
+  const outsiders = deny || findSeat(context.home, name, context.cwd) ? undefined : questionOf(context, { name });
   const { id, dialog } = outsiders ? { id: "", dialog: null } : await seatStatus(context, name);
   const asking = outsiders ?? (dialog || deny ? undefined : questionOf(context, { seatId: id }));
   if (asking) return { dialog, question: await answerQuestion(context, asking, value), answered: value !== undefined };
@@ -36,7 +36,9 @@ export async function retire(
   const { all = false, drain = false, purge = false } = options;
   const names = [given].flat();
   if (all === names.length > 0) throw new UsageError("Name the seats to retire, or give --all.");
-  const ids = all ? await allSeats(context, purge) : names.map((name) => requireSeatId(context.home, name));
+  const ids = all
+    ? await allSeats(context, purge)
+    : names.map((name) => requireSeatId(context.home, name, context.cwd));
   const caller = ownSeat(context);
   const ownerOf = await context.hosts.owners();
   const retiring: Promise<SeatStatus | undefined>[] = [];

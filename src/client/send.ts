@@ -10,7 +10,7 @@ import { Operator } from "../local/operator.ts";
 import { meshForOperator, namesMesh } from "../local/operator-mesh.ts";
 import { sendTask } from "../local/operator-tasks.ts";
 import type { Route } from "../mesh/subjects.ts";
-import { findSeat } from "../seat/store.ts";
+import { findSeat, refOf } from "../seat/store.ts";
 import { answerTo } from "./answer.ts";
 import type { Context } from "./context.ts";
 import { readMessage } from "./message-text.ts";
@@ -29,7 +29,7 @@ export async function send(
 ): Promise<Sent> {
   const { home, hosts, warn, say } = context;
   const timeoutMs = durationOf(options.timeout ?? (options.result ? 0 : DEFAULT_TIMEOUT_MS), "timeout");
-  const seat = namesMesh(options) ? undefined : findSeat(home, target);
+  const seat = namesMesh(options) ? undefined : findSeat(home, target, context.cwd);
   const isTask = options.task === true || options.result === true;
   if (isTask && target.startsWith("#"))
     throw new UsageError("A task has one holder, so it cannot go to a channel. Send it to a seat or an @role.");
@@ -55,10 +55,12 @@ export async function send(
     const id = to
       ? await sendTask(home, operator, { mesh: describeMesh(mesh()), to: { id: to, name: name ?? target }, text })
       : await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
-    if (seat && !isActive(seat))
-      warn(
-        `${target} is ${isRetired(seat) ? "retired" : "stopped"}. The message waits for: ${commandLine("restart", [target])}`,
-      );
+    if (seat && !isActive(seat)) {
+      const [state, verb] = seat.wish.paused
+        ? ["paused", "resume"]
+        : [isRetired(seat) ? "retired" : "stopped", "restart"];
+      warn(`${target} is ${state}. The message waits for: ${commandLine(verb, [refOf(home, seat)])}`);
+    }
     if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))
       warn(`No peer on the roster has the role ${route.role}. The request waits for one.`);
 

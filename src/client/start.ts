@@ -1,20 +1,17 @@
-import { existsSync } from "node:fs";
-import { resolve } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { ChannelPattern, checked, listOf, Role, Text } from "../api/grammar.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
-import { type SeatEnv, type SpawnRequest, TEAM_FILE } from "../api/seat-spec.ts";
-import type { SeatOutcome, SeatStatus } from "../api/status.ts";
+import { type SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
+import type { SeatStatus } from "../api/status.ts";
 import { ToolList } from "../api/tool-list.ts";
 import { describe, inBackground, UsageError } from "../base/errors.ts";
 import { absorbLaunchMaterial } from "../config/launch-material.ts";
 import { underLauncher } from "../config/launcher.ts";
 import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
-import { declaredEnv, readTeam } from "../config/team.ts";
+import { declaredEnv } from "../config/team.ts";
 import { findUnsupported } from "../api/unsupported.ts";
-import { sharedCheckouts } from "../local/shared-checkouts.ts";
 import { requireSeat } from "../local/stored-seats.ts";
 import { readEnv } from "../seat/env-store.ts";
 import { seatPaths } from "../seat/store.ts";
@@ -51,7 +48,7 @@ export async function spawn(
 
 export async function restart(context: Context, name: string, flags: RestartFlags = {}): Promise<SeatStatus> {
   const { hosts, home, env } = context;
-  const record = requireSeat(home, name);
+  const record = requireSeat(home, name, context.cwd);
   if (flags.setup && !wantedSettings(record).spec.worktree)
     throw new UsageError("--setup: this seat has no worktree to set up.");
   const options = {
@@ -71,20 +68,6 @@ export async function restart(context: Context, name: string, flags: RestartFlag
   const host = await hosts.ownerOf(record.id);
   await hosts.address(wantedSettings(record).spec.mesh);
   return host.restart({ id: record.id, options, caller: ownSeat(context) });
-}
-
-export async function up(
-  { hosts, home, cwd, env, warn }: Context,
-  file?: string,
-): Promise<{ seats: SeatOutcome[]; warnings: string[] }> {
-  const path = resolve(cwd, file ?? TEAM_FILE);
-  const team = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
-  const daemon = await hosts.daemon();
-  for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
-  const seats = await daemon.up({ team, resume: file !== undefined ? "none" : team ? "teamless" : "all" });
-  const warnings = sharedCheckouts(home, seats);
-  for (const warning of warnings) warn(warning);
-  return { seats, warnings };
 }
 
 /** A daemon that has a retired seat in its care lets go of it when it next looks, if a launcher has revived that seat. */

@@ -12,19 +12,28 @@ import { type Host, versionNotice } from "./dial-host.ts";
 import { storedSeats } from "./hosts.ts";
 
 export async function status(context: Context, name?: string, { all = false } = {}): Promise<HomeStatus> {
-  const id = name === undefined ? undefined : (await storedSeats()).requireSeatId(context.home, name);
+  const id = name === undefined ? undefined : (await storedSeats()).requireSeatId(context.home, name, context.cwd);
   const { seats, ...rest } = await look(context, id);
   const { compare } = new Intl.Collator("en", { numeric: true });
   const shown = seats.filter((seat) => (id === undefined ? all || seat.state !== "retired" : seat.id === id));
+  const files = new Set(shown.flatMap(({ team, state }) => (team && state !== "retired" ? team : [])));
+  const { teams = [], problems = [] } =
+    files.size > 0 && existsSync(context.home.teams)
+      ? (await import("../local/team-status.ts")).storedTeams(context.home, files)
+      : {};
   const plain = {
     ...rest,
+    ...(teams.length > 0 ? { teams } : {}),
     unreadMail: rest.unreadMail + (await collectedUnread(context.home)),
-    problems: [...rest.problems, ...lossNotices(context.home)],
+    problems: [...rest.problems, ...problems, ...lossNotices(context.home)],
     seats: shown.sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)),
   };
   if (!existsSync(join(context.home.tasks, "tasks.db"))) return plain;
   const { withTasks } = await import("./status-tasks.ts");
-  return withTasks(plain, context.home.tasks, id === undefined ? undefined : shown[0]?.name);
+  const whole = withTasks(plain, context.home.tasks, id === undefined ? undefined : shown[0]?.name);
+  if (whole.needs.length === 0) return whole;
+  const needs = (await import("../seat/seat-of-task.ts")).withSeats(context.home, whole.needs);
+  return { ...whole, needs: needs.filter(({ seatId }) => id === undefined || (seatId ?? id) === id) };
 }
 
 export async function seatStatus(context: Context, name: string): Promise<SeatStatus> {

@@ -8,7 +8,7 @@ import { UsageError } from "../base/errors.ts";
 import { Operator } from "../local/operator.ts";
 import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "../local/operator-mesh.ts";
 import { sendTask } from "../local/operator-tasks.ts";
-import { findSeat } from "../seat/store.ts";
+import { seatNamedOn } from "../seat/seat-of-task.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { changeTasks, type TaskStore } from "../tasks/store.ts";
@@ -133,7 +133,7 @@ function retriable(task: TaskRecord | undefined, start: string): TaskRecord {
 
 async function sendAgain(context: Context, old: TaskRecord, flags: MeshFlags): Promise<string> {
   // A seat that was deleted may have a successor of the same name.
-  const seat = isForRole(old) || old.outsider ? undefined : findSeat(context.home, old.to.name);
+  const seat = isForRole(old) || old.outsider ? undefined : seatNamedOn(context.home, old.to.name, old.mesh);
   if (!seat && old.holder && !isForRole(old))
     throw new Failure("no_such_seat", `Task ${shortId(old.id)} was for ${old.to.name}, and there is no such seat now.`);
   const to = seat ? { id: principalOf(seat.settings.identity), name: old.to.name } : old.to;

@@ -8,7 +8,8 @@ import type { Home } from "../config/home.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
 import type { Operator } from "../local/operator.ts";
 import { hearReplies } from "../local/operator-tasks.ts";
-import { findSeat, readSeat } from "../seat/store.ts";
+import { seatNamedOn, withSeats } from "../seat/seat-of-task.ts";
+import { readSeat } from "../seat/store.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { taskOf } from "../tasks/view.ts";
@@ -38,7 +39,7 @@ export async function resultOf(
       return decided.abort();
     }
     refuseToWaitInVain(context, task);
-    for (const need of readTasks(home.tasks, (store) => store.needs()) ?? []) {
+    for (const need of withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? [])) {
       if (need.kind !== "question" || need.at < taskOf(task).createdAt || told.has(need.id + need.at)) continue;
       told.add(need.id + need.at);
       warn(`Meanwhile ${need.seat} asks: ${need.text}\nAnswer with: ${need.command}`);
@@ -80,7 +81,7 @@ function refuseToWaitInVain({ home }: Context, task: TaskRecord): void {
     ? readSeat(home, task.holder.seatId)
     : isForRole(task)
       ? undefined
-      : findSeat(home, task.to.name);
+      : seatNamedOn(home, task.to.name, task.mesh);
   if (!seat || isActive(seat) || (isRetired(seat) ? isForRole(task) : seat.wish.by !== "seat")) return;
   const { code = "not_running", reason = "" } = seat.wish;
   throw new Failure(

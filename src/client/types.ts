@@ -6,6 +6,7 @@ import type { NewTeam } from "../api/new-team.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import type { Report } from "../api/report.ts";
 import type { Finding, HomeStatus, SeatOutcome, SeatStatus } from "../api/status.ts";
+import type { TeamStatus } from "../api/team-limits.ts";
 import type { Need, Task, TaskStep } from "../api/task.ts";
 
 /** As on the command line, such as `"30s"`, or else in milliseconds. */
@@ -77,6 +78,15 @@ export interface RestartFlags extends LimitOptions {
   "unset-env"?: string[];
   /** `["all"]` lifts the limit. */
   tools?: string[];
+}
+
+/** Each limit as its flag takes it. One that is given stays in force until the file's own value changes. */
+export interface UpOptions {
+  /** Changes nothing, and gives what would be done. */
+  "dry-run"?: boolean;
+  budget?: string | number;
+  until?: string;
+  "max-awake"?: string | number;
 }
 
 export interface PauseOptions {
@@ -205,7 +215,11 @@ export interface Client {
   autocomplete: () => Promise<{ seats: string[] }>;
   doctor: (options?: MeshFlags) => Promise<{ findings: Finding[] }>;
   /** `daemon` says whether one was running. */
-  down: (options?: { drain?: boolean; timeout?: Duration }) => Promise<{ stopped: string[]; daemon: boolean }>;
+  down: (options?: {
+    file?: string;
+    drain?: boolean;
+    timeout?: Duration;
+  }) => Promise<{ stopped: string[]; daemon: boolean }>;
   inbox: (options?: MeshFlags & { since?: Moment }) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
   init: () => Promise<NewTeam>;
   link: (options?: MeshFlags) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
@@ -230,7 +244,10 @@ export interface Client {
   };
   status: (name?: string, options?: { all?: boolean }) => Promise<HomeStatus>;
   tasks: (id?: string, options?: TaskOptions) => Promise<TaskList>;
-  up: (file?: string) => Promise<{ seats: SeatOutcome[]; warnings: string[] }>;
+  up: (
+    file?: string,
+    options?: UpOptions,
+  ) => Promise<{ seats: SeatOutcome[]; warnings: string[]; limits?: TeamStatus }>;
   wait: (options?: { timeout?: Duration }) => Promise<Waited>;
   /** Everything that happens to the seats, in order. Where some events are gone, one of type `journal.gap` stands for them. */
   events: (options?: EventOptions) => AsyncGenerator<JournalEvent, void>;

@@ -6,6 +6,7 @@ import { describe } from "../base/errors.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
+import { withSeats } from "../seat/seat-of-task.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
 import { durationOf } from "./options.ts";
@@ -42,7 +43,8 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
     if (open === 0)
       open = (await unstoredBacklog(context)).length + (readTasks(home.tasks, (store) => store.openCount) ?? 0);
     // A task that has ended in the meantime may need a person.
-    if (open === 0) return { openTasks: 0, needs: readTasks(home.tasks, (store) => store.needs()) ?? [], seats };
+    if (open === 0)
+      return { openTasks: 0, needs: withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? []), seats };
     if (all.length > 0 && all.every(({ state }) => state === "stopped" || state === "retired"))
       warnOnce(`No seat is running, so the tasks wait for: ${commandLine("up")}`);
     for (const role of rolesWithNoSeat(home, all))

@@ -12,6 +12,7 @@ export interface Home {
   operator: string;
   journal: string;
   tasks: string;
+  teams: string;
   sockets: string;
 }
 
@@ -29,6 +30,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     broker: join(root, "broker"),
     operator: join(root, "operator"),
     journal: join(root, "journal"),
+    teams: join(root, "teams"),
     tasks: join(root, "tasks"),
     sockets: fits ? inside : `/tmp/cotal-pi-${digest(root)}`,
   };

@@ -2,14 +2,17 @@ import { realpathSync } from "node:fs";
 import { dirname } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
+import type { MeshChoice } from "../api/mesh-address.ts";
 import type { SeatGroup, Team } from "../api/seat-spec.ts";
+import { TEAM_LIMIT_SCHEMAS, type TeamLimits } from "../api/team-limits.ts";
 import { ToolList } from "../api/tool-list.ts";
-import { describe } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { ChannelPattern, listOf, Name, Role, Switch, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
+import { chooseMesh } from "./mesh-choice.ts";
 import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
 import { UNSUPPORTED } from "../api/unsupported.ts";
+import { inWordsOfFile } from "./team-problems.ts";
 import { YamlDocument } from "./yaml-document.ts";
 
 const MAX_BYTES = 1024 * 1024;
@@ -64,27 +67,30 @@ const Seat = v.partial(
 );
 type Seat = SeatOptions & { count?: number };
 
+type Entry = [key: string | number, withDefaults: Seat, own: Seat];
+
 const File = v.strictObject(
   {
     notify: v.optional(OPTIONS.notify),
+    ...v.partial(v.object(TEAM_LIMIT_SCHEMAS)).entries,
     defaults: v.optional(Seat),
     seats: v.lazy((seats) =>
       Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), v.nullable(Seat), "must be a list of seats"),
     ),
   },
-  "a team file has `seats`, and optionally `defaults` and `notify`",
+  "a team file has `seats`, and optionally `defaults`, `budget`, `until`, `max-awake` and `notify`",
 );
 
 /** A team is known by where its file really is, whichever link led there. */
 export function readTeam(given: string, env: NodeJS.ProcessEnv): Team {
   const path = ifPresent(() => realpathSync(given)) ?? given;
-  const { document, entries } = readEntries(path);
+  const { document, entries, limits } = readEntries(path);
   // One shell's identity must not become every seat's.
   const shared = { ...env, COTAL_NAME: undefined, COTAL_ID: undefined, COTAL_LIFECYCLE_UID: undefined };
   const groups: SeatGroup[] = [];
   const taken = new Set<string>();
-  const problems: string[] = [];
-  for (const [key, seat] of entries) {
+  const problems = new Set<string>();
+  for (const [key, seat, own] of entries) {
     try {
       const group = expand(seat, path, shared);
       const repeated = group.names.find((name) => taken.has(name.toLowerCase()));
@@ -92,13 +98,26 @@ export function readTeam(given: string, env: NodeJS.ProcessEnv): Team {
       for (const name of group.names) taken.add(name.toLowerCase());
       groups.push(group);
     } catch (error) {
-      problems.push(document.problem(["seats", key], describe(error)));
+      problems.add(problemAt(document, [key, seat, own], error));
     }
     if (taken.size > MAX_SEATS)
       throw new Failure("bad_team_file", document.problem(["seats", key], `a team has at most ${MAX_SEATS} seats`));
   }
-  if (problems.length > 0) throw new Failure("bad_team_file", problems.slice(0, 10).join("\n"));
-  return { path, groups };
+  if (problems.size > 0) throw new Failure("bad_team_file", [...problems].slice(0, 10).join("\n"));
+  return { path, limits, groups };
+}
+
+/** Gives a function that places an error of a group, which only its start could show, in the file. */
+export function placerFor(path: string): (group: number, error: unknown) => string {
+  const { document, entries } = readEntries(path);
+  return (group, error) => problemAt(document, entries[group] ?? [group, {}, {}], error);
+}
+
+function problemAt(document: YamlDocument, [key, seat, own]: Entry, error: unknown): string {
+  const { keys, message } = inWordsOfFile(error, Object.keys(OPTIONS));
+  const about = keys.find((each) => each in seat);
+  if (about === undefined) return document.problem(["seats", key], message);
+  return document.problem(about in own ? ["seats", key, about] : ["defaults", about], message);
 }
 
 /** One seat's `env` entries, whether or not the variables that the file names are set here. */
@@ -107,12 +126,17 @@ export function declaredEnv(path: string, name: string): string[] {
   return readEntries(path).entries.find(([, seat]) => declares(seat))?.[1].env ?? [];
 }
 
+/** The meshes of a file's seats, which can be told without the personas and variables that they need to run. */
+export function declaredMeshes(path: string, env: NodeJS.ProcessEnv): MeshChoice[] {
+  return readEntries(path).entries.map(([, seat]) => chooseMesh(seat, env, dirname(path)));
+}
+
 /** The file's seats, each with its place in the file and with the defaults applied. */
-function readEntries(path: string): { document: YamlDocument; entries: [key: string | number, Seat][] } {
+function readEntries(path: string): { document: YamlDocument; entries: Entry[]; limits: TeamLimits } {
   const text = ifPresent(() => readUserText(path, MAX_BYTES));
   if (text === undefined) throw new Failure("bad_team_file", `No team file at ${path}. Check the path.`);
   const document = new YamlDocument("bad_team_file", path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
-  const { defaults = {}, seats, notify } = document.parse(File);
+  const { defaults = {}, seats, notify, budget, until, "max-awake": maxAwake } = document.parse(File);
   const listed: [string | number, Seat][] = Array.isArray(seats)
     ? [...seats.entries()]
     : Object.entries(seats).map(([name, seat]) => [name, { name, ...seat }]);
@@ -122,7 +146,11 @@ function readEntries(path: string): { document: YamlDocument; entries: [key: str
     ...seat,
     env: [...(defaults.env ?? []), ...(seat.env ?? [])],
   });
-  return { document, entries: listed.map(([key, seat]) => [key, withDefaults(seat)]) };
+  return {
+    document,
+    limits: { budget, until, "max-awake": maxAwake },
+    entries: listed.map(([key, seat]) => [key, withDefaults(seat), seat]),
+  };
 }
 
 function expand({ count, ...options }: Seat, team: string, env: NodeJS.ProcessEnv): SeatGroup {
@@ -136,6 +164,7 @@ function expand({ count, ...options }: Seat, team: string, env: NodeJS.ProcessEn
 }
 
 function unknownKey(key: string): string {
+  if (key in TEAM_LIMIT_SCHEMAS) return "is a limit of the whole team. Put it at the top of the file, beside `seats`";
   const refusal: string | undefined = Object.entries(UNSUPPORTED).find(([name]) => name === key)?.[1];
   const letters = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
   const near = Object.keys(OPTIONS).find((name) => letters(name) === letters(key));

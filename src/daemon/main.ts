@@ -4,6 +4,7 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { isActive, needsSupervisor } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
+import { isSamePath } from "../base/files.ts";
 import { tryLock, type Unlock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { readableStack } from "../base/stack.ts";
@@ -122,14 +123,17 @@ async function runDaemon(home: Home, lock: { path: string; inode?: number; unloc
       return { ...status, operatorMail, problems: [...status.problems, ...brokerProblems] };
     },
     spawn: async (request) => (await supervisor.create(request)).status().shown,
-    up: async ({ team, resume }) => [
-      ...(team ? await syncTeam(supervisor, team) : []),
-      ...(await resumeStopped(
-        supervisor,
-        ({ wish, settings }) =>
-          resume === "all" || (resume === "teamless" && wish.by === "down" && !settings.spec.team),
-      )),
+    up: async ({ team, resume, flags }) => [
+      ...(team ? await syncTeam(supervisor, team, flags) : []),
+      ...(await resumeStopped(supervisor, resume)),
     ],
+    downTeam: ({ team, ...request }) => {
+      const seats = supervisor.seats().filter((seat) => {
+        const { record } = seat.status();
+        return needsSupervisor(record) && isSamePath(record.settings.spec.team, team);
+      });
+      return bringDown(seats, request, stopForDown, () => Promise.resolve());
+    },
     localMesh: async ({ space, path, keepMs = 0 }) => {
       const mesh = await broker.describe(space, path);
       await broker.connection(space).ready(5000);

@@ -1,11 +1,16 @@
-import { resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
 import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
+import { TEAM_FILE } from "../api/seat-spec.ts";
 import { readCreds } from "../config/creds.ts";
 import { chooseMesh } from "../config/mesh-choice.ts";
+import { declaredMeshes } from "../config/team.ts";
 import { mintAdvice, OPERATOR_RIGHTS } from "../mesh/advice.ts";
-import { readSeats, seatIds } from "../seat/store.ts";
+import { isSameMesh, teamAt } from "../seat/namesakes.ts";
+import { readSeats, realFolder, seatIds } from "../seat/store.ts";
+import { seatsOfTeam } from "../seat/team-match.ts";
 import type { Caller } from "./caller.ts";
 
 export function namesMesh({ link, server, space }: MeshFlags): boolean {
@@ -13,13 +18,10 @@ export function namesMesh({ link, server, space }: MeshFlags): boolean {
 }
 
 export function meshesOfSeats(caller: Caller, withRetired: boolean): MeshChoice[] {
-  const meshes = storedSeats(caller).flatMap((record) =>
-    withRetired || !isRetired(record) ? record.settings.spec.mesh : [],
-  );
-  return [...new Map(meshes.map((mesh) => [describeMesh(mesh), mesh])).values()];
+  return distinct(storedSeats(caller).flatMap((record) => (withRetired || !isRetired(record) ? meshOf(record) : [])));
 }
 
-/** The mesh that a command means: a named seat's, else the one that all of this home's seats are on, else the usual choice. */
+/** The mesh that a command means: a named seat's, else that of the team of this folder, else the only one, else the usual choice. */
 export function meshForOperator(caller: Caller, flags: MeshFlags, seat?: SeatRecord): MeshChoice {
   return asOperator(caller, seat?.settings.spec.mesh ?? meshForLink(caller, flags), flags);
 }
@@ -48,8 +50,38 @@ export function asOperator(caller: Caller, mesh: MeshChoice, flags: MeshFlags): 
 function sharedMesh(caller: Caller, flags: MeshFlags): MeshChoice | undefined {
   const { COTAL_LINK, COTAL_SERVERS, COTAL_SPACE } = caller.env;
   if (namesMesh(flags) || COTAL_LINK || COTAL_SERVERS || COTAL_SPACE) return undefined;
-  const meshes = meshesOfSeats(caller, false);
-  return meshes.length === 1 ? meshes[0] : undefined;
+  const live = storedSeats(caller).filter((record) => !isRetired(record));
+  const ofTeam = distinct(meshesOfTeamHere(caller, live));
+  const meshes = ofTeam.length > 0 ? ofTeam : distinct(live.map(meshOf));
+  if (ofTeam.length <= 1) return meshes.length === 1 ? meshes[0] : undefined;
+  const usual = chooseMesh(flags, caller.env, caller.cwd);
+  const among = ofTeam.find((mesh) => isSameMesh(mesh, usual));
+  if (among) return among;
+  throw new Failure(
+    "ambiguous_name",
+    `The seats of this folder are on several meshes. Choose one with --space, and --server if it is not local: ${ofTeam.map(describeMesh).join("; ")}`,
+  );
+}
+
+/** A team whose seats do not exist yet, or any more, still has its mesh in its file. */
+function meshesOfTeamHere({ cwd, env }: Caller, live: SeatRecord[]): MeshChoice[] {
+  const here = realFolder(cwd);
+  const { seats, depth } = teamAt(here, live);
+  for (let folder = here; folder.length > depth && folder !== dirname(folder); folder = dirname(folder)) {
+    const file = join(folder, TEAM_FILE);
+    if (!existsSync(file)) continue;
+    const running = seatsOfTeam(file, live);
+    return running.length > 0 ? running.map(meshOf) : declaredMeshes(file, env);
+  }
+  return seats.map(meshOf);
+}
+
+function meshOf({ settings }: SeatRecord): MeshChoice {
+  return settings.spec.mesh;
+}
+
+function distinct(meshes: MeshChoice[]): MeshChoice[] {
+  return [...new Map(meshes.map((mesh) => [describeMesh(mesh), mesh])).values()];
 }
 
 function storedSeats({ home, warn }: Caller): SeatRecord[] {

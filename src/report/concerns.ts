@@ -30,21 +30,19 @@ export function concernOfNeed({ kind, id, seat, text, command }: Need): Concern 
 /** `hasTaskNeed` says that the tasks already tell why it needs a person, unless it has a cause of its own. */
 export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean): Concern[] {
   if (!seat.needsPerson) return [];
-  const { name, state, reason, reasonCode, dialog, connected } = seat;
+  const { name, ref, state, reason, reasonCode, dialog, connected } = seat;
   const about = (kind: Concern["kind"], text: string, command: string): Concern[] => [
     { kind, seat: name, taskId: null, text: `${name} ${text}`, command },
   ];
   const isAtRest = state === "stopped" || state === "retired";
   const looping = seat.setAside.filter(({ outcome }) => outcome === "looping");
   const partners = [...new Set(looping.map(({ from }) => from))].join(", ");
-  const loop = partners ? about("loop", `is held in a loop with ${partners}.`, commandLine("restart", [name])) : [];
+  const loop = partners ? about("loop", `is held in a loop with ${partners}.`, commandLine("restart", [ref])) : [];
   if (dialog)
-    return [...about("openDialog", `has a dialog: ${dialog.question}`, commandLine("answer", [name])), ...loop];
+    return [...about("openDialog", `has a dialog: ${dialog.question}`, commandLine("answer", [ref])), ...loop];
   const hasOwnCause = isAtRest ? reasonCode !== null : state === "waiting" || (!connected && state !== "starting");
   if (!hasOwnCause && (hasTaskNeed || seat.setAside.length > 0)) return loop;
-  const { why, command = commandLine(isAtRest ? "restart" : "status", [name]) } = splitAdvice(
-    reason ?? "Disconnected.",
-  );
+  const { why, command = commandLine(isAtRest ? "restart" : "status", [ref]) } = splitAdvice(reason ?? "Disconnected.");
   return [...about(isAtRest ? "stopped" : "stuck", `is ${state}. ${why}`, command), ...loop];
 }
 

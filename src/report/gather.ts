@@ -6,6 +6,7 @@ import { type Need, type Task, TaskState, type TaskTotals } from "../api/task.ts
 import type { Home } from "../config/home.ts";
 import { Outline, type SeatSummary } from "../journal/outline.ts";
 import { fileIn, JournalStore } from "../journal/store.ts";
+import { withSeats } from "../seat/seat-of-task.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { iso } from "../tasks/view.ts";
 import { concernsOf } from "./concerns.ts";
@@ -56,7 +57,7 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     counts,
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
-    needs: concernsOf(roll.seats, roll.unsupervised, needs),
+    needs: concernsOf(roll.seats, roll.unsupervised, withSeats(home, needs)),
     tasks,
     notes: notesOf({ home, since, problems, seats: seats.map(({ report, status }) => ({ ...report, status })) }),
     seats: seats.map(({ report }) => report),

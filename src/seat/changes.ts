@@ -12,7 +12,10 @@ const CHANGES: Record<Wish["by"], string> = {
 };
 
 /** The events that one step of the machine amounts to, apart from a change of the state that it shows. */
-export function changesBetween({ record: before, rejection: earlier }: Machine, machine: Machine): SeatEvent[] {
+export function changesBetween(
+  { record: before, rejection: earlier, phase: left }: Machine,
+  machine: Machine,
+): SeatEvent[] {
   const { record, rejection } = machine;
   const events: SeatEvent[] = [];
   const crash = record.crashes.at(-1);
@@ -41,6 +44,7 @@ export function changesBetween({ record: before, rejection: earlier }: Machine, 
   }
   if (rejection && rejection !== earlier)
     events.push({ type: "warning", data: { text: notApplied(rejection.by, rejection.message) } });
+  if (machine.phase.name === "queued" && left.name !== "queued") events.push({ type: "seat.queued", data: {} });
   return events;
 }
 

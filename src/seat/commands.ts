@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { RestartOptions } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
-import { Failure } from "../api/errors.ts";
+import { Failure, type Problem } from "../api/errors.ts";
 import type { Goal, When } from "../api/events.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import type { Persona } from "../api/persona.ts";
@@ -13,6 +13,7 @@ import {
   type SeatRecord,
   type Settings,
   wantedSettings,
+  type Wish,
 } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
@@ -26,9 +27,10 @@ import { readEnv, storeEnv } from "./env-store.ts";
 import { isDraining, isUnderWay } from "./machine.ts";
 import type { Halt, Request } from "./machine-types.ts";
 import { profileOf } from "./mesh-link.ts";
-import { differs, type Draft, draftForRestart, draftForTeam, movesMesh } from "./new-settings.ts";
+import { type Draft, draftForRestart, draftForTeam, movesMesh } from "./new-settings.ts";
 import type { PiRun } from "./pi-run.ts";
 import type { SeatRunner } from "./runner.ts";
+import { changeFor, overruledBy } from "./team-change.ts";
 import { isSame, satisfies } from "./wishes.ts";
 
 /** What a seat's own agent asks for waits for the turn, and the command does not, since that turn waits for it. */
@@ -47,8 +49,19 @@ export const COMMANDS = {
     wish(seat, { type: "halt", ...halt }, halt.goal, isOwn),
   sync,
   setPersona,
-  /** Does nothing unless the seat is idle, with no mail on its way. */
-  sleep: (seat: SeatRunner): void => (seat.link.mailbox?.hasWakingMail ? undefined : seat.dispatch({ type: "sleep" })),
+  /** Does nothing unless the seat is idle, and either has no mail on its way or is giving way. */
+  sleep: (seat: SeatRunner): void =>
+    seat.link.mailbox?.hasWakingMail && !seat.machine.givesWay ? undefined : seat.dispatch({ type: "sleep" }),
+  /** Lets a queued seat start its Pi. */
+  admit: (seat: SeatRunner): void => seat.dispatch({ type: "admit" }),
+  /** Keeps its Pi from beginning another turn, or lets it again. */
+  giveWay: (seat: SeatRunner, { isAsked }: { isAsked: boolean }): void => seat.dispatch({ type: "giveWay", isAsked }),
+  /** Ends its Pi and tries again after a while, which counts as no crash. */
+  waitOut: (seat: SeatRunner, { problem }: { problem: Problem }): void =>
+    seat.dispatch({
+      type: "failed",
+      fault: { kind: "shortage", problem, stderr: "", inFlight: [], at: Date.now(), jitter: 0 },
+    }),
   /** Gives an idle seat a new Pi with the same settings. Does nothing to any other. */
   renew: (seat: SeatRunner, { reason }: { reason: string }): void => seat.dispatch({ type: "renew", reason }),
   /** Resolves once its record is on the disk, at a moment when the next supervisor could carry on from there. */
@@ -83,6 +96,8 @@ export const COMMANDS = {
 async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartOptions } & Asker): Promise<void> {
   const current = wantedSettings(requirePresent(seat).machine.record);
   const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
+  const { record } = seat.machine;
+  seat.dispatch({ type: "limit", limits: record.settings.spec.limits, overruled: overruledBy(record, options.limits) });
   // A mistyped model must not stop a seat that works.
   const revertible = isActive(seat.machine.record) && (options.model ?? options.fallbackModel) !== undefined;
   await wish(seat, { type: "restart", settings, revertible }, "run", isOwn);
@@ -129,13 +144,11 @@ async function resume(seat: SeatRunner, { by }: { by: "person" | "team" }): Prom
 
 /** Makes the seat match its entry in a team file. A turn that is running finishes first, and is not waited for. */
 async function sync(seat: SeatRunner, { request }: { request: SpawnRequest }): Promise<SeatOutcome["action"]> {
-  const { limits } = request.spec;
   await refuseToStrandMail(requirePresent(seat), request);
   const { record } = requirePresent(seat).machine;
-  const current = wantedSettings(record);
-  const draft = draftForTeam(current, request);
-  const isChanged = differs(current, readEnv(seat.paths.env, current.envId), draft);
-  seat.dispatch({ type: "limit", limits });
+  const storedEnv = readEnv(seat.paths.env, wantedSettings(record).envId);
+  const { draft, isChanged, overruled, action } = changeFor(record, storedEnv, request);
+  seat.dispatch({ type: "limit", limits: draft.spec.limits, overruled });
   if (record.wish.paused) {
     if (isChanged) seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
     return seat.writer.saved().then(() => "paused");
@@ -144,10 +157,11 @@ async function sync(seat: SeatRunner, { request }: { request: SpawnRequest }): P
   if (!wasActive) seat.dispatch({ type: "resume", by: "team", settings: store(seat, draft) });
   else if (isChanged || seat.machine.rejection)
     seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
+  // A limit may have stopped it again at once.
+  if (isDraining(seat.machine) && !isActive(seat.machine.record)) throw refusalOf(seat.machine.record.wish);
   if (isDraining(seat.machine)) return seat.writer.saved().then(() => "updating");
   await fulfilled(seat, "run");
-  if (draft.newSession || movesMesh(current, draft)) return "replaced";
-  return !wasActive ? "resumed" : isChanged || !isSame(limits, current.spec.limits) ? "updated" : "unchanged";
+  return action;
 }
 
 async function refuseToStrandMail({ link, machine: { record } }: SeatRunner, request: SpawnRequest): Promise<void> {
@@ -252,11 +266,14 @@ async function fulfilled(seat: SeatRunner, goal: Goal): Promise<void> {
   const { record, rejection } = seat.machine;
   const { wish: last } = record;
   await seat.writer.saved();
-  if (!satisfies(last.goal, goal))
-    throw new Failure(last.code ?? "superseded", last.reason ?? "A later command told the seat to run.");
+  if (!satisfies(last.goal, goal)) throw refusalOf(last);
   if (record.met < generation)
     throw new Failure("daemon_lost", "The supervisor is going down. The next one will finish this.");
   if (wasOpen && rejection && rejection.generation >= generation) throw new Failure(rejection.code, rejection.message);
+}
+
+function refusalOf({ code, reason }: Wish): Failure {
+  return new Failure(code ?? "superseded", reason ?? "A later command told the seat to run.");
 }
 
 function requirePresent(seat: SeatRunner): SeatRunner {

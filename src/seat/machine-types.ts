@@ -20,6 +20,8 @@ export interface Start {
 export type Phase =
   | { name: "starting"; start: Start }
   | { name: "ending"; backoffMs?: number }
+  /** It needs a Pi, and waits for a place. If it was `woken`, what woke it would do so again. */
+  | { name: "queued"; woken: boolean }
   /** `parting` is leaving the mesh, and `resting` is being off it. */
   | { name: "running" | "backoff" | "asleep" | "parting" | "resting" | "removing" | "gone" };
 
@@ -31,6 +33,8 @@ export interface Machine {
   turn: "open" | "over";
   /** The supervisor is going down. What is wanted stays as it is, so that the next one carries on. */
   leaving: boolean;
+  /** Another seat needs its place, so this Pi begins no other turn. */
+  givesWay?: boolean;
   /** An overflow has had its one restart. */
   overflowed: boolean;
   /** Why Pi is being started again. */
@@ -67,7 +71,8 @@ export interface Fault {
 
 export type MachineEvent =
   | Request
-  | { type: "limit"; limits: Limits }
+  | { type: "limit"; limits: Limits; overruled?: SeatRecord["overruled"] }
+  | { type: "giveWay"; isAsked: boolean }
   | { type: "renew"; reason: string }
   | { type: "prompt"; text: string; at: number }
   | { type: "ready"; model?: string; lastPromptAt?: number }
@@ -79,10 +84,10 @@ export type MachineEvent =
   | { type: "finished"; keys: string[]; wasRead: boolean }
   | { type: "failed"; fault: Fault }
   | { type: "load"; hasPi: boolean }
-  | { type: "leave" | "handBack" | "wake" | "sleep" | "progress" }
+  | { type: "leave" | "handBack" | "wake" | "admit" | "sleep" | "progress" }
   | { type: "ended" | "backoffOver" | "parted" | "removed" };
 
 export type Effect =
-  { type: "start"; start: Start } | { type: "wait"; ms: number } | { type: "end" | "part" | "remove" };
+  { type: "start"; start: Start } | { type: "wait"; ms: number } | { type: "join" | "end" | "part" | "remove" };
 
 export type Step = [Machine, Effect[]];

@@ -61,8 +61,15 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
     }
     case "halt":
       return only({ record: withRequest(record, event) });
-    case "limit":
-      return only({ record: withLimits(record, event.limits) });
+    case "limit": {
+      const limited = withLimits(record, event.limits);
+      const { overruled } = event;
+      return only({ record: isSame(overruled, record.overruled) ? limited : { ...limited, overruled } });
+    }
+    case "admit":
+      return phase.name === "queued" ? withNoPi(machine, true) : unchanged;
+    case "giveWay":
+      return phase.name === "running" ? only({ givesWay: event.isAsked }) : unchanged;
     case "leave":
       return only({ leaving: true, record: record.provisional ? abandoned(record) : record });
     case "handBack":
@@ -145,6 +152,8 @@ function pursue(machine: Machine): Step {
       return machine.leaving || due ? withNoPi(machine) : [machine, []];
     case "asleep":
       return machine.leaving || due || !record.asleep ? withNoPi(machine) : [machine, []];
+    case "queued":
+      return withNoPi(machine);
     case "resting":
       if (isActive(record)) return machine.leaving ? [machine, []] : withNoPi(machine);
       if (wish.goal === "purge") return enter(machine, { name: "removing" }, { type: "remove" });
@@ -158,9 +167,16 @@ function pursue(machine: Machine): Step {
 }
 
 /** The one place where a Pi is started, which is reached only when the last one is known to be dead. */
-function withNoPi(machine: Machine): Step {
-  if (mustRest(machine)) return enter(machine, { name: "parting" }, { type: "part" });
-  const { record } = machine;
+function withNoPi(machine: Machine, isAdmitted = false): Step {
+  const { record, phase } = machine;
+  if (mustRest(machine)) {
+    const neverWoke = phase.name === "queued" && phase.woken;
+    return enter(
+      neverWoke ? { ...machine, record: { ...record, asleep: true } } : machine,
+      { name: "parting" },
+      { type: "part" },
+    );
+  }
   const checks = isDue(machine) ? record.wish.generation : undefined;
   const settings = checks === undefined ? record.settings : wantedSettings(record);
   const start: Start = {
@@ -171,6 +187,10 @@ function withNoPi(machine: Machine): Step {
       (checks !== undefined && (record.wish.restart === true || needsProof(record.settings, settings))),
     isNewcomer: record.provisional || !isSame(record.settings.spec.mesh, settings.spec.mesh),
   };
+  if (start.withPi && record.settings.spec.limits["sleep-after"] > 0 && !isAdmitted)
+    return phase.name === "queued"
+      ? [machine, []]
+      : enter(machine, { name: "queued", woken: phase.name === "asleep" }, { type: "join" });
   const setback = checks === undefined ? machine.setback : undefined;
   return enter({ ...machine, setback }, { name: "starting", start }, { type: "start", start });
 }
@@ -223,5 +243,5 @@ function needsProof({ spec: before }: Settings, { spec: after }: Settings): bool
 }
 
 function enter(machine: Machine, phase: Phase, effect: Effect): Step {
-  return [{ ...machine, phase }, [effect]];
+  return [{ ...machine, phase, givesWay: false }, [effect]];
 }

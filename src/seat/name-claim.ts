@@ -17,7 +17,8 @@ import { createSession } from "../pi/session-file.ts";
 import { eraseEnvs, newEnvId, storeEnv } from "./env-store.ts";
 import { relieveGuards } from "./guard.ts";
 import { findEarlierLife, mayBeRevived, revived, untilHandedBack } from "./revival.ts";
-import { findSeat, idPrefix, readSeat, removeSeatFiles, SEAT_FORMAT, seatPaths } from "./store.ts";
+import { holderOn } from "./namesakes.ts";
+import { idPrefix, idsNamed, readSeat, readSeats, refOf, removeSeatFiles, SEAT_FORMAT, seatPaths } from "./store.ts";
 import { type SweepLog, sweepRemoved, sweepSeats } from "./sweep.ts";
 import { atRest, withHalt } from "./wishes.ts";
 
@@ -33,21 +34,24 @@ export interface Claim {
 // Claims of this process queue here, so that only other processes ever wait on the lock.
 const oneAtATime = pLimit(1);
 
-/** Creates a seat's files if its name is free. A foreground seat comes with the lock that shows its process is alive. */
+/** Creates a seat's files if its name is free on its mesh. A foreground seat comes with the lock that shows its process is alive. */
 export function claimSeat(
   home: Home,
   request: SpawnRequest,
   claim: Claim,
 ): Promise<{ record: SeatRecord; unlock?: Unlock }> {
-  const { name } = request.spec;
+  const { name, mesh } = request.spec;
   return withNames(home, async () => {
     await untilHandedBack(home, request);
-    const found = findSeat(home, name);
+    // A damaged record may hold the name on any mesh, so that of the newest seat has to be readable.
+    const ids = idsNamed(home, name);
+    const newest = ids.slice(-1).flatMap((id) => readSeat(home, id) ?? []);
+    const found = holderOn(mesh, [...readSeats(home, ids.slice(0, -1), () => undefined), ...newest]);
     const holder = found?.foreground ? await sweepIfAbandoned(home, found, claim.onSwept) : found;
     if (holder && (!isRetired(holder) || holder.foreground))
       throw new Failure(
         "name_in_use",
-        `The name "${name}" is in use. Choose another --name, or free it with: ${commandLine("retire", [name])}`,
+        `The name "${name}" is in use. Choose another --name, or free it with: ${commandLine("retire", [refOf(home, holder)])}`,
       );
     const earlier = claim.foreground ? findEarlierLife(home, request) : undefined;
     if (earlier && mayBeRevived(earlier, request)) return revive(home, earlier, request, claim);

@@ -81,6 +81,7 @@ export class PiRun {
   #stage: "opening" | "begun" | "ending" = "opening";
   /** Resolves when the turn may have mail again. */
   #drain: PromiseWithResolvers<undefined> | undefined;
+  #isSteerable = true;
   /** Until Pi has answered this, what it says was meant for a supervisor that is gone, and will be said again. */
   #rejoining: { statusKey: string; answered: (words?: string) => void } | undefined;
   #stderrBudget = { second: 0, left: 0 };
@@ -199,9 +200,10 @@ export class PiRun {
     if (this.lastPromptAt !== undefined) void this.#link.remote.holdUntil(time, reason);
   }
 
-  /** While it drains, the turn finishes without new mail. */
-  setDraining(isDraining: boolean): void {
-    if (isDraining) this.#drain ??= Promise.withResolvers();
+  /** While it drains, the turn finishes without new mail. While it gives way, mail still reaches the turn, and starts no other. */
+  setDraining(isDraining: boolean, givesWay = false): void {
+    this.#isSteerable = !isDraining;
+    if (isDraining || givesWay) this.#drain ??= Promise.withResolvers();
     else if (this.#stage !== "ending") {
       this.#drain?.resolve(undefined);
       this.#drain = undefined;
@@ -259,7 +261,7 @@ export class PiRun {
         this.#owner.mayHaveSpent();
         // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
         if (this.#stage === "ending") return new Promise(() => undefined);
-        if (!this.#drain) return mailbox.next(moment);
+        if (!this.#drain || (this.#isSteerable && moment === "midrun")) return mailbox.next(moment);
         return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
       },
       commit: (keys) => {

@@ -114,7 +114,7 @@ export class SeatRunner {
     this.machine = machine;
     if (machine.record !== before.record) this.writer.save();
     for (const effect of effects) void this.#perform(effect);
-    this.run?.setDraining(isDraining(machine));
+    this.run?.setDraining(isDraining(machine), machine.givesWay);
     // A listener may send a command, so it hears of this step only once the step is whole.
     for (const change of changesBetween(before, machine)) this.emit(change);
     this.#publishState();
@@ -132,6 +132,16 @@ export class SeatRunner {
         return this.#start(effect.start, signal).catch((error: unknown) =>
           signal.aborted ? undefined : this.#startFailed(error),
         );
+      case "join": {
+        // Peers can write to it while it waits. If joining fails, the start that follows fails too, and says why.
+        const { provisional, settings } = this.machine.record;
+        return provisional
+          ? undefined
+          : this.link.open(settings, signal).then(
+              () => undefined,
+              () => undefined,
+            );
+      }
       case "wait": {
         const timer = setTimeout(() => this.dispatch({ type: "backoffOver" }), effect.ms);
         return signal.addEventListener("abort", () => clearTimeout(timer));

@@ -1,11 +1,14 @@
+import { Failure, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { COMMANDS } from "./commands.ts";
 import type { Halt } from "./machine-types.ts";
 import { abandoned } from "./machine.ts";
+import { withRef } from "./namesakes.ts";
 import { type SeatHost, SeatRunner } from "./runner.ts";
 import { statusOf } from "./status.ts";
+import { refOf } from "./store.ts";
 
 export type { Halt, SeatHost };
 
@@ -28,6 +31,11 @@ export interface SeatView {
   readonly isRunning: boolean;
   /** Pi runs, and ending it would interrupt nothing. */
   readonly isIdle: boolean;
+  /** A Pi of its own is starting, running or being ended. */
+  readonly hasPi: boolean;
+  /** It needs a Pi, and starts none until it is admitted. */
+  readonly isQueued: boolean;
+  readonly isGivingWay: boolean;
   /** A new Pi would run newer code than this one. */
   readonly isOutdated: boolean;
   /** It has no process and is off the mesh. */
@@ -45,17 +53,21 @@ export class Seat {
   constructor(record: SeatRecord, found: Found, host: SeatHost, onEvent: (event: SeatEvent, seat: Seat) => void) {
     this.id = record.id;
     this.#runner = new SeatRunner(record.provisional && found !== "new" ? abandoned(record) : record, host, (event) =>
-      onEvent(event, this),
+      onEvent(this.#eventWithRef(event), this),
     );
     queueMicrotask(() => this.#runner.dispatch({ type: "load", hasPi: found === "withPi" }));
   }
 
   async send<Type extends keyof Commands>(command: Command<Type>): Promise<Awaited<ReturnType<Commands[Type]>>> {
-    const handle = COMMANDS[command.type] as (
-      seat: SeatRunner,
-      command: unknown,
-    ) => Awaited<ReturnType<Commands[Type]>>;
-    return handle(this.#runner, command);
+    type Result = Awaited<ReturnType<Commands[Type]>>;
+    const handle = COMMANDS[command.type] as (seat: SeatRunner, command: unknown) => Result | Promise<Result>;
+    try {
+      return await handle(this.#runner, command);
+    } catch (cause) {
+      const { code, message } = problemOf(cause);
+      const named = this.#withRef(message);
+      throw named === message ? cause : new Failure(code, named, { cause });
+    }
   }
 
   status(): SeatView {
@@ -77,9 +89,25 @@ export class Seat {
       record: machine.record,
       isRunning: name === "running",
       isIdle: name === "running" && machine.turn === "over" && run?.activity.status === "idle",
+      hasPi:
+        name === "running" || name === "ending" || (machine.phase.name === "starting" && machine.phase.start.withPi),
+      isQueued: name === "queued",
+      isGivingWay: machine.givesWay ?? false,
       isOutdated: run?.isOutdated ?? false,
       isAtRest: name === "resting" || name === "gone",
       isGone: name === "gone",
     };
+  }
+
+  /** Inside, a seat knows only its name, which a seat on another mesh may have too. */
+  #withRef(text: string): string {
+    const { host, machine } = this.#runner;
+    return withRef(text, machine.record.settings.spec.name, () => refOf(host.home, machine.record));
+  }
+
+  #eventWithRef(event: SeatEvent): SeatEvent {
+    if (event.type === "warning") return { ...event, data: { text: this.#withRef(event.data.text) } };
+    if (event.type !== "seat.state" || !event.data.reason) return event;
+    return { ...event, data: { ...event.data, reason: this.#withRef(event.data.reason) } };
   }
 }

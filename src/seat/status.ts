@@ -12,9 +12,10 @@ import { readLook } from "../worktree/stored-look.ts";
 import { notApplied } from "./changes.ts";
 import { isDraining, machineOf, mustRest } from "./machine.ts";
 import type { Machine } from "./machine-types.ts";
+import { withRef } from "./namesakes.ts";
 import type { PiRun } from "./pi-run.ts";
 import { setAsideReason } from "./set-aside.ts";
-import { seatPaths } from "./store.ts";
+import { refOf, seatPaths } from "./store.ts";
 
 export interface Shown {
   state: SeatState;
@@ -48,6 +49,8 @@ export function shownState(machine: Machine, run: PiRun | undefined): Shown {
     case "ending":
       if (mustRest(machine) || record.asleep) return { state: turn === "open" ? "working" : "idle" };
       return { state: phase.backoffMs === undefined ? "starting" : "backoff", reason: setback };
+    case "queued":
+      return { state: "starting", reason: "Waiting for its turn, because max-awake lets no more seats be awake." };
     case "backoff":
     case "asleep":
       return { state: phase.name, reason: setback };
@@ -84,9 +87,13 @@ export function statusOf(
   const keptMail = state === "retired" ? undefined : setAsideReason(spec.name, setAside);
   const ownReason = reason ?? (meshProblem && state !== "starting" ? `Disconnected. ${meshProblem}` : undefined);
   const rejection = machine.rejection && notApplied(machine.rejection.by, machine.rejection.message);
-  return {
+  const ref = refOf(home, record);
+  const named = (text: string): string => (ref === spec.name ? text : withRef(text, spec.name, () => ref));
+  const status: SeatStatus = {
     id: record.id,
     name: spec.name,
+    ref,
+    team: spec.team ?? null,
     role: spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role ?? null,
     state,
     reason: [ownReason, keptMail, live.taskProblem].filter(Boolean).join(" ") || null,
@@ -126,6 +133,7 @@ export function statusOf(
     costUsd: record.costUsd,
     maxCostUsd: spec.limits["max-cost"] || null,
   };
+  return { ...status, reason: status.reason && named(status.reason), warnings: status.warnings.map(named) };
 }
 
 function fallbackWarning({ settings: { fallback } }: SeatRecord): string | undefined {

@@ -1,15 +1,18 @@
-import { existsSync, rmSync } from "node:fs";
+import { existsSync, realpathSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { commandLine } from "../api/command-line.ts";
-import { Failure } from "../api/errors.ts";
+import { Failure, problemOf } from "../api/errors.ts";
+import { describeMesh } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { SeatRecord } from "../api/seat-record.ts";
+import { isRetired, SeatRecord } from "../api/seat-record.ts";
 import { digest } from "../base/digest.ts";
 import { describe, hasCode, type Warn } from "../base/errors.ts";
-import { listFolder } from "../base/files.ts";
+import { ifPresent, listFolder } from "../base/files.ts";
 import { type Format, readRecord } from "../base/records.ts";
+import { shellLine } from "../base/shell.ts";
 import type { Home } from "../config/home.ts";
 import { eraseEnvs } from "./env-store.ts";
+import { meantIn, refAmong } from "./namesakes.ts";
 
 export interface SeatPaths {
   folder: string;
@@ -43,7 +46,7 @@ export function seatPaths(home: Home, id: string): SeatPaths {
   };
 }
 
-/** Ids sort by name and then by age, so the last with a name's prefix is the seat that the name means. */
+/** Ids sort by name and then by age. */
 export function seatIds(home: Home): string[] {
   return listFolder(home.seats).sort();
 }
@@ -77,24 +80,93 @@ export function readSeats(home: Home, ids: string[], warn: Warn): SeatRecord[] {
   });
 }
 
-/** The seat that a name or an id means, whether or not its record can be read. */
-export function findSeatId(home: Home, nameOrId: string, ids: string[] = seatIds(home)): string | undefined {
-  const prefix = idPrefix(nameOrId);
-  const hasRecord = (id: string): boolean => existsSync(seatPaths(home, id).record);
-  return ids.find((id) => id === nameOrId) ?? ids.findLast((id) => id.startsWith(prefix) && hasRecord(id));
+/** Every record of a home in the order of the ids, and why the rest cannot be read. The `known` ones are not read again. */
+export function readHome(
+  home: Home,
+  known: readonly SeatRecord[] = [],
+): { records: SeatRecord[]; unreadable: Map<string, Failure> } {
+  const byId = new Map(known.map((record) => [record.id, record]));
+  const unreadable = new Map<string, Failure>();
+  const records = seatIds(home).flatMap((id) => {
+    try {
+      return byId.get(id) ?? readSeat(home, id) ?? [];
+    } catch (error) {
+      unreadable.set(id, new Failure(problemOf(error).code, describe(error)));
+      return [];
+    }
+  });
+  return { records, unreadable };
 }
 
-export function requireSeatId(home: Home, nameOrId: string): string {
-  return findSeatId(home, nameOrId) ?? noSuchSeat(nameOrId);
+/** The ids of the seats that have had a name, oldest first. */
+export function idsNamed(home: Home, name: string, ids: readonly string[] = seatIds(home)): string[] {
+  const prefix = idPrefix(name);
+  return ids.filter((id) => id.startsWith(prefix) && existsSync(seatPaths(home, id).record));
 }
 
-export function findSeat(home: Home, nameOrId: string): SeatRecord | undefined {
-  const id = findSeatId(home, nameOrId);
+/** The seat that a name, a `SPACE/NAME` or an id means in a folder, whether or not its record can be read. */
+export function findSeatId(home: Home, given: string, cwd?: string): string | undefined {
+  const ids = seatIds(home);
+  if (ids.includes(given)) return given;
+  const cut = given.lastIndexOf("/");
+  const space = cut === -1 ? undefined : given.slice(0, cut);
+  const named = idsNamed(home, given.slice(cut + 1), ids);
+  if (named.length <= 1 && space === undefined) return named[0];
+  const namesakes = readSeats(home, named, () => undefined);
+  const meant = meantIn(cwd && realFolder(cwd), namesakes, space);
+  // Nothing tells which mesh a seat with a damaged record is on.
+  const damaged = space === undefined && named.at(-1) !== namesakes.at(-1)?.id ? named.at(-1) : undefined;
+  if (damaged ? meant.every(isRetired) : meant.length <= 1) return damaged ?? meant[0]?.id;
+  const choices = meant.map((record) => {
+    const { mesh, team, cwd: folder } = record.settings.spec;
+    return `${shellLine([refOf(home, record)])}  on ${describeMesh(mesh)}, ${team ? `of ${team}` : `in ${folder}`}`;
+  });
+  const lines = [...choices, ...(damaged ? [`${damaged}  whose record cannot be read`] : [])];
+  throw new Failure(
+    "ambiguous_name",
+    `Several seats are named "${given}". Use one of these names:\n  ${lines.join("\n  ")}`,
+  );
+}
+
+export function requireSeatId(home: Home, given: string, cwd: string): string {
+  return findSeatId(home, given, cwd) ?? noSuchSeat(given);
+}
+
+export function findSeat(home: Home, given: string, cwd?: string): SeatRecord | undefined {
+  const id = findSeatId(home, given, cwd);
   return id === undefined ? undefined : readSeat(home, id);
 }
 
-export function requireSeat(home: Home, nameOrId: string): SeatRecord {
-  return findSeat(home, nameOrId) ?? noSuchSeat(nameOrId);
+export function requireSeat(home: Home, given: string, cwd: string): SeatRecord {
+  return findSeat(home, given, cwd) ?? noSuchSeat(given);
+}
+
+/** The word by which a command names this seat, in whatever folder it is run. */
+export function refOf(home: Home, record: SeatRecord): string {
+  const { ids, records } = censusOf(home);
+  const prefix = prefixOf(record.id);
+  const named = ids.get(prefix) ?? [];
+  if (named.every((id) => id === record.id)) return record.settings.spec.name;
+  const namesakes = records.get(prefix) ?? readSeats(home, named, () => undefined);
+  records.set(prefix, namesakes);
+  if (named.at(-1) !== namesakes.at(-1)?.id && named.at(-1) !== record.id) return record.id;
+  return refAmong(
+    record,
+    namesakes.map((each) => (each.id === record.id ? record : each)),
+  );
+}
+
+/** Lasts only until the running code returns, so that the status of a thousand seats lists their folder once. */
+let census: { home: Home; ids: Map<string, string[]>; records: Map<string, SeatRecord[]> } | undefined;
+
+function censusOf(home: Home): NonNullable<typeof census> {
+  if (census?.home.root === home.root) return census;
+  queueMicrotask(() => (census = undefined));
+  return (census = { home, ids: Map.groupBy(seatIds(home), prefixOf), records: new Map() });
+}
+
+export function realFolder(path: string): string {
+  return ifPresent(() => realpathSync(path)) ?? path;
 }
 
 /** The secrets go first and the record last, so that whatever a crash leaves is found and finished. */
@@ -109,6 +181,10 @@ export function removeSeatFiles({ folder, env, record }: SeatPaths): void {
 export function idPrefix(name: string): string {
   const folded = name.normalize().toLowerCase();
   return `${folded.replace(/[^a-z0-9]+/g, "_").slice(0, 24)}-${digest(folded).slice(0, 8)}-`;
+}
+
+export function prefixOf(id: string): string {
+  return id.slice(0, id.lastIndexOf("-") + 1);
 }
 
 function noSuchSeat(name: string): never {

@@ -75,10 +75,10 @@ export function withWishMet(record: SeatRecord): SeatRecord {
 
 /** The record of a seat that has come to rest. One that was told to retire keeps no environment. */
 export function atRest(record: SeatRecord): SeatRecord {
-  const { goal, by, paused = false, settings = record.settings } = record.wish;
+  const { goal, by, code, paused = false, settings = record.settings } = record.wish;
   const isErased = goal !== "stop" && by !== "seat";
   const rested = withWishMet(withSettings(record, isErased ? { ...settings, envId: undefined } : settings));
-  return { ...rested, asleep: record.asleep && (by === "down" || paused) };
+  return { ...rested, asleep: record.asleep && (by === "down" || paused || code === "budget" || code === "deadline") };
 }
 
 /** Whether a caller that asked for one goal has what it wanted once the seat reaches another. */

@@ -13,16 +13,19 @@ import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
 import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
 import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
 import { TaskHub } from "../tasks/hub.ts";
+import { Periods } from "./periods.ts";
 import { costCap } from "./policies/cost-cap.ts";
 import { useFallbackModel } from "./policies/fallback-model.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
 import { Notifier } from "./policies/notify.ts";
+import { boundAwake } from "./policies/max-awake.ts";
 import { followPersonas } from "./policies/persona.ts";
 import { logFailure, type Policy } from "./policies/policy.ts";
 import { shareProviderWaits } from "./policies/provider-waits.ts";
 import { renewOutdated } from "./policies/renew.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
 import { watchSurroundings } from "./policies/surroundings.ts";
+import { keepTeamLimits, warnOfNoPrice } from "./policies/team-limits.ts";
 import { inStartQueue } from "./start-queue.ts";
 
 /** The seats that one process runs: all of a home's in the daemon, and one in the foreground. */
@@ -30,6 +33,7 @@ export class Supervisor {
   readonly home: Home;
   readonly journal: JournalWriter;
   readonly notifier: Notifier;
+  readonly periods: Periods;
   readonly #host: SeatHost;
   readonly #foreground: boolean;
   /** Only where Pis do not outlive this process. */
@@ -49,10 +53,14 @@ export class Supervisor {
     this.journal = new JournalWriter(host.home);
     this.notifier = new Notifier(host.home);
     this.#host = { ...host, inStartQueue, tasks: new TaskHub(host.home.tasks) };
+    this.periods = new Periods(host.home);
     this.#foreground = foreground;
     this.#guard = host.sweeper ? undefined : new Guard(host.home);
     this.#listeners = new Set([
       costCap,
+      keepTeamLimits(this.periods, () => this.seats()),
+      warnOfNoPrice(this.periods),
+      boundAwake(host.home, this.periods, () => this.seats()),
       (event, seat) => this.notifier.hear(event, seat),
       sleepWhenIdle(host.home),
       watchSurroundings(host.home),

@@ -132,11 +132,12 @@ export class TaskQueries {
 
   /** Oldest first. */
   needs(): Need[] {
-    const dialogs = this.#rows("SELECT id, seat, at, question FROM missed_dialogs").map(
-      ({ id, seat, at, question }): Need => ({
+    const dialogs = this.#rows("SELECT id, seat, seat_id, at, question FROM missed_dialogs").map(
+      ({ id, seat, seat_id: seatId, at, question }): Need => ({
         kind: "dialog",
         id: String(id),
         seat: String(seat),
+        seatId: String(seatId),
         at: iso(Number(at)),
         text: String(question),
         command: commandLine("cancel", [shortId(String(id))]),

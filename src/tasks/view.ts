@@ -12,7 +12,7 @@ export function needOf(task: TaskRecord): Need | undefined {
   const kind = needKindOf(task);
   if (!kind) return undefined;
   const seat = (task.holder ?? task.outsider ?? task.to).name;
-  const about = { kind, id: task.id, seat, at: iso(task.changedAt) };
+  const about = { kind, id: task.id, seat, seatId: task.holder?.seatId, mesh: task.mesh, at: iso(task.changedAt) };
   if (kind === "question")
     return { ...about, text: task.question?.text ?? "", command: `${commandLine("answer", [seat])} "…"` };
   if (kind === "stranded") return { ...about, text: task.text, command: commandLine("restart", [seat]) };

@@ -30,7 +30,10 @@ export function statusScreen(
   maxLines = Infinity,
   needs: readonly Need[] = [],
 ): string {
-  const notes = [...[...seats, ...hidden].flatMap((seat) => attentionNotes(seat, width)), ...needNotes(needs, width)]
+  const notes = [
+    ...oneForEachBudget([...seats, ...hidden]).flatMap((seat) => attentionNotes(seat, width)),
+    ...needNotes(needs, width),
+  ]
     .join("\n")
     .split("\n")
     .filter(Boolean);
@@ -80,6 +83,7 @@ export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need
     ["model", seat.model],
     ["role", seat.role],
     ["persona", seat.persona],
+    ["team", seat.team],
     ["cwd", seat.cwd],
     ...worktreeFacts(seat.worktree),
     ["mesh", `${seat.mesh}, ${seat.connected ? "connected" : "disconnected"}`],
@@ -113,7 +117,7 @@ function statusRow(seat: SeatStatus, width: number): string[] {
   const work = [seat.activity && brief(seat.activity, TASK_COLUMNS), seat.task && taskText(seat.task)];
   const doing = [now, ...work].filter(Boolean).join(" · ");
   return [
-    fit(oneLine(seat.name), Math.max(width / 4, 8)),
+    fit(oneLine(shownName(seat)), Math.max(width / 4, 8)),
     paint(STATE_COLOURS[seat.state], seat.state),
     seat.lastProgressAt ? `${age(seat.lastProgressAt)} ago` : "-",
     queue(seat),
@@ -126,7 +130,7 @@ function statusRow(seat: SeatStatus, width: number): string[] {
 export function attentionNotes(seat: SeatStatus, width: number): string[] {
   const next = nextStep(seat);
   const need = seat.needsPerson ? [`${seat.state}: ${seat.reason ?? "disconnected"}${next ? `\n${next}` : ""}`] : [];
-  const label = (colour: Colour): string => paint(colour, `! ${fit(oneLine(seat.name), 24)}`);
+  const label = (colour: Colour): string => paint(colour, `! ${fit(oneLine(shownName(seat)), 24)}`);
   return [
     ...need.map((text) => labelled(label("red"), visible(text), width)),
     ...seat.warnings.map((text) => labelled(label("yellow"), visible(text), width)),
@@ -144,11 +148,26 @@ function taskText({ id, state, text, isChecking }: NonNullable<SeatStatus["task"
   return `${stage}${shortId(id)}: ${brief(text, TASK_COLUMNS)}`;
 }
 
-function nextStep({ name, dialog, state, needsPerson }: SeatStatus): string | undefined {
+function nextStep({ ref: name, dialog, state, needsPerson }: SeatStatus): string | undefined {
   if (dialog) return commandLine("answer", [name]);
   return needsPerson && state === "retired"
     ? `${commandLine("restart", [name])} (add --new-session if its mail is the cause)`
     : undefined;
+}
+
+/** A spent budget stops a whole team, which is worth one note. */
+function oneForEachBudget(seats: SeatStatus[]): SeatStatus[] {
+  const alike = Map.groupBy(seats, ({ reason, reasonCode, warnings }, index) =>
+    reasonCode === "budget" ? JSON.stringify([reason, warnings]) : index,
+  );
+  return [...alike.values()].flatMap(([first, ...more]) =>
+    first && more.length > 0 ? { ...first, name: `${first.name} and ${more.length} more` } : (first ?? []),
+  );
+}
+
+/** With its space in front, if that tells it from a namesake. */
+function shownName({ name, ref }: SeatStatus): string {
+  return ref.endsWith(`/${name}`) ? ref : name;
 }
 
 function urgency({ needsPerson, state }: SeatStatus): number {

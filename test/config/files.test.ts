@@ -94,7 +94,7 @@ describe("a team file", () => {
       "seats:\n  - { name: a, count: 1500 }\n  - { name: b, count: 1500 }\n",
       "t.yaml:3: seats: a team has at most 2000 seats",
     ],
-    ["seats:\n  - persona: nobody.md\n", "t.yaml:2: seats: No persona at"],
+    ["seats:\n  - persona: nobody.md\n", "t.yaml:2: persona: No persona at"],
     ["seats:\n  - name: a\n    variant: high\n", "t.yaml:3: variant: Model variants"],
     ["seats:\n\t- name: a\n", "t.yaml:2: Tabs are not allowed"],
   ])("bad one %# names the line and the cause", (content, message) => expect(() => team(content)).toThrow(message));

@@ -15,7 +15,9 @@ const halt = (goal: Halt["goal"], when: Halt["when"] = "now", by: Halt["by"] = "
 });
 const change = (model: string): MachineEvent => ({ type: "change", by: "team", settings: settingsOf(model) });
 
-const anySettings = fc.constantFrom("a", "b", "c").map((model) => settingsOf(model));
+const anySettings = fc
+  .tuple(fc.constantFrom("a", "b", "c"), fc.constantFrom(0, 1))
+  .map(([model, ms]) => settingsOf(model, { "sleep-after": ms }));
 const anyWhen = fc.constantFrom<Halt["when"]>("now", "afterTurn");
 const anyCommand = fc.oneof(
   anySettings.map((settings): MachineEvent => ({ type: "restart", settings })),
@@ -29,6 +31,7 @@ const anyHappening = fc.oneof(
   fc.constantFrom<MachineEvent>(
     { type: "wake" },
     { type: "sleep" },
+    { type: "giveWay", isAsked: true },
     { type: "renew", reason: "" },
     { type: "progress" },
     { type: "leave" },
@@ -168,4 +171,15 @@ test("an overflow gets one restart, and another once it has been cured", () => {
   const overflow = fault("overflow");
   expect(after([overflow, overflow]).record.wish).toMatchObject({ goal: "stop", code: "context_full" });
   expect(after([overflow, { type: "progress" }, overflow]).machine.phase.name).toBe("running");
+});
+
+test("a sleeper starts no Pi until it is admitted, and one that is stopped in the queue resumes asleep", () => {
+  const seat = new Simulation(settingsOf("a", { "sleep-after": 1 })).settle();
+  seat.feed({ type: "giveWay", isAsked: true });
+  seat.feed({ type: "sleep" });
+  seat.settle().feed({ type: "wake" });
+  expect([seat.machine.phase.name, seat.piMayLive, seat.machine.givesWay]).toEqual(["queued", false, false]);
+  seat.command(halt("stop", "afterTurn", "down"));
+  seat.settle().command({ type: "resume", by: "team" });
+  expect(seat.settle().machine.phase.name).toBe("asleep");
 });

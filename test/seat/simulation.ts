@@ -63,19 +63,26 @@ export class Simulation {
     return this.machine.record;
   }
 
+  get isSleeper() {
+    return this.record.settings.spec.limits["sleep-after"] > 0;
+  }
+
   feed(event: MachineEvent) {
     const [machine, effects] = advance(this.machine, event);
     if (machine.record !== this.record) this.stored.push(machine.record);
     this.machine = machine;
     for (const effect of effects) {
-      // Only a start and a wait can be called off.
-      expect([undefined, "start", "wait"]).toContain(this.effect?.type);
+      // Only a start and a wait, for a time or a place, can be called off.
+      expect([undefined, "start", "wait", "join"]).toContain(this.effect?.type);
+      if (effect.type === "start" && effect.start.withPi && !effect.start.takesOver && this.isSleeper)
+        expect(event.type).toBe("admit");
       if (effect.type !== "end") expect(this.piMayLive).toBe(effect.type === "start" && !!effect.start.takesOver);
       if (effect.type === "start") this.piMayLive = effect.start.withPi;
       if (effect.type === "wait") this.waits.push(effect.ms);
       this.effect = effect;
     }
-    if (["backoff", "asleep", "resting", "gone"].includes(machine.phase.name)) expect(this.piMayLive).toBe(false);
+    if (["backoff", "asleep", "queued", "resting", "gone"].includes(machine.phase.name))
+      expect(this.piMayLive).toBe(false);
   }
 
   /** A command returns only once its wish is on the disk. */
@@ -90,7 +97,14 @@ export class Simulation {
     if (!effect) return;
     this.effect = undefined;
     if (effect.type === "end") this.piMayLive = false;
-    const done = { start: "ready", wait: "backoffOver", end: "ended", part: "parted", remove: "removed" } as const;
+    const done = {
+      join: "admit",
+      start: "ready",
+      wait: "backoffOver",
+      end: "ended",
+      part: "parted",
+      remove: "removed",
+    } as const;
     this.feed({ type: done[effect.type] });
   }
 

@@ -15,7 +15,8 @@ import { causesOfNeeds, causesOfSeat, endOfTasks } from "../../notify/news.ts";
 import { type News, NotificationOutbox } from "../../notify/outbox.ts";
 import { readEnv } from "../../seat/env-store.ts";
 import type { Seat } from "../../seat/seat.ts";
-import { findSeatId, seatIds, seatPaths } from "../../seat/store.ts";
+import { withSeats } from "../../seat/seat-of-task.ts";
+import { seatPaths } from "../../seat/store.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { logFailure } from "./policy.ts";
 
@@ -144,8 +145,7 @@ export class Notifier {
 
   /** A task's need goes to its seat's command. One that no seat of this home has goes to every command. */
   #lookAtNeeds(needs: Need[], listeners: Map<string, string>, outbox: NotificationOutbox): void {
-    const ids = needs.length > 0 ? seatIds(this.#home) : [];
-    const bySeat = Map.groupBy(needs, ({ seat }) => (seat ? findSeatId(this.#home, seat, ids) : undefined));
+    const bySeat = Map.groupBy(withSeats(this.#home, needs), ({ seatId }) => seatId);
     for (const id of this.#seats.keys())
       this.#store(outbox, `tasks ${id}`, id, causesOfNeeds(bySeat.get(id) ?? []), true);
     for (const [listener, id] of listeners)

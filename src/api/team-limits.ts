@@ -1,0 +1,106 @@
+import * as v from "valibot";
+import { Duration, LIMIT_SCHEMAS } from "./limits.ts";
+
+/** How long a turn may run on after `until`. */
+export const GRACE_MS = 300_000;
+
+const Amount = v.pipe(v.number(), v.minValue(0));
+
+/** As it was written, and the epoch milliseconds that this meant then. */
+const Until = v.object({ text: v.string(), at: Amount });
+
+/** What a team file or the flags of `up` say. 0 switches a limit off. */
+export const TeamLimits = v.partial(v.object({ budget: Amount, until: Until, "max-awake": Amount }));
+export type TeamLimits = v.InferOutput<typeof TeamLimits>;
+
+/** What is stored of a team. */
+export const Period = v.object({
+  /** The team file. */
+  team: v.string(),
+  startedAt: v.number(),
+  /** Counted only while there is a budget. */
+  spentUsd: Amount,
+  /** For each seat that has spent in this period, by its id, the total that it had at the last count. */
+  counted: v.record(v.string(), Amount),
+  limits: TeamLimits,
+  /** What the file said at the last `up`, which tells a change in it from a limit that a flag has set. */
+  declared: TeamLimits,
+});
+export type Period = v.InferOutput<typeof Period>;
+
+/** A team's limits in the JSON of `up` and `status`. Times are ISO 8601. */
+export interface TeamStatus {
+  team: string;
+  startedAt: string;
+  budgetUsd: number | null;
+  spentUsd: number | null;
+  until: string | null;
+  /** 0 is no bound, and null is the home's. */
+  maxAwake: number | null;
+}
+
+const TIME_OF_DAY = /^([01]?\d|2[0-3]):([0-5]\d)$/;
+const UNTIL_ADVICE = "must be a time of day like 06:00, a duration like 8h, or off";
+const AWAKE_ADVICE = "must be a whole number from 1 to 9999, or off";
+
+export const TEAM_LIMIT_SCHEMAS = {
+  budget: LIMIT_SCHEMAS["max-cost"],
+  until: v.pipe(
+    v.string(UNTIL_ADVICE),
+    v.trim(),
+    v.check((text) => TIME_OF_DAY.test(text) || v.safeParse(Duration, text).success, UNTIL_ADVICE),
+    v.transform((text) => ({ text, at: deadlineOf(text, Date.now()) })),
+  ),
+  "max-awake": v.pipe(
+    v.string(AWAKE_ADVICE),
+    v.regex(/^(?:off|[1-9]\d{0,3})$/, AWAKE_ADVICE),
+    v.transform((text) => (text === "off" ? 0 : Number(text))),
+  ),
+};
+
+/** A time of day is its next coming, on the local clock. */
+export function deadlineOf(text: string, now: number): number {
+  const [, hours, minutes] = TIME_OF_DAY.exec(text) ?? [];
+  if (hours === undefined) return v.parse(Duration, text) && now + v.parse(Duration, text);
+  const today = new Date(now);
+  const on = (day: number): number =>
+    new Date(today.getFullYear(), today.getMonth(), day, Number(hours), Number(minutes)).getTime();
+  return on(today.getDate()) > now ? on(today.getDate()) : on(today.getDate() + 1);
+}
+
+/** The period after an `up`. A flag wins, then a value that has changed in the file, and then what is in force. */
+export function periodAfterUp(
+  last: Period | undefined,
+  team: string,
+  declared: TeamLimits,
+  flags: TeamLimits,
+  now: number,
+): Period {
+  const written = (limit: TeamLimits[keyof TeamLimits]): unknown => (typeof limit === "object" ? limit.text : limit);
+  const isSet = (key: keyof TeamLimits): boolean =>
+    flags[key] !== undefined || written(declared[key]) !== written(last?.declared[key]);
+  const pick = <Key extends keyof TeamLimits>(key: Key): TeamLimits[Key] =>
+    isSet(key) ? (flags[key] ?? declared[key]) : last?.limits[key];
+  const limits = { budget: pick("budget"), until: pick("until"), "max-awake": pick("max-awake") };
+  if (last && !isSet("budget") && !isSet("until")) return { ...last, team, declared, limits };
+  // A new budget leaves a deadline that is still ahead where it is, and does not begin with one that has passed.
+  const { until } = limits;
+  if (until && until.at > 0 && until.at <= now && !isSet("until"))
+    limits.until = until.text === declared.until?.text ? declared.until : { ...until, at: deadlineOf(until.text, now) };
+  return { team, startedAt: now, spentUsd: 0, counted: {}, declared, limits };
+}
+
+export function hasLimits({ budget, until, "max-awake": maxAwake }: TeamLimits): boolean {
+  return Boolean(budget || until?.at) || maxAwake !== undefined;
+}
+
+export function teamStatusOf({ team, startedAt, spentUsd, limits }: Period): TeamStatus {
+  return {
+    team,
+    startedAt: new Date(startedAt).toISOString(),
+    budgetUsd: limits.budget || null,
+    spentUsd: limits.budget ? spentUsd : null,
+    until: limits.until?.at ? new Date(limits.until.at).toISOString() : null,
+    maxAwake: limits["max-awake"] ?? null,
+  };
+}

@@ -1,0 +1,83 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import type * as v from "valibot";
+import { Failure } from "../api/errors.ts";
+import { checked } from "../api/grammar.ts";
+import type { SeatRecord } from "../api/seat-record.ts";
+import { type Team, TEAM_FILE } from "../api/seat-spec.ts";
+import type { SeatOutcome } from "../api/status.ts";
+import {
+  hasLimits,
+  type Period,
+  periodAfterUp,
+  TEAM_LIMIT_SCHEMAS,
+  type TeamLimits,
+  teamStatusOf,
+} from "../api/team-limits.ts";
+import { UsageError } from "../base/errors.ts";
+import { placerFor, readTeam } from "../config/team.ts";
+import { sharedCheckouts } from "../local/shared-checkouts.ts";
+import { readHome } from "../seat/store.ts";
+import { sharedRoleWarnings } from "../seat/team-match.ts";
+import { Periods } from "../supervisor/periods.ts";
+import type { Context } from "./context.ts";
+import type { Client, UpOptions } from "./types.ts";
+
+export async function up(
+  { hosts, home, cwd, env, warn }: Context,
+  file?: string,
+  options: UpOptions = {},
+): ReturnType<Client["up"]> {
+  const path = resolve(cwd, file ?? TEAM_FILE);
+  const team = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
+  const flags = flagsOf(options);
+  if (!team && Object.values(flags).some((limit) => limit !== undefined))
+    throw new UsageError(`These limits belong to a team, and there is no ${TEAM_FILE} here. Name a team file.`);
+  const resume = file !== undefined ? "none" : team ? "teamless" : "all";
+  const stored = (): Period | undefined => team && new Periods(home).of(team.path);
+  const result = (seats: SeatOutcome[], period: Period | undefined): Awaited<ReturnType<Client["up"]>> => {
+    const warnings = [
+      ...sharedCheckouts(home, seats),
+      ...(team ? warningsFor(team, period, readHome(home).records) : []),
+    ];
+    for (const warning of warnings) warn(warning);
+    return { seats, warnings, limits: period && hasLimits(period.limits) ? teamStatusOf(period) : undefined };
+  };
+  if (options["dry-run"]) {
+    const period = team && periodAfterUp(stored(), team.path, team.limits, flags, Date.now());
+    const { planUp } = await import("../local/team-plan.ts");
+    return result(planUp(home, team, period, resume), period);
+  }
+  const placed = team ? placingIn(team) : (outcome: SeatOutcome) => outcome;
+  const daemon = await hosts.daemon();
+  for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
+  return result((await daemon.up({ team, resume, flags })).map(placed), stored());
+}
+
+function flagsOf(options: UpOptions): TeamLimits {
+  const read = <T>(name: keyof TeamLimits, schema: v.GenericSchema<string, T>): T | undefined =>
+    options[name] === undefined
+      ? undefined
+      : checked(schema, String(options[name] === 0 ? "off" : options[name]), name);
+  const { budget, until, "max-awake": maxAwake } = TEAM_LIMIT_SCHEMAS;
+  return { budget: read("budget", budget), until: read("until", until), "max-awake": read("max-awake", maxAwake) };
+}
+
+function warningsFor(team: Team, period: Period | undefined, records: SeatRecord[]): string[] {
+  const hasSleepers = team.groups.some(({ request }) => request.spec.limits["sleep-after"] > 0);
+  const isIdleBound = Boolean(period?.limits["max-awake"]) && !hasSleepers;
+  return [
+    ...sharedRoleWarnings(team, records),
+    ...(isIdleBound ? ["max-awake bounds only seats that have sleep-after, and this team has none."] : []),
+  ];
+}
+
+/** A model that Pi does not know is an error of the file, though only a start shows it. */
+function placingIn({ path, groups }: Team): (outcome: SeatOutcome) => SeatOutcome {
+  const place = placerFor(path);
+  return (outcome) => {
+    const { name, code, detail = "" } = outcome;
+    const group = code === "model_unavailable" ? groups.findIndex(({ names }) => names.includes(name)) : -1;
+    return code && group >= 0 ? { ...outcome, detail: place(group, new Failure(code, detail)) } : outcome;
+  };
+}

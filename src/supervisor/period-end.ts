@@ -1,0 +1,24 @@
+import { commandLine } from "../api/command-line.ts";
+import { GRACE_MS, type Period } from "../api/team-limits.ts";
+import type { Halt } from "../seat/seat.ts";
+
+// Sums of prices are not exact: ten times 0.1 is less than 1.
+const ROUNDING_USD = 1e-9;
+
+/** How the team's seats are to be stopped at this time, if they are. */
+export function haltFor({ team, spentUsd, limits: { budget, until } }: Period, now: number): Halt | undefined {
+  if (budget && spentUsd + ROUNDING_USD >= budget) {
+    const more = commandLine("up", [team], ["--budget", "USD"]);
+    const reason = `The team has spent $${spentUsd.toFixed(2)}, which reaches its budget of $${budget}. Allow it more with: ${more}`;
+    return { goal: "stop", when: "now", by: "seat", code: "budget", reason };
+  }
+  if (!until?.at || now < until.at) return undefined;
+  const more = commandLine("up", [team], ["--until", until.text]);
+  const reason = `The team's time is up (until ${until.text}). Start another period with: ${more}`;
+  return { goal: "stop", when: now < until.at + GRACE_MS ? "afterTurn" : "now", by: "team", code: "deadline", reason };
+}
+
+/** The next time at which `haltFor` changes its answer. */
+export function nextChange({ limits: { until } }: Period, now: number): number | undefined {
+  return until?.at ? [until.at, until.at + GRACE_MS].find((time) => time > now) : undefined;
+}
