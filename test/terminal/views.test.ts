@@ -26,7 +26,9 @@ test("status lines up with CJK names and fits the terminal, and a peer's text ca
     expect(lines.slice(1, 3).map((line) => stringWidth(line.split("waiting")[0]!))).toEqual([8, 8]);
   }
   const piped = await world.cli(["status"]);
-  expect(piped.stdout).toMatch(/^NAME +STATE +PROGRESS +QUEUE +RESTARTS +COST +NOW\n审查员 +\w+ +- +0 +0 +\$0\.00$/);
+  expect(piped.stdout).toMatch(
+    /^NAME +STATE +PROGRESS +QUEUE +RESTARTS +COST +NOW\n审查员 +\w+ +- +0 +0 +\$0\.00\n\n\$0\.00 spent, 0 open tasks\.$/,
+  );
   expect((await world.cli(["help", "status"])).stdout).toContain("--watch");
 });
 
