@@ -1,0 +1,78 @@
+// The secrets that this process knows of, and their removal from text. None is forgotten, since an old key can still be printed.
+import { readFileSync, statSync } from "node:fs";
+import { hasCode } from "./errors.ts";
+
+export const MASK = "[secret]";
+/** Anything shorter turns up in ordinary text. */
+export const MIN_SECRET_CHARS = 8;
+const MIN_LINE_CHARS = 32;
+// Programs go by these fields, and a password may be a word that one of them holds.
+const STRUCTURE =
+  /^(?:ids?|\w+Ids?|at|\w+At|type|kind|state|step|code|goal|when|by|outcome|decision|origin|name|seat|role|from|to|of|mesh|space|model|parent|replyTo|retryOf|retriedAs|cues|cwd|path|file|\w+File)$/;
+
+const files = new Map<string, { stamp: string; secretsIn: (text: string) => string[] }>();
+const known = new Set<string>();
+let longestFirst: string[] = [];
+
+export function learnSecrets(values: readonly (string | undefined)[]): void {
+  const fresh = values.flatMap((value) => spellings(value?.trim() ?? "")).filter((each) => !known.has(each));
+  for (const each of fresh) known.add(each);
+  if (fresh.length > 0) longestFirst = [...known].sort((a, b) => b.length - a.length);
+}
+
+/** For a file whose secrets change, as a login does. It is read whenever it has changed and something is to be masked. */
+export function learnSecretsFrom(path: string, secretsIn: (text: string) => string[]): void {
+  if (!files.has(path)) files.set(path, { stamp: "", secretsIn });
+}
+
+/** A text, or a copy of plain data, without the secrets. Call it before clipping. */
+export function masked<T>(value: T): T {
+  for (const [path, file] of files) {
+    const stamp = ifReadable(() => statSync(path, { throwIfNoEntry: false })?.ctimeMs.toString());
+    if (stamp === undefined || stamp === file.stamp) continue;
+    file.stamp = stamp;
+    learnSecrets(file.secretsIn(ifReadable(() => readFileSync(path, "utf8")) ?? ""));
+  }
+  return longestFirst.length === 0 ? value : (maskData(value) as T);
+}
+
+/** What we may not read, an agent that runs as the same user cannot print. */
+export function ifReadable<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (hasCode(error, "ENOENT", "ENOTDIR", "EISDIR", "EACCES", "ELOOP", "EMFILE", "ENFILE")) return undefined;
+    throw error;
+  }
+}
+
+function maskData(value: unknown): unknown {
+  if (typeof value === "string") return value.length < MIN_SECRET_CHARS ? value : longestFirst.reduce(without, value);
+  if (Array.isArray(value)) return value.map(maskData);
+  if (typeof value !== "object" || value === null || Object.getPrototypeOf(value) !== Object.prototype) return value;
+  if (Symbol.asyncIterator in value) return value;
+  return Object.fromEntries(
+    Object.entries(value).map(([key, inner]) => [key, STRUCTURE.test(key) ? inner : maskData(inner)]),
+  );
+}
+
+/** A text that was clipped before it came here may begin or end in the middle of a secret. */
+function without(whole: string, secret: string): string {
+  const [head, tail] = [secret.slice(0, MIN_SECRET_CHARS), secret.slice(-MIN_SECRET_CHARS)];
+  if (!whole.includes(head) && !whole.includes(tail)) return whole;
+  let text = whole.replaceAll(secret, MASK);
+  const end = text.endsWith("…") ? text.length - 1 : text.length;
+  for (let at = text.indexOf(head, end - secret.length); at !== -1; at = text.indexOf(head, at + 1))
+    if (secret.startsWith(text.slice(at, end))) text = text.slice(0, at) + MASK + text.slice(end);
+  const last = text.lastIndexOf(tail, secret.length - tail.length);
+  return last !== -1 && secret.endsWith(text.slice(0, last + tail.length))
+    ? MASK + text.slice(last + tail.length)
+    : text;
+}
+
+/** As it is, inside JSON, inside a URL, and line by line. */
+function spellings(secret: string): string[] {
+  if (secret.length < MIN_SECRET_CHARS) return [];
+  const lines = secret.split(/\r?\n/).filter((line) => line.length >= MIN_LINE_CHARS);
+  return [secret, JSON.stringify(secret).slice(1, -1), encodeURIComponent(secret.toWellFormed()), ...lines];
+}
