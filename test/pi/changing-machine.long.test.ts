@@ -42,6 +42,8 @@ test.each(PI_VERSIONS)("Pi %s: git cleans up, and the model hears what was cut o
   const { world, client, run } = await setUp({ pi });
   await execa("sh", ["-c", "git init -q && echo a > a && git add a"], { cwd: world.cwd });
   world.write(".git/hooks/pre-commit", "#!/bin/sh\necho $$ > began\nexec sleep 300\n", 0o755);
+  // It gives Pi the time to save a result for the call.
+  world.extension("slow", 'pi.on("session_shutdown", () => new Promise((done) => setTimeout(done, 300)));');
   await client.spawn({ name: "ada", "restart-delay": 10 });
   const endings = {
     restart: () => client.restart("ada"),
