@@ -1,12 +1,29 @@
-import { readFileSync } from "node:fs";
-import type { ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
+import { once } from "node:events";
+import { appendFileSync, readFileSync } from "node:fs";
+import type { ExtensionAPI, ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
 import { stopTimePath } from "../api/stop-time.ts";
-import { ifPresent } from "../base/files.ts";
+import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 
 // How Pi's own tools end their result when a signal makes it abort the turn.
 const ABORTED = /\b(?:Command|Operation) (?:was )?aborted\.?\s*$/;
 // The model has long since heard of earlier ones.
 const STOPS_OF_INTEREST = 20;
+
+/**
+ * While extensions shut down, 0.79 goes on with its turn, and would show the model a killed tool as one that printed
+ * nothing. This holds that request back, and notes the stop, which may not have been the supervisor's.
+ */
+export function holdTurnAtShutdown(pi: ExtensionAPI): void {
+  let isQuitting = false;
+  pi.on("session_shutdown", ({ reason }, ctx) => {
+    isQuitting = reason === "quit";
+    const file = ctx.sessionManager.getSessionFile();
+    if (isQuitting && file && !ctx.isIdle()) appendFileSync(stopTimePath(file), `${Date.now()}\n`, PRIVATE_FILE);
+  });
+  pi.on("context", async (_event, { signal }) => {
+    if (isQuitting && signal && !signal.aborted) await once(signal, "abort");
+  });
+}
 
 /** The session's entries without the results that only a stop gave, so that those calls count as cut off. */
 export function finishedEntries(session: ExtensionContext["sessionManager"]): SessionEntry[] {

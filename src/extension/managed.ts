@@ -1,6 +1,7 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Rejoined } from "../api/takeover.ts";
 import { type ExtensionApi, LINK_NAME } from "../tools/port.ts";
+import { holdTurnAtShutdown } from "./cut-off.ts";
 import { keepDialogs } from "./dialogs.ts";
 import { registerHooks } from "./hooks.ts";
 import { OrphanWatch } from "./orphan.ts";
@@ -66,6 +67,7 @@ export default function managedSeat(pi: ExtensionAPI): void {
     description: "Used by the cotal-pi supervisor",
     handler: async (line) => link?.receive(line),
   });
+  holdTurnAtShutdown(pi);
   pi.on("session_start", (_event, ctx) => (delivery ? undefined : connect(ctx)));
   pi.on("session_shutdown", () => {
     outliving?.watch.stop();
