@@ -1,5 +1,6 @@
 import type { SeatState } from "./status.ts";
 import type { Need, Task, TaskState } from "./task.ts";
+import type { WorktreeStatus } from "./worktree.ts";
 
 /** Something that waits for a person. The kinds that a task can have are joined by those of a seat and of the home. */
 export interface Concern {
@@ -31,6 +32,8 @@ export interface SeatReport {
   hasRecovered: boolean;
   lastSaid: string | null;
   lastSaidAt: string | null;
+  /** As git last saw it, whatever the period. */
+  worktree: WorktreeStatus | null;
 }
 
 /** What `report --json` prints. Times are ISO 8601. */

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { counted } from "./report-words.ts";
 
 /** What `--worktree` asks for. The seat's `cwd` and its branch follow from this and its name. */
 export const WorktreeSpec = v.object({
@@ -38,13 +39,9 @@ export const WorktreeStatus = v.object({
 });
 export type WorktreeStatus = v.InferOutput<typeof WorktreeStatus>;
 
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-export function describeWork({ ahead, base, changed, uncommitted }: WorktreeStatus): string {
-  const pending = uncommitted > 0 ? ` (${uncommitted} not committed)` : "";
-  return `${counted(ahead, "commit")} ahead of ${base}, ${counted(changed, "file")} changed${pending}`;
+export function describeBranch({ branch, ahead, base, changed, uncommitted }: WorktreeStatus): string {
+  const pending = uncommitted > 0 ? `, ${uncommitted} not committed` : "";
+  return `${branch ?? "No branch"}: ${counted(ahead, "commit")} ahead of ${base}, ${counted(changed, "file")} changed${pending}`;
 }
 
 export function describeCommit({ hash, subject }: Commit): string {

@@ -104,7 +104,11 @@ function taskFacts(stored: TaskQueries, from: number | undefined, now: number): 
   return { ...stored.totals(since), since, needs: stored.needs(), tasks };
 }
 
-function seatReport({ id, name, state, costUsd }: SeatStatus, summary: SeatSummary, isSupervised: boolean): SeatReport {
+function seatReport(
+  { id, name, state, costUsd, worktree }: SeatStatus,
+  summary: SeatSummary,
+  isSupervised: boolean,
+): SeatReport {
   const { spentBefore = costUsd, crashes, lastCrash, hasRecovered, lastSaid } = summary;
   return {
     id,
@@ -116,5 +120,6 @@ function seatReport({ id, name, state, costUsd }: SeatStatus, summary: SeatSumma
     hasRecovered,
     lastSaid: lastSaid?.text ?? null,
     lastSaidAt: lastSaid ? iso(lastSaid.at) : null,
+    worktree,
   };
 }

@@ -1,6 +1,7 @@
 import type { Concern, Report, SeatReport } from "../api/report.ts";
 import { clip, counted, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
 import { shortId, STEP_WORDS, type TaskStep, type TaskStory } from "../api/task.ts";
+import { describeBranch, describeCommit, type WorktreeStatus } from "../api/worktree.ts";
 import type { Home } from "../config/home.ts";
 import type { Outline } from "../journal/outline.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
@@ -101,10 +102,12 @@ function isSettled({ task: { state } }: Story): boolean {
 }
 
 function taskRow({ task, steps }: Story): Markup {
-  const { id, state, text, seat, from, to, costUsd, lastSaid } = task;
+  const { id, state, text, seat, from, to, costUsd, lastSaid, commits } = task;
   const skipped = steps.length - MAX_STEPS;
   const rows = steps.map(stepRow);
   if (skipped > 0) rows.splice(1, skipped, markup`<li class="dim">${counted(skipped, "step")} left out</li>`);
+  if (commits.length > 0)
+    rows.push(markup`<li><b>commits</b><p class="text">${commits.map(describeCommit).join("\n")}</p></li>`);
   return markup`<details><summary><span class="state is-${state}">${state}</span><span class="title">${clip(text, ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${dollars(costUsd)}</span><span class="dim outcome">${clip(outcomeOf(task), ROW_CHARS)}</span></summary>
 <div class="story"><p class="dim"><code>${id}</code> from ${from} to ${to}</p><ol>${rows}${lastSaid && markup`<li><b>last said</b><p class="text">${lastSaid}</p></li>`}</ol></div></details>`;
 }
@@ -113,6 +116,10 @@ function stepRow({ at, kind, state, seat, text }: TaskStep): Markup {
   return markup`<li><time>${dayAndTime(at)}</time> <b>${kind === "ended" ? state : STEP_WORDS[kind]}</b> ${seat}${text && markup`<p class="text">${text}</p>`}</li>`;
 }
 
-function seatRow({ name, state, costUsd, lastSaid }: SeatReport): Markup {
-  return markup`<li><b>${name}</b> <span class="dim">${state ?? "down"} · ${dollars(costUsd)}</span><p class="text">${lastSaid ?? "(nothing)"}</p></li>\n`;
+function branchRow(worktree: WorktreeStatus): Markup {
+  return markup`<p class="dim text">${[describeBranch(worktree), ...worktree.files].join("\n")}</p>`;
+}
+
+function seatRow({ name, state, costUsd, lastSaid, worktree }: SeatReport): Markup {
+  return markup`<li><b>${name}</b> <span class="dim">${state ?? "down"} · ${dollars(costUsd)}</span><p class="text">${lastSaid ?? "(nothing)"}</p>${worktree && branchRow(worktree)}</li>\n`;
 }

@@ -4,6 +4,7 @@ import { commandLine } from "../api/command-line.ts";
 import type { Concern, Report, SeatReport } from "../api/report.ts";
 import { clip, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
 import { shortId, type Task, type TaskState } from "../api/task.ts";
+import { describeBranch } from "../api/worktree.ts";
 import { fit, pad } from "./layout.ts";
 import { type Colour, oneLine, paint } from "./style.ts";
 
@@ -57,6 +58,9 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
     };
   };
   const speakers = seats.toSorted((a, b) => (b.lastSaidAt ?? "").localeCompare(a.lastSaidAt ?? "")).slice(0, height);
+  const branches = seats
+    .flatMap(({ worktree }) => (worktree && worktree.ahead + worktree.changed > 0 ? worktree : []))
+    .sort((a, b) => b.ahead - a.ahead);
   const noteLines = notes.slice(0, height).map(({ seat, text }) => [line(seat ? `${seat}: ${text}` : text, width)]);
   return [
     {
@@ -69,6 +73,13 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
     ofTasks("FAILED", "red", ["failed", "unanswered", "parked"]),
     ofTasks("STILL OPEN", "cyan", ["asking", "working", "queued"]),
     ofTasks("DONE", "green", ["done"]),
+    {
+      title: "BRANCHES",
+      colour: "bold",
+      entries: branches.slice(0, height).map((worktree) => [line(describeBranch(worktree), width)]),
+      total: branches.length,
+      rest: commandLine("status"),
+    },
     {
       title: "NOTES",
       colour: "bold",

@@ -1,4 +1,5 @@
 import { type Need, shortId, STEP_WORDS, type Task, type TaskState, type TaskStep } from "../api/task.ts";
+import { describeCommit } from "../api/worktree.ts";
 import { fit, labelled, pad, table } from "./layout.ts";
 import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
 
@@ -42,6 +43,7 @@ export function storyView(task: Task, steps: readonly TaskStep[], children: read
     ["text", task.text],
     ["question", task.question],
     ["answer", task.answer],
+    ["commits", task.commits.map(describeCommit).join("\n")],
     ["last said", task.state === "done" ? null : task.lastSaid],
   ];
   const lines = facts.flatMap(([name, value]) =>

@@ -1,5 +1,5 @@
 import type { SeatStatus } from "../api/status.ts";
-import { describeWork, type WorktreeStatus } from "../api/worktree.ts";
+import { describeBranch, type WorktreeStatus } from "../api/worktree.ts";
 import { fit, table } from "./layout.ts";
 import { oneLine, paint } from "./style.ts";
 
@@ -23,7 +23,7 @@ export function worktreeFacts(worktree: WorktreeStatus | null): [label: string, 
   const files = worktree.files.slice(0, FILES_SHOWN).map((file) => oneLine(file));
   const more = worktree.changed > files.length ? [`and ${worktree.changed - files.length} more`] : [];
   return [
-    ["branch", `${worktree.branch ?? "none"}: ${describeWork(worktree)}`],
+    ["branch", describeBranch(worktree)],
     ["changed", [...files, ...more].join("\n")],
   ];
 }

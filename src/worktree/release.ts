@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import { counted } from "../api/worktree.ts";
+import { counted } from "../api/report-words.ts";
 import { describe } from "../base/errors.ts";
 import { listFolder } from "../base/files.ts";
 import { BRANCH_PREFIX } from "../config/checkout.ts";
@@ -42,7 +42,7 @@ async function workIn(site: Site): Promise<string | undefined> {
   if (!gitFolder) return "git no longer knows that folder";
   if (existsSync(join(gitFolder, "locked"))) return "someone has locked it";
   const { length } = await uncommittedFiles(site);
-  if (length > 0) return `it has changes to ${counted(length, "file")} that are not committed`;
+  if (length > 0) return `the changes to ${counted(length, "file")} are not committed`;
   if (await git(site, "rev-list", "-1", "HEAD", "--not", "--branches", "--tags", "--remotes", "--"))
     return "it has commits that are on no branch";
   // The repository of a submodule lies in the worktree's own git folder, and goes with it.

@@ -113,6 +113,7 @@ export class SeatWorktree {
       writeFileSync(lookFile(folder), JSON.stringify({ status, stamp }), { ...PRIVATE_FILE, fsync: false });
       warn("git", undefined);
     } catch (error) {
+      this.#isTouched = true;
       warn("git", `What is shown of its worktree may be out of date. ${describe(error)}`);
     }
   }

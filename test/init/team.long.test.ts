@@ -1,6 +1,7 @@
-import { cpSync, symlinkSync } from "node:fs";
+import { cpSync, readFileSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import type { Task } from "../../src/api/task.ts";
 import { readTeam } from "../../src/config/team.ts";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
@@ -77,4 +78,14 @@ test("the team that init writes, which is the example's, builds, checks, reviews
     () => outcomes().join(),
   );
   expect(outcomes()).toEqual([`${builder} done 1 Guess Correct`, "lead done 0 Merge", "reviewer done 0"]);
+
+  const { tasks } = await world.json(["tasks"]);
+  const built = tasks.find((task: Task) => task.seat === builder);
+  expect((await world.cli(["tasks", built.id])).stdout).toMatch(/commits +\w{8} Guess\n +\w{8} Correct/);
+  await world.json(["down"]);
+  const report = await world.cli(["report", "--html", "../report.html"]);
+  expect(report.stdout).toContain("BRANCHES\n  cotal/lead: 3 commits ahead of main, 1 file changed\n");
+  expect(readFileSync(join(world.dir, "report.html"), "utf8")).toMatch(
+    /\w{8} Correct[^]*cotal\/lead: 3 commits.*\nanswer.txt/,
+  );
 });
