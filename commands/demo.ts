@@ -4,7 +4,10 @@ import { BaseCommand } from "../src/terminal/base-command.ts";
 import { cliEntry } from "../src/base/package-files.ts";
 import { type DemoResult, runDemo } from "../src/demo/story.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
+import { reportScreen } from "../src/terminal/report-view.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
+
+const REPORT_ROWS = 24;
 
 export default class Demo extends BaseCommand {
   static override summary = "Watch two seats share a task while one of them is killed. Needs no API key";
@@ -24,6 +27,7 @@ export default class Demo extends BaseCommand {
       model: flags.model,
       signal: interrupted.signal,
       say: (text) => this.log(text.startsWith("$") ? paint("bold", text) : visible(text)),
+      show: (report) => this.log(reportScreen(report, terminalWidth(), REPORT_ROWS)),
       quote: (speaker, text) =>
         this.log(labelled(paint("cyan", `  ${pad(speaker, 8)}`), visible(text), terminalWidth())),
     });

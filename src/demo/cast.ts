@@ -4,9 +4,9 @@ export const TASK = "Write a one-line slogan for cotal-pi. Have it reviewed, the
 
 export const PERSONAS = {
   writer:
-    "You are the writer. Send each draft to reviewer with cotal_dm. Once reviewer approves, send the final line to operator with cotal_dm. Be brief.",
+    "You are the writer. Send each draft to reviewer with cotal_dm and expectReply. Once reviewer approves, send the final line to operator with cotal_dm and the outcome done. Be brief.",
   reviewer:
-    "You are the reviewer. Answer writer with cotal_dm. Ask for one change to the first draft, and approve the second. Be brief.",
+    "You are the reviewer. Answer writer with cotal_dm and the outcome done. Ask for one change to the first draft, and approve the second. Be brief.",
 };
 
 export const FIRST_DRAFT = "Draft 1: Agents that get back up after a crash, usually.";
@@ -23,5 +23,7 @@ const LINES: [heard: string, to: string, says: string][] = [
 
 export function playScene({ news }: ModelRequest): Move {
   const line = LINES.find(([heard]) => news.includes(heard));
-  return line ? { call: ["cotal_dm", { to: line[1], text: line[2] }] } : { say: "Done." };
+  if (!line) return { say: "Sent." };
+  const [, to, text] = line;
+  return { call: ["cotal_dm", { to, text, ...(to === "reviewer" ? { expectReply: true } : { outcome: "done" }) }] };
 }

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { commandLine } from "../api/command-line.ts";
+import type { Report } from "../api/report.ts";
 import { FIRST_DRAFT, playScene, TASK } from "./cast.ts";
 import { ScriptedModel } from "./scripted-model.ts";
 import { Stage } from "./stage.ts";
@@ -10,6 +11,7 @@ export interface DemoOptions {
   signal: AbortSignal;
   say: (text: string) => void;
   quote: (speaker: string, text: string) => void;
+  show: (report: Report) => void;
 }
 
 export interface DemoResult {
@@ -54,7 +56,7 @@ export async function runDemo(options: DemoOptions): Promise<DemoResult> {
   }
 }
 
-async function tell(stage: Stage, lookout: Lookout, { model, signal, say, quote }: DemoOptions): Promise<DemoResult> {
+async function tell(stage: Stage, lookout: Lookout, { model, signal, say, quote, show }: DemoOptions): Promise<DemoResult> {
   const spawn = async (name: string): Promise<Seat> => {
     signal.throwIfAborted();
     say(`$ ${commandLine("spawn", [`${name}.md`])}`);
@@ -80,8 +82,8 @@ async function tell(stage: Stage, lookout: Lookout, { model, signal, say, quote 
   say("");
   await spawn("writer");
   const before = await spawn("reviewer");
-  say(`\n$ cotal-pi send writer "..." --reply`);
-  const answer = stage.run<{ reply: { text: string } }>(["send", "writer", TASK, "--reply"], signal);
+  say(`\n$ cotal-pi send writer "..." --task --reply`);
+  const answer = stage.run<{ reply: { text: string } }>(["send", "writer", TASK, "--task", "--reply"], signal);
   const tooSoon = answer.then(() =>
     Promise.reject(new Error("The task ended before the reviewer could be killed in mid-turn. Run the demo again.")),
   );
@@ -107,6 +109,8 @@ async function tell(stage: Stage, lookout: Lookout, { model, signal, say, quote 
   if (!sameSession || timesShown !== 1)
     throw new Error(`The promise was broken: same session ${sameSession}, draft shown ${timesShown} times.`);
   say("\nSame session, and the draft that it was reading stands in it once.");
+  say(`\n$ ${commandLine("report")}`);
+  show(await stage.run<Report>(["report"], signal));
   return { scripted: !model, reply: reply.text, sameSession, recoveryMs, timesShown };
 }
 

@@ -21,8 +21,7 @@ export interface StateChange {
 
 /** Times are epoch milliseconds. */
 export interface SeatSummary {
-  /** What the seat had spent before the period, if it spent anything in it. */
-  spentBefore?: number;
+  spentUsd: number;
   crashes: number;
   lastCrash?: Mark;
   hasRecovered: boolean;
@@ -79,10 +78,13 @@ export class Outline {
       this.#marks("state", `at >= ? AND text = 'working' ORDER BY at ${order} LIMIT 1`, since)[0];
     const lastWork = work("DESC") ?? (wasWorking ? earlier : undefined);
     const crashes = this.#marks("crash", "at >= ? ORDER BY at", since);
+    const [firstCost, lastCost] = ["ASC", "DESC"].map(
+      (order) => this.#marks("cost", `at >= ? ORDER BY at ${order} LIMIT 1`, secondOf(since))[0],
+    );
     const lastCrash = crashes.at(-1);
     const lastEvent = this.#rows("SELECT at FROM events WHERE seat_id = ? ORDER BY seq DESC LIMIT 1")[0];
     return {
-      spentBefore: this.#marks("cost", "at >= ? ORDER BY at LIMIT 1", secondOf(since))[0]?.base,
+      spentUsd: firstCost && lastCost ? lastCost.base + lastCost.amount - firstCost.base : 0,
       crashes: crashes.reduce((sum, { amount }) => sum + amount, 0),
       lastCrash,
       hasRecovered:

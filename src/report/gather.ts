@@ -28,7 +28,7 @@ interface TaskFacts extends TaskTotals {
 
 export const TASKS_PER_STATE = 50;
 const DAY_MS = 86_400_000;
-const NO_HISTORY: SeatSummary = { crashes: 0, hasRecovered: true };
+const NO_HISTORY: SeatSummary = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
 export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
@@ -105,16 +105,16 @@ function taskFacts(stored: TaskQueries, from: number | undefined, now: number): 
 }
 
 function seatReport(
-  { id, name, state, costUsd, worktree }: SeatStatus,
+  { id, name, state, worktree }: SeatStatus,
   summary: SeatSummary,
   isSupervised: boolean,
 ): SeatReport {
-  const { spentBefore = costUsd, crashes, lastCrash, hasRecovered, lastSaid } = summary;
+  const { spentUsd, crashes, lastCrash, hasRecovered, lastSaid } = summary;
   return {
     id,
     name,
     state: isSupervised ? state : null,
-    costUsd: Math.max(costUsd - spentBefore, 0),
+    costUsd: spentUsd,
     crashes,
     lastCrash: lastCrash?.text ?? null,
     hasRecovered,

@@ -30,12 +30,12 @@ test("a command hears of each need once, and again only if it failed or its daem
     return { say: "Done.", usage: { input: news.includes("Spend it all") ? 100_000 : 1, output: 1 } };
   };
   world.write("hang", "");
-  await world.spawn("ada", "--role", "painter", "--notify", COMMAND, "--max-cost", "5");
+  await world.spawn("ada", "--role", "painter", "--subscribe", "shed", "--notify", COMMAND, "--max-cost", "5");
 
   // A command that hangs holds up no work, and the next daemon ends it and gives the same event again.
   const { id } = await client.send("@painter", "Paint the shed");
   await until(isSleeping);
-  await client.send("ada", "Hello", { wait: true });
+  await client.send("#shed", "Hello, @ada", { wait: true });
   rmSync(file("hang"));
   process.kill(await world.pidOf("daemon"), "SIGKILL");
   const [first, again] = await until(() => copiesOf("question").length === 2 && copiesOf("question"));
