@@ -1,18 +1,38 @@
-import type { Client } from "../src/client/index.ts";
+import { Args, Flags } from "@oclif/core";
+import type { Client, OperatorMessage } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { meshFlags, sinceFlag } from "../src/terminal/flags.ts";
 import { inboxLine } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
 export default class Inbox extends BaseCommand {
-  static override summary = "Show the messages that were sent to you, the operator";
-  static override examples = ["<%= config.bin %> inbox --since 8h"];
-  static override flags = { since: sinceFlag, ...meshFlags };
+  static override summary = "Show the messages that were sent to you, the operator, or the posts of a channel";
+  static override examples = [
+    "<%= config.bin %> inbox --unread",
+    "<%= config.bin %> inbox --since 8h",
+    "<%= config.bin %> inbox '#general' --follow",
+  ];
+  static override args = {
+    channel: Args.string({ description: "Read this '#CHANNEL' instead of your own messages", ignoreStdin: true }),
+  };
+  static override flags = {
+    unread: Flags.boolean({ summary: "Only the messages that no command has shown you yet" }),
+    follow: Flags.boolean({ char: "f", summary: "Keep printing until Ctrl-C. With --json, print one message a line" }),
+    since: sinceFlag,
+    ...meshFlags,
+  };
 
   async run(): ReturnType<Client["inbox"]> {
-    const { flags } = await this.parse(Inbox);
-    const { messages, warnings } = await this.client.inbox(flags);
-    this.log(messages.map((message) => inboxLine(message, terminalWidth())).join("\n") || "No messages.");
+    const { args, flags } = await this.parse(Inbox);
+    const print = (message: OperatorMessage): Promise<void> =>
+      this.stream(this.jsonEnabled() ? JSON.stringify(message) : inboxLine(message, terminalWidth()));
+    const { messages, warnings } = await this.client.inbox({
+      ...flags,
+      ...args,
+      onMessage: flags.follow ? print : undefined,
+    });
+    const none = flags.unread ? "No unread messages." : "No messages.";
+    this.log(messages.map((message) => inboxLine(message, terminalWidth())).join("\n") || none);
     for (const warning of warnings) this.caution(warning);
     return { messages, warnings };
   }

@@ -1,22 +1,34 @@
 import { Args, Flags } from "@oclif/core";
+import { LineCount } from "../src/api/limits.ts";
 import { logEntryOf } from "../src/api/log-entry.ts";
 import type { Client, LogEntry } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { sinceFlag } from "../src/terminal/flags.ts";
+import { checkedFlag, sinceFlag } from "../src/terminal/flags.ts";
 import { logLine, nameColumns } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
 export default class Logs extends BaseCommand {
   static override summary = "Show turns, tools, mail and crashes";
-  static override examples = ["<%= config.bin %> logs ada --follow", "<%= config.bin %> logs --since 1h"];
+  static override examples = [
+    "<%= config.bin %> logs ada --follow",
+    "<%= config.bin %> logs --since 22:00",
+    "<%= config.bin %> logs --task 3f2a -n 20",
+  ];
   static override args = { name: Args.string({ description: "One seat, instead of all" }) };
   static override flags = {
     follow: Flags.boolean({ char: "f", summary: "Keep printing until Ctrl-C. With --json, print one entry a line" }),
     since: sinceFlag,
+    lines: {
+      ...checkedFlag(LineCount, { summary: "Only the last so many entries", helpValue: "COUNT" }),
+      char: "n" as const,
+    },
+    task: Flags.string({ summary: "Only what was done for this task", helpValue: "ID" }),
   };
 
   async run(): ReturnType<Client["logs"]> {
     const { args, flags } = await this.parse(Logs);
+    // It takes its place first, so that nothing falls between the two.
+    const later = flags.follow ? this.client.events({ seat: args.name, task: flags.task }) : [];
     const { entries } = await this.client.logs(args.name, flags);
     if (this.jsonEnabled() && !flags.follow) return { entries };
 
@@ -28,10 +40,10 @@ export default class Logs extends BaseCommand {
           : logLine(entry, args.name ? 0 : nameColumns([...names.add(entry.seat)]), terminalWidth()),
       );
     const after = entries.reduce((last, { seq }) => Math.max(last, seq), 0);
-    const later = flags.follow ? this.client.events({ seat: args.name, after, since: flags.since }) : [];
     for (const entry of entries) await print(entry);
     for await (const event of later) {
-      const entry = logEntryOf(event);
+      const isNew = event.seq > after || event.type === "journal.gap";
+      const entry = isNew && Date.parse(event.at) >= (flags.since ?? 0) ? logEntryOf(event) : undefined;
       if (entry) await print(entry);
     }
     if (entries.length === 0) this.logToStderr("Nothing in the log.");

@@ -93,6 +93,8 @@ export function wholeNumber(min: number, max: number): v.GenericSchema<string, n
   );
 }
 
+export const LineCount = wholeNumber(0, 1_000_000_000);
+
 const COST_ADVICE = "must be an amount in US dollars above 0, like 5 or 0.50, or off";
 const Cost = v.pipe(
   v.string(COST_ADVICE),

@@ -1,5 +1,6 @@
 import type { JournalEvent } from "../api/events.ts";
 import { JournalReader } from "../journal/reader.ts";
+import { belongsToTask } from "../journal/task-filter.ts";
 import type { Caller } from "../local/caller.ts";
 import { storedSeats } from "./hosts.ts";
 import { momentOf } from "./options.ts";
@@ -8,19 +9,27 @@ import type { EventOptions } from "./types.ts";
 /** Takes its place in the journal now, and not when it is first read, so that nothing in between is missed. */
 export function events(
   { home, cwd }: Caller,
-  { seat, after, since, signal }: EventOptions = {},
+  { seat, task, after, since, signal }: EventOptions = {},
 ): AsyncGenerator<JournalEvent, void> {
   const start = after ?? (since === undefined ? JournalReader.end(home) : 0);
   const from = momentOf(since);
   const stopped = new AbortController();
   const stream = (async function* (): AsyncGenerator<JournalEvent, void> {
     const seatId = seat === undefined ? undefined : (await storedSeats()).requireSeatId(home, seat, cwd);
+    const over = signal ? AbortSignal.any([signal, stopped.signal]) : stopped.signal;
+    if (task !== undefined) {
+      // Whether a seat is at work on the task may have been said long before.
+      const belongs = belongsToTask((await import("./logs.ts")).requireTaskId(home, task));
+      for await (const event of new JournalReader(home, { after: 0, seatId }, false).follow(over))
+        if (belongs(event) && event.seq > start && Date.parse(event.at) >= (from ?? 0)) yield event;
+      return;
+    }
     const reader = new JournalReader(
       home,
       { after: start, seatId, since: from },
       start > 0 || (after === undefined && since === undefined),
     );
-    yield* reader.follow(signal ? AbortSignal.any([signal, stopped.signal]) : stopped.signal);
+    yield* reader.follow(over);
   })();
   // A generator that is waiting for its next event would otherwise not hear that it has been closed.
   const close = stream.return.bind(stream);

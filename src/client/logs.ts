@@ -1,30 +1,56 @@
-import type { LogEntry } from "../api/events.ts";
+import * as v from "valibot";
+import type { JournalEvent, LogEntry } from "../api/events.ts";
+import { checked } from "../api/grammar.ts";
+import { LineCount } from "../api/limits.ts";
 import { logEntryOf } from "../api/log-entry.ts";
 import type { Home } from "../config/home.ts";
 import { JournalReader } from "../journal/reader.ts";
+import { belongsToTask } from "../journal/task-filter.ts";
 import { requireSeatId } from "../local/stored-seats.ts";
+import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
-import type { Moment } from "./types.ts";
+import { checkId, noSuchTask } from "./tasks.ts";
+import type { LogOptions } from "./types.ts";
 
 export async function logs(
   { home, cwd, hosts }: Context,
   name?: string,
-  options: { since?: Moment } = {},
+  options: LogOptions = {},
 ): Promise<{ entries: LogEntry[] }> {
   const seatId = name === undefined ? undefined : requireSeatId(home, name, cwd);
   const since = momentOf(options.since);
+  const lines = checked(v.optional(LineCount), options.lines?.toString(), "lines");
+  const taskId = options.task === undefined ? undefined : requireTaskId(home, options.task);
   await hosts.revive();
-  return { entries: readLog(home, seatId, since) };
+  if (taskId !== undefined) {
+    const entries = entriesOf(new JournalReader(home, { after: 0, seatId }, false), (reader) =>
+      reader.read().filter(belongsToTask(taskId)),
+    ).filter(({ at }) => Date.parse(at) >= (since ?? 0));
+    return { entries: entries.slice(Math.max(entries.length - (lines ?? Infinity), 0)) };
+  }
+  return { entries: readLog(home, seatId, since, lines) };
 }
 
-export function readLog(home: Home, seatId: string | undefined, since?: number): LogEntry[] {
-  const reader = new JournalReader(home, { after: 0, seatId, since }, false);
+/** With `lines`, it reads only as far back as it must. */
+export function readLog(home: Home, seatId: string | undefined, since?: number, lines?: number): LogEntry[] {
+  return entriesOf(new JournalReader(home, { after: 0, seatId, since }, false), (reader) =>
+    lines === undefined ? reader.read() : reader.readBackwards().filter(logEntryOf).take(lines),
+  );
+}
+
+export function requireTaskId(home: Home, start: string): string {
+  const task = readTasks(home.tasks, (tasks) => tasks.find(checkId(start)));
+  if (!task) throw noSuchTask(start);
+  return task.id;
+}
+
+function entriesOf(reader: JournalReader, choose: (reader: JournalReader) => Iterable<JournalEvent>): LogEntry[] {
   try {
     // Old text logs are taken in one seat at a time, so their order in the journal is not that of time.
-    return [...reader.read()]
+    return [...choose(reader)]
       .flatMap((event) => logEntryOf(event) ?? [])
-      .sort((a, b) => Number(a.at > b.at) - Number(a.at < b.at));
+      .sort((a, b) => Number(a.at > b.at) - Number(a.at < b.at) || a.seq - b.seq);
   } finally {
     reader.close();
   }

@@ -2,19 +2,21 @@ import { writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import * as v from "valibot";
 import { checked, Text } from "../api/grammar.ts";
+import type { HostApi } from "../api/calls.ts";
 import type { Report } from "../api/report.ts";
-import type { HomeStatus } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { PRIVATE_FILE } from "../base/files.ts";
 import { within } from "../base/time.ts";
+import { lossNotices } from "../daemon/broker-store.ts";
 import { seatIds, storedStatus } from "../local/stored-seats.ts";
 import { unsentNotifications } from "../notify/outbox.ts";
 import { gatherReport, type Roll } from "../report/gather.ts";
 import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
+import { ask, collectedUnread } from "./status.ts";
 import type { ReportOptions } from "./types.ts";
 
-type Answer = Pick<HomeStatus, "seats" | "problems">;
+type Answer = Awaited<ReturnType<HostApi["status"]>>;
 
 const PATIENCE_MS = 10_000;
 
@@ -31,13 +33,13 @@ export async function report(context: Context, options: ReportOptions = {}): Pro
 
 /** Asks the processes that run, and reads the records of the other seats. It starts nothing. */
 async function callRoll({ home, hosts }: Context): Promise<Roll> {
-  const ask = async (): Promise<Answer[]> => {
-    const { daemon, foreground } = await hosts.running();
-    return Promise.all([...foreground, ...(daemon ? [daemon] : [])].map(({ api }) => api.status({})));
+  const askAll = async (): Promise<Answer[]> => {
+    const { daemon, foreground } = await hosts.ofAnyVersion();
+    return Promise.all([...foreground, ...(daemon ? [daemon] : [])].map((host) => ask(home, host)));
   };
   const failed = (why: string): Answer[] => [{ seats: [], problems: [`The supervisor did not answer. ${why}`] }];
   const answers =
-    (await within(PATIENCE_MS, ask()).catch((error: unknown) => failed(describe(error)))) ??
+    (await within(PATIENCE_MS, askAll()).catch((error: unknown) => failed(describe(error)))) ??
     failed(`It was given ${PATIENCE_MS / 1000} s.`);
   const live = new Map(answers.flatMap(({ seats }) => seats).map((seat) => [seat.id, seat]));
   const stored = storedStatus(
@@ -50,6 +52,11 @@ async function callRoll({ home, hosts }: Context): Promise<Roll> {
     unsupervised: new Set(
       stored.seats.flatMap(({ id, state }) => (state === "stopped" || state === "retired" ? [] : id)),
     ),
-    problems: [...new Set([...answers, stored].flatMap(({ problems }) => problems)), ...unsentNotifications(home)],
+    unreadMail: answers.reduce((sum, { operatorMail = 0 }) => sum + operatorMail, await collectedUnread(home)),
+    problems: [
+      ...new Set([...answers, stored].flatMap(({ problems }) => problems)),
+      ...lossNotices(home),
+      ...unsentNotifications(home),
+    ],
   };
 }

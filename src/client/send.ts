@@ -63,11 +63,16 @@ export async function send(
     }
     if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))
       warn(`No peer on the roster has the role ${route.role}. The request waits for one.`);
+    if (route.kind === "channel" && !(await operator.mayBeHeard(route.channel)))
+      warn(
+        `No peer on the roster has joined #${route.channel}, so nobody hears the post now. Check the channel's name.`,
+      );
 
     if (options.wait || options.reply || options.result) say(`Waiting for ${target}`);
     const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
     const question = { id, route, seatId: seat?.id, after };
     const answer = options.reply ? await answerTo(context, operator, question, deadline) : undefined;
+    if (answer && "reply" in answer) operator.markRead(answer.reply.id);
     const task = options.result ? await resultOf(context, operator, id, deadline) : undefined;
     const committedBy = options.wait ? await readers(hosts, id, deadline) : undefined;
     if (committedBy?.length === 0 || (options.reply && !answer) || (options.result && !task)) {

@@ -42,7 +42,7 @@ export async function seatStatus(context: Context, name: string): Promise<SeatSt
   return seat;
 }
 
-async function collectedUnread({ operator }: Home): Promise<number> {
+export async function collectedUnread({ operator }: Home): Promise<number> {
   if (!existsSync(join(operator, "inbox.db"))) return 0;
   const { OperatorInbox } = await import("../journal/operator-inbox.ts");
   const inbox = new OperatorInbox(operator);
@@ -81,7 +81,7 @@ async function look(context: Context, id: string | undefined): Promise<HomeStatu
 }
 
 /** What a supervisor of another version does not tell is taken from the stored records. */
-async function ask(home: Home, host: Host, id?: string): ReturnType<HostApi["status"]> {
+export async function ask(home: Home, host: Host, id?: string): ReturnType<HostApi["status"]> {
   if (host.protocol === PROTOCOL) return host.api.status({ id });
   const { seats, problems } = (await storedSeats()).storedStatus(home);
   const stored = new Map(seats.map((seat) => [seat.id, seat]));

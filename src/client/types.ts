@@ -126,6 +126,24 @@ export interface Sent {
   closingText?: string;
 }
 
+export interface InboxOptions extends MeshFlags {
+  since?: Moment;
+  unread?: boolean;
+  /** Reads this channel instead of the operator's own messages. */
+  channel?: string;
+  /** Follows. The messages then go here instead of into the result, and the call returns only when `signal` aborts. */
+  onMessage?: (message: OperatorMessage) => unknown;
+  signal?: AbortSignal;
+}
+
+export interface LogOptions {
+  since?: Moment;
+  /** Only the last so many entries. */
+  lines?: number;
+  /** Only what belongs to the task with this id, or with an id that starts so. */
+  task?: string;
+}
+
 export interface ReportOptions {
   since?: Moment;
   /** Also writes the report as a page, to this file. */
@@ -182,6 +200,8 @@ export interface Waited {
 export interface EventOptions {
   /** One seat, by name or id, instead of all. */
   seat?: string;
+  /** Only the events of one task. */
+  task?: string;
   /** Begins after the event with this `seq`. With neither this nor `since`, it begins now. */
   after?: number;
   since?: Moment;
@@ -220,10 +240,10 @@ export interface Client {
     drain?: boolean;
     timeout?: Duration;
   }) => Promise<{ stopped: string[]; daemon: boolean }>;
-  inbox: (options?: MeshFlags & { since?: Moment }) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
+  inbox: (options?: InboxOptions) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
   init: () => Promise<NewTeam>;
   link: (options?: MeshFlags) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
-  logs: (name?: string, options?: { since?: Moment }) => Promise<{ entries: LogEntry[] }>;
+  logs: (name?: string, options?: LogOptions) => Promise<{ entries: LogEntry[] }>;
   /** `replaced` is the daemon that was running. One that did not hand over had its seats restarted between turns. */
   reload: (options?: {
     timeout?: Duration;

@@ -56,7 +56,11 @@ export async function runDemo(options: DemoOptions): Promise<DemoResult> {
   }
 }
 
-async function tell(stage: Stage, lookout: Lookout, { model, signal, say, quote, show }: DemoOptions): Promise<DemoResult> {
+async function tell(
+  stage: Stage,
+  lookout: Lookout,
+  { model, signal, say, quote, show }: DemoOptions,
+): Promise<DemoResult> {
   const spawn = async (name: string): Promise<Seat> => {
     signal.throwIfAborted();
     say(`$ ${commandLine("spawn", [`${name}.md`])}`);

@@ -38,10 +38,6 @@ export class OperatorInbox {
     ring(this.#folder);
   }
 
-  since(time: number): OperatorMessage[] {
-    return this.#select("WHERE at >= ? ORDER BY seq", time);
-  }
-
   /** The messages that have come after the one numbered `after`, which count as read from now on. */
   read({ after, since, unread }: InboxFilter): { messages: OperatorMessage[]; last: number } {
     const where = `WHERE seq > ? AND at >= ? ${unread ? "AND is_read = 0" : ""}`;

@@ -6,7 +6,7 @@ import { rings } from "../base/bell.ts";
 import { despitePauses, pause, within } from "../base/time.ts";
 import { identityFromCreds, readCreds } from "../config/creds.ts";
 import { describe, type Warn } from "../base/errors.ts";
-import { Channel, checked, Role } from "../api/grammar.ts";
+import { Channel, checked, covers, Role } from "../api/grammar.ts";
 import type { Home } from "../config/home.ts";
 import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import { operatorIdentity, rememberOperator } from "../config/operator-identity.ts";
@@ -19,6 +19,7 @@ import { type Author, publish } from "../mesh/publish.ts";
 import { readRoster, resolvePeer } from "../mesh/roster.ts";
 import { channelFilter, isPrincipal, type Route } from "../mesh/subjects.ts";
 import { bindOperatorInbox, ensureSpace } from "../mesh/topology.ts";
+import type { ChannelReader } from "./channel-reader.ts";
 import { awaitMail, collectMail, toOperatorMessage } from "./operator-mail.ts";
 
 const RETRY_MS = 250;
@@ -80,6 +81,44 @@ export class Operator {
   async isRoleHeld(role: string): Promise<boolean> {
     const roster = await despitePauses(async () => readRoster(await this.#connection.ready()));
     return roster.some(({ card, status }) => card.role === role && status !== "offline");
+  }
+
+  /** A peer that does not say which channels it has joined may have joined this one. */
+  async mayBeHeard(channel: string): Promise<boolean> {
+    const roster = await despitePauses(async () => readRoster(await this.#connection.ready()));
+    return roster.some(
+      ({ card, status, channels = [">"], channelModes }) =>
+        status !== "offline" &&
+        card.name !== OPERATOR_NAME &&
+        covers(channels, channel) &&
+        channelModes?.[channel] !== "muted",
+    );
+  }
+
+  readPosts(reader: ChannelReader): Promise<OperatorMessage[]> {
+    return despitePauses(() => reader.read(this.#connection, this.#author.identity)).catch((error: unknown) => {
+      if (isDenial(error))
+        throw new Failure("mesh_denied", `The operator may not read that channel: ${explainRefusal(error)}`);
+      throw asMeshFailure(error);
+    });
+  }
+
+  followPosts(reader: ChannelReader, signal: AbortSignal): AsyncGenerator<OperatorMessage> {
+    return reader.follow(this.#connection, this.#author.identity, signal);
+  }
+
+  /** Keeps moving mail into the stored inbox until `signal` aborts, with the operator on the roster meanwhile. */
+  async followMail(signal: AbortSignal): Promise<void> {
+    await this.#heartbeat.start(await this.#connection.ready());
+    while (!signal.aborted) {
+      const wire = await this.#connection.ready();
+      await awaitMail(this.#inbox, wire, await collectMail(this.#inbox, wire, this.#author.identity), signal);
+    }
+  }
+
+  /** For a message that this command shows, so that `inbox --unread` does not. */
+  markRead(id: string): void {
+    this.#inbox.markRead(id);
   }
 
   async maxPayload(): Promise<number> {

@@ -64,7 +64,7 @@ export class Mailbox implements Recipient {
   }
 
   get presence(): Presence {
-    return presenceOf(this.#self, this.profile, this.inbox.preferences);
+    return { ...presenceOf(this.#self, this.profile, this.inbox.preferences), channels: this.channels };
   }
 
   get warning(): string | undefined {

@@ -29,6 +29,8 @@ export interface Presence {
   activity?: string;
   condition?: { code: ConditionCode; message?: string };
   attention?: string;
+  /** The channels that it has joined. This is our own addition, which other peers ignore. */
+  channels?: string[];
   channelModes?: Record<string, string>;
   meta?: { model?: string; cwd?: string; sessionId?: string };
 }

@@ -11,6 +11,8 @@ const Row = v.object({
   status: v.picklist(["idle", "waiting", "working", "offline"]),
   ts: v.pipe(v.number(), v.finite()),
   activity: v.optional(v.string()),
+  channels: v.fallback(v.optional(v.array(v.string())), undefined),
+  channelModes: v.fallback(v.optional(v.record(v.string(), v.string())), undefined),
   attention: v.optional(v.string()),
   condition: v.optional(v.object({ code: v.string() })),
 });

@@ -50,7 +50,7 @@ const NO_SUPERVISOR: Concern = {
   kind: "unsupervised",
   seat: null,
   taskId: null,
-  text: "The daemon is not running, so no seat is working. This starts it:",
+  text: "The daemon is not running or does not answer, so the seats may be doing nothing.",
   command: commandLine("status"),
 };
 

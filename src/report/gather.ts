@@ -17,6 +17,7 @@ export interface Roll {
   seats: SeatStatus[];
   /** The ids of those that should be running, and that no process runs. */
   unsupervised: ReadonlySet<string>;
+  unreadMail: number;
   problems: string[];
 }
 
@@ -59,7 +60,13 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     costUsd: Math.max(spent, totals.costUsd),
     needs: concernsOf(roll.seats, roll.unsupervised, withSeats(home, needs)),
     tasks,
-    notes: notesOf({ home, since, problems, seats: seats.map(({ report, status }) => ({ ...report, status })) }),
+    notes: notesOf({
+      home,
+      since,
+      problems,
+      unreadMail: roll.unreadMail,
+      seats: seats.map(({ report, status }) => ({ ...report, status })),
+    }),
     seats: seats.map(({ report }) => report),
   };
 }

@@ -1,3 +1,4 @@
+import { commandLine } from "../api/command-line.ts";
 import type { Note, SeatReport } from "../api/report.ts";
 import { counted } from "../api/report-words.ts";
 import type { SeatStatus } from "../api/status.ts";
@@ -8,6 +9,7 @@ export interface Facts {
   /** The start of the period, in epoch milliseconds. */
   since: number;
   seats: (SeatReport & { status: SeatStatus })[];
+  unreadMail: number;
   problems: string[];
 }
 
@@ -21,6 +23,10 @@ const SOURCES: ((facts: Facts) => Note[])[] = [
         ? { seat: name, text: `Crashed ${crashes > 1 ? counted(crashes, "time") : "once"}. ${lastCrash}` }
         : [],
     ),
+  ({ unreadMail }) => {
+    const text = `You have ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}`;
+    return unreadMail > 0 ? [{ seat: null, text }] : [];
+  },
 ];
 
 export function notesOf(facts: Facts): Note[] {

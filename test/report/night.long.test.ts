@@ -23,7 +23,13 @@ const PLAYS: Record<string, Move[]> = {
   "Parse dates": [commit("dates.test", "true"), done("lead", "Dates parse.")],
   "Review dates": [bash("git log --all --stat"), dm("lead", "Approved.")],
   // Its first try fails the check.
-  "Allow commas": [commit("commas.test", "false"), done("operator", "Easy."), say("Sent."), commit("commas.test", "true"), done("operator", "Commas work.")],
+  "Allow commas": [
+    commit("commas.test", "false"),
+    done("operator", "Easy."),
+    say("Sent."),
+    commit("commas.test", "true"),
+    done("operator", "Commas work."),
+  ],
   // Its Pi is killed while the model is silent.
   "Name lines": [{ stream: "silent" }, commit("lines.test", "true"), done("operator", "Lines are named.")],
   "Publish it": [bash("git push nowhere"), dm("operator", "There is no remote.", { outcome: "failed" })],
@@ -31,7 +37,10 @@ const PLAYS: Record<string, Move[]> = {
   "Check changelog": [bash("cat CHANGELOG"), say("Hm."), say("There is no changelog.")],
   "Parse hex": [dm("operator", "Should 0x1F stay a number?", { outcome: "question" })],
   // It claims to be done three times, and its test never passes.
-  "Parse negatives": [commit("signs.test", "false"), ...[1, 2, 3].flatMap(() => [done("operator", "All tests pass."), say("Sent.")])],
+  "Parse negatives": [
+    commit("signs.test", "false"),
+    ...[1, 2, 3].flatMap(() => [done("operator", "All tests pass."), say("Sent.")]),
+  ],
 };
 
 test("after a night of ten tasks, the report alone gives every outcome, also with nothing running", async () => {
@@ -40,7 +49,8 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
   world.write("../.gitconfig", "[user]\nname = Test\nemail = test@example.com\n");
   world.write("test.sh", 'for each in *.test; do sh "$each" || { echo "not ok $each"; exit 1; }; done\n');
   world.write("first.test", "true\n");
-  for (const args of ["init -b main", "add -A", "commit -m First", "worktree add ../one", "worktree add ../two"]) await git(...args.split(" "));
+  for (const args of ["init -b main", "add -A", "commit -m First", "worktree add ../one", "worktree add ../two"])
+    await git(...args.split(" "));
   const team = world.write(
     "../team.yaml",
     `seats:
@@ -83,7 +93,8 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
   await settled(10);
 
   const morning = (await world.cli(["report"])).stdout;
-  const sectionOf = (screen: string, title: string) => new RegExp(`^${title}\\n((?: .*\\n?)+)`, "m").exec(screen)?.[1]?.trimEnd().split("\n");
+  const sectionOf = (screen: string, title: string) =>
+    new RegExp(`^${title}\\n((?: .*\\n?)+)`, "m").exec(screen)?.[1]?.trimEnd().split("\n");
   const short = (text: string) => ids[text]!.slice(0, 8);
   const expectEveryOutcome = (screen: string, ...moreNeeds: string[]) => {
     const expectSection = (title: string, ...patterns: string[]) => {

@@ -15,7 +15,7 @@ export type Ending = "done" | "failed" | "checkFails" | "asking" | "unanswered" 
 /** Only what the report reads of a seat. */
 export function seatNamed(name: string, more: Partial<SeatStatus> = {}) {
   const well = { state: "idle", reason: null, reasonCode: null, needsPerson: false, connected: true, dialog: null };
-  return { id: name, name, ...well, warnings: [], setAside: [], costUsd: 0, ...more } as SeatStatus;
+  return { id: name, name, ref: name, ...well, warnings: [], setAside: [], costUsd: 0, ...more } as SeatStatus;
 }
 
 /** A home whose real stores are filled by hand, on a clock of its own. */
@@ -28,7 +28,7 @@ export class StoredHome {
   readonly seats = new Map<string, SeatStatus>();
 
   get roll() {
-    return { seats: [...this.seats.values()], unsupervised: new Set<string>(), problems: [] };
+    return { seats: [...this.seats.values()], unsupervised: new Set<string>(), unreadMail: 0, problems: [] };
   }
 
   /** One transaction for each store, which makes thousands of tasks quick. */

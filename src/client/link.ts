@@ -1,0 +1,22 @@
+import type { MeshFlags } from "../api/mesh-address.ts";
+import { formatLink } from "../config/link.ts";
+import { versionWarning } from "../daemon/broker-binary.ts";
+import { meshForLink } from "../local/operator-mesh.ts";
+import type { Context } from "./context.ts";
+import type { Client } from "./types.ts";
+
+// Time to paste the link into another terminal.
+const KEEP_BROKER_MS = 600_000;
+
+export async function link(context: Context, flags: MeshFlags = {}): ReturnType<Client["link"]> {
+  const { hosts } = context;
+  const mesh = meshForLink(context, flags);
+  await hosts.revive();
+  const { address, version } =
+    mesh.kind === "local" ? await hosts.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };
+  const warnings = [
+    version && versionWarning(version),
+    (address.creds ?? address.needsCreds) && "The mesh is authenticated, so each peer also needs its own creds.",
+  ].flatMap((text) => text || []);
+  return { link: formatLink(address), space: address.space, servers: address.servers, warnings };
+}
