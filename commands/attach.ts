@@ -1,6 +1,6 @@
-import { Args } from "@oclif/core";
+import { Args, Flags } from "@oclif/core";
 import { logEntryOf } from "../src/api/log-entry.ts";
-import { describe } from "../src/base/errors.ts";
+import { describe, UsageError } from "../src/base/errors.ts";
 import type { Attachment, LogEntry, SeatStatus } from "../src/client/index.ts";
 import { openAttachView } from "../src/terminal/attach-view.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
@@ -9,24 +9,39 @@ import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, paint, terminalWidth, visible } from "../src/terminal/style.ts";
 
 const RECENT_ENTRIES = 20;
+const HELP = `Type a prompt and press Enter. A pasted block is one prompt.
+While a dialog is open, what you type answers it.
+  /abort, Escape    End the turn
+  /detach, Ctrl-C   Leave. The seat goes on
+  /help             Show this
+Pi's extensions, templates and skills may add other /commands.`;
 
 export default class Attach extends BaseCommand {
   static override summary = "Watch a seat live, prompt it, abort its turn and answer its dialogs";
   static override description =
-    "A line is a prompt, or the answer while a dialog is open. /abort ends the turn. /detach, Ctrl-C or Ctrl-D leaves, and the seat goes on.";
+    "A line is a prompt, or the answer while a dialog is open. Escape or /abort ends the turn. /detach, Ctrl-C or Ctrl-D leaves, and the seat goes on.";
   static override enableJsonFlag = false;
   static override args = { name: Args.string({ description: "The seat", required: true, ignoreStdin: true }) };
+  static override flags = {
+    tui: Flags.boolean({
+      summary: "Pause the seat and open its session in Pi's own terminal interface, until you quit",
+    }),
+  };
 
   async run(): Promise<void> {
-    const { args } = await this.parse(Attach);
+    const { args, flags } = await this.parse(Attach);
+    if (flags.tui) return this.#openInPi(args.name);
     const attachment = await this.client.attach(args.name);
     let seat = await attachment.status();
-    const view = openAttachView();
+    const complain = (error: unknown): void => view.show(paint("red", visible(describe(error))));
+    const view = openAttachView(() => {
+      if (seat.state === "working" || seat.state === "waiting") attachment.abort().catch(complain);
+    });
     const show = (entry: LogEntry): void => view.show(logLine(entry, 0, terminalWidth()));
     const showState = (): void =>
       view.setPrompt(`${fit(oneLine(seat.name), 24)} (${seat.dialog ? "answer" : seat.state})`);
     attachment.recent.slice(-RECENT_ENTRIES).forEach(show);
-    view.show(paint("dim", "Type a prompt. /abort ends the turn. Ctrl-C leaves, and the seat goes on."));
+    view.show(paint("dim", "Type a prompt, or /help. Escape ends the turn. Ctrl-C leaves the seat running."));
     showState();
 
     const watch = async (): Promise<void> => {
@@ -42,14 +57,20 @@ export default class Attach extends BaseCommand {
       for await (const typed of view.lines) {
         const line = typed.trim();
         if (line === "/detach") break;
-        if (line)
-          await act(attachment, seat, line).catch((error: unknown) =>
-            view.show(paint("red", visible(describe(error)))),
-          );
+        if (line === "/help") view.show(paint("dim", HELP));
+        else if (line) await act(attachment, seat, line).catch(complain);
       }
       attachment.detach();
     };
     await Promise.all([watch(), type()]).finally(() => view.close());
+  }
+
+  async #openInPi(name: string): Promise<void> {
+    if (!process.stdin.isTTY || !process.stdout.isTTY) throw new UsageError("--tui needs a terminal.");
+    const onPausing = (): void => this.log("Waiting for its turn to finish. Ctrl-C leaves the seat running.");
+    const seat = await this.client.attach(name, { tui: true, onPausing });
+    const state = seat.state === "stopped" || seat.state === "retired" ? `is ${seat.state}, as it was` : "has resumed";
+    this.log(oneLine(`${seat.name} ${state}.`));
   }
 }
 

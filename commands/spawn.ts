@@ -1,27 +1,15 @@
 import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
-import { Role, Text } from "../src/api/grammar.ts";
 import { findUnsupported } from "../src/api/unsupported.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { SeatStatus, SpawnOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import {
-  checkedFlag,
-  envFlag,
-  fallbackModelFlag,
-  limitFlags,
-  meshFlags,
-  setupFlag,
-  notifyFlag,
-  toolsFlag,
-  verifyFlag,
-} from "../src/terminal/flags.ts";
+import { exitSoon } from "../src/terminal/foreground.ts";
 import { fit } from "../src/terminal/layout.ts";
+import { seatFlags } from "../src/terminal/seat-flags.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";
 
 const REFUSED_FLAGS = /^--(?:(resume)|(variant)|(share-tools|share-mcp|mcp[\w-]*)|(opt|))(?:=|$)/;
-// Time for the last lines to reach a pipe.
-const EXIT_DELAY_MS = 100;
 
 export default class Spawn extends BaseCommand {
   static override summary = "Start a seat: a supervised Pi agent on the mesh";
@@ -33,34 +21,12 @@ export default class Spawn extends BaseCommand {
     persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents" }),
   };
   static override flags = {
-    name: Flags.string({ summary: "The seat's name (the persona's, or pi)", helpValue: "NAME" }),
-    role: checkedFlag(Role, { summary: "Share the requests that are sent to @ROLE", helpValue: "ROLE" }),
-    model: checkedFlag(Text, {
-      summary: "The model, which beats the persona's (Pi's default)",
-      helpValue: "PROVIDER/ID",
-    }),
-    "fallback-model": fallbackModelFlag,
-    prompt: checkedFlag(Text, { summary: "The first thing to work on", helpValue: "TEXT" }),
-    cwd: Flags.string({ summary: "The working directory (this one)", helpValue: "DIR" }),
-    worktree: Flags.boolean({ summary: "Work in a git worktree of its own, on the branch cotal/NAME" }),
-    setup: setupFlag,
-    env: envFlag,
-    tools: toolsFlag,
-    verify: verifyFlag,
-    notify: notifyFlag,
-    subscribe: Flags.string({
-      summary: "Channels to join, separated by commas",
-      helpValue: "CHANNELS",
-      multiple: true,
-      multipleNonGreedy: true,
-    }),
+    ...seatFlags,
     foreground: Flags.boolean({
       summary: "Supervise the seat in this process, and show its log",
       exclusive: ["detach"],
     }),
     detach: Flags.boolean({ summary: "Leave the seat to the daemon, which is the default" }),
-    ...limitFlags,
-    ...meshFlags,
   };
 
   async run(): Promise<SeatStatus | undefined> {
@@ -93,8 +59,7 @@ export default class Spawn extends BaseCommand {
   }
 
   protected override async finally(): Promise<void> {
-    // A dial or a send that waits on a dead broker must not hold the process past its launcher's patience.
-    if (this.argv.includes("--foreground")) setTimeout(() => process.exit(), EXIT_DELAY_MS).unref();
+    if (this.argv.includes("--foreground")) exitSoon();
   }
 
   #refuseUnsupported(): void {

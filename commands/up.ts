@@ -1,12 +1,18 @@
 import { existsSync } from "node:fs";
 import { Args, Flags } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
 import { TEAM_FILE } from "../src/api/seat-spec.ts";
-import type { Client, SeatOutcome } from "../src/client/index.ts";
+import { TaskState } from "../src/api/task.ts";
+import type { LogEntry, SeatOutcome, TeamUp, UpOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
+import { logLine } from "../src/terminal/log-view.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
 import { limitsLine } from "../src/terminal/team-view.ts";
+
+const NAME_COLUMNS = 12;
 
 export default class Up extends BaseCommand {
   static override summary = "Make the seats match a team file. With no FILE, also resume the seats of no team";
@@ -30,24 +36,59 @@ export default class Up extends BaseCommand {
       summary: "How many seats with sleep-after may be awake at once, or off",
       helpValue: "COUNT",
     }),
+    foreground: Flags.boolean({
+      summary: "Run the seats in this process and show their log. SIGTERM lets turns finish, and stops them",
+      exclusive: ["dry-run"],
+    }),
+    "until-idle": Flags.boolean({
+      summary:
+        "With --foreground, exit when nothing more can happen without a person, with 0 only if every task is done",
+    }),
   };
 
-  async run(): ReturnType<Client["up"]> {
+  async run(): Promise<TeamUp> {
     const { args, flags } = await this.parse(Up);
-    const up = (): ReturnType<Client["up"]> => this.client.up(args.file, flags);
+    if (flags.foreground) return this.#runHere(args.file, flags);
+    const up = (): Promise<TeamUp> => this.client.up(args.file, flags);
     const result = await (flags["dry-run"] ? up() : this.withProgress("Starting seats", up));
-    const { seats, limits } = result;
     if (flags["dry-run"]) this.log("Nothing has been changed. Without --dry-run, the result would be:");
+    this.#show(result, args.file);
+    if (result.seats.some(({ action }) => action === "failed")) process.exitCode = 1;
+    return result;
+  }
+
+  protected override async finally(): Promise<void> {
+    if (this.argv.includes("--foreground")) exitSoon();
+  }
+
+  async #runHere(file: string | undefined, flags: UpOptions): Promise<TeamUp> {
+    const show = (entry: LogEntry): void => this.log(logLine(entry, NAME_COLUMNS, terminalWidth()));
+    const stopLog = followLog(this.client, {}, show, (text) => this.caution(text));
+    const onReady = (up: TeamUp): void => this.#show(up, file);
+    const result = await this.client.up(file, { ...flags, onReady, ...stopSignals() }).finally(stopLog);
+    const { tasks, isDone } = result;
+    if (tasks) {
+      const byState = Map.groupBy(tasks, ({ state }) => state);
+      const counts = TaskState.options.flatMap((state) =>
+        byState.has(state) ? `${byState.get(state)?.length} ${state}` : [],
+      );
+      this.log(
+        `Tasks: ${counts.join(", ") || "none"}.${isDone ? "" : ` See what is left with: ${commandLine("report")}`}`,
+      );
+    }
+    if (isDone === false) process.exitCode = 1;
+    return result;
+  }
+
+  #show({ seats, limits }: TeamUp, file: string | undefined): void {
     for (const alike of Map.groupBy(seats, ({ action, detail }) => `${action} ${detail}`).values()) this.#report(alike);
     if (seats.length === 0)
       this.log(
-        args.file || existsSync(TEAM_FILE)
+        file || existsSync(TEAM_FILE)
           ? "The team file has no seats."
           : `No ${TEAM_FILE} here, and no stopped seat to resume.`,
       );
     if (limits) this.log(labelled(paint("dim", pad("limits", 9)), limitsLine(limits), terminalWidth()));
-    if (seats.some(({ action }) => action === "failed")) process.exitCode = 1;
-    return result;
   }
 
   #report(alike: SeatOutcome[]): void {

@@ -69,6 +69,8 @@ export const HOST_CALLS = {
   restart: { takes: v.object({ id, options: RestartOptions, caller }), gives: SeatStatus },
   pause: { takes: v.object({ id, now: v.boolean(), reason: v.optional(v.string()), caller }), gives: SeatStatus },
   resume: { takes: v.object({ id }), gives: SeatStatus },
+  /** Pauses a seat after its turn, for as long as the caller holds the lock of a visit. */
+  lend: { takes: v.object({ id }), gives: v.void() },
   prompt: { takes: v.object({ id, text: v.string() }), gives: v.void() },
   abort: { takes: v.object({ id }), gives: v.void() },
   /** `dialogId` keeps an answer from landing on the next dialog. With no `value` it is denied. */
@@ -96,8 +98,8 @@ export const DAEMON_CALLS = {
     takes: v.object({ space: v.string(), path: v.string(), keepMs: v.optional(v.number()) }),
     gives: v.object({ address: MeshAddress, version: v.string() }),
   },
-  /** Starts another daemon, and exits with every Pi and the broker left running for that one. */
-  handOver: { takes: Successor, gives: v.void() },
+  /** Exits with every Pi and the broker left running, for the daemon that it is told to start, or else for the caller. */
+  handOver: { takes: v.optional(Successor), gives: v.void() },
   /** The caller is done. Gives whether the daemon, having nothing left to do, now exits. */
   release: { takes: Nothing, gives: v.boolean() },
 };

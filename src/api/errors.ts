@@ -22,6 +22,7 @@ export const ErrorCode = v.picklist([
   // Seats.
   "superseded",
   "not_running",
+  "needs_person",
   "no_dialog",
   "unread_mail",
   "env_missing",
@@ -29,6 +30,7 @@ export const ErrorCode = v.picklist([
   "worktree_failed",
   "setup_failed",
   "session_damaged",
+  "session_in_use",
   "parked",
   "cost_cap",
   "budget",

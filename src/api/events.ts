@@ -32,8 +32,8 @@ export type Goal = v.InferOutput<typeof Goal>;
 export const When = v.picklist(["now", "afterTurn"]);
 export type When = v.InferOutput<typeof When>;
 
-/** Who or what made a wish. `seat` is the seat itself or one of its policies. */
-export const Author = v.picklist(["person", "down", "team", "persona", "seat"]);
+/** Who or what made a wish. `seat` is the seat itself or one of its policies, and `visit` is `attach --tui`. */
+export const Author = v.picklist(["person", "down", "team", "persona", "seat", "visit"]);
 export type Author = v.InferOutput<typeof Author>;
 
 /** The `data` of each type of event. */

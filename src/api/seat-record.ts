@@ -101,7 +101,7 @@ export function hasOpenWish({ wish, met }: SeatRecord): boolean {
 }
 
 export function needsSupervisor(record: SeatRecord): boolean {
-  return isActive(record) || hasOpenWish(record);
+  return isActive(record) || hasOpenWish(record) || record.wish.by === "visit";
 }
 
 export function modelInUse({ settings, model }: SeatRecord): string | undefined {

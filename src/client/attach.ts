@@ -1,9 +1,18 @@
 import type { HostApi } from "../api/calls.ts";
+import { hasOpenWish, type SeatRecord } from "../api/seat-record.ts";
+import type { SeatStatus } from "../api/status.ts";
+import { UsageError } from "../base/errors.ts";
+import { pause } from "../base/time.ts";
+import { requireSeat } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { events } from "./events.ts";
+import { throughRestarts } from "./hosts.ts";
 import { readLog } from "./logs.ts";
+import { ownSeat } from "./own-seat.ts";
 import { seatStatus } from "./status.ts";
-import type { Attachment } from "./types.ts";
+import type { Attachment, TuiOptions } from "./types.ts";
+
+const LOOK_MS = 100;
 
 type Call = <Result>(work: (context: Context) => Promise<Result>) => Promise<Result>;
 
@@ -26,4 +35,21 @@ export async function attach(context: Context, name: string, call: Call): Promis
     answer: (dialog, value) => ask((host) => host.answer({ id, dialogId: dialog.id, value })),
     detach: () => detached.abort(),
   };
+}
+
+/** Returns once the person has quit Pi, and a seat that was paused for that has started again. */
+export async function attachTui(context: Context, name: string, { onPausing }: TuiOptions): Promise<SeatStatus> {
+  const { id, state } = await seatStatus(context, name);
+  if (ownSeat(context) === id) throw new UsageError("A seat cannot open its own session a second time.");
+  if (state === "working") onPausing?.();
+  const { visit } = await import("../local/visit.ts");
+  await visit(context, id, () => throughRestarts(async () => (await context.hosts.ownerOf(id)).lend({ id })));
+  await context.hosts.revive();
+  // The supervisor resumes it by itself, as it must when this process is killed.
+  while (isResuming(requireSeat(context.home, id, context.cwd))) await pause(LOOK_MS);
+  return seatStatus(context, id);
+}
+
+function isResuming(record: SeatRecord): boolean {
+  return record.wish.by === "visit" || hasOpenWish(record);
 }

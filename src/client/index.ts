@@ -6,7 +6,7 @@ import type { Context } from "./context.ts";
 import { events } from "./events.ts";
 import { Hosts } from "./hosts.ts";
 import { status } from "./status.ts";
-import type { Client, ConnectOptions } from "./types.ts";
+import type { Client, ConnectOptions, TuiOptions } from "./types.ts";
 
 export type { Dialog } from "../api/dialog.ts";
 export { type ErrorCode, Failure } from "../api/errors.ts";
@@ -49,7 +49,11 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
 
   return {
     answer: method(async () => (await import("./seat-control.ts")).answer),
-    attach: (name) => call(async (context) => (await import("./attach.ts")).attach(context, name, call)),
+    attach: method(async () => {
+      const { attach, attachTui } = await import("./attach.ts");
+      return (context: Context, name: string, flags?: TuiOptions): Promise<unknown> =>
+        flags?.tui ? attachTui(context, name, flags) : attach(context, name, call);
+    }) as Client["attach"],
     cancel: method(async () => (await import("./task-control.ts")).cancel),
     autocomplete: method(async () => (await import("./autocomplete.ts")).autocomplete),
     doctor: method(async () => (await import("./doctor.ts")).doctor),
@@ -65,6 +69,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     restart: method(async () => (await import("./start.ts")).restart),
     retire: method(async () => (await import("./seat-control.ts")).retire),
     retry: method(async () => (await import("./task-control.ts")).retry),
+    run: method(async () => (await import("./run.ts")).run),
     send: method(async () => (await import("./send.ts")).send),
     service: method(async () => (await import("./service.ts")).service),
     spawn: method(async () => (await import("./start.ts")).spawn) as Client["spawn"],

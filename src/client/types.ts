@@ -87,6 +87,15 @@ export interface UpOptions {
   budget?: string | number;
   until?: string;
   "max-awake"?: string | number;
+  /** Runs the seats in this process. The call returns when they have stopped. The options below need this one. */
+  foreground?: boolean;
+  /** Stops them once nothing more can happen without a person. */
+  "until-idle"?: boolean;
+  onReady?: (up: TeamUp) => void;
+  /** Lets the turns finish, and stops the seats. */
+  signal?: AbortSignal;
+  /** Stops them at once. */
+  forceSignal?: AbortSignal;
 }
 
 export interface PauseOptions {
@@ -209,6 +218,30 @@ export interface EventOptions {
   signal?: AbortSignal;
 }
 
+export interface TuiOptions {
+  /** Pauses the seat and runs Pi's own interface in this process's terminal. The call returns when the person quits. */
+  tui: true;
+  /** Hears that a turn has to finish first. */
+  onPausing?: () => void;
+}
+
+export interface RunOptions extends SpawnOptions {
+  /** The task is cancelled after this long. By default it has no limit. */
+  timeout?: Duration;
+  onReady?: (seat: SeatStatus) => void;
+  /** Cancels the task. */
+  signal?: AbortSignal;
+}
+
+/** With `until-idle`, `tasks` are those that were open at any time of the run, and `isDone` says that all went well. */
+export interface TeamUp {
+  seats: SeatOutcome[];
+  warnings: string[];
+  limits?: TeamStatus;
+  tasks?: Task[];
+  isDone?: boolean;
+}
+
 export interface Attachment {
   /** The seat's log so far. */
   recent: LogEntry[];
@@ -229,7 +262,10 @@ export interface Attachment {
  */
 export interface Client {
   answer: (name: string, value?: string, options?: { deny?: boolean }) => Promise<Answered>;
-  attach: (name: string) => Promise<Attachment>;
+  attach: {
+    (name: string): Promise<Attachment>;
+    (name: string, options: TuiOptions): Promise<SeatStatus>;
+  };
   cancel: (ids: string | string[]) => Promise<Cancelled>;
   /** The names that the shell completes. */
   autocomplete: () => Promise<{ seats: string[] }>;
@@ -256,6 +292,8 @@ export interface Client {
   /** Gives the new tasks. For a parked message it gives the old entry, whose `retriedAs` is set. */
   retry: (ids: string | string[], options?: MeshFlags) => Promise<{ tasks: Task[] }>;
   /** The text may be a stream, which is read no further than the broker's limit. */
+  /** Starts a seat in this process, gives it one task, and retires it. A task that asks a question is cancelled. */
+  run: (task: string, options?: RunOptions) => Promise<{ task: Task; seat: SeatStatus }>;
   send: (target: string, text: string | AsyncIterable<Uint8Array | string>, options?: SendOptions) => Promise<Sent>;
   service: (options?: { kind?: "systemd" | "launchd" }) => Promise<{ kind: string; text: string }>;
   spawn: {
@@ -264,10 +302,7 @@ export interface Client {
   };
   status: (name?: string, options?: { all?: boolean }) => Promise<HomeStatus>;
   tasks: (id?: string, options?: TaskOptions) => Promise<TaskList>;
-  up: (
-    file?: string,
-    options?: UpOptions,
-  ) => Promise<{ seats: SeatOutcome[]; warnings: string[]; limits?: TeamStatus }>;
+  up: (file?: string, options?: UpOptions) => Promise<TeamUp>;
   wait: (options?: { timeout?: Duration }) => Promise<Waited>;
   /** Everything that happens to the seats, in order. Where some events are gone, one of type `journal.gap` stands for them. */
   events: (options?: EventOptions) => AsyncGenerator<JournalEvent, void>;

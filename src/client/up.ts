@@ -21,13 +21,11 @@ import { readHome } from "../seat/store.ts";
 import { sharedRoleWarnings } from "../seat/team-match.ts";
 import { Periods } from "../supervisor/periods.ts";
 import type { Context } from "./context.ts";
-import type { Client, UpOptions } from "./types.ts";
+import type { TeamUp, UpOptions } from "./types.ts";
 
-export async function up(
-  { hosts, home, cwd, env, warn }: Context,
-  file?: string,
-  options: UpOptions = {},
-): ReturnType<Client["up"]> {
+export async function up(context: Context, file?: string, options: UpOptions = {}): Promise<TeamUp> {
+  const { hosts, home, cwd, env, warn } = context;
+  if (options["until-idle"] && !options.foreground) throw new UsageError("--until-idle needs --foreground.");
   const path = resolve(cwd, file ?? TEAM_FILE);
   const team = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
   const flags = flagsOf(options);
@@ -35,7 +33,7 @@ export async function up(
     throw new UsageError(`These limits belong to a team, and there is no ${TEAM_FILE} here. Name a team file.`);
   const resume = file !== undefined ? "none" : team ? "teamless" : "all";
   const stored = (): Period | undefined => team && new Periods(home).of(team.path);
-  const result = (seats: SeatOutcome[], period: Period | undefined): Awaited<ReturnType<Client["up"]>> => {
+  const result = (seats: SeatOutcome[], period: Period | undefined): TeamUp => {
     const warnings = [
       ...sharedCheckouts(home, seats),
       ...(team ? warningsFor(team, period, readHome(home).records) : []),
@@ -49,9 +47,14 @@ export async function up(
     return result(planUp(home, team, period, resume), period);
   }
   const placed = team ? placingIn(team) : (outcome: SeatOutcome) => outcome;
-  const daemon = await hosts.daemon();
-  for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
-  return result((await daemon.up({ team, resume, flags })).map(placed), stored());
+  const bringUp = async (): Promise<TeamUp> => {
+    const daemon = await hosts.daemon();
+    for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
+    return result((await daemon.up({ team, resume, flags })).map(placed), stored());
+  };
+  if (!options.foreground) return bringUp();
+  const { runTeamHere } = await import("./team-in-foreground.ts");
+  return runTeamHere(context, team?.path, bringUp, options);
 }
 
 function flagsOf(options: UpOptions): TeamLimits {

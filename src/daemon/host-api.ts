@@ -48,6 +48,13 @@ export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi 
       await seat.send({ type: "resume", by: "person" });
       return seat.status().shown;
     },
+    lend: async ({ id }) => {
+      const seat = await supervisor.require(id);
+      // A halt would give up a seat that is in its first start.
+      await seat.send({ type: "settle" });
+      const reason = "A person has its session open in Pi. It resumes when they quit.";
+      await seat.send({ type: "halt", goal: "stop", when: "afterTurn", by: "visit", reason, paused: true });
+    },
     prompt: async ({ id, text }) => (await supervisor.require(id)).send({ type: "prompt", text }),
     abort: async ({ id }) => (await supervisor.require(id)).send({ type: "abort" }),
     answer: async ({ id, ...answer }) => (await supervisor.require(id)).send({ type: "answer", ...answer }),

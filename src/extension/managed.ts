@@ -1,6 +1,6 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Rejoined } from "../api/takeover.ts";
-import { type ExtensionApi, LINK_NAME } from "../tools/port.ts";
+import { type ExtensionApi, LINK_NAME, VISIT } from "../tools/port.ts";
 import { holdTurnAtShutdown } from "./cut-off.ts";
 import { keepDialogs } from "./dialogs.ts";
 import { registerHooks } from "./hooks.ts";
@@ -9,11 +9,16 @@ import { claimProcess } from "./process-state.ts";
 import { SessionDelivery } from "./session-delivery.ts";
 import { COMMITS_TO_REPORT, SupervisorLink } from "./supervisor-link.ts";
 import { registerTools } from "./tools.ts";
+import { visitSeat } from "./visiting.ts";
 import { watchWork } from "./work-watch.ts";
 
 /** The entry for a supervised seat. The supervisor holds the mailbox, so this Pi gets no secret and no connection. */
 export default function managedSeat(pi: ExtensionAPI): void {
   if (!claimProcess("managed", () => true)) return;
+  // A seat is one session. Another extension must not move it to one that the supervisor would not reopen.
+  pi.on("session_before_switch", () => ({ cancel: true }));
+  pi.on("session_before_fork", () => ({ cancel: true }));
+  if (process.env[VISIT]) return visitSeat(pi);
   let delivery: SessionDelivery | undefined;
   let link: SupervisorLink | undefined;
   let outliving: { pid: number; watch: OrphanWatch } | undefined;
@@ -73,9 +78,6 @@ export default function managedSeat(pi: ExtensionAPI): void {
     outliving?.watch.stop();
     return delivery?.stop();
   });
-  // A seat is one session. Another extension must not move it to one that the supervisor would not reopen.
-  pi.on("session_before_switch", () => ({ cancel: true }));
-  pi.on("session_before_fork", () => ({ cancel: true }));
   registerHooks(pi, () => delivery);
   // These come after every other wait, and lead to each kind of paid request.
   pi.on("context", (_event, { signal }) => link?.permit(signal));

@@ -6,7 +6,11 @@ import type { ToolName } from "../tools/tool-calls.ts";
 
 export type ToolViews = (name: ToolName) => Pick<ToolDefinition, "renderCall" | "renderResult">;
 
-export function registerTools(pi: ExtensionAPI, port: () => MailPort | undefined, views?: ToolViews): void {
+export function registerTools(
+  pi: ExtensionAPI,
+  port: () => Pick<MailPort, "callTool"> | undefined,
+  views?: ToolViews,
+): void {
   const introduction = process.env[INTRODUCTION];
   for (const { name, description, parameters } of DECLARATIONS) {
     pi.registerTool({

@@ -9,6 +9,7 @@ const CHANGES: Record<Wish["by"], string> = {
   person: "The restart's change",
   seat: "The move to another model",
   down: "The change",
+  visit: "The change",
 };
 
 /** The events that one step of the machine amounts to, apart from a change of the state that it shows. */

@@ -18,19 +18,23 @@ import {
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import type { SeatOutcome } from "../api/status.ts";
+import { UsageError } from "../base/errors.ts";
 import type { Decision, Selection } from "../mailbox/set-aside.ts";
+import { commandNameOf, sourceOf } from "../pi/commands.ts";
 import { DENIAL, responseTo } from "../pi/dialog.ts";
 import { signal } from "../pi/process-tree.ts";
 import { createSession } from "../pi/session-file.ts";
+import { LINK_NAME } from "../tools/port.ts";
 import { countCost } from "./cost.ts";
 import { readEnv, storeEnv } from "./env-store.ts";
-import { isDraining, isUnderWay } from "./machine.ts";
+import { isDraining, isUnderWay, mustRest } from "./machine.ts";
 import type { Halt, Request } from "./machine-types.ts";
 import { profileOf } from "./mesh-link.ts";
 import { type Draft, draftForRestart, draftForTeam, movesMesh } from "./new-settings.ts";
 import type { PiRun } from "./pi-run.ts";
 import type { SeatRunner } from "./runner.ts";
 import { changeFor, overruledBy } from "./team-change.ts";
+import { hasVisitor, sessionInUse } from "./visit.ts";
 import { isSame, satisfies } from "./wishes.ts";
 
 /** What a seat's own agent asks for waits for the turn, and the command does not, since that turn waits for it. */
@@ -193,11 +197,26 @@ async function setPersona(seat: SeatRunner, { persona }: { persona: Persona }): 
 }
 
 async function prompt(seat: SeatRunner, { text }: { text: string }): Promise<void> {
+  await refuseUnknownCommand(seat, text);
   const { phase, record } = seat.machine;
   if (phase.name === "running") return runningPi(seat).prompt(text);
   if (!isActive(record)) throw notRunning(record);
   seat.dispatch({ type: "prompt", text, at: Date.now() });
   await seat.writer.saved();
+}
+
+/** Pi would pay to have the model puzzle over a mistyped command. Only a running Pi knows which there are. */
+async function refuseUnknownCommand(seat: SeatRunner, text: string): Promise<void> {
+  const name = commandNameOf(text);
+  if (name === undefined || !isActive(seat.machine.record)) return;
+  seat.dispatch({ type: "wake" });
+  await seat.until(
+    () => seat.machine.phase.name === "running" || mustRest(seat.machine) || !isActive(seat.machine.record),
+  );
+  if (name === LINK_NAME || !(await sourceOf(runningPi(seat).pi, text)))
+    throw new UsageError(
+      `There is no command /${name}, so nothing was sent. To send this as text, begin with another word.`,
+    );
 }
 
 function answer({ run }: SeatRunner, { dialogId, value }: { dialogId: string; value?: string }): Dialog {
@@ -247,6 +266,8 @@ function store({ paths }: SeatRunner, { env, newSession, ...settings }: Draft): 
 
 function wish(seat: SeatRunner, request: Request, goal: Goal, isOwn = false): Promise<void> {
   if (goal === "run") requirePresent(seat);
+  if ((goal === "run" || goal === "purge") && hasVisitor(seat.paths))
+    throw sessionInUse(seat.machine.record.settings.spec.name);
   seat.dispatch(
     isOwn && (request.type === "halt" || request.type === "restart") ? { ...request, when: "afterTurn" } : request,
   );

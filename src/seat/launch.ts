@@ -36,7 +36,7 @@ export function planLaunch(
   extension: string,
   model: string | undefined,
 ): PiLaunch {
-  const args = ["--mode", "rpc", "--session", paths.session(sessionId), "--extension", extension];
+  const args = ["--session", paths.session(sessionId), "--extension", extension];
   if (model) args.push("--model", model);
   const thinking = THINKING_SUFFIX.test(spec.model ?? "") ? undefined : spec.persona?.thinking;
   if (thinking) args.push("--thinking", thinking === "max" && isOlder(pair.version, "1.0.0") ? "xhigh" : thinking);

@@ -35,6 +35,7 @@ import { removeSeatFiles, type SeatPaths, seatPaths } from "./store.ts";
 import { sweepEvents } from "./sweep.ts";
 import { openDesk } from "./task-desk.ts";
 import { openWorktree } from "./worktree.ts";
+import { clearUpVisit } from "./visit.ts";
 
 export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
@@ -239,6 +240,7 @@ export class SeatRunner {
     signal: AbortSignal,
   ): Promise<Opened> {
     const isFirst = this.machine.record.provisional;
+    await clearUpVisit(this.paths, settings.spec.name);
     const pair = await this.#preflight.findPrograms(settings.spec.name, env, { isAwaited, isFirst });
     const pipes = this.host.sweeper && this.paths.pipes;
     return this.host.inStartQueue(async () => {
@@ -253,7 +255,10 @@ export class SeatRunner {
         this.host.extension,
         modelToStart(this.machine.record, settings),
       );
-      const run = (this.run = new PiRun(spawnPi({ ...launch, pipes }), this.#ownerOf(mailbox)));
+      const run = (this.run = new PiRun(
+        spawnPi({ ...launch, args: ["--mode", "rpc", ...launch.args], pipes }),
+        this.#ownerOf(mailbox),
+      ));
       return { run, model: (await run.ready(settings.sessionId)).model };
     });
   }

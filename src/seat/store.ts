@@ -25,6 +25,8 @@ export interface SeatPaths {
   bodies: string;
   lock: string;
   pipes: string;
+  visitLock: string;
+  visited: string;
 }
 
 export const SEAT_FORMAT: Format<SeatRecord> = { schema: SeatRecord, migrations: MIGRATIONS.seat };
@@ -42,6 +44,8 @@ export function seatPaths(home: Home, id: string): SeatPaths {
     spool: inside("spool.jsonl"),
     bodies: inside("bodies"),
     pipes: inside("pipes"),
+    visitLock: inside("visit.lock"),
+    visited: inside("visited"),
     lock: inside("foreground.lock"),
   };
 }

@@ -41,8 +41,10 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
 export function withHalt(record: SeatRecord, { goal: asked, when, by, reason, code, paused }: Halt): SeatRecord {
   const { wish } = record;
   const goal = record.provisional ? "purge" : asked;
+  // A seat that is paused for a visit is about to run again.
+  const standing = wish.by === "visit" ? "run" : wish.goal;
   // Only a person takes back an order to retire, and a seat that was told to rest gives no reason of its own.
-  const isOverruled = by === "seat" ? !isActive(record) : by !== "person" && FINALITY[goal] <= FINALITY[wish.goal];
+  const isOverruled = by === "seat" ? !isActive(record) : by !== "person" && FINALITY[goal] <= FINALITY[standing];
   if (isOverruled) return when === "now" && hasOpenWish(record) ? { ...record, wish: { ...wish, when } } : record;
   return {
     ...record,

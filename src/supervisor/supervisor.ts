@@ -12,6 +12,7 @@ import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
 import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
 import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
+import { hasVisitor } from "../seat/visit.ts";
 import { TaskHub } from "../tasks/hub.ts";
 import { Periods } from "./periods.ts";
 import { costCap } from "./policies/cost-cap.ts";
@@ -26,6 +27,7 @@ import { renewOutdated } from "./policies/renew.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
 import { watchSurroundings } from "./policies/surroundings.ts";
 import { keepTeamLimits, warnOfNoPrice } from "./policies/team-limits.ts";
+import { resumeAfterVisit } from "./policies/visits.ts";
 import { inStartQueue } from "./start-queue.ts";
 
 /** The seats that one process runs: all of a home's in the daemon, and one in the foreground. */
@@ -67,6 +69,7 @@ export class Supervisor {
       forgiveCrashes(),
       useFallbackModel(),
       followPersonas(),
+      ({ type }, seat) => type === "seat.wish" && resumeAfterVisit(host.home, seat),
       renewOutdated(host.home),
       shareProviderWaits(() => this.seats()),
     ]);
@@ -189,7 +192,8 @@ export class Supervisor {
       hasPi(seatPaths(home, id).pipes) ? "withPi" : "withoutPi",
     );
     for (const record of withPi) this.#add(record, "withPi");
-    if (withoutPi.length > 0) await sweepSeats(home, withoutPi, this.#logSweep);
+    const unattended = withoutPi.filter(({ id }) => !hasVisitor(seatPaths(home, id)));
+    if (unattended.length > 0) await sweepSeats(home, unattended, this.#logSweep);
     for (const record of withoutPi) this.#add(record, "withoutPi");
   }
 
@@ -197,6 +201,8 @@ export class Supervisor {
     this.#guard?.cover(record.id);
     const seat = new Seat(record, found, this.#host, (event, source) => this.#onEvent(event, source));
     this.#seats.set(seat.id, seat);
+    // A seat that is found at rest has no event to tell of that.
+    resumeAfterVisit(this.home, seat);
     this.notifier.welcome(seat);
     return seat;
   }

@@ -1,4 +1,6 @@
-import { clearLine, createInterface, cursorTo, moveCursor } from "node:readline";
+import { clearLine, createInterface, cursorTo, type Key, moveCursor } from "node:readline";
+import { PassThrough } from "node:stream";
+import { onPrompts } from "./prompt-input.ts";
 import { paint } from "./style.ts";
 
 export interface AttachView {
@@ -10,10 +12,23 @@ export interface AttachView {
   close: () => void;
 }
 
-export function openAttachView(stdin: NodeJS.ReadableStream & { isTTY?: boolean } = process.stdin): AttachView {
+const [MARK_PASTES, STOP_MARKING] = ["\u001b[?2004h", "\u001b[?2004l"];
+// How long a lone Escape may be taken for the start of another key.
+const ESCAPE_MS = 50;
+
+export function openAttachView(
+  onEscape: () => void,
+  stdin: NodeJS.ReadableStream & { isTTY?: boolean } = process.stdin,
+): AttachView {
   const { stdout } = process;
   const terminal = Boolean(stdin.isTTY && stdout.isTTY);
-  const input = createInterface({ input: stdin, output: terminal ? stdout : undefined, terminal, prompt: "" });
+  const input = createInterface({
+    input: stdin,
+    output: terminal ? stdout : undefined,
+    terminal,
+    prompt: "",
+    escapeCodeTimeout: ESCAPE_MS,
+  });
   let closed = false;
   input.on("SIGINT", () => input.close()).on("close", () => (closed = true));
 
@@ -30,8 +45,14 @@ export function openAttachView(stdin: NodeJS.ReadableStream & { isTTY?: boolean 
   };
   input.on("line", () => redrawing(() => undefined));
 
-  // Readline keeps lines only from when its iterator is made, and piped ones may come before anyone reads.
-  const lines = input[Symbol.asyncIterator]();
+  const lines = new PassThrough({ objectMode: true });
+  const submit = (prompt: string): void => void lines.write(prompt);
+  if (terminal) {
+    stdout.write(MARK_PASTES);
+    onPrompts(input, stdin, submit);
+    stdin.on("keypress", (_text: unknown, { name }: Key) => name === "escape" && onEscape());
+  } else input.on("line", submit);
+  input.on("close", () => setImmediate(() => lines.end()));
   return {
     lines,
     show: (text) => redrawing(() => stdout.write(`${text}\n`)),
@@ -42,6 +63,7 @@ export function openAttachView(stdin: NodeJS.ReadableStream & { isTTY?: boolean 
     close: () => {
       input.close();
       if (!terminal) return;
+      stdout.write(STOP_MARKING);
       cursorTo(stdout, 0);
       clearLine(stdout, 0);
     },

@@ -1,7 +1,7 @@
-import { logEntryOf } from "../api/log-entry.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import type { Attachment, Client, SeatStatus, SpawnOptions } from "../client/index.ts";
 import type { AttachView } from "./attach-view.ts";
+import { followLog, stopSignals } from "./foreground.ts";
 import { openLauncherView } from "./launcher-keys.ts";
 import { fit } from "./layout.ts";
 import { logLine } from "./log-view.ts";
@@ -19,24 +19,14 @@ export async function showInForeground(
   options: SpawnOptions,
   screen: Screen,
 ): Promise<SeatStatus | undefined> {
-  const [told, ended] = [new AbortController(), new AbortController()];
-  const stop = (): void => told.abort();
-  for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, stop);
-  // Once the terminal has closed every write fails, and oclif's listener would end the process before Pi's tools.
-  for (const stream of [process.stdout, process.stderr]) stream.removeAllListeners("error").on("error", stop);
-
+  const { signal, stop } = stopSignals();
+  let isOver = false;
   let abortTurn: (() => void) | undefined;
   const takesKeys = process.env.COTAL_LAUNCH_MATERIAL && process.stdin.isTTY && process.stdout.isTTY;
   const view = takesKeys ? openLauncherView(() => abortTurn?.(), stop) : undefined;
   const show = view?.show ?? screen.log;
   const complain = (error: unknown): void => show(paint("red", visible(describe(error))));
 
-  const showLog = async (seat: SeatStatus): Promise<void> => {
-    for await (const event of client.events({ seat: seat.id, after: 0, signal: ended.signal })) {
-      const entry = logEntryOf(event);
-      if (entry) show(logLine(entry, 0, terminalWidth()));
-    }
-  };
   const takeKeys = async (seat: SeatStatus, keyboard: AttachView): Promise<void> => {
     const attaching = client.attach(seat.id);
     abortTurn = () => void attaching.then(abortIfWorking).catch(complain);
@@ -47,17 +37,22 @@ export async function showInForeground(
     attachment.detach();
   };
 
-  let showing: Promise<void> | undefined;
+  let stopLog: (() => Promise<void>) | undefined;
   const onReady = (seat: SeatStatus): void => {
     screen.announce(seat);
-    showing = showLog(seat).catch((error: unknown) => screen.caution(`The log cannot be shown: ${describe(error)}`));
-    if (view) takeKeys(seat, view).catch((error: unknown) => ended.signal.aborted || complain(error));
+    stopLog = followLog(
+      client,
+      { seat: seat.id, after: 0 },
+      (entry) => show(logLine(entry, 0, terminalWidth())),
+      screen.caution,
+    );
+    if (view) takeKeys(seat, view).catch((error: unknown) => isOver || complain(error));
   };
   try {
-    return await client.spawn({ ...options, foreground: true, signal: told.signal, onReady });
+    return await client.spawn({ ...options, foreground: true, signal, onReady });
   } finally {
-    ended.abort();
-    await showing;
+    isOver = true;
+    await stopLog?.();
     view?.close();
   }
 }

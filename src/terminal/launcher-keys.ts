@@ -15,6 +15,6 @@ export function openLauncherView(onCtrlC: () => void, onLost: () => void): Attac
     keys.write(IGNORED_KEYS.reduce((rest, key) => rest.replaceAll(key, ""), typed).replaceAll(CTRL_C, CLEAR_LINE));
     if (typed.includes(CTRL_C)) onCtrlC();
   });
-  const view = openAttachView(keys);
+  const view = openAttachView(onCtrlC, keys);
   return { ...view, close: () => (stdin.pause(), view.close()) };
 }

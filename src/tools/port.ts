@@ -85,3 +85,6 @@ export const LINK_NAME = "cotal-link";
 
 /** The variable that tells a seat with no persona who it is. `--append-system-prompt` would displace the user's own file. */
 export const INTRODUCTION = "COTAL_PI_INTRODUCTION";
+
+/** This variable tells the extension that a person runs this Pi, and no supervisor. */
+export const VISIT = "COTAL_PI_VISIT";

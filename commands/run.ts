@@ -1,0 +1,53 @@
+import { Args, Flags } from "@oclif/core";
+import type { Client, SeatStatus } from "../src/client/index.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
+import { logLine } from "../src/terminal/log-view.ts";
+import { seatFlags } from "../src/terminal/seat-flags.ts";
+import { terminalWidth, visible } from "../src/terminal/style.ts";
+
+export default class Run extends BaseCommand {
+  static override summary = "Have a seat of its own do one task, print the answer, and leave nothing running";
+  static override description = "Progress goes to stderr. It exits with 0 only if the task is done.";
+  static override examples = ['<%= config.bin %> run "Fix the tests" --verify "npm test" --max-cost 2 --timeout 30m'];
+  static override args = {
+    task: Args.string({ description: "What to do", required: true, ignoreStdin: true }),
+    persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents", ignoreStdin: true }),
+  };
+  static override flags = {
+    ...seatFlags,
+    name: Flags.string({ summary: "The seat's name (run- and four digits)", helpValue: "NAME" }),
+    timeout: Flags.string({ summary: "Cancel the task after this long (off)", helpValue: "DURATION" }),
+  };
+
+  async run(): ReturnType<Client["run"]> {
+    const { args, flags } = await this.parse(Run);
+    let stopLog: (() => Promise<void>) | undefined;
+    const onReady = ({ id, warnings }: SeatStatus): void => {
+      for (const warning of warnings) this.caution(warning);
+      stopLog = followLog(
+        this.client,
+        { seat: id, after: 0 },
+        (entry) => process.stderr.write(`${logLine(entry, 0, terminalWidth())}\n`),
+        (text) => this.caution(text),
+      );
+    };
+    const options = { ...flags, persona: args.persona, signal: stopSignals().signal, onReady };
+    const result = await this.client.run(args.task, options).finally(() => stopLog?.());
+    const { state, answer, question, reason, lastSaid } = result.task;
+    const said = state === "asking" ? question : (answer ?? lastSaid);
+    if (said) this.log(process.stdout.isTTY ? visible(said) : said);
+    if (state === "done") return result;
+    process.exitCode = 1;
+    const what =
+      state === "asking"
+        ? "The agent asked a question, which nobody is here to answer."
+        : `The task ended as ${state}.`;
+    this.logToStderr(visible(`${what} ${reason ?? ""}`.trim()));
+    return result;
+  }
+
+  protected override async finally(): Promise<void> {
+    exitSoon();
+  }
+}

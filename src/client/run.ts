@@ -1,0 +1,107 @@
+import { randomBytes } from "node:crypto";
+import { Failure } from "../api/errors.ts";
+import type { SeatStatus } from "../api/status.ts";
+import { isOpen, type Task } from "../api/task.ts";
+import { rings } from "../base/bell.ts";
+import { UsageError } from "../base/errors.ts";
+import { startTimer, timeLimit, type Timer } from "../base/time.ts";
+import { patienceOf } from "../local/idleness.ts";
+import { requireSeat } from "../seat/store.ts";
+import { readTasks } from "../tasks/queries.ts";
+import { taskOf } from "../tasks/view.ts";
+import type { Context } from "./context.ts";
+import { events } from "./events.ts";
+import { durationOf } from "./options.ts";
+import { retire } from "./seat-control.ts";
+import { send } from "./send.ts";
+import { spawn } from "./start.ts";
+import { seatStatus } from "./status.ts";
+import { cancel } from "./task-control.ts";
+import { noSuchTask } from "./tasks.ts";
+import type { RunOptions } from "./types.ts";
+
+export async function run(
+  context: Context,
+  text: string,
+  options: RunOptions = {},
+): Promise<{ task: Task; seat: SeatStatus }> {
+  if (!text.trim()) throw new UsageError("The task is empty. Say what to do.");
+  const { timeout = 0, signal, onReady, name = `run-${randomBytes(2).toString("hex")}`, ...settings } = options;
+  const timeUp = timeLimit(durationOf(timeout, "timeout") || Infinity);
+  const stop = AbortSignal.any([timeUp, ...(signal ? [signal] : [])]);
+  const whyStopped = (): Failure =>
+    timeUp.aborted
+      ? new Failure("timeout", "The time ran out, so the task was cancelled.")
+      : new Failure("interrupted", "Interrupted, so the task was cancelled.");
+
+  const over = new AbortController();
+  const ready = Promise.withResolvers<SeatStatus>();
+  const hosted = spawn(context, {
+    ...settings,
+    name,
+    foreground: true,
+    signal: AbortSignal.any([over.signal, stop]),
+    onReady: ready.resolve,
+  });
+  const started = await Promise.race([ready.promise, hosted]);
+  if (!started) throw whyStopped();
+  // The wait for the task tells why a seat has ended by itself.
+  const gone = hosted.then(
+    () => undefined,
+    () => undefined,
+  );
+  let id: string | undefined;
+  try {
+    onReady?.(started);
+    ({ id } = await send(context, started.id, text, { task: true }));
+    const task = await outcomeOf(context, started.id, id, stop);
+    if (!task) throw whyStopped();
+    // The agent may still be tidying up after its answer.
+    if (!isOpen(task)) await Promise.race([retire(context, started.id, { drain: true }), gone]);
+    return { task, seat: await seatStatus(context, started.id) };
+  } finally {
+    over.abort();
+    await gone;
+    // Nobody is left to answer or retry it, so it must not go on asking for a person.
+    if (id) await cancel(context, id);
+  }
+}
+
+/** Waits until the task has ended or asks a question. Throws if its seat cannot go on, and gives nothing on `stop`. */
+async function outcomeOf(context: Context, seatId: string, id: string, stop: AbortSignal): Promise<Task | undefined> {
+  const decided = new AbortController();
+  const signal = AbortSignal.any([stop, decided.signal]);
+  const patienceMs = patienceOf(requireSeat(context.home, seatId, context.cwd).settings.spec.limits);
+  const stuck = Promise.withResolvers<never>();
+  let patience: Timer | undefined;
+  const result = (): Task | undefined => {
+    const task = readTasks(context.home.tasks, (store) => store.get(id));
+    if (!task) throw noSuchTask(id);
+    return !isOpen(task) || task.state === "asking" ? taskOf(task) : undefined;
+  };
+  const followTask = async (): Promise<Task | undefined> => {
+    for await (const _ of rings(context.home.tasks, signal)) if (result()) break;
+    return result();
+  };
+  const followSeat = async (): Promise<Task | undefined> => {
+    for await (const { type } of events(context, { seat: seatId, after: 0, signal })) {
+      if (type === "turn.reply" || type === "tool.started") {
+        patience?.cancel();
+        patience = undefined;
+      }
+      if (type !== "seat.state" || signal.aborted) continue;
+      const { state, needsPerson, dialog, reason, reasonCode } = await seatStatus(context, seatId);
+      const failure = new Failure(reasonCode ?? "needs_person", `The task was cancelled. ${reason}`);
+      if (state === "retired" || (state === "stopped" && needsPerson)) return result() ?? Promise.reject(failure);
+      if (state === "waiting" && needsPerson && !dialog)
+        patience ??= startTimer(patienceMs, () => stuck.reject(failure));
+    }
+    return result();
+  };
+  try {
+    return await Promise.race([followTask(), followSeat(), stuck.promise]);
+  } finally {
+    decided.abort();
+    patience?.cancel();
+  }
+}

@@ -1,0 +1,50 @@
+import { expect, test } from "vitest";
+import { canGoOn } from "../../src/local/idleness.ts";
+
+const seat = (state, more = {}, observed = {}) => ({
+  seat: {
+    id: "ada",
+    principal: "local.ada",
+    role: "builder",
+    state,
+    needsPerson: false,
+    connected: true,
+    dialog: null,
+    ...more,
+  },
+  forMs: 0,
+  limits: { "retry-delay": 2000 },
+  isOnLocalMesh: true,
+  ...observed,
+});
+const task = (to, more = {}) => ({ state: "queued", to: { id: to, name: to }, awaitsCheck: false, ...more });
+const held = (more) => task("@builder", { state: "working", holder: { seatId: "ada" }, ...more });
+
+test.each([
+  ["an idle team with no task", false, [seat("idle"), seat("asleep")], []],
+  ["a seat at work", true, [seat("idle"), seat("working")], []],
+  ["a seat between two starts", true, [seat("backoff")], []],
+  ["a seat whose broker is away", true, [seat("idle", { connected: false })], []],
+  ["a rate limit, however long", true, [seat("waiting", {}, { forMs: 1e9 })], []],
+  ["a connection that has just failed", true, [seat("waiting", { needsPerson: true }, { forMs: 59_000 })], []],
+  ["a key that stays wrong", false, [seat("waiting", { needsPerson: true }, { forMs: 61_000 })], [held()]],
+  [
+    "a dialog that will time out",
+    true,
+    [seat("waiting", { needsPerson: true, dialog: { expiresAt: "soon" } }, { forMs: 1e9 })],
+    [],
+  ],
+  ["a dialog that never will", false, [seat("waiting", { dialog: { expiresAt: null } })], []],
+  ["a request on its way to a sleeper", true, [seat("asleep")], [task("@builder")]],
+  ["a task on its way to its seat", true, [seat("idle")], [task("local.ada")]],
+  ["a request for a role that nobody has", false, [seat("idle")], [task("@biulder")]],
+  ["the same on a shared mesh", true, [seat("idle", {}, { isOnLocalMesh: false })], [task("@biulder")]],
+  ["a request for a seat at its cap", false, [seat("stopped", {}, { isOnLocalMesh: false })], [task("@builder")]],
+  ["a check that is running", true, [seat("idle")], [held({ awaitsCheck: true })]],
+  [
+    "a holder that waits for a question to be answered",
+    false,
+    [seat("idle")],
+    [held(), task("local.ada", { state: "asking" })],
+  ],
+])("%s: can go on is %s", (_, expected, seats, open) => expect(canGoOn(seats, open)).toBe(expected));
