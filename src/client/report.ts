@@ -11,6 +11,7 @@ import { lossNotices } from "../daemon/broker-store.ts";
 import { seatIds, storedStatus } from "../local/stored-seats.ts";
 import { unsentNotifications } from "../notify/outbox.ts";
 import { gatherReport, type Roll } from "../report/gather.ts";
+import { withSeats } from "../seat/seat-of-task.ts";
 import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
 import { ask, collectedUnread } from "./status.ts";
@@ -52,6 +53,7 @@ async function callRoll({ home, hosts }: Context): Promise<Roll> {
     unsupervised: new Set(
       stored.seats.flatMap(({ id, state }) => (state === "stopped" || state === "retired" ? [] : id)),
     ),
+    withSeats: (needs) => withSeats(home, needs),
     unreadMail: answers.reduce((sum, { operatorMail = 0 }) => sum + operatorMail, await collectedUnread(home)),
     problems: [
       ...new Set([...answers, stored].flatMap(({ problems }) => problems)),

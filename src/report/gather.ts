@@ -6,7 +6,6 @@ import { type Need, type Task, TaskState, type TaskTotals } from "../api/task.ts
 import type { Home } from "../config/home.ts";
 import { Outline, type SeatSummary } from "../journal/outline.ts";
 import { fileIn, JournalStore } from "../journal/store.ts";
-import { withSeats } from "../seat/seat-of-task.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { iso } from "../tasks/view.ts";
 import { concernsOf } from "./concerns.ts";
@@ -17,6 +16,8 @@ export interface Roll {
   seats: SeatStatus[];
   /** The ids of those that should be running, and that no process runs. */
   unsupervised: ReadonlySet<string>;
+  /** Makes the command of each need name its seat, whatever namesakes that has. */
+  withSeats?: (needs: Need[]) => Need[];
   unreadMail: number;
   problems: string[];
 }
@@ -58,7 +59,7 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     counts,
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
-    needs: concernsOf(roll.seats, roll.unsupervised, withSeats(home, needs)),
+    needs: concernsOf(roll.seats, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
     tasks,
     notes: notesOf({
       home,

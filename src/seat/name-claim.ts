@@ -1,6 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import pLimit from "p-limit";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
@@ -136,7 +137,8 @@ export function removeIfUnreadable(home: Home, id: string): Promise<boolean> {
 }
 
 function withNames<T>(home: Home, work: () => Promise<T>): Promise<T> {
-  return oneAtATime(() => withLock(join(home.root, "names.lock"), work));
+  // A claim writes synchronously, so hundreds in a row would keep every seat from hearing its broker.
+  return oneAtATime(() => setImmediate().then(() => withLock(join(home.root, "names.lock"), work)));
 }
 
 function newRecord({ spec, identity, prompt }: SpawnRequest, { foreground, provedModel }: Claim): SeatRecord {

@@ -48,8 +48,7 @@ export class Periods {
   }
 
   set(period: Period): void {
-    mkdirSync(this.#folder, PRIVATE_FOLDER);
-    writeRecord(this.keyOf(period.team), FORMAT, period);
+    this.#write(period);
     this.#entries.set(this.keyOf(period.team), { period, isUnsaved: false });
     for (const listener of this.#listeners) listener();
   }
@@ -68,13 +67,18 @@ export class Periods {
 
   save(team: string): void {
     const entry = this.#entryOf(team);
-    if (entry.period && entry.isUnsaved) writeRecord(this.keyOf(team), FORMAT, entry.period);
+    if (entry.period && entry.isUnsaved) this.#write(entry.period);
     entry.isUnsaved = false;
   }
 
   /** Hears when an `up` has set a team's limits. */
   onSet(listener: () => void): void {
     this.#listeners.push(listener);
+  }
+
+  #write(period: Period): void {
+    mkdirSync(this.#folder, PRIVATE_FOLDER);
+    writeRecord(this.keyOf(period.team), FORMAT, period);
   }
 
   #entryOf(team: string): Entry {

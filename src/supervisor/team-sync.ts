@@ -17,6 +17,8 @@ const DETAILS: Partial<Record<Action, string>> = { updating: "at the next idle m
 
 // The second of two would find the names taken that it had just seen free.
 const oneAtATime = pLimit(1);
+// A new seat has only so long to join its mesh, and must not spend that time behind hundreds of others.
+const fewAtATime = pLimit(16);
 
 /** Makes the seats of one team file match it, and touches no other seat. */
 export function syncTeam(supervisor: Supervisor, team: Team, flags: TeamLimits): Promise<SeatOutcome[]> {
@@ -77,7 +79,7 @@ function syncGroup(
   const create = async (own: SpawnRequest): Promise<Seat> => {
     if (!first) return (first = supervisor.create(own));
     const twin = await first;
-    return supervisor.create(own, canBeginAsleep ? twin : undefined);
+    return canBeginAsleep ? fewAtATime(() => supervisor.create(own, twin)) : supervisor.create(own);
   };
   const syncSeat = async (name: string): Promise<Action> => {
     const [record, own] = [listed.get(name), { ...request, spec: { ...request.spec, name } }];

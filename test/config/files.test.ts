@@ -86,7 +86,7 @@ describe("a team file", () => {
   );
   test.each([
     ["", "t.yaml:1: seats: a team file has `seats`"],
-    ["seats:\n  - name: a\n  - name: A\n", 't.yaml:3: seats: "A" is declared twice'],
+    ["seats:\n  - name: a\n  - name: A\n", 't.yaml:3: name: "A" is declared twice'],
     ["seats:\n  - name: a\n    sleepAfter: 1m\n", "t.yaml:3: sleepAfter: write it as sleep-after"],
     ["seats:\n  - name: a\n    sleep-after: 10\n", "t.yaml:3: sleep-after: must be a duration with its unit"],
     ["seats:\n  - name: a\n    count: 1000000\n", "t.yaml:3: count: must be a whole number from 1 to 2000"],

@@ -1,15 +1,30 @@
-import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "cotal-pi/client";
 import { expect, test } from "vitest";
 import { GRACE_MS } from "../../src/api/team-limits.ts";
+import { SEAT_MARKER } from "../../src/pi/process-tree.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
+import type { World } from "../support/world.ts";
 
 const DOLLAR = { input: 100, output: 1 };
 const PRICED = { model: { cost: { input: 10_000, output: 0, cacheRead: 0, cacheWrite: 0 } } };
 const actions = ({ seats }: { seats: { action: string; code?: string }[] }) =>
   seats.map(({ action, code }) => code ?? action);
+
+/** Pi's child looks like a second Pi until it has become a shell, so seats are counted and not processes. */
+function seatsWithPi(world: World) {
+  const marks = world.processes().flatMap(({ pid, command }) => {
+    try {
+      const variables = /^pi\b/.test(command) ? readFileSync(`/proc/${pid}/environ`, "utf8").split("\0") : [];
+      return variables.filter((each) => each.startsWith(`${SEAT_MARKER}=`));
+    } catch {
+      return [];
+    }
+  });
+  return new Set(marks).size;
+}
 
 test("a budget stops the team with its mail kept, through a power cut, and caps set by hand outlast up", async () => {
   const world = await testWorld(PRICED);
@@ -49,6 +64,26 @@ test("a budget stops the team with its mail kept, through a power cut, and caps 
   expect((await world.seat("ada"))?.maxCostUsd).toBe(70);
   await client.up();
   expect((await world.seat("ada"))?.maxCostUsd).toBe(60);
+});
+
+test("a seat makes no request while the team's spending cannot be saved", async () => {
+  const world = await testWorld(PRICED);
+  const client = await connect({ env: world.env, cwd: world.cwd });
+  world.script = () =>
+    world.requests.length === 1
+      ? { call: ["bash", { command: "true" }], usage: DOLLAR }
+      : { say: "Done.", usage: DOLLAR };
+  world.write("cotal-pi.yaml", "budget: 5\nseats: { ada: }\n");
+  await client.up();
+  const { teams } = world.home;
+  rmSync(teams, { recursive: true });
+  writeFileSync(teams, "");
+  await client.send("ada", "work");
+  await world.untilSeat("ada", ({ pid, reason }) => pid === null && reason?.includes("spending can be saved"));
+  expect(world.requests).toHaveLength(1);
+  rmSync(teams);
+  await world.untilSeat("ada", ({ state, queued }) => state === "idle" && queued === 0);
+  expect((await client.status()).teams).toMatchObject([{ spentUsd: 2 }]);
 });
 
 test("until lets a turn finish, cuts off one that outlasts the grace, and holds through a killed daemon", async () => {
@@ -102,7 +137,7 @@ test("with max-awake 1, sleepers take turns, wait for each other's mail, and lea
   await client.up();
   let most = 0;
   const count = setInterval(() => {
-    most = Math.max(most, world.processes().filter(({ command }) => /^pi\b/.test(command)).length);
+    most = Math.max(most, seatsWithPi(world));
   }, 100);
   world.onClose(() => clearInterval(count));
 
