@@ -65,6 +65,7 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
       home,
       since,
       problems,
+      tasks,
       unreadMail: roll.unreadMail,
       seats: seats.map(({ report, status }) => ({ ...report, status })),
     }),

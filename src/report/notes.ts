@@ -2,6 +2,7 @@ import { commandLine } from "../api/command-line.ts";
 import type { Note, SeatReport } from "../api/report.ts";
 import { counted } from "../api/report-words.ts";
 import type { SeatStatus } from "../api/status.ts";
+import type { Task } from "../api/task.ts";
 import type { Home } from "../config/home.ts";
 
 export interface Facts {
@@ -9,6 +10,7 @@ export interface Facts {
   /** The start of the period, in epoch milliseconds. */
   since: number;
   seats: (SeatReport & { status: SeatStatus })[];
+  tasks: Task[];
   unreadMail: number;
   problems: string[];
 }
@@ -16,6 +18,7 @@ export interface Facts {
 /** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
 const SOURCES: ((facts: Facts) => Note[])[] = [
   ({ problems }) => problems.map((text) => ({ seat: null, text })),
+  unheldRoles,
   ({ seats }) => seats.flatMap(({ name, status }) => status.warnings.map((text) => ({ seat: name, text }))),
   ({ seats }) =>
     seats.flatMap(({ name, crashes, lastCrash }) =>
@@ -31,4 +34,14 @@ const SOURCES: ((facts: Facts) => Note[])[] = [
 
 export function notesOf(facts: Facts): Note[] {
   return SOURCES.flatMap((source) => source(facts));
+}
+
+/** A request to a misspelt role waits for ever, and looks like any other that is queued. */
+function unheldRoles({ tasks, seats }: Facts): Note[] {
+  const held = new Set(seats.flatMap(({ status: { state, role } }) => (state === "retired" ? [] : `@${role}`)));
+  const waiting = tasks.filter(({ state, to }) => state === "queued" && to.startsWith("@") && !held.has(to));
+  return [...new Set(waiting.map(({ to }) => to))].map((role) => ({
+    seat: null,
+    text: `Tasks wait for ${role}, and no seat of this home has that role.`,
+  }));
 }

@@ -84,7 +84,13 @@ test("--follow prints each new message, post and line once, across a kill of the
     ["Unheard", "Again"],
   ]);
   expect(log.lines().join()).not.toContain("Saying four");
+  const [stop, seen] = [new AbortController(), [] as unknown[]];
+  const following = client.inbox({ onMessage: (message) => seen.push(message), signal: stop.signal });
+  await until(() => seen.length === 5);
   await client.down();
+  await until(() => warnings.some((text) => text.startsWith("Waiting for")));
+  stop.abort();
+  await following;
   await until(() => !world.processes().some(({ command }) => /nats-server|cotal-pi daemon/.test(command)));
   for (const { stop } of [mail, posts, log]) stop();
 });

@@ -6,6 +6,7 @@ import { fileIn } from "../../src/journal/store.ts";
 import { concernsOf } from "../../src/report/concerns.ts";
 import { gatherReport } from "../../src/report/gather.ts";
 import { reportScreen } from "../../src/terminal/report-view.ts";
+import { request } from "../tasks/samples.ts";
 import { bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 function kept(night: StoredHome) {
@@ -80,6 +81,13 @@ test("a crash that no Pi has followed is not called recovered, and a damaged jou
   writeFileSync(fileIn(home.journal), "not a database ".repeat(100));
   const { tasks, notes } = gatherReport(home, night.roll, undefined);
   expect([tasks.length, notes[0]?.text]).toEqual([10, expect.stringContaining("history is left out")]);
+});
+
+test("a request to a role that no seat has is pointed out", () => {
+  const night = kept(new StoredHome());
+  night.seats.set("ada", seatNamed("ada", { role: "builder" }));
+  for (const role of ["@builder", "@biulder"]) night.tasks.add(request(role, { to: { id: role, name: role } }));
+  expect(reportOf(night).notes).toEqual([{ seat: null, text: expect.stringContaining("wait for @biulder") }]);
 });
 
 test("an agent's text cannot act on the terminal, nor pass for a line of the report", () => {
