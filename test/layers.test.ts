@@ -32,7 +32,7 @@ const LAYERS: Record<string, string[]> = {
 // Views and commands see these, and nothing behind the client.
 const FOR_VIEWS = ["base", "api", "client", "terminal", "demo"];
 const SEAT_INTERNALS =
-  /^src\/seat\/(runner|commands|machine|machine-types|wishes|faults|pi-run|mesh-link|record-writer)\.ts$/;
+  /^src\/seat\/(runner|parts|starting|ending|commands|[a-z]+-commands|wishing|session-service|machine|machine-types|wishes|faults|pi-run|mesh-link|record-writer)\.ts$/;
 
 const imports = globSync(["src/**/*.ts", "commands/**/*.ts"], { cwd: ROOT }).flatMap((file) =>
   [...readFileSync(join(ROOT, file), "utf8").matchAll(/(?:\bfrom |\bimport[ (])"(\.[^"]+|@earendil-works)/g)].map(

@@ -2,15 +2,11 @@ import { randomUUID } from "node:crypto";
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
-import type { CrashInquiry } from "../api/crash-inquiry.ts";
-import { Failure, type Problem } from "../api/errors.ts";
-import type { SeatEvent } from "../api/events.ts";
-import type { Limits } from "../api/limits.ts";
+import { Failure } from "../api/errors.ts";
 import { Rejoined } from "../api/takeover.ts";
 import { type Channel, openChannel } from "../base/call-channel.ts";
 import { describe, inBackground } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import type { Mailbox } from "../mailbox/mailbox.ts";
 import { followsSpending, isProgress, type PiEvent, type PiState, type UiRequest } from "../pi/events.ts";
 import type { PiHandle } from "../pi/handle.ts";
 import { stopWithTools } from "../pi/jobs.ts";
@@ -20,33 +16,11 @@ import type { Stall } from "../pi/signs-of-life.ts";
 import { StallWatch } from "../pi/stall-watch.ts";
 import { withChecks } from "../tools/link-calls.ts";
 import { type Activity, type ExtensionApi, LINK_NAME, type SessionFault, type SupervisorApi } from "../tools/port.ts";
-import { callTool } from "../tools/tool-calls.ts";
 import type { Fault } from "./machine-types.ts";
 import { OpenDialogs } from "./open-dialogs.ts";
 import { seatEventsOf } from "./pi-events.ts";
-
-export interface RunOwner {
-  mailbox: Mailbox;
-  mark: string;
-  /** For a Pi that outlives its supervisor: the command that ends all that carries a mark. */
-  sweeper?: string[];
-  emit: (event: SeatEvent) => void;
-  limits: () => Limits;
-  /** What a session that was cut off must hear before it carries on. */
-  aside: () => string | undefined;
-  activityChanged: () => void;
-  inquiry: () => CrashInquiry | undefined;
-  /** The model has produced a message. */
-  answered: () => void;
-  /** The session file may have a new entry that was paid for. */
-  mayHaveSpent: () => void;
-  /** Mail has been read, or else parked. */
-  finished: (keys: string[], wasRead: boolean) => void;
-  /** The model has answered, or a tool has finished. */
-  progressed: () => void;
-  reachedBoundary: () => void;
-  fault: (kind: Fault["kind"], problem: Problem) => void;
-}
+import type { RunOwner } from "./run-owner.ts";
+import { SessionService } from "./session-service.ts";
 
 // A lock that a killed Pi left behind makes 1.10 wait 30 s.
 const READY_TIMEOUT_MS = 90_000;
@@ -69,6 +43,7 @@ export class PiRun {
   readonly pi: PiProcess;
   readonly watch: StallWatch;
   readonly dialogs: OpenDialogs;
+  readonly service: SessionService;
   /** When the session last took a prompt, as its extension found on opening it. */
   lastPromptAt: number | undefined;
   hasReported = false;
@@ -79,9 +54,6 @@ export class PiRun {
   readonly #link: Channel<ExtensionApi>;
   #reported: Activity = { status: "working" };
   #stage: "opening" | "begun" | "ending" = "opening";
-  /** Resolves when the turn may have mail again. */
-  #drain: PromiseWithResolvers<undefined> | undefined;
-  #isSteerable = true;
   /** Until Pi has answered this, what it says was meant for a supervisor that is gone, and will be said again. */
   #rejoining: { statusKey: string; answered: (words?: string) => void } | undefined;
   #stderrBudget = { second: 0, left: 0 };
@@ -89,6 +61,7 @@ export class PiRun {
   constructor(handle: PiHandle, owner: RunOwner) {
     this.#owner = owner;
     this.#handle = handle;
+    this.service = new SessionService(owner);
     this.dialogs = new OpenDialogs(
       (command) => this.pi.write(command),
       (event) => {
@@ -200,16 +173,6 @@ export class PiRun {
     if (this.lastPromptAt !== undefined) void this.#link.remote.holdUntil(time, reason);
   }
 
-  /** While it drains, the turn finishes without new mail. While it gives way, mail still reaches the turn, and starts no other. */
-  setDraining(isDraining: boolean, givesWay = false): void {
-    this.#isSteerable = !isDraining;
-    if (isDraining || givesWay) this.#drain ??= Promise.withResolvers();
-    else if (this.#stage !== "ending") {
-      this.#drain?.resolve(undefined);
-      this.#drain = undefined;
-    }
-  }
-
   async prompt(message: string): Promise<void> {
     this.#reported = { status: "working" };
     this.#owner.mailbox.chains.interrupt();
@@ -231,7 +194,7 @@ export class PiRun {
   end(): Promise<Sweep> {
     this.#stage = "ending";
     this.watch.stop();
-    this.#owner.mailbox.dismissReader();
+    this.service.end();
     return stopWithTools(this.pi.pid, this.#owner.mark, () => {
       // Signalled first, so that a denial does not let the turn go on.
       const stopped = this.pi.stop();
@@ -241,47 +204,14 @@ export class PiRun {
   }
 
   #api(): SupervisorApi {
-    const { mailbox } = this.#owner;
     return {
-      mayGoOn: () => {
-        this.#owner.mayHaveSpent();
-        return this.#stage === "ending" ? new Promise(() => undefined) : Promise.resolve();
-      },
+      ...this.service.api(),
       hello: ({ lastPromptAt }) => {
         this.lastPromptAt = lastPromptAt;
         // The extension has been reloaded.
         if (this.#stage === "begun") void this.begin(undefined);
       },
-      open: (state) => {
-        const unknown = state.committed.filter((key) => !mailbox.inbox.finished.has(key));
-        mailbox.open(state);
-        this.#read(unknown);
-      },
-      next: (moment) => {
-        this.#owner.mayHaveSpent();
-        // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
-        if (this.#stage === "ending") return new Promise(() => undefined);
-        if (!this.#drain || (this.#isSteerable && moment === "midrun")) return mailbox.next(moment);
-        return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
-      },
-      commit: (keys) => {
-        mailbox.commit(keys);
-        this.#read(keys);
-      },
-      release: (keys) => {
-        mailbox.release(keys);
-        this.#owner.activityChanged();
-      },
-      isolate: (keys) => mailbox.isolate(keys),
-      park: (keys, reason) =>
-        mailbox
-          .park(keys, reason)
-          .then(() => this.#owner.finished(keys, false))
-          .finally(this.#owner.activityChanged),
-      whoWaits: async () => mailbox.whoWaits(),
       report: (activity) => this.#onReport(activity),
-      callTool: (call) => callTool(mailbox, call),
-      progress: () => this.#owner.reachedBoundary(),
       fault: (fault, reason) => {
         // A hook that is waiting for a person is not a stuck one.
         if (fault !== "watchdog" || this.dialogs.all.length === 0) this.#fault(fault, `${reason.replace(/\.$/, "")}.`);
@@ -302,13 +232,6 @@ export class PiRun {
         type: "provider.held",
         data: { until: activity.heldUntil, reason: activity.condition?.message ?? "" },
       });
-  }
-
-  #read(ids: string[]): void {
-    this.#owner.activityChanged();
-    if (ids.length === 0) return;
-    this.#owner.finished(ids, true);
-    this.#owner.emit({ type: "mail.read", data: { ids } });
   }
 
   #onEvent(event: PiEvent): void {

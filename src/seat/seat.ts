@@ -6,7 +6,8 @@ import { COMMANDS } from "./commands.ts";
 import type { Halt } from "./machine-types.ts";
 import { abandoned } from "./machine.ts";
 import { withRef } from "./namesakes.ts";
-import { type SeatHost, SeatRunner } from "./runner.ts";
+import type { SeatHost } from "./parts.ts";
+import { SeatRunner } from "./runner.ts";
 import { statusOf } from "./status.ts";
 import { refOf } from "./store.ts";
 

@@ -1,0 +1,37 @@
+import type { SeatEvent } from "../api/events.ts";
+import type { TaskDesk } from "../tasks/desk.ts";
+import type { TaskHub } from "../tasks/hub.ts";
+import type { SeatWorktree } from "../worktree/seat-worktree.ts";
+import type { Machine, MachineEvent } from "./machine-types.ts";
+import { type MeshAccess, MeshLink } from "./mesh-link.ts";
+import { PiRun } from "./pi-run.ts";
+import { Preflight } from "./preflight.ts";
+import { RecordWriter } from "./record-writer.ts";
+import type { SeatPaths } from "./store.ts";
+
+export interface SeatHost extends MeshAccess {
+  /** The file that Pi loads as our extension. */
+  extension: string;
+  tasks: TaskHub;
+  /** The command that ends the seats whose marks follow it. Only with it do Pis outlive this process. */
+  sweeper?: string[];
+  /** Runs a start of Pi when its turn has come. */
+  inStartQueue: <T>(start: () => Promise<T>) => Promise<T>;
+}
+
+/** What a seat's runner shares with the code that carries out its effects. */
+export interface SeatParts {
+  readonly machine: Machine;
+  run: PiRun | undefined;
+  readonly host: SeatHost;
+  readonly paths: SeatPaths;
+  readonly link: MeshLink;
+  readonly worktree: SeatWorktree;
+  readonly desk: TaskDesk;
+  readonly preflight: Preflight;
+  readonly writer: RecordWriter;
+  readonly emit: (event: SeatEvent) => void;
+  readonly warnings: Map<string, string | undefined>;
+  lastProgressAt: number | undefined;
+  dispatch: (event: MachineEvent) => void;
+}
