@@ -35,8 +35,14 @@ export default class Status extends BaseCommand {
           only
             ? seatDetail(only, terminalWidth(), rest.needs)
             : [
-                statusScreen(seats, hidden, terminalWidth(), maxLines && maxLines - 2, rest.needs),
-                ...(rest.teams ? [rest.teams.map(teamLine).join("\n")] : []),
+                statusScreen(
+                  seats,
+                  hidden,
+                  terminalWidth(),
+                  maxLines && maxLines - 2 - (rest.teams ? rest.teams.length + 1 : 0),
+                  rest.needs,
+                ),
+                ...(rest.teams ? [rest.teams.map((team) => teamLine(team, terminalWidth())).join("\n")] : []),
                 ...(all.length + rest.openTasks > 0 ? [totalsLine({ ...rest, seats: all }, terminalWidth())] : []),
               ].join("\n\n"),
         isWell:

@@ -1,4 +1,5 @@
 import type { TeamStatus } from "../api/team-limits.ts";
+import { fit } from "./layout.ts";
 import { oneLine } from "./style.ts";
 
 /** A team's limits in words, such as "$1.20 spent of $10, until Sun 06:00". */
@@ -13,6 +14,6 @@ export function limitsLine({ budgetUsd, spentUsd, until, maxAwake }: TeamStatus)
     .join(", ");
 }
 
-export function teamLine(team: TeamStatus): string {
-  return `${oneLine(team.team)}: ${limitsLine(team)}`;
+export function teamLine(team: TeamStatus, width: number): string {
+  return fit(`${limitsLine(team)}: ${oneLine(team.team)}`, width);
 }

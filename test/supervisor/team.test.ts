@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { PI_VERSIONS, ROOT } from "../support/world.ts";
+import { repository } from "../worktree/repository.ts";
 
 test("up starts a team, and run again changes only what differs", async () => {
   const world = await testWorld();
@@ -45,6 +46,9 @@ test("up starts a team, and run again changes only what differs", async () => {
 test("the example team starts", async () => {
   const world = await testWorld();
   cpSync(join(ROOT, "examples", "team"), world.cwd, { recursive: true });
+  repository(world.cwd);
+  // The example sets each worktree up with the npm of the user.
+  world.write("../bin/npm", "#!/bin/sh\n", 0o755);
   expect((await world.cli(["up"])).stdout).toMatch(/^started +lead, builder-1, builder-2, reviewer$/);
 });
 
