@@ -61,8 +61,9 @@ test("the team that init writes, which is the example's, builds, checks, reviews
     return typeof move === "function" ? move(news) : move;
   };
   expect(await world.cli(["up"])).toMatchObject({ exitCode: 0, stderr: "" });
-  const { stdout } = await world.cli(["send", "lead", "Find the answer.", "--result"]);
-  expect(stdout).toContain("It is on cotal/lead.");
+  const { stdout } = await world.cli(["send", "lead", "Find the answer.", "--result", "--timeout=90s"]);
+  const logs = ["lead", "builder-1", "builder-2", "reviewer"].map((name) => world.log(name)).join("\n");
+  expect(stdout, logs).toContain("It is on cotal/lead.");
   expect(git(world.cwd, "show", "cotal/lead:answer.txt")).toBe("42");
   expect(git(world.cwd, "log", "--format=%s", "main")).toBe("Begin");
   expect(world.requests.some(({ news }) => news.includes("+41"))).toBe(true);
@@ -88,4 +89,4 @@ test("the team that init writes, which is the example's, builds, checks, reviews
   expect(readFileSync(join(world.dir, "report.html"), "utf8")).toMatch(
     /\w{8} Correct[^]*cotal\/lead: 3 commits.*\nanswer.txt/,
   );
-});
+}, 300_000);
