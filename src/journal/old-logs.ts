@@ -2,6 +2,7 @@ import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
 import { LogKind } from "../api/events.ts";
+import { maskAssignments } from "../api/secret-names.ts";
 import { ifPresent, listFolder } from "../base/files.ts";
 import { parseJsonLines } from "../base/records.ts";
 import type { JournalStore, NewEvent } from "./store.ts";
@@ -42,6 +43,6 @@ function readOldLog(folder: string, seatId: string): NewEvent[] {
       seat,
       seatId,
       type: "log.imported",
-      data: { kind, text },
+      data: { kind, text: maskAssignments(text) },
     }));
 }

@@ -5,6 +5,7 @@ import { MIGRATIONS, SQL_STEPS } from "../api/migrations.ts";
 import { OperatorMessage } from "../api/operator-message.ts";
 import { ring } from "../base/bell.ts";
 import { type Database, inTransaction, openDatabase } from "../base/database.ts";
+import { masked } from "../base/masking.ts";
 import { decodeRecord, parseJsonLines, versionOf } from "../base/records.ts";
 
 /** `key` tells a second copy of a message from a new one. Without one, every copy is kept. */
@@ -81,7 +82,8 @@ export class OperatorInbox {
       "INSERT OR IGNORE INTO messages (key, at, reply_to, body) VALUES (?, ?, ?, ?)",
     );
     const note = this.#database.prepare("INSERT OR REPLACE INTO writers VALUES (?, ?, ?)");
-    for (const { key, message } of arrivals) {
+    for (const { key, message: whole } of arrivals) {
+      const message = masked(whole);
       const body = JSON.stringify({ version: versionOf(MESSAGE), ...message });
       insert.run(key ?? null, Date.parse(message.at) || 0, message.replyTo ?? null, body);
       note.run(message.space, message.from.id, message.from.name);

@@ -6,6 +6,7 @@ import { SQL_STEPS } from "../api/migrations.ts";
 import { ring } from "../base/bell.ts";
 import { type Database, explained, inTransaction, openDatabase } from "../base/database.ts";
 import { ifPresent } from "../base/files.ts";
+import { masked } from "../base/masking.ts";
 import { addToOutline, trimOutline } from "./outline.ts";
 
 /** An event that has no sequence number yet. `at` is in epoch milliseconds. */
@@ -68,7 +69,7 @@ export class JournalStore {
       `INSERT INTO seats (id, name, bytes) VALUES (?, ?, ?)
        ON CONFLICT DO UPDATE SET name = excluded.name, bytes = bytes + excluded.bytes RETURNING bytes`,
     );
-    for (const event of events) {
+    for (const event of masked(events)) {
       const { at, seat, seatId, type, data } = event;
       const json = JSON.stringify(data, (_, value: unknown) => (typeof value === "string" ? clipped(value) : value));
       insert.run(at, seatId, type, json);
@@ -122,12 +123,14 @@ export class JournalStore {
 
   #select(clauses: string, ...values: (string | number)[]): JournalEvent[] {
     try {
-      return this.database
+      const events = this.database
         .prepare(
           `SELECT seq, at, name AS seat, seat_id AS seatId, type, data FROM events CROSS JOIN seats ON id = seat_id ${clauses}`,
         )
         .all(...values)
         .map((row) => eventOf(v.parse(Row, row)));
+      // The reader may know of a secret that the writer did not.
+      return masked(events);
     } catch (error) {
       throw explained(fileIn(this.#folder), error);
     }

@@ -6,6 +6,7 @@ import { Notification } from "../api/notification.ts";
 import { counted } from "../api/report-words.ts";
 import { type Database, inTransaction, openDatabase } from "../base/database.ts";
 import { describe } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
 import { decodeRecord, versionOf } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
 
@@ -89,7 +90,7 @@ export class NotificationOutbox {
 
   #owe(seatId: string, news: News): void {
     const id = randomUUID();
-    const body = JSON.stringify({ version: versionOf(FORMAT), id, at: new Date().toISOString(), ...news });
+    const body = JSON.stringify({ version: versionOf(FORMAT), id, at: new Date().toISOString(), ...masked(news) });
     this.#run("INSERT INTO owed (id, seat_id, body) VALUES (?, ?, ?)", id, seatId, body);
   }
 

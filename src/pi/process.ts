@@ -4,6 +4,7 @@ import { stripVTControlCharacters } from "node:util";
 import split from "split2";
 import { Failure } from "../api/errors.ts";
 import { hasCode } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
 import { within } from "../base/time.ts";
 import type { PiEvent } from "./events.ts";
 import type { PiHandle } from "./handle.ts";
@@ -66,7 +67,7 @@ export class PiProcess {
   }
 
   get stderr(): string {
-    return stripVTControlCharacters(this.#stderr).trim();
+    return masked(stripVTControlCharacters(this.#stderr).trim());
   }
 
   request<T = void>(command: { type: string } & Record<string, unknown>): Promise<T> {

@@ -6,6 +6,7 @@ import { MIGRATIONS } from "../api/migrations.ts";
 import { SeatEnv } from "../api/seat-spec.ts";
 import { listFolder } from "../base/files.ts";
 import { readRecord, writeRecord } from "../base/records.ts";
+import { learnEnvSecrets } from "../config/secrets.ts";
 import { isSame } from "./wishes.ts";
 
 // A seat's environments lie apart from its record, where `retire` can erase them. Each has an id, and is written before
@@ -22,6 +23,7 @@ export function readEnv(path: string, id: string | undefined): SeatEnv | undefin
 
 /** Returns the id, which is the old one if the same environment is there already. */
 export function storeEnv(path: string, env: SeatEnv, id: string = newEnvId()): string {
+  learnEnvSecrets(env);
   const envs = readAll(path);
   const known = Object.keys(envs).find((each) => isSame(envs[each], env));
   if (known === undefined) writeRecord(path, FORMAT, { envs: { ...envs, [id]: env } });

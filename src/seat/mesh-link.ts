@@ -15,6 +15,7 @@ import { Spool } from "../mailbox/spool.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 import { bindOperatorInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
+import { learnSeatSecrets } from "./secrets.ts";
 import type { SeatPaths } from "./store.ts";
 import { isSame } from "./wishes.ts";
 
@@ -98,6 +99,7 @@ export class MeshLink {
     await this.#closing;
     wanted.throwIfAborted();
     const store = this.#open?.store ?? new Spool(this.#paths.spool);
+    if (!this.#open) learnSeatSecrets(this.#access.home, this.#paths, settings);
     this.#open ??= {
       settings,
       store,

@@ -1,4 +1,5 @@
 import type { SeatEvent } from "../api/events.ts";
+import { masked } from "../base/masking.ts";
 import { type Mail, routeLabel } from "../mailbox/mail.ts";
 import { type PiEvent, type PiMessage, textOf } from "../pi/events.ts";
 
@@ -15,7 +16,7 @@ export function seatEventsOf(event: PiEvent): SeatEvent[] {
       },
     ];
   if (event.type === "tool_execution_end") {
-    const whole = textOf(event.result ?? {}).trim();
+    const whole = masked(textOf(event.result ?? {}).trim());
     const text = whole.length > RESULT_CHARS ? `${whole.slice(0, RESULT_CHARS)}…` : whole;
     return [
       { type: "tool.ended", data: { callId: event.toolCallId, name: event.toolName, isError: event.isError, text } },

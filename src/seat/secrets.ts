@@ -1,16 +1,16 @@
-import type { SeatRecord } from "../api/seat-record.ts";
+import type { Settings } from "../api/seat-record.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifReadable } from "../base/masking.ts";
 import type { Home } from "../config/home.ts";
 import { learnEnvSecrets, learnMeshSecrets } from "../config/secrets.ts";
 import { readEnv } from "./env-store.ts";
-import { readSeats, seatIds, seatPaths } from "./store.ts";
+import { readSeats, seatIds, type SeatPaths, seatPaths } from "./store.ts";
 
 /** From now on this process masks what the seat was given. */
-export function learnSeatSecrets(home: Home, { id, settings }: Pick<SeatRecord, "id" | "settings">): void {
+export function learnSeatSecrets(home: Home, paths: SeatPaths, settings: Settings): void {
   learnMeshSecrets(home, settings.spec.mesh);
   try {
-    const env = ifReadable(() => readEnv(seatPaths(home, id).env, settings.envId));
+    const env = ifReadable(() => readEnv(paths.env, settings.envId));
     if (env) learnEnvSecrets(env);
   } catch (error) {
     // The seat's start reports this.
@@ -19,7 +19,9 @@ export function learnSeatSecrets(home: Home, { id, settings }: Pick<SeatRecord, 
 }
 
 /** One seat can print the secrets of another. `status` reports the records that cannot be read. */
-export function learnHomeSecrets(home: Home): void {
+export function learnHomeSecrets(home: Home, env?: NodeJS.ProcessEnv): void {
   learnMeshSecrets(home);
-  for (const record of readSeats(home, seatIds(home), () => undefined)) learnSeatSecrets(home, record);
+  if (env) learnEnvSecrets(env);
+  for (const { id, settings } of readSeats(home, seatIds(home), () => undefined))
+    learnSeatSecrets(home, seatPaths(home, id), settings);
 }

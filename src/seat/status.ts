@@ -4,6 +4,7 @@ import { describeMesh } from "../api/mesh-address.ts";
 import { isActive, modelInUse, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
+import { masked } from "../base/masking.ts";
 import { runningTime } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
@@ -133,7 +134,7 @@ export function statusOf(
     costUsd: record.costUsd,
     maxCostUsd: spec.limits["max-cost"] || null,
   };
-  return { ...status, reason: status.reason && named(status.reason), warnings: status.warnings.map(named) };
+  return masked({ ...status, reason: status.reason && named(status.reason), warnings: status.warnings.map(named) });
 }
 
 function fallbackWarning({ settings: { fallback } }: SeatRecord): string | undefined {

@@ -10,6 +10,7 @@ import { hasPi } from "../pi/pipes.ts";
 import { Guard } from "../seat/guard.ts";
 import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
+import { learnHomeSecrets } from "../seat/secrets.ts";
 import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
 import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
 import { hasVisitor } from "../seat/visit.ts";
@@ -52,6 +53,7 @@ export class Supervisor {
 
   constructor(host: Omit<SeatHost, "inStartQueue" | "tasks">, foreground: boolean) {
     this.home = host.home;
+    learnHomeSecrets(host.home);
     this.journal = new JournalWriter(host.home);
     this.notifier = new Notifier(host.home);
     this.#host = { ...host, inStartQueue, tasks: new TaskHub(host.home.tasks) };

@@ -3,6 +3,7 @@ import { isOpen, type Owed, type TaskRecord } from "../api/task.ts";
 import { ring } from "../base/bell.ts";
 import { inTransaction } from "../base/database.ts";
 import { hasCode } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
 import { advance, created } from "./machine.ts";
 import type { NewTask, TaskEvent, Transition } from "./machine-types.ts";
@@ -83,7 +84,14 @@ export class TaskStore extends TaskQueries {
   }
 
   addMissedDialog(id: string, seatId: string, seat: string, question: string): void {
-    this.#run("INSERT OR IGNORE INTO missed_dialogs VALUES (?, ?, ?, ?, ?)", id, seatId, seat, this.#now(), question);
+    this.#run(
+      "INSERT OR IGNORE INTO missed_dialogs VALUES (?, ?, ?, ?, ?)",
+      id,
+      seatId,
+      seat,
+      this.#now(),
+      masked(question),
+    );
   }
 
   dismissDialog(id: string): void {
@@ -107,7 +115,7 @@ export class TaskStore extends TaskQueries {
       is_delivered: Number(task.isDelivered),
       asks: task.question?.of,
       needs_person: Number(needKindOf(task) !== undefined),
-      body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...task }),
+      body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...masked(task) }),
     };
     const names = Object.keys(columns);
     this.#run(
@@ -119,7 +127,7 @@ export class TaskStore extends TaskQueries {
       ...Object.values(columns),
     );
     const holder = task.holder ?? before?.holder;
-    for (const { kind, text } of steps) {
+    for (const { kind, text } of masked(steps)) {
       this.#run(
         "INSERT INTO steps (at, task_id, kind, state, seat, seat_id, text) VALUES (?, ?, ?, ?, ?, ?, ?)",
         task.changedAt,
