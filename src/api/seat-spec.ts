@@ -18,6 +18,8 @@ export const SeatSpec = v.object({
   worktree: v.optional(WorktreeSpec),
   mesh: MeshChoice,
   persona: v.optional(Persona),
+  /** From a manifest. They take the place of the persona's. */
+  instructions: v.optional(v.string()),
   /** The profile is `overrides`, then the persona, then `fallbacks`. They are kept apart so a persona can be edited. */
   overrides: ProfileLayer,
   fallbacks: ProfileLayer,
@@ -33,7 +35,7 @@ export const SeatSpec = v.object({
   /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
   envNames: v.array(v.string()),
   /** Cotal's launcher started it, and may do so again with the same identity and prompt. */
-  launcher: v.optional(v.object({ promptDigest: v.optional(v.string()) })),
+  launcher: v.optional(v.object({ promptDigest: v.optional(v.string()), events: v.optional(v.picklist(["on", "required"])) })),
   /** The team file that declares this seat. */
   team: v.optional(v.string()),
 });

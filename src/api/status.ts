@@ -101,6 +101,7 @@ export const SeatOutcome = v.object({
     "unchanged",
     "paused",
     "retiring",
+    "skipped",
     "retired",
     "failed",
   ]),

@@ -33,23 +33,28 @@ export async function up(context: Context, file?: string, options: UpOptions = {
     throw new UsageError(`These limits belong to a team, and there is no ${TEAM_FILE} here. Name a team file.`);
   const resume = file !== undefined ? "none" : team ? "teamless" : "all";
   const stored = (): Period | undefined => team && new Periods(home).of(team.path);
+  const skipped = (team?.manifest?.skipped ?? []).map((agent): SeatOutcome => ({ ...agent, action: "skipped" }));
   const result = (seats: SeatOutcome[], period: Period | undefined): TeamUp => {
     const warnings = [
       ...sharedCheckouts(home, seats),
       ...(team ? warningsFor(team, period, readHome(home).records) : []),
     ];
     for (const warning of warnings) warn(warning);
-    return { seats, warnings, limits: period && hasLimits(period.limits) ? teamStatusOf(period) : undefined };
+    return { seats: [...seats, ...skipped], warnings, limits: period && hasLimits(period.limits) ? teamStatusOf(period) : undefined };
   };
   if (options["dry-run"]) {
     const period = team && periodAfterUp(stored(), team.path, team.limits, flags, Date.now());
     const { planUp } = await import("../local/team-plan.ts");
     return result(planUp(home, team, period, resume), period);
   }
-  const placed = team ? placingIn(team) : (outcome: SeatOutcome) => outcome;
+  const placed = team && !team.manifest ? placingIn(team) : (outcome: SeatOutcome) => outcome;
   const bringUp = async (): Promise<TeamUp> => {
     const daemon = await hosts.daemon();
     for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
+  if (team?.manifest && team.groups[0]) {
+    const { declareChannels } = await import("../local/manifest-channels.ts");
+    await declareChannels(await hosts.address(team.groups[0].request.spec.mesh), team.manifest);
+  }
     return result((await daemon.up({ team, resume, flags })).map(placed), stored());
   };
   if (!options.foreground) return bringUp();

@@ -10,6 +10,7 @@ import { ifPresent, readUserText } from "../base/files.ts";
 import { ChannelPattern, listOf, Name, Role, Switch, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
 import { chooseMesh } from "./mesh-choice.ts";
+import { type ManifestExtras, manifestMesh, openManifest, readManifest } from "./manifest.ts";
 import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
 import { UNSUPPORTED } from "../api/unsupported.ts";
 import { inWordsOfFile } from "./team-problems.ts";
@@ -82,8 +83,10 @@ const File = v.strictObject(
 );
 
 /** A team is known by where its file really is, whichever link led there. */
-export function readTeam(given: string, env: NodeJS.ProcessEnv): Team {
+export function readTeam(given: string, env: NodeJS.ProcessEnv): Team & { manifest?: ManifestExtras } {
   const path = ifPresent(() => realpathSync(given)) ?? given;
+  const manifest = openManifest(path);
+  if (manifest) return readManifest(manifest, path, env);
   const { document, entries, limits } = readEntries(path);
   // One shell's identity must not become every seat's.
   const shared = { ...env, COTAL_NAME: undefined, COTAL_ID: undefined, COTAL_LIFECYCLE_UID: undefined };
@@ -128,6 +131,8 @@ export function declaredEnv(path: string, name: string): string[] {
 
 /** The meshes of a file's seats, which can be told without the personas and variables that they need to run. */
 export function declaredMeshes(path: string, env: NodeJS.ProcessEnv): MeshChoice[] {
+  const manifest = openManifest(path);
+  if (manifest) return [chooseMesh(manifestMesh(manifest), env, dirname(path))];
   return readEntries(path).entries.map(([, seat]) => chooseMesh(seat, env, dirname(path)));
 }
 

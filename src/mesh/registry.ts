@@ -2,6 +2,8 @@ import parseDuration from "parse-duration";
 import * as v from "valibot";
 import { readBucket } from "./bucket.ts";
 import type { Wire } from "./dial.ts";
+import { bucketName } from "./subjects.ts";
+import { ensureSpace } from "./topology.ts";
 
 const Entry = v.object({
   replay: v.optional(v.boolean()),
@@ -20,6 +22,12 @@ const DEFAULTS_KEY = "=defaults";
 export async function readRegistry(wire: Wire): Promise<Registry> {
   const rows = [...(await readBucket(wire, "channels"))];
   return new Map(rows.flatMap(([key, row]) => (v.is(Entry, row) ? [[key, row] as const] : [])));
+}
+
+export async function writeRegistry(wire: Wire, channels: Record<string, object>, defaults?: object): Promise<void> {
+  await ensureSpace(wire);
+  for (const [key, entry] of Object.entries(defaults ? { ...channels, [DEFAULTS_KEY]: defaults } : channels))
+    await wire.js.publish(`$KV.${bucketName(wire.space, "channels")}.${key}`, JSON.stringify(entry));
 }
 
 export function registeredChannels(registry: Registry): string[] {

@@ -42,7 +42,7 @@ export function planLaunch(
   if (thinking) args.push("--thinking", thinking === "max" && isOlder(pair.version, "1.0.0") ? "xhigh" : thinking);
   args.push(...toolArguments(chooseTools(spec), Object.keys(TOOLS)));
   args.push(...trustFlags(spec, env));
-  const instructions = spec.persona?.body;
+  const instructions = spec.instructions ?? spec.persona?.body;
   if (instructions) {
     // Pi would take the path of a missing file for the text itself.
     if (ifPresent(() => readFileSync(paths.persona, "utf8")) !== instructions)
