@@ -35,7 +35,9 @@ export const SeatSpec = v.object({
   /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
   envNames: v.array(v.string()),
   /** Cotal's launcher started it, and may do so again with the same identity and prompt. */
-  launcher: v.optional(v.object({ promptDigest: v.optional(v.string()), events: v.optional(v.picklist(["on", "required"])) })),
+  launcher: v.optional(
+    v.object({ promptDigest: v.optional(v.string()), events: v.optional(v.picklist(["on", "required"])) }),
+  ),
   /** The team file that declares this seat. */
   team: v.optional(v.string()),
 });

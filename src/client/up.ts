@@ -40,7 +40,11 @@ export async function up(context: Context, file?: string, options: UpOptions = {
       ...(team ? warningsFor(team, period, readHome(home).records) : []),
     ];
     for (const warning of warnings) warn(warning);
-    return { seats: [...seats, ...skipped], warnings, limits: period && hasLimits(period.limits) ? teamStatusOf(period) : undefined };
+    return {
+      seats: [...seats, ...skipped],
+      warnings,
+      limits: period && hasLimits(period.limits) ? teamStatusOf(period) : undefined,
+    };
   };
   if (options["dry-run"]) {
     const period = team && periodAfterUp(stored(), team.path, team.limits, flags, Date.now());
@@ -51,10 +55,10 @@ export async function up(context: Context, file?: string, options: UpOptions = {
   const bringUp = async (): Promise<TeamUp> => {
     const daemon = await hosts.daemon();
     for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
-  if (team?.manifest && team.groups[0]) {
-    const { declareChannels } = await import("../local/manifest-channels.ts");
-    await declareChannels(await hosts.address(team.groups[0].request.spec.mesh), team.manifest);
-  }
+    if (team?.manifest && team.groups[0]) {
+      const { declareChannels } = await import("../local/manifest-channels.ts");
+      await declareChannels(await hosts.address(team.groups[0].request.spec.mesh), team.manifest);
+    }
     return result((await daemon.up({ team, resume, flags })).map(placed), stored());
   };
   if (!options.foreground) return bringUp();

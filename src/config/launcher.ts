@@ -7,5 +7,6 @@ export function underLauncher(request: SpawnRequest, env: NodeJS.ProcessEnv): Sp
   const { spec, prompt } = request;
   // Creds look the same for a role that an agent has and for one that it may only hand on.
   const overrides = { ...spec.overrides, role: spec.overrides.role ?? "" };
-  return { ...request, spec: { ...spec, overrides, launcher: { promptDigest: prompt && digest(prompt) } } };
+  const events = env.COTAL_EVENTS_REQUIRED === "1" ? "required" : env.COTAL_EVENTS === "1" ? "on" : undefined;
+  return { ...request, spec: { ...spec, overrides, launcher: { promptDigest: prompt && digest(prompt), events } } };
 }

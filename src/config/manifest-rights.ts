@@ -5,12 +5,19 @@ import type { AgentEntry, Manifest } from "./manifest-schema.ts";
 const LISTS = ["subscribe", "allowSubscribe", "allowPublish"] as const;
 
 /** Every list is given, even an empty one, so that no right comes from the persona unless the manifest says so. */
-export function rightsOf(manifest: Manifest, name: string, agent: AgentEntry, persona: Persona | undefined): ProfileLayer {
+export function rightsOf(
+  manifest: Manifest,
+  name: string,
+  agent: AgentEntry,
+  persona: Persona | undefined,
+): ProfileLayer {
   const included = (agent.personaPermissions ?? manifest.personaPermissions) === "include" ? persona : undefined;
   const granted = (key: (typeof LISTS)[number]): string[] => {
     const listIn = (source: Pick<ProfileLayer, typeof key> | undefined): string[] =>
       source?.[key] ?? (key === "allowSubscribe" ? source?.subscribe : undefined) ?? [];
-    const declared = Object.keys(manifest.channels).filter((channel) => listIn(manifest.channels[channel]).includes(name));
+    const declared = Object.keys(manifest.channels).filter((channel) =>
+      listIn(manifest.channels[channel]).includes(name),
+    );
     const own = listIn(included).filter((channel) => isConcrete(channel) && !Object.hasOwn(manifest.channels, channel));
     return [...declared, ...own];
   };

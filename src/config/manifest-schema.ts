@@ -15,14 +15,19 @@ const upTo = (length: number): v.GenericSchema<unknown, string> =>
   v.pipe(v.string("must be text"), v.trim(), v.maxLength(length, `must have at most ${length} characters`));
 
 /** As in Cotal, a key that is not known is an error. */
-function closed<const T extends v.ObjectEntries>(entries: T): v.StrictObjectSchema<T, v.ErrorMessage<v.StrictObjectIssue>> {
+function closed<const T extends v.ObjectEntries>(
+  entries: T,
+): v.StrictObjectSchema<T, v.ErrorMessage<v.StrictObjectIssue>> {
   return v.strictObject(entries, ({ expected }) => {
     if (expected === "never") return `is not a key here. They are: ${Object.keys(entries).join(", ")}`;
     return expected === "Object" ? "must be `key: value` pairs" : "is missing";
   });
 }
 
-const mapOf = <T>(key: v.GenericSchema<string, string>, value: v.GenericSchema<unknown, T>): v.GenericSchema<unknown, Record<string, T>> =>
+const mapOf = <T>(
+  key: v.GenericSchema<string, string>,
+  value: v.GenericSchema<unknown, T>,
+): v.GenericSchema<unknown, Record<string, T>> =>
   v.pipe(
     v.unknown(),
     v.check((given) => !Array.isArray(given), "must be `name: settings` pairs, not a list"),

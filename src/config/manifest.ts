@@ -29,7 +29,8 @@ type Problem = [keys: string[], problem: string];
 const MAX_BYTES = 1024 * 1024;
 const OWN_KEYS = ["apiVersion", "kind", "agents"];
 // These describe one agent, so one shell's must not become every agent's.
-const ONE_AGENTS = /^COTAL_(?:NAME|ID|LIFECYCLE_UID|ROLE|KIND|CREDS|AGENT_FILE|DEFAULT_PERSONA|(?:ALLOW_)?SUBSCRIBE|ALLOW_PUBLISH|QUIET|MUTED)$/;
+const ONE_AGENTS =
+  /^COTAL_(?:NAME|ID|LIFECYCLE_UID|ROLE|KIND|CREDS|AGENT_FILE|DEFAULT_PERSONA|(?:ALLOW_)?SUBSCRIBE|ALLOW_PUBLISH|QUIET|MUTED)$/;
 
 /** Gives nothing for a file that is not a Cotal manifest. */
 export function openManifest(path: string): YamlDocument | undefined {
@@ -45,7 +46,11 @@ export function manifestMesh(document: YamlDocument): MeshFlags {
 }
 
 /** The manifest's Pi agents as a team. */
-export function readManifest(document: YamlDocument, path: string, shell: NodeJS.ProcessEnv): Team & { manifest: ManifestExtras } {
+export function readManifest(
+  document: YamlDocument,
+  path: string,
+  shell: NodeJS.ProcessEnv,
+): Team & { manifest: ManifestExtras } {
   const manifest = document.parse(Manifest);
   const env = Object.fromEntries(Object.entries(shell).filter(([name]) => !ONE_AGENTS.test(name)));
   const refuse = (problems: Problem[]): void => {
@@ -71,7 +76,12 @@ export function readManifest(document: YamlDocument, path: string, shell: NodeJS
     const { description, instructions, replay, replayWindow, deliveryClass } = entry;
     return [channel, { description, instructions, replay, replayWindow, deliveryClass }] as const;
   });
-  return { path, groups, limits: {}, manifest: { skipped, channels: Object.fromEntries(channels), defaults: manifest.defaults } };
+  return {
+    path,
+    groups,
+    limits: {},
+    manifest: { skipped, channels: Object.fromEntries(channels), defaults: manifest.defaults },
+  };
 }
 
 function meshOf({ space, broker }: Manifest): MeshFlags {
@@ -82,8 +92,12 @@ function meshProblems({ broker, runtime = "pty" }: Manifest): Problem[] {
   const problems: Problem[] = [];
   if (broker.auth === "user" || broker.idp) problems.push([["broker", broker.idp ? "idp" : "auth"], USER_AUTH_REFUSAL]);
   if (!broker.servers && broker.host && !["127.0.0.1", "localhost"].includes(broker.host))
-    problems.push([["broker", "host"], "cotal-pi's own broker listens only on 127.0.0.1. Start the broker with cotal up, and name it in servers"]);
-  if (runtime !== "pty") problems.push([["runtime"], `cotal-pi runs agents in its daemon, and cannot run them in ${runtime}. Leave it out`]);
+    problems.push([
+      ["broker", "host"],
+      "cotal-pi's own broker listens only on 127.0.0.1. Start the broker with cotal up, and name it in servers",
+    ]);
+  if (runtime !== "pty")
+    problems.push([["runtime"], `cotal-pi runs agents in its daemon, and cannot run them in ${runtime}. Leave it out`]);
   try {
     if (broker.servers) parseServers(broker.servers.join(","));
   } catch (error) {
@@ -103,18 +117,29 @@ function agentProblems(manifest: Manifest): Problem[] {
     if (connector !== "pi") return [];
     const [key, refusal] = findUnsupported(agent) ?? [];
     if (key && refusal) return at(refusal, key);
-    if (agent.events) return at("events are published only when Cotal launches the agent. Leave it out, or use cotal up -f", "events");
+    if (agent.events)
+      return at("events are published only when Cotal launches the agent. Leave it out, or use cotal up -f", "events");
     return agent.persona || agent.model || agent.instructions ? [] : at("it needs a persona, a model or instructions");
   });
 }
 
-function groupFor(manifest: Manifest, name: string, agent: AgentEntry, path: string, env: NodeJS.ProcessEnv): SeatGroup {
+function groupFor(
+  manifest: Manifest,
+  name: string,
+  agent: AgentEntry,
+  path: string,
+  env: NodeJS.ProcessEnv,
+): SeatGroup {
   const { role, model, prompt, cwd, description, instructions } = agent;
   const folder = dirname(path);
   const workspace = findRecordedMesh(env, folder, manifest.space)?.root ?? folder;
   const creds = manifest.broker.auth === "false" ? undefined : mintedCreds(workspace, manifest.space, name);
   const persona = agent.persona && resolve(folder, agent.persona);
-  const request = buildSpawnRequest({ ...meshOf(manifest), name, role, model, prompt, cwd, creds, persona }, env, workspace);
+  const request = buildSpawnRequest(
+    { ...meshOf(manifest), name, role, model, prompt, cwd, creds, persona },
+    env,
+    workspace,
+  );
   const { spec } = request;
   if (spec.mesh.kind === "remote" && spec.mesh.address.needsCreds && !creds)
     throw new Failure(
@@ -122,7 +147,10 @@ function groupFor(manifest: Manifest, name: string, agent: AgentEntry, path: str
       "this mesh needs creds for each agent, and it has none. Mint them with cotal auth mint and --provision, or let Cotal run the manifest with cotal up -f",
     );
   const overrides = { role, description, ...rightsOf(manifest, name, agent, spec.persona) };
-  return { names: [name], request: { ...request, spec: { ...spec, overrides, fallbacks: {}, instructions, team: path } } };
+  return {
+    names: [name],
+    request: { ...request, spec: { ...spec, overrides, fallbacks: {}, instructions, team: path } },
+  };
 }
 
 /** Where Cotal puts an agent's creds, today and in older releases. */

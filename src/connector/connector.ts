@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import { Failure } from "../api/errors.ts";
+import { eventChannel } from "../api/event-channel.ts";
 import { writeLaunchMaterial, USER_AUTH_REFUSAL } from "../config/launch-material.ts";
 import { cliEntry } from "../base/package-files.ts";
 import { captureEnv } from "../config/seat-env.ts";
@@ -28,6 +29,7 @@ export interface LaunchOpts {
   reopenSession?: string;
   mcpServers?: Record<string, unknown>;
   launchOptions?: Record<string, unknown>;
+  events?: boolean;
   eventsRequired?: boolean;
   envAllow?: string[];
   resolvedBinaries?: Record<string, string>;
@@ -47,6 +49,8 @@ export interface Connector {
   name: string;
   requires: string[];
   supportsPrompt: boolean;
+  /** Having this is what tells Cotal that we can publish events. */
+  eventChannel: typeof eventChannel;
   buildLaunch: (opts: LaunchOpts) => LaunchSpec;
 }
 
@@ -58,6 +62,7 @@ export const connector: Connector = {
   name: "pi",
   requires: ["pi"],
   supportsPrompt: true,
+  eventChannel,
   buildLaunch,
 };
 
@@ -65,11 +70,6 @@ function buildLaunch(opts: LaunchOpts): LaunchSpec {
   const unsupported = findUnsupported({ ...opts, resume: opts.resume ?? opts.continueSession ?? opts.reopenSession });
   if (unsupported) throw new Failure("unsupported", `${unsupported[1]}.`);
   if (opts.userAuth) throw new Failure("unsupported", USER_AUTH_REFUSAL);
-  if (opts.eventsRequired)
-    throw new Failure(
-      "unsupported",
-      "This space requires agent events (eventsRequired), which cotal-pi does not publish.",
-    );
   if (opts.prompt?.trim() === "")
     throw new Failure("usage", "The prompt is blank. Give it some text, or leave it out.");
 
@@ -92,6 +92,8 @@ function buildLaunch(opts: LaunchOpts): LaunchSpec {
     COTAL_LIFECYCLE_UID: opts.lifecycleUid,
     COTAL_AGENT_FILE: opts.configPath,
     COTAL_CAPABILITIES: opts.capabilities?.join(","),
+    COTAL_EVENTS: opts.events ? "1" : undefined,
+    COTAL_EVENTS_REQUIRED: opts.eventsRequired ? "1" : undefined,
     COTAL_SUBSCRIBE: opts.subscribe?.join(","),
     COTAL_ALLOW_SUBSCRIBE: (opts.allowSubscribe ?? (denied && (opts.subscribe ?? denied)))?.join(","),
     COTAL_ALLOW_PUBLISH: (opts.allowPublish ?? denied)?.join(","),

@@ -65,13 +65,20 @@ export async function runInForeground(
   try {
     await Promise.race([address(), once(told.signal, "abort")]);
     if (told.signal.aborted || signal.aborted) return undefined;
+    const events = request.spec.launcher?.events && (await import("./seat-events.ts"));
+    await events?.checkEvents(home, request, await address());
     const seat = await supervisor.create(request).catch(async (error: unknown) => {
       await giveUp(supervisor, error);
       throw error;
     });
-    if (told.signal.aborted) await end();
-    else onReady(seat.status().shown);
-    await untilRetired(supervisor, seat);
+    const endEvents = events?.publishEvents(supervisor, seat, address);
+    try {
+      if (told.signal.aborted) await end();
+      else onReady(seat.status().shown);
+      await untilRetired(supervisor, seat);
+    } finally {
+      await endEvents?.();
+    }
     await seat.send({ type: "handBack" });
     return seat.status().shown;
   } catch (error) {

@@ -95,7 +95,7 @@ export function statusOf(
     name: spec.name,
     ref,
     team: spec.team ?? null,
-    role: spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role ?? null,
+    role: (spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role) || null,
     state,
     reason: [ownReason, keptMail, live.taskProblem].filter(Boolean).join(" ") || null,
     reasonCode: code ?? null,

@@ -71,5 +71,5 @@ export function sharedRoleWarnings(team: Team, records: readonly SeatRecord[]): 
 }
 
 function roleOf({ overrides, persona, fallbacks }: SeatSpec): string | undefined {
-  return overrides.role ?? persona?.role ?? fallbacks.role;
+  return (overrides.role ?? persona?.role ?? fallbacks.role) || undefined;
 }

@@ -15,7 +15,9 @@ test("up runs a manifest's Pi agents with their instructions, prompts and rights
   expect([system.includes("Plan the week."), system.includes("words of the persona")]).toEqual([true, false]);
 
   const [peer, lead] = [await world.peer(), await world.untilSeat("lead", "idle")];
-  expect(await useTool(world, peer, lead, "cotal_channel_info", { channel: "general" })).toContain("Everyone talks here");
+  expect(await useTool(world, peer, lead, "cotal_channel_info", { channel: "general" })).toContain(
+    "Everyone talks here",
+  );
   await useTool(world, peer, lead, "cotal_send", { channel: "review", text: "refused" });
   await useTool(world, peer, lead, "cotal_send", { channel: "general", text: "allowed" });
   expect(peer.posts.map(({ channel }) => channel)).toEqual(["general"]);

@@ -28,8 +28,21 @@ test("rights come from the manifest alone, unless it includes the persona's", as
   const { read } = await reader();
   const team = read(SAMPLE, { COTAL_ROLE: "boss", COTAL_ALLOW_PUBLISH: ">", COTAL_DEFAULT_PERSONA: "nobody" });
   expect(team.groups.map(({ request }) => profileOf(request.spec))).toMatchObject([
-    { name: "lead", role: "planner", subscribe: ["general"], allowSubscribe: ["general"], allowPublish: ["general"], quiet: [] },
-    { name: "scout", role: undefined, subscribe: ["general"], allowSubscribe: ["general", "review"], allowPublish: ["review"] },
+    {
+      name: "lead",
+      role: "planner",
+      subscribe: ["general"],
+      allowSubscribe: ["general"],
+      allowPublish: ["general"],
+      quiet: [],
+    },
+    {
+      name: "scout",
+      role: undefined,
+      subscribe: ["general"],
+      allowSubscribe: ["general", "review"],
+      allowPublish: ["review"],
+    },
   ]);
   expect(team.groups[0]!.request.spec.overrides.capabilities).toEqual([]);
   const [lead] = read(`${SAMPLE}personaPermissions: include\n`).groups;
@@ -44,7 +57,11 @@ test("rights come from the manifest alone, unless it includes the persona's", as
 
 test("a manifest saved on Windows, or indented as a whole, reads the same", async () => {
   const { read } = await reader();
-  for (const text of [`\ufeff${SAMPLE.replaceAll("\n", "\r\n")}`, SAMPLE.replace(/^/gm, "  "), SAMPLE.replace("false", "FALSE")])
+  for (const text of [
+    `\ufeff${SAMPLE.replaceAll("\n", "\r\n")}`,
+    SAMPLE.replace(/^/gm, "  "),
+    SAMPLE.replace("false", "FALSE"),
+  ])
     expect(read(text)).toEqual(read(SAMPLE));
 });
 

@@ -19,15 +19,15 @@ test("importing the package registers connector pi, which refuses by name what i
     [{ mcpServers: { files: {} } }, "(mcpServers)"],
     [{ launchOptions: { a: "b" } }, "(launchOptions"],
     [{ userAuth: { owner: "u", actor: "a" } }, "(userAuth)"],
-    [{ eventsRequired: true }, "(eventsRequired)"],
     [{ prompt: " " }, "prompt is blank"],
   ];
-  const { registered, launches } = await standInManager(world).load(
+  const { registered, launches, eventChannel } = await standInManager(world).load(
     refusals.map(([opts]) => ({ space: "main", name: "ada", ...opts })),
   );
   expect(registered).toEqual({
     "connector:pi": { kind: "connector", name: "pi", requires: ["pi"], supportsPrompt: true },
   });
+  expect(eventChannel).toBe("events.local.UABC");
   expect(launches).toEqual(refusals.map(([, text]) => ({ refusal: expect.stringContaining(text) })));
   expect(readdirSync(world.dir).filter((name) => name.startsWith("cotal-launch"))).toEqual([]);
 

@@ -65,7 +65,7 @@ test("down ends it with everything else, and up does not take it over", async ()
   const world = await testWorld();
   const run = await foreground(world, "--prompt", LONG_TOOL);
   await untilToolRuns(world);
-  expect(await world.json(["down"])).toEqual({ stopped: ["ada"] });
+  expect(await world.json(["down"])).toEqual({ stopped: ["ada"], daemon: true });
   expect(await run.exitCode).toBe(0);
   expect(world.processes()).toEqual([]);
   expect(await world.json(["up"])).toEqual({ seats: [] });

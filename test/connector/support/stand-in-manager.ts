@@ -28,7 +28,8 @@ const launches = JSON.parse(process.argv[2]).map((opts) => {
     return { refusal: error.message };
   }
 });
-console.log(JSON.stringify({ registered: Object.fromEntries(registered), launches }));`;
+const eventChannel = registered.get("connector:pi").eventChannel?.({ owner: "local", actor: "UABC" });
+console.log(JSON.stringify({ registered: Object.fromEntries(registered), launches, eventChannel }));`;
 
 /** The settings of the persona that Cotal writes for a new user. */
 export const STOCK_PERSONA = `---
@@ -59,7 +60,11 @@ export function standInManager(world: World) {
       env: { ...world.env, TMPDIR: world.dir, ...env },
       extendEnv: false,
     });
-    return JSON.parse(stdout) as { registered: object; launches: { spec?: LaunchSpec; refusal?: string }[] };
+    return JSON.parse(stdout) as {
+      registered: object;
+      eventChannel?: string;
+      launches: { spec?: LaunchSpec; refusal?: string }[];
+    };
   }
 
   async function launch(opts: LaunchOpts & { servers: string }, env?: Record<string, string>) {
@@ -77,7 +82,8 @@ export function managerOn(world: World, mesh: AuthMesh) {
   async function provision(name: string, rights: Rights = {}, particular: Partial<LaunchOpts> = {}) {
     const minted = await mesh.mint(name, rights);
     const { actor: id, lifecycleUid, creds, principal } = minted;
-    const access = { role: rights.role, allowSubscribe: rights.read ?? [], allowPublish: rights.post ?? [] };
+    const allowPublish = [...(rights.post ?? []), ...(rights.events ? [`events.${principal}`] : [])];
+    const access = { role: rights.role, allowSubscribe: rights.read ?? [], allowPublish };
     const opts = { space: "main", name, id, lifecycleUid, creds, ...access, ...particular };
     const launch = (changes: Partial<LaunchOpts> = {}) =>
       manager.launch({ ...opts, ...changes, servers: mesh.broker.url });

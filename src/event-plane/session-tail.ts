@@ -1,0 +1,51 @@
+import { closeSync, fstatSync, openSync, readSync } from "node:fs";
+import * as v from "valibot";
+import { ifPresent } from "../base/files.ts";
+import type { Entry } from "./mapping.ts";
+
+/** The last entry that has been dealt with, and where its line begins. */
+export const Place = v.object({ id: v.string(), at: v.number(), offset: v.number() });
+export type Place = v.InferOutput<typeof Place>;
+
+export type PlacedEntry = Entry & Place;
+
+const Line = v.pipe(
+  v.string(),
+  v.parseJson(),
+  v.object({
+    id: v.string(),
+    timestamp: v.pipe(v.string(), v.transform(Date.parse), v.number()),
+    message: v.optional(v.unknown()),
+  }),
+);
+
+/** The whole entries after a place. Mending a damaged session moves its lines, and may even remove that entry. */
+export function entriesAfter(path: string, place: Place | undefined): PlacedEntry[] {
+  const [first, ...rest] = entriesFrom(path, place?.offset ?? 0);
+  if (!place) return first ? [first, ...rest] : [];
+  if (first?.id === place.id) return rest;
+  const all = entriesFrom(path, 0);
+  const index = all.findIndex(({ id }) => id === place.id);
+  return index === -1 ? all.filter(({ at }) => at > place.at) : all.slice(index + 1);
+}
+
+function entriesFrom(path: string, offset: number): PlacedEntry[] {
+  const bytes = ifPresent(() => readFrom(path, offset)) ?? Buffer.alloc(0);
+  const entries: PlacedEntry[] = [];
+  // A line with no end is still being written, and one that is not an entry was torn by a crash.
+  for (let start = 0, end = bytes.indexOf("\n"); end !== -1; start = end + 1, end = bytes.indexOf("\n", start)) {
+    const { success, output } = v.safeParse(Line, bytes.toString("utf8", start, end));
+    if (success) entries.push({ id: output.id, at: output.timestamp, message: output.message, offset: offset + start });
+  }
+  return entries;
+}
+
+function readFrom(path: string, offset: number): Buffer {
+  const file = openSync(path, "r");
+  try {
+    const buffer = Buffer.allocUnsafe(Math.max(fstatSync(file).size - offset, 0));
+    return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, offset));
+  } finally {
+    closeSync(file);
+  }
+}
