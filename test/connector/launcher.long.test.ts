@@ -115,3 +115,21 @@ test("creds from a Cotal that is too old are named as the cause", async () => {
   const agent = await managerOn(world, await standInCotalUp(world)).provision("ada", { beforeLifecycles: true });
   await expect(agent.start({ lifecycleUid: undefined })).rejects.toThrow(/Cotal that is too old.*Upgrade Cotal/);
 });
+
+test("two meshes each run the stock persona", async () => {
+  const world = await testWorld();
+  const configPath = world.write("default.md", STOCK_PERSONA);
+  const meshes = [await standInCotalUp(world), await standInCotalUp(world)];
+  const agents = [];
+  for (const [index, mesh] of meshes.entries()) {
+    // Creds files are named for their agent here.
+    const agent = await managerOn(world, mesh).provision(`agent${index}`, {}, { name: "default_agent", configPath });
+    await agent.start();
+    agents.push(agent);
+  }
+  for (const [index, { peer }] of meshes.entries()) {
+    await peer.dm(agents[index]!, `to mesh ${index}`);
+    await world.untilRequest(`to mesh ${index}`);
+  }
+  expect((await world.json(["status"])).seats).toMatchObject([{ name: "default_agent" }, { name: "default_agent" }]);
+});
