@@ -54,7 +54,9 @@ export function claimSeat(
         "name_in_use",
         `The name "${name}" is in use. Choose another --name, or free it with: ${commandLine("retire", [refOf(home, holder)])}`,
       );
-    const earlier = claim.foreground ? findEarlierLife(home, request) : undefined;
+    const life = claim.foreground ? findEarlierLife(home, request) : undefined;
+    // Its mesh may have come back on another port, and then it is not the holder.
+    const earlier = life?.foreground ? await sweepIfAbandoned(home, life, claim.onSwept) : life;
     if (earlier && mayBeRevived(earlier, request)) return revive(home, earlier, request, claim);
     const record = newRecord(request, claim);
     const { spec, sessionId, envId } = record.settings;
