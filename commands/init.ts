@@ -16,6 +16,9 @@ export default class Init extends BaseCommand {
       ...team.kept.map((path) => `Kept your ${relative(".", path)}`),
       "",
       "The team is a lead, two builders and a reviewer, each in its own worktree.",
+      team.sandbox.isOn
+        ? `They work in a sandbox, and can reach ${team.sandbox.hosts.join(", ") || "no host"}.`
+        : `They have no sandbox. ${team.sandbox.reason}`,
       ...(team.setup ? [`A new worktree is set up with: ${team.setup}`] : []),
       team.verify
         ? `A task is done only when this passes: ${team.verify}`

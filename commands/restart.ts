@@ -7,6 +7,7 @@ import {
   envFlag,
   fallbackModelFlag,
   limitFlags,
+  sandboxFlags,
   setupFlag,
   toolsFlag,
   notifyFlag,
@@ -38,6 +39,7 @@ export default class Restart extends BaseCommand {
     tools: toolsFlag,
     verify: verifyFlag,
     setup: setupFlag,
+    ...sandboxFlags,
     notify: notifyFlag,
     ...limitFlags,
   };

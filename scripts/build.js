@@ -71,10 +71,17 @@ await bundle({
   external: ["@cotal-ai/core"],
 });
 await bundle({ entryPoints: ["src/extension/managed.ts"], outfile: "dist/managed.mjs" });
+await bundle({
+  entryPoints: ["src/extension/sandboxed.ts"],
+  outfile: "dist/sandboxed.mjs",
+  external: ["@earendil-works/*"],
+});
 const standalone = await bundle({ entryPoints: ["src/extension/standalone.ts"], format: "cjs", write: false });
 const id = hash(
   "sha256",
-  readFileSync("dist/bundle/daemon/main.js", "utf8") + readFileSync("dist/managed.mjs", "utf8"),
+  readFileSync("dist/bundle/daemon/main.js", "utf8") +
+    readFileSync("dist/managed.mjs", "utf8") +
+    readFileSync("dist/sandboxed.mjs", "utf8"),
 );
 const { version } = JSON.parse(readFileSync("package.json", "utf8"));
 writeFileSync("dist/build.json", JSON.stringify({ version, id: id.slice(0, 16) }));

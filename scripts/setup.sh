@@ -72,6 +72,29 @@ SCRIPT
   chmod +x "$tools/bin/chromium"
 }
 
+has_sandbox() { has bwrap && has socat && has rg; }
+
+# Unpacks what the tests of the sandbox need, with those of their libraries that this machine lacks.
+unpack_debian_sandbox() {
+  say "unpacking Debian's bubblewrap, socat and ripgrep"
+  root=$tools/sandbox
+  rm -rf "$root"
+  mkdir -p "$root/lists/partial" "$root/cache/archives/partial"
+  (
+    cd "$root"
+    set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1
+    apt-get "$@" update || say "some package lists could not be read"
+    apt-get "$@" install --download-only --reinstall --no-install-recommends bubblewrap socat ripgrep || exit 1
+    for package in cache/archives/*.deb; do dpkg -x "$package" . || exit 1; done
+    rm -rf lists cache
+  ) >&2 || return 1
+  libraries=$root/lib/$(uname -m)-linux-gnu:$root/usr/lib/$(uname -m)-linux-gnu
+  for program in bwrap socat rg; do
+    printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$libraries" "$root/usr/bin/$program" >"$tools/bin/$program"
+    chmod +x "$tools/bin/$program"
+  done
+}
+
 node_is_recent || get_node || true
 node_is_recent || fail "Node 22.19 or newer is needed. Install it from nodejs.org, or install micromamba and run this again."
 has nats-server || get_broker || true
@@ -81,6 +104,12 @@ if [ "${1:-}" = --browser ]; then
   shift
   has_browser || { has apt-get && has dpkg && unpack_debian_browser; } ||
     say "the tests of the report's page need Chromium. Put it on PATH, or name it in CHROMIUM."
+fi
+
+if [ "${1:-}" = --sandbox ]; then
+  shift
+  has_sandbox || { has apt-get && has dpkg && unpack_debian_sandbox; } ||
+    say "the tests of the sandbox need Linux with bubblewrap, socat and ripgrep. Put them on PATH."
 fi
 
 if ! cmp -s package-lock.json node_modules/.installed-lock; then

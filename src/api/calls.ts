@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
 import { Limits } from "./limits.ts";
 import { MeshAddress } from "./mesh-address.ts";
+import { SandboxSpec } from "./sandbox.ts";
 import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
 import { SeatOutcome, SeatStatus } from "./status.ts";
 import { TeamLimits } from "./team-limits.ts";
@@ -19,6 +20,8 @@ export const RestartOptions = v.object({
   /** An empty command takes the check away. */
   verify: v.optional(v.string()),
   setup: v.optional(v.string()),
+  /** The whole of its new sandbox. `false` takes it away. */
+  sandbox: v.optional(v.union([v.literal(false), SandboxSpec])),
   notify: v.optional(v.string()),
   /** What the caller would give a new seat. It is used if asked for, or if the stored environment was erased. */
   freshEnv: SeatEnv,

@@ -29,6 +29,7 @@ export const ErrorCode = v.picklist([
   "folder_missing",
   "worktree_failed",
   "setup_failed",
+  "sandbox_failed",
   "session_damaged",
   "session_in_use",
   "parked",

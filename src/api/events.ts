@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
 import { ErrorCode } from "./errors.ts";
 import { ProviderTrouble } from "./provider-trouble.ts";
+import { Refusal } from "./sandbox.ts";
 import { SetAsideMail } from "./set-aside.ts";
 import { SeatState } from "./status.ts";
 import { StepKind, TaskState } from "./task.ts";
@@ -76,6 +77,7 @@ export const EVENT_DATA = {
   "turn.reply": Text,
   "tool.started": v.object({ callId: v.string(), name: v.string(), text: v.string() }),
   "tool.ended": v.object({ callId: v.string(), name: v.string(), isError: v.boolean(), text: v.string() }),
+  "sandbox.refused": v.object({ refusals: v.array(Refusal) }),
   "dialog.opened": Dialog,
   "dialog.closed": v.object({ id: v.string(), question: v.string(), how: v.string() }),
   "cost.spent": v.object({ usd: v.number(), totalUsd: v.number() }),

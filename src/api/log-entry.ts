@@ -1,4 +1,5 @@
 import type { Goal, JournalEvent, LogEntry, LogKind, SeatEvent } from "./events.ts";
+import { describeRefusal } from "./sandbox.ts";
 import { shortId, STEP_WORDS } from "./task.ts";
 import { describeCommit } from "./worktree.ts";
 
@@ -60,6 +61,8 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
       return ["tool", `${data.name} ${data.text}`];
     case "tool.ended":
       return [data.isError ? "error" : "result", data.text];
+    case "sandbox.refused":
+      return ["warning", data.refusals.map(describeRefusal).join("\n")];
     case "dialog.opened":
       return ["dialog", data.choices.length > 0 ? `${data.question} [${data.choices.join(" / ")}]` : data.question];
     case "dialog.closed":

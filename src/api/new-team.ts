@@ -6,5 +6,7 @@ export interface NewTeam {
   /** The project's commands, as far as they were found and can be run. */
   setup: string | null;
   verify: string | null;
+  /** `reason` says why it is off. */
+  sandbox: { isOn: boolean; hosts: string[]; reason: string | null };
   warnings: string[];
 }

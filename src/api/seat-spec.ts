@@ -3,6 +3,7 @@ import { Identity } from "./identity.ts";
 import { Limits } from "./limits.ts";
 import { MeshChoice } from "./mesh-address.ts";
 import { Persona, ProfileLayer } from "./persona.ts";
+import { SandboxSpec } from "./sandbox.ts";
 import { TeamLimits } from "./team-limits.ts";
 import { WorktreeSpec } from "./worktree.ts";
 
@@ -16,6 +17,7 @@ export const SeatSpec = v.object({
   /** Where Pi runs. For a stored seat with a worktree, that is inside the worktree. */
   cwd: v.string(),
   worktree: v.optional(WorktreeSpec),
+  sandbox: v.optional(SandboxSpec),
   mesh: MeshChoice,
   persona: v.optional(Persona),
   /** From a manifest. They take the place of the persona's. */

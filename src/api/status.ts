@@ -52,6 +52,8 @@ export const SeatStatus = v.object({
   persona: Maybe,
   cwd: v.string(),
   worktree: v.nullable(WorktreeStatus),
+  /** What its sandbox allows beyond its own folder. It is missing without one. */
+  sandbox: v.optional(v.object({ hosts: v.array(v.string()), writable: v.array(v.string()) })),
   tool: v.nullable(v.object({ name: v.string(), since: v.string() })),
   dialog: v.nullable(Dialog),
   /** The task that it works on, or else the oldest that it waits with. The client reads it from the store. */

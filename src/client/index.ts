@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import { Failure, problemOf } from "../api/errors.ts";
+import { masked } from "../base/masking.ts";
 import { locateHome } from "../config/home.ts";
 import type { Caller } from "../local/caller.ts";
 import type { Context } from "./context.ts";
@@ -38,7 +39,8 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
       return await work({ ...caller, hosts, say: onProgress }).finally(() => hosts.close());
     } catch (cause) {
       const { code, message } = problemOf(cause);
-      throw cause instanceof Failure ? cause : new Failure(code, message, { cause });
+      const safe = masked(message);
+      throw cause instanceof Failure && safe === message ? cause : new Failure(code, safe, { cause });
     }
   };
   // Each method is loaded when it is first called, so that no command waits for the code of the others.
@@ -46,9 +48,18 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     <Args extends unknown[], Result>(load: () => Promise<Method<Args, Result>>) =>
     (...args: Args): Promise<Result> =>
       call(async (context) => (await load())(context, ...args));
+  // For the methods whose results hold what an agent has said or printed.
+  const masking = <Args extends unknown[], Result>(
+    load: () => Promise<Method<Args, Result>>,
+  ): ((...args: Args) => Promise<Result>) =>
+    method(async () => {
+      (await import("../seat/secrets.ts")).learnHomeSecrets(caller.home, env);
+      const work = await load();
+      return async (context: Context, ...args: Args) => masked(await work(context, ...args));
+    });
 
   return {
-    answer: method(async () => (await import("./seat-control.ts")).answer),
+    answer: masking(async () => (await import("./seat-control.ts")).answer),
     attach: method(async () => {
       const { attach, attachTui } = await import("./attach.ts");
       return (context: Context, name: string, flags?: TuiOptions): Promise<unknown> =>
@@ -58,25 +69,25 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     autocomplete: method(async () => (await import("./autocomplete.ts")).autocomplete),
     doctor: method(async () => (await import("./doctor.ts")).doctor),
     down: method(async () => (await import("./lifetime.ts")).down),
-    inbox: method(async () => (await import("./inbox.ts")).inbox),
+    inbox: masking(async () => (await import("./inbox.ts")).inbox),
     init: method(async () => (await import("./init.ts")).init),
     link: method(async () => (await import("./link.ts")).link),
-    logs: method(async () => (await import("./logs.ts")).logs),
+    logs: masking(async () => (await import("./logs.ts")).logs),
     reload: method(async () => (await import("./lifetime.ts")).reload),
-    report: method(async () => (await import("./report.ts")).report),
+    report: masking(async () => (await import("./report.ts")).report),
     pause: method(async () => (await import("./pause.ts")).pause),
     resume: method(async () => (await import("./pause.ts")).resume),
     restart: method(async () => (await import("./start.ts")).restart),
     retire: method(async () => (await import("./seat-control.ts")).retire),
     retry: method(async () => (await import("./task-control.ts")).retry),
-    run: method(async () => (await import("./run.ts")).run),
-    send: method(async () => (await import("./send.ts")).send),
+    run: masking(async () => (await import("./run.ts")).run),
+    send: masking(async () => (await import("./send.ts")).send),
     service: method(async () => (await import("./service.ts")).service),
     spawn: method(async () => (await import("./start.ts")).spawn) as Client["spawn"],
     status: (name, flags) => call((context) => status(context, name, flags)),
-    tasks: method(async () => (await import("./tasks.ts")).tasks),
+    tasks: masking(async () => (await import("./tasks.ts")).tasks),
     up: method(async () => (await import("./up.ts")).up),
-    wait: method(async () => (await import("./wait.ts")).wait),
+    wait: masking(async () => (await import("./wait.ts")).wait),
     events: (filter) => events(caller, filter),
   };
 }

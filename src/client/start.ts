@@ -8,6 +8,7 @@ import { ToolList } from "../api/tool-list.ts";
 import { describe, inBackground, UsageError } from "../base/errors.ts";
 import { absorbLaunchMaterial } from "../config/launch-material.ts";
 import { underLauncher } from "../config/launcher.ts";
+import { chooseSandbox } from "../config/sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv } from "../config/team.ts";
@@ -59,6 +60,9 @@ export async function restart(context: Context, name: string, flags: RestartFlag
     limits: limitsOf(flags),
     verify: checked(v.optional(v.string()), flags.verify, "verify"),
     setup: checked(v.optional(v.string()), flags.setup, "setup"),
+    sandbox:
+      chooseSandbox(flags, env, context.cwd, wantedSettings(record).spec.sandbox) ??
+      (flags.sandbox === false ? (false as const) : undefined),
     notify: checked(v.optional(v.string()), flags.notify, "notify"),
     freshEnv: captureEnv(env, namedVariables(context, record), wantedSettings(record).spec.cwd),
     extraEnv: resolveExtraEnv(flags.env ?? [], env),

@@ -31,7 +31,7 @@ export interface ConnectOptions {
   onProgress?: (step: string) => void;
 }
 
-export interface SpawnOptions extends MeshFlags, LimitOptions {
+export interface SpawnOptions extends SandboxOptions, MeshFlags, LimitOptions {
   /** A persona file, or the name of one in `.cotal/agents`. */
   persona?: string;
   name?: string;
@@ -63,7 +63,14 @@ export interface ForegroundOptions extends SpawnOptions {
   signal?: AbortSignal;
 }
 
-export interface RestartFlags extends LimitOptions {
+export interface SandboxOptions {
+  sandbox?: boolean;
+  /** These add to what the seat is allowed already. `["none"]` takes all of that away. */
+  "allow-host"?: string[];
+  "allow-write"?: string[];
+}
+
+export interface RestartFlags extends LimitOptions, SandboxOptions {
   "new-session"?: boolean;
   "update-env"?: boolean;
   model?: string;

@@ -13,10 +13,11 @@ import { chooseMesh } from "./mesh-choice.ts";
 import { locatePersona, readPersona } from "./persona.ts";
 import { composeProfile, layerFromVariables, meshDefaults, variable } from "./profile.ts";
 import { findRecordedMesh } from "./recorded-mesh.ts";
+import { chooseSandbox, type SandboxOptions } from "./sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "./seat-env.ts";
 
 /** What `spawn` takes, from its flags or from a team file. */
-export interface SeatOptions extends MeshFlags, Partial<Limits> {
+export interface SeatOptions extends MeshFlags, SandboxOptions, Partial<Limits> {
   persona?: string;
   name?: string;
   role?: string;
@@ -68,6 +69,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       name,
       cwd,
       worktree: chooseWorktree(options, cwd, env),
+      sandbox: chooseSandbox(options, env, base),
       mesh,
       persona,
       overrides,

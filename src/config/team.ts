@@ -3,6 +3,7 @@ import { dirname } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import type { MeshChoice } from "../api/mesh-address.ts";
+import { HostRule } from "../api/sandbox.ts";
 import type { SeatGroup, Team } from "../api/seat-spec.ts";
 import { TEAM_LIMIT_SCHEMAS, type TeamLimits } from "../api/team-limits.ts";
 import { ToolList } from "../api/tool-list.ts";
@@ -11,6 +12,7 @@ import { ChannelPattern, listOf, Name, Role, Switch, Text } from "../api/grammar
 import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
 import { chooseMesh } from "./mesh-choice.ts";
 import { type ManifestExtras, manifestMesh, openManifest, readManifest } from "./manifest.ts";
+import { guardTeam } from "./sandbox-choice.ts";
 import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
 import { UNSUPPORTED } from "../api/unsupported.ts";
 import { inWordsOfFile } from "./team-problems.ts";
@@ -46,6 +48,9 @@ const OPTIONS = {
   notify: v.string("must be a shell command"),
   cwd: Text,
   worktree: Switch,
+  sandbox: Switch,
+  "allow-host": listOf(HostRule),
+  "allow-write": listOf(Text),
   setup: v.string("must be a shell command"),
   env: Env,
   subscribe: listOf(ChannelPattern),
@@ -107,7 +112,7 @@ export function readTeam(given: string, env: NodeJS.ProcessEnv): Team & { manife
       throw new Failure("bad_team_file", document.problem(["seats", key], `a team has at most ${MAX_SEATS} seats`));
   }
   if (problems.size > 0) throw new Failure("bad_team_file", [...problems].slice(0, 10).join("\n"));
-  return { path, limits, groups };
+  return { path, limits, groups: guardTeam(groups) };
 }
 
 /** Gives a function that places an error of a group, which only its start could show, in the file. */
@@ -149,6 +154,8 @@ function readEntries(path: string): { document: YamlDocument; entries: Entry[]; 
     notify,
     ...defaults,
     ...seat,
+    "allow-host": [...(defaults["allow-host"] ?? []), ...(seat["allow-host"] ?? [])],
+    "allow-write": [...(defaults["allow-write"] ?? []), ...(seat["allow-write"] ?? [])],
     env: [...(defaults.env ?? []), ...(seat.env ?? [])],
   });
   return {

@@ -6,6 +6,7 @@ import { keepDialogs } from "./dialogs.ts";
 import { registerHooks } from "./hooks.ts";
 import { OrphanWatch } from "./orphan.ts";
 import { claimProcess } from "./process-state.ts";
+import { refuseUnconfinedTools } from "./sandbox-guard.ts";
 import { SessionDelivery } from "./session-delivery.ts";
 import { COMMITS_TO_REPORT, SupervisorLink } from "./supervisor-link.ts";
 import { registerTools } from "./tools.ts";
@@ -14,6 +15,7 @@ import { watchWork } from "./work-watch.ts";
 
 /** The entry for a supervised seat. The supervisor holds the mailbox, so this Pi gets no secret and no connection. */
 export default function managedSeat(pi: ExtensionAPI): void {
+  refuseUnconfinedTools(pi);
   if (!claimProcess("managed", () => true)) return;
   // A seat is one session. Another extension must not move it to one that the supervisor would not reopen.
   pi.on("session_before_switch", () => ({ cancel: true }));

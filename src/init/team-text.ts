@@ -1,4 +1,5 @@
 import { stringify } from "yaml";
+import type { SandboxPlan } from "./sandbox-plan.ts";
 
 export const PERSONA_FOLDER = ".cotal-pi";
 export const PERSONAS = ["lead.md", "builder.md", "reviewer.md"];
@@ -15,9 +16,10 @@ export interface TeamPlan {
   cwd: string;
   setup?: Found;
   verify?: Found;
+  sandbox: SandboxPlan;
 }
 
-export function teamText({ space, cwd, setup, verify }: TeamPlan): string {
+export function teamText({ space, cwd, setup, verify, sandbox }: TeamPlan): string {
   const indented = (lines: string[]): string => lines.map((line) => `  ${line}`).join("\n");
   return `# Start this team, and apply any change to this file, with: cotal-pi up
 defaults:
@@ -27,6 +29,7 @@ ${indented([
   ...(cwd ? [setting("cwd", cwd)] : []),
   "worktree: true # Each seat works in its own checkout, on the branch cotal/NAME.",
   commandSetting("setup", setup, "Runs once in each new worktree."),
+  ...sandboxSettings(sandbox),
   "sleep-after: 10m",
   "max-cost: 5 # In dollars, for each seat.",
 ])}
@@ -41,6 +44,17 @@ ${indented([
   `- persona: ${PERSONA_FOLDER}/reviewer.md`,
 ])}
 `;
+}
+
+function sandboxSettings({ off, hosts, env }: SandboxPlan): string[] {
+  if (off) return [`# sandbox: true # ${off.replaceAll("\n", " ")}`];
+  return [
+    "sandbox: true # Their commands can write only in their worktrees, and cannot read your keys.",
+    hosts.length > 0
+      ? `allow-host: ${JSON.stringify(hosts)} # The only hosts that they can reach.`
+      : "# allow-host: [example.com] # Without this line, they can reach no host.",
+    ...(env.length > 0 ? [`env: ${JSON.stringify(env)}`] : []),
+  ];
 }
 
 function commandSetting(key: string, found: Found | undefined, meaning: string): string {

@@ -13,6 +13,7 @@ import { findCheckout } from "../config/checkout.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { commitOf, entriesOf, git, type GitSite } from "../worktree/git.ts";
 import { type Folder, READ_FILES, type Recipe, recipeOf, type Step } from "./project.ts";
+import { planSandbox } from "./sandbox-plan.ts";
 import { type Found, PERSONA_FOLDER, PERSONAS, type TeamPlan, teamText } from "./team-text.ts";
 
 const SUBMODULES = "git submodule update --init --recursive";
@@ -40,6 +41,7 @@ export async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
     kept: kept.map(([path]) => path),
     setup: inForce(plan.setup),
     verify: inForce(plan.verify),
+    sandbox: { isOn: !plan.sandbox.off, hosts: plan.sandbox.hosts, reason: plan.sandbox.off ?? null },
     warnings: [plan.setup, plan.verify].flatMap((found) =>
       found?.off ? `"${found.command}" is only a comment in ${TEAM_FILE}. ${found.off}` : [],
     ),
@@ -79,6 +81,7 @@ async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan> {
     cwd: relative(here, project),
     setup: hasSubmodules ? withSubmodules : install,
     verify: found(verify),
+    sandbox: planSandbox(await committedIn(site, project), hasSubmodules, project, env),
   };
 }
 

@@ -1,11 +1,12 @@
 // The outline of each seat's history: its states, crashes and spending. It is small, so it outlasts the trimming of events.
 import * as v from "valibot";
 import type { SeatEvent } from "../api/events.ts";
+import { describeRefusal } from "../api/sandbox.ts";
 import { SeatState } from "../api/status.ts";
 import { type Database, explained } from "../base/database.ts";
 
 export const KEEP_MARKS = 50_000;
-const KINDS = ["state", "crash", "cost"] as const;
+const KINDS = ["state", "crash", "cost", "refusal"] as const;
 type Kind = (typeof KINDS)[number];
 const READY = "'idle', 'working', 'waiting', 'asleep'";
 const MAX_TEXT_CHARS = 1000;
@@ -26,6 +27,8 @@ export interface SeatSummary {
   lastCrash?: Mark;
   hasRecovered: boolean;
   lastSaid?: Mark;
+  /** What its sandbox refused, each thing once and the latest first. */
+  refusals?: string[];
   workBegan?: number;
   /** Missing if the work has not been seen to end. */
   workEnded?: number;
@@ -41,6 +44,9 @@ export function addToOutline(database: Database, seatId: string, at: number, { t
       )
       .run(seatId, kind, time, text.slice(0, MAX_TEXT_CHARS).toWellFormed(), amount, base);
   if (type === "seat.state") mark("state", { text: data.state });
+  // Marks of one kind are told apart by their times.
+  if (type === "sandbox.refused")
+    data.refusals.forEach((refusal, index) => mark("refusal", { at: at + index, text: describeRefusal(refusal) }));
   if (type === "pi.crashed") mark("crash", { text: data.reason });
   if (type === "cost.spent") mark("cost", { at: secondOf(at), amount: data.usd, base: data.totalUsd - data.usd });
   if (type === "turn.reply" && data.text.trim()) {
@@ -89,6 +95,9 @@ export class Outline {
       lastCrash,
       hasRecovered:
         !lastCrash || this.#marks("state", `at > ? AND text IN (${READY}) LIMIT 1`, lastCrash.at).length > 0,
+      refusals: [
+        ...new Set(this.#marks("refusal", "at >= ? ORDER BY at DESC LIMIT 200", since).map(({ text }) => text)),
+      ],
       lastSaid: this.#marks("said", "at >= ?", since)[0],
       workBegan: wasWorking ? since : work("ASC")?.at,
       workEnded: lastWork && this.#marks("state", "at > ? ORDER BY at LIMIT 1", lastWork.at)[0]?.at,

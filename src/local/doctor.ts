@@ -18,6 +18,7 @@ import { spawnPi } from "../pi/handle.ts";
 import type { Model } from "../pi/model-check.ts";
 import { checkPi, findPi, isOlder } from "../pi/install.ts";
 import { PiProcess } from "../pi/process.ts";
+import { findPrograms, probe } from "../sandbox/programs.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { findBroker, versionWarning } from "../daemon/broker-binary.ts";
 import { probeLocalBroker } from "./broker-probe.ts";
@@ -39,6 +40,7 @@ export function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
     models: () => checkModels(env, cwd),
     broker: () => checkBroker(caller, flags),
     home: () => checkHome(home),
+    sandbox: () => checkSandbox(home, env),
     trust: () =>
       checkTrust(env, [
         cwd,
@@ -118,6 +120,19 @@ function checkHome(home: Home): Verdict {
   return bavail * bsize < LOW_DISK_BYTES
     ? warn(`The disk of ${home.root} is nearly full. Free some space.`)
     : ok(home.root);
+}
+
+/** Without a seat that wants it, nothing is wrong with a machine that has no sandbox. */
+function checkSandbox(home: Home, env: SeatEnv): Verdict {
+  try {
+    const programs = findPrograms(env);
+    probe(programs);
+    return ok(`--sandbox works, with ${programs.bwrap}`);
+  } catch (error) {
+    const seats = readSeats(home, seatIds(home), () => undefined);
+    if (seats.some((record) => record.settings.spec.sandbox && !isRetired(record))) throw error;
+    return ok(`No seat uses --sandbox, which would be refused. ${describe(error)}`);
+  }
 }
 
 function checkTrust(env: SeatEnv, folders: string[]): Verdict {

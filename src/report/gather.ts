@@ -67,7 +67,7 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
       problems,
       tasks,
       unreadMail: roll.unreadMail,
-      seats: seats.map(({ report, status }) => ({ ...report, status })),
+      seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
     }),
     seats: seats.map(({ report }) => report),
   };

@@ -9,17 +9,21 @@ export interface Facts {
   home: Home;
   /** The start of the period, in epoch milliseconds. */
   since: number;
-  seats: (SeatReport & { status: SeatStatus })[];
+  seats: (SeatReport & { refusals?: string[]; status: SeatStatus })[];
   tasks: Task[];
   unreadMail: number;
   problems: string[];
 }
+
+const MAX_REFUSALS = 10;
 
 /** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
 const SOURCES: ((facts: Facts) => Note[])[] = [
   ({ problems }) => problems.map((text) => ({ seat: null, text })),
   unheldRoles,
   ({ seats }) => seats.flatMap(({ name, status }) => status.warnings.map((text) => ({ seat: name, text }))),
+  ({ seats }) =>
+    seats.flatMap(({ name, refusals = [] }) => refusals.slice(0, MAX_REFUSALS).map((text) => ({ seat: name, text }))),
   ({ seats }) =>
     seats.flatMap(({ name, crashes, lastCrash }) =>
       crashes > 0

@@ -17,6 +17,7 @@ import { authorEnv } from "../worktree/author.ts";
 import { trustFlags } from "../worktree/trust.ts";
 import { readEnv } from "./env-store.ts";
 import { profileOf } from "./mesh-link.ts";
+import { requireSandbox, sandboxLaunch } from "./sandbox.ts";
 import type { SeatPaths } from "./store.ts";
 
 export function requireEnv({ spec, envId }: Settings, paths: SeatPaths): SeatEnv {
@@ -37,6 +38,8 @@ export function planLaunch(
   model: string | undefined,
 ): PiLaunch {
   const args = ["--session", paths.session(sessionId), "--extension", extension];
+  const sandbox = sandboxLaunch(requireSandbox(spec, paths.folder, env), extension);
+  args.push(...sandbox.args);
   if (model) args.push("--model", model);
   const thinking = THINKING_SUFFIX.test(spec.model ?? "") ? undefined : spec.persona?.thinking;
   if (thinking) args.push("--thinking", thinking === "max" && isOlder(pair.version, "1.0.0") ? "xhigh" : thinking);
@@ -50,6 +53,7 @@ export function planLaunch(
     args.push("--append-system-prompt", paths.persona);
   }
   const ours = {
+    ...sandbox.env,
     PATH: pair.searchPath,
     [SEAT_MARKER]: markFor(paths.folder),
     [INTRODUCTION]: instructions ? "" : introductionOf(spec),

@@ -1,9 +1,12 @@
+import * as v from "valibot";
 import type { SeatEvent } from "../api/events.ts";
+import { Refusal, REFUSALS_KEY } from "../api/sandbox.ts";
 import { masked } from "../base/masking.ts";
 import { type Mail, routeLabel } from "../mailbox/mail.ts";
 import { type PiEvent, type PiMessage, textOf } from "../pi/events.ts";
 
 const RESULT_CHARS = 300;
+const Refusals = v.pipe(v.string(), v.parseJson(), v.array(Refusal));
 
 /** What an event of Pi's is worth in the journal. */
 export function seatEventsOf(event: PiEvent): SeatEvent[] {
@@ -32,6 +35,10 @@ export function seatEventsOf(event: PiEvent): SeatEvent[] {
     ];
   if (event.type === "extension_error")
     return [{ type: "pi.error", data: { text: `An extension failed in ${event.event}: ${event.error}` } }];
+  if (event.type === "extension_ui_request" && event.statusKey === REFUSALS_KEY) {
+    const { success, output: refusals } = v.safeParse(Refusals, event.statusText);
+    return success ? [{ type: "sandbox.refused", data: { refusals } }] : [];
+  }
   if (event.type === "extension_ui_request" && event.method === "notify")
     return [{ type: "pi.notice", data: { text: event.message ?? "" } }];
   return [];

@@ -19,6 +19,7 @@ import type { SeatParts } from "./parts.ts";
 import { PiRun } from "./pi-run.ts";
 import { readFindings } from "./preflight.ts";
 import type { RunOwner } from "./run-owner.ts";
+import { requireSandbox } from "./sandbox.ts";
 import { clearUpVisit } from "./visit.ts";
 
 interface Opened {
@@ -29,6 +30,9 @@ interface Opened {
 /** Carries out a start: joins the mesh, and then launches a Pi or takes one over, unless the seat is to be asleep. */
 export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal): Promise<void> {
   const { settings } = start;
+  // A start that is being tried fails now, before it makes a worktree or goes to sleep.
+  if (settings.spec.sandbox && start.checks !== undefined)
+    requireSandbox(settings.spec, seat.paths.folder, requireEnv(settings, seat.paths));
   await seat.worktree.prepare(start, signal);
   const mailbox = await seat.link.open(settings, signal);
   // A launcher takes the first presence for success, and after that reports no cause of a failure.

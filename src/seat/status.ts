@@ -120,6 +120,7 @@ export function statusOf(
     persona: spec.persona?.path ?? null,
     cwd: spec.cwd,
     worktree: live.worktree ?? readLook(seatPaths(home, record.id).folder, spec)?.status ?? null,
+    sandbox: spec.sandbox && { hosts: spec.sandbox.hosts, writable: spec.sandbox.writable },
     tool: tool ? { name: tool.name, since: iso(Date.now() - (runningTime() - tool.since)) } : null,
     dialog: running?.dialogs.all[0] ?? null,
     task: null,

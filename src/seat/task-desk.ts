@@ -6,10 +6,12 @@ import type { SeatEvent } from "../api/events.ts";
 import type { Home } from "../config/home.ts";
 import { operatorTest } from "../config/operator-identity.ts";
 import { markFor } from "../pi/process-tree.ts";
+import type { Check } from "../tasks/check.ts";
 import { TaskDesk } from "../tasks/desk.ts";
 import type { TaskHub } from "../tasks/hub.ts";
 import { requireEnv } from "./launch.ts";
 import type { Machine } from "./machine-types.ts";
+import { requireSandbox } from "./sandbox.ts";
 import type { SeatPaths } from "./store.ts";
 
 interface DeskOwner {
@@ -31,7 +33,11 @@ export function openDesk(hub: TaskHub, seat: DeskOwner, home: Home): TaskDesk {
     check: () => {
       const { verify = "", cwd, limits } = settings().spec;
       const env = requireEnv(settings(), seat.paths);
-      return { command: verify, cwd, env, mark: checkMark, timeoutMs: limits["verify-timeout"] };
+      const sandbox: Check["sandbox"] = {
+        policy: () => requireSandbox(settings().spec, seat.paths.folder, env),
+        onRefused: (refusals) => seat.emit({ type: "sandbox.refused", data: { refusals } }),
+      };
+      return { command: verify, sandbox, cwd, env, mark: checkMark, timeoutMs: limits["verify-timeout"] };
     },
     checkMark,
     isOperator: operatorTest(home),

@@ -1,9 +1,13 @@
 import { once } from "node:events";
 import { stripVTControlCharacters } from "node:util";
 import { execa } from "execa";
+import { describeRefusal, type Refusal } from "../api/sandbox.ts";
 import { describe } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
 import { within } from "../base/time.ts";
 import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
+import { confine } from "../sandbox/confine.ts";
+import type { Policy } from "../sandbox/policy.ts";
 
 export interface Check {
   command: string;
@@ -13,6 +17,8 @@ export interface Check {
   mark: string;
   /** 0 is no limit. */
   timeoutMs: number;
+  /** `policy` gives nothing for a seat without the sandbox, and throws where the sandbox cannot work. */
+  sandbox?: { policy: () => Policy | undefined; onRefused: (refusals: Refusal[]) => void };
 }
 
 export interface Verdict {
@@ -32,12 +38,20 @@ const LAST_OUTPUT_MS = 500;
 
 /** The one place where a seat's check runs. It leaves no process behind, and gives no verdict once `signal` has aborted. */
 export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdict | undefined> {
-  const { command, cwd, env, mark, timeoutMs } = check;
+  const { command, cwd, env, mark, timeoutMs, sandbox } = check;
   await sweepCheck(mark);
   if (signal.aborted) return undefined;
-  const child = execa("/bin/sh", ["-c", ON_A_LEASH, "check", command], {
+  const plain = { file: "/bin/sh", args: ["-c", ON_A_LEASH, "check", command], env: { ...env, [SEAT_MARKER]: mark } };
+  let confined;
+  try {
+    const policy = sandbox?.policy();
+    confined = policy && (await confine(policy, [plain.file, ...plain.args], plain.env, "shell"));
+  } catch (error) {
+    return { passed: false, output: cannotRun(error) };
+  }
+  const child = execa((confined ?? plain).file, (confined ?? plain).args, {
     cwd,
-    env: { ...env, [SEAT_MARKER]: mark },
+    env: (confined ?? plain).env,
     extendEnv: false,
     stdio: ["pipe", "pipe", "ignore"],
     detached: true,
@@ -54,18 +68,22 @@ export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdi
   const ended = Promise.race([
     exited,
     child.then(({ cause }) => (cause ? cannotRun(cause) : exited)),
-    once(signal, "abort").then(() => ""),
+    signal.aborted ? "" : once(signal, "abort").then(() => ""),
   ]);
   const end =
     (timeoutMs > 0 ? await within(timeoutMs, ended) : await ended) ?? `It was stopped after ${timeoutMs / 1000} s.`;
   await sweepCheck(mark);
   await within(LAST_OUTPUT_MS, child);
   child.stdout?.destroy();
+  const refusals = confined?.finish(tail) ?? [];
+  if (refusals.length > 0) sandbox?.onRefused(refusals);
   if (signal.aborted) return undefined;
   const how = typeof end === "number" ? `It exited with ${end}.` : end;
   return {
     passed: end === 0,
-    output: `${stripVTControlCharacters(tail).toWellFormed().trimEnd()}\n${how}`.trimStart(),
+    output: [masked(stripVTControlCharacters(tail)).toWellFormed().trimEnd(), ...refusals.map(describeRefusal), how]
+      .join("\n")
+      .trimStart(),
   };
 }
 

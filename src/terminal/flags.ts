@@ -67,6 +67,15 @@ export const notifyFlag = Flags.string({
   helpValue: "COMMAND",
 });
 
+const allowance = (summary: string, helpValue: string): Interfaces.OptionFlag<string[] | undefined> =>
+  Flags.string({ summary, helpValue, multiple: true, multipleNonGreedy: true });
+
+export const sandboxFlags = {
+  sandbox: Flags.boolean({ summary: "Confine its tools, its setup and its check to its own folder", allowNo: true }),
+  "allow-host": allowance("One more host that the sandbox lets it reach, or none", "HOST[:PORT]"),
+  "allow-write": allowance("One more folder that the sandbox lets it write in, or none", "PATH"),
+};
+
 export const setupFlag = Flags.string({
   summary: "A shell command that makes a new worktree ready, such as npm ci",
   helpValue: "COMMAND",

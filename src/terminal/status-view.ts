@@ -86,6 +86,7 @@ export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need
     ["team", seat.team],
     ["cwd", seat.cwd],
     ...worktreeFacts(seat.worktree),
+    ["sandbox", seat.sandbox ? ["on", ...seat.sandbox.hosts, ...seat.sandbox.writable].join(", allows ") : null],
     ["mesh", `${seat.mesh}, ${seat.connected ? "connected" : "disconnected"}`],
     ["principal", seat.principal],
     ["pid", seat.pid !== null && `${seat.pid}${seat.foreground ? " (foreground)" : ""}`],

@@ -2,9 +2,12 @@ import { dirname } from "node:path";
 import { execa } from "execa";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { timeLimit } from "../base/time.ts";
+import { realPlace } from "../config/sandbox-choice.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
+import { confine } from "../sandbox/confine.ts";
+import type { Policy } from "../sandbox/policy.ts";
 
 /** Where and for whom git runs. */
 export interface GitSite {
@@ -17,6 +20,8 @@ export interface GitSite {
   mark?: string;
   /** Takes the place of the time limit. */
   signal?: AbortSignal;
+  /** The seat's sandbox, if it has one. Git runs in it wherever it would read what the agent wrote. */
+  policy?: () => Policy | undefined;
 }
 
 const TIME_LIMIT_MS = 60_000;
@@ -24,9 +29,10 @@ const TIME_LIMIT_MS = 60_000;
 const REDIRECTS = { GIT_DIR: undefined, GIT_WORK_TREE: undefined, GIT_INDEX_FILE: undefined };
 
 /** The one place where we run git. With `--quiet`, git answers no by exiting with 1 and no message, which gives "". */
-export async function git({ folder, env, mark, signal }: GitSite, ...args: string[]): Promise<string> {
-  const result = await execa("git", ["-C", folder, ...args], {
-    cwd: "/",
+export async function git({ folder, env, mark, signal, policy }: GitSite, ...args: string[]): Promise<string> {
+  const plain = {
+    file: "git",
+    args: ["-C", folder, ...args],
     env: {
       ...unattendedEnv(env),
       ...REDIRECTS,
@@ -36,11 +42,23 @@ export async function git({ folder, env, mark, signal }: GitSite, ...args: strin
       // A worktree that has lost its .git must not be taken for part of a repository around it.
       GIT_CEILING_DIRECTORIES: dirname(folder),
     },
+  };
+  const sandbox = policy?.();
+  const isConfined = sandbox?.folder === realPlace(folder);
+  // The first checkout has yet to write the seat's subfolder, and the project's .pi in it.
+  const confined =
+    sandbox && isConfined
+      ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "plain")
+      : undefined;
+  const result = await execa((confined ?? plain).file, (confined ?? plain).args, {
+    cwd: "/",
+    env: (confined ?? plain).env,
     extendEnv: false,
     stdin: "ignore",
     cancelSignal: signal ?? timeLimit(TIME_LIMIT_MS),
     reject: false,
   });
+  confined?.finish("");
   const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
   if (!failed || (exitCode === 1 && !stderr && args.includes("--quiet"))) return stdout;
   if (code === "ENOENT") throw new CannotStart("worktree_failed", "git is not on PATH. Install it, and try again.");

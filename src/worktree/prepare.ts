@@ -4,6 +4,7 @@ import { availableParallelism } from "node:os";
 import { join, resolve } from "node:path";
 import pLimit from "p-limit";
 import { commandLine } from "../api/command-line.ts";
+import type { Refusal } from "../api/sandbox.ts";
 import { isFolder, listFolder, PRIVATE_FOLDER } from "../base/files.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { CannotStart } from "../pi/session-file.ts";
@@ -19,6 +20,7 @@ export interface Preparation extends Site {
   /** Whether the seat of that id may still work. */
   isInService: (seatId: string) => boolean;
   tell: (text: string) => void;
+  onRefused: (refusals: Refusal[]) => void;
 }
 
 // A hundred installs at once would only make every one of them late.
@@ -98,13 +100,19 @@ async function askCheckout(site: Site): Promise<Pick<Claim, "repository" | "base
 }
 
 /** The one place where `--setup` runs. */
-async function runSetup({ spec, env, mark, signal, tell }: Preparation, command: string): Promise<void> {
+async function runSetup(
+  { spec, env, mark, signal, tell, policy, onRefused }: Preparation,
+  command: string,
+): Promise<void> {
   const timeoutMs = spec.limits["verify-timeout"];
   const verdict = await heavyWork(() => {
     signal.throwIfAborted();
     tell(`Setting its worktree up: ${command}`);
     const fullEnv = { ...authorEnv(spec), ...unattendedEnv(env) };
-    return runCheck({ command, cwd: spec.cwd, env: fullEnv, mark, timeoutMs }, signal);
+    return runCheck(
+      { command, cwd: spec.cwd, env: fullEnv, mark, timeoutMs, sandbox: policy && { policy, onRefused } },
+      signal,
+    );
   });
   signal.throwIfAborted();
   if (!verdict?.passed) throw new CannotStart("setup_failed", `The setup failed: ${command}\n${verdict?.output}`);

@@ -1,6 +1,7 @@
 import { writeFileSync } from "atomically";
 import pLimit from "p-limit";
 import type { SeatEvent } from "../api/events.ts";
+import type { Refusal } from "../api/sandbox.ts";
 import type { SeatRecord, Settings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
@@ -8,6 +9,7 @@ import { describe } from "../base/errors.ts";
 import { PRIVATE_FILE } from "../base/files.ts";
 import { within } from "../base/time.ts";
 import { markFor } from "../pi/process-tree.ts";
+import { policyOf } from "../sandbox/policy.ts";
 import { readClaim } from "./claim.ts";
 import { commitsSince, lookAt, stampOf } from "./look.ts";
 import { gapsIn, prepareWorktree } from "./prepare.ts";
@@ -55,9 +57,10 @@ export class SeatWorktree {
     const { folder, emit, isInService, warn } = this.#seat;
     const site = this.#siteFor(settings);
     const tell = (text: string): void => emit({ type: "worktree.step", data: { text } });
+    const onRefused = (refusals: Refusal[]): void => emit({ type: "sandbox.refused", data: { refusals } });
     if (site && !takesOver)
       await this.#inOrder(async () => {
-        await prepareWorktree({ ...site, mark: markFor(folder), signal, isInService, tell });
+        await prepareWorktree({ ...site, mark: markFor(folder), signal, isInService, tell, onRefused });
         await this.#lookIfChanged(() => site, this.#taskIds, true);
       });
     warn("worktree", (site && gapsIn(site).join(" ")) || undefined);
@@ -120,6 +123,7 @@ export class SeatWorktree {
 
   #siteFor(settings: Settings): Site | undefined {
     const { spec } = settings;
-    return spec.worktree && siteOf(this.#seat.record().id, spec, this.#seat.envOf(settings));
+    const site = spec.worktree && siteOf(this.#seat.record().id, spec, this.#seat.envOf(settings));
+    return site && { ...site, policy: () => policyOf(spec, this.#seat.folder, site.env) };
   }
 }

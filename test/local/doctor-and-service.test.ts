@@ -23,6 +23,7 @@ test("doctor passes a healthy machine, and gives each fault its fix", async () =
     models: like(/^ok.*scripted/),
     broker: like(/nats-server 2\./),
     home: like(/^ok/),
+    sandbox: like(/^ok/),
     trust: like(/^warning.*Run pi there/),
   });
   world.write("../agent/trust.json", JSON.stringify({ [world.dir]: true }));
@@ -32,6 +33,7 @@ test("doctor passes a healthy machine, and gives each fault its fix", async () =
     exitCode: 1,
     models: like(/^problem.*API key/),
     broker: like(/^problem.*Install/),
+    sandbox: like(/^ok/),
     trust: like(/^ok/),
   });
   expect(world.processes()).toEqual([]);

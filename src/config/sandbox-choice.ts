@@ -1,0 +1,56 @@
+import { realpathSync } from "node:fs";
+import { homedir } from "node:os";
+import { basename, dirname, join, resolve } from "node:path";
+import * as v from "valibot";
+import { checked, listOf, Text } from "../api/grammar.ts";
+import { HostRule, type SandboxSpec } from "../api/sandbox.ts";
+import type { SeatGroup } from "../api/seat-spec.ts";
+import { UsageError } from "../base/errors.ts";
+import { ifReadable } from "../base/masking.ts";
+
+export interface SandboxOptions {
+  sandbox?: boolean;
+  "allow-host"?: string[];
+  "allow-write"?: string[];
+}
+
+const NONE = "none";
+
+/** The sandbox that the options ask for, on top of the one that a seat has. Lists grow, and `none` empties them. */
+export function chooseSandbox(
+  options: SandboxOptions,
+  env: NodeJS.ProcessEnv,
+  base: string,
+  current?: SandboxSpec,
+): SandboxSpec | undefined {
+  const isOn = checked(v.optional(v.boolean("must be true or false")), options.sandbox, "sandbox");
+  const hosts = checked(listOf(HostRule), (options["allow-host"] ?? []).join(","), "allow-host");
+  const paths = checked(v.array(Text, "must be a list"), options["allow-write"] ?? [], "allow-write");
+  if (isOn === undefined && !current && hosts.length + paths.length > 0)
+    throw new UsageError(`${hosts.length > 0 ? "allow-host" : "allow-write"}: needs the sandbox. Turn that on too.`);
+  if (!(isOn ?? current)) return undefined;
+  const place = (path: string): string =>
+    path === NONE ? path : realPlace(resolve(base, path.replace(/^~(?=\/|$)/, env.HOME || homedir())));
+  return { ...current, hosts: grown(current?.hosts, hosts), writable: grown(current?.writable, paths.map(place)) };
+}
+
+/** A seat must not rewrite a colleague's persona either, or read its creds. */
+export function guardTeam(groups: SeatGroup[]): SeatGroup[] {
+  const specs = groups.map(({ request }) => request.spec);
+  const personas = [...new Set(specs.flatMap(({ persona }) => persona?.path ?? []))].sort();
+  const creds = [...new Set(specs.flatMap(({ mesh }) => (mesh.kind === "remote" && mesh.address.creds) || []))].sort();
+  return groups.map(({ names, request: { spec, ...request } }) => ({
+    names,
+    request: { ...request, spec: { ...spec, sandbox: spec.sandbox && { ...spec.sandbox, personas, creds } } },
+  }));
+}
+
+/** Where a path leads, even if its end does not exist yet. */
+export function realPlace(path: string): string {
+  return ifReadable(() => realpathSync.native(path)) ?? join(realPlace(dirname(path)), basename(path));
+}
+
+function grown(before: readonly string[] = [], given: readonly string[]): string[] {
+  const all = [...before, ...given];
+  return [...new Set(all.slice(all.lastIndexOf(NONE) + 1))];
+}

@@ -1,0 +1,57 @@
+import { readFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import type { SeatEnv } from "../api/seat-spec.ts";
+import { describe, hasCode } from "../base/errors.ts";
+import { ifPresent } from "../base/files.ts";
+import { findPrograms, probe } from "../sandbox/programs.ts";
+import type { Folder } from "./project.ts";
+
+export interface SandboxPlan {
+  /** Why the team is written without the sandbox. */
+  off?: string;
+  hosts: string[];
+  /** Moves what a package manager would keep in the user's home into the seat's temporary folder. */
+  env: string[];
+}
+
+const PYPI = ["pypi.org", "files.pythonhosted.org"];
+const REGISTRIES: [file: string, hosts: string[], env: string[]][] = [
+  ["yarn.lock", ["registry.yarnpkg.com"], ["YARN_GLOBAL_FOLDER=/tmp/.cache/yarn-global"]],
+  ["pnpm-lock.yaml", [], ["XDG_DATA_HOME=/tmp/.cache/data"]],
+  ["Cargo.toml", ["index.crates.io", "static.crates.io"], ["CARGO_HOME=/tmp/.cache/cargo"]],
+  ["go.mod", ["proxy.golang.org", "sum.golang.org"], ["GOPATH=/tmp/.cache/go", "GOFLAGS=-modcacherw"]],
+  ["pyproject.toml", PYPI, []],
+  ["requirements.txt", PYPI, []],
+  ["Gemfile", ["rubygems.org", "index.rubygems.org"], ["BUNDLE_PATH=/tmp/.cache/gems"]],
+  ["mix.exs", ["repo.hex.pm", "builds.hex.pm"], ["HEX_HOME=/tmp/.cache/hex"]],
+];
+
+export function planSandbox({ has }: Folder, hasSubmodules: boolean, project: string, env: SeatEnv): SandboxPlan {
+  const without = (off: string): SandboxPlan => ({ off, hosts: [], env: [] });
+  try {
+    probe(findPrograms(env));
+  } catch (error) {
+    if (!hasCode(error, "sandbox_failed")) throw error;
+    return without(describe(error));
+  }
+  if (hasSubmodules) return without("Filling submodules writes git's config, which the sandbox forbids.");
+  if (["gradlew", "mvnw", "pom.xml"].some(has)) return without("Maven and Gradle must first be told of its proxy.");
+  const found = REGISTRIES.filter(([file]) => has(file));
+  const [npmHosts, npmEnv] = has("package.json") ? npmRegistry(project, env) : [[], []];
+  return {
+    hosts: [...new Set([...npmHosts, ...found.flatMap(([, hosts]) => hosts)])],
+    env: [...npmEnv, ...found.flatMap(([, , variables]) => variables)],
+  };
+}
+
+/** The sandbox hides the user's `.npmrc`, so a registry that only that file names is passed on as a variable. */
+function npmRegistry(project: string, env: SeatEnv): [hosts: string[], env: string[]] {
+  const [own, users] = [project, env.HOME || homedir()].map((folder) => {
+    const text = ifPresent(() => readFileSync(join(folder, ".npmrc"), "utf8")) ?? "";
+    return URL.parse(/^\s*registry\s*=\s*["']?(https?:[^\s"']+)/m.exec(text)?.[1] ?? "");
+  });
+  const registry = own ?? users;
+  if (!registry) return [["registry.npmjs.org"], []];
+  return [[registry.host], own ? [] : [`npm_config_registry=${registry.origin}${registry.pathname}`]];
+}

@@ -1,0 +1,104 @@
+// The one place where a command is put into bubblewrap.
+import { join } from "node:path";
+import { POLICY_VARIABLE, type Refusal } from "../api/sandbox.ts";
+import { realPlace } from "../config/sandbox-choice.ts";
+import { type Layout, layoutOf, putBack } from "./layout.ts";
+import { mountArguments } from "./mounts.ts";
+import type { Policy } from "./policy.ts";
+import { ISOLATION, SYSTEM_MOUNTS } from "./programs.ts";
+import { LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
+import { refusalsIn } from "./refusals.ts";
+
+export interface Confined {
+  /** What to run in the command's place, with no other environment than `env`. */
+  file: string;
+  args: string[];
+  env: NodeJS.ProcessEnv;
+  layout: Layout;
+  /** To be called once, when it has ended, with the end of what it printed. */
+  finish: (output: string) => Refusal[];
+}
+
+const PROXY_PORT = 18128;
+const PROXY_FOLDER = "/run/cotal-pi";
+const MAX_REFUSALS = 10;
+// When bubblewrap ends, all inside is killed. So it ignores SIGTERM, and the command gets its moment to clean up.
+const OUTSIDE = `trap '' TERM; exec "$@" 2>&1`;
+const INSIDE = `
+socat=$1; shift
+while [ "$1" != -- ]; do
+  { (trap '' PIPE; exec "$socat" -d -d -t 60 "TCP-LISTEN:$1,bind=127.0.0.1,fork,reuseaddr,backlog=256" "$2") 2>&1 </dev/null >/dev/null & } |
+    while read -r line; do case $line in *listening*) break;; esac; done
+  shift 2
+done
+shift
+trap 'is_stopping=1' TERM
+"$@"
+status=$?
+[ -z "$is_stopping" ] || sleep 0.9
+exit $status`;
+
+/** A shell command gets the proxy. One of our own, such as a tool's `cat`, gets no network and starts sooner. */
+export async function confine(
+  policy: Policy,
+  command: readonly string[],
+  given: NodeJS.ProcessEnv,
+  kind: "shell" | "plain",
+): Promise<Confined> {
+  const { programs, hosts, seat, cwd } = policy;
+  const layout = layoutOf(policy);
+  const proxy = kind === "shell" ? await openProxy(join(seat, "proxy"), hosts, given) : undefined;
+  const mounts = mountArguments(layout.rules);
+  const sealing = mounts.indexOf("--remount-ro");
+  if (proxy) mounts.splice(sealing, 0, "--ro-bind", proxy.folder, PROXY_FOLDER);
+  const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", join(seat, "tmp"), "/tmp", ...mounts, "--chdir", cwd, "--"];
+  const shell = ["/usr/bin/env", "--default-signal=TERM", "/bin/sh", "-c", INSIDE, "sandbox", programs.socat];
+  const finish = (output: string): Refusal[] => {
+    proxy?.close();
+    const undone = putBack(layout.loose).map((target): Refusal => ({ kind: "write", target }));
+    const all = [...undone, ...(proxy?.refusals ?? []), ...refusalsIn(output, cwd, layout, hosts)];
+    return [...new Map(all.map((each) => [`${each.kind} ${each.target}`, each])).values()].slice(0, MAX_REFUSALS);
+  };
+  return {
+    file: proxy ? "/bin/sh" : programs.bwrap,
+    args: proxy
+      ? ["-c", OUTSIDE, "sandbox", programs.bwrap, ...bwrap, ...shell, ...bridges(hosts), "--", ...command]
+      : [...bwrap, ...command],
+    env: envInside(policy, given),
+    layout,
+    finish,
+  };
+}
+
+/** Pairs of a port inside and where it leads. An allowed port of this machine is there under its own number. */
+function bridges(hosts: readonly string[]): string[] {
+  const ports = new Map(
+    hosts.flatMap((rule) => {
+      const [, port] = /^(?:localhost|127\.0\.0\.1):(\d+)$/.exec(rule) ?? [];
+      return port ? [[port, `PROXY:127.0.0.1:${rule},proxyport=${PROXY_PORT}`]] : [];
+    }),
+  );
+  return [String(PROXY_PORT), `UNIX-CONNECT:${PROXY_FOLDER}/${SOCKET_NAME}`, ...[...ports].flat()];
+}
+
+function envInside({ withheld, hosts }: Policy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  const kept = Object.entries(given).filter(([name]) => !withheld.includes(name) && name !== POLICY_VARIABLE);
+  const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
+    (name) => !(LOOPBACK.test(name) && hosts.includes(name)),
+  );
+  const proxy = `http://127.0.0.1:${PROXY_PORT}`;
+  const network = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct.join().replace(/[[\]]/g, "") };
+  return {
+    // The usual caches are read-only.
+    XDG_CACHE_HOME: "/tmp/.cache",
+    npm_config_cache: "/tmp/.cache/npm",
+    npm_config_update_notifier: "false",
+    NODE_USE_ENV_PROXY: hosts.length > 0 ? "1" : undefined,
+    ...Object.fromEntries(kept),
+    ...network,
+    ...Object.fromEntries(Object.entries(network).map(([name, value]) => [name.toLowerCase(), value])),
+    TMPDIR: "/tmp",
+    // Some version managers put a link in /run on PATH, and /run is hidden.
+    PATH: given.PATH?.replace(/(?<=^|:)\/run\/[^:]+/g, (folder) => realPlace(folder)),
+  };
+}
