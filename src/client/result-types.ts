@@ -1,0 +1,78 @@
+import type { Dialog } from "../api/dialog.ts";
+import type { JournalEvent, LogEntry } from "../api/events.ts";
+import type { OperatorMessage } from "../api/operator-message.ts";
+import type { SeatOutcome, SeatStatus } from "../api/status.ts";
+import type { TeamStatus } from "../api/team-limits.ts";
+import type { Need, Task, TaskStep } from "../api/task.ts";
+
+export interface Sent {
+  id: string;
+  to: string;
+  committedBy?: string[];
+  /** With `result`, the task as it ended or asked. */
+  task?: Task;
+  reply?: OperatorMessage;
+  /** In place of a reply: the last chat text of a turn that sent no message. */
+  closingText?: string;
+}
+
+export interface TaskList {
+  tasks: Task[];
+  /** How many the limit has left out. */
+  more: number;
+  /** For one task: its story, and the tasks that were handed on for it. */
+  steps?: TaskStep[];
+  children?: Task[];
+}
+
+export interface Cancelled {
+  /** The tasks that were open, and all that was handed on for them. */
+  cancelled: Task[];
+  /** The ended tasks, and the missed dialogs, that no longer need a person. */
+  dismissed: Task[];
+  dialogs: Need[];
+  /** The tasks that had ended and needed nobody. */
+  unchanged: Task[];
+}
+
+export interface OpenQuestion {
+  taskId: string;
+  text: string;
+}
+
+export interface Answered {
+  dialog: Dialog | null;
+  question?: OpenQuestion;
+  answered: boolean;
+}
+
+/** All is well if `needs` and `seats` are both empty. */
+export interface Waited {
+  openTasks: number;
+  needs: Need[];
+  /** The seats that need a person. */
+  seats: SeatStatus[];
+}
+
+/** With `until-idle`, `tasks` are those that were open at any time of the run, and `isDone` says that all went well. */
+export interface TeamUp {
+  seats: SeatOutcome[];
+  warnings: string[];
+  limits?: TeamStatus;
+  tasks?: Task[];
+  isDone?: boolean;
+}
+
+export interface Attachment {
+  /** The seat's log so far. */
+  recent: LogEntry[];
+  /** Its events from then on. */
+  events: AsyncIterable<JournalEvent>;
+  status: () => Promise<SeatStatus>;
+  prompt: (text: string) => Promise<void>;
+  /** Ends the turn. */
+  abort: () => Promise<void>;
+  /** Answers that very dialog, and never one that has opened since. */
+  answer: (dialog: Dialog, value: string) => Promise<void>;
+  detach: () => void;
+}
