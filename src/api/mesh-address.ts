@@ -17,6 +17,8 @@ export const MeshAddress = v.object({
   creds: Optional,
   /** The mesh is known to be authenticated, so there is no point in dialling without creds. */
   needsCreds: v.optional(v.boolean()),
+  /** How many copies a cluster keeps of each stream and bucket that we create. It says nothing of which mesh this is. */
+  replicas: v.optional(v.number()),
 });
 export type MeshAddress = v.InferOutput<typeof MeshAddress>;
 

@@ -27,6 +27,8 @@ export interface Wire {
   /** Creds from an older Cotal do not grant it. */
   mayDirectGet: boolean;
   mayPublish: Creds["mayPublish"];
+  /** For each stream and bucket that is created over this wire. Without it there is one. */
+  replicas?: number;
 }
 
 /** `otherNodes` are those that a cluster advertised on an earlier wire. */
@@ -69,6 +71,7 @@ export async function dial(address: MeshAddress, client: Client, otherNodes: str
     authenticated: creds !== undefined,
     mayDirectGet: creds?.mayDirectGet ?? true,
     mayPublish: creds?.mayPublish ?? (() => true),
+    replicas: address.replicas,
   };
 }
 

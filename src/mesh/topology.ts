@@ -113,7 +113,7 @@ async function bindOrCreate(
   return wire.jsm.consumers.add(stream, { durable_name: name, ...DURABLE, ...(await config()) });
 }
 
-async function createMissing({ js, jsm, space }: Wire): Promise<void> {
+async function createMissing({ js, jsm, space, replicas = 1 }: Wire): Promise<void> {
   const buckets = new Kvm(js);
   await Promise.all([
     ...STREAMS.map(async ([kind, token, particular]) => {
@@ -125,14 +125,19 @@ async function createMissing({ js, jsm, space }: Wire): Promise<void> {
         retention: RetentionPolicy.Limits,
         storage: StorageType.File,
         discard: DiscardPolicy.Old,
-        num_replicas: 1,
+        num_replicas: replicas,
         max_msgs_per_subject: -1,
         duplicate_window: nanos(2 * MINUTE_MS),
         allow_direct: false,
         ...particular,
       });
     }),
-    buckets.create(bucketName(space, "presence"), { history: 1, ttl: PRESENCE_TTL_MS, storage: StorageType.Memory }),
-    buckets.create(bucketName(space, "channels"), { history: 1 }),
+    buckets.create(bucketName(space, "presence"), {
+      history: 1,
+      ttl: PRESENCE_TTL_MS,
+      storage: StorageType.Memory,
+      replicas,
+    }),
+    buckets.create(bucketName(space, "channels"), { history: 1, replicas }),
   ]);
 }
