@@ -1,12 +1,21 @@
+import { delimiter, join } from "node:path";
 import { defineConfig } from "vitest/config";
 
 const LONG = "test/**/*.long.test.ts";
+// What these test depends on the broker's version, so they run a second time, on the one that scripts/setup.sh unpacks.
+const ON_CURRENT_BROKER = [
+  "test/mesh/*.test.ts",
+  "test/daemon/{local-broker,outages}.test.ts",
+  "test/release/home.test.ts",
+];
+const PATH = [join(import.meta.dirname, ".tools", "nats-current", "bin"), process.env.PATH].join(delimiter);
 
 export default defineConfig({
   test: {
     projects: [
       { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG] } },
       { extends: true, test: { name: "long", include: [LONG] } },
+      { extends: true, test: { name: "current-broker", include: ON_CURRENT_BROKER, env: { PATH } } },
     ],
     // These only end a test that hangs. No test is timed.
     testTimeout: 120_000,

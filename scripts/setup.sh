@@ -1,7 +1,7 @@
 #!/bin/sh
 # Gets what a checkout lacks into .tools/, without root, then installs and builds. Running it again does only what
-# is still needed. Any arguments are then run as a command, with those tools on PATH. With --browser
-# before them it also gets Chromium, which only the tests of the report's page need.
+# is still needed. Any arguments are then run as a command, with those tools on PATH. Options before them get
+# what only the long tests need, in this order: --browser, --sandbox and --current-broker.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -44,6 +44,31 @@ get_broker() {
   elif has apt-get && has dpkg; then unpack_debian_broker
   elif has brew; then brew install nats-server >&2
   fi
+}
+
+# Debian's own entry among apt's sources, as opposed to its security updates and to other vendors.
+debian_mirror() {
+  release=$(. /etc/os-release && [ "$ID" = debian ] && echo "${VERSION_CODENAME:-}") || return 1
+  apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
+    awk -v release="$release" '$1 == release || $1 ~ /^(stable|testing|unstable|sid)$/ { print $2; exit }' | grep .
+}
+
+# Debian unstable has the current nats-server. Its lists are kept apart from the system's, and apt checks their signature.
+unpack_current_broker() {
+  mirror=$(debian_mirror) || return 1
+  say "unpacking the nats-server of Debian unstable"
+  root=$tools/nats-current
+  rm -rf "$root"
+  mkdir -p "$root/lists/partial" "$root/cache" "$root/parts" "$root/bin"
+  (
+    cd "$root"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror unstable main" >sources.list
+    set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o "APT::Sandbox::User=$(id -un)" \
+      -o "Dir::Etc::SourceList=$PWD/sources.list" -o "Dir::Etc::SourceParts=$PWD/parts"
+    apt-get "$@" update && apt-get "$@" download nats-server/unstable && dpkg -x nats-server_*.deb package || exit 1
+    binary=$(find package -type f -path '*bin/nats-server')
+    "$binary" --version && mv "$binary" bin/ && rm -rf lists cache parts package sources.list ./*.deb
+  ) >&2
 }
 
 has_browser() { [ -n "${CHROMIUM:-}" ] || has chromium || has chromium-browser || has google-chrome; }
@@ -110,6 +135,12 @@ if [ "${1:-}" = --sandbox ]; then
   shift
   has_sandbox || { has apt-get && has dpkg && unpack_debian_sandbox; } ||
     say "the tests of the sandbox need Linux with bubblewrap, socat and ripgrep. Put them on PATH."
+fi
+
+if [ "${1:-}" = --current-broker ]; then
+  shift
+  [ -x "$tools/nats-current/bin/nats-server" ] || { has apt-get && has dpkg && unpack_current_broker; } ||
+    say "some tests need nats-server 2.15 or newer. Put it at $tools/nats-current/bin/nats-server."
 fi
 
 if ! cmp -s package-lock.json node_modules/.installed-lock; then
