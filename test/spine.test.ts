@@ -133,7 +133,7 @@ test("send, inbox, logs, link, status, retire, down and up work together", async
     seats: [{ state: "stopped", pid: null }],
   });
   expect((await world.cli(["send", "ada", "sent while down"])).stderr).toContain("ada is stopped");
-  expect(await world.json(["up"])).toEqual({ seats: [{ name: "ada", action: "resumed" }] });
+  expect(await world.json(["up"])).toEqual({ seats: [{ name: "ada", action: "resumed" }], warnings: [] });
   await world.untilRequest("sent while down");
 
   await world.json(["retire", "ada"]);

@@ -68,7 +68,7 @@ test("down ends it with everything else, and up does not take it over", async ()
   expect(await world.json(["down"])).toEqual({ stopped: ["ada"], daemon: true });
   expect(await run.exitCode).toBe(0);
   expect(world.processes()).toEqual([]);
-  expect(await world.json(["up"])).toEqual({ seats: [] });
+  expect(await world.json(["up"])).toEqual({ seats: [], warnings: [] });
 });
 
 test("after a SIGKILL the daemon sweeps up, and never revives it", async () => {
