@@ -65,6 +65,7 @@ await bundle({
   ...withSourceMaps,
   banner: withRequire,
 });
+await bundle({ entryPoints: ["src/pi/spare-program.ts"], outdir: "dist/bundle/pi", banner: withRequire });
 await bundle({
   entryPoints: ["src/connector/index.ts"],
   outfile: "dist/bundle/connector/index.js",

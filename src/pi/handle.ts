@@ -1,3 +1,4 @@
+import type { Duplex } from "node:stream";
 import { execa } from "execa";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
@@ -21,11 +22,15 @@ export interface PiHandle extends Stdio {
   ended: Promise<string>;
 }
 
+type Spawned = PiHandle & { channel?: Duplex };
+
 // End of file tells of Pi's exit at once, unless one of its children holds the pipe too.
 const ALIVE_CHECK_MS = 2000;
 
-export function spawnPi({ binary, args, cwd, env, pipes }: PiLaunch): PiHandle {
-  const start = (stdio: "pipe" | number[], ours?: Stdio): PiHandle => {
+/** A `channel` is a socket to the process's descriptor 3. */
+export function spawnPi({ binary, args, cwd, env, pipes }: PiLaunch, withChannel = false): Spawned {
+  const start = (standard: ("pipe" | number)[], ours?: Stdio): Spawned => {
+    const stdio: unknown = withChannel ? [...standard, "pipe"] : standard;
     // Detached, so that a Ctrl-C meant for a foreground supervisor does not reach Pi first and look like a crash.
     const options = { cwd, env, extendEnv: false, detached: true, buffer: false, reject: false };
     // execa takes any descriptor, though its types know only those below 10.
@@ -40,9 +45,9 @@ export function spawnPi({ binary, args, cwd, env, pipes }: PiLaunch): PiHandle {
         void subprocess.then(({ cause }) => resolve(`Pi could not be started: ${describe(cause)}.`));
     });
     const { stdin, stdout, stderr } = ours ?? subprocess;
-    return { stdin, stdout, stderr, pid: child.pid, ended };
+    return { stdin, stdout, stderr, pid: child.pid, ended, channel: child.stdio?.[3] as Duplex | undefined };
   };
-  return pipes ? withPiEnds(pipes, (ends) => start(ends, openPipes(pipes))) : start("pipe");
+  return pipes ? withPiEnds(pipes, (ends) => start(ends, openPipes(pipes))) : start(["pipe", "pipe", "pipe"]);
 }
 
 /** Reaches a Pi that an earlier supervisor started. Only its parent could learn how it exits. */

@@ -77,7 +77,7 @@ export async function findPair(env: SeatEnv, last?: Pair, otherPaths: readonly s
   let broken: unknown;
   for (const pi of candidates("pi", env, last?.pi, others)) {
     const nodePath =
-      isScript(pi.real) &&
+      fileStart(pi.real, 2) === "#!" &&
       (await firstWorkingNode(
         nodes.map(({ path }) => path),
         env,
@@ -147,13 +147,13 @@ function searchPathFor(env: SeatEnv, pi: Program, node: Program | undefined): st
   return folders.join(":");
 }
 
-function isScript(path: string): boolean {
-  const start = Buffer.alloc(2);
+export function fileStart(path: string, bytes: number): string {
+  const start = Buffer.alloc(bytes);
   const file = openSync(path, "r");
   try {
     readSync(file, start);
   } finally {
     closeSync(file);
   }
-  return start.toString() === "#!";
+  return start.toString();
 }

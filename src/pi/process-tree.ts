@@ -1,5 +1,5 @@
+import { spawnSync } from "node:child_process";
 import { promisify } from "node:util";
-import { execa } from "execa";
 import treeKill from "tree-kill";
 import which from "which";
 import { digest } from "../base/digest.ts";
@@ -45,11 +45,11 @@ export function markFor(folder: string): string {
  * so it still finds a descendant that has left its session and overwritten its environment with a title.
  * False where that cannot be done: without util-linux's prlimit, or under a hard limit.
  */
-export async function brand(pid: number, mark: string): Promise<boolean> {
+export function brand(pid: number, mark: string): boolean {
   const prlimit = which.sync("prlimit", { path: `/usr/bin:/bin:${process.env.PATH ?? ""}`, nothrow: true });
   if (!prlimit) return false;
   const args = [`--pid=${pid}`, `--locks=${BigInt(`0x${mark}`)}:`];
-  return !(await execa(prlimit, args, { stdio: "ignore", reject: false })).failed;
+  return spawnSync(prlimit, args, { stdio: "ignore" }).status === 0;
 }
 
 /** The processes that carry the variable themselves. */

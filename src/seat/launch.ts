@@ -11,12 +11,14 @@ import { isOlder, type Pair } from "../pi/install.ts";
 import { type Model, modelName, THINKING_SUFFIX } from "../pi/model-check.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
+import type { Likeness } from "../pi/spare-fit.ts";
 import { INTRODUCTION } from "../tools/port.ts";
 import { TOOLS } from "../tools/tool-calls.ts";
 import { authorEnv } from "../worktree/author.ts";
 import { trustFlags } from "../worktree/trust.ts";
 import { readEnv } from "./env-store.ts";
 import { profileOf } from "./mesh-link.ts";
+import { readFindings } from "./preflight.ts";
 import { requireSandbox, sandboxLaunch } from "./sandbox.ts";
 import type { SeatPaths } from "./store.ts";
 
@@ -59,6 +61,13 @@ export function planLaunch(
     [INTRODUCTION]: instructions ? "" : introductionOf(spec),
   };
   return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...authorEnv(spec), ...unattendedEnv(env), ...ours } };
+}
+
+/** What its next launch will be like, going by its last. */
+export function likenessOf({ envId }: Settings, paths: SeatPaths): Likeness | undefined {
+  const { pair } = readFindings(paths);
+  const env = pair && readEnv(paths.env, envId);
+  return pair && env && { pair, env: { ...unattendedEnv(env), PATH: pair.searchPath } };
 }
 
 /** It depends on the settings alone, so the system prompt stays the same from one start to the next. */

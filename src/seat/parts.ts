@@ -1,4 +1,5 @@
 import type { SeatEvent } from "../api/events.ts";
+import type { PiStarter } from "../pi/starter.ts";
 import type { TaskDesk } from "../tasks/desk.ts";
 import type { TaskHub } from "../tasks/hub.ts";
 import type { SeatWorktree } from "../worktree/seat-worktree.ts";
@@ -13,6 +14,7 @@ export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
   tasks: TaskHub;
+  starter: PiStarter;
   /** The command that ends the seats whose marks follow it. Only with it do Pis outlive this process. */
   sweeper?: string[];
   /** Runs a start of Pi when its turn has come. */

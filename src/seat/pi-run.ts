@@ -11,7 +11,7 @@ import { followsSpending, isProgress, type PiEvent, type PiState, type UiRequest
 import type { PiHandle } from "../pi/handle.ts";
 import { stopWithTools } from "../pi/jobs.ts";
 import { PiProcess } from "../pi/process.ts";
-import { brand, type Sweep } from "../pi/process-tree.ts";
+import type { Sweep } from "../pi/process-tree.ts";
 import type { Stall } from "../pi/signs-of-life.ts";
 import { StallWatch } from "../pi/stall-watch.ts";
 import { withChecks } from "../tools/link-calls.ts";
@@ -129,7 +129,6 @@ export class PiRun {
   }
 
   async ready(sessionId: string): Promise<PiState> {
-    if (this.pi.pid) await brand(this.pi.pid, this.#owner.mark);
     const state = await within(READY_TIMEOUT_MS, this.pi.request<PiState>({ type: "get_state" }));
     if (!state) throw new Failure("pi_failed", `Pi did not answer within ${READY_TIMEOUT_MS / 1000} s.`);
     if (state.sessionId !== sessionId)

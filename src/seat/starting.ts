@@ -4,14 +4,13 @@ import { projectFolder } from "../config/checkout.ts";
 import { trustWarning } from "../config/pi-project.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { isCommand } from "../pi/commands.ts";
-import { reachPi, spawnPi } from "../pi/handle.ts";
+import { reachPi } from "../pi/handle.ts";
 import { untestedWarning } from "../pi/install.ts";
 import { type Model, modelName } from "../pi/model-check.ts";
-import { makePipes } from "../pi/pipes.ts";
 import { markFor } from "../pi/process-tree.ts";
 import { countCost } from "./cost.ts";
 import { fail } from "./ending.ts";
-import { envWarning, planLaunch, priceWarning, requireEnv } from "./launch.ts";
+import { envWarning, likenessOf, planLaunch, priceWarning, requireEnv } from "./launch.ts";
 import { isDraining } from "./machine.ts";
 import type { Start } from "./machine-types.ts";
 import { modelToStart, verifyModel } from "./model-choice.ts";
@@ -39,6 +38,7 @@ export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal
   if (settings.spec.launcher && start.checks !== undefined && start.withPi) mailbox.peer.heartbeat.withhold();
   if (start.isNewcomer || mailbox.peer.heartbeat.isWithheld) await seat.link.introduceOperator(mailbox);
   signal.throwIfAborted();
+  if (start.takesOver || !start.withPi) seat.host.starter.expect(() => likenessOf(settings, seat.paths));
   if (start.withPi) return startPi(seat, start, mailbox, signal);
   mailbox.describeSession({
     model: modelInUse({ ...seat.machine.record, settings }),
@@ -113,7 +113,6 @@ async function launchPi(
   const pipes = seat.host.sweeper && seat.paths.pipes;
   return seat.host.inStartQueue(async () => {
     signal.throwIfAborted();
-    if (pipes) makePipes(pipes);
     seat.preflight.checkSession(settings);
     const launch = planLaunch(
       settings,
@@ -124,7 +123,7 @@ async function launchPi(
       modelToStart(seat.machine.record, settings),
     );
     const run = (seat.run = new PiRun(
-      spawnPi({ ...launch, args: ["--mode", "rpc", ...launch.args], pipes }),
+      seat.host.starter.start({ ...launch, args: ["--mode", "rpc", ...launch.args], pipes }, pair),
       ownerOf(seat, mailbox),
     ));
     return { run, model: (await run.ready(settings.sessionId)).model };

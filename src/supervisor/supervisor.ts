@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
@@ -7,6 +8,7 @@ import type { Unlock } from "../base/lock.ts";
 import type { Home } from "../config/home.ts";
 import { JournalWriter } from "../journal/writer.ts";
 import { hasPi } from "../pi/pipes.ts";
+import { PiStarter } from "../pi/starter.ts";
 import { Guard } from "../seat/guard.ts";
 import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
 import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
@@ -51,12 +53,13 @@ export class Supervisor {
   #adopting: Promise<void> | undefined;
   #closed = false;
 
-  constructor(host: Omit<SeatHost, "inStartQueue" | "tasks">, foreground: boolean) {
+  constructor(host: Omit<SeatHost, "inStartQueue" | "tasks" | "starter">, foreground: boolean) {
     this.home = host.home;
     learnHomeSecrets(host.home);
     this.journal = new JournalWriter(host.home);
     this.notifier = new Notifier(host.home);
-    this.#host = { ...host, inStartQueue, tasks: new TaskHub(host.home.tasks) };
+    const starter = new PiStarter(foreground ? undefined : { pipes: host.sweeper && join(host.home.root, "spare") });
+    this.#host = { ...host, inStartQueue, starter, tasks: new TaskHub(host.home.tasks) };
     this.periods = new Periods(host.home);
     this.#foreground = foreground;
     this.#guard = host.sweeper ? undefined : new Guard(host.home);
@@ -145,7 +148,7 @@ export class Supervisor {
     this.#closed = true;
     // A write would make the folder again.
     if (isHomeGone) this.journal.discard();
-    const told = this.notifier.close();
+    const told = Promise.all([this.notifier.close(), this.#host.starter.close()]);
     await Promise.all(this.seats().map((seat) => seat.send({ type: "leave", isHomeGone })));
     this.#host.tasks.close();
     await this.#guard?.dismiss();

@@ -37,7 +37,7 @@ async function seatShell(world: World, script: string, isBranded: boolean) {
     stdio: ["pipe", "ignore", "ignore"],
     reject: false,
   });
-  if (isBranded) expect(await brand(shell.pid!, mark)).toBe(true);
+  if (isBranded) expect(brand(shell.pid!, mark)).toBe(true);
   shell.stdin.end("\n");
   return { shell, sweep: (graceMs?: number) => reap(SEAT_MARKER, new Set([mark]), graceMs) };
 }

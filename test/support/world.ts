@@ -41,6 +41,7 @@ export interface WorldOptions {
   model?: object;
   /** A long run reads requests in its script, and keeps none. */
   keepRequests?: boolean;
+  spares?: boolean;
 }
 
 /** A machine of its own for one test: home, Pi folder, PATH and scripted model. Everything else is real. */
@@ -58,6 +59,8 @@ export class World {
     LANG: "C.UTF-8",
     COTAL_PI_HOME: join(this.dir, "home"),
     PI_CODING_AGENT_DIR: this.agent,
+    // Whether a spare is ready depends on the load, so only the tests of spares, the soak and the benchmarks have one.
+    COTAL_PI_SPARES: "off",
     PI_OFFLINE: "1",
     PI_TELEMETRY: "0",
     PI_SKIP_VERSION_CHECK: "1",
@@ -67,8 +70,9 @@ export class World {
   provider!: Record<string, unknown>;
   readonly #cleanUps: (() => unknown)[] = [];
 
-  static async create({ pi = "1.10.0", settings = {}, model = {}, keepRequests = true }: WorldOptions = {}) {
+  static async create({ pi = "1.10.0", settings = {}, model = {}, keepRequests = true, spares }: WorldOptions = {}) {
     const world = new World();
+    if (spares) delete world.env.COTAL_PI_SPARES;
     World.open.add(world);
     for (const folder of [world.agent, world.cwd, world.bin]) mkdirSync(folder);
     const programs = {
@@ -200,6 +204,12 @@ export class World {
       which
     ];
     return until(() => this.processes().find(({ command }) => pattern.test(command))?.pid, `the ${which}`);
+  }
+
+  /** The pid of the spare, once the daemon would use it. On a busy machine that takes a while. */
+  untilSpare() {
+    const find = () => this.processes().find(({ command }) => command.startsWith("cotal-pi spare"))?.pid;
+    return until(find, "a spare", 120_000);
   }
 
   /** Ends everything at once, as a power cut would. */

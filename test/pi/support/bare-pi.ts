@@ -26,7 +26,7 @@ export async function barePi(
     { event: ({ type }) => (ends += type === "agent_end" ? 1 : 0), streaming: () => {}, stderr: () => {} },
   );
   world.onClose(() => reap(SEAT_MARKER, new Set([mark])));
-  await brand(pi.pid!, mark);
+  brand(pi.pid!, mark);
   await pi.request({ type: "get_state" });
   const prompt = (message: string) => pi.request({ type: "prompt", message, streamingBehavior: "followUp" });
   /** Runs a whole turn, and returns its last request. */

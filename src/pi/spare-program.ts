@@ -1,0 +1,37 @@
+// A program of its own: a Node that loads Pi's modules ahead of need, and becomes a seat's Pi when it is told which.
+import { enableCompileCache } from "node:module";
+import { Socket } from "node:net";
+import { dirname, join } from "node:path";
+import { pathToFileURL } from "node:url";
+import split from "split2";
+import type { GoAhead, Loaded } from "./spare-fit.ts";
+
+const entry = process.argv[2] ?? "";
+const supervisor = new Socket({ fd: 3 });
+const lines = supervisor.pipe(split())[Symbol.asyncIterator]();
+// If the supervisor has died, there is nothing to wait for.
+const nextLine = async (): Promise<string> => (await lines.next()).value ?? process.exit(0);
+// Its first line says that it will use this spare.
+const accepted = nextLine();
+
+const { env } = process;
+const read = new Set<string>();
+process.env = new Proxy(env, {
+  get: (_, name) => (read.add(String(name)), Reflect.get(env, name)),
+  has: (_, name) => (read.add(String(name)), name in env),
+  // A module may keep this stand-in, and Node refuses to be written to through one.
+  set: (_, name, value) => Reflect.set(env, name, value),
+});
+enableCompileCache();
+await import(pathToFileURL(join(dirname(entry), "index.js")).href);
+process.env = env;
+supervisor.write(`${JSON.stringify({ node: process.execPath, read: [...read] } satisfies Loaded)}\n`);
+await accepted;
+process.title = "cotal-pi spare";
+
+const seat: GoAhead = JSON.parse(await nextLine());
+supervisor.destroy();
+process.chdir(seat.cwd);
+Object.assign(env, seat.env);
+process.argv.splice(1, Infinity, seat.binary, ...seat.args);
+await import(pathToFileURL(entry).href);
