@@ -16,8 +16,8 @@ export async function untilQuiet(signal: AbortSignal): Promise<void> {
 }
 
 function ticks(): { idle: number; busy: number } {
-  return cpus().reduce(
-    (sum, { times }) => ({ idle: sum.idle + times.idle, busy: sum.busy + times.user + times.sys }),
-    { idle: 0, busy: 0 },
-  );
+  return cpus().reduce((sum, { times }) => ({ idle: sum.idle + times.idle, busy: sum.busy + times.user + times.sys }), {
+    idle: 0,
+    busy: 0,
+  });
 }

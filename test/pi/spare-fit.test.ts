@@ -19,7 +19,10 @@ const seat = (more: object, otherPair: object = {}): Likeness => ({
 });
 
 test("a spare is given only what matters while Pi loads, and never a secret", () => {
-  expect(spareEnv({ ...env, A_TOKEN: "secret", EDITOR: "vi" }, loaded.read)).toEqual({ HOME: "/home/ada", PATH: "/bin" });
+  expect(spareEnv({ ...env, A_TOKEN: "secret", EDITOR: "vi" }, loaded.read)).toEqual({
+    HOME: "/home/ada",
+    PATH: "/bin",
+  });
 });
 
 test("a spare fits a seat that differs only in what is read later", () => {

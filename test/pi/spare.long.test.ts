@@ -9,7 +9,8 @@ import { PI_ENTRIES, PI_VERSIONS, type World } from "../support/world.ts";
 
 const KEY = "sk-ant-0123456789abcdef";
 
-const spares = (world: World) => world.processes().filter(({ command }) => /^cotal-pi spare|spare-program/.test(command));
+const spares = (world: World) =>
+  world.processes().filter(({ command }) => /^cotal-pi spare|spare-program/.test(command));
 
 test.each(PI_VERSIONS)(
   "on Pi %s a seat that starts from the spare is the same as one that started cold",
@@ -30,7 +31,9 @@ test.each(PI_VERSIONS)(
     world.write("AGENTS.md", "Answer in Latin.");
     const persona = world.write("ada.md", "---\nname: ada\n---\nYou count sheep.");
     const tool = holdInTool(world);
-    const cold = await world.json(["spawn", persona, "--model", "scripted/model", "--env", "GREETING=hello"], { env: { ANTHROPIC_API_KEY: KEY } });
+    const cold = await world.json(["spawn", persona, "--model", "scripted/model", "--env", "GREETING=hello"], {
+      env: { ANTHROPIC_API_KEY: KEY },
+    });
     const coldPrompt = await systemPrompt("first");
     expect(coldPrompt).toMatch(/count sheep[^]*Latin|Latin[^]*count sheep/);
 
