@@ -1,7 +1,8 @@
 #!/usr/bin/env node
 import module from "node:module";
 
-if (process.versions.node.localeCompare("22.19.0", "en", { numeric: true }) < 0) {
+const [major, minor] = process.versions.node.split(".").map(Number);
+if (major < 22 || (major === 22 && minor < 19)) {
   console.error(
     `Error: cotal-pi and Pi need Node 22.19 or newer, and this is ${process.versions.node}. Install a newer Node.`,
   );

@@ -11,6 +11,7 @@ import type { Remote } from "../base/call-channel.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { type Home, prepareHome } from "../config/home.ts";
+import { isOlder } from "../base/order.ts";
 import { builtFile } from "../base/package-files.ts";
 import { pause, timeLimit, within } from "../base/time.ts";
 import { installedBuild } from "../daemon/build.ts";
@@ -72,7 +73,7 @@ export function requireSameProtocol<T extends Host>(host: T): T {
 export function versionNotice({ pid, protocol, build }: Pick<Host, "pid" | "protocol" | "build">): string | undefined {
   const ours = installedBuild();
   if (protocol === PROTOCOL && build?.id === ours.id) return undefined;
-  const isNewer = protocol > PROTOCOL || (build?.version.localeCompare(ours.version, "en", { numeric: true }) ?? 0) > 0;
+  const isNewer = protocol > PROTOCOL || isOlder(ours.version, build?.version ?? "");
   return isNewer
     ? `The running supervisor (pid ${pid}) is newer than this cotal-pi ${ours.version}. Upgrade this one.`
     : `The running supervisor (pid ${pid}) is older than this cotal-pi. Replace it, losing nothing, with: ${commandLine("reload")}`;

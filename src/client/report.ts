@@ -16,6 +16,7 @@ import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
 import { ask, collectedUnread } from "./status.ts";
 import type { ReportOptions } from "./types.ts";
+import { sortedNaturally } from "../base/order.ts";
 
 type Answer = Awaited<ReturnType<HostApi["status"]>>;
 
@@ -47,9 +48,8 @@ async function callRoll({ home, hosts }: Context): Promise<Roll> {
     home,
     seatIds(home).filter((id) => !live.has(id)),
   );
-  const { compare } = new Intl.Collator("en", { numeric: true });
   return {
-    seats: [...live.values(), ...stored.seats].sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)),
+    seats: sortedNaturally([...live.values(), ...stored.seats], ({ name, id }) => `${name}\0${id}`),
     unsupervised: new Set(
       stored.seats.flatMap(({ id, state }) => (state === "stopped" || state === "retired" ? [] : id)),
     ),

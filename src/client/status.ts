@@ -4,6 +4,7 @@ import * as v from "valibot";
 import { type HostApi, PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
 import { type HomeStatus, SeatStatus } from "../api/status.ts";
+import { sortedNaturally } from "../base/order.ts";
 import type { Home } from "../config/home.ts";
 import { lossNotices } from "../daemon/broker-store.ts";
 import { Disconnected } from "../daemon/protocol.ts";
@@ -14,7 +15,6 @@ import { storedSeats } from "./hosts.ts";
 export async function status(context: Context, name?: string, { all = false } = {}): Promise<HomeStatus> {
   const id = name === undefined ? undefined : (await storedSeats()).requireSeatId(context.home, name, context.cwd);
   const { seats, ...rest } = await look(context, id);
-  const { compare } = new Intl.Collator("en", { numeric: true });
   const shown = seats.filter((seat) => (id === undefined ? all || seat.state !== "retired" : seat.id === id));
   const files = new Set(shown.flatMap(({ team, state }) => (team && state !== "retired" ? team : [])));
   const { teams = [], problems = [] } =
@@ -26,7 +26,7 @@ export async function status(context: Context, name?: string, { all = false } = 
     ...(teams.length > 0 ? { teams } : {}),
     unreadMail: rest.unreadMail + (await collectedUnread(context.home)),
     problems: [...rest.problems, ...problems, ...lossNotices(context.home)],
-    seats: shown.sort((a, b) => compare(a.name, b.name) || compare(a.id, b.id)),
+    seats: sortedNaturally(shown, ({ name, id }) => `${name}\0${id}`),
   };
   if (!existsSync(join(context.home.tasks, "tasks.db"))) return plain;
   const { withTasks } = await import("./status-tasks.ts");

@@ -2,7 +2,7 @@ import { execa } from "execa";
 import which from "which";
 import { Failure } from "../api/errors.ts";
 import { timeLimit } from "../base/time.ts";
-import { isOlder } from "../pi/install.ts";
+import { isOlder } from "../base/order.ts";
 
 export interface BrokerBinary {
   path: string;

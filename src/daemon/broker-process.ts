@@ -9,7 +9,7 @@ import { type Format, readRecord, writeRecord } from "../base/records.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import type { Home } from "../config/home.ts";
-import { isOlder } from "../pi/install.ts";
+import { isOlder } from "../base/order.ts";
 import { findMarked, markFor, reap, signal } from "../pi/process-tree.ts";
 
 const BrokerSettings = v.object({

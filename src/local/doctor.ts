@@ -16,13 +16,14 @@ import { within } from "../base/time.ts";
 import { dial } from "../mesh/dial.ts";
 import { spawnPi } from "../pi/handle.ts";
 import type { Model } from "../pi/model-check.ts";
-import { checkPi, findPi, isOlder } from "../pi/install.ts";
+import { checkPi, findPi } from "../pi/install.ts";
 import { PiProcess } from "../pi/process.ts";
 import { findPrograms, probe } from "../sandbox/programs.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { findBroker, versionWarning } from "../daemon/broker-binary.ts";
 import { probeLocalBroker } from "./broker-probe.ts";
 import type { Caller } from "./caller.ts";
+import { isOlder } from "../base/order.ts";
 
 type Verdict = Omit<Finding, "check">;
 

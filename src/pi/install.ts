@@ -4,10 +4,10 @@ import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { digest } from "../base/digest.ts";
+import { isOlder } from "../base/order.ts";
 import {
   firstWorkingNode,
   foldersOf,
-  isOlder,
   isProgram,
   lookUp,
   managedFolders,
@@ -16,8 +16,6 @@ import {
   unlessBroken,
   versionOf,
 } from "./programs.ts";
-
-export { isOlder } from "./programs.ts";
 
 export interface PiInstall {
   path: string;

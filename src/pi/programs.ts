@@ -5,6 +5,7 @@ import which from "which";
 import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { ifPresent } from "../base/files.ts";
+import { isOlder } from "../base/order.ts";
 import { timeLimit } from "../base/time.ts";
 import { findShortage } from "./shortage.ts";
 
@@ -26,10 +27,6 @@ export const SYSTEM_FOLDERS = ["/opt/homebrew/bin", "/usr/local/bin", "/usr/bin"
 
 // Asking Pi costs a whole start, so an answer is kept until the file changes.
 const versions = new Map<string, Promise<string>>();
-
-export function isOlder(version: string, than: string): boolean {
-  return version.localeCompare(than, "en", { numeric: true }) < 0;
-}
 
 export function foldersOf(path: string | undefined): string[] {
   return (path ?? "").split(":").filter((folder) => isAbsolute(folder));

@@ -7,7 +7,7 @@ import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, toolArguments } from "../config/tool-choice.ts";
 import type { PiLaunch } from "../pi/handle.ts";
-import { isOlder, type Pair } from "../pi/install.ts";
+import type { Pair } from "../pi/install.ts";
 import { type Model, modelName, THINKING_SUFFIX } from "../pi/model-check.ts";
 import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
@@ -21,6 +21,7 @@ import { profileOf } from "./mesh-link.ts";
 import { readFindings } from "./preflight.ts";
 import { requireSandbox, sandboxLaunch } from "./sandbox.ts";
 import type { SeatPaths } from "./store.ts";
+import { isOlder } from "../base/order.ts";
 
 export function requireEnv({ spec, envId }: Settings, paths: SeatPaths): SeatEnv {
   const env = readEnv(paths.env, envId);

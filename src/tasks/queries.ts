@@ -18,6 +18,7 @@ import {
 import { type Database, explained, openDatabase } from "../base/database.ts";
 import { decodeRecord, type Format } from "../base/records.ts";
 import { iso, needOf, taskOf } from "./view.ts";
+import { compareText } from "../base/order.ts";
 
 export interface TaskFilter {
   states?: readonly TaskState[];
@@ -144,7 +145,7 @@ export class TaskQueries {
       }),
     );
     const tasks = this.#tasks("WHERE needs_person = 1").flatMap((task) => needOf(task) ?? []);
-    return [...tasks, ...dialogs].sort((a, b) => a.at.localeCompare(b.at));
+    return [...tasks, ...dialogs].sort((a, b) => compareText(a.at, b.at));
   }
 
   /** The steps of all tasks, in order. A reader that keeps its place misses none. The folder's bell rings for each. */

@@ -1,8 +1,8 @@
-import stringWidth from "string-width";
 import type { LogEntry, LogKind } from "../api/events.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import { fit, labelled, pad } from "./layout.ts";
 import { clock, type Colour, oneLine, paint, visible } from "./style.ts";
+import { widthOf } from "./text-width.ts";
 
 const KIND_COLOURS: Record<LogKind, Colour> = {
   seat: "blue",
@@ -35,7 +35,7 @@ export function logLine(
 }
 
 export function nameColumns(names: string[]): number {
-  return Math.min(Math.max(...names.map((name) => stringWidth(name)), 1), 16);
+  return Math.min(Math.max(...names.map((name) => widthOf(name)), 1), 16);
 }
 
 export function inboxLine({ at, from, text }: OperatorMessage, width: number): string {

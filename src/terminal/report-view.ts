@@ -1,5 +1,3 @@
-import stringWidth from "string-width";
-import wrapAnsi from "wrap-ansi";
 import { commandLine } from "../api/command-line.ts";
 import type { Concern, Report, SeatReport } from "../api/report.ts";
 import { clip, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
@@ -7,6 +5,7 @@ import { shortId, type Task, type TaskState } from "../api/task.ts";
 import { describeBranch } from "../api/worktree.ts";
 import { fit, pad } from "./layout.ts";
 import { type Colour, oneLine, paint } from "./style.ts";
+import { widthOf, wrap } from "./text-width.ts";
 
 interface Section {
   title: string;
@@ -121,8 +120,8 @@ function share(sections: Section[], height: number): number[] {
 function needLines({ taskId, text, command }: Concern, width: number): string[] {
   const said = plain(taskId ? `${shortId(taskId)}  ${text}` : text);
   const run = oneLine(command);
-  const room = width - INDENT.length - stringWidth(run) - 2;
-  return stringWidth(said) <= room
+  const room = width - INDENT.length - widthOf(run) - 2;
+  return widthOf(said) <= room
     ? [`${INDENT}${said}  ${paint("bold", run)}`]
     : [line(said, width), `${INDENT.repeat(3)}${paint("bold", run)}`];
 }
@@ -140,13 +139,13 @@ function taskLines(tasks: Task[], width: number): string[][] {
     tasks.map(({ costUsd }) => dollars(costUsd)),
     Infinity,
   );
-  const taken = INDENT.length + stringWidth(`${ids[0]}${names[0]}${costs[0]}`) + 8;
+  const taken = INDENT.length + widthOf(`${ids[0]}${names[0]}${costs[0]}`) + 8;
   const room = Math.max(width - taken, 2 * MIN_TEXT_COLUMNS);
   const texts = column(
     tasks.map(({ text }) => text),
     Math.max(Math.floor(room / 3), MIN_TEXT_COLUMNS),
   );
-  const outcomes = column(tasks.map(outcomeOf), room - stringWidth(texts[0] ?? ""));
+  const outcomes = column(tasks.map(outcomeOf), room - widthOf(texts[0] ?? ""));
   return tasks.map((_, index) => [
     fit(INDENT + [ids, names, texts, outcomes, costs].map((cells) => cells[index]).join("  "), width),
   ]);
@@ -168,7 +167,7 @@ function seatLines(seats: SeatReport[], width: number): string[][] {
 
 function column(texts: string[], most: number): string[] {
   const cells = texts.map((text) => fit(plain(text), most));
-  const widest = Math.max(...cells.map((cell) => stringWidth(cell)));
+  const widest = Math.max(...cells.map((cell) => widthOf(cell)));
   return cells.map((cell) => pad(cell, widest));
 }
 
@@ -185,8 +184,8 @@ function fill(sentences: string[], width: number): string[] {
   const lines: string[] = [];
   for (const sentence of sentences) {
     const joined = `${lines.at(-1)}  ${sentence}`;
-    if (lines.length > 0 && stringWidth(joined) <= width) lines[lines.length - 1] = joined;
-    else lines.push(...wrapAnsi(sentence, width).split("\n"));
+    if (lines.length > 0 && widthOf(joined) <= width) lines[lines.length - 1] = joined;
+    else lines.push(...wrap(sentence, width).split("\n"));
   }
   return lines;
 }
