@@ -50,6 +50,17 @@ export const Queue = v.object({
 });
 export type Queue = v.InferOutput<typeof Queue>;
 
+/** The seat may be running on another host, so nothing but `resume --force` starts it here. */
+export const Exported = v.object({
+  at: v.number(),
+  /** What was wanted of it before, which is what it goes on with there. */
+  was: Wish,
+  /** How much mail the local broker held for it then, and how much has come since and is in no archive. */
+  unread: v.number(),
+  late: v.number(),
+});
+export type Exported = v.InferOutput<typeof Exported>;
+
 /** What is kept of a seat in its `seat.json`. Times are epoch milliseconds. */
 export const SeatRecord = v.object({
   /** The name of its folder. */
@@ -85,6 +96,9 @@ export const SeatRecord = v.object({
   lastProgressAt: v.optional(v.number()),
   /** As of the last write, for when no supervisor has its mailbox open. */
   queue: Queue,
+  exported: v.optional(Exported),
+  /** How often it has been imported, which tells the newer of two copies. */
+  moves: v.optional(v.number()),
 });
 export type SeatRecord = v.InferOutput<typeof SeatRecord>;
 
