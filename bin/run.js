@@ -10,5 +10,5 @@ if (major < 22 || (major === 22 && minor < 19)) {
 }
 
 module.enableCompileCache();
-const { main } = await import("../dist/bundle/cli/main.js");
+const { main } = module.createRequire(import.meta.url)("../dist/bundle/cli/main.cjs");
 await main(import.meta.url, process.argv.slice(2));

@@ -1,6 +1,6 @@
 // Builds dist/. Everything is bundled, because loading many small modules costs start-up time and memory.
 import { hash } from "node:crypto";
-import { globSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { globSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { build } from "esbuild";
 import { DECLARATIONS } from "../src/tools/declarations.ts";
@@ -9,6 +9,12 @@ import { buildTypes } from "./build-types.js";
 // The NATS client and oclif are CommonJS, and an ESM bundle has no require of its own.
 const withRequire = {
   js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
+};
+// Unlike an ESM bundle, this loads one of Node's own modules only when the code that needs it runs.
+const asCommonJs = {
+  format: "cjs",
+  define: { "import.meta.dirname": "__dirname", "import.meta.url": "__url" },
+  banner: { js: '"use strict"; const __url = require("node:url").pathToFileURL(__filename).href;' },
 };
 const withSourceMaps = { sourcemap: true, sourcesContent: false };
 const bundledPackages = new Set();
@@ -22,9 +28,22 @@ const declarationsAsData = {
     })),
 };
 
+// One character beyond ASCII makes V8 keep a whole bundle at two bytes a character, and esbuild leaves those in patterns.
+const onlyAscii = {
+  name: "only-ascii",
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /(?:src|ansis|jetstream)[\\/].*\.c?[jt]s$/ }, ({ path }) => ({
+      contents: readFileSync(path, "utf8").replace(
+        /[\u0080-\uffff]/g,
+        (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`,
+      ),
+      loader: "default",
+    })),
+};
+
 async function bundle(options) {
   const common = { bundle: true, platform: "node", target: "node22", format: "esm", minify: true, metafile: true };
-  const result = await build({ ...common, logLevel: "warning", plugins: [declarationsAsData], ...options });
+  const result = await build({ ...common, logLevel: "warning", plugins: [declarationsAsData, onlyAscii], ...options });
   for (const input of Object.keys(result.metafile.inputs)) {
     const [folder] = /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(input) ?? [];
     if (folder) bundledPackages.add(folder);
@@ -41,30 +60,46 @@ function licenceOf(folder) {
 rmSync("dist", { recursive: true, force: true });
 buildTypes("src/client/index.ts", "dist/types");
 
-const commands = globSync("commands/*.ts").map((file) => [`commands/${basename(file, ".ts")}`, file]);
+// oclif wants a file for each of these. Each file only names its part of the one bundle, which runs no part until then.
+const parts = [
+  ...globSync("commands/*.ts").map((file) => [`commands/${basename(file, ".ts")}`, file]),
+  ["cli/help", "src/terminal/help.ts"],
+  ["cli/unknown-command", "src/terminal/unknown-command.ts"],
+];
 await bundle({
-  entryPoints: {
-    ...Object.fromEntries(commands),
-    "cli/main": "src/terminal/main.ts",
-    "cli/help": "src/terminal/help.ts",
-    "cli/unknown-command": "src/terminal/unknown-command.ts",
-    "client/index": "src/client/index.ts",
+  stdin: {
+    contents: [
+      'exports.main = require("./src/terminal/main.ts").main;',
+      ...parts.map(([name, file]) => `exports["${name}"] = () => require("./${file}");`),
+    ].join("\n"),
+    resolveDir: ".",
   },
+  outfile: "dist/bundle/cli/main.cjs",
+  ...withSourceMaps,
+  ...asCommonJs,
+  // oclif reads the names of command classes, and asks for TypeScript only to transpile, which is switched off.
+  keepNames: true,
+  external: ["typescript"],
+});
+mkdirSync("dist/bundle/commands");
+for (const [name] of parts)
+  writeFileSync(`dist/bundle/${name}.cjs`, `module.exports = require("../cli/main.cjs")["${name}"]();\n`);
+await bundle({
+  entryPoints: { "client/index": "src/client/index.ts" },
   outdir: "dist/bundle",
   ...withSourceMaps,
   splitting: true,
   chunkNames: "chunks/[hash]",
   banner: withRequire,
-  // oclif reads the names of command classes, and asks for TypeScript only to transpile, which is switched off.
-  keepNames: true,
-  external: ["typescript"],
 });
 await bundle({
   entryPoints: ["src/daemon/main.ts", "src/daemon/sweep.ts", "src/daemon/aftermath.ts"],
   outdir: "dist/bundle/daemon",
   ...withSourceMaps,
-  banner: withRequire,
+  ...asCommonJs,
 });
+// The keeper of an older daemon starts main.js by that name.
+writeFileSync("dist/bundle/daemon/package.json", JSON.stringify({ type: "commonjs" }));
 await bundle({ entryPoints: ["src/pi/spare-program.ts"], outdir: "dist/bundle/pi", banner: withRequire });
 await bundle({
   entryPoints: ["src/connector/index.ts"],

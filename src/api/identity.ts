@@ -1,4 +1,3 @@
-import { randomBytes, randomUUID } from "node:crypto";
 import * as v from "valibot";
 
 export const Identity = v.object({ owner: v.string(), actor: v.string(), lifecycleUid: v.string() });
@@ -7,6 +6,8 @@ export type Identity = v.InferOutput<typeof Identity>;
 export const OPERATOR_NAME = "operator";
 
 export function completeIdentity(given: Partial<Identity> = {}): Identity {
+  // Loaded only now, since every command needs this file and the module is slow to load.
+  const { randomBytes, randomUUID } = process.getBuiltinModule("node:crypto");
   return {
     owner: given.owner ?? "local",
     actor: given.actor ?? randomUUID().replaceAll("-", ""),

@@ -7,7 +7,7 @@ import { ifPresent } from "./files.ts";
 /** An error with its frames in the source's own files. Node's --enable-source-maps would keep every map in memory. */
 export function readableStack(error: unknown): string {
   const maps = new Map<string, SourceMap | undefined>();
-  return inspect(error).replace(/(file:\S+\.m?js):(\d+):(\d+)/g, (frame, url: string, line: string, column: string) => {
+  return inspect(error).replace(/((?:file:|\/)\S+\.[cm]?js):(\d+):(\d+)/g, (frame, url: string, line: string, column: string) => {
     if (!maps.has(url)) maps.set(url, readMap(url));
     const origin = maps.get(url)?.findOrigin(Number(line), Number(column));
     return origin && "fileName" in origin
@@ -17,5 +17,6 @@ export function readableStack(error: unknown): string {
 }
 
 function readMap(url: string): SourceMap | undefined {
-  return ifPresent(() => new SourceMap(JSON.parse(readFileSync(`${fileURLToPath(url)}.map`, "utf8"))));
+  const path = url.startsWith("file:") ? fileURLToPath(url) : url;
+  return ifPresent(() => new SourceMap(JSON.parse(readFileSync(`${path}.map`, "utf8"))));
 }

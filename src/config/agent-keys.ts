@@ -1,3 +1,5 @@
+import type { Persona } from "../api/persona.ts";
+
 /** Other tools' spellings of the keys that we honour, without case, `-` or `_`. */
 const SPELLINGS = new Map([
   ["tools", "tools"],
@@ -18,6 +20,11 @@ export function ownSpelling(key: string): string {
 
 export function isDescriptive(key: string): boolean {
   return DESCRIPTIVE.test(lettersOf(key));
+}
+
+export function ignoredKeysWarning(persona: Persona | undefined): string | undefined {
+  if (!persona?.ignored) return undefined;
+  return `cotal-pi does not apply these keys of ${persona.path}, so any limit that they set does not hold: ${persona.ignored.join(", ")}.`;
 }
 
 function lettersOf(key: string): string {

@@ -99,11 +99,6 @@ export function readPersona(path: string): Persona {
   return { ...header, ...limits, name: header.name ?? basename(path).replace(/\.md$/i, ""), path, body };
 }
 
-export function ignoredKeysWarning(persona: Persona | undefined): string | undefined {
-  if (!persona?.ignored) return undefined;
-  return `cotal-pi does not apply these keys of ${persona.path}, so any limit that they set does not hold: ${persona.ignored.join(", ")}.`;
-}
-
 /** Reads the keys that other tools' agent files have, in whichever of their spellings. */
 function readLimits(
   document: YamlDocument,

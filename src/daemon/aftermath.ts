@@ -2,4 +2,4 @@
 import { locateHome } from "../config/home.ts";
 import { sweepGuarded } from "../seat/guard.ts";
 
-await sweepGuarded(locateHome(process.env), process.argv[2] ?? "");
+void sweepGuarded(locateHome(process.env), process.argv[2] ?? "");

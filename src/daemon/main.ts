@@ -11,14 +11,19 @@ function logError(error: unknown): void {
 process.title = "cotal-pi daemon";
 // One seat's mishap, or a log on a full disk, must not end every seat.
 process.on("unhandledRejection", logError);
-process.on("uncaughtException", (error) => {
-  logError(error);
-  process.exit(1);
-});
-await awaitPredecessor();
-const daemon = await startDaemon(locateHome(), () => startKeeper(parseRevival(process.argv.slice(2))));
-if (daemon) {
+process.on("uncaughtException", crash);
+main().catch(crash);
+
+async function main(): Promise<void> {
+  await awaitPredecessor();
+  const daemon = await startDaemon(locateHome(), () => startKeeper(parseRevival(process.argv.slice(2))));
+  if (!daemon) return;
   for (const signal of ["SIGTERM", "SIGINT"] as const) process.on(signal, () => void daemon.leave());
   await daemon.ended;
   process.exit(0);
+}
+
+function crash(error: unknown): void {
+  logError(error);
+  process.exit(1);
 }

@@ -3,4 +3,4 @@ import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
 
 const GRACE_MS = 1000;
 
-await reap(SEAT_MARKER, new Set(process.argv.slice(2)), GRACE_MS);
+void reap(SEAT_MARKER, new Set(process.argv.slice(2)), GRACE_MS);

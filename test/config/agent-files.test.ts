@@ -2,7 +2,8 @@ import { mkdirSync, mkdtempSync, realpathSync, rmSync, symlinkSync, writeFileSyn
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
-import { ignoredKeysWarning, readPersona } from "../../src/config/persona.ts";
+import { ignoredKeysWarning } from "../../src/config/agent-keys.ts";
+import { readPersona } from "../../src/config/persona.ts";
 import { trustWarning } from "../../src/config/pi-project.ts";
 import { readTeam } from "../../src/config/team.ts";
 import { chooseTools, toolArguments } from "../../src/config/tool-choice.ts";

@@ -2,7 +2,7 @@ import { type FSWatcher, watch } from "chokidar";
 import { isRetired, wantedSettings } from "../../api/seat-record.ts";
 import type { SeatSpec } from "../../api/seat-spec.ts";
 import { attempt, describe } from "../../base/errors.ts";
-import { ignoredKeysWarning, readPersona } from "../../config/persona.ts";
+import { ignoredKeysWarning } from "../../config/agent-keys.ts";
 import { capabilityWarning } from "../../config/profile.ts";
 import { chooseTools } from "../../config/tool-choice.ts";
 import type { Seat } from "../../seat/seat.ts";
@@ -40,6 +40,7 @@ export function followPersonas(): Policy {
 export async function refreshPersona(seat: Seat): Promise<void> {
   const path = wantedSettings(seat.status().record).spec.persona?.path;
   if (path === undefined) return;
+  const { readPersona } = await import("../../config/persona.ts");
   const text = await attempt(() => seat.send({ type: "setPersona", persona: readPersona(path) })).then(
     () => undefined,
     (error: unknown) => `The persona edit was not applied: ${describe(error)}`,
