@@ -12,6 +12,8 @@ export const ErrorCode = v.picklist([
   "bad_team_file",
   "bad_creds",
   "bad_mesh",
+  "bad_archive",
+  "already_imported",
   "no_such_seat",
   "no_such_peer",
   "no_such_task",
@@ -22,6 +24,7 @@ export const ErrorCode = v.picklist([
   // Seats.
   "superseded",
   "not_running",
+  "exported",
   "needs_person",
   "no_dialog",
   "unread_mail",

@@ -7,13 +7,16 @@ import { ifPresent } from "./files.ts";
 /** An error with its frames in the source's own files. Node's --enable-source-maps would keep every map in memory. */
 export function readableStack(error: unknown): string {
   const maps = new Map<string, SourceMap | undefined>();
-  return inspect(error).replace(/((?:file:|\/)\S+\.[cm]?js):(\d+):(\d+)/g, (frame, url: string, line: string, column: string) => {
-    if (!maps.has(url)) maps.set(url, readMap(url));
-    const origin = maps.get(url)?.findOrigin(Number(line), Number(column));
-    return origin && "fileName" in origin
-      ? `${origin.fileName.replace(/^(\.\.\/)+/, "")}:${origin.lineNumber}:${origin.columnNumber}`
-      : frame;
-  });
+  return inspect(error).replace(
+    /((?:file:|\/)\S+\.[cm]?js):(\d+):(\d+)/g,
+    (frame, url: string, line: string, column: string) => {
+      if (!maps.has(url)) maps.set(url, readMap(url));
+      const origin = maps.get(url)?.findOrigin(Number(line), Number(column));
+      return origin && "fileName" in origin
+        ? `${origin.fileName.replace(/^(\.\.\/)+/, "")}:${origin.lineNumber}:${origin.columnNumber}`
+        : frame;
+    },
+  );
 }
 
 function readMap(url: string): SourceMap | undefined {

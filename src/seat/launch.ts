@@ -90,5 +90,5 @@ export function envWarning({ name, envNames }: SeatSpec, env: SeatEnv): string |
     [name],
     missing.flatMap((variable) => ["--env", variable]),
   );
-  return `It runs without ${missing.join(", ")}, which retiring it erased. Export what is missing, then run: ${fix}`;
+  return `It runs without ${missing.join(", ")}, which a retired or imported seat does not keep. Export what is missing, then run: ${fix}`;
 }

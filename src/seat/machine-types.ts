@@ -46,11 +46,12 @@ export interface Machine {
 export type Halt = Pick<Wish, "when" | "by" | "code" | "paused"> & {
   goal: "stop" | "retire" | "purge";
   reason: string;
+  exported?: SeatRecord["exported"];
 };
 
 export type Request =
   | { type: "restart"; settings: Settings; revertible?: boolean; when?: Wish["when"] }
-  | { type: "resume"; by: "person" | "team"; settings?: Settings }
+  | { type: "resume"; by: "person" | "team"; settings?: Settings; force?: boolean }
   | { type: "change"; settings: Settings; by: "team" | "persona" | "seat"; when?: Wish["when"] }
   | ({ type: "halt" } & Halt);
 

@@ -103,6 +103,7 @@ export function statusOf(
     paused: state === "stopped" && record.wish.paused === true,
     needsPerson:
       (keptMail ?? live.taskProblem) !== undefined ||
+      (state === "stopped" && Boolean(record.exported?.late)) ||
       (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),
     warnings: [...live.warnings, rejection, fallbackWarning(record), mailbox?.warning].flatMap(
       (warning) => warning ?? [],

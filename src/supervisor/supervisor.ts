@@ -122,6 +122,23 @@ export class Supervisor {
     return (this.#adopting ??= this.#adoptStored().finally(() => (this.#adopting = undefined)));
   }
 
+  /** Lets go of those of these seats that it has, which must be at rest, and takes in the files that `work` leaves. */
+  async replace(ids: readonly string[], work: () => Promise<void>): Promise<void> {
+    const claims = ids.map((id) => ({ id }));
+    for (const claim of claims) this.#claims.add(claim);
+    try {
+      await Promise.all(ids.flatMap((id) => this.#seats.get(id)?.send({ type: "leave", isHomeGone: false }) ?? []));
+      await work();
+    } finally {
+      // The steps of their tasks are history, which they must not hear as news.
+      this.#host.tasks.tell();
+      for (const id of ids) this.#seats.delete(id);
+      await this.#adopting;
+      for (const claim of claims) this.#claims.delete(claim);
+      await this.adopt();
+    }
+  }
+
   /** Resolves once the seat has started. With a `twin` that has just passed every check, it begins asleep. */
   async create(request: SpawnRequest, twin?: Seat): Promise<Seat> {
     this.#refuseSharedIdentity(request);

@@ -1,5 +1,5 @@
 import { statSync } from "node:fs";
-import { isOpen, type Owed, type TaskRecord } from "../api/task.ts";
+import { isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { ring } from "../base/bell.ts";
 import { inTransaction } from "../base/database.ts";
 import { hasCode } from "../base/errors.ts";
@@ -69,6 +69,17 @@ export class TaskStore extends TaskQueries {
     });
   }
 
+  /** Stores a task as it is, for one that moves between homes. A `story` takes the place of the steps that it has here. */
+  put(task: TaskRecord, story?: readonly TaskStep[]): void {
+    this.change(() => {
+      this.#save({ task, steps: [], owed: [] }, task);
+      if (story) this.#run("DELETE FROM steps WHERE task_id = ?", task.id);
+      const insert = "INSERT INTO steps (at, task_id, kind, state, seat, seat_id, text) VALUES (?, ?, ?, ?, ?, ?, ?)";
+      for (const { at, kind, state, seat, seatId, text } of story ?? [])
+        this.#run(insert, Date.parse(at), task.id, kind, state, seat ?? undefined, seatId ?? undefined, text);
+    });
+  }
+
   /** Takes back a task whose message could not be sent. */
   discard(id: string): void {
     this.#run("DELETE FROM tasks WHERE id = ? AND state = 'queued'", id);
@@ -111,7 +122,7 @@ export class TaskStore extends TaskQueries {
       cost: task.costUsd,
       parent: task.parent,
       holder: isOpen(task) || task.cues.length > 0 ? task.holder?.seatId : undefined,
-      waits_for: task.state === "queued" ? task.to.id : undefined,
+      waits_for: task.state === "queued" && !task.holder ? task.to.id : undefined,
       is_delivered: Number(task.isDelivered),
       asks: task.question?.of,
       needs_person: Number(needKindOf(task) !== undefined),
