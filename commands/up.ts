@@ -5,6 +5,7 @@ import { TEAM_FILE } from "../src/api/seat-spec.ts";
 import { TaskState } from "../src/api/task.ts";
 import type { LogEntry, SeatOutcome, TeamUp, UpOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { replicasFlag } from "../src/terminal/flags.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
@@ -36,6 +37,7 @@ export default class Up extends BaseCommand {
       summary: "How many seats with sleep-after may be awake at once, or off",
       helpValue: "COUNT",
     }),
+    replicas: replicasFlag,
     foreground: Flags.boolean({
       summary: "Run the seats in this process and show their log. SIGTERM lets turns finish, and stops them",
       exclusive: ["dry-run"],

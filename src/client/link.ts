@@ -1,5 +1,6 @@
 import type { MeshFlags } from "../api/mesh-address.ts";
-import { formatLink } from "../config/link.ts";
+import { shellLine } from "../base/shell.ts";
+import { formatLink, variablesBesideLink } from "../config/link.ts";
 import { versionWarning } from "../daemon/broker-binary.ts";
 import { meshForLink } from "../local/operator-mesh.ts";
 import type { Context } from "./context.ts";
@@ -14,9 +15,11 @@ export async function link(context: Context, flags: MeshFlags = {}): ReturnType<
   await hosts.revive();
   const { address, version } =
     mesh.kind === "local" ? await hosts.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };
+  const variables = variablesBesideLink(address);
   const warnings = [
     version && versionWarning(version),
     (address.creds ?? address.needsCreds) && "The mesh is authenticated, so each peer also needs its own creds.",
+    variables.length > 0 && `A link cannot say all that this mesh needs. Also set: ${shellLine(variables)}`,
   ].flatMap((text) => text || []);
   return { link: formatLink(address), space: address.space, servers: address.servers, warnings };
 }

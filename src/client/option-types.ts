@@ -48,6 +48,8 @@ export interface SpawnOptions extends SandboxOptions, MeshFlags, LimitOptions {
   /** The only tools that it may use beside the mesh's. */
   tools?: string[];
   subscribe?: string[];
+  /** How many nodes of a cluster keep each stream and bucket that is created. */
+  replicas?: string | number;
 }
 
 export interface ForegroundOptions extends SpawnOptions {
@@ -89,6 +91,8 @@ export interface UpOptions {
   budget?: string | number;
   until?: string;
   "max-awake"?: string | number;
+  /** How many nodes of a cluster keep each stream and bucket that is created. */
+  replicas?: string | number;
   /** Runs the seats in this process. The call returns when they have stopped. The options below need this one. */
   foreground?: boolean;
   /** Stops them once nothing more can happen without a person. */

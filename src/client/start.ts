@@ -19,6 +19,7 @@ import { seatPaths } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { limitsOf } from "./options.ts";
 import { ownSeat } from "./own-seat.ts";
+import { prepareReplicas, replicasOf } from "./replicas.ts";
 import type { ForegroundOptions, RestartFlags, SpawnOptions } from "./types.ts";
 
 export async function spawn(
@@ -28,6 +29,7 @@ export async function spawn(
   const { hosts, say, home } = context;
   const request = underLauncher(requestFor(context, options), context.env);
   const address = (): ReturnType<typeof hosts.address> => hosts.address(request.spec.mesh);
+  for (const warning of await prepareReplicas([request.spec.mesh])) context.warn(warning);
   if ("foreground" in options && options.foreground) {
     const { runInForeground } = await import("../local/foreground.ts");
     const { onReady = () => undefined, signal = new AbortController().signal } = options;
@@ -93,6 +95,7 @@ function requestFor({ env, cwd }: Context, options: SpawnOptions): SpawnRequest 
     setup: checked(v.optional(v.string()), options.setup, "setup"),
     notify: checked(v.optional(v.string()), options.notify, "notify"),
     prompt: checked(v.optional(Text), options.prompt, "prompt"),
+    replicas: replicasOf(options),
     tools: checked(v.optional(ToolList), options.tools, "tools"),
     subscribe: options.subscribe && checked(listOf(ChannelPattern), options.subscribe.join(","), "--subscribe"),
   };

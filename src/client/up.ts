@@ -15,27 +15,33 @@ import {
   teamStatusOf,
 } from "../api/team-limits.ts";
 import { UsageError } from "../base/errors.ts";
-import { placerFor, readTeam } from "../config/team.ts";
+import { placerFor, readTeam, withReplicas } from "../config/team.ts";
 import { sharedCheckouts } from "../local/shared-checkouts.ts";
 import { readHome } from "../seat/store.ts";
 import { sharedRoleWarnings } from "../seat/team-match.ts";
 import { Periods } from "../supervisor/periods.ts";
 import type { Context } from "./context.ts";
+import { prepareReplicas, replicasOf } from "./replicas.ts";
 import type { TeamUp, UpOptions } from "./types.ts";
 
 export async function up(context: Context, file?: string, options: UpOptions = {}): Promise<TeamUp> {
   const { hosts, home, cwd, env, warn } = context;
   if (options["until-idle"] && !options.foreground) throw new UsageError("--until-idle needs --foreground.");
   const path = resolve(cwd, file ?? TEAM_FILE);
-  const team = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
+  const declared = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
+  const replicas = replicasOf(options);
+  if (replicas && !declared)
+    throw new UsageError(`--replicas belongs to a team, and there is no ${TEAM_FILE} here. Name a team file.`);
+  const team = declared && replicas ? withReplicas(declared, replicas) : declared;
   const flags = flagsOf(options);
   if (!team && Object.values(flags).some((limit) => limit !== undefined))
     throw new UsageError(`These limits belong to a team, and there is no ${TEAM_FILE} here. Name a team file.`);
   const resume = file !== undefined ? "none" : team ? "teamless" : "all";
   const stored = (): Period | undefined => team && new Periods(home).of(team.path);
   const skipped = (team?.manifest?.skipped ?? []).map((agent): SeatOutcome => ({ ...agent, action: "skipped" }));
-  const result = (seats: SeatOutcome[], period: Period | undefined): TeamUp => {
+  const result = (seats: SeatOutcome[], period: Period | undefined, ofMeshes: string[] = []): TeamUp => {
     const warnings = [
+      ...ofMeshes,
       ...sharedCheckouts(home, seats),
       ...(team ? warningsFor(team, period, readHome(home).records) : []),
     ];
@@ -53,13 +59,14 @@ export async function up(context: Context, file?: string, options: UpOptions = {
   }
   const placed = team && !team.manifest ? placingIn(team) : (outcome: SeatOutcome) => outcome;
   const bringUp = async (): Promise<TeamUp> => {
+    const ofMeshes = await prepareReplicas(team?.groups.map(({ request }) => request.spec.mesh) ?? []);
     const daemon = await hosts.daemon();
     for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
     if (team?.manifest && team.groups[0]) {
       const { declareChannels } = await import("../local/manifest-channels.ts");
       await declareChannels(await hosts.address(team.groups[0].request.spec.mesh), team.manifest);
     }
-    return result((await daemon.up({ team, resume, flags })).map(placed), stored());
+    return result((await daemon.up({ team, resume, flags })).map(placed), stored(), ofMeshes);
   };
   if (!options.foreground) return bringUp();
   const { runTeamHere } = await import("./team-in-foreground.ts");

@@ -1,4 +1,4 @@
-import type { MeshAddress } from "../api/mesh-address.ts";
+import { isWebSocket, type MeshAddress } from "../api/mesh-address.ts";
 import { UsageError } from "../base/errors.ts";
 import { splitList } from "../api/grammar.ts";
 
@@ -35,21 +35,35 @@ export function formatLink({ space, servers, tls, token, user, pass }: MeshAddre
   return `${tls ? "cotals" : "cotal"}://${secret && `${secret}@`}${host}/${encodeURIComponent(space)}`;
 }
 
+/** The variables that a peer needs beside the link, which has no place for these things. */
+export function variablesBesideLink({ servers, cert, key, tlsFirst, domain }: MeshAddress): string[] {
+  return [
+    servers.some(isWebSocket) && `COTAL_SERVERS=${servers.join()}`,
+    cert && `COTAL_TLS_CERT=${cert}`,
+    key && `COTAL_TLS_KEY=${key}`,
+    tlsFirst && "COTAL_TLS_FIRST=true",
+    domain && `COTAL_JS_DOMAIN=${domain}`,
+  ].flatMap((variable) => variable || []);
+}
+
 export function parseServers(list: string): Pick<MeshAddress, "servers" | "tls"> {
   const urls = splitList(list).map((server) => {
     const url = URL.parse(server.includes("://") ? server : `nats://${server}`);
-    if (!url?.hostname || !["nats:", "tls:"].includes(url.protocol)) {
-      throw new UsageError("A server address looks like nats://host:4222. Separate several with commas.");
+    if (!url?.hostname || !["nats:", "tls:", "ws:", "wss:"].includes(url.protocol)) {
+      throw new UsageError("A server address looks like nats://host:4222, tls://host:4222 or wss://host/path. Separate several with commas.");
     }
-    if (url.username || url.password)
+    if (url.username || url.password || (isWebSocket(url.protocol) && url.search))
       throw new UsageError("A server address cannot hold a secret. Use a link or COTAL_TOKEN.");
     return url;
   });
   if (urls.length === 0) throw new UsageError("The server list is empty. Give an address like nats://host:4222.");
-  return { servers: urls.map(serverOf), tls: urls.some((url) => url.protocol === "tls:") };
+  if (new Set(urls.map(({ protocol }) => (isWebSocket(protocol) ? protocol : "nats:"))).size > 1)
+    throw new UsageError("If one server address is wss:// or ws://, all must be the same. Give one kind.");
+  return { servers: urls.map(serverOf), tls: urls.some(({ protocol }) => ["tls:", "wss:"].includes(protocol)) };
 }
 
 function serverOf(url: URL): string {
+  if (isWebSocket(url.protocol)) return url.origin + url.pathname.replace(/^\/$/, "");
   return `nats://${url.hostname}:${url.port || DEFAULT_PORT}`;
 }
 

@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
-import type { MeshAddress, MeshChoice, MeshFlags } from "../api/mesh-address.ts";
+import { checked } from "../api/grammar.ts";
+import { Domain, isWebSocket, type MeshAddress, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
 import { UsageError } from "../base/errors.ts";
 import { USER_AUTH_REFUSAL } from "./launch-material.ts";
 import { parseLink, parseServers } from "./link.ts";
@@ -10,22 +11,27 @@ import { findRecordedMesh } from "./recorded-mesh.ts";
 const CLI_SPACE = "main";
 const VARIABLE_SPACE = "demo";
 const VARIABLE_SERVER = "nats://127.0.0.1:4222";
+const REMOTE_ONLY = ["tls-cert", "tls-key", "tls-first", "js-domain"] as const;
+
+export interface MeshOptions extends MeshFlags {
+  replicas?: number;
+}
 
 /** Flags, then variables, then the mesh that `cotal up` recorded, then the local one. */
-export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string): MeshChoice {
+export function chooseMesh(flags: MeshOptions, env: NodeJS.ProcessEnv, cwd: string): MeshChoice {
   if (env.COTAL_BEARER_CMD) throw new Failure("unsupported", USER_AUTH_REFUSAL);
   if (flags.link && flags.server) throw new UsageError("--link and --server both name a mesh. Give one.");
   const file = (path: string | undefined): string | undefined => (path ? resolve(cwd, path) : undefined);
   const creds = file(flags.creds ?? env.COTAL_CREDS);
-  const ca = file(flags["tls-ca"] ?? env.COTAL_TLS_CA);
+  const { replicas } = flags;
   const remote = (address: MeshAddress, channels: string[] = []): MeshChoice => {
     if (creds && (address.token || address.user))
       throw new UsageError("Creds cannot be combined with a token or a password. Give one.");
     const space = flags.space ?? address.space;
-    const tls = address.tls || ca !== undefined || isOn(env.COTAL_TLS);
-    // The daemon dials for every seat, so the authority that this shell trusts has to travel with the address.
-    const extraCa = tls ? file(env.NODE_EXTRA_CA_CERTS) : undefined;
-    return { kind: "remote", space, channels, address: { ...address, space, tls, creds, ca, extraCa } };
+    const domain = flags["js-domain"] ?? (env.COTAL_JS_DOMAIN || undefined);
+    const storage = { replicas, domain: domain === undefined ? undefined : checked(Domain, domain, "js-domain") };
+    const tls = chooseTls(address, flags, env, file);
+    return { kind: "remote", space, channels, address: { ...address, space, creds, ...tls, ...storage } };
   };
   const token = env.COTAL_TOKEN ? { token: env.COTAL_TOKEN, user: undefined, pass: undefined } : {};
   const space = flags.space ?? (env.COTAL_SPACE || undefined);
@@ -46,6 +52,10 @@ export function chooseMesh(flags: MeshFlags, env: NodeJS.ProcessEnv, cwd: string
   const recorded = findRecordedMesh(env, cwd, space);
   if (!recorded) {
     if (creds) throw new UsageError("Creds need a mesh to be used on. Add --server and --space, or --link.");
+    if (replicas !== undefined && replicas > 1)
+      throw new UsageError("replicas: the local mesh is a single broker. Name a cluster with --server or --link.");
+    const stray = REMOTE_ONLY.find((name) => flags[name]);
+    if (stray) throw new UsageError(`${stray}: the local mesh has no use for it. Name a mesh with --server or --link.`);
     return { kind: "local", space: space ?? CLI_SPACE };
   }
   if (recorded.mode === "user") throw new Failure("unsupported", `Mesh "${recorded.space}": ${USER_AUTH_REFUSAL}`);
@@ -67,8 +77,27 @@ export function meshFromVariables(env: NodeJS.ProcessEnv, cwd: string): Extract<
   return choice;
 }
 
-function isOn(value = ""): boolean {
-  if (/^(1|true|yes|on)$/i.test(value.trim())) return true;
-  if (/^(0|false|no|off|)$/i.test(value.trim())) return false;
-  throw new UsageError("COTAL_TLS must be true or false.");
+/** Every setting of TLS turns it on, so that none is ignored while secrets travel in the clear. */
+function chooseTls(
+  { servers, tls: isAsked }: MeshAddress,
+  flags: MeshFlags,
+  env: NodeJS.ProcessEnv,
+  file: (path: string | undefined) => string | undefined,
+): Pick<MeshAddress, "tls" | "ca" | "extraCa" | "cert" | "key" | "tlsFirst"> {
+  const ca = file(flags["tls-ca"] ?? env.COTAL_TLS_CA);
+  const [cert, key] = [file(flags["tls-cert"] ?? env.COTAL_TLS_CERT), file(flags["tls-key"] ?? env.COTAL_TLS_KEY)];
+  if (!cert !== !key) throw new UsageError("A client certificate needs both --tls-cert and --tls-key. Give both.");
+  const tlsFirst = (flags["tls-first"] ?? isOn(env, "COTAL_TLS_FIRST")) || undefined;
+  const tls = isAsked || Boolean(ca ?? cert ?? tlsFirst) || isOn(env, "COTAL_TLS");
+  if (tls && servers.some((server) => isWebSocket(server) && !server.startsWith("wss:")))
+    throw new UsageError("TLS is asked for, and a ws:// address has none. Write it as wss://.");
+  // The daemon dials for every seat, so the authority that this shell trusts has to travel with the address.
+  return { tls, ca, extraCa: tls ? file(env.NODE_EXTRA_CA_CERTS) : undefined, cert, key, tlsFirst };
+}
+
+function isOn(env: NodeJS.ProcessEnv, name: string): boolean {
+  const value = env[name]?.trim() ?? "";
+  if (/^(1|true|yes|on)$/i.test(value)) return true;
+  if (/^(0|false|no|off|)$/i.test(value)) return false;
+  throw new UsageError(`${name} must be true or false.`);
 }

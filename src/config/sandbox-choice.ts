@@ -3,6 +3,7 @@ import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import * as v from "valibot";
 import { checked, listOf, Text } from "../api/grammar.ts";
+import { secretFiles } from "../api/mesh-address.ts";
 import { HostRule, type SandboxSpec } from "../api/sandbox.ts";
 import type { SeatGroup } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
@@ -38,7 +39,7 @@ export function chooseSandbox(
 export function guardTeam(groups: SeatGroup[]): SeatGroup[] {
   const specs = groups.map(({ request }) => request.spec);
   const personas = [...new Set(specs.flatMap(({ persona }) => persona?.path ?? []))].sort();
-  const creds = [...new Set(specs.flatMap(({ mesh }) => (mesh.kind === "remote" && mesh.address.creds) || []))].sort();
+  const creds = [...new Set(specs.flatMap(({ mesh }) => secretFiles(mesh)))].sort();
   return groups.map(({ names, request: { spec, ...request } }) => ({
     names,
     request: { ...request, spec: { ...spec, sandbox: spec.sandbox && { ...spec.sandbox, personas, creds } } },

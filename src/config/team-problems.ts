@@ -4,7 +4,7 @@ const KEYS_BY_CODE: Partial<Record<ErrorCode, string[]>> = {
   folder_missing: ["cwd"],
   bad_persona: ["persona"],
   bad_creds: ["creds"],
-  bad_file: ["persona", "creds", "tls-ca"],
+  bad_file: ["persona", "creds", "tls-ca", "tls-cert", "tls-key"],
   bad_mesh: ["link", "server", "space"],
 };
 

@@ -2,15 +2,16 @@ import { realpathSync } from "node:fs";
 import { dirname } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
-import type { MeshChoice } from "../api/mesh-address.ts";
+import { Domain, type MeshChoice, Replicas } from "../api/mesh-address.ts";
 import { HostRule } from "../api/sandbox.ts";
 import type { SeatGroup, Team } from "../api/seat-spec.ts";
 import { TEAM_LIMIT_SCHEMAS, type TeamLimits } from "../api/team-limits.ts";
 import { ToolList } from "../api/tool-list.ts";
+import { UsageError } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { ChannelPattern, listOf, Name, Role, Switch, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
-import { chooseMesh } from "./mesh-choice.ts";
+import { chooseMesh, type MeshOptions } from "./mesh-choice.ts";
 import { type ManifestExtras, manifestMesh, openManifest, readManifest } from "./manifest.ts";
 import { guardTeam } from "./sandbox-choice.ts";
 import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
@@ -62,6 +63,11 @@ const OPTIONS = {
   space: Text,
   creds: Text,
   "tls-ca": Text,
+  "tls-cert": Text,
+  "tls-key": Text,
+  "tls-first": Switch,
+  "js-domain": Domain,
+  replicas: Replicas,
   count: wholeNumber(1, MAX_SEATS),
   ...LIMIT_SCHEMAS,
 };
@@ -71,20 +77,21 @@ const Seat = v.partial(
     expected === "never" ? unknownKey(String(input)) : "must be `key: value` pairs",
   ),
 );
-type Seat = SeatOptions & { count?: number };
+type Seat = SeatOptions & MeshOptions & { count?: number };
 
-type Entry = [key: string | number, withDefaults: Seat, own: Seat];
+type Entry = [key: string | number, withDefaults: Seat, own: Seat, defaults: Seat];
 
 const File = v.strictObject(
   {
     notify: v.optional(OPTIONS.notify),
+    replicas: v.optional(Replicas),
     ...v.partial(v.object(TEAM_LIMIT_SCHEMAS)).entries,
     defaults: v.optional(Seat),
     seats: v.lazy((seats) =>
       Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), v.nullable(Seat), "must be a list of seats"),
     ),
   },
-  "a team file has `seats`, and optionally `defaults`, `budget`, `until`, `max-awake` and `notify`",
+  "a team file has `seats`, and optionally `defaults`, `budget`, `until`, `max-awake`, `notify` and `replicas`",
 );
 
 /** A team is known by where its file really is, whichever link led there. */
@@ -98,7 +105,8 @@ export function readTeam(given: string, env: NodeJS.ProcessEnv): Team & { manife
   const groups: SeatGroup[] = [];
   const taken = new Set<string>();
   const problems = new Set<string>();
-  for (const [key, seat, own] of entries) {
+  for (const entry of entries) {
+    const [key, seat] = entry;
     try {
       const group = expand(seat, path, shared);
       const repeated = group.names.find((name) => taken.has(name.toLowerCase()));
@@ -106,7 +114,7 @@ export function readTeam(given: string, env: NodeJS.ProcessEnv): Team & { manife
       for (const name of group.names) taken.add(name.toLowerCase());
       groups.push(group);
     } catch (error) {
-      problems.add(problemAt(document, [key, seat, own], error));
+      problems.add(problemAt(document, entry, error));
     }
     if (taken.size > MAX_SEATS)
       throw new Failure("bad_team_file", document.problem(["seats", key], `a team has at most ${MAX_SEATS} seats`));
@@ -118,14 +126,28 @@ export function readTeam(given: string, env: NodeJS.ProcessEnv): Team & { manife
 /** Gives a function that places an error of a group, which only its start could show, in the file. */
 export function placerFor(path: string): (group: number, error: unknown) => string {
   const { document, entries } = readEntries(path);
-  return (group, error) => problemAt(document, entries[group] ?? [group, {}, {}], error);
+  return (group, error) => problemAt(document, entries[group] ?? [group, {}, {}, {}], error);
 }
 
-function problemAt(document: YamlDocument, [key, seat, own]: Entry, error: unknown): string {
+function problemAt(document: YamlDocument, [key, seat, own, defaults]: Entry, error: unknown): string {
   const { keys, message } = inWordsOfFile(error, Object.keys(OPTIONS));
   const about = keys.find((each) => each in seat);
   if (about === undefined) return document.problem(["seats", key], message);
-  return document.problem(about in own ? ["seats", key, about] : ["defaults", about], message);
+  if (about in own) return document.problem(["seats", key, about], message);
+  return document.problem(about in defaults ? ["defaults", about] : [about], message);
+}
+
+/** `up --replicas` wins over the file, for every seat that is not on the local mesh. */
+export function withReplicas<T extends Team>(team: T, replicas: number): T {
+  const groups = team.groups.map(({ names, request }) => {
+    const { mesh } = request.spec;
+    if (mesh.kind === "local") return { names, request };
+    const spec = { ...request.spec, mesh: { ...mesh, address: { ...mesh.address, replicas } } };
+    return { names, request: { ...request, spec } };
+  });
+  if (replicas > 1 && groups.every(({ request }) => request.spec.mesh.kind === "local"))
+    throw new UsageError("replicas: this team is on the local mesh, which is a single broker. Give it a `server`.");
+  return { ...team, groups };
 }
 
 /** One seat's `env` entries, whether or not the variables that the file names are set here. */
@@ -146,12 +168,13 @@ function readEntries(path: string): { document: YamlDocument; entries: Entry[]; 
   const text = ifPresent(() => readUserText(path, MAX_BYTES));
   if (text === undefined) throw new Failure("bad_team_file", `No team file at ${path}. Check the path.`);
   const document = new YamlDocument("bad_team_file", path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
-  const { defaults = {}, seats, notify, budget, until, "max-awake": maxAwake } = document.parse(File);
+  const { defaults = {}, seats, notify, replicas, budget, until, "max-awake": maxAwake } = document.parse(File);
   const listed: [string | number, Seat][] = Array.isArray(seats)
     ? [...seats.entries()]
     : Object.entries(seats).map(([name, seat]) => [name, { name, ...seat }]);
   const withDefaults = (seat: Seat): Seat => ({
     notify,
+    ...(replicas && { replicas }),
     ...defaults,
     ...seat,
     "allow-host": [...(defaults["allow-host"] ?? []), ...(seat["allow-host"] ?? [])],
@@ -161,7 +184,7 @@ function readEntries(path: string): { document: YamlDocument; entries: Entry[]; 
   return {
     document,
     limits: { budget, until, "max-awake": maxAwake },
-    entries: listed.map(([key, seat]) => [key, withDefaults(seat), seat]),
+    entries: listed.map(([key, seat]) => [key, withDefaults(seat), seat, defaults]),
   };
 }
 

@@ -90,5 +90,7 @@ export function configText({ port, token, serverVersion }: Omit<BrokerSettings, 
   const sync = isOlder(serverVersion, "2.10.0") ? "" : ", sync_interval: always";
   // By default the limit is a share of what is free at the start, and it stays that small when more room is made.
   const limit = `max_file_store: ${2 ** 50}`;
-  return `listen: "127.0.0.1:${port}"\nauthorization { token: "${token}" }\njetstream { store_dir: "store", ${limit}${sync} }\nports_file_dir: "."\n`;
+  // 2.15 brought this setting, and with it a default of 1,000 consumers for a stream. Each seat has one.
+  const consumers = isOlder(serverVersion, "2.15.0") ? "" : ", limits { default_max_consumers: -1 }";
+  return `listen: "127.0.0.1:${port}"\nauthorization { token: "${token}" }\njetstream { store_dir: "store", ${limit}${sync}${consumers} }\nports_file_dir: "."\n`;
 }

@@ -1,19 +1,16 @@
 import { accessSync, constants, existsSync, statfsSync, statSync } from "node:fs";
-import { describeMesh, type MeshFlags } from "../api/mesh-address.ts";
+import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
 import { isRetired } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { Finding } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { projectFolder } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
-import { completeIdentity, OPERATOR_NAME } from "../api/identity.ts";
-import { readCreds } from "../config/creds.ts";
 import { chooseMesh } from "../config/mesh-choice.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { trustWarning } from "../config/pi-project.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { within } from "../base/time.ts";
-import { dial } from "../mesh/dial.ts";
 import { spawnPi } from "../pi/handle.ts";
 import type { Model } from "../pi/model-check.ts";
 import { checkPi, findPi } from "../pi/install.ts";
@@ -24,6 +21,8 @@ import { findBroker, versionWarning } from "../daemon/broker-binary.ts";
 import { probeLocalBroker } from "./broker-probe.ts";
 import type { Caller } from "./caller.ts";
 import { isOlder } from "../base/order.ts";
+import { examineMesh } from "./mesh-check.ts";
+import { meshesOfSeats, namesMesh } from "./operator-mesh.ts";
 
 type Verdict = Omit<Finding, "check">;
 
@@ -83,23 +82,34 @@ async function checkModels(env: SeatEnv, cwd: string): Promise<Verdict> {
   }
 }
 
-async function checkBroker({ env, cwd, home }: Caller, flags: MeshFlags): Promise<Verdict> {
-  await probeLocalBroker(home);
-  const mesh = chooseMesh(flags, env, cwd);
-  let version: string;
-  if (mesh.kind === "local") ({ version } = await findBroker(env.PATH ?? ""));
-  else {
-    const { actor } = mesh.address.creds ? readCreds(mesh.address.creds) : completeIdentity();
-    const { nc } = await dial(mesh.address, { name: OPERATOR_NAME, actor });
-    await nc.close();
-    if (!nc.info?.jetstream)
-      throw new Error(`${describeMesh(mesh)} has no JetStream. Start its nats-server with --jetstream.`);
-    version = nc.info.version;
-  }
+async function checkBroker(caller: Caller, flags: MeshFlags): Promise<Verdict> {
+  await probeLocalBroker(caller.home);
+  const verdicts = await Promise.all(meshesToCheck(caller, flags).map((mesh) => checkMesh(caller, mesh)));
+  const message = verdicts.map((verdict) => verdict.message).join("\n");
+  return verdicts.every(({ level }) => level === "ok") ? ok(message) : warn(message);
+}
+
+/** The mesh that is named. If none is, those of this home's seats, or else the one that a new seat would join. */
+function meshesToCheck(caller: Caller, flags: MeshFlags): MeshChoice[] {
+  const chosen = chooseMesh(flags, caller.env, caller.cwd);
+  if (namesMesh(flags) || chosen.kind === "remote") return [chosen];
+  const inUse = meshesOfSeats({ ...caller, warn: () => undefined }, false);
+  const remote = inUse.filter(({ kind }) => kind === "remote");
+  return remote.length > 0 && remote.length === inUse.length ? remote : [chosen, ...remote];
+}
+
+async function checkMesh({ env }: Caller, mesh: MeshChoice): Promise<Verdict> {
+  const name = describeMesh(mesh);
+  const { version, warnings } =
+    mesh.kind === "local"
+      ? { ...(await findBroker(env.PATH ?? "")), warnings: [] }
+      : await examineMesh(mesh.address, name);
   const powerCut =
     mesh.kind === "local" && isOlder(version, "2.10.0") ? " Below 2.10 a power cut can also lose the newest mail." : "";
-  const warning = versionWarning(version);
-  return warning ? warn(warning + powerCut) : ok(`nats-server ${version} for ${describeMesh(mesh)}`);
+  const ofVersion = versionWarning(version);
+  const all = [...(ofVersion ? [ofVersion + powerCut] : []), ...warnings];
+  if (all.length === 0) return ok(`nats-server ${version} for ${name}`);
+  return warn(mesh.kind === "local" ? all.join(" ") : `${name}: ${all.join(" ")}`);
 }
 
 function checkHome(home: Home): Verdict {

@@ -2,7 +2,7 @@ import { type JetStreamClient, type JetStreamManager, jetstream, jetstreamManage
 import { AuthorizationError } from "@nats-io/nats-core";
 import { jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
 import { Failure } from "../api/errors.ts";
-import type { MeshAddress } from "../api/mesh-address.ts";
+import { isWebSocket, type MeshAddress, shownServers } from "../api/mesh-address.ts";
 import { type Creds, readCreds } from "../config/creds.ts";
 import { describe } from "../base/errors.ts";
 import { type Applicant, dialAdvice, mintAdvice } from "./advice.ts";
@@ -22,6 +22,9 @@ export interface Wire {
   jsm: JetStreamManager;
   space: Space;
   inboxPrefix: string;
+  /** Where the subjects of JetStream's API, and of writes to a bucket, start. A domain changes both. */
+  apiPrefix: string;
+  kvPrefix: string;
   /** On an authenticated mesh we may only bind to what was provisioned. */
   authenticated: boolean;
   /** Creds from an older Cotal do not grant it. */
@@ -37,17 +40,20 @@ export async function dial(address: MeshAddress, client: Client, otherNodes: str
     throw new Failure("mesh_denied", `Mesh "${address.space}" is authenticated. ${mintAdvice(client)}`);
   const inboxPrefix = `_INBOX_${client.actor}`;
   const creds = address.creds ? currentCreds(address.creds, client) : undefined;
-  const tls = address.tls ? { tls: tlsOptions(address) } : {};
+  const tls = address.tls ? tlsOptions(address) : undefined;
+  // A WebSocket's way leads through a proxy more often than not, so only the given URLs are used.
+  const route = address.servers.some(isWebSocket)
+    ? { servers: [...address.servers], resolve: false, ignoreClusterUpdates: true, webSocket: { ...tls } }
+    : { servers: [...new Set([...address.servers, ...otherNodes])], ...(tls && { tls }) };
   let nc: NatsConnection;
   try {
     nc = await connect({
-      servers: [...new Set([...address.servers, ...otherNodes])],
+      ...route,
       name: `cotal:${client.name}`,
       inboxPrefix,
       ...(creds
         ? { authenticator: jwtAuthenticator(creds.jwt, Buffer.from(creds.seed)) }
         : { token: address.token, user: address.user, pass: address.pass }),
-      ...tls,
       reconnect: false,
       timeout: 5000,
       pingInterval: 10_000,
@@ -57,17 +63,20 @@ export async function dial(address: MeshAddress, client: Client, otherNodes: str
   } catch (cause) {
     throw new Failure(
       cause instanceof AuthorizationError ? "mesh_denied" : "mesh_unreachable",
-      `Cannot join ${address.servers.join(", ")}: ${describe(cause)}. ${dialAdvice(cause, address, client)}`,
+      `Cannot join ${shownServers(address).join(", ")}: ${describe(cause).trim()}. ${dialAdvice(cause, address, client)}`,
       { cause },
     );
   }
-  const jsm = await jetstreamManager(nc, { checkAPI: false });
+  const apiPrefix = address.domain ? `$JS.${address.domain}.API` : "$JS.API";
+  const jsm = await jetstreamManager(nc, { apiPrefix, checkAPI: false });
   return {
     nc,
-    js: jetstream(nc),
+    js: jetstream(nc, { apiPrefix }),
     jsm,
     space: spaceNamed(address.space),
     inboxPrefix,
+    apiPrefix,
+    kvPrefix: address.domain ? `${apiPrefix}.$KV` : "$KV",
     authenticated: creds !== undefined,
     mayDirectGet: creds?.mayDirectGet ?? true,
     mayPublish: creds?.mayPublish ?? (() => true),

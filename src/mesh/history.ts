@@ -2,6 +2,7 @@ import { AckPolicy, DeliverPolicy, type JsMsg } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/nats-core";
 import type { Identity } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
+import { withinLimits } from "./pull.ts";
 import { channelFilter, consumerName, streamName } from "./subjects.ts";
 import { unlessMissing } from "./topology.ts";
 
@@ -42,7 +43,8 @@ export async function* readChat(
   const consumer = wire.js.consumers.getConsumerFromInfo(info);
   for (let pending = info.num_pending; pending > 0;) {
     const before = pending;
-    for await (const stored of await consumer.fetch({ max_messages: Math.min(pending, PAGE), expires: 5000 })) {
+    const { batch, expiryMs } = withinLimits(info, Math.min(pending, PAGE), 5000);
+    for await (const stored of await consumer.fetch({ max_messages: batch, expires: expiryMs })) {
       pending = stored.seq >= through ? 0 : Math.min(pending - 1, stored.info.pending);
       if (stored.seq <= through) yield stored;
     }

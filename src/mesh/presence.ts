@@ -133,12 +133,12 @@ export class Heartbeat {
     }
   }
 
-  async #put({ js, space }: Wire, fields: object): Promise<void> {
+  async #put({ js, space, kvPrefix }: Wire, fields: object): Promise<void> {
     const { owner, actor, lifecycleUid } = this.#identity;
     const id = principalOf(this.#identity);
     const meta = { connector: "pi", host: HOST, ...this.#presence.meta };
     const card = { id, ...this.#card, owner, actor, meta, protocolVersion: "0.4" };
     const record = JSON.stringify({ card, lifecycleUid, runtime: RUNTIME, ts: Date.now(), ...fields });
-    await js.publish(`$KV.${bucketName(space, "presence")}.${id}`, record, { timeout: 3000 });
+    await js.publish(`${kvPrefix}.${bucketName(space, "presence")}.${id}`, record, { timeout: 3000 });
   }
 }

@@ -1,5 +1,5 @@
 import type { ConsumerInfo } from "@nats-io/jetstream";
-import { createInbox, type Msg, nanos } from "@nats-io/nats-core";
+import { createInbox, type Msg, millis, nanos } from "@nats-io/nats-core";
 import { startTimer } from "../base/time.ts";
 import type { Wire } from "./dial.ts";
 
@@ -14,17 +14,27 @@ const EXPIRY_MS = 30_000;
 const GRACE_MS = 2000;
 const NO_MORE_MESSAGES = [404, 408];
 
+/** A broker refuses a pull that asks for more than its consumer allows. Its `max_request_batch` sets such a limit. */
+export function withinLimits({ config }: ConsumerInfo, batch: number, expiryMs: number): { batch: number; expiryMs: number } {
+  return {
+    batch: Math.min(batch, config.max_batch || Infinity),
+    expiryMs: Math.min(expiryMs, millis(config.max_expires ?? 0) || Infinity),
+  };
+}
+
 /**
  * One pull request for up to `batch` messages. The client's own `fetch` hides the ack handle, and discards what is
  * on its way when it is cancelled. Cancelling this one drains instead.
  */
 export function pull(
-  { nc, inboxPrefix }: Wire,
+  { nc, inboxPrefix, apiPrefix }: Wire,
   consumer: ConsumerInfo,
-  { batch, wait }: { batch: number; wait: boolean },
+  { batch: wanted, wait }: { batch: number; wait: boolean },
   deliver: (message: Msg) => void,
 ): Pull {
-  const expiryMs = nc.info?.cluster ? CLUSTER_EXPIRY_MS : EXPIRY_MS;
+  // What stands behind a domain cannot be seen from here, and may be a cluster.
+  const isCluster = nc.info?.cluster !== undefined || apiPrefix !== "$JS.API";
+  const { batch, expiryMs } = withinLimits(consumer, wanted, isCluster ? CLUSTER_EXPIRY_MS : EXPIRY_MS);
   const { promise, resolve, reject } = Promise.withResolvers<void>();
   const reply = createInbox(inboxPrefix);
   let remaining = batch;
@@ -40,7 +50,7 @@ export function pull(
   });
   void subscription.closed.then(() => resolve());
   nc.publish(
-    `$JS.API.CONSUMER.MSG.NEXT.${consumer.stream_name}.${consumer.name}`,
+    `${apiPrefix}.CONSUMER.MSG.NEXT.${consumer.stream_name}.${consumer.name}`,
     JSON.stringify(wait ? { batch, expires: nanos(expiryMs) } : { batch, no_wait: true }),
     { reply },
   );

@@ -27,7 +27,7 @@ export async function readRegistry(wire: Wire): Promise<Registry> {
 export async function writeRegistry(wire: Wire, channels: Record<string, object>, defaults?: object): Promise<void> {
   await ensureSpace(wire);
   for (const [key, entry] of Object.entries(defaults ? { ...channels, [DEFAULTS_KEY]: defaults } : channels))
-    await wire.js.publish(`$KV.${bucketName(wire.space, "channels")}.${key}`, JSON.stringify(entry));
+    await wire.js.publish(`${wire.kvPrefix}.${bucketName(wire.space, "channels")}.${key}`, JSON.stringify(entry));
 }
 
 export function registeredChannels(registry: Registry): string[] {

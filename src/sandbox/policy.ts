@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
+import { secretFiles } from "../api/mesh-address.ts";
 import { type SeatEnv, type SeatSpec, TEAM_FILE } from "../api/seat-spec.ts";
 import { PRIVATE_FOLDER } from "../base/files.ts";
 import { projectFolder, worktreePath } from "../config/checkout.ts";
@@ -69,9 +70,8 @@ export function policyOf(spec: SeatSpec, seat: string, env: SeatEnv): Policy | u
     ...[...CONFIGURED, ...BROWSERS].map((name) => join(config, name)),
     ...inProject(".cotal/auth"),
     ...(sandbox.creds ?? []),
-    ...[env.COTAL_HOME, env.XDG_RUNTIME_DIR, mesh.kind === "remote" && mesh.address.creds].flatMap(
-      (path) => path || [],
-    ),
+    ...[env.COTAL_HOME, env.XDG_RUNTIME_DIR].flatMap((path) => path || []),
+    ...secretFiles(mesh),
   ];
   refuseUnfit(worktree ? [] : [folder], sandbox.writable, readOnly, hidden);
   for (const name of ["tmp", "bodies", "proxy"]) mkdirSync(join(seat, name), PRIVATE_FOLDER);

@@ -1,16 +1,12 @@
 import { basename, dirname, sep } from "node:path";
-import type { MeshChoice } from "../api/mesh-address.ts";
+import { isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import { TEAM_FILE } from "../api/seat-spec.ts";
 import { shellLine } from "../base/shell.ts";
 
 // A name is unique in one space of one mesh. Namesakes are the seats of a home that have had one name, oldest first.
 
-/** A new token, or one more server, makes no other mesh. */
-export function isSameMesh(a: MeshChoice, b: MeshChoice): boolean {
-  const servers = (mesh: MeshChoice): string[] => (mesh.kind === "local" ? ["local"] : mesh.address.servers);
-  return a.space === b.space && servers(a).some((server) => servers(b).includes(server));
-}
+export { isSameMesh };
 
 /** The seat that has the name on a mesh. One that is about to move there has it already. */
 export function holderOn(mesh: MeshChoice, namesakes: readonly SeatRecord[]): SeatRecord | undefined {

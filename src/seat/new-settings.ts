@@ -1,7 +1,8 @@
 import type { RestartOptions } from "../api/calls.ts";
 import { completeIdentity } from "../api/identity.ts";
+import { isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { Settings } from "../api/seat-record.ts";
-import { requestedModel, type SeatEnv, type SeatSpec, type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
+import { requestedModel, type SeatEnv, type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
 import { isSamePath } from "../base/files.ts";
 import { placed } from "../config/checkout.ts";
 import { isSame } from "./wishes.ts";
@@ -43,7 +44,7 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
 
 /** A session belongs to its folder. An identity stays, unless the team file's creds name another. */
 export function draftForTeam(current: Settings, { spec: asked, env, identity: given }: SpawnRequest): Draft {
-  const spec = placed(asked);
+  const spec = placed({ ...asked, mesh: keepingReplicas(current.spec.mesh, asked.mesh) });
   const keepsIdentity = given.actor ? given.actor === current.identity.actor : current.ownsInbox;
   const identity = keepsIdentity
     ? { ...current.identity, lifecycleUid: given.lifecycleUid ?? current.identity.lifecycleUid }
@@ -71,10 +72,11 @@ export function differs(current: Settings, stored: SeatEnv | undefined, { spec, 
 
 /** Whether mail that waits for one would not reach the other. A new token or one more server is no move. */
 export function movesMesh(from: Pick<Settings, "spec" | "identity">, to: Pick<Settings, "spec" | "identity">): boolean {
-  const servers = ({ mesh }: SeatSpec): string[] => (mesh.kind === "local" ? ["local"] : mesh.address.servers);
-  return (
-    from.spec.mesh.space !== to.spec.mesh.space ||
-    !isSame(from.identity, to.identity) ||
-    !servers(from.spec).some((server) => servers(to.spec).includes(server))
-  );
+  return !isSame(from.identity, to.identity) || !isSameMesh(from.spec.mesh, to.spec.mesh);
+}
+
+/** What `up --replicas` once asked for still holds for a later `up` that says nothing of it. */
+function keepingReplicas(old: MeshChoice, mesh: MeshChoice): MeshChoice {
+  if (old.kind === "local" || mesh.kind === "local" || !isSameMesh(old, mesh)) return mesh;
+  return { ...mesh, address: { ...mesh.address, replicas: mesh.address.replicas ?? old.address.replicas } };
 }

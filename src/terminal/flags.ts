@@ -2,6 +2,7 @@ import { Flags, type Interfaces } from "@oclif/core";
 import type * as v from "valibot";
 import { checked, Text } from "../api/grammar.ts";
 import { LIMIT_SCHEMAS, type Limits, Since } from "../api/limits.ts";
+import { type MeshFlags, Replicas } from "../api/mesh-address.ts";
 
 type OptionalFlag<T> = Interfaces.OptionFlag<T | undefined>;
 
@@ -37,13 +38,23 @@ export const limitFlags: Record<keyof Limits, OptionalFlag<number>> = {
 const mesh = (summary: string, helpValue: string): OptionalFlag<string> =>
   Flags.string({ summary, helpValue, helpGroup: "MESH" });
 
-export const meshFlags: Record<"link" | "server" | "space" | "creds" | "tls-ca", OptionalFlag<string>> = {
+export const meshFlags = {
   link: mesh("A cotal:// or cotals:// link to the mesh", "LINK"),
   server: mesh("The broker's address, or several separated by commas", "URL"),
   space: mesh("The space on the mesh (main)", "NAME"),
   creds: mesh("A creds file, for an authenticated mesh", "FILE"),
   "tls-ca": mesh("A private certificate authority for the broker's TLS", "FILE"),
-};
+  "tls-cert": mesh("A client certificate, for a broker that asks for one", "FILE"),
+  "tls-key": mesh("The key of the client certificate", "FILE"),
+  "tls-first": Flags.boolean({ summary: "Start with TLS, for a broker with handshake_first", helpGroup: "MESH" }),
+  "js-domain": mesh("The JetStream domain that stores the space, when you join through a leaf node", "NAME"),
+} satisfies Record<keyof MeshFlags, unknown>;
+
+export const replicasFlag: OptionalFlag<number> = checkedFlag(Replicas, {
+  summary: "How many nodes of a cluster keep each stream and bucket that is created (1)",
+  helpValue: "COUNT",
+  helpGroup: "MESH",
+});
 
 export const verifyFlag = Flags.string({
   summary: "A shell command that must pass before a task counts as done",

@@ -6,6 +6,7 @@ import {
   fallbackModelFlag,
   limitFlags,
   meshFlags,
+  replicasFlag,
   sandboxFlags,
   setupFlag,
   notifyFlag,
@@ -39,4 +40,5 @@ export const seatFlags = {
   }),
   ...limitFlags,
   ...meshFlags,
+  replicas: replicasFlag,
 };
