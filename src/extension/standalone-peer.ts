@@ -1,8 +1,10 @@
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
 import { completeIdentity, Identity } from "../api/identity.ts";
-import type { Warn } from "../base/errors.ts";
+import { describe, type Warn } from "../base/errors.ts";
+import { within } from "../base/time.ts";
 import { locateHome } from "../config/home.ts";
 import type { StandaloneConfig } from "../config/standalone-config.ts";
 import { Inbox } from "../mailbox/inbox.ts";
@@ -11,8 +13,12 @@ import { Preferences } from "../mailbox/spool-lines.ts";
 import type { MailPort } from "../tools/port.ts";
 import { callTool } from "../tools/tool-calls.ts";
 import { Connection } from "../mesh/connection.ts";
+import { GuestInbox } from "./guest-inbox.ts";
 
 const PEER_ENTRY = "cotal-peer";
+const LEAVE_MS = 1000;
+// Time for the acknowledgement of a commit to reach the broker.
+const CATCH_UP_MS = 1000;
 const Saved = v.object({
   sessionId: v.string(),
   name: v.string(),
@@ -26,6 +32,11 @@ export class StandalonePeer {
   readonly port: MailPort;
   warn: Warn = console.error;
   readonly #identity: Identity;
+  /** A lifecycle that was given from outside belongs to whoever gave it, and keeps a lasting inbox. */
+  readonly #guest: GuestInbox | undefined;
+  /** The sessions that hold this identity. Pi writes one only after the model's first reply. */
+  readonly #sessionFiles = new Set<string>();
+  #catchUp: NodeJS.Timeout | undefined;
   #save: (() => void) | undefined;
 
   constructor({ address, identity, profile }: StandaloneConfig, ctx: ExtensionContext) {
@@ -38,6 +49,10 @@ export class StandalonePeer {
       actor: identity.actor ?? reused?.actor,
       lifecycleUid: identity.lifecycleUid ?? reused?.lifecycleUid,
     });
+    const { root } = locateHome();
+    const warn = (message: string): void => this.warn(message);
+    const placeFile = join(root, "inboxes", `${encodeURIComponent(this.#identity.lifecycleUid)}.json`);
+    const guest = (this.#guest = identity.lifecycleUid ? undefined : new GuestInbox(this.#identity, placeFile, warn));
     const inbox = new Inbox();
     if (saved) inbox.apply({ type: "preferences", preferences: saved.preferences });
     const mailbox = (this.mailbox = new Mailbox({
@@ -49,11 +64,13 @@ export class StandalonePeer {
         record: (changes) => {
           for (const change of changes) inbox.apply(change);
           if (changes.some(({ type }) => type === "preferences")) this.#save?.();
+          this.#catchUpSoon();
         },
         sync: () => Promise.resolve(),
       },
-      bodyFolder: join(locateHome().root, "bodies", this.#identity.actor),
-      warn: (message) => this.warn(message),
+      bodyFolder: join(root, "bodies", this.#identity.actor),
+      bindInbox: guest && ((wire) => guest.bind(wire)),
+      warn,
     }));
     this.port = {
       open: (state) => mailbox.open(state),
@@ -84,6 +101,8 @@ export class StandalonePeer {
       });
     this.#save = isOurs ? save : undefined;
     if (isOurs && !saved) save();
+    const file = ctx.sessionManager.getSessionFile();
+    if (isOurs && file) this.#sessionFiles.add(file);
     this.mailbox.describeSession({
       model: ctx.model && `${ctx.model.provider}/${ctx.model.id}`,
       cwd: ctx.cwd,
@@ -93,7 +112,25 @@ export class StandalonePeer {
 
   async close(): Promise<void> {
     await this.mailbox.close();
-    await this.mailbox.peer.connection.close();
+    clearTimeout(this.#catchUp);
+    const { connection } = this.mailbox.peer;
+    const mayReturn = [...this.#sessionFiles].some((file) => existsSync(file));
+    const left = connection.wire && this.#guest?.leave(connection.wire, mayReturn);
+    if (left)
+      await within(LEAVE_MS, left).catch((error: unknown) =>
+        this.warn(`Its inbox stays on the broker for ten more minutes: ${describe(error)}`),
+      );
+    await connection.close();
+  }
+
+  #catchUpSoon(): void {
+    if (!this.#guest) return;
+    this.#catchUp ??= setTimeout(() => {
+      this.#catchUp = undefined;
+      const { wire } = this.mailbox.peer.connection;
+      // The next bind makes up for a failure, and reports its cause if that lasts.
+      if (wire) this.#guest?.catchUp(wire).catch(() => undefined);
+    }, CATCH_UP_MS).unref();
   }
 }
 

@@ -5,7 +5,7 @@ import type { Profile } from "../config/profile.ts";
 import type { Connection } from "../mesh/connection.ts";
 import type { Draft, Message } from "../mesh/envelope.ts";
 import type { Lease, Source } from "../mesh/lease.ts";
-import { Peer } from "../mesh/peer.ts";
+import { Peer, type PeerHolder } from "../mesh/peer.ts";
 import { Acknowledger } from "./acknowledger.ts";
 import { MAX_BODY_CHARS } from "./batch-text.ts";
 import { Bodies } from "./bodies.ts";
@@ -29,6 +29,7 @@ export interface MailRoomOptions {
   /** How long a chain of answers may grow. With none, or with 0, no message is held for that. */
   maxRepeats?: () => number;
   onSetAside?: (entry: SetAside) => void;
+  bindInbox?: PeerHolder["bindInbox"];
 }
 
 /** What the mail room needs of the side that hands mail to a session. */
@@ -82,6 +83,7 @@ export class MailRoom implements Recipient {
       finished: () => saved(inbox.finishedLeases),
       setAside: () => saved(leasesOf(inbox.setAside.values().map(({ mail }) => mail))),
       channels: () => this.channels,
+      bindInbox: options.bindInbox,
       cursor: (channel) => inbox.cursors.get(channel),
       saveCursor: (channel, cursor) => this.record({ type: "cursor", channel, cursor }),
       warn,

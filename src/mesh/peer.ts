@@ -1,3 +1,4 @@
+import type { ConsumerInfo } from "@nats-io/jetstream";
 import pLimit from "p-limit";
 import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
@@ -19,7 +20,12 @@ import { type Author, publish } from "./publish.ts";
 import { RoleTakes } from "./role-takes.ts";
 import { bindBackstop, bindRole, ensureSpace } from "./topology.ts";
 
-export type PeerHolder = Holder & Listener & { channels: () => string[] };
+export type PeerHolder = Holder &
+  Listener & {
+    channels: () => string[];
+    /** For a peer whose inbox is not to last for ever. */
+    bindInbox?: (wire: Wire) => Promise<ConsumerInfo>;
+  };
 
 const GOODBYE_MS = 700;
 const JOIN_PATIENCE_MS = 20_000;
@@ -168,9 +174,8 @@ export class Peer {
 
   #planReaders(current: Wire): DurableReader[] {
     const { identity, role } = this.#author;
-    const readers = [
-      new DurableReader({ source: "inbox", bind: (wire) => bindOwnInbox(wire, identity, this.#holder) }, this.#holder),
-    ];
+    const bindInbox = this.#holder.bindInbox ?? ((wire: Wire) => bindOwnInbox(wire, identity, this.#holder));
+    const readers = [new DurableReader({ source: "inbox", bind: bindInbox }, this.#holder)];
     if (current.authenticated)
       readers.push(
         new DurableReader({ source: "backstop", bind: (wire) => bindBackstop(wire, identity) }, this.#holder),

@@ -4,22 +4,33 @@ import {
   type ConsumerInfo,
   DeliverPolicy,
   DiscardPolicy,
-  JetStreamApiCodes,
-  JetStreamApiError,
   RetentionPolicy,
   StorageType,
   type StreamConfig,
+  type StreamInfo,
 } from "@nats-io/jetstream";
 import { Kvm } from "@nats-io/kv";
 import { nanos } from "@nats-io/nats-core";
 import { Failure } from "../api/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
+import { markAsOurs, unlessMissing } from "./stream-basics.ts";
 import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
+import { trimAfter } from "./trim.ts";
+
+export { unlessMissing };
+
+/** An inbox has acknowledged all its mail through `seq`, in the stream that there was at the broker's time `at`. */
+export interface InboxPlace {
+  at: string;
+  seq: number;
+}
 
 export const PRESENCE_TTL_MS = 6000;
 const MINUTE_MS = 60_000;
 const RECHECK_MS = 2000;
+// The same as for the inboxes of Cotal's own peers.
+const PASSING_MS = 10 * MINUTE_MS;
 
 const STREAMS: [StreamKind, token: string, Partial<StreamConfig>][] = [
   ["CHAT", "chat", { max_msgs_per_subject: 1000, allow_direct: true }],
@@ -47,14 +58,24 @@ export function ensureSpace(wire: Wire): Promise<void> {
  * that is younger has replaced a lost one, and all that it holds is news.
  */
 export function bindInbox(wire: Wire, identity: Identity, joinedAt = Infinity): Promise<ConsumerInfo> {
-  const stream = streamName(wire.space, "DM");
-  return bindOrCreate(wire, stream, consumerName("dm", identity), async () => {
-    const { created, state } = await wire.jsm.streams.info(stream);
-    const last = Date.parse(created) > joinedAt ? 0 : state.last_seq;
-    // There is no inactive_threshold, unlike Cotal's 600 s: mail must outlast any outage.
-    const start = last > 0 ? { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: last + 1 } : {};
-    return { filter_subject: inboxFilter(wire, identity), ...start };
+  // There is no inactive_threshold, unlike Cotal's 600 s: mail must outlast any outage.
+  return bindDms(wire, identity, {}, ({ created, state }) => (Date.parse(created) > joinedAt ? 0 : state.last_seq));
+}
+
+/** An inbox that the broker deletes when nobody reads it. Given the place of an earlier one, it goes on from there. */
+export function bindPassingInbox(wire: Wire, identity: Identity, earlier?: InboxPlace): Promise<ConsumerInfo> {
+  return bindDms(wire, identity, { inactive_threshold: nanos(PASSING_MS) }, ({ created, state }) => {
+    if (!earlier) return state.last_seq;
+    return Date.parse(created) > Date.parse(earlier.at) || earlier.seq > state.last_seq ? 0 : earlier.seq;
   });
+}
+
+export function placeOf({ created, config, ack_floor }: ConsumerInfo): InboxPlace {
+  return { at: created, seq: Math.max(ack_floor.stream_seq, (config.opt_start_seq ?? 1) - 1) };
+}
+
+export function findInbox(wire: Wire, identity: Identity): Promise<ConsumerInfo | undefined> {
+  return unlessMissing(wire.jsm.consumers.info(streamName(wire.space, "DM"), consumerName("dm", identity)));
 }
 
 /** The operator's identity is made up for its home, so no mail to it is meant for an earlier lifecycle. */
@@ -63,7 +84,7 @@ export function bindOperatorInbox(wire: Wire, identity: Identity): Promise<Consu
 }
 
 export async function countUnread(wire: Wire, identity: Identity): Promise<number> {
-  const info = await unlessMissing(wire.jsm.consumers.info(streamName(wire.space, "DM"), consumerName("dm", identity)));
+  const info = await findInbox(wire, identity);
   if (info || wire.authenticated) return info ? info.num_pending + info.num_ack_pending : 0;
   // After the store was lost, a stopped seat has no consumer until it starts.
   const subjects_filter = inboxFilter(wire, identity);
@@ -72,7 +93,8 @@ export async function countUnread(wire: Wire, identity: Identity): Promise<numbe
 }
 
 export async function deleteInbox(wire: Wire, identity: Identity): Promise<void> {
-  await unlessMissing(wire.jsm.consumers.delete(streamName(wire.space, "DM"), consumerName("dm", identity)));
+  const inbox = await findInbox(wire, identity);
+  if (inbox && (await unlessMissing(wire.jsm.consumers.delete(inbox.stream_name, inbox.name)))) await trimAfter(wire, inbox);
 }
 
 export function bindRole(wire: Wire, role: string): Promise<ConsumerInfo> {
@@ -85,18 +107,23 @@ export function bindBackstop(wire: Wire, identity: Identity): Promise<ConsumerIn
   return unlessMissing(wire.jsm.consumers.info(streamName(wire.space, "DLV"), consumerName("dlv", identity)));
 }
 
-export async function unlessMissing<T>(request: Promise<T>): Promise<T | undefined> {
-  try {
-    return await request;
-  } catch (error) {
-    const missing: number[] = [JetStreamApiCodes.StreamNotFound, JetStreamApiCodes.ConsumerNotFound];
-    if (error instanceof JetStreamApiError && missing.includes(error.code)) return undefined;
-    throw error;
-  }
-}
-
 function inboxFilter({ space }: Wire, identity: Identity): string {
   return `${space.prefix}.inst.${principalOf(identity)}.>`;
+}
+
+/** `after` says where in the stream a new consumer starts. */
+function bindDms(
+  wire: Wire,
+  identity: Identity,
+  config: Partial<ConsumerConfig>,
+  after: (stream: StreamInfo) => number,
+): Promise<ConsumerInfo> {
+  const stream = streamName(wire.space, "DM");
+  return bindOrCreate(wire, stream, consumerName("dm", identity), async () => {
+    const last = after(await wire.jsm.streams.info(stream));
+    const start = last > 0 ? { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: last + 1 } : {};
+    return { filter_subject: inboxFilter(wire, identity), ...config, ...start };
+  });
 }
 
 async function bindOrCreate(
@@ -113,7 +140,8 @@ async function bindOrCreate(
   return wire.jsm.consumers.add(stream, { durable_name: name, ...DURABLE, ...(await config()) });
 }
 
-async function createMissing({ js, jsm, space, replicas = 1 }: Wire): Promise<void> {
+async function createMissing(wire: Wire): Promise<void> {
+  const { js, jsm, space, replicas = 1 } = wire;
   const buckets = new Kvm(js);
   await Promise.all([
     ...STREAMS.map(async ([kind, token, particular]) => {
@@ -131,6 +159,8 @@ async function createMissing({ js, jsm, space, replicas = 1 }: Wire): Promise<vo
         allow_direct: false,
         ...particular,
       });
+      // A cluster may drop a request while the new stream elects its leader, and there is no later chance to know.
+      if (kind === "DM") await markAsOurs(wire).catch(() => markAsOurs(wire));
     }),
     buckets.create(bucketName(space, "presence"), {
       history: 1,
