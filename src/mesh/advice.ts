@@ -13,6 +13,7 @@ export type Applicant = Pick<Profile, "name"> & Partial<Pick<Profile, "role" | "
 export const OPERATOR_RIGHTS: Applicant = { name: OPERATOR_NAME, allowSubscribe: [">"], allowPublish: [">"] };
 
 const TOO_MANY_CONSUMERS = 10026;
+const NO_MEMORY = 10028;
 
 export function mintAdvice({ name, role, allowSubscribe = [], allowPublish = [] }: Applicant): string {
   const rights = { role, "allow-subscribe": allowSubscribe.join(), "allow-publish": allowPublish.join() };
@@ -59,6 +60,8 @@ export function isDenial(error: unknown): boolean {
 export function explainRefusal(error: unknown): string {
   if (error instanceof JetStreamApiError && error.code === TOO_MANY_CONSUMERS)
     return `${describe(error)}. Each seat needs one. From 2.15 on, nats-server allows a stream 1,000 unless its settings have: jetstream { limits { default_max_consumers: -1 } }`;
+  if (error instanceof JetStreamApiError && error.code === NO_MEMORY)
+    return `${describe(error)}. Presence is kept in memory, so the broker's max_memory_store must be above 0.`;
   if (isUnanswered(error))
     return `${describe(error)}. Check that the broker runs JetStream. Through a leaf node, name the hub's domain with --js-domain.`;
   if (!isDenial(error)) return describe(error);

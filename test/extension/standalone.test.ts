@@ -44,9 +44,9 @@ async function setUp(pi: PiVersion) {
   };
   const inboxes = async () => {
     const consumers = await Array.fromAsync(peer.jsm.consumers.list("DM_main")).catch(() => []);
-    return consumers.map(({ name }) => {
-      const [, actor, lifecycleUid] = /^dm_local-(\w+)-(\w+)$/.exec(name)!;
-      return { principal: `local.${actor}`, lifecycleUid: lifecycleUid! };
+    return consumers.flatMap(({ name }) => {
+      const [, actor, lifecycleUid] = /^dm_local-(\w+)-(\w+)$/.exec(name) ?? [];
+      return lifecycleUid ? { principal: `local.${actor}`, lifecycleUid } : [];
     });
   };
   const joined = () => until(async () => (await inboxes())[0]);
@@ -114,11 +114,22 @@ describe.each(PI_VERSIONS)("the copied file on Pi %s", (pi) => {
     await peer.dm(me, "while away");
 
     world.script = () => ({ say: "Done." });
-    startPi(["--session", sessionFile]);
+    const second = startPi(["--session", sessionFile]);
     await until(async () => (await peer.unacked(me)) === 0);
     const context = contextOf(world.requests.at(-1));
     expect(["Warm up", "cut off", "while away"].map((text) => occurrences(context, text))).toEqual([1, 1, 1]);
     expect(await inboxes()).toEqual([me]);
+
+    expect((await peer.inbox(me)).config.inactive_threshold, "a killed Pi's inbox expires").toBe(600e9);
+
+    await until(async () => !(await second.ask("get_state")).isStreaming);
+    second.child.kill("SIGTERM");
+    await second.exited;
+    expect([await inboxes(), (await peer.jsm.streams.info("DM_main")).state.messages]).toEqual([[], 0]);
+    await peer.dm(me, "with no inbox");
+    startPi(["--session", sessionFile]);
+    const reopened = contextOf(await world.untilRequest("with no inbox"));
+    expect(["while away", "with no inbox"].map((text) => occurrences(reopened, text))).toEqual([1, 1]);
 
     startPi(["--fork", sessionFile]);
     await until(async () => (await inboxes()).length === 2);
@@ -134,7 +145,7 @@ describe.each(PI_VERSIONS)("the copied file on Pi %s", (pi) => {
   });
 
   test("delivers into the SDK example's idle session, and lets it exit", async () => {
-    const { world, peer, identity, run, joined } = await setUp(pi);
+    const { world, peer, identity, run, joined, inboxes } = await setUp(pi);
     const scope = join(world.cwd, "node_modules/@earendil-works");
     mkdirSync(scope, { recursive: true });
     const installed = pi === "1.10.0" ? "@earendil-works/pi-coding-agent" : "pi-0.79";
@@ -148,5 +159,6 @@ describe.each(PI_VERSIONS)("the copied file on Pi %s", (pi) => {
     host.child.kill("SIGINT");
     expect(await host.exited).toEqual([0, null]);
     expect(host.lines).toEqual(["Done."]);
+    expect(await inboxes()).toEqual([]);
   });
 });

@@ -2,34 +2,14 @@ import { expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf } from "../support/world.ts";
-import { freePorts, startBroker } from "../support/broker.ts";
-import { createSpace } from "./support/stand-in-cotal-up.ts";
-
-/** A cluster refuses or drops requests while it elects, so they are repeated. */
-function insist<T>(request: () => Promise<T>) {
-  let failure: unknown;
-  const attempt = () => request().catch((error: unknown) => void (failure = error));
-  return until(attempt, () => `${String(request)}, which last gave ${String(failure)}`);
-}
+import { insist, startCluster } from "./support/cluster.ts";
 
 test("on three nodes with three replicas, killing the seat's node loses and doubles nothing", async () => {
   const world = await testWorld();
-  const ports = await freePorts(9);
-  const routes = ports.slice(3, 6).map((port) => `"nats://127.0.0.1:${port}"`);
-  const nodes = await Promise.all(
-    [0, 1, 2].map(async (index) => {
-      const [port, route, monitor] = [ports[index], ports[index + 3], ports[index + 6]];
-      const config = `http: "127.0.0.1:${monitor}"\ncluster { name: mesh, listen: "127.0.0.1:${route}", routes: [${routes.join(", ")}] }`;
-      const clients = async () => (await fetch(`http://127.0.0.1:${monitor}/connz`)).text();
-      return { ...(await startBroker(world, config, port)), clients };
-    }),
-  );
+  const nodes = await startCluster(world);
   const urls = nodes.map(({ url }) => url);
-  const admin = await world.peer({ servers: urls });
-  await until(() => nodes.some(({ log }) => log().includes("Self is new JetStream cluster metadata leader")));
-  await insist(() => createSpace(admin.jsm, 3).then(() => true));
-
-  const seat = await world.spawn("ada", "--server", urls.join(), "--role", "crew", "--subscribe", "general");
+  const flags = ["--server", urls.join(), "--replicas", "3", "--role", "crew", "--subscribe", "general"];
+  const seat = await world.spawn("ada", ...flags);
   const hosting = await Promise.all(nodes.map(async ({ clients }) => (await clients()).includes("cotal:ada")));
   const doomed = nodes[hosting.indexOf(true)]!;
   // This one knows only the node that will die, and has to learn of the others from it.

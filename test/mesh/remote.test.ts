@@ -1,10 +1,9 @@
-import { join } from "node:path";
-import { execa } from "execa";
 import { expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
 import { freePorts, startBroker } from "../support/broker.ts";
+import { certify } from "./support/certificates.ts";
 import { obedient, order, useTool } from "./support/obedient.ts";
 import { recordMesh } from "./support/stand-in-cotal-up.ts";
 
@@ -14,28 +13,6 @@ async function refusal(world: World, ...flags: string[]) {
   const { exitCode, stderr } = await world.cli(["spawn", "--name", "refused", ...flags]);
   expect(exitCode).toBe(1);
   return stderr;
-}
-
-/** A private authority, and the broker's settings for a certificate that it signed for `names`. */
-async function certify(world: World, label: string, names: string) {
-  const path = (file: string) => join(world.dir, `${label}-${file}`);
-  const create = (name: string, ...more: string[]) =>
-    execa("openssl", [
-      ..."req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1".split(" "),
-      "-subj",
-      `/CN=${label}-${name}`,
-      "-keyout",
-      path(`${name}.key`),
-      "-out",
-      path(`${name}.pem`),
-      ...more,
-    ]);
-  await create("ca");
-  await create("server", "-CA", path("ca.pem"), "-CAkey", path("ca.key"), "-addext", `subjectAltName=${names}`);
-  return {
-    ca: path("ca.pem"),
-    config: `tls { cert_file: "${path("server.pem")}", key_file: "${path("server.key")}" }`,
-  };
 }
 
 test("a link with a token joins its space and channels, and the seat outlives its broker", async () => {
@@ -88,7 +65,7 @@ test("TLS with a private authority checks the certificate and the name, and is n
     await startBroker(world),
   ];
   const link = `cotals://${secure.host}/main`;
-  await world.spawn("ada", "--link", link, "--tls-ca", right.ca);
+  expect((await world.spawn("ada", "--link", link, "--tls-ca", right.ca)).mesh).toBe(`tls://${secure.host} (space main)`);
   expect((await world.cli(["send", "ada", PING, "--reply"])).stdout).toBe("pong");
   expect((await world.cli(["link"])).stdout).toBe(link);
   await world.json([

@@ -1,9 +1,10 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync, rmSync, symlinkSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { until } from "./until.ts";
-import type { World } from "./world.ts";
+import { ROOT, type World } from "./world.ts";
 
 /** Distinct ports, since all are held until the last has been chosen. */
 export async function freePorts(count: number) {
@@ -14,14 +15,23 @@ export async function freePorts(count: number) {
   return ports;
 }
 
+export const CURRENT_BROKER = join(ROOT, ".tools", "nats-current", "bin", "nats-server");
+
+/** Makes the world's nats-server a current one, for a test of what 2.9 does not have. */
+export function useCurrentBroker(world: World) {
+  if (!existsSync(CURRENT_BROKER)) throw new Error('This test needs "sh scripts/setup.sh --current-broker" first.');
+  rmSync(join(world.bin, "nats-server"));
+  symlinkSync(CURRENT_BROKER, join(world.bin, "nats-server"));
+}
+
 export type Broker = Awaited<ReturnType<typeof startBroker>>;
 
-/** A real nats-server on loopback that is not the daemon's own. It ends with the world. */
-export async function startBroker(world: World, config = "", port?: number) {
+/** A real nats-server on loopback that is not the daemon's own. It ends with the world. `jetstream` goes inside that block. */
+export async function startBroker(world: World, config = "", port?: number, jetstream = "") {
   port ??= (await freePorts(1))[0]!;
   const file = world.write(
     `../brokers/${port}.conf`,
-    `server_name: n${port}\nlisten: "127.0.0.1:${port}"\njetstream { store_dir: "${join(world.dir, "brokers", String(port))}" }\n${config}\n`,
+    `server_name: n${port}\nlisten: "127.0.0.1:${port}"\njetstream { store_dir: "${join(world.dir, "brokers", String(port))}"\n${jetstream}\n}\n${config}\n`,
   );
   const child = spawn(join(world.bin, "nats-server"), ["-c", file], {
     env: world.env,
