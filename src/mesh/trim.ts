@@ -4,11 +4,17 @@ import type { Wire } from "./dial.ts";
 import { parseSubject, streamName } from "./subjects.ts";
 import { OUR_MARK, unlessMissing } from "./stream-basics.ts";
 
-/** How far one consumer of the DM stream has acknowledged everything that it reads. */
+/** One consumer of the DM stream, which has acknowledged all that it reads from `start` through `floor`. */
 export interface Reader {
   /** With none it reads the whole stream. */
   filters: string[];
+  start: number;
   floor: number;
+}
+
+interface Span {
+  from: number;
+  through: number;
 }
 
 interface Consumers {
@@ -29,12 +35,15 @@ const INBOX_NAME = /^dm_(\w+)-(\w+)-\w+$/;
 const ALREADY_GONE = [10037, 10043, 10057];
 const CONSUMERS_FRESH_MS = 2000;
 
-/** The last place up to which a subject's mail may go. Mail for someone who has no inbox yet has been read by nobody. */
-export function readThrough(subject: string, inboxes: Reader[], others: Reader[]): number {
+/** The part of a subject's mail that has been read. Mail that no inbox covers has been read by nobody. */
+export function readSpan(subject: string, inboxes: Reader[], others: Reader[]): Span {
   const reads = ({ filters }: Reader): boolean =>
     filters.length === 0 || filters.some((filter) => matches(filter, subject));
   const own = inboxes.filter(reads);
-  return own.length === 0 ? 0 : Math.min(...[...own, ...others.filter(reads)].map(({ floor }) => floor));
+  return {
+    from: Math.min(...own.map(({ start }) => start)),
+    through: Math.min(...[...own, ...others.filter(reads)].map(({ floor }) => floor), own.length > 0 ? Infinity : 0),
+  };
 }
 
 /**
@@ -52,7 +61,7 @@ export async function trimMail(wire: Wire, breathe: () => Promise<void> = async 
   for (const [recipient, subjects] of Map.groupBy(Object.keys(stream.state.subjects ?? {}), recipientOf)) {
     const own = await readersNamed(wire, inboxes.get(recipient) ?? []);
     for (const subject of subjects)
-      count += await deleteRead(wire, stream, subject, { through: readThrough(subject, own, others), before }, breathe);
+      count += await deleteRead(wire, stream, subject, { ...readSpan(subject, own, others), before }, breathe);
     await breathe();
   }
   return count;
@@ -66,7 +75,7 @@ export async function trimAfter(wire: Wire, deleted: ConsumerInfo): Promise<void
   const { inboxes, others } = await recentConsumers(wire);
   for (const subject of Object.keys(stream.state.subjects ?? {})) {
     const own = [readerOf(deleted), ...(await readersNamed(wire, inboxes.get(recipientOf(subject)) ?? []))];
-    await deleteRead(wire, stream, subject, { through: readThrough(subject, own, others), before: Infinity });
+    await deleteRead(wire, stream, subject, { ...readSpan(subject, own, others), before: Infinity });
   }
 }
 
@@ -86,11 +95,11 @@ async function deleteRead(
   { jsm }: Wire,
   { config: { name }, state, created }: StreamInfo,
   subject: string,
-  { through, before }: { through: number; before: number },
+  { from, through, before }: Span & { before: number },
   breathe?: () => Promise<void>,
 ): Promise<number> {
   let count = 0;
-  for (let seq = state.first_seq; seq <= through; await breathe?.()) {
+  for (let seq = Math.max(state.first_seq, from); seq <= through; await breathe?.()) {
     const query = { seq, next_by_subj: subject };
     const stored = await unlessGone(jsm.streams.getMessage(name, query));
     if (!stored || stored.seq > through || stored.time.getTime() > before) break;
@@ -143,7 +152,8 @@ async function readersNamed({ jsm, space }: Wire, names: string[]): Promise<Read
 
 function readerOf({ config, ack_floor }: ConsumerInfo): Reader {
   const filters = config.filter_subjects ?? (config.filter_subject ? [config.filter_subject] : []);
-  return { filters, floor: ack_floor.stream_seq };
+  const start = config.opt_start_seq ?? 1;
+  return { filters, start, floor: Math.max(ack_floor.stream_seq, start - 1) };
 }
 
 function recipientOf(subject: string): string {

@@ -68,7 +68,7 @@ test("the StatefulSet's command and probes work, on three nodes with the chart's
   const { findings } = await world.json(["doctor", "--space", "plain"]);
   expect(JSON.stringify(findings)).toMatch(/only one node keeps CHAT_plain, DM_plain/);
 
-  world.script = () => ({ status: 401 });
+  world.script = () => ({ status: 401, error: "invalid x-api-key" });
   await world.json(["send", "builder-1", "[with a wrong key]"]);
   await world.untilSeat("builder-1", ({ needsPerson }) => needsPerson);
   expect(await probes()).toEqual([1, 0]);

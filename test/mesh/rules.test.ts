@@ -2,19 +2,21 @@ import { expect, test } from "vitest";
 import { describeMesh, isSameMesh } from "../../src/api/mesh-address.ts";
 import { chooseMesh, type MeshOptions } from "../../src/config/mesh-choice.ts";
 import { warningsForAsked, warningsForDoctor } from "../../src/mesh/replicas.ts";
-import { readThrough } from "../../src/mesh/trim.ts";
+import { readSpan, type Reader } from "../../src/mesh/trim.ts";
 
 const choose = (flags: MeshOptions, env = {}) => chooseMesh(flags, { COTAL_HOME: "/nonexistent", ...env }, "/here");
 
 test("mail may go only as far as every reader of it has come, and never without an inbox", () => {
   const subject = "cotal.main.inst.local.ada.local.bob";
-  const inbox = (floor: number) => ({ filters: ["cotal.main.inst.local.ada.>"], floor });
-  const other = (floor: number, ...filters: string[]) => ({ filters, floor });
+  const readThrough = (of: string, own: Reader[], others: Reader[]) => readSpan(of, own, others).through;
+  const inbox = (floor: number, start = 1) => ({ filters: ["cotal.main.inst.local.ada.>"], start, floor });
+  const other = (floor: number, ...filters: string[]) => ({ filters, start: 1, floor });
   expect(readThrough(subject, [inbox(9), inbox(7)], [])).toBe(7);
   expect(readThrough(subject, [inbox(9)], [other(3)])).toBe(3);
   expect(readThrough(subject, [inbox(9)], [other(4, "x.y", "cotal.*.inst.*.*.local.bob")])).toBe(4);
   expect(readThrough(subject, [inbox(9)], [other(0, "cotal.main.inst.*"), other(0, `${subject}.>`)])).toBe(9);
   expect(readThrough(subject, [], [other(9)])).toBe(0);
+  expect(readSpan(subject, [inbox(9, 5)], [other(8)])).toEqual({ from: 5, through: 8 });
 });
 
 test.each<[MeshOptions, object, string]>([

@@ -37,8 +37,7 @@ async function setUp(isCotals = false) {
   const wire = await dial({ space: "main", servers: [broker.url], tls: false }, { name: "test", actor: "test" });
   world.onClose(() => wire.nc.close());
   await ensureSpace(wire);
-  const someone = async () => {
-    const identity = completeIdentity();
+  const someone = async (identity = completeIdentity()) => {
     return { identity, principal: principalOf(identity), inbox: (await bindInbox(wire, identity)).name };
   };
   /** Takes the next messages of a consumer, and acknowledges those that are marked true. */
@@ -54,7 +53,9 @@ async function setUp(isCotals = false) {
 
 test("only old DMs that all their readers have acknowledged go, and one who is away holds up nobody", async () => {
   const { peer, wire, someone, read } = await setUp();
-  const [away, busy, watched, operator] = [await someone(), await someone(), await someone(), completeIdentity()];
+  const [late, operator] = [completeIdentity(), completeIdentity()];
+  await peer.dm({ principal: principalOf(late) }, "from before its inbox");
+  const [away, busy, watched] = [await someone(), await someone(late), await someone()];
   const filter_subject = `cotal.main.inst.${watched.principal}.>`;
   await peer.jsm.consumers.add("DM_main", { durable_name: "archive", filter_subject, ack_policy: AckPolicy.Explicit });
   await peer.dm(away, "for a stopped seat");
@@ -72,6 +73,7 @@ test("only old DMs that all their readers have acknowledged go, and one who is a
   const counts = await Promise.all([trimMail(wire), trimMail(wire)]);
   expect(counts[0] + counts[1], "by two hosts at once").toBeGreaterThanOrEqual(2);
   expect(await stored(peer)).toEqual([
+    "from before its inbox",
     "for a stopped seat",
     "for an operator with no inbox yet",
     "held",
