@@ -50,7 +50,9 @@ export function parseServers(list: string): Pick<MeshAddress, "servers" | "tls">
   const urls = splitList(list).map((server) => {
     const url = URL.parse(server.includes("://") ? server : `nats://${server}`);
     if (!url?.hostname || !["nats:", "tls:", "ws:", "wss:"].includes(url.protocol)) {
-      throw new UsageError("A server address looks like nats://host:4222, tls://host:4222 or wss://host/path. Separate several with commas.");
+      throw new UsageError(
+        "A server address looks like nats://host:4222, tls://host:4222 or wss://host/path. Separate several with commas.",
+      );
     }
     if (url.username || url.password || (isWebSocket(url.protocol) && url.search))
       throw new UsageError("A server address cannot hold a secret. Use a link or COTAL_TOKEN.");

@@ -1,16 +1,13 @@
 import { completeIdentity } from "../api/identity.ts";
-import { describeMesh, type MeshAddress, type MeshChoice } from "../api/mesh-address.ts";
+import { describeMesh, type MeshAddress } from "../api/mesh-address.ts";
+import { isRetired } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
 import { pause, runningTime } from "../base/time.ts";
-import { dial, type Wire } from "../mesh/dial.ts";
+import { dial } from "../mesh/dial.ts";
 import { markAsOurs } from "../mesh/stream-basics.ts";
 import { trimMail } from "../mesh/trim.ts";
-
-interface Places {
-  /** One for each space of the local broker that is in use. */
-  localWires: () => Wire[];
-  meshesOfSeats: () => MeshChoice[];
-}
+import type { Supervisor } from "../supervisor/supervisor.ts";
+import type { LocalBroker } from "./local-broker.ts";
 
 const FIRST_MS = 5000;
 const EVERY_MS = 60_000;
@@ -18,27 +15,29 @@ const LONGEST_GAP_MS = 3_600_000;
 // A round works in bursts, and the next one waits so long that trimming takes a hundredth of the time.
 const BURST_MS = 20;
 const GAP_FACTOR = 100;
-// The daemon knows its own connections by this name.
 const NAME = "cotal-pi daemon";
 
 /** Trims the read mail of every mesh that this home uses, now and then. Gives how to stop. */
-export function startTrimming(places: Places): () => void {
+export function startTrimming(broker: LocalBroker, supervisor: Supervisor): () => void {
   const stopped = new AbortController();
-  void keepTrimming(places, stopped.signal);
+  void keepTrimming(broker, supervisor, stopped.signal);
   return () => stopped.abort();
 }
 
-async function keepTrimming({ localWires, meshesOfSeats }: Places, signal: AbortSignal): Promise<void> {
+async function keepTrimming(broker: LocalBroker, supervisor: Supervisor, signal: AbortSignal): Promise<void> {
   let failures = new Map<string, string>();
   for (await pause(FIRST_MS, signal); !signal.aborted;) {
     const { breathe, busyMs } = pacer(signal);
     const rounds = new Map<string, () => Promise<unknown>>();
     // All that is on the local broker is ours, also what a version without the mark made.
-    for (const wire of localWires())
+    for (const wire of broker.wires)
       rounds.set(`space ${wire.space.name}`, () => markAsOurs(wire).then(() => trimMail(wire, breathe)));
-    for (const mesh of meshesOfSeats())
-      if (mesh.kind === "remote" && !mesh.address.creds)
+    for (const seat of supervisor.seats()) {
+      const { record } = seat.status();
+      const { mesh } = record.settings.spec;
+      if (mesh.kind === "remote" && !mesh.address.creds && !isRetired(record))
         rounds.set(describeMesh(mesh), () => trimRemote(mesh.address, breathe));
+    }
     const known = failures;
     failures = new Map();
     for (const [place, round] of rounds) {

@@ -12,7 +12,10 @@ import { isOlder } from "../base/order.ts";
 const MANY_CONSUMERS = { from: 900, to: 1000 };
 
 /** What `doctor` finds on a remote mesh, which it calls `name`. It changes nothing there. */
-export async function examineMesh(address: MeshAddress, name: string): Promise<{ version: string; warnings: string[] }> {
+export async function examineMesh(
+  address: MeshAddress,
+  name: string,
+): Promise<{ version: string; warnings: string[] }> {
   const { actor } = address.creds ? readCreds(address.creds) : completeIdentity();
   const wire = await dial(address, { name: OPERATOR_NAME, actor });
   try {

@@ -31,7 +31,9 @@ export async function replicateSpace(address: MeshAddress): Promise<string[]> {
       );
     // Why there is no connection is for the seats to tell.
     if (!wire) return [];
-    return [`Space ${space} could not be set up with ${replicas} replicas (${describe(cause)}). That needs ${replicas} nodes that are up.`];
+    return [
+      `Space ${space} could not be set up with ${replicas} replicas (${describe(cause)}). That needs ${replicas} nodes that are up.`,
+    ];
   } finally {
     await wire?.nc.close();
   }

@@ -36,7 +36,8 @@ export function dialAdvice(error: unknown, address: MeshAddress, applicant: Appl
   // Such a broker waits in silence for TLS to start, and then hangs up.
   const mayWantTlsFirst = address.tls && !address.tlsFirst && !isWeb;
   const tlsFirst = mayWantTlsFirst ? " If the broker has handshake_first, add --tls-first." : "";
-  if (error instanceof TimeoutError) return `The broker is frozen or out of reach. See ${commandLine("doctor")}.${tlsFirst}`;
+  if (error instanceof TimeoutError)
+    return `The broker is frozen or out of reach. See ${commandLine("doctor")}.${tlsFirst}`;
   if (/error connecting/.test(cause))
     return `The broker hung up without a greeting.${tlsFirst || " Check the port, and whether it needs TLS."}`;
   if (/alert.*(?:certificate|unknown ca)/i.test(cause))

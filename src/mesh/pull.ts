@@ -15,7 +15,11 @@ const GRACE_MS = 2000;
 const NO_MORE_MESSAGES = [404, 408];
 
 /** A broker refuses a pull that asks for more than its consumer allows. Its `max_request_batch` sets such a limit. */
-export function withinLimits({ config }: ConsumerInfo, batch: number, expiryMs: number): { batch: number; expiryMs: number } {
+export function withinLimits(
+  { config }: ConsumerInfo,
+  batch: number,
+  expiryMs: number,
+): { batch: number; expiryMs: number } {
   return {
     batch: Math.min(batch, config.max_batch || Infinity),
     expiryMs: Math.min(expiryMs, millis(config.max_expires ?? 0) || Infinity),

@@ -27,7 +27,9 @@ export async function readKeeping({ jsm, space, authenticated }: Wire): Promise<
     ),
   );
   return infos.flatMap((info) =>
-    info ? { name: info.config.name, replicas: info.config.num_replicas, isOnCluster: Boolean(info.cluster?.name) } : [],
+    info
+      ? { name: info.config.name, replicas: info.config.num_replicas, isOnCluster: Boolean(info.cluster?.name) }
+      : [],
   );
 }
 
@@ -44,7 +46,9 @@ export function warningsForAsked(kept: Keeping[], wanted: number): string[] {
 /** What `doctor` says of a space that is kept so. `isCluster` matters only while the space has no streams. */
 export function warningsForDoctor(kept: Keeping[], isCluster: boolean): string[] {
   if (kept.length === 0)
-    return isCluster ? ["This is a cluster, and the space has no streams yet. Start its first seat with --replicas 3."] : [];
+    return isCluster
+      ? ["This is a cluster, and the space has no streams yet. Start its first seat with --replicas 3."]
+      : [];
   const single = kept.filter(({ replicas, isOnCluster }) => isOnCluster && replicas === 1).map(({ name }) => name);
   const risk = `This is a cluster, but only one node keeps ${single.join(", ")}. Losing that node stops the mail, or loses it.`;
   return [

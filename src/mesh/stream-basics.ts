@@ -12,7 +12,9 @@ export async function markAsOurs({ jsm, space }: Wire): Promise<void> {
   const stream = streamName(space, "DM");
   if (await unlessMissing(jsm.consumers.info(stream, OUR_MARK))) return;
   const filter_subject = `${space.prefix}.inst.${OUR_MARK}`;
-  await unlessMissing(jsm.consumers.add(stream, { durable_name: OUR_MARK, filter_subject, ack_policy: AckPolicy.Explicit }));
+  await unlessMissing(
+    jsm.consumers.add(stream, { durable_name: OUR_MARK, filter_subject, ack_policy: AckPolicy.Explicit }),
+  );
 }
 
 export async function unlessMissing<T>(request: Promise<T>): Promise<T | undefined> {

@@ -94,7 +94,8 @@ export async function countUnread(wire: Wire, identity: Identity): Promise<numbe
 
 export async function deleteInbox(wire: Wire, identity: Identity): Promise<void> {
   const inbox = await findInbox(wire, identity);
-  if (inbox && (await unlessMissing(wire.jsm.consumers.delete(inbox.stream_name, inbox.name)))) await trimAfter(wire, inbox);
+  if (inbox && (await unlessMissing(wire.jsm.consumers.delete(inbox.stream_name, inbox.name))))
+    await trimAfter(wire, inbox);
 }
 
 export function bindRole(wire: Wire, role: string): Promise<ConsumerInfo> {

@@ -1,10 +1,11 @@
 import { once } from "node:events";
 import { createConnection, type Socket } from "node:net";
+import { Duplex } from "node:stream";
 import type { TLSSocket } from "node:tls";
 import { NatsConnectionImpl, type ServerInfo, setTransportFactory } from "@nats-io/nats-core/internal";
 import type { NatsConnection, NodeConnectionOptions } from "@nats-io/transport-node";
 import { nodeResolveHost, NodeTransport } from "@nats-io/transport-node/lib/node_transport.js";
-import type { ClientOptions } from "ws";
+import type { ClientOptions, WebSocket } from "ws";
 import type { TlsOptions } from "./tls.ts";
 
 interface Options extends NodeConnectionOptions {
@@ -50,12 +51,27 @@ class TidyTransport extends NodeTransport {
 
   async #openWebSocket(url: string, tls: Partial<TlsOptions>): Promise<Socket> {
     // Node's own WebSocket takes neither an authority nor a client certificate.
-    const { WebSocket, createWebSocketStream } = await import("ws");
-    const web = new WebSocket(url, { ...tls, perMessageDeflate: false } as unknown as ClientOptions);
-    const stream = (this.socket = createWebSocketStream(web) as Socket);
-    await Promise.race([once(web, "open"), once(stream, "close")]);
-    return stream;
+    const ws = await import("ws");
+    const web = new ws.WebSocket(url, { ...tls, perMessageDeflate: false } as unknown as ClientOptions);
+    this.socket = streamOf(web) as Socket;
+    await once(web, "open");
+    return this.socket;
   }
+}
+
+/** The stream that `ws` offers closes by way of listeners, which the NATS client removes. */
+function streamOf(web: WebSocket): Duplex {
+  const stream = new Duplex({
+    read: () => undefined,
+    // A send fails only when the socket is lost, which its closing tells.
+    write: (chunk: Buffer, _encoding, done) => web.send(chunk, () => done()),
+    destroy: (_error, done) => (web.terminate(), done(null)),
+  });
+  web.on("message", (data) => stream.push(data));
+  web.on("error", (error) => stream.listenerCount("error") > 0 && stream.emit("error", error));
+  // The broker's last words say why it hung up, so they are read first.
+  web.on("close", () => setImmediate(() => stream.destroy()));
+  return stream;
 }
 
 export function connect(options: Options): Promise<NatsConnection> {

@@ -80,7 +80,10 @@ export async function trimAfter(wire: Wire, deleted: ConsumerInfo): Promise<void
 }
 
 /** The DM stream with its subjects, if it is ours and holds anything. */
-async function storedMail({ jsm, space, authenticated }: Wire, subjects_filter: string): Promise<StreamInfo | undefined> {
+async function storedMail(
+  { jsm, space, authenticated }: Wire,
+  subjects_filter: string,
+): Promise<StreamInfo | undefined> {
   const name = streamName(space, "DM");
   if (authenticated || !(await unlessMissing(jsm.consumers.info(name, OUR_MARK)))) return undefined;
   const stream = await unlessMissing(jsm.streams.info(name, { subjects_filter }));

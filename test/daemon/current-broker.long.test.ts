@@ -18,7 +18,9 @@ test("a current local broker syncs every write, and takes more than 1,000 inboxe
   world.onClose(() => broker.stop());
   await broker.describe("main", world.bin);
   const wire = await broker.connection("main").ready(30_000);
-  expect(await (await fetch(`http://127.0.0.1:${monitor}/jsz`)).json()).toMatchObject({ config: { sync_always: true } });
+  expect(await (await fetch(`http://127.0.0.1:${monitor}/jsz`)).json()).toMatchObject({
+    config: { sync_always: true },
+  });
 
   for (let round = 0; round < 51; round++)
     await Promise.all(Array.from({ length: 20 }, () => bindInbox(wire, completeIdentity())));

@@ -36,14 +36,19 @@ test("the StatefulSet's command and probes work, on three nodes with the chart's
   const run = ([program, ...args]: string[]) =>
     execa(program!, args.map(placed), { cwd: placed("/work"), env: world.env, extendEnv: false, reject: false });
   const probes = async () => {
-    const results = await Promise.all(["readiness", "liveness"].map((kind) => run(container[`${kind}Probe`].exec.command)));
+    const results = await Promise.all(
+      ["readiness", "liveness"].map((kind) => run(container[`${kind}Probe`].exec.command)),
+    );
     return results.map(({ exitCode }) => exitCode);
   };
   const startPod = async (word: string) => {
     const pod = run(container.args);
     let output = "";
     for (const stream of [pod.stdout, pod.stderr]) stream.on("data", (text) => (output += text));
-    await until(() => new RegExp(`^${word} +builder`, "m").test(output), () => `the team to be ${word}: ${output}`);
+    await until(
+      () => new RegExp(`^${word} +builder`, "m").test(output),
+      () => `the team to be ${word}: ${output}`,
+    );
     return { pod, output };
   };
 

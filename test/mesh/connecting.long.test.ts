@@ -78,7 +78,7 @@ test("through a leaf node, a domain puts all that a seat stores in the hub", asy
   for (const text of ["[a request]", "[a post]"]) await world.untilRequest(text);
   await until(async () => (await atHub.unacked(seat)) === 0);
   expect(await atHub.presence(seat.principal)).toMatchObject({ card: { name: "ada" } });
-  expect(JSON.stringify(await world.json(["inbox", "--channel", "general"]))).toContain("[a post]");
+  expect(JSON.stringify(await world.json(["inbox", "#general"]))).toContain("[a post]");
   expect(await atLeaf.jsm.streams.names().next()).toEqual([]);
   expect((await world.cli(["doctor"])).stdout).not.toContain("cluster");
   const mistyped = await world.cli(["spawn", "--name", "bob", "--server", leaf.url, "--js-domain", "hob"]);
@@ -94,7 +94,7 @@ test("a broker that allows pulls of two still gets all mail and history through"
   for (const text of texts) await Promise.all([peer.dm(bob, text), peer.post("general", text)]);
   await until(() => bob.heard.length === texts.length);
   expect([bob.heard.map(({ text }) => text), bob.warnings]).toEqual([texts, []]);
-  const { messages } = await world.json(["inbox", "--channel", "general", "--server", broker.url]);
+  const { messages } = await world.json(["inbox", "#general", "--server", broker.url]);
   expect(messages.map(({ text }: { text: string }) => text)).toEqual(texts);
 });
 
@@ -106,7 +106,10 @@ test("a broker's refusals name the setting behind them", async () => {
     startBroker(world, "", undefined, "max_memory_store: 0"),
   ]);
   const single = await world.cli(["spawn", "--server", few.url, "--replicas", "3", "--json"]);
-  expect(JSON.parse(single.stdout).error).toEqual({ code: "bad_mesh", message: expect.stringMatching(/single broker/) });
+  expect(JSON.parse(single.stdout).error).toEqual({
+    code: "bad_mesh",
+    message: expect.stringMatching(/single broker/),
+  });
   await listeningPeer(world, { servers: [few.url] });
   await expect(listeningPeer(world, { servers: [few.url] })).rejects.toThrow(/default_max_consumers: -1/);
   await expect(listeningPeer(world, { servers: [noMemory.url] })).rejects.toThrow(/max_memory_store/);

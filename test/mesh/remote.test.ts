@@ -65,7 +65,9 @@ test("TLS with a private authority checks the certificate and the name, and is n
     await startBroker(world),
   ];
   const link = `cotals://${secure.host}/main`;
-  expect((await world.spawn("ada", "--link", link, "--tls-ca", right.ca)).mesh).toBe(`tls://${secure.host} (space main)`);
+  expect((await world.spawn("ada", "--link", link, "--tls-ca", right.ca)).mesh).toBe(
+    `tls://${secure.host} (space main)`,
+  );
   expect((await world.cli(["send", "ada", PING, "--reply"])).stdout).toBe("pong");
   expect((await world.cli(["link"])).stdout).toBe(link);
   await world.json([
