@@ -34,6 +34,7 @@ export class Hosts {
   readonly #caller: Caller;
   #closed = false;
   #daemon: Host<DaemonApi> | undefined;
+  #starting: Promise<unknown> | undefined;
   readonly #foreground = new Map<string, Host>();
 
   constructor(caller: Caller) {
@@ -42,13 +43,13 @@ export class Hosts {
 
   /** Starts it if need be. */
   async daemon(): Promise<DaemonApi> {
-    if (this.#closed) throw new Failure("interrupted", "This command has finished with the daemon.");
-    if (!this.#daemon || this.#daemon.socket.destroyed) {
-      const daemon = await ensureDaemon(this.#caller.home, this.#caller.env.PATH);
-      // A connection that is redialling can outlast its command.
-      if (this.#closed) daemon.socket.destroy();
-      this.#daemon = daemon;
-    }
+    const isGone = !this.#daemon || this.#daemon.socket.destroyed;
+    if (isGone && !this.#closed)
+      await (this.#starting ??= ensureDaemon(this.#caller.home, this.#caller.env.PATH)
+        .then((daemon) => (this.#daemon = daemon))
+        .finally(() => (this.#starting = undefined)));
+    // A connection that is redialling can outlast its command.
+    if (this.#closed || !this.#daemon) throw new Failure("interrupted", "This command has finished with the daemon.");
     return requireSameProtocol(this.#daemon).api;
   }
 
@@ -91,8 +92,10 @@ export class Hosts {
 
   /** If this command was all that the daemon was there for, it is gone by the time this returns. */
   async close(): Promise<void> {
-    const daemon = this.#daemon;
     this.#closed = true;
+    // A command that is interrupted must not leave behind the daemon that it was starting.
+    await Promise.allSettled([this.#starting]);
+    const daemon = this.#daemon;
     try {
       if (daemon?.protocol === PROTOCOL && !daemon.socket.destroyed && (await daemon.api.release()))
         await daemon.closed;

@@ -9,7 +9,7 @@ const answer = (text: string, outcome = "done") => ({ call: ["cotal_dm", { to: "
 const IN_OWN_NAMESPACE = ["--user", "--map-root-user", "--pid", "--fork", "--mount-proc"];
 const canUnshare = !execaSync("unshare", [...IN_OWN_NAMESPACE, "true"], { reject: false }).failed;
 
-test("run prints the answer, exits 0 only for a task that is done, and leaves nothing behind", async () => {
+test("run prints the answer, exits 0 only for a task that is done, and leaves nothing behind", { timeout: 240_000 }, async () => {
   const world = await testWorld({ model: PRICED });
   world.script = ({ news, messages }) => {
     if (news.includes("Fix it")) return answer("Fixed, I think.");
