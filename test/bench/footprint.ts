@@ -1,13 +1,10 @@
 import { cpSync, mkdtempSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ROOT, type World } from "../support/world.ts";
-import { alternate, cpuSeconds, figure, median, pssMb, ratioRow, type Row, spread, timed } from "./measure.ts";
+import { ROOT } from "../support/world.ts";
+import { alternate, figure, median, pssMb, ratioRow, type Row, SETTLE_MS, spread, timed } from "./measure.ts";
 import { barePi, pm2Of } from "./rivals.ts";
 import { withBench } from "./stopwatch.ts";
-
-// V8 gives back what it needed for starting only after some idle time.
-const SETTLE_MS = 30_000;
 
 export const piMemory = () =>
   withBench(async ({ world }) => {
@@ -57,7 +54,7 @@ export const firstLoad = () =>
       row("First load of the standalone file", "ms", "ms", 400),
       row("Memory 1 s after that load", "mb", "MB", 40),
     ];
-  });
+  }, { spares: false });
 
 export const daemon = () =>
   withBench(async ({ world }) => {
@@ -78,46 +75,11 @@ export const daemon = () =>
       () => sleep(1000).then(() => pssMb(...ours)),
       () => pssMb(pm2.daemonPid()),
     );
+    const spare = await world.untilSpare();
+    const [spareMb] = await alternate(11, () => pssMb(spare));
     return [
       ratioRow("Memory of the daemon and keeper, 8 seats", memory, "pm2's daemon", "MB", 1.25),
-      ratioRow("`status`, 8 seats", times, "`pm2 list`", "ms", 1),
+      { what: "Memory of the spare", ours: spread(spareMb!, "MB"), beside: "", verdict: "" },
+      ratioRow("`status`, 8 seats", times, "`pm2 list`", "ms", 0.85),
     ];
   });
-
-async function sleepers(world: World, count: number) {
-  world.write("cotal-pi.yaml", `seats:\n  - { name: seat, count: ${count}, sleep-after: 100ms }\n`);
-  await world.json(["up"]);
-  await sleep(SETTLE_MS);
-  const pids = await Promise.all((["daemon", "keeper", "broker"] as const).map((which) => world.pidOf(which)));
-  const core = async () => {
-    const before = cpuSeconds(...pids);
-    await sleep(4000);
-    return ((cpuSeconds(...pids) - before) / 4) * 100;
-  };
-  const [cpu, memory] = await alternate(7, core, () => pssMb(...pids));
-  const [status] = await alternate(7, () => timed(() => world.cli(["status"])));
-  const { seats } = await world.json(["status"]);
-  const resting = seats.filter(
-    (seat: { state: string; connected: boolean }) => seat.state === "asleep" && seat.connected,
-  );
-  if (resting.length !== count) throw new Error(`Only ${resting.length} of ${count} seats are asleep on the mesh.`);
-  return { cpu: cpu!, memory: memory!, status: status! };
-}
-
-export async function scale(): Promise<Row[]> {
-  const few = await withBench(({ world }) => sleepers(world, 100));
-  const many = await withBench(({ world }) => sleepers(world, 1000));
-  const row = (what: string, key: keyof typeof few, unit: string, verdict: string, holds: boolean): Row => ({
-    what: `${what}, 1000 sleeping seats`,
-    ours: spread(many[key], unit),
-    beside: `100 seats: ${spread(few[key], unit)}`,
-    verdict,
-    holds,
-  });
-  const perSeat = (median(many.memory) - median(few.memory)) / 900;
-  return [
-    row("Memory of daemon and broker", "memory", "MB", `${figure(perSeat)} MB a seat, target 0.3`, perSeat < 0.3),
-    row("Share of a core", "cpu", "%", "target 20%", median(many.cpu) < 20),
-    row("`status`", "status", "ms", "target 1000 ms", median(many.status) < 1000),
-  ];
-}

@@ -13,7 +13,7 @@ export const idle = () =>
       () => untilRequest(() => peer.dm(seat, "Hello")),
       () => untilRequest(pi.prompt),
     );
-    return [ratioRow("DM to request, idle seat", samples, "An RPC prompt to bare Pi", "ms", 1.5)];
+    return [ratioRow("DM to request, idle seat", samples, "An RPC prompt to bare Pi", "ms", 1.4)];
   });
 
 export const asleep = () =>
@@ -28,5 +28,5 @@ export const asleep = () =>
     };
     await world.untilSeat("ada", "asleep");
     const samples = await alternate(11, wake, () => bareStart(bench));
-    return [ratioRow("DM to request, sleeping seat", samples, "Bare Pi's start", "ms", 1.4)];
+    return [ratioRow("DM to request, sleeping seat", samples, "Bare Pi's start", "ms", 0.5)];
   });

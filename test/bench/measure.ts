@@ -1,5 +1,8 @@
 import { readFileSync } from "node:fs";
 
+// V8 gives back what it needed for starting only after some idle time.
+export const SETTLE_MS = 30_000;
+
 export type Samples = number[];
 
 /** One line of the report. `verdict` is worked out from the medians. */

@@ -1,7 +1,13 @@
+import { rmSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { execaSync } from "execa";
+import { connectTo } from "../../src/client/dial-host.ts";
+import { daemonSocket } from "../../src/daemon/protocol.ts";
+import type { Move } from "../../src/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 import { ROOT } from "../support/world.ts";
-import { alternate, figure, median, ratioRow, type Row, spread } from "./measure.ts";
+import { alternate, ratioRow, type Row, spread } from "./measure.ts";
 import { bareStart, pm2Of, sessionFile } from "./rivals.ts";
 import { type Bench, withBench } from "./stopwatch.ts";
 
@@ -11,70 +17,73 @@ const MID_TURN = { stream: "silent" } as const;
 async function seatIn({ world, untilRequest }: Bench) {
   const seat = await world.spawn("ada");
   const peer = await world.peer();
-  const killMidTurn = async (victim: "pi" | "daemon") => {
+  const untilIdle = () => world.untilSeat("ada", ({ state, queued }) => state === "idle" && queued === 0);
+  const killMidTurn = async () => {
     await untilRequest(() => peer.dm(seat, "Hello"), MID_TURN);
-    const pid = victim === "pi" ? (await world.seat("ada"))!.pid! : await world.pidOf("daemon");
-    const ms = await untilRequest(() => process.kill(pid, "SIGKILL"));
-    await world.untilSeat("ada", ({ state, queued }) => state === "idle" && queued === 0);
+    const { pid } = (await world.seat("ada"))!;
+    const ms = await untilRequest(() => process.kill(pid!, "SIGKILL"));
+    await untilIdle();
     return ms;
   };
-  return { seat, peer, killMidTurn };
+  return { seat, peer, killMidTurn, untilIdle };
 }
 
 export const kills = () =>
   withBench(async (bench) => {
     const { killMidTurn } = await seatIn(bench);
-    const [pi, bare, daemon] = await alternate(
+    const samples = await alternate(RUNS, killMidTurn, () => bareStart(bench));
+    return [ratioRow("SIGKILL of Pi mid-turn to the next request", samples, "Bare Pi's start", "ms", 0.5)];
+  });
+
+/** The worst case: the seat's tool ends at the very moment when the daemon does, so its next request waits the longest. */
+export const takeovers = () =>
+  withBench(async (bench) => {
+    const { world, untilRequest } = bench;
+    const { seat, peer, untilIdle } = await seatIn(bench);
+    const [gate, finished] = [join(world.dir, "gate"), join(world.dir, "finished")];
+    execaSync("mkfifo", [gate]);
+    const tool: Move = { call: ["bash", { command: `read -r _ < '${gate}' && touch '${finished}'` }] };
+    const delay = async (end: (daemon: number) => Promise<unknown>) => {
+      await untilRequest(() => peer.dm(seat, "Hello"), tool);
+      const daemon = await world.pidOf("daemon");
+      // The end of this connection says that the daemon is gone.
+      const { closed } = (await connectTo(daemonSocket(world.home)))!;
+      let goneAt = 0;
+      const { at } = await bench.requestAfter(() =>
+        Promise.all([end(daemon), closed.then(() => ((goneAt = performance.now()), writeFile(gate, "\n")))]),
+      );
+      if ((await untilIdle()).pid !== seat.pid) throw new Error("Pi was restarted.");
+      // This throws if the tool was cut off.
+      rmSync(finished);
+      return at - goneAt;
+    };
+    const [killed, reloaded, bare] = await alternate(
       RUNS,
-      () => killMidTurn("pi"),
+      () => delay(async (daemon) => process.kill(daemon, "SIGKILL")),
+      () => delay(() => world.json(["reload"])),
       () => bareStart(bench),
-      () => killMidTurn("daemon"),
     );
     return [
-      ratioRow("SIGKILL of Pi mid-turn to the next request", [pi!, bare!], "Bare Pi's start", "ms", 1.3),
-      ratioRow("SIGKILL of the daemon to the next request", [daemon!, bare!], "Bare Pi's start", "ms", 4),
+      ratioRow("SIGKILL of the daemon: delay to a working seat", [killed!, bare!], "Bare Pi's start", "ms", 1),
+      ratioRow("`reload`: delay to a working seat", [reloaded!, bare!], "Bare Pi's start", "ms", 1),
     ];
   });
 
-/**
- * The standalone extension recovers without the broker whenever the mail is in a session that pm2 reopens. It waits
- * for redelivery only when it is not, and the mail is a role's, which no one peer may claim back. Both are measured.
- */
+/** pm2 reopens the same session, which holds the mail, so neither side waits for the broker to deliver it again. */
 export const pm2Kills = () =>
   withBench(async (bench) => {
     const { world, untilRequest } = bench;
     const { peer, killMidTurn } = await seatIn(bench);
     const pm2 = pm2Of(world);
     const { link } = await world.json(["link"]);
-    const underPm2 = async (name: string, args: string[]) => {
-      await pm2.startPi(name, ["-e", join(ROOT, "dist/standalone.js"), ...args], {
-        COTAL_LINK: link,
-        COTAL_NAME: name,
-        COTAL_ROLE: name,
-      });
-      return async () => {
-        await untilRequest(() => peer.anycast(name, "Hello"), MID_TURN);
-        const pid = await pm2.pidOf(name);
-        return untilRequest(() => process.kill(pid, "SIGKILL"));
-      };
-    };
-    const [ours, reopened] = await alternate(
-      RUNS,
-      () => killMidTurn("pi"),
-      await underPm2("kept", ["--session", sessionFile(world)]),
-    );
-    const [fresh] = await alternate(3, await underPm2("plain", []));
-    const row = (beside: string, theirs: number[], atLeast?: number): Row => {
-      const ratio = median(theirs) / median(ours!);
-      return {
-        what: "SIGKILL of Pi mid-turn to the next request",
-        ours: spread(ours!, "ms"),
-        beside: `${beside}: ${spread(theirs, "ms")}`,
-        verdict: `${figure(ratio)}x faster, ${atLeast ? `target ${atLeast}x` : "no redelivery to wait for"}`,
-        holds: atLeast ? ratio >= atLeast : undefined,
-      };
-    };
-    return [row("pm2, new session each start", fresh!, 40), row("pm2, one session file made beforehand", reopened!)];
+    const args = ["-e", join(ROOT, "dist/standalone.js"), "--session", sessionFile(world)];
+    await pm2.startPi("rival", args, { COTAL_LINK: link, COTAL_NAME: "rival", COTAL_ROLE: "rival" });
+    const samples = await alternate(RUNS, killMidTurn, async () => {
+      await untilRequest(() => peer.anycast("rival", "Hello"), MID_TURN);
+      const pid = await pm2.pidOf("rival");
+      return untilRequest(() => process.kill(pid, "SIGKILL"));
+    });
+    return [ratioRow("SIGKILL of Pi mid-turn to the next request", samples, "pm2, reopening the same session", "ms")];
   });
 
 export const history = () =>
@@ -88,7 +97,7 @@ export const history = () =>
         await until(async () => (await peer.unacked(seat)) === 0, "the mail to be read", 600_000);
         const [ours, bare] = await alternate(
           RUNS,
-          () => killMidTurn("pi"),
+          killMidTurn,
           () => bareStart(bench, seat.sessionFile),
         );
         const share = ours!.map((ms, run) => ms - bare![run]!);

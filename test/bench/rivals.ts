@@ -37,7 +37,7 @@ export function barePi(world: World, session = sessionFile(world), env: Record<s
   return {
     pid: child.pid!,
     ready: () => ask({ type: "get_state" }, '"command":"get_state"'),
-    prompt: () => ask({ type: "prompt", message: "Hello" }, '"type":"agent_settled"'),
+    prompt: (message = "Hello") => ask({ type: "prompt", message }, '"type":"agent_settled"'),
     stop: () => (child.kill("SIGTERM"), exited),
   };
 }
