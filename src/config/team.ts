@@ -20,7 +20,7 @@ import { inWordsOfFile } from "./team-problems.ts";
 import { YamlDocument } from "./yaml-document.ts";
 
 const MAX_BYTES = 1024 * 1024;
-const MAX_SEATS = 2000;
+const MAX_SEATS = 10_000;
 
 const Env = v.union(
   [

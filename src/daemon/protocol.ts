@@ -1,10 +1,10 @@
 import type { Socket } from "node:net";
 import { join } from "node:path";
-import split from "split2";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { openChannel, type Remote } from "../base/call-channel.ts";
 import { listFolder } from "../base/files.ts";
+import { linesOf } from "../base/lines.ts";
 import type { Home } from "../config/home.ts";
 
 /** The other end went away, as opposed to having refused. */
@@ -35,8 +35,7 @@ export function speakOver<Api extends object>(socket: Socket, local: object): Re
   let cause: Error | undefined;
   socket.on("error", (error) => (cause = error));
   socket.on("close", () => remote.$close(new Disconnected(cause)));
-  socket
-    .pipe(split("\n"))
+  linesOf(socket)
     .on("data", (line: string) => void receive(line).catch((error: Error) => socket.destroy(error)));
   return remote;
 }

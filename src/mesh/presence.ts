@@ -69,9 +69,20 @@ export class Heartbeat {
   async start(wire: Wire): Promise<void> {
     this.#wire = wire;
     beating.add(this);
-    ticker ??= setInterval(() => beating.forEach((heartbeat) => void heartbeat.#beat()), BEAT_MS).unref();
+    ticker ??= setInterval(() => Heartbeat.#beatAll(), BEAT_MS).unref();
     await this.#beat();
     if (this.problem) throw new Failure("mesh_unreachable", this.problem);
+  }
+
+  /** On each wire one beat is confirmed, and answers for the rest. Confirming them all costs three times the CPU. */
+  static #beatAll(): void {
+    const shown = beating.values().filter((heartbeat) => !heartbeat.#isWithheld);
+    for (const [wire, [first, ...rest]] of Map.groupBy(shown, (heartbeat) => heartbeat.#wire)) {
+      if (!wire || !first) continue;
+      if (!first.problem && !wire.nc.isClosed())
+        for (const other of rest) wire.nc.publish(other.#subject(wire), other.#record(other.#beatFields()));
+      void first.#beat().then(() => rest.forEach((other) => (other.problem = first.problem)));
+    }
   }
 
   get isWithheld(): boolean {
@@ -122,23 +133,34 @@ export class Heartbeat {
     const wire = this.#wire;
     if (!wire || this.#isWithheld) return;
     this.#hasBeaten = true;
-    const { meta: _meta, ...presence } = this.#presence;
     try {
       if (this.problem) await ensureSpace(wire);
       if (wire !== this.#wire) return;
-      await this.#put(wire, { ...presence, statusSince: this.#statusSince, activeAt: this.#activeAt });
+      await this.#put(wire, this.#beatFields());
       this.problem = undefined;
     } catch (error) {
       this.problem = `The broker does not take presence updates: ${describe(error)}.`;
     }
   }
 
-  async #put({ js, space, kvPrefix }: Wire, fields: object): Promise<void> {
+  #beatFields(): object {
+    const { meta: _meta, ...presence } = this.#presence;
+    return { ...presence, statusSince: this.#statusSince, activeAt: this.#activeAt };
+  }
+
+  async #put(wire: Wire, fields: object): Promise<void> {
+    await wire.js.publish(this.#subject(wire), this.#record(fields), { timeout: 3000 });
+  }
+
+  #subject({ space, kvPrefix }: Wire): string {
+    return `${kvPrefix}.${bucketName(space, "presence")}.${principalOf(this.#identity)}`;
+  }
+
+  #record(fields: object): string {
     const { owner, actor, lifecycleUid } = this.#identity;
     const id = principalOf(this.#identity);
     const meta = { connector: "pi", host: HOST, ...this.#presence.meta };
     const card = { id, ...this.#card, owner, actor, meta, protocolVersion: "0.4" };
-    const record = JSON.stringify({ card, lifecycleUid, runtime: RUNTIME, ts: Date.now(), ...fields });
-    await js.publish(`${kvPrefix}.${bucketName(space, "presence")}.${id}`, record, { timeout: 3000 });
+    return JSON.stringify({ card, lifecycleUid, runtime: RUNTIME, ts: Date.now(), ...fields });
   }
 }

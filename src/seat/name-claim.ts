@@ -18,8 +18,9 @@ import { createSession } from "../pi/session-file.ts";
 import { eraseEnvs, newEnvId, storeEnv } from "./env-store.ts";
 import { relieveGuards } from "./guard.ts";
 import { findEarlierLife, mayBeRevived, revived, untilHandedBack } from "./revival.ts";
+import { NameIndex } from "./name-index.ts";
 import { holderOn } from "./namesakes.ts";
-import { idPrefix, idsNamed, readSeat, readSeats, refOf, removeSeatFiles, SEAT_FORMAT, seatPaths } from "./store.ts";
+import { idPrefix, readSeat, readSeats, refOf, removeSeatFiles, SEAT_FORMAT, seatPaths } from "./store.ts";
 import { type SweepLog, sweepRemoved, sweepSeats } from "./sweep.ts";
 import { atRest, withHalt } from "./wishes.ts";
 
@@ -34,6 +35,7 @@ export interface Claim {
 
 // Claims of this process queue here, so that only other processes ever wait on the lock.
 const oneAtATime = pLimit(1);
+const index = new NameIndex();
 
 /** Creates a seat's files if its name is free on its mesh. A foreground seat comes with the lock that shows its process is alive. */
 export function claimSeat(
@@ -45,7 +47,7 @@ export function claimSeat(
   return withNames(home, async () => {
     await untilHandedBack(home, request);
     // A damaged record may hold the name on any mesh, so that of the newest seat has to be readable.
-    const ids = idsNamed(home, name);
+    const ids = index.idsNamed(home, name);
     const newest = ids.slice(-1).flatMap((id) => readSeat(home, id) ?? []);
     const found = holderOn(mesh, [...readSeats(home, ids.slice(0, -1), () => undefined), ...newest]);
     const holder = found?.foreground ? await sweepIfAbandoned(home, found, claim.onSwept) : found;
@@ -64,6 +66,7 @@ export function claimSeat(
     claim.onId(record.id);
     try {
       mkdirSync(paths.folder, PRIVATE_FOLDER);
+      index.add(home, record.id);
       const unlock = claim.foreground ? tryLock(paths.lock) : undefined;
       // The record comes first, so that no secret ever lies in a folder that is nobody's.
       writeRecord(paths.record, SEAT_FORMAT, record);

@@ -89,10 +89,10 @@ describe("a team file", () => {
     ["seats:\n  - name: a\n  - name: A\n", 't.yaml:3: name: "A" is declared twice'],
     ["seats:\n  - name: a\n    sleepAfter: 1m\n", "t.yaml:3: sleepAfter: write it as sleep-after"],
     ["seats:\n  - name: a\n    sleep-after: 10\n", "t.yaml:3: sleep-after: must be a duration with its unit"],
-    ["seats:\n  - name: a\n    count: 1000000\n", "t.yaml:3: count: must be a whole number from 1 to 2000"],
+    ["seats:\n  - name: a\n    count: 1000000\n", "t.yaml:3: count: must be a whole number from 1 to 10000"],
     [
-      "seats:\n  - { name: a, count: 1500 }\n  - { name: b, count: 1500 }\n",
-      "t.yaml:3: seats: a team has at most 2000 seats",
+      "seats:\n  - { name: a, count: 6000 }\n  - { name: b, count: 6000 }\n",
+      "t.yaml:3: seats: a team has at most 10000 seats",
     ],
     ["seats:\n  - persona: nobody.md\n", "t.yaml:2: persona: No persona at"],
     ["seats:\n  - name: a\n    variant: high\n", "t.yaml:3: variant: Model variants"],
