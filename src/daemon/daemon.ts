@@ -22,6 +22,7 @@ import { countOperatorMail } from "./operator-unread.ts";
 import { daemonSocket } from "./protocol.ts";
 import { serve } from "./server.ts";
 import { startSuccessor } from "./succession.ts";
+import { startTrimming } from "./trimming.ts";
 
 // Time for the next command to come. The broker does not announce that its last user has gone, so this repeats for it.
 const LINGER_MS = 2000;
@@ -65,6 +66,7 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
     (leaving ??= (async () => {
       server.stopListening();
       stopWatching();
+      stopTrimming();
       await lastWork();
       await dismissKeeper?.();
       setTimeout(() => {
@@ -176,6 +178,7 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
   supervisor.listen(({ type }, seat) => type === "seat.state" && !isActive(seat.status().record) && linger());
   const lookForForegroundSeats = watchForegroundSeats(home, () => void supervisor.adopt().then(linger));
   const stopWatching = watchHome(home, lookAtHome);
+  const stopTrimming = startTrimming(broker, supervisor);
   linger();
   return { supervisor, leave, down, ended: ended.promise };
 }
