@@ -1,4 +1,5 @@
 import { Args, Flags } from "@oclif/core";
+import { describeBranch } from "../src/api/worktree.ts";
 import type { Client, SeatStatus } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
@@ -17,7 +18,7 @@ export default class Run extends BaseCommand {
   static override flags = {
     ...seatFlags,
     name: Flags.string({ summary: "The seat's name (run- and four digits)", helpValue: "NAME" }),
-    timeout: Flags.string({ summary: "Cancel the task after this long (off)", helpValue: "DURATION" }),
+    timeout: Flags.string({ summary: "Fail the task after this long (off)", helpValue: "DURATION" }),
   };
 
   async run(): ReturnType<Client["run"]> {
@@ -37,6 +38,8 @@ export default class Run extends BaseCommand {
     const { state, answer, question, reason, lastSaid } = result.task;
     const said = state === "asking" ? question : (answer ?? lastSaid);
     if (said) this.log(process.stdout.isTTY ? visible(said) : said);
+    const { worktree } = result.seat;
+    if (worktree && worktree.ahead + worktree.changed > 0) this.logToStderr(visible(`Its work is on ${describeBranch(worktree)}.`));
     if (state === "done") return result;
     process.exitCode = 1;
     const what =

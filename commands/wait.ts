@@ -3,6 +3,7 @@ import type { Waited } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { checkedFlag } from "../src/terminal/flags.ts";
 import { attentionNotes } from "../src/terminal/status-view.ts";
+import { namedOnce } from "../src/terminal/team-stop-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 import { needNote } from "../src/terminal/task-view.ts";
 
@@ -18,7 +19,7 @@ export default class Wait extends BaseCommand {
     const waited = await this.withProgress("Waiting", () => this.client.wait(flags));
     const width = terminalWidth();
     const notes = [
-      ...waited.seats.flatMap((seat) => attentionNotes(seat, width)),
+      ...namedOnce(waited.seats).flatMap((seat) => attentionNotes(seat, width)),
       ...waited.needs.map((need) => needNote(need, width)),
     ];
     this.log(notes.join("\n") || "No task is open, and nothing needs you.");

@@ -1,13 +1,15 @@
 import { randomBytes } from "node:crypto";
+import { splitAdvice } from "../api/advice.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { isOpen, type Task } from "../api/task.ts";
 import { rings } from "../base/bell.ts";
-import { UsageError } from "../base/errors.ts";
+import { describe, UsageError } from "../base/errors.ts";
 import { startTimer, timeLimit, type Timer } from "../base/time.ts";
 import { patienceOf } from "../local/idleness.ts";
 import { requireSeat } from "../seat/store.ts";
 import { readTasks } from "../tasks/queries.ts";
+import { changeTasks } from "../tasks/store.ts";
 import { taskOf } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
 import { events } from "./events.ts";
@@ -31,7 +33,7 @@ export async function run(
   const stop = AbortSignal.any([timeUp, ...(signal ? [signal] : [])]);
   const whyStopped = (): Failure =>
     timeUp.aborted
-      ? new Failure("timeout", "The time ran out, so the task was cancelled.")
+      ? new Failure("timeout", "The time ran out, so the task has failed.")
       : new Failure("interrupted", "Interrupted, so the task was cancelled.");
 
   const over = new AbortController();
@@ -44,27 +46,41 @@ export async function run(
     onReady: ready.resolve,
   });
   const started = await Promise.race([ready.promise, hosted]);
-  if (!started) throw whyStopped();
+  if (!started) throw new Failure(whyStopped().code, `${timeUp.aborted ? "The time ran out" : "Interrupted"} before the seat had started.`);
   // The wait for the task tells why a seat has ended by itself.
   const gone = hosted.then(
     () => undefined,
     () => undefined,
   );
   let id: string | undefined;
+  let failure: string | undefined;
   try {
     onReady?.(started);
     ({ id } = await send(context, started.id, text, { task: true }));
     const task = await outcomeOf(context, started.id, id, stop);
     if (!task) throw whyStopped();
+    if (isOpen(task)) failure = `Nobody was there to answer its question: ${task.question}`;
     // The agent may still be tidying up after its answer.
     if (!isOpen(task)) await Promise.race([retire(context, started.id, { drain: true }), gone]);
     return { task, seat: await seatStatus(context, started.id) };
+  } catch (error) {
+    if (!signal?.aborted) failure = describe(error);
+    throw error;
   } finally {
     over.abort();
     await gone;
-    // Nobody is left to answer or retry it, so it must not go on asking for a person.
-    if (id) await cancel(context, id);
+    if (id) await close(context, id, failure);
   }
+}
+
+/** Nobody is left to answer or retry the task, so it must not go on asking for a person. Only a person cancels one. */
+async function close(context: Context, id: string, failure: string | undefined): Promise<void> {
+  const handedOn = changeTasks(context.home.tasks, (store) =>
+    failure !== undefined && store.apply(id, { type: "stopped", state: "failed", reason: failure })
+      ? store.children(id).filter(isOpen)
+      : [],
+  );
+  await cancel(context, [id, ...handedOn.map((task) => task.id)]);
 }
 
 /** Waits until the task has ended or asks a question. Throws if its seat cannot go on, and gives nothing on `stop`. */
@@ -91,7 +107,8 @@ async function outcomeOf(context: Context, seatId: string, id: string, stop: Abo
       }
       if (type !== "seat.state" || signal.aborted) continue;
       const { state, needsPerson, dialog, reason, reasonCode } = await seatStatus(context, seatId);
-      const failure = new Failure(reasonCode ?? "needs_person", `The task was cancelled. ${reason}`);
+      // Its advice is for a seat that lives on.
+      const failure = new Failure(reasonCode ?? "needs_person", `The task has failed. ${splitAdvice(reason ?? "").why}`);
       if (state === "retired" || (state === "stopped" && needsPerson)) return result() ?? Promise.reject(failure);
       if (state === "waiting" && needsPerson && !dialog)
         patience ??= startTimer(patienceMs, () => stuck.reject(failure));

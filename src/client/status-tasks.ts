@@ -1,6 +1,7 @@
 import type { HomeStatus, SeatStatus } from "../api/status.ts";
 import { isOpen, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
+import { withWorkLeft } from "../tasks/held-up.ts";
 import { readTasks } from "../tasks/queries.ts";
 
 const TEXT_CHARS = 200;
@@ -12,10 +13,11 @@ export function withTasks(status: HomeStatus, folder: string, seatName: string |
       needs: store.needs(),
       openTasks: store.openCount,
       held: store.heldBy(),
+      seats: withWorkLeft(status.seats, store),
     }));
     if (!stored) return status;
     const held = Map.groupBy(stored.held.filter(isOpen), ({ holder }) => holder?.seatId);
-    const seats = status.seats.map((seat) => ({ ...seat, task: currentTask(held.get(seat.id) ?? []) }));
+    const seats = stored.seats.map((seat) => ({ ...seat, task: currentTask(held.get(seat.id) ?? []) }));
     const needs = stored.needs.filter(({ seat }) => seatName === undefined || seat === seatName);
     return { ...status, seats, needs, openTasks: stored.openTasks };
   } catch (error) {

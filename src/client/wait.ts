@@ -4,9 +4,9 @@ import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import { rings } from "../base/bell.ts";
 import { describe } from "../base/errors.ts";
 import { pause, timeLimit } from "../base/time.ts";
-import type { Home } from "../config/home.ts";
 import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
 import { withSeats } from "../seat/seat-of-task.ts";
+import { whyTasksWait } from "../tasks/held-up.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
 import { durationOf } from "./options.ts";
@@ -45,10 +45,7 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
     // A task that has ended in the meantime may need a person.
     if (open === 0)
       return { openTasks: 0, needs: withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? []), seats };
-    if (all.length > 0 && all.every(({ state }) => state === "stopped" || state === "retired"))
-      warnOnce(`No seat is running, so the tasks wait for: ${commandLine("up")}`);
-    for (const role of rolesWithNoSeat(home, all))
-      warnOnce(`A task waits for ${role}, and no seat of this home has that role.`);
+    for (const why of readTasks(home.tasks, (store) => whyTasksWait(all, store)) ?? []) warnOnce(why);
     say(`Waiting for ${open} open task${open === 1 ? "" : "s"}`);
     await pause(BREATHER_MS, deadline);
   }
@@ -61,12 +58,6 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
 /** A seat that has lost its broker gets it back by itself. */
 function needsPersonForGood({ needsPerson, connected, state }: SeatStatus): boolean {
   return needsPerson && (connected || state === "stopped" || state === "retired");
-}
-
-function rolesWithNoSeat(home: Home, seats: readonly SeatStatus[]): string[] {
-  const held = new Set(seats.flatMap(({ role, state }) => (role && state !== "retired" ? `@${role}` : [])));
-  const targets = readTasks(home.tasks, (store) => store.awaitedTargets()) ?? [];
-  return targets.filter((target) => target.startsWith("@") && !held.has(target));
 }
 
 async function hearFromOutside(context: Context, warn: (text: string) => void): Promise<void> {

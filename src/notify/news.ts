@@ -4,6 +4,7 @@ import type { Concern } from "../api/report.ts";
 import { clip, tally } from "../api/report-words.ts";
 import type { SeatStatus } from "../api/status.ts";
 import type { Need } from "../api/task.ts";
+import { groupTeamStops } from "../api/team-stop.ts";
 import { digest } from "../base/digest.ts";
 import { concernOfNeed, concernsOfSeat } from "../report/concerns.ts";
 import type { TaskQueries } from "../tasks/queries.ts";
@@ -45,6 +46,15 @@ export function endOfTasks(tasks: TaskQueries, since: number): { at: number; new
     at,
     news: { type: "tasksEnded", kind: null, seat: null, taskId: null, text, command: commandLine("report") },
   };
+}
+
+/** `seats` are those of one team that its limit has stopped, which is news once however many they are. */
+export function causesOfTeamStop(seats: readonly SeatStatus[]): Map<string, News> {
+  return new Map(
+    groupTeamStops(seats).flatMap(({ first, more }) =>
+      concernsOfSeat(first, false, more).map((concern) => [`${concern.kind} ${first.reasonCode}`, newsOf(concern)]),
+    ),
+  );
 }
 
 function newsOf({ text, ...concern }: Concern): News {

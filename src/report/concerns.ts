@@ -1,9 +1,11 @@
 // What needs a person, for the report and for notifications alike. Whether a seat does is said by its `needsPerson`, and
 // whether a task does by the store's `needs()`. A new cause of either shows here by itself.
+import { splitAdvice } from "../api/advice.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { Concern } from "../api/report.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import type { Need } from "../api/task.ts";
+import { groupTeamStops } from "../api/team-stop.ts";
 
 const WORDING: Record<Need["kind"], (seat: string, text: string) => string> = {
   question: (seat, text) => `${seat} asks: ${text}`,
@@ -17,9 +19,10 @@ const WORDING: Record<Need["kind"], (seat: string, text: string) => string> = {
 export function concernsOf(seats: SeatStatus[], unsupervised: ReadonlySet<string>, needs: Need[]): Concern[] {
   const named = new Set(retiredUnderOwnName(seats));
   const withTaskNeeds = new Set(needs.map(({ seat }) => seat));
-  const ofSeats = seats
-    .filter((seat) => !unsupervised.has(seat.id) && (seat.state !== "retired" || named.has(seat)))
-    .flatMap((seat) => concernsOfSeat(seat, withTaskNeeds.has(seat.name)));
+  const present = seats.filter((seat) => !unsupervised.has(seat.id) && (seat.state !== "retired" || named.has(seat)));
+  const ofSeats = groupTeamStops(present).flatMap(({ first, more }) =>
+    concernsOfSeat(first, withTaskNeeds.has(first.name), more),
+  );
   return [...(unsupervised.size > 0 ? [NO_SUPERVISOR] : []), ...ofSeats, ...needs.map(concernOfNeed)];
 }
 
@@ -27,8 +30,11 @@ export function concernOfNeed({ kind, id, seat, text, command }: Need): Concern 
   return { kind, seat, taskId: kind === "dialog" ? null : id, text: WORDING[kind](seat ?? "A peer", text), command };
 }
 
-/** `hasTaskNeed` says that the tasks already tell why it needs a person, unless it has a cause of its own. */
-export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean): Concern[] {
+/**
+ * `hasTaskNeed` says that the tasks already tell why it needs a person, unless it has a cause of its own. `more` is how
+ * many other seats the same cause has stopped.
+ */
+export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean, more = 0): Concern[] {
   if (!seat.needsPerson) return [];
   const { name, ref, state, reason, reasonCode, dialog, connected } = seat;
   const about = (kind: Concern["kind"], text: string, command: string): Concern[] => [
@@ -43,7 +49,9 @@ export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean): Concern[
   const hasOwnCause = isAtRest ? reasonCode !== null : state === "waiting" || (!connected && state !== "starting");
   if (!hasOwnCause && (hasTaskNeed || seat.setAside.length > 0)) return loop;
   const { why, command = commandLine(isAtRest ? "restart" : "status", [ref]) } = splitAdvice(reason ?? "Disconnected.");
-  return [...about(isAtRest ? "stopped" : "stuck", `is ${state}. ${why}`, command), ...loop];
+  const verb = more > 0 ? `and ${more} more are` : "is";
+  const left = reasonCode === "deadline" ? " with tasks still open" : "";
+  return [...about(isAtRest ? "stopped" : "stuck", `${verb} ${state}${left}. ${why}`, command), ...loop];
 }
 
 const NO_SUPERVISOR: Concern = {
@@ -53,12 +61,3 @@ const NO_SUPERVISOR: Concern = {
   text: "The daemon is not running or does not answer, so the seats may be doing nothing.",
   command: commandLine("status"),
 };
-
-/**
- * A reason often ends with a sentence that gives its own remedy. Part of a reason can be a provider's or a tool's text,
- * so only plain words are taken for a command.
- */
-function splitAdvice(reason: string): { why: string; command?: string } {
-  const [, why, command] = /^([^]*\.) [\w ,]{1,60}: (cotal-pi (?:restart|up|resume)(?: [\w./-]+)*)$/.exec(reason) ?? [];
-  return why ? { why, command } : { why: reason };
-}

@@ -6,6 +6,7 @@ import { type Need, type Task, TaskState, type TaskTotals } from "../api/task.ts
 import type { Home } from "../config/home.ts";
 import { Outline, type SeatSummary } from "../journal/outline.ts";
 import { fileIn, JournalStore } from "../journal/store.ts";
+import { whyTasksWait, withWorkLeft } from "../tasks/held-up.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { iso } from "../tasks/view.ts";
 import { concernsOf } from "./concerns.ts";
@@ -26,6 +27,9 @@ interface TaskFacts extends TaskTotals {
   since: number;
   needs: Need[];
   tasks: Task[];
+  /** The seats, with what only the tasks can tell of them. */
+  statuses: SeatStatus[];
+  waits: string[];
 }
 
 export const TASKS_PER_STATE = 50;
@@ -34,10 +38,11 @@ const NO_HISTORY: SeatSummary = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
 export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
-  const { since, counts, needs, tasks, ...totals } = readTasks(home.tasks, (stored) =>
-    taskFacts(stored, from, now),
+  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(home.tasks, (stored) =>
+    taskFacts(stored, roll.seats, from, now),
   ) ?? {
     ...NO_TASKS,
+    statuses: roll.seats,
     since: from ?? now - DAY_MS,
   };
   const problems = [...roll.problems];
@@ -59,13 +64,14 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     counts,
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
-    needs: concernsOf(roll.seats, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
+    needs: concernsOf(statuses, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
     tasks,
     notes: notesOf({
       home,
       since,
       problems,
       tasks,
+      waits,
       unreadMail: roll.unreadMail,
       seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
     }),
@@ -97,20 +103,22 @@ export function readOutlines<T>(
   }
 }
 
-const NO_TASKS: Omit<TaskFacts, "since"> = {
+const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
   counts: Object.fromEntries(TaskState.options.map((state) => [state, 0])) as TaskTotals["counts"],
   costUsd: 0,
   needs: [],
   tasks: [],
+  waits: [],
 };
 
-function taskFacts(stored: TaskQueries, from: number | undefined, now: number): TaskFacts {
+function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number): TaskFacts {
   const [latest] = stored.stepsAfter(stored.lastStep - 1, 1);
   const since = from ?? (latest ? Date.parse(latest.at) : now) - DAY_MS;
   const tasks = TaskState.options
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
     .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
-  return { ...stored.totals(since), since, needs: stored.needs(), tasks };
+  const statuses = withWorkLeft(seats, stored);
+  return { ...stored.totals(since), since, needs: stored.needs(), tasks, statuses, waits: whyTasksWait(statuses, stored) };
 }
 
 function seatReport(

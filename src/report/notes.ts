@@ -11,6 +11,8 @@ export interface Facts {
   since: number;
   seats: (SeatReport & { refusals?: string[]; status: SeatStatus })[];
   tasks: Task[];
+  /** What holds open tasks up. */
+  waits: string[];
   unreadMail: number;
   problems: string[];
 }
@@ -20,7 +22,7 @@ const MAX_REFUSALS = 10;
 /** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
 const SOURCES: ((facts: Facts) => Note[])[] = [
   ({ problems }) => problems.map((text) => ({ seat: null, text })),
-  unheldRoles,
+  ({ waits }) => waits.map((text) => ({ seat: null, text })),
   ({ seats }) => seats.flatMap(({ name, status }) => status.warnings.map((text) => ({ seat: name, text }))),
   ({ seats }) =>
     seats.flatMap(({ name, refusals = [] }) => refusals.slice(0, MAX_REFUSALS).map((text) => ({ seat: name, text }))),
@@ -38,14 +40,4 @@ const SOURCES: ((facts: Facts) => Note[])[] = [
 
 export function notesOf(facts: Facts): Note[] {
   return SOURCES.flatMap((source) => source(facts));
-}
-
-/** A request to a misspelt role waits for ever, and looks like any other that is queued. */
-function unheldRoles({ tasks, seats }: Facts): Note[] {
-  const held = new Set(seats.flatMap(({ status: { state, role } }) => (state === "retired" ? [] : `@${role}`)));
-  const waiting = tasks.filter(({ state, to }) => state === "queued" && to.startsWith("@") && !held.has(to));
-  return [...new Set(waiting.map(({ to }) => to))].map((role) => ({
-    seat: null,
-    text: `Tasks wait for ${role}, and no seat of this home has that role.`,
-  }));
 }

@@ -3,15 +3,21 @@ import { type Check, runCheck, type Verdict } from "./check.ts";
 
 /** Runs one seat's check for one task at a time. That a check is due is stored, so one that is cut off is run afresh. */
 export class Checker {
-  #run: { round: string; stop: AbortController; over: Promise<unknown> } | undefined;
+  #run: { round: string; command: string; stop: AbortController; over: Promise<unknown> } | undefined;
 
   get isRunning(): boolean {
     return this.#run !== undefined;
   }
 
-  /** Calls off a check that no task awaits any more, as when its holder has said something new. */
-  keepOnly(awaiting: readonly TaskRecord[]): void {
-    if (!awaiting.some((task) => roundOf(task) === this.#run?.round)) this.#run?.stop.abort();
+  /**
+   * Calls off a check that no task awaits any more, as when its holder has said something new, and one whose command a
+   * person has since changed. Without `command`, the one that runs is taken to be right.
+   */
+  keepOnly(awaiting: readonly TaskRecord[], command?: () => string | undefined): void {
+    const run = this.#run;
+    if (!run) return;
+    const isAwaited = awaiting.some((task) => roundOf(task) === run.round);
+    if (!isAwaited || (command && command() !== run.command)) run.stop.abort();
   }
 
   /** `conclude` stores the verdict. Resolves when another check may start. */
@@ -20,7 +26,7 @@ export class Checker {
     const over = runCheck(check, stop.signal)
       .then((verdict) => verdict && conclude(verdict))
       .finally(() => (this.#run = undefined));
-    this.#run = { round: roundOf(task), stop, over };
+    this.#run = { round: roundOf(task), command: check.command, stop, over };
     return over;
   }
 

@@ -176,6 +176,12 @@ export class TaskQueries {
     );
   }
 
+  /** The same, once for each mesh, since a role of one project is not that of another. */
+  awaited(): { target: string; mesh: string }[] {
+    const sql = "SELECT DISTINCT waits_for, body ->> 'mesh' AS mesh FROM tasks WHERE waits_for IS NOT NULL";
+    return this.#rows(sql).map((row) => ({ target: String(row.waits_for), mesh: String(row.mesh) }));
+  }
+
   /** The requests that a seat gave back after the broker had let go of them, so that only this store has them. */
   orphansOf(target: string): TaskRecord[] {
     return this.#tasks("WHERE waits_for = ? AND is_delivered = 1 ORDER BY seq", target);

@@ -1,3 +1,4 @@
+import { splitAdvice } from "../api/advice.ts";
 import { widthOf, wrap } from "./text-width.ts";
 
 const GAP = "  ";
@@ -24,6 +25,20 @@ export function labelled(label: string, text: string, width: number): string {
   const indent = " ".repeat(isCramped ? GAP.length : beside);
   const wrapped = Number.isFinite(width) ? wrap(text, Math.max(width - indent.length, 2), { hard: true }) : text;
   return `${label}${isCramped ? `\n${indent}` : GAP}${wrapped.replaceAll("\n", `\n${indent}`)}`;
+}
+
+/** As `labelled`, with a command on a line of its own. That line is never broken, which would spoil it for pasting. */
+export function withCommand(label: string, text: string, command: string, width: number): string {
+  const beside = widthOf(label) + GAP.length;
+  const indent = " ".repeat(beside + Math.max(widthOf(command), MIN_TEXT_COLUMNS) <= width ? beside : GAP.length);
+  return `${labelled(label, text, width)}\n${indent}${command}`;
+}
+
+/** As `labelled`, for a reason that may end with its own remedy. */
+export function advised(label: string, reason: string, width: number): string {
+  const { why, lead, command } = splitAdvice(reason);
+  const plain = labelled(label, reason, width);
+  return command && !plain.includes(command) ? withCommand(label, `${why} ${lead}`, command, width) : plain;
 }
 
 export function fit(text: string, width: number): string {

@@ -1,6 +1,6 @@
 import { type Need, shortId, STEP_WORDS, type Task, type TaskState, type TaskStep } from "../api/task.ts";
 import { describeCommit } from "../api/worktree.ts";
-import { fit, labelled, pad, table } from "./layout.ts";
+import { fit, labelled, pad, table, withCommand } from "./layout.ts";
 import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
 
 const STATE_COLOURS: Record<TaskState, Colour> = {
@@ -68,7 +68,7 @@ export function needNote({ kind, id, seat, text, command }: Need, width: number)
     stranded: `is retired, and task ${task} waits for it: ${words}`,
     dialog: `had a dialog denied, since nobody answered in time: ${words}`,
   }[kind];
-  return labelled(paint("red", `! ${fit(oneLine(seat ?? task), 24)}`), `${oneLine(what)}\n${oneLine(command)}`, width);
+  return withCommand(paint("red", `! ${fit(oneLine(seat ?? task), 24)}`), oneLine(what), oneLine(command), width);
 }
 
 /** The start of a text that may be a megabyte long, on one line. */

@@ -43,7 +43,13 @@ test("run prints the answer, exits 0 only for a task that is done, and leaves no
   hanging.kill();
   expect([(await hanging).exitCode, world.processes()]).toEqual([1, []]);
   expect(await codeOf("Hang", "--timeout", "1ms")).toBe("timeout");
-  expect((await world.json(["tasks", "--state", "open"])).tasks).toEqual([]);
+  expect((await world.json(["tasks"])).tasks).toMatchObject([
+    { state: "done" },
+    { state: "failed", reason: expect.stringContaining("Which one?") },
+    { state: "failed", reason: expect.stringMatching(/reaches its cost cap of \$2\.$/) },
+    { state: "failed", reason: expect.stringContaining("Invalid API key") },
+    { state: "cancelled" },
+  ]);
 });
 
 test("up --foreground drains on SIGTERM and retires nothing, and the next start goes on", async () => {

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import stringWidth from "string-width";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { commandLine } from "../../src/api/command-line.ts";
 import { loadSqlite } from "../../src/base/database.ts";
 import { fileIn } from "../../src/journal/store.ts";
 import { concernsOf } from "../../src/report/concerns.ts";
@@ -88,6 +89,35 @@ test("a request to a role that no seat has is pointed out", () => {
   night.seats.set("ada", seatNamed("ada", { role: "builder" }));
   for (const role of ["@builder", "@biulder"]) night.tasks.add(request(role, { to: { id: role, name: role } }));
   expect(reportOf(night).notes).toEqual([{ seat: null, text: expect.stringContaining("wait for @biulder") }]);
+});
+
+test("a role is held only on its own mesh, and tasks that wait for a paused seat are pointed out", () => {
+  const night = kept(new StoredHome());
+  night.seats.set("other", seatNamed("other", { role: "builder", mesh: "another project" }));
+  night.tasks.add(request("a"));
+  night.work("ada", "b", "working");
+  Object.assign(night.seats.get("ada")!, { state: "stopped", reason: "Paused. Resume it with: cotal-pi resume ada" });
+  expect(reportOf(night).notes.map(({ text }) => text)).toEqual([
+    "Tasks wait for ada. Paused. Resume it with: cotal-pi resume ada",
+    expect.stringContaining("wait for @builder"),
+  ]);
+});
+
+test("a team's limit is one need, with its whole command, and a deadline is one only if it leaves tasks open", () => {
+  const night = kept(new StoredHome());
+  const command = commandLine("up", ["/my work/Zoë's/team.yaml"], ["--until", "06:00"]);
+  const stop = (name: string, more: object) => {
+    const reason = `It is over. Go on with: ${command}`;
+    night.seats.set(name, seatNamed(name, { state: "stopped", team: "t", role: "builder", reason, ...more }));
+  };
+  const needs = () => reportOf(night).needs.map(({ text, command }) => [text, command]);
+  for (const name of ["ada", "bob", "cy"]) stop(name, { reasonCode: "budget", needsPerson: true });
+  expect(needs()).toEqual([["ada and 2 more are stopped. It is over.", command]]);
+  for (const name of ["ada", "bob", "cy"]) stop(name, { reasonCode: "deadline" });
+  night.tasks.add(request("theirs", { mesh: "another project" }));
+  expect(needs()).toEqual([]);
+  night.tasks.add(request("left"));
+  expect(needs()).toEqual([["ada and 2 more are stopped with tasks still open. It is over.", command]]);
 });
 
 test("an agent's text cannot act on the terminal, nor pass for a line of the report", () => {

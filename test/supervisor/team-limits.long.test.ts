@@ -30,7 +30,7 @@ test("a budget stops the team with its mail kept, through a power cut, and caps 
   const world = await testWorld(PRICED);
   const client = await connect({ env: world.env, cwd: world.cwd });
   const team = (cap: number) =>
-    world.write("cotal-pi.yaml", `budget: 5\ndefaults: { max-cost: ${cap} }\nseats: { ada: , bob: }\n`);
+    world.write("cotal-pi.yaml", `budget: 5\nnotify: cat >> told\ndefaults: { max-cost: ${cap} }\nseats: { ada: , bob: }\n`);
   team(50);
   expect((await world.cli(["up", "--dry-run"])).stdout).toMatch(/\nstarted +ada, bob\nlimits +\$0.00 spent of \$5$/);
   expect(existsSync(world.home.root)).toBe(false);
@@ -49,6 +49,10 @@ test("a budget stops the team with its mail kept, through a power cut, and caps 
   expect(actions(await client.up())).toEqual(["budget", "budget"]);
   await expect(client.restart("ada")).rejects.toMatchObject({ code: "budget" });
   expect(world.requests).toHaveLength(5);
+  const told = join(world.cwd, "told");
+  await until(() => existsSync(told));
+  await client.down();
+  expect(readFileSync(told, "utf8").match(/reaches its budget/g)).toHaveLength(1);
 
   world.script = () => ({ say: "Done.", usage: DOLLAR });
   await client.pause("bob");
@@ -91,7 +95,7 @@ test("until lets a turn finish, cuts off one that outlasts the grace, and holds 
   const client = await connect({ env: world.env, cwd: world.cwd });
   const turn = Promise.withResolvers<{ say: string }>();
   world.script = ({ news }) => (news.includes("short job") ? turn.promise : new Promise(() => undefined));
-  world.write("cotal-pi.yaml", "until: 8h\nseats: { ada: { prompt: short job }, bob: { prompt: endless job } }\n");
+  world.write("cotal-pi.yaml", "until: 8h\nnotify: cat >> told\nseats: { ada: { prompt: short job }, bob: { prompt: endless job } }\n");
   await client.up();
   await until(() => world.requests.length === 2);
   await client.up(undefined, { until: "1s" });
@@ -118,6 +122,18 @@ test("until lets a turn finish, cuts off one that outlasts the grace, and holds 
   expect(await world.untilSeat("bob", "stopped")).toMatchObject({ reasonCode: "deadline", pid: null });
   expect(actions(await client.up())).toEqual(["deadline", "deadline"]);
   expect(world.requests).toHaveLength(2);
+
+  // Only work that is left over needs a person, who is told once for the whole team.
+  expect((await world.cli(["status", "--check"])).exitCode).toBe(0);
+  for (const name of ["ada", "bob"]) await client.send(name, "left over", { task: true });
+  expect(await world.cli(["wait", "--timeout", "30s"])).toMatchObject({
+    exitCode: 1,
+    stdout: expect.stringMatching(/^! ada and 1 more .*time is up.* --until 1s$/),
+  });
+  expect((await world.cli(["status", "--check"])).exitCode).toBe(1);
+  await until(() => existsSync(join(world.cwd, "told")));
+  await client.down();
+  expect(JSON.parse(readFileSync(join(world.cwd, "told"), "utf8")).text).toContain("with tasks still open");
 });
 
 test("with max-awake 1, sleepers take turns, wait for each other's mail, and leave a background job alone", async () => {

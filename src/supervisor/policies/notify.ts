@@ -1,7 +1,9 @@
 import { dirname } from "node:path";
 import type { SeatEvent } from "../../api/events.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
+import type { SeatStatus } from "../../api/status.ts";
 import type { Need } from "../../api/task.ts";
+import { isInTeamStop } from "../../api/team-stop.ts";
 import { rings } from "../../base/bell.ts";
 import { digest } from "../../base/digest.ts";
 import { describe } from "../../base/errors.ts";
@@ -11,12 +13,13 @@ import type { Home } from "../../config/home.ts";
 import { captureEnv } from "../../config/seat-env.ts";
 import type { NotifyCommand } from "../../notify/command.ts";
 import { Courier } from "../../notify/courier.ts";
-import { causesOfNeeds, causesOfSeat, endOfTasks } from "../../notify/news.ts";
+import { causesOfNeeds, causesOfSeat, causesOfTeamStop, endOfTasks } from "../../notify/news.ts";
 import { type News, NotificationOutbox } from "../../notify/outbox.ts";
 import { readEnv } from "../../seat/env-store.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { withSeats } from "../../seat/seat-of-task.ts";
 import { seatPaths } from "../../seat/store.ts";
+import { withWorkLeft } from "../../tasks/held-up.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { logFailure } from "./policy.ts";
 
@@ -98,13 +101,17 @@ export class Notifier {
     this.problem = undefined;
     // Tasks that cannot be read must not hide that a seat has stopped.
     let needs: Need[] = [];
-    this.#guarded(() => (needs = readTasks(this.#home.tasks, (tasks) => tasks.needs()) ?? []));
+    let shown = [...this.#seats.values()].map((seat) => seat.status().shown);
+    this.#guarded(() =>
+      readTasks(this.#home.tasks, (tasks) => ([needs, shown] = [tasks.needs(), withWorkLeft(shown, tasks)])),
+    );
     const hasTasks = this.problem === undefined;
     this.#guarded(() => {
       const outbox = (this.#outbox ??= new NotificationOutbox(this.#home));
       const listeners = this.#findListeners(outbox);
       const named = new Set(needs.map(({ seat }) => seat));
       for (const seat of this.#seats.values()) this.#lookAtSeat(seat, named, outbox);
+      this.#lookAtTeams(shown, hasTasks, outbox);
       if (hasTasks) this.#lookAtNeeds(needs, listeners, outbox);
       if (hasTasks) readTasks(this.#home.tasks, (tasks) => this.#lookForEnd(tasks, listeners, outbox));
       this.#sendCouriers(outbox);
@@ -139,8 +146,18 @@ export class Notifier {
       return;
     // A seat that tries a refused login again is working for a moment, and has not recovered for that.
     const isSettled = !["starting", "working", "backoff"].includes(shown.state);
-    const causes = causesOfSeat(shown, record.wish.generation, withTaskNeeds.has(shown.name));
+    const causes = isInTeamStop(shown)
+      ? new Map<string, News>()
+      : causesOfSeat(shown, record.wish.generation, withTaskNeeds.has(shown.name));
     this.#store(outbox, `seat ${seat.id}`, seat.id, causes, isSettled);
+  }
+
+  #lookAtTeams(all: SeatStatus[], forget: boolean, outbox: NotificationOutbox): void {
+    const inTeams = all.filter(({ id, team }) => team && this.#seats.has(id));
+    for (const [scope, seats] of Map.groupBy(inTeams, ({ id, team }) => `team ${this.#listenerOfSeat(id)} ${team}`)) {
+      const stopped = seats.filter(isInTeamStop);
+      this.#store(outbox, scope, (stopped[0] ?? seats[0])?.id ?? "", causesOfTeamStop(stopped), forget);
+    }
   }
 
   /** A task's need goes to its seat's command. One that no seat of this home has goes to every command. */
