@@ -8,7 +8,7 @@ import { SeatOutcome, SeatStatus } from "./status.ts";
 import { TeamLimits } from "./team-limits.ts";
 
 /** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
-export const PROTOCOL = 2;
+export const PROTOCOL = 3;
 
 export const RestartOptions = v.object({
   newSession: v.boolean(),
@@ -71,7 +71,8 @@ export const HOST_CALLS = {
   retire: { takes: v.object({ id, drain: v.boolean(), purge: v.boolean(), caller }), gives: v.optional(SeatStatus) },
   restart: { takes: v.object({ id, options: RestartOptions, caller }), gives: SeatStatus },
   pause: { takes: v.object({ id, now: v.boolean(), reason: v.optional(v.string()), caller }), gives: SeatStatus },
-  resume: { takes: v.object({ id }), gives: SeatStatus },
+  /** `force` starts an exported seat too. It is what the caller would give a new seat, in case retiring erased that. */
+  resume: { takes: v.object({ id, force: v.optional(SeatEnv) }), gives: SeatStatus },
   /** Pauses a seat after its turn, for as long as the caller holds the lock of a visit. */
   lend: { takes: v.object({ id }), gives: v.void() },
   prompt: { takes: v.object({ id, text: v.string() }), gives: v.void() },
@@ -96,6 +97,15 @@ export const DAEMON_CALLS = {
   },
   /** Stops the seats of one team file, and gives their names. */
   downTeam: { takes: v.object({ ...DownRequest.entries, team: v.string() }), gives: Names },
+  /** Brings a seat to rest, and marks it as exported. */
+  handOut: { takes: v.object({ id, now: v.boolean() }), gives: v.void() },
+  /** Notes what went into its archive. It fails if the seat no longer has the `mark` that it had when that was read. */
+  sealExport: {
+    takes: v.object({ id, mark: v.number(), at: v.number(), unread: v.number(), requests: Names }),
+    gives: SeatStatus,
+  },
+  /** Takes in the seats of an archive, from the folder in which the caller has made them ready. */
+  takeIn: { takes: v.object({ folder: v.string() }), gives: v.array(SeatStatus) },
   /** Starts the local broker if need be, finding it on the caller's PATH. `keepMs` keeps it up for a peer yet to join. */
   localMesh: {
     takes: v.object({ space: v.string(), path: v.string(), keepMs: v.optional(v.number()) }),

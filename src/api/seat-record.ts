@@ -56,7 +56,7 @@ export const Exported = v.object({
   /** What was wanted of it before, which is what it goes on with there. */
   was: Wish,
   /** How much mail the local broker held for it then, and how much has come since and is in no archive. */
-  unread: v.number(),
+  unread: v.optional(v.number()),
   late: v.number(),
 });
 export type Exported = v.InferOutput<typeof Exported>;

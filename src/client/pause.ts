@@ -2,9 +2,12 @@ import * as v from "valibot";
 import type { HostApi } from "../api/calls.ts";
 import { checked, Text } from "../api/grammar.ts";
 import { wantedSettings } from "../api/seat-record.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { UsageError } from "../base/errors.ts";
+import { captureEnv } from "../config/seat-env.ts";
 import { Disconnected } from "../daemon/protocol.ts";
+import { refuseIfExported } from "../seat/exported.ts";
 import { readSeats, requireSeatId } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { throughRestarts } from "./hosts.ts";
@@ -28,17 +31,26 @@ export async function pause(
 export async function resume(
   context: Context,
   names: string | string[],
-  { all = false } = {},
+  { all = false, force = false } = {},
 ): Promise<{ seats: SeatStatus[] }> {
-  const ids = await chosen(context, "resume", names, all, ({ paused }) => paused);
+  const named = await chosen(context, "resume", names, all, ({ paused }) => paused);
+  const exported = new Map(readSeats(context.home, named, () => undefined).flatMap((record) => (record.exported ? [[record.id, record]] : [])));
+  if (!all && !force) exported.forEach(refuseIfExported);
+  const ids = named.filter((id) => force || !exported.has(id));
+  if (ids.length < named.length)
+    context.warn(`Exported seats stay paused (${exported.size}), since they may be running on another host. If the move failed, add --force.`);
+  const envOf = (id: string): SeatEnv | undefined => {
+    const record = exported.get(id);
+    return record && captureEnv(context.env, {}, record.settings.spec.cwd);
+  };
   // The local broker is found on this caller's PATH, which the daemon may not have.
   const meshes = readSeats(context.home, ids, () => undefined).map((record) => wantedSettings(record).spec.mesh);
   for (const space of new Set(meshes.flatMap(({ kind, space }) => (kind === "local" ? space : []))))
     await context.hosts.localMesh(space);
-  return askEach(context, ids, (host, id) => host.resume({ id }));
+  return askEach(context, ids, (host, id) => host.resume({ id, force: envOf(id) }));
 }
 
-async function chosen(
+export async function chosen(
   context: Context,
   verb: string,
   given: string | string[],

@@ -4,7 +4,7 @@ import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { requireSeatId, seatIds } from "../local/stored-seats.ts";
-import { findSeat } from "../seat/store.ts";
+import { findSeat, readSeat, readSeats } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { throughRestarts } from "./hosts.ts";
 import { ownSeat } from "./own-seat.ts";
@@ -39,6 +39,7 @@ export async function retire(
   const ids = all
     ? await allSeats(context, purge)
     : names.map((name) => requireSeatId(context.home, name, context.cwd));
+  await warnOfLateMail(context, ids);
   const caller = ownSeat(context);
   const ownerOf = await context.hosts.owners();
   const retiring: Promise<SeatStatus | undefined>[] = [];
@@ -60,6 +61,15 @@ export async function retire(
     );
   }
   return { seats: (await Promise.all(retiring)).flatMap((seat) => seat ?? []) };
+}
+
+async function warnOfLateMail({ home, hosts, warn }: Context, ids: string[]): Promise<void> {
+  for (const { id, settings } of readSeats(home, ids, () => undefined).filter(({ exported }) => exported)) {
+    // It counts the mail afresh.
+    await (await hosts.ownerOf(id)).status({ id });
+    const late = readSeat(home, id)?.exported?.late;
+    if (late) warn(`Mail came for ${settings.spec.name} after its export (${late}). It did not move, and stays unread.`);
+  }
 }
 
 /** A purge also takes the folders that `status` cannot show. */

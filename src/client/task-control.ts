@@ -3,12 +3,15 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
+import { isRetired } from "../api/seat-record.ts";
 import { isOpen, type Need, shortId, type Task, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { Operator } from "../local/operator.ts";
 import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "../local/operator-mesh.ts";
 import { sendTask } from "../local/operator-tasks.ts";
+import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
 import { seatNamedOn } from "../seat/seat-of-task.ts";
+import { readSeat } from "../seat/store.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { changeTasks, type TaskStore } from "../tasks/store.ts";
@@ -63,6 +66,11 @@ export async function retry(
       start,
     ),
   );
+  // Its copy of the task has moved with it, and is the one to send again.
+  for (const { holder, to, mesh, isMessage } of named) {
+    const seat = holder ? readSeat(home, holder.seatId) : isMessage ? seatNamedOn(home, to.name, mesh) : undefined;
+    if (seat && !isRetired(seat)) refuseIfExported(seat);
+  }
   await hosts.revive();
   const tasks: Task[] = [];
   for (const old of new Map(named.map((task) => [task.id, task])).values()) {
@@ -93,6 +101,7 @@ export async function answerQuestion(
   const { id: taskId, question = { id: "", text: "" }, holder, outsider, contextId } = task;
   if (text === undefined) return { taskId, text: question.text };
   if (!text.trim()) throw new UsageError("The answer is empty. Give some text.");
+  refuseMailIfLeft(holder && readSeat(context.home, holder.seatId));
   const route = routeTo((holder ?? outsider)?.id ?? "");
   const key = await asOperatorOn(context, task, {}, (operator) =>
     operator.send({ route, text, replyTo: question.id, contextId }),
@@ -136,6 +145,7 @@ async function sendAgain(context: Context, old: TaskRecord, flags: MeshFlags): P
   const seat = isForRole(old) || old.outsider ? undefined : seatNamedOn(context.home, old.to.name, old.mesh);
   if (!seat && old.holder && !isForRole(old))
     throw new Failure("no_such_seat", `Task ${shortId(old.id)} was for ${old.to.name}, and there is no such seat now.`);
+  refuseMailIfLeft(seat);
   const to = seat ? { id: principalOf(seat.settings.identity), name: old.to.name } : old.to;
   const mesh = seat ? describeMesh(seat.settings.spec.mesh) : old.mesh;
   return asOperatorOn(context, { mesh }, flags, (operator, joined) =>

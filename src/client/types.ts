@@ -5,6 +5,7 @@ import type { OperatorMessage } from "../api/operator-message.ts";
 import type { Report } from "../api/report.ts";
 import type { Finding, HomeStatus, SeatStatus } from "../api/status.ts";
 import type { Task } from "../api/task.ts";
+import type { ExportOptions, Imported, ImportOptions } from "./move-types.ts";
 import type {
   Duration,
   EventOptions,
@@ -24,6 +25,7 @@ import type {
 } from "./option-types.ts";
 import type { Answered, Attachment, Cancelled, Sent, TaskList, TeamUp, Waited } from "./result-types.ts";
 
+export type * from "./move-types.ts";
 export type * from "./option-types.ts";
 export type * from "./result-types.ts";
 
@@ -47,6 +49,10 @@ export interface Client {
     drain?: boolean;
     timeout?: Duration;
   }) => Promise<{ stopped: string[]; daemon: boolean }>;
+  /** Pauses the seats, and writes an archive of them. */
+  export: (names: string | string[], options: ExportOptions) => Promise<{ seats: SeatStatus[] }>;
+  /** The archive is the path of a file, or a stream. A seat that has arrived but cannot start says why in its status. */
+  import: (archive: string | AsyncIterable<Uint8Array>, options?: ImportOptions) => Promise<Imported>;
   inbox: (options?: InboxOptions) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
   init: () => Promise<NewTeam>;
   link: (options?: MeshFlags) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
@@ -58,7 +64,7 @@ export interface Client {
   report: (options?: ReportOptions) => Promise<Report>;
   restart: (name: string, options?: RestartFlags) => Promise<SeatStatus>;
   pause: (names: string | string[], options?: PauseOptions) => Promise<{ seats: SeatStatus[] }>;
-  resume: (names: string | string[], options?: { all?: boolean }) => Promise<{ seats: SeatStatus[] }>;
+  resume: (names: string | string[], options?: { all?: boolean; force?: boolean }) => Promise<{ seats: SeatStatus[] }>;
   retire: (names: string | string[], options?: RetireOptions) => Promise<{ seats: SeatStatus[] }>;
   /** Gives the new tasks. For a parked message it gives the old entry, whose `retriedAs` is set. */
   retry: (ids: string | string[], options?: MeshFlags) => Promise<{ tasks: Task[] }>;

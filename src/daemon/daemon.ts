@@ -4,12 +4,13 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { isActive, needsSupervisor } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
-import { isSamePath } from "../base/files.ts";
+import { isFolder, isSamePath, listFolder } from "../base/files.ts";
 import { tryLock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
+import { movesFolder } from "../move/scratch.ts";
 import type { Seat } from "../seat/seat.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
@@ -146,7 +147,8 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
         broker.problems(),
         countOperatorMail(supervisor.home, broker.wires),
       ]);
-      return { ...status, operatorMail, problems: [...status.problems, ...brokerProblems] };
+      const importProblems = [...stuckImports].flatMap(([folder, problem]) => (isFolder(folder) ? problem : []));
+      return { ...status, operatorMail, problems: [...status.problems, ...brokerProblems, ...importProblems] };
     },
     spawn: async (request) => (await supervisor.create(request)).status().shown,
     up: async ({ team, resume, flags }) => [
@@ -166,10 +168,18 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
       if (keepMs > (kept?.leftMs() ?? 0)) kept = startTimer(keepMs).unref();
       return mesh;
     },
+    handOut: async ({ id, now }) => (await supervisor.require(id)).send({ type: "handOut", when: now ? "now" : "afterTurn" }),
+    sealExport: async ({ id, ...seal }) => {
+      const seat = await supervisor.require(id);
+      await seat.send({ type: "sealExport", ...seal });
+      return seat.status().shown;
+    },
+    takeIn: async ({ folder }) => (await import("../move/arrival.ts")).takeIn(supervisor, folder),
     handOver,
     release: () => leaveIfIdle(1),
   };
 
+  const stuckImports = listFolder(movesFolder(home)).length > 0 ? await (await import("../move/arrival.ts")).settleImports(supervisor) : [];
   await supervisor.adopt();
   const server = await serve(daemonSocket(home), DAEMON_CALLS, api, {
     beforeAnswer: () => supervisor.journal.flush(),

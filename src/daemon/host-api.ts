@@ -11,6 +11,7 @@ import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
+import { refuseIfExported } from "../seat/exported.ts";
 import { removeIfUnreadable } from "../seat/name-claim.ts";
 import { refreshPersona } from "../supervisor/policies/persona.ts";
 import type { Supervisor } from "../supervisor/supervisor.ts";
@@ -42,14 +43,15 @@ export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi 
       await seat.send({ type: "pause", when: now ? "now" : "afterTurn", reason, isOwn: caller === id });
       return seat.status().shown;
     },
-    resume: async ({ id }) => {
+    resume: async ({ id, force }) => {
       const seat = await supervisor.require(id);
       if (!isActive(seat.status().record)) await refreshPersona(seat);
-      await seat.send({ type: "resume", by: "person" });
+      await seat.send({ type: "resume", by: "person", force });
       return seat.status().shown;
     },
     lend: async ({ id }) => {
       const seat = await supervisor.require(id);
+      refuseIfExported(seat.status().record);
       // A halt would give up a seat that is in its first start.
       await seat.send({ type: "settle" });
       const reason = "A person has its session open in Pi. It resumes when they quit.";

@@ -1,6 +1,7 @@
 import { needsSupervisor } from "../api/seat-record.ts";
 import type { HomeStatus } from "../api/status.ts";
 import type { Home } from "../config/home.ts";
+import { unsettledImports } from "../move/scratch.ts";
 import { statusOf } from "../seat/status.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 
@@ -15,6 +16,7 @@ export function storedStatus(home: Home, ids: string[] = seatIds(home)): Pick<Ho
 
 /** Whether a seat has a wish that none of the running foreground processes will see to. `status` names damaged records. */
 export function needsDaemon(home: Home, foregroundProcesses: number): boolean {
+  if (unsettledImports(home).length > 0) return true;
   const waiting = readSeats(home, seatIds(home), () => undefined).filter(needsSupervisor);
   return waiting.some(({ foreground }) => !foreground) || waiting.length > foregroundProcesses;
 }

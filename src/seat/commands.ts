@@ -3,11 +3,14 @@ import { commandLine } from "../api/command-line.ts";
 import type { Problem } from "../api/errors.ts";
 import type { When } from "../api/events.ts";
 import { isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import type { Decision, Selection } from "../mailbox/set-aside.ts";
 import { signal } from "../pi/process-tree.ts";
 import { countCost } from "./cost.ts";
 import { readEnv } from "./env-store.ts";
+import { countLateMail, handOut, sealExport } from "./export-commands.ts";
+import { closeMovedTasks, freeRequests, refuseIfExported } from "./exported.ts";
 import { setPersona, sync } from "./file-commands.ts";
 import { isUnderWay } from "./machine.ts";
 import type { Halt } from "./machine-types.ts";
@@ -24,8 +27,9 @@ export const COMMANDS = {
   restart,
   pause,
   resume,
-  halt: (seat: SeatRunner, { isOwn, ...halt }: Halt & Asker): Promise<void> =>
-    wish(seat, { type: "halt", ...halt }, halt.goal, isOwn),
+  halt,
+  handOut,
+  sealExport,
   sync,
   setPersona,
   /** Does nothing unless the seat is idle, and either has no mail on its way or is giving way. */
@@ -56,8 +60,7 @@ export const COMMANDS = {
   abort: (seat: SeatRunner): Promise<void> => runningPi(seat).abortForPerson(),
   answer,
   warn,
-  countMail: async ({ link, machine: { record } }: SeatRunner): Promise<void> =>
-    isRetired(record) ? undefined : link.refreshQueue(record.settings, false),
+  countMail,
   lookAtWorktree: ({ worktree }: SeatRunner): Promise<void> => worktree.refresh(),
   hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
     link.mailbox?.inbox.finished.get(messageId) === true,
@@ -72,7 +75,21 @@ export const COMMANDS = {
   leave,
 };
 
+function halt(seat: SeatRunner, { isOwn, ...asked }: Halt & Asker): Promise<void> {
+  const { record } = seat.machine;
+  const tasks = record.exported && asked.goal !== "stop" ? seat.host.tasks.existing : undefined;
+  // Until the export is sealed, its tasks are in no archive.
+  if (tasks && record.exported?.unread !== undefined) closeMovedTasks(tasks, record);
+  return wish(seat, { type: "halt", ...asked }, asked.goal, isOwn);
+}
+
+async function countMail(seat: SeatRunner): Promise<void> {
+  const { record } = seat.machine;
+  if (!isRetired(record)) await Promise.all([seat.link.refreshQueue(record.settings, false), countLateMail(seat)]);
+}
+
 async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartOptions } & Asker): Promise<void> {
+  refuseIfExported(seat.machine.record);
   const current = wantedSettings(requirePresent(seat).machine.record);
   const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
   const { record } = seat.machine;
@@ -116,9 +133,16 @@ async function pause(
   await wish(seat, { type: "halt", goal: "stop", when, by: "person", paused: true, reason }, "stop", isOwn);
 }
 
-async function resume(seat: SeatRunner, { by }: { by: "person" | "team" }): Promise<void> {
-  if (isRetired(seat.machine.record)) throw notRunning(seat.machine.record);
-  await wish(seat, { type: "resume", by }, "run");
+/** `force` also starts an exported seat. It is the environment for one that has been retired since. */
+async function resume(seat: SeatRunner, { by, force }: { by: "person" | "team"; force?: SeatEnv }): Promise<void> {
+  const { record } = requirePresent(seat).machine;
+  if (!force) refuseIfExported(record);
+  if (isRetired(record) && !record.exported) throw notRunning(record);
+  const tasks = record.exported && seat.host.tasks.existing;
+  if (tasks) freeRequests(tasks, record.id);
+  const current = wantedSettings(record);
+  const settings = force && !current.envId ? store(seat, { ...current, env: force, newSession: false }) : undefined;
+  await wish(seat, { type: "resume", by, settings, force: force !== undefined }, "run");
 }
 
 /** Sets a warning that stands in `status`, or with no text takes it away. */
@@ -139,6 +163,8 @@ async function leave(seat: SeatRunner, { isHomeGone }: { isHomeGone: boolean }):
     // It would save its session as it ends, and so make the folder again.
     if (seat.run?.pi.pid) signal(seat.run.pi.pid, "SIGKILL");
   }
+  // Without a daemon, `status` has only the record to go by.
+  if (!isHomeGone && seat.machine.record.exported) await countLateMail(seat).catch(console.error);
   seat.dispatch({ type: "leave" });
   await seat.until(() => seat.machine.phase.name === "resting" || seat.machine.phase.name === "gone");
   seat.desk.close();

@@ -6,6 +6,7 @@ import { isActive, isRetired, wantedSettings } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
 import { readEnv } from "./env-store.ts";
+import { refuseIfExported } from "./exported.ts";
 import { isDraining } from "./machine.ts";
 import { profileOf } from "./mesh-link.ts";
 import { draftForTeam, movesMesh } from "./new-settings.ts";
@@ -16,6 +17,8 @@ import { fulfilled, refusalOf, requirePresent, store } from "./wishing.ts";
 
 /** Makes the seat match its entry in a team file. A turn that is running finishes first, and is not waited for. */
 export async function sync(seat: SeatRunner, { request }: { request: SpawnRequest }): Promise<SeatOutcome["action"]> {
+  if (seat.machine.record.exported && !isRetired(seat.machine.record)) return "paused";
+  refuseIfExported(seat.machine.record);
   await refuseToStrandMail(requirePresent(seat), request);
   const { record } = requirePresent(seat).machine;
   const storedEnv = readEnv(seat.paths.env, wantedSettings(record).envId);

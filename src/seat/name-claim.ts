@@ -141,7 +141,8 @@ export function removeIfUnreadable(home: Home, id: string): Promise<boolean> {
   });
 }
 
-function withNames<T>(home: Home, work: () => Promise<T>): Promise<T> {
+/** While the work runs, no process of this home gives a name to a seat. */
+export function withNames<T>(home: Home, work: () => Promise<T>): Promise<T> {
   // A claim writes synchronously, so hundreds in a row would keep every seat from hearing its broker.
   return oneAtATime(() => setImmediate().then(() => withLock(join(home.root, "names.lock"), work)));
 }

@@ -16,15 +16,17 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
     isSame(settings, record.settings) ? undefined : settings;
   switch (request.type) {
     case "restart": {
+      if (record.exported) return record;
       const { settings, revertible, when = "now" } = request;
       const withhold = settings.sessionId === record.settings.sessionId ? record.withhold : record.suspects;
       const restarted = next({ goal: "run", when, by: "person", restart: true, revertible, settings });
       return withLimits({ ...restarted, withhold, crashesInRow: 0 }, settings.spec.limits);
     }
     case "resume": {
+      if (record.exported && !request.force) return record;
       if (isActive(record) || (wish.paused && request.by !== "person")) return record;
       const settings = differing(request.settings ?? wish.settings);
-      return { ...next({ goal: "run", when: "afterTurn", by: request.by, settings }), crashesInRow: 0 };
+      return { ...next({ goal: "run", when: "afterTurn", by: request.by, settings }), crashesInRow: 0, exported: undefined };
     }
     case "change": {
       const settings = differing(request.settings);
@@ -38,16 +40,20 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
   }
 }
 
-export function withHalt(record: SeatRecord, { goal: asked, when, by, reason, code, paused }: Halt): SeatRecord {
+export function withHalt(record: SeatRecord, halt: Halt): SeatRecord {
+  const { goal: asked, when, by, reason, code, paused, exported = record.exported } = halt;
   const { wish } = record;
   const goal = record.provisional ? "purge" : asked;
   // A seat that is paused for a visit is about to run again.
   const standing = wish.by === "visit" ? "run" : wish.goal;
   // Only a person takes back an order to retire, and a seat that was told to rest gives no reason of its own.
   const isOverruled = by === "seat" ? !isActive(record) : by !== "person" && FINALITY[goal] <= FINALITY[standing];
-  if (isOverruled) return when === "now" && hasOpenWish(record) ? { ...record, wish: { ...wish, when } } : record;
+  const wouldHideExport = exported !== undefined && !halt.exported && goal === "stop";
+  if (isOverruled || wouldHideExport) return when === "now" && hasOpenWish(record) ? { ...record, wish: { ...wish, when } } : record;
   return {
     ...record,
+    // Its inbox belongs to the seat that has moved, and may come back.
+    ...(exported && { exported, settings: goal === "purge" ? { ...record.settings, ownsInbox: false } : record.settings }),
     wish: { generation: wish.generation + 1, goal, when, by, reason, code, paused, settings: wish.settings },
   };
 }

@@ -5,6 +5,7 @@ import type { Goal } from "../api/events.ts";
 import { hasOpenWish, isActive, isRetired, type SeatRecord, type Settings, type Wish } from "../api/seat-record.ts";
 import { createSession } from "../pi/session-file.ts";
 import { storeEnv } from "./env-store.ts";
+import { exportedReason } from "./exported.ts";
 import { isDraining } from "./machine.ts";
 import type { Request } from "./machine-types.ts";
 import type { Draft } from "./new-settings.ts";
@@ -66,6 +67,7 @@ export function requirePresent(seat: SeatRunner): SeatRunner {
 
 export function notRunning(record: SeatRecord): Failure {
   const { name } = record.settings.spec;
+  if (record.exported) return new Failure("exported", `${name} is not running here. ${exportedReason(name)}`);
   const [state, verb] = record.wish.paused
     ? ["paused", "resume"]
     : [isRetired(record) ? "retired" : "stopped", "restart"];

@@ -5,5 +5,6 @@ export const COMMANDS_BY_JOB: Record<string, string[]> = {
   "GIVE THEM WORK": ["send", "answer", "attach", "retry", "cancel"],
   "SEE WHAT THEY DO": ["status", "tasks", "report", "inbox", "logs", "wait"],
   "STOP SEATS": ["pause", "down", "retire"],
+  "MOVE SEATS": ["export", "import"],
   "SET UP THIS MACHINE": ["service", "reload", "link", "autocomplete"],
 };

@@ -6,7 +6,7 @@ import { withLock } from "../base/lock.ts";
 import { readRecord, writeRecord } from "../base/records.ts";
 
 /** What we know of a worktree. It lies beside the worktree and outlives its seat, as the work does. */
-const Claim = v.object({
+export const Claim = v.object({
   /** The id of the seat that works there. The next seat of the same name takes its place. */
   owner: v.string(),
   /** The repository's own folder, which all its worktrees share. */

@@ -18,6 +18,8 @@ export interface GitSite {
   env: SeatEnv;
   /** With the seat's mark, it is ended along with the seat's processes, also after a kill of the supervisor. */
   mark?: string;
+  /** Another file than the worktree's own index. */
+  index?: string;
   /** Takes the place of the time limit. */
   signal?: AbortSignal;
   /** The seat's sandbox, if it has one. Git runs in it wherever it would read what the agent wrote. */
@@ -26,16 +28,17 @@ export interface GitSite {
 
 const TIME_LIMIT_MS = 60_000;
 // Given with --env, these would point git at another repository.
-const REDIRECTS = { GIT_DIR: undefined, GIT_WORK_TREE: undefined, GIT_INDEX_FILE: undefined };
+const REDIRECTS = { GIT_DIR: undefined, GIT_WORK_TREE: undefined };
 
 /** The one place where we run git. With `--quiet`, git answers no by exiting with 1 and no message, which gives "". */
-export async function git({ folder, env, mark, signal, policy }: GitSite, ...args: string[]): Promise<string> {
+export async function git({ folder, env, mark, index, signal, policy }: GitSite, ...args: string[]): Promise<string> {
   const plain = {
     file: "git",
     args: ["-C", folder, ...args],
     env: {
       ...unattendedEnv(env),
       ...REDIRECTS,
+      GIT_INDEX_FILE: index,
       [SEAT_MARKER]: mark,
       // A look must not hold the index's lock just when the agent commits.
       GIT_OPTIONAL_LOCKS: "0",

@@ -1,0 +1,41 @@
+import { Args, Flags } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
+import { UsageError } from "../src/base/errors.ts";
+import type { Client } from "../src/client/index.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { nameList } from "../src/terminal/name-list.ts";
+
+export default class Export extends BaseCommand {
+  static override summary = "Pause seats after their turn, and write an archive that moves them to another host";
+  static override examples = [
+    "<%= config.bin %> export --all | ssh server <%= config.bin %> import --cwd /srv/shop",
+    "<%= config.bin %> export ada bob --output seats.tar.gz",
+  ];
+  static override strict = false;
+  static override args = { name: Args.string({ description: "The seats to export", ignoreStdin: true }) };
+  static override flags = {
+    all: Flags.boolean({ summary: "Export every seat that is not retired" }),
+    now: Flags.boolean({ summary: "Cut off a turn that is running" }),
+    output: Flags.string({ char: "o", summary: "Write to this file, and not to stdout", helpValue: "FILE" }),
+  };
+
+  async run(): ReturnType<Client["export"]> {
+    const { argv, flags } = await this.parse(Export);
+    const file = flags.output === "-" ? undefined : flags.output;
+    if (file === undefined && process.stdout.isTTY)
+      throw new UsageError(
+        'The archive cannot go to a terminal. Give --output FILE, or add "| ssh server cotal-pi import".',
+      );
+    if (file === undefined && this.jsonEnabled())
+      throw new UsageError("The archive and the JSON cannot both go to stdout. Give --output FILE.");
+    // The write that fails reports a reader that has gone, and oclif's listener would exit as if all were well.
+    if (file === undefined) process.stdout.removeAllListeners("error").on("error", () => undefined);
+    const { seats } = await this.withProgress("Waiting for the turn to finish", () =>
+      this.client.export(argv.map(String), { ...flags, output: file ?? process.stdout }),
+    );
+    const refs = flags.all ? [] : seats.map(({ ref }) => ref);
+    const resume = commandLine("resume", refs, [...(flags.all ? ["--all"] : []), "--force"]);
+    this.logToStderr(`Exported ${nameList(seats)}. If the import fails, go on here with: ${resume}`);
+    return { seats };
+  }
+}

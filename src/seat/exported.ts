@@ -1,0 +1,61 @@
+// An exported seat is a copy that was left behind. It is kept whole, in case the move fails.
+import { commandLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import { principalOf } from "../api/identity.ts";
+import type { SeatRecord } from "../api/seat-record.ts";
+import type { TaskRecord } from "../api/task.ts";
+import type { TaskStore } from "../tasks/store.ts";
+
+export function exportedReason(name: string, late = 0): string {
+  const force = commandLine("resume", [name], ["--force"]);
+  const stranded = late > 0 ? ` Mail has come for it since (${late}), which did not move with it.` : "";
+  return `Exported, so it may be running on another host.${stranded} If the move failed, start it here with: ${force}`;
+}
+
+export function refuseIfExported({ exported, settings: { spec } }: SeatRecord): void {
+  if (exported) throw new Failure("exported", `${spec.name} stays as it is. ${exportedReason(spec.name)}`);
+}
+
+/** On a shared mesh its mail follows it. */
+export function refuseMailIfLeft(record: SeatRecord | undefined): void {
+  if (!record?.exported || record.settings.spec.mesh.kind !== "local") return;
+  const { name } = record.settings.spec;
+  throw new Failure("exported", `Nothing was sent, because mail cannot follow ${name}. ${exportedReason(name)}`);
+}
+
+/** A request that is queued and yet has a holder went into that seat's archive, and no seat here may take it. */
+export function isReserved({ state, holder }: TaskRecord): boolean {
+  return state === "queued" && holder !== undefined;
+}
+
+export function reserveRequests(store: TaskStore, { id: seatId, settings }: SeatRecord, ids: readonly string[]): void {
+  const holder = { seatId, id: principalOf(settings.identity), name: settings.spec.name };
+  store.change(() => {
+    for (const task of ids.flatMap((id) => store.get(id) ?? []))
+      if (task.state === "queued" && !task.holder) store.put({ ...task, holder });
+  });
+}
+
+export function freeRequests(store: TaskStore, seatId: string): void {
+  store.change(() => {
+    for (const task of store.heldBy(seatId).filter(isReserved)) store.put({ ...task, holder: undefined });
+  });
+}
+
+/** Ends this home's copies of the tasks that went with a seat, so that none is given back, failed or done again here. */
+export function closeMovedTasks(store: TaskStore, record: SeatRecord, isSpared = (_: TaskRecord) => false): void {
+  const { id: seatId, settings, exported } = record;
+  const reason = `It moved to another host with ${settings.spec.name}, and its outcome is recorded there.`;
+  store.change(() => {
+    const byName = store.queuedFor(principalOf(settings.identity));
+    const moved = [
+      ...store.heldBy(seatId),
+      ...byName.filter(({ createdAt }) => settings.spec.mesh.kind === "remote" || createdAt <= (exported?.at ?? 0)),
+    ];
+    for (const task of moved.filter((each) => !isSpared(each))) {
+      // Only a seat of this home is told. Any other sender hears from the new host.
+      store.apply(task.id, { type: "stopped", state: "cancelled", reason, isSilent: !task.from.seatId });
+      store.apply(task.id, { type: "gaveBack", seatId });
+    }
+  });
+}
