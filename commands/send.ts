@@ -26,7 +26,7 @@ export default class Send extends BaseCommand {
     }),
   };
   static override flags = {
-    wait: Flags.boolean({ summary: "Return once a seat of this home has committed the message" }),
+    wait: Flags.boolean({ summary: "Return once a seat has committed the message" }),
     reply: Flags.boolean({
       summary: "Wait for the answer, and print it. If the agent only answers in its chat, print that",
     }),

@@ -62,6 +62,7 @@ export const StepKind = v.picklist([
   "checkPassed",
   "checkFailed",
   "gaveBack",
+  "lost",
   "stranded",
   "ended",
   "dismissed",
@@ -80,6 +81,7 @@ export const STEP_WORDS: Record<StepKind, string> = {
   checkPassed: "check passed",
   checkFailed: "check failed",
   gaveBack: "given back",
+  lost: "moved on",
   stranded: "its seat is retired",
   ended: "ended",
   dismissed: "dismissed",
@@ -137,6 +139,33 @@ const Party = v.object({ id: v.string(), name: v.string() });
 export const Holder = v.object({ ...Party.entries, seatId: v.string() });
 export type Holder = v.InferOutput<typeof Holder>;
 
+/** What cotal-pi adds to a message, in a part that other peers ignore. A plain reply to another home has an empty one. */
+export const TaskPart = v.object({
+  expectReply: v.optional(v.boolean()),
+  outcome: v.optional(v.picklist(["question", ...END_STATES])),
+  /** The text has been sent before, so only the outcome is news. */
+  repeat: v.optional(v.boolean()),
+});
+export type TaskPart = v.InferOutput<typeof TaskPart>;
+
+/**
+ * What a seat has still to do because of a task. A `message` goes out on the mesh. A `note` wakes the seat's own model,
+ * and an `aside` waits until that model next works.
+ */
+export const Owed = v.object({
+  id: v.string(),
+  kind: v.picklist(["message", "note", "aside"]),
+  seatId: v.string(),
+  taskId: v.string(),
+  text: v.string(),
+  /** A principal or an `@role`. */
+  to: Text,
+  replyTo: Text,
+  contextId: Text,
+  part: v.optional(TaskPart),
+});
+export type Owed = v.InferOutput<typeof Owed>;
+
 /** A task as it is stored. Times are epoch milliseconds. */
 export const TaskRecord = v.object({
   id: v.string(),
@@ -163,6 +192,20 @@ export const TaskRecord = v.object({
   outsider: v.optional(Party),
   /** The broker need not keep its message any longer. */
   isDelivered: v.boolean(),
+  /** Other homes share its role, so the mesh says who holds it and how it ends. That lasts until its sender is told. */
+  isClaimed: v.optional(v.boolean()),
+  /** How it ends, once the mesh has recorded that. */
+  ending: v.optional(
+    v.object({
+      state: TaskState,
+      answer: Text,
+      reason: Text,
+      steps: v.array(v.object({ kind: StepKind, text: v.string() })),
+      owed: v.array(Owed),
+    }),
+  ),
+  /** It has ended only in this home, whose seat lost it to another. It is open again if it comes back. */
+  hasMovedOn: v.optional(v.boolean()),
   /** The keys of the mail that its holder has still to read for it. While there are any, its turn is not over. */
   cues: v.array(v.string()),
   answer: Text,
@@ -191,29 +234,3 @@ export const TaskRecord = v.object({
 });
 export type TaskRecord = v.InferOutput<typeof TaskRecord>;
 
-/** What cotal-pi adds to a message, in a part that other peers ignore. A plain reply to another home has an empty one. */
-export const TaskPart = v.object({
-  expectReply: v.optional(v.boolean()),
-  outcome: v.optional(v.picklist(["question", ...END_STATES])),
-  /** The text has been sent before, so only the outcome is news. */
-  repeat: v.optional(v.boolean()),
-});
-export type TaskPart = v.InferOutput<typeof TaskPart>;
-
-/**
- * What a seat has still to do because of a task. A `message` goes out on the mesh. A `note` wakes the seat's own model,
- * and an `aside` waits until that model next works.
- */
-export const Owed = v.object({
-  id: v.string(),
-  kind: v.picklist(["message", "note", "aside"]),
-  seatId: v.string(),
-  taskId: v.string(),
-  text: v.string(),
-  /** A principal or an `@role`. */
-  to: Text,
-  replyTo: Text,
-  contextId: Text,
-  part: v.optional(TaskPart),
-});
-export type Owed = v.InferOutput<typeof Owed>;

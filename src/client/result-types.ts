@@ -5,6 +5,8 @@ import type { SeatOutcome, SeatStatus } from "../api/status.ts";
 import type { TeamStatus } from "../api/team-limits.ts";
 import type { Need, Task, TaskStep } from "../api/task.ts";
 
+export type { MeshSeat, MeshStatus } from "../api/mesh-status.ts";
+
 export interface Sent {
   id: string;
   to: string;

@@ -5,6 +5,7 @@ import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { UsageError } from "../base/errors.ts";
 import { timeLimit } from "../base/time.ts";
+import { isLocalMeshShared } from "../hosts/sites.ts";
 import { JournalReader } from "../journal/reader.ts";
 import { Operator } from "../local/operator.ts";
 import { meshForOperator, namesMesh } from "../local/operator-mesh.ts";
@@ -15,7 +16,7 @@ import { answerTo } from "./answer.ts";
 import type { Context } from "./context.ts";
 import { readMessage } from "./message-text.ts";
 import { durationOf } from "./options.ts";
-import { readers } from "./readers.ts";
+import { readers, readersAnywhere } from "./readers.ts";
 import { resultOf } from "./task-result.ts";
 import type { SendOptions, Sent } from "./types.ts";
 
@@ -48,14 +49,19 @@ export async function send(
     const route: Route = seat
       ? { kind: "dm", to: principalOf(seat.settings.identity) }
       : await operator.resolve(target);
+    const chosen = mesh();
+    const isShared = chosen.kind === "remote" || isLocalMeshShared(home, chosen.space);
+    const hasMoved = seat && isShared && !isActive(seat) && (await operator.runsElsewhere(seat.settings));
+    if (options.wait && !seat && isShared && !(await operator.mayAskOtherHosts()))
+      warn("This mesh's rights forbid asking other hosts, so --wait sees only the seats of this home.");
     if (options.reply || options.result) await operator.listen(route);
     const after = options.reply ? JournalReader.end(home) : 0;
     const to = route.kind === "anycast" ? `@${route.role}` : isTask && route.kind === "dm" ? route.to : undefined;
     const name = route.kind === "anycast" ? to : seat?.settings.spec.name;
     const id = to
-      ? await sendTask(home, operator, { mesh: describeMesh(mesh()), to: { id: to, name: name ?? target }, text })
+      ? await sendTask(home, operator, { mesh: describeMesh(chosen), to: { id: to, name: name ?? target }, text })
       : await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
-    if (seat && !isActive(seat)) {
+    if (seat && !isActive(seat) && !hasMoved) {
       const [state, verb] = seat.wish.paused
         ? ["paused", "resume"]
         : [isRetired(seat) ? "retired" : "stopped", "restart"];
@@ -70,11 +76,11 @@ export async function send(
 
     if (options.wait || options.reply || options.result) say(`Waiting for ${target}`);
     const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
-    const question = { id, route, seatId: seat?.id, after };
+    const question = { id, route, seatId: hasMoved ? undefined : seat?.id, after };
     const answer = options.reply ? await answerTo(context, operator, question, deadline) : undefined;
     if (answer && "reply" in answer) operator.markRead(answer.reply.id);
-    const task = options.result ? await resultOf(context, operator, id, deadline) : undefined;
-    const committedBy = options.wait ? await readers(hosts, id, deadline) : undefined;
+    const task = options.result ? await resultOf(context, operator, id, deadline, hasMoved) : undefined;
+    const committedBy = options.wait ? await (isShared ? readersAnywhere(hosts, operator, id, deadline) : readers(hosts, id, deadline)) : undefined;
     if (committedBy?.length === 0 || (options.reply && !answer) || (options.result && !task)) {
       const look = `${commandLine("status")} and ${commandLine(options.result ? "tasks" : "inbox")}`;
       throw new Failure(

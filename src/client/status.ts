@@ -3,6 +3,8 @@ import { join } from "node:path";
 import * as v from "valibot";
 import { type HostApi, PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
+import type { MeshFlags } from "../api/mesh-address.ts";
+import type { MeshStatus } from "../api/mesh-status.ts";
 import { type HomeStatus, SeatStatus } from "../api/status.ts";
 import { sortedNaturally } from "../base/order.ts";
 import type { Home } from "../config/home.ts";
@@ -34,6 +36,11 @@ export async function status(context: Context, name?: string, { all = false } = 
   if (whole.needs.length === 0) return whole;
   const needs = (await import("../seat/seat-of-task.ts")).withSeats(context.home, whole.needs);
   return { ...whole, needs: needs.filter(({ seatId }) => id === undefined || (seatId ?? id) === id) };
+}
+
+export async function statusOfMesh(context: Context, name: string | undefined, flags: MeshFlags): Promise<MeshStatus> {
+  const { meshStatus } = await import("./mesh-status.ts");
+  return meshStatus(context, await status(context, undefined, { all: true }), name, flags);
 }
 
 export async function seatStatus(context: Context, name: string): Promise<SeatStatus> {

@@ -24,6 +24,7 @@ export async function resultOf(
   operator: Operator,
   id: string,
   deadline: AbortSignal,
+  hasMoved = false,
 ): Promise<Task | undefined> {
   const { home, warn } = context;
   const decided = new AbortController();
@@ -38,7 +39,7 @@ export async function resultOf(
       result = taskOf(task);
       return decided.abort();
     }
-    refuseToWaitInVain(context, task);
+    if (!hasMoved) refuseToWaitInVain(context, task);
     for (const need of withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? [])) {
       if (need.kind !== "question" || need.at < taskOf(task).createdAt || told.has(need.id + need.at)) continue;
       told.add(need.id + need.at);

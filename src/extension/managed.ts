@@ -43,7 +43,8 @@ export default function managedSeat(pi: ExtensionAPI): void {
 
   const connect = (ctx: ExtensionContext): void => {
     const api: ExtensionApi = {
-      outlive: ({ pid, sweep }) => (outliving ??= { pid, watch: new OrphanWatch(supervisor.mayGoOn, sweep) }),
+      // A supervisor answers this question at once, even while it holds requests back.
+      outlive: ({ pid, sweep }) => (outliving ??= { pid, watch: new OrphanWatch(supervisor.whoWaits, sweep) }),
       // The last answers of the supervisor that died are still on their way through promises.
       rejoin: (key) => setImmediate(rejoin, (words) => ui.setStatus(key, JSON.stringify(words))),
       begin: (options) => delivery?.begin(options),

@@ -27,10 +27,14 @@ export async function sendTask(
   }
 }
 
-/** The operator's open tasks that no seat of this home holds. Only the operator's mail can say how those stand. */
+/** The operator's open tasks that no seat of this home is sure to hold. Only the operator's mail can say how those stand. */
 export function tasksHeldElsewhere(home: Home): TaskRecord[] {
   const open = readTasks(home.tasks, (tasks) => tasks.open()) ?? [];
-  return open.filter(({ origin, holder }) => origin === "operator" && !holder);
+  return open.filter((task) => task.origin === "operator" && mayBeElsewhere(task));
+}
+
+function mayBeElsewhere({ holder, isClaimed }: TaskRecord): boolean {
+  return !holder || isClaimed === true;
 }
 
 /** Takes in the replies to these tasks that have been collected since the last time. */
@@ -42,7 +46,7 @@ export function hearReplies(home: Home, which: readonly { id: string }[]): void 
       const replies = inbox.repliesTo(id);
       const task = replies.length > 0 ? readTasks(home.tasks, (tasks) => tasks.get(id)) : undefined;
       const news = replies.slice(replies.findIndex((reply) => reply.id === task?.lastMessageId) + 1);
-      if (!task || task.holder || news.length === 0) continue;
+      if (!task || !mayBeElsewhere(task) || news.length === 0) continue;
       changeTasks(home.tasks, (store) => {
         if (store.get(id)?.lastMessageId === task.lastMessageId)
           for (const reply of news) store.apply(id, heardOf(reply));

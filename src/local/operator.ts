@@ -2,6 +2,7 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
+import type { Settings } from "../api/seat-record.ts";
 import { rings } from "../base/bell.ts";
 import { despitePauses, pause, within } from "../base/time.ts";
 import { identityFromCreds, readCreds } from "../config/creds.ts";
@@ -10,6 +11,9 @@ import { Channel, checked, covers, Role } from "../api/grammar.ts";
 import type { Home } from "../config/home.ts";
 import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import { operatorIdentity, rememberOperator } from "../config/operator-identity.ts";
+import { elsewhere, leaseOnName } from "../hosts/leases.ts";
+import { placeOf } from "../hosts/place.ts";
+import { readersOnMesh, receiptSubject } from "../hosts/receipts.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
 import { explainRefusal, isDenial, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { Connection } from "../mesh/connection.ts";
@@ -69,6 +73,8 @@ export class Operator {
     const writers = this.#inbox.writers(wire.space.name);
     const to =
       resolvePeer(target, await despitePauses(() => readRoster(wire)), writers)?.id ??
+      // A seat that is stopped on another host is on no roster, and mail waits for it.
+      (await despitePauses(() => leaseOnName(wire, target)).then((lease) => (lease?.state === "retired" ? undefined : lease)))?.seat.id ??
       (isPrincipal(target) ? target : undefined);
     if (!to)
       throw new Failure(
@@ -76,6 +82,21 @@ export class Operator {
         `No seat or peer is named "${target}". See ${commandLine("status")}. A channel is written '#name', in quotes.`,
       );
     return { kind: "dm", to };
+  }
+
+  /** Whether a seat of this home has moved, or is a copy of one that runs on another host. */
+  async runsElsewhere(settings: Settings): Promise<boolean> {
+    const wire = await this.#connection.ready();
+    return (await despitePauses(() => elsewhere(wire, settings, placeOf(this.#home)))) !== undefined;
+  }
+
+  async mayAskOtherHosts(): Promise<boolean> {
+    const wire = await this.#connection.ready();
+    return wire.mayPublish(receiptSubject(wire));
+  }
+
+  readersElsewhere(messageId: string, signal: AbortSignal): Promise<string[]> {
+    return readersOnMesh(this.#connection, messageId, signal);
   }
 
   async isRoleHeld(role: string): Promise<boolean> {

@@ -72,7 +72,8 @@ export class Mailbox implements Recipient {
   }
 
   get hasWakingMail(): boolean {
-    return this.inbox.held.values().some((mail) => triggers(mail.lane, "idle", this.inbox.preferences.attention));
+    const { held, preferences } = this.inbox;
+    return held.values().some((mail) => triggers(mail.lane, "idle", preferences.attention) && !this.tasks?.isUndecided(mail));
   }
 
   /** Mail that the session has open, and that was set aside or dismissed while no Pi ran. */
@@ -115,7 +116,8 @@ export class Mailbox implements Recipient {
   commit(committed: string[]): void {
     this.#land(committed);
     const keys = committed.filter((key) => !this.inbox.setAside.has(key));
-    const leases = leasesOf(keys.flatMap((key) => this.inbox.held.get(key) ?? []));
+    const mails = keys.flatMap((key) => this.inbox.held.get(key) ?? []);
+    const leases = leasesOf(mails.filter((mail) => !this.tasks?.retains(mail)));
     if (keys.length > 0) this.record({ type: "finish", keys, shown: true, leases });
   }
 

@@ -31,6 +31,12 @@ export interface TaskKeeper {
   changed: () => void;
   /** Whether a role request stays with the seat when it leaves the mesh. */
   keeps: (mail: Mail) => boolean;
+  /** Whether another host may have this mail, so that it wakes nobody yet. */
+  isUndecided: (mail: Mail) => boolean;
+  /** Whether it takes on the acknowledgement of mail that has been read, which then comes only with its task's outcome. */
+  retains: (mail: Mail) => boolean;
+  /** Waits until it is known whether the sender may be told that this mail is parked. */
+  mayNotify: (mail: Mail) => Promise<boolean>;
   /** Those who wait for the outcome of a task. */
   senders: () => Sender[];
   /** Each gives what the model is to be told, where that is not the usual. */

@@ -22,8 +22,8 @@ export type Phase =
   | { name: "ending"; backoffMs?: number }
   /** It needs a Pi, and waits for a place. If it was `woken`, what woke it would do so again. */
   | { name: "queued"; woken: boolean }
-  /** `parting` is leaving the mesh, and `resting` is being off it. */
-  | { name: "running" | "backoff" | "asleep" | "parting" | "resting" | "removing" | "gone" };
+  /** `barred` is being off the mesh until its lease is free. `parting` is leaving the mesh, and `resting` is being off it. */
+  | { name: "barred" | "running" | "backoff" | "asleep" | "parting" | "resting" | "removing" | "gone" };
 
 /** What is so. Only `record` is stored. */
 export interface Machine {
@@ -35,6 +35,8 @@ export interface Machine {
   leaving: boolean;
   /** Another seat needs its place, so this Pi begins no other turn. */
   givesWay?: boolean;
+  /** Who has its lease. */
+  barredBy?: string;
   /** An overflow has had its one restart. */
   overflowed: boolean;
   /** Why Pi is being started again. */
@@ -74,6 +76,7 @@ export type MachineEvent =
   | Request
   | { type: "limit"; limits: Limits; overruled?: SeatRecord["overruled"] }
   | { type: "giveWay"; isAsked: boolean }
+  | { type: "barred"; by: string | undefined }
   | { type: "renew"; reason: string }
   | { type: "prompt"; text: string; at: number }
   | { type: "ready"; model?: string; lastPromptAt?: number }
@@ -89,6 +92,6 @@ export type MachineEvent =
   | { type: "ended" | "backoffOver" | "parted" | "removed" };
 
 export type Effect =
-  { type: "start"; start: Start } | { type: "wait"; ms: number } | { type: "join" | "end" | "part" | "remove" };
+  { type: "start"; start: Start } | { type: "wait"; ms: number } | { type: "join" | "standBy" | "end" | "part" | "remove" };
 
 export type Step = [Machine, Effect[]];

@@ -70,6 +70,12 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return phase.name === "queued" ? withNoPi(machine, true) : unchanged;
     case "giveWay":
       return phase.name === "running" ? only({ givesWay: event.isAsked }) : unchanged;
+    case "barred": {
+      // Whoever asked for this start is told that the seat waits, and does not wait with it.
+      const start = phase.name === "starting" && event.by !== undefined ? phase.start : undefined;
+      const isAsked = start?.checks === record.wish.generation;
+      return only({ barredBy: event.by, record: isAsked ? withWishMet(withSettings(record, start.settings)) : record });
+    }
     case "leave":
       return only({ leaving: true, record: record.provisional ? abandoned(record) : record });
     case "handBack":
@@ -118,7 +124,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return phase.name === "backoff" ? withNoPi(machine) : unchanged;
     case "parted":
       return phase.name === "parting"
-        ? only({ phase: { name: "resting" }, turn: "over", setback: undefined })
+        ? only({ phase: { name: "resting" }, turn: "over", setback: undefined, barredBy: undefined })
         : unchanged;
     case "load": {
       if (!event.hasPi) return unchanged;
@@ -142,16 +148,19 @@ function pursue(machine: Machine): Step {
       const { checks, settings } = phase.start;
       const isOutdated =
         due && checks !== wish.generation && (wantsNewPi || checks !== undefined || settings !== record.settings);
-      return mustRest(machine) || isOutdated ? end() : [machine, []];
+      return mustRest(machine) || isOutdated || machine.barredBy ? end() : [machine, []];
     }
     case "running":
-      if (mustRest(machine) || wantsNewPi) return end();
+      if (mustRest(machine) || wantsNewPi || machine.barredBy) return end();
       // A wish to run that needs no new Pi has no turn to wait for.
       return [hasOpenWish(record) && isActive(record) && !wish.restart && !wish.settings ? met(machine) : machine, []];
+    case "barred":
+      // New settings may name another mesh, so the lease is asked for anew.
+      return machine.leaving || due || !machine.barredBy ? withNoPi({ ...machine, barredBy: undefined }) : [machine, []];
     case "backoff":
-      return machine.leaving || due ? withNoPi(machine) : [machine, []];
+      return machine.leaving || due || machine.barredBy ? withNoPi(machine) : [machine, []];
     case "asleep":
-      return machine.leaving || due || !record.asleep ? withNoPi(machine) : [machine, []];
+      return machine.leaving || due || !record.asleep || machine.barredBy ? withNoPi(machine) : [machine, []];
     case "queued":
       return withNoPi(machine);
     case "resting":
@@ -177,6 +186,7 @@ function withNoPi(machine: Machine, isAdmitted = false): Step {
       { type: "part" },
     );
   }
+  if (machine.barredBy) return enter({ ...machine, turn: "over" }, { name: "barred" }, { type: "standBy" });
   const checks = isDue(machine) ? record.wish.generation : undefined;
   const settings = checks === undefined ? record.settings : wantedSettings(record);
   const start: Start = {

@@ -7,6 +7,9 @@ import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { operatorIdentity, operatorTest } from "../config/operator-identity.ts";
 import { composeProfile, type Profile } from "../config/profile.ts";
+import { elsewhere } from "../hosts/leases.ts";
+import { placeOf } from "../hosts/place.ts";
+import { isLocalMeshShared } from "../hosts/sites.ts";
 import type { Inbox } from "../mailbox/inbox.ts";
 import type { Mail, SetAside } from "../mailbox/mail.ts";
 import { Mailbox } from "../mailbox/mailbox.ts";
@@ -27,6 +30,8 @@ export interface MeshAccess {
 
 interface MeshListener {
   warn: Warn;
+  /** Throws while the seat may not read its mail. */
+  requireLease: () => Promise<void>;
   onWakingMail: () => void;
   onBatch: (mails: Mail[]) => void;
   onOpen: (mailbox: Mailbox) => void;
@@ -105,7 +110,7 @@ export class MeshLink {
       store,
       mailbox: new Mailbox({
         store,
-        connection: this.#connect(settings),
+        connection: this.#connect(settings, this.#listener.requireLease),
         identity: settings.identity,
         profile: profileOf(settings.spec),
         bodyFolder: this.#paths.bodies,
@@ -141,7 +146,12 @@ export class MeshLink {
   /** Our DM consumers never expire, so one that is no longer wanted has to be deleted. */
   async deleteInbox(settings: Settings): Promise<void> {
     if (!settings.ownsInbox) return;
-    await this.#runErrand(settings, (wire) => deleteInbox(wire, settings.identity)).catch((error: unknown) =>
+    const errand = async (wire: Wire): Promise<void> => {
+      // A seat that has moved, or of which this is a copy, still needs it.
+      const isShared = settings.spec.mesh.kind === "remote" || isLocalMeshShared(this.#access.home, wire.space.name);
+      if (!isShared || !(await elsewhere(wire, settings, placeOf(this.#access.home)))) await deleteInbox(wire, settings.identity);
+    };
+    await this.#runErrand(settings, errand).catch((error: unknown) =>
       console.error(
         `The DM consumer of ${settings.spec.name} could not be deleted from the broker: ${describe(error)}`,
       ),
@@ -157,11 +167,11 @@ export class MeshLink {
     }
   }
 
-  #connect({ spec, identity }: Settings): Connection {
+  #connect({ spec, identity }: Settings, beforeDialling?: () => Promise<void>): Connection {
     const { mesh } = spec;
     return mesh.kind === "local"
       ? this.#access.localConnection(mesh.space)
-      : new Connection(() => mesh.address, { ...profileOf(spec), actor: identity.actor });
+      : new Connection(async () => (await beforeDialling?.(), mesh.address), { ...profileOf(spec), actor: identity.actor });
   }
 }
 

@@ -1,8 +1,10 @@
 import type { SeatEvent } from "../api/events.ts";
 import type { PiStarter } from "../pi/starter.ts";
+import type { Sites } from "../hosts/sites.ts";
 import type { TaskDesk } from "../tasks/desk.ts";
 import type { TaskHub } from "../tasks/hub.ts";
 import type { SeatWorktree } from "../worktree/seat-worktree.ts";
+import type { SeatLease } from "./lease.ts";
 import type { Machine, MachineEvent } from "./machine-types.ts";
 import { type MeshAccess, MeshLink } from "./mesh-link.ts";
 import { PiRun } from "./pi-run.ts";
@@ -14,6 +16,7 @@ export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
   tasks: TaskHub;
+  sites: Sites;
   starter: PiStarter;
   /** The command that ends the seats whose marks follow it. Only with it do Pis outlive this process. */
   sweeper?: string[];
@@ -28,6 +31,7 @@ export interface SeatParts {
   readonly host: SeatHost;
   readonly paths: SeatPaths;
   readonly link: MeshLink;
+  readonly lease: SeatLease;
   readonly worktree: SeatWorktree;
   readonly desk: TaskDesk;
   readonly preflight: Preflight;

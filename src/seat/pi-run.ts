@@ -26,6 +26,7 @@ import { SessionService } from "./session-service.ts";
 const READY_TIMEOUT_MS = 90_000;
 const REJOIN_TIMEOUT_MS = 20_000;
 const STOPPING = "denied: the seat is stopping";
+const IN_DOUBT = "Its task may have moved on to another host, so it waits until the mesh can say.";
 const STDERR_ENTRIES_PER_SECOND = 10;
 const FAULT_KINDS: Record<SessionFault | Stall["kind"], Fault["kind"]> = {
   watchdog: "crash",
@@ -78,7 +79,7 @@ export class PiRun {
     this.watch = new StallWatch({
       limits: owner.limits,
       ping: () => this.pi.request({ type: "get_state" }),
-      isExcused: () => this.dialogs.all.length > 0 || this.#reported.heldUntil !== undefined,
+      isExcused: () => this.dialogs.all.length > 0 || this.#reported.heldUntil !== undefined || this.service.isHeldByDoubt,
       onStall: ({ kind, reason }) => {
         if (kind === "provider") owner.emit({ type: "provider.stalled", data: { text: reason } });
         this.#fault(kind, reason);
@@ -93,7 +94,7 @@ export class PiRun {
 
   get activity(): Activity {
     const [dialog] = this.dialogs.all;
-    if (!dialog) return this.#reported;
+    if (!dialog) return this.service.isHeldByDoubt ? { status: "waiting", reason: IN_DOUBT } : this.#reported;
     const code = dialog.kind === "confirm" || dialog.kind === "select" ? "approval" : "input";
     return { status: "waiting", condition: { code, message: dialog.question }, reason: `Dialog: ${dialog.question}` };
   }
@@ -166,6 +167,13 @@ export class PiRun {
     if (this.#stage !== "begun") return;
     void this.#link.remote.leaveOut(keys);
     this.dialogs.denyAll("denied: its task has ended");
+  }
+
+  doubt(isInDoubt: boolean): void {
+    if (isInDoubt || !this.service.isHeldByDoubt) return;
+    this.service.dispelDoubt();
+    this.watch.restartClocks();
+    this.#owner.activityChanged();
   }
 
   holdUntil(time: number, reason: string): void {

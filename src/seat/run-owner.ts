@@ -15,6 +15,8 @@ export interface RunOwner {
   limits: () => Limits;
   /** What a session that was cut off must hear before it carries on. */
   aside: () => string | undefined;
+  /** Whether the turn works on a role request that may have moved on to another host. */
+  isInDoubt: () => boolean;
   activityChanged: () => void;
   inquiry: () => CrashInquiry | undefined;
   /** The model has produced a message. */

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import { problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { SeatRecord } from "../api/seat-record.ts";
+import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import { attempt } from "../base/errors.ts";
 import { summaryOf } from "../mailbox/set-aside.ts";
 import type { TaskDesk } from "../tasks/desk.ts";
@@ -9,6 +9,7 @@ import type { SeatWorktree } from "../worktree/seat-worktree.ts";
 import { changesBetween } from "./changes.ts";
 import { countCost } from "./cost.ts";
 import { endPi, startFailed } from "./ending.ts";
+import { SeatLease } from "./lease.ts";
 import { advance, isDraining, machineOf } from "./machine.ts";
 import type { Effect, Machine, MachineEvent } from "./machine-types.ts";
 import { MeshLink } from "./mesh-link.ts";
@@ -30,6 +31,7 @@ export class SeatRunner implements SeatParts {
   readonly host: SeatHost;
   readonly paths: SeatPaths;
   readonly link: MeshLink;
+  readonly lease: SeatLease;
   readonly worktree: SeatWorktree;
   readonly desk: TaskDesk;
   readonly preflight: Preflight;
@@ -55,9 +57,11 @@ export class SeatRunner implements SeatParts {
     this.lastProgressAt = record.lastProgressAt;
     this.writer = new RecordWriter(this.paths, record, () => this.record);
     this.preflight = new Preflight(this.paths, (text) => emit({ type: "warning", data: { text } }));
+    this.lease = new SeatLease(host.sites, this, () => this.desk.refresh(), (text) => emit({ type: "warning", data: { text } }));
     this.desk = openDesk(host.tasks, this, host.home);
     this.worktree = openWorktree(this);
     this.link = new MeshLink(host, this.paths, record.queue, {
+      requireLease: () => this.lease.require(),
       onOpen: (mailbox) => this.desk.attach(mailbox),
       onClose: () => this.desk.detach(),
       warn: (text) => emit({ type: "warning", data: { text } }),
@@ -109,11 +113,13 @@ export class SeatRunner implements SeatParts {
         const { provisional, settings } = this.machine.record;
         return provisional
           ? undefined
-          : this.link.open(settings, signal).then(
+          : this.lease.take({ settings }, signal).then(() => this.link.open(settings, signal)).then(
               () => undefined,
               () => undefined,
             );
       }
+      case "standBy":
+        return this.link.close();
       case "wait": {
         const timer = setTimeout(() => this.dispatch({ type: "backoffOver" }), effect.ms);
         return signal.addEventListener("abort", () => clearTimeout(timer));
@@ -125,6 +131,7 @@ export class SeatRunner implements SeatParts {
       case "part":
         await this.worktree.refresh();
         await this.link.close();
+        await this.lease.release(isRetired(this.machine.record) ? "retired" : "released");
         // Its last count of unread mail is all that `status` will have.
         this.writer.save();
         return this.dispatch({ type: "parted" });

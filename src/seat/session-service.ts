@@ -9,6 +9,8 @@ export class SessionService {
   /** Resolves when the turn may have mail again. */
   #drain: PromiseWithResolvers<undefined> | undefined;
   #isSteerable = true;
+  /** Resolves when it is known whether the task in hand is still this seat's. */
+  #doubt: PromiseWithResolvers<void> | undefined;
 
   constructor(owner: RunOwner) {
     this.#owner = owner;
@@ -24,6 +26,15 @@ export class SessionService {
     }
   }
 
+  get isHeldByDoubt(): boolean {
+    return this.#doubt !== undefined;
+  }
+
+  dispelDoubt(): void {
+    this.#doubt?.resolve();
+    this.#doubt = undefined;
+  }
+
   end(): void {
     this.#isEnding = true;
     this.#owner.mailbox.dismissReader();
@@ -31,9 +42,10 @@ export class SessionService {
 
   api(): Omit<SupervisorApi, "hello" | "report" | "fault"> {
     const { mailbox } = this.#owner;
-    return {
+    const api: ReturnType<SessionService["api"]> = {
       mayGoOn: () => {
         this.#owner.mayHaveSpent();
+        if (this.#owner.isInDoubt()) return this.#untilSure().then(api.mayGoOn);
         return this.#isEnding ? new Promise(() => undefined) : Promise.resolve();
       },
       open: (state) => {
@@ -45,6 +57,7 @@ export class SessionService {
         this.#owner.mayHaveSpent();
         // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
         if (this.#isEnding) return new Promise(() => undefined);
+        if (moment === "midrun" && this.#owner.isInDoubt()) return this.#untilSure().then(() => api.next(moment));
         if (!this.#drain || (this.#isSteerable && moment === "midrun")) return mailbox.next(moment);
         return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
       },
@@ -63,9 +76,16 @@ export class SessionService {
           .then(() => this.#owner.finished(keys, false))
           .finally(this.#owner.activityChanged),
       whoWaits: async () => mailbox.whoWaits(),
-      callTool: (call) => callTool(mailbox, call),
+      callTool: (call) => (this.#owner.isInDoubt() ? this.#untilSure().then(() => api.callTool(call)) : callTool(mailbox, call)),
       progress: () => this.#owner.reachedBoundary(),
     };
+    return api;
+  }
+
+  #untilSure(): Promise<void> {
+    const { promise } = (this.#doubt ??= Promise.withResolvers());
+    this.#owner.activityChanged();
+    return promise;
   }
 
   #read(ids: string[]): void {

@@ -32,6 +32,7 @@ export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal
   // A start that is being tried fails now, before it makes a worktree or goes to sleep.
   if (settings.spec.sandbox && start.checks !== undefined)
     requireSandbox(settings.spec, seat.paths.folder, requireEnv(settings, seat.paths));
+  await seat.lease.take(start, signal);
   await seat.worktree.prepare(start, signal);
   const mailbox = await seat.link.open(settings, signal);
   // A launcher takes the first presence for success, and after that reports no cause of a failure.
@@ -149,6 +150,7 @@ function ownerOf(seat: SeatParts, mailbox: Mailbox): RunOwner {
     emit: seat.emit,
     limits: () => seat.machine.record.settings.spec.limits,
     aside: () => seat.desk.aside,
+    isInDoubt: () => seat.desk.isInDoubt,
     activityChanged: () => activityChanged(seat),
     inquiry: () => seat.machine.record.inquiry,
     // The session holds the stored prompt once the model has answered anything after it.

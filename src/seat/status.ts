@@ -52,6 +52,8 @@ export function shownState(machine: Machine, run: PiRun | undefined): Shown {
       return { state: phase.backoffMs === undefined ? "starting" : "backoff", reason: setback };
     case "queued":
       return { state: "starting", reason: "Waiting for its turn, because max-awake lets no more seats be awake." };
+    case "barred":
+      return { state: "waiting", reason: machine.barredBy };
     case "backoff":
     case "asleep":
       return { state: phase.name, reason: setback };

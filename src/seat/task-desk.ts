@@ -7,6 +7,7 @@ import type { Home } from "../config/home.ts";
 import { operatorTest } from "../config/operator-identity.ts";
 import { markFor } from "../pi/process-tree.ts";
 import type { Check } from "../tasks/check.ts";
+import type { Claims } from "../tasks/claims.ts";
 import { TaskDesk } from "../tasks/desk.ts";
 import type { TaskHub } from "../tasks/hub.ts";
 import { requireEnv } from "./launch.ts";
@@ -16,8 +17,9 @@ import type { SeatPaths } from "./store.ts";
 
 interface DeskOwner {
   readonly machine: Machine;
+  readonly lease: { claims: Claims };
   readonly paths: SeatPaths;
-  readonly run: { leaveOut: (keys: string[]) => void } | undefined;
+  readonly run: { leaveOut: (keys: string[]) => void; doubt: (isInDoubt: boolean) => void } | undefined;
   readonly emit: (event: SeatEvent) => void;
 }
 
@@ -42,6 +44,8 @@ export function openDesk(hub: TaskHub, seat: DeskOwner, home: Home): TaskDesk {
     checkMark,
     isOperator: operatorTest(home),
     leaveOut: (keys) => seat.run?.leaveOut(keys),
+    claims: seat.lease.claims,
+    doubt: (isInDoubt) => seat.run?.doubt(isInDoubt),
     emit: seat.emit,
   });
 }

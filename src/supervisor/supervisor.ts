@@ -6,6 +6,7 @@ import { isRetired, needsSupervisor, type SeatRecord } from "../api/seat-record.
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { Unlock } from "../base/lock.ts";
 import type { Home } from "../config/home.ts";
+import { Sites } from "../hosts/sites.ts";
 import { JournalWriter } from "../journal/writer.ts";
 import { hasPi } from "../pi/pipes.ts";
 import { PiStarter } from "../pi/starter.ts";
@@ -30,6 +31,7 @@ import { renewOutdated } from "./policies/renew.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
 import { watchSurroundings } from "./policies/surroundings.ts";
 import { keepTeamLimits, warnOfNoPrice } from "./policies/team-limits.ts";
+import { MeshTeller } from "./policies/tell-mesh.ts";
 import { resumeAfterVisit } from "./policies/visits.ts";
 import { inStartQueue } from "./start-queue.ts";
 
@@ -40,6 +42,7 @@ export class Supervisor {
   readonly notifier: Notifier;
   readonly periods: Periods;
   readonly #host: SeatHost;
+  readonly #teller: MeshTeller;
   readonly #foreground: boolean;
   /** Only where Pis do not outlive this process. */
   readonly #guard: Guard | undefined;
@@ -53,13 +56,15 @@ export class Supervisor {
   #adopting: Promise<void> | undefined;
   #closed = false;
 
-  constructor(host: Omit<SeatHost, "inStartQueue" | "tasks" | "starter">, foreground: boolean) {
+  constructor(host: Omit<SeatHost, "inStartQueue" | "tasks" | "sites" | "starter">, foreground: boolean) {
     this.home = host.home;
     learnHomeSecrets(host.home);
     this.journal = new JournalWriter(host.home);
     this.notifier = new Notifier(host.home);
     const starter = new PiStarter(foreground ? undefined : { pipes: host.sweeper && join(host.home.root, "spare") });
-    this.#host = { ...host, inStartQueue, starter, tasks: new TaskHub(host.home.tasks) };
+    const sites = new Sites(host.home, host.localConnection, foreground);
+    this.#host = { ...host, inStartQueue, starter, tasks: new TaskHub(host.home.tasks), sites };
+    this.#teller = new MeshTeller(sites, this.#host.tasks, () => this.seats());
     this.periods = new Periods(host.home);
     this.#foreground = foreground;
     this.#guard = host.sweeper ? undefined : new Guard(host.home);
@@ -69,6 +74,7 @@ export class Supervisor {
       warnOfNoPrice(this.periods),
       boundAwake(host.home, this.periods, () => this.seats()),
       (event, seat) => this.notifier.hear(event, seat),
+      (event, seat) => this.#teller.hear(event, seat),
       sleepWhenIdle(host.home),
       watchSurroundings(host.home),
       forgiveCrashes(),
@@ -167,6 +173,7 @@ export class Supervisor {
     if (isHomeGone) this.journal.discard();
     const told = Promise.all([this.notifier.close(), this.#host.starter.close()]);
     await Promise.all(this.seats().map((seat) => seat.send({ type: "leave", isHomeGone })));
+    await this.#teller.close();
     this.#host.tasks.close();
     await this.#guard?.dismiss();
     await told;

@@ -5,13 +5,14 @@ import { describe, inBackground } from "../base/errors.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { type Check, sweepCheck, type Verdict } from "./check.ts";
 import { Checker, roundOf } from "./checker.ts";
+import type { Claims } from "./claims.ts";
 import { noteCommits } from "./commits.ts";
 import type { TaskHub } from "./hub.ts";
 import { Keeper, problemWith, RETRY_MS } from "./keeper.ts";
 import { mailKeyOf } from "./machine.ts";
-import { isFinalRefusal } from "./outbox.ts";
+import { isFinalRefusal, maySend } from "./outbox.ts";
 import type { TaskStore } from "./store.ts";
-import { inFocus, type Post } from "./task-mail.ts";
+import { inFocus, isInHand, type Post } from "./task-mail.ts";
 import { keepUp, leave, offerOrphan } from "./upkeep.ts";
 import { needKindOf } from "./view.ts";
 
@@ -30,6 +31,9 @@ export interface DeskSeat {
   isOperator: (principal: string) => boolean;
   /** Takes mail out of the session, and ends a turn that works on it. */
   leaveOut: (keys: string[]) => void;
+  claims: Claims;
+  /** Whether the turn works on a task that may have moved on, and so must wait. */
+  doubt: (isInDoubt: boolean) => void;
   emit: (event: SeatEvent) => void;
 }
 
@@ -45,6 +49,7 @@ export class TaskDesk {
   readonly #unstored: ((store: TaskStore) => void)[] = [];
   #open: { mailbox: Mailbox; keeper: Keeper } | undefined;
   #focus: string[] = [];
+  #inHand: TaskRecord[] = [];
   #reported: string | undefined;
   #due: NodeJS.Immediate | undefined;
   #retry: NodeJS.Timeout | undefined;
@@ -62,6 +67,17 @@ export class TaskDesk {
   get aside(): string | undefined {
     this.#catchUp();
     return this.#open?.keeper.aside;
+  }
+
+  /** Asked before each paid request, since a host that wakes from sleep has had no time to notice anything. */
+  get isInDoubt(): boolean {
+    const { claims } = this.#seat;
+    return claims.areInForce && this.#inHand.some((task) => claims.isInDoubt(task));
+  }
+
+  /** Has it look at everything again. */
+  refresh(): void {
+    this.#changed();
   }
 
   attach(mailbox: Mailbox): void {
@@ -87,6 +103,7 @@ export class TaskDesk {
     this.#catchUp();
     this.#open?.keeper.close();
     this.#open = undefined;
+    this.#inHand = [];
     await this.#checker.stop();
   }
 
@@ -154,13 +171,16 @@ export class TaskDesk {
     const { mailbox, keeper } = this.#open;
     const held = store?.heldBy(me.seatId) ?? [];
     keeper.follow(held);
+    post.claims.follow(post, held, () => this.#changed());
+    this.#inHand = held.filter((task) => isInHand(task, mailbox));
     this.#setFocus(inFocus(held, mailbox));
     if (keeper.takesRequests) offerOrphan(post);
     for (const owed of store?.owedBy(me.seatId) ?? [])
-      if (owed.kind === "message" && !keeper.outbox.isSending(owed))
+      if (owed.kind === "message" && !keeper.outbox.isSending(owed) && maySend(owed, post))
         keeper.outbox.send(owed, post).catch((error: unknown) => this.#unsent(owed.taskId, error));
     this.#runCheck(held, post, keeper);
     if (mailbox.leaveOut.length > 0) this.#seat.leaveOut(mailbox.leaveOut);
+    this.#seat.doubt(this.isInDoubt);
     mailbox.offer();
     mailbox.peer.roomChanged();
   }
@@ -217,8 +237,8 @@ export class TaskDesk {
   }
 
   #post(mailbox: Mailbox): Post {
-    const { me, mesh, hasCheck, isOperator } = this.#seat;
-    return { me: me(), mesh: mesh(), hasCheck: hasCheck(), isOperator, mailbox, hub: this.#hub };
+    const { me, mesh, hasCheck, isOperator, claims } = this.#seat;
+    return { me: me(), mesh: mesh(), hasCheck: hasCheck(), isOperator, claims, mailbox, hub: this.#hub };
   }
 
   #unsent(taskId: string, error: unknown): void {

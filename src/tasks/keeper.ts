@@ -10,7 +10,7 @@ import type { Sender } from "../mesh/envelope.ts";
 import { Outbox } from "./outbox.ts";
 import { type Counter, handOn, sendLetter } from "./sending.ts";
 import { begin, deferred, screen } from "./taking-in.ts";
-import { asksForOutcome, isInHand, type Post } from "./task-mail.ts";
+import { asksForOutcome, isInHand, type Post, taskIdOf } from "./task-mail.ts";
 
 export const RETRY_MS = 500;
 
@@ -70,8 +70,32 @@ export class Keeper implements TaskKeeper {
     this.#host.changed();
   }
 
-  keeps({ key }: Mail): boolean {
-    return this.#guarded(() => this.#held().some(({ cues }) => cues.includes(key))) ?? true;
+  keeps(mail: Mail): boolean {
+    if (this.#host.post().claims.mayHold(mail)) return true;
+    return this.#guarded(() => this.#held().some(({ cues }) => cues.includes(mail.key))) ?? true;
+  }
+
+  isUndecided(mail: Mail): boolean {
+    return this.#host.post().claims.isUndecided(mail);
+  }
+
+  retains(mail: Mail): boolean {
+    if (mail.route.kind !== "anycast" || !mail.lease) return false;
+    const task = this.#guarded(() => this.#held().find(({ id, isClaimed }) => isClaimed && id === taskIdOf(mail)));
+    if (task) this.#host.post().claims.retain(task.id, mail.lease);
+    return task !== undefined;
+  }
+
+  async mayNotify(mail: Mail): Promise<boolean> {
+    const { hub, me, claims } = this.#host.post();
+    if (mail.route.kind !== "anycast" || !claims.areInForce) return true;
+    for (const { signal } = this.#closed; !signal.aborted; await pause(RETRY_MS, signal)) {
+      const task = hub.existing?.get(taskIdOf(mail));
+      if (!task?.isClaimed) return true;
+      if (task.holder?.seatId !== me.seatId) return false;
+      if (claims.mayTell(task)) return true;
+    }
+    throw new Error("The seat is stopping.");
   }
 
   senders(): Sender[] {

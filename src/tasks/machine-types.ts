@@ -20,7 +20,11 @@ export type HolderEvent = { seatId: string } & (
   | { type: "rested"; hasCheck: boolean }
   | { type: "checked"; passed: boolean; command: string; output: string }
   | { type: "gaveBack" }
+  | ClaimEvent
 );
+
+/** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
+export type ClaimEvent = { type: "claimed" | "unclaimed" | "recorded" | "told" } | { type: "lost"; to: string };
 
 export type TaskEvent =
   | HolderEvent

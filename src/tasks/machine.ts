@@ -1,19 +1,11 @@
-import { type EndState, isOpen, type Owed, type StepKind, type TaskPart, type TaskRecord } from "../api/task.ts";
-import type { HolderEvent, NewTask, TaskEvent, Transition } from "./machine-types.ts";
+import { type EndState, isOpen, type TaskPart, type TaskRecord } from "../api/task.ts";
+import { lost, onClaim, untilRecorded } from "./claim-machine.ts";
+import type { ClaimEvent, HolderEvent, NewTask, TaskEvent, Transition } from "./machine-types.ts";
+import { end, mailKeyOf, only, owing, step, andThen, UNBEGUN } from "./transitions.ts";
 import { needKindOf } from "./view.ts";
 import { checkFailed, endedWithoutAnswer, givenBack, MAX_CHECKS, reminder, withdrawn } from "./wording.ts";
 
 const MAX_COMMITS = 200;
-const UNBEGUN = {
-  state: "queued",
-  holder: undefined,
-  question: undefined,
-  isAnswerFresh: false,
-  awaitsCheck: false,
-  failedChecks: 0,
-  isReminded: false,
-  isStranded: false,
-} as const;
 
 export function created(task: NewTask, now: number): Transition {
   const blank = { formerHolders: [], cues: [], isDelivered: false, isDismissed: false, costUsd: 0, steps: 0 };
@@ -24,10 +16,7 @@ export function isForRole({ to }: Pick<TaskRecord, "to">): boolean {
   return to.id.startsWith("@");
 }
 
-/** The key of the task's own mail. It changes with each handover, since a former holder has finished with the old one. */
-export function mailKeyOf({ id, formerHolders }: TaskRecord): string {
-  return formerHolders.length === 0 ? id : `${id}~${formerHolders.length}`;
-}
+export { mailKeyOf };
 
 /** Takes in one event. One that comes twice, too late or from the wrong seat gives `undefined`. */
 export function advance(task: TaskRecord, event: TaskEvent, now: number): Transition | undefined {
@@ -35,7 +24,7 @@ export function advance(task: TaskRecord, event: TaskEvent, now: number): Transi
     "seatId" in event ? (task.holder?.seatId === event.seatId ? atHolder(task, event) : undefined) : other(task, event);
   if (!next || next.steps.length === 0) return next;
   const begunAt = task.begunAt ?? (next.task.holder || next.task.outsider ? now : undefined);
-  const endedAt = task.endedAt ?? (isOpen(next.task) ? undefined : now);
+  const endedAt = isOpen(next.task) ? undefined : (task.endedAt ?? now);
   return { ...next, task: { ...next.task, begunAt, endedAt, changedAt: now } };
 }
 
@@ -44,13 +33,14 @@ function other(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): Transi
     return !isOpen(task) && needKindOf(task) ? step({ ...task, isDismissed: true }, "dismissed") : undefined;
   if (event.type === "retried")
     return isOpen(task) ? undefined : step({ ...task, retriedAs: event.as }, "retried", event.as);
-  if (!isOpen(task)) return undefined;
+  if (!isOpen(task) && !(task.hasMovedOn && event.type === "begun")) return undefined;
+  if (task.ending && event.type !== "heard") return undefined;
   const { question, holder } = task;
   switch (event.type) {
     case "begun": {
       if (holder) return undefined;
       const begun = { ...UNBEGUN, state: "working", holder: event.holder, outsider: undefined } as const;
-      return step({ ...task, ...begun, cues: [event.key] }, "begun");
+      return step({ ...task, ...begun, hasMovedOn: undefined, reason: undefined, cues: [event.key] }, "begun");
     }
     case "answered": {
       if (question?.id !== event.questionId) return undefined;
@@ -76,7 +66,7 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
   // The turn that ends a task goes on for a moment, and still belongs to it.
   if (event.type === "read") {
     const cues = task.cues.filter((key) => !event.keys.includes(key));
-    const isDelivered = task.isDelivered || event.keys.includes(mailKeyOf(task));
+    const isDelivered = task.isDelivered || (!task.isClaimed && event.keys.includes(mailKeyOf(task)));
     return cues.length < task.cues.length ? only({ ...task, cues, isDelivered }) : undefined;
   }
   if (event.type === "said") return only({ ...task, lastSaid: event.text });
@@ -86,16 +76,18 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
   }
   if (event.type === "spent") {
     const charged = { ...task, costUsd: task.costUsd + event.usd };
-    if (!isOpen(task) || event.capUsd === 0 || charged.costUsd < event.capUsd) return only(charged);
+    if (!isOpen(task) || task.ending || event.capUsd === 0 || charged.costUsd < event.capUsd) return only(charged);
     return stop(charged, {
       state: "failed",
       reason: `It cost $${charged.costUsd.toFixed(2)}, and one task may cost $${event.capUsd}.`,
     });
   }
+  if (isAboutClaim(event)) return onClaim(task, event);
   if (!isOpen(task))
-    return event.type === "gaveBack" && task.cues.length > 0
-      ? only({ ...task, cues: [], isDelivered: true })
+    return event.type === "gaveBack" && (task.cues.length > 0 || task.isClaimed)
+      ? only({ ...task, cues: [], isDelivered: true, isClaimed: undefined })
       : undefined;
+  if (task.ending && event.type !== "gaveBack") return undefined;
   if ("messageId" in event && event.messageId === task.lastMessageId) return undefined;
   const working = { ...task, state: "working", question: undefined } as const;
   switch (event.type) {
@@ -117,14 +109,15 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
       const concluded = { ...working, answer: event.text, lastMessageId: event.messageId };
       if (event.outcome === "done" && event.hasCheck)
         return step({ ...concluded, awaitsCheck: true }, "replied", event.text);
-      return tellSender(end(concluded, event.outcome), event.text, { outcome: event.outcome }, event.messageId);
+      const told = tellSender(end(concluded, event.outcome), event.text, { outcome: event.outcome }, event.messageId);
+      return untilRecorded(task, told);
     }
     case "rested":
       return task.state === "working" && task.cues.length === 0 && !task.awaitsCheck
-        ? rested(task, event.hasCheck)
+        ? untilRecorded(task, rested(task, event.hasCheck))
         : undefined;
     case "checked":
-      return task.awaitsCheck ? checked({ ...task, awaitsCheck: false }, event) : undefined;
+      return task.awaitsCheck ? untilRecorded(task, checked({ ...task, awaitsCheck: false }, event)) : undefined;
     case "gaveBack": {
       if (!isForRole(task) || !task.holder) return undefined;
       const formerHolders = [...task.formerHolders, task.holder];
@@ -132,6 +125,10 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
       return owing(next, { kind: "aside", seatId: event.seatId, text: givenBack(task) });
     }
   }
+}
+
+function isAboutClaim(event: HolderEvent): event is HolderEvent & ClaimEvent {
+  return ["claimed", "unclaimed", "recorded", "told", "lost"].includes(event.type);
 }
 
 function rested(task: TaskRecord, hasCheck: boolean): Transition {
@@ -147,18 +144,24 @@ function rested(task: TaskRecord, hasCheck: boolean): Transition {
 
 function checked(task: TaskRecord, { passed, command, output }: HolderEvent & { type: "checked" }): Transition {
   if (passed) {
-    const next = then(step(task, "checkPassed", command), (now) => end(now, "done"));
+    const next = andThen(step(task, "checkPassed", command), (now) => end(now, "done"));
     return tellSender(next, task.answer ?? "", { outcome: "done" });
   }
   const failedChecks = task.failedChecks + 1;
   const next = step({ ...task, failedChecks, isAnswerFresh: false }, "checkFailed", `${command}\n${output}`);
   if (failedChecks < MAX_CHECKS) return cue(next, checkFailed(next.task, command, output));
-  return then(next, (now) => giveUp(now, "failed", `${command} still fails after ${MAX_CHECKS} tries.`));
+  return andThen(next, (now) => giveUp(now, "failed", `${command} still fails after ${MAX_CHECKS} tries.`));
 }
 
 function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transition | undefined {
   const { from, messageId, text, part } = event;
-  const isFromHolder = isForRole(task) ? !task.formerHolders.some(({ id }) => id === from.id) : from.id === task.to.id;
+  // On a shared mesh, only the outcome that was recorded is ever published, by whichever seat.
+  const isRecorded = task.isClaimed && part?.outcome !== undefined && part.outcome !== "question";
+  if (isRecorded && task.holder && task.holder.id !== from.id)
+    return andThen(lost(task, from.name), (now) => heard(now, event) ?? only(now));
+  const isFromHolder = isForRole(task)
+    ? isRecorded || !task.formerHolders.some(({ id }) => id === from.id)
+    : from.id === task.to.id;
   if (task.holder || !isFromHolder || messageId === task.lastMessageId) return undefined;
   const told = { ...task, outsider: from, lastMessageId: messageId };
   // A peer that knows nothing of outcomes can only ever reply.
@@ -177,7 +180,7 @@ function stop(
   task: TaskRecord,
   { state, reason, toldAs, isSilent }: Omit<TaskEvent & { type: "stopped" }, "type">,
 ): Transition {
-  const spent = { ...task, isDelivered: true };
+  const spent = { ...task, isDelivered: task.isDelivered || !(task.isClaimed && task.holder) };
   const next =
     toldAs || isSilent ? end({ ...spent, lastMessageId: toldAs }, state, reason) : giveUp(spent, state, reason);
   const seatId = task.holder?.seatId;
@@ -196,10 +199,6 @@ function giveUp(task: TaskRecord, state: EndState, reason: string): Transition {
   return { ...told, task: { ...told.task, lastMessageId: told.owed.at(-1)?.id } };
 }
 
-function end(task: TaskRecord, state: EndState, reason?: string): Transition {
-  const ended = { ...task, state, reason, question: undefined, awaitsCheck: false, isStranded: false };
-  return step(ended, "ended", reason ?? task.answer);
-}
 
 function tellSender(next: Transition, text: string, part: TaskPart, id?: string): Transition {
   const { holder, from, contextId, id: replyTo } = next.task;
@@ -214,22 +213,6 @@ function cue(next: Transition, text: string): Transition {
   return { ...told, task: { ...told.task, cues: [...told.task.cues, ...told.owed.slice(-1).map(({ id }) => id)] } };
 }
 
-function owing(next: Transition, owed: Omit<Owed, "id" | "taskId">, id?: string): Transition {
-  const { id: taskId, steps } = next.task;
-  // Short enough to be a key as it is, and never the id of the task itself.
-  const ownId = `${taskId.slice(-100).replace(/[^\w-]/g, "_")}-${owed.kind}-${steps}`;
-  return { ...next, owed: [...next.owed, { ...owed, taskId, id: id ?? ownId }] };
-}
 
-function then(first: Transition, second: (task: TaskRecord) => Transition): Transition {
-  const { task, steps, owed } = second(first.task);
-  return { task, steps: [...first.steps, ...steps], owed: [...first.owed, ...owed] };
-}
 
-function step(task: TaskRecord, kind: StepKind, text = ""): Transition {
-  return { task: { ...task, steps: task.steps + 1 }, steps: [{ kind, text }], owed: [] };
-}
 
-function only(task: TaskRecord): Transition {
-  return { task, steps: [], owed: [] };
-}

@@ -6,6 +6,12 @@ export function isFinalRefusal(error: unknown): boolean {
   return hasCode(error, "message_too_large", "mesh_denied");
 }
 
+/** An outcome is published only once the mesh has recorded it as the one that counts. */
+export function maySend({ taskId }: Owed, { hub, me, claims }: Post): boolean {
+  const task = claims.areInForce ? hub.store.get(taskId) : undefined;
+  return task?.holder?.seatId !== me.seatId || claims.mayTell(task);
+}
+
 /** Sends the messages that a seat owes. Each stays stored until the broker has it, and keeps its id at every try. */
 export class Outbox {
   readonly #sending = new Map<string, Promise<void>>();
@@ -34,4 +40,5 @@ async function publish(owed: Owed, { mailbox, hub }: Post): Promise<void> {
     throw error;
   }
   hub.store.settle(owed);
+  mailbox.tasks?.changed();
 }

@@ -1,12 +1,13 @@
 // What a message from the model does: it hands a task on, answers a question, or replies to the task in hand.
 import { isOpen, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
+import { within } from "../base/time.ts";
 import { label } from "../mailbox/batch-text.ts";
 import type { Letter } from "../mailbox/task-keeper.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { checkSize } from "../mesh/publish.ts";
 import type { TaskEvent } from "./machine-types.ts";
-import { isFinalRefusal, type Outbox } from "./outbox.ts";
+import { isFinalRefusal, maySend, type Outbox } from "./outbox.ts";
 import { inFocus, type Post, routeTo, wasStopped } from "./task-mail.ts";
 
 export interface Counter extends Post {
@@ -15,6 +16,8 @@ export interface Counter extends Post {
   stored: <T>(change: () => T) => Promise<T>;
 }
 
+// As long as a message is tried before the model is told that it has to wait.
+const RECORD_MS = 20_000;
 const WAIT_FOR_IT = "End your turn when you have nothing else to do: the answer will arrive as mail.";
 
 export async function sendLetter(letter: Letter, counter: Counter): Promise<string | undefined> {
@@ -117,11 +120,21 @@ async function conclude(
   const { me, mailbox, hasCheck } = counter;
   checkSize(mailbox.peer.connection, text);
   await apply(task, { type: "concluded", seatId: me.seatId, messageId: id, text, outcome, hasCheck }, counter);
+  await untilRecorded(task.id, counter);
   const now = counter.hub.store.get(task.id);
   if (now?.lastMessageId !== id) throw noLongerYours(task);
+  if (now.ending) return kept(id);
   if (now.awaitsCheck)
     return `End your turn now. Your work is then checked, and ${label(to.name)} gets this if it passes.`;
   return (await sendOwed(id, counter)) ?? `Stored for ${label(to.name)} (id ${id}). The task has ended as ${outcome}.`;
+}
+
+async function untilRecorded(taskId: string, { hub, mailbox }: Counter): Promise<void> {
+  if (!hub.store.get(taskId)?.ending) return;
+  const { promise, resolve } = Promise.withResolvers<void>();
+  const stopListening = hub.listen((_, task) => task.id === taskId && !task.ending && resolve());
+  mailbox.tasks?.changed();
+  await within(RECORD_MS, promise).finally(stopListening);
 }
 
 async function sendPlain(letter: Letter, ended: TaskRecord | undefined, counter: Counter): Promise<string | undefined> {
@@ -142,13 +155,18 @@ async function sendPlain(letter: Letter, ended: TaskRecord | undefined, counter:
 /** Gives what to tell the model if the message has to wait. */
 async function sendOwed(id: string, counter: Counter): Promise<string | undefined> {
   const owed = counter.hub.store.owedBy(counter.me.seatId).find((each) => each.id === id);
+  if (owed && !maySend(owed, counter)) return kept(id);
   try {
     if (owed) await counter.outbox.send(owed, counter);
     return undefined;
   } catch (error) {
     if (isFinalRefusal(error)) throw error;
-    return `It is kept (id ${id}), and goes out when the mesh is back. Do not send it again. ${describe(error)}`;
+    return `${kept(id)} ${describe(error)}`;
   }
+}
+
+function kept(id: string): string {
+  return `It is kept (id ${id}), and goes out when the mesh is back. Do not send it again.`;
 }
 
 function apply({ id }: TaskRecord, event: TaskEvent, { hub, stored }: Counter): Promise<unknown> {

@@ -121,7 +121,7 @@ export class TaskStore extends TaskQueries {
       until: task.endedAt ?? STILL_OPEN,
       cost: task.costUsd,
       parent: task.parent,
-      holder: isOpen(task) || task.cues.length > 0 ? task.holder?.seatId : undefined,
+      holder: isOpen(task) || task.cues.length > 0 || task.isClaimed ? task.holder?.seatId : undefined,
       waits_for: task.state === "queued" && !task.holder ? task.to.id : undefined,
       is_delivered: Number(task.isDelivered),
       asks: task.question?.of,

@@ -7,10 +7,10 @@ import type { Mail } from "../mailbox/mail.ts";
 import { mailKeyOf } from "./machine.ts";
 import type { TaskEvent } from "./machine-types.ts";
 import type { TaskStore } from "./store.ts";
-import { asksForOutcome, heardOf, isInHand, isLost, isMessageOf, newTaskOf, type Post, taskIdOf } from "./task-mail.ts";
+import { asksForOutcome, heardOf, isInHand, isLost, isMessageOf, isOver, newTaskOf, type Post, taskIdOf } from "./task-mail.ts";
 import { takenOver } from "./wording.ts";
 
-export function screen(arrival: Arrival, { hub, me }: Post): Arrival | Change[] {
+export function screen(arrival: Arrival, { hub, me, mailbox, claims }: Post): Arrival | Change[] {
   const { message, lease } = arrival;
   const leases = lease ? [lease] : [];
   const key = keyOf(message.id, lease);
@@ -22,13 +22,25 @@ export function screen(arrival: Arrival, { hub, me }: Post): Arrival | Change[] 
   const task = asksForOutcome(message) ? hub.existing?.get(key) : undefined;
   if (!task || !isMessageOf(task, message)) return arrival;
   const isMine = task.holder?.seatId === me.seatId;
-  if (task.isDelivered || (!task.holder && !isOpen(task))) return [{ type: "finish", keys: [], shown: false, leases }];
+  if (task.isDelivered || (!task.holder && isOver(task))) return [{ type: "finish", keys: [], shown: false, leases }];
+  if (isMine && task.isClaimed && !mailbox.inbox.held.has(mailKeyOf(task))) {
+    if (lease) claims.retain(task.id, lease);
+    return [];
+  }
   // The holder's own handle acknowledges every copy. Until it does, the broker must keep the request.
   return task.holder && !isMine ? [] : { ...arrival, key: mailKeyOf(task) };
 }
 
 /** A seat works on one task at a time, so that a cost, a check and an answer each belong to one. */
-export function deferred({ mailbox, hub, me }: Post): string[] {
+export function deferred(post: Post): string[] {
+  const { mailbox, hub, me, claims } = post;
+  if (!claims.areInForce) return inTurn(post);
+  // Any mail could set the model to work on a task that has moved on.
+  const isInDoubt = hub.existing?.heldBy(me.seatId).some((task) => claims.isInDoubt(task));
+  return [...mailbox.inbox.where((mail) => isInDoubt || claims.isUndecided(mail)).map(({ key }) => key), ...inTurn(post)];
+}
+
+function inTurn({ mailbox, hub, me }: Post): string[] {
   const waiting = mailbox.inbox.where((mail) => asksForOutcome(mail) && !mailbox.inFlight.has(mail.key));
   if (waiting.length === 0) return [];
   const held = hub.existing?.heldBy(me.seatId) ?? [];
@@ -54,9 +66,10 @@ export function begin(mails: readonly Mail[], post: Post): string[] | undefined 
       ({ mail, task }) => task && (!isOpen(task) || isLost(task, mail.key, post.me.seatId)),
     );
     if (unwanted.length === 0) for (const [id, event] of news()) store.apply(id, event);
-    const formers = begun.flatMap(
-      ({ task }) => task?.formerHolders.slice(-1).map(({ name }) => ({ task, name })) ?? [],
-    );
+    const formers = begun.flatMap(({ mail, task }) => {
+      const name = post.claims.formerHolder(mail) ?? task?.formerHolders.at(-1)?.name;
+      return task && name ? { task, name } : [];
+    });
     return { stale: unwanted, lines: formers.map(({ task, name }) => takenOver(label(task.id), label(name))) };
   });
   for (const { mail, task } of stale) mailbox.record(dropping(mail, task, post));
@@ -64,8 +77,13 @@ export function begin(mails: readonly Mail[], post: Post): string[] | undefined 
 }
 
 /** Finishes mail unread. The broker hears of it only if no other seat still counts on its copy. */
-export function dropping(mail: Mail, task: TaskRecord | undefined, { me }: Post): Change {
-  const isSpent = !task || task.isDelivered || (!isOpen(task) && (task.holder?.seatId ?? me.seatId) === me.seatId);
+export function dropping(mail: Mail, task: TaskRecord | undefined, { me, claims }: Post): Change {
+  const isMine = task?.holder?.seatId === me.seatId;
+  if (isMine && task.isClaimed && mail.route.kind === "anycast") {
+    if (mail.lease) claims.retain(task.id, mail.lease);
+    return { type: "finish", keys: [mail.key], shown: false };
+  }
+  const isSpent = !task || task.isDelivered || (isOver(task) && (isMine || !task.holder));
   return { type: "finish", keys: [mail.key], shown: false, leases: isSpent ? leasesOf([mail]) : [] };
 }
 
@@ -74,7 +92,9 @@ export function claim(mail: Mail, store: TaskStore, post: Post): TaskRecord | un
   const task = store.get(taskIdOf(mail)) ?? store.add(newTaskOf(mail, post));
   if (!isMessageOf(task, mail)) return undefined;
   if (task.holder || mail.key !== mailKeyOf(task)) return task;
-  return store.apply(task.id, { type: "begun", holder: post.me, key: mail.key }) ?? task;
+  const begun = store.apply(task.id, { type: "begun", holder: post.me, key: mail.key }) ?? task;
+  const isContested = post.claims.areInForce && mail.route.kind === "anycast";
+  return (isContested && store.apply(task.id, { type: "claimed", seatId: post.me.seatId })) || begun;
 }
 
 /** What replies and answers mean for the tasks that the seat has handed on, or has asked about. */
@@ -87,7 +107,7 @@ function newsIn(mails: readonly Mail[], store: TaskStore, { me }: Post): [string
     if (held.some(({ cues }) => cues.includes(key))) return [];
     const child = replyTo ? store.get(replyTo) : undefined;
     if (child?.from.seatId === me.seatId && child.question?.id !== child.id) {
-      const heard: [string, TaskEvent][] = child.holder || mail.isNote ? [] : [[child.id, heardOf(mail)]];
+      const heard: [string, TaskEvent][] = (child.holder && !child.isClaimed) || mail.isNote ? [] : [[child.id, heardOf(mail)]];
       return child.parent ? [...heard, [child.parent, { type: "cued", seatId: me.seatId, key }]] : heard;
     }
     const theirs = [...asking].filter(({ question }) => question?.of === from.id);

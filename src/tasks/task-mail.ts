@@ -7,6 +7,7 @@ import type { Mail } from "../mailbox/mail.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import type { Message } from "../mesh/envelope.ts";
 import type { Route } from "../mesh/subjects.ts";
+import type { Claims } from "./claims.ts";
 import type { TaskHub } from "./hub.ts";
 import { mailKeyOf } from "./machine.ts";
 import type { NewTask, TaskEvent } from "./machine-types.ts";
@@ -17,6 +18,7 @@ export interface Post {
   mesh: string;
   mailbox: Mailbox;
   hub: TaskHub;
+  claims: Claims;
   hasCheck: boolean;
   isOperator: (principal: string) => boolean;
 }
@@ -84,7 +86,12 @@ export function mailOfOrphan(task: TaskRecord, now: number): Mail {
 /** Whether a seat that has this task's mail under this key has no business with it any more. */
 export function isLost(task: TaskRecord, key: string, seatId: string): boolean {
   if (key !== mailKeyOf(task)) return true;
-  return task.holder ? task.holder.seatId !== seatId || wasStopped(task) : !isOpen(task);
+  return task.holder ? task.holder.seatId !== seatId || wasStopped(task) : isOver(task);
+}
+
+/** It has ended, and not only in this home. */
+export function isOver(task: TaskRecord): boolean {
+  return !isOpen(task) && !task.hasMovedOn;
 }
 
 /** It has ended, and not by its holder's word. */

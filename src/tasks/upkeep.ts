@@ -79,7 +79,7 @@ function move(held: TaskRecord, store: TaskStore, post: Post): void {
     for (const mail of inbox.where(({ key }) => held.cues.includes(key))) mailbox.record(dropping(mail, held, post));
   const keys = held.cues.filter((key) => wasStopped(held) || inbox.finished.has(key));
   const isResting = (task: TaskRecord): boolean =>
-    task.state === "working" && !task.awaitsCheck && task.cues.every((key) => keys.includes(key));
+    task.state === "working" && !task.awaitsCheck && !task.ending && task.cues.every((key) => keys.includes(key));
   const rests = isResting(held) && !store.children(held.id).some((child) => isAwaited(child, post));
   if (keys.length === 0 && !rests && !held.isStranded) return;
   store.change(() => {

@@ -14,6 +14,10 @@ export function givenBack({ id, from }: TaskRecord): string {
   return `Task ${id} from ${from.name} is no longer yours: it went back to the queue of its role when you left. Do not carry on with it or answer it, unless it arrives again as new mail.`;
 }
 
+export function movedOn({ id, from }: TaskRecord, to: string): string {
+  return `Task ${id} from ${from.name} is no longer yours: it went to ${to} while your host was away from the mesh. Do not carry on with it or answer it, unless it arrives again as new mail.`;
+}
+
 export function withdrawn({ id, from }: TaskRecord, reason: string): string {
   return `Task ${id} from ${from.name} has ended. ${reason} Do not carry on with it or answer it.`;
 }
@@ -24,5 +28,5 @@ export function endedWithoutAnswer({ id, to }: TaskRecord, state: EndState, reas
 }
 
 export function takenOver(id: string, formerHolder: string): string {
-  return `Task ${id} was begun by ${formerHolder}, who gave it back unfinished. Look at what is already done before you start.`;
+  return `Task ${id} was begun by ${formerHolder}, who left it unfinished. Look at what is already done before you start.`;
 }

@@ -7,7 +7,7 @@ import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./sty
 import { brief, needNote } from "./task-view.ts";
 import { branchTable, worktreeFacts } from "./worktree-view.ts";
 
-const STATE_COLOURS: Record<SeatState, Colour> = {
+export const STATE_COLOURS: Record<SeatState, Colour> = {
   starting: "cyan",
   idle: "green",
   working: "cyan",

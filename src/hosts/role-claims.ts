@@ -1,0 +1,218 @@
+import { nanos } from "@nats-io/nats-core";
+import { isOpen, type Owed, type TaskRecord } from "../api/task.ts";
+import { digest } from "../base/digest.ts";
+import { describe, type Warn } from "../base/errors.ts";
+import type { Mail } from "../mailbox/mail.ts";
+import { type Lease, readHandle, VERDICTS } from "../mesh/lease.ts";
+import type { Claimant, Claims } from "../tasks/claims.ts";
+import { isForRole } from "../tasks/machine.ts";
+import { routeTo, taskIdOf } from "../tasks/task-mail.ts";
+import { contest, told, type Verdict } from "./contest.ts";
+import { type Answer, type Claim, KEYS, type Outcome } from "./records.ts";
+import type { Shelves } from "./site.ts";
+import type { Tenure } from "./tenure.ts";
+
+/** A claim that the mesh has confirmed in that epoch of that tenure. */
+interface Standing {
+  tenure: Tenure;
+  epoch: number;
+  hasOutcome: boolean;
+  former?: string;
+}
+
+// A request that has just been given back can arrive before the news of that, so its first copies come again soon.
+const EARLY_COPIES = 3;
+
+/** One seat's claims on role requests. It keeps nothing that matters: the next one asks the mesh again. */
+export class RoleClaims implements Claims {
+  readonly #tenure: () => Tenure | undefined;
+  readonly #warn: Warn;
+  readonly #standings = new Map<string, Standing>();
+  readonly #retained = new Map<string, Lease>();
+  readonly #asking = new Set<string>();
+  #last: { post: Claimant; changed: () => void } | undefined;
+  #unlisten: (() => void) | undefined;
+
+  constructor(tenure: () => Tenure | undefined, warn: Warn) {
+    this.#tenure = tenure;
+    this.#warn = warn;
+  }
+
+  get areInForce(): boolean {
+    const site = this.#tenure()?.site;
+    return site !== undefined && site.denial === undefined;
+  }
+
+  follow(post: Claimant, held: readonly TaskRecord[], changed: () => void): void {
+    const { hub, mailbox } = post;
+    const { seatId } = post.me;
+    const requests = held.filter((task) => isForRole(task) && (isOpen(task) || task.isClaimed));
+    this.#last = { post, changed };
+    if (!this.areInForce) {
+      for (const { id, isClaimed } of requests) if (isClaimed) hub.store.apply(id, { type: "unclaimed", seatId });
+      return;
+    }
+    const isBegun = (mail: Mail): boolean => held.some(({ id }) => id === taskIdOf(mail));
+    const offered = mailbox.inbox.where((mail) => mail.route.kind === "anycast" && !isBegun(mail));
+    const ids = new Set([...requests.map(({ id }) => id), ...offered.map(taskIdOf)]);
+    for (const map of [this.#standings, this.#retained]) for (const id of map.keys()) if (!ids.has(id)) map.delete(id);
+    this.#tickWhile(ids.size > 0);
+    for (const mail of offered) if (!this.#standing(taskIdOf(mail))) this.#bid(mail, post);
+    for (const task of requests) {
+      if (task.isClaimed) this.#move(task, post);
+      else if (hub.store.apply(task.id, { type: "claimed", seatId })) changed();
+    }
+  }
+
+  isUndecided(mail: Mail): boolean {
+    const tenure = this.areInForce ? this.#tenure() : undefined;
+    if (!tenure) return false;
+    if (mail.route.kind === "anycast") return !this.#standing(taskIdOf(mail));
+    // What came while the lease was certainly ours is ours, so an outage holds none of that up.
+    const { isConfirmed, life, confirmedAt, site } = tenure;
+    return !isConfirmed && life !== undefined && mail.lease !== undefined && mail.receivedAt > confirmedAt + site.awayMs / 2;
+  }
+
+  mayHold(mail: Mail): boolean {
+    return this.#standings.has(taskIdOf(mail)) || this.#asking.has(taskIdOf(mail));
+  }
+
+  formerHolder(mail: Mail): string | undefined {
+    return this.#standings.get(taskIdOf(mail))?.former;
+  }
+
+  isInDoubt(task: TaskRecord): boolean {
+    return this.areInForce && task.isClaimed === true && isOpen(task) && !this.#standing(task.id);
+  }
+
+  mayTell(task: TaskRecord): boolean {
+    if (!this.areInForce || !task.isClaimed) return true;
+    return this.#standing(task.id)?.hasOutcome === true;
+  }
+
+  retain(taskId: string, lease: Lease): void {
+    this.#retained.set(taskId, lease);
+  }
+
+  /** For a seat that leaves its mesh. */
+  forget(): void {
+    this.#tickWhile(false);
+    this.#last = undefined;
+  }
+
+  #standing(id: string): Standing | undefined {
+    const [standing, tenure] = [this.#standings.get(id), this.#tenure()];
+    return tenure?.isConfirmed && standing?.tenure === tenure && standing.epoch === tenure.site.epoch
+      ? standing
+      : undefined;
+  }
+
+  /** Each beat renews what is retained, and tries again what has failed. */
+  #tickWhile(isBusy: boolean): void {
+    if (isBusy) {
+      this.#unlisten ??= this.#tenure()?.site.listen(() => {
+        for (const lease of this.#retained.values()) this.#last?.post.mailbox.peer.settle(lease, "renew");
+        this.#last?.changed();
+      });
+    } else {
+      this.#unlisten?.();
+      this.#unlisten = undefined;
+    }
+  }
+
+  #bid(mail: Mail, post: Claimant): void {
+    const { mailbox } = post;
+    const [id, role] = [taskIdOf(mail), mail.route.kind === "anycast" ? mail.route.role : ""];
+    this.#contest(id, KEYS.claim(mail.from.id, `@${role}`, id), undefined, post, (verdict, { wire }, beatMs) => {
+      const lease = mailbox.inbox.held.get(mail.key)?.lease;
+      if (verdict.kind === "mine") return;
+      if (verdict.kind === "ended")
+        return mailbox.record({ type: "finish", keys: [mail.key], shown: false, leases: lease ? [lease] : [] });
+      mailbox.record({ type: "forget", keys: [mail.key] });
+      if (!lease) return;
+      // It comes again just when its holder could be away, and not a whole ack_wait later.
+      const delayMs = readHandle(lease).count <= EARLY_COPIES ? beatMs : verdict.leftMs + beatMs;
+      wire.nc.publish(lease.handle, `${VERDICTS.giveBack} ${JSON.stringify({ delay: nanos(delayMs) })}`);
+    });
+  }
+
+  #move(task: TaskRecord, post: Claimant): void {
+    const { hub, me, mailbox } = post;
+    const { id, ending } = task;
+    const { seatId } = me;
+    const key = KEYS.claim(task.from.id, task.to.id, id);
+    const owed = (): Owed[] => hub.store.owedBy(seatId).filter((each) => each.taskId === id && each.kind === "message");
+    const outcome = ending || !isOpen(task) ? outcomeOf(ending ?? task, ending?.owed ?? owed()) : undefined;
+    const standing = this.#standing(id);
+    if (!standing || (outcome && !standing.hasOutcome))
+      return this.#contest(id, key, outcome, post, (verdict) =>
+        hub.store.change(() => {
+          const isMine = verdict.kind === "mine";
+          if (!isMine) hub.store.apply(id, { type: "lost", seatId, to: verdict.seat });
+          else if (outcome) hub.store.apply(id, { type: "recorded", seatId });
+          if (!isMine || verdict.isTold) for (const each of owed()) hub.store.settle(each);
+        }),
+      );
+    if (!outcome || ending || task.cues.length > 0 || owed().length > 0) return;
+    this.#ask(id, post, async (shelves, ours) => {
+      await shelves.tasks.put(key, told(ours, outcome));
+      return () => {
+        const lease = this.#retained.get(id);
+        hub.store.apply(id, { type: "told", seatId });
+        if (lease) mailbox.record({ type: "finish", keys: [], shown: false, leases: [lease] });
+      };
+    });
+  }
+
+  #contest(
+    id: string,
+    key: string,
+    outcome: Outcome | undefined,
+    post: Claimant,
+    onVerdict: (verdict: Verdict, shelves: Shelves, beatMs: number) => void,
+  ): void {
+    const publish = ({ id: messageId, to = "", part: task, ...draft }: Answer): Promise<unknown> =>
+      post.mailbox.peer.send({ ...draft, route: routeTo(to), task }, messageId);
+    this.#ask(id, post, async (shelves, ours, tenure) => {
+      const { site } = tenure;
+      const { epoch } = site;
+      const verdict = await contest(site, shelves, key, { ...ours, outcome }, publish);
+      return () => {
+        onVerdict(verdict, shelves, site.beatMs);
+        if (verdict.kind !== "mine") return void this.#standings.delete(id);
+        const former = verdict.former ?? this.#standings.get(id)?.former;
+        this.#standings.set(id, { tenure, epoch, hasOutcome: outcome !== undefined, former });
+      };
+    });
+  }
+
+  /** Asks one thing at a time about a task. What the work gives is run unless the seat has left its mesh since. */
+  #ask(id: string, post: Claimant, work: (shelves: Shelves, ours: Claim, tenure: Tenure) => Promise<() => void>): void {
+    const tenure = this.#tenure();
+    const shelves = tenure?.isConfirmed ? tenure.site.shelves : undefined;
+    if (!tenure?.life || !shelves || this.#asking.has(id)) return;
+    this.#asking.add(id);
+    const ours = { seat: { id: post.me.id, name: post.me.name }, life: tenure.life };
+    tenure.site
+      .queue(() => work(shelves, ours, tenure))
+      .then((takeIn) => {
+        if (this.#last?.post.mailbox === post.mailbox) takeIn();
+        this.#asking.delete(id);
+        this.#last?.changed();
+      })
+      .catch((error: unknown) => {
+        this.#asking.delete(id);
+        if (!tenure.site.problem) this.#warn(`The claim on task ${id} is tried again: ${describe(error)}`);
+      });
+  }
+}
+
+function outcomeOf({ state, answer, reason }: Pick<TaskRecord, "state" | "answer" | "reason">, owed: Owed[]): Outcome {
+  const message = owed.find(({ kind }) => kind === "message");
+  const { id = "", to, text = "", replyTo, contextId, part } = message ?? {};
+  return {
+    state,
+    mark: digest(JSON.stringify([state, answer, reason])),
+    answer: message && { id, to, text, replyTo, contextId, part },
+  };
+}

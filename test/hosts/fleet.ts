@@ -1,0 +1,32 @@
+import { once } from "node:events";
+import { connect as connectSocket, createServer, type AddressInfo, type Socket } from "node:net";
+import { Kvm } from "@nats-io/kv";
+import type { World } from "../support/world.ts";
+
+/** A host's line to the broker, which a test can cut. */
+export async function cableTo(world: World, port: number) {
+  const sockets = new Set<Socket>();
+  let isCut = false;
+  const server = createServer((near) => {
+    if (isCut) return void near.destroy();
+    const far = connectSocket(port, "127.0.0.1");
+    for (const [one, other] of [[near, far], [far, near]] as const) {
+      sockets.add(one);
+      one.on("error", () => other.destroy()).on("close", () => other.destroy()).pipe(other);
+    }
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const cut = () => {
+    isCut = true;
+    for (const socket of sockets) socket.destroy();
+  };
+  world.onClose(() => (cut(), server.close()));
+  return { url: `nats://127.0.0.1:${(server.address() as AddressInfo).port}`, cut, mend: () => void (isCut = false) };
+}
+
+/** Shortens the minute after which a silent host is away, as an operator could. */
+export async function setAway(peer: Awaited<ReturnType<World["peer"]>>, seconds: number, space = "main") {
+  const bucket = await new Kvm(peer.js).create(`cotalpi_hosts_${space}`, { history: 1 });
+  await bucket.put("away", String(seconds));
+  return bucket;
+}
