@@ -20,11 +20,14 @@ export default class Import extends BaseCommand {
     const file = args.file === "-" ? undefined : args.file;
     if (file === undefined && process.stdin.isTTY)
       throw new UsageError("Name an archive, or pipe one in from cotal-pi export. Do not give ssh the flag -t.");
-    const imported = await this.withProgress("Reading the archive", () => this.client.import(file ?? process.stdin, flags));
+    const imported = await this.withProgress("Reading the archive", () =>
+      this.client.import(file ?? process.stdin, flags),
+    );
     const { seats, from } = imported;
     this.log(`Imported ${nameList(seats)} from ${oneLine(from)}.`);
     for (const { ref, state, reason, needsPerson } of seats)
-      if (state === "stopped" || state === "retired" || needsPerson) this.log(oneLine(`${ref} is ${state}. ${reason ?? ""}`));
+      if (state === "stopped" || state === "retired" || needsPerson)
+        this.log(oneLine(`${ref} is ${state}. ${reason ?? ""}`));
     if (seats.some(({ needsPerson }) => needsPerson)) process.exitCode = 1;
     return imported;
   }

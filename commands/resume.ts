@@ -8,7 +8,10 @@ export default class Resume extends BaseCommand {
   static override examples = ["<%= config.bin %> resume ada bob", "<%= config.bin %> resume --all"];
   static override strict = false;
   static override args = { name: Args.string({ description: "The seats to resume", ignoreStdin: true }) };
-  static override flags = { all: Flags.boolean({ summary: "Resume every paused seat" }), force: Flags.boolean({ summary: "Also start a seat that was exported. Be sure that it runs nowhere else" }) };
+  static override flags = {
+    all: Flags.boolean({ summary: "Resume every paused seat" }),
+    force: Flags.boolean({ summary: "Also start a seat that was exported. Be sure that it runs nowhere else" }),
+  };
 
   async run(): ReturnType<Client["resume"]> {
     const { argv, flags } = await this.parse(Resume);

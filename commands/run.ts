@@ -39,7 +39,8 @@ export default class Run extends BaseCommand {
     const said = state === "asking" ? question : (answer ?? lastSaid);
     if (said) this.log(process.stdout.isTTY ? visible(said) : said);
     const { worktree } = result.seat;
-    if (worktree && worktree.ahead + worktree.changed > 0) this.logToStderr(visible(`Its work is on ${describeBranch(worktree)}.`));
+    if (worktree && worktree.ahead + worktree.changed > 0)
+      this.logToStderr(visible(`Its work is on ${describeBranch(worktree)}.`));
     if (state === "done") return result;
     process.exitCode = 1;
     const what =

@@ -233,4 +233,3 @@ export const TaskRecord = v.object({
   endedAt: Time,
 });
 export type TaskRecord = v.InferOutput<typeof TaskRecord>;
-

@@ -48,16 +48,27 @@ export async function exportSeats(
     const paused = readSeats(home, ids, () => undefined).filter(({ exported }) => exported);
     if (paused.length === 0) throw cause;
     const { code, message } = problemOf(cause);
-    const resume = commandLine("resume", all ? [] : paused.map((each) => refOf(home, each)), [...(all ? ["--all"] : []), "--force"]);
-    throw new Failure(code, `${message}\nThe seats are paused here, and have lost nothing. Export them again, or run: ${resume}`, { cause });
+    const resume = commandLine("resume", all ? [] : paused.map((each) => refOf(home, each)), [
+      ...(all ? ["--all"] : []),
+      "--force",
+    ]);
+    throw new Failure(
+      code,
+      `${message}\nThe seats are paused here, and have lost nothing. Export them again, or run: ${resume}`,
+      { cause },
+    );
   }
 }
 
 function refuseUnmovable(context: Context, record: SeatRecord): void {
   const { name, launcher } = record.settings.spec;
-  if (ownSeat(context) === record.id) throw new UsageError("A seat cannot export itself, since that waits for its turn to end.");
+  if (ownSeat(context) === record.id)
+    throw new UsageError("A seat cannot export itself, since that waits for its turn to end.");
   if (record.foreground || launcher)
-    throw new Failure("unsupported", `${name} belongs to the process that started it in the foreground, so it cannot move.`);
+    throw new Failure(
+      "unsupported",
+      `${name} belongs to the process that started it in the foreground, so it cannot move.`,
+    );
   if (isRetired(record)) throw new Failure("not_running", `${name} is retired, so it is not exported.`);
   if (hasVisitor(seatPaths(context.home, record.id))) throw sessionInUse(name);
 }
@@ -78,11 +89,25 @@ async function moveOut(context: Context, ids: string[], now: boolean, write: Wri
     return await withScratch(home, async (scratch) => {
       const records = ids.map((id) => requireSeat(home, id, cwd));
       const wireOf = (mesh: MeshChoice): Promise<Wire | undefined> => meshes.wireOf(mesh);
-      const { manifest, entries, seals } = await gather({ home, userHome: env.HOME || homedir(), records, scratch, wireOf, warn });
+      const { manifest, entries, seals } = await gather({
+        home,
+        userHome: env.HOME || homedir(),
+        records,
+        scratch,
+        wireOf,
+        warn,
+      });
       const daemon = await hosts.daemon();
       const seats = await Promise.all(
         records.map(({ id, exported }) =>
-          daemon.sealExport({ id, mark: exported?.at ?? 0, at: manifest.at, unread: 0, requests: [], ...seals.get(id) }),
+          daemon.sealExport({
+            id,
+            mark: exported?.at ?? 0,
+            at: manifest.at,
+            unread: 0,
+            requests: [],
+            ...seals.get(id),
+          }),
         ),
       );
       await write(whileExported(context, records, packArchive(manifest, entries)));
@@ -94,7 +119,11 @@ async function moveOut(context: Context, ids: string[], now: boolean, write: Wri
 }
 
 /** Holds the last bytes back, so that a seat that was resumed meanwhile leaves no whole archive. */
-async function* whileExported({ home }: Context, records: SeatRecord[], bytes: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+async function* whileExported(
+  { home }: Context,
+  records: SeatRecord[],
+  bytes: AsyncIterable<Buffer>,
+): AsyncGenerator<Buffer> {
   let last: Buffer | undefined;
   for await (const chunk of bytes) {
     if (last) yield last;
@@ -106,11 +135,17 @@ async function* whileExported({ home }: Context, records: SeatRecord[], bytes: A
 }
 
 /** A file is opened before the work begins, and gets its name only once it is whole. */
-async function writingTo<T>(cwd: string, output: ExportOptions["output"], work: (write: Write) => Promise<T>): Promise<T> {
+async function writingTo<T>(
+  cwd: string,
+  output: ExportOptions["output"],
+  work: (write: Write) => Promise<T>,
+): Promise<T> {
   if (typeof output !== "string")
     return work(async (bytes) => {
       for await (const chunk of bytes)
-        await new Promise<void>((done, failed) => output.write(chunk, (cause) => (cause ? failed(notTaken(cause)) : done())));
+        await new Promise<void>((done, failed) =>
+          output.write(chunk, (cause) => (cause ? failed(notTaken(cause)) : done())),
+        );
     });
   const given = resolve(cwd, output);
   // A device or a named pipe is written as it is.
@@ -154,7 +189,9 @@ class MeshReader {
         mesh.kind === "local"
           ? connection.ready()
           : connection.ready(SHARED_MESH_PATIENCE_MS).catch((error: unknown) => {
-              warn(`The mail that waits on ${name} is not in the archive, and stays there for the seats. ${describe(error)}`);
+              warn(
+                `The mail that waits on ${name} is not in the archive, and stays there for the seats. ${describe(error)}`,
+              );
               return undefined;
             });
       this.#connections.set(name, { connection, wire });

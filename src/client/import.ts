@@ -34,14 +34,29 @@ export async function importSeats(
     refuseRepeat(home, manifest.id);
     const records = await stage({ home, env, warn }, folder, manifest, cwd);
     refuseClashes(home, records);
-    await requirePrograms(context, new Set(records.flatMap(({ settings: { spec: { mesh } } }) => (mesh.kind === "local" ? mesh.space : []))));
+    await requirePrograms(
+      context,
+      new Set(
+        records.flatMap(
+          ({
+            settings: {
+              spec: { mesh },
+            },
+          }) => (mesh.kind === "local" ? mesh.space : []),
+        ),
+      ),
+    );
     say("Starting the seats");
     const seats = await (await hosts.daemon()).takeIn({ folder }).catch(async (error: unknown) => {
       if (!(error instanceof Disconnected)) throw error;
       // The next daemon finishes or undoes the import before it answers.
       const { seats: all } = await (await hosts.daemon()).status({});
-      if (existsSync(receiptOf(home, manifest.id))) return all.filter(({ id }) => records.some((each) => each.id === id));
-      throw new Failure("daemon_lost", `Nothing was imported, because the daemon ended. Run ${commandLine("import")} again.`);
+      if (existsSync(receiptOf(home, manifest.id)))
+        return all.filter(({ id }) => records.some((each) => each.id === id));
+      throw new Failure(
+        "daemon_lost",
+        `Nothing was imported, because the daemon ended. Run ${commandLine("import")} again.`,
+      );
     });
     return { seats, from: manifest.host, warnings };
   });

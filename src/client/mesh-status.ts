@@ -51,7 +51,11 @@ async function seatsOnMesh(
   if (!sites) {
     const roster = (await unlessMissing(seatsOnRoster(wire))) ?? [];
     const ours = new Set(own.map(({ principal }) => principal));
-    return { source: "roster", notice: FALLBACK, seats: [...own, ...roster.filter(({ principal }) => !ours.has(principal))] };
+    return {
+      source: "roster",
+      notice: FALLBACK,
+      seats: [...own, ...roster.filter(({ principal }) => !ours.has(principal))],
+    };
   }
   const place = existsSync(context.home.root) ? placeOf(context.home) : undefined;
   const newer = new Map(own.map((seat) => [seat.principal, seat]));
@@ -89,7 +93,9 @@ async function withWire<T>({ hosts }: Context, mesh: MeshChoice, work: (wire: Wi
     return await despitePauses(() => work(wire));
   } catch (cause) {
     if (problemOf(cause).code !== "internal") throw cause;
-    throw new Failure("mesh_unreachable", `The seats of the other hosts cannot be read: ${describe(cause)}.`, { cause });
+    throw new Failure("mesh_unreachable", `The seats of the other hosts cannot be read: ${describe(cause)}.`, {
+      cause,
+    });
   } finally {
     await wire.nc.close();
   }

@@ -34,11 +34,15 @@ export async function resume(
   { all = false, force = false } = {},
 ): Promise<{ seats: SeatStatus[] }> {
   const named = await chosen(context, "resume", names, all, ({ paused }) => paused);
-  const exported = new Map(readSeats(context.home, named, () => undefined).flatMap((record) => (record.exported ? [[record.id, record]] : [])));
+  const exported = new Map(
+    readSeats(context.home, named, () => undefined).flatMap((record) => (record.exported ? [[record.id, record]] : [])),
+  );
   if (!all && !force) exported.forEach(refuseIfExported);
   const ids = named.filter((id) => force || !exported.has(id));
   if (ids.length < named.length)
-    context.warn(`Exported seats stay paused (${exported.size}), since they may be running on another host. If the move failed, add --force.`);
+    context.warn(
+      `Exported seats stay paused (${exported.size}), since they may be running on another host. If the move failed, add --force.`,
+    );
   const envOf = (id: string): SeatEnv | undefined => {
     const record = exported.get(id);
     return record && captureEnv(context.env, {}, record.settings.spec.cwd);

@@ -46,7 +46,11 @@ export async function run(
     onReady: ready.resolve,
   });
   const started = await Promise.race([ready.promise, hosted]);
-  if (!started) throw new Failure(whyStopped().code, `${timeUp.aborted ? "The time ran out" : "Interrupted"} before the seat had started.`);
+  if (!started)
+    throw new Failure(
+      whyStopped().code,
+      `${timeUp.aborted ? "The time ran out" : "Interrupted"} before the seat had started.`,
+    );
   // The wait for the task tells why a seat has ended by itself.
   const gone = hosted.then(
     () => undefined,
@@ -108,7 +112,10 @@ async function outcomeOf(context: Context, seatId: string, id: string, stop: Abo
       if (type !== "seat.state" || signal.aborted) continue;
       const { state, needsPerson, dialog, reason, reasonCode } = await seatStatus(context, seatId);
       // Its advice is for a seat that lives on.
-      const failure = new Failure(reasonCode ?? "needs_person", `The task has failed. ${splitAdvice(reason ?? "").why}`);
+      const failure = new Failure(
+        reasonCode ?? "needs_person",
+        `The task has failed. ${splitAdvice(reason ?? "").why}`,
+      );
       if (state === "retired" || (state === "stopped" && needsPerson)) return result() ?? Promise.reject(failure);
       if (state === "waiting" && needsPerson && !dialog)
         patience ??= startTimer(patienceMs, () => stuck.reject(failure));

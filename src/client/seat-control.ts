@@ -68,7 +68,8 @@ async function warnOfLateMail({ home, hosts, warn }: Context, ids: string[]): Pr
     // It counts the mail afresh.
     await (await hosts.ownerOf(id)).status({ id });
     const late = readSeat(home, id)?.exported?.late;
-    if (late) warn(`Mail came for ${settings.spec.name} after its export (${late}). It did not move, and stays unread.`);
+    if (late)
+      warn(`Mail came for ${settings.spec.name} after its export (${late}). It did not move, and stays unread.`);
   }
 }
 

@@ -80,7 +80,9 @@ export async function send(
     const answer = options.reply ? await answerTo(context, operator, question, deadline) : undefined;
     if (answer && "reply" in answer) operator.markRead(answer.reply.id);
     const task = options.result ? await resultOf(context, operator, id, deadline, hasMoved) : undefined;
-    const committedBy = options.wait ? await (isShared ? readersAnywhere(hosts, operator, id, deadline) : readers(hosts, id, deadline)) : undefined;
+    const committedBy = options.wait
+      ? await (isShared ? readersAnywhere(hosts, operator, id, deadline) : readers(hosts, id, deadline))
+      : undefined;
     if (committedBy?.length === 0 || (options.reply && !answer) || (options.result && !task)) {
       const look = `${commandLine("status")} and ${commandLine(options.result ? "tasks" : "inbox")}`;
       throw new Failure(

@@ -168,7 +168,8 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
       if (keepMs > (kept?.leftMs() ?? 0)) kept = startTimer(keepMs).unref();
       return mesh;
     },
-    handOut: async ({ id, now }) => (await supervisor.require(id)).send({ type: "handOut", when: now ? "now" : "afterTurn" }),
+    handOut: async ({ id, now }) =>
+      (await supervisor.require(id)).send({ type: "handOut", when: now ? "now" : "afterTurn" }),
     sealExport: async ({ id, ...seal }) => {
       const seat = await supervisor.require(id);
       await seat.send({ type: "sealExport", ...seal });
@@ -179,7 +180,10 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
     release: () => leaveIfIdle(1),
   };
 
-  const stuckImports = listFolder(movesFolder(home)).length > 0 ? await (await import("../move/arrival.ts")).settleImports(supervisor) : [];
+  const stuckImports =
+    listFolder(movesFolder(home)).length > 0
+      ? await (await import("../move/arrival.ts")).settleImports(supervisor)
+      : [];
   await supervisor.adopt();
   const server = await serve(daemonSocket(home), DAEMON_CALLS, api, {
     beforeAnswer: () => supervisor.journal.flush(),

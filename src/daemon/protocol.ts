@@ -35,7 +35,6 @@ export function speakOver<Api extends object>(socket: Socket, local: object): Re
   let cause: Error | undefined;
   socket.on("error", (error) => (cause = error));
   socket.on("close", () => remote.$close(new Disconnected(cause)));
-  linesOf(socket)
-    .on("data", (line: string) => void receive(line).catch((error: Error) => socket.destroy(error)));
+  linesOf(socket).on("data", (line: string) => void receive(line).catch((error: Error) => socket.destroy(error)));
   return remote;
 }

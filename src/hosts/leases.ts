@@ -63,4 +63,3 @@ export async function elsewhere(wire: Wire, settings: Settings, here: Place): Pr
   const isOurs = lease?.seat.id === principalOf(settings.identity) && lease.state !== "retired";
   return isOurs && !isSamePlace(lease.place, here) ? lease.place : undefined;
 }
-

@@ -69,7 +69,6 @@ export type Outcome = v.InferOutput<typeof Outcome>;
 export const Claim = v.object({ seat: Party, life: v.string(), outcome: v.optional(Outcome) });
 export type Claim = v.InferOutput<typeof Claim>;
 
-
 export const KEYS = {
   away: "away",
   now: "now",

@@ -70,7 +70,9 @@ export class RoleClaims implements Claims {
     if (mail.route.kind === "anycast") return !this.#standing(taskIdOf(mail));
     // What came while the lease was certainly ours is ours, so an outage holds none of that up.
     const { isConfirmed, life, confirmedAt, site } = tenure;
-    return !isConfirmed && life !== undefined && mail.lease !== undefined && mail.receivedAt > confirmedAt + site.awayMs / 2;
+    return (
+      !isConfirmed && life !== undefined && mail.lease !== undefined && mail.receivedAt > confirmedAt + site.awayMs / 2
+    );
   }
 
   mayHold(mail: Mail): boolean {

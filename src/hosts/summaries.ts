@@ -24,9 +24,7 @@ export function summaryOf(seat: SeatStatus, held: readonly TaskRecord[], need?: 
     state,
     reason: reason && short(reason),
     needsPerson,
-    task: task
-      ? { id: short(task.id), state: task.state, from: short(task.from.name), text: short(task.text) }
-      : null,
+    task: task ? { id: short(task.id), state: task.state, from: short(task.from.name), text: short(task.text) } : null,
     costUsd,
   };
 }

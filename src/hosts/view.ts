@@ -56,7 +56,8 @@ export async function readSites(wire: Wire): Promise<SiteView[] | undefined> {
 /** One row for each seat. What a seat has left behind, on a host that it moved from or before a reboot, is left out. */
 export function seatsOf(sites: readonly SiteView[], now: number): MeshSeat[] {
   const isOutdated = (site: SiteView): boolean =>
-    isAway(site) && sites.some((other) => other.silentMs < site.silentMs && looksRebooted(site.beat.place, other.beat.place));
+    isAway(site) &&
+    sites.some((other) => other.silentMs < site.silentMs && looksRebooted(site.beat.place, other.beat.place));
   const rows = sites
     .filter((site) => !isOutdated(site))
     .toSorted((a, b) => a.silentMs - b.silentMs)
@@ -65,7 +66,9 @@ export function seatsOf(sites: readonly SiteView[], now: number): MeshSeat[] {
   return [...Map.groupBy(rows, ({ principal }) => principal).values()].flatMap((copies) => {
     const live = copies.filter(isLive);
     // Of the places that a seat has stopped in, the last is where it has spent most.
-    const last = copies.toSorted((a, b) => (b.costUsd ?? 0) - (a.costUsd ?? 0) || Number(isAtRest(a)) - Number(isAtRest(b)));
+    const last = copies.toSorted(
+      (a, b) => (b.costUsd ?? 0) - (a.costUsd ?? 0) || Number(isAtRest(a)) - Number(isAtRest(b)),
+    );
     return live.length > 0 ? live : last.slice(0, 1);
   });
 }

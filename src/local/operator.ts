@@ -74,7 +74,11 @@ export class Operator {
     const to =
       resolvePeer(target, await despitePauses(() => readRoster(wire)), writers)?.id ??
       // A seat that is stopped on another host is on no roster, and mail waits for it.
-      (await despitePauses(() => leaseOnName(wire, target)).then((lease) => (lease?.state === "retired" ? undefined : lease)))?.seat.id ??
+      (
+        await despitePauses(() => leaseOnName(wire, target)).then((lease) =>
+          lease?.state === "retired" ? undefined : lease,
+        )
+      )?.seat.id ??
       (isPrincipal(target) ? target : undefined);
     if (!to)
       throw new Failure(

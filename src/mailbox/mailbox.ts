@@ -73,7 +73,9 @@ export class Mailbox implements Recipient {
 
   get hasWakingMail(): boolean {
     const { held, preferences } = this.inbox;
-    return held.values().some((mail) => triggers(mail.lane, "idle", preferences.attention) && !this.tasks?.isUndecided(mail));
+    return held
+      .values()
+      .some((mail) => triggers(mail.lane, "idle", preferences.attention) && !this.tasks?.isUndecided(mail));
   }
 
   /** Mail that the session has open, and that was set aside or dismissed while no Pi ran. */

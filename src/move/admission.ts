@@ -10,7 +10,10 @@ import { receiptOf } from "./scratch.ts";
 
 export function refuseRepeat(home: Home, archiveId: string): void {
   if (existsSync(receiptOf(home, archiveId)))
-    throw new Failure("already_imported", `Nothing was changed. This archive has been imported here already. See ${commandLine("status", [], ["--all"])}.`);
+    throw new Failure(
+      "already_imported",
+      `Nothing was changed. This archive has been imported here already. See ${commandLine("status", [], ["--all"])}.`,
+    );
 }
 
 /** A seat takes the place only of the copy that it left when it was exported from here. */
@@ -24,15 +27,30 @@ export function refuseClashes(home: Home, arriving: readonly SeatRecord[]): void
     const copy = records.find((record) => record.id === id);
     const purge = commandLine("retire", [id], ["--purge"]);
     if (copy && (!copy.exported || hasOpenWish(copy)))
-      throw new Failure("already_imported", `Nothing was changed. ${name} is in this home already. To replace it, first run: ${purge}`);
+      throw new Failure(
+        "already_imported",
+        `Nothing was changed. ${name} is in this home already. To replace it, first run: ${purge}`,
+      );
     // The count of the arriving seat includes this import.
     if (copy && moves - 1 <= (copy.moves ?? 0))
-      throw new Failure("already_imported", `Nothing was changed. The copy of ${name} in this home is no older than the archive's. Start it with: ${commandLine("resume", [refOf(home, copy)], ["--force"])}`);
-    const namesake = holderOn(mesh, others.filter((other) => prefixOf(other.id) === prefixOf(id)));
+      throw new Failure(
+        "already_imported",
+        `Nothing was changed. The copy of ${name} in this home is no older than the archive's. Start it with: ${commandLine("resume", [refOf(home, copy)], ["--force"])}`,
+      );
+    const namesake = holderOn(
+      mesh,
+      others.filter((other) => prefixOf(other.id) === prefixOf(id)),
+    );
     if (namesake)
-      throw new Failure("name_in_use", `Nothing was imported. The name "${name}" is in use on ${describeMesh(mesh)}. Free it with: ${commandLine("retire", [refOf(home, namesake)])}`);
+      throw new Failure(
+        "name_in_use",
+        `Nothing was imported. The name "${name}" is in use on ${describeMesh(mesh)}. Free it with: ${commandLine("retire", [refOf(home, namesake)])}`,
+      );
     const twin = others.find((other) => other.settings.identity.actor === settings.identity.actor);
     if (twin)
-      throw new Failure("identity_in_use", `Nothing was imported. The seat "${twin.settings.spec.name}" has the identity of ${name}. Retire it first.`);
+      throw new Failure(
+        "identity_in_use",
+        `Nothing was imported. The seat "${twin.settings.spec.name}" has the identity of ${name}. Retire it first.`,
+      );
   }
 }

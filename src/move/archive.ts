@@ -2,7 +2,7 @@
 import { createReadStream, createWriteStream, mkdirSync, readFileSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { Readable } from "node:stream";
-import { pipeline } from "node:stream/promises";
+import { finished, pipeline } from "node:stream/promises";
 import { constants, createGunzip, createGzip } from "node:zlib";
 import { extract, type Header, pack } from "tar-stream";
 import { Failure } from "../api/errors.ts";
@@ -22,7 +22,9 @@ export async function* packArchive(manifest: Omit<Manifest, "files">, entries: E
   const sizeOf = (content: string | Buffer): number =>
     typeof content === "string" ? statSync(content).size : content.length;
   const files = Object.fromEntries([...entries].map(([name, content]) => [name, sizeOf(content)]));
-  const first = Buffer.from(`${JSON.stringify({ version: versionOf(MANIFEST_FORMAT), ...manifest, files }, null, 2)}\n`);
+  const first = Buffer.from(
+    `${JSON.stringify({ version: versionOf(MANIFEST_FORMAT), ...manifest, files }, null, 2)}\n`,
+  );
   const [tar, gzip] = [pack(), createGzip({ level: constants.Z_BEST_SPEED })];
   const fill = async (): Promise<void> => {
     for (const [name, content] of [[MANIFEST, first] as const, ...entries]) {
@@ -43,7 +45,7 @@ export async function unpackArchive(source: AsyncIterable<Uint8Array>, folder: s
   let refusal: unknown;
   const take = async (header: Header, content: AsyncIterable<Uint8Array>): Promise<void> => {
     const name = checkedName(header);
-    if (name === undefined) return void (await Readable.from(content).toArray());
+    if (name === undefined) return finished(Readable.from(content).resume());
     if (sizes.has(name)) throw badArchive(`The archive holds ${JSON.stringify(name)} twice. ${AGAIN}`);
     if (name === MANIFEST && header.size > MAX_MANIFEST_BYTES) throw badArchive(`Its ${MANIFEST} is over 64 MB.`);
     sizes.set(name, header.size);
@@ -89,10 +91,16 @@ function explained(error: unknown, bytesRead: number, hasBegun: boolean): unknow
     return badArchive("The archive has names that cotal-pi export does not write.", error);
   if (error instanceof Failure || (error instanceof Error && "syscall" in error)) return error;
   if (hasCode(error, "Z_BUF_ERROR"))
-    return badArchive(bytesRead === 0 ? "The input is empty. See whether export failed." : `The archive is cut short. ${AGAIN}`, error);
+    return badArchive(
+      bytesRead === 0 ? "The input is empty. See whether export failed." : `The archive is cut short. ${AGAIN}`,
+      error,
+    );
   return hasBegun
     ? badArchive(`The archive is damaged (${describe(error)}). ${AGAIN}`, error)
-    : badArchive("The input is not the gzipped tar that cotal-pi export writes, or something has changed it on its way.", error);
+    : badArchive(
+        "The input is not the gzipped tar that cotal-pi export writes, or something has changed it on its way.",
+        error,
+      );
 }
 
 // The streams of tar-stream work as Node's do, but have types of their own.

@@ -68,7 +68,10 @@ async function commit(supervisor: Supervisor, folder: string, staged: Plan): Pro
   const records = stagedRecords(home, folder, staged);
   const moves = [];
   for (const record of records) {
-    const [site, carried] = [arrivingSite(home, folder, record), staged.seats.find(({ id }) => id === record.id)?.worktree];
+    const [site, carried] = [
+      arrivingSite(home, folder, record),
+      staged.seats.find(({ id }) => id === record.id)?.worktree,
+    ];
     if (site && carried) moves.push({ site, carried, before: await examine(home, folder, site, carried) });
   }
   const plan = { ...staged, undo: moves.map(({ before }) => before) };

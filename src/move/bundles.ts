@@ -18,7 +18,7 @@ export const LEFT_FILE = "worktree-exported.json";
 export const LEFT_FORMAT: Format<Snapshot> = { schema: Snapshot, migrations: [] };
 
 /** A large repository takes longer than git's usual time limit. */
-export const NO_TIME_LIMIT = new AbortController().signal;
+export const NO_TIME_LIMIT: AbortSignal = new AbortController().signal;
 
 /** Writes one bundle for each repository into the folder, and gives what each seat has in it, by the seat's id. */
 export async function bundleWorktrees(
@@ -38,7 +38,11 @@ export async function bundleWorktrees(
     const { repository, base, start } = claim;
     const snapshot = await takeSnapshot(site, repository);
     if (!snapshot) continue;
-    const shared = repositories.get(repository) ?? { site, bundle: `git/${repositories.size}.bundle`, anchors: new Map() };
+    const shared = repositories.get(repository) ?? {
+      site,
+      bundle: `git/${repositories.size}.bundle`,
+      anchors: new Map(),
+    };
     const anchor = await anchorOf(site, repository, snapshot);
     repositories.set(repository, shared).get(repository)?.anchors.set(`refs/cotal-pi/export/${id}`, anchor);
     carried.set(id, { snapshot, bundle: shared.bundle, anchor, base, start, leftOut: await leftOutOf(site, snapshot) });
@@ -50,7 +54,16 @@ export async function bundleWorktrees(
     try {
       // A bundle holds only what a ref leads to. What a remote has, the other host can fetch.
       for (const [ref, anchor] of anchors) await git(inRepository, "update-ref", ref, anchor);
-      await git(inRepository, "bundle", "create", "--quiet", join(folder, bundle), ...anchors.keys(), "--not", "--remotes");
+      await git(
+        inRepository,
+        "bundle",
+        "create",
+        "--quiet",
+        join(folder, bundle),
+        ...anchors.keys(),
+        "--not",
+        "--remotes",
+      );
     } finally {
       for (const ref of anchors.keys()) await git(inRepository, "update-ref", "-d", ref);
     }

@@ -22,7 +22,9 @@ export function isDoneBy(task: TaskRecord, { seatIds, principals, takesRole }: M
 
 /** An open task between a seat that moves and one that stays. */
 export function isSplit(task: TaskRecord, movers: Movers): boolean {
-  return isOpen(task) && task.from.seatId !== undefined && isDoneBy(task, movers) !== movers.seatIds.has(task.from.seatId);
+  return (
+    isOpen(task) && task.from.seatId !== undefined && isDoneBy(task, movers) !== movers.seatIds.has(task.from.seatId)
+  );
 }
 
 /** The task as it is seen from another home, where the seats that stay are outsiders. */

@@ -68,5 +68,7 @@ export function fromArchive<T>(name: string, read: () => T): T {
 }
 
 export function decodeManifest(bytes: Uint8Array): Manifest {
-  return fromArchive(MANIFEST, () => decodeRecord(MANIFEST, MANIFEST_FORMAT, JSON.parse(new TextDecoder().decode(bytes))));
+  return fromArchive(MANIFEST, () =>
+    decodeRecord(MANIFEST, MANIFEST_FORMAT, JSON.parse(new TextDecoder().decode(bytes))),
+  );
 }

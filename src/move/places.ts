@@ -23,7 +23,10 @@ export function commonFolder([first = sep, ...rest]: readonly string[]): string 
 
 /** The files that a seat cannot do without, and that no repository need hold. */
 export function attachedTo({ persona, mesh }: SeatSpec): string[] {
-  return [...(persona ? [persona.path] : []), ...(mesh.kind === "remote" ? meshFiles(mesh.address) : []).map(([, path]) => path)];
+  return [
+    ...(persona ? [persona.path] : []),
+    ...(mesh.kind === "remote" ? meshFiles(mesh.address) : []).map(([, path]) => path),
+  ];
 }
 
 export function withAttached(spec: SeatSpec, place: (path: string) => string): SeatSpec {

@@ -37,6 +37,10 @@ export function movedInbox(changes: readonly Change[], { isLocal, bodies, operat
     return change.type === "cursor" && isLocal ? [] : [change];
   });
   // Its inbox is older than any stream, so it gets the mail that comes before its first start here.
-  const sinceEver: Change = { type: "cursor", channel: "@inbox", cursor: { created: new Date(0).toISOString(), seq: 0 } };
+  const sinceEver: Change = {
+    type: "cursor",
+    channel: "@inbox",
+    cursor: { created: new Date(0).toISOString(), seq: 0 },
+  };
   return isLocal ? [...kept, sinceEver] : kept;
 }

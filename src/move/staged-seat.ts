@@ -1,4 +1,13 @@
-import { copyFileSync, createReadStream, createWriteStream, existsSync, mkdirSync, readFileSync, renameSync, rmSync } from "node:fs";
+import {
+  copyFileSync,
+  createReadStream,
+  createWriteStream,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+} from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import * as v from "valibot";
@@ -82,7 +91,11 @@ export async function stageSeat(
     settings: { ...old.settings, spec, envId: storeEnv(paths.env, envHere(arriving, spec)) },
     provisional: false,
     foreground: false,
-    queue: { queued: waiting.length, oldestQueuedAt: waiting[0]?.receivedAt, setAside: [...inbox.setAside.values()].map(summaryOf) },
+    queue: {
+      queued: waiting.length,
+      oldestQueuedAt: waiting[0]?.receivedAt,
+      setAside: [...inbox.setAside.values()].map(summaryOf),
+    },
     exported: undefined,
     moves: (old.moves ?? 0) + 1,
   };
@@ -111,7 +124,8 @@ async function specHere(arriving: Arriving, old: SeatSpec, id: string): Promise<
     mkdirSync(dirname(staged), PRIVATE_FOLDER);
     copyFileSync(join(folder, name), staged);
     copies.push(staged);
-    if (existsSync(here(path))) warn(`${here(path)} differs from the file that ${old.name} had, so it uses a copy of its own.`);
+    if (existsSync(here(path)))
+      warn(`${here(path)} differs from the file that ${old.name} had, so it uses a copy of its own.`);
     return join(seatPaths(home, id).folder, copy);
   };
   const { sandbox, worktree, team } = old;
@@ -119,7 +133,8 @@ async function specHere(arriving: Arriving, old: SeatSpec, id: string): Promise<
     ...withAttached(old, attach),
     cwd,
     team: team && realPlace(here(team)),
-    worktree: worktree && chooseWorktree({ worktree: true, setup: worktree.setup }, cwd, { ...env, COTAL_PI_HOME: home.root }),
+    worktree:
+      worktree && chooseWorktree({ worktree: true, setup: worktree.setup }, cwd, { ...env, COTAL_PI_HOME: home.root }),
     sandbox: sandbox && {
       ...sandbox,
       writable: sandbox.writable.map((path) => realPlace(here(path))),
@@ -143,7 +158,11 @@ function envHere({ env, warn }: Arriving, spec: SeatSpec): SeatEnv {
   const given = [...envNames, ...declared].filter((entry) => entry.includes("=") || env[entry] !== undefined);
   const named = resolveExtraEnv(given, env);
   const missing = envNames.filter((variable) => named[variable] === undefined);
-  const fix = commandLine("restart", [name], missing.flatMap((variable) => ["--env", variable]));
+  const fix = commandLine(
+    "restart",
+    [name],
+    missing.flatMap((variable) => ["--env", variable]),
+  );
   if (missing.length > 0) warn(`${name} runs without ${missing.join(", ")}. Set that in this shell, and run: ${fix}`);
   return captureEnv(env, named, projectFolder(spec));
 }

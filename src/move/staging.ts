@@ -21,7 +21,12 @@ import { PLAN, PLAN_FORMAT, readCarriedTasks } from "./plan.ts";
 import { type Arriving, type Importer, stageSeat } from "./staged-seat.ts";
 
 /** `cwd` is where the person says that the project is. Gives the seats as they will be. */
-export async function stage(importer: Importer, folder: string, manifest: Manifest, cwd?: string): Promise<SeatRecord[]> {
+export async function stage(
+  importer: Importer,
+  folder: string,
+  manifest: Manifest,
+  cwd?: string,
+): Promise<SeatRecord[]> {
   const { home, env, warn } = importer;
   const homes = [manifest.userHome, realPlace(env.HOME || homedir())] as const;
   const relocation = [projectPlace(manifest, homes, cwd), homes];
@@ -38,7 +43,11 @@ export async function stage(importer: Importer, folder: string, manifest: Manife
   const fromHere = new Set(seats.flatMap(({ mailFromOperator }) => mailFromOperator));
   // A request that a shared broker still has to deliver keeps the sender that is written on it.
   const isOursNow = (task: TaskRecord): boolean =>
-    local.has(task.mesh) || task.isDelivered || !isOpen(task) || task.from.id !== operator.from || fromHere.has(task.id);
+    local.has(task.mesh) ||
+    task.isDelivered ||
+    !isOpen(task) ||
+    task.from.id !== operator.from ||
+    fromHere.has(task.id);
   const tasks = fromArchive(TASKS, () => readCarriedTasks(folder)).map(({ task, steps }) => ({
     task: isOursNow(task) ? withOperator(task, operator.from, operator.to) : task,
     steps,

@@ -31,7 +31,12 @@ export async function takeInWaitingMail({ wire, settings, inbox, bodies: folder,
   const recipient = { principal: principalOf(identity), profile, inbox, inFlight: new Set<string>() };
   const bodies = new Bodies(folder, inbox);
   const takeIn = (message: Message): void => {
-    const arrival = { message, historical: false, fromOperator: isOperator(message.from.id) || undefined, now: Date.now() };
+    const arrival = {
+      message,
+      historical: false,
+      fromOperator: isOperator(message.from.id) || undefined,
+      now: Date.now(),
+    };
     for (const change of admit(arrival, recipient)) {
       const isLong = change.type === "hold" && change.mail.text.length > MAX_BODY_CHARS;
       inbox.apply(isLong ? { ...change, mail: bodies.moveOut(change.mail) } : change);
@@ -49,7 +54,13 @@ export async function takeInWaitingMail({ wire, settings, inbox, bodies: folder,
   for (const channel of new Set([...profile.subscribe, ...joined])) {
     const cursor = inbox.cursors.get(channel);
     if (!cursor || left.includes(channel) || !covers(profile.allowSubscribe, channel)) continue;
-    for await (const stored of readChat(wire, identity, channel, cursor.created === end.created ? cursor.seq : 0, end.seq)) {
+    for await (const stored of readChat(
+      wire,
+      identity,
+      channel,
+      cursor.created === end.created ? cursor.seq : 0,
+      end.seq,
+    )) {
       const post = decodeMessage(stored);
       if (typeof post === "string" || post.route.kind !== "channel") continue;
       if (mayReplay(settingsOf(registry, post.route.channel), Date.now() - stored.time.getTime())) takeIn(post);
@@ -65,10 +76,12 @@ async function* unacknowledged(
   const consumer = await unlessMissing(jsm.consumers.info(stream, consumerName("dm", identity)));
   const delivered = consumer?.delivered.stream_seq ?? 0;
   const floor = consumer?.num_ack_pending ? consumer.ack_floor.stream_seq : delivered;
-  for (let seq = Math.max(floor + 1, consumer?.config.opt_start_seq ?? 0); ; ) {
+  for (let seq = Math.max(floor + 1, consumer?.config.opt_start_seq ?? 0); ;) {
     const query = { seq, next_by_subj: `${space.prefix}.inst.${principalOf(identity)}.>` };
     const stored = await unlessMissing(jsm.streams.getMessage(stream, query)).catch((error: unknown) =>
-      error instanceof JetStreamApiError && error.code === JetStreamApiCodes.NoMessageFound ? undefined : Promise.reject(error),
+      error instanceof JetStreamApiError && error.code === JetStreamApiCodes.NoMessageFound
+        ? undefined
+        : Promise.reject(error),
     );
     if (!stored) return;
     const message = decodeMessage({ subject: stored.subject, data: stored.data, headers: stored.header });

@@ -118,7 +118,14 @@ function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | unde
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
     .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
   const statuses = withWorkLeft(seats, stored);
-  return { ...stored.totals(since), since, needs: stored.needs(), tasks, statuses, waits: whyTasksWait(statuses, stored) };
+  return {
+    ...stored.totals(since),
+    since,
+    needs: stored.needs(),
+    tasks,
+    statuses,
+    waits: whyTasksWait(statuses, stored),
+  };
 }
 
 function seatReport(

@@ -39,8 +39,11 @@ export async function countLateMail(seat: SeatRunner): Promise<void> {
   const { exported, settings } = seat.machine.record;
   if (exported?.unread === undefined || settings.spec.mesh.kind !== "local" || isRetired(seat.machine.record)) return;
   const { wire } = seat.host.localConnection(settings.spec.mesh.space);
-  const unread = await within(COUNT_PATIENCE_MS, wire ? countUnread(wire, settings.identity) : Promise.resolve(0)).catch(
-    (error: unknown) => seat.emit({ type: "warning", data: { text: `Cannot count its mail: ${describe(error)}` } }),
+  const unread = await within(
+    COUNT_PATIENCE_MS,
+    wire ? countUnread(wire, settings.identity) : Promise.resolve(0),
+  ).catch((error: unknown) =>
+    seat.emit({ type: "warning", data: { text: `Cannot count its mail: ${describe(error)}` } }),
   );
   const [late, { record }] = [(unread ?? 0) - exported.unread, seat.machine];
   if (late > exported.late && record.exported === exported && !isRetired(record))

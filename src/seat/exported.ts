@@ -43,7 +43,11 @@ export function freeRequests(store: TaskStore, seatId: string): void {
 }
 
 /** Ends this home's copies of the tasks that went with a seat, so that none is given back, failed or done again here. */
-export function closeMovedTasks(store: TaskStore, record: SeatRecord, isSpared = (_: TaskRecord) => false): void {
+export function closeMovedTasks(
+  store: TaskStore,
+  record: SeatRecord,
+  isSpared: (task: TaskRecord) => boolean = () => false,
+): void {
   const { id: seatId, settings, exported } = record;
   const reason = `It moved to another host with ${settings.spec.name}, and its outcome is recorded there.`;
   store.change(() => {

@@ -92,6 +92,8 @@ export type MachineEvent =
   | { type: "ended" | "backoffOver" | "parted" | "removed" };
 
 export type Effect =
-  { type: "start"; start: Start } | { type: "wait"; ms: number } | { type: "join" | "standBy" | "end" | "part" | "remove" };
+  | { type: "start"; start: Start }
+  | { type: "wait"; ms: number }
+  | { type: "join" | "standBy" | "end" | "part" | "remove" };
 
 export type Step = [Machine, Effect[]];

@@ -156,7 +156,9 @@ function pursue(machine: Machine): Step {
       return [hasOpenWish(record) && isActive(record) && !wish.restart && !wish.settings ? met(machine) : machine, []];
     case "barred":
       // New settings may name another mesh, so the lease is asked for anew.
-      return machine.leaving || due || !machine.barredBy ? withNoPi({ ...machine, barredBy: undefined }) : [machine, []];
+      return machine.leaving || due || !machine.barredBy
+        ? withNoPi({ ...machine, barredBy: undefined })
+        : [machine, []];
     case "backoff":
       return machine.leaving || due || machine.barredBy ? withNoPi(machine) : [machine, []];
     case "asleep":

@@ -149,7 +149,8 @@ export class MeshLink {
     const errand = async (wire: Wire): Promise<void> => {
       // A seat that has moved, or of which this is a copy, still needs it.
       const isShared = settings.spec.mesh.kind === "remote" || isLocalMeshShared(this.#access.home, wire.space.name);
-      if (!isShared || !(await elsewhere(wire, settings, placeOf(this.#access.home)))) await deleteInbox(wire, settings.identity);
+      if (!isShared || !(await elsewhere(wire, settings, placeOf(this.#access.home))))
+        await deleteInbox(wire, settings.identity);
     };
     await this.#runErrand(settings, errand).catch((error: unknown) =>
       console.error(
@@ -171,7 +172,10 @@ export class MeshLink {
     const { mesh } = spec;
     return mesh.kind === "local"
       ? this.#access.localConnection(mesh.space)
-      : new Connection(async () => (await beforeDialling?.(), mesh.address), { ...profileOf(spec), actor: identity.actor });
+      : new Connection(async () => (await beforeDialling?.(), mesh.address), {
+          ...profileOf(spec),
+          actor: identity.actor,
+        });
   }
 }
 

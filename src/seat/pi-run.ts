@@ -79,7 +79,8 @@ export class PiRun {
     this.watch = new StallWatch({
       limits: owner.limits,
       ping: () => this.pi.request({ type: "get_state" }),
-      isExcused: () => this.dialogs.all.length > 0 || this.#reported.heldUntil !== undefined || this.service.isHeldByDoubt,
+      isExcused: () =>
+        this.dialogs.all.length > 0 || this.#reported.heldUntil !== undefined || this.service.isHeldByDoubt,
       onStall: ({ kind, reason }) => {
         if (kind === "provider") owner.emit({ type: "provider.stalled", data: { text: reason } });
         this.#fault(kind, reason);

@@ -57,7 +57,12 @@ export class SeatRunner implements SeatParts {
     this.lastProgressAt = record.lastProgressAt;
     this.writer = new RecordWriter(this.paths, record, () => this.record);
     this.preflight = new Preflight(this.paths, (text) => emit({ type: "warning", data: { text } }));
-    this.lease = new SeatLease(host.sites, this, () => this.desk.refresh(), (text) => emit({ type: "warning", data: { text } }));
+    this.lease = new SeatLease(
+      host.sites,
+      this,
+      () => this.desk.refresh(),
+      (text) => emit({ type: "warning", data: { text } }),
+    );
     this.desk = openDesk(host.tasks, this, host.home);
     this.worktree = openWorktree(this);
     this.link = new MeshLink(host, this.paths, record.queue, {
@@ -113,10 +118,13 @@ export class SeatRunner implements SeatParts {
         const { provisional, settings } = this.machine.record;
         return provisional
           ? undefined
-          : this.lease.take({ settings }, signal).then(() => this.link.open(settings, signal)).then(
-              () => undefined,
-              () => undefined,
-            );
+          : this.lease
+              .take({ settings }, signal)
+              .then(() => this.link.open(settings, signal))
+              .then(
+                () => undefined,
+                () => undefined,
+              );
       }
       case "standBy":
         return this.link.close();

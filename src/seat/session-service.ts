@@ -76,7 +76,8 @@ export class SessionService {
           .then(() => this.#owner.finished(keys, false))
           .finally(this.#owner.activityChanged),
       whoWaits: async () => mailbox.whoWaits(),
-      callTool: (call) => (this.#owner.isInDoubt() ? this.#untilSure().then(() => api.callTool(call)) : callTool(mailbox, call)),
+      callTool: (call) =>
+        this.#owner.isInDoubt() ? this.#untilSure().then(() => api.callTool(call)) : callTool(mailbox, call),
       progress: () => this.#owner.reachedBoundary(),
     };
     return api;

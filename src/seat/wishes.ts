@@ -26,7 +26,11 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
       if (record.exported && !request.force) return record;
       if (isActive(record) || (wish.paused && request.by !== "person")) return record;
       const settings = differing(request.settings ?? wish.settings);
-      return { ...next({ goal: "run", when: "afterTurn", by: request.by, settings }), crashesInRow: 0, exported: undefined };
+      return {
+        ...next({ goal: "run", when: "afterTurn", by: request.by, settings }),
+        crashesInRow: 0,
+        exported: undefined,
+      };
     }
     case "change": {
       const settings = differing(request.settings);
@@ -49,11 +53,15 @@ export function withHalt(record: SeatRecord, halt: Halt): SeatRecord {
   // Only a person takes back an order to retire, and a seat that was told to rest gives no reason of its own.
   const isOverruled = by === "seat" ? !isActive(record) : by !== "person" && FINALITY[goal] <= FINALITY[standing];
   const wouldHideExport = exported !== undefined && !halt.exported && goal === "stop";
-  if (isOverruled || wouldHideExport) return when === "now" && hasOpenWish(record) ? { ...record, wish: { ...wish, when } } : record;
+  if (isOverruled || wouldHideExport)
+    return when === "now" && hasOpenWish(record) ? { ...record, wish: { ...wish, when } } : record;
   return {
     ...record,
     // Its inbox belongs to the seat that has moved, and may come back.
-    ...(exported && { exported, settings: goal === "purge" ? { ...record.settings, ownsInbox: false } : record.settings }),
+    ...(exported && {
+      exported,
+      settings: goal === "purge" ? { ...record.settings, ownsInbox: false } : record.settings,
+    }),
     wish: { generation: wish.generation + 1, goal, when, by, reason, code, paused, settings: wish.settings },
   };
 }

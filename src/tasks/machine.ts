@@ -199,7 +199,6 @@ function giveUp(task: TaskRecord, state: EndState, reason: string): Transition {
   return { ...told, task: { ...told.task, lastMessageId: told.owed.at(-1)?.id } };
 }
 
-
 function tellSender(next: Transition, text: string, part: TaskPart, id?: string): Transition {
   const { holder, from, contextId, id: replyTo } = next.task;
   if (!holder) return next;
@@ -212,7 +211,3 @@ function cue(next: Transition, text: string): Transition {
   const told = owing(next, { kind: "note", seatId: next.task.holder?.seatId ?? "", text });
   return { ...told, task: { ...told.task, cues: [...told.task.cues, ...told.owed.slice(-1).map(({ id }) => id)] } };
 }
-
-
-
-

@@ -7,7 +7,17 @@ import type { Mail } from "../mailbox/mail.ts";
 import { mailKeyOf } from "./machine.ts";
 import type { TaskEvent } from "./machine-types.ts";
 import type { TaskStore } from "./store.ts";
-import { asksForOutcome, heardOf, isInHand, isLost, isMessageOf, isOver, newTaskOf, type Post, taskIdOf } from "./task-mail.ts";
+import {
+  asksForOutcome,
+  heardOf,
+  isInHand,
+  isLost,
+  isMessageOf,
+  isOver,
+  newTaskOf,
+  type Post,
+  taskIdOf,
+} from "./task-mail.ts";
 import { takenOver } from "./wording.ts";
 
 export function screen(arrival: Arrival, { hub, me, mailbox, claims }: Post): Arrival | Change[] {
@@ -37,7 +47,10 @@ export function deferred(post: Post): string[] {
   if (!claims.areInForce) return inTurn(post);
   // Any mail could set the model to work on a task that has moved on.
   const isInDoubt = hub.existing?.heldBy(me.seatId).some((task) => claims.isInDoubt(task));
-  return [...mailbox.inbox.where((mail) => isInDoubt || claims.isUndecided(mail)).map(({ key }) => key), ...inTurn(post)];
+  return [
+    ...mailbox.inbox.where((mail) => isInDoubt || claims.isUndecided(mail)).map(({ key }) => key),
+    ...inTurn(post),
+  ];
 }
 
 function inTurn({ mailbox, hub, me }: Post): string[] {
@@ -107,7 +120,8 @@ function newsIn(mails: readonly Mail[], store: TaskStore, { me }: Post): [string
     if (held.some(({ cues }) => cues.includes(key))) return [];
     const child = replyTo ? store.get(replyTo) : undefined;
     if (child?.from.seatId === me.seatId && child.question?.id !== child.id) {
-      const heard: [string, TaskEvent][] = (child.holder && !child.isClaimed) || mail.isNote ? [] : [[child.id, heardOf(mail)]];
+      const heard: [string, TaskEvent][] =
+        (child.holder && !child.isClaimed) || mail.isNote ? [] : [[child.id, heardOf(mail)]];
       return child.parent ? [...heard, [child.parent, { type: "cued", seatId: me.seatId, key }]] : heard;
     }
     const theirs = [...asking].filter(({ question }) => question?.of === from.id);

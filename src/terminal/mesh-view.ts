@@ -35,7 +35,10 @@ export function meshScreen({ mesh, seats }: MeshStatus, width: number, maxLines 
     ...(shown.length < seats.length ? [`and ${seats.length - shown.length} more`] : []),
     ...(notes.length > 0 ? ["", ...notes] : []),
     "",
-    fit(`${several(seats.length, "seat")} on ${hosts}, ${spent} spent${needy.length > 0 ? `, ${needy.length} in need of a person` : ""}.`, width),
+    fit(
+      `${several(seats.length, "seat")} on ${hosts}, ${spent} spent${needy.length > 0 ? `, ${needy.length} in need of a person` : ""}.`,
+      width,
+    ),
   ].join("\n");
 }
 
@@ -46,7 +49,9 @@ function row(seat: MeshSeat, host: string, width: number): string[] {
     fit(oneLine(name), Math.max(width / 4, 8)),
     fit(host, Math.max(width / 3, 8)),
     lastHeardAt ? `${age(lastHeardAt)} ago` : "-",
-    isHostAway && needsPerson && state !== "stopped" ? paint("red", `was ${state}`) : paint(STATE_COLOURS[state], state),
+    isHostAway && needsPerson && state !== "stopped"
+      ? paint("red", `was ${state}`)
+      : paint(STATE_COLOURS[state], state),
     costUsd === null ? "-" : dollars(costUsd),
     oneLine([needsPerson ? null : reason, work].filter(Boolean).join(" · ")),
   ];

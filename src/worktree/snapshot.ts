@@ -66,7 +66,8 @@ export async function leftOutOf(site: Site, { head, files }: Snapshot): Promise<
   const steps = Object.entries(UNFINISHED).flatMap(([name, what]) => (existsSync(join(gitFolder, name)) ? what : []));
   const status = entriesOf(await git(site, "status", "--porcelain=v2", "-z", "--ignore-submodules=none"));
   const changes = entriesOf(await git(site, "diff-tree", "-r", "-z", "--no-renames", head, files));
-  const hasInner = status.some((line) => /^[12u] .. S/.test(line)) || changes.some((line) => /^:\d+ 160000 /.test(line));
+  const hasInner =
+    status.some((line) => /^[12u] .. S/.test(line)) || changes.some((line) => /^:\d+ 160000 /.test(line));
   return [
     ...new Set(steps.map((what) => `git's record of the unfinished ${what}`)),
     ...(hasInner ? ["the changes inside a submodule or another inner repository"] : []),
@@ -74,7 +75,11 @@ export async function leftOutOf(site: Site, { head, files }: Snapshot): Promise<
 }
 
 /** One commit from which all of a snapshot can be reached. It is on no branch. */
-export async function anchorOf(site: Site, repository: string, { tips, head, staged, files }: Snapshot): Promise<string> {
+export async function anchorOf(
+  site: Site,
+  repository: string,
+  { tips, head, staged, files }: Snapshot,
+): Promise<string> {
   const author = { ...site, folder: repository, env: { ...site.env, ...authorEnv(site.spec) } };
   const commit = (tree: string, ...parents: string[]): Promise<string> =>
     git(author, "commit-tree", "--no-gpg-sign", "-m", "Moved", tree, ...parents.flatMap((parent) => ["-p", parent]));

@@ -22,39 +22,42 @@ export const piMemory = () =>
   });
 
 export const firstLoad = () =>
-  withBench(async ({ world }) => {
-    const { link } = await world.json(["link"]);
-    const load = async (withOurs: boolean) => {
-      // Pi caches what it has transpiled by path, so a new agent folder makes every load a first one.
-      const agent = mkdtempSync(join(world.dir, "agent-"));
-      cpSync(world.agent, agent, { recursive: true });
-      if (withOurs) cpSync(join(ROOT, "dist/standalone.js"), join(agent, "extensions/cotal.js"));
-      const pi = barePi(world, undefined, { PI_CODING_AGENT_DIR: agent, COTAL_LINK: link, COTAL_NAME: "me" });
-      const ms = await timed(pi.ready);
-      await sleep(1000);
-      const mb = pssMb(pi.pid);
-      await pi.stop();
-      return { ms, mb };
-    };
-    const samples = await alternate(
-      11,
-      () => load(true),
-      () => load(false),
-    );
-    const row = (what: string, key: "ms" | "mb", unit: string, atMost: number): Row => {
-      const [ours, bare] = samples.map((side) => side.map((sample) => sample[key]));
-      const more = median(ours!) - median(bare!);
-      return {
-        ...ratioRow(what, [ours!, bare!], "Bare Pi", unit),
-        verdict: `${figure(more)} ${unit} more, target ${atMost}`,
-        holds: more <= atMost,
+  withBench(
+    async ({ world }) => {
+      const { link } = await world.json(["link"]);
+      const load = async (withOurs: boolean) => {
+        // Pi caches what it has transpiled by path, so a new agent folder makes every load a first one.
+        const agent = mkdtempSync(join(world.dir, "agent-"));
+        cpSync(world.agent, agent, { recursive: true });
+        if (withOurs) cpSync(join(ROOT, "dist/standalone.js"), join(agent, "extensions/cotal.js"));
+        const pi = barePi(world, undefined, { PI_CODING_AGENT_DIR: agent, COTAL_LINK: link, COTAL_NAME: "me" });
+        const ms = await timed(pi.ready);
+        await sleep(1000);
+        const mb = pssMb(pi.pid);
+        await pi.stop();
+        return { ms, mb };
       };
-    };
-    return [
-      row("First load of the standalone file", "ms", "ms", 400),
-      row("Memory 1 s after that load", "mb", "MB", 40),
-    ];
-  }, { spares: false });
+      const samples = await alternate(
+        11,
+        () => load(true),
+        () => load(false),
+      );
+      const row = (what: string, key: "ms" | "mb", unit: string, atMost: number): Row => {
+        const [ours, bare] = samples.map((side) => side.map((sample) => sample[key]));
+        const more = median(ours!) - median(bare!);
+        return {
+          ...ratioRow(what, [ours!, bare!], "Bare Pi", unit),
+          verdict: `${figure(more)} ${unit} more, target ${atMost}`,
+          holds: more <= atMost,
+        };
+      };
+      return [
+        row("First load of the standalone file", "ms", "ms", 400),
+        row("Memory 1 s after that load", "mb", "MB", 40),
+      ];
+    },
+    { spares: false },
+  );
 
 export const daemon = () =>
   withBench(async ({ world }) => {

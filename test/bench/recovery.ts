@@ -95,11 +95,7 @@ export const history = () =>
       for (const total of [1000, 10_000]) {
         for (; sent < total; sent++) await peer.dm(seat, `Message ${sent}`);
         await until(async () => (await peer.unacked(seat)) === 0, "the mail to be read", 600_000);
-        const [ours, bare] = await alternate(
-          RUNS,
-          killMidTurn,
-          () => bareStart(bench, seat.sessionFile),
-        );
+        const [ours, bare] = await alternate(RUNS, killMidTurn, () => bareStart(bench, seat.sessionFile));
         const share = ours!.map((ms, run) => ms - bare![run]!);
         const row = ratioRow(`Recovery after ${total} messages`, [ours!, bare!], "Bare Pi on that session", "ms");
         rows.push({ ...row, verdict: `our share ${spread(share, "ms")}` });

@@ -9,48 +9,52 @@ const answer = (text: string, outcome = "done") => ({ call: ["cotal_dm", { to: "
 const IN_OWN_NAMESPACE = ["--user", "--map-root-user", "--pid", "--fork", "--mount-proc"];
 const canUnshare = !execaSync("unshare", [...IN_OWN_NAMESPACE, "true"], { reject: false }).failed;
 
-test("run prints the answer, exits 0 only for a task that is done, and leaves nothing behind", { timeout: 240_000 }, async () => {
-  const world = await testWorld({ model: PRICED });
-  world.script = ({ news, messages }) => {
-    if (news.includes("Fix it")) return answer("Fixed, I think.");
-    if (news.includes("is not done"))
-      return { call: ["bash", { command: "touch fixed; setsid sleep 9000 >/dev/null 2>&1 & echo mended" }] };
-    if (news.includes("mended")) return answer("Really fixed.");
-    if (news.includes("Guess")) return answer("Which one?", "question");
-    if (news.includes("Hang")) return { call: ["bash", { command: "sleep 9000" }] };
-    if (news.includes("Log in")) return { status: 401, error: "Invalid API key" };
-    return messages.some(({ text }) => text.includes("Spend"))
-      ? { call: ["bash", { command: "date +%N" }], usage: { input: 100, output: 1 } }
-      : { say: "Done." };
-  };
-  const run = async (...args: string[]) => {
-    const result = await world.cli(["run", ...args]);
-    expect(world.processes()).toEqual([]);
-    return result;
-  };
-  expect(await run("Fix it", "--verify", "test -e fixed", "--max-cost", "20", "--timeout", "30m")).toMatchObject({
-    exitCode: 0,
-    stdout: "Really fixed.",
-    stderr: expect.stringContaining("touch fixed"),
-  });
-  expect(await run("Guess")).toMatchObject({ exitCode: 1, stdout: "Which one?" });
-  const codeOf = async (...args: string[]) => JSON.parse((await run(...args, "--json")).stdout).error.code;
-  expect(await codeOf("Spend", "--max-cost", "2")).toBe("cost_cap");
-  expect(await codeOf("Log in", "--retry-delay", "10ms")).toBe("needs_person");
+test(
+  "run prints the answer, exits 0 only for a task that is done, and leaves nothing behind",
+  { timeout: 240_000 },
+  async () => {
+    const world = await testWorld({ model: PRICED });
+    world.script = ({ news, messages }) => {
+      if (news.includes("Fix it")) return answer("Fixed, I think.");
+      if (news.includes("is not done"))
+        return { call: ["bash", { command: "touch fixed; setsid sleep 9000 >/dev/null 2>&1 & echo mended" }] };
+      if (news.includes("mended")) return answer("Really fixed.");
+      if (news.includes("Guess")) return answer("Which one?", "question");
+      if (news.includes("Hang")) return { call: ["bash", { command: "sleep 9000" }] };
+      if (news.includes("Log in")) return { status: 401, error: "Invalid API key" };
+      return messages.some(({ text }) => text.includes("Spend"))
+        ? { call: ["bash", { command: "date +%N" }], usage: { input: 100, output: 1 } }
+        : { say: "Done." };
+    };
+    const run = async (...args: string[]) => {
+      const result = await world.cli(["run", ...args]);
+      expect(world.processes()).toEqual([]);
+      return result;
+    };
+    expect(await run("Fix it", "--verify", "test -e fixed", "--max-cost", "20", "--timeout", "30m")).toMatchObject({
+      exitCode: 0,
+      stdout: "Really fixed.",
+      stderr: expect.stringContaining("touch fixed"),
+    });
+    expect(await run("Guess")).toMatchObject({ exitCode: 1, stdout: "Which one?" });
+    const codeOf = async (...args: string[]) => JSON.parse((await run(...args, "--json")).stdout).error.code;
+    expect(await codeOf("Spend", "--max-cost", "2")).toBe("cost_cap");
+    expect(await codeOf("Log in", "--retry-delay", "10ms")).toBe("needs_person");
 
-  const hanging = world.cli(["run", "Hang"]);
-  await until(() => world.processes().some(({ command }) => command === "sleep 9000"));
-  hanging.kill();
-  expect([(await hanging).exitCode, world.processes()]).toEqual([1, []]);
-  expect(await codeOf("Hang", "--timeout", "1ms")).toBe("timeout");
-  expect((await world.json(["tasks"])).tasks).toMatchObject([
-    { state: "done" },
-    { state: "failed", reason: expect.stringContaining("Which one?") },
-    { state: "failed", reason: expect.stringMatching(/reaches its cost cap of \$2\.$/) },
-    { state: "failed", reason: expect.stringContaining("Invalid API key") },
-    { state: "cancelled" },
-  ]);
-});
+    const hanging = world.cli(["run", "Hang"]);
+    await until(() => world.processes().some(({ command }) => command === "sleep 9000"));
+    hanging.kill();
+    expect([(await hanging).exitCode, world.processes()]).toEqual([1, []]);
+    expect(await codeOf("Hang", "--timeout", "1ms")).toBe("timeout");
+    expect((await world.json(["tasks"])).tasks).toMatchObject([
+      { state: "done" },
+      { state: "failed", reason: expect.stringContaining("Which one?") },
+      { state: "failed", reason: expect.stringMatching(/reaches its cost cap of \$2\.$/) },
+      { state: "failed", reason: expect.stringContaining("Invalid API key") },
+      { state: "cancelled" },
+    ]);
+  },
+);
 
 test("up --foreground drains on SIGTERM and retires nothing, and the next start goes on", async () => {
   const world = await testWorld();

@@ -10,9 +10,15 @@ export async function cableTo(world: World, port: number) {
   const server = createServer((near) => {
     if (isCut) return void near.destroy();
     const far = connectSocket(port, "127.0.0.1");
-    for (const [one, other] of [[near, far], [far, near]] as const) {
+    for (const [one, other] of [
+      [near, far],
+      [far, near],
+    ] as const) {
       sockets.add(one);
-      one.on("error", () => other.destroy()).on("close", () => other.destroy()).pipe(other);
+      one
+        .on("error", () => other.destroy())
+        .on("close", () => other.destroy())
+        .pipe(other);
     }
   });
   await once(server.listen(0, "127.0.0.1"), "listening");

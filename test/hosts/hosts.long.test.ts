@@ -38,7 +38,10 @@ test("a home that joins by link makes a local mesh shared: each sees and waits f
 
   const link = ["--link", (await laptop.json(["link"])).link];
   const clash = await server.cli(["spawn", "--name", "Ada", ...link, "--json"]);
-  expect(JSON.parse(clash.stdout).error).toEqual({ code: "name_in_use", message: expect.stringContaining(laptop.home.root) });
+  expect(JSON.parse(clash.stdout).error).toEqual({
+    code: "name_in_use",
+    message: expect.stringContaining(laptop.home.root),
+  });
 
   const tool = holdInTool(laptop);
   const waiting = server.json(["send", "ada", `hold, with ${SECRET}`, "--task", "--wait", ...link]);
@@ -71,7 +74,10 @@ test("a copied home waits and names the holder, takes over from a host that stay
   const filter = (path: string) => !lstatSync(path).isFIFO() && !lstatSync(path).isSocket();
   cpSync(first.home.seats, copy.home.seats, { recursive: true, filter });
   // The copy has a line of its own, and its own model.
-  for (const [file, from, to] of [["seat.json", cable.url, broker.url], ["env.json", first.dir, copy.dir]] as const) {
+  for (const [file, from, to] of [
+    ["seat.json", cable.url, broker.url],
+    ["env.json", first.dir, copy.dir],
+  ] as const) {
     const path = join(copy.home.seats, seat.id, file);
     copy.write(join("..", path.slice(copy.dir.length)), readFileSync(path, "utf8").replaceAll(from, to));
   }
@@ -131,7 +137,9 @@ test("a role request moves on from a host that is cut off, which asks its model 
     return id;
   };
   const untilAway = (flag: string[]) =>
-    until(async () => ((await far.json(["status", "--mesh", ...flag])) as MeshStatus).seats.find((seat) => seat.isHostAway));
+    until(async () =>
+      ((await far.json(["status", "--mesh", ...flag])) as MeshStatus).seats.find((seat) => seat.isHostAway),
+    );
 
   // An outage that nobody takes advantage of loses nothing.
   const kept = await begin("kept", dm("tester", "Kept by ann.", { outcome: "done" }));
@@ -183,7 +191,10 @@ test("a role request moves on from a host that is cut off, which asks its model 
 test("where the rights forbid our buckets, seats still work, and status falls back to the roster and says so", async () => {
   const [one, other] = await Promise.all([testWorld(), testWorld()]);
   const denied = `["$JS.API.STREAM.*.KV_cotalpi_hosts_main", "$JS.API.STREAM.*.KV_cotalpi_tasks_main"]`;
-  const { host } = await startBroker(one, `authorization { users: [{ user: u, password: pw, permissions: { publish: { deny: ${denied} } } }] }`);
+  const { host } = await startBroker(
+    one,
+    `authorization { users: [{ user: u, password: pw, permissions: { publish: { deny: ${denied} } } }] }`,
+  );
   const link = ["--link", `cotal://u:pw@${host}/main`];
   one.script = ({ news }) => (news.includes("Add") ? dm("operator", "42", { outcome: "done" }) : { say: "Bye." });
   await Promise.all([one.spawn("ada", "--role", "adder", ...link), other.spawn("ada", ...link)]);

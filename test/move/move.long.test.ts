@@ -42,7 +42,13 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
   await peer.post("general", "News for all");
   released.resolve();
   const [left] = (await exported).seats;
-  expect(left).toMatchObject({ state: "stopped", paused: true, reasonCode: "exported", costUsd: 2, needsPerson: false });
+  expect(left).toMatchObject({
+    state: "stopped",
+    paused: true,
+    reasonCode: "exported",
+    costUsd: 2,
+    needsPerson: false,
+  });
   expect(gunzipSync(readFileSync(archive)).includes("secret-of-the-laptop")).toBe(false);
 
   const answerAny = (world: typeof server) =>
@@ -137,19 +143,27 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   const traces = () => [
     git(server.cwd, "for-each-ref"),
     git(server.cwd, "worktree", "list"),
-    ["seats", "moves"].flatMap((name) => (existsSync(join(server.home.root, name)) ? readdirSync(join(server.home.root, name)) : [])).filter((name) => !name.endsWith(".lock")),
+    ["seats", "moves"]
+      .flatMap((name) => (existsSync(join(server.home.root, name)) ? readdirSync(join(server.home.root, name)) : []))
+      .filter((name) => !name.endsWith(".lock")),
   ];
   const untouched = traces();
   git(server.cwd, "switch", "-qc", "cotal/ada");
   commit(server.cwd, { "theirs.txt": "t\n" });
   git(server.cwd, "switch", "-q", "main");
-  await expect(server.client.import(archive, { cwd: server.cwd })).rejects.toThrow("has commits that ada does not bring");
+  await expect(server.client.import(archive, { cwd: server.cwd })).rejects.toThrow(
+    "has commits that ada does not bring",
+  );
   git(server.cwd, "branch", "-D", "cotal/ada");
   expect(traces()).toEqual(untouched);
 
   // The server's own hook holds the import when the branch has just been made.
   const [hook, reached] = [".git/hooks/reference-transaction", join(server.dir, "reached")];
-  server.write(hook, `#!/bin/sh\n[ $1 = committed ] && grep -q cotal/ada && touch '${reached}' && sleep 600\nexit 0\n`, 0o755);
+  server.write(
+    hook,
+    `#!/bin/sh\n[ $1 = committed ] && grep -q cotal/ada && touch '${reached}' && sleep 600\nexit 0\n`,
+    0o755,
+  );
   const killed = server.cli(["import", archive, "--cwd", server.cwd]);
   await until(() => existsSync(reached));
   expect(traces()).not.toEqual(untouched);
@@ -161,7 +175,11 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   expect(traces()).toEqual(untouched);
 
   const [moved] = (await server.client.import(archive, { cwd: server.cwd })).seats;
-  expect(moved).toMatchObject({ reason: null, sandbox: { writable: [join(server.dir, "cache")] }, worktree: { ahead: 2 } });
+  expect(moved).toMatchObject({
+    reason: null,
+    sandbox: { writable: [join(server.dir, "cache")] },
+    worktree: { ahead: 2 },
+  });
   const here = moved!.cwd;
   expect(here).toContain(server.home.root);
   expect(stateOf(here)).toEqual(state);
@@ -201,10 +219,13 @@ test("on a shared mesh it keeps its inbox, also when the copy is purged, and a f
   expect(await server.seat("sleeper")).toMatchObject({ state: "asleep", pid: null });
   await peer.dm(ada, "Sent between the hosts");
   await laptop.client.retire([], { all: true, purge: true });
-  expect((await laptop.client.tasks()).tasks).toMatchObject([{ state: "cancelled", reason: expect.stringContaining("moved") }]);
+  expect((await laptop.client.tasks()).tasks).toMatchObject([
+    { state: "cancelled", reason: expect.stringContaining("moved") },
+  ]);
   expect((await peer.inbox(ada)).created).toBe(created);
 
-  server.script = ({ news }) => (news.includes("Count the sheep") ? dm("operator", "Nine", { outcome: "done" }) : say("Bye."));
+  server.script = ({ news }) =>
+    news.includes("Count the sheep") ? dm("operator", "Nine", { outcome: "done" }) : say("Bye.");
   await server.client.resume("ada");
   expect((await server.untilTask(task.id, "done")).task).toMatchObject({ answer: "Nine", byOperator: true });
   await server.untilRequest("Sent between the hosts");

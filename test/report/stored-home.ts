@@ -15,7 +15,18 @@ export type Ending = "done" | "failed" | "checkFails" | "asking" | "unanswered" 
 /** Only what the report reads of a seat. */
 export function seatNamed(name: string, more: Partial<SeatStatus> = {}) {
   const well = { state: "idle", reason: null, reasonCode: null, needsPerson: false, connected: true, dialog: null };
-  return { id: name, name, ref: name, mesh: "local", principal: `local.${name}`, ...well, warnings: [], setAside: [], costUsd: 0, ...more } as SeatStatus;
+  return {
+    id: name,
+    name,
+    ref: name,
+    mesh: "local",
+    principal: `local.${name}`,
+    ...well,
+    warnings: [],
+    setAside: [],
+    costUsd: 0,
+    ...more,
+  } as SeatStatus;
 }
 
 /** A home whose real stores are filled by hand, on a clock of its own. */

@@ -30,7 +30,10 @@ test("a budget stops the team with its mail kept, through a power cut, and caps 
   const world = await testWorld(PRICED);
   const client = await connect({ env: world.env, cwd: world.cwd });
   const team = (cap: number) =>
-    world.write("cotal-pi.yaml", `budget: 5\nnotify: cat >> told\ndefaults: { max-cost: ${cap} }\nseats: { ada: , bob: }\n`);
+    world.write(
+      "cotal-pi.yaml",
+      `budget: 5\nnotify: cat >> told\ndefaults: { max-cost: ${cap} }\nseats: { ada: , bob: }\n`,
+    );
   team(50);
   expect((await world.cli(["up", "--dry-run"])).stdout).toMatch(/\nstarted +ada, bob\nlimits +\$0.00 spent of \$5$/);
   expect(existsSync(world.home.root)).toBe(false);
@@ -95,7 +98,10 @@ test("until lets a turn finish, cuts off one that outlasts the grace, and holds 
   const client = await connect({ env: world.env, cwd: world.cwd });
   const turn = Promise.withResolvers<{ say: string }>();
   world.script = ({ news }) => (news.includes("short job") ? turn.promise : new Promise(() => undefined));
-  world.write("cotal-pi.yaml", "until: 8h\nnotify: cat >> told\nseats: { ada: { prompt: short job }, bob: { prompt: endless job } }\n");
+  world.write(
+    "cotal-pi.yaml",
+    "until: 8h\nnotify: cat >> told\nseats: { ada: { prompt: short job }, bob: { prompt: endless job } }\n",
+  );
   await client.up();
   await until(() => world.requests.length === 2);
   await client.up(undefined, { until: "1s" });

@@ -11,7 +11,16 @@ import type { Seat } from "../../seat/seat.ts";
 import type { TaskHub } from "../../tasks/hub.ts";
 import { logFailure } from "./policy.ts";
 
-const NEWS: SeatEvent["type"][] = ["seat.state", "seat.settings", "cost.spent", "task.changed", "task.focus", "mail.setAside", "mail.decided", "dialog.closed"];
+const NEWS: SeatEvent["type"][] = [
+  "seat.state",
+  "seat.settings",
+  "cost.spent",
+  "task.changed",
+  "task.focus",
+  "mail.setAside",
+  "mail.decided",
+  "dialog.closed",
+];
 // A turn changes a seat many times, and one write does for all that come together.
 const GATHER_MS = 250;
 const LAST_WORDS_MS = 3000;
@@ -100,10 +109,13 @@ class Board {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     if (this.#isWriting || this.#isClosed) return;
-    const isOver = site.isOffline || site.denial !== undefined || (this.#changed.size === 0 && !this.#summaries.areUnknown);
+    const isOver =
+      site.isOffline || site.denial !== undefined || (this.#changed.size === 0 && !this.#summaries.areUnknown);
     const isUsed = (seat: Seat): boolean => {
       const { record, isAtRest, isGone } = seat.status();
-      const isOnIt = [record.settings, record.wish.settings].some((each) => each && meshKey(each.spec.mesh) === this.#parts.key);
+      const isOnIt = [record.settings, record.wish.settings].some(
+        (each) => each && meshKey(each.spec.mesh) === this.#parts.key,
+      );
       return isOnIt && !isGone && !(isAtRest && isRetired(record) && record.wish.by !== "seat");
     };
     if (isOver && !seats().some(isUsed)) {
@@ -120,7 +132,10 @@ class Board {
 
   async #write(shelves: Shelves): Promise<void> {
     if (this.#summaries.areUnknown) {
-      await this.#summaries.load(shelves, [...this.#members].map(({ id }) => id));
+      await this.#summaries.load(
+        shelves,
+        [...this.#members].map(({ id }) => id),
+      );
       for (const seat of this.#members) this.#changed.add(seat);
     }
     const seats = [...this.#changed];
