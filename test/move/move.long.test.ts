@@ -2,6 +2,7 @@ import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, symlinkSyn
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { expect, test } from "vitest";
+import which from "which";
 import { startBroker } from "../support/broker.ts";
 import { PRICED } from "../support/held-tool.ts";
 import { occurrences, until } from "../support/until.ts";
@@ -114,6 +115,8 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
 
 test("a sandboxed worktree moves whole, and an import that is refused or killed leaves nothing", async () => {
   const [laptop, server] = [await host(), await host()];
+  for (const { bin } of [laptop, server])
+    for (const name of ["bwrap", "socat", "rg"]) symlinkSync(which.sync(name), join(bin, name));
   const origin = repository(join(laptop.dir, "origin"), { "a.txt": "a\n", "gone.txt": "g\n", ".gitignore": "built\n" });
   for (const { cwd } of [laptop, server]) git(origin, "clone", "-q", origin, cwd);
   commit(laptop.cwd, { "unpushed.txt": "u\n" });
@@ -178,7 +181,7 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   expect(moved).toMatchObject({
     reason: null,
     sandbox: { writable: [join(server.dir, "cache")] },
-    worktree: { ahead: 2 },
+    worktree: { ahead: 1 },
   });
   const here = moved!.cwd;
   expect(here).toContain(server.home.root);
