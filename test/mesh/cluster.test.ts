@@ -44,16 +44,21 @@ test("on three nodes with three replicas, killing the seat's node loses and doub
   );
   const last = world.requests.map(contextOf).findLast((context) => context.includes("[committed]"))!;
   expect(texts.map((text) => occurrences(last, text))).toEqual(texts.map(() => 1));
-  // The messages themselves are read, so that a failure shows whether it is the same one twice.
+  // The model never answers the role request, so its sender is told that, once, some time after the acknowledgement.
   const next_by_subj = `cotal.main.inst.${peer.id}.${seat.principal}`;
-  const replies: string[] = [];
-  for (let seq = 1; ;) {
-    const query = { seq, next_by_subj };
-    const [reply] = await insist(async () => [await peer.jsm.streams.getMessage("DM_main", query)]);
-    if (!reply) break;
-    replies.push(`${reply.seq} ${reply.timestamp} ${reply.header.get("Nats-Msg-Id")} ${reply.string()}`);
-    seq = reply.seq + 1;
-  }
-  expect(replies).toEqual([expect.stringContaining("answered across the outage")]);
+  const replies = await insist(async () => {
+    const found: string[] = [];
+    for (let seq = 1; ;) {
+      const query = { seq, next_by_subj };
+      const reply = await peer.jsm.streams.getMessage("DM_main", query);
+      if (!reply) return found.some((text) => text.includes('"replyTo":"request"')) ? found : undefined;
+      found.push(reply.string());
+      seq = reply.seq + 1;
+    }
+  });
+  expect(replies).toEqual([
+    expect.stringContaining("answered across the outage"),
+    expect.stringContaining('"outcome":"unanswered"'),
+  ]);
   expect(await world.untilSeat("ada", ({ connected }) => connected)).toMatchObject({ pid: seat.pid, restarts: 0 });
 });
