@@ -23,6 +23,7 @@ git -C "$work/repo" -c user.name=check -c user.email=check@localhost commit --qu
 
 tarball=$work/$(npm pack --silent --pack-destination "$work" | tail -n 1)
 tar -xzf "$tarball" -C "$work"
+publint --strict "$tarball" || fail "publint finds fault with the tarball"
 [ -f "$work/package/LICENSE" ] || fail "the tarball has no licence"
 ! tar -tzf "$tarball" | grep -E 'node_modules|/test/|\.test\.' || fail "the tarball holds tests or dependencies"
 ! grep -rlF "$checkout" "$work/package" || fail "the tarball names the checkout's path"

@@ -74,7 +74,7 @@ export class Heartbeat {
     if (this.problem) throw new Failure("mesh_unreachable", this.problem);
   }
 
-  /** On each wire one beat is confirmed, and answers for the rest. Confirming them all costs three times the CPU. */
+  /** On each wire one beat is confirmed, and answers for the rest. That spares a reply and a timer for each seat. */
   static #beatAll(): void {
     const shown = beating.values().filter((heartbeat) => !heartbeat.#isWithheld);
     for (const [wire, [first, ...rest]] of Map.groupBy(shown, (heartbeat) => heartbeat.#wire)) {

@@ -16,7 +16,7 @@ const TAG = /msg-\d+;/g;
 
 /** Kills things and runs commands at seeded moments while mail and tasks flow, and then counts from the provider's and the broker's side. */
 export async function soak({ seed, seats: seatCount, messages, kills, commands }: Plan) {
-  const world = await World.create({ keepRequests: false, settings: { compaction: { enabled: false } } });
+  const world = await World.create({ spares: true, keepRequests: false, settings: { compaction: { enabled: false } } });
   // The model has dice of its own, so that the order of kills and mail depends on the seed alone.
   const [roll, modelRoll] = [await dice(seed), await dice(seed + 1)];
   const answered = new Set<string>();

@@ -16,6 +16,7 @@ export async function takeovers({
   reloads,
 }: Record<"seed" | "seats" | "kills" | "reloads", number>) {
   const world = await World.create({
+    spares: true,
     keepRequests: false,
     model: PRICED,
     settings: { compaction: { enabled: false } },
