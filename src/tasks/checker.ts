@@ -11,13 +11,13 @@ export class Checker {
 
   /**
    * Calls off a check that no task awaits any more, as when its holder has said something new, and one whose command a
-   * person has since changed. Without `command`, the one that runs is taken to be right.
+   * person has since changed.
    */
-  keepOnly(awaiting: readonly TaskRecord[], command?: () => string | undefined): void {
+  keepOnly(awaiting: readonly TaskRecord[], command: () => string | undefined): void {
     const run = this.#run;
     if (!run) return;
     const isAwaited = awaiting.some((task) => roundOf(task) === run.round);
-    if (!isAwaited || (command && command() !== run.command)) run.stop.abort();
+    if (!isAwaited || command() !== run.command) run.stop.abort();
   }
 
   /** `conclude` stores the verdict. Resolves when another check may start. */

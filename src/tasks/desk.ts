@@ -110,6 +110,8 @@ export class TaskDesk {
   hear({ type, data }: SeatEvent): void {
     const { seatId, name } = this.#seat.me();
     if (type === "seat.state" && data.state === "retired") this.#catchUp();
+    // A restart may have changed the command.
+    if (type === "seat.state" && this.#checker.isRunning) this.#changed();
     if (type === "dialog.closed" && data.how === DIALOG_TIMED_OUT)
       this.#store((store) => store.addMissedDialog(data.id, seatId, name, data.question));
     if (type === "worktree.commits" && this.#hub.existing) this.#store((store) => noteCommits(store, seatId, data));
@@ -187,7 +189,7 @@ export class TaskDesk {
 
   #runCheck(held: readonly TaskRecord[], { mailbox, me, hub, hasCheck }: Post, keeper: Keeper): void {
     const awaiting = held.filter(({ awaitsCheck }) => awaitsCheck);
-    this.#checker.keepOnly(awaiting);
+    this.#checker.keepOnly(awaiting, () => (hasCheck ? this.#seat.check().command : undefined));
     const task = awaiting.find(({ cues }) => cues.length === 0);
     // The agent's own edits would spoil the check.
     if (!task || this.#checker.isRunning || inFocus(held, mailbox).length > 0) return;

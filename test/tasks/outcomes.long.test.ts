@@ -141,6 +141,19 @@ describe("a lead and a builder with a check", () => {
     await idle();
   });
 
+  test("a check that hangs is called off when a person changes its command", async () => {
+    world.write("check.sh", "sleep 602");
+    const isHanging = () => world.processes().some(({ command }) => command === "sleep 602");
+    crew.plays("bob", dm("operator", "Ready.", DONE));
+    const id = await task("bob", "Get ready");
+    await until(isHanging);
+    world.write("check.sh", "true");
+    await crew.client.restart("bob", { verify: "sh check.sh" });
+    await crew.untilTask(id, "done");
+    expect(isHanging()).toBe(false);
+    await idle();
+  });
+
   test("tasks wait while the store cannot be written, and plain mail flows", async () => {
     const { DatabaseSync } = await import("node:sqlite");
     const database = new DatabaseSync(join(world.home.tasks, "tasks.db"), { timeout: 5000 });
