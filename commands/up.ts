@@ -7,7 +7,7 @@ import type { LogEntry, SeatOutcome, TeamUp, UpOptions } from "../src/client/ind
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { replicasFlag } from "../src/terminal/flags.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
-import { labelled, pad } from "../src/terminal/layout.ts";
+import { advised, labelled, pad } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
@@ -97,7 +97,7 @@ export default class Up extends BaseCommand {
     const [{ action, detail }] = alike as [SeatOutcome];
     const names = nameList(alike);
     this.log(
-      labelled(
+      advised(
         paint(action === "failed" ? "red" : "green", pad(action, 9)),
         visible(detail ? `${names}: ${detail}` : names),
         terminalWidth(),

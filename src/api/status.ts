@@ -85,6 +85,8 @@ export interface HomeStatus {
   /** What waits for a person, beside the seats that need one. */
   needs: Need[];
   openTasks: number;
+  /** Why open tasks cannot go on, if any waits for a stopped seat or for a role that no seat has. */
+  waits?: string[];
   /** Messages to the operator that no command has shown yet. */
   unreadMail: number;
   /** What is wrong beside the seats, such as a record that cannot be read. */

@@ -1,5 +1,5 @@
-import { writeFileSync } from "node:fs";
-import { resolve } from "node:path";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { dirname, resolve } from "node:path";
 import * as v from "valibot";
 import { checked, Text } from "../api/grammar.ts";
 import type { HostApi } from "../api/calls.ts";
@@ -29,6 +29,7 @@ export async function report(context: Context, options: ReportOptions = {}): Pro
   if (file === undefined) return gathered;
   const html = resolve(context.cwd, file);
   const { reportPage } = await import("../report/page.ts");
+  mkdirSync(dirname(html), { recursive: true });
   writeFileSync(html, reportPage(context.home, gathered), PRIVATE_FILE);
   return { ...gathered, html };
 }

@@ -1,7 +1,7 @@
 import type { HomeStatus, SeatStatus } from "../api/status.ts";
 import { isOpen, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
-import { withWorkLeft } from "../tasks/held-up.ts";
+import { whyTasksWait, withWorkLeft } from "../tasks/held-up.ts";
 import { readTasks } from "../tasks/queries.ts";
 
 const TEXT_CHARS = 200;
@@ -9,17 +9,17 @@ const TEXT_CHARS = 200;
 /** Adds what the store knows, which is as true when no supervisor runs. With `seatName`, only that seat's needs are kept. */
 export function withTasks(status: HomeStatus, folder: string, seatName: string | undefined): HomeStatus {
   try {
-    const stored = readTasks(folder, (store) => ({
-      needs: store.needs(),
-      openTasks: store.openCount,
-      held: store.heldBy(),
-      seats: withWorkLeft(status.seats, store),
-    }));
+    const stored = readTasks(folder, (store) => {
+      const seats = withWorkLeft(status.seats, store);
+      const waits = seatName === undefined ? whyTasksWait(seats, store) : [];
+      return { needs: store.needs(), openTasks: store.openCount, held: store.heldBy(), seats, waits };
+    });
     if (!stored) return status;
     const held = Map.groupBy(stored.held.filter(isOpen), ({ holder }) => holder?.seatId);
     const seats = stored.seats.map((seat) => ({ ...seat, task: currentTask(held.get(seat.id) ?? []) }));
     const needs = stored.needs.filter(({ seat }) => seatName === undefined || seat === seatName);
-    return { ...status, seats, needs, openTasks: stored.openTasks };
+    const { openTasks, waits } = stored;
+    return { ...status, seats, needs, openTasks, ...(waits.length > 0 ? { waits } : {}) };
   } catch (error) {
     return { ...status, problems: [...status.problems, `The tasks cannot be read. ${describe(error)}`] };
   }

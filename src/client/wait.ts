@@ -6,7 +6,6 @@ import { describe } from "../base/errors.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
 import { withSeats } from "../seat/seat-of-task.ts";
-import { whyTasksWait } from "../tasks/held-up.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
 import { durationOf } from "./options.ts";
@@ -34,7 +33,7 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
       await hearFromOutside(context, warnOnce);
       collectedAt = performance.now();
     }
-    const { seats: all, needs, openTasks } = await status(context, undefined, { all: true });
+    const { seats: all, needs, openTasks, waits = [] } = await status(context, undefined, { all: true });
     const seats = [...all.filter(({ state }) => state !== "retired"), ...retiredUnderOwnName(all)].filter(
       needsPersonForGood,
     );
@@ -45,7 +44,7 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
     // A task that has ended in the meantime may need a person.
     if (open === 0)
       return { openTasks: 0, needs: withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? []), seats };
-    for (const why of readTasks(home.tasks, (store) => whyTasksWait(all, store)) ?? []) warnOnce(why);
+    for (const why of waits) warnOnce(why);
     say(`Waiting for ${open} open task${open === 1 ? "" : "s"}`);
     await pause(BREATHER_MS, deadline);
   }

@@ -1,6 +1,5 @@
 // Open tasks that no seat is there to work on. They look like any others in a list, and wait until a person acts.
 import type { SeatStatus } from "../api/status.ts";
-import { isOpen } from "../api/task.ts";
 import type { TaskQueries } from "./queries.ts";
 
 interface HeldUp {
@@ -36,7 +35,7 @@ export function whyTasksWait(seats: SeatStatus[], tasks: TaskQueries): string[] 
 
 function heldUp(all: readonly SeatStatus[], tasks: TaskQueries): HeldUp {
   const seats = all.filter(({ state }) => state !== "retired");
-  const waitedFor = new Set(tasks.heldBy().flatMap((task) => (isOpen(task) ? (task.holder?.seatId ?? []) : [])));
+  const waitedFor = tasks.holders();
   const roles = new Set<string>();
   for (const { target, mesh } of tasks.awaited()) {
     const able = seats.filter(

@@ -141,9 +141,10 @@ function taskLines(tasks: Task[], width: number): string[][] {
   );
   const taken = INDENT.length + widthOf(`${ids[0]}${names[0]}${costs[0]}`) + 8;
   const room = Math.max(width - taken, 2 * MIN_TEXT_COLUMNS);
+  const spare = room - widthOf(column(tasks.map(outcomeOf), room)[0] ?? "");
   const texts = column(
     tasks.map(({ text }) => text),
-    Math.max(Math.floor(room / 3), MIN_TEXT_COLUMNS),
+    Math.max(Math.floor(room / 3), MIN_TEXT_COLUMNS, spare),
   );
   const outcomes = column(tasks.map(outcomeOf), room - widthOf(texts[0] ?? ""));
   return tasks.map((_, index) => [

@@ -2,9 +2,10 @@ import { commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
 import type { HomeStatus, SeatState, SeatStatus } from "../api/status.ts";
 import { type Need, shortId } from "../api/task.ts";
-import { fit, labelled, pad, table } from "./layout.ts";
+import { advised, fit, labelled, pad, table } from "./layout.ts";
 import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
 import { brief, needNote } from "./task-view.ts";
+import { namedOnce } from "./team-stop-view.ts";
 import { branchTable, worktreeFacts } from "./worktree-view.ts";
 
 export const STATE_COLOURS: Record<SeatState, Colour> = {
@@ -31,7 +32,7 @@ export function statusScreen(
   needs: readonly Need[] = [],
 ): string {
   const notes = [
-    ...oneForEachBudget([...seats, ...hidden]).flatMap((seat) => attentionNotes(seat, width)),
+    ...namedOnce([...seats, ...hidden]).flatMap((seat) => attentionNotes(seat, width)),
     ...needNotes(needs, width),
   ]
     .join("\n")
@@ -99,7 +100,7 @@ export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need
     ["next", nextStep(seat) ?? null],
   ];
   const lines = facts.flatMap(([name, value]) =>
-    value ? labelled(paint("dim", pad(name, LABEL_COLUMNS)), visible(value), width) : [],
+    value ? advised(paint("dim", pad(name, LABEL_COLUMNS)), visible(value), width) : [],
   );
   return [paint("bold", oneLine(seat.name)), ...lines, ...needNotes(needs, width)].join("\n");
 }
@@ -133,7 +134,7 @@ export function attentionNotes(seat: SeatStatus, width: number): string[] {
   const need = seat.needsPerson ? [`${seat.state}: ${seat.reason ?? "disconnected"}${next ? `\n${next}` : ""}`] : [];
   const label = (colour: Colour): string => paint(colour, `! ${fit(oneLine(shownName(seat)), 24)}`);
   return [
-    ...need.map((text) => labelled(label("red"), visible(text), width)),
+    ...need.map((text) => advised(label("red"), visible(text), width)),
     ...seat.warnings.map((text) => labelled(label("yellow"), visible(text), width)),
   ];
 }
@@ -154,16 +155,6 @@ function nextStep({ ref: name, dialog, state, needsPerson }: SeatStatus): string
   return needsPerson && state === "retired"
     ? `${commandLine("restart", [name])} (add --new-session if its mail is the cause)`
     : undefined;
-}
-
-/** A spent budget stops a whole team, which is worth one note. */
-function oneForEachBudget(seats: SeatStatus[]): SeatStatus[] {
-  const alike = Map.groupBy(seats, ({ reason, reasonCode, warnings }, index) =>
-    reasonCode === "budget" ? JSON.stringify([reason, warnings]) : index,
-  );
-  return [...alike.values()].flatMap(([first, ...more]) =>
-    first && more.length > 0 ? { ...first, name: `${first.name} and ${more.length} more` } : (first ?? []),
-  );
 }
 
 /** With its space in front, if that tells it from a namesake. */

@@ -123,7 +123,7 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
 
   await world.killAll();
   expectEveryOutcome((await world.cli(["report"])).stdout, "The daemon is not running");
-  const { html } = await world.json(["report", "--html", "night.html"]);
+  const { html } = await world.json(["report", "--html", "pages/night.html"]);
   expect(readFileSync(html, "utf8")).toContain("not ok signs.test");
   expect(world.processes()).toEqual([]);
 }, 240_000);

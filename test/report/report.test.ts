@@ -1,13 +1,16 @@
 import { writeFileSync } from "node:fs";
+import { stripVTControlCharacters } from "node:util";
 import stringWidth from "string-width";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { commandLine } from "../../src/api/command-line.ts";
 import { loadSqlite } from "../../src/base/database.ts";
+import { withTasks } from "../../src/client/status-tasks.ts";
 import { fileIn } from "../../src/journal/store.ts";
 import { concernsOf } from "../../src/report/concerns.ts";
 import { gatherReport } from "../../src/report/gather.ts";
 import { reportScreen } from "../../src/terminal/report-view.ts";
 import { request } from "../tasks/samples.ts";
+import { statusScreen } from "../../src/terminal/status-view.ts";
 import { bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 function kept(night: StoredHome) {
@@ -101,6 +104,21 @@ test("a role is held only on its own mesh, and tasks that wait for a paused seat
     "Tasks wait for ada. Paused. Resume it with: cotal-pi resume ada",
     expect.stringContaining("wait for @builder"),
   ]);
+});
+
+test("status says why a task waits, and names a team's stop once, with a command that can be pasted", () => {
+  const night = kept(new StoredHome());
+  night.tasks.add(request("a"));
+  const status = { supervisor: null, seats: [], needs: [], openTasks: 0, unreadMail: 0, problems: [] };
+  expect(withTasks(status, night.home.tasks, undefined).waits).toEqual([expect.stringContaining("wait for @builder")]);
+
+  const command = commandLine("up", ["/home/ada/projects/a parser/cotal-pi.yaml"], ["--until", "06:00"]);
+  const stop = { state: "stopped", team: "t", reasonCode: "deadline", needsPerson: true } as const;
+  const seats = ["ada", "bob"].map((name) =>
+    seatNamed(name, { ...stop, reason: `It is over. Go on with: ${command}` }),
+  );
+  const [, notes] = stripVTControlCharacters(statusScreen(seats, [], 80)).split("\n\n");
+  expect(notes).toBe(`! ada and 1 more  stopped: It is over. Go on with:\n  ${command}`);
 });
 
 test("a team's limit is one need, with its whole command, and a deadline is one only if it leaves tasks open", () => {
