@@ -38,6 +38,7 @@ const anyOf = (...signs: RegExp[]): RegExp => new RegExp(signs.map(({ source }) 
 const SIGNS = {
   credit: anyOf(
     /insufficient.(quota|credits?|balance|funds)|credit balance|more credits|billing.(error|hard.limit)/,
+    /extra usage|credits? (are |is )?(depleted|exhausted)|out of credits?|key limit exceeded/,
     // Gemini words a limit per minute in the same way, and then links to its own pages.
     /check your plan and billing details(?![^]*(google|resource_exhausted))/,
   ),
@@ -57,8 +58,13 @@ const SIGNS = {
   login: anyOf(
     /unauthori[sz]ed|authentication|(invalid|incorrect|no|missing).(x-)?api.?key|api.?key.(is.)?(not.valid|invalid|expired)/,
     /token.{0,40}expired|expired.?token|refresh token|invalid_grant|(sign|log)(g?ing)? ?in again|access.?denied|credentials/,
+    /(organi[sz]ation|account|api.?key) (has been|is|was) (disabled|deactivated|suspended|revoked)/,
   ),
-  model: /model.{0,80}(not.found|does not exist)|on-demand throughput/i,
+  model: anyOf(
+    /model.{0,80}(not.found|does not exist|decommissioned)|on-demand throughput/,
+    // Not "this model", which is said of a part of the request.
+    /(?<!this )model is not supported|not a valid model|model identifier is invalid/,
+  ),
   overloaded: /overloaded|at capacity|high demand/i,
   server: /server.?error|internal.error|unavailable/i,
   invalid: /invalid.(request|argument)|validation.?(error|exception)|bad.?request/i,

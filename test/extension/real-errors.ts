@@ -38,6 +38,8 @@ export const REAL_ERRORS: Record<string, RealError[]> = {
     [gh("anthropics/claude-code/issues/6195"), 400, anthropic(INVALID, "Output blocked by content filtering policy"), "refused"],
     [gh("anthropics/claude-code/issues/51226"), undefined, anthropic(INVALID, "Output blocked by content filtering policy"), "refused"],
     [gh("anthropics/claude-code/issues/61387"), 400, "Could not process image", "refused"],
+    [gh("earendil-works/pi/issues/2943"), 400, anthropic(INVALID, "You're out of extra usage. Add more at claude.ai/settings/usage and keep going."), "credit"],
+    [gh("NousResearch/hermes-agent/issues/31668"), 400, anthropic(INVALID, "Third-party apps now draw from your extra usage, not your plan limits. Add more at claude.ai/settings/usage and keep going."), "credit"],
   ],
   OpenAI: [
     [gh("semanser/codel/issues/72"), 429, "Rate limit reached for gpt-4o in organization XXXXXXXXX on tokens per min (TPM): Limit 30000, Used 14567, Requested 24754. Please try again in 18.642s. Visit https://platform.openai.com/account/rate-limits to learn more.", "passing", { waitSeconds: 18.642 }],
@@ -57,6 +59,7 @@ export const REAL_ERRORS: Record<string, RealError[]> = {
     [gh("decolua/9router/pull/1821"), 401, openAi("Could not validate your token. Please try signing in again.", INVALID, "token_expired"), "login"],
     [gh("openai/codex/issues/6498"), undefined, "Your access token could not be refreshed because your refresh token was already used. Please log out and sign in again.", "login"],
     [gh("openai/codex/issues/38849"), undefined, "Invalid prompt: your prompt was flagged as potentially violating our usage policy. Please try again with a different prompt", "refused"],
+    [gh("openai/codex/issues/25838"), 400, anthropic(INVALID, "The 'gpt-5.3-codex' model is not supported when using Codex with a ChatGPT account."), "model"],
   ],
   Gemini: [
     [gh("RooCodeInc/Roo-Code/issues/3883"), 429, google(429, GEMINI_QUOTA, "RESOURCE_EXHAUSTED", [{ violations: [{ quotaId: "GenerateContentInputTokensPerModelPerMinute-FreeTier" }] }, { "@type": "type.googleapis.com/google.rpc.RetryInfo", retryDelay: "26s" }]), "passing", { waitSeconds: 26 }],
@@ -65,6 +68,7 @@ export const REAL_ERRORS: Record<string, RealError[]> = {
     [gh("google-gemini/gemini-cli/issues/10925"), 429, google(429, "Quota exceeded for quota metric 'Gemini 2.5 Pro Requests' and limit 'Gemini 2.5 Pro Requests per day per user per tier' of service 'cloudcode-pa.googleapis.com'", "RESOURCE_EXHAUSTED"), "quota"],
     [gh("google-gemini/gemini-cli/issues/4231"), 400, google(400, "The input token count (3475108) exceeds the maximum number of tokens allowed (1048576).", "INVALID_ARGUMENT"), "overflow"],
     [gh("RooCodeInc/Roo-Code/issues/9413"), 400, "INVALID_ARGUMENT", "refused"],
+    [gh("dyad-sh/dyad/issues/3626"), undefined, "Your prepayment credits are depleted. Please go to AI Studio at https://ai.studio/projects to manage your project and billing.", "credit"],
   ],
   Bedrock: [
     [gh("anthropics/claude-code/issues/236"), 429, "Too many tokens, please wait before trying again.", "passing"],
