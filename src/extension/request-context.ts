@@ -1,6 +1,6 @@
 import type { Ledger } from "./ledger-types.ts";
 import { HELD_TEXT, WITHDRAWN_TEXT } from "./notes.ts";
-import { type AgentMessage, batchIdOf } from "./session-facts.ts";
+import { type AgentMessage, batchIdOf, NOTE_MESSAGE } from "./session-facts.ts";
 
 /** The session's messages as the provider is to get them, and the ids of the batches among them. */
 export function requestContext(
@@ -10,7 +10,7 @@ export function requestContext(
 ): { shown: AgentMessage[]; batchIds: string[] } {
   const ids = new Set<string>();
   // After an abort 1.10 can deliver a queued batch late, when we have already sent it again.
-  const unique = messages.filter((message) => {
+  const unique = withoutRepeatedNotes(messages).filter((message) => {
     const id = batchIdOf(message);
     return id === undefined || (!ids.has(id) && ids.add(id));
   });
@@ -25,6 +25,20 @@ export function requestContext(
 
 export function withoutWithdrawn(messages: AgentMessage[], withdrawn: string[]): AgentMessage[] {
   return replaceBatches(messages, withdrawn, WITHDRAWN_TEXT);
+}
+
+/** Each try in an outage adds the same note, and all of them would be paid for in every later request. */
+function withoutRepeatedNotes(messages: AgentMessage[]): AgentMessage[] {
+  const repeated = new Set<AgentMessage>();
+  let note: Extract<AgentMessage, { role: "custom" }> | undefined;
+  for (const message of messages) {
+    // Pi sends no failed reply to the provider.
+    if (message.role === "assistant" && message.stopReason === "error") continue;
+    const next = message.role === "custom" && message.customType === NOTE_MESSAGE ? message : undefined;
+    if (note && note.content === next?.content) repeated.add(note);
+    note = next;
+  }
+  return repeated.size === 0 ? messages : messages.filter((message) => !repeated.has(message));
 }
 
 /** A line stays in the batch's place, because providers reject a history that starts with the model's own words. */

@@ -5,6 +5,8 @@ import type { LedgerEffect, LedgerEvent, Reply } from "../../src/extension/ledge
 import { classify } from "../../src/extension/provider-errors.ts";
 import { type Fact, recover } from "../../src/extension/recovery.ts";
 import { countRound, NO_REPEATS } from "../../src/extension/repeats.ts";
+import { requestContext } from "../../src/extension/request-context.ts";
+import { type AgentMessage, NOTE_MESSAGE } from "../../src/extension/session-facts.ts";
 
 const failure = (message: string) => ({ message, provider: "any", cause: classify({ text: message }, 0) });
 const error = (message: string): Reply => ({ kind: "error", ...failure(message) });
@@ -166,4 +168,17 @@ test.each([
   ],
 ])("the defaultTools setting %j gives %j", (setting, tools) => {
   expect(defaultTools(setting)).toEqual(tools);
+});
+
+test("a night of failed tries leaves one note in the request, and notes with an answer between them all stay", () => {
+  const note = (content: string) => ({ role: "custom", customType: NOTE_MESSAGE, content });
+  const reply = (stopReason: string) => ({ role: "assistant", stopReason });
+  const shown = (...messages: object[]) =>
+    requestContext(messages as AgentMessage[], { withdrawn: [], batches: [] }, undefined).shown.filter(
+      (message) => message.role !== "assistant" || message.stopReason !== "error",
+    );
+  const night = Array.from({ length: 100 }, () => [reply("error"), note("again")]).flat();
+  expect(shown(note("first"), ...night)).toEqual([note("first"), note("again")]);
+  const answered = [note("again"), reply("stop"), note("again")];
+  expect(shown(...answered)).toEqual(answered);
 });
