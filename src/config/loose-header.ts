@@ -1,4 +1,5 @@
 import { parse } from "yaml";
+import { ownSpelling } from "./agent-keys.ts";
 
 const KEY = /^([A-Za-z][\w-]*):(?:[ \t]+|$)/;
 // What the examples in a description begin their lines with.
@@ -15,7 +16,7 @@ export function quoteLooseValues(header: string, strictKeys: readonly string[]):
   for (const line of header.split("\n")) {
     const [, key] = KEY.exec(line) ?? [];
     const last = entries.at(-1);
-    if (key === undefined || (last?.key === "description" && DIALOGUE.test(key))) last?.lines.push(line);
+    if (key === undefined || (last?.key === "description" && isOfExample(key, last.lines))) last?.lines.push(line);
     else entries.push({ key, lines: [line] });
   }
   const quoted = entries.map(({ key, lines }) => {
@@ -29,6 +30,14 @@ export function quoteLooseValues(header: string, strictKeys: readonly string[]):
     return `${key}: ${JSON.stringify(value.replace(/^(["'])(.*)\1$/s, "$2"))}${"\n".repeat(lines.length - 1)}`;
   });
   return quoted.slice(entries[0]?.lines.length === 0 ? 1 : 0).join("\n");
+}
+
+/** An example may be left open by mistake, so only a capitalised word that is no limit is taken for a part of it. */
+function isOfExample(key: string, description: string[]): boolean {
+  if (DIALOGUE.test(key)) return true;
+  const text = description.join("\n");
+  const isOpen = text.lastIndexOf("<example>") > text.lastIndexOf("</example>");
+  return isOpen && /^[A-Z][a-z]+$/.test(key) && ownSpelling(key) === key;
 }
 
 function isYaml(text: string): boolean {

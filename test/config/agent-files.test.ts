@@ -71,12 +71,18 @@ test.each([
   "*Always* use `this`: yes",
   '"Reviews" the "code": well',
   'Examples:\n\n<example>\nContext: a fix\nuser: "Look"\nassistant: "I will"\n</example>\n<example>\nuser: "Again"\n</example>',
+  'Examples:\n<example>\nSituation: a fix\nHuman: "Look"\n<commentary>\nReason: it changed\n</commentary>\n</example>',
   "Reviews.\n  Examples: a fix\n  - one: two",
 ])("the description %j is text, and the keys after it hold", (description) => {
   const header = `name: a\ndescription: ${description}\ntools: Read\nmodel: inherit\nargument-hint: [a] [b]\nmaxTurns: 2`;
   expect(persona(header)).toMatchObject({ description, tools: ["Read"], model: undefined, ignored: ["maxTurns"] });
   const line = header.split("\n").length + 2;
   expect(() => persona(`${header}\nthinking: deep`)).toThrow(`agent.md:${line}: thinking: must be one of off,`);
+});
+
+test("a limit after an example that is never closed still holds", () => {
+  const header = "description: See: <example>\ntools: Read\nmaxTurns: 2\nnote: </example>";
+  expect(persona(header)).toMatchObject({ tools: ["Read"], ignored: ["maxTurns", "note"] });
 });
 
 test("a limit that is indented by mistake is an error, and does not become part of a value", () => {
