@@ -31,7 +31,10 @@ export async function down(
     return { drain: drain ? { timeoutMs } : undefined, caller };
   };
   const stop = async (host: Host): Promise<void> => {
-    const runsCaller = caller !== undefined && (await host.anySeats()).some(({ id }) => id === caller);
+    const seats = drain || caller !== undefined ? await host.anySeats() : [];
+    const runsCaller = seats.some(({ id }) => id === caller);
+    // A daemon that takes over in the drain finds them stopping already, and does not name them.
+    for (const { name, state } of seats) if (state !== "stopped" && state !== "retired") stopped.add(name);
     if (host.protocol !== PROTOCOL && (drain || runsCaller)) await turnsHaveEnded(context, host, limit.leftMs());
     for (const name of await host.api.down(request())) stopped.add(name);
     if (!runsCaller) await host.closed;

@@ -15,7 +15,7 @@ test("down --drain lets a turn finish, also through the daemon's death, and its 
   process.kill(await world.pidOf("daemon"), "SIGKILL");
   await until(() => world.log("ada").includes("taken over"));
   tool.finish();
-  await drained;
+  expect(await drained).toEqual({ stopped: ["ada"], daemon: true });
   expect(world.requests.map(({ news }) => news)).toEqual(["hold", expect.stringContaining("the tool finished")]);
   await until(() => world.processes().length === 0);
 
