@@ -36,6 +36,7 @@ export const MIGRATIONS = {
   operatorIdentity: [],
   operatorMessage: [],
   period: [],
+  providerWaits: [],
   task: [],
   owed: [],
   notification: [],

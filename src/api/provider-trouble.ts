@@ -12,3 +12,12 @@ export const ProviderTrouble = v.object({
   retryAt: v.optional(v.number()),
 });
 export type ProviderTrouble = v.InferOutput<typeof ProviderTrouble>;
+
+/** A wait that a provider has asked for, in its answer to a request for that model. */
+export const ProviderWait = v.object({
+  provider: v.string(),
+  model: v.optional(v.string()),
+  until: v.number(),
+  reason: v.string(),
+});
+export type ProviderWait = v.InferOutput<typeof ProviderWait>;

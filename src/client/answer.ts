@@ -11,6 +11,7 @@ import { readSeat } from "../seat/store.ts";
 import { AnswerWatch, type Ending } from "./answer-watch.ts";
 import type { Context } from "./context.ts";
 import { readers } from "./readers.ts";
+import { look } from "./status.ts";
 
 export interface Question {
   id: string;
@@ -51,10 +52,11 @@ export async function answerTo(
 }
 
 async function endingOf(
-  { home, hosts }: Context,
+  context: Context,
   { id, seatId, after }: Question,
   signal: AbortSignal,
 ): Promise<Ending | undefined> {
+  const { home, hosts } = context;
   const record = seatId === undefined ? undefined : readSeat(home, seatId);
   if (record && !isActive(record) && record.wish.code) {
     const state = isRetired(record) ? "retired" : "stopped";
@@ -65,8 +67,10 @@ async function endingOf(
   const watch = new AnswerWatch(id, seatId);
   const done = new AbortController();
   const over = AbortSignal.any([signal, done.signal]);
+  const tell = tellOfWaits(context.warn);
   const follow = async (): Promise<Ending | undefined> => {
     for await (const event of new JournalReader(home, { after, seatId }, true).follow(over)) {
+      if (event.type === "seat.state" && event.seatId === seatId) tell(event.seat, event.data);
       const ending = watch.hear(event);
       if (ending) return ending;
     }
@@ -78,12 +82,34 @@ async function endingOf(
     await pause(JOURNAL_LAG_MS, over);
     return reader === undefined || over.aborted ? undefined : watch.readBy(reader);
   };
+  // A seat that was waiting already writes no event about it. A quick answer needs no such look.
+  const lookOnce = async (): Promise<void> => {
+    await pause(JOURNAL_LAG_MS, over);
+    if (seatId === undefined || over.aborted) return;
+    const { seats } = await look(context, seatId);
+    for (const seat of seats) if (seat.id === seatId && !over.aborted) tell(seat.name, seat);
+  };
   const following = follow();
   try {
-    return await Promise.race([following, ask().then((ending) => ending ?? following)]);
+    return await Promise.race([
+      following,
+      ask().then((ending) => ending ?? following),
+      lookOnce().then(() => following),
+    ]);
   } finally {
     done.abort();
   }
+}
+
+/** Says why a seat does not answer. The words before a reason's first colon are its kind, and each kind is told once. */
+function tellOfWaits(warn: Context["warn"]): (name: string, shown: { state: string; reason?: string | null }) => void {
+  const told = new Set<string | undefined>();
+  return (name, { state, reason }) => {
+    const [kind] = reason?.split(/[:;]/) ?? [];
+    if (state !== "waiting" || !reason || told.has(kind)) return;
+    told.add(kind);
+    warn(`${name} is waiting. ${reason}`);
+  };
 }
 
 function failureOf({ code, message }: Problem, id: string): Failure {

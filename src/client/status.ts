@@ -60,7 +60,7 @@ export async function collectedUnread({ operator }: Home): Promise<number> {
   }
 }
 
-async function look(context: Context, id: string | undefined): Promise<HomeStatus> {
+export async function look(context: Context, id: string | undefined): Promise<HomeStatus> {
   const { hosts, home } = context;
   await hosts.revive();
   const { daemon, foreground } = await hosts.ofAnyVersion();

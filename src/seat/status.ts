@@ -99,7 +99,7 @@ export function statusOf(
     team: spec.team ?? null,
     role: (spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role) || null,
     state,
-    reason: [ownReason, keptMail, live.taskProblem].filter(Boolean).join(" ") || null,
+    reason: sentences([ownReason, keptMail, live.taskProblem]) || null,
     reasonCode: code ?? null,
     afterTurn: isDraining(machine) && machine.turn === "open" ? AFTER_TURN[record.wish.goal] : null,
     paused: state === "stopped" && record.wish.paused === true,
@@ -139,6 +139,14 @@ export function statusOf(
     maxCostUsd: spec.limits["max-cost"] || null,
   };
   return masked({ ...status, reason: status.reason && named(status.reason), warnings: status.warnings.map(named) });
+}
+
+/** A provider's words may end with no full stop. */
+function sentences(parts: (string | undefined)[]): string {
+  return parts.reduce<string>(
+    (text, part) => (text && part ? `${text}${/[.!?]$/.test(text) ? "" : "."} ${part}` : text || (part ?? "")),
+    "",
+  );
 }
 
 function fallbackWarning({ settings: { fallback } }: SeatRecord): string | undefined {

@@ -34,6 +34,7 @@ import { keepTeamLimits, warnOfNoPrice } from "./policies/team-limits.ts";
 import { MeshTeller } from "./policies/tell-mesh.ts";
 import { resumeAfterVisit } from "./policies/visits.ts";
 import { inStartQueue } from "./start-queue.ts";
+import { storedWaits } from "./stored-waits.ts";
 
 /** The seats that one process runs: all of a home's in the daemon, and one in the foreground. */
 export class Supervisor {
@@ -82,7 +83,7 @@ export class Supervisor {
       followPersonas(),
       ({ type }, seat) => type === "seat.wish" && resumeAfterVisit(host.home, seat),
       renewOutdated(host.home),
-      shareProviderWaits(() => this.seats()),
+      shareProviderWaits(() => this.seats(), foreground ? undefined : storedWaits(host.home)),
     ]);
   }
 

@@ -1,21 +1,17 @@
+import type { ProviderWait } from "../../api/provider-trouble.ts";
 import type { Seat } from "../../seat/seat.ts";
+import type { WaitStore } from "../stored-waits.ts";
 import { logFailure, type Policy } from "./policy.ts";
-
-interface Wait {
-  provider: string;
-  model: string | undefined;
-  until: number;
-  reason: string;
-}
 
 const LONG_WAIT_MS = 900_000;
 
 /** Makes every seat that uses a provider keep a wait that the provider has asked of one of them. */
-export function shareProviderWaits(seats: () => Seat[]): Policy {
+export function shareProviderWaits(seats: () => Seat[], store: WaitStore | undefined): Policy {
   /** The longest wait for each model. */
-  const waits = new Map<string | undefined, Wait>();
+  const waits = new Map(store?.read().map((wait) => [wait.model, wait]));
+  const save = (): void => store?.write([...waits.values()].filter(({ until }) => until > Date.now()));
   const started = new WeakMap<Seat, { model?: string; isFallback?: boolean }>();
-  const tell = (seat: Seat, { provider, model, until, reason }: Wait): void => {
+  const tell = (seat: Seat, { provider, model, until, reason }: ProviderWait): void => {
     const { model: own, isFallback } = started.get(seat) ?? {};
     // A fallback may be another model of the same provider, and is there to get round the first one's wait.
     const applies = isFallback ? own === model : own?.startsWith(`${provider}/`);
@@ -29,8 +25,10 @@ export function shareProviderWaits(seats: () => Seat[]): Policy {
     if (type === "seat.wish" && data.by === "person" && data.goal === "run") {
       // They may have raised the limit, and nothing else would find that out for days.
       const own = seat.status().record.model;
+      const before = waits.size;
       for (const [model, { provider, until }] of waits)
         if (own?.startsWith(`${provider}/`) && until - Date.now() > LONG_WAIT_MS) waits.delete(model);
+      if (waits.size < before) save();
     }
     if (type !== "provider.trouble") return;
     const { provider, message, retryAt = 0 } = data;
@@ -39,5 +37,6 @@ export function shareProviderWaits(seats: () => Seat[]): Policy {
     const wait = { provider, model, until: retryAt, reason: `${provider} has asked for a wait: ${message}` };
     waits.set(model, wait);
     for (const each of seats()) tell(each, wait);
+    save();
   };
 }
