@@ -1,17 +1,19 @@
 import { resolve } from "node:path";
 import { Failure, problemOf } from "../api/errors.ts";
+import type { MeshFlags } from "../api/mesh-address.ts";
 import { masked } from "../base/masking.ts";
 import { locateHome } from "../config/home.ts";
 import type { Caller } from "../local/caller.ts";
 import type { Context } from "./context.ts";
 import { events } from "./events.ts";
 import { Hosts } from "./hosts.ts";
-import { status } from "./status.ts";
+import { status, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions, TuiOptions } from "./types.ts";
 
 export type { Dialog } from "../api/dialog.ts";
 export { type ErrorCode, Failure } from "../api/errors.ts";
 export type { JournalEvent, LogEntry } from "../api/events.ts";
+export type { MeshSeat, MeshStatus } from "../api/mesh-status.ts";
 export type { Notification } from "../api/notification.ts";
 export type { Concern, Note, Report, SeatReport } from "../api/report.ts";
 export type { NewTeam } from "../api/new-team.ts";
@@ -86,7 +88,8 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     send: masking(async () => (await import("./send.ts")).send),
     service: method(async () => (await import("./service.ts")).service),
     spawn: method(async () => (await import("./start.ts")).spawn) as Client["spawn"],
-    status: (name, flags) => call((context) => status(context, name, flags)),
+    status: ((name?: string, flags: { all?: boolean; mesh?: boolean } & MeshFlags = {}) =>
+      call<unknown>((context) => (flags.mesh ? statusOfMesh : status)(context, name, flags))) as Client["status"],
     tasks: masking(async () => (await import("./tasks.ts")).tasks),
     up: method(async () => (await import("./up.ts")).up),
     wait: masking(async () => (await import("./wait.ts")).wait),

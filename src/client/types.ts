@@ -1,5 +1,6 @@
 import type { JournalEvent, LogEntry } from "../api/events.ts";
 import type { MeshFlags } from "../api/mesh-address.ts";
+import type { MeshStatus } from "../api/mesh-status.ts";
 import type { NewTeam } from "../api/new-team.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import type { Report } from "../api/report.ts";
@@ -77,7 +78,11 @@ export interface Client {
     (options: ForegroundOptions): Promise<SeatStatus | undefined>;
     (options?: SpawnOptions): Promise<SeatStatus>;
   };
-  status: (name?: string, options?: { all?: boolean }) => Promise<HomeStatus>;
+  status: {
+    /** The seats of every host on one mesh. */
+    (name: string | undefined, options: { mesh: true } & MeshFlags): Promise<MeshStatus>;
+    (name?: string, options?: { all?: boolean }): Promise<HomeStatus>;
+  };
   tasks: (id?: string, options?: TaskOptions) => Promise<TaskList>;
   up: (file?: string, options?: UpOptions) => Promise<TeamUp>;
   wait: (options?: { timeout?: Duration }) => Promise<Waited>;
