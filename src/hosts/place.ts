@@ -9,11 +9,13 @@ import type { Place } from "./records.ts";
 export function placeOf({ root }: Home): Place {
   const home = realpathSync(root);
   const boot = ifReadable(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8"));
+  const { ino, dev } = statSync(home);
   return {
     host: hostname(),
     home,
-    folder: digest(`${home} ${statSync(home).ino}`),
-    boot: digest(boot ?? hostname()),
+    folder: digest(`${home} ${ino}`),
+    // Containers on one machine share its boot, and their volumes can have the same path and inode.
+    boot: digest(`${boot ?? hostname()} ${dev}`),
   };
 }
 

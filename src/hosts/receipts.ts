@@ -1,6 +1,7 @@
 // How `send --wait` learns that a seat on another host has read a message. It is asked, and never stored.
 import { createInbox, type Msg } from "@nats-io/nats-core";
 import * as v from "valibot";
+import { describe } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
 import type { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
@@ -52,9 +53,9 @@ export class Receipts {
     this.#open.clear();
     wire.nc.subscribe(receiptSubject(wire), {
       callback: (error, question) =>
-        error
-          ? console.error(`Other hosts cannot ask who has read a message: ${error.message}`)
-          : void this.#hear(question),
+        void (error ? Promise.reject(error) : this.#hear(question)).catch((cause: unknown) =>
+          console.error(`Other hosts cannot ask who has read a message: ${describe(cause)}`),
+        ),
     });
   }
 
@@ -64,9 +65,11 @@ export class Receipts {
 
   async #hear(question: Msg): Promise<void> {
     const id = question.string().slice(0, 128);
-    this.#open.delete(id);
+    const isRepeated = this.#open.delete(id);
     this.#open.set(id, question);
     for (const [oldest] of this.#open) if (this.#open.size > MAX_OPEN_QUESTIONS) this.#open.delete(oldest);
+    // The seats have been searched once, and whichever reads it later says so itself.
+    if (isRepeated) return;
     const names = await this.#readersOf(id);
     if (names.length > 0) this.#answer(id, names);
   }

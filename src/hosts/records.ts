@@ -17,7 +17,7 @@ export const Place = v.object({
   home: v.string(),
   /** The same for one folder on one machine, and another for a copy of that folder. */
   folder: v.string(),
-  /** Tells the clones of a virtual machine apart, and also changes with each reboot. */
+  /** Tells the clones of a virtual machine or of a volume apart, and also changes with each reboot. */
   boot: v.string(),
 });
 export type Place = v.InferOutput<typeof Place>;

@@ -134,7 +134,8 @@ export class RoleClaims implements Claims {
       if (!lease) return;
       // It comes again just when its holder could be away, and not a whole ack_wait later.
       const delayMs = readHandle(lease).count <= EARLY_COPIES ? beatMs : verdict.leftMs + beatMs;
-      wire.nc.publish(lease.handle, `${VERDICTS.giveBack} ${JSON.stringify({ delay: nanos(delayMs) })}`);
+      // The broker takes a delay with a fraction for none at all.
+      wire.nc.publish(lease.handle, `${VERDICTS.giveBack} ${JSON.stringify({ delay: nanos(Math.ceil(delayMs)) })}`);
     });
   }
 

@@ -5,6 +5,7 @@ import { describe } from "../base/errors.ts";
 import { pause, within } from "../base/time.ts";
 import type { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
+import { despiteElections } from "../mesh/stream-basics.ts";
 import { looksRebooted } from "./place.ts";
 import { AwaySeconds, Beat, BEATS_UNTIL_AWAY, DEFAULT_AWAY_MS, KEYS, type Place } from "./records.ts";
 import { ensureShelves, isRefusal, Shelf } from "./shelf.ts";
@@ -151,7 +152,7 @@ export class Site {
   async #open(): Promise<Shelves> {
     const wire = await this.#connection.ready();
     const shelves = (this.#shelves = { wire, hosts: new Shelf(wire, "hosts"), tasks: new Shelf(wire, "tasks") });
-    if (await ensureShelves(wire)) this.foundedAt = performance.now();
+    if (await despiteElections(wire, () => ensureShelves(wire))) this.foundedAt = performance.now();
     const { value: seconds, at } = await shelves.hosts.read(KEYS.away, AwaySeconds);
     // It would expire like any other record.
     if (seconds && Date.now() - at > REWRITE_MS) await shelves.hosts.put(KEYS.away, seconds);

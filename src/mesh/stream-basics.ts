@@ -1,4 +1,5 @@
 import { AckPolicy, JetStreamApiCodes, JetStreamApiError } from "@nats-io/jetstream";
+import { TimeoutError } from "@nats-io/nats-core";
 import type { Wire } from "./dial.ts";
 import { streamName } from "./subjects.ts";
 
@@ -24,5 +25,16 @@ export async function unlessMissing<T>(request: Promise<T>): Promise<T | undefin
     const missing: number[] = [JetStreamApiCodes.StreamNotFound, JetStreamApiCodes.ConsumerNotFound];
     if (error instanceof JetStreamApiError && missing.includes(error.code)) return undefined;
     throw error;
+  }
+}
+
+/** A cluster drops requests about a stream or consumer that has no leader yet, as when two hosts create it at once. */
+export async function despiteElections<T>({ nc }: Wire, request: () => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await request();
+    } catch (error) {
+      if (!(error instanceof TimeoutError) || !nc.info?.cluster || tries === 3) throw error;
+    }
   }
 }

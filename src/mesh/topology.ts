@@ -14,7 +14,7 @@ import { nanos } from "@nats-io/nats-core";
 import { Failure } from "../api/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
-import { markAsOurs, unlessMissing } from "./stream-basics.ts";
+import { despiteElections, markAsOurs, unlessMissing } from "./stream-basics.ts";
 import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
 import { trimAfter } from "./trim.ts";
 
@@ -49,7 +49,7 @@ export function ensureSpace(wire: Wire): Promise<void> {
   // Every seat on a shared wire asks at the same moment.
   let check = checks.get(wire);
   if (!check || Date.now() - check.at > RECHECK_MS)
-    checks.set(wire, (check = { at: Date.now(), done: createMissing(wire) }));
+    checks.set(wire, (check = { at: Date.now(), done: despiteElections(wire, () => createMissing(wire)) }));
   return check.done;
 }
 
@@ -133,12 +133,13 @@ async function bindOrCreate(
   name: string,
   config: () => Promise<Partial<ConsumerConfig>>,
 ): Promise<ConsumerInfo> {
-  const existing = await unlessMissing(wire.jsm.consumers.info(stream, name));
+  const existing = await despiteElections(wire, () => unlessMissing(wire.jsm.consumers.info(stream, name)));
   if (existing) return existing;
   if (wire.authenticated)
     throw new Failure("mesh_denied", `The mesh has no consumer ${name}. Mint this agent's creds with --provision.`);
   await ensureSpace(wire);
-  return wire.jsm.consumers.add(stream, { durable_name: name, ...DURABLE, ...(await config()) });
+  const whole = { durable_name: name, ...DURABLE, ...(await despiteElections(wire, config)) };
+  return despiteElections(wire, () => wire.jsm.consumers.add(stream, whole));
 }
 
 async function createMissing(wire: Wire): Promise<void> {

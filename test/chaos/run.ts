@@ -1,8 +1,10 @@
 import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
 import { churn } from "./churn.ts";
+import { hostsSoak } from "./hosts.ts";
 import { soak } from "./soak.ts";
 import { takeovers } from "./takeovers.ts";
 
+if (process.argv[2] === "hosts") process.exit((await hostsSoak(process.argv.slice(3))) ? 0 : 1);
 closeWorldsOnInterrupt();
 const seed = Number(process.argv[2] ?? 1);
 const { sent, kills, tasks, seconds, ...soakFaults } = await soak({

@@ -42,9 +42,9 @@ export class MeshTeller {
   }
 
   hear(event: SeatEvent, seat: Seat): void {
-    const { mesh } = seat.status().record.settings.spec;
     // A seat that is retired while it is stopped has joined no mesh under this supervisor.
-    if (event.type === "seat.state" && event.data.state === "retired") this.#sites.of(mesh);
+    if (event.type === "seat.state" && event.data.state === "retired")
+      this.#sites.of(seat.status().record.settings.spec.mesh);
     for (const board of this.#boards.values()) board.hear(event, seat);
   }
 
