@@ -7,6 +7,7 @@ import type { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 
 const ROUND_MS = 1000;
+const ROUNDS_PER_SEARCH = 5;
 const MAX_OPEN_QUESTIONS = 1000;
 const Names = v.pipe(v.string(), v.parseJson(), v.array(v.string()));
 
@@ -40,7 +41,7 @@ export async function readersOnMesh(connection: Connection, messageId: string, s
 /** One site's answers. A question that it cannot answer yet is kept, so that the answer needs no further round. */
 export class Receipts {
   readonly #readersOf: (messageId: string) => Promise<string[]>;
-  readonly #open = new Map<string, Msg>();
+  readonly #open = new Map<string, { question: Msg; rounds: number }>();
   #wire: Wire | undefined;
 
   constructor(readersOf: (messageId: string) => Promise<string[]>) {
@@ -65,17 +66,18 @@ export class Receipts {
 
   async #hear(question: Msg): Promise<void> {
     const id = question.string().slice(0, 128);
-    const isRepeated = this.#open.delete(id);
-    this.#open.set(id, question);
+    const rounds = this.#open.get(id)?.rounds ?? 0;
+    this.#open.delete(id);
+    this.#open.set(id, { question, rounds: rounds + 1 });
     for (const [oldest] of this.#open) if (this.#open.size > MAX_OPEN_QUESTIONS) this.#open.delete(oldest);
-    // The seats have been searched once, and whichever reads it later says so itself.
-    if (isRepeated) return;
+    // A seat that reads it from now on says so itself. Searching again is only for one that was still starting.
+    if (rounds % ROUNDS_PER_SEARCH > 0) return;
     const names = await this.#readersOf(id);
     if (names.length > 0) this.#answer(id, names);
   }
 
   #answer(id: string, names: string[]): void {
-    if (!this.#wire?.nc.isClosed()) this.#open.get(id)?.respond(JSON.stringify(names));
+    if (!this.#wire?.nc.isClosed()) this.#open.get(id)?.question.respond(JSON.stringify(names));
     this.#open.delete(id);
   }
 }

@@ -7,7 +7,7 @@ import { execa } from "execa";
 const INSIDE = "COTAL_PI_SOAK_INSIDE";
 
 async function ip(lines: string[], enter: string[] = []) {
-  const [file = "", ...args] = [...enter, "ip", "-batch", "-"];
+  const [file, ...args] = [...enter, "ip", "-batch", "-"];
   await execa(file, args, { input: lines.join("\n"), env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` } });
 }
 

@@ -157,7 +157,9 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   const midTask = async (host: Machine, strike: () => Promise<unknown>) => {
     let struck: Promise<unknown> | undefined;
     let spared = roll(2);
-    ambushes.set(host, async () => void (spared-- <= 0 && (await (struck ??= strike()))));
+    ambushes.set(host, async () => {
+      if (spared-- <= 0) await (struck ??= strike());
+    });
     await send(share);
     for (const deadline = Date.now() + STALL_MS; !struck; await sleep(500)) {
       if (Date.now() > deadline || sentAt.size === tasks) struck = strike();
