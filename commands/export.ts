@@ -3,6 +3,7 @@ import { commandLine } from "../src/api/command-line.ts";
 import { UsageError } from "../src/base/errors.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { exitSoon } from "../src/terminal/foreground.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 
 export default class Export extends BaseCommand {
@@ -30,9 +31,14 @@ export default class Export extends BaseCommand {
       throw new UsageError("The archive and the JSON cannot both go to stdout. Give --output FILE.");
     // The write that fails reports a reader that has gone, and oclif's listener would exit as if all were well.
     if (file === undefined) process.stdout.removeAllListeners("error").on("error", () => undefined);
-    const { seats } = await this.withProgress("Waiting for the turn to finish", () =>
-      this.client.export(argv.map(String), { ...flags, output: file ?? process.stdout }),
-    );
+    const interrupted = new AbortController();
+    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) process.on(signal, () => interrupted.abort());
+    const { seats } = await this.withProgress(
+      "Waiting for the turn to finish",
+      () =>
+        this.client.export(argv.map(String), { ...flags, output: file ?? process.stdout, signal: interrupted.signal }),
+      // A write to a reader that has stalled would keep the process alive.
+    ).finally(() => interrupted.signal.aborted && exitSoon());
     const refs = flags.all ? [] : seats.map(({ ref }) => ref);
     const resume = commandLine("resume", refs, [...(flags.all ? ["--all"] : []), "--force"]);
     this.logToStderr(`Exported ${nameList(seats)}. If the import fails, go on here with: ${resume}`);

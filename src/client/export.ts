@@ -37,13 +37,13 @@ export async function exportSeats(
   options: ExportOptions,
 ): Promise<{ seats: SeatStatus[] }> {
   const { home, cwd } = context;
-  const { output, all = false, now = false } = options ?? {};
+  const { output, all = false, now = false, signal } = options ?? {};
   if (!output) throw new UsageError("output: give the path of a file, or a stream.");
   const ids = await chosen(context, "export", names, all, () => true);
   if (ids.length === 0) throw new Failure("no_such_seat", "This home has no seat to export.");
   for (const id of ids) refuseUnmovable(context, requireSeat(home, id, cwd));
   try {
-    return { seats: await writingTo(cwd, output, (write) => moveOut(context, ids, now, write)) };
+    return { seats: await writingTo(cwd, output, (write) => moveOut(context, ids, { now, signal }, write)) };
   } catch (cause) {
     const paused = readSeats(home, ids, () => undefined).filter(({ exported }) => exported);
     if (paused.length === 0) throw cause;
@@ -73,7 +73,12 @@ function refuseUnmovable(context: Context, record: SeatRecord): void {
   if (hasVisitor(seatPaths(context.home, record.id))) throw sessionInUse(name);
 }
 
-async function moveOut(context: Context, ids: string[], now: boolean, write: Write): Promise<SeatStatus[]> {
+async function moveOut(
+  context: Context,
+  ids: string[],
+  { now, signal }: { now: boolean; signal?: AbortSignal },
+  write: Write,
+): Promise<SeatStatus[]> {
   const { home, hosts, env, cwd, warn, say } = context;
   learnHomeSecrets(home, env);
   const meshes = new MeshReader(context);
@@ -84,7 +89,9 @@ async function moveOut(context: Context, ids: string[], now: boolean, write: Wri
       if (mesh.kind === "local") await meshes.wireOf(mesh);
     }
     await hosts.daemon();
-    await Promise.all(ids.map((id) => throughRestarts(async () => (await hosts.daemon()).handOut({ id, now }))));
+    const handOut = (id: string): Promise<void> =>
+      throughRestarts(async () => (signal?.aborted ? undefined : (await hosts.daemon()).handOut({ id, now })));
+    await unlessAborted(signal, () => Promise.all(ids.map(handOut)));
     say("Writing the archive");
     return await withScratch(home, async (scratch) => {
       const records = ids.map((id) => requireSeat(home, id, cwd));
@@ -110,7 +117,7 @@ async function moveOut(context: Context, ids: string[], now: boolean, write: Wri
           }),
         ),
       );
-      await write(whileExported(context, records, packArchive(manifest, entries)));
+      await unlessAborted(signal, () => write(whileExported(context, records, packArchive(manifest, entries), signal)));
       return seats;
     });
   } finally {
@@ -118,14 +125,26 @@ async function moveOut(context: Context, ids: string[], now: boolean, write: Wri
   }
 }
 
+/** A turn, or a reader of the archive, may take any time. */
+async function unlessAborted(signal: AbortSignal | undefined, work: () => Promise<unknown>): Promise<void> {
+  const { promise, reject } = Promise.withResolvers<never>();
+  const failure = new Failure("interrupted", "The export was interrupted.");
+  if (signal?.aborted) throw failure;
+  const stop = (): void => reject(failure);
+  signal?.addEventListener("abort", stop);
+  await Promise.race([promise, work()]).finally(() => signal?.removeEventListener("abort", stop));
+}
+
 /** Holds the last bytes back, so that a seat that was resumed meanwhile leaves no whole archive. */
 async function* whileExported(
   { home }: Context,
   records: SeatRecord[],
   bytes: AsyncIterable<Buffer>,
+  signal?: AbortSignal,
 ): AsyncGenerator<Buffer> {
   let last: Buffer | undefined;
   for await (const chunk of bytes) {
+    signal?.throwIfAborted();
     if (last) yield last;
     last = chunk;
   }

@@ -5,6 +5,8 @@ export interface ExportOptions {
   output: string | { write: (bytes: Uint8Array, done: (error?: Error | null) => void) => unknown };
   all?: boolean;
   now?: boolean;
+  /** Gives the export up. Seats that it has reached stay paused. */
+  signal?: AbortSignal;
 }
 
 export interface ImportOptions {

@@ -11,6 +11,7 @@ import { Operator } from "../local/operator.ts";
 import { meshForOperator, namesMesh } from "../local/operator-mesh.ts";
 import { sendTask } from "../local/operator-tasks.ts";
 import type { Route } from "../mesh/subjects.ts";
+import { exportedReason, refuseMailIfLeft } from "../seat/exported.ts";
 import { findSeat, refOf } from "../seat/store.ts";
 import { answerTo } from "./answer.ts";
 import type { Context } from "./context.ts";
@@ -31,6 +32,7 @@ export async function send(
   const { home, hosts, warn, say } = context;
   const timeoutMs = durationOf(options.timeout ?? (options.result ? 0 : DEFAULT_TIMEOUT_MS), "timeout");
   const seat = namesMesh(options) ? undefined : findSeat(home, target, context.cwd);
+  refuseMailIfLeft(seat);
   const isTask = options.task === true || options.result === true;
   if (isTask && target.startsWith("#"))
     throw new UsageError("A task has one holder, so it cannot go to a channel. Send it to a seat or an @role.");
@@ -61,7 +63,9 @@ export async function send(
     const id = to
       ? await sendTask(home, operator, { mesh: describeMesh(chosen), to: { id: to, name: name ?? target }, text })
       : await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
-    if (seat && !isActive(seat) && !hasMoved) {
+    if (seat?.exported && !hasMoved)
+      warn(`The message waits until ${target} runs again. ${exportedReason(refOf(home, seat))}`);
+    else if (seat && !isActive(seat) && !hasMoved) {
       const [state, verb] = seat.wish.paused
         ? ["paused", "resume"]
         : [isRetired(seat) ? "retired" : "stopped", "restart"];

@@ -8,6 +8,7 @@ import type { Home } from "../config/home.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
 import type { Operator } from "../local/operator.ts";
 import { hearReplies } from "../local/operator-tasks.ts";
+import { tookAlong } from "../seat/exported.ts";
 import { seatNamedOn, withSeats } from "../seat/seat-of-task.ts";
 import { readSeat } from "../seat/store.ts";
 import { isForRole } from "../tasks/machine.ts";
@@ -39,7 +40,7 @@ export async function resultOf(
       result = taskOf(task);
       return decided.abort();
     }
-    if (!hasMoved) refuseToWaitInVain(context, task);
+    refuseToWaitInVain(context, task, hasMoved);
     for (const need of withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? [])) {
       if (need.kind !== "question" || need.at < taskOf(task).createdAt || told.has(need.id + need.at)) continue;
       told.add(need.id + need.at);
@@ -77,13 +78,18 @@ async function markRepliesRead(home: Home, id: string): Promise<void> {
 }
 
 /** A seat that a person has stopped may be started again in a moment. One that has stopped by itself will not be. */
-function refuseToWaitInVain({ home }: Context, task: TaskRecord): void {
+function refuseToWaitInVain({ home }: Context, task: TaskRecord, hasMoved: boolean): void {
   const seat = task.holder
     ? readSeat(home, task.holder.seatId)
     : isForRole(task)
       ? undefined
       : seatNamedOn(home, task.to.name, task.mesh);
-  if (!seat || isActive(seat) || (isRetired(seat) ? isForRole(task) : seat.wish.by !== "seat")) return;
+  if (seat && tookAlong(seat, task))
+    throw new Failure(
+      "exported",
+      `${seat.settings.spec.name} has been exported with the task, so do not send it again. Where it is imported, see ${commandLine("tasks", [shortId(task.id)])}.`,
+    );
+  if (hasMoved || !seat || isActive(seat) || (isRetired(seat) ? isForRole(task) : seat.wish.by !== "seat")) return;
   const { code = "not_running", reason = "" } = seat.wish;
   throw new Failure(
     code,

@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { OPERATOR_NAME } from "../api/identity.ts";
 import type { Profile } from "../config/profile.ts";
-import type { Draft } from "../mesh/envelope.ts";
+import type { Wire } from "../mesh/dial.ts";
+import type { Draft, Sender } from "../mesh/envelope.ts";
 import type { Peer } from "../mesh/peer.ts";
 import type { Presence } from "../mesh/presence.ts";
 import { type Moment, triggers } from "./attention.ts";
@@ -21,6 +22,8 @@ export interface MailboxOptions extends MailRoomOptions {
   /** Called when mail arrives that would start a turn. */
   onWakingMail?: () => void;
   onBatch?: (mails: Mail[]) => void;
+  /** Looks for a peer that is on no roster, and whose inbox takes mail. */
+  findAbsent?: (wire: Wire, name: string) => Promise<Sender | undefined>;
 }
 
 /** A peer's mail as a session sees it: in batches, each to be finished or given back. It outlives the sessions. */
@@ -153,6 +156,12 @@ export class Mailbox implements Recipient {
     return this.inbox.contacts
       .values()
       .find(({ id, name, open }) => open && name === OPERATOR_NAME && this.#room.isOperator(id));
+  }
+
+  async findAbsent(name: string): Promise<Sender | undefined> {
+    const { wire } = this.peer.connection;
+    const found = wire && (await this.#options.findAbsent?.(wire, name));
+    return found?.id === this.principal ? undefined : found;
   }
 
   whoWaits(): string | undefined {

@@ -122,12 +122,16 @@ async function addTasks(leaving: Leaving, seals: Departure["seals"]): Promise<Ow
   const { home, records, scratch, warn } = leaving;
   const isLocal = ({ settings }: SeatRecord): boolean => settings.spec.mesh.kind === "local";
   const meshOf = ({ settings }: SeatRecord): string => describeMesh(settings.spec.mesh);
-  const kept = new Set(staying(leaving).map((record) => `${meshOf(record)} ${roleOf(record)}`));
-  const takers = new Map(records.filter(isLocal).map((record) => [`${meshOf(record)} ${roleOf(record)}`, record.id]));
+  // A mesh's own name stands for any role. The last seats to leave one take the requests that nobody is there for.
+  const keysOf = (record: SeatRecord): string[] => [`${meshOf(record)} ${roleOf(record)}`, meshOf(record)];
+  const kept = new Set(staying(leaving).flatMap(keysOf));
+  const takers = new Map(records.filter(isLocal).flatMap((record) => keysOf(record).map((key) => [key, record.id])));
+  const takerOf = (mesh: string, role: string): string | undefined =>
+    [`${mesh} ${role}`, mesh].map((key) => (kept.has(key) ? undefined : takers.get(key))).find(Boolean);
   const movers: Movers = {
     seatIds: new Set(records.map(({ id }) => id)),
     principals: new Set(records.map(({ settings }) => principalOf(settings.identity))),
-    takesRole: (mesh, role) => takers.has(`${mesh} ${role}`) && !kept.has(`${mesh} ${role}`),
+    takesRole: (mesh, role) => takerOf(mesh, role) !== undefined,
   };
   const local = new Map(records.filter(isLocal).map((record) => [meshOf(record), record.settings.spec.mesh]));
   for (const mesh of local.values()) await storeBacklog(leaving, mesh, movers);
@@ -140,7 +144,7 @@ async function addTasks(leaving: Leaving, seals: Departure["seals"]): Promise<Ow
       const carried = asCarried(task, movers, local.has(task.mesh));
       appendFileSync(file, `${JSON.stringify({ task: carried, steps: store.story(task).steps })}\n`);
       if (task.state === "queued" && isForRole(task) && isDoneBy(task, movers))
-        seals.get(takers.get(`${task.mesh} ${task.to.id}`) ?? "")?.requests.push(task.id);
+        seals.get(takerOf(task.mesh, task.to.id) ?? "")?.requests.push(task.id);
       if (isSplit(task, movers) && local.has(task.mesh))
         warn(
           `Task ${shortId(task.id)} is from ${task.from.name} to ${task.to.name}, and only one of the two moves. Its answer cannot cross between two local meshes.`,
@@ -160,7 +164,7 @@ async function storeBacklog({ home, wireOf }: Leaving, choice: MeshChoice, mover
     for (const { id, from, route, text, contextId, task } of requests) {
       const role = route.kind === "anycast" ? `@${route.role}` : "";
       const [to, origin] = [{ id: role, name: role }, task ? "elsewhere" : "foreign"] as const;
-      if (movers.takesRole(mesh, role))
+      if (role && movers.takesRole(mesh, role))
         store.add({ id, mesh, from: { id: from.id, name: from.name }, origin, to, text, contextId });
     }
   });

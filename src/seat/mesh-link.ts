@@ -18,6 +18,7 @@ import { Spool } from "../mailbox/spool.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 import { bindOperatorInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
+import { absentSeat } from "./absent.ts";
 import { learnSeatSecrets } from "./secrets.ts";
 import type { SeatPaths } from "./store.ts";
 import { isSame } from "./wishes.ts";
@@ -115,6 +116,7 @@ export class MeshLink {
         profile: profileOf(settings.spec),
         bodyFolder: this.#paths.bodies,
         isOperator: operatorTest(this.#access.home),
+        findAbsent: (wire, name) => absentSeat(this.#access.home, settings.spec.mesh, wire, name),
         ...this.#listener,
       }),
     };

@@ -39,7 +39,9 @@ export const directMessage = defineTool({
     // What is meant for the operator must not go to a peer that has taken its name.
     const operator = to.trim().toLowerCase() === OPERATOR_NAME ? mailbox.waitingOperator : undefined;
     const recipient =
-      operator ?? (named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts));
+      operator ??
+      (named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts)) ??
+      (await mailbox.findAbsent(to.trim()));
     if (!recipient) throw new Error(`No peer is named "${label(to)}". Call cotal_roster to see who is here.`);
 
     const theirs = beingRead.filter(({ from }) => from.id === recipient.id);

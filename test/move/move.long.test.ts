@@ -34,13 +34,21 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
   await laptop.untilTask(asking.id, "asking");
 
   // All of this comes while its last turn is waited for.
+  const waitedFor = codeOf(laptop.client.send("ada", "Sweep the yard", { result: true }));
+  await laptop.untilSeat("ada", ({ queued }) => queued === 2);
   const archive = join(laptop.dir, "team.tar.gz");
+  const interrupted = laptop.cli(["export", "--all", "--output", archive]);
+  await laptop.untilSeat("ada", ({ afterTurn }) => afterTurn === "stop");
+  interrupted.kill("SIGINT");
+  expect(await interrupted).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("resume --all --force") });
+  expect(readdirSync(laptop.dir).filter((name) => name.startsWith("team."))).toEqual([]);
   const exported = laptop.client.export([], { all: true, output: archive });
   const before = await laptop.untilSeat("ada", ({ afterTurn }) => afterTurn === "stop");
   const request = await laptop.client.send("@builder", "Fix the gate");
   const foreign = await peer.anycast("builder", "Oil the hinge");
   await peer.dm(before, `A long letter. ${"word ".repeat(4000)}The end.`);
   await peer.post("general", "News for all");
+  const unheld = await peer.anycast("roofer", "Mend the roof");
   released.resolve();
   const [left] = (await exported).seats;
   expect(left).toMatchObject({
@@ -50,11 +58,14 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
     costUsd: 2,
     needsPerson: false,
   });
+  expect(await waitedFor).toBe("exported");
   expect(gunzipSync(readFileSync(archive)).includes("secret-of-the-laptop")).toBe(false);
 
   const answerAny = (world: typeof server) =>
     (world.script = ({ news }) => {
       if (news.includes("Fix the gate")) return dm("operator", "Gate fixed", { outcome: "done" });
+      if (news.includes("Sweep the yard")) return dm("operator", "Swept", { outcome: "done" });
+      if (news.includes("Mend the roof")) return dm("tester", "Mended", { outcome: "done" });
       if (news.includes("Oil the hinge")) return dm("tester", "Oiled", { outcome: "done" });
       if (news.includes("Green")) return bash("echo in $PWD with ${DEPLOY_TOKEN#secret-}");
       return news.includes(" with of-the") ? dm("operator", "Painted", { outcome: "done" }) : say("Bye.");
@@ -76,13 +87,15 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
   expect(contextOf(last)).toContain(`in ${server.cwd} with of-the-server`);
   const [body = ""] = new RegExp(`${server.home.root}\\S+\\.txt`).exec(contextOf(last)) ?? [];
   expect(readFileSync(body, "utf8")).toMatch(/The end\.$/);
-  expect((await server.client.inbox()).messages.map(({ text }) => text)).toEqual(["Gate fixed", "Painted"]);
+  expect((await server.client.inbox()).messages.map(({ text }) => text)).toEqual(["Swept", "Gate fixed", "Painted"]);
   server.write("ada.md", readFileSync(join(laptop.cwd, "ada.md")));
   const up = await server.json(["up"]);
   expect(up.limits.spentUsd).toBeCloseTo(2 + server.requests.length);
   expect(await server.untilSeat("ada", "idle")).toMatchObject({ id, sessionId, costUsd: 2 + server.requests.length });
   expect(await codeOf(server.client.import(archive, { cwd: server.cwd }))).toBe("already_imported");
   expect(await codeOf(laptop.client.import(archive))).toBe("already_imported");
+  await server.hire("roofer", { role: "roofer" });
+  await server.untilTask(unheld, "done");
 
   const requests = laptop.requests.length;
   for (const start of [
@@ -90,6 +103,7 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
     () => laptop.client.resume("ada"),
     () => laptop.client.attach("ada", { tui: true }),
     () => laptop.client.answer("ada", "Red"),
+    () => laptop.client.send("ada", "Anyone there?"),
   ])
     expect(await codeOf(start())).toBe("exported");
   await laptop.client.pause("ada");
@@ -111,6 +125,27 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
     expect(occurrences(contextOf(laptop.requestsOf("ada").at(-1)), once), once).toBe(1);
   const states = new Map((await laptop.client.tasks()).tasks.map((task) => [task.id, task.state]));
   expect([asking.id, request.id, foreign].map((each) => states.get(each))).toEqual(["done", "done", "done"]);
+}, 240_000);
+
+test("a last turn can hand work to a teammate that is already at rest, and both go on after the move", async () => {
+  const [laptop, server] = [await host(), await host()];
+  await laptop.hire("ada");
+  const bob = await laptop.hire("bob");
+  const released = Promise.withResolvers<void>();
+  laptop.plays("ada", () => released.promise.then(() => dm("bob", "Dig a hole", { expectReply: true })));
+  const task = await laptop.client.send("ada", "Plant a tree", { task: true });
+  await laptop.untilRequest("Plant a tree");
+  const moved = move(laptop, server, ["--all"]);
+  await laptop.untilSeat("bob", "stopped");
+  const peer = await laptop.peer();
+  await until(async () => !(await peer.presence(bob.principal)));
+  server.plays("bob", dm("ada", "Dug", { outcome: "done" }));
+  server.plays("ada", dm("operator", "Planted", { outcome: "done" }));
+  released.resolve();
+  await moved;
+  expect(laptop.requestsOf("ada").at(-1)?.news).not.toContain("No peer");
+  expect((await server.untilTask(task.id, "done")).task).toMatchObject({ answer: "Planted" });
+  expect(server.requestsOf("ada")[0]?.news).toContain("Dug");
 }, 240_000);
 
 test("a sandboxed worktree moves whole, and an import that is refused or killed leaves nothing", async () => {
