@@ -22,6 +22,8 @@ export interface Confined {
 const PROXY_PORT = 18128;
 const PROXY_FOLDER = "/run/cotal-pi";
 const MAX_REFUSALS = 10;
+// The keys to sign with are hidden. Upkeep in the background would be killed with its command, and leave its locks behind.
+const GIT_SETTINGS = { "commit.gpgSign": "false", "tag.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false" };
 // When bubblewrap ends, all inside is killed. So it ignores SIGTERM, and the command gets its moment to clean up.
 const OUTSIDE = `trap '' TERM; exec "$@" 2>&1`;
 const INSIDE = `
@@ -81,6 +83,22 @@ function bridges(hosts: readonly string[]): string[] {
   return [String(PROXY_PORT), `UNIX-CONNECT:${PROXY_FOLDER}/${SOCKET_NAME}`, ...[...ports].flat()];
 }
 
+/** Git takes the last value, so what `--env` sets in the same way wins. */
+function gitSettingsBefore(given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  const theirs = Object.keys(given)
+    .flatMap((name) => /^GIT_CONFIG_KEY_(\d+)$/.exec(name)?.[1] ?? [])
+    .map(Number)
+    .filter((index) => index < Number(given.GIT_CONFIG_COUNT))
+    .sort((a, b) => a - b)
+    .map((index) => [given[`GIT_CONFIG_KEY_${index}`], given[`GIT_CONFIG_VALUE_${index}`]]);
+  const all = [...Object.entries(GIT_SETTINGS), ...theirs];
+  const variables = all.flatMap(([key, value], index) => [
+    [`GIT_CONFIG_KEY_${index}`, key],
+    [`GIT_CONFIG_VALUE_${index}`, value],
+  ]);
+  return { ...Object.fromEntries(variables), GIT_CONFIG_COUNT: String(all.length) };
+}
+
 function envInside({ withheld, hosts }: Policy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const kept = Object.entries(given).filter(([name]) => !withheld.includes(name) && name !== POLICY_VARIABLE);
   const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
@@ -94,7 +112,10 @@ function envInside({ withheld, hosts }: Policy, given: NodeJS.ProcessEnv): NodeJ
     npm_config_cache: "/tmp/.cache/npm",
     npm_config_update_notifier: "false",
     NODE_USE_ENV_PROXY: hosts.length > 0 ? "1" : undefined,
+    // Root's tar would give files to their first owners, who do not exist here.
+    TAR_OPTIONS: "--no-same-owner",
     ...Object.fromEntries(kept),
+    ...gitSettingsBefore(Object.fromEntries(kept)),
     ...network,
     ...Object.fromEntries(Object.entries(network).map(([name, value]) => [name.toLowerCase(), value])),
     TMPDIR: "/tmp",

@@ -1,11 +1,12 @@
 // What a commit must write, and what git would later run. Git is not asked, since the agent can write some of what it would believe.
-import { existsSync, lstatSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import { homedir } from "node:os";
+import { existsSync, lstatSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { listFolder } from "../base/files.ts";
 import { ifReadable } from "../base/masking.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
+import { namedPlaces, readIfFile } from "./git-config.ts";
+import type { Policy } from "./policy.ts";
 
 export interface GitPlaces {
   writable: string[];
@@ -14,18 +15,43 @@ export interface GitPlaces {
   absent: string[];
 }
 
-export function gitPlaces(folder: string): GitPlaces {
+/** `hooks` are the folders that a config names in the place of `.git/hooks`. They need not exist. */
+export function gitPlaces({ folder, user, gitConfigs }: Policy): GitPlaces & { hooks: string[] } {
   const top = ancestors(folder).find((each) => existsSync(join(each, ".git")));
-  if (!top) return { writable: [], readOnly: [], absent: [] };
+  if (!top) return { writable: [], readOnly: [], absent: [], hooks: [] };
+  const { writable, readOnly, absent } = placesAt(top);
+  const configs = writable.flatMap((each) => [join(each, "config"), join(each, "config.worktree")]);
+  const { included, hooks } = namedPlaces([...gitConfigs, ...configs], top, user);
+  const linked = [...hooks, ...readOnly.filter((path) => basename(path) === "hooks")].flatMap(linksIn);
+  const isMissing = (path: string): boolean => !ifReadable(() => lstatSync(path, { throwIfNoEntry: false }));
+  return {
+    writable,
+    readOnly: [...readOnly, ...included, ...hooks, ...linked],
+    absent: [...absent, ...included.filter(isMissing)],
+    hooks,
+  };
+}
+
+/** A hook is often a link to a script in the project. */
+function linksIn(folder: string): string[] {
+  const entries = ifReadable(() => readdirSync(folder, { withFileTypes: true })) ?? [];
+  return entries.filter((entry) => entry.isSymbolicLink()).map(({ name }) => join(folder, name));
+}
+
+function placesAt(top: string): GitPlaces {
   const pointer = join(top, ".git");
-  if (lstatSync(pointer).isDirectory()) return placesOf(pointer, top);
-  const own = realPlace(resolve(top, /^gitdir: (.+)/.exec(read(pointer))?.[1] ?? "."));
+  if (lstatSync(pointer).isDirectory()) return placesOf(pointer);
+  const own = realPlace(resolve(top, /^gitdir: (.+)/.exec(readIfFile(pointer))?.[1] ?? "."));
   // A pointer counts only if the repository points back.
   const pointsTo = (text: string | undefined, path: string): boolean =>
     !!text && realPlace(resolve(own, text)) === path;
   const common = dirname(dirname(own));
-  if (basename(dirname(own)) === "worktrees" && isRepository(common) && pointsTo(read(join(own, "gitdir")), pointer)) {
-    const { readOnly, absent } = placesOf(common, top);
+  if (
+    basename(dirname(own)) === "worktrees" &&
+    isRepository(common) &&
+    pointsTo(readIfFile(join(own, "gitdir")), pointer)
+  ) {
+    const { readOnly, absent } = placesOf(common);
     const modules = submodules(own);
     return {
       writable: [common, own],
@@ -44,22 +70,16 @@ export function gitPlaces(folder: string): GitPlaces {
     };
   }
   const isSubmodule = isRepository(own) && pointsTo(setting(own, "worktree"), top);
-  const places = isSubmodule ? placesOf(own, top) : { writable: [], readOnly: [], absent: [] };
+  const places = isSubmodule ? placesOf(own) : { writable: [], readOnly: [], absent: [] };
   return { ...places, readOnly: [pointer, ...places.readOnly] };
 }
 
-function placesOf(repository: string, top: string): GitPlaces {
+function placesOf(repository: string): GitPlaces {
   if (!isRepository(repository)) return { writable: [], readOnly: [repository], absent: [] };
   const all = [repository, ...submodules(repository)];
-  const named = ["hooksPath", "path"].map((key) => setting(repository, key)?.replace(/^~(?=\/)/, homedir()));
   return {
     writable: [repository],
-    readOnly: [
-      ...all.flatMap(runnable),
-      ...worktreeConfig(repository, repository),
-      join(repository, "worktrees"),
-      ...named.flatMap((path, index) => (path ? resolve(index === 0 ? top : repository, path) : [])),
-    ],
+    readOnly: [...all.flatMap(runnable), ...worktreeConfig(repository, repository), join(repository, "worktrees")],
     // It would send git to another folder for its config and hooks.
     absent: all.map((each) => join(each, "commondir")),
   };
@@ -95,10 +115,5 @@ function isRepository(folder: string): boolean {
 }
 
 function setting(repository: string, key: string): string | undefined {
-  return new RegExp(`^\\s*${key}\\s*=\\s*"?(.+?)"?\\s*$`, "im").exec(read(join(repository, "config")))?.[1];
-}
-
-/** Reading a named pipe would never end. */
-function read(path: string): string {
-  return ifReadable(() => (lstatSync(realPlace(path)).isFile() ? readFileSync(path, "utf8").trim() : "")) ?? "";
+  return new RegExp(`^\\s*${key}\\s*=\\s*"?(.+?)"?\\s*$`, "im").exec(readIfFile(join(repository, "config")))?.[1];
 }

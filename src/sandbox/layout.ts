@@ -21,8 +21,12 @@ const SOCKET_FOLDERS = ["/run", "/var/tmp"];
 const SYSTEM_IN_RUN = ["/run/current-system", "/run/opengl-driver"];
 
 export function layoutOf(policy: Policy): Layout {
-  const git = gitPlaces(policy.folder);
-  if (policy.readOnly.includes(join(policy.cwd, ".pi"))) reservePiFolder(policy.cwd, git.writable.length > 0);
+  const git = gitPlaces(policy);
+  // Our own git calls reserve nothing, since a first checkout has yet to write these folders.
+  if (policy.readOnly.includes(join(policy.cwd, ".pi"))) {
+    reserveFolder(join(policy.cwd, ".pi"), git.writable.length > 0);
+    for (const path of git.hooks) if (isWithin(realPlace(path), policy.folder)) reserveFolder(path, true);
+  }
   // One that has become a link since it was allowed leads somewhere that was not.
   const writable = [...policy.writable, ...git.writable].filter((path) => realPlace(path) === path);
   const readOnly = [...policy.readOnly, ...git.readOnly];
@@ -42,11 +46,14 @@ export function layoutOf(policy: Policy): Layout {
   // What is out of sight already needs no mount.
   const shown = rules.filter(({ path, access }) => access !== "hide" || !isCovered(path, rules));
   for (const { path } of shown) clearMountPoint(policy, path);
-  const links = [...readOnly, ...policy.hidden]
-    .flatMap(ancestors)
-    .map((path) => join(realPlace(dirname(path)), basename(path)));
+  const links = [...readOnly, ...policy.hidden].flatMap(ancestors).map(realParent);
   const isLoose = (path: string): boolean => ruleFor(rules, dirname(path))?.access === "write";
-  const loose = new Map<string, string | undefined>(git.absent.map((path) => [path, undefined]));
+  const loose = new Map<string, string | undefined>(
+    git.absent
+      .map(realParent)
+      .filter(isLoose)
+      .map((path) => [path, undefined]),
+  );
   for (const path of new Set(links)) if (linkAt(path) && isLoose(path)) loose.set(path, linkAt(path));
   return { rules: shown, guarded: [...readOnly, ...policy.hidden, ...git.absent].map(realPlace), loose };
 }
@@ -60,6 +67,10 @@ export function putBack(loose: Layout["loose"]): string[] {
     if (target !== undefined) symlinkSync(target, path);
     return path;
   });
+}
+
+function realParent(path: string): string {
+  return join(realPlace(dirname(path)), basename(path));
 }
 
 function isCovered(path: string, rules: readonly Rule[]): boolean {
@@ -76,12 +87,11 @@ function rulesFor(paths: readonly string[], access: Access): Rule[] {
   });
 }
 
-/** A missing `.pi` could be made by the agent. This one ignores itself, so git neither lists nor cleans it. */
-function reservePiFolder(cwd: string, isInGit: boolean): void {
-  const folder = join(cwd, ".pi");
+/** A missing folder could be made by the agent. This one ignores itself, so git neither lists nor cleans it. */
+function reserveFolder(folder: string, isInGit: boolean): void {
   ifReadable(() => {
     if (lstatSync(folder, { throwIfNoEntry: false })) return;
-    mkdirSync(folder);
+    mkdirSync(folder, { recursive: true });
     if (isInGit) writeFileSync(join(folder, ".gitignore"), "/.gitignore\n", { flag: "wx" });
   });
 }

@@ -1,5 +1,5 @@
 // What one seat's commands may do. It is plain data, so that Pi can be given it and needs no supervisor to apply it.
-import { mkdirSync, realpathSync } from "node:fs";
+import { mkdirSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import * as v from "valibot";
@@ -7,6 +7,7 @@ import { Failure } from "../api/errors.ts";
 import { secretFiles } from "../api/mesh-address.ts";
 import { type SeatEnv, type SeatSpec, TEAM_FILE } from "../api/seat-spec.ts";
 import { PRIVATE_FOLDER } from "../base/files.ts";
+import { ifReadable } from "../base/masking.ts";
 import { projectFolder, worktreePath } from "../config/checkout.ts";
 import { locateHome } from "../config/home.ts";
 import { piAgentFolder } from "../config/pi-project.ts";
@@ -23,6 +24,9 @@ export const Policy = v.object({
   folder: v.string(),
   /** The folder of the seat's own files in our home. */
   seat: v.string(),
+  /** The user's home, and the files of git's config that apply to every repository. */
+  user: v.string(),
+  gitConfigs: Names,
   writable: Names,
   readOnly: Names,
   hidden: Names,
@@ -76,12 +80,15 @@ export function policyOf(spec: SeatSpec, seat: string, env: SeatEnv): Policy | u
   refuseUnfit(worktree ? [] : [folder], sandbox.writable, readOnly, hidden);
   for (const name of ["tmp", "bodies", "proxy"]) mkdirSync(join(seat, name), PRIVATE_FOLDER);
   for (const path of sandbox.writable) makeIfMissing(path);
+  if (process.getuid?.() === 0) for (const path of [folder, ...sandbox.writable]) refuseOthersFolder(path);
   const programs = findPrograms(env, [folder, ...sandbox.writable]);
   return {
     programs,
     cwd: spec.cwd,
     folder,
     seat: realpathSync(seat),
+    user,
+    gitConfigs: ["/etc/gitconfig", join(user, ".gitconfig"), join(config, "git", "config")],
     writable: [folder, ...sandbox.writable],
     readOnly,
     hidden,
@@ -102,6 +109,18 @@ function refuseUnfit(own: string[], added: string[], readOnly: string[], hidden:
         `The sandbox cannot let a seat write in ${path}, because it ${guard ? `protects ${guard}` : "keeps that apart from the machine's"}. Choose another folder.`,
       );
   }
+}
+
+/** Root has no privileges in the sandbox, so every write there would fail with no word of why. */
+function refuseOthersFolder(path: string): void {
+  const stats = ifReadable(() => statSync(path));
+  if (!stats || stats.uid === 0) return;
+  const isInGroup = process.getgroups?.().includes(stats.gid);
+  if (!(stats.mode & (isInGroup ? 0o020 : 0o002)))
+    throw new Failure(
+      "sandbox_failed",
+      `In the sandbox, root cannot write in ${path}, which belongs to user ${stats.uid}. Run cotal-pi as that user, or make root the owner.`,
+    );
 }
 
 function makeIfMissing(path: string): void {
