@@ -6,6 +6,8 @@ export const MASK = "[secret]";
 /** Anything shorter turns up in ordinary text. */
 export const MIN_SECRET_CHARS = 8;
 const MIN_LINE_CHARS = 32;
+// The last line of a key can be short.
+const BASE64_LINE = /^[\w+/=]{8,}$/;
 // Programs go by these fields, and a password may be a word that one of them holds.
 const STRUCTURE =
   /^(?:ids?|\w+Ids?|at|\w+At|type|kind|state|step|code|goal|when|by|outcome|decision|origin|name|seat|role|from|to|of|mesh|space|model|parent|replyTo|retryOf|retriedAs|cues|cwd|path|file|\w+File)$/;
@@ -70,9 +72,11 @@ function without(whole: string, secret: string): string {
     : text;
 }
 
-/** As it is, inside JSON, inside a URL, and line by line. */
+/** As it is, inside JSON, inside a URL, as a shell or a program quotes it, and line by line. */
 function spellings(secret: string): string[] {
   if (secret.length < MIN_SECRET_CHARS) return [];
-  const lines = secret.split(/\r?\n/).filter((line) => line.length >= MIN_LINE_CHARS);
-  return [secret, JSON.stringify(secret).slice(1, -1), encodeURIComponent(secret.toWellFormed()), ...lines];
+  const lines = secret.split(/\r?\n/).filter((line) => line.length >= MIN_LINE_CHARS || BASE64_LINE.test(line));
+  const quoted = [/["$\\`]/g, /['\\]/g, /\\/g].map((special) => secret.replace(special, "\\$&"));
+  quoted.push(secret.replaceAll("'", "'\\''"));
+  return [secret, JSON.stringify(secret).slice(1, -1), encodeURIComponent(secret.toWellFormed()), ...quoted, ...lines];
 }

@@ -36,7 +36,10 @@ export function learnMeshSecrets(home: Home, mesh?: MeshChoice): void {
 export function secretsOfVariable(name: string, value: string): string[] {
   const isFile = (): boolean => value.startsWith("/") && existsSync(value);
   const [, password] = /^[\w+]+:\/\/[^/@:]*:([^/]+)@/.exec(value) ?? /^(?:cotals?|nats):\/\/([^/]+)@/.exec(value) ?? [];
-  return [...(isNamedLikeSecret(name) && !isFile() ? [value] : []), ...(password ? [unescape(password)] : [])];
+  // No person's name is this long.
+  const [, token] = /^[\w+]+:\/\/([\w-]{20,})(?::[^/]*)?@/.exec(value) ?? [];
+  const inAddress = [...new Set([password, token])].flatMap((part) => (part ? unescape(part) : []));
+  return [...(isNamedLikeSecret(name) && !isFile() ? [value] : []), ...inAddress];
 }
 
 /** Leaves out what only says where the key is: a variable or a command. */

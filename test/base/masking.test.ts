@@ -1,3 +1,5 @@
+import { inspect } from "node:util";
+import { execaSync } from "execa";
 import { expect, test } from "vitest";
 import { isNamedLikeSecret, maskAssignments } from "../../src/api/secret-names.ts";
 import { learnSecrets, masked } from "../../src/base/masking.ts";
@@ -37,4 +39,21 @@ test("variables are told by their names, and a password in an address by its pla
   expect(maskAssignments("HOME=/home/someone\nOLD_API_KEY=0123456789")).toBe(
     "HOME=/home/someone\nOLD_API_KEY=[secret]",
   );
+});
+
+test("a secret is masked as a shell or Node quotes it, and a key to its last line", () => {
+  const key = `-----BEGIN KEY-----\n${"Qz9/".repeat(16)}\nTa1lOfIt+w==\n-----END KEY-----`;
+  const password = "pa$s\"w\\o'rd-81c2";
+  learnSecrets([key, password]);
+  const { stdout } = execaSync("bash", ["-c", "declare -p A B; set | grep '^[AB]='; echo $B"], {
+    env: { A: password, B: key },
+  });
+  expect(masked(stdout + inspect({ password }))).not.toMatch(/pa\\?\$s|Ta1l|Qz9/);
+});
+
+test("a token in the place of a user's name is a secret, and a name is not", () => {
+  const token = "ghp_0123456789abcdefghij";
+  expect(secretsOfVariable("REMOTE", `https://${token}@example.invalid/x.git`)).toEqual([token]);
+  expect(secretsOfVariable("REMOTE", `https://${token}:x-oauth-basic@example.invalid/x.git`)).toContain(token);
+  expect(secretsOfVariable("REMOTE", "https://margarethe@example.invalid/x.git")).toEqual([]);
 });
