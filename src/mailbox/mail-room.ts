@@ -1,6 +1,7 @@
 import { type Identity, principalOf } from "../api/identity.ts";
 import { covers } from "../api/grammar.ts";
 import { describe, type Warn } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Connection } from "../mesh/connection.ts";
 import type { Draft, Message } from "../mesh/envelope.ts";
@@ -135,7 +136,9 @@ export class MailRoom implements Recipient {
 
   /** `causes` is the mail that led to it. */
   send(draft: Draft, id: string, causes: readonly Mail[]): Promise<string> {
-    const counted = { ...draft, chain: draft.chain ?? this.chains.placeOfDraft(draft, causes) };
+    // The operator may first read it after the seat has retired, when nobody knows its secrets any more.
+    const text = draft.route.kind === "dm" && this.isOperator(draft.route.to) ? masked(draft.text) : draft.text;
+    const counted = { ...draft, text, chain: draft.chain ?? this.chains.placeOfDraft(draft, causes) };
     this.chains.sending(id, counted, causes, Date.now());
     return this.peer.send(counted, id);
   }

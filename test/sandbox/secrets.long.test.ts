@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { until } from "../support/until.ts";
 import { World } from "../support/world.ts";
+import { useTools } from "./confined.ts";
 
 const PROVIDER_KEY = "sk-ant-provider-7c1e55d09ab3";
 const NAMED = "deploy-0f6b2e91c47d";
@@ -52,4 +53,13 @@ test("what an agent prints of its secrets reaches no log, task, report or notifi
     ).toEqual([]);
   expect(outputs[0]).toContain("DEPLOY_TOKEN=[secret]");
   expect(readFileSync(seat.sessionFile, "utf8")).toContain(PROVIDER_KEY);
+});
+
+test("mail that is first read after retire has erased the seat's secrets is masked too", async () => {
+  const world = await World.create();
+  onTestFinished(() => world.close());
+  await world.spawn("ada", "--env", `DEPLOY_TOKEN=${NAMED}`);
+  await useTools(world, "ada", ["cotal_dm", { to: "operator", text: `It is ${NAMED}.` }]);
+  await world.json(["retire", "ada"]);
+  expect((await world.json(["inbox"])).messages).toMatchObject([{ text: "It is [secret]." }]);
 });
