@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
+import { type Problem, problemOf } from "../src/api/errors.ts";
 import type { MeshFlags } from "../src/api/mesh-address.ts";
 import type { MeshStatus } from "../src/api/mesh-status.ts";
 import { type HomeStatus, retiredUnderOwnName } from "../src/api/status.ts";
@@ -8,7 +9,7 @@ import { BaseCommand } from "../src/terminal/base-command.ts";
 import { meshFlags } from "../src/terminal/flags.ts";
 import { meshScreen } from "../src/terminal/mesh-view.ts";
 import { seatDetail, statusScreen, totalsLine } from "../src/terminal/status-view.ts";
-import { terminalWidth } from "../src/terminal/style.ts";
+import { terminalWidth, visible } from "../src/terminal/style.ts";
 import { teamLine } from "../src/terminal/team-view.ts";
 
 const WATCH_MS = 1000;
@@ -47,7 +48,7 @@ export default class Status extends BaseCommand {
       flags.mesh ? this.#lookAtMesh(args.name, flags, maxLines) : this.#lookAtHome(args.name, flags.all, maxLines);
 
     for (; flags.watch; await sleep(WATCH_MS)) {
-      const { status, screen } = await look(process.stdout.rows);
+      const { status, screen } = await look(process.stdout.rows).catch(outage);
       if (this.jsonEnabled()) await this.stream(JSON.stringify(status));
       else await this.stream(process.stdout.isTTY ? `\u001b[H\u001b[J${screen()}` : `${screen()}\n`);
     }
@@ -97,4 +98,11 @@ export default class Status extends BaseCommand {
       isWell: status.problems.length === 0 && !status.seats.some(({ needsPerson }) => needsPerson),
     };
   }
+}
+
+/** A watch outlasts an outage of the broker, and shows it meanwhile. */
+function outage(cause: unknown): { status: { error: Problem }; screen: () => string } {
+  const error = problemOf(cause);
+  if (error.code !== "mesh_unreachable") throw cause;
+  return { status: { error }, screen: () => visible(error.message) };
 }

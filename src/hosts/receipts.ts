@@ -1,18 +1,32 @@
 // How `send --wait` learns that a seat on another host has read a message. It is asked, and never stored.
-import { createInbox, type Msg } from "@nats-io/nats-core";
+import { setImmediate } from "node:timers/promises";
+import type { Msg } from "@nats-io/nats-core";
 import * as v from "valibot";
 import { describe } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
+import { isDenial } from "../mesh/advice.ts";
 import type { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 
 const ROUND_MS = 1000;
+const ANSWER_MS = 5000;
 const ROUNDS_PER_SEARCH = 5;
 const MAX_OPEN_QUESTIONS = 1000;
 const Names = v.pipe(v.string(), v.parseJson(), v.array(v.string()));
 
-export function receiptSubject({ space }: Wire): string {
+function receiptSubject({ space }: Wire): string {
   return `cotalpi.${space.token}.readers`;
+}
+
+/** Only creds say what they grant. For any other user the broker's refusal comes before its answer to a flush. */
+export async function mayAskHosts(wire: Wire): Promise<boolean> {
+  if (!wire.mayPublish(receiptSubject(wire))) return false;
+  const asked = wire.nc.request(receiptSubject(wire), "", { timeout: ROUND_MS });
+  const flushed = wire.nc.flush().then(() => setImmediate());
+  return Promise.race([asked, flushed]).then(
+    () => true,
+    (error: unknown) => !isDenial(error),
+  );
 }
 
 /** Asks all hosts until one names a seat that has read the message. Empty if `signal` ends the wait. */
@@ -20,20 +34,21 @@ export async function readersOnMesh(connection: Connection, messageId: string, s
   const answered = new AbortController();
   const over = AbortSignal.any([signal, answered.signal]);
   let names: string[] = [];
-  const callback = (_: unknown, answer: Msg | undefined): void => {
-    const { success, output } = v.safeParse(Names, answer?.data?.length ? answer.string() : "");
+  let deniedOn: Wire | undefined;
+  const hear = (answer: Msg): void => {
+    const { success, output } = v.safeParse(Names, answer.string());
     if (!success || output.length === 0) return;
     names = output;
     answered.abort();
   };
   while (!over.aborted) {
     const { wire } = connection;
-    const reply = createInbox(wire?.inboxPrefix);
-    const mayAsk = wire && !wire.nc.isClosed() && wire.mayPublish(receiptSubject(wire));
-    const answers = mayAsk ? wire.nc.subscribe(reply, { callback }) : undefined;
-    if (mayAsk) wire.nc.publish(receiptSubject(wire), messageId, { reply });
+    // Any other failure only means that no host has answered in this round.
+    if (wire && wire !== deniedOn && wire.mayPublish(receiptSubject(wire)))
+      wire.nc
+        .request(receiptSubject(wire), messageId, { timeout: ANSWER_MS })
+        .then(hear, (error: unknown) => isDenial(error) && (deniedOn = wire));
     await pause(ROUND_MS, over);
-    answers?.unsubscribe();
   }
   return names;
 }
@@ -66,6 +81,7 @@ export class Receipts {
 
   async #hear(question: Msg): Promise<void> {
     const id = question.string().slice(0, 128);
+    if (!id) return;
     const rounds = this.#open.get(id)?.rounds ?? 0;
     this.#open.delete(id);
     this.#open.set(id, { question, rounds: rounds + 1 });

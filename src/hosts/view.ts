@@ -3,6 +3,8 @@ import * as v from "valibot";
 import { type MeshSeat, SeatSummary } from "../api/mesh-status.ts";
 import { readBucket } from "../mesh/bucket.ts";
 import type { Wire } from "../mesh/dial.ts";
+import { unlessMissing } from "../mesh/stream-basics.ts";
+import { bucketName } from "../mesh/subjects.ts";
 import { describePlace, looksRebooted } from "./place.ts";
 import { Beat, BEATS_UNTIL_AWAY, KEYS } from "./records.ts";
 import { grantsShelves, hasShelves, isRefusal, Shelf } from "./shelf.ts";
@@ -75,6 +77,9 @@ export function seatsOf(sites: readonly SiteView[], now: number): MeshSeat[] {
 
 /** The agents that are online, which is all that the roster knows. */
 export async function seatsOnRoster(wire: Wire): Promise<MeshSeat[]> {
+  // A broker may leave a read from a bucket that it does not have unanswered.
+  const roster = `KV_${bucketName(wire.space, "presence")}`;
+  if (!wire.authenticated && !(await unlessMissing(wire.jsm.streams.info(roster)))) return [];
   return [...(await readBucket(wire, "presence")).values()].flatMap((value) => {
     const { success, output: row } = v.safeParse(Presence, value);
     if (!success || row.card.kind === "endpoint") return [];

@@ -13,7 +13,7 @@ import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import { operatorIdentity, rememberOperator } from "../config/operator-identity.ts";
 import { elsewhere, leaseOnName } from "../hosts/leases.ts";
 import { placeOf } from "../hosts/place.ts";
-import { readersOnMesh, receiptSubject } from "../hosts/receipts.ts";
+import { mayAskHosts, readersOnMesh } from "../hosts/receipts.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
 import { explainRefusal, isDenial, OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { Connection } from "../mesh/connection.ts";
@@ -95,8 +95,7 @@ export class Operator {
   }
 
   async mayAskOtherHosts(): Promise<boolean> {
-    const wire = await this.#connection.ready();
-    return wire.mayPublish(receiptSubject(wire));
+    return mayAskHosts(await this.#connection.ready());
   }
 
   readersElsewhere(messageId: string, signal: AbortSignal): Promise<string[]> {

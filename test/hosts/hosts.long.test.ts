@@ -190,15 +190,18 @@ test("a role request moves on from a host that is cut off, which asks its model 
 
 test("where the rights forbid our buckets, seats still work, and status falls back to the roster and says so", async () => {
   const [one, other] = await Promise.all([testWorld(), testWorld()]);
-  const denied = `["$JS.API.STREAM.*.KV_cotalpi_hosts_main", "$JS.API.STREAM.*.KV_cotalpi_tasks_main"]`;
+  const denied = `["$JS.API.STREAM.*.KV_cotalpi_hosts_main", "$JS.API.STREAM.*.KV_cotalpi_tasks_main", "cotalpi.>"]`;
   const { host } = await startBroker(
     one,
     `authorization { users: [{ user: u, password: pw, permissions: { publish: { deny: ${denied} } } }] }`,
   );
   const link = ["--link", `cotal://u:pw@${host}/main`];
   one.script = ({ news }) => (news.includes("Add") ? dm("operator", "42", { outcome: "done" }) : { say: "Bye." });
+  expect(await other.json(["status", "--mesh", ...link])).toMatchObject({ source: "roster", seats: [] });
   await Promise.all([one.spawn("ada", "--role", "adder", ...link), other.spawn("ada", ...link)]);
   expect((await other.json(["send", "@adder", "Add them", "--result"])).task).toMatchObject({ answer: "42" });
+  const unseen = await other.cli(["send", "@adder", "Hello", "--wait", "--timeout", "1ms"]);
+  expect(unseen.stderr).toContain("--wait sees only the seats of this home");
   const { stdout, stderr, exitCode } = await other.cli(["status", "--mesh", "--check"]);
   expect(stdout.match(/^ada /gm)).toHaveLength(2);
   expect(stderr).toMatch(/This is its roster[^]*Several seats are named "ada"/);
