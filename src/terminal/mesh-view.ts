@@ -24,7 +24,7 @@ export function meshScreen({ mesh, seats }: MeshStatus, width: number, maxLines 
       const text = `${first.isHostAway ? "" : `on ${hostOf(first)}: `}${first.reason ?? first.state}`;
       return labelled(paint("red", `! ${name}`), visible(text), width).split("\n");
     });
-  const room = Math.max(maxLines - notes.length - 6, 1);
+  const room = Math.max(maxLines - notes.length - 7, 1);
   const shown = seats.length <= room ? seats : [...new Set([...needy, ...seats])].slice(0, room);
   const rows = shown.map((seat) => row(seat, hostOf(seat), width));
   const several = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
@@ -39,6 +39,7 @@ export function meshScreen({ mesh, seats }: MeshStatus, width: number, maxLines 
       `${several(seats.length, "seat")} on ${hosts}, ${spent} spent${needy.length > 0 ? `, ${needy.length} in need of a person` : ""}.`,
       width,
     ),
+    paint("dim", fit(`This is ${oneLine(mesh)}.`, width)),
   ].join("\n");
 }
 

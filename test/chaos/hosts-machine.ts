@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { join } from "node:path";
@@ -15,7 +16,8 @@ export type Machine = Awaited<ReturnType<typeof machine>>;
 export async function machine(number: number, broker: string) {
   const name = `host${number}`;
   const world = await World.create({ keepRequests: false, settings: { compaction: { enabled: false } } });
-  const { enter, providerAddress, cut, mend, remove } = await plugIn(number, name);
+  const newBoot = () => world.write("../boot_id", `${randomUUID()}\n`);
+  const { enter, providerAddress, cut, mend, remove } = await plugIn(number, name, newBoot(), world.cwd);
   world.onClose(remove);
   const [nsenter = "", ...into] = enter;
   const baseUrl = await relay(world, providerAddress);
@@ -46,6 +48,12 @@ export async function machine(number: number, broker: string) {
     cut,
     mend,
     cli,
+    /** The cable goes first, since a host that loses its power closes no connection. It comes back as a new boot. */
+    powerOff: async () => {
+      await cut();
+      await world.killAll();
+      newBoot();
+    },
     json: async (...args: string[]) => JSON.parse((await cli(...args, "--json")).stdout),
     startNode: () => void spawn(nsenter, [...into, broker, "-c", config], { env: world.env, stdio: "ignore" }),
     leadsAll: async () => {

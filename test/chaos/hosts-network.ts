@@ -35,14 +35,15 @@ export async function becomeSwitch() {
 export const meshAddress = (number: number) => `10.17.0.${number}`;
 
 /** A host has one cable to the switch, and one to its model provider, which it still reaches while it is cut off. */
-export async function plugIn(number: number, name: string) {
+export async function plugIn(number: number, name: string, bootIdFile: string, cwd: string) {
+  const setUp = 'hostname "$0" && mount --bind "$1" /proc/sys/kernel/random/boot_id && echo ready && exec cat';
   // It ends when its stdin closes, and so with this process, however that ends.
-  const holder = spawn("unshare", ["--net", "--uts", "sh", "-c", `hostname ${name} && echo ready && exec cat`], {
+  const holder = spawn("unshare", ["--net", "--uts", "--mount", "sh", "-c", setUp, name, bootIdFile], {
     stdio: ["pipe", "pipe", "inherit"],
   });
   const refused = once(holder, "exit").then(() => Promise.reject(new Error(`No namespace could be made for ${name}.`)));
   await Promise.race([once(holder.stdout, "data"), refused]);
-  const enter = ["nsenter", `--target=${holder.pid}`, "--net", "--uts"];
+  const enter = ["nsenter", `--target=${holder.pid}`, "--net", "--uts", "--mount", `--wd=${cwd}`];
   const providerAddress = `10.17.${number}.254`;
   await ip([
     `link add name mesh${number} type veth peer name mesh netns ${holder.pid}`,

@@ -90,21 +90,25 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   const direct = new Set<string>();
   const workedOn = new Map<string, Set<string>>();
   const askedInDoubt: string[] = [];
+  let lastAskedMs = 0;
   const cutAt = new Map<Machine, number>();
-  const ambushes = new Map<Machine, () => Promise<void>>();
+  /** The task in hand on the host that is cut off. */
+  let endless: string | undefined;
+  const ambushes = new Map<Machine, (job: string) => Promise<void>>();
   for (const host of machines) {
     host.world.script = async (request) => {
       const move = nextMoveOnTasks(request) ?? { say: "Done." };
       const job = /job-\d+/.exec(JSON.stringify(move))?.[0];
       if (!job || direct.has(job)) return move;
-      if (Date.now() > (cutAt.get(host) ?? Infinity) + awayMs + IN_FLIGHT_MS) askedInDoubt.push(`${job} ${host.name}`);
+      const sinceCutMs = Date.now() - (cutAt.get(host) ?? Infinity);
+      lastAskedMs = Math.max(lastAskedMs, sinceCutMs);
+      if (sinceCutMs > awayMs + IN_FLIGHT_MS) askedInDoubt.push(`${job} ${host.name}`);
       workedOn.set(job, (workedOn.get(job) ?? new Set<string>()).add(host.name));
-      await ambushes.get(host)?.();
+      await ambushes.get(host)?.(job);
       // A host that is cut off is given work for as long as it asks, so that it has to stop by itself.
       return cutAt.has(host) && job === endless ? { call: ["bash", { command: "sleep 1" }] } : move;
     };
   }
-  let endless: string | undefined;
 
   const flags = ["--role", "crew", "--max-repeats", "off", "--server", SERVERS.join(), "--replicas", "3"];
   const hostOfSeat = machines.flatMap((host) => Array<Machine>(SEATS_PER_HOST).fill(host));
@@ -154,11 +158,11 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   };
   const share = Math.floor(tasks / 12);
   /** Strikes while the host's model is being asked about a role request. */
-  const midTask = async (host: Machine, strike: () => Promise<unknown>) => {
+  const midTask = async (host: Machine, strike: (job?: string) => Promise<unknown>) => {
     let struck: Promise<unknown> | undefined;
     let spared = roll(2);
-    ambushes.set(host, async () => {
-      if (spared-- <= 0) await (struck ??= strike());
+    ambushes.set(host, async (job) => {
+      if (spared-- <= 0) await (struck ??= strike(job));
     });
     await send(share);
     for (const deadline = Date.now() + STALL_MS; !struck; await sleep(500)) {
@@ -169,8 +173,7 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
     ambushes.delete(host);
   };
   const kill = async (host: Machine, downMs: number) => {
-    // The cable goes first, since a host that loses its power closes no connection.
-    await midTask(host, () => host.cut().then(() => host.world.killAll()));
+    await midTask(host, host.powerOff);
     say(`${host.name} is killed, for ${downMs / 1000} s`);
     await Promise.all([send(share, downMs), sleep(downMs)]);
     await host.mend();
@@ -184,8 +187,8 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   await kill(first, awayMs / 4);
   await kill(second, awayMs * 1.5);
 
-  await midTask(third, async () => {
-    endless = [...workedOn].findLast(([, hosts]) => hosts.has(third.name))?.[0];
+  await midTask(third, async (job) => {
+    endless = job;
     await third.cut();
     cutAt.set(third, Date.now());
   });
@@ -236,6 +239,7 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
       begunOnTwoHosts: [...workedOn.values()].filter(({ size }) => size > 1).length,
       // The broker drops a repeat only for two minutes. A reader knows a later one by its id.
       sameMessageStoredAgain: told.filter(([, all]) => all.length > ids(all)).length,
+      lastRequestAfterCutSeconds: Math.round(lastAskedMs / 1000),
       longestWaitSeconds: Math.round((waits.at(-1) ?? 0) / 1000),
       seconds: Math.round((Date.now() - began) / 1000),
     },
