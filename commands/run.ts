@@ -1,3 +1,4 @@
+import { text as readText } from "node:stream/consumers";
 import { Args, Flags } from "@oclif/core";
 import { describeBranch } from "../src/api/worktree.ts";
 import type { Client, SeatStatus } from "../src/client/index.ts";
@@ -12,7 +13,7 @@ export default class Run extends BaseCommand {
   static override description = "Progress goes to stderr. It exits with 0 only if the task is done.";
   static override examples = ['<%= config.bin %> run "Fix the tests" --verify "npm test" --max-cost 2 --timeout 30m'];
   static override args = {
-    task: Args.string({ description: "What to do", required: true, ignoreStdin: true }),
+    task: Args.string({ description: "What to do, or - to read it from stdin", required: true, ignoreStdin: true }),
     persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents", ignoreStdin: true }),
   };
   static override flags = {
@@ -23,6 +24,7 @@ export default class Run extends BaseCommand {
 
   async run(): ReturnType<Client["run"]> {
     const { args, flags } = await this.parse(Run);
+    const task = args.task === "-" ? await readText(process.stdin) : args.task;
     let stopLog: (() => Promise<void>) | undefined;
     const onReady = ({ id, warnings }: SeatStatus): void => {
       for (const warning of warnings) this.caution(warning);
@@ -34,7 +36,7 @@ export default class Run extends BaseCommand {
       );
     };
     const options = { ...flags, persona: args.persona, signal: stopSignals().signal, onReady };
-    const result = await this.client.run(args.task, options).finally(() => stopLog?.());
+    const result = await this.client.run(task, options).finally(() => stopLog?.());
     const { state, answer, question, reason, lastSaid } = result.task;
     const said = state === "asking" ? question : (answer ?? lastSaid);
     if (said) this.log(process.stdout.isTTY ? visible(said) : said);

@@ -36,7 +36,7 @@ test(
       stdout: "Really fixed.",
       stderr: expect.stringContaining("touch fixed"),
     });
-    expect(await run("Guess")).toMatchObject({ exitCode: 1, stdout: "Which one?" });
+    expect(await world.cli(["run", "-"], { input: "Guess" })).toMatchObject({ exitCode: 1, stdout: "Which one?" });
     const codeOf = async (...args: string[]) => JSON.parse((await run(...args, "--json")).stdout).error.code;
     expect(await codeOf("Spend", "--max-cost", "2")).toBe("cost_cap");
     expect(await codeOf("Log in", "--retry-delay", "10ms")).toBe("needs_person");
