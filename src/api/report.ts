@@ -22,6 +22,8 @@ export interface Note {
 export interface SeatReport {
   id: string;
   name: string;
+  /** As in its status. */
+  ref: string;
   /** `null` for a seat that should be running while no supervisor is. */
   state: SeatState | null;
   /** This and the rest cover only the period of the report. */

@@ -1,5 +1,6 @@
 import type { SeatReport } from "../api/report.ts";
 import { clip, dayAndTime, dollars } from "../api/report-words.ts";
+import { shownName } from "../api/shown-name.ts";
 import type { Mark, StateChange } from "../journal/outline.ts";
 import { type Markup, markup } from "./markup.ts";
 import { barsOf, columnOf, COLUMNS, type Period, runningTotal, SHADES, ticksOf } from "./timeline.ts";
@@ -51,7 +52,8 @@ function laneRow({ seat, states, end, crashes }: Lane, period: Period): Markup {
     ([column, { at, text }]) =>
       markup`<path class="crash" d="M${column} 0v10"><title>${dayAndTime(at)}: ${clip(text, 200)}</title></path>`,
   );
-  return markup`<div class="row lane"><span title="${seat.name}">${seat.name}</span><svg viewBox="0 0 ${COLUMNS} 10" preserveAspectRatio="none" role="img" aria-label="The states of ${seat.name}">${shapes}${marks}</svg></div>\n`;
+  const name = shownName(seat);
+  return markup`<div class="row lane"><span title="${name}">${name}</span><svg viewBox="0 0 ${COLUMNS} 10" preserveAspectRatio="none" role="img" aria-label="The states of ${name}">${shapes}${marks}</svg></div>\n`;
 }
 
 function barPath(start: number, width: number, height: number): string {

@@ -129,7 +129,7 @@ function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | unde
 }
 
 function seatReport(
-  { id, name, state, worktree }: SeatStatus,
+  { id, name, ref, state, worktree }: SeatStatus,
   summary: SeatSummary,
   isSupervised: boolean,
 ): SeatReport {
@@ -137,6 +137,7 @@ function seatReport(
   return {
     id,
     name,
+    ref,
     state: isSupervised ? state : null,
     costUsd: spentUsd,
     crashes,

@@ -1,5 +1,6 @@
 import type { Concern, Report, SeatReport } from "../api/report.ts";
 import { clip, counted, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
+import { shownName } from "../api/shown-name.ts";
 import { shortId, STEP_WORDS, type TaskStep, type TaskStory } from "../api/task.ts";
 import { describeBranch, describeCommit, type WorktreeStatus } from "../api/worktree.ts";
 import type { Home } from "../config/home.ts";
@@ -120,6 +121,6 @@ function branchRow(worktree: WorktreeStatus): Markup {
   return markup`<p class="dim text">${[describeBranch(worktree), ...worktree.files].join("\n")}</p>`;
 }
 
-function seatRow({ name, state, costUsd, lastSaid, worktree }: SeatReport): Markup {
-  return markup`<li><b>${name}</b> <span class="dim">${state ?? "down"} · ${dollars(costUsd)}</span><p class="text">${lastSaid ?? "(nothing)"}</p>${worktree && branchRow(worktree)}</li>\n`;
+function seatRow({ name, ref, state, costUsd, lastSaid, worktree }: SeatReport): Markup {
+  return markup`<li><b>${shownName({ name, ref })}</b> <span class="dim">${state ?? "down"} · ${dollars(costUsd)}</span><p class="text">${lastSaid ?? "(nothing)"}</p>${worktree && branchRow(worktree)}</li>\n`;
 }

@@ -3,6 +3,7 @@ import { widthOf, wrap } from "./text-width.ts";
 
 const GAP = "  ";
 const MIN_TEXT_COLUMNS = 20;
+const MIN_SPACE_COLUMNS = 5;
 
 /** Columns are as wide as their widest cell, and a line that would not fit is cut. */
 export function table(rows: string[][], width: number): string[] {
@@ -45,6 +46,13 @@ export function fit(text: string, width: number): string {
   if (widthOf(text) <= width) return text;
   const [kept] = wrap(text, Math.max(width - 1, 2), { hard: true, wordWrap: false, trim: false }).split("\n");
   return `${kept}…`;
+}
+
+/** As `fit`, for a name that may have its space in front. The space is cut first, since a team's seats all share it. */
+export function fitName(shown: string, width: number): string {
+  const at = Math.max(shown.indexOf("/"), 0);
+  const [space, name] = [shown.slice(0, at), shown.slice(at)];
+  return fit(fit(space, Math.max(width - widthOf(name), MIN_SPACE_COLUMNS)) + name, width);
 }
 
 export function pad(text: string, width: number): string {

@@ -1,9 +1,10 @@
 import { commandLine } from "../api/command-line.ts";
 import type { Concern, Report, SeatReport } from "../api/report.ts";
 import { clip, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
+import { shownName } from "../api/shown-name.ts";
 import { shortId, type Task, type TaskState } from "../api/task.ts";
 import { describeBranch } from "../api/worktree.ts";
-import { fit, pad } from "./layout.ts";
+import { fit, fitName, pad } from "./layout.ts";
 import { type Colour, oneLine, paint } from "./style.ts";
 import { widthOf, wrap } from "./text-width.ts";
 
@@ -58,7 +59,11 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
   };
   const speakers = seats.toSorted((a, b) => (b.lastSaidAt ?? "").localeCompare(a.lastSaidAt ?? "")).slice(0, height);
   const branches = seats
-    .flatMap(({ worktree }) => (worktree && worktree.ahead + worktree.changed > 0 ? worktree : []))
+    .flatMap(({ name, ref, worktree }) => {
+      const shown = shownName({ name, ref });
+      const owner = shown === name ? "" : `${shown}, on `;
+      return worktree && worktree.ahead + worktree.changed > 0 ? { ...worktree, owner } : [];
+    })
     .sort((a, b) => b.ahead - a.ahead);
   const noteLines = notes.slice(0, height).map(({ seat, text }) => [line(seat ? `${seat}: ${text}` : text, width)]);
   return [
@@ -75,7 +80,7 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
     {
       title: "BRANCHES",
       colour: "bold",
-      entries: branches.slice(0, height).map((worktree) => [line(describeBranch(worktree), width)]),
+      entries: branches.slice(0, height).map((worktree) => [line(worktree.owner + describeBranch(worktree), width)]),
       total: branches.length,
       rest: commandLine("status"),
     },
@@ -154,7 +159,7 @@ function taskLines(tasks: Task[], width: number): string[][] {
 
 function seatLines(seats: SeatReport[], width: number): string[][] {
   const names = column(
-    seats.map(({ name }) => name),
+    seats.map((seat) => fitName(plain(shownName(seat)), NAME_COLUMNS)),
     NAME_COLUMNS,
   );
   const states = column(

@@ -1,8 +1,9 @@
 import { commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
+import { shownName } from "../api/shown-name.ts";
 import type { HomeStatus, SeatState, SeatStatus } from "../api/status.ts";
 import { type Need, shortId } from "../api/task.ts";
-import { advised, fit, labelled, pad, table } from "./layout.ts";
+import { advised, fit, fitName, labelled, pad, table } from "./layout.ts";
 import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
 import { brief, needNote } from "./task-view.ts";
 import { namedOnce } from "./team-stop-view.ts";
@@ -119,7 +120,7 @@ function statusRow(seat: SeatStatus, width: number): string[] {
   const work = [seat.activity && brief(seat.activity, TASK_COLUMNS), seat.task && taskText(seat.task)];
   const doing = [now, ...work].filter(Boolean).join(" · ");
   return [
-    fit(oneLine(shownName(seat)), Math.max(width / 4, 8)),
+    fitName(oneLine(shownName(seat)), Math.max(width / 4, 8)),
     paint(STATE_COLOURS[seat.state], seat.state),
     seat.lastProgressAt ? `${age(seat.lastProgressAt)} ago` : "-",
     queue(seat),
@@ -132,7 +133,7 @@ function statusRow(seat: SeatStatus, width: number): string[] {
 export function attentionNotes(seat: SeatStatus, width: number): string[] {
   const next = nextStep(seat);
   const need = seat.needsPerson ? [`${seat.state}: ${seat.reason ?? "disconnected"}${next ? `\n${next}` : ""}`] : [];
-  const label = (colour: Colour): string => paint(colour, `! ${fit(oneLine(shownName(seat)), 24)}`);
+  const label = (colour: Colour): string => paint(colour, `! ${fitName(oneLine(shownName(seat)), 24)}`);
   return [
     ...need.map((text) => advised(label("red"), visible(text), width)),
     ...seat.warnings.map((text) => labelled(label("yellow"), visible(text), width)),
@@ -155,11 +156,6 @@ function nextStep({ ref: name, dialog, state, needsPerson }: SeatStatus): string
   return needsPerson && state === "retired"
     ? `${commandLine("restart", [name])} (add --new-session if its mail is the cause)`
     : undefined;
-}
-
-/** With its space in front, if that tells it from a namesake. */
-function shownName({ name, ref }: SeatStatus): string {
-  return ref.endsWith(`/${name}`) ? ref : name;
 }
 
 function urgency({ needsPerson, state }: SeatStatus): number {

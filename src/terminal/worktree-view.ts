@@ -1,3 +1,4 @@
+import { shownName } from "../api/shown-name.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describeBranch, type WorktreeStatus } from "../api/worktree.ts";
 import { fit, table } from "./layout.ts";
@@ -8,11 +9,13 @@ const FILES_SHOWN = 15;
 
 /** A row for each seat that has a worktree, or nothing. */
 export function branchTable(seats: readonly SeatStatus[], width: number): string[] {
-  const rows = seats.flatMap(({ name, worktree }) => {
+  const rows = seats.flatMap((seat) => {
+    const { name, worktree } = seat;
     if (!worktree) return [];
     const { branch, ahead, changed, uncommitted } = worktree;
-    // An agent may have left the branch that bears its name.
-    const label = branch?.startsWith("cotal/") ? branch : `${name}: ${branch ?? "no branch"}`;
+    // An agent may have left the branch that bears its name, and another project may have a branch of the same name.
+    const shown = shownName(seat);
+    const label = shown === name && branch?.startsWith("cotal/") ? branch : `${shown}: ${branch ?? "no branch"}`;
     return [[fit(oneLine(label), Math.max(width - 48, 20)), ...[ahead, changed, uncommitted].map(String)]];
   });
   return rows.length > 0 ? table([HEADINGS.map((heading) => paint("dim", heading)), ...rows], width) : [];

@@ -121,6 +121,19 @@ test("status says why a task waits, and names a team's stop once, with a command
   expect(notes).toBe(`! ada and 1 more  stopped: It is over. Go on with:\n  ${command}`);
 });
 
+test("the seats and branches of two projects with the same names can be told apart at 80 columns", () => {
+  const night = kept(new StoredHome());
+  for (const ref of ["webshop-6b8a/builder-1", "webshop-6b8a/builder-2", "parser-fc38/builder-1"]) {
+    const name = ref.split("/")[1]!;
+    const worktree = { branch: `cotal/${name}`, base: "main", ahead: 1, changed: 1, uncommitted: 0, files: [] };
+    night.seats.set(ref, seatNamed(name, { id: ref, ref, worktree: worktree as never }));
+  }
+  for (const screen of [statusScreen(night.roll.seats, [], 80), reportScreen(reportOf(night), 80, 24)]) {
+    const rows = screen.split("\n").filter((row) => /builder-\d/.test(row));
+    expect(new Set(rows).size).toBe(6);
+  }
+});
+
 test("a team's limit is one need, with its whole command, and a deadline is one only if it leaves tasks open", () => {
   const night = kept(new StoredHome());
   const command = commandLine("up", ["/my work/Zoë's/team.yaml"], ["--until", "06:00"]);
