@@ -1,6 +1,6 @@
 import { closeSync, existsSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
-import type { DatabaseSync } from "node:sqlite";
+import type { DatabaseSync, StatementSync } from "node:sqlite";
 import { CodedError } from "./errors.ts";
 import { PRIVATE_FILE, PRIVATE_FOLDER } from "./files.ts";
 import { startTimer } from "./time.ts";
@@ -33,7 +33,9 @@ export function openDatabase(path: string, { steps, durable }: DatabaseFormat): 
   const version = (): number => Number(database.prepare("PRAGMA user_version").get()?.user_version);
   try {
     database.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; PRAGMA cache_size = -256; PRAGMA secure_delete = ON`);
-    database.exec(`PRAGMA synchronous = ${durable ? "FULL" : "NORMAL"}; PRAGMA journal_size_limit = 1048576`);
+    database.exec(`PRAGMA synchronous = ${durable ? "FULL" : "NORMAL"}`);
+    // The log starts over before it reaches its limit, since a file that grows takes twice as long to sync.
+    database.exec("PRAGMA journal_size_limit = 1048576; PRAGMA wal_autocheckpoint = 200");
     if (version() > steps.length)
       throw new CodedError(
         "newer_format",
@@ -62,6 +64,27 @@ export function inTransaction<T>(database: Database, work: () => T): T {
     if (database.isTransaction) database.exec("ROLLBACK");
     throw explained(database.location() ?? "", error);
   }
+}
+
+/** For a durable database. What `work` commits survives a kill, and a power cut only once a later commit is synced. */
+export function withoutSync<T>(database: Database, work: () => T): T {
+  if (database.isTransaction) return work();
+  database.exec("PRAGMA synchronous = NORMAL");
+  try {
+    return work();
+  } finally {
+    database.exec("PRAGMA synchronous = FULL");
+  }
+}
+
+const statements = new WeakMap<Database, Map<string, StatementSync>>();
+
+/** Compiles each statement once for each connection. */
+export function prepared(database: Database, sql: string): StatementSync {
+  const known = statements.get(database) ?? new Map<string, StatementSync>();
+  const statement = known.get(sql) ?? database.prepare(sql);
+  statements.set(database, known.set(sql, statement));
+  return statement;
 }
 
 /** Gives one of SQLite's errors a code, and the name of its file. */

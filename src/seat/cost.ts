@@ -11,15 +11,21 @@ interface Spender {
   dispatch: (event: MachineEvent) => void;
 }
 
-// Entries that cost nothing are read again until there are enough of them to be worth a write of the record.
+// Entries that cost nothing are worth a write of the record only once there are this many bytes of them.
 const UNSAVED_BYTES = 64 * 1024;
+/** How far the count has gone beyond a saved tally. */
+const unsaved = new WeakMap<Tally, Tally>();
 
 /** Brings the seat's total up to its session file, which knows of spending that no supervisor has heard of. */
 export function countCost(seat: Spender): void {
   const { settings, tally: last } = seat.machine.record;
   let tally: Tally | undefined;
   try {
-    tally = tallySession(seat.paths.session(settings.sessionId), settings.sessionId, last);
+    tally = tallySession(
+      seat.paths.session(settings.sessionId),
+      settings.sessionId,
+      last && (unsaved.get(last) ?? last),
+    );
     seat.warnings.delete("cost");
   } catch (error) {
     seat.warnings.set("cost", `Its cost cannot be counted until its session can be read: ${describe(error)}`);
@@ -28,4 +34,5 @@ export function countCost(seat: Spender): void {
   const isNews =
     tally.sessionId !== last?.sessionId || tally.usd !== last.usd || tally.bytes - last.bytes > UNSAVED_BYTES;
   if (isNews) seat.dispatch({ type: "tallied", tally });
+  else unsaved.set(last, tally);
 }

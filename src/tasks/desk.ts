@@ -122,7 +122,8 @@ export class TaskDesk {
       type === "turn.reply"
         ? ({ type: "said", seatId, text: data.text.slice(-MAX_SAID_CHARS).toWellFormed() } as const)
         : ({ type: "spent", seatId, usd: data.usd / ids.length, capUsd } as const);
-    if (ids.length > 0) this.#store((store) => ids.map((id) => store.apply(id, event)));
+    const change = event.type === "said" ? "changeLightly" : "change";
+    if (ids.length > 0) this.#store((store) => store[change](() => ids.map((id) => store.apply(id, event))));
   }
 
   close(): void {
@@ -159,8 +160,7 @@ export class TaskDesk {
   #work(): void {
     const hub = this.#hub;
     const [me, standing] = [this.#seat.me(), this.#seat.standing()];
-    if (this.#unstored.length > 0) hub.store.change(() => this.#unstored.forEach((change) => change(hub.store)));
-    this.#unstored.length = 0;
+    for (; this.#unstored[0]; this.#unstored.shift()) this.#unstored[0](hub.store);
     const post = this.#open && this.#post(this.#open.mailbox);
     if (post && standing === "present") keepUp(post);
     const store = hub.existing;

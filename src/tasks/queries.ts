@@ -15,7 +15,7 @@ import {
   type TaskStory,
   type TaskTotals,
 } from "../api/task.ts";
-import { type Database, explained, openDatabase } from "../base/database.ts";
+import { type Database, explained, openDatabase, prepared } from "../base/database.ts";
 import { decodeRecord, type Format } from "../base/records.ts";
 import { iso, needOf, taskOf } from "./view.ts";
 import { compareText } from "../base/order.ts";
@@ -216,7 +216,7 @@ export class TaskQueries {
 
   #rows(sql: string, ...values: Value[]): Record<string, unknown>[] {
     try {
-      return this.database.prepare(sql).all(...values);
+      return prepared(this.database, sql).all(...values);
     } catch (error) {
       throw explained(this.#path, error);
     }

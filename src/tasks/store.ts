@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import { isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { ring } from "../base/bell.ts";
-import { inTransaction } from "../base/database.ts";
+import { inTransaction, prepared, withoutSync } from "../base/database.ts";
 import { hasCode } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
@@ -55,6 +55,11 @@ export class TaskStore extends TaskQueries {
     return result;
   }
 
+  /** The same with no sync, for what a power cut may take: it is done again, or only shown to a person. */
+  changeLightly<T>(work: () => T): T {
+    return withoutSync(this.database, () => this.change(work));
+  }
+
   /** Returns the task of that id, which is the earlier one if there is one. */
   add(task: NewTask): TaskRecord {
     return this.get(task.id) ?? this.change(() => this.get(task.id) ?? this.#save(created(task, this.#now())));
@@ -91,7 +96,7 @@ export class TaskStore extends TaskQueries {
   }
 
   settle({ id }: Pick<Owed, "id">): void {
-    this.#run("DELETE FROM owed WHERE id = ?", id);
+    this.changeLightly(() => this.#run("DELETE FROM owed WHERE id = ?", id));
   }
 
   addMissedDialog(id: string, seatId: string, seat: string, question: string): void {
@@ -164,6 +169,6 @@ export class TaskStore extends TaskQueries {
   }
 
   #run(sql: string, ...values: (string | number | undefined)[]): void {
-    this.change(() => this.database.prepare(sql).run(...values.map((value) => value ?? null)));
+    this.change(() => prepared(this.database, sql).run(...values.map((value) => value ?? null)));
   }
 }

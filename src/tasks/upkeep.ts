@@ -82,7 +82,8 @@ function move(held: TaskRecord, store: TaskStore, post: Post): void {
     task.state === "working" && !task.awaitsCheck && !task.ending && task.cues.every((key) => keys.includes(key));
   const rests = isResting(held) && !store.children(held.id).some((child) => isAwaited(child, post));
   if (keys.length === 0 && !rests && !held.isStranded) return;
-  store.change(() => {
+  // What was read is in the spool, and is found there again.
+  store[rests ? "change" : "changeLightly"](() => {
     store.apply(held.id, NOT_STRANDED);
     store.apply(held.id, { type: "read", seatId, keys });
     if (rests) store.apply(held.id, { type: "rested", seatId, hasCheck });
