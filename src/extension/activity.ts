@@ -18,7 +18,9 @@ export function activityOf(ledger: Ledger, retryAt: number | undefined): Activit
     const why = trouble ?? { code: "rate_limit", message: hold.reason };
     return { ...waiting(why, Math.max(hold.until, retryAt ?? 0)), heldUntil: hold.until };
   }
-  if (trouble) return waiting(trouble, retryAt);
+  // A full context is mended by a compaction, which may take minutes and needs nobody.
+  const isMakingRoom = trouble?.code === "context" && (isWorking || run === "running" || run === "ended");
+  if (trouble && !isMakingRoom) return waiting(trouble, retryAt);
   if (run !== "idle" || isWorking) return { status: "working" };
   if (loop) return waiting({ code: "input", message: `${loop}. That turn is held until a person restarts the seat` });
   return { status: "idle" };

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { defaultTools } from "../../src/extension/active-tools.ts";
+import { activityOf } from "../../src/extension/activity.ts";
 import { canSend, newLedger, step } from "../../src/extension/ledger.ts";
 import type { LedgerEffect, LedgerEvent, Reply } from "../../src/extension/ledger-types.ts";
 import { classify } from "../../src/extension/provider-errors.ts";
@@ -181,4 +182,17 @@ test("a night of failed tries leaves one note in the request, and notes with an 
   expect(shown(note("first"), ...night)).toEqual([note("first"), note("again")]);
   const answered = [note("again"), reply("stop"), note("again")];
   expect(shown(...answered)).toEqual(answered);
+});
+
+test("a session that makes room after an overflow is working, and waits only once that has failed", () => {
+  const seat = session();
+  const status = () => activityOf(seat.ledger, undefined).status;
+  const overflow: LedgerEvent[] = [{ type: "runStarted" }, { type: "replied", reply: error("400 prompt is too long") }];
+  const making: LedgerEvent[] = [{ type: "runEnded" }, { type: "compactionStarted", overflow: true }];
+  for (const event of [...overflow, ...making, { type: "settled", aborted: false } as const]) {
+    seat.tell(event);
+    expect(status(), event.type).toBe("working");
+  }
+  seat.tell({ type: "rescueEnded", failure: failure("Nothing to compact") });
+  expect(status()).toBe("waiting");
 });
