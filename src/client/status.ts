@@ -7,6 +7,7 @@ import type { MeshFlags } from "../api/mesh-address.ts";
 import type { MeshStatus } from "../api/mesh-status.ts";
 import { type HomeStatus, SeatStatus } from "../api/status.ts";
 import { sortedNaturally } from "../base/order.ts";
+import { describe, hasCode } from "../base/errors.ts";
 import type { Home } from "../config/home.ts";
 import { lossNotices } from "../daemon/broker-store.ts";
 import { Disconnected } from "../daemon/protocol.ts";
@@ -23,11 +24,12 @@ export async function status(context: Context, name?: string, { all = false } = 
     files.size > 0 && existsSync(context.home.teams)
       ? (await import("../local/team-status.ts")).storedTeams(context.home, files)
       : {};
+  const inbox = await lookAtInbox(context.home);
   const plain = {
     ...rest,
     ...(teams.length > 0 ? { teams } : {}),
-    unreadMail: rest.unreadMail + (await collectedUnread(context.home)),
-    problems: [...rest.problems, ...problems, ...lossNotices(context.home)],
+    unreadMail: rest.unreadMail + inbox.unread,
+    problems: [...rest.problems, ...problems, ...inbox.problems, ...lossNotices(context.home)],
     seats: sortedNaturally(shown, ({ name, id }) => `${name}\0${id}`),
   };
   if (!existsSync(join(context.home.tasks, "tasks.db"))) return plain;
@@ -47,6 +49,16 @@ export async function seatStatus(context: Context, name: string): Promise<SeatSt
   const [seat] = (await status(context, name)).seats;
   if (!seat) throw new Failure("no_such_seat", `The seat "${name}" has just been removed.`);
   return seat;
+}
+
+/** The seats do not depend on the operator's inbox, so damage to it must not hide them. */
+async function lookAtInbox(home: Home): Promise<{ unread: number; problems: string[] }> {
+  try {
+    return { unread: await collectedUnread(home), problems: [] };
+  } catch (error) {
+    if (!hasCode(error, "damaged_record")) throw error;
+    return { unread: 0, problems: [`${describe(error)} Restore it, or remove it to start with an empty inbox.`] };
+  }
 }
 
 export async function collectedUnread({ operator }: Home): Promise<number> {

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { holdInTool, PRICED } from "../support/held-tool.ts";
@@ -100,6 +100,11 @@ test("a damaged record is named while the other seats work, and a purge leaves n
     { seats: [{ id: ada.id }], problems: [expect.stringContaining(bob.id)] },
   ]);
   expect(JSON.parse((await world.cli(["restart", "bob", "--json"])).stdout).error.code).toBe("damaged_record");
+
+  const inbox = join(world.home.operator, "inbox.db");
+  for (const suffix of ["-wal", "-shm"]) rmSync(inbox + suffix, { force: true });
+  writeFileSync(inbox, "not a database".repeat(100));
+  expect((await world.json(["status"])).problems).toContainEqual(expect.stringMatching(/inbox\.db.*Restore it/));
 
   await world.json(["retire", "--all", "--purge"]);
   expect([readdirSync(world.home.seats), filesHolding(world.home.root, "a-key")]).toEqual([[], []]);
