@@ -39,7 +39,7 @@ export async function retire(
   const ids = all
     ? await allSeats(context, purge)
     : names.map((name) => requireSeatId(context.home, name, context.cwd));
-  await warnOfLateMail(context, ids);
+  await warnOfLateMail(context, [...new Set(ids)]);
   const caller = ownSeat(context);
   const ownerOf = await context.hosts.owners();
   const retiring: Promise<SeatStatus | undefined>[] = [];

@@ -3,10 +3,11 @@ import type { MeshAddress } from "../api/mesh-address.ts";
 import { readCreds } from "../config/creds.ts";
 import { explainRefusal } from "../mesh/advice.ts";
 import { dial, type Wire } from "../mesh/dial.ts";
-import { readKeeping, warningsForDoctor } from "../mesh/replicas.ts";
+import { warningsForDoctor } from "../mesh/replicas.ts";
 import { streamName } from "../mesh/subjects.ts";
 import { unlessMissing } from "../mesh/topology.ts";
 import { isOlder } from "../base/order.ts";
+import { keepingOf } from "./keeping.ts";
 
 // From 2.15 on a stream takes 1,000 by default, and does not report that limit.
 const MANY_CONSUMERS = { from: 900, to: 1000 };
@@ -20,7 +21,7 @@ export async function examineMesh(
   const wire = await dial(address, { name: OPERATOR_NAME, actor });
   try {
     const { version = "", jetstream, cluster } = wire.nc.info ?? {};
-    const kept = await readKeeping(wire).catch((cause: unknown) => {
+    const kept = await keepingOf(wire).catch((cause: unknown) => {
       if (jetstream || address.domain) throw new Error(`${name}: ${explainRefusal(cause)}`, { cause });
       throw new Error(
         `${name} has no JetStream. Start its nats-server with --jetstream, or if it is a leaf node, give --js-domain.`,

@@ -4,8 +4,9 @@ import { completeIdentity, OPERATOR_NAME } from "../api/identity.ts";
 import { type MeshAddress, shownServers } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
 import { dial, type Wire } from "../mesh/dial.ts";
-import { readKeeping, warningsForAsked } from "../mesh/replicas.ts";
+import { warningsForAsked } from "../mesh/replicas.ts";
 import { ensureSpace } from "../mesh/topology.ts";
+import { keepingOf } from "./keeping.ts";
 
 const NOT_A_CLUSTER = 10074;
 
@@ -21,7 +22,7 @@ export async function replicateSpace(address: MeshAddress): Promise<string[]> {
   try {
     wire = await dial(address, { name: OPERATOR_NAME, actor: completeIdentity().actor });
     await ensureSpace(wire);
-    return warningsForAsked(await readKeeping(wire), replicas);
+    return warningsForAsked(await keepingOf(wire), replicas);
   } catch (cause) {
     if (cause instanceof JetStreamApiError && cause.code === NOT_A_CLUSTER)
       throw new Failure(

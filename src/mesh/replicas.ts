@@ -15,10 +15,10 @@ const KINDS: StreamKind[] = ["CHAT", "DM", "TASK", "INBOX", "DLV"];
 export const COTAL_AND_REPLICAS =
   "Cotal's own peers may refuse streams that have more replicas than the one that they create. Cotal's event plane needs the chat stream to have one replica, so agent events may not work in this space.";
 
-/** Leaves out what does not exist, and what the creds may not ask about. */
-export async function readKeeping({ jsm, space, authenticated }: Wire): Promise<Keeping[]> {
+/** Leaves out what does not exist, and what the creds may not ask about. `ours` names the buckets that Cotal does not have. */
+export async function readKeeping({ jsm, space, authenticated }: Wire, ours: string[]): Promise<Keeping[]> {
   const streams = (authenticated ? (["CHAT", "TASK"] as const) : KINDS).map((kind) => streamName(space, kind));
-  const buckets = (["presence", "channels"] as const).map((kind) => `KV_${bucketName(space, kind)}`);
+  const buckets = [bucketName(space, "presence"), bucketName(space, "channels"), ...ours].map((name) => `KV_${name}`);
   const infos = await Promise.all(
     [...streams, ...buckets].map((name) =>
       unlessMissing(jsm.streams.info(name)).catch((error: unknown) =>

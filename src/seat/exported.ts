@@ -4,7 +4,6 @@ import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import type { TaskRecord } from "../api/task.ts";
-import { isForRole } from "../tasks/machine.ts";
 import type { TaskStore } from "../tasks/store.ts";
 
 export function exportedReason(name: string, late = 0): string {
@@ -23,10 +22,8 @@ export function hasLeftMesh({ exported, settings }: SeatRecord): boolean {
 }
 
 /** Whether a task for this seat went into its archive, so that this home will not hear how it ends. */
-export function tookAlong({ exported, settings }: SeatRecord, task: TaskRecord): boolean {
-  if (exported?.unread === undefined || task.createdAt > exported.at) return false;
-  // A request that a shared broker has yet to be told of keeps its sender, who gets the outcome by mail.
-  return settings.spec.mesh.kind === "local" || !isForRole(task) || task.isDelivered;
+export function tookAlong({ exported }: SeatRecord, task: TaskRecord): boolean {
+  return exported?.unread !== undefined && task.createdAt <= exported.at;
 }
 
 /** On a shared mesh its mail follows it. */

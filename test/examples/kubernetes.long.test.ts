@@ -69,12 +69,12 @@ test("the StatefulSet's command and probes work, on three nodes with the chart's
 
   const { stdout } = await world.cli(["up", placed("/etc/cotal-pi/team.yaml"), "--replicas", "1", "--dry-run"]);
   expect(stdout, "other replicas are no move").toMatch(/^updated +builder/m);
-  await world.json(["inbox", "--space", "plain"]);
+  await world.spawn("single", "--space", "plain");
   const { findings } = await world.json(["doctor", "--space", "plain"]);
-  expect(JSON.stringify(findings)).toMatch(/only one node keeps CHAT_plain, DM_plain/);
+  expect(JSON.stringify(findings)).toMatch(/only one node keeps CHAT_plain, DM_plain, [^.]*KV_cotalpi_hosts_plain/);
 
   world.script = () => ({ status: 401, error: "invalid x-api-key" });
   await world.json(["send", "builder-1", "[with a wrong key]"]);
   await world.untilSeat("builder-1", ({ needsPerson }) => needsPerson);
   expect(await probes()).toEqual([1, 0]);
-});
+}, 300_000);
