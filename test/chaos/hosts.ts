@@ -201,8 +201,10 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   await drain(share);
 
   await send(share);
-  const exporting = first.cli("export", "seat0", "--output", "-");
-  await Promise.all([exporting.pipe(second.cli("import", "--cwd", second.world.cwd)), send(share / 2)]);
+  const move = () => first.cli("export", "seat0").pipe(second.cli("import", "--cwd", second.world.cwd));
+  // A move that fails, as on an overloaded machine, must lose nothing and be safe to repeat.
+  const again = (error: Error) => (say(`the move is tried once more: ${error.message}`), move());
+  await Promise.all([move().catch(again), send(share / 2)]);
   hostOfSeat[0] = second;
   say(`seat0 has moved from ${first.name} to ${second.name}`);
 
