@@ -126,7 +126,8 @@ export class Heartbeat {
   async sayGoodbye(): Promise<void> {
     const wire = this.#wire;
     this.pause();
-    if (wire && !this.#isWithheld) await this.#put(wire, { status: "offline" });
+    // Presence that was given over a connection which has since died lapses by itself.
+    if (wire && !wire.nc.isClosed() && !this.#isWithheld) await this.#put(wire, { status: "offline" });
   }
 
   async #beat(): Promise<void> {

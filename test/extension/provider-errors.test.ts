@@ -39,6 +39,7 @@ test.each([
   [502, "<html>Bad gateway: the authentication service is down</html>", "passing"],
   [200, "Provider finish_reason: content_filter", "refused"],
   [200, "I cannot help with that (stop reason: refusal)", "refused"],
+  [200, "402 The stream began well", "credit"],
   [undefined, "OpenAI API error (401): no", "login"],
   [undefined, "Summarization failed: 402 no", "credit"],
   [undefined, "The stream ended after 401 bytes", "passing"],
@@ -82,4 +83,5 @@ test.each<[Record<string, string>, string, number | undefined]>([
 
 test("a rate limit that lasts for hours is a spent quota", () => {
   expect(classify({ status: 429, headers: { "retry-after": "7200" }, text: "Rate limited" }, NOW).class).toBe("quota");
+  expect(classify({ status: 503, headers: { "retry-after": "7200" }, text: "" }, NOW).class).toBe("passing");
 });
