@@ -112,7 +112,7 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
     const isIdle = (): boolean => !supervisor.hasWork && server.clients.size <= callers;
     if (!isIdle()) return false;
     const isNeeded =
-      supervisor.notifier.isBusy ||
+      supervisor.notifier.hasMoreToGive() ||
       (kept?.leftMs() ?? 0) > 0 ||
       (await broker
         .hasOtherUsers()

@@ -64,3 +64,14 @@ test("a command hears of each need once, and again only if it failed or its daem
   expect(events()).toEqual(told);
   expect(new Set(told.map((event) => event.id)).size).toBe(3);
 });
+
+test("run gives its notification, and leaves no daemon behind for it", async () => {
+  const world = await testWorld();
+  world.script = ({ news }) =>
+    news.includes("Greet me")
+      ? { call: ["cotal_dm", { to: "operator", text: "Hi", outcome: "done" }] }
+      : { say: "Bye." };
+  const { exitCode } = await world.cli(["run", "Greet me", "--notify", COMMAND]);
+  expect([exitCode, world.processes()]).toEqual([0, []]);
+  expect(readFileSync(join(world.cwd, "events"), "utf8")).toContain("tasksEnded");
+});

@@ -53,8 +53,10 @@ export class Notifier {
     this.#home = home;
   }
 
-  get isBusy(): boolean {
-    return this.#due !== undefined || this.#couriers.values().some(({ isEager }) => isEager);
+  /** Takes a look that is due at once, so that a daemon does not outlive its last command only to find nothing. */
+  hasMoreToGive(): boolean {
+    if (this.#due) this.#look();
+    return this.#couriers.values().some(({ isEager }) => isEager);
   }
 
   /** For a seat that has just been taken in. One that is at rest has no event to announce it. */
