@@ -17,7 +17,7 @@ const WATCH_MS = 1000;
 interface Look {
   status: HomeStatus | MeshStatus;
   screen: () => string;
-  notice: string | undefined;
+  cautions: (string | undefined)[];
   isWell: boolean;
 }
 
@@ -52,10 +52,9 @@ export default class Status extends BaseCommand {
       if (this.jsonEnabled()) await this.stream(JSON.stringify(status));
       else await this.stream(process.stdout.isTTY ? `\u001b[H\u001b[J${screen()}` : `${screen()}\n`);
     }
-    const { status, screen, notice, isWell } = await look();
+    const { status, screen, cautions, isWell } = await look();
     if (!this.jsonEnabled()) this.log(screen());
-    if (notice) this.caution(notice);
-    for (const problem of status.problems) this.caution(problem);
+    for (const caution of [...cautions, ...status.problems]) if (caution) this.caution(caution);
     if (flags.check && !isWell) process.exitCode = 1;
     return status;
   }
@@ -82,7 +81,7 @@ export default class Status extends BaseCommand {
               ...(rest.teams ? [rest.teams.map((team) => teamLine(team, terminalWidth())).join("\n")] : []),
               ...(all.length + rest.openTasks > 0 ? [totalsLine({ ...rest, seats: all }, terminalWidth())] : []),
             ].join("\n\n"),
-      notice: rest.supervisor?.notice,
+      cautions: [rest.supervisor?.notice, ...(rest.waits ?? [])],
       isWell:
         rest.problems.length + rest.needs.length === 0 &&
         ![...active, ...retiredUnderOwnName(all)].some(({ needsPerson }) => needsPerson),
@@ -94,7 +93,7 @@ export default class Status extends BaseCommand {
     return {
       status,
       screen: () => meshScreen(status, terminalWidth(), maxLines),
-      notice: status.notice,
+      cautions: [status.notice],
       isWell: status.problems.length === 0 && !status.seats.some(({ needsPerson }) => needsPerson),
     };
   }
