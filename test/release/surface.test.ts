@@ -21,7 +21,7 @@ test("every released export is still there", async () => {
 });
 
 test("the manual and the built code still name every released variable", () => {
-  for (const files of ["{README.md,docs/**/*.md}", "dist/**/*.{js,mjs}"])
+  for (const files of ["{README.md,docs/**/*.md}", "dist/**/*.{js,cjs,mjs}"])
     expect(lacking(released.variables, variablesIn(globSync(join(ROOT, files)))), files).toEqual([]);
 });
 
