@@ -54,6 +54,7 @@ export class PiRun {
   readonly #handle: PiHandle;
   readonly #link: Channel<ExtensionApi>;
   #reported: Activity = { status: "working" };
+  #promptsOnTheirWay = 0;
   #stage: "opening" | "begun" | "ending" = "opening";
   /** Until Pi has answered this, what it says was meant for a supervisor that is gone, and will be said again. */
   #rejoining: { statusKey: string; answered: (words?: string) => void } | undefined;
@@ -185,9 +186,11 @@ export class PiRun {
     this.#reported = { status: "working" };
     this.#owner.mailbox.chains.interrupt();
     this.#owner.activityChanged();
-    await this.pi
-      .request({ type: "prompt", message, streamingBehavior: "steer" })
-      .finally(() => this.#link.remote.reportAgain());
+    this.#promptsOnTheirWay++;
+    await this.pi.request({ type: "prompt", message, streamingBehavior: "steer" }).finally(() => {
+      this.#promptsOnTheirWay--;
+      return this.#link.remote.reportAgain();
+    });
   }
 
   /** The extension hears first, so that the session says who aborted even if Pi dies next. */
@@ -228,9 +231,11 @@ export class PiRun {
   }
 
   #onReport(activity: Activity): void {
+    this.hasReported = true;
+    // This is the end of the turn before the prompt. Believed, it would let the seat sleep and lose the prompt.
+    if (activity.status === "idle" && this.#promptsOnTheirWay > 0) return;
     const before = this.#reported;
     this.#reported = activity;
-    this.hasReported = true;
     if (before.heldUntil !== undefined) this.watch.restartClocks();
     this.#owner.activityChanged();
     if (activity.trouble && !isDeepStrictEqual(activity.trouble, before.trouble))
