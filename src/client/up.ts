@@ -46,11 +46,8 @@ export async function up(context: Context, file?: string, options: UpOptions = {
       ...(team ? warningsFor(team, period, readHome(home).records) : []),
     ];
     for (const warning of warnings) warn(warning);
-    return {
-      seats: [...seats, ...skipped],
-      warnings,
-      limits: period && hasLimits(period.limits) ? teamStatusOf(period) : undefined,
-    };
+    const limits = period && hasLimits(period.limits) && { limits: teamStatusOf(period) };
+    return { seats: [...seats, ...skipped], warnings, ...limits };
   };
   if (options["dry-run"]) {
     const period = team && periodAfterUp(stored(), team.path, team.limits, flags, Date.now());

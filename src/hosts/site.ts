@@ -3,6 +3,7 @@ import pLimit from "p-limit";
 import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { pause, within } from "../base/time.ts";
+import { explainRefusal } from "../mesh/advice.ts";
 import type { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 import { despiteElections } from "../mesh/stream-basics.ts";
@@ -144,7 +145,7 @@ export class Site {
       if (isRefusal(cause) && !this.denial)
         console.error(`Space ${wire.space.name} allows no leases and no summaries: ${describe(cause)}`);
       if (isRefusal(cause)) this.denial = describe(cause);
-      const message = `The broker does not take this host's sign of life: ${describe(cause)}.`;
+      const message = `The broker does not take this host's sign of life: ${explainRefusal(cause)}`;
       this.#problem = isRefusal(cause) ? undefined : new Failure("mesh_unreachable", message, { cause });
     }
   }

@@ -9,7 +9,7 @@ const failsWith = (code: ErrorCode, call: Promise<unknown>): Promise<void> =>
   assert.rejects(call, (error) => error instanceof Failure && error.code === code);
 
 // With no seat to resume, this starts the package's daemon and no Pi.
-assert.deepEqual(await client.up(), { seats: [] });
+assert.deepEqual(await client.up(), { seats: [], warnings: [] });
 assert.ok(existsSync("home/daemon.log"), "the daemon did not run in the home that was given");
 assert.deepEqual(await client.down(), { stopped: [] });
 assert.deepEqual(await client.status(), { supervisor: null, seats: [], problems: [] });
