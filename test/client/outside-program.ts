@@ -11,8 +11,15 @@ const failsWith = (code: ErrorCode, call: Promise<unknown>): Promise<void> =>
 // With no seat to resume, this starts the package's daemon and no Pi.
 assert.deepEqual(await client.up(), { seats: [], warnings: [] });
 assert.ok(existsSync("home/daemon.log"), "the daemon did not run in the home that was given");
-assert.deepEqual(await client.down(), { stopped: [] });
-assert.deepEqual(await client.status(), { supervisor: null, seats: [], problems: [] });
+assert.deepEqual(await client.down(), { stopped: [], daemon: false });
+assert.deepEqual(await client.status(), {
+  supervisor: null,
+  seats: [],
+  problems: [],
+  needs: [],
+  openTasks: 0,
+  unreadMail: 0,
+});
 assert.deepEqual(await client.logs(undefined, { since: new Date(0) }), { entries: [] });
 assert.deepEqual((await client.inbox()).messages, []);
 assert.match((await client.service({ kind: "systemd" })).text, /node_modules\/cotal-pi\//);
