@@ -47,6 +47,7 @@ export class Peer {
   #session = new AbortController();
   #bootProblem: Error | undefined;
   #bootOutcome = Promise.withResolvers<void>();
+  #hasTried = false;
 
   constructor(connection: Connection, identity: Identity, profile: Profile, holder: PeerHolder) {
     this.connection = connection;
@@ -62,6 +63,11 @@ export class Peer {
   get problem(): string | undefined {
     if (this.#feed) return this.heartbeat.problem;
     return (this.connection.problem ?? this.#bootProblem)?.message ?? "Connecting to the mesh.";
+  }
+
+  /** Its first attempt is under way, so nothing is wrong yet. */
+  get isJoining(): boolean {
+    return !this.#hasTried && !this.connection.problem;
   }
 
   /** What works less well than it should, while mail still flows. */
@@ -191,6 +197,7 @@ export class Peer {
   }
 
   #reportBoot(): void {
+    this.#hasTried = true;
     this.#bootOutcome.resolve();
     this.#bootOutcome = Promise.withResolvers();
   }

@@ -46,6 +46,7 @@ export async function takeIn(supervisor: Supervisor, staged: string): Promise<Se
     // Its status says why a start has failed.
     if (isActive(seat.status().record)) await seat.send({ type: "begin" }).catch(logFailure);
     await seat.send({ type: "settle" });
+    await seat.send({ type: "join" }).catch(logFailure);
     return seat.status().shown;
   });
   return Promise.all(started);

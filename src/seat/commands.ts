@@ -49,6 +49,8 @@ export const COMMANDS = {
   renew: (seat: SeatRunner, { reason }: { reason: string }): void => seat.dispatch({ type: "renew", reason }),
   /** Resolves once its record is on the disk, at a moment when the next supervisor could carry on from there. */
   settle,
+  /** Throws if its attempt to join the mesh fails. */
+  join: async ({ link }: SeatRunner): Promise<void> => link.mailbox?.peer.joined(),
   forgiveCrashes: (seat: SeatRunner): void => seat.dispatch({ type: "progress" }),
   /** This Pi makes no request of its provider before that time. */
   holdRequests: ({ run }: SeatRunner, { until, reason }: { until: number; reason: string }): void =>

@@ -82,9 +82,10 @@ export function statusOf(
   const tool = running?.watch.signs.tools[0];
   const meshProblem = mailbox?.peer.problem;
   const connected = mailbox !== undefined && !meshProblem;
+  const isJoining = state === "starting" || (mailbox ? mailbox.peer.isJoining : machine.phase.name === "starting");
   const isStuck =
     (state === "waiting" && !PASSES_BY_ITSELF.includes(running?.activity.condition?.code)) ||
-    (!connected && state !== "starting");
+    (!connected && !isJoining);
   const { setAside = [] } = record.queue;
   // Whoever retires a seat gives up its mail.
   const keptMail = state === "retired" ? undefined : setAsideReason(spec.name, setAside);

@@ -114,3 +114,16 @@ test("a broker's refusals name the setting behind them", async () => {
   await expect(listeningPeer(world, { servers: [few.url] })).rejects.toThrow(/default_max_consumers: -1/);
   await expect(listeningPeer(world, { servers: [noMemory.url] })).rejects.toThrow(/max_memory_store/);
 });
+
+test("a sleeping seat that is still joining its mesh needs nobody, until the attempt has failed", async () => {
+  const world = await testWorld();
+  const broker = await startBroker(world);
+  await world.spawn("ada", "--server", broker.url, "--sleep-after", "100ms");
+  await world.untilSeat("ada", "asleep");
+  process.kill(broker.pid, "SIGSTOP");
+  await world.json(["reload"]);
+  expect(await world.seat("ada")).toMatchObject({ state: "asleep", connected: false, needsPerson: false });
+  expect((await world.untilSeat("ada", ({ needsPerson }) => needsPerson)).reason).toContain("Disconnected.");
+  process.kill(broker.pid, "SIGCONT");
+  await world.untilSeat("ada", ({ connected, needsPerson }) => connected && !needsPerson);
+});
