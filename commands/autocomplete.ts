@@ -11,7 +11,9 @@ export default class Autocomplete extends BaseCommand {
     `echo 'eval "$(<%= config.bin %> autocomplete zsh)"' >> ~/.zshrc`,
     "<%= config.bin %> autocomplete fish > ~/.config/fish/completions/cotal-pi.fish",
   ];
-  static override args = { shell: Args.string({ description: "The shell (yours)", options: Object.keys(SCRIPTS) }) };
+  static override args = {
+    shell: Args.string({ description: "The shell (yours)", options: Object.keys(SCRIPTS), ignoreStdin: true }),
+  };
   static override flags = {
     words: Flags.boolean({ summary: "Print the choices for the words after --", hidden: true }),
   };

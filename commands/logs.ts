@@ -14,7 +14,7 @@ export default class Logs extends BaseCommand {
     "<%= config.bin %> logs --since 22:00",
     "<%= config.bin %> logs --task 3f2a -n 20",
   ];
-  static override args = { name: Args.string({ description: "One seat, instead of all" }) };
+  static override args = { name: Args.string({ description: "One seat, instead of all", ignoreStdin: true }) };
   static override flags = {
     follow: Flags.boolean({ char: "f", summary: "Keep printing until Ctrl-C. With --json, print one entry a line" }),
     since: sinceFlag,

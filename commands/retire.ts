@@ -8,7 +8,7 @@ export default class Retire extends BaseCommand {
   static override summary = "End seats and all that they started, keeping session, logs and unread mail";
   static override examples = ["<%= config.bin %> retire ada --drain", "<%= config.bin %> retire --all --purge"];
   static override strict = false;
-  static override args = { name: Args.string({ description: "The seats to retire" }) };
+  static override args = { name: Args.string({ description: "The seats to retire", ignoreStdin: true }) };
   static override flags = {
     all: Flags.boolean({ summary: "Retire every seat. With --purge, that includes those already retired" }),
     drain: Flags.boolean({ summary: "Let the current turn finish first", default: false }),

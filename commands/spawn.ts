@@ -18,7 +18,7 @@ export default class Spawn extends BaseCommand {
     '<%= config.bin %> spawn reviewer.md --prompt "Review the open branch" --max-cost 5 --sleep-after 10m',
   ];
   static override args = {
-    persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents" }),
+    persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents", ignoreStdin: true }),
   };
   static override flags = {
     ...seatFlags,

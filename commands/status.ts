@@ -28,7 +28,9 @@ export default class Status extends BaseCommand {
     "<%= config.bin %> status ada",
     "<%= config.bin %> status --mesh",
   ];
-  static override args = { name: Args.string({ description: "Show this seat in detail, with its recent crashes" }) };
+  static override args = {
+    name: Args.string({ description: "Show this seat in detail, with its recent crashes", ignoreStdin: true }),
+  };
   static override flags = {
     all: Flags.boolean({ summary: "Include retired seats" }),
     watch: Flags.boolean({

@@ -24,7 +24,7 @@ export default class Up extends BaseCommand {
     "<%= config.bin %> up --budget 20 --until 06:00",
   ];
   static override args = {
-    file: Args.string({ description: `The team file (${TEAM_FILE}, if there is one here)` }),
+    file: Args.string({ description: `The team file (${TEAM_FILE}, if there is one here)`, ignoreStdin: true }),
   };
   static override flags = {
     "dry-run": Flags.boolean({ summary: "Show what would change, and change nothing" }),
