@@ -7,7 +7,7 @@ import { daemonSocket } from "../../src/daemon/protocol.ts";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 import { ROOT } from "../support/world.ts";
-import { alternate, ratioRow, type Row, spread } from "./measure.ts";
+import { alternate, ratioRow, type Row } from "./measure.ts";
 import { bareStart, pm2Of, sessionFile } from "./rivals.ts";
 import { type Bench, withBench } from "./stopwatch.ts";
 
@@ -95,10 +95,9 @@ export const history = () =>
       for (const total of [1000, 10_000]) {
         for (; sent < total; sent++) await peer.dm(seat, `Message ${sent}`);
         await until(async () => (await peer.unacked(seat)) === 0, "the mail to be read", 600_000);
-        const [ours, bare] = await alternate(RUNS, killMidTurn, () => bareStart(bench, seat.sessionFile));
-        const share = ours!.map((ms, run) => ms - bare![run]!);
-        const row = ratioRow(`Recovery after ${total} messages`, [ours!, bare!], "Bare Pi on that session", "ms");
-        rows.push({ ...row, verdict: `our share ${spread(share, "ms")}` });
+        const samples = await alternate(RUNS, killMidTurn, () => bareStart(bench, seat.sessionFile));
+        const what = `SIGKILL of Pi after ${total.toLocaleString("en")} messages`;
+        rows.push(ratioRow(what, samples, "Bare Pi's start on that session", "ms"));
       }
       return rows;
     },
