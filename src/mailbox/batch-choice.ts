@@ -16,7 +16,13 @@ export function chooseBatch(
   if (suspect) return [suspect];
   const waiting = inbox.where(({ key, lane }) => !inFlight.has(key) && !deferred.has(key) && ridesAlong(lane, moment));
   const isDue = waiting.some(({ lane }) => triggers(lane, moment, inbox.preferences.attention));
-  return isDue ? fitting(inReadingOrder(waiting), MAX_BATCH_MESSAGES, now) : [];
+  return isDue ? fitting(withRequestsApart(inReadingOrder(waiting)), MAX_BATCH_MESSAGES, now) : [];
+}
+
+/** A request that moves on takes its whole batch out of the context, and a DM that came with it would be shown again. */
+function withRequestsApart(mails: Mail[]): Mail[] {
+  const isRequest = (mail: Mail | undefined): boolean => mail?.route.kind === "anycast";
+  return mails.filter((mail) => mail.lane === "ambient" || isRequest(mail) === isRequest(mails[0]));
 }
 
 /** Chatter goes last, so that it never holds up other mail. DMs keep the broker's order even if one was redelivered. */

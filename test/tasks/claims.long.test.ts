@@ -2,8 +2,8 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { nanos } from "@nats-io/nats-core";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { until } from "../support/until.ts";
-import { contextOf, World } from "../support/world.ts";
+import { occurrences, until } from "../support/until.ts";
+import { contextOf, sessionOf, World } from "../support/world.ts";
 import { bash, crewIn, dm, say } from "./crew.ts";
 
 let world: World;
@@ -78,6 +78,23 @@ test("a retired holder gives its request back, the next is told who began it, an
     ],
   ]);
   await world.untilSeat(holder, "idle");
+});
+
+test("a DM that waited beside a request is not shown again when the request is given back", async () => {
+  const seat = await crew.spawn("cy", { role: "sleeper", "sleep-after": 100 });
+  await world.untilSeat("cy", "asleep");
+  crew.plays("cy", bash("touch beside; sleep 600"));
+  // Both arrive while Pi is starting.
+  await peer.anycast("sleeper", "Do beside");
+  await world.untilSeat("cy", ({ state }) => state !== "asleep");
+  await peer.dm(seat, "Pay the invoice");
+  await until(() => existsSync(join(world.cwd, "beside")));
+  await crew.client.retire("cy");
+  crew.plays("cy");
+  await crew.client.restart("cy");
+  await until(async () => (await peer.unacked(seat)) === 0);
+  expect(occurrences(sessionOf(seat), "Pay the invoice")).toBe(1);
+  await crew.client.retire("cy");
 });
 
 test("a request that the broker has let go of still moves on when its holder retires", async () => {
