@@ -7,6 +7,7 @@ import type { Caller } from "../local/caller.ts";
 import type { Context } from "./context.ts";
 import { events } from "./events.ts";
 import { Hosts } from "./hosts.ts";
+import { refuseMisspelt } from "./spelling.ts";
 import { status, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions, TuiOptions } from "./types.ts";
 
@@ -49,7 +50,10 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
   const method =
     <Args extends unknown[], Result>(load: () => Promise<Method<Args, Result>>) =>
     (...args: Args): Promise<Result> =>
-      call(async (context) => (await load())(context, ...args));
+      call(async (context) => {
+        args.forEach(refuseMisspelt);
+        return (await load())(context, ...args);
+      });
   // For the methods whose results hold what an agent has said or printed.
   const masking = <Args extends unknown[], Result>(
     load: () => Promise<Method<Args, Result>>,
