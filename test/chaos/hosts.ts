@@ -4,7 +4,7 @@ import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { Kvm } from "@nats-io/kv";
-import { execa } from "execa";
+import { execa, type ExecaError } from "execa";
 import which from "which";
 import type { MeshStatus } from "../../src/api/mesh-status.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
@@ -203,7 +203,11 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   await send(share);
   const move = () => first.cli("export", "seat0").pipe(second.cli("import", "--cwd", second.world.cwd));
   // A move that fails, as on an overloaded machine, must lose nothing and be safe to repeat.
-  const again = (error: Error) => (say(`the move is tried once more: ${error.message}`), move());
+  const again = async (error: ExecaError) => {
+    say(`the move exited with an error: ${error.message}`);
+    // `import` also exits 1 for a seat that has arrived and cannot join yet. The last `status` shows whether it got over that.
+    if (!String(error.stdout).startsWith("Imported seat0")) await move();
+  };
   await Promise.all([move().catch(again), send(share / 2)]);
   hostOfSeat[0] = second;
   say(`seat0 has moved from ${first.name} to ${second.name}`);
