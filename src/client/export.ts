@@ -191,28 +191,20 @@ function notTaken(cause: Error): Failure {
 /** One connection to each mesh whose waiting mail can be read. An authenticated mesh lets nobody read another's. */
 class MeshReader {
   readonly #context: Context;
-  readonly #connections = new Map<string, { connection: Connection; wire: Promise<Wire | undefined> }>();
+  readonly #connections = new Map<string, { connection: Connection; wire: Promise<Wire> }>();
 
   constructor(context: Context) {
     this.#context = context;
   }
 
   async wireOf(mesh: MeshChoice): Promise<Wire | undefined> {
-    const { home, hosts, warn } = this.#context;
+    const { home, hosts } = this.#context;
     if (mesh.kind === "remote" && mesh.address.creds) return undefined;
     const name = describeMesh(mesh);
     if (!this.#connections.has(name)) {
       const [{ actor }, address] = [await operatorIdentity(home), await hosts.address(mesh)];
       const connection = new Connection(() => address, { ...OPERATOR_RIGHTS, actor });
-      const wire =
-        mesh.kind === "local"
-          ? connection.ready()
-          : connection.ready(SHARED_MESH_PATIENCE_MS).catch((error: unknown) => {
-              warn(
-                `The mail that waits on ${name} is not in the archive, and stays there for the seats. ${describe(error)}`,
-              );
-              return undefined;
-            });
+      const wire = connection.ready(mesh.kind === "local" ? undefined : SHARED_MESH_PATIENCE_MS);
       this.#connections.set(name, { connection, wire });
     }
     return this.#connections.get(name)?.wire;

@@ -8,7 +8,7 @@ import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import { type Owed, shortId } from "../api/task.ts";
-import type { Warn } from "../base/errors.ts";
+import { describe, type Warn } from "../base/errors.ts";
 import { ifPresent, listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
 import { writeRecord } from "../base/records.ts";
 import { findCheckout, projectFolder } from "../config/checkout.ts";
@@ -40,7 +40,7 @@ export interface Leaving {
   userHome: string;
   records: readonly SeatRecord[];
   scratch: string;
-  /** Gives nothing for a shared mesh whose mail cannot be read. That mail waits there for the seat. */
+  /** Gives nothing for an authenticated mesh, which lets nobody read another's mail. */
   wireOf: (mesh: MeshChoice) => Promise<Wire | undefined>;
   warn: Warn;
 }
@@ -94,18 +94,28 @@ export async function gather(leaving: Leaving): Promise<Departure> {
 }
 
 /** Gives how much mail the broker held for it. */
-async function addSeat({ home, scratch, wireOf }: Leaving, record: SeatRecord, entries: Entries): Promise<number> {
+async function addSeat(leaving: Leaving, record: SeatRecord, entries: Entries): Promise<number> {
+  const { home, scratch, wireOf, warn } = leaving;
   const { id, settings } = record;
   const [paths, copy] = [seatPaths(home, id), stagedPaths(home, scratch, id)];
   mkdirSync(copy.folder, PRIVATE_FOLDER);
   ifPresent(() => copyFileSync(paths.spool, copy.spool));
   const { inbox } = new Spool(copy.spool);
-  const wire = await wireOf(settings.spec.mesh);
-  // Counted first, so that what comes meanwhile is at worst both carried and reported.
-  const unread = wire ? await countUnread(wire, settings.identity) : 0;
-  if (wire) await takeInWaitingMail({ wire, settings, inbox, bodies: copy.bodies, isOperator: operatorTest(home) });
+  const { name, mesh, cwd, team } = settings.spec;
+  let unread = 0;
+  try {
+    const wire = await wireOf(mesh);
+    // Counted first, so that what comes meanwhile is at worst both carried and reported.
+    if (wire) unread = await countUnread(wire, settings.identity);
+    if (wire) await takeInWaitingMail({ wire, settings, inbox, bodies: copy.bodies, isOperator: operatorTest(home) });
+  } catch (error) {
+    // The seat stays on a shared mesh, so it loses nothing there.
+    if (mesh.kind === "local") throw error;
+    warn(
+      `The mail that waits for ${name} on ${describeMesh(mesh)} is not in the archive, and stays there for it. ${describe(error)}`,
+    );
+  }
   writeSpool(copy.spool, inbox.snapshot());
-  const { cwd, team } = settings.spec;
   const spec = { ...withAttached(settings.spec, inRealFolder), cwd: realPlace(cwd), team: team && realPlace(team) };
   writeRecord(copy.record, SEAT_FORMAT, { ...record, settings: { ...settings, spec, envId: undefined } });
 

@@ -201,7 +201,11 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   await drain(share);
 
   await send(share);
-  const move = () => first.cli("export", "seat0").pipe(second.cli("import", "--cwd", second.world.cwd));
+  const move = () => {
+    const leaving = first.cli("export", "seat0");
+    leaving.stderr.on("data", (text) => say(`export says: ${String(text).trim()}`));
+    return leaving.pipe(second.cli("import", "--cwd", second.world.cwd));
+  };
   // A move that fails, as on an overloaded machine, must lose nothing and be safe to repeat.
   const again = async (error: ExecaError) => {
     say(`the move exited with an error: ${error.message}`);

@@ -271,3 +271,20 @@ test("on a shared mesh it keeps its inbox, also when the copy is purged, and a f
   expect(occurrences(contextOf(server.requests.at(-1)), "Count the sheep")).toBe(1);
   await server.client.send("sleeper", "Wake up", { wait: true });
 }, 240_000);
+
+test("a shared mesh that is reached but will not give the waiting mail does not stop the move", async () => {
+  const [laptop, server] = [await host(), await host()];
+  const rights = 'permissions { publish { deny: ["$JS.API.STREAM.MSG.GET.DM_main"] } }';
+  const { port } = await startBroker(
+    server,
+    `authorization { users: [{ user: ann, password: open-sesame, ${rights} }] }`,
+  );
+  const peer = await server.peer({ servers: `127.0.0.1:${port}`, user: "ann", pass: "open-sesame" });
+  const ada = await laptop.hire("ada", { link: `cotal://ann:open-sesame@127.0.0.1:${port}/main` });
+  await laptop.client.pause("ada");
+  await peer.dm(ada, "Sent before the move");
+
+  expect(await move(laptop, server, ["ada"])).toContain("is not in the archive, and stays there");
+  await server.client.resume("ada");
+  await server.untilRequest("Sent before the move");
+}, 120_000);
