@@ -213,6 +213,8 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
     if (!String(error.stdout).startsWith("Imported seat0")) await move();
   };
   await Promise.all([move().catch(again), send(share / 2)]);
+  // As the manual asks. Until then the copy that is left lists its tasks as they were.
+  await first.cli("retire", "seat0", "--purge");
   hostOfSeat[0] = second;
   say(`seat0 has moved from ${first.name} to ${second.name}`);
 
