@@ -78,6 +78,10 @@ test("a seat exchanges DMs, posts and role requests, and survives kills, within 
     async () => (await peer.jsm.streams.info("TASK_main")).state.messages === 2,
     "only the granted request to be acked",
   );
+  // The model never answers it. Its reminder must not be the request that is held below.
+  await until(async () =>
+    (await world.json(["tasks"])).tasks.some(({ id, state }) => id === request && state === "unanswered"),
+  );
 
   for (const victim of ["Pi", "the daemon"]) {
     const text = `held while ${victim} dies`;
