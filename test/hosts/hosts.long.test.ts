@@ -136,15 +136,19 @@ test("a role request moves on from a host that is cut off, which asks its model 
     await until(() => existsSync(join(near.cwd, name)));
     return id;
   };
-  const untilAway = (flag: string[]) =>
-    until(async () =>
-      ((await far.json(["status", "--mesh", ...flag])) as MeshStatus).seats.find((seat) => seat.isHostAway),
-    );
+  const untilShown = (matches: (seat: MeshStatus["seats"][number]) => boolean) =>
+    until(async () => ((await far.json(["status", "--mesh", ...flags()])) as MeshStatus).seats.find(matches));
 
   // An outage that nobody takes advantage of loses nothing.
   const kept = await begin("kept", dm("tester", "Kept by ann.", { outcome: "done" }));
+  // A summary is written a moment after the change.
+  await untilShown(({ task }) => task?.id === kept);
   cable.cut();
-  expect(await untilAway(flags())).toMatchObject({ name: "ann", needsPerson: true, task: { id: kept } });
+  expect(await untilShown(({ isHostAway }) => isHostAway)).toMatchObject({
+    name: "ann",
+    needsPerson: true,
+    task: { id: kept },
+  });
   near.write("kept-go", "");
   await near.untilSeat("ann", ({ tool }) => tool?.name !== "bash");
   expect((await ours.untilTask(kept, "working")).task.endedAt).toBeNull();
