@@ -93,6 +93,7 @@ test("a DM that waited beside a request is not shown again when the request is g
   crew.plays("cy");
   await crew.client.restart("cy");
   await until(async () => (await peer.unacked(seat)) === 0);
+  await untilAcknowledged();
   expect(occurrences(sessionOf(seat), "Pay the invoice")).toBe(1);
   await crew.client.retire("cy");
 });
