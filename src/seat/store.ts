@@ -11,6 +11,7 @@ import { ifPresent, listFolder } from "../base/files.ts";
 import { type Format, readRecord } from "../base/records.ts";
 import { shellLine } from "../base/shell.ts";
 import type { Home } from "../config/home.ts";
+import { unlessShortage } from "../pi/shortage.ts";
 import { eraseEnvs } from "./env-store.ts";
 import { meantIn, refAmong } from "./namesakes.ts";
 
@@ -147,6 +148,15 @@ export function requireSeat(home: Home, given: string, cwd: string): SeatRecord 
 
 /** The word by which a command names this seat, in whatever folder it is run. */
 export function refOf(home: Home, record: SeatRecord): string {
+  try {
+    return shortestRef(home, record);
+  } catch (error) {
+    // A daemon that is out of descriptors must still say so, and the id is always right.
+    return unlessShortage(error) ?? record.id;
+  }
+}
+
+function shortestRef(home: Home, record: SeatRecord): string {
   const { ids, records } = censusOf(home);
   const prefix = prefixOf(record.id);
   const named = ids.get(prefix) ?? [];

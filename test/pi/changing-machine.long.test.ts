@@ -4,7 +4,6 @@ import {
   readlinkSync,
   existsSync,
   mkdirSync,
-  readdirSync,
   readFileSync,
   rmSync,
   symlinkSync,
@@ -15,6 +14,8 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import which from "which";
 import { connect } from "cotal-pi/client";
+import { connectTo } from "../../src/client/dial-host.ts";
+import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { isAlive, signal } from "../../src/pi/process-tree.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
@@ -159,12 +160,13 @@ test.skipIf(!which.sync("prlimit", { nothrow: true }))("a seat waits while a sta
   // Now it is the daemon that has too few.
   const daemon = await world.pidOf("daemon");
   const setLimit = (soft: number) => execa("prlimit", [`--pid=${daemon}`, `--nofile=${soft}:`]);
-  const waiting = await client.attach("ada");
-  await setLimit(readdirSync(`/proc/${daemon}/fd`).length + 1);
+  // The connection is made first, because the daemon will have no descriptor left for one.
+  const { api, socket } = (await connectTo(daemonSocket(world.home)))!;
+  await setLimit(3);
   rmSync(tight);
-  await until(() => waiting.status().then(({ reason }) => reason?.includes("EMFILE")));
+  await until(async () => (await api.status({ id: first.id })).seats[0]!.reason?.includes("EMFILE"));
   await setLimit(1024);
-  waiting.detach();
+  socket.destroy();
   expect((await world.untilSeat("ada", "idle")).restarts).toBe(1);
 });
 
