@@ -1,46 +1,12 @@
 // The rules of the task machine about questions, peers outside the home, and ends over the holder's head.
 import { expect, test } from "vitest";
-import type { Owed, TaskPart } from "../../src/api/task.ts";
-import { advance, created } from "../../src/tasks/machine.ts";
+import { mailKeyOf } from "../../src/tasks/machine.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine-types.ts";
-import { holderNamed, request } from "./samples.ts";
+import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, RESTED, seatId } from "./moves.ts";
+import { holderNamed } from "./samples.ts";
 
-const seatId = "ann";
-const BEGUN: TaskEvent = { type: "begun", holder: holderNamed(seatId), key: "t" };
-const READ: TaskEvent = { type: "read", seatId, keys: ["t"] };
-const RESTED: TaskEvent = { type: "rested", seatId, hasCheck: false };
-const ASKED: TaskEvent = { type: "asked", seatId, messageId: "q", text: "Why?", of: "local.lead", isForPerson: false };
-const CANCEL = { type: "stopped", state: "cancelled", reason: "No." } as const;
 const TO_FAR = { to: { id: "local.far", name: "far" } };
-const reply = (text: string): TaskEvent => ({ type: "replied", seatId, messageId: text, text });
-const conclude = (outcome: "done" | "failed", hasCheck = false): TaskEvent => ({
-  type: "concluded",
-  seatId,
-  messageId: "last",
-  text: "Last.",
-  outcome,
-  hasCheck,
-});
-const hear = (part?: TaskPart, name = "far", messageId = "h"): TaskEvent => ({
-  type: "heard",
-  from: holderNamed(name),
-  messageId,
-  text: "Heard.",
-  part,
-});
-
-/** Each event happens at the time that is its place in the list, counted from 1. */
-function play(events: TaskEvent[], more: Partial<NewTask> = {}) {
-  let { task } = created(request("t", more), 0);
-  const [owed, story]: [Owed[], string[]] = [[], []];
-  events.forEach((event, index) => {
-    const next = advance(task, event, index + 1);
-    task = next?.task ?? task;
-    owed.push(...(next?.owed ?? []));
-    story.push(...(next?.steps.map(({ kind }) => kind) ?? []));
-  });
-  return { ...task, owed, story: story.join(" ") };
-}
+const GAVE_BACK: TaskEvent = { type: "gaveBack", seatId };
 
 test("a task keeps the times at which it was first begun and at which it ended", () => {
   const stranded: TaskEvent = { type: "stranded", isStranded: true };
@@ -99,7 +65,7 @@ test("the cap fails a task as it is reached, and what is spent after the end is 
 });
 
 test("only a role request can be given back, and the next holder starts afresh", () => {
-  const events: TaskEvent[] = [BEGUN, READ, RESTED, reply("Half."), { type: "gaveBack", seatId }];
+  const events: TaskEvent[] = [BEGUN, READ, RESTED, reply("Half."), GAVE_BACK];
   expect(play(events, TO_FAR).state).toBe("working");
   const task = play(events);
   expect(task).toMatchObject({ state: "queued", answer: undefined, isReminded: false, cues: [] });
@@ -136,4 +102,93 @@ test("a task's mail counts as delivered only once that mail itself was read", ()
   const cued: TaskEvent = { type: "cued", seatId, key: "news" };
   expect(play([BEGUN, cued, { type: "read", seatId, keys: ["news"] }])).toMatchObject({ isDelivered: false });
   expect(play([BEGUN, cued, READ])).toMatchObject({ isDelivered: true, cues: ["news"] });
+});
+
+test("a task is stranded no longer once its seat is back, or once it has ended", () => {
+  const stranded = (isStranded: boolean): TaskEvent => ({ type: "stranded", isStranded });
+  for (const event of [stranded(false), CANCEL])
+    expect(play([BEGUN, stranded(true), event])).toMatchObject({ id: "t", isStranded: false });
+});
+
+test("a question that belongs to no task is over with its answer", () => {
+  const answered: TaskEvent = { type: "answered", questionId: "q", key: "a", text: "Because." };
+  expect(play([BEGUN, ASKED, answered], { id: "q" })).toMatchObject({ state: "done", answer: "Because." });
+  expect(play([BEGUN, ASKED, answered]).story).toBe("begun asked answered");
+});
+
+test("a task lists each commit once, and keeps the latest 200", () => {
+  const committed = (...hashes: string[]): TaskEvent => ({
+    type: "committed",
+    seatId,
+    commits: hashes.map((hash) => ({ hash, subject: "" })),
+  });
+  const hashesAfter = (...events: TaskEvent[]) => play([BEGUN, ...events]).commits?.map(({ hash }) => hash);
+  expect(hashesAfter(committed("a", "b"), conclude("done"), committed("b", "c"))).toEqual(["a", "b", "c"]);
+  const many = Array.from({ length: 201 }, (_, index) => String(index));
+  expect(hashesAfter(committed(...many))).toEqual(many.slice(1));
+});
+
+test("a holder's turn is not over until it has read its reminder", () => {
+  const reminded = [BEGUN, READ, RESTED];
+  const { cues, owed } = play(reminded);
+  expect(cues).toEqual([owed[0]?.id]);
+  expect(play([...reminded, RESTED]).state).toBe("working");
+  expect(play([...reminded, { type: "read", seatId, keys: cues }, RESTED])).toMatchObject({
+    state: "unanswered",
+    reason: expect.stringContaining("ann ended its turn without answering"),
+  });
+});
+
+test("an answer that failed its check is not checked again", () => {
+  const rested: TaskEvent = { type: "rested", seatId, hasCheck: true };
+  const checked: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
+  const failed = [BEGUN, READ, reply("42"), rested, checked];
+  expect(play([...failed, { type: "read", seatId, keys: play(failed).cues }, rested])).toMatchObject({
+    awaitsCheck: false,
+    story: "begun replied checkFailed reminded",
+  });
+});
+
+test.each<[string, TaskEvent[], string, unknown]>([
+  ["says so", [conclude("failed")], "failed", "Last."],
+  ["only replies", [reply("42"), RESTED], "done", "42"],
+  ["is told to stop", [CANCEL], "cancelled", expect.stringContaining("No.")],
+])("a sender in another home is sent the outcome when the holder %s", (_how, events, outcome, text) => {
+  const { owed, lastMessageId } = play([BEGUN, READ, ...events], { origin: "elsewhere" });
+  expect(owed[0]).toMatchObject({ kind: "message", id: lastMessageId, replyTo: "t", text, part: { outcome } });
+});
+
+test("a seat whose task is withdrawn before anyone holds it gets a note, and a peer gets nothing", () => {
+  const { owed, lastMessageId } = play([CANCEL], { origin: "seat", from: holderNamed("lead") });
+  expect(owed).toMatchObject([{ kind: "note", seatId: "lead", id: lastMessageId }]);
+  expect(play([CANCEL], { origin: "foreign" })).toMatchObject({ state: "cancelled", owed: [] });
+});
+
+test("what is owed has an id that is fit for a key, whatever the id of the task", () => {
+  const idFor = (id: string) => play([BEGUN, CANCEL], { id }).owed[0]?.id;
+  expect(idFor("a.b c-d")).toBe("a_b_c-d-aside-3");
+  expect(idFor("x".repeat(300))).toBe(`${"x".repeat(100)}-aside-3`);
+});
+
+test("a task's mail has a new key after each handover", () => {
+  const keys = [[], [BEGUN, GAVE_BACK], [BEGUN, GAVE_BACK, BEGUN, GAVE_BACK]].map((events) => mailKeyOf(play(events)));
+  expect(keys).toEqual(["t", "t~1", "t~2"]);
+});
+
+test("a task that has ended is not given back, but its unread mail is let go", () => {
+  const done = [BEGUN, conclude("done")];
+  expect(play([...done, reply("P.S.")])).toMatchObject({ cues: ["t"], isDelivered: false });
+  expect(play([...done, GAVE_BACK])).toMatchObject({ state: "done", cues: [], isDelivered: true });
+});
+
+test("any peer but a former holder may answer a role request", () => {
+  expect([play([hear()]).state, play([BEGUN, GAVE_BACK, hear()]).state]).toEqual(["done", "done"]);
+  expect(play([BEGUN, GAVE_BACK, hear({ outcome: "done" }, seatId)]).state).toBe("queued");
+});
+
+test("a peer's question about a seat's task is for that seat", () => {
+  expect(play([hear({ outcome: "question" })], { origin: "seat", from: holderNamed("lead") })).toMatchObject({
+    question: { of: "local.lead", isForPerson: false },
+    story: "asked",
+  });
 });
