@@ -65,3 +65,32 @@ test("with no restarts allowed there is no search", () => {
   crash(1, "a");
   expect(seat.record.wish.goal).toBe("retire");
 });
+
+test("a suspect that was not alone is not blamed", () => {
+  const { seat, crash } = seatWith(1);
+  crash(2, "a", "b");
+  seat.feed({ type: "progress" });
+  crash(1, "a", "b");
+  expect(seat.record.inquiry?.culprit).toBeUndefined();
+});
+
+test("a Pi that dies of other mail before it was shown sound gets no second search", () => {
+  const { seat, crash } = seatWith(1);
+  crash(2, "a");
+  crash(1, "b");
+  expect(seat.record.wish).toMatchObject({ goal: "retire", reason: expect.stringContaining("In flight: b, a.") });
+});
+
+test("a culprit stays one until it is parked, and one search parks three at most", () => {
+  const { seat, crash } = seatWith(1);
+  crash(2, "a", "b", "c", "d");
+  seat.feed({ type: "progress" });
+  const culprits = ["a", "b", "c", "d"].map((key) => {
+    crash(1, key);
+    seat.feed({ type: "finished", keys: ["other"], wasRead: false });
+    const culprit = seat.record.inquiry?.culprit?.key;
+    seat.feed({ type: "finished", keys: [key], wasRead: false });
+    return culprit;
+  });
+  expect(culprits).toEqual(["a", "b", "c", undefined]);
+});

@@ -1,40 +1,15 @@
 // The rules of a seat's machine that its property test, which looks only at the end, does not pin down.
 import { expect, test } from "vitest";
 import { hasOpenWish } from "../../src/api/seat-record.ts";
-import { advance, isDraining, isUnderWay, machineOf } from "../../src/seat/machine.ts";
+import { abandoned, advance, isUnderWay, machineOf } from "../../src/seat/machine.ts";
 import type { Halt, MachineEvent } from "../../src/seat/machine-types.ts";
-import { satisfies } from "../../src/seat/wishes.ts";
-import { fault, settingsOf, Simulation } from "./simulation.ts";
+import { asleep, change, halt, inBackoff, type Move, OPEN, play, restart, SLEEPER } from "./moves.ts";
+import { fault, settingsOf } from "./simulation.ts";
 
-type Move = MachineEvent | "complete" | "settle";
-const SLEEPER = { "sleep-after": 1 };
-const OPEN: MachineEvent = { type: "turn", turn: "open" };
-const halt = (goal: Halt["goal"], more: Partial<Halt> = {}): MachineEvent => ({
-  type: "halt",
-  goal,
-  when: "now",
-  by: "person",
-  reason: "Asked.",
-  ...more,
-});
-const restart = (model = "a", more = {}): MachineEvent => ({ type: "restart", settings: settingsOf(model), ...more });
-const change = (model: string, limits = {}): MachineEvent => ({
-  type: "change",
-  by: "team",
-  settings: settingsOf(model, limits),
-});
-
-/** Plays the moves on a seat that is idle. */
-function play(moves: Move[], limits = {}) {
-  const seat = new Simulation(settingsOf("a", limits)).settle();
-  for (const move of moves) {
-    if (typeof move === "string") seat[move]();
-    else seat.command(move);
-  }
-  return seat;
-}
-const inBackoff: Move[] = [fault("crash"), "settle", fault("crash"), "complete"];
-const asleep: Move[] = [{ type: "sleep" }, "settle"];
+const BARRED: MachineEvent = { type: "barred", by: "there" };
+const FREED: MachineEvent = { type: "barred", by: undefined };
+const standingBy: Move[] = [OPEN, BARRED, "complete"];
+const startingAfterCrash: Move[] = [fault("crash"), "complete"];
 
 test.each<[string, Move[], string]>([
   ["sleep does not cut a turn off", [OPEN, { type: "sleep" }], "running"],
@@ -56,14 +31,24 @@ test.each<[string, Move[], string]>([
   ["a later restart calls a start off", [restart(), "complete", restart("b")], "ending"],
   ["a prompt wakes a sleeper", [...asleep, { type: "prompt", text: "Go", at: 1 }], "starting"],
   ["mail does not wake a stopped seat", [...asleep, halt("stop"), "settle", { type: "wake" }], "resting"],
-  ["a lease that is taken ends Pi in mid-turn", [OPEN, { type: "barred", by: "there" }], "ending"],
-  ["it then stands by", [{ type: "barred", by: "there" }, "complete"], "barred"],
-  ["also from sleep", [...asleep, { type: "barred", by: "there" }], "barred"],
-  ["and from a wait", [...inBackoff, { type: "barred", by: "there" }], "barred"],
+  ["a lease that is taken ends Pi in mid-turn", [OPEN, BARRED], "ending"],
+  ["it then stands by", [BARRED, "complete"], "barred"],
+  ["also from sleep", [...asleep, BARRED], "barred"],
+  ["and from a wait", [...inBackoff, BARRED], "barred"],
+  ["mail does not end the standing by", [...standingBy, { type: "wake" }], "barred"],
+  ["a lease that is free does", [...standingBy, FREED], "starting"],
+  ["so do new settings, though a turn was cut off", [...standingBy, change("b")], "starting"],
+  ["and a stop", [...standingBy, halt("stop")], "parting"],
+  ["and a supervisor that leaves", [...standingBy, { type: "leave" }], "parting"],
+  ["a change calls off a start that follows a crash", [...startingAfterCrash, change("b")], "ending"],
+  ["a change to the same settings does not", [...startingAfterCrash, change("a")], "starting"],
+  ["a change that is taken back calls its start off", [change("b"), "complete", change("a")], "ending"],
+  ["a seat that gives up does not wait for its turn", [OPEN, fault("lasting"), "complete"], "parting"],
+  ["a purge removes the seat once it is off the mesh", [halt("purge"), "complete", "complete"], "removing"],
 ])("%s", (_rule, moves, phase) => {
   const { machine } = play(moves);
   expect(machine.phase.name).toBe(phase);
-  expect(isUnderWay(machine)).toBe(["starting", "ending", "parting"].includes(phase));
+  expect(isUnderWay(machine)).toBe(["starting", "ending", "parting", "removing"].includes(phase));
 });
 
 test("an event that is meant for another phase changes nothing", () => {
@@ -101,6 +86,7 @@ test.each<[string, Move[], boolean]>([
   ["a stop was to wait for the turn", [halt("stop", { when: "afterTurn" })], true],
   ["a stop was not", [halt("stop")], false],
   ["a restart was asked for", [restart()], false],
+  ["it had been stopped", [halt("stop", { when: "afterTurn" }), "settle"], false],
   ["a change was to be made at once", [{ ...change("b"), when: "now" } as MachineEvent], false],
 ])("a Pi that outlived the daemon, when %s", (_asked, moves, isTakenOver) => {
   const [, effects] = advance(machineOf(play([OPEN, ...moves]).record), { type: "load", hasPi: true });
@@ -160,69 +146,69 @@ test.each<[Partial<Halt>, string]>([
   expect(play(moves).machine.phase.name).toBe(phase);
 });
 
-test("a new cap holds at once, and a change that was waiting does not take it back", () => {
-  const { limits } = settingsOf("a", { "max-cost": 9 }).spec;
-  const seat = play([OPEN, change("b"), { type: "limit", limits, overruled: { "max-cost": 1 } }]);
-  expect([seat.machine.phase.name, isDraining(seat.machine)]).toEqual(["running", true]);
-  expect(seat.record).toMatchObject({ settings: { spec: { limits } }, wish: { settings: { spec: { limits } } } });
-  expect(seat.settle().record).toMatchObject({
-    settings: { spec: { model: "b", limits } },
-    overruled: { "max-cost": 1 },
+test("a Pi that outlived the daemon is taken over for a wish that needs no new one, unless it never had started", () => {
+  const { record } = play([]);
+  const phaseOf = (provisional: boolean) =>
+    advance(machineOf({ ...record, met: 0, provisional }), { type: "load", hasPi: true })[0].phase.name;
+  expect([phaseOf(false), phaseOf(true)]).toEqual(["starting", "ending"]);
+});
+
+test("a first start that nobody waits for is purged at once, with the reason", () => {
+  expect(abandoned({ ...play([]).record, provisional: true }).wish).toMatchObject({
+    goal: "purge",
+    when: "now",
+    by: "down",
+    reason: expect.stringContaining("went down"),
   });
 });
 
-test("only a person's retirement erases the environment, and only a person takes one back", () => {
-  const envAfter = (event: MachineEvent) => play([event, "settle"]).record.settings.envId;
-  expect([halt("retire"), halt("retire", { by: "seat" }), halt("stop")].map(envAfter)).toEqual([
-    undefined,
-    "env of a",
-    "env of a",
-  ]);
-  const wishAfter = (...moves: Move[]) => play(moves).record.wish;
-  expect(wishAfter(halt("retire"), halt("stop"))).toMatchObject({ goal: "stop" });
-  expect(wishAfter(halt("stop"), halt("retire", { by: "seat" }))).toMatchObject({ goal: "stop" });
-  expect(wishAfter(halt("stop"), halt("retire", { by: "team" }))).toMatchObject({ goal: "retire" });
-  expect(wishAfter(halt("stop", { by: "visit" }), halt("stop", { by: "down" }))).toMatchObject({ by: "down" });
-  expect([satisfies("retire", "stop"), satisfies("stop", "stop"), satisfies("run", "run")]).toEqual([true, true, true]);
-  expect([satisfies("stop", "retire"), satisfies("stop", "run")]).toEqual([false, false]);
+test("whoever asked for a start does not wait for a lease that is taken, and the new settings are kept", () => {
+  const asked: Move[] = [restart("b"), "complete"];
+  const seat = play([...asked, BARRED, "complete"]);
+  expect([hasOpenWish(seat.record), seat.record.settings.spec.model]).toEqual([false, "b"]);
+  expect(seat.effect).toEqual({ type: "standBy" });
+  expect(hasOpenWish(play([...asked, FREED]).record)).toBe(true);
 });
 
-test("a seat that was exported starts only by force, and its purge leaves the inbox to the new host", () => {
-  const exported = { at: 1, was: play([]).record.wish, late: 0 };
-  const gone: Move[] = [halt("stop", { paused: true, exported }), "settle"];
-  for (const move of [restart(), { type: "resume", by: "person" } as const, halt("stop")])
-    expect(play([...gone, move]).record).toEqual(play(gone).record);
-  const forced = play([...gone, { type: "resume", by: "person", force: true }, "settle"]);
-  expect([forced.machine.phase.name, forced.record.exported]).toEqual(["running", undefined]);
-  const ownsInbox = (goal: Halt["goal"]) => play([...gone, halt(goal)]).record.settings.ownsInbox;
-  expect([ownsInbox("retire"), ownsInbox("purge")]).toEqual([true, false]);
+test("a start waits to join only a mesh that is new to the seat", () => {
+  const settings = settingsOf("a");
+  const moved = { ...settings, spec: { ...settings.spec, mesh: { kind: "local", space: "other" } } };
+  expect(play([restart("b"), "complete"]).effect).toMatchObject({ start: { isNewcomer: false } });
+  expect(play([restart("a", { settings: moved }), "complete"]).effect).toMatchObject({ start: { isNewcomer: true } });
 });
 
-test("each kind of fault has its own cost", () => {
-  expect(play([fault("lasting"), "settle"]).record.wish).toMatchObject({ goal: "stop", code: "pi_failed" });
-  expect(play([fault("takeover"), "settle"])).toMatchObject({ waits: [], record: { restarts: 0, crashes: [] } });
-  const short = play([fault("shortage"), "settle", fault("shortage"), "settle"], { "restart-delay": 0 });
-  expect(short).toMatchObject({ waits: [500, 500], record: { restarts: 0, crashesInRow: 0 } });
-  expect(
-    play(Array.from({ length: 7 }, () => [fault("silence"), "settle"] as Move[]).flat()).record.crashes,
-  ).toHaveLength(5);
+test("a sleeper takes a change that needs no Pi as it sleeps", () => {
+  const settings = { ...settingsOf("a"), envId: "new" };
+  const seat = play([...asleep, { type: "change", by: "team", settings }, "settle"]);
+  expect([seat.machine.phase.name, seat.record.settings.envId]).toEqual(["asleep", "new"]);
 });
 
-test("a restart forgives the crashes, and keeps the suspects from a new session only", () => {
-  const crash = fault("crash") as Extract<MachineEvent, { type: "failed" }>;
-  const dying = { ...crash, fault: { ...crash.fault, inFlight: ["m"], stderr: "one\n TypeError: two\nthree" } };
-  const after = (...moves: Move[]) => play([dying, "settle", ...moves], { "max-restarts": 0 }).record;
-  expect(after().wish.reason).toBe("It died. Last stderr: TypeError: two In flight: m.");
-  expect(after(restart())).toMatchObject({ crashesInRow: 0, withhold: undefined });
-  const fresh = restart("a", { settings: { ...settingsOf("a"), sessionId: "new" } });
-  expect(after(fresh).withhold).toEqual(["m"]);
-  expect(after(fresh, "settle", { type: "progress" })).toMatchObject({ withhold: undefined, suspects: [] });
+test("a seat that waits for a place joins the queue once", () => {
+  const { machine } = play([...asleep, { type: "wake" }], SLEEPER);
+  expect(advance(machine, { type: "wake" })).toEqual([machine, []]);
 });
 
-test("a change that was refused stays in sight through the seat's own moves, and no longer", () => {
-  const refused: Move[] = [change("b"), "complete", fault("lasting"), "settle"];
-  const own: MachineEvent = { type: "change", by: "seat", settings: settingsOf("c") };
-  expect(play([...refused, own]).machine.rejection).toMatchObject({ by: "team" });
-  expect(play([...refused, change("c")]).machine.rejection).toBeUndefined();
-  expect(hasOpenWish(play(refused).record)).toBe(false);
+test("a seat that was at work when it lost its place is not put to sleep by a stop in the queue", () => {
+  const seat = play([OPEN, ...startingAfterCrash, halt("stop", { by: "down" }), "settle"], SLEEPER);
+  expect(seat.record.asleep).toBe(false);
+});
+
+test("a running seat gives way for as long as it is asked to", () => {
+  const giveWay = (isAsked: boolean): Move => ({ type: "giveWay", isAsked });
+  expect(play([giveWay(true)]).machine.givesWay).toBe(true);
+  expect(play([giveWay(true), giveWay(false)]).machine.givesWay).toBe(false);
+});
+
+test("a seat that is handed back leaves the foreground, and keeps no environment", () => {
+  const { record } = play([]);
+  const [after] = advance(machineOf({ ...record, foreground: true }), { type: "handBack" });
+  expect(after.record).toMatchObject({ foreground: false, settings: { ...record.settings, envId: undefined } });
+});
+
+test("a seat's cost adds up over its sessions, and a tally that comes twice counts once", () => {
+  const tallied = (sessionId: string, usd: number): Move => ({
+    type: "tallied",
+    tally: { sessionId, usd, bytes: 0, mark: 0 },
+  });
+  expect(play([tallied("one", 2), tallied("one", 2), tallied("two", 1)]).record.costUsd).toBe(3);
 });

@@ -72,8 +72,8 @@ export class Simulation {
     if (machine.record !== this.record) this.stored.push(machine.record);
     this.machine = machine;
     for (const effect of effects) {
-      // Only a start and a wait, for a time or a place, can be called off.
-      expect([undefined, "start", "wait", "join"]).toContain(this.effect?.type);
+      // Only a start and a wait, for a time, a place or a lease, can be called off.
+      expect([undefined, "start", "wait", "join", "standBy"]).toContain(this.effect?.type);
       if (effect.type === "start" && effect.start.withPi && !effect.start.takesOver && this.isSleeper)
         expect(event.type).toBe("admit");
       if (effect.type !== "end") expect(this.piMayLive).toBe(effect.type === "start" && !!effect.start.takesOver);
