@@ -1,32 +1,29 @@
 // The rules of the ledger that concern time and order, which its property test does not look at.
 import { expect, test } from "vitest";
-import { canSend, newLedger, step } from "../../src/extension/ledger.ts";
-import type { LedgerEffect, LedgerEvent } from "../../src/extension/ledger-types.ts";
-import { classify } from "../../src/extension/provider-errors.ts";
-
-const OFFER: LedgerEvent = { type: "offered", batch: { id: "b", keys: ["m"], text: "" } };
-const STARTED: LedgerEvent = { type: "runStarted" };
-const CONTEXT: LedgerEvent = { type: "context", batchIds: ["b"] };
-const ENTERED: LedgerEvent[] = [OFFER, STARTED, { type: "entered", batchId: "b" }];
-const ASKED = [...ENTERED, CONTEXT];
-const STOP: LedgerEvent = { type: "replied", reply: { kind: "stop" } };
-const COMPACTING: LedgerEvent = { type: "compactionStarted", overflow: false };
-const error = (message: string): LedgerEvent => ({
-  type: "replied",
-  reply: { kind: "error", message, provider: "any", cause: classify({ text: message }, 0) },
-});
-const held = (until: number): LedgerEvent => ({ type: "held", hold: { until, reason: "" } });
-
-function play(...events: LedgerEvent[]) {
-  let ledger = newLedger(true, { batches: [], abortedByPerson: false, withdrawn: [] });
-  const effects: LedgerEffect[] = [];
-  for (const event of [{ type: "begin", retryDelayMs: 1, maxRepeats: 3 } as const, ...events]) {
-    const [next, more] = step(ledger, event);
-    ledger = next;
-    effects.push(...more);
-  }
-  return { ledger, did: effects.map(({ type }) => type).join(" ") };
-}
+import { canSend } from "../../src/extension/ledger.ts";
+import type { LedgerEvent } from "../../src/extension/ledger-types.ts";
+import { RETRY_NOTE } from "../../src/extension/notes.ts";
+import {
+  ASKED,
+  COMPACTING,
+  CONTEXT,
+  END,
+  enter,
+  ENTERED,
+  error,
+  held,
+  LOOPED,
+  OFFER,
+  offer,
+  play,
+  RAN,
+  replied,
+  SEEN,
+  SETTLED,
+  STARTED,
+  STOP,
+  TURN_ENDED,
+} from "./moves.ts";
 
 test.each<[string, LedgerEvent[], string]>([
   ["mail waits while Pi compacts", [COMPACTING, OFFER], ""],
@@ -48,6 +45,36 @@ test.each<[string, LedgerEvent[], string]>([
   ["a new model lets a running request be", [...ASKED, { type: "modelChanged" }], "send"],
   ["but not one that waits", [...ASKED, { type: "gate", waiting: true }, { type: "modelChanged" }], "send abort"],
   ["a person's abort is written down", [STARTED, { type: "personAborts" }], "recordAbort"],
+  [
+    "one batch is on its way at a time",
+    [STARTED, OFFER, offer("c"), { type: "steerWindow" }, { type: "steerWindow" }],
+    "send",
+  ],
+  ["mail that never entered is sent again", [OFFER, STARTED, ...END], "send send"],
+  ["a prompt in a run does not hold mail up", [STARTED, { type: "prompted" }, OFFER, { type: "steerWindow" }], "send"],
+  ["Pi's late word that it has settled ends no new run", [OFFER, { type: "runEnded" }, SETTLED], "send"],
+  [
+    "an answer to a context without the mail proves nothing",
+    [...ENTERED, { type: "context", batchIds: [] }, STOP],
+    "send",
+  ],
+  ["a turn that stops commits its mail", [...ASKED, STOP, TURN_ENDED, ...END], "send recordSeen commit progress"],
+  ["one without mail is only progress", [STARTED, STOP, TURN_ENDED, ...END], "progress"],
+  ["and silence ends it as well", [STARTED, replied("empty"), TURN_ENDED, ...END], "progress"],
+  ["a run that ends on a tool call commits even no mail", [STARTED, replied("toolUse"), ...END], "commit progress"],
+  ["a run that was cut short after a tool call commits nothing", [...SEEN, SETTLED], "send recordSeen"],
+  ["a call that comes after the run is no repeat", [...SEEN, RAN, { type: "runEnded" }, RAN], "send recordSeen"],
+  [
+    "the model's next call does not start the count again",
+    [...SEEN, RAN, replied("toolUse"), RAN],
+    "send recordSeen sendNote",
+  ],
+  ["a new model aborts nothing between runs", [{ type: "gate", waiting: true }, { type: "modelChanged" }], ""],
+  [
+    "a note that starts no turn is a fault",
+    [...ASKED, error("500"), ...END, { type: "retryDue" }, { type: "watchdog" }],
+    "send sendNote fault",
+  ],
 ])("%s", (_rule, events, did) => {
   expect(play(...events).did).toBe(did);
 });
@@ -73,13 +100,41 @@ test("trouble stays in sight until the provider takes a request", () => {
 });
 
 test("a repeated call gets one warning, then its mail is held, and a clean end starts the count again", () => {
-  const ran: LedgerEvent = { type: "toolsRan", round: { fingerprint: "ls", tools: ["bash"], tookMs: 1 } };
-  const seen: LedgerEvent[] = [...ASKED, { type: "replied", reply: { kind: "toolUse" } }];
-  const { ledger, did } = play(...seen, ran, ran, ran);
+  const { ledger, did } = play(...LOOPED);
   expect([did, ledger.batches[0]?.stage, canSend(ledger)]).toEqual([
     "send recordSeen sendNote recordHeld abort",
     "held",
     false,
   ]);
-  expect(play(...seen, ran, STOP, ran).did).toBe("send recordSeen");
+  expect(play(...SEEN, RAN, STOP, RAN).did).toBe("send recordSeen");
+});
+
+test("a held turn is not taken up again, and holds no mail that the model has not seen", () => {
+  const { ledger, did } = play(...SEEN, offer("c"), RAN, RAN, RAN, replied("aborted"), ...END);
+  expect(did).toBe("send recordSeen sendNote recordHeld abort send");
+  expect(ledger).toMatchObject({ trouble: undefined, loop: expect.stringContaining("bash 3 times") });
+  expect(play(...SEEN, offer("c"), RAN, RAN, RAN).effects).toContainEqual({ type: "recordHeld", batchIds: ["b"] });
+});
+
+test("a request that was given up for a new model is made again at once", () => {
+  const { effects } = play(
+    ...ASKED,
+    { type: "gate", waiting: true },
+    { type: "modelChanged" },
+    replied("aborted"),
+    ...END,
+  );
+  expect(effects.at(-1)).toEqual({ type: "sendNote", text: RETRY_NOTE });
+});
+
+test("mail that rides with a prompt is not sent too, unless that prompt starts no run", () => {
+  const riding: LedgerEvent[] = [{ type: "prompted" }, { type: "riding", batch: { id: "b", keys: ["m"], text: "" } }];
+  expect(play(...riding, STARTED, enter("b"), CONTEXT, STOP).did).toBe("recordSeen");
+  expect(play(...riding, SETTLED).did).toBe("send");
+});
+
+test("a run that starts after all mends a watchdog's fault, and no other", () => {
+  const isFaulted = (...events: LedgerEvent[]) => play(...events, STARTED).ledger.faulted;
+  expect(isFaulted(OFFER, { type: "watchdog" })).toBe(false);
+  expect(isFaulted({ type: "storageFailed", message: "ENOSPC" })).toBe(true);
 });
