@@ -98,6 +98,10 @@ test("a suspect does not join a run, though other mail has come in between", () 
   expect(playOn(play(...CLEARED, ...other).ledger, STARTED, offer("c", ["m"]), STEER).did).toBe("");
 });
 
+test("a batch of several messages is no suspect, and joins a run like any other", () => {
+  expect(playOn(play(...CLEARED).ledger, STARTED, offer("c", ["m", "n"]), STEER).did).toBe("send");
+});
+
 test("a supervisor that takes a session over does not begin its search again", () => {
   const begin: LedgerEvent = { type: "begin", retryDelayMs: 1, inquiry: { suspects: ["m"], isPiSound: false } };
   expect(play(...ASKED, begin).did).toBe("send");

@@ -138,3 +138,21 @@ test("a run that starts after all mends a watchdog's fault, and no other", () =>
   expect(isFaulted(OFFER, { type: "watchdog" })).toBe(false);
   expect(isFaulted({ type: "storageFailed", message: "ENOSPC" })).toBe(true);
 });
+
+test.each<[string, LedgerEvent[], string]>([
+  ["watchdog", [OFFER, { type: "watchdog" }], "did not start a turn"],
+  ["storage", [STARTED, error("ENOSPC")], "cannot be saved: ENOSPC"],
+  ["aborted", [STARTED, replied("aborted"), ...END], "not by a person"],
+])("the supervisor is told the kind and the reason of the fault %s", (fault, events, words) => {
+  expect(play(...events).effects.at(-1)).toEqual({ type: "fault", fault, reason: expect.stringContaining(words) });
+});
+
+test("mail is recorded as seen once, by the first request that carries it", () => {
+  const payload: LedgerEvent = { type: "payload", batchIds: ["b"] };
+  expect(play(...ASKED, payload, replied("toolUse")).did).toBe("send recordSeen");
+  expect(play(...SEEN, CONTEXT, payload, STOP).did).toBe("send recordSeen");
+});
+
+test("a response to no request of the turn changes nothing", () => {
+  expect(play(STARTED, { type: "response", status: 200 }, error("ENOSPC")).did).toBe("fault");
+});

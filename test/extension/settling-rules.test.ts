@@ -1,5 +1,6 @@
 // What the ledger does after a run that ended badly: a failure, an abort, or a context that is full.
 import { expect, test } from "vitest";
+import { newLedger } from "../../src/extension/ledger.ts";
 import type { LedgerEvent, Reply } from "../../src/extension/ledger-types.ts";
 import { EMPTY_NOTE, RETRY_NOTE } from "../../src/extension/notes.ts";
 import { needsCredentials } from "../../src/extension/trouble.ts";
@@ -48,7 +49,12 @@ test.each<[Reply, string, string]>([
 });
 
 test("a run with no reply at all is tried again", () => {
-  expect(play(...ASKED, TURN_ENDED, ...END, RETRY).did).toBe("send sendNote");
+  const { ledger, did } = play(...ASKED, TURN_ENDED, ...END, RETRY);
+  expect([did, ledger.trouble?.message]).toEqual(["send sendNote", "The turn ended without an answer"]);
+});
+
+test("so is one that settles without having ended, whatever its last reply", () => {
+  for (const reply of [replied("toolUse"), STOP]) expect(play(STARTED, reply, SETTLED, RETRY).did).toBe("sendNote");
 });
 
 test("trouble stays in sight while it is tried again, by us or by Pi, and the next try is called off", () => {
@@ -171,7 +177,10 @@ test("mail that is compacted away comes again twice, is no progress, and is then
   ];
   const { ledger, effects } = play(...dropped("b"), ...dropped("c"));
   expect(effects.filter(({ type }) => type !== "send")).toEqual(Array(2).fill({ type: "release", keys: ["m"] }));
-  expect(playOn(ledger, ...dropped("d")).effects.slice(1)).toMatchObject([{ type: "fault", fault: "overflow" }]);
+  expect(playOn(ledger, ...dropped("d")).effects.slice(1)).toEqual([
+    { type: "fault", fault: "overflow", reason: expect.stringContaining("keeps dropping mail") },
+  ]);
+  expect(playOn(ledger, ...ENTERED, context(), STOP, ...END).did).toBe("send");
   const read = [...ASKED, STOP, TURN_ENDED, ...END];
   expect(playOn(ledger, ...read, ...dropped("d")).did).toBe("send recordSeen commit progress send release");
 });
@@ -183,4 +192,20 @@ test("a compaction loses no mail that entered after it", () => {
 test("mail that something else keeps from the provider is tried again", () => {
   const { ledger, did } = play(...ENTERED, context(), STOP, ...END, RETRY);
   expect([did, ledger.trouble?.message]).toEqual(["send sendNote", expect.stringContaining("another extension")]);
+});
+
+test("a first compaction under unseen mail is no fault, however many requests came before", () => {
+  expect(play(...ENTERED, context(), context(), STOP, ...REWRITTEN, ...END, RETRY, STARTED, context()).did).toBe(
+    "send sendNote release",
+  );
+});
+
+test("mail that waits for its turn is no trouble for the run that ends before it", () => {
+  expect(play(STARTED, offer("c"), STOP, ...END).ledger.trouble).toBeUndefined();
+});
+
+test("a person's abort before the session has begun leaves its mail waiting", () => {
+  const batches = play(...SEEN).ledger.batches;
+  const closed = newLedger(true, { batches, abortedByPerson: false, withdrawn: [] });
+  expect(playOn(closed, PERSON_ABORTS).ledger.trouble?.code).toBe("input");
 });

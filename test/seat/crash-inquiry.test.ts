@@ -94,3 +94,15 @@ test("a culprit stays one until it is parked, and one search parks three at most
   });
   expect(culprits).toEqual(["a", "b", "c", undefined]);
 });
+
+test("two culprits in a row leave room for one more search", () => {
+  const { seat, crash } = seatWith(1);
+  crash(2, "a", "b");
+  seat.feed({ type: "progress" });
+  for (const key of ["a", "b"]) {
+    crash(1, key);
+    seat.feed({ type: "finished", keys: [key], wasRead: false });
+  }
+  crash(2, "c");
+  expect(seat.record).toMatchObject({ wish: { goal: "run" }, inquiry: { suspects: ["c"] } });
+});

@@ -1,9 +1,9 @@
 // The rules of the task machine about questions, peers outside the home, and ends over the holder's head.
 import { expect, test } from "vitest";
-import { mailKeyOf } from "../../src/tasks/machine.ts";
+import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine-types.ts";
 import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, RESTED, seatId } from "./moves.ts";
-import { holderNamed } from "./samples.ts";
+import { holderNamed, request } from "./samples.ts";
 
 const TO_FAR = { to: { id: "local.far", name: "far" } };
 const GAVE_BACK: TaskEvent = { type: "gaveBack", seatId };
@@ -190,5 +190,21 @@ test("a peer's question about a seat's task is for that seat", () => {
   expect(play([hear({ outcome: "question" })], { origin: "seat", from: holderNamed("lead") })).toMatchObject({
     question: { of: "local.lead", isForPerson: false },
     story: "asked",
+  });
+});
+
+test("a new task is queued, and what adds nothing to its story does not count as a change", () => {
+  expect(created(request("t"), 0)).toMatchObject({ task: { cues: [] }, steps: [{ kind: "sent", text: "Do t" }] });
+  const read = play([BEGUN, READ]);
+  expect([read.changedAt, advance(read, READ, 3)]).toEqual([1, undefined]);
+});
+
+test("the story tells what a check printed, and why a task has ended", () => {
+  const awaiting = play([BEGUN, conclude("done", true)]);
+  const checked: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
+  expect(advance(awaiting, checked, 3)?.steps).toEqual([{ kind: "checkFailed", text: "make\nboom" }]);
+  expect(advance(awaiting, { type: "spent", seatId, usd: 3, capUsd: 2 }, 3)).toMatchObject({
+    task: { awaitsCheck: false },
+    steps: [{ kind: "ended", text: "It cost $3.00, and one task may cost $2." }],
   });
 });
