@@ -59,6 +59,8 @@ export class Heartbeat {
   #activeAt: number | undefined;
   #isWithheld = false;
   #hasBeaten = false;
+  /** The record without its time. Building it for every beat would be most of what a sleeping seat costs. */
+  #untimed: string | undefined;
 
   constructor(identity: Identity, { name, role, kind, description, tags }: Card) {
     this.#identity = identity;
@@ -80,7 +82,7 @@ export class Heartbeat {
     for (const [wire, [first, ...rest]] of Map.groupBy(shown, (heartbeat) => heartbeat.#wire)) {
       if (!wire || !first) continue;
       if (!first.problem && !wire.nc.isClosed())
-        for (const other of rest) wire.nc.publish(other.#subject(wire), other.#record(other.#beatFields()));
+        for (const other of rest) wire.nc.publish(other.#subject(wire), other.#beatRecord());
       void first.#beat().then(() => rest.forEach((other) => (other.problem = first.problem)));
     }
   }
@@ -103,6 +105,7 @@ export class Heartbeat {
   /** The next beat carries it. */
   noteWork(): void {
     this.#activeAt = Date.now();
+    this.#untimed = undefined;
   }
 
   update(presence: Presence): void {
@@ -110,6 +113,7 @@ export class Heartbeat {
     if (presence.status !== this.#presence.status || presence.activity !== this.#presence.activity)
       this.#statusSince = Date.now();
     this.#presence = presence;
+    this.#untimed = undefined;
     if (this.#changePending) return;
     this.#changePending = true;
     setTimeout(() => {
@@ -127,7 +131,8 @@ export class Heartbeat {
     const wire = this.#wire;
     this.pause();
     // Presence that was given over a connection which has since died lapses by itself.
-    if (wire && !wire.nc.isClosed() && !this.#isWithheld) await this.#put(wire, { status: "offline" });
+    if (wire && !wire.nc.isClosed() && !this.#isWithheld)
+      await this.#put(wire, timed(this.#record({ status: "offline" })));
   }
 
   async #beat(): Promise<void> {
@@ -137,20 +142,20 @@ export class Heartbeat {
     try {
       if (this.problem) await ensureSpace(wire);
       if (wire !== this.#wire) return;
-      await this.#put(wire, this.#beatFields());
+      await this.#put(wire, this.#beatRecord());
       this.problem = undefined;
     } catch (error) {
       this.problem = `The broker does not take presence updates: ${describe(error)}.`;
     }
   }
 
-  #beatFields(): object {
-    const { meta: _meta, ...presence } = this.#presence;
-    return { ...presence, statusSince: this.#statusSince, activeAt: this.#activeAt };
+  #beatRecord(): Buffer {
+    const since = { statusSince: this.#statusSince, activeAt: this.#activeAt };
+    return timed((this.#untimed ??= this.#record({ ...this.#presence, meta: undefined, ...since })));
   }
 
-  async #put(wire: Wire, fields: object): Promise<void> {
-    await wire.js.publish(this.#subject(wire), this.#record(fields), { timeout: 3000 });
+  async #put(wire: Wire, record: Buffer): Promise<void> {
+    await wire.js.publish(this.#subject(wire), record, { timeout: 3000 });
   }
 
   #subject({ space, kvPrefix }: Wire): string {
@@ -162,6 +167,11 @@ export class Heartbeat {
     const id = principalOf(this.#identity);
     const meta = { connector: "pi", host: HOST, ...this.#presence.meta };
     const card = { id, ...this.#card, owner, actor, meta, protocolVersion: "0.4" };
-    return JSON.stringify({ card, lifecycleUid, runtime: RUNTIME, ts: Date.now(), ...fields });
+    return JSON.stringify({ card, lifecycleUid, runtime: RUNTIME, ...fields });
   }
+}
+
+/** Adds the time to a JSON object. A Buffer comes from Node's pool, which the NATS client's own encoding does not use. */
+function timed(record: string): Buffer {
+  return Buffer.from(`${record.slice(0, -1)},"ts":${Date.now()}}`);
 }
