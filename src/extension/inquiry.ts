@@ -98,10 +98,10 @@ export function leaveOutNow(ledger: Ledger, keys: string[]): Step {
     keys: [...new Set([...keys, ...gone.flatMap((batch) => batch.keys)])],
   };
   if (gone.length === 0) return [ledger, [release]];
-  const next = withdraw(ledger, gone);
+  const left = withdraw(ledger, gone);
+  const next = { ...left, loop: left.batches.some(({ stage }) => stage === "held") ? left.loop : undefined };
   const effects: LedgerEffect[] = [{ type: "withdraw", batchIds: gone.map(({ id }) => id) }, release];
-  const loop = next.batches.some(({ stage }) => stage === "held") ? next.loop : undefined;
-  if (gone.every(({ stage }) => stage === "ready" || stage === "held")) return [{ ...next, loop }, effects];
+  if (gone.every(({ stage }) => stage === "ready" || stage === "held")) return [next, effects];
   if (ledger.run === "running" || ledger.run === "ended")
     return [{ ...next, interruption: "leftOut" }, [...effects, { type: "abort" }]];
   const rest = { trouble: undefined, failures: 0, rejections: 0, note: undefined };

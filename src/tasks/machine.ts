@@ -158,7 +158,7 @@ function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transiti
   // On a shared mesh, only the outcome that was recorded is ever published, by whichever seat.
   const isRecorded = task.isClaimed && part?.outcome !== undefined && part.outcome !== "question";
   if (isRecorded && task.holder && task.holder.id !== from.id)
-    return andThen(lost(task, from.name), (now) => heard(now, event) ?? only(now));
+    return andThen(lost(task, from.name), (now) => (isOpen(now) && heard(now, event)) || only(now));
   const isFromHolder = isForRole(task)
     ? isRecorded || !task.formerHolders.some(({ id }) => id === from.id)
     : from.id === task.to.id;

@@ -160,3 +160,8 @@ test("a loop is forgotten with the mail that it held, and the run under way goes
   const freed = playOn(ledger, leftOut("m"));
   expect([freed.did, freed.ledger.loop]).toEqual(["withdraw release", undefined]);
 });
+
+test("a loop is forgotten too when its mail is taken away together with that of the run under way", () => {
+  const { ledger } = play(...LOOPED, ...END, offer("c"), STARTED, enter("c"));
+  expect(playOn(ledger, leftOut("m", "c"), replied("aborted"), ...END).ledger.loop).toBeUndefined();
+});

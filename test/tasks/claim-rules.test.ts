@@ -107,3 +107,10 @@ test("an outcome from another seat is the recorded one, and takes the task from 
 test("a recorded outcome counts even from a former holder", () => {
   expect(play([...HELD, GAVE_BACK, hear({ outcome: "done" }, seatId)]).state).toBe("done");
 });
+
+test("a task from another home that hears another seat's outcome ends here once, as moved on", () => {
+  expect(play([...HELD, hear({ outcome: "done" })], FROM_AFAR)).toMatchObject({
+    state: "cancelled",
+    story: "begun lost ended",
+  });
+});
