@@ -2,16 +2,7 @@
 import type { Report } from "./report.ts";
 import { shortId, type Task, type TaskState } from "./task.ts";
 
-export const STATE_ORDER: TaskState[] = [
-  "done",
-  "failed",
-  "asking",
-  "unanswered",
-  "parked",
-  "working",
-  "queued",
-  "cancelled",
-];
+const STATE_ORDER: TaskState[] = ["done", "failed", "asking", "unanswered", "parked", "working", "queued", "cancelled"];
 
 /** Such as "10 tasks: 8 done, 2 failed.", "$1.25 in 7h 40m." and "1 crash, recovered." */
 export function headline({ counts, costUsd, work, seats }: Report): string[] {
@@ -50,7 +41,7 @@ export function counted(count: number, one: string, many = `${one}s`): string {
   return `${count} ${count === 1 ? one : many}`;
 }
 
-export function span(ms: number): string {
+function span(ms: number): string {
   const minutes = Math.floor(ms / 60_000);
   const hours = Math.floor(minutes / 60);
   if (minutes < 1) return `${Math.max(Math.round(ms / 1000), 1)}s`;

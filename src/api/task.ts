@@ -1,8 +1,8 @@
 import * as v from "valibot";
 import { Commit } from "./worktree.ts";
 
-export const OPEN_STATES = ["queued", "working", "asking"] as const;
-export const END_STATES = ["done", "failed", "unanswered", "parked", "cancelled"] as const;
+const OPEN_STATES = ["queued", "working", "asking"] as const;
+const END_STATES = ["done", "failed", "unanswered", "parked", "cancelled"] as const;
 export const TaskState = v.picklist([...OPEN_STATES, ...END_STATES]);
 export type TaskState = v.InferOutput<typeof TaskState>;
 export type EndState = (typeof END_STATES)[number];

@@ -3,7 +3,7 @@
 const DIGITS = 16;
 
 /** A key that sorts as people expect: without regard to case or accents, and with "seat-9" before "seat-10". */
-export function naturalKey(text: string): string {
+function naturalKey(text: string): string {
   return text
     .normalize("NFD")
     .replace(/[\u0300-\u036f]/g, "")

@@ -1,8 +1,11 @@
 import type { Limits } from "../api/limits.ts";
 import type { MeshFlags } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
+import type { SandboxOptions, SeatFlags } from "../api/seat-flags.ts";
 import type { SeatStatus } from "../api/status.ts";
 import type { TeamUp } from "./result-types.ts";
+
+export type { SandboxOptions };
 
 /** As on the command line, such as `"30s"`, or else in milliseconds. */
 export type Duration = string | number;
@@ -26,28 +29,7 @@ export interface ConnectOptions {
   onProgress?: (step: string) => void;
 }
 
-export interface SpawnOptions extends SandboxOptions, MeshFlags, LimitOptions {
-  /** A persona file, or the name of one in `.cotal/agents`. */
-  persona?: string;
-  name?: string;
-  role?: string;
-  model?: string;
-  "fallback-model"?: string;
-  prompt?: string;
-  /** A shell command that must pass before a task counts as done. */
-  verify?: string;
-  /** Gives the seat a git worktree of its own, on the branch `cotal/NAME`. */
-  worktree?: boolean;
-  /** A shell command that makes a new worktree ready. */
-  setup?: string;
-  /** A shell command that is given a `Notification` on its stdin when something needs a person. */
-  notify?: string;
-  cwd?: string;
-  /** Each is `NAME` or `NAME=VALUE`. */
-  env?: string[];
-  /** The only tools that it may use beside the mesh's. */
-  tools?: string[];
-  subscribe?: string[];
+export interface SpawnOptions extends SeatFlags, LimitOptions {
   /** How many nodes of a cluster keep each stream and bucket that is created. */
   replicas?: string | number;
 }
@@ -58,13 +40,6 @@ export interface ForegroundOptions extends SpawnOptions {
   onReady?: (seat: SeatStatus) => void;
   /** Retires the seat. */
   signal?: AbortSignal;
-}
-
-export interface SandboxOptions {
-  sandbox?: boolean;
-  /** These add to what the seat is allowed already. `["none"]` takes all of that away. */
-  "allow-host"?: string[];
-  "allow-write"?: string[];
 }
 
 export interface RestartFlags extends LimitOptions, SandboxOptions {

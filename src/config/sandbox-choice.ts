@@ -5,15 +5,10 @@ import * as v from "valibot";
 import { checked, listOf, Text } from "../api/grammar.ts";
 import { secretFiles } from "../api/mesh-address.ts";
 import { HostRule, type SandboxSpec } from "../api/sandbox.ts";
+import type { SandboxOptions } from "../api/seat-flags.ts";
 import type { SeatGroup } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
 import { ifReadable } from "../base/masking.ts";
-
-export interface SandboxOptions {
-  sandbox?: boolean;
-  "allow-host"?: string[];
-  "allow-write"?: string[];
-}
 
 const NONE = "none";
 

@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
-import type { MeshFlags } from "../api/mesh-address.ts";
 import type { Persona } from "../api/persona.ts";
+import type { SeatFlags } from "../api/seat-flags.ts";
 import { type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
 import { isFolder } from "../base/files.ts";
@@ -13,26 +13,10 @@ import { chooseMesh } from "./mesh-choice.ts";
 import { locatePersona, readPersona } from "./persona.ts";
 import { composeProfile, layerFromVariables, meshDefaults, variable } from "./profile.ts";
 import { findRecordedMesh } from "./recorded-mesh.ts";
-import { chooseSandbox, type SandboxOptions } from "./sandbox-choice.ts";
+import { chooseSandbox } from "./sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "./seat-env.ts";
 
-/** What `spawn` takes, from its flags or from a team file. */
-export interface SeatOptions extends MeshFlags, SandboxOptions, Partial<Limits> {
-  persona?: string;
-  name?: string;
-  role?: string;
-  model?: string;
-  "fallback-model"?: string;
-  prompt?: string;
-  verify?: string;
-  notify?: string;
-  tools?: string[];
-  cwd?: string;
-  worktree?: boolean;
-  setup?: string;
-  env?: string[];
-  subscribe?: string[];
-}
+export type SeatOptions = SeatFlags & Partial<Limits>;
 
 const DEFAULT_NAME = "pi";
 

@@ -5,7 +5,7 @@ import { describeRefusal } from "../api/sandbox.ts";
 import { SeatState } from "../api/status.ts";
 import { type Database, explained } from "../base/database.ts";
 
-export const KEEP_MARKS = 50_000;
+const KEEP_MARKS = 50_000;
 const KINDS = ["state", "crash", "cost", "refusal"] as const;
 type Kind = (typeof KINDS)[number];
 const READY = "'idle', 'working', 'waiting', 'asleep'";

@@ -12,7 +12,7 @@ export interface Keeping {
 
 const KINDS: StreamKind[] = ["CHAT", "DM", "TASK", "INBOX", "DLV"];
 
-export const COTAL_AND_REPLICAS =
+const COTAL_AND_REPLICAS =
   "Cotal's own peers may refuse streams that have more replicas than the one that they create. Cotal's event plane needs the chat stream to have one replica, so agent events may not work in this space.";
 
 /** Leaves out what does not exist, and what the creds may not ask about. `ours` names the buckets that Cotal does not have. */

@@ -32,7 +32,7 @@ interface TaskFacts extends TaskTotals {
   waits: string[];
 }
 
-export const TASKS_PER_STATE = 50;
+const TASKS_PER_STATE = 50;
 const DAY_MS = 86_400_000;
 const NO_HISTORY: SeatSummary = { spentUsd: 0, crashes: 0, hasRecovered: true };
 

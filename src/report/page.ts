@@ -14,7 +14,7 @@ import { COLUMNS, type Period } from "./timeline.ts";
 
 type Story = Omit<TaskStory, "children">;
 
-export const MAX_PAGE_TASKS = 2000;
+const MAX_PAGE_TASKS = 2000;
 const MANY_TASKS = 30;
 const MAX_STEPS = 50;
 const ROW_CHARS = 200;

@@ -18,7 +18,7 @@ export const SOCKET_NAME = "proxy";
 export const LOOPBACK = /^(?:localhost|127\.[\d.]+|\[::1\])$/;
 const MAX_REFUSALS = 100;
 
-export function isAllowed(rules: readonly string[], host: string, port: number): boolean {
+function isAllowed(rules: readonly string[], host: string, port: number): boolean {
   return rules.some((rule) => {
     const [, name = "", only] = /^(.+?)(?::(\d+))?$/.exec(rule) ?? [];
     const matches = name.startsWith("*.") ? host.endsWith(name.slice(1)) : host === name;

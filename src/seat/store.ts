@@ -110,7 +110,7 @@ export function idsNamed(home: Home, name: string, ids: readonly string[] = seat
 }
 
 /** The seat that a name, a `SPACE/NAME` or an id means in a folder, whether or not its record can be read. */
-export function findSeatId(home: Home, given: string, cwd?: string): string | undefined {
+function findSeatId(home: Home, given: string, cwd?: string): string | undefined {
   const ids = seatIds(home);
   if (ids.includes(given)) return given;
   const cut = given.lastIndexOf("/");

@@ -11,7 +11,7 @@ import { fileIn, OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries } from "./que
 import { needKindOf } from "./view.ts";
 
 export const KEEP_ENDED_MS = 30 * 86_400_000;
-export const KEEP_TASKS = 20_000;
+const KEEP_TASKS = 20_000;
 const MAX_STEP_CHARS = 4000;
 
 /** Changes a home's tasks in one transaction. */

@@ -10,7 +10,7 @@ import { type Broker, startBroker } from "../support/broker.ts";
 import { World } from "../support/world.ts";
 
 /** A mailbox with a real spool in the test's own process, where the test plays the session. */
-export async function openMailbox(
+async function openMailbox(
   world: World,
   connection: Connection,
   identity = completeIdentity(),
