@@ -9,7 +9,7 @@ export default class Answer extends BaseCommand {
   static override summary = "Show or answer a seat's open dialog, or else its open question";
   static override examples = ["<%= config.bin %> answer ada", "<%= config.bin %> answer ada yes"];
   static override args = {
-    name: Args.string({ description: "The seat", required: true, ignoreStdin: true }),
+    name: Args.string({ description: "The seat, or the id of the task that asks", required: true, ignoreStdin: true }),
     value: Args.string({
       description: "yes or no, a choice or its number, or the text that was asked for",
       ignoreStdin: true,

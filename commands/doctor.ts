@@ -14,7 +14,7 @@ export default class Doctor extends BaseCommand {
     const { flags } = await this.parse(Doctor);
     const { findings } = await this.withProgress("Checking", () => this.client.doctor(flags));
     for (const { check, level, message } of findings) {
-      this.log(labelled(`${paint(COLOURS[level], pad(level, 7))} ${pad(check, 6)}`, visible(message), terminalWidth()));
+      this.log(labelled(`${paint(COLOURS[level], pad(level, 7))} ${pad(check, 7)}`, visible(message), terminalWidth()));
     }
     if (findings.some(({ level }) => level === "problem")) process.exitCode = 1;
     return { findings };

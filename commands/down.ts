@@ -2,6 +2,7 @@ import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { nameList } from "../src/terminal/name-list.ts";
 
 export default class Down extends BaseCommand {
   static override summary = "Stop every seat, the local broker and the daemon, keeping all state";
@@ -20,7 +21,7 @@ export default class Down extends BaseCommand {
     const step = flags.drain ? "Waiting for the turns to finish" : "Stopping";
     const result = await this.withProgress(step, () => this.client.down({ ...flags, ...args }));
     const { stopped, daemon } = result;
-    const which = stopped.length > 10 ? `${stopped.length} seats` : stopped.join(", ");
+    const which = stopped.length > 10 ? `${stopped.length} seats` : nameList(stopped.map((name) => ({ name })));
     if (stopped.length > 0)
       this.log(`Stopped ${which}. Resume with: ${commandLine("up", args.file ? [args.file] : [])}`);
     else if (args.file) this.log("No seat of that team is running.");

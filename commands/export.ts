@@ -7,7 +7,7 @@ import { exitSoon } from "../src/terminal/foreground.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 
 export default class Export extends BaseCommand {
-  static override summary = "Pause seats after their turn, and write an archive that moves them to another host";
+  static override summary = "Pause seats after their turn, and write an archive for another host";
   static override examples = [
     "<%= config.bin %> export --all | ssh server <%= config.bin %> import --cwd /srv/shop",
     "<%= config.bin %> export ada bob --output seats.tar.gz",

@@ -6,7 +6,7 @@ import { nameList } from "../src/terminal/name-list.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
 export default class Import extends BaseCommand {
-  static override summary = "Take in the seats of an archive that export wrote, and start those that were running";
+  static override summary = "Take in the seats that export wrote, and start those that were running";
   static override examples = ["<%= config.bin %> import seats.tar.gz --cwd /srv/shop"];
   static override args = {
     file: Args.string({ description: "The archive. Without it, or with -, it is read from stdin", ignoreStdin: true }),

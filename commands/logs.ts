@@ -18,10 +18,12 @@ export default class Logs extends BaseCommand {
   static override flags = {
     follow: Flags.boolean({ char: "f", summary: "Keep printing until Ctrl-C. With --json, print one entry a line" }),
     since: sinceFlag,
-    lines: {
-      ...checkedFlag(LineCount, { summary: "Only the last so many entries", helpValue: "COUNT" }),
-      char: "n" as const,
-    },
+    lines: checkedFlag(LineCount, {
+      char: "n",
+      aliases: ["limit"],
+      summary: "Only the last so many entries",
+      helpValue: "COUNT",
+    }),
     task: Flags.string({ summary: "Only what was done for this task", helpValue: "ID" }),
   };
 

@@ -52,7 +52,7 @@ export default class Send extends BaseCommand {
       if (!describe(error).startsWith("Nonexistent flag")) throw error;
       const example = commandLine("send", ["ada", "-v is broken"]);
       throw new UsageError(
-        `${describe(error).split("\n")[0]}. A text that looks like a flag goes after --, as in: ${example}`,
+        `${describe(error).split("\n")[0]}\nA text that looks like a flag goes after --, as in: ${example}`,
       );
     });
     const text = args.text === "-" ? process.stdin : args.text;

@@ -15,7 +15,7 @@ export default class Spawn extends BaseCommand {
   static override summary = "Start a seat: a supervised Pi agent on the mesh";
   static override examples = [
     "<%= config.bin %> spawn --name ada --model anthropic/claude-sonnet-4-6",
-    '<%= config.bin %> spawn reviewer.md --prompt "Review the open branch" --max-cost 5 --sleep-after 10m',
+    '<%= config.bin %> spawn reviewer.md --prompt "Review the branch" --max-cost 5',
   ];
   static override args = {
     persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents", ignoreStdin: true }),

@@ -36,6 +36,8 @@ export default class Status extends BaseCommand {
     watch: Flags.boolean({
       summary: "Refresh every second until Ctrl-C. With --json, print one line each time",
       exclusive: ["check"],
+      char: "f",
+      aliases: ["follow"],
     }),
     check: Flags.boolean({ summary: "Exit 1 if a seat or a task needs a person" }),
     mesh: Flags.boolean({ summary: "Show the seats of every host on the mesh", exclusive: ["all"] }),

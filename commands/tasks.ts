@@ -26,6 +26,7 @@ export default class Tasks extends BaseCommand {
     since: sinceFlag,
     limit: checkedFlag(wholeNumber(1, 1_000_000), {
       char: "n",
+      aliases: ["lines"],
       summary: "Show this many, open tasks and the latest first (100, or all with --json)",
       helpValue: "COUNT",
     }),

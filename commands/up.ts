@@ -17,7 +17,7 @@ const NAME_COLUMNS = 12;
 
 export default class Up extends BaseCommand {
   static override summary = "Make the seats match a team file. With no FILE, also resume the seats of no team";
-  static override description = `With no FILE, it reads the ${TEAM_FILE} of this folder, and also resumes the seats of no team that down stopped. Where there is no such file, it resumes every stopped seat. A paused seat stays paused.`;
+  static override description = `With no FILE, it reads the ${TEAM_FILE} of this folder, and also resumes the seats of no team that down stopped, unless you give --foreground. Where there is no such file, it resumes every stopped seat. A paused seat stays paused.`;
   static override examples = [
     "<%= config.bin %> up",
     "<%= config.bin %> up teams/review.yaml --dry-run",
@@ -88,7 +88,7 @@ export default class Up extends BaseCommand {
       this.log(
         file || existsSync(TEAM_FILE)
           ? "The team file has no seats."
-          : `No ${TEAM_FILE} here, and no stopped seat to resume.`,
+          : `No ${TEAM_FILE} here, and no stopped seat to resume. Write a team with: ${commandLine("init")}`,
       );
     if (limits) this.log(labelled(paint("dim", pad("limits", 9)), limitsLine(limits), terminalWidth()));
   }

@@ -2,9 +2,9 @@ import { Duration } from "../src/api/limits.ts";
 import type { Waited } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { checkedFlag } from "../src/terminal/flags.ts";
+import { advised } from "../src/terminal/layout.ts";
 import { attentionNotes } from "../src/terminal/status-view.ts";
-import { namedOnce } from "../src/terminal/team-stop-view.ts";
-import { terminalWidth } from "../src/terminal/style.ts";
+import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
 import { needNote } from "../src/terminal/task-view.ts";
 
 export default class Wait extends BaseCommand {
@@ -19,8 +19,9 @@ export default class Wait extends BaseCommand {
     const waited = await this.withProgress("Waiting", () => this.client.wait(flags));
     const width = terminalWidth();
     const notes = [
-      ...namedOnce(waited.seats).flatMap((seat) => attentionNotes(seat, width)),
+      ...attentionNotes(waited.seats, width),
       ...waited.needs.map((need) => needNote(need, width)),
+      ...(waited.waits ?? []).map((why) => advised(paint("red", "!"), visible(why), width)),
     ];
     this.log(notes.join("\n") || "No task is open, and nothing needs you.");
     if (notes.length > 0) process.exitCode = 1;

@@ -98,6 +98,8 @@ test("send, inbox, logs, link, status, retire, down and up work together", async
     exitCode: 1,
     stderr: expect.stringContaining('No seat or peer is named "nobody"'),
   });
+  expect((await world.cli(["send", "crew", "hello"])).stderr).toContain("Did you mean @crew?");
+  expect((await world.cli(["send", "@cerw", "hello"])).stderr).toContain("Did you mean @crew?");
   const { messages } = await world.json(["inbox"]);
   expect(messages.map(({ text }: { text: string }) => text)).toEqual([
     "answer to prompt",

@@ -68,7 +68,10 @@ export const HOST_CALLS = {
     }),
   },
   /** Gives nothing if what it purged was no readable seat. */
-  retire: { takes: v.object({ id, drain: v.boolean(), purge: v.boolean(), caller }), gives: v.optional(SeatStatus) },
+  retire: {
+    takes: v.object({ id, drain: v.boolean(), purge: v.boolean(), reason: v.optional(v.string()), caller }),
+    gives: v.optional(SeatStatus),
+  },
   restart: { takes: v.object({ id, options: RestartOptions, caller }), gives: SeatStatus },
   pause: { takes: v.object({ id, now: v.boolean(), reason: v.optional(v.string()), caller }), gives: SeatStatus },
   /** `force` starts an exported seat too. It is what the caller would give a new seat, in case retiring erased that. */

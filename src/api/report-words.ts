@@ -1,4 +1,5 @@
 // The wording that the terminal, the page and notifications share.
+import { counted } from "../base/counted.ts";
 import type { Report } from "./report.ts";
 import { shortId, type Task, type TaskState } from "./task.ts";
 
@@ -37,8 +38,9 @@ export function dollars(amount: number): string {
   return `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
 }
 
-export function counted(count: number, one: string, many = `${one}s`): string {
-  return `${count} ${count === 1 ? one : many}`;
+/** A limit as a person would type it: $10, or $0.50. */
+export function roundDollars(amount: number): string {
+  return Number(amount.toFixed(2)) === amount && !Number.isInteger(amount) ? dollars(amount) : `$${amount}`;
 }
 
 function span(ms: number): string {

@@ -49,6 +49,8 @@ export interface Report {
   costUsd: number;
   /** All that needs a person now, however old it is. */
   needs: Concern[];
+  /** Why open tasks cannot go on, such as a team that is down or a role that no seat has. */
+  waits: string[];
   /** The latest of each state, oldest first. */
   tasks: Task[];
   notes: Note[];

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { counted } from "../base/counted.ts";
 
 /** What `--worktree` asks for. The seat's `cwd` and its branch follow from this and its name. */
 export const WorktreeSpec = v.object({
@@ -39,7 +40,6 @@ export const WorktreeStatus = v.object({
 export type WorktreeStatus = v.InferOutput<typeof WorktreeStatus>;
 
 export function describeBranch({ branch, ahead, base, changed, uncommitted }: WorktreeStatus): string {
-  const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
   const pending = uncommitted > 0 ? `, ${uncommitted} not committed` : "";
   return `${branch ?? "No branch"}: ${counted(ahead, "commit")} ahead of ${base}, ${counted(changed, "file")} changed${pending}`;
 }

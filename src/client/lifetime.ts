@@ -25,7 +25,12 @@ export async function down(
   const { hosts } = context;
   const caller = ownSeat(context);
   const limit = startTimer(durationOf(timeout ?? 0, "timeout") || Infinity).unref();
-  const stopped = new Set<string>();
+  // Seats of two teams may have one name, and a seat may be named by two daemons in turn.
+  const stopped = new Map<string, string[]>();
+  const note = (names: string[]): void => {
+    for (const [name, alike] of Map.groupBy(names, String))
+      if (alike.length > (stopped.get(name)?.length ?? 0)) stopped.set(name, alike);
+  };
   const request = (): DownRequest => {
     const timeoutMs = Number.isFinite(limit.leftMs()) ? Math.max(limit.leftMs(), 1) : 0;
     return { drain: drain ? { timeoutMs } : undefined, caller };
@@ -34,9 +39,9 @@ export async function down(
     const seats = drain || caller !== undefined ? await host.anySeats() : [];
     const runsCaller = seats.some(({ id }) => id === caller);
     // A daemon that takes over in the drain finds them stopping already, and does not name them.
-    for (const { name, state } of seats) if (state !== "stopped" && state !== "retired") stopped.add(name);
+    note(seats.flatMap(({ name, state }) => (state === "stopped" || state === "retired" ? [] : name)));
     if (host.protocol !== PROTOCOL && (drain || runsCaller)) await turnsHaveEnded(context, host, limit.leftMs());
-    for (const name of await host.api.down(request())) stopped.add(name);
+    note(await host.api.down(request()));
     if (!runsCaller) await host.closed;
     else context.warn("This command runs in a seat, so that seat stops when its turn has ended.");
   };
@@ -48,7 +53,7 @@ export async function down(
       await Promise.all((await hosts.ofAnyVersion()).foreground.map(stop));
       const { daemon } = await hosts.ofAnyVersion();
       if (daemon) await stop(daemon);
-      return { stopped: [...stopped], daemon: daemon !== undefined };
+      return { stopped: [...stopped.values()].flat(), daemon: daemon !== undefined };
     });
   } finally {
     limit.cancel();

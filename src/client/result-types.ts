@@ -54,6 +54,8 @@ export interface Waited {
   needs: Need[];
   /** The seats that need a person. */
   seats: SeatStatus[];
+  /** Why open tasks cannot go on, if that is what has ended the wait. */
+  waits?: string[];
 }
 
 /** With `until-idle`, `tasks` are those that were open at any time of the run, and `isDone` says that all went well. */

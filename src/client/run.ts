@@ -14,7 +14,6 @@ import { taskOf } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
 import { events } from "./events.ts";
 import { durationOf } from "./options.ts";
-import { retire } from "./seat-control.ts";
 import { send } from "./send.ts";
 import { spawn } from "./start.ts";
 import { seatStatus } from "./status.ts";
@@ -65,7 +64,7 @@ export async function run(
     if (!task) throw whyStopped();
     if (isOpen(task)) failure = `Nobody was there to answer its question: ${task.question}`;
     // The agent may still be tidying up after its answer.
-    if (!isOpen(task)) await Promise.race([retire(context, started.id, { drain: true }), gone]);
+    if (!isOpen(task)) await Promise.race([dismiss(context, started.id), gone]);
     return { task, seat: await seatStatus(context, started.id) };
   } catch (error) {
     if (!signal?.aborted) failure = describe(error);
@@ -75,6 +74,10 @@ export async function run(
     await gone;
     if (id) await close(context, id, failure);
   }
+}
+
+async function dismiss({ hosts }: Context, id: string): Promise<void> {
+  await (await hosts.ownerOf(id)).retire({ id, drain: true, purge: false, reason: "Its task has ended." });
 }
 
 /** Nobody is left to answer or retry the task, so it must not go on asking for a person. Only a person cancels one. */

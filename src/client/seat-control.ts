@@ -22,7 +22,7 @@ export async function answer(context: Context, name: string, value?: string, { d
   if (!dialog)
     throw new Failure(
       "no_dialog",
-      `${name} has no open dialog${deny ? "" : " or question"}. It may have expired: see ${commandLine("logs", [name])}`,
+      `${name} has no open dialog${deny ? "" : " or question"}. It may have been answered, or have expired: see ${commandLine("logs", [name])}`,
     );
   await (await context.hosts.ownerOf(id)).answer({ id, dialogId: dialog.id, value });
   return { dialog, answered: true };

@@ -1,9 +1,11 @@
+import { splitAdvice } from "../api/advice.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { UsageError } from "../base/errors.ts";
+import { didYouMean } from "../base/near-words.ts";
 import { timeLimit } from "../base/time.ts";
 import { isLocalMeshShared } from "../hosts/sites.ts";
 import { JournalReader } from "../journal/reader.ts";
@@ -69,10 +71,14 @@ export async function send(
       const [state, verb] = seat.wish.paused
         ? ["paused", "resume"]
         : [isRetired(seat) ? "retired" : "stopped", "restart"];
-      warn(`${target} is ${state}. The message waits for: ${commandLine(verb, [refOf(home, seat)])}`);
+      // A restart does not help a seat that a limit has stopped.
+      const cure = seat.wish.code && splitAdvice(seat.wish.reason ?? "").command;
+      warn(`${target} is ${state}. The message waits for: ${cure ?? commandLine(verb, [refOf(home, seat)])}`);
     }
     if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))
-      warn(`No peer on the roster has the role ${route.role}. The request waits for one.`);
+      warn(
+        `No peer on the roster has the role ${route.role}. The request waits for one.${didYouMean(target, await operator.addresses())}`,
+      );
     if (route.kind === "channel" && !(await operator.mayBeHeard(route.channel)))
       warn(
         `No peer on the roster has joined #${route.channel}, so nobody hears the post now. Check the channel's name.`,

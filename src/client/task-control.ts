@@ -88,7 +88,9 @@ export async function retry(
 export function questionOf({ home }: Context, who: { seatId: string } | { name: string }): TaskRecord | undefined {
   const asking = readTasks(home.tasks, (store) => store.open().filter(({ question }) => question));
   const theirs = (asking ?? [])
-    .filter(({ holder, outsider }) => ("seatId" in who ? holder?.seatId === who.seatId : outsider?.name === who.name))
+    .filter(({ id, holder, outsider }) =>
+      "seatId" in who ? holder?.seatId === who.seatId : [outsider?.name, id, shortId(id)].includes(who.name),
+    )
     .sort((a, b) => a.changedAt - b.changedAt);
   return theirs.find(({ question }) => question?.isForPerson) ?? theirs[0];
 }

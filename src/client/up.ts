@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
-import { resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import type * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { checked } from "../api/grammar.ts";
+import { dollars } from "../api/report-words.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import { type Team, TEAM_FILE } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
@@ -16,6 +17,7 @@ import {
 } from "../api/team-limits.ts";
 import { UsageError } from "../base/errors.ts";
 import { placerFor, readTeam, withReplicas } from "../config/team.ts";
+import { teamFileAbove } from "../config/team-place.ts";
 import { sharedCheckouts } from "../local/shared-checkouts.ts";
 import { readHome } from "../seat/store.ts";
 import { sharedRoleWarnings } from "../seat/team-match.ts";
@@ -30,17 +32,24 @@ export async function up(context: Context, file?: string, options: UpOptions = {
   const path = resolve(cwd, file ?? TEAM_FILE);
   const declared = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
   const replicas = replicasOf(options);
-  if (replicas && !declared)
-    throw new UsageError(`--replicas belongs to a team, and there is no ${TEAM_FILE} here. Name a team file.`);
+  const above = declared ? undefined : teamFileAbove(cwd);
+  const noTeam = `there is no ${TEAM_FILE} here. ${above ? `The nearest is in ${dirname(above)}.` : "Name a team file."}`;
+  if (replicas && !declared) throw new UsageError(`--replicas belongs to a team, and ${noTeam}`);
   const team = declared && replicas ? withReplicas(declared, replicas) : declared;
   const flags = flagsOf(options);
   if (!team && Object.values(flags).some((limit) => limit !== undefined))
-    throw new UsageError(`These limits belong to a team, and there is no ${TEAM_FILE} here. Name a team file.`);
-  const resume = file !== undefined ? "none" : team ? "teamless" : "all";
+    throw new UsageError(`These limits belong to a team, and ${noTeam}`);
+  // A job in the foreground must not start another project's seat, outside its budget.
+  const resume = !team ? "all" : file !== undefined || options.foreground ? "none" : "teamless";
   const stored = (): Period | undefined => team && new Periods(home).of(team.path);
+  const before = stored();
   const skipped = (team?.manifest?.skipped ?? []).map((agent): SeatOutcome => ({ ...agent, action: "skipped" }));
   const result = (seats: SeatOutcome[], period: Period | undefined, ofMeshes: string[] = []): TeamUp => {
     const warnings = [
+      ...(above ? [`This resumes the stopped seats of every project, because ${noTeam}`] : []),
+      ...(before?.spentUsd && period?.limits.budget && period.startedAt !== before.startedAt
+        ? [`The budget starts again from nothing. The ${dollars(before.spentUsd)} spent so far no longer counts.`]
+        : []),
       ...ofMeshes,
       ...sharedCheckouts(home, seats),
       ...(team ? warningsFor(team, period, readHome(home).records) : []),
@@ -50,7 +59,7 @@ export async function up(context: Context, file?: string, options: UpOptions = {
     return { seats: [...seats, ...skipped], warnings, ...limits };
   };
   if (options["dry-run"]) {
-    const period = team && periodAfterUp(stored(), team.path, team.limits, flags, Date.now());
+    const period = team && periodAfterUp(before, team.path, team.limits, flags, Date.now());
     const { planUp } = await import("../local/team-plan.ts");
     return result(planUp(home, team, period, resume), period);
   }
@@ -74,7 +83,7 @@ function flagsOf(options: UpOptions): TeamLimits {
   const read = <T>(name: keyof TeamLimits, schema: v.GenericSchema<string, T>): T | undefined =>
     options[name] === undefined
       ? undefined
-      : checked(schema, String(options[name] === 0 ? "off" : options[name]), name);
+      : checked(schema, String(options[name] === 0 ? "off" : options[name]), `--${name}`);
   const { budget, until, "max-awake": maxAwake } = TEAM_LIMIT_SCHEMAS;
   return { budget: read("budget", budget), until: read("until", until), "max-awake": read("max-awake", maxAwake) };
 }

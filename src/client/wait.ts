@@ -2,10 +2,13 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import { rings } from "../base/bell.ts";
+import { counted } from "../base/counted.ts";
 import { describe } from "../base/errors.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
 import { withSeats } from "../seat/seat-of-task.ts";
+import { isAnyStuck } from "../tasks/held-up.ts";
+import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
 import { durationOf } from "./options.ts";
@@ -17,6 +20,8 @@ import type { Duration, Waited } from "./types.ts";
 // A busy team rings the bell many times a second, and the seats are asked for their status at each look.
 const BREATHER_MS = 200;
 const COLLECT_MS = 2000;
+// An `up` or a peer may be on its way.
+const STUCK_MS = 30_000;
 
 export async function wait(context: Context, options: { timeout?: Duration } = {}): Promise<Waited> {
   const { home, say, warn } = context;
@@ -27,10 +32,11 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
     if (!told.has(text)) warn(text);
     told.add(text);
   };
-  let [collectedAt, open] = [-Infinity, 0];
+  let [collectedAt, open, movedAt] = [-Infinity, 0, performance.now()];
+  let rolesOfPeers = new Set<string>();
   for await (const _ of rings(home.tasks, deadline)) {
     if (performance.now() - collectedAt > COLLECT_MS) {
-      await hearFromOutside(context, warnOnce);
+      rolesOfPeers = await hearFromOutside(context, warnOnce);
       collectedAt = performance.now();
     }
     const { seats: all, needs, openTasks, waits = [] } = await status(context, undefined, { all: true });
@@ -44,8 +50,10 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
     // A task that has ended in the meantime may need a person.
     if (open === 0)
       return { openTasks: 0, needs: withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? []), seats };
+    if (!readTasks(home.tasks, (store) => isAnyStuck(all, store, rolesOfPeers))) movedAt = performance.now();
+    if (performance.now() - movedAt > STUCK_MS) return { openTasks, needs, seats, waits };
     for (const why of waits) warnOnce(why);
-    say(`Waiting for ${open} open task${open === 1 ? "" : "s"}`);
+    say(`Waiting for ${counted(open, "open task")}`);
     await pause(BREATHER_MS, deadline);
   }
   throw new Failure(
@@ -59,12 +67,17 @@ function needsPersonForGood({ needsPerson, connected, state }: SeatStatus): bool
   return needsPerson && (connected || state === "stopped" || state === "retired");
 }
 
-async function hearFromOutside(context: Context, warn: (text: string) => void): Promise<void> {
+/** Takes in the answers of peers, and gives each `@role` that a task waits for and that someone on its mesh has. */
+async function hearFromOutside(context: Context, warn: (text: string) => void): Promise<Set<string>> {
   const tasks = tasksHeldElsewhere(context.home);
-  for (const mesh of new Set(tasks.map((task) => task.mesh))) {
-    await asOperatorOn(context, { mesh }, {}, (operator) => operator.collectMail()).catch((error: unknown) =>
-      warn(`Answers from ${mesh} cannot be read. ${describe(error)}`),
-    );
+  const held = new Set<string>();
+  for (const [mesh, there] of Map.groupBy(tasks, (task) => task.mesh)) {
+    await asOperatorOn(context, { mesh }, {}, async (operator) => {
+      await operator.collectMail();
+      for (const role of new Set(there.filter(isForRole).map(({ to }) => to.id)))
+        if (await operator.isRoleHeld(role.slice(1))) held.add(role);
+    }).catch((error: unknown) => warn(`Answers from ${mesh} cannot be read. ${describe(error)}`));
   }
   hearReplies(context.home, tasks);
+  return held;
 }

@@ -66,7 +66,10 @@ export function locatePersona(reference: string, cwd: string, meshRoot: () => st
 export function readPersona(path: string): Persona {
   const text = ifPresent(() => readUserText(path, MAX_BYTES))?.replace(/\r\n?/g, "\n");
   if (text === undefined)
-    throw new Failure("bad_persona", `No persona at ${path}. Create that file, or give the path of another.`);
+    throw new Failure(
+      "bad_persona",
+      `No persona at ${path}. Create that file, or give the path of another. To name a seat, use --name.`,
+    );
   const opening = /^\s*---[ \t]*\n/.exec(text)?.[0];
   if (!opening)
     throw new Failure(

@@ -130,15 +130,17 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
     }, LINGER_MS);
   };
 
-  const down: DaemonApi["down"] = (request) =>
-    bringDown(
-      supervisor.seats().filter((seat) => needsSupervisor(seat.status().record)),
-      request,
-      stopForDown,
-      leave,
-    );
+  const downBy =
+    (cause: string): DaemonApi["down"] =>
+    (request) =>
+      bringDown(
+        supervisor.seats().filter((seat) => needsSupervisor(seat.status().record)),
+        request,
+        stoppedBy(cause),
+        leave,
+      );
 
-  const host = hostApi(supervisor, down);
+  const host = hostApi(supervisor, downBy(commandLine("down")));
   const api: DaemonApi = {
     ...host,
     status: async (request) => {
@@ -160,7 +162,7 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
         const { record } = seat.status();
         return needsSupervisor(record) && isSamePath(record.settings.spec.team, team);
       });
-      return bringDown(seats, request, stopForDown, () => Promise.resolve());
+      return bringDown(seats, request, stoppedBy(commandLine("down")), () => Promise.resolve());
     },
     localMesh: async ({ space, path, keepMs = 0 }) => {
       const mesh = await broker.describe(space, path);
@@ -194,13 +196,14 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
   const stopWatching = watchHome(home, lookAtHome);
   const stopTrimming = startTrimming(broker, supervisor);
   linger();
-  return { supervisor, leave, down, ended: ended.promise };
+  return { supervisor, leave, down: downBy("the end of its foreground process"), ended: ended.promise };
 }
 
-function stopForDown(seat: Seat): { goal: "stop"; reason: string } {
-  const { team } = seat.status().record.settings.spec;
-  const reason = `Stopped by ${commandLine("down")}. Resume it with: ${commandLine("up", team ? [team] : [])}`;
-  return { goal: "stop", reason };
+function stoppedBy(cause: string): (seat: Seat) => { goal: "stop"; reason: string } {
+  return (seat) => {
+    const { team } = seat.status().record.settings.spec;
+    return { goal: "stop", reason: `Stopped by ${cause}. Resume it with: ${commandLine("up", team ? [team] : [])}` };
+  };
 }
 
 function warnOfLoss(supervisor: Supervisor, space: string, text: string): void {

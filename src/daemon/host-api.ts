@@ -74,7 +74,7 @@ export function installExtension(home: Home): string {
 
 async function retire(
   supervisor: Supervisor,
-  { id, drain, purge, caller }: Parameters<HostApi["retire"]>[0],
+  { id, drain, purge, reason, caller }: Parameters<HostApi["retire"]>[0],
 ): Promise<SeatStatus | undefined> {
   const found = await supervisor
     .find(id)
@@ -90,7 +90,7 @@ async function retire(
     goal,
     when,
     by: "person",
-    reason: caller ? "Retired by an agent." : "Retired by a person.",
+    reason: reason ?? (caller ? "Retired by an agent." : "Retired by a person."),
     isOwn: caller === id,
   });
   return seat.status().shown;

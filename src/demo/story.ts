@@ -45,7 +45,7 @@ export async function runDemo(options: DemoOptions): Promise<DemoResult> {
   const over = new AbortController();
   const signal = AbortSignal.any([options.signal, over.signal, AbortSignal.timeout(TIME_LIMIT_MS)]);
   options.say(
-    `Real Pi, a real broker and the real commands. ${scripted ? "The model is scripted (--model uses a real one)." : `The model is ${options.model}.`}`,
+    `Real Pi, a real broker and the real commands.\n${scripted ? "The model is scripted (--model uses a real one)." : `The model is ${options.model}.`}`,
   );
   try {
     return await tell(stage, scripted ?? watchStatus(stage, signal), { ...options, signal });

@@ -1,4 +1,5 @@
-import { count, label } from "../mailbox/batch-text.ts";
+import { counted } from "../base/counted.ts";
+import { label } from "../mailbox/batch-text.ts";
 import type { Reply, Tracked } from "./ledger-types.ts";
 import { RELEASED_NOTE } from "./notes.ts";
 import { isAnswer } from "./trouble.ts";
@@ -134,7 +135,7 @@ function resumeNote(openMessages: number, cutOff: Call[], wasHeld: boolean): str
     ),
     ...(openMessages > 0
       ? [
-          `Cotal mail above is still open (${count(openMessages, "message")}). After a long outage a role request may also have reached another holder.`,
+          `Cotal mail above is still open (${counted(openMessages, "message")}). After a long outage a role request may also have reached another holder.`,
         ]
       : []),
   ].join("\n");

@@ -24,10 +24,10 @@ export function teamText({ space, cwd, setup, verify, sandbox }: TeamPlan): stri
   return `# Start this team, and apply any change to this file, with: cotal-pi up
 defaults:
 ${indented([
-  "# model: PROVIDER/ID # Without this line, the seats use Pi's default model.",
-  `${setting("space", space)} # Keeps this team's mail apart from that of other projects.`,
+  "# model: PROVIDER/ID # Without this line, Pi's default model is used.",
+  `${setting("space", space)} # Keeps its mail apart from other teams'.`,
   ...(cwd ? [setting("cwd", cwd)] : []),
-  "worktree: true # Each seat works in its own checkout, on the branch cotal/NAME.",
+  "worktree: true # Each seat has its own checkout, on the branch cotal/NAME.",
   commandSetting("setup", setup, "Runs once in each new worktree."),
   ...sandboxSettings(sandbox),
   "sleep-after: 10m",
@@ -49,7 +49,7 @@ ${indented([
 function sandboxSettings({ off, hosts, env }: SandboxPlan): string[] {
   if (off) return [`# sandbox: true # ${off.replaceAll("\n", " ")}`];
   return [
-    "sandbox: true # Their commands can write only in their worktrees, and cannot read your keys.",
+    "sandbox: true # They write only in their worktrees, and cannot read your keys.",
     hosts.length > 0
       ? `allow-host: ${JSON.stringify(hosts)} # The only hosts that they can reach.`
       : "# allow-host: [example.com] # Without this line, they can reach no host.",

@@ -11,6 +11,7 @@ import { ifPresent } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { findCheckout } from "../config/checkout.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
+import { teamFileAbove } from "../config/team-place.ts";
 import { commitOf, entriesOf, git, type GitSite } from "../worktree/git.ts";
 import { type Folder, READ_FILES, type Recipe, recipeOf, type Step } from "./project.ts";
 import { planSandbox } from "./sandbox-plan.ts";
@@ -54,6 +55,12 @@ async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan> {
     throw new Failure(
       "worktree_failed",
       `${here} is in no git repository, and each seat of the team needs a worktree. Run "git init" and make a first commit.`,
+    );
+  const above = teamFileAbove(here);
+  if (above?.startsWith(join(checkout, "/")))
+    throw new Failure(
+      "file_exists",
+      `This repository has a team already, whose branches a second one would want too. Start it with: ${commandLine("up", [relative(here, above)])}`,
     );
   const site = { folder: checkout, env };
   if (!(await commitOf(site, "HEAD")))

@@ -142,7 +142,7 @@ function checkSandbox(home: Home, env: SeatEnv): Verdict {
   } catch (error) {
     const seats = readSeats(home, seatIds(home), () => undefined);
     if (seats.some((record) => record.settings.spec.sandbox && !isRetired(record))) throw error;
-    return ok(`No seat uses --sandbox, which would be refused. ${describe(error)}`);
+    return ok(`No seat needs one. --sandbox would not work here. ${describe(error)}`);
   }
 }
 

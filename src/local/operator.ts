@@ -4,6 +4,7 @@ import type { MeshAddress } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import type { Settings } from "../api/seat-record.ts";
 import { rings } from "../base/bell.ts";
+import { didYouMean } from "../base/near-words.ts";
 import { despitePauses, pause, within } from "../base/time.ts";
 import { identityFromCreds, readCreds } from "../config/creds.ts";
 import { describe, type Warn } from "../base/errors.ts";
@@ -80,12 +81,18 @@ export class Operator {
         )
       )?.seat.id ??
       (isPrincipal(target) ? target : undefined);
-    if (!to)
-      throw new Failure(
-        "no_such_peer",
-        `No seat or peer is named "${target}". See ${commandLine("status")}. A channel is written '#name', in quotes.`,
-      );
-    return { kind: "dm", to };
+    if (to) return { kind: "dm", to };
+    const hint =
+      didYouMean(target, await this.addresses()) ||
+      ` See ${commandLine("status")}. A channel is written '#name', in quotes.`;
+    throw new Failure("no_such_peer", `No seat or peer is named "${target}".${hint}`);
+  }
+
+  /** The names and the `@roles` on the roster. */
+  async addresses(): Promise<string[]> {
+    const roster = await despitePauses(async () => readRoster(await this.#connection.ready()));
+    const present = roster.filter(({ status }) => status !== "offline");
+    return [...new Set(present.flatMap(({ card: { name, role } }) => (role ? [name, `@${role}`] : [name])))];
   }
 
   /** Whether a seat of this home has moved, or is a copy of one that runs on another host. */

@@ -1,5 +1,6 @@
 import { stripVTControlCharacters } from "node:util";
 import { OPERATOR_NAME } from "../api/identity.ts";
+import { counted } from "../base/counted.ts";
 import { readHandle } from "../mesh/lease.ts";
 import { type Mail, routeLabel } from "./mail.ts";
 
@@ -51,7 +52,7 @@ export function formatBatch(
   preface: readonly string[] = [],
 ): string {
   return [
-    `Cotal mail: ${count(mails.length, "message")} ${origin(mails)} ${batchMarker(batchId)}`,
+    `Cotal mail: ${counted(mails.length, "message")} ${origin(mails)} ${batchMarker(batchId)}`,
     ...preface,
     ...formatEntries(mails, overflowed, now),
     ...nearLoop.slice(-1).map(loopWarning),
@@ -78,19 +79,19 @@ function ageOf({ ts, receivedAt }: Mail, now: number): string | undefined {
   if (minutes < FRESH_MINUTES) return undefined;
   const hours = Math.round(minutes / 60);
   const age =
-    minutes < 120 ? count(minutes, "minute") : hours < 48 ? count(hours, "hour") : count(Math.round(hours / 24), "day");
+    minutes < 120
+      ? counted(minutes, "minute")
+      : hours < 48
+        ? counted(hours, "hour")
+        : counted(Math.round(hours / 24), "day");
   return `sent ${age} ago`;
 }
 
 export function formatEntries(mails: readonly Mail[], overflowed: number, now: number): string[] {
   const entries = mails.map((mail) => formatEntry(mail, now));
   return overflowed > 0
-    ? [...entries, `${count(overflowed, "older channel post")} overflowed the inbox and cannot be shown.`]
+    ? [...entries, `${counted(overflowed, "older channel post")} overflowed the inbox and cannot be shown.`]
     : entries;
-}
-
-export function count(amount: number, noun: string): string {
-  return `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
 /** Only our own lines start in the first column, so a peer's text cannot pass for another entry. */

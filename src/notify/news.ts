@@ -4,7 +4,7 @@ import type { Concern } from "../api/report.ts";
 import { clip, tally } from "../api/report-words.ts";
 import type { SeatStatus } from "../api/status.ts";
 import type { Need } from "../api/task.ts";
-import { groupTeamStops } from "../api/team-stop.ts";
+import { groupTeamStops } from "../api/seat-groups.ts";
 import { digest } from "../base/digest.ts";
 import { concernOfNeed, concernsOfSeat } from "../report/concerns.ts";
 import type { TaskQueries } from "../tasks/queries.ts";

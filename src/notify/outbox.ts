@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { MIGRATIONS, SQL_STEPS } from "../api/migrations.ts";
 import { Notification } from "../api/notification.ts";
-import { counted } from "../api/report-words.ts";
+import { counted } from "../base/counted.ts";
 import { type Database, inTransaction, openDatabase } from "../base/database.ts";
 import { describe } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";

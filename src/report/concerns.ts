@@ -5,7 +5,7 @@ import { commandLine } from "../api/command-line.ts";
 import type { Concern } from "../api/report.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import type { Need } from "../api/task.ts";
-import { groupTeamStops } from "../api/team-stop.ts";
+import { groupTeamStops } from "../api/seat-groups.ts";
 
 const WORDING: Record<Need["kind"], (seat: string, text: string) => string> = {
   question: (seat, text) => `${seat} asks: ${text}`,

@@ -65,13 +65,13 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
     needs: concernsOf(statuses, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
+    waits,
     tasks,
     notes: notesOf({
       home,
       since,
       problems,
       tasks,
-      waits,
       unreadMail: roll.unreadMail,
       seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
     }),

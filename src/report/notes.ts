@@ -1,8 +1,9 @@
 import { commandLine } from "../api/command-line.ts";
 import type { Note, SeatReport } from "../api/report.ts";
-import { counted } from "../api/report-words.ts";
 import type { SeatStatus } from "../api/status.ts";
 import type { Task } from "../api/task.ts";
+import { groupWarnings } from "../api/seat-groups.ts";
+import { counted } from "../base/counted.ts";
 import type { Home } from "../config/home.ts";
 
 export interface Facts {
@@ -11,8 +12,6 @@ export interface Facts {
   since: number;
   seats: (SeatReport & { refusals?: string[]; status: SeatStatus })[];
   tasks: Task[];
-  /** What holds open tasks up. */
-  waits: string[];
   unreadMail: number;
   problems: string[];
 }
@@ -22,8 +21,10 @@ const MAX_REFUSALS = 10;
 /** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
 const SOURCES: ((facts: Facts) => Note[])[] = [
   ({ problems }) => problems.map((text) => ({ seat: null, text })),
-  ({ waits }) => waits.map((text) => ({ seat: null, text })),
-  ({ seats }) => seats.flatMap(({ name, status }) => status.warnings.map((text) => ({ seat: name, text }))),
+  ({ seats }) =>
+    groupWarnings(seats.map(({ status }) => status)).map(({ first, more, text }) =>
+      more > 0 ? { seat: null, text: `${first.name} and ${more} more: ${text}` } : { seat: first.name, text },
+    ),
   ({ seats }) =>
     seats.flatMap(({ name, refusals = [] }) => refusals.slice(0, MAX_REFUSALS).map((text) => ({ seat: name, text }))),
   ({ seats }) =>

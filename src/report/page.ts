@@ -1,8 +1,9 @@
 import type { Concern, Report, SeatReport } from "../api/report.ts";
-import { clip, counted, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
+import { clip, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
 import { shownName } from "../api/shown-name.ts";
 import { shortId, STEP_WORDS, type TaskStep, type TaskStory } from "../api/task.ts";
 import { describeBranch, describeCommit, type WorktreeStatus } from "../api/worktree.ts";
+import { counted } from "../base/counted.ts";
 import type { Home } from "../config/home.ts";
 import type { Outline } from "../journal/outline.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
@@ -31,14 +32,15 @@ export function reportPage(home: Home, report: Report): string {
   const notes = report.notes.map(
     ({ seat, text }) => markup`<li class="text">${seat && markup`<b>${seat}</b> `}${text}</li>`,
   );
+  const needs = [...report.needs.map(needRow), ...report.waits.map((why) => markup`<li class="text">${why}</li>`)];
   return markup`<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
 <title>cotal-pi report, ${dayAndTime(report.at)}</title><style>${new Markup(STYLE)}</style></head><body>
 <h1>${tasks}</h1>
 <p>${rest.join(" ")} <span class="dim">From ${dayAndTime(report.since)} to ${dayAndTime(report.at)}.</span></p>
-<h2>Needs you${report.needs.length > 3 && ` (${report.needs.length})`}</h2>
-${report.needs.length > 0 ? markup`<ul class="needs">${report.needs.map(needRow)}</ul>` : markup`<p>Nothing needs you.</p>`}
+<h2>Needs you${needs.length > 3 && ` (${needs.length})`}</h2>
+${needs.length > 0 ? markup`<ul class="needs">${needs}</ul>` : markup`<p>Nothing needs you.</p>`}
 ${lanes.length > 0 && markup`<h2>Timeline of ${counted(lanes.length, "seat")}</h2>${timelineChart(lanes, period)}<h2>Spending</h2>${spendingChart(lanes, period)}`}
 ${stories.length > 0 && markup`<h2>Tasks</h2><div class="tree">${tree(stories)}</div>`}
 ${leftOut > 0 && markup`<p class="dim">This leaves out ${counted(leftOut, "older task")}. See <code>cotal-pi tasks</code>.</p>`}

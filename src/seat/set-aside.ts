@@ -1,6 +1,6 @@
 import { commandLine } from "../api/command-line.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
-import { count } from "../mailbox/batch-text.ts";
+import { counted } from "../base/counted.ts";
 
 /** Why a seat that is otherwise well needs a person, and what they can do. */
 export function setAsideReason(name: string, mails: readonly SetAsideMail[]): string | undefined {
@@ -10,7 +10,7 @@ export function setAsideReason(name: string, mails: readonly SetAsideMail[]): st
   const partners = [...new Set(looping.map(({ from }) => from))].slice(0, 5).join(", ");
   const sentences = [
     latest &&
-      `It has parked ${count(parked.length, "message")}, the latest from ${latest.from} (id ${latest.id}). ${latest.reason.replace(/\.?$/, ".")}`,
+      `It has parked ${counted(parked.length, "message")}, the latest from ${latest.from} (id ${latest.id}). ${latest.reason.replace(/\.?$/, ".")}`,
     partners && `A loop of messages with ${partners} is held. Release it with: ${commandLine("restart", [name])}`,
   ];
   return sentences.filter(Boolean).join(" ") || undefined;

@@ -1,4 +1,5 @@
 import { commandLine } from "../api/command-line.ts";
+import { roundDollars } from "../api/report-words.ts";
 import { GRACE_MS, type Period } from "../api/team-limits.ts";
 import type { Halt } from "../seat/seat.ts";
 
@@ -9,7 +10,7 @@ const ROUNDING_USD = 1e-9;
 export function haltFor({ team, spentUsd, limits: { budget, until } }: Period, now: number): Halt | undefined {
   if (budget && spentUsd + ROUNDING_USD >= budget) {
     const more = commandLine("up", [team], ["--budget", "USD"]);
-    const reason = `The team has spent $${spentUsd.toFixed(2)}, which reaches its budget of $${budget}. Allow it more with: ${more}`;
+    const reason = `The team has spent $${spentUsd.toFixed(2)}, which reaches its budget of ${roundDollars(budget)}. Allow it more with: ${more}`;
     return { goal: "stop", when: "now", by: "seat", code: "budget", reason };
   }
   if (!until?.at || now < until.at) return undefined;

@@ -33,6 +33,12 @@ export function whyTasksWait(seats: SeatStatus[], tasks: TaskQueries): string[] 
   ];
 }
 
+/** Whether only a person can get a task going. Whoever paused a seat knows of it, and peers may hold `rolesOfPeers`. */
+export function isAnyStuck(seats: SeatStatus[], tasks: TaskQueries, rolesOfPeers: ReadonlySet<string>): boolean {
+  const { stopped, roles } = heldUp(seats, tasks);
+  return stopped.some(({ paused }) => !paused) || roles.some((role) => !rolesOfPeers.has(role));
+}
+
 function heldUp(all: readonly SeatStatus[], tasks: TaskQueries): HeldUp {
   const seats = all.filter(({ state }) => state !== "retired");
   const waitedFor = tasks.holders();

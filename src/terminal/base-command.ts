@@ -1,7 +1,6 @@
 import { Command, Errors } from "@oclif/core";
-import { type Problem, problemOf } from "../api/errors.ts";
 import { type Client, connect } from "../client/index.ts";
-import { visible } from "./style.ts";
+import { forStderr, problemOfCommand, showProblem } from "./failure.ts";
 
 /** Gives every command its client, `--json`, and errors as one message with no stack trace. */
 export abstract class BaseCommand extends Command {
@@ -19,7 +18,7 @@ export abstract class BaseCommand extends Command {
 
   /** A warning goes to stderr, so that stdout stays the result. With `--json` the result carries it. */
   protected caution(message: string): void {
-    this.logToStderr(`Warning: ${visible(message)}`);
+    this.logToStderr(forStderr(`Warning: ${message}`));
   }
 
   /** Shows a spinner on stderr while the work runs, if a person is watching. */
@@ -39,10 +38,8 @@ export abstract class BaseCommand extends Command {
 
   protected override async catch(error: unknown): Promise<void> {
     if (error instanceof Errors.ExitError) throw error;
-    const problem: Problem =
-      error instanceof Errors.CLIError ? { code: "usage", message: error.message } : problemOf(error);
-    process.exitCode = problem.code === "usage" ? 2 : 1;
-    if (this.jsonEnabled()) this.logJson({ error: problem });
-    else this.logToStderr(`Error: ${visible(problem.message)}`);
+    const { enableJsonFlag, flags = {} } = this.ctor;
+    const problem = problemOfCommand(error, [...Object.keys(flags), ...(enableJsonFlag ? ["json"] : [])]);
+    showProblem(problem, enableJsonFlag ? this.jsonEnabled() : this.argv.includes("--json"));
   }
 }

@@ -9,7 +9,7 @@ type OptionalFlag<T> = Interfaces.OptionFlag<T | undefined>;
 /** A flag that is checked by the same schema as its key in a team file. */
 export function checkedFlag<T extends string | number>(
   schema: v.GenericSchema<unknown, T>,
-  options: { summary: string; helpValue: string; helpGroup?: string; char?: "n" },
+  options: { summary: string; helpValue: string; helpGroup?: string; char?: "n"; aliases?: string[] },
 ): OptionalFlag<T> {
   const flag = Flags.custom<string | number>({
     parse: async (text, _context, { name }) => checked(schema, text, `--${name}`),

@@ -1,12 +1,13 @@
 import { type Command, Help } from "@oclif/core";
 import { COMMANDS_BY_JOB } from "./jobs.ts";
-import { unknownCommand } from "./unknown-command.ts";
+import { refuseCommand } from "./unknown-command.ts";
 
 /** Lists the commands by their job, where oclif would list them by the alphabet. */
 export default class HelpByJob extends Help {
   override async showHelp(argv: string[]): Promise<void> {
     const [id] = argv;
-    if (id && !id.startsWith("-") && !this.config.findCommand(id)) throw unknownCommand(id, this.config.commandIDs);
+    if (id && !id.startsWith("-") && !this.config.findCommand(id))
+      return refuseCommand(id, this.config.commandIDs, argv);
     return super.showHelp(argv);
   }
 

@@ -1,9 +1,11 @@
 import { basename } from "node:path";
 import type { MeshSeat, MeshStatus } from "../api/mesh-status.ts";
+import { dollars } from "../api/report-words.ts";
 import { shortId } from "../api/task.ts";
+import { counted } from "../base/counted.ts";
 import { fit, labelled, table } from "./layout.ts";
 import { STATE_COLOURS } from "./status-view.ts";
-import { age, dollars, oneLine, paint, visible } from "./style.ts";
+import { age, oneLine, paint, visible } from "./style.ts";
 import { brief } from "./task-view.ts";
 
 const HEADINGS = ["NAME", "HOST", "HEARD", "STATE", "COST", "NOW"];
@@ -27,16 +29,15 @@ export function meshScreen({ mesh, seats }: MeshStatus, width: number, maxLines 
   const room = Math.max(maxLines - notes.length - 7, 1);
   const shown = seats.length <= room ? seats : [...new Set([...needy, ...seats])].slice(0, room);
   const rows = shown.map((seat) => row(seat, hostOf(seat), width));
-  const several = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
   const spent = dollars(seats.reduce((sum, { costUsd }) => sum + (costUsd ?? 0), 0));
-  const hosts = several(new Set(seats.map(hostOf)).size, "host");
+  const hosts = counted(new Set(seats.map(hostOf)).size, "host");
   return [
     ...table([HEADINGS.map((heading) => paint("dim", heading)), ...rows], width),
     ...(shown.length < seats.length ? [`and ${seats.length - shown.length} more`] : []),
     ...(notes.length > 0 ? ["", ...notes] : []),
     "",
     fit(
-      `${several(seats.length, "seat")} on ${hosts}, ${spent} spent${needy.length > 0 ? `, ${needy.length} in need of a person` : ""}.`,
+      `${counted(seats.length, "seat")} on ${hosts}, ${spent} spent${needy.length > 0 ? `, ${needy.length} in need of a person` : ""}.`,
       width,
     ),
     paint("dim", fit(`This is ${oneLine(mesh)}.`, width)),

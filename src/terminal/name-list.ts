@@ -2,7 +2,12 @@ import { oneLine } from "./style.ts";
 
 const NAMES_SHOWN = 30;
 
+/** A name that seats of several teams have stands once, with their number. */
 export function nameList(seats: readonly { name: string }[]): string {
-  const shown = seats.slice(0, NAMES_SHOWN).map(({ name }) => oneLine(name));
-  return shown.join(", ") + (seats.length > NAMES_SHOWN ? ` and ${seats.length - NAMES_SHOWN} more` : "");
+  const groups = [...Map.groupBy(seats, ({ name }) => name)];
+  const shown = groups
+    .slice(0, NAMES_SHOWN)
+    .map(([name, { length }]) => oneLine(name) + (length > 1 ? ` (${length} seats)` : ""));
+  const more = groups.slice(NAMES_SHOWN).reduce((sum, [, { length }]) => sum + length, 0);
+  return shown.join(", ") + (more > 0 ? ` and ${more} more` : "");
 }

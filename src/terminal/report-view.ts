@@ -1,3 +1,4 @@
+import { splitAdvice } from "../api/advice.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { Concern, Report, SeatReport } from "../api/report.ts";
 import { clip, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
@@ -25,12 +26,13 @@ const NAME_COLUMNS = 16;
 // What a line holds when no terminal sets a width.
 const PIPED_COLUMNS = 160;
 const MIN_TEXT_COLUMNS = 12;
+const NEED_LINES = 3;
 
 /** The whole report in at most `height` lines. What needs a person gets its room first. */
 export function reportScreen(report: Report, columns: number, height: number): string {
   const width = Math.min(columns, PIPED_COLUMNS);
   const top = fill([...headline(report), paint("dim", `Since ${dayAndTime(report.since)}.`)], width);
-  if (report.needs.length === 0) top.push(paint("green", "Nothing needs you."));
+  if (report.needs.length + report.waits.length === 0) top.push(paint("green", "Nothing needs you."));
   const sections = sectionsOf(report, width, height).filter(({ total }) => total > 0);
   const counts = share(sections, height - top.length);
   const body = sections.flatMap(({ title, colour, entries, total, rest }, index) => {
@@ -42,7 +44,7 @@ export function reportScreen(report: Report, columns: number, height: number): s
 }
 
 function sectionsOf(report: Report, width: number, height: number): Section[] {
-  const { needs, notes, seats, tasks, counts } = report;
+  const { needs, waits, notes, seats, tasks, counts } = report;
   const inNeed = new Set(needs.map(({ taskId }) => taskId));
   const ofTasks = (title: string, colour: Colour, states: TaskState[]): Section => {
     const all = states.flatMap((state) => tasks.filter((task) => task.state === state).reverse());
@@ -73,6 +75,13 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
       entries: needs.slice(0, height).map((need) => needLines(need, width)),
       total: needs.length,
       rest: commandLine("report", [], ["--html", "report.html"]),
+    },
+    {
+      title: "HELD UP",
+      colour: "yellow",
+      entries: waits.slice(0, height).map((why) => waitLines(why, width)),
+      total: waits.length,
+      rest: commandLine("status"),
     },
     ofTasks("FAILED", "red", ["failed", "unanswered", "parked"]),
     ofTasks("STILL OPEN", "cyan", ["asking", "working", "queued"]),
@@ -122,13 +131,31 @@ function share(sections: Section[], height: number): number[] {
 }
 
 /** A command is never cut. It gets a line of its own when it would crowd out the text. */
-function needLines({ taskId, text, command }: Concern, width: number): string[] {
+function needLines({ kind, taskId, text, command }: Omit<Concern, "seat">, width: number): string[] {
   const said = plain(taskId ? `${shortId(taskId)}  ${text}` : text);
   const run = oneLine(command);
   const room = width - INDENT.length - widthOf(run) - 2;
   return widthOf(said) <= room
     ? [`${INDENT}${said}  ${paint("bold", run)}`]
-    : [line(said, width), `${INDENT.repeat(3)}${paint("bold", run)}`];
+    : [
+        ...(kind === "unanswered" ? [line(said, width)] : paragraph(said, width)),
+        `${INDENT.repeat(3)}${paint("bold", run)}`,
+      ];
+}
+
+function waitLines(reason: string, width: number): string[] {
+  const { why, command } = splitAdvice(reason);
+  return command
+    ? needLines({ kind: "stopped", taskId: null, text: why, command }, width)
+    : paragraph(plain(reason), width);
+}
+
+/** A question or a reason that is cut after one line cannot be acted on. */
+function paragraph(text: string, width: number): string[] {
+  const [first = "", ...rest] = wrap(text, Math.max(width - 2 * INDENT.length, 2), { hard: true }).split("\n");
+  const later =
+    rest.length < NEED_LINES ? rest : [...rest.slice(0, NEED_LINES - 2), rest.slice(NEED_LINES - 2).join(" ")];
+  return [line(first, width), ...later.map((each) => fit(INDENT.repeat(2) + each, width))];
 }
 
 function taskLines(tasks: Task[], width: number): string[][] {

@@ -1,12 +1,14 @@
 import { commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
+import { dollars } from "../api/report-words.ts";
+import { groupTeamStops, groupWarnings } from "../api/seat-groups.ts";
 import { shownName } from "../api/shown-name.ts";
 import type { HomeStatus, SeatState, SeatStatus } from "../api/status.ts";
 import { type Need, shortId } from "../api/task.ts";
+import { counted } from "../base/counted.ts";
 import { advised, fit, fitName, labelled, pad, table } from "./layout.ts";
-import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
+import { age, clock, type Colour, oneLine, paint, visible } from "./style.ts";
 import { brief, needNote } from "./task-view.ts";
-import { namedOnce } from "./team-stop-view.ts";
 import { branchTable, worktreeFacts } from "./worktree-view.ts";
 
 export const STATE_COLOURS: Record<SeatState, Colour> = {
@@ -32,10 +34,8 @@ export function statusScreen(
   maxLines = Infinity,
   needs: readonly Need[] = [],
 ): string {
-  const notes = [
-    ...namedOnce([...seats, ...hidden]).flatMap((seat) => attentionNotes(seat, width)),
-    ...needNotes(needs, width),
-  ]
+  const all = [...seats, ...hidden];
+  const notes = [...attentionNotes(all, width), ...needNotes(needs, width), ...warningNotes(all, width)]
     .join("\n")
     .split("\n")
     .filter(Boolean);
@@ -65,10 +65,9 @@ export function statusScreen(
 
 /** The last line. Its cost is that of all the seats, the retired ones too. */
 export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: number): string {
-  const several = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
-  const spent = `${dollars(seats.reduce((sum, { costUsd }) => sum + costUsd, 0))} spent, ${several(openTasks, "open task")}`;
+  const spent = `${dollars(seats.reduce((sum, { costUsd }) => sum + costUsd, 0))} spent, ${counted(openTasks, "open task")}`;
   const mail =
-    unreadMail > 0 ? `, ${several(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}` : ".";
+    unreadMail > 0 ? `, ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}` : ".";
   return fit(spent + mail, width);
 }
 
@@ -130,14 +129,23 @@ function statusRow(seat: SeatStatus, width: number): string[] {
   ];
 }
 
-export function attentionNotes(seat: SeatStatus, width: number): string[] {
-  const next = nextStep(seat);
-  const need = seat.needsPerson ? [`${seat.state}: ${seat.reason ?? "disconnected"}${next ? `\n${next}` : ""}`] : [];
-  const label = (colour: Colour): string => paint(colour, `! ${fitName(oneLine(shownName(seat)), 24)}`);
-  return [
-    ...need.map((text) => advised(label("red"), visible(text), width)),
-    ...seat.warnings.map((text) => labelled(label("yellow"), visible(text), width)),
-  ];
+/** One seat stands for all that its team's limit has stopped. */
+export function attentionNotes(seats: readonly SeatStatus[], width: number): string[] {
+  return groupTeamStops(seats.filter(({ needsPerson }) => needsPerson)).map(({ first, more }) => {
+    const next = nextStep(first);
+    const text = `${first.state}: ${first.reason ?? "disconnected"}${next ? `\n${next}` : ""}`;
+    return advised(noteLabel("red", first, more), visible(text), width);
+  });
+}
+
+function warningNotes(seats: readonly SeatStatus[], width: number): string[] {
+  return groupWarnings(seats).map(({ first, more, text }) =>
+    labelled(noteLabel("yellow", first, more), visible(text), width),
+  );
+}
+
+function noteLabel(colour: Colour, seat: SeatStatus, more: number): string {
+  return paint(colour, `! ${fitName(oneLine(shownName(seat)), 24)}${more > 0 ? ` and ${more} more` : ""}`);
 }
 
 function needNotes(needs: readonly Need[], width: number): string[] {

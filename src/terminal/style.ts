@@ -43,7 +43,3 @@ export function clock(at: string): string {
   const day = time.toDateString() === new Date().toDateString() ? "" : `${time.toDateString().slice(4, 10)} `;
   return day + time.toTimeString().slice(0, 8);
 }
-
-export function dollars(amount: number): string {
-  return `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
-}

@@ -1,7 +1,8 @@
+import { dollars } from "../api/report-words.ts";
 import { type Need, shortId, STEP_WORDS, type Task, type TaskState, type TaskStep } from "../api/task.ts";
 import { describeCommit } from "../api/worktree.ts";
 import { fit, labelled, pad, table, withCommand } from "./layout.ts";
-import { age, clock, type Colour, dollars, oneLine, paint, visible } from "./style.ts";
+import { age, clock, type Colour, oneLine, paint, visible } from "./style.ts";
 
 const STATE_COLOURS: Record<TaskState, Colour> = {
   queued: "dim",

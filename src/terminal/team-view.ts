@@ -1,3 +1,4 @@
+import { roundDollars } from "../api/report-words.ts";
 import type { TeamStatus } from "../api/team-limits.ts";
 import { fit } from "./layout.ts";
 import { oneLine } from "./style.ts";
@@ -6,7 +7,7 @@ import { oneLine } from "./style.ts";
 export function limitsLine({ budgetUsd, spentUsd, until, maxAwake }: TeamStatus): string {
   const time = { weekday: "short", hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
   return [
-    budgetUsd !== null && `$${(spentUsd ?? 0).toFixed(2)} spent of $${budgetUsd}`,
+    budgetUsd !== null && `$${(spentUsd ?? 0).toFixed(2)} spent of ${roundDollars(budgetUsd)}`,
     until !== null && `until ${new Date(until).toLocaleString("en", time)}`,
     maxAwake !== null && (maxAwake > 0 ? `at most ${maxAwake} awake` : "any number awake"),
   ]

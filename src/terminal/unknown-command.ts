@@ -1,6 +1,7 @@
-import { diff } from "node:util";
-import { Errors, type Hook } from "@oclif/core";
+import type { Hook } from "@oclif/core";
 import { commandLine } from "../api/command-line.ts";
+import { nearWords, offering } from "../base/near-words.ts";
+import { showProblem } from "./failure.ts";
 import { oneLine } from "./style.ts";
 
 // What other supervisors call the same thing.
@@ -16,27 +17,17 @@ const ALIKE = new Map(
     completion: ["autocomplete"],
   }),
 );
-// A wrong letter and two swapped ones each count as two edits.
-const MAX_EDITS = 2;
-const MAX_CHARS = 40;
 
 export function suggestionsFor(typed: string, ids: readonly string[]): string[] {
-  const word = typed.toLowerCase().slice(0, MAX_CHARS);
-  const edits = (id: string): number => diff(word, id).filter(([change]) => change !== 0).length;
-  const near = ids.filter((id) => edits(id) <= MAX_EDITS || (word.length > 1 && id.startsWith(word)));
-  const fewest = Math.min(...near.map(edits));
-  return ALIKE.get(word)?.filter((id) => ids.includes(id)) ?? near.filter((id) => edits(id) === fewest);
+  return ALIKE.get(typed.toLowerCase())?.filter((id) => ids.includes(id)) ?? nearWords(typed, ids);
 }
 
-export function unknownCommand(typed: string, ids: readonly string[]): Error {
-  const near = new Intl.ListFormat("en-GB", { type: "disjunction" }).format(suggestionsFor(typed, ids));
-  const hint = near ? ` Did you mean ${near}?` : "";
-  return new Errors.CLIError(
-    `There is no command "${oneLine(typed)}".${hint}\nList them with: ${commandLine("--help")}`,
-  );
+export function refuseCommand(typed: string, ids: readonly string[], argv: readonly string[]): void {
+  const hint = typed.startsWith("-") ? " Flags come after the command." : offering(suggestionsFor(typed, ids));
+  const message = `There is no command "${oneLine(typed)}".${hint}\nList them with: ${commandLine("--help")}`;
+  showProblem({ code: "usage", message }, [typed, ...argv].includes("--json"));
 }
 
-const commandNotFound: Hook.CommandNotFound = async ({ id, config }) => {
-  throw unknownCommand(id, config.commandIDs);
-};
+const commandNotFound: Hook.CommandNotFound = async ({ id, config, argv = [] }) =>
+  refuseCommand(id, config.commandIDs, argv);
 export default commandNotFound;

@@ -15,7 +15,8 @@ export function branchTable(seats: readonly SeatStatus[], width: number): string
     const { branch, ahead, changed, uncommitted } = worktree;
     // An agent may have left the branch that bears its name, and another project may have a branch of the same name.
     const shown = shownName(seat);
-    const label = shown === name && branch?.startsWith("cotal/") ? branch : `${shown}: ${branch ?? "no branch"}`;
+    const space = shown === name ? "" : ` (${shown.slice(0, -name.length - 1)})`;
+    const label = branch?.startsWith("cotal/") ? branch + space : `${shown}: ${branch ?? "no branch"}`;
     return [[fit(oneLine(label), Math.max(width - 48, 20)), ...[ahead, changed, uncommitted].map(String)]];
   });
   return rows.length > 0 ? table([HEADINGS.map((heading) => paint("dim", heading)), ...rows], width) : [];

@@ -1,8 +1,9 @@
 import * as v from "valibot";
 import { Channel, ChannelPattern, checked, covers } from "../api/grammar.ts";
+import { counted } from "../base/counted.ts";
 import { readRegistry, type Registry, registeredChannels, settingsOf } from "../mesh/registry.ts";
 import { ChannelMode } from "../mailbox/attention.ts";
-import { count, label, plainText } from "../mailbox/batch-text.ts";
+import { label, plainText } from "../mailbox/batch-text.ts";
 import { modeOf } from "../mailbox/intake.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { defineTool } from "./tool.ts";
@@ -69,7 +70,7 @@ export const join = defineTool({
     const history = mailbox.inbox.where(
       ({ historical, route }) => Boolean(historical) && route.kind === "channel" && covers([channel], route.channel),
     );
-    const pointer = history.length > 0 ? ` cotal_inbox has ${count(history.length, "earlier post")}.` : "";
+    const pointer = history.length > 0 ? ` cotal_inbox has ${counted(history.length, "earlier post")}.` : "";
     return `Joined #${channel} (${mailbox.peer.backstop.describe(channel)}).${pointer}`;
   },
 });

@@ -1,6 +1,7 @@
 import * as v from "valibot";
+import { counted } from "../base/counted.ts";
 import { Attention } from "../mailbox/attention.ts";
-import { count, fitting, formatEntries, label } from "../mailbox/batch-text.ts";
+import { fitting, formatEntries, label } from "../mailbox/batch-text.ts";
 import { channelList } from "./channel-tools.ts";
 import type { Mail } from "../mailbox/mail.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
@@ -48,7 +49,7 @@ export const orientation = defineTool({
     return [
       `You are ${name}${role ? `, with the role ${role}` : ""} (id ${mailbox.principal}). ${describeConnection(mailbox)}`,
       `Joined: ${channelList(mailbox.channels)}. May read: ${channelList(allowSubscribe)}. May post to: ${channelList(allowPublish)}.`,
-      `Attention: ${mailbox.inbox.preferences.attention}. cotal_inbox has ${count(unreadQuiet(mailbox).length, "unread post")}.`,
+      `Attention: ${mailbox.inbox.preferences.attention}. cotal_inbox has ${counted(unreadQuiet(mailbox).length, "unread post")}.`,
       "Mail arrives by itself, so do not poll. Only cotal_dm, cotal_send and cotal_anycast reach peers; cotal_roster lists them.",
     ].join("\n");
   },

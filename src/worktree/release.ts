@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import { counted } from "../api/report-words.ts";
+import { counted } from "../base/counted.ts";
 import { describe } from "../base/errors.ts";
 import { listFolder } from "../base/files.ts";
 import { BRANCH_PREFIX } from "../config/checkout.ts";

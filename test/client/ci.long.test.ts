@@ -34,7 +34,7 @@ test(
     expect(await run("Fix it", "--verify", "test -e fixed", "--max-cost", "20", "--timeout", "30m")).toMatchObject({
       exitCode: 0,
       stdout: "Really fixed.",
-      stderr: expect.stringContaining("touch fixed"),
+      stderr: expect.stringMatching(/touch fixed[^]*Now retired\. Its task has ended\./),
     });
     expect(await world.cli(["run", "-"], { input: "Guess" })).toMatchObject({ exitCode: 1, stdout: "Which one?" });
     const codeOf = async (...args: string[]) => JSON.parse((await run(...args, "--json")).stdout).error.code;
@@ -109,3 +109,22 @@ test.skipIf(!canUnshare)(
     expect(await contained()).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("2 done") });
   },
 );
+
+test("up --foreground starts no seat of another project, and says what stopped its own", async () => {
+  const world = await testWorld();
+  await world.spawn("other");
+  await world.json(["down"]);
+  world.write("cotal-pi.yaml", "seats: [{ name: ada }]\n");
+  const { seats } = await world.json(["up", "--foreground", "--until-idle"]);
+  expect(seats).toEqual([{ name: "ada", action: "started" }]);
+  expect((await world.seat("ada"))?.reason).toContain("Stopped by the end of its foreground process");
+});
+
+test("wait gives up on a task that no seat is there for", { timeout: 120_000 }, async () => {
+  const world = await testWorld();
+  await world.json(["send", "@buidler", "Fix it"]);
+  expect(await world.cli(["wait"])).toMatchObject({
+    exitCode: 1,
+    stdout: expect.stringContaining("Tasks wait for @buidler"),
+  });
+});

@@ -60,3 +60,14 @@ test("init writes a valid team from what is committed, and overwrites nothing", 
   });
   expect(readTeam(join(world.cwd, "lib/cotal-pi.yaml"), world.env).groups[0]!.request.spec.verify).toBeUndefined();
 });
+
+test("in a folder below a team, init writes no second one, and up says where the team is", async () => {
+  const world = await testWorld();
+  repository(world.cwd, { "src/a.md": "" });
+  await world.json(["init"]);
+  const cwd = join(world.cwd, "src");
+  expect((await world.cli(["init"], { cwd })).stderr).toContain("Start it with: cotal-pi up ../cotal-pi.yaml");
+  expect(existsSync(join(cwd, "cotal-pi.yaml"))).toBe(false);
+  for (const flag of ["--dry-run", "--budget=1"])
+    expect((await world.cli(["up", flag], { cwd })).stderr).toContain(`The nearest is in ${world.cwd}.`);
+});

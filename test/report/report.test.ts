@@ -8,6 +8,8 @@ import { withTasks } from "../../src/client/status-tasks.ts";
 import { fileIn } from "../../src/journal/store.ts";
 import { concernsOf } from "../../src/report/concerns.ts";
 import { gatherReport } from "../../src/report/gather.ts";
+import { reportPage } from "../../src/report/page.ts";
+import { isAnyStuck } from "../../src/tasks/held-up.ts";
 import { reportScreen } from "../../src/terminal/report-view.ts";
 import { request } from "../tasks/samples.ts";
 import { statusScreen } from "../../src/terminal/status-view.ts";
@@ -91,7 +93,11 @@ test("a request to a role that no seat has is pointed out", () => {
   const night = kept(new StoredHome());
   night.seats.set("ada", seatNamed("ada", { role: "builder" }));
   for (const role of ["@builder", "@biulder"]) night.tasks.add(request(role, { to: { id: role, name: role } }));
-  expect(reportOf(night).notes).toEqual([{ seat: null, text: expect.stringContaining("wait for @biulder") }]);
+  expect(reportOf(night).waits).toEqual([expect.stringContaining("wait for @biulder")]);
+  for (const shown of [reportScreen(reportOf(night), 80, 24), reportPage(night.home, reportOf(night))]) {
+    expect(shown).toContain("wait for @biulder");
+    expect(shown).not.toContain("Nothing needs you");
+  }
 });
 
 test("a role is held only on its own mesh, and tasks that wait for a paused seat are pointed out", () => {
@@ -100,7 +106,7 @@ test("a role is held only on its own mesh, and tasks that wait for a paused seat
   night.tasks.add(request("a"));
   night.work("ada", "b", "working");
   Object.assign(night.seats.get("ada")!, { state: "stopped", reason: "Paused. Resume it with: cotal-pi resume ada" });
-  expect(reportOf(night).notes.map(({ text }) => text)).toEqual([
+  expect(reportOf(night).waits).toEqual([
     "Tasks wait for ada. Paused. Resume it with: cotal-pi resume ada",
     expect.stringContaining("wait for @builder"),
   ]);
@@ -211,4 +217,37 @@ test("four times the tasks are no more rows to read, and no query scans a table 
     return rows;
   };
   expect(rowsRead(400)).toBe(rowsRead(100));
+});
+
+test("a task is stuck if its seat is down or nobody has its role, and not if the seat is only paused", () => {
+  const night = kept(new StoredHome());
+  night.tasks.add(request("a"));
+  expect(isAnyStuck([], night.tasks, new Set())).toBe(true);
+  expect(isAnyStuck([], night.tasks, new Set(["@builder"]))).toBe(false);
+  const withSeat = (more: object) =>
+    isAnyStuck([seatNamed("ada", { role: "builder", ...more })], night.tasks, new Set());
+  expect([{}, { state: "stopped" }, { state: "stopped", paused: true }].map(withSeat)).toEqual([false, true, false]);
+});
+
+test("a warning that several seats share stands once, below what needs a person", () => {
+  const night = kept(new StoredHome());
+  const warnings = ["This Pi is untested."];
+  night.seats.set("ada", seatNamed("ada", { warnings }));
+  night.seats.set("bob", seatNamed("bob", { warnings, state: "waiting", needsPerson: true, reason: "Log in." }));
+  const [, notes] = stripVTControlCharacters(statusScreen(night.roll.seats, [], 80)).split("\n\n");
+  expect(notes).toBe("! bob  waiting: Log in.\n! ada and 1 more  This Pi is untested.");
+  expect(reportOf(night).notes).toEqual([{ seat: null, text: "ada and 1 more: This Pi is untested." }]);
+});
+
+test("the report gives a long question three lines", () => {
+  const report = reportOf(kept(new StoredHome()));
+  const linesOf = (text: string) => {
+    const needs = [{ kind: "question", seat: "ada", taskId: null, text, command: "cotal-pi answer ada" } as const];
+    return stripVTControlCharacters(reportScreen({ ...report, needs }, 80, 24))
+      .split("NEEDS YOU\n")[1]!
+      .split("\n");
+  };
+  expect(linesOf(`${"Sunday or ".repeat(10)}Monday?`)[1]).toMatch(/Monday\?$/);
+  const long = linesOf("Sunday or ".repeat(100));
+  expect([long.length, long[2]!.at(-1), Math.max(...long.map((line) => stringWidth(line)))]).toEqual([4, "…", 80]);
 });

@@ -66,3 +66,10 @@ test("two teams with the same names and roles stay apart", async () => {
   await expect(outside.down({ file: join(world.cwd, "typo.yaml") })).rejects.toMatchObject({ code: "bad_team_file" });
   expect((await world.cli(["retire", "ada"], { cwd: api.cwd })).stdout).toContain("cotal-pi restart api/ada");
 });
+
+test("down and up count the seats that share a name", async () => {
+  const world = await testWorld();
+  for (const space of ["web", "api"]) await world.spawn("ada", "--space", space);
+  expect((await world.cli(["down"])).stdout).toBe("Stopped ada (2 seats). Resume with: cotal-pi up");
+  expect((await world.cli(["up"])).stdout).toMatch(/^resumed +ada \(2 seats\)$/);
+});

@@ -51,6 +51,7 @@ test("a budget stops the team with its mail kept, through a power cut, and caps 
   expect(actions(await client.up(undefined, { "dry-run": true }))).toEqual(["budget", "budget"]);
   expect(actions(await client.up())).toEqual(["budget", "budget"]);
   await expect(client.restart("ada")).rejects.toMatchObject({ code: "budget" });
+  expect((await world.cli(["send", "bob", "Later"])).stderr).toMatch(/waits for: cotal-pi up .*--budget USD$/);
   expect(world.requests).toHaveLength(5);
   const told = join(world.cwd, "told");
   await until(() => existsSync(told));
@@ -59,6 +60,9 @@ test("a budget stops the team with its mail kept, through a power cut, and caps 
 
   world.script = () => ({ say: "Done.", usage: DOLLAR });
   await client.pause("bob");
+  expect((await client.up(undefined, { budget: 20, "dry-run": true })).warnings).toContain(
+    "The budget starts again from nothing. The $5.00 spent so far no longer counts.",
+  );
   expect(actions(await client.up(undefined, { budget: 20 }))).toEqual(["resumed", "paused"]);
   await world.untilSeat("ada", ({ state, queued }) => state === "idle" && queued === 0);
   await client.restart("ada", { "max-cost": 70 });

@@ -90,7 +90,7 @@ describe("a lead and a builder with a check", () => {
     const waited = await world.cli(["wait"]);
     expect([waited.exitCode, waited.stdout]).toEqual([1, expect.stringContaining("cotal-pi answer lead")]);
     await idle();
-    await crew.client.answer("lead", "Hex.");
+    await crew.client.answer(asking!.id.slice(0, 8), "Hex.");
     expect((await crew.untilTask(asking!.id, "failed")).task.answer).toBe("No way.");
     await idle();
     // What --result has printed counts as read.

@@ -3,7 +3,7 @@ import type { SeatEvent } from "../../api/events.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
 import type { SeatStatus } from "../../api/status.ts";
 import type { Need } from "../../api/task.ts";
-import { isInTeamStop } from "../../api/team-stop.ts";
+import { isInTeamStop } from "../../api/seat-groups.ts";
 import { rings } from "../../base/bell.ts";
 import { digest } from "../../base/digest.ts";
 import { describe } from "../../base/errors.ts";

@@ -12,3 +12,10 @@ export function groupTeamStops(seats: readonly SeatStatus[]): { first: SeatStatu
   );
   return [...groups.values()].flatMap(([first, ...others]) => (first ? { first, more: others.length } : []));
 }
+
+/** A warning that many seats share, such as one about their Pi, is worth one note. */
+export function groupWarnings(seats: readonly SeatStatus[]): { first: SeatStatus; more: number; text: string }[] {
+  const all = seats.flatMap((seat) => [...new Set(seat.warnings)].map((text) => ({ first: seat, text })));
+  const groups = Map.groupBy(all, ({ text }) => text);
+  return [...groups.values()].flatMap(([one, ...others]) => (one ? { ...one, more: others.length } : []));
+}

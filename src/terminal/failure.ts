@@ -1,0 +1,45 @@
+// Every error and warning reaches the terminal through here, so that all read alike.
+import { Errors } from "@oclif/core";
+import { type Problem, problemOf } from "../api/errors.ts";
+import { didYouMean } from "../base/near-words.ts";
+import { visible } from "./style.ts";
+import { wrap } from "./text-width.ts";
+
+const COMMAND = /"cotal-pi [^"\n]*"|(?<=: )cotal-pi .*/g;
+const NO_BREAK = "\u00a0";
+
+/** Words oclif's own errors as ours are worded. `flags` are the names of those that the command has. */
+export function problemOfCommand(error: unknown, flags: readonly string[]): Problem {
+  const problem: Problem =
+    error instanceof Errors.CLIError ? { code: "usage", message: error.message } : problemOf(error);
+  if (problem.code !== "usage") return problem;
+  const known = flags.map((name) => `--${name}`);
+  const message = problem.message
+    .replace(/^Parsing --\S+ \n\t/, "")
+    .replace(/^Nonexistent flags?: ([^=,\n]+).*/, (line, flag: string) => `${line}.${didYouMean(flag, known)}`)
+    .replace(/^Unexpected arguments?: .*/, "$&. A text of several words needs quotes.");
+  return { ...problem, message };
+}
+
+export function showProblem(problem: Problem, asJson: boolean): void {
+  process.exitCode = problem.code === "usage" ? 2 : 1;
+  if (asJson) process.stdout.write(`${JSON.stringify({ error: problem }, null, 2)}\n`);
+  else process.stderr.write(`${forStderr(`Error: ${problem.message}`)}\n`);
+}
+
+export function forStderr(text: string): string {
+  const { isTTY, columns } = process.stderr;
+  return isTTY && columns > 0 ? wrapAroundCommands(visible(text), columns) : visible(text);
+}
+
+/** A command is never broken, which would spoil it for pasting. */
+export function wrapAroundCommands(text: string, columns: number): string {
+  const wrapLine = (line: string): string => {
+    const indent = /^ */.exec(line)?.[0] ?? "";
+    const joined = line.replace(COMMAND, (command) => command.replaceAll(" ", NO_BREAK));
+    return wrap(joined, Math.max(columns - indent.length, 1))
+      .replace(/^/gm, indent)
+      .replaceAll(NO_BREAK, " ");
+  };
+  return text.split("\n").map(wrapLine).join("\n");
+}
