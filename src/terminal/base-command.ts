@@ -38,8 +38,8 @@ export abstract class BaseCommand extends Command {
 
   protected override async catch(error: unknown): Promise<void> {
     if (error instanceof Errors.ExitError) throw error;
-    const { enableJsonFlag, flags = {} } = this.ctor;
-    const problem = problemOfCommand(error, [...Object.keys(flags), ...(enableJsonFlag ? ["json"] : [])]);
+    const { enableJsonFlag, flags } = this.ctor;
+    const problem = problemOfCommand(error, Object.keys({ ...flags, ...(enableJsonFlag && { json: true }) }));
     showProblem(problem, enableJsonFlag ? this.jsonEnabled() : this.argv.includes("--json"));
   }
 }
