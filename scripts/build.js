@@ -41,9 +41,19 @@ const onlyAscii = {
     })),
 };
 
+// oclif sorts the commands by locale on every run, and setting a locale up takes a twentieth of a whole command.
+const plainSort = {
+  name: "plain-sort",
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /@oclif[\\/]core[\\/]lib[\\/]config[\\/]plugin\.js$/ }, ({ path }) => ({
+      contents: readFileSync(path, "utf8").replace("a.id.localeCompare(b.id)", "(a.id < b.id ? -1 : 1)"),
+    })),
+};
+
 async function bundle(options) {
   const common = { bundle: true, platform: "node", target: "node22", format: "esm", minify: true, metafile: true };
-  const result = await build({ ...common, logLevel: "warning", plugins: [declarationsAsData, onlyAscii], ...options });
+  const plugins = [declarationsAsData, onlyAscii, plainSort];
+  const result = await build({ ...common, logLevel: "warning", plugins, ...options });
   for (const input of Object.keys(result.metafile.inputs)) {
     const [folder] = /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(input) ?? [];
     if (folder) bundledPackages.add(folder);
