@@ -68,7 +68,7 @@ export const daemon = () =>
     }
     await sleep(SETTLE_MS);
     const times = await alternate(
-      21,
+      41,
       () => timed(() => world.cli(["status"])),
       () => timed(() => pm2.run(["list"])),
     );

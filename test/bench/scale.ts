@@ -1,21 +1,23 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { World } from "../support/world.ts";
-import { alternate, cpuSeconds, pssMb, ratioRow, type Row, SETTLE_MS, timed } from "./measure.ts";
+import { alternate, cpuSeconds, pssMb, ratioRow, type Row, timed } from "./measure.ts";
 import { withBench } from "./stopwatch.ts";
 
 const RUNS = 7;
+// Each seat renews its pull once in this time, so a shorter look would see all of that work or none.
+const CYCLE_MS = 30_000;
+const CYCLES = 3;
 
 async function sleepers(world: World, count: number) {
   world.write("cotal-pi.yaml", `seats:\n  - { name: seat, count: ${count}, sleep-after: 100ms }\n`);
   const up = await timed(() => world.json(["up"]));
-  await sleep(SETTLE_MS);
   const pids = await Promise.all((["daemon", "keeper", "broker"] as const).map((which) => world.pidOf(which)));
   const core = async () => {
     const before = cpuSeconds(...pids);
-    await sleep(4000);
-    return ((cpuSeconds(...pids) - before) / 4) * 100;
+    await sleep(CYCLE_MS);
+    return ((cpuSeconds(...pids) - before) / (CYCLE_MS / 1000)) * 100;
   };
-  const [cpu, memory] = await alternate(RUNS, core, () => pssMb(...pids));
+  const [cpu, memory] = await alternate(CYCLES, core, () => pssMb(...pids));
   const [status] = await alternate(RUNS, () => timed(() => world.cli(["status"])));
   const { seats } = await world.json(["status"]);
   const resting = seats.filter(
