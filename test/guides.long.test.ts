@@ -53,6 +53,6 @@ test("the guide to CI", { timeout: 240_000 }, async () => {
 
 test("the guide to taking over by hand", async () => {
   const { world, printed } = await follow("guide-by-hand.md");
-  expect(printed).toContain("ada has resumed.");
-  expect(await world.untilSeat("ada", "idle")).toMatchObject({ paused: false, restarts: 0 });
+  expect(printed).toContain("bea has resumed.");
+  expect(await world.untilSeat("bea", "idle")).toMatchObject({ paused: false, restarts: 0 });
 });
