@@ -235,6 +235,8 @@ export class SessionDelivery {
   }
 
   async #fetch(moment: Moment): Promise<void> {
+    // A crash is blamed on a suspect only if the supervisor knows that no other mail is in flight.
+    if (this.ledger.suspects.length > 0) await this.#committing;
     const batch = await this.port.next(moment);
     if (batch) this.dispatch({ type: "offered", batch });
   }

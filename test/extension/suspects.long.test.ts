@@ -1,6 +1,9 @@
+import { existsSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { Desk } from "../mailbox/desk.ts";
+import { until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
 import { committed, QUICK_RETRIES, sendAsBatch } from "./provider-cases.ts";
 
@@ -28,5 +31,26 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await desk.world.json(["restart", "ada"]);
     await desk.drained();
     expect(committed(sessionOf(desk.seat))).toContain(id);
+  });
+});
+
+describe("on a slow disk", () => {
+  const preload = `NODE_OPTIONS=--import ${new URL("../release/hold-syncs.js", import.meta.url).href}`;
+  const desk = new Desk({}, [...QUICK_RETRIES, "--max-restarts", "1", "--env", preload, "--env", "HOLD_SYNCS=."]);
+
+  test("a suspect is not shown until the one before it is committed, so its crash is its own", async () => {
+    const hold = join(desk.world.cwd, "session");
+    desk.rig.rule = (request) => {
+      if (contextOf(request).includes("KILLER")) return KILL_PI;
+      if (request.news.includes("before it")) desk.world.write("session", "");
+      return false;
+    };
+    const [innocent] = await sendAsBatch(desk, ["before it", "KILLER"]);
+    await until(() => existsSync(`${hold}.syncing`));
+    // Pi confirms this prompt behind any call for more mail that did not wait.
+    await desk.type("Still there?");
+    expect(await desk.world.seat("ada")).toMatchObject({ restarts: 2, inFlight: [innocent] });
+    rmSync(hold);
+    expect(await desk.restarts()).toBe(3);
   });
 });
