@@ -14,7 +14,7 @@ import {
   VERDICTS,
   type Verdict,
 } from "./lease.ts";
-import { type Pull, pull } from "./pull.ts";
+import { mayBeCluster, type Pull, pull } from "./pull.ts";
 
 export interface Holder {
   /** How many more messages it takes from a source now. At 0 the broker is the queue. */
@@ -90,7 +90,7 @@ export class DurableReader {
 
   roomChanged(): void {
     if (this.#holder.room(this.#plan.source) > 0) this.#resume?.();
-    else this.#pull?.cancel();
+    else if (!this.#letsPullExpire) this.#pull?.cancel();
   }
 
   settle(lease: Lease, verdict: Verdict): void {
@@ -114,6 +114,11 @@ export class DurableReader {
     this.#bound = undefined;
   }
 
+  /** A cancelled pull drops what is between two servers, and a role request would then wait out its whole lease. */
+  get #letsPullExpire(): boolean {
+    return this.#plan.source === "role" && this.#bound !== undefined && mayBeCluster(this.#bound.wire);
+  }
+
   async #pullWhenThereIsRoom(wire: Wire, info: ConsumerInfo, signal: AbortSignal): Promise<void> {
     const { source, admit } = this.#plan;
     const room = this.#holder.room(source);
@@ -121,8 +126,10 @@ export class DurableReader {
     const candidates: [Message, Lease][] = [];
     const current = (this.#pull = pull(wire, info, { batch: room, wait: true }, (raw) => {
       const arrival = this.#decode(info, raw);
-      if (arrival && admit) candidates.push(arrival);
-      else if (arrival) this.#handOn(...arrival);
+      if (!arrival) return;
+      if (this.#letsPullExpire && this.#holder.room(source) <= 0) this.settle(arrival[1], "giveBack");
+      else if (admit) candidates.push(arrival);
+      else this.#handOn(...arrival);
     }));
     await current.done;
     for (const [message, lease] of candidates) {

@@ -14,6 +14,11 @@ const EXPIRY_MS = 30_000;
 const GRACE_MS = 2000;
 const NO_MORE_MESSAGES = [404, 408];
 
+/** Whether mail may come through more than one server. What stands behind a domain cannot be seen from here. */
+export function mayBeCluster({ nc, apiPrefix }: Wire): boolean {
+  return nc.info?.cluster !== undefined || apiPrefix !== "$JS.API";
+}
+
 /** A broker refuses a pull that asks for more than its consumer allows. Its `max_request_batch` sets such a limit. */
 export function withinLimits(
   { config }: ConsumerInfo,
@@ -31,14 +36,13 @@ export function withinLimits(
  * on its way when it is cancelled. Cancelling this one drains instead.
  */
 export function pull(
-  { nc, inboxPrefix, apiPrefix }: Wire,
+  wire: Wire,
   consumer: ConsumerInfo,
   { batch: wanted, wait }: { batch: number; wait: boolean },
   deliver: (message: Msg) => void,
 ): Pull {
-  // What stands behind a domain cannot be seen from here, and may be a cluster.
-  const isCluster = nc.info?.cluster !== undefined || apiPrefix !== "$JS.API";
-  const { batch, expiryMs } = withinLimits(consumer, wanted, isCluster ? CLUSTER_EXPIRY_MS : EXPIRY_MS);
+  const { nc, inboxPrefix, apiPrefix } = wire;
+  const { batch, expiryMs } = withinLimits(consumer, wanted, mayBeCluster(wire) ? CLUSTER_EXPIRY_MS : EXPIRY_MS);
   const { promise, resolve, reject } = Promise.withResolvers<void>();
   const reply = createInbox(inboxPrefix);
   let remaining = batch;

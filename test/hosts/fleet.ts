@@ -3,13 +3,20 @@ import { connect as connectSocket, createServer, type AddressInfo, type Socket }
 import { Kvm } from "@nats-io/kv";
 import type { World } from "../support/world.ts";
 
-/** A host's line to the broker, which a test can cut. */
+/** A host's line to the broker, which a test can cut, or stall when some text is on its way from the broker. */
 export async function cableTo(world: World, port: number) {
   const sockets = new Set<Socket>();
   let isCut = false;
+  let stall: { text: string; begun: (resume: () => void) => void } | undefined;
   const server = createServer((near) => {
     if (isCut) return void near.destroy();
     const far = connectSocket(port, "127.0.0.1");
+    far.on("data", (bytes) => {
+      if (!stall || !bytes.includes(stall.text)) return;
+      near.cork();
+      stall.begun(() => near.uncork());
+      stall = undefined;
+    });
     for (const [one, other] of [
       [near, far],
       [far, near],
@@ -27,7 +34,12 @@ export async function cableTo(world: World, port: number) {
     for (const socket of sockets) socket.destroy();
   };
   world.onClose(() => (cut(), server.close()));
-  return { url: `nats://127.0.0.1:${(server.address() as AddressInfo).port}`, cut, mend: () => void (isCut = false) };
+  return {
+    url: `nats://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    cut,
+    mend: () => void (isCut = false),
+    stallAt: (text: string) => new Promise<() => void>((begun) => (stall = { text, begun })),
+  };
 }
 
 /** Shortens the minute after which a silent host is away, as an operator could. */

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { cableTo } from "../hosts/fleet.ts";
 import { freePorts, startBroker, useCurrentBroker } from "../support/broker.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
@@ -83,6 +84,29 @@ test("through a leaf node, a domain puts all that a seat stores in the hub", asy
   expect((await world.cli(["doctor"])).stdout).not.toContain("cluster");
   const mistyped = await world.cli(["spawn", "--name", "bob", "--server", leaf.url, "--js-domain", "hob"]);
   expect(mistyped.stderr).toContain("--js-domain");
+});
+
+test("a role request that is between two brokers when its taker gets busy goes to another holder", async () => {
+  const world = await testWorld();
+  const [leafPort] = await freePorts(1);
+  const hub = await startBroker(world, `leafnodes { listen: "127.0.0.1:${leafPort}" }`, undefined, "domain: hub");
+  const cable = await cableTo(world, leafPort!);
+  const leaf = await startBroker(world, `leafnodes { remotes: [{ url: "${cable.url}" }] }`, undefined, "domain: edge");
+  const [atHub, atLeaf] = [await world.peer({ servers: hub.url }), await world.peer({ servers: leaf.url })];
+  await until(() => atLeaf.nc.request("$JS.hub.API.INFO").catch(() => undefined));
+  const bob = await listeningPeer(world, { servers: [leaf.url], domain: "hub" }, { role: "crew" });
+  // With a longer lease than the test, a request that is dropped on the way cannot come again in time.
+  await atHub.jsm.consumers.update("TASK_main", "svc_crew", { ack_wait: 3600e9 });
+
+  const stalled = cable.stallAt("[a request]");
+  await atHub.anycast("crew", "[a request]");
+  const resume = await stalled;
+  bob.setBusy(true);
+  await bob.peer.connection.wire!.nc.flush();
+  resume();
+  const other = await listeningPeer(world, { servers: [hub.url] }, { role: "crew" });
+  await until(() => other.heard.length > 0);
+  expect([other.heard.map(({ text }) => text), bob.heard]).toEqual([["[a request]"], []]);
 });
 
 test("a broker that allows pulls of two still gets all mail and history through", async () => {

@@ -21,8 +21,9 @@ export async function listeningPeer(
   const heard: (Message & { historical?: boolean })[] = [];
   const warnings: string[] = [];
   const cursors = new Map<string, Cursor>();
+  let roomForRequests = 1;
   const peer: Peer = new Peer(connection, identity, profile, {
-    room: (source) => (source === "role" ? 1 : 16),
+    room: (source) => (source === "role" ? roomForRequests : 16),
     receive: (message, lease, historical) => {
       heard.push({ ...message, historical });
       if (lease) peer.settle(lease, "done");
@@ -40,5 +41,9 @@ export async function listeningPeer(
     await close();
     throw error;
   });
-  return { peer, heard, warnings, principal: principalOf(identity), lifecycleUid: identity.lifecycleUid };
+  const setBusy = (isBusy: boolean) => {
+    roomForRequests = isBusy ? 0 : 1;
+    peer.roomChanged();
+  };
+  return { peer, heard, setBusy, warnings, principal: principalOf(identity), lifecycleUid: identity.lifecycleUid };
 }
