@@ -1,9 +1,8 @@
 // Where secrets are found, so that they can be masked.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { unescape } from "node:querystring";
 import type { MeshChoice } from "../api/mesh-address.ts";
-import { isNamedLikeSecret } from "../api/secret-names.ts";
+import { isNamedLikeSecret, secretsInAddress } from "../api/secret-names.ts";
 import { ifReadable, learnSecrets, learnSecretsFrom } from "../base/masking.ts";
 import type { Home } from "./home.ts";
 import { piAgentFolder } from "./pi-project.ts";
@@ -35,11 +34,7 @@ export function learnMeshSecrets(home: Home, mesh?: MeshChoice): void {
 
 export function secretsOfVariable(name: string, value: string): string[] {
   const isFile = (): boolean => value.startsWith("/") && existsSync(value);
-  const [, password] = /^[\w+]+:\/\/[^/@:]*:([^/]+)@/.exec(value) ?? /^(?:cotals?|nats):\/\/([^/]+)@/.exec(value) ?? [];
-  // No person's name is this long.
-  const [, token] = /^[\w+]+:\/\/([\w-]{20,})(?::[^/]*)?@/.exec(value) ?? [];
-  const inAddress = [...new Set([password, token])].flatMap((part) => (part ? unescape(part) : []));
-  return [...(isNamedLikeSecret(name) && !isFile() ? [value] : []), ...inAddress];
+  return [...(isNamedLikeSecret(name) && !isFile() ? [value] : []), ...secretsInAddress(value)];
 }
 
 /** Leaves out what only says where the key is: a variable or a command. */

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
 import type { SeatEnv } from "../api/seat-spec.ts";
-import { isNamedLikeSecret } from "../api/secret-names.ts";
+import { isNamedLikeSecret, secretsInAddress } from "../api/secret-names.ts";
 import type { PiLaunch } from "./handle.ts";
 import { type Pair, untestedWarning } from "./install.ts";
 
@@ -32,7 +32,9 @@ export function mayUseSpare({ pair, env }: Likeness): boolean {
 /** The part of a seat's environment that matters while Pi loads, without any secret. */
 export function spareEnv(env: SeatEnv, read: readonly string[]): SeatEnv {
   const matters = (name: string): boolean => READ_AT_BOOT.test(name) || read.includes(name);
-  return Object.fromEntries(Object.entries(env).filter(([name]) => matters(name) && !isNamedLikeSecret(name)));
+  const isSecret = (name: string, value: string): boolean =>
+    isNamedLikeSecret(name) || secretsInAddress(value).length > 0;
+  return Object.fromEntries(Object.entries(env).filter(([name, value]) => matters(name) && !isSecret(name, value)));
 }
 
 /** Whether a spare has loaded exactly what a cold start of this seat would. */

@@ -19,7 +19,8 @@ const seat = (more: object, otherPair: object = {}): Likeness => ({
 });
 
 test("a spare is given only what matters while Pi loads, and never a secret", () => {
-  expect(spareEnv({ ...env, A_TOKEN: "secret", EDITOR: "vi" }, loaded.read)).toEqual({
+  const secrets = { A_TOKEN: "secret", DEBUG_DB: "postgres://ada:secret@localhost/db" };
+  expect(spareEnv({ ...env, ...secrets, EDITOR: "vi" }, loaded.read)).toEqual({
     HOME: "/home/ada",
     PATH: "/bin",
   });
