@@ -71,8 +71,9 @@ export async function send(
       const [state, verb] = seat.wish.paused
         ? ["paused", "resume"]
         : [isRetired(seat) ? "retired" : "stopped", "restart"];
-      // A restart does not help a seat that a limit has stopped.
-      const cure = seat.wish.code && splitAdvice(seat.wish.reason ?? "").command;
+      // A restart does not help a seat that a limit has stopped, and leaves the rest of a stopped team down.
+      const { code, by, paused, reason = "" } = seat.wish;
+      const cure = code || (by === "down" && !paused) ? splitAdvice(reason).command : undefined;
       warn(`${target} is ${state}. The message waits for: ${cure ?? commandLine(verb, [refOf(home, seat)])}`);
     }
     if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))

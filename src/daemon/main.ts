@@ -1,6 +1,7 @@
 import { readableStack } from "../base/stack.ts";
 import { locateHome } from "../config/home.ts";
 import { startDaemon } from "./daemon.ts";
+import { closeInherited } from "./inherited.ts";
 import { parseRevival, startKeeper } from "./keeper.ts";
 import { awaitPredecessor } from "./succession.ts";
 
@@ -15,6 +16,7 @@ process.on("uncaughtException", crash);
 main().catch(crash);
 
 async function main(): Promise<void> {
+  closeInherited();
   await awaitPredecessor();
   const daemon = await startDaemon(locateHome(), () => startKeeper(parseRevival(process.argv.slice(2))));
   if (!daemon) return;

@@ -1,9 +1,11 @@
 import { globSync, rmSync } from "node:fs";
+import { execa } from "execa";
 import { expect, test } from "vitest";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { holdInTool } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
+import { CLI } from "../support/world.ts";
 
 test("down --drain lets a turn finish, also through the daemon's death, and its timeout cuts one off", async () => {
   const world = await testWorld();
@@ -74,4 +76,18 @@ test("a removed socket comes back, and a deleted home ends the daemon with all t
   expect(await world.json(["send", "ada", "hello", "--wait"])).toMatchObject({ committedBy: ["ada"] });
   await until(() => world.processes().filter(({ command }) => /^(pi$|cotal-pi daemon)/.test(command)).length === 2);
   expect(await world.seat("ada")).toMatchObject({ pid: fresh.pid });
+});
+
+test("the daemon does not keep a lock of the script that started it", async () => {
+  const world = await testWorld();
+  const options = { cwd: world.cwd, env: world.env, extendEnv: false };
+  await execa("bash", ["-c", '(flock -n 200 && "$@") 200>lock', "-", process.execPath, CLI, "spawn"], options);
+  expect((await execa("flock", ["-n", "lock", "true"], { ...options, reject: false })).exitCode).toBe(0);
+});
+
+test("mail for a seat that down has stopped is said to wait for up", async () => {
+  const world = await testWorld();
+  await world.spawn("ada");
+  await world.json(["down"]);
+  expect((await world.cli(["send", "ada", "Later"])).stderr).toMatch(/waits for: cotal-pi up$/);
 });
