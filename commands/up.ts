@@ -82,13 +82,15 @@ export default class Up extends BaseCommand {
     return result;
   }
 
-  #show({ seats, limits }: TeamUp, file: string | undefined): void {
+  #show({ seats, limits, warnings }: TeamUp, file: string | undefined): void {
     for (const alike of Map.groupBy(seats, ({ action, detail }) => `${action} ${detail}`).values()) this.#report(alike);
+    // With no team and no seats, the only warning is the one that names a team file further up.
+    const advice = warnings?.length ? "" : ` Write a team with: ${commandLine("init")}`;
     if (seats.length === 0)
       this.log(
         file || existsSync(TEAM_FILE)
           ? "The team file has no seats."
-          : `No ${TEAM_FILE} here, and no stopped seat to resume. Write a team with: ${commandLine("init")}`,
+          : `No ${TEAM_FILE} here, and no stopped seat to resume.${advice}`,
       );
     if (limits) this.log(labelled(paint("dim", pad("limits", 9)), limitsLine(limits), terminalWidth()));
   }

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
-import { dirname, resolve } from "node:path";
+import { relative, resolve } from "node:path";
 import type * as v from "valibot";
+import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { checked } from "../api/grammar.ts";
 import { dollars } from "../api/report-words.ts";
@@ -33,7 +34,10 @@ export async function up(context: Context, file?: string, options: UpOptions = {
   const declared = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
   const replicas = replicasOf(options);
   const above = declared ? undefined : teamFileAbove(cwd);
-  const noTeam = `there is no ${TEAM_FILE} here. ${above ? `The nearest is in ${dirname(above)}.` : "Name a team file."}`;
+  const advice = above
+    ? `Name the nearest one with: ${commandLine("up", [relative(cwd, above)])}`
+    : "Name a team file.";
+  const noTeam = `there is no ${TEAM_FILE} here. ${advice}`;
   if (replicas && !declared) throw new UsageError(`--replicas belongs to a team, and ${noTeam}`);
   const team = declared && replicas ? withReplicas(declared, replicas) : declared;
   const flags = flagsOf(options);

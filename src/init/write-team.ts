@@ -1,4 +1,4 @@
-import { lstatSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { existsSync, lstatSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, relative } from "node:path";
 import which from "which";
 import { commandLine } from "../api/command-line.ts";
@@ -27,7 +27,7 @@ export async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
       "file_exists",
       `${file} exists, so nothing was written. Start that team with: ${commandLine("up")}`,
     );
-  const plan = await planTeam(realpathSync(cwd), env);
+  const { otherTeam, ...plan } = await planTeam(realpathSync(cwd), env);
   const personas = PERSONAS.map((name): [string, string] => [
     join(cwd, PERSONA_FOLDER, name),
     readFileSync(builtFile("..", "examples", "team", name), "utf8"),
@@ -43,13 +43,20 @@ export async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
     setup: inForce(plan.setup),
     verify: inForce(plan.verify),
     sandbox: { isOn: !plan.sandbox.off, hosts: plan.sandbox.hosts, reason: plan.sandbox.off ?? null },
-    warnings: [plan.setup, plan.verify].flatMap((found) =>
-      found?.off ? `"${found.command}" is only a comment in ${TEAM_FILE}. ${found.off}` : [],
-    ),
+    warnings: [
+      ...[plan.setup, plan.verify].flatMap((found) =>
+        found?.off ? `"${found.command}" is only a comment in ${TEAM_FILE}. ${found.off}` : [],
+      ),
+      ...(otherTeam
+        ? [
+            `This repository also has ${otherTeam}. Seats of one name want the same branch, so rename some before you run both teams.`,
+          ]
+        : []),
+    ],
   };
 }
 
-async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan> {
+async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan & { otherTeam?: string }> {
   const checkout = findCheckout(here);
   if (!checkout)
     throw new Failure(
@@ -77,6 +84,9 @@ async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan> {
   const install = found(setup);
   const hasSubmodules = (await committedIn(site, checkout)).has(".gitmodules");
   const withSubmodules = { command: install && !install.off ? `${SUBMODULES} && ${install.command}` : SUBMODULES };
+  const [otherTeam] = entriesOf(
+    await git(site, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", `:(glob)**/${TEAM_FILE}`),
+  ).filter((path) => existsSync(join(checkout, path)));
   // Two clones of one project have the same name.
   const name =
     basename(project)
@@ -84,6 +94,7 @@ async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan> {
       ?.join("-")
       .slice(0, 24) ?? "team";
   return {
+    otherTeam,
     space: `${name}-${digest(here).slice(0, 4)}`,
     cwd: relative(here, project),
     setup: hasSubmodules ? withSubmodules : install,

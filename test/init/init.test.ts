@@ -69,5 +69,13 @@ test("in a folder below a team, init writes no second one, and up says where the
   expect((await world.cli(["init"], { cwd })).stderr).toContain("Start it with: cotal-pi up ../cotal-pi.yaml");
   expect(existsSync(join(cwd, "cotal-pi.yaml"))).toBe(false);
   for (const flag of ["--dry-run", "--budget=1"])
-    expect((await world.cli(["up", flag], { cwd })).stderr).toContain(`The nearest is in ${world.cwd}.`);
+    expect((await world.cli(["up", flag], { cwd })).stderr).toContain("with: cotal-pi up ../cotal-pi.yaml");
+  expect((await world.cli(["up", "--dry-run"], { cwd })).stdout).not.toContain("cotal-pi init");
+});
+
+test("init warns of a team elsewhere in the repository", async () => {
+  const world = await testWorld();
+  repository(world.cwd, { "src/a.md": "" });
+  expect((await world.json(["init"], { cwd: join(world.cwd, "src") })).warnings).toEqual([]);
+  expect((await world.json(["init"])).warnings).toEqual([expect.stringContaining("src/cotal-pi.yaml")]);
 });
