@@ -81,7 +81,7 @@ export default class Send extends BaseCommand {
     process.exitCode = 1;
     const lines =
       state === "asking"
-        ? [`${holder} asks this about task ${task}. Answer with: ${commandLine("answer", [holder, "TEXT"])}`]
+        ? [`${holder} asks this. Answer with: ${commandLine("answer", [task, "TEXT"])}`]
         : [
             `Task ${task} has ended as ${state}. ${reason ?? ""}`.trim(),
             state === "unanswered" && lastSaid && `It last said: ${lastSaid}`,

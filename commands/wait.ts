@@ -21,6 +21,7 @@ export default class Wait extends BaseCommand {
     const notes = [
       ...attentionNotes(waited.seats, width),
       ...waited.needs.map((need) => needNote(need, width)),
+      ...(waited.waits ? ["Gave up waiting, because no seat is there to do the open tasks."] : []),
       ...(waited.waits ?? []).map((why) => advised(paint("red", "!"), visible(why), width)),
     ];
     this.log(notes.join("\n") || "No task is open, and nothing needs you.");

@@ -94,6 +94,7 @@ test("send, inbox, logs, link, status, retire, down and up work together", async
   });
   expect((await world.cli(["send", "@nobody", "hello"])).stderr).toContain("The request waits for one");
   expect((await world.cli(["status"])).stderr).toContain("Tasks wait for @nobody");
+  expect((await world.cli(["logs", "aad"])).stderr).toContain("Did you mean ada?");
   expect(await world.cli(["send", "nobody", "hello"])).toMatchObject({
     exitCode: 1,
     stderr: expect.stringContaining('No seat or peer is named "nobody"'),

@@ -1,6 +1,9 @@
 // A word as `commandLine` writes it, which a shell takes as it stands.
 const WORD = String.raw`(?:[\p{L}\p{N}_.,/:@=-]|'[^'\n]*'|\\')+`;
-const ADVICE = new RegExp(String.raw`^([^]*\.) ([\w ,]{1,60}:) (cotal-pi (?:restart|up|resume)(?: ${WORD})*)$`, "u");
+const ADVICE = new RegExp(
+  String.raw`^([^]*\.) ([\w ,]{1,60}:) (cotal-pi (?:restart|up|resume|tasks)(?: ${WORD})*)$`,
+  "u",
+);
 
 /**
  * A reason often ends with a sentence that gives its own remedy, such as "Raise it with: cotal-pi restart ada". Part of a

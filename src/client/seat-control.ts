@@ -13,10 +13,11 @@ import type { Answered, RetireOptions } from "./types.ts";
 
 export async function answer(context: Context, name: string, value?: string, { deny = false } = {}): Promise<Answered> {
   if (deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
-  const { answerQuestion, questionOf } = await import("./task-control.ts");
-  const outsiders = deny || findSeat(context.home, name, context.cwd) ? undefined : questionOf(context, { name });
-  const { id, dialog } = outsiders ? { id: "", dialog: null } : await seatStatus(context, name);
-  const asking = outsiders ?? (dialog || deny ? undefined : questionOf(context, { seatId: id }));
+  const { answerQuestion, askingTask, questionOf } = await import("./task-control.ts");
+  const isSeat = deny || findSeat(context.home, name, context.cwd) !== undefined;
+  const named = isSeat ? undefined : (questionOf(context, { name }) ?? askingTask(context, name));
+  const { id, dialog } = named ? { id: "", dialog: null } : await seatStatus(context, name);
+  const asking = named ?? (dialog || deny ? undefined : questionOf(context, { seatId: id }));
   if (asking) return { dialog, question: await answerQuestion(context, asking, value), answered: value !== undefined };
   if (value === undefined && !deny) return { dialog, answered: false };
   if (!dialog)

@@ -21,6 +21,9 @@ import type { Context } from "./context.ts";
 import { checkId, findWaiting, noSuchTask } from "./tasks.ts";
 import type { Cancelled, OpenQuestion } from "./types.ts";
 
+// A shorter word is more likely a mistyped name, and "ada" could start an id.
+const MIN_ID_CHARS = 4;
+
 /** Nothing is changed unless every id names something. A seat that is not running hears of it when it starts. */
 export async function cancel(context: Context, given: string | string[]): Promise<Cancelled> {
   const { tasks: folder } = context.home;
@@ -88,11 +91,17 @@ export async function retry(
 export function questionOf({ home }: Context, who: { seatId: string } | { name: string }): TaskRecord | undefined {
   const asking = readTasks(home.tasks, (store) => store.open().filter(({ question }) => question));
   const theirs = (asking ?? [])
-    .filter(({ id, holder, outsider }) =>
-      "seatId" in who ? holder?.seatId === who.seatId : [outsider?.name, id, shortId(id)].includes(who.name),
-    )
+    .filter(({ holder, outsider }) => ("seatId" in who ? holder?.seatId === who.seatId : outsider?.name === who.name))
     .sort((a, b) => a.changedAt - b.changedAt);
   return theirs.find(({ question }) => question?.isForPerson) ?? theirs[0];
+}
+
+/** The task whose id starts so, which must have a question. */
+export function askingTask({ home }: Context, start: string): TaskRecord | undefined {
+  const task = start.length < MIN_ID_CHARS ? undefined : readTasks(home.tasks, (store) => store.find(start));
+  if (!task || (isOpen(task) && task.question)) return task;
+  const id = shortId(task.id);
+  throw new Failure("no_dialog", `Task ${id} is ${task.state}, and asks nothing. See: ${commandLine("tasks", [id])}`);
 }
 
 export async function answerQuestion(

@@ -84,7 +84,7 @@ function taskOfWaiting({ sentAt, ...task }: Waiting): Task {
 }
 
 function statesOf(text: string): TaskState[] {
-  const words = checked(States, text, "state");
+  const words = checked(States, text, "--state");
   return TaskState.options.filter(
     (state) => words.includes(state) || words.includes(isOpen({ state }) ? "open" : "ended"),
   );

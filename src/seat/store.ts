@@ -8,6 +8,7 @@ import { isRetired, SeatRecord } from "../api/seat-record.ts";
 import { digest } from "../base/digest.ts";
 import { describe, hasCode, type Warn } from "../base/errors.ts";
 import { ifPresent, listFolder } from "../base/files.ts";
+import { didYouMean } from "../base/near-words.ts";
 import { type Format, readRecord } from "../base/records.ts";
 import { shellLine } from "../base/shell.ts";
 import type { Home } from "../config/home.ts";
@@ -134,7 +135,7 @@ function findSeatId(home: Home, given: string, cwd?: string): string | undefined
 }
 
 export function requireSeatId(home: Home, given: string, cwd: string): string {
-  return findSeatId(home, given, cwd) ?? noSuchSeat(given);
+  return findSeatId(home, given, cwd) ?? noSuchSeat(home, given);
 }
 
 export function findSeat(home: Home, given: string, cwd?: string): SeatRecord | undefined {
@@ -143,7 +144,7 @@ export function findSeat(home: Home, given: string, cwd?: string): SeatRecord | 
 }
 
 export function requireSeat(home: Home, given: string, cwd: string): SeatRecord {
-  return findSeat(home, given, cwd) ?? noSuchSeat(given);
+  return findSeat(home, given, cwd) ?? noSuchSeat(home, given);
 }
 
 /** The word by which a command names this seat, in whatever folder it is run. */
@@ -201,9 +202,10 @@ export function prefixOf(id: string): string {
   return id.slice(0, id.lastIndexOf("-") + 1);
 }
 
-function noSuchSeat(name: string): never {
+function noSuchSeat(home: Home, name: string): never {
+  const names = new Set(readHome(home).records.map(({ settings }) => settings.spec.name));
   throw new Failure(
     "no_such_seat",
-    `No seat is named "${name}". List them with: ${commandLine("status", [], ["--all"])}`,
+    `No seat is named "${name}".${didYouMean(name, [...names])} List them with: ${commandLine("status", [], ["--all"])}`,
   );
 }

@@ -1,4 +1,5 @@
 // Open tasks that no seat is there to work on. They look like any others in a list, and wait until a person acts.
+import { commandLine } from "../api/command-line.ts";
 import type { SeatStatus } from "../api/status.ts";
 import type { TaskQueries } from "./queries.ts";
 
@@ -29,7 +30,10 @@ export function whyTasksWait(seats: SeatStatus[], tasks: TaskQueries): string[] 
       ([reason, [first, ...more]]) =>
         `Tasks wait for ${first?.name}${more.length > 0 ? ` and ${more.length} more` : ""}. ${reason}`,
     ),
-    ...roles.map((role) => `Tasks wait for ${role}, and no seat of this home has that role on their mesh.`),
+    ...roles.map(
+      (role) =>
+        `Tasks wait for ${role}, and no seat of this home has that role on their mesh. Start one, or cancel them by their ids: ${commandLine("tasks", [], ["--state", "queued"])}`,
+    ),
   ];
 }
 

@@ -17,7 +17,7 @@ import {
 } from "../api/task.ts";
 import { type Database, explained, openDatabase, prepared } from "../base/database.ts";
 import { decodeRecord, type Format } from "../base/records.ts";
-import { iso, needOf, taskOf } from "./view.ts";
+import { iso, needsOf, taskOf } from "./view.ts";
 import { compareText } from "../base/order.ts";
 
 export interface TaskFilter {
@@ -144,7 +144,7 @@ export class TaskQueries {
         command: commandLine("cancel", [shortId(String(id))]),
       }),
     );
-    const tasks = this.#tasks("WHERE needs_person = 1").flatMap((task) => needOf(task) ?? []);
+    const tasks = needsOf(this.#tasks("WHERE needs_person = 1"));
     return [...tasks, ...dialogs].sort((a, b) => compareText(a.at, b.at));
   }
 

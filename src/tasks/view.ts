@@ -8,13 +8,28 @@ export function needKindOf(task: TaskRecord): Need["kind"] | undefined {
   return task.state === "unanswered" && task.origin === "operator" ? "unanswered" : undefined;
 }
 
-export function needOf(task: TaskRecord): Need | undefined {
+/** A seat's name stands for its oldest question, so a seat that has several has each answered by its task's id. */
+export function needsOf(tasks: readonly TaskRecord[]): Need[] {
+  const questions = Map.groupBy(
+    tasks.filter((task) => needKindOf(task) === "question"),
+    askerOf,
+  );
+  return tasks.flatMap((task) => needOf(task, (questions.get(askerOf(task))?.length ?? 0) > 1) ?? []);
+}
+
+function askerOf({ holder, outsider }: TaskRecord): string | undefined {
+  return (holder ?? outsider)?.id;
+}
+
+function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
   const kind = needKindOf(task);
   if (!kind) return undefined;
   const seat = (task.holder ?? task.outsider ?? task.to).name;
   const about = { kind, id: task.id, seat, seatId: task.holder?.seatId, mesh: task.mesh, at: iso(task.changedAt) };
-  if (kind === "question")
-    return { ...about, text: task.question?.text ?? "", command: `${commandLine("answer", [seat])} "…"` };
+  if (kind === "question") {
+    const command = `${commandLine("answer", [asksMore ? shortId(task.id) : seat])} "…"`;
+    return { ...about, text: task.question?.text ?? "", command };
+  }
   if (kind === "stranded") return { ...about, text: task.text, command: commandLine("restart", [seat]) };
   const text = (kind === "unanswered" ? task.lastSaid : task.reason) ?? "";
   return { ...about, text, command: commandLine("retry", [shortId(task.id)]) };

@@ -108,8 +108,18 @@ test("a role is held only on its own mesh, and tasks that wait for a paused seat
   Object.assign(night.seats.get("ada")!, { state: "stopped", reason: "Paused. Resume it with: cotal-pi resume ada" });
   expect(reportOf(night).waits).toEqual([
     "Tasks wait for ada. Paused. Resume it with: cotal-pi resume ada",
-    expect.stringContaining("wait for @builder"),
+    expect.stringMatching(/wait for @builder.*: cotal-pi tasks --state queued$/),
   ]);
+});
+
+test("where a seat has several questions, each command names the task that asks", () => {
+  const night = kept(new StoredHome());
+  night.work("ada", "first", "asking");
+  night.work("bob", "only", "asking");
+  night.work("ada", "second", "asking");
+  expect(reportOf(night).needs.map(({ command }) => command)).toEqual(
+    ["first", "bob", "second"].map((word) => `cotal-pi answer ${word} "…"`),
+  );
 });
 
 test("status says why a task waits, and names a team's stop once, with a command that can be pasted", () => {

@@ -90,8 +90,9 @@ describe("a lead and a builder with a check", () => {
     const waited = await world.cli(["wait"]);
     expect([waited.exitCode, waited.stdout]).toEqual([1, expect.stringContaining("cotal-pi answer lead")]);
     await idle();
-    await crew.client.answer(asking!.id.slice(0, 8), "Hex.");
+    await crew.client.answer(asking!.id.slice(0, 5), "Hex.");
     expect((await crew.untilTask(asking!.id, "failed")).task.answer).toBe("No way.");
+    await expect(crew.client.answer(asking!.id, "Again.")).rejects.toThrow(/is failed, and asks nothing/);
     await idle();
     // What --result has printed counts as read.
     expect((await world.cli(["status"])).stdout).toMatch(/0 open tasks, 2 unread messages/);
