@@ -14,6 +14,26 @@ export function ifPresent<T>(read: () => T): T | undefined {
   }
 }
 
+/** What we may not read, an agent that runs as the same user cannot read either. */
+export function ifReadable<T>(read: () => T): T | undefined {
+  try {
+    return ifPresent(read);
+  } catch (error) {
+    if (hasCode(error, "EISDIR", "EACCES", "ELOOP")) return undefined;
+    throw error;
+  }
+}
+
+/** As `ifReadable`, for work that must go on without descriptors, such as logging that there are none. */
+export function ifReadableNow<T>(read: () => T): T | undefined {
+  try {
+    return ifReadable(read);
+  } catch (error) {
+    if (hasCode(error, "EMFILE", "ENFILE")) return undefined;
+    throw error;
+  }
+}
+
 export function listFolder(folder: string): string[] {
   return ifPresent(() => readdirSync(folder)) ?? [];
 }

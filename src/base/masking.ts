@@ -1,6 +1,6 @@
 // The secrets that this process knows of, and their removal from text. None is forgotten, since an old key can still be printed.
 import { readFileSync, statSync } from "node:fs";
-import { hasCode } from "./errors.ts";
+import { ifReadableNow } from "./files.ts";
 
 export const MASK = "[secret]";
 /** Anything shorter turns up in ordinary text. */
@@ -30,22 +30,14 @@ export function learnSecretsFrom(path: string, secretsIn: (text: string) => stri
 /** A text, or a copy of plain data, without the secrets. Call it before clipping. */
 export function masked<T>(value: T): T {
   for (const [path, file] of files) {
-    const stamp = ifReadable(() => statSync(path, { throwIfNoEntry: false })?.ctimeMs.toString());
+    const stamp = ifReadableNow(() => statSync(path, { throwIfNoEntry: false })?.ctimeMs.toString());
     if (stamp === undefined || stamp === file.stamp) continue;
+    const text = ifReadableNow(() => readFileSync(path, "utf8"));
+    if (text === undefined) continue;
     file.stamp = stamp;
-    learnSecrets(file.secretsIn(ifReadable(() => readFileSync(path, "utf8")) ?? ""));
+    learnSecrets(file.secretsIn(text));
   }
   return longestFirst.length === 0 ? value : (maskData(value) as T);
-}
-
-/** What we may not read, an agent that runs as the same user cannot print. */
-export function ifReadable<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    if (hasCode(error, "ENOENT", "ENOTDIR", "EISDIR", "EACCES", "ELOOP", "EMFILE", "ENFILE")) return undefined;
-    throw error;
-  }
 }
 
 function maskData(value: unknown): unknown {

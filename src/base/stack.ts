@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { SourceMap } from "node:module";
 import { fileURLToPath } from "node:url";
 import { inspect } from "node:util";
-import { ifPresent } from "./files.ts";
+import { ifReadableNow } from "./files.ts";
 
 /** An error with its frames in the source's own files. Node's --enable-source-maps would keep every map in memory. */
 export function readableStack(error: unknown): string {
@@ -21,5 +21,5 @@ export function readableStack(error: unknown): string {
 
 function readMap(url: string): SourceMap | undefined {
   const path = url.startsWith("file:") ? fileURLToPath(url) : url;
-  return ifPresent(() => new SourceMap(JSON.parse(readFileSync(`${path}.map`, "utf8"))));
+  return ifReadableNow(() => new SourceMap(JSON.parse(readFileSync(`${path}.map`, "utf8"))));
 }

@@ -8,7 +8,7 @@ import { HostRule, type SandboxSpec } from "../api/sandbox.ts";
 import type { SandboxOptions } from "../api/seat-flags.ts";
 import type { SeatGroup } from "../api/seat-spec.ts";
 import { UsageError } from "../base/errors.ts";
-import { ifReadable } from "../base/masking.ts";
+import { ifReadable } from "../base/files.ts";
 
 const NONE = "none";
 

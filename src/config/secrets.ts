@@ -3,7 +3,8 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { MeshChoice } from "../api/mesh-address.ts";
 import { isNamedLikeSecret, secretsInAddress } from "../api/secret-names.ts";
-import { ifReadable, learnSecrets, learnSecretsFrom } from "../base/masking.ts";
+import { ifReadableNow } from "../base/files.ts";
+import { learnSecrets, learnSecretsFrom } from "../base/masking.ts";
 import type { Home } from "./home.ts";
 import { piAgentFolder } from "./pi-project.ts";
 
@@ -51,5 +52,5 @@ function secretFields(text: string): string[] {
 }
 
 function read(path: string): string {
-  return ifReadable(() => readFileSync(path, "utf8")) ?? "";
+  return ifReadableNow(() => readFileSync(path, "utf8")) ?? "";
 }

@@ -1,4 +1,5 @@
 import { type FSWatcher, statSync, watch } from "node:fs";
+import { describe } from "../base/errors.ts";
 import type { Home } from "../config/home.ts";
 
 // A deletion of the whole home takes a moment, and a socket's file appears before anyone listens on it.
@@ -14,8 +15,13 @@ export function watchHome(home: Home, look: () => void): () => void {
     clearTimeout(timer);
     timer = setTimeout(() => {
       lookIn(LOOK_ANYWAY_MS);
-      look();
-      follow();
+      try {
+        look();
+        follow();
+      } catch (error) {
+        // The next look may find descriptors or memory again.
+        console.error(`The home cannot be looked at for now: ${describe(error)}`);
+      }
     }, ms).unref();
   };
   const follow = (): void => {

@@ -1,14 +1,14 @@
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { hostname } from "node:os";
 import { digest } from "../base/digest.ts";
-import { ifReadable } from "../base/masking.ts";
+import { ifReadableNow } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import type { Place } from "./records.ts";
 
 /** Nothing of it is stored in the home, because a copy would take that along. */
 export function placeOf({ root }: Home): Place {
   const home = realpathSync(root);
-  const boot = ifReadable(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8"));
+  const boot = ifReadableNow(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8"));
   const { ino, dev } = statSync(home);
   return {
     host: hostname(),

@@ -1,7 +1,7 @@
 // Finds the settings that name other files. Every value counts, whichever of them git would take.
 import { lstatSync, readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { ifReadable } from "../base/masking.ts";
+import { ifReadable } from "../base/files.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 
 export interface NamedPlaces {

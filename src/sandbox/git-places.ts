@@ -1,8 +1,7 @@
 // What a commit must write, and what git would later run. Git is not asked, since the agent can write some of what it would believe.
 import { existsSync, lstatSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { listFolder } from "../base/files.ts";
-import { ifReadable } from "../base/masking.ts";
+import { ifReadable, listFolder } from "../base/files.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { namedPlaces, readIfFile } from "./git-config.ts";

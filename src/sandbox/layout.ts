@@ -1,7 +1,7 @@
 // The policy, applied to the files as they are just before a command.
 import { lstatSync, mkdirSync, readlinkSync, renameSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import { ifReadable } from "../base/masking.ts";
+import { ifReadable } from "../base/files.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { gitPlaces } from "./git-places.ts";

@@ -2,8 +2,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { Refusal } from "../api/sandbox.ts";
-import { isFolder } from "../base/files.ts";
-import { ifReadable } from "../base/masking.ts";
+import { ifReadable, isFolder } from "../base/files.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import type { Layout } from "./layout.ts";
 import { isWithin, ruleFor } from "./mounts.ts";

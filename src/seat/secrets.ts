@@ -1,6 +1,6 @@
 import type { Settings } from "../api/seat-record.ts";
 import { hasCode } from "../base/errors.ts";
-import { ifReadable } from "../base/masking.ts";
+import { ifReadableNow } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import { learnEnvSecrets, learnMeshSecrets } from "../config/secrets.ts";
 import { readEnv } from "./env-store.ts";
@@ -10,7 +10,7 @@ import { readSeats, seatIds, type SeatPaths, seatPaths } from "./store.ts";
 export function learnSeatSecrets(home: Home, paths: SeatPaths, settings: Settings): void {
   learnMeshSecrets(home, settings.spec.mesh);
   try {
-    const env = ifReadable(() => readEnv(paths.env, settings.envId));
+    const env = ifReadableNow(() => readEnv(paths.env, settings.envId));
     if (env) learnEnvSecrets(env);
   } catch (error) {
     // The seat's start reports this.
