@@ -85,7 +85,7 @@ export default class Up extends BaseCommand {
   #show({ seats, limits, warnings }: TeamUp, file: string | undefined): void {
     for (const alike of Map.groupBy(seats, ({ action, detail }) => `${action} ${detail}`).values()) this.#report(alike);
     // With no team and no seats, the only warning is the one that names a team file further up.
-    const advice = warnings?.length ? "" : ` Write a team with: ${commandLine("init")}`;
+    const advice = warnings.length > 0 ? "" : ` Write a team with: ${commandLine("init")}`;
     if (seats.length === 0)
       this.log(
         file || existsSync(TEAM_FILE)

@@ -14,7 +14,7 @@ export function ifPresent<T>(read: () => T): T | undefined {
   }
 }
 
-/** What we may not read, an agent that runs as the same user cannot read either. */
+/** As `ifPresent`, also for a file that this user cannot read. */
 export function ifReadable<T>(read: () => T): T | undefined {
   try {
     return ifPresent(read);

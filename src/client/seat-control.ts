@@ -14,8 +14,9 @@ import type { Answered, RetireOptions } from "./types.ts";
 export async function answer(context: Context, name: string, value?: string, { deny = false } = {}): Promise<Answered> {
   if (deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
   const { answerQuestion, askingTask, questionOf } = await import("./task-control.ts");
-  const isSeat = deny || findSeat(context.home, name, context.cwd) !== undefined;
-  const named = isSeat ? undefined : (questionOf(context, { name }) ?? askingTask(context, name));
+  // Only a seat has a dialog to deny.
+  const meansSeat = deny || findSeat(context.home, name, context.cwd) !== undefined;
+  const named = meansSeat ? undefined : (questionOf(context, { name }) ?? askingTask(context, name));
   const { id, dialog } = named ? { id: "", dialog: null } : await seatStatus(context, name);
   const asking = named ?? (dialog || deny ? undefined : questionOf(context, { seatId: id }));
   if (asking) return { dialog, question: await answerQuestion(context, asking, value), answered: value !== undefined };

@@ -125,6 +125,6 @@ test("wait gives up on a task that no seat is there for", { timeout: 120_000 }, 
   await world.json(["send", "@buidler", "Fix it"]);
   expect(await world.cli(["wait"])).toMatchObject({
     exitCode: 1,
-    stdout: expect.stringContaining("Tasks wait for @buidler"),
+    stdout: expect.stringMatching(/^Gave up waiting[^]*Tasks wait for @buidler/),
   });
 });

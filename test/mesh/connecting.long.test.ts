@@ -16,6 +16,17 @@ async function refusal(world: World, ...flags: string[]) {
   return stderr;
 }
 
+/** Two brokers with domains of their own, once the leaf has reached the hub. */
+async function hubAndLeaf(world: World) {
+  const [leafPort] = await freePorts(1);
+  const hub = await startBroker(world, `leafnodes { listen: "127.0.0.1:${leafPort}" }`, undefined, "domain: hub");
+  const cable = await cableTo(world, leafPort!);
+  const leaf = await startBroker(world, `leafnodes { remotes: [{ url: "${cable.url}" }] }`, undefined, "domain: edge");
+  const [atHub, atLeaf] = [await world.peer({ servers: hub.url }), await world.peer({ servers: leaf.url })];
+  await until(() => atLeaf.nc.request("$JS.hub.API.INFO").catch(() => undefined));
+  return { hub, leaf, cable, atHub, atLeaf };
+}
+
 test("one daemon joins over wss:// and with handshake_first, each with a client certificate", async () => {
   const world = await testWorld();
   useCurrentBroker(world);
@@ -64,12 +75,7 @@ seats:
 test("through a leaf node, a domain puts all that a seat stores in the hub", async () => {
   const world = await testWorld();
   world.script = obedient;
-  const [leafPort] = await freePorts(1);
-  const hub = await startBroker(world, `leafnodes { listen: "127.0.0.1:${leafPort}" }`, undefined, "domain: hub");
-  const remotes = `leafnodes { remotes: [{ url: "nats://127.0.0.1:${leafPort}" }] }`;
-  const leaf = await startBroker(world, remotes, undefined, "domain: edge");
-  const [atHub, atLeaf] = [await world.peer({ servers: hub.url }), await world.peer({ servers: leaf.url })];
-  await until(() => atLeaf.nc.request("$JS.hub.API.INFO").catch(() => undefined));
+  const { leaf, atHub, atLeaf } = await hubAndLeaf(world);
 
   const flags = ["--server", leaf.url, "--js-domain", "hub"];
   const seat = await world.spawn("ada", ...flags, "--role", "crew", "--subscribe", "general");
@@ -88,12 +94,7 @@ test("through a leaf node, a domain puts all that a seat stores in the hub", asy
 
 test("a role request that is between two brokers when its taker gets busy goes to another holder", async () => {
   const world = await testWorld();
-  const [leafPort] = await freePorts(1);
-  const hub = await startBroker(world, `leafnodes { listen: "127.0.0.1:${leafPort}" }`, undefined, "domain: hub");
-  const cable = await cableTo(world, leafPort!);
-  const leaf = await startBroker(world, `leafnodes { remotes: [{ url: "${cable.url}" }] }`, undefined, "domain: edge");
-  const [atHub, atLeaf] = [await world.peer({ servers: hub.url }), await world.peer({ servers: leaf.url })];
-  await until(() => atLeaf.nc.request("$JS.hub.API.INFO").catch(() => undefined));
+  const { hub, leaf, cable, atHub } = await hubAndLeaf(world);
   const bob = await listeningPeer(world, { servers: [leaf.url], domain: "hub" }, { role: "crew" });
   // With a longer lease than the test, a request that is dropped on the way cannot come again in time.
   await atHub.jsm.consumers.update("TASK_main", "svc_crew", { ack_wait: 3600e9 });
@@ -101,7 +102,7 @@ test("a role request that is between two brokers when its taker gets busy goes t
   const stalled = cable.stallAt("[a request]");
   await atHub.anycast("crew", "[a request]");
   const resume = await stalled;
-  bob.setBusy(true);
+  bob.becomeBusy();
   await bob.peer.connection.wire!.nc.flush();
   resume();
   const other = await listeningPeer(world, { servers: [hub.url] }, { role: "crew" });

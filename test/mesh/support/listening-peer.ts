@@ -41,9 +41,9 @@ export async function listeningPeer(
     await close();
     throw error;
   });
-  const setBusy = (isBusy: boolean) => {
-    roomForRequests = isBusy ? 0 : 1;
+  const becomeBusy = () => {
+    roomForRequests = 0;
     peer.roomChanged();
   };
-  return { peer, heard, setBusy, warnings, principal: principalOf(identity), lifecycleUid: identity.lifecycleUid };
+  return { peer, heard, becomeBusy, warnings, principal: principalOf(identity), lifecycleUid: identity.lifecycleUid };
 }
