@@ -1,5 +1,15 @@
-import { readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
-import { open } from "node:fs/promises";
+import {
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { open, rename, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
 import { CodedError, hasCode } from "./errors.ts";
 
 export const PRIVATE_FILE = { mode: 0o600 } as const;
@@ -60,6 +70,37 @@ export function readUserText(path: string, maxBytes: number): string {
   } catch (cause) {
     throw new CodedError("bad_file", `${path} is not UTF-8 text. Save it as UTF-8.`, { cause });
   }
+}
+
+/** Writes a private file aside and renames it, so that a reader or a crash finds all of the old text or all of the new. */
+export function replaceFile(path: string, data: string | Uint8Array, { flush = true } = {}): void {
+  const { target, draft } = prepareDraft(path);
+  try {
+    writeFileSync(draft, data, { ...PRIVATE_FILE, flush });
+    renameSync(draft, target);
+  } catch (error) {
+    rmSync(draft, { force: true });
+    throw error;
+  }
+}
+
+export async function replaceFileAsync(path: string, data: string): Promise<void> {
+  const { target, draft } = prepareDraft(path);
+  try {
+    await writeFile(draft, data, { ...PRIVATE_FILE, flush: true });
+    await rename(draft, target);
+  } catch (error) {
+    rmSync(draft, { force: true });
+    throw error;
+  }
+}
+
+/** A symbolic link stays one, and the file that it leads to is replaced. */
+function prepareDraft(path: string): { target: string; draft: string } {
+  const existing = ifPresent(() => realpathSync.native(path));
+  if (!existing) mkdirSync(dirname(path), PRIVATE_FOLDER);
+  const target = existing ?? path;
+  return { target, draft: `${target}.tmp-${process.pid}-${Math.random().toString(36).slice(2)}` };
 }
 
 export async function syncFile(path: string): Promise<void> {

@@ -1,9 +1,7 @@
-// `atomically` takes over the signals of any process that imports it, so nothing that Pi or Cotal loads may import this.
 import { readFileSync } from "node:fs";
-import { writeFile, writeFileSync } from "atomically";
 import * as v from "valibot";
 import { CodedError } from "./errors.ts";
-import { ifPresent, PRIVATE_FILE } from "./files.ts";
+import { ifPresent, replaceFile, replaceFileAsync } from "./files.ts";
 
 type Stored = Record<string, unknown>;
 
@@ -50,11 +48,11 @@ export function readRecord<T>(path: string, format: Format<T>): T | undefined {
 }
 
 export function writeRecord<T extends object>(path: string, format: Format<T>, record: T): void {
-  writeFileSync(path, serialise(format, record), PRIVATE_FILE);
+  replaceFile(path, serialise(format, record));
 }
 
 export function writeRecordAsync<T extends object>(path: string, format: Format<T>, record: T): Promise<void> {
-  return writeFile(path, serialise(format, record), PRIVATE_FILE);
+  return replaceFileAsync(path, serialise(format, record));
 }
 
 /** Parses an append-only file of JSON lines. A crash or a full disk can tear a line; those are counted. */

@@ -1,10 +1,9 @@
 import { spawn } from "node:child_process";
 import { closeSync, openSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { writeFileSync } from "atomically";
 import * as v from "valibot";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { ifPresent, listFolder, PRIVATE_FILE } from "../base/files.ts";
+import { ifPresent, listFolder, PRIVATE_FILE, replaceFile } from "../base/files.ts";
 import { type Format, readRecord, writeRecord } from "../base/records.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
@@ -52,7 +51,7 @@ export async function startBroker(
 ): Promise<string | undefined> {
   const config = join(folder, "nats.conf");
   const text = configText(settings);
-  if (ifPresent(() => readFileSync(config, "utf8")) !== text) writeFileSync(config, text, PRIVATE_FILE);
+  if (ifPresent(() => readFileSync(config, "utf8")) !== text) replaceFile(config, text);
   const portsFiles = (): string[] => listFolder(folder).filter((name) => name.endsWith(".ports"));
   for (const name of portsFiles()) rmSync(join(folder, name));
 

@@ -1,13 +1,12 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { writeFileSync } from "atomically";
 import { type HostApi, PROTOCOL } from "../api/calls.ts";
 import { isActive } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { LINK_VERSION } from "../api/takeover.ts";
 import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
-import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
+import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
@@ -68,7 +67,7 @@ export function hostApi(supervisor: Supervisor, down: HostApi["down"]): HostApi 
 export function installExtension(home: Home): string {
   const code = readFileSync(builtFile("managed.mjs"), "utf8");
   const path = join(home.root, "extensions", `cotal-${digest(code)}.mjs`);
-  if (ifPresent(() => readFileSync(path, "utf8")) !== code) writeFileSync(path, code, PRIVATE_FILE);
+  if (ifPresent(() => readFileSync(path, "utf8")) !== code) replaceFile(path, code);
   return path;
 }
 

@@ -1,9 +1,8 @@
 import { appendFileSync, readFileSync } from "node:fs";
-import { writeFileSync } from "atomically";
 import * as v from "valibot";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { CodedError, describe } from "../base/errors.ts";
-import { ifPresent, PRIVATE_FILE, syncFile } from "../base/files.ts";
+import { ifPresent, PRIVATE_FILE, replaceFile, syncFile } from "../base/files.ts";
 import { decodeRecord, parseJsonLines, versionOf } from "../base/records.ts";
 import { type Change, Inbox } from "./inbox.ts";
 import { SpoolLine } from "./spool-lines.ts";
@@ -65,7 +64,7 @@ export class Spool implements InboxStore {
     const text = toLines([{ version: versionOf(FORMAT) }, ...this.inbox.snapshot()]);
     this.#snapshotBytes = text.length;
     this.#appendedBytes = 0;
-    this.#attempt(() => writeFileSync(this.#path, text, PRIVATE_FILE));
+    this.#attempt(() => replaceFile(this.#path, text));
   }
 
   #attempt(write: () => void): void {

@@ -11,13 +11,12 @@ import {
 } from "node:fs";
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
-import { writeFileSync } from "atomically";
 import * as v from "valibot";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import { stopTimePath } from "../api/stop-time.ts";
-import { ifPresent, isFolder, PRIVATE_FILE } from "../base/files.ts";
+import { ifPresent, isFolder, PRIVATE_FILE, replaceFile } from "../base/files.ts";
 import { isChain, mendLines, parseLines, type SessionLine } from "./session-mending.ts";
 
 /** The seat cannot run until a person has put something right, so trying again would not help. */
@@ -51,10 +50,9 @@ const MIN_FREE_BYTES = 256 * 1024;
 
 /** Pi keeps a session that it made itself in memory until the first reply, and a crash before then loses it. */
 export function createSession(path: string, id: string, cwd: string): void {
-  writeFileSync(
+  replaceFile(
     path,
     `${JSON.stringify({ type: "session", version: 3, id, timestamp: new Date().toISOString(), cwd })}\n`,
-    PRIVATE_FILE,
   );
 }
 
@@ -132,7 +130,7 @@ function checkWhole(
   if (!whole.equals(found)) {
     const backup = `${path}.damaged-${Date.now()}`;
     copyFileSync(path, backup);
-    writeFileSync(path, whole, PRIVATE_FILE);
+    replaceFile(path, whole);
     const notice = `The session file was damaged and has been mended. Only what stood in damaged or missing lines is lost. The file as it was is kept at ${backup}.`;
     return { checkpoint, notice };
   }

@@ -1,9 +1,8 @@
 import { readFileSync } from "node:fs";
-import { writeFileSync } from "atomically";
 import { commandLine } from "../api/command-line.ts";
 import type { Settings } from "../api/seat-record.ts";
 import { type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
-import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
+import { ifPresent, replaceFile } from "../base/files.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, toolArguments } from "../config/tool-choice.ts";
 import type { PiLaunch } from "../pi/handle.ts";
@@ -51,8 +50,7 @@ export function planLaunch(
   const instructions = spec.instructions ?? spec.persona?.body;
   if (instructions) {
     // Pi would take the path of a missing file for the text itself.
-    if (ifPresent(() => readFileSync(paths.persona, "utf8")) !== instructions)
-      writeFileSync(paths.persona, instructions, PRIVATE_FILE);
+    if (ifPresent(() => readFileSync(paths.persona, "utf8")) !== instructions) replaceFile(paths.persona, instructions);
     args.push("--append-system-prompt", paths.persona);
   }
   const ours = {

@@ -1,12 +1,11 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { writeFileSync } from "atomically";
 import { problemOf } from "../api/errors.ts";
 import { POLICY_VARIABLE } from "../api/sandbox.ts";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
-import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
+import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { type Policy, policyOf } from "../sandbox/policy.ts";
@@ -28,6 +27,6 @@ export function sandboxLaunch(policy: Policy | undefined, extension: string): { 
   if (!policy) return { args: [], env: {} };
   const code = readFileSync(builtFile("sandboxed.mjs"), "utf8");
   const path = join(dirname(extension), `sandbox-${digest(code)}.mjs`);
-  if (ifPresent(() => readFileSync(path, "utf8")) !== code) writeFileSync(path, code, PRIVATE_FILE);
+  if (ifPresent(() => readFileSync(path, "utf8")) !== code) replaceFile(path, code);
   return { args: ["--extension", path], env: { [POLICY_VARIABLE]: JSON.stringify(policy) } };
 }

@@ -1,4 +1,3 @@
-import { writeFileSync } from "atomically";
 import pLimit from "p-limit";
 import type { SeatEvent } from "../api/events.ts";
 import type { Refusal } from "../api/sandbox.ts";
@@ -6,7 +5,7 @@ import type { SeatRecord, Settings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
 import { describe } from "../base/errors.ts";
-import { PRIVATE_FILE } from "../base/files.ts";
+import { replaceFile } from "../base/files.ts";
 import { within } from "../base/time.ts";
 import { markFor } from "../pi/process-tree.ts";
 import { policyOf } from "../sandbox/policy.ts";
@@ -113,7 +112,7 @@ export class SeatWorktree {
       const status = await looks(() => lookAt(site, claim));
       const commits = await commitsSince(site, before?.status.head ?? "", status.head);
       if (commits.length > 0) emit({ type: "worktree.commits", data: { commits, taskIds } });
-      writeFileSync(lookFile(folder), JSON.stringify({ status, stamp }), { ...PRIVATE_FILE, fsync: false });
+      replaceFile(lookFile(folder), JSON.stringify({ status, stamp }), { flush: false });
       warn("git", undefined);
     } catch (error) {
       this.#isTouched = true;

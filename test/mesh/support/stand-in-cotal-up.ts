@@ -4,7 +4,7 @@ import { join } from "node:path";
 import type { JetStreamManager } from "@nats-io/jetstream";
 import * as jwt from "@nats-io/jwt";
 import { credsAuthenticator } from "@nats-io/transport-node";
-import { writeFileSync } from "atomically";
+import { replaceFile } from "../../../src/base/files.ts";
 import type { World } from "../../support/world.ts";
 import { startBroker } from "../../support/broker.ts";
 
@@ -149,7 +149,7 @@ export async function standInCotalUp(world: World, config = "max_control_line: 6
       const exp = seconds === undefined ? undefined : Math.ceil(Date.now() / 1000) + seconds;
       const token = await jwt.encodeUser(name, user, account, grants(actor, lifecycleUid, rights), { exp });
       const path = join(world.dir, "creds", `${name}.creds`);
-      writeFileSync(path, jwt.fmtCreds(token, user), { mode: 0o600, fsync: false });
+      replaceFile(path, jwt.fmtCreds(token, user), { flush: false });
       return path;
     };
     const creds = await renew(rights.expiresInSeconds);
