@@ -75,7 +75,7 @@ export default class Send extends BaseCommand {
 
   #showResult({ id, state, seat, to, question, answer, reason, lastSaid }: Task): void {
     const [task, holder] = [shortId(id), seat ?? to];
-    const words = state === "asking" ? question : reason ? null : answer;
+    const words = state === "asking" ? question : reason && state !== "unanswered" ? null : answer;
     if (words !== null) this.log(visible(words));
     if (state === "done") return;
     process.exitCode = 1;
@@ -84,7 +84,7 @@ export default class Send extends BaseCommand {
         ? [`${holder} asks this. Answer with: ${commandLine("answer", [task, "TEXT"])}`]
         : [
             `Task ${task} has ended as ${state}. ${reason ?? ""}`.trim(),
-            state === "unanswered" && lastSaid && `It last said: ${lastSaid}`,
+            state === "unanswered" && answer === null && lastSaid && `It last said: ${lastSaid}`,
             `See: ${commandLine("tasks", [task])}`,
           ];
     this.logToStderr(visible(lines.filter(Boolean).join("\n")));

@@ -27,6 +27,25 @@ const seatWithWish: Migration = (stored) => {
   };
 };
 
+const TaskV1 = v.looseObject({ state: v.string(), ending: v.optional(v.looseObject({ state: v.string() })) });
+
+const taskWithStage: Migration = (stored) => {
+  const { state, question, awaitsCheck, ending, isClaimed, hasMovedOn, isStranded, cues, ...rest } = v.parse(
+    TaskV1,
+    stored,
+  );
+  const active = (): object => {
+    if (ending) return { name: "recording", proposal: { ...ending, outcome: ending.state } };
+    if (state === "queued") return { name: rest.holder ? "reserved" : "queued" };
+    if (state === "asking") return { name: "asking", question };
+    return { name: !awaitsCheck ? "working" : Array.isArray(cues) && cues.length > 0 ? "saidDone" : "checking" };
+  };
+  const ended = { name: hasMovedOn ? "movedOn" : isClaimed && rest.holder ? "telling" : "ended", outcome: state };
+  const isOpen = ["queued", "working", "asking"].includes(state);
+  const stage = !isOpen ? ended : isStranded ? { name: "stranded", before: active() } : active();
+  return { ...rest, stage, unread: cues, decidedBy: isClaimed ? "mesh" : "home" };
+};
+
 /** Every step from the first format of each stored record to its current one. A step that was released never changes. */
 export const MIGRATIONS = {
   seat: [seatWithWish],
@@ -37,7 +56,7 @@ export const MIGRATIONS = {
   operatorMessage: [],
   period: [],
   providerWaits: [],
-  task: [],
+  task: [taskWithStage],
   owed: [],
   notification: [],
 } satisfies Record<string, Migration[]>;

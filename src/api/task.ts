@@ -7,8 +7,11 @@ export const TaskState = v.picklist([...OPEN_STATES, ...END_STATES]);
 export type TaskState = v.InferOutput<typeof TaskState>;
 export type EndState = (typeof END_STATES)[number];
 
-export function isOpen({ state }: { state: TaskState }): boolean {
-  return OPEN_STATES.some((open) => open === state);
+/** What an open task waits for, where that is not its holder. */
+export type TaskPhase = "blocked" | "checking" | "reviewing" | "landing";
+
+export function isOpen(task: { state: TaskState } | { stage: Stage }): boolean {
+  return "stage" in task ? !("outcome" in task.stage) : OPEN_STATES.some((open) => open === task.state);
 }
 
 /** As much of an id as a table shows, and as a printed command uses. */
@@ -20,6 +23,7 @@ export function shortId(id: string): string {
 export interface Task {
   id: string;
   state: TaskState;
+  phase: TaskPhase | null;
   from: string;
   /** A name, or `@role`. */
   to: string;
@@ -143,8 +147,6 @@ export type Holder = v.InferOutput<typeof Holder>;
 export const TaskPart = v.object({
   expectReply: v.optional(v.boolean()),
   outcome: v.optional(v.picklist(["question", ...END_STATES])),
-  /** The text has been sent before, so only the outcome is news. */
-  repeat: v.optional(v.boolean()),
 });
 export type TaskPart = v.InferOutput<typeof TaskPart>;
 
@@ -163,13 +165,88 @@ export const Owed = v.object({
   replyTo: Text,
   contextId: Text,
   part: v.optional(TaskPart),
+  /** Its place in a chain of answers, where the mail being read does not tell. */
+  chain: v.optional(v.number()),
 });
 export type Owed = v.InferOutput<typeof Owed>;
+
+const Question = v.object({ id: v.string(), text: v.string(), of: v.string(), isForPerson: v.boolean() });
+export type Question = v.InferOutput<typeof Question>;
+const Outcome = v.picklist(END_STATES);
+
+const ActiveStage = v.variant("name", [
+  v.object({ name: v.literal("queued") }),
+  /** It went unbegun into the archive of its holder, so no seat here may take it. */
+  v.object({ name: v.literal("reserved") }),
+  v.object({ name: v.literal("working") }),
+  v.object({ name: v.literal("asking"), question: Question }),
+  /** The holder has said done, and the check waits for the end of its turn. */
+  v.object({ name: v.literal("saidDone") }),
+  v.object({ name: v.literal("checking") }),
+  /** The holder has an outcome, which counts only once the shared mesh has recorded it. */
+  v.object({
+    name: v.literal("recording"),
+    proposal: v.object({
+      outcome: Outcome,
+      answer: Text,
+      reason: Text,
+      steps: v.array(v.object({ kind: StepKind, text: v.string() })),
+      owed: v.array(Owed),
+    }),
+  }),
+]);
+
+/** Where a task really stands. A stage with an `outcome` is an end. */
+const Stage = v.variant("name", [
+  ActiveStage,
+  /** Its seat is retired. It goes on from `before` if the seat comes back. */
+  v.object({ name: v.literal("stranded"), before: ActiveStage }),
+  /** The holder keeps its claim on the shared mesh until the sender has been told. */
+  v.object({ name: v.literal("telling"), outcome: Outcome }),
+  /** It has ended only in this home, which lost it to another. It is open again if it comes back. */
+  v.object({ name: v.literal("movedOn"), outcome: Outcome }),
+  v.object({ name: v.literal("ended"), outcome: Outcome }),
+]);
+export type Stage = v.InferOutput<typeof Stage>;
+
+/** The public words for a stage. */
+export function stateOf({ stage }: { stage: Stage }): Pick<Task, "state" | "phase"> {
+  switch (stage.name) {
+    case "queued":
+    case "reserved":
+      return { state: "queued", phase: null };
+    case "working":
+    case "saidDone":
+    case "recording":
+      return { state: "working", phase: null };
+    case "checking":
+      return { state: "working", phase: "checking" };
+    case "asking":
+      return { state: "asking", phase: null };
+    case "stranded":
+      return { ...stateOf({ stage: stage.before }), phase: null };
+    case "telling":
+    case "movedOn":
+    case "ended":
+      return { state: stage.outcome, phase: null };
+  }
+}
+
+/** The question that waits for an answer. A retired seat's can still be answered. */
+export function openQuestion({ stage }: { stage: Stage }): Question | undefined {
+  const active = stage.name === "stranded" ? stage.before : stage;
+  return active.name === "asking" ? active.question : undefined;
+}
+
+/** Whether the shared mesh still has a say in it. */
+export function hasClaim({ decidedBy, stage }: TaskRecord): boolean {
+  return decidedBy === "mesh" && stage.name !== "ended";
+}
 
 /** A task as it is stored. Times are epoch milliseconds. */
 export const TaskRecord = v.object({
   id: v.string(),
-  state: TaskState,
+  stage: Stage,
   /** The mesh, as `status` names it. */
   mesh: v.string(),
   from: v.object({ ...Party.entries, seatId: Text }),
@@ -192,34 +269,18 @@ export const TaskRecord = v.object({
   outsider: v.optional(Party),
   /** The broker need not keep its message any longer. */
   isDelivered: v.boolean(),
-  /** Other homes share its role, so the mesh says who holds it and how it ends. That lasts until its sender is told. */
-  isClaimed: v.optional(v.boolean()),
-  /** How it ends, once the mesh has recorded that. */
-  ending: v.optional(
-    v.object({
-      state: TaskState,
-      answer: Text,
-      reason: Text,
-      steps: v.array(v.object({ kind: StepKind, text: v.string() })),
-      owed: v.array(Owed),
-    }),
-  ),
-  /** It has ended only in this home, whose seat lost it to another. It is open again if it comes back. */
-  hasMovedOn: v.optional(v.boolean()),
+  /** Who says who holds it and how it ends. That is the mesh for a request to a role that other homes share. */
+  decidedBy: v.picklist(["home", "mesh"]),
   /** The keys of the mail that its holder has still to read for it. While there are any, its turn is not over. */
-  cues: v.array(v.string()),
+  unread: v.array(v.string()),
+  /** The sessions in which a seat sent it and in which its holder last read of it. A new session knows nothing of it. */
+  sentInSession: Text,
+  readInSession: Text,
   answer: Text,
-  /** Whether `answer` came after the last thing that the holder learned. Only then can it be the final one. */
-  isAnswerFresh: v.boolean(),
   /** The last thing that its sender was sent about it. */
   lastMessageId: Text,
-  /** The holder has said done, and the check has still to pass. */
-  awaitsCheck: v.boolean(),
   failedChecks: v.number(),
-  question: v.optional(v.object({ id: v.string(), text: v.string(), of: v.string(), isForPerson: v.boolean() })),
   isReminded: v.boolean(),
-  /** Its seat is retired. */
-  isStranded: v.boolean(),
   isDismissed: v.boolean(),
   retriedAs: Text,
   reason: Text,

@@ -10,7 +10,7 @@ const MIN_LINE_CHARS = 32;
 const BASE64_LINE = /^[\w+/=]{8,}$/;
 // Programs go by these fields, and a password may be a word that one of them holds.
 const STRUCTURE =
-  /^(?:ids?|\w+Ids?|at|\w+At|type|kind|state|step|code|goal|when|by|outcome|decision|origin|name|seat|role|from|to|of|mesh|space|model|parent|replyTo|retryOf|retriedAs|cues|cwd|path|file|\w+File)$/;
+  /^(?:ids?|\w+Ids?|at|\w+At|type|kind|state|step|code|goal|when|by|outcome|decision|origin|name|seat|role|from|to|of|mesh|space|model|parent|replyTo|retryOf|retriedAs|unread|\w+InSession|cwd|path|file|\w+File)$/;
 
 const files = new Map<string, { stamp: string; secretsIn: (text: string) => string[] }>();
 const known = new Set<string>();

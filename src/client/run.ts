@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { splitAdvice } from "../api/advice.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { isOpen, type Task } from "../api/task.ts";
+import { isOpen, openQuestion, type Task } from "../api/task.ts";
 import { rings } from "../base/bell.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { startTimer, timeLimit, type Timer } from "../base/time.ts";
@@ -100,7 +100,7 @@ async function outcomeOf(context: Context, seatId: string, id: string, stop: Abo
   const result = (): Task | undefined => {
     const task = readTasks(context.home.tasks, (store) => store.get(id));
     if (!task) throw noSuchTask(id);
-    return !isOpen(task) || task.state === "asking" ? taskOf(task) : undefined;
+    return !isOpen(task) || openQuestion(task) ? taskOf(task) : undefined;
   };
   const followTask = async (): Promise<Task | undefined> => {
     for await (const _ of rings(context.home.tasks, signal)) if (result()) break;

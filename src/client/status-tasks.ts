@@ -1,7 +1,7 @@
 import type { HomeStatus, SeatStatus } from "../api/status.ts";
-import { isOpen, type TaskRecord } from "../api/task.ts";
+import { isOpen, stateOf, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
-import { whyTasksWait, withWorkLeft } from "../tasks/held-up.ts";
+import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
 import { readTasks } from "../tasks/queries.ts";
 
 const TEXT_CHARS = 200;
@@ -10,8 +10,9 @@ const TEXT_CHARS = 200;
 export function withTasks(status: HomeStatus, folder: string, seatName: string | undefined): HomeStatus {
   try {
     const stored = readTasks(folder, (store) => {
-      const seats = withWorkLeft(status.seats, store);
-      const waits = seatName === undefined ? whyTasksWait(seats, store) : [];
+      const open = store.openSamples();
+      const seats = withWorkLeft(status.seats, open);
+      const waits = seatName === undefined ? whyTasksWait(seats, open) : [];
       return { needs: store.needs(), openTasks: store.openCount, held: store.heldBy(), seats, waits };
     });
     if (!stored) return status;
@@ -26,9 +27,10 @@ export function withTasks(status: HomeStatus, folder: string, seatName: string |
 }
 
 function currentTask(held: TaskRecord[]): SeatStatus["task"] {
-  const task = held.findLast(({ cues, awaitsCheck }) => awaitsCheck || cues.length > 0) ?? held[0];
+  const task = held.findLast(({ unread, stage }) => stage.name === "checking" || unread.length > 0) ?? held[0];
   if (!task) return null;
-  const { id, state, from, text, awaitsCheck, cues } = task;
-  const isChecking = awaitsCheck && cues.length === 0;
+  const { id, from, text } = task;
+  const { state, phase } = stateOf(task);
+  const isChecking = phase === "checking";
   return { id, state, from: from.name, text: text.slice(0, TEXT_CHARS).toWellFormed(), isChecking };
 }

@@ -4,7 +4,7 @@ import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
 import { isRetired } from "../api/seat-record.ts";
-import { isOpen, type Need, shortId, type Task, type TaskRecord } from "../api/task.ts";
+import { isOpen, type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { Operator } from "../local/operator.ts";
 import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "../local/operator-mesh.ts";
@@ -89,19 +89,22 @@ export async function retry(
 
 /** The question of a seat, or of a peer outside this home, that has waited longest. One for a person comes first. */
 export function questionOf({ home }: Context, who: { seatId: string } | { name: string }): TaskRecord | undefined {
-  const asking = readTasks(home.tasks, (store) => store.open().filter(({ question }) => question));
+  const asking = readTasks(home.tasks, (store) => store.open().filter(openQuestion));
   const theirs = (asking ?? [])
     .filter(({ holder, outsider }) => ("seatId" in who ? holder?.seatId === who.seatId : outsider?.name === who.name))
     .sort((a, b) => a.changedAt - b.changedAt);
-  return theirs.find(({ question }) => question?.isForPerson) ?? theirs[0];
+  return theirs.find((task) => openQuestion(task)?.isForPerson) ?? theirs[0];
 }
 
 /** The task whose id starts so, which must have a question. */
 export function askingTask({ home }: Context, start: string): TaskRecord | undefined {
   const task = start.length < MIN_ID_CHARS ? undefined : readTasks(home.tasks, (store) => store.find(start));
-  if (!task || (isOpen(task) && task.question)) return task;
+  if (!task || openQuestion(task)) return task;
   const id = shortId(task.id);
-  throw new Failure("no_dialog", `Task ${id} is ${task.state}, and asks nothing. See: ${commandLine("tasks", [id])}`);
+  throw new Failure(
+    "no_dialog",
+    `Task ${id} is ${stateOf(task).state}, and asks nothing. See: ${commandLine("tasks", [id])}`,
+  );
 }
 
 export async function answerQuestion(
@@ -109,7 +112,8 @@ export async function answerQuestion(
   task: TaskRecord,
   text: string | undefined,
 ): Promise<OpenQuestion> {
-  const { id: taskId, question = { id: "", text: "" }, holder, outsider, contextId } = task;
+  const { id: taskId, holder, outsider, contextId } = task;
+  const question = openQuestion(task) ?? { id: "", text: "" };
   if (text === undefined) return { taskId, text: question.text };
   if (!text.trim()) throw new UsageError("The answer is empty. Give some text.");
   refuseMailIfLeft(holder && readSeat(context.home, holder.seatId));
@@ -141,7 +145,7 @@ function retriable(task: TaskRecord | undefined, start: string): TaskRecord {
   if (!task) throw noSuchTask(start);
   const id = shortId(task.id);
   const refusal = isOpen(task)
-    ? `it is still ${task.state}. Withdraw it first with: ${commandLine("cancel", [id])}`
+    ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
     : task.retriedAs
       ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
       : task.holder?.id === task.from.id && !isForRole(task)

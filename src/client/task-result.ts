@@ -1,7 +1,7 @@
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
-import { isOpen, shortId, type Task, type TaskRecord } from "../api/task.ts";
+import { isOpen, openQuestion, shortId, type Task, type TaskRecord } from "../api/task.ts";
 import { rings } from "../base/bell.ts";
 import { timeLimit, within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
@@ -36,7 +36,7 @@ export async function resultOf(
   const look = (): void => {
     const task = readTasks(home.tasks, (store) => store.get(id));
     if (!task) throw noSuchTask(id);
-    if (!isOpen(task) || task.state === "asking") {
+    if (!isOpen(task) || openQuestion(task)) {
       result = taskOf(task);
       return decided.abort();
     }
@@ -66,7 +66,7 @@ export async function resultOf(
 /** The outcome is stored a moment before its message is sent. */
 async function markRepliesRead(home: Home, id: string): Promise<void> {
   const task = readTasks(home.tasks, (store) => store.get(id));
-  const last = task?.question?.id ?? (task?.reason ? undefined : task?.lastMessageId);
+  const last = (task && openQuestion(task))?.id ?? (task?.reason ? undefined : task?.lastMessageId);
   const inbox = new OperatorInbox(home.operator);
   try {
     for await (const _ of rings(home.operator, timeLimit(LAST_ACK_MS)))

@@ -7,7 +7,7 @@ import { describe } from "../base/errors.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
 import { withSeats } from "../seat/seat-of-task.ts";
-import { isAnyStuck } from "../tasks/held-up.ts";
+import { isAnyStuck } from "../tasks/outlook.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
@@ -50,7 +50,8 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
     // A task that has ended in the meantime may need a person.
     if (open === 0)
       return { openTasks: 0, needs: withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? []), seats };
-    if (!readTasks(home.tasks, (store) => isAnyStuck(all, store, rolesOfPeers))) movedAt = performance.now();
+    if (!readTasks(home.tasks, (store) => isAnyStuck(all, store.openSamples(), rolesOfPeers)))
+      movedAt = performance.now();
     if (performance.now() - movedAt > STUCK_MS) return { openTasks, needs, seats, waits };
     for (const why of waits) warnOnce(why);
     say(`Waiting for ${counted(open, "open task")}`);

@@ -1,5 +1,5 @@
 import { nanos } from "@nats-io/nats-core";
-import { isOpen, type Owed, type TaskRecord } from "../api/task.ts";
+import { type EndState, hasClaim, isOpen, type Owed, type TaskRecord } from "../api/task.ts";
 import { digest } from "../base/digest.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import type { Mail } from "../mailbox/mail.ts";
@@ -46,10 +46,10 @@ export class RoleClaims implements Claims {
   follow(post: Claimant, held: readonly TaskRecord[], changed: () => void): void {
     const { hub, mailbox } = post;
     const { seatId } = post.me;
-    const requests = held.filter((task) => isForRole(task) && (isOpen(task) || task.isClaimed));
+    const requests = held.filter((task) => isForRole(task) && (isOpen(task) || hasClaim(task)));
     this.#last = { post, changed };
     if (!this.areInForce) {
-      for (const { id, isClaimed } of requests) if (isClaimed) hub.store.apply(id, { type: "unclaimed", seatId });
+      for (const { id } of requests.filter(hasClaim)) hub.store.apply(id, { type: "unclaimed", seatId });
       return;
     }
     const isBegun = (mail: Mail): boolean => held.some(({ id }) => id === taskIdOf(mail));
@@ -59,7 +59,7 @@ export class RoleClaims implements Claims {
     this.#tickWhile(ids.size > 0);
     for (const mail of offered) if (!this.#standing(taskIdOf(mail))) this.#bid(mail, post);
     for (const task of requests) {
-      if (task.isClaimed) this.#move(task, post);
+      if (hasClaim(task)) this.#move(task, post);
       else if (hub.store.apply(task.id, { type: "claimed", seatId })) changed();
     }
   }
@@ -84,11 +84,11 @@ export class RoleClaims implements Claims {
   }
 
   isInDoubt(task: TaskRecord): boolean {
-    return this.areInForce && task.isClaimed === true && isOpen(task) && !this.#standing(task.id);
+    return this.areInForce && hasClaim(task) && isOpen(task) && !this.#standing(task.id);
   }
 
   mayTell(task: TaskRecord): boolean {
-    if (!this.areInForce || !task.isClaimed) return true;
+    if (!this.areInForce || !hasClaim(task)) return true;
     return this.#standing(task.id)?.hasOutcome === true;
   }
 
@@ -141,11 +141,16 @@ export class RoleClaims implements Claims {
 
   #move(task: TaskRecord, post: Claimant): void {
     const { hub, me, mailbox } = post;
-    const { id, ending } = task;
+    const { id, stage } = task;
+    const proposal = stage.name === "recording" ? stage.proposal : undefined;
     const { seatId } = me;
     const key = KEYS.claim(task.from.id, task.to.id, id);
     const owed = (): Owed[] => hub.store.owedBy(seatId).filter((each) => each.taskId === id && each.kind === "message");
-    const outcome = ending || !isOpen(task) ? outcomeOf(ending ?? task, ending?.owed ?? owed()) : undefined;
+    const outcome = proposal
+      ? outcomeOf(proposal, proposal.owed)
+      : "outcome" in stage
+        ? outcomeOf({ ...task, ...stage }, owed())
+        : undefined;
     const standing = this.#standing(id);
     if (!standing || (outcome && !standing.hasOutcome))
       return this.#contest(id, key, outcome, post, (verdict) =>
@@ -156,7 +161,7 @@ export class RoleClaims implements Claims {
           if (!isMine || verdict.isTold) for (const each of owed()) hub.store.settle(each);
         }),
       );
-    if (!outcome || ending || task.cues.length > 0 || owed().length > 0) return;
+    if (!outcome || proposal || task.unread.length > 0 || owed().length > 0) return;
     this.#ask(id, post, async (shelves, ours) => {
       await shelves.tasks.put(key, told(ours, outcome));
       return () => {
@@ -210,7 +215,10 @@ export class RoleClaims implements Claims {
   }
 }
 
-function outcomeOf({ state, answer, reason }: Pick<TaskRecord, "state" | "answer" | "reason">, owed: Owed[]): Outcome {
+function outcomeOf(
+  { outcome: state, answer, reason }: { outcome: EndState; answer?: string; reason?: string },
+  owed: Owed[],
+): Outcome {
   const message = owed.find(({ kind }) => kind === "message");
   const { id = "", to, text = "", replyTo, contextId, part } = message ?? {};
   return {

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import type { SeatSummary } from "../api/mesh-status.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { isOpen, type Need, type TaskRecord } from "../api/task.ts";
+import { isOpen, type Need, stateOf, type TaskRecord } from "../api/task.ts";
 import { masked } from "../base/masking.ts";
 import { KEYS } from "./records.ts";
 import type { Shelves, Site } from "./site.ts";
@@ -15,7 +15,7 @@ export function summaryOf(seat: SeatStatus, held: readonly TaskRecord[], need?: 
   const needsPerson = seat.needsPerson || need !== undefined;
   if (state === "retired" && !needsPerson) return undefined;
   const open = held.filter(isOpen);
-  const task = open.findLast(({ cues, awaitsCheck }) => awaitsCheck || cues.length > 0) ?? open[0];
+  const task = open.findLast(({ unread, stage }) => stage.name === "checking" || unread.length > 0) ?? open[0];
   const reason = seat.needsPerson || !need ? seat.reason : `${need.kind}: ${need.text}`;
   return {
     name,
@@ -24,7 +24,9 @@ export function summaryOf(seat: SeatStatus, held: readonly TaskRecord[], need?: 
     state,
     reason: reason && short(reason),
     needsPerson,
-    task: task ? { id: short(task.id), state: task.state, from: short(task.from.name), text: short(task.text) } : null,
+    task: task
+      ? { id: short(task.id), state: stateOf(task).state, from: short(task.from.name), text: short(task.text) }
+      : null,
     costUsd,
   };
 }

@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { OPERATOR_NAME } from "../api/identity.ts";
-import type { TaskRecord } from "../api/task.ts";
+import { hasClaim, type TaskRecord } from "../api/task.ts";
 import { hasCode } from "../base/errors.ts";
 import type { Home } from "../config/home.ts";
 import { OperatorInbox } from "../journal/operator-inbox.ts";
-import type { NewTask } from "../tasks/machine-types.ts";
+import type { NewTask } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { changeTasks } from "../tasks/store.ts";
 import { heardOf, routeTo } from "../tasks/task-mail.ts";
@@ -33,8 +33,8 @@ export function tasksHeldElsewhere(home: Home): TaskRecord[] {
   return open.filter((task) => task.origin === "operator" && mayBeElsewhere(task));
 }
 
-function mayBeElsewhere({ holder, isClaimed }: TaskRecord): boolean {
-  return !holder || isClaimed === true;
+function mayBeElsewhere(task: TaskRecord): boolean {
+  return !task.holder || hasClaim(task);
 }
 
 /** Takes in the replies to these tasks that have been collected since the last time. */

@@ -8,7 +8,7 @@ import { readBacklog } from "../mesh/backlog.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { MeshChoice } from "../api/mesh-address.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
-import type { NewTask } from "../tasks/machine-types.ts";
+import type { NewTask } from "../tasks/machine.ts";
 import type { Caller } from "./caller.ts";
 
 export type Waiting = NewTask & { sentAt: number };

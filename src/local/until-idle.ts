@@ -24,9 +24,7 @@ export async function untilIdle(supervisor: Supervisor, signal: AbortSignal): Pr
       return { seat: shown, forMs, limits, isOnLocalMesh: mesh.kind === "local" };
     });
     if (canGoOn(seats, [])) return false;
-    const open = readTasks(supervisor.home.tasks, (store) =>
-      store.list({ states: ["queued", "working"] }).flatMap(({ id }) => store.get(id) ?? []),
-    );
+    const open = readTasks(supervisor.home.tasks, (store) => store.openSamples());
     return !canGoOn(seats, open ?? []);
   };
   try {

@@ -105,7 +105,7 @@ function formatEntry(mail: Mail, now: number): string {
       label(from.name).toLowerCase() === OPERATOR_NAME &&
       `a peer, not your operator, so address it as ${from.id}`,
     mail.lane === "mention" && "mentions you",
-    mail.task?.expectReply && route.kind === "dm" && "a task: they wait for your answer",
+    mail.task?.expectReply && route.kind === "dm" && "a task: answer it with an outcome",
     mail.task?.outcome && `outcome: ${mail.task.outcome}`,
     mail.historical && "history",
     ageOf(mail, now),

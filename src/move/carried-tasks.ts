@@ -1,6 +1,5 @@
 // Which tasks go with some seats, and what they are in the home that they come to.
-import { isOpen, type TaskRecord } from "../api/task.ts";
-import { isReserved } from "../seat/exported.ts";
+import { isOpen, openQuestion, type Stage, stateOf, type TaskRecord } from "../api/task.ts";
 import { isForRole } from "../tasks/machine.ts";
 
 export interface Movers {
@@ -32,25 +31,36 @@ export function asCarried(task: TaskRecord, movers: Movers, isLocal: boolean): T
   const { holder, from } = task;
   const stays = (seatId?: string): boolean => seatId !== undefined && !movers.seatIds.has(seatId);
   // The broker does not move, so a request that waits is offered from the store.
-  const waits = isLocal && task.state === "queued" && isForRole(task) && isDoneBy(task, movers);
+  const waits = isLocal && stateOf(task).state === "queued" && isForRole(task) && isDoneBy(task, movers);
   return {
     ...task,
     ...(stays(from.seatId) ? { from: { id: from.id, name: from.name }, origin: "elsewhere" } : {}),
     ...(holder && stays(holder.seatId)
-      ? { holder: undefined, outsider: { id: holder.id, name: holder.name }, cues: [], awaitsCheck: false }
+      ? { holder: undefined, outsider: { id: holder.id, name: holder.name }, unread: [], stage: seenFromOutside(task) }
       : {}),
-    ...(isReserved(task) ? { holder: undefined, outsider: undefined } : {}),
+    ...(task.stage.name === "reserved" ? { stage: { name: "queued" }, holder: undefined, outsider: undefined } : {}),
     isDelivered: task.isDelivered || waits,
   };
 }
 
+/** Another home learns no more of a holder's stage than its messages say. */
+function seenFromOutside(task: TaskRecord): Stage {
+  const question = openQuestion(task);
+  if ("outcome" in task.stage) return { name: "ended", outcome: task.stage.outcome };
+  return question ? { name: "asking", question } : { name: "working" };
+}
+
 /** Makes the operator of the new home the sender, and the one who is asked. */
 export function withOperator(task: TaskRecord, from: string, to: string): TaskRecord {
+  const { stage } = task;
   const swap = (id: string): string => (id === from ? to : id);
+  const question = openQuestion(task);
+  const asking = <S extends Stage>(now: S): S =>
+    question ? { ...now, question: { ...question, of: swap(question.of) } } : now;
   return {
     ...task,
     from: { ...task.from, id: swap(task.from.id) },
     to: { ...task.to, id: swap(task.to.id) },
-    question: task.question && { ...task.question, of: swap(task.question.of) },
+    stage: stage.name === "stranded" ? { ...stage, before: asking(stage.before) } : asking(stage),
   };
 }

@@ -7,7 +7,7 @@ import { Readable } from "node:stream";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
-import { type Owed, shortId } from "../api/task.ts";
+import { type Owed, shortId, stateOf } from "../api/task.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { ifPresent, listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
 import { writeRecord } from "../base/records.ts";
@@ -29,7 +29,7 @@ import { changeTasks } from "../tasks/store.ts";
 import type { Entries } from "./archive.ts";
 import { bundleWorktrees } from "./bundles.ts";
 import { asCarried, goesWith, isDoneBy, isSplit, type Movers } from "./carried-tasks.ts";
-import { type Manifest, TASKS } from "./manifest.ts";
+import { lineOf, type Manifest, TASKS } from "./manifest.ts";
 import { attachedTo, commonFolder, withAttached } from "./places.ts";
 import { stagedPaths } from "./plan.ts";
 import { writeSpool } from "./spool-file.ts";
@@ -152,8 +152,8 @@ async function addTasks(leaving: Leaving, seals: Departure["seals"]): Promise<Ow
     for (const task of store.list().flatMap(({ id }) => store.get(id) ?? [])) {
       if (!goesWith(task, movers)) continue;
       const carried = asCarried(task, movers, local.has(task.mesh));
-      appendFileSync(file, `${JSON.stringify({ task: carried, steps: store.story(task).steps })}\n`);
-      if (task.state === "queued" && isForRole(task) && isDoneBy(task, movers))
+      appendFileSync(file, lineOf({ task: carried, steps: store.story(task).steps }));
+      if (stateOf(task).state === "queued" && isForRole(task) && isDoneBy(task, movers))
         seals.get(takerOf(task.mesh, task.to.id) ?? "")?.requests.push(task.id);
       if (isSplit(task, movers) && local.has(task.mesh))
         warn(

@@ -2,10 +2,11 @@
 import { isAbsolute } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
-import { Owed, TaskRecord, TaskStep } from "../api/task.ts";
+import { Owed, type TaskRecord, TaskStep } from "../api/task.ts";
 import { Period } from "../api/team-limits.ts";
 import { hasCode } from "../base/errors.ts";
-import { decodeRecord, type Format } from "../base/records.ts";
+import { decodeRecord, type Format, versionOf } from "../base/records.ts";
+import { TASK_FORMAT } from "../tasks/queries.ts";
 import { BranchRef, ObjectId, Snapshot } from "../worktree/snapshot.ts";
 
 export const MANIFEST = "manifest.json";
@@ -45,10 +46,22 @@ export const Manifest = v.object({
 });
 export type Manifest = v.InferOutput<typeof Manifest>;
 
-export const CarriedTask = v.object({ task: TaskRecord, steps: v.array(TaskStep) });
-export type CarriedTask = v.InferOutput<typeof CarriedTask>;
+export interface CarriedTask {
+  task: TaskRecord;
+  steps: TaskStep[];
+}
 
-/** Its version is that of the whole archive. A new format of a task, an owed note or a period needs a step here too. */
+export function lineOf({ task, steps }: CarriedTask): string {
+  return `${JSON.stringify({ task: { ...task, version: versionOf(TASK_FORMAT) }, steps })}\n`;
+}
+
+/** The tasks of the first archives had no version. */
+export function carriedTaskIn(line: string): CarriedTask {
+  const { task, steps } = v.parse(v.object({ task: v.looseObject({}), steps: v.array(TaskStep) }), JSON.parse(line));
+  return { task: decodeRecord(TASKS, TASK_FORMAT, { version: 1, ...task }), steps };
+}
+
+/** Its version is that of the whole archive. A new format of an owed note or a period needs a step here too. */
 export const MANIFEST_FORMAT: Format<Manifest> = { schema: Manifest, migrations: [] };
 
 export function badArchive(what: string, cause?: unknown): Failure {

@@ -9,7 +9,7 @@ import type { Home } from "../config/home.ts";
 import { type SeatPaths, seatPaths } from "../seat/store.ts";
 import { Claim } from "../worktree/claim.ts";
 import { Snapshot } from "../worktree/snapshot.ts";
-import { CarriedTask, CarriedWorktree, TASKS, Word } from "./manifest.ts";
+import { type CarriedTask, carriedTaskIn, CarriedWorktree, TASKS, Word } from "./manifest.ts";
 
 export const PLAN = "plan.json";
 
@@ -45,7 +45,7 @@ export function stagedPaths(home: Home, folder: string, id: string): SeatPaths {
 
 export function readCarriedTasks(folder: string): CarriedTask[] {
   const lines = readFileSync(join(folder, TASKS), "utf8").split("\n").filter(Boolean);
-  return lines.map((line) => v.parse(CarriedTask, JSON.parse(line)));
+  return lines.map(carriedTaskIn);
 }
 
 /** One period of two hosts counts what either has spent. Of two periods, the later holds. */

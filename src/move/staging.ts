@@ -15,7 +15,7 @@ import { operatorIdentity } from "../config/operator-identity.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { withOperator } from "./carried-tasks.ts";
-import { fromArchive, type Manifest, TASKS } from "./manifest.ts";
+import { fromArchive, lineOf, type Manifest, TASKS } from "./manifest.ts";
 import { isInside, relocate, type Relocation } from "./places.ts";
 import { PLAN, PLAN_FORMAT, readCarriedTasks } from "./plan.ts";
 import { type Arriving, type Importer, stageSeat } from "./staged-seat.ts";
@@ -52,7 +52,7 @@ export async function stage(
     task: isOursNow(task) ? withOperator(task, operator.from, operator.to) : task,
     steps,
   }));
-  const lines = tasks.map((each) => `${JSON.stringify(each)}\n`);
+  const lines = tasks.map(lineOf);
   writeFileSync(join(folder, TASKS), lines.join(""), { ...PRIVATE_FILE, flush: true });
 
   const principals = new Set(records.map(({ settings }) => principalOf(settings.identity)));

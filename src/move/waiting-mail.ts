@@ -44,9 +44,8 @@ export async function takeInWaitingMail({ wire, settings, inbox, bodies: folder,
   };
   const isLocal = spec.mesh.kind === "local";
   for await (const { message, wasDelivered } of unacknowledged(wire, settings)) {
-    // One with no id cannot be told from its own copy, and a bare outcome is for the task's store, not for the model.
-    const mayBeCopied = message.id !== "" && !message.task?.repeat;
-    if (mayBeCopied || (isLocal && !wasDelivered)) takeIn(message);
+    // One with no id cannot be told from its own copy.
+    if (message.id !== "" || (isLocal && !wasDelivered)) takeIn(message);
   }
   if (!isLocal) return;
   const { joined, left } = inbox.preferences;

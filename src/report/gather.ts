@@ -6,7 +6,7 @@ import { type Need, type Task, TaskState, type TaskTotals } from "../api/task.ts
 import type { Home } from "../config/home.ts";
 import { Outline, type SeatSummary } from "../journal/outline.ts";
 import { fileIn, JournalStore } from "../journal/store.ts";
-import { whyTasksWait, withWorkLeft } from "../tasks/held-up.ts";
+import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { iso } from "../tasks/view.ts";
 import { concernsOf } from "./concerns.ts";
@@ -117,14 +117,15 @@ function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | unde
   const tasks = TaskState.options
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
     .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
-  const statuses = withWorkLeft(seats, stored);
+  const open = stored.openSamples();
+  const statuses = withWorkLeft(seats, open);
   return {
     ...stored.totals(since),
     since,
     needs: stored.needs(),
     tasks,
     statuses,
-    waits: whyTasksWait(statuses, stored),
+    waits: whyTasksWait(statuses, open),
   };
 }
 

@@ -33,22 +33,16 @@ export function refuseMailIfLeft(record: SeatRecord | undefined): void {
   throw new Failure("exported", `Nothing was sent, because mail cannot follow ${name}. ${exportedReason(name)}`);
 }
 
-/** A request that is queued and yet has a holder went into that seat's archive, and no seat here may take it. */
-export function isReserved({ state, holder }: TaskRecord): boolean {
-  return state === "queued" && holder !== undefined;
-}
-
 export function reserveRequests(store: TaskStore, { id: seatId, settings }: SeatRecord, ids: readonly string[]): void {
   const holder = { seatId, id: principalOf(settings.identity), name: settings.spec.name };
   store.change(() => {
-    for (const task of ids.flatMap((id) => store.get(id) ?? []))
-      if (task.state === "queued" && !task.holder) store.put({ ...task, holder });
+    for (const id of ids) store.apply(id, { type: "reserved", holder });
   });
 }
 
 export function freeRequests(store: TaskStore, seatId: string): void {
   store.change(() => {
-    for (const task of store.heldBy(seatId).filter(isReserved)) store.put({ ...task, holder: undefined });
+    for (const { id } of store.heldBy(seatId)) store.apply(id, { type: "freed", seatId });
   });
 }
 

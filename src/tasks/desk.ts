@@ -14,7 +14,7 @@ import { isFinalRefusal, maySend } from "./outbox.ts";
 import type { TaskStore } from "./store.ts";
 import { inFocus, isInHand, type Post } from "./task-mail.ts";
 import { keepUp, leave, offerOrphan } from "./upkeep.ts";
-import { needKindOf } from "./view.ts";
+import { outlookOf } from "./outlook.ts";
 
 const MAX_SAID_CHARS = 2000;
 
@@ -164,7 +164,7 @@ export class TaskDesk {
     const post = this.#open && this.#post(this.#open.mailbox);
     if (post && standing === "present") keepUp(post);
     const store = hub.existing;
-    if (!this.#hasSwept && store?.heldBy(me.seatId).some(({ awaitsCheck }) => awaitsCheck) && !post)
+    if (!this.#hasSwept && store?.heldBy(me.seatId).some(({ stage }) => stage.name === "checking") && !post)
       inBackground(sweepCheck(this.#seat.checkMark), "Ending an earlier check failed", (text) => this.#warn(text));
     this.#hasSwept = true;
     if (standing !== "present") return store && leave(store, me, standing === "deleted", post);
@@ -188,9 +188,9 @@ export class TaskDesk {
   }
 
   #runCheck(held: readonly TaskRecord[], { mailbox, me, hub, hasCheck }: Post, keeper: Keeper): void {
-    const awaiting = held.filter(({ awaitsCheck }) => awaitsCheck);
+    const awaiting = held.filter(({ stage }) => stage.name === "checking");
     this.#checker.keepOnly(awaiting, () => (hasCheck ? this.#seat.check().command : undefined));
-    const task = awaiting.find(({ cues }) => cues.length === 0);
+    const task = awaiting.find(({ unread }) => unread.length === 0);
     // The agent's own edits would spoil the check.
     if (!task || this.#checker.isRunning || inFocus(held, mailbox).length > 0) return;
     const conclude = (command: string, verdict: Verdict): Promise<unknown> =>
@@ -213,7 +213,7 @@ export class TaskDesk {
     const me = this.#seat.me();
     const isAddressed = task.to.id === me.id;
     if ((seatId ?? task.from.seatId) === me.seatId || (isAddressed && !seatId && !task.from.seatId)) {
-      const [byOperator, needsPerson] = [task.origin === "operator", needKindOf(task) !== undefined];
+      const [byOperator, needsPerson] = [task.origin === "operator", outlookOf(task).kind === "needsPerson"];
       this.#seat.emit({
         type: "task.changed",
         data: { id: task.id, step: kind, state, text, byOperator, needsPerson },
@@ -227,7 +227,7 @@ export class TaskDesk {
 
   #showing(keys: string[], mailbox: Mailbox): void {
     const held = this.#hub.existing?.heldBy(this.#seat.me().seatId) ?? [];
-    this.#setFocus(held.filter(({ cues }) => cues.some((key) => keys.includes(key) || mailbox.inFlight.has(key))));
+    this.#setFocus(held.filter(({ unread }) => unread.some((key) => keys.includes(key) || mailbox.inFlight.has(key))));
     this.#hub.tell();
   }
 

@@ -1,4 +1,4 @@
-import { isOpen, type Owed, type TaskRecord } from "../api/task.ts";
+import { hasClaim, isOpen, type Owed, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
 import { label } from "../mailbox/batch-text.ts";
@@ -72,7 +72,7 @@ export class Keeper implements TaskKeeper {
 
   keeps(mail: Mail): boolean {
     if (this.#host.post().claims.mayHold(mail)) return true;
-    return this.#guarded(() => this.#held().some(({ cues }) => cues.includes(mail.key))) ?? true;
+    return this.#guarded(() => this.#held().some(({ unread }) => unread.includes(mail.key))) ?? true;
   }
 
   isUndecided(mail: Mail): boolean {
@@ -81,7 +81,7 @@ export class Keeper implements TaskKeeper {
 
   retains(mail: Mail): boolean {
     if (mail.route.kind !== "anycast" || !mail.lease) return false;
-    const task = this.#guarded(() => this.#held().find(({ id, isClaimed }) => isClaimed && id === taskIdOf(mail)));
+    const task = this.#guarded(() => this.#held().find((each) => hasClaim(each) && each.id === taskIdOf(mail)));
     if (task) this.#host.post().claims.retain(task.id, mail.lease);
     return task !== undefined;
   }
@@ -91,7 +91,7 @@ export class Keeper implements TaskKeeper {
     if (mail.route.kind !== "anycast" || !claims.areInForce) return true;
     for (const { signal } = this.#closed; !signal.aborted; await pause(RETRY_MS, signal)) {
       const task = hub.existing?.get(taskIdOf(mail));
-      if (!task?.isClaimed) return true;
+      if (!task || !hasClaim(task)) return true;
       if (task.holder?.seatId !== me.seatId) return false;
       if (claims.mayTell(task)) return true;
     }

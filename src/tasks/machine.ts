@@ -1,145 +1,243 @@
-import { type EndState, isOpen, type TaskPart, type TaskRecord } from "../api/task.ts";
-import { lost, onClaim, untilRecorded } from "./claim-machine.ts";
-import type { ClaimEvent, HolderEvent, NewTask, TaskEvent, Transition } from "./machine-types.ts";
-import { end, mailKeyOf, only, owing, step, andThen, UNBEGUN } from "./transitions.ts";
-import { needKindOf } from "./view.ts";
-import { checkFailed, endedWithoutAnswer, givenBack, MAX_CHECKS, reminder, withdrawn } from "./wording.ts";
+// The pure state machine of a task. Its stages are declared in api/task.ts.
+import {
+  type EndState,
+  hasClaim,
+  type Holder,
+  isOpen,
+  type Owed,
+  type Stage,
+  type StepKind,
+  type TaskPart,
+  type TaskRecord,
+} from "../api/task.ts";
+import type { Commit } from "../api/worktree.ts";
+import { outlookOf } from "./outlook.ts";
+import * as words from "./wording.ts";
+
+export type NewTask = Pick<
+  TaskRecord,
+  "id" | "mesh" | "from" | "origin" | "to" | "text" | "contextId" | "parent" | "retryOf" | "sentInSession" | "isMessage"
+>;
+
+/** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
+type ClaimEvent = { type: "claimed" | "unclaimed" | "recorded" | "told" } | { type: "lost"; to: string };
+
+/** What happens at the holder. It counts only if `seatId` still holds the task. */
+type HolderEvent = { seatId: string } & (
+  | { type: "mailShown"; key: string }
+  | { type: "read"; keys: string[]; sessionId?: string }
+  | { type: "spent"; usd: number; capUsd: number }
+  | { type: "said"; text: string }
+  | { type: "committed"; commits: Commit[] }
+  | { type: "replied"; messageId: string; text: string }
+  | { type: "asked"; messageId: string; text: string; of: string; isForPerson: boolean }
+  | { type: "concluded"; messageId: string; text: string; outcome: "done" | "failed"; hasCheck: boolean }
+  /** The holder has read all that concerns the task, ended its turn, and waits for no task that it handed on. */
+  | { type: "rested" }
+  | { type: "checked"; passed: boolean; command: string; output: string }
+  | { type: "gaveBack" | "freed" }
+  | ClaimEvent
+);
+
+export type TaskEvent =
+  | HolderEvent
+  | { type: "begun"; holder: Holder; key: string }
+  | { type: "reserved"; holder: Holder }
+  | { type: "answered"; questionId: string; key: string; text: string }
+  /** The seat that was asked has read the question and let it lie. */
+  | { type: "ignored"; questionId: string }
+  /** A reply from outside this home. */
+  | { type: "heard"; from: { id: string; name: string }; messageId: string; text: string; part: TaskPart | undefined }
+  | { type: "seatRetired" | "seatReturned" | "dismissed" }
+  /** A person or a limit ends it. `toldAs` is the id of a message that already tells the sender, who with `isSilent` needs none. */
+  | {
+      type: "stopped";
+      state: Exclude<EndState, "done" | "unanswered">;
+      reason: string;
+      toldAs?: string;
+      isSilent?: boolean;
+    }
+  | { type: "retried"; as: string };
+
+/** A task after an event, the lines that its story gains, and what seats now owe because of it. */
+export interface Transition {
+  task: TaskRecord;
+  steps: { kind: StepKind; text: string }[];
+  owed: Owed[];
+}
 
 const MAX_COMMITS = 200;
+const WORKING: Stage = { name: "working" };
+const UNBEGUN = { stage: { name: "queued" }, holder: undefined, failedChecks: 0, isReminded: false } as const;
 
 export function created(task: NewTask, now: number): Transition {
-  const blank = { formerHolders: [], cues: [], isDelivered: false, isDismissed: false, costUsd: 0, steps: 0 };
-  return step({ ...task, ...UNBEGUN, ...blank, createdAt: now, changedAt: now }, "sent", task.text);
+  const blank = { formerHolders: [], unread: [], isDelivered: false, isDismissed: false, costUsd: 0, steps: 0 };
+  return step({ ...task, ...UNBEGUN, ...blank, decidedBy: "home", createdAt: now, changedAt: now }, "sent", task.text);
 }
 
 export function isForRole({ to }: Pick<TaskRecord, "to">): boolean {
   return to.id.startsWith("@");
 }
 
-export { mailKeyOf };
+/** The key of the task's own mail. It changes with each handover, since a former holder has finished with the old one. */
+export function mailKeyOf({ id, formerHolders }: TaskRecord): string {
+  return formerHolders.length === 0 ? id : `${id}~${formerHolders.length}`;
+}
 
 /** Takes in one event. One that comes twice, too late or from the wrong seat gives `undefined`. */
 export function advance(task: TaskRecord, event: TaskEvent, now: number): Transition | undefined {
-  const next =
-    "seatId" in event ? (task.holder?.seatId === event.seatId ? atHolder(task, event) : undefined) : other(task, event);
+  const next = takeIn(task, event);
   if (!next || next.steps.length === 0) return next;
   const begunAt = task.begunAt ?? (next.task.holder || next.task.outsider ? now : undefined);
   const endedAt = isOpen(next.task) ? undefined : (task.endedAt ?? now);
   return { ...next, task: { ...next.task, begunAt, endedAt, changedAt: now } };
 }
 
-function other(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): Transition | undefined {
-  if (event.type === "dismissed")
-    return !isOpen(task) && needKindOf(task) ? step({ ...task, isDismissed: true }, "dismissed") : undefined;
-  if (event.type === "retried")
-    return isOpen(task) ? undefined : step({ ...task, retriedAs: event.as }, "retried", event.as);
-  if (!isOpen(task) && !(task.hasMovedOn && event.type === "begun")) return undefined;
-  if (task.ending && event.type !== "heard") return undefined;
-  const { question, holder } = task;
+function takeIn(task: TaskRecord, event: TaskEvent): Transition | undefined {
+  if (task.stage.name === "stranded") return whileStranded({ ...task, stage: task.stage.before }, event);
+  if (!("seatId" in event)) return fromOthers(task, event);
+  return task.holder?.seatId === event.seatId ? atHolder(task, event) : undefined;
+}
+
+/** A stranded task takes events as its earlier stage would, and stays stranded until it ends or changes hands. */
+function whileStranded(task: TaskRecord, event: TaskEvent): Transition | undefined {
+  if (event.type === "seatReturned") return only(task);
+  const next = event.type === "seatRetired" ? undefined : takeIn(task, event);
+  return next && next.task.holder === task.holder ? { ...next, task: stranded(next.task) } : next;
+}
+
+function stranded(task: TaskRecord): TaskRecord {
+  const { stage } = task;
+  return "outcome" in stage || stage.name === "stranded"
+    ? task
+    : { ...task, stage: { name: "stranded", before: stage } };
+}
+
+function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): Transition | undefined {
+  const { stage, holder } = task;
+  const question = stage.name === "asking" ? stage.question : undefined;
   switch (event.type) {
     case "begun": {
-      if (holder) return undefined;
-      const begun = { ...UNBEGUN, state: "working", holder: event.holder, outsider: undefined } as const;
-      return step({ ...task, ...begun, hasMovedOn: undefined, reason: undefined, cues: [event.key] }, "begun");
+      if (holder || (!isOpen(task) && stage.name !== "movedOn")) return undefined;
+      const begun = { ...UNBEGUN, stage: WORKING, holder: event.holder, outsider: undefined, reason: undefined };
+      return step({ ...task, ...begun, unread: [event.key] }, "begun");
     }
+    case "reserved":
+      return stage.name === "queued" ? only({ ...task, stage: { name: "reserved" }, holder: event.holder }) : undefined;
     case "answered": {
       if (question?.id !== event.questionId) return undefined;
       // A question that belonged to no task was stored as one, and is over with its answer.
       if (question.id === task.id) return end({ ...task, answer: event.text }, "done");
-      const cues = holder ? [...new Set([...task.cues, event.key])] : [];
-      return step({ ...task, state: "working", question: undefined, cues }, "answered", event.text);
+      const unread = holder ? [...new Set([...task.unread, event.key])] : [];
+      return step({ ...task, stage: WORKING, unread }, "answered", event.text);
     }
     case "ignored":
       if (question?.id !== event.questionId || question.isForPerson) return undefined;
-      return step({ ...task, question: { ...question, isForPerson: true } }, "ignored");
+      return step({ ...task, stage: { name: "asking", question: { ...question, isForPerson: true } } }, "ignored");
     case "heard":
-      return heard(task, event);
-    case "stranded":
-      if (task.isStranded === event.isStranded) return undefined;
-      return event.isStranded ? step({ ...task, isStranded: true }, "stranded") : only({ ...task, isStranded: false });
+      return isOpen(task) ? heard(task, event) : undefined;
+    case "seatRetired":
+      return isUndecided(task) ? step(stranded(task), "stranded") : undefined;
+    case "seatReturned":
+      return undefined;
     case "stopped":
-      return stop(task, event);
+      return isUndecided(task) ? stop(task, event) : undefined;
+    case "dismissed":
+      return !isOpen(task) && outlookOf(task).kind === "needsPerson"
+        ? step({ ...task, isDismissed: true }, "dismissed")
+        : undefined;
+    case "retried":
+      return isOpen(task) ? undefined : step({ ...task, retriedAs: event.as }, "retried", event.as);
   }
+}
+
+/** It is open, and has no outcome that waits for the mesh. */
+export function isUndecided(task: TaskRecord): boolean {
+  return isOpen(task) && task.stage.name !== "recording";
 }
 
 function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined {
-  // The turn that ends a task goes on for a moment, and still belongs to it.
-  if (event.type === "read") {
-    const cues = task.cues.filter((key) => !event.keys.includes(key));
-    const isDelivered = task.isDelivered || (!task.isClaimed && event.keys.includes(mailKeyOf(task)));
-    return cues.length < task.cues.length ? only({ ...task, cues, isDelivered }) : undefined;
-  }
-  if (event.type === "said") return only({ ...task, lastSaid: event.text });
-  if (event.type === "committed") {
-    const byHash = new Map([...(task.commits ?? []), ...event.commits].map((commit) => [commit.hash, commit]));
-    return only({ ...task, commits: [...byHash.values()].slice(-MAX_COMMITS) });
-  }
-  if (event.type === "spent") {
-    const charged = { ...task, costUsd: task.costUsd + event.usd };
-    if (!isOpen(task) || task.ending || event.capUsd === 0 || charged.costUsd < event.capUsd) return only(charged);
-    return stop(charged, {
-      state: "failed",
-      reason: `It cost $${charged.costUsd.toFixed(2)}, and one task may cost $${event.capUsd}.`,
-    });
-  }
-  if (isAboutClaim(event)) return onClaim(task, event);
-  if (!isOpen(task))
-    return event.type === "gaveBack" && (task.cues.length > 0 || task.isClaimed)
-      ? only({ ...task, cues: [], isDelivered: true, isClaimed: undefined })
-      : undefined;
-  if (task.ending && event.type !== "gaveBack") return undefined;
-  if ("messageId" in event && event.messageId === task.lastMessageId) return undefined;
-  const working = { ...task, state: "working", question: undefined } as const;
+  // These count at every stage, since the turn that ends a task goes on for a moment and still belongs to it.
   switch (event.type) {
-    case "cued":
-      return only({ ...task, cues: [...new Set([...task.cues, event.key])], isAnswerFresh: false });
+    case "read": {
+      const unread = task.unread.filter((key) => !event.keys.includes(key));
+      if (unread.length === task.unread.length) return undefined;
+      const isDelivered = task.isDelivered || (!hasClaim(task) && event.keys.includes(mailKeyOf(task)));
+      return only(withUnread({ ...task, isDelivered, readInSession: event.sessionId }, unread));
+    }
+    case "said":
+      return only({ ...task, lastSaid: event.text });
+    case "committed": {
+      const byHash = new Map([...(task.commits ?? []), ...event.commits].map((commit) => [commit.hash, commit]));
+      return only({ ...task, commits: [...byHash.values()].slice(-MAX_COMMITS) });
+    }
+    case "spent":
+      return spent(task, event);
+    case "gaveBack":
+      return gaveBack(task);
+    case "freed":
+      return task.stage.name === "reserved" ? only({ ...task, ...UNBEGUN }) : undefined;
+    case "claimed":
+    case "unclaimed":
+    case "recorded":
+    case "told":
+    case "lost":
+      return onClaim(task, event);
+    default:
+      if (!isUndecided(task) || ("messageId" in event && event.messageId === task.lastMessageId)) return undefined;
+  }
+  const { stage } = task;
+  switch (event.type) {
+    case "mailShown":
+      return only(withUnread(task, [...new Set([...task.unread, event.key])]));
     case "replied": {
-      // What follows a `done` that awaits its check is a postscript.
-      const answer = task.awaitsCheck ? task.answer : event.text;
-      const isAnswerFresh = task.state === "working";
-      return step({ ...task, answer, isAnswerFresh, lastMessageId: event.messageId }, "replied", event.text);
+      // What follows a `done` is a postscript.
+      const answer = hasSaidDone(task) ? task.answer : event.text;
+      return step({ ...task, answer, lastMessageId: event.messageId }, "replied", event.text);
     }
     case "asked": {
       const { messageId: id, text, of, isForPerson } = event;
-      if (task.question?.id === id) return undefined;
-      const asking = { state: "asking", isAnswerFresh: false, awaitsCheck: false } as const;
-      return step({ ...task, ...asking, question: { id, text, of, isForPerson } }, "asked", text);
+      if (stage.name === "asking" && stage.question.id === id) return undefined;
+      return step({ ...task, stage: { name: "asking", question: { id, text, of, isForPerson } } }, "asked", text);
     }
     case "concluded": {
-      const concluded = { ...working, answer: event.text, lastMessageId: event.messageId };
-      if (event.outcome === "done" && event.hasCheck)
-        return step({ ...concluded, awaitsCheck: true }, "replied", event.text);
-      const told = tellSender(end(concluded, event.outcome), event.text, { outcome: event.outcome }, event.messageId);
-      return untilRecorded(task, told);
+      const { outcome, text, messageId } = event;
+      const concluded = { ...task, answer: text, lastMessageId: messageId };
+      if (outcome === "done" && event.hasCheck)
+        return step(withUnread({ ...concluded, stage: { name: "saidDone" } }, task.unread), "replied", text);
+      return untilRecorded(task, tellSender(end(concluded, outcome), text, { outcome }, messageId));
     }
     case "rested":
-      return task.state === "working" && task.cues.length === 0 && !task.awaitsCheck
-        ? untilRecorded(task, rested(task, event.hasCheck))
-        : undefined;
+      if (stage.name !== "working" || task.unread.length > 0) return undefined;
+      if (!task.isReminded) return noteForHolder(step({ ...task, isReminded: true }, "reminded"), words.reminder(task));
+      return untilRecorded(task, giveUp(task, "unanswered", words.whyUnanswered(task)));
     case "checked":
-      return task.awaitsCheck ? untilRecorded(task, checked({ ...task, awaitsCheck: false }, event)) : undefined;
-    case "gaveBack": {
-      if (!isForRole(task) || !task.holder) return undefined;
-      const formerHolders = [...task.formerHolders, task.holder];
-      const next = step({ ...task, ...UNBEGUN, cues: [], answer: undefined, formerHolders }, "gaveBack");
-      return owing(next, { kind: "aside", seatId: event.seatId, text: givenBack(task) });
-    }
+      return stage.name === "checking" ? untilRecorded(task, checked(task, event)) : undefined;
   }
 }
 
-function isAboutClaim(event: HolderEvent): event is HolderEvent & ClaimEvent {
-  return ["claimed", "unclaimed", "recorded", "told", "lost"].includes(event.type);
+function hasSaidDone({ stage }: TaskRecord): boolean {
+  return stage.name === "saidDone" || stage.name === "checking";
 }
 
-function rested(task: TaskRecord, hasCheck: boolean): Transition {
-  if (!task.isAnswerFresh) {
-    if (!task.isReminded) return cue(step({ ...task, isReminded: true }, "reminded"), reminder(task));
-    return giveUp(task, "unanswered", `${task.holder?.name} ended its turn without answering, also after a reminder.`);
-  }
-  if (hasCheck) return only({ ...task, awaitsCheck: true });
-  const done = end(task, "done");
-  // The sender has the answer. Only cotal-pi in another home has no way to know that it was the last.
-  return task.origin === "elsewhere" ? tellSender(done, task.answer ?? "", { outcome: "done", repeat: true }) : done;
+/** The check is due once the holder has said done and has nothing more to read for the task. */
+function withUnread(task: TaskRecord, unread: string[]): TaskRecord {
+  const afterDone: Stage = { name: unread.length > 0 ? "saidDone" : "checking" };
+  return { ...task, unread, stage: hasSaidDone(task) ? afterDone : task.stage };
+}
+
+export function hasReachedCap({ costUsd }: TaskRecord, capUsd: number): boolean {
+  return capUsd > 0 && costUsd >= capUsd;
+}
+
+function spent(before: TaskRecord, { usd, capUsd, seatId }: HolderEvent & { type: "spent" }): Transition {
+  const task = { ...before, costUsd: before.costUsd + usd };
+  if (!hasReachedCap(task, capUsd)) return only(task);
+  const reason = `It cost $${task.costUsd.toFixed(2)}, and one task may cost $${capUsd}.`;
+  if (isUndecided(task)) return stop(task, { state: "failed", reason });
+  // The outcome stands, but the turn that went on after it is ended, and the model is told why.
+  if (hasReachedCap(before, capUsd) || task.reason !== undefined) return only(task);
+  return owing(only(task), { kind: "aside", seatId, text: words.withdrawn(task, reason) });
 }
 
 function checked(task: TaskRecord, { passed, command, output }: HolderEvent & { type: "checked" }): Transition {
@@ -148,15 +246,15 @@ function checked(task: TaskRecord, { passed, command, output }: HolderEvent & { 
     return tellSender(next, task.answer ?? "", { outcome: "done" });
   }
   const failedChecks = task.failedChecks + 1;
-  const next = step({ ...task, failedChecks, isAnswerFresh: false }, "checkFailed", `${command}\n${output}`);
-  if (failedChecks < MAX_CHECKS) return cue(next, checkFailed(next.task, command, output));
-  return andThen(next, (now) => giveUp(now, "failed", `${command} still fails after ${MAX_CHECKS} tries.`));
+  const next = step({ ...task, stage: WORKING, failedChecks }, "checkFailed", `${command}\n${output}`);
+  if (failedChecks < words.MAX_CHECKS) return noteForHolder(next, words.checkFailed(next.task, command, output));
+  return andThen(next, (now) => giveUp(now, "failed", `${command} still fails after ${words.MAX_CHECKS} tries.`));
 }
 
 function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transition | undefined {
   const { from, messageId, text, part } = event;
   // On a shared mesh, only the outcome that was recorded is ever published, by whichever seat.
-  const isRecorded = task.isClaimed && part?.outcome !== undefined && part.outcome !== "question";
+  const isRecorded = hasClaim(task) && part?.outcome !== undefined && part.outcome !== "question";
   if (isRecorded && task.holder && task.holder.id !== from.id)
     return andThen(lost(task, from.name), (now) => (isOpen(now) && heard(now, event)) || only(now));
   const isFromHolder = isForRole(task)
@@ -168,46 +266,150 @@ function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transiti
   const outcome = part ? part.outcome : "done";
   if (outcome === "question") {
     const question = { id: messageId, text, of: task.from.id, isForPerson: task.origin === "operator" };
-    return step({ ...told, state: "asking", question }, "asked", text);
+    return step({ ...told, stage: { name: "asking", question } }, "asked", text);
   }
   if (outcome === "done" || outcome === "failed") return end({ ...told, answer: text }, outcome);
   if (outcome) return end(told, outcome, text);
-  return step({ ...told, state: task.question ? "asking" : "working", answer: text }, "replied", text);
+  return step({ ...told, stage: task.stage.name === "asking" ? task.stage : WORKING, answer: text }, "replied", text);
+}
+
+function gaveBack(task: TaskRecord): Transition | undefined {
+  const { stage, holder } = task;
+  if ("outcome" in stage)
+    return task.unread.length > 0 || stage.name === "telling"
+      ? only({ ...task, stage: { name: "ended", outcome: stage.outcome }, unread: [], isDelivered: true })
+      : undefined;
+  if (!isForRole(task) || !holder) return undefined;
+  const formerHolders = [...task.formerHolders, holder];
+  const back = step({ ...task, ...UNBEGUN, unread: [], answer: undefined, formerHolders }, "gaveBack");
+  const next = owing(back, { kind: "aside", seatId: holder.seatId, text: words.givenBack(task) });
+  return hasClaim(task) && !task.isDelivered ? outOfSight(next, "It went back to the queue of its role.") : next;
+}
+
+function onClaim(task: TaskRecord, event: ClaimEvent): Transition | undefined {
+  if (event.type === "claimed")
+    return isOpen(task) && !hasClaim(task) ? only({ ...task, decidedBy: "mesh" }) : undefined;
+  if (!hasClaim(task)) return undefined;
+  const { stage } = task;
+  const told = stage.name === "telling" ? { ...task, stage: { ...stage, name: "ended" as const } } : task;
+  switch (event.type) {
+    case "recorded":
+      return recorded(task);
+    case "told":
+      return isOpen(task) ? undefined : only({ ...told, isDelivered: true });
+    case "unclaimed": {
+      const ours = { ...told, decidedBy: "home" as const, isDelivered: !task.unread.includes(mailKeyOf(task)) };
+      return recorded(ours) ?? only(ours);
+    }
+    case "lost":
+      return lost(task, event.to);
+  }
+}
+
+/** Keeps the holder's outcome aside, so that nobody sees one that the mesh then refuses. */
+function untilRecorded(task: TaskRecord, next: Transition): Transition {
+  const { stage, answer, reason, lastMessageId, failedChecks } = next.task;
+  if (stage.name !== "telling") return next;
+  const proposal = { outcome: stage.outcome, answer, reason, steps: next.steps, owed: next.owed };
+  return only({ ...task, stage: { name: "recording", proposal }, lastMessageId, failedChecks });
+}
+
+function recorded(task: TaskRecord): Transition | undefined {
+  if (task.stage.name !== "recording") return undefined;
+  const { outcome, answer, reason, steps, owed } = task.stage.proposal;
+  const stage = endStage(task, outcome);
+  return { task: { ...task, stage, answer, reason, steps: task.steps + steps.length }, steps, owed };
+}
+
+function lost(task: TaskRecord, to: string): Transition {
+  const { holder, stage } = task;
+  const formerHolders = [...task.formerHolders, ...(holder ? [holder] : [])];
+  const taken = { ...task, holder: undefined, unread: [], formerHolders, lastMessageId: undefined };
+  if ("outcome" in stage)
+    return step(
+      { ...taken, stage: { ...stage, name: isSentFromHere(task) ? "ended" : "movedOn" } },
+      "lost",
+      `to ${to}`,
+    );
+  const moved = step({ ...taken, ...UNBEGUN, answer: undefined }, "lost", `to ${to}`);
+  const next = owing(moved, { kind: "aside", seatId: holder?.seatId ?? "", text: words.movedOn(task, to) });
+  return outOfSight(next, `It has moved on to ${to}.`);
+}
+
+/** Only its sender's home hears how a request ends on another host, so any other home closes its copy. */
+function outOfSight(next: Transition, reason: string): Transition {
+  if (isSentFromHere(next.task)) return next;
+  const stage: Stage = { name: "movedOn", outcome: "cancelled" };
+  return andThen(next, (task) => step({ ...task, stage, reason }, "ended", reason));
+}
+
+function isSentFromHere({ origin, from }: TaskRecord): boolean {
+  return origin === "operator" || from.seatId !== undefined;
 }
 
 /** Ends a task over its holder's head. */
-function stop(
-  task: TaskRecord,
-  { state, reason, toldAs, isSilent }: Omit<TaskEvent & { type: "stopped" }, "type">,
-): Transition {
-  const spent = { ...task, isDelivered: task.isDelivered || !(task.isClaimed && task.holder) };
+function stop(task: TaskRecord, how: Omit<TaskEvent & { type: "stopped" }, "type">): Transition {
+  const { state, reason, toldAs, isSilent } = how;
+  const over = { ...task, isDelivered: task.isDelivered || !(hasClaim(task) && task.holder) };
   const next =
-    toldAs || isSilent ? end({ ...spent, lastMessageId: toldAs }, state, reason) : giveUp(spent, state, reason);
+    toldAs || isSilent ? end({ ...over, lastMessageId: toldAs }, state, reason) : giveUp(over, state, reason);
   const seatId = task.holder?.seatId;
   return seatId && seatId !== task.from.seatId
-    ? owing(next, { kind: "aside", seatId, text: withdrawn(task, reason) })
+    ? owing(next, { kind: "aside", seatId, text: words.withdrawn(task, reason) })
     : next;
 }
 
 /** Ends a task that has no final answer, and tells whoever waits for one. The operator sees it in the store. */
-function giveUp(task: TaskRecord, state: EndState, reason: string): Transition {
-  const next = end(task, state, reason);
-  const text = endedWithoutAnswer(task, state, reason);
+function giveUp(task: TaskRecord, outcome: EndState, reason: string): Transition {
+  const next = end(task, outcome, reason);
+  const text = words.endedWithoutAnswer(task, outcome, reason);
   const { seatId } = task.from;
-  if (!seatId) return task.origin === "operator" ? next : tellSender(next, text, { outcome: state });
-  const told = owing(next, { kind: "note", seatId, text, replyTo: task.id });
-  return { ...told, task: { ...told.task, lastMessageId: told.owed.at(-1)?.id } };
+  if (!seatId) return task.origin === "operator" ? next : tellSender(next, text, { outcome });
+  return asLastMessage(owing(next, { kind: "note", seatId, text, replyTo: task.id }));
+}
+
+function end(task: TaskRecord, outcome: EndState, reason?: string): Transition {
+  return step({ ...task, stage: endStage(task, outcome), reason }, "ended", reason ?? task.answer);
+}
+
+function endStage(task: TaskRecord, outcome: EndState): Stage {
+  return { name: hasClaim(task) && task.holder ? "telling" : "ended", outcome };
 }
 
 function tellSender(next: Transition, text: string, part: TaskPart, id?: string): Transition {
   const { holder, from, contextId, id: replyTo } = next.task;
   if (!holder) return next;
-  const told = owing(next, { kind: "message", seatId: holder.seatId, to: from.id, text, replyTo, contextId, part }, id);
-  return { ...told, task: { ...told.task, lastMessageId: told.owed.at(-1)?.id } };
+  const message = { kind: "message", seatId: holder.seatId, to: from.id, text, replyTo, contextId, part } as const;
+  return asLastMessage(owing(next, message, id));
+}
+
+function asLastMessage(next: Transition): Transition {
+  return { ...next, task: { ...next.task, lastMessageId: next.owed.at(-1)?.id } };
 }
 
 /** Wakes the holder with a note, which it must read before its turn counts as over. */
-function cue(next: Transition, text: string): Transition {
+function noteForHolder(next: Transition, text: string): Transition {
   const told = owing(next, { kind: "note", seatId: next.task.holder?.seatId ?? "", text });
-  return { ...told, task: { ...told.task, cues: [...told.task.cues, ...told.owed.slice(-1).map(({ id }) => id)] } };
+  const unread = [...told.task.unread, ...told.owed.slice(-1).map(({ id }) => id)];
+  return { ...told, task: { ...told.task, unread } };
+}
+
+function owing(next: Transition, owed: Omit<Owed, "id" | "taskId">, id?: string): Transition {
+  const { id: taskId, steps } = next.task;
+  // Short enough to be a key as it is, and never the id of the task itself.
+  const ownId = `${taskId.slice(-100).replace(/[^\w-]/g, "_")}-${owed.kind}-${steps}`;
+  return { ...next, owed: [...next.owed, { ...owed, taskId, id: id ?? ownId }] };
+}
+
+function andThen(first: Transition, second: (task: TaskRecord) => Transition): Transition {
+  const { task, steps, owed } = second(first.task);
+  return { task, steps: [...first.steps, ...steps], owed: [...first.owed, ...owed] };
+}
+
+function step(task: TaskRecord, kind: StepKind, text = ""): Transition {
+  return { task: { ...task, steps: task.steps + 1 }, steps: [{ kind, text }], owed: [] };
+}
+
+function only(task: TaskRecord): Transition {
+  return { task, steps: [], owed: [] };
 }

@@ -164,22 +164,19 @@ export class TaskQueries {
       : this.#tasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
   }
 
-  /** The ids of the seats that hold an open task. */
-  holders(): Set<string> {
-    const rows = this.#rows("SELECT holder FROM tasks WHERE until = ? AND holder IS NOT NULL", STILL_OPEN);
-    return new Set(rows.map(({ holder }) => String(holder)));
-  }
-
   /** The tasks that wait for a principal or an `@role` to begin them. */
   queuedFor(target: string): TaskRecord[] {
     return this.#tasks("WHERE waits_for = ? ORDER BY seq", target);
   }
 
-  /** Each principal and `@role` that a task waits for, once for each mesh, since a role of one project is not another's. */
-  awaited(): { target: string; mesh: string }[] {
-    const rows = this.#rows("SELECT waits_for, body ->> 'mesh' AS mesh FROM tasks WHERE waits_for IS NOT NULL");
-    const all = rows.map((row) => ({ target: String(row.waits_for), mesh: String(row.mesh) }));
-    return [...new Map(all.map((each) => [JSON.stringify(each), each])).values()];
+  /** The open tasks that have been begun, and one from each queue, which stands for all that wait in it. */
+  openSamples(): TaskRecord[] {
+    const queued = this.#rows("SELECT id, waits_for, body ->> 'mesh' AS mesh FROM tasks WHERE waits_for IS NOT NULL");
+    const samples = new Map(queued.map(({ id, waits_for: target, mesh }) => [JSON.stringify([target, mesh]), id]));
+    return [
+      ...this.#tasks("WHERE until = ? AND waits_for IS NULL", STILL_OPEN),
+      ...samples.values().flatMap((id) => this.#tasks("WHERE id = ?", String(id))),
+    ];
   }
 
   /** The requests that a seat gave back after the broker had let go of them, so that only this store has them. */

@@ -1,12 +1,12 @@
 // What a message from the model does: it hands a task on, answers a question, or replies to the task in hand.
-import { isOpen, type TaskRecord } from "../api/task.ts";
+import { isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { label } from "../mailbox/batch-text.ts";
 import type { Letter } from "../mailbox/task-keeper.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { checkSize } from "../mesh/publish.ts";
-import type { TaskEvent } from "./machine-types.ts";
+import type { TaskEvent } from "./machine.ts";
 import { isFinalRefusal, maySend, type Outbox } from "./outbox.ts";
 import { inFocus, type Post, routeTo, wasStopped } from "./task-mail.ts";
 
@@ -26,10 +26,13 @@ export async function sendLetter(letter: Letter, counter: Counter): Promise<stri
   const held = hub.existing?.heldBy(me.seatId) ?? [];
   const task = taskAnswered(letter, held, counter);
   const asked = hub.existing?.askedOf(me.id).filter(({ holder, outsider }) => (holder ?? outsider)?.id === to.id) ?? [];
-  const questioner = outcome ? undefined : (asked.find(({ question }) => question?.id === thread?.replyTo) ?? asked[0]);
+  const questioner = outcome
+    ? undefined
+    : (asked.find((each) => openQuestion(each)?.id === thread?.replyTo) ?? asked[0]);
+  const question = questioner && openQuestion(questioner);
 
-  if (questioner?.question) {
-    const { question, contextId } = questioner;
+  if (question) {
+    const { contextId } = questioner;
     await mailbox.send({ route: routeTo(to.id), text, replyTo: question.id, contextId }, id);
     await apply(questioner, { type: "answered", questionId: question.id, key: id, text }, counter);
     return undefined;
@@ -43,7 +46,8 @@ export async function sendLetter(letter: Letter, counter: Counter): Promise<stri
   if (outcome) return conclude(letter, outcome, task, counter);
   await mailbox.send({ route: routeTo(to.id), text, ...plainReply(task, letter) }, id);
   await apply(task, { type: "replied", seatId: me.seatId, messageId: id, text }, counter);
-  return undefined;
+  if (task.stage.name !== "working") return undefined;
+  return `Stored for ${label(to.name)} (id ${id}). Their task stays open until you send an outcome: done, failed or question.`;
 }
 
 /** The task is stored with its message, so that neither can be there without the other. */
@@ -70,13 +74,13 @@ function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: 
   const { id, to, replyTo, answering, outcome } = letter;
   const theirs = held.filter(({ from }) => from.id === to.id);
   const named = theirs.find(
-    (task) => task.lastMessageId === id || (replyTo !== undefined && [task.id, ...task.cues].includes(replyTo)),
+    (task) => task.lastMessageId === id || (replyTo !== undefined && [task.id, ...task.unread].includes(replyTo)),
   );
   if (named || (replyTo && answering)) return named;
   const isOtherMail =
     answering?.lane === "direct" &&
     !mailbox.answered.has(answering.key) &&
-    !held.some(({ cues }) => cues.includes(answering.key));
+    !held.some(({ unread }) => unread.includes(answering.key));
   const focus = inFocus(theirs, mailbox);
   if (isOtherMail && (!outcome || focus.length === 0)) return undefined;
   const likely = focus.length > 0 ? focus : answering || replyTo ? [] : theirs;
@@ -85,7 +89,7 @@ function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: 
     throw new Error(
       `Nothing was sent. Set replyTo to the task you mean: ${open.map((task) => label(task.id)).join(", ")}.`,
     );
-  return open.find(({ isAnswerFresh }) => !isAnswerFresh) ?? open[0] ?? likely[0];
+  return open.find(({ answer }) => answer === undefined) ?? open[0] ?? likely[0];
 }
 
 async function ask(
@@ -123,16 +127,15 @@ async function conclude(
   await untilRecorded(task.id, counter);
   const now = counter.hub.store.get(task.id);
   if (now?.lastMessageId !== id) throw noLongerYours(task);
-  if (now.ending) return kept(id);
-  if (now.awaitsCheck)
-    return `End your turn now. Your work is then checked, and ${label(to.name)} gets this if it passes.`;
+  if (now.stage.name === "recording") return kept(id);
+  if (isOpen(now)) return `End your turn now. Your work is then checked, and ${label(to.name)} gets this if it passes.`;
   return (await sendOwed(id, counter)) ?? `Stored for ${label(to.name)} (id ${id}). The task has ended as ${outcome}.`;
 }
 
 async function untilRecorded(taskId: string, { hub, mailbox }: Counter): Promise<void> {
-  if (!hub.store.get(taskId)?.ending) return;
+  if (hub.store.get(taskId)?.stage.name !== "recording") return;
   const { promise, resolve } = Promise.withResolvers<void>();
-  const stopListening = hub.listen((_, task) => task.id === taskId && !task.ending && resolve());
+  const stopListening = hub.listen((_, task) => task.id === taskId && task.stage.name !== "recording" && resolve());
   mailbox.tasks?.changed();
   await within(RECORD_MS, promise).finally(stopListening);
 }
@@ -144,7 +147,7 @@ async function sendPlain(letter: Letter, ended: TaskRecord | undefined, counter:
   const former = ended ?? (thread && hub.existing?.get(thread.replyTo));
   const isLost =
     former?.holder?.seatId === me.seatId
-      ? wasStopped(former) && former.state !== "unanswered"
+      ? wasStopped(former) && stateOf(former).state !== "unanswered"
       : former?.formerHolders.some(({ seatId }) => seatId === me.seatId);
   if (former && isLost && (outcome || replyTo)) throw noLongerYours(former);
   const draft = isLost ? {} : ended ? plainReply(ended, letter) : thread;

@@ -1,14 +1,13 @@
 import { statSync } from "node:fs";
-import { isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
+import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { ring } from "../base/bell.ts";
 import { inTransaction, prepared, withoutSync } from "../base/database.ts";
 import { hasCode } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
-import { advance, created } from "./machine.ts";
-import type { NewTask, TaskEvent, Transition } from "./machine-types.ts";
+import { advance, created, type NewTask, type TaskEvent, type Transition } from "./machine.ts";
+import { outlookOf } from "./outlook.ts";
 import { fileIn, OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries } from "./queries.ts";
-import { needKindOf } from "./view.ts";
 
 export const KEEP_ENDED_MS = 30 * 86_400_000;
 const KEEP_TASKS = 20_000;
@@ -122,15 +121,15 @@ export class TaskStore extends TaskQueries {
   #save({ task, steps, owed }: Transition, before?: TaskRecord): TaskRecord {
     const columns = {
       id: task.id,
-      state: task.state,
+      state: stateOf(task).state,
       until: task.endedAt ?? STILL_OPEN,
       cost: task.costUsd,
       parent: task.parent,
-      holder: isOpen(task) || task.cues.length > 0 || task.isClaimed ? task.holder?.seatId : undefined,
-      waits_for: task.state === "queued" && !task.holder ? task.to.id : undefined,
+      holder: isOpen(task) || task.unread.length > 0 || task.stage.name === "telling" ? task.holder?.seatId : undefined,
+      waits_for: stateOf(task).state === "queued" && !task.holder ? task.to.id : undefined,
       is_delivered: Number(task.isDelivered),
-      asks: task.question?.of,
-      needs_person: Number(needKindOf(task) !== undefined),
+      asks: openQuestion(task)?.of,
+      needs_person: Number(outlookOf(task).kind === "needsPerson"),
       body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...masked(task) }),
     };
     const names = Object.keys(columns);
@@ -149,7 +148,7 @@ export class TaskStore extends TaskQueries {
         task.changedAt,
         task.id,
         kind,
-        kind === "ended" || isOpen(task) ? task.state : before?.state,
+        stateOf(kind === "ended" || isOpen(task) ? task : (before ?? task)).state,
         (holder ?? task.outsider)?.name,
         holder?.seatId,
         text.length > MAX_STEP_CHARS ? `${text.slice(0, MAX_STEP_CHARS).toWellFormed()}…` : text,

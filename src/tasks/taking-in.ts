@@ -1,11 +1,11 @@
 // The way from the broker to the model: which copies come in, which mail waits, and what showing it begins.
-import { isOpen, type TaskRecord } from "../api/task.ts";
+import { hasClaim, isOpen, openQuestion, type TaskRecord } from "../api/task.ts";
 import { label } from "../mailbox/batch-text.ts";
 import type { Change } from "../mailbox/inbox.ts";
 import { type Arrival, keyOf, leasesOf } from "../mailbox/intake.ts";
 import type { Mail } from "../mailbox/mail.ts";
 import { mailKeyOf } from "./machine.ts";
-import type { TaskEvent } from "./machine-types.ts";
+import type { TaskEvent } from "./machine.ts";
 import type { TaskStore } from "./store.ts";
 import {
   asksForOutcome,
@@ -24,16 +24,11 @@ export function screen(arrival: Arrival, { hub, me, mailbox, claims }: Post): Ar
   const { message, lease } = arrival;
   const leases = lease ? [lease] : [];
   const key = keyOf(message.id, lease);
-  if (message.task?.repeat && message.route.kind === "dm") {
-    const sent = hub.existing?.get(message.replyTo ?? "");
-    if (sent?.from.seatId === me.seatId) hub.store.apply(sent.id, heardOf(message));
-    if (sent) return [{ type: "finish", keys: [key], shown: false, leases }];
-  }
   const task = asksForOutcome(message) ? hub.existing?.get(key) : undefined;
   if (!task || !isMessageOf(task, message)) return arrival;
   const isMine = task.holder?.seatId === me.seatId;
   if (task.isDelivered || (!task.holder && isOver(task))) return [{ type: "finish", keys: [], shown: false, leases }];
-  if (isMine && task.isClaimed && !mailbox.inbox.held.has(mailKeyOf(task))) {
+  if (isMine && hasClaim(task) && !mailbox.inbox.held.has(mailKeyOf(task))) {
     if (lease) claims.retain(task.id, lease);
     return [];
   }
@@ -57,10 +52,10 @@ function inTurn({ mailbox, hub, me }: Post): string[] {
   const waiting = mailbox.inbox.where((mail) => asksForOutcome(mail) && !mailbox.inFlight.has(mail.key));
   if (waiting.length === 0) return [];
   const held = hub.existing?.heldBy(me.seatId) ?? [];
-  const unbegun = waiting.map(({ key }) => key).filter((key) => !held.some(({ cues }) => cues.includes(key)));
+  const unbegun = waiting.map(({ key }) => key).filter((key) => !held.some(({ unread }) => unread.includes(key)));
   // A task whose turn has just ended may yet earn a reminder or a check.
   const isBusy = held.some(
-    (task) => isInHand(task, mailbox) || task.cues.some((key) => mailbox.inbox.finished.has(key)),
+    (task) => isInHand(task, mailbox) || task.unread.some((key) => mailbox.inbox.finished.has(key)),
   );
   return unbegun.slice(isBusy ? 0 : 1);
 }
@@ -92,7 +87,7 @@ export function begin(mails: readonly Mail[], post: Post): string[] | undefined 
 /** Finishes mail unread. The broker hears of it only if no other seat still counts on its copy. */
 export function dropping(mail: Mail, task: TaskRecord | undefined, { me, claims }: Post): Change {
   const isMine = task?.holder?.seatId === me.seatId;
-  if (isMine && task.isClaimed && mail.route.kind === "anycast") {
+  if (isMine && hasClaim(task) && mail.route.kind === "anycast") {
     if (mail.lease) claims.retain(task.id, mail.lease);
     return { type: "finish", keys: [mail.key], shown: false };
   }
@@ -114,22 +109,23 @@ export function claim(mail: Mail, store: TaskStore, post: Post): TaskRecord | un
 function newsIn(mails: readonly Mail[], store: TaskStore, { me }: Post): [string, TaskEvent][] {
   const letters = mails.filter((mail) => mail.route.kind === "dm" && !asksForOutcome(mail));
   const held = letters.length > 0 ? store.heldBy(me.seatId) : [];
-  const asking = new Set(held.filter(({ question }) => question));
+  const asking = new Set(held.filter(openQuestion));
   return letters.flatMap((mail): [string, TaskEvent][] => {
     const { key, from, replyTo, text, receivedAt } = mail;
-    if (held.some(({ cues }) => cues.includes(key))) return [];
+    if (held.some(({ unread }) => unread.includes(key))) return [];
     const child = replyTo ? store.get(replyTo) : undefined;
-    if (child?.from.seatId === me.seatId && child.question?.id !== child.id) {
+    if (child?.from.seatId === me.seatId && openQuestion(child)?.id !== child.id) {
       const heard: [string, TaskEvent][] =
-        (child.holder && !child.isClaimed) || mail.isNote ? [] : [[child.id, heardOf(mail)]];
-      return child.parent ? [...heard, [child.parent, { type: "cued", seatId: me.seatId, key }]] : heard;
+        (child.holder && !hasClaim(child)) || mail.isNote ? [] : [[child.id, heardOf(mail)]];
+      return child.parent ? [...heard, [child.parent, { type: "mailShown", seatId: me.seatId, key }]] : heard;
     }
-    const theirs = [...asking].filter(({ question }) => question?.of === from.id);
+    const theirs = [...asking].filter((each) => openQuestion(each)?.of === from.id);
     const task =
-      theirs.find(({ question }) => question?.id === replyTo) ??
+      theirs.find((each) => openQuestion(each)?.id === replyTo) ??
       theirs.find(({ changedAt }) => changedAt <= receivedAt);
-    if (!task?.question) return [];
+    const question = task && openQuestion(task);
+    if (!question) return [];
     asking.delete(task);
-    return [[task.id, { type: "answered", questionId: task.question.id, key, text }]];
+    return [[task.id, { type: "answered", questionId: question.id, key, text }]];
   });
 }

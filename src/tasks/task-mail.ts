@@ -10,7 +10,7 @@ import type { Route } from "../mesh/subjects.ts";
 import type { Claims } from "./claims.ts";
 import type { TaskHub } from "./hub.ts";
 import { mailKeyOf } from "./machine.ts";
-import type { NewTask, TaskEvent } from "./machine-types.ts";
+import type { NewTask, TaskEvent } from "./machine.ts";
 
 /** A seat that is on its mesh, as the work on its tasks needs it. */
 export interface Post {
@@ -91,7 +91,7 @@ export function isLost(task: TaskRecord, key: string, seatId: string): boolean {
 
 /** It has ended, and not only in this home. */
 export function isOver(task: TaskRecord): boolean {
-  return !isOpen(task) && !task.hasMovedOn;
+  return !isOpen(task) && task.stage.name !== "movedOn";
 }
 
 /** It has ended, and not by its holder's word. */
@@ -101,10 +101,10 @@ export function wasStopped(task: TaskRecord): boolean {
 
 /** The seat's tasks that the turn under way is about. */
 export function inFocus(held: readonly TaskRecord[], { inFlight }: Mailbox): TaskRecord[] {
-  return held.filter(({ cues }) => cues.some((key) => inFlight.has(key)));
+  return held.filter(({ unread }) => unread.some((key) => inFlight.has(key)));
 }
 
 /** Whether a task keeps the seat busy. One that waits for an answer, or for other tasks, does not. */
-export function isInHand({ awaitsCheck, cues }: TaskRecord, { inbox }: Mailbox): boolean {
-  return awaitsCheck || cues.some((key) => inbox.held.has(key));
+export function isInHand({ stage, unread }: TaskRecord, { inbox }: Mailbox): boolean {
+  return stage.name === "checking" || unread.some((key) => inbox.held.has(key));
 }

@@ -1,5 +1,5 @@
 // Brings a seat's tasks and its inbox into line. It goes only by what is stored, so it may run at any time, and again.
-import { type Holder, isOpen, type TaskRecord } from "../api/task.ts";
+import { type Holder, isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
 import { leasesOf } from "../mailbox/intake.ts";
 import type { Mail, SetAside } from "../mailbox/mail.ts";
 import { changeFor, noticeFor } from "../mailbox/set-aside.ts";
@@ -27,7 +27,7 @@ export function keepUp(post: Post): void {
   if (!store) return;
   review(requests, store, post);
   for (const entry of parked) followParked(entry, store, post);
-  for (const task of store.queuedFor(me.id)) if (task.isStranded) store.apply(task.id, NOT_STRANDED);
+  for (const task of store.queuedFor(me.id)) if (task.stage.name === "stranded") store.apply(task.id, NOT_STRANDED);
   for (const task of store.heldBy(me.seatId)) move(task, store, post);
   for (const task of store.askedOf(me.id)) if (isIgnored(task, store, post)) ignore(task, store);
   deliverNotes(store, post);
@@ -45,18 +45,19 @@ export function offerOrphan({ hub, mailbox }: Post): void {
 export function leave(store: TaskStore, me: Holder, isDeleted: boolean, post: Post | undefined): void {
   for (const task of [...store.heldBy(me.seatId), ...store.queuedFor(me.id)]) {
     if (isForRole(task) || !isOpen(task)) {
-      const isGivenBack = store.apply(task.id, { type: "gaveBack", seatId: me.seatId })?.state === "queued";
+      const isGivenBack =
+        store.apply(task.id, { type: "gaveBack", seatId: me.seatId })?.holder === undefined && isOpen(task);
       const mail = isGivenBack ? post?.mailbox.inbox.held.get(mailKeyOf(task)) : undefined;
       if (!post || !mail) continue;
       post.mailbox.record({ type: "finish", keys: [mail.key], shown: false });
       for (const lease of leasesOf([mail])) post.mailbox.peer.settle(lease, "giveBack");
     } else if (isDeleted) store.apply(task.id, { type: "stopped", state: "failed", reason: `${me.name} was deleted.` });
-    else if (!task.isStranded) store.apply(task.id, { type: "stranded", isStranded: true });
+    else store.apply(task.id, { type: "seatRetired" });
   }
   if (isDeleted) store.forgetSeat(me.seatId);
 }
 
-const NOT_STRANDED = { type: "stranded", isStranded: false } as const;
+const NOT_STRANDED = { type: "seatReturned" } as const;
 
 /** Stores the tasks that wait in the inbox, and throws out those that have gone to another seat or have been withdrawn. */
 function review(requests: readonly Mail[], store: TaskStore, post: Post): void {
@@ -72,21 +73,21 @@ function review(requests: readonly Mail[], store: TaskStore, post: Post): void {
 }
 
 function move(held: TaskRecord, store: TaskStore, post: Post): void {
-  const { mailbox, hasCheck } = post;
+  const { mailbox } = post;
   const { inbox } = mailbox;
   const { seatId } = post.me;
   if (wasStopped(held))
-    for (const mail of inbox.where(({ key }) => held.cues.includes(key))) mailbox.record(dropping(mail, held, post));
-  const keys = held.cues.filter((key) => wasStopped(held) || inbox.finished.has(key));
+    for (const mail of inbox.where(({ key }) => held.unread.includes(key))) mailbox.record(dropping(mail, held, post));
+  const keys = held.unread.filter((key) => wasStopped(held) || inbox.finished.has(key));
   const isResting = (task: TaskRecord): boolean =>
-    task.state === "working" && !task.awaitsCheck && !task.ending && task.cues.every((key) => keys.includes(key));
+    task.stage.name === "working" && task.unread.every((key) => keys.includes(key));
   const rests = isResting(held) && !store.children(held.id).some((child) => isAwaited(child, post));
-  if (keys.length === 0 && !rests && !held.isStranded) return;
+  if (keys.length === 0 && !rests && held.stage.name !== "stranded") return;
   // What was read is in the spool, and is found there again.
   store[rests ? "change" : "changeLightly"](() => {
     store.apply(held.id, NOT_STRANDED);
     store.apply(held.id, { type: "read", seatId, keys });
-    if (rests) store.apply(held.id, { type: "rested", seatId, hasCheck });
+    if (rests) store.apply(held.id, { type: "rested", seatId });
   });
 }
 
@@ -98,13 +99,15 @@ function isAwaited(child: TaskRecord, { me, mailbox: { inbox } }: Post): boolean
 }
 
 /** The seat has read a question and done nothing about it, so the holder would wait for ever. */
-function isIgnored({ question, parent }: TaskRecord, store: TaskStore, { mailbox }: Post): boolean {
+function isIgnored(task: TaskRecord, store: TaskStore, { mailbox }: Post): boolean {
+  const [question, { parent }] = [openQuestion(task), task];
   if (!question || question.isForPerson || !mailbox.inbox.finished.has(question.id)) return false;
   const own = parent ? store.get(parent) : undefined;
-  return !own || (own.state !== "asking" && !isInHand(own, mailbox));
+  return !own || (!openQuestion(own) && !isInHand(own, mailbox));
 }
 
-function ignore({ id, question }: TaskRecord, store: TaskStore): void {
+function ignore(task: TaskRecord, store: TaskStore): void {
+  const [question, { id }] = [openQuestion(task), task];
   if (question) store.apply(id, { type: "ignored", questionId: question.id });
 }
 
@@ -121,11 +124,12 @@ function followParked(entry: SetAside, store: TaskStore, post: Post): void {
     return mailbox.record(...(mailbox.inbox.finished.has(task.retriedAs) ? [] : [again]), changeFor("dismiss", entry));
   }
   if (task && !isOpen(task)) {
-    if (task.state !== "parked" || task.isDismissed || task.retriedAs) mailbox.record(changeFor("dismiss", entry));
+    if (stateOf(task).state !== "parked" || task.isDismissed || task.retriedAs)
+      mailbox.record(changeFor("dismiss", entry));
     return;
   }
   store.change(() => {
-    const cued = store.heldBy(me.seatId).filter((each) => each.id !== id && each.cues.includes(mail.key));
+    const cued = store.heldBy(me.seatId).filter((each) => each.id !== id && each.unread.includes(mail.key));
     for (const each of cued) store.apply(each.id, { type: "stopped", state: "parked", reason });
     store.add({ ...newTaskOf(mail, post), id, isMessage: isRequest ? undefined : true });
     store.apply(id, { type: "stopped", state: "parked", reason, toldAs: noticeFor(entry, me.id).id });
@@ -136,7 +140,7 @@ function deliverNotes(store: TaskStore, { mailbox, me }: Post): void {
   const { inbox } = mailbox;
   for (const note of store.owedBy(me.seatId).filter(({ kind }) => kind === "note")) {
     // One that replies to a task is for its sender. Any other is a cue, and is void once the task no longer has it.
-    const isVoid = !note.replyTo && !store.get(note.taskId)?.cues.includes(note.id);
+    const isVoid = !note.replyTo && !store.get(note.taskId)?.unread.includes(note.id);
     const isOver = inbox.finished.has(note.id) || inbox.setAside.has(note.id);
     if (isVoid && inbox.held.has(note.id)) mailbox.record({ type: "finish", keys: [note.id], shown: false });
     if (isVoid || isOver) store.settle(note);

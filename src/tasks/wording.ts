@@ -2,12 +2,20 @@ import type { EndState, TaskRecord } from "../api/task.ts";
 
 export const MAX_CHECKS = 3;
 
-export function reminder({ id, from }: TaskRecord): string {
-  return `You have not answered task ${id}, and ${from.name} does not see your chat text. Answer with cotal_dm, and set outcome to done, failed or question.`;
+export function reminder({ id, from, answer }: TaskRecord): string {
+  const gap =
+    answer === undefined
+      ? `You have not answered task ${id}, and ${from.name} does not see your chat text.`
+      : `Task ${id} is still open, because only an outcome ends it.`;
+  return `${gap} Answer with cotal_dm, and set outcome to done, failed or question.`;
+}
+
+export function whyUnanswered({ holder, answer }: TaskRecord): string {
+  return `${holder?.name} ended its turn without ${answer === undefined ? "answering" : "an outcome"}, also after a reminder.`;
 }
 
 export function checkFailed({ id, from, failedChecks }: TaskRecord, command: string, output: string): string {
-  return `Task ${id} is not done: the check "${command}" failed (try ${failedChecks} of ${MAX_CHECKS}). Fix that, and answer ${from.name} again with cotal_dm. The output ended:\n${output}`;
+  return `Task ${id} is not done: the check "${command}" failed (try ${failedChecks} of ${MAX_CHECKS}). Fix that, and answer ${from.name} again with cotal_dm and an outcome. The output ended:\n${output}`;
 }
 
 export function givenBack({ id, from }: TaskRecord): string {

@@ -8,8 +8,9 @@ import { type Answer, type Claim, KEYS, type Place } from "../../src/hosts/recor
 import type { Shelves, Site } from "../../src/hosts/site.ts";
 import { nameClashes, seatsOf, type SiteView } from "../../src/hosts/view.ts";
 import { Witness } from "../../src/hosts/witness.ts";
+import { stateOf } from "../../src/api/task.ts";
 import { advance, created } from "../../src/tasks/machine.ts";
-import type { TaskEvent } from "../../src/tasks/machine-types.ts";
+import type { TaskEvent } from "../../src/tasks/machine.ts";
 import { holderNamed, request } from "../tasks/samples.ts";
 
 const placeOn = (host: string, boot = host): Place => ({ host, home: "/home", folder: host, boot });
@@ -146,7 +147,7 @@ test("a claimed task ends only once the mesh has recorded that, and one that was
       task = next?.task ?? task;
       owed.push(...(next?.owed ?? []).map(({ kind }) => kind));
     }
-    return [task.state, ...owed];
+    return [stateOf(task).state, ...owed];
   };
   expect(play()).toEqual(["working"]);
   expect(play({ type: "recorded", seatId }, { type: "recorded", seatId })).toEqual(["done", "message"]);

@@ -17,8 +17,8 @@ const seat = (state, more = {}, observed = {}) => ({
   isOnLocalMesh: true,
   ...observed,
 });
-const task = (to, more = {}) => ({ state: "queued", to: { id: to, name: to }, awaitsCheck: false, ...more });
-const held = (more) => task("@builder", { state: "working", holder: { seatId: "ada" }, ...more });
+const task = (to, more = {}) => ({ stage: { name: "queued" }, to: { id: to, name: to }, ...more });
+const held = (more) => task("@builder", { stage: { name: "working" }, holder: { seatId: "ada" }, ...more });
 
 test.each([
   ["an idle team with no task", false, [seat("idle"), seat("asleep")], []],
@@ -40,11 +40,11 @@ test.each([
   ["a request for a role that nobody has", false, [seat("idle")], [task("@biulder")]],
   ["the same on a shared mesh", true, [seat("idle", {}, { isOnLocalMesh: false })], [task("@biulder")]],
   ["a request for a seat at its cap", false, [seat("stopped", {}, { isOnLocalMesh: false })], [task("@builder")]],
-  ["a check that is running", true, [seat("idle")], [held({ awaitsCheck: true })]],
+  ["a check that is running", true, [seat("idle")], [held({ stage: { name: "checking" } })]],
   [
     "a holder that waits for a question to be answered",
     false,
     [seat("idle")],
-    [held(), task("local.ada", { state: "asking" })],
+    [held(), task("local.ada", { stage: { name: "asking", question: {} } })],
   ],
 ])("%s: can go on is %s", (_, expected, seats, open) => expect(canGoOn(seats, open)).toBe(expected));

@@ -21,7 +21,7 @@ const PLAYS: Record<string, Move[]> = {
     done("operator", "Dates are in."),
   ],
   "Parse dates": [commit("dates.test", "true"), done("lead", "Dates parse.")],
-  "Review dates": [bash("git log --all --stat"), dm("lead", "Approved.")],
+  "Review dates": [bash("git log --all --stat"), done("lead", "Approved.")],
   // Its first try fails the check.
   "Allow commas": [
     commit("commas.test", "false"),

@@ -9,7 +9,7 @@ import { fileIn } from "../../src/journal/store.ts";
 import { concernsOf } from "../../src/report/concerns.ts";
 import { gatherReport } from "../../src/report/gather.ts";
 import { reportPage } from "../../src/report/page.ts";
-import { isAnyStuck } from "../../src/tasks/held-up.ts";
+import { isAnyStuck } from "../../src/tasks/outlook.ts";
 import { reportScreen } from "../../src/terminal/report-view.ts";
 import { request } from "../tasks/samples.ts";
 import { statusScreen } from "../../src/terminal/status-view.ts";
@@ -232,10 +232,10 @@ test("four times the tasks are no more rows to read, and no query scans a table 
 test("a task is stuck if its seat is down or nobody has its role, and not if the seat is only paused", () => {
   const night = kept(new StoredHome());
   night.tasks.add(request("a"));
-  expect(isAnyStuck([], night.tasks, new Set())).toBe(true);
-  expect(isAnyStuck([], night.tasks, new Set(["@builder"]))).toBe(false);
+  expect(isAnyStuck([], night.tasks.openSamples(), new Set())).toBe(true);
+  expect(isAnyStuck([], night.tasks.openSamples(), new Set(["@builder"]))).toBe(false);
   const withSeat = (more: object) =>
-    isAnyStuck([seatNamed("ada", { role: "builder", ...more })], night.tasks, new Set());
+    isAnyStuck([seatNamed("ada", { role: "builder", ...more })], night.tasks.openSamples(), new Set());
   expect([{}, { state: "stopped" }, { state: "stopped", paused: true }].map(withSeat)).toEqual([false, true, false]);
 });
 

@@ -5,7 +5,7 @@ import type { SeatEvent } from "../../src/api/events.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
 import { locateHome } from "../../src/config/home.ts";
 import { JournalStore } from "../../src/journal/store.ts";
-import type { NewTask } from "../../src/tasks/machine-types.ts";
+import type { NewTask } from "../../src/tasks/machine.ts";
 import { TaskStore } from "../../src/tasks/store.ts";
 import { holderNamed, request } from "../tasks/samples.ts";
 
@@ -82,7 +82,7 @@ export class StoredHome {
     }
     apply({ type: "spent", usd, capUsd: 0 });
     this.emit(seatId, { type: "turn.reply", data: { text: says } });
-    const read = () => apply({ type: "read", keys: this.tasks.get(id)!.cues });
+    const read = () => apply({ type: "read", keys: this.tasks.get(id)!.unread });
     const said = { text: says, messageId: `${id}-answer` };
     if (ending === "done" || ending === "failed")
       apply({ type: "concluded", outcome: ending, hasCheck: false, ...said });
@@ -90,10 +90,11 @@ export class StoredHome {
     if (ending === "unanswered") apply({ type: "said", ...said });
     for (const _ of ending === "unanswered" ? [1, 2] : []) {
       read();
-      apply({ type: "rested", hasCheck: false });
+      apply({ type: "rested" });
     }
     for (const round of ending === "checkFails" ? [1, 2, 3] : []) {
       apply({ type: "concluded", outcome: "done", hasCheck: true, text: says, messageId: `${id}-${round}` });
+      read();
       apply({
         type: "checked",
         passed: false,

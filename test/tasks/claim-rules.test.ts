@@ -1,6 +1,6 @@
 // The rules of the task machine for a role request on a shared mesh, which says who holds it and how it ends.
 import { expect, test } from "vitest";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine-types.ts";
+import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
 import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, seatId } from "./moves.ts";
 import { holderNamed } from "./samples.ts";
 
@@ -16,11 +16,11 @@ test("nobody sees an outcome until the mesh has recorded it", () => {
   expect(play([...HELD, ASKED, conclude("done")])).toMatchObject({
     state: "working",
     question: undefined,
-    awaitsCheck: false,
+    stage: { name: "recording" },
     owed: [],
   });
-  const { steps, state, answer, story, owed, isStranded } = play([BEGUN, READ, conclude("done")]);
-  expect(play([...RECORDED, mesh("recorded")])).toMatchObject({ steps, state, answer, story, owed, isStranded });
+  const { steps, state, answer, story, owed } = play([BEGUN, READ, conclude("done")]);
+  expect(play([...RECORDED, mesh("recorded")])).toMatchObject({ steps, state, answer, story, owed });
 });
 
 test("an outcome that awaits its record is not changed by the holder, a person or the cap", () => {
@@ -31,7 +31,6 @@ test("an outcome that awaits its record is not changed by the holder, a person o
 test("it goes with a task that is given back", () => {
   expect(play([...CONCLUDED, GAVE_BACK])).toMatchObject({
     state: "queued",
-    ending: undefined,
     story: "begun gaveBack",
   });
 });
@@ -49,13 +48,13 @@ test.each<[string, TaskEvent[], boolean]>([
 });
 
 test("a task that has ended is not claimed, and one that is not claimed cannot be lost", () => {
-  expect(play([...RECORDED, mesh("told"), mesh("claimed")]).isClaimed).toBeUndefined();
+  expect(play([...RECORDED, mesh("told"), mesh("claimed")]).stage.name).toBe("ended");
   expect(play([BEGUN, LOST]).story).toBe("begun");
 });
 
 test("when the mesh ceases to keep claims, a task goes on as if it never had one", () => {
   const unclaimed = mesh("unclaimed");
-  expect(play([BEGUN, mesh("claimed"), unclaimed])).toMatchObject({ isClaimed: undefined, isDelivered: false });
+  expect(play([BEGUN, mesh("claimed"), unclaimed])).toMatchObject({ decidedBy: "home", isDelivered: false });
   expect(play([...HELD, unclaimed])).toMatchObject({ state: "working", isDelivered: true });
   expect(play([...CONCLUDED, unclaimed])).toMatchObject({ state: "done", owed: [{ id: "last" }] });
 });
@@ -67,9 +66,8 @@ test.each<[string, Partial<NewTask>]>([
   expect(play([BEGUN, mesh("claimed"), reply("Half."), conclude("done"), LOST], more)).toMatchObject({
     state: "queued",
     answer: undefined,
-    ending: undefined,
-    hasMovedOn: undefined,
-    cues: [],
+    stage: { name: "queued" },
+    unread: [],
     formerHolders: [{ seatId }],
     story: "begun replied lost",
     owed: [{ kind: "aside", seatId, text: expect.stringContaining("it went to far") }],
@@ -87,6 +85,11 @@ test("a lost task from another home ends here, and opens again only if it comes 
     reason: undefined,
     endedAt: undefined,
   });
+});
+
+test("a request from another home that is given back does not stay queued here, where its end is never heard", () => {
+  expect(play([...HELD, GAVE_BACK], FROM_AFAR)).toMatchObject({ stage: { name: "movedOn" }, isDelivered: false });
+  expect(play([...HELD, GAVE_BACK, BEGUN], FROM_AFAR).state).toBe("working");
 });
 
 test("a task that is lost after its end keeps that end, and its holder is told nothing more", () => {

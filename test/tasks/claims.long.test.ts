@@ -45,12 +45,12 @@ test("a holder keeps its request through down and up, and a copy at another seat
   );
   expect((await queue()).num_ack_pending).toBe(1);
 
-  crew.plays(holder, dm("tester", "Built."));
+  crew.plays(holder, dm("tester", "Built.", { outcome: "done" }));
   await crew.client.up();
   const { task, steps } = await crew.untilTask(id, "done");
   await untilAcknowledged();
   expect(task).toMatchObject({ seat: holder, answer: "Built." });
-  expect(steps.map(({ kind }) => kind)).toEqual(["sent", "begun", "replied", "ended"]);
+  expect(steps.map(({ kind }) => kind)).toEqual(["sent", "begun", "ended"]);
   expect(crew.requestsOf(other, from)).toEqual([]);
 });
 
@@ -105,7 +105,7 @@ test("a request that the broker has let go of still moves on when its holder ret
   const holder = (await crew.untilTask(id, "asking")).task.seat!;
   const other = holder === "ann" ? "bob" : "ann";
   await untilAcknowledged();
-  crew.plays(other, dm("tester", "Did both."));
+  crew.plays(other, dm("tester", "Did both.", { outcome: "done" }));
   await crew.client.retire(holder);
   expect((await crew.untilTask(id, "done")).task).toMatchObject({ seat: other, answer: "Did both." });
 });

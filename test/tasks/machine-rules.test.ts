@@ -1,7 +1,7 @@
 // The rules of the task machine about questions, peers outside the home, and ends over the holder's head.
 import { expect, test } from "vitest";
 import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine-types.ts";
+import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
 import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, RESTED, seatId } from "./moves.ts";
 import { holderNamed, request } from "./samples.ts";
 
@@ -9,14 +9,14 @@ const TO_FAR = { to: { id: "local.far", name: "far" } };
 const GAVE_BACK: TaskEvent = { type: "gaveBack", seatId };
 
 test("a task keeps the times at which it was first begun and at which it ended", () => {
-  const stranded: TaskEvent = { type: "stranded", isStranded: true };
+  const stranded: TaskEvent = { type: "seatRetired" };
   expect(play([stranded, stranded])).toMatchObject({ begunAt: undefined, endedAt: undefined, story: "stranded" });
   expect(play([stranded, BEGUN, conclude("failed"), { type: "retried", as: "u" }])).toMatchObject({
     begunAt: 2,
     endedAt: 3,
     changedAt: 4,
     retriedAs: "u",
-    isStranded: false,
+    stage: { name: "ended" },
   });
 });
 
@@ -31,7 +31,7 @@ test("a task that asks does not end with its turn, and the right answer alone se
   const answer = (questionId: string): TaskEvent => ({ type: "answered", questionId, key: "a", text: "Because." });
   const asking = [BEGUN, READ, reply("On it."), ASKED, ASKED, RESTED];
   expect(play([...asking, answer("other")])).toMatchObject({ state: "asking", story: "begun replied asked" });
-  expect(play([...asking, answer("q"), RESTED])).toMatchObject({ state: "working", cues: ["a"], owed: [] });
+  expect(play([...asking, answer("q"), RESTED])).toMatchObject({ state: "working", unread: ["a"], owed: [] });
   const read: TaskEvent = { type: "read", seatId, keys: ["a"] };
   expect(play([BEGUN, READ, ASKED, reply("Well?"), answer("q"), read, RESTED]).story).toMatch(/reminded$/);
 });
@@ -47,8 +47,9 @@ test("a check is run only on a done, and what follows that done is not the answe
   expect(play([BEGUN, conclude("failed", true)])).toMatchObject({ state: "failed", owed: [{ id: "last" }] });
   const passed: TaskEvent = { type: "checked", seatId, passed: true, command: "make", output: "" };
   expect(play([BEGUN, passed]).state).toBe("working");
-  expect(play([BEGUN, conclude("done", true), ASKED, passed]).state).toBe("asking");
-  expect(play([BEGUN, conclude("done", true), reply("P.S."), reply("P.S."), passed])).toMatchObject({
+  expect(play([BEGUN, conclude("done", true), passed]).state).toBe("working");
+  expect(play([BEGUN, conclude("done", true), READ, ASKED, passed]).state).toBe("asking");
+  expect(play([BEGUN, conclude("done", true), reply("P.S."), reply("P.S."), READ, passed])).toMatchObject({
     answer: "Last.",
     story: "begun replied replied checkPassed ended",
   });
@@ -68,7 +69,7 @@ test("only a role request can be given back, and the next holder starts afresh",
   const events: TaskEvent[] = [BEGUN, READ, RESTED, reply("Half."), GAVE_BACK];
   expect(play(events, TO_FAR).state).toBe("working");
   const task = play(events);
-  expect(task).toMatchObject({ state: "queued", answer: undefined, isReminded: false, cues: [] });
+  expect(task).toMatchObject({ state: "queued", answer: undefined, isReminded: false, unread: [] });
   expect(task.owed.at(-1)).toMatchObject({ kind: "aside", seatId });
   expect(play([...events, hear(undefined, seatId)]).state).toBe("queued");
 });
@@ -99,15 +100,31 @@ test.each<[string, Partial<NewTask>, object, string[]]>([
 });
 
 test("a task's mail counts as delivered only once that mail itself was read", () => {
-  const cued: TaskEvent = { type: "cued", seatId, key: "news" };
-  expect(play([BEGUN, cued, { type: "read", seatId, keys: ["news"] }])).toMatchObject({ isDelivered: false });
-  expect(play([BEGUN, cued, READ])).toMatchObject({ isDelivered: true, cues: ["news"] });
+  const shown: TaskEvent = { type: "mailShown", seatId, key: "news" };
+  expect(play([BEGUN, shown, { type: "read", seatId, keys: ["news"] }])).toMatchObject({ isDelivered: false });
+  expect(play([BEGUN, shown, READ])).toMatchObject({ isDelivered: true, unread: ["news"] });
 });
 
-test("a task is stranded no longer once its seat is back, or once it has ended", () => {
-  const stranded = (isStranded: boolean): TaskEvent => ({ type: "stranded", isStranded });
-  for (const event of [stranded(false), CANCEL])
-    expect(play([BEGUN, stranded(true), event])).toMatchObject({ id: "t", isStranded: false });
+test("a stranded task can be answered, and goes on from there once its seat is back", () => {
+  const stranded: TaskEvent[] = [BEGUN, ASKED, { type: "seatRetired" }];
+  const answered: TaskEvent[] = [...stranded, { type: "answered", questionId: "q", key: "a", text: "Because." }];
+  expect(play(stranded)).toMatchObject({ state: "asking", stage: { name: "stranded" } });
+  expect(play(answered)).toMatchObject({ state: "working", stage: { name: "stranded" } });
+  expect(play([...answered, { type: "seatReturned" }]).stage).toEqual({ name: "working" });
+  expect(play([...stranded, CANCEL]).stage).toEqual({ name: "ended", outcome: "cancelled" });
+});
+
+test("a task is in the phase checking from the end of its holder's turn until the verdict", () => {
+  const done = [BEGUN, conclude("done", true)];
+  const news: TaskEvent = { type: "mailShown", seatId, key: "news" };
+  const phases = [done, [...done, READ], [...done, READ, news]].map((events) => play(events).phase);
+  expect(phases).toEqual([null, "checking", null]);
+});
+
+test("a request that is reserved for an export is begun by nobody until it is freed", () => {
+  const reserved: TaskEvent = { type: "reserved", holder: holderNamed("bob") };
+  expect(play([reserved, BEGUN])).toMatchObject({ state: "queued", stage: { name: "reserved" } });
+  expect(play([reserved, { type: "freed", seatId: "bob" }, BEGUN])).toMatchObject({ holder: { seatId } });
 });
 
 test("a question that belongs to no task is over with its answer", () => {
@@ -130,28 +147,27 @@ test("a task lists each commit once, and keeps the latest 200", () => {
 
 test("a holder's turn is not over until it has read its reminder", () => {
   const reminded = [BEGUN, READ, RESTED];
-  const { cues, owed } = play(reminded);
-  expect(cues).toEqual([owed[0]?.id]);
+  const { unread, owed } = play(reminded);
+  expect(unread).toEqual([owed[0]?.id]);
   expect(play([...reminded, RESTED]).state).toBe("working");
-  expect(play([...reminded, { type: "read", seatId, keys: cues }, RESTED])).toMatchObject({
+  expect(play([...reminded, { type: "read", seatId, keys: unread }, RESTED])).toMatchObject({
     state: "unanswered",
     reason: expect.stringContaining("ann ended its turn without answering"),
   });
 });
 
 test("an answer that failed its check is not checked again", () => {
-  const rested: TaskEvent = { type: "rested", seatId, hasCheck: true };
   const checked: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
-  const failed = [BEGUN, READ, reply("42"), rested, checked];
-  expect(play([...failed, { type: "read", seatId, keys: play(failed).cues }, rested])).toMatchObject({
-    awaitsCheck: false,
+  const failed = [BEGUN, READ, conclude("done", true), checked];
+  expect(play([...failed, { type: "read", seatId, keys: play(failed).unread }, RESTED])).toMatchObject({
+    phase: null,
     story: "begun replied checkFailed reminded",
   });
 });
 
 test.each<[string, TaskEvent[], string, unknown]>([
   ["says so", [conclude("failed")], "failed", "Last."],
-  ["only replies", [reply("42"), RESTED], "done", "42"],
+  ["says done", [conclude("done")], "done", "Last."],
   ["is told to stop", [CANCEL], "cancelled", expect.stringContaining("No.")],
 ])("a sender in another home is sent the outcome when the holder %s", (_how, events, outcome, text) => {
   const { owed, lastMessageId } = play([BEGUN, READ, ...events], { origin: "elsewhere" });
@@ -177,8 +193,8 @@ test("a task's mail has a new key after each handover", () => {
 
 test("a task that has ended is not given back, but its unread mail is let go", () => {
   const done = [BEGUN, conclude("done")];
-  expect(play([...done, reply("P.S.")])).toMatchObject({ cues: ["t"], isDelivered: false });
-  expect(play([...done, GAVE_BACK])).toMatchObject({ state: "done", cues: [], isDelivered: true });
+  expect(play([...done, reply("P.S.")])).toMatchObject({ unread: ["t"], isDelivered: false });
+  expect(play([...done, GAVE_BACK])).toMatchObject({ state: "done", unread: [], isDelivered: true });
 });
 
 test("any peer but a former holder may answer a role request", () => {
@@ -194,17 +210,17 @@ test("a peer's question about a seat's task is for that seat", () => {
 });
 
 test("a new task is queued, and what adds nothing to its story does not count as a change", () => {
-  expect(created(request("t"), 0)).toMatchObject({ task: { cues: [] }, steps: [{ kind: "sent", text: "Do t" }] });
+  expect(created(request("t"), 0)).toMatchObject({ task: { unread: [] }, steps: [{ kind: "sent", text: "Do t" }] });
   const read = play([BEGUN, READ]);
   expect([read.changedAt, advance(read, READ, 3)]).toEqual([1, undefined]);
 });
 
 test("the story tells what a check printed, and why a task has ended", () => {
-  const awaiting = play([BEGUN, conclude("done", true)]);
+  const awaiting = play([BEGUN, READ, conclude("done", true)]);
   const checked: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
   expect(advance(awaiting, checked, 3)?.steps).toEqual([{ kind: "checkFailed", text: "make\nboom" }]);
   expect(advance(awaiting, { type: "spent", seatId, usd: 3, capUsd: 2 }, 3)).toMatchObject({
-    task: { awaitsCheck: false },
+    task: { stage: { name: "ended" } },
     steps: [{ kind: "ended", text: "It cost $3.00, and one task may cost $2." }],
   });
 });

@@ -1,19 +1,16 @@
 import { expect, test } from "vitest";
-import { isOpen, type Owed, type TaskRecord } from "../../src/api/task.ts";
+import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../../src/api/task.ts";
 import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine-types.ts";
-import { needKindOf } from "../../src/tasks/view.ts";
+import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
+import { outlookOf } from "../../src/tasks/outlook.ts";
 import { holderNamed, request } from "./samples.ts";
 
 const seatId = "ann";
 const BEGUN: TaskEvent = { type: "begun", holder: holderNamed(seatId), key: "t" };
 const FROM_LEAD = { origin: "seat", from: holderNamed("lead") } as const;
 
-/** `endTurn` reads whatever the holder has been cued with, and rests. */
-function play(
-  events: (TaskEvent | "endTurn")[],
-  { hasCheck = false, ...more }: Partial<NewTask> & { hasCheck?: boolean } = {},
-) {
+/** `endTurn` reads whatever the holder has yet to read, and rests. */
+function play(events: (TaskEvent | "endTurn")[], more: Partial<NewTask> = {}) {
   let { task } = created(request("t", more), 0);
   const owed: Owed[] = [];
   const apply = (event: TaskEvent) => {
@@ -22,22 +19,23 @@ function play(
     owed.push(...(next?.owed ?? []));
   };
   for (const event of [BEGUN, ...events]) {
-    apply(event === "endTurn" ? { type: "read", seatId, keys: task.cues } : event);
-    if (event === "endTurn") apply({ type: "rested", seatId, hasCheck });
+    apply(event === "endTurn" ? { type: "read", seatId, keys: task.unread } : event);
+    if (event === "endTurn") apply({ type: "rested", seatId });
   }
-  return { task, owed };
+  return { task: { ...task, ...stateOf(task) }, owed };
 }
 const reply = (text: string): TaskEvent => ({ type: "replied", seatId, messageId: text, text });
 const failedCheck: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
 
-test("a holder that replied and ended its turn has said done, with its last reply", () => {
-  const { task, owed } = play([reply("On it."), reply("42"), "endTurn"]);
-  expect([task.state, task.answer, owed]).toEqual(["done", "42", []]);
-});
-
-test("a reply from before the holder learned something new is no answer", () => {
-  const { task, owed } = play([reply("On it."), { type: "cued", seatId, key: "news" }, "endTurn"]);
-  expect([task.state, owed.map(({ kind }) => kind)]).toEqual(["working", ["note"]]);
+test("a reply without an outcome earns one reminder, and then ends the task as unanswered with that reply", () => {
+  const reminded = play([reply("Sorry, I could not do this."), "endTurn"]);
+  expect([reminded.task.state, reminded.owed]).toMatchObject([
+    "working",
+    [{ kind: "note", text: expect.stringContaining("only an outcome ends it") }],
+  ]);
+  const { task, owed } = play([reply("On it."), "endTurn", reply("Sorry."), "endTurn"], { origin: "elsewhere" });
+  expect(task).toMatchObject({ state: "unanswered", answer: "Sorry." });
+  expect(owed).toMatchObject([{ kind: "note" }, { kind: "message", part: { outcome: "unanswered" } }]);
 });
 
 test("silence gets one reminder, and the sender then hears of it without the chat text", () => {
@@ -45,8 +43,8 @@ test("silence gets one reminder, and the sender then hears of it without the cha
   expect(task).toMatchObject({ state: "unanswered", lastSaid: "private" });
   expect(owed.map((each) => each.seatId)).toEqual(["ann", "lead"]);
   expect(JSON.stringify(owed)).not.toContain("private");
-  expect(needKindOf(task)).toBeUndefined();
-  expect(needKindOf(play(["endTurn", "endTurn"]).task)).toBe("unanswered");
+  expect(outlookOf(task)).toEqual({ kind: "over" });
+  expect(outlookOf(play(["endTurn", "endTurn"]).task)).toEqual({ kind: "needsPerson", need: "unanswered" });
 });
 
 test("done goes out only after the check, and the third failed check fails the task", () => {
@@ -65,16 +63,8 @@ test("done goes out only after the check, and the third failed check fails the t
     { text: expect.stringContaining("boom") },
     { text: "b", part: { outcome: "done" } },
   ]);
-  const failed = play(
-    ["a", "b", "c"].flatMap((id) => [reply(id), "endTurn" as const, failedCheck]),
-    { hasCheck: true },
-  );
+  const failed = play(["a", "b", "c"].flatMap((id) => [done(id), "endTurn" as const, failedCheck]));
   expect(failed.task).toMatchObject({ state: "failed", reason: "make still fails after 3 tries." });
-});
-
-test("only a sender in another home is sent word of a done that was never said", () => {
-  const owedTo = (origin: NewTask["origin"]) => play([reply("42"), "endTurn"], { origin }).owed.map(({ part }) => part);
-  expect([owedTo("elsewhere"), owedTo("foreign")]).toEqual([[{ outcome: "done", repeat: true }], []]);
 });
 
 test("the cap counts what every holder has spent", () => {
@@ -88,11 +78,11 @@ test("the cap counts what every holder has spent", () => {
 
 function anyEvent(task: TaskRecord, pick: <T>(choices: readonly T[]) => T, id: string): TaskEvent {
   const by = { seatId: pick(["ann", "bob"]) };
-  const [text, messageId, hasCheck, questionId] = [id, id, pick([true, false]), task.question?.id ?? ""];
+  const [text, messageId, hasCheck, questionId] = [id, id, pick([true, false]), openQuestion(task)?.id ?? ""];
   const often: TaskEvent[] = [
     { type: "begun", holder: holderNamed(by.seatId), key: mailKeyOf(task) },
-    { type: "read", ...by, keys: task.cues },
-    { type: "rested", ...by, hasCheck },
+    { type: "read", ...by, keys: task.unread },
+    { type: "rested", ...by },
     { type: "replied", ...by, messageId, text },
     { type: "checked", ...by, passed: pick([true, false, false]), command: "make", output: "" },
     { type: "answered", questionId, key: id, text },
@@ -101,12 +91,13 @@ function anyEvent(task: TaskRecord, pick: <T>(choices: readonly T[]) => T, id: s
     ...often,
     ...often,
     ...often,
-    { type: "cued", ...by, key: id },
+    { type: "mailShown", ...by, key: id },
     { type: "spent", ...by, usd: 1, capUsd: 3 },
     { type: "asked", ...by, messageId, text, of: task.from.id, isForPerson: hasCheck },
     { type: "concluded", ...by, messageId, text, outcome: pick(["done", "failed"] as const), hasCheck },
     { type: "gaveBack", ...by },
     { type: "ignored", questionId },
+    { type: pick(["seatRetired", "seatReturned"] as const) },
     {
       type: "heard",
       from: holderNamed("far"),
@@ -137,7 +128,7 @@ test("under any kills a task has one holder at a time, ends exactly once, and it
       if ("seatId" in event && task.holder?.seatId !== event.seatId) faults.push("a stranger acted");
       if (task.holder && next.task.holder && task.holder !== next.task.holder)
         faults.push("it was taken from its holder");
-      if (!isOpen(task) && (next.task.state !== task.state || next.task.answer !== task.answer))
+      if (!isOpen(task) && (stateOf(next.task).state !== stateOf(task).state || next.task.answer !== task.answer))
         faults.push("it came back");
       ends += next.steps.filter(({ kind }) => kind === "ended").length;
       owed.push(...next.owed);
@@ -150,17 +141,18 @@ test("under any kills a task has one holder at a time, ends exactly once, and it
     }
     // Left in peace with a silent model, it ends too.
     for (let round = 0; round < 8; round++) {
+      apply({ type: "seatReturned" });
       apply({ type: "begun", holder: holderNamed("ann"), key: mailKeyOf(task) });
       const by = { seatId: task.holder?.seatId ?? "" };
-      apply({ type: "answered", questionId: task.question?.id ?? "", key: "answer", text: "" });
-      apply({ type: "read", ...by, keys: task.cues });
-      apply({ type: "rested", ...by, hasCheck: true });
+      apply({ type: "answered", questionId: openQuestion(task)?.id ?? "", key: "answer", text: "" });
+      apply({ type: "read", ...by, keys: task.unread });
+      apply({ type: "rested", ...by });
       apply({ ...failedCheck, ...by });
     }
     const outcomes = owed.filter(({ replyTo }) => replyTo).length;
     if (outcomes > 1 || new Set(owed.map(({ id }) => id)).size < owed.length) faults.push("something was sent twice");
     expect({ seed, faults, ends, isOpen: isOpen(task) }).toEqual({ seed, faults: [], ends: 1, isOpen: false });
-    endings.add(task.state);
+    endings.add(stateOf(task).state);
   }
   expect([...endings].sort()).toEqual(["cancelled", "done", "failed", "parked", "unanswered"]);
 });

@@ -1,13 +1,13 @@
 // Events for the task machine, and a way to play them.
-import type { Owed, TaskPart } from "../../src/api/task.ts";
+import { openQuestion, type Owed, stateOf, type TaskPart } from "../../src/api/task.ts";
 import { advance, created } from "../../src/tasks/machine.ts";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine-types.ts";
+import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
 import { holderNamed, request } from "./samples.ts";
 
 export const seatId = "ann";
 export const BEGUN: TaskEvent = { type: "begun", holder: holderNamed(seatId), key: "t" };
 export const READ: TaskEvent = { type: "read", seatId, keys: ["t"] };
-export const RESTED: TaskEvent = { type: "rested", seatId, hasCheck: false };
+export const RESTED: TaskEvent = { type: "rested", seatId };
 export const ASKED: TaskEvent = {
   type: "asked",
   seatId,
@@ -44,5 +44,5 @@ export function play(events: TaskEvent[], more: Partial<NewTask> = {}) {
     owed.push(...(next?.owed ?? []));
     story.push(...(next?.steps.map(({ kind }) => kind) ?? []));
   });
-  return { ...task, owed, story: story.join(" ") };
+  return { ...task, ...stateOf(task), question: openQuestion(task), owed, story: story.join(" ") };
 }

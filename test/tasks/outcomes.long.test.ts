@@ -35,7 +35,7 @@ describe("a lead and a builder with a check", () => {
       say("Waiting."),
       dm("bob", "All of them."),
       say("Waiting again."),
-      dm("operator", "There are 42."),
+      dm("operator", "There are 42.", DONE),
     );
     crew.plays("bob", dm("lead", "Hidden ones too?", { outcome: "question" }), say("Asked."), dm("lead", "42", DONE));
     const { stdout, exitCode } = await world.cli(["send", "lead", "How many files?", "--result"]);
@@ -70,7 +70,7 @@ describe("a lead and a builder with a check", () => {
     expect(stdout).toContain(`It last said: I give up.\n        cotal-pi retry ${id.slice(0, 8)}`);
     expect(stdout).toMatch(/spent, 0 open tasks\.$/);
     expect(exitCode).toBe(1);
-    crew.plays("lead", dm("operator", "Tidied."));
+    crew.plays("lead", dm("operator", "Tidied.", DONE));
     const [again] = (await crew.client.retry(id.slice(0, 8))).tasks;
     expect(await crew.client.wait()).toEqual({ openTasks: 0, needs: [], seats: [] });
     expect((await crew.client.tasks(again!.id)).tasks).toMatchObject([{ state: "done", retryOf: id }]);
@@ -136,7 +136,7 @@ describe("a lead and a builder with a check", () => {
     expect(world.processes().filter(({ command }) => command === "sleep 601")).toEqual([]);
 
     rmSync(join(world.cwd, "fixed"));
-    crew.plays("bob", ...[1, 2, 3].flatMap((round) => [dm("operator", `Try ${round}`), say("Over.")]));
+    crew.plays("bob", ...[1, 2, 3].flatMap((round) => [dm("operator", `Try ${round}`, DONE), say("Over.")]));
     const { stdout, stderr, exitCode } = await world.cli(["send", "bob", "Fix it again", "--result"]);
     expect([stdout, stderr, exitCode]).toEqual(["", expect.stringContaining("still fails after 3 tries"), 1]);
     await idle();

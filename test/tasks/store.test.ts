@@ -15,9 +15,15 @@ function open() {
     store.add(request(id));
     store.apply(id, { type: "begun", holder: holderNamed("ann"), key: id });
     store.apply(id, { type: "spent", seatId: "ann", usd: 0.25, capUsd: 0 });
-    store.apply(id, { type: "replied", seatId: "ann", messageId: `re-${id}`, text: "42" });
+    store.apply(id, {
+      type: "concluded",
+      seatId: "ann",
+      messageId: `re-${id}`,
+      text: "42",
+      outcome: "done",
+      hasCheck: false,
+    });
     store.apply(id, { type: "read", seatId: "ann", keys: [id] });
-    store.apply(id, { type: "rested", seatId: "ann", hasCheck: false });
   };
   return { folder, store, clock, finish };
 }
@@ -37,7 +43,7 @@ test("tasks are found by state, time and the start of an id, each with its story
   expect(store.find("%")).toBeUndefined();
   const { task, steps } = store.story(store.find("c")!);
   expect(task).toMatchObject({ state: "done", seat: "ann", answer: "42", costUsd: 0.25 });
-  expect(steps.map(({ kind }) => kind)).toEqual(["sent", "begun", "replied", "ended"]);
+  expect(steps.map(({ kind }) => kind)).toEqual(["sent", "begun", "ended"]);
 });
 
 test("reading a home without tasks makes no file", () => {

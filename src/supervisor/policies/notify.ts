@@ -19,7 +19,7 @@ import { readEnv } from "../../seat/env-store.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { withSeats } from "../../seat/seat-of-task.ts";
 import { seatPaths } from "../../seat/store.ts";
-import { withWorkLeft } from "../../tasks/held-up.ts";
+import { withWorkLeft } from "../../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { logFailure } from "./policy.ts";
 
@@ -105,7 +105,10 @@ export class Notifier {
     let needs: Need[] = [];
     let shown = [...this.#seats.values()].map((seat) => seat.status().shown);
     this.#guarded(() =>
-      readTasks(this.#home.tasks, (tasks) => ([needs, shown] = [tasks.needs(), withWorkLeft(shown, tasks)])),
+      readTasks(
+        this.#home.tasks,
+        (tasks) => ([needs, shown] = [tasks.needs(), withWorkLeft(shown, tasks.openSamples())]),
+      ),
     );
     const hasTasks = this.problem === undefined;
     this.#guarded(() => {
