@@ -1,7 +1,9 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { dialogView } from "../src/terminal/status-view.ts";
 import { oneLine, visible } from "../src/terminal/style.ts";
 
@@ -15,7 +17,7 @@ export default class Answer extends BaseCommand {
       ignoreStdin: true,
     }),
   };
-  static override flags = { deny: Flags.boolean({ summary: "Dismiss the dialog, whatever its kind" }) };
+  static override flags = flagsOf(COMMANDS.answer);
 
   async run(): ReturnType<Client["answer"]> {
     const {

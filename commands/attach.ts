@@ -1,9 +1,11 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import { logEntryOf } from "../src/api/log-entry.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { Attachment, LogEntry, SeatStatus } from "../src/client/index.ts";
 import { openAttachView } from "../src/terminal/attach-view.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { fit } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, paint, terminalWidth, visible } from "../src/terminal/style.ts";
@@ -22,11 +24,7 @@ export default class Attach extends BaseCommand {
     "A line is a prompt, or the answer while a dialog is open. Escape or /abort ends the turn. /detach, Ctrl-C or Ctrl-D leaves, and the seat goes on.";
   static override enableJsonFlag = false;
   static override args = { name: Args.string({ description: "The seat", required: true, ignoreStdin: true }) };
-  static override flags = {
-    tui: Flags.boolean({
-      summary: "Pause the seat and open its session in Pi's own terminal interface, until you quit",
-    }),
-  };
+  static override flags = flagsOf(COMMANDS.attach);
 
   async run(): Promise<void> {
     const { args, flags } = await this.parse(Attach);

@@ -1,6 +1,7 @@
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { meshFlags } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
 
@@ -8,7 +9,7 @@ const COLOURS = { ok: "green", warning: "yellow", problem: "red" } as const;
 
 export default class Doctor extends BaseCommand {
   static override summary = "Check Node, Pi, model keys, the broker, the home and project trust";
-  static override flags = meshFlags;
+  static override flags = flagsOf(COMMANDS.doctor);
 
   async run(): ReturnType<Client["doctor"]> {
     const { flags } = await this.parse(Doctor);

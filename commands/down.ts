@@ -1,20 +1,16 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 
 export default class Down extends BaseCommand {
   static override summary = "Stop every seat, the local broker and the daemon, keeping all state";
   static override examples = ["<%= config.bin %> down --drain --timeout 10m", "<%= config.bin %> down cotal-pi.yaml"];
   static override args = { file: Args.string({ description: "Stop only the team in this file", ignoreStdin: true }) };
-  static override flags = {
-    drain: Flags.boolean({ summary: "Let the current turns finish first" }),
-    timeout: Flags.string({
-      summary: "With --drain, stop turns that still run after this long",
-      helpValue: "DURATION",
-    }),
-  };
+  static override flags = flagsOf(COMMANDS.down);
 
   async run(): ReturnType<Client["down"]> {
     const { args, flags } = await this.parse(Down);

@@ -1,8 +1,10 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import { UsageError } from "../src/base/errors.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { exitSoon } from "../src/terminal/foreground.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 
@@ -14,11 +16,7 @@ export default class Export extends BaseCommand {
   ];
   static override strict = false;
   static override args = { name: Args.string({ description: "The seats to export", ignoreStdin: true }) };
-  static override flags = {
-    all: Flags.boolean({ summary: "Export every seat that is not retired" }),
-    now: Flags.boolean({ summary: "Cut off a turn that is running" }),
-    output: Flags.string({ char: "o", summary: "Write to this file, and not to stdout", helpValue: "FILE" }),
-  };
+  static override flags = flagsOf(COMMANDS.export);
 
   async run(): ReturnType<Client["export"]> {
     const { argv, flags } = await this.parse(Export);

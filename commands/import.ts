@@ -1,7 +1,9 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import { UsageError } from "../src/base/errors.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
@@ -11,9 +13,7 @@ export default class Import extends BaseCommand {
   static override args = {
     file: Args.string({ description: "The archive. Without it, or with -, it is read from stdin", ignoreStdin: true }),
   };
-  static override flags = {
-    cwd: Flags.string({ summary: "Where the project is on this host, if not at the same path", helpValue: "DIR" }),
-  };
+  static override flags = flagsOf(COMMANDS.import);
 
   async run(): ReturnType<Client["import"]> {
     const { args, flags } = await this.parse(Import);

@@ -1,7 +1,8 @@
 import { Args, Flags } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client, OperatorMessage } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { meshFlags, sinceFlag } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { inboxLine } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
@@ -16,20 +17,21 @@ export default class Inbox extends BaseCommand {
     channel: Args.string({ description: "Read this '#CHANNEL' instead of your own messages", ignoreStdin: true }),
   };
   static override flags = {
-    unread: Flags.boolean({ summary: "Only the messages that no command has shown you yet" }),
+    ...flagsOf(COMMANDS.inbox),
     follow: Flags.boolean({ char: "f", summary: "Keep printing until Ctrl-C. With --json, print one message a line" }),
-    since: sinceFlag,
-    ...meshFlags,
   };
 
   async run(): ReturnType<Client["inbox"]> {
-    const { args, flags } = await this.parse(Inbox);
+    const {
+      args,
+      flags: { follow, ...flags },
+    } = await this.parse(Inbox);
     const print = (message: OperatorMessage): Promise<void> =>
       this.stream(this.jsonEnabled() ? JSON.stringify(message) : inboxLine(message, terminalWidth()));
     const { messages, warnings } = await this.client.inbox({
       ...flags,
       ...args,
-      onMessage: flags.follow ? print : undefined,
+      onMessage: follow ? print : undefined,
     });
     const none = flags.unread ? "No unread messages." : "No messages.";
     this.log(messages.map((message) => inboxLine(message, terminalWidth())).join("\n") || none);

@@ -1,11 +1,12 @@
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { meshFlags } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 
 export default class Link extends BaseCommand {
   static override summary = "Print the link with which another peer joins the mesh. It holds the token";
   static override examples = ["COTAL_LINK=$(<%= config.bin %> link) COTAL_NAME=me pi"];
-  static override flags = meshFlags;
+  static override flags = flagsOf(COMMANDS.link);
 
   async run(): ReturnType<Client["link"]> {
     const { flags } = await this.parse(Link);

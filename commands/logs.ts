@@ -1,9 +1,12 @@
 import { Args, Flags } from "@oclif/core";
-import { LineCount } from "../src/api/limits.ts";
+import * as v from "valibot";
+import { COMMANDS } from "../src/api/commands.ts";
+import { checked } from "../src/api/grammar.ts";
+import { Since } from "../src/api/limits.ts";
 import { logEntryOf } from "../src/api/log-entry.ts";
 import type { Client, LogEntry } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { checkedFlag, sinceFlag } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { logLine, nameColumns } from "../src/terminal/log-view.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 
@@ -16,23 +19,19 @@ export default class Logs extends BaseCommand {
   ];
   static override args = { name: Args.string({ description: "One seat, instead of all", ignoreStdin: true }) };
   static override flags = {
+    ...flagsOf(COMMANDS.logs),
     follow: Flags.boolean({ char: "f", summary: "Keep printing until Ctrl-C. With --json, print one entry a line" }),
-    since: sinceFlag,
-    lines: checkedFlag(LineCount, {
-      char: "n",
-      aliases: ["limit"],
-      summary: "Only the last so many entries",
-      helpValue: "COUNT",
-    }),
-    task: Flags.string({ summary: "Only what was done for this task", helpValue: "ID" }),
   };
 
   async run(): ReturnType<Client["logs"]> {
-    const { args, flags } = await this.parse(Logs);
+    const {
+      args,
+      flags: { follow, ...flags },
+    } = await this.parse(Logs);
     // It takes its place first, so that nothing falls between the two.
-    const later = flags.follow ? this.client.events({ seat: args.name, task: flags.task }) : [];
+    const later = follow ? this.client.events({ seat: args.name, task: flags.task }) : [];
     const { entries } = await this.client.logs(args.name, flags);
-    if (this.jsonEnabled() && !flags.follow) return { entries };
+    if (this.jsonEnabled() && !follow) return { entries };
 
     const names = new Set(entries.map(({ seat }) => seat));
     const print = (entry: LogEntry): Promise<void> =>
@@ -41,11 +40,12 @@ export default class Logs extends BaseCommand {
           ? JSON.stringify(entry)
           : logLine(entry, args.name ? 0 : nameColumns([...names.add(entry.seat)]), terminalWidth()),
       );
+    const since = checked(v.optional(Since), flags.since, "--since") ?? 0;
     const after = entries.reduce((last, { seq }) => Math.max(last, seq), 0);
     for (const entry of entries) await print(entry);
     for await (const event of later) {
       const isNew = event.seq > after || event.type === "journal.gap";
-      const entry = isNew && Date.parse(event.at) >= (flags.since ?? 0) ? logEntryOf(event) : undefined;
+      const entry = isNew && Date.parse(event.at) >= since ? logEntryOf(event) : undefined;
       if (entry) await print(entry);
     }
     if (entries.length === 0) this.logToStderr("Nothing in the log.");

@@ -1,7 +1,9 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 
 export default class Pause extends BaseCommand {
@@ -9,11 +11,7 @@ export default class Pause extends BaseCommand {
   static override examples = ["<%= config.bin %> pause ada bob", '<%= config.bin %> pause --all --reason "Rebasing"'];
   static override strict = false;
   static override args = { name: Args.string({ description: "The seats to pause", ignoreStdin: true }) };
-  static override flags = {
-    all: Flags.boolean({ summary: "Pause every seat" }),
-    now: Flags.boolean({ summary: "Cut off a turn that is running" }),
-    reason: Flags.string({ summary: "Why, which status then shows", helpValue: "TEXT" }),
-  };
+  static override flags = flagsOf(COMMANDS.pause);
 
   async run(): ReturnType<Client["pause"]> {
     const { argv, flags } = await this.parse(Pause);

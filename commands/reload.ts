@@ -1,19 +1,12 @@
-import { Flags } from "@oclif/core";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 
 export default class Reload extends BaseCommand {
   static override summary = "Replace the daemon with the installed version, interrupting nothing";
-  static override flags = {
-    timeout: Flags.string({
-      summary: "How long turns may take to finish under a daemon that is too old to hand over",
-      helpValue: "DURATION",
-    }),
-  };
 
   async run(): ReturnType<Client["reload"]> {
-    const { flags } = await this.parse(Reload);
-    const result = await this.withProgress("Replacing the daemon", () => this.client.reload(flags));
+    await this.parse(Reload);
+    const result = await this.withProgress("Replacing the daemon", () => this.client.reload());
     const { replaced, supervisor } = result;
     if (!replaced) this.log("No daemon was running, so there was none to replace.");
     else if (replaced.handedOver) this.log(`The new daemon (pid ${supervisor?.pid}) has taken over.`);

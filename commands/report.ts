@@ -1,7 +1,7 @@
-import { Flags } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Report as Result } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { sinceFlag } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { reportScreen } from "../src/terminal/report-view.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";
 
@@ -10,13 +10,7 @@ const PIPED_ROWS = 25;
 export default class Report extends BaseCommand {
   static override summary = "Show on one screen what needs you, what failed and what was done";
   static override examples = ["<%= config.bin %> report --since 22:00", "<%= config.bin %> report --html night.html"];
-  static override flags = {
-    since: sinceFlag,
-    html: Flags.string({
-      summary: "Also write a page with a timeline, spending and each task's story",
-      helpValue: "FILE",
-    }),
-  };
+  static override flags = flagsOf(COMMANDS.report);
 
   async run(): Promise<Result> {
     const { flags } = await this.parse(Report);

@@ -1,6 +1,8 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { nameList } from "../src/terminal/name-list.ts";
 
 export default class Resume extends BaseCommand {
@@ -8,10 +10,7 @@ export default class Resume extends BaseCommand {
   static override examples = ["<%= config.bin %> resume ada bob", "<%= config.bin %> resume --all"];
   static override strict = false;
   static override args = { name: Args.string({ description: "The seats to resume", ignoreStdin: true }) };
-  static override flags = {
-    all: Flags.boolean({ summary: "Resume every paused seat" }),
-    force: Flags.boolean({ summary: "Also start a seat that was exported. Be sure that it runs nowhere else" }),
-  };
+  static override flags = flagsOf(COMMANDS.resume);
 
   async run(): ReturnType<Client["resume"]> {
     const { argv, flags } = await this.parse(Resume);

@@ -1,7 +1,9 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { visible } from "../src/terminal/style.ts";
 
 export default class Retire extends BaseCommand {
@@ -9,14 +11,7 @@ export default class Retire extends BaseCommand {
   static override examples = ["<%= config.bin %> retire ada --drain", "<%= config.bin %> retire --all --purge"];
   static override strict = false;
   static override args = { name: Args.string({ description: "The seats to retire", ignoreStdin: true }) };
-  static override flags = {
-    all: Flags.boolean({ summary: "Retire every seat. With --purge, that includes those already retired" }),
-    drain: Flags.boolean({ summary: "Let the current turn finish first", default: false }),
-    purge: Flags.boolean({
-      summary: "Also delete session, logs and mail, and a worktree that holds no work",
-      default: false,
-    }),
-  };
+  static override flags = flagsOf(COMMANDS.retire);
 
   async run(): ReturnType<Client["retire"]> {
     const { argv, flags } = await this.parse(Retire);

@@ -1,8 +1,9 @@
 import { Args } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import { shortId } from "../src/api/task.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { meshFlags } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
 export default class Retry extends BaseCommand {
@@ -12,7 +13,7 @@ export default class Retry extends BaseCommand {
   static override args = {
     ids: Args.string({ description: "Their ids, or the starts of them", required: true, ignoreStdin: true }),
   };
-  static override flags = meshFlags;
+  static override flags = flagsOf(COMMANDS.retry);
 
   async run(): ReturnType<Client["retry"]> {
     const { argv, flags } = await this.parse(Retry);

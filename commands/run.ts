@@ -1,11 +1,12 @@
 import { text as readText } from "node:stream/consumers";
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import { describeBranch } from "../src/api/worktree.ts";
 import type { Client, SeatStatus } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
 import { logLine } from "../src/terminal/log-view.ts";
-import { seatFlags } from "../src/terminal/seat-flags.ts";
 import { terminalWidth, visible } from "../src/terminal/style.ts";
 
 export default class Run extends BaseCommand {
@@ -16,11 +17,7 @@ export default class Run extends BaseCommand {
     task: Args.string({ description: "What to do, or - to read it from stdin", required: true, ignoreStdin: true }),
     persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents", ignoreStdin: true }),
   };
-  static override flags = {
-    ...seatFlags,
-    name: Flags.string({ summary: "The seat's name (run- and four digits)", helpValue: "NAME" }),
-    timeout: Flags.string({ summary: "Fail the task after this long (off)", helpValue: "DURATION" }),
-  };
+  static override flags = flagsOf(COMMANDS.run);
 
   async run(): ReturnType<Client["run"]> {
     const { args, flags } = await this.parse(Run);

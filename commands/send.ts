@@ -1,12 +1,12 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
-import { Duration } from "../src/api/limits.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import { shortId, type Task } from "../src/api/task.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { Sent } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { withDashedTextLast } from "../src/terminal/dashed-text.ts";
-import { checkedFlag, meshFlags } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { visible } from "../src/terminal/style.ts";
 
 export default class Send extends BaseCommand {
@@ -25,22 +25,7 @@ export default class Send extends BaseCommand {
       ignoreStdin: true,
     }),
   };
-  static override flags = {
-    wait: Flags.boolean({ summary: "Return once a seat has committed the message" }),
-    reply: Flags.boolean({
-      summary: "Wait for the answer, and print it. If the agent only answers in its chat, print that",
-    }),
-    task: Flags.boolean({ summary: "Send it as a task, which must end with an outcome. A role request always is one" }),
-    result: Flags.boolean({
-      summary: "Send it as a task, wait until it ends or asks, print the final answer, and exit 0 only if it is done",
-      exclusive: ["reply"],
-    }),
-    timeout: checkedFlag(Duration, {
-      summary: "How long to wait (10m, or no limit with --result)",
-      helpValue: "DURATION",
-    }),
-    ...meshFlags,
-  };
+  static override flags = flagsOf(COMMANDS.send);
 
   async run(): Promise<Sent> {
     // An unquoted #channel starts a shell comment, which leaves no arguments at all.

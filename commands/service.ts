@@ -1,13 +1,12 @@
-import { Flags } from "@oclif/core";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 
 export default class Service extends BaseCommand {
   static override summary = "Print a systemd user unit or a launchd plist that brings the seats back at boot";
   static override examples = ["<%= config.bin %> service > ~/.config/systemd/user/cotal-pi.service"];
-  static override flags = {
-    kind: Flags.option({ summary: "The service manager (this system's)", options: ["systemd", "launchd"] as const })(),
-  };
+  static override flags = flagsOf(COMMANDS.service);
 
   async run(): ReturnType<Client["service"]> {
     const { flags } = await this.parse(Service);

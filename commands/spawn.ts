@@ -1,12 +1,13 @@
 import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import { findUnsupported } from "../src/api/unsupported.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { SeatStatus, SpawnOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { exitSoon } from "../src/terminal/foreground.ts";
 import { fit } from "../src/terminal/layout.ts";
-import { seatFlags } from "../src/terminal/seat-flags.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";
 
 const REFUSED_FLAGS = /^--(?:(resume)|(variant)|(share-tools|share-mcp|mcp[\w-]*)|(opt|))(?:=|$)/;
@@ -21,19 +22,15 @@ export default class Spawn extends BaseCommand {
     persona: Args.string({ description: "A persona file, or the name of one in .cotal/agents", ignoreStdin: true }),
   };
   static override flags = {
-    ...seatFlags,
-    foreground: Flags.boolean({
-      summary: "Supervise the seat in this process, and show its log",
-      exclusive: ["detach"],
-    }),
-    detach: Flags.boolean({ summary: "Leave the seat to the daemon, which is the default" }),
+    ...flagsOf(COMMANDS.spawn),
+    detach: Flags.boolean({ summary: "Leave the seat to the daemon, which is the default", exclusive: ["foreground"] }),
   };
 
   async run(): Promise<SeatStatus | undefined> {
     this.#refuseUnsupported();
     const {
       args,
-      flags: { foreground, ...flags },
+      flags: { foreground, detach: _, ...flags },
     } = await this.parse(Spawn);
     const options = { ...flags, ...args };
     if (foreground) return this.#runHere(options);

@@ -1,12 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
+import { COMMANDS, type OptionsOf } from "../src/api/commands.ts";
 import { type Problem, problemOf } from "../src/api/errors.ts";
-import type { MeshFlags } from "../src/api/mesh-address.ts";
 import type { MeshStatus } from "../src/api/mesh-status.ts";
 import { type HomeStatus, retiredUnderOwnName } from "../src/api/status.ts";
-import { UsageError } from "../src/base/errors.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { meshFlags } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { meshScreen } from "../src/terminal/mesh-view.ts";
 import { seatDetail, statusScreen, totalsLine } from "../src/terminal/status-view.ts";
 import { terminalWidth, visible } from "../src/terminal/style.ts";
@@ -32,7 +31,7 @@ export default class Status extends BaseCommand {
     name: Args.string({ description: "Show this seat in detail, with its recent crashes", ignoreStdin: true }),
   };
   static override flags = {
-    all: Flags.boolean({ summary: "Include retired seats" }),
+    ...flagsOf(COMMANDS.status),
     watch: Flags.boolean({
       summary: "Refresh every second until Ctrl-C. With --json, print one line each time",
       exclusive: ["check"],
@@ -40,18 +39,17 @@ export default class Status extends BaseCommand {
       aliases: ["follow"],
     }),
     check: Flags.boolean({ summary: "Exit 1 if a seat or a task needs a person" }),
-    mesh: Flags.boolean({ summary: "Show the seats of every host on the mesh", exclusive: ["all"] }),
-    ...meshFlags,
   };
 
   async run(): Promise<HomeStatus | MeshStatus> {
-    const { args, flags } = await this.parse(Status);
-    const stray = Object.keys(meshFlags).find((flag) => flag in flags);
-    if (stray && !flags.mesh) throw new UsageError(`--${stray} says which mesh to show, so give --mesh too.`);
+    const {
+      args,
+      flags: { watch, check, ...flags },
+    } = await this.parse(Status);
     const look = (maxLines?: number): Promise<Look> =>
-      flags.mesh ? this.#lookAtMesh(args.name, flags, maxLines) : this.#lookAtHome(args.name, flags.all, maxLines);
+      flags.mesh ? this.#lookAtMesh(args.name, flags, maxLines) : this.#lookAtHome(args.name, flags, maxLines);
 
-    for (; flags.watch; await sleep(WATCH_MS)) {
+    for (; watch; await sleep(WATCH_MS)) {
       const { status, screen } = await look(process.stdout.rows).catch(outage);
       if (this.jsonEnabled()) await this.stream(JSON.stringify(status));
       else await this.stream(process.stdout.isTTY ? `\u001b[H\u001b[J${screen()}` : `${screen()}\n`);
@@ -59,12 +57,13 @@ export default class Status extends BaseCommand {
     const { status, screen, cautions, isWell } = await look();
     if (!this.jsonEnabled()) this.log(screen());
     for (const caution of [...cautions, ...status.problems]) if (caution) this.caution(caution);
-    if (flags.check && !isWell) process.exitCode = 1;
+    if (check && !isWell) process.exitCode = 1;
     return status;
   }
 
-  async #lookAtHome(name: string | undefined, withRetired: boolean, maxLines?: number): Promise<Look> {
-    const { seats: all, ...rest } = await this.client.status(name, { all: true });
+  async #lookAtHome(name: string | undefined, flags: OptionsOf<"status">, maxLines?: number): Promise<Look> {
+    const withRetired = flags.all;
+    const { seats: all, ...rest } = await this.client.status(name, { ...flags, all: true });
     const active = all.filter(({ state }) => state !== "retired");
     const seats = withRetired || name !== undefined ? all : active;
     const hidden = withRetired ? [] : retiredUnderOwnName(all);
@@ -92,7 +91,7 @@ export default class Status extends BaseCommand {
     };
   }
 
-  async #lookAtMesh(name: string | undefined, flags: MeshFlags, maxLines?: number): Promise<Look> {
+  async #lookAtMesh(name: string | undefined, flags: OptionsOf<"status">, maxLines?: number): Promise<Look> {
     const status = await this.client.status(name, { ...flags, mesh: true });
     return {
       status,

@@ -1,9 +1,9 @@
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
-import { wholeNumber } from "../src/api/limits.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { TaskList } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { checkedFlag, sinceFlag } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 import { storyView, taskTable } from "../src/terminal/task-view.ts";
 
@@ -16,21 +16,7 @@ export default class Tasks extends BaseCommand {
     "<%= config.bin %> tasks 3f2a",
   ];
   static override args = { id: Args.string({ description: "A task's id, or the start of it", ignoreStdin: true }) };
-  static override flags = {
-    state: Flags.string({
-      summary: "Only these states, separated by commas, or open or ended",
-      helpValue: "STATES",
-      multiple: true,
-      multipleNonGreedy: true,
-    }),
-    since: sinceFlag,
-    limit: checkedFlag(wholeNumber(1, 1_000_000), {
-      char: "n",
-      aliases: ["lines"],
-      summary: "Show this many, open tasks and the latest first (100, or all with --json)",
-      helpValue: "COUNT",
-    }),
-  };
+  static override flags = flagsOf(COMMANDS.tasks);
 
   async run(): Promise<TaskList> {
     const { args, flags } = await this.parse(Tasks);

@@ -1,11 +1,12 @@
 import { existsSync } from "node:fs";
-import { Args, Flags } from "@oclif/core";
+import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import { TEAM_FILE } from "../src/api/seat-spec.ts";
 import { TaskState } from "../src/api/task.ts";
 import type { LogEntry, SeatOutcome, TeamUp, UpOptions } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { replicasFlag } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
 import { advised, labelled, pad } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
@@ -26,27 +27,7 @@ export default class Up extends BaseCommand {
   static override args = {
     file: Args.string({ description: `The team file (${TEAM_FILE}, if there is one here)`, ignoreStdin: true }),
   };
-  static override flags = {
-    "dry-run": Flags.boolean({ summary: "Show what would change, and change nothing" }),
-    budget: Flags.string({ summary: "Start a period in which the team may spend this much, or off", helpValue: "USD" }),
-    until: Flags.string({
-      summary: "Start a period that ends at a time like 06:00, after a duration like 8h, or off",
-      helpValue: "WHEN",
-    }),
-    "max-awake": Flags.string({
-      summary: "How many seats with sleep-after may be awake at once, or off",
-      helpValue: "COUNT",
-    }),
-    replicas: replicasFlag,
-    foreground: Flags.boolean({
-      summary: "Run the seats in this process and show their log. SIGTERM lets turns finish, and stops them",
-      exclusive: ["dry-run"],
-    }),
-    "until-idle": Flags.boolean({
-      summary:
-        "With --foreground, exit when nothing more can happen without a person, with 0 only if every task is done",
-    }),
-  };
+  static override flags = flagsOf(COMMANDS.up);
 
   async run(): Promise<TeamUp> {
     const { args, flags } = await this.parse(Up);

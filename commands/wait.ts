@@ -1,7 +1,7 @@
-import { Duration } from "../src/api/limits.ts";
+import { COMMANDS } from "../src/api/commands.ts";
 import type { Waited } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
-import { checkedFlag } from "../src/terminal/flags.ts";
+import { flagsOf } from "../src/terminal/flags.ts";
 import { advised } from "../src/terminal/layout.ts";
 import { attentionNotes } from "../src/terminal/status-view.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
@@ -10,9 +10,7 @@ import { needNote } from "../src/terminal/task-view.ts";
 export default class Wait extends BaseCommand {
   static override summary = "Wait until no task is open, or exit 1 as soon as something needs you";
   static override examples = ["<%= config.bin %> wait --timeout 8h"];
-  static override flags = {
-    timeout: checkedFlag(Duration, { summary: "How long to wait (no limit)", helpValue: "DURATION" }),
-  };
+  static override flags = flagsOf(COMMANDS.wait);
 
   async run(): Promise<Waited> {
     const { flags } = await this.parse(Wait);

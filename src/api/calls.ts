@@ -1,33 +1,27 @@
 import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
-import { Limits } from "./limits.ts";
 import { MeshAddress } from "./mesh-address.ts";
 import { SandboxSpec } from "./sandbox.ts";
+import { SeatChanges } from "./seat-options.ts";
 import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
 import { SeatOutcome, SeatStatus } from "./status.ts";
 import { TeamLimits } from "./team-limits.ts";
 
 /** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
-export const PROTOCOL = 3;
+export const PROTOCOL = 4;
 
 export const RestartOptions = v.object({
   newSession: v.boolean(),
   updateEnv: v.boolean(),
-  model: v.optional(v.string()),
-  /** `off` takes it away. */
-  fallbackModel: v.optional(v.string()),
-  limits: v.partial(Limits),
-  /** An empty command takes the check away. */
-  verify: v.optional(v.string()),
-  setup: v.optional(v.string()),
+  changes: SeatChanges,
+  /** Null takes it away. */
+  setup: v.nullish(v.string()),
   /** The whole of its new sandbox. `false` takes it away. */
   sandbox: v.optional(v.union([v.literal(false), SandboxSpec])),
-  notify: v.optional(v.string()),
   /** What the caller would give a new seat. It is used if asked for, or if the stored environment was erased. */
   freshEnv: SeatEnv,
   extraEnv: SeatEnv,
   unsetEnv: v.optional(v.array(v.string())),
-  tools: v.optional(v.array(v.string())),
 });
 export type RestartOptions = v.InferOutput<typeof RestartOptions>;
 

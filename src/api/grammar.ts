@@ -48,6 +48,15 @@ export function listOf(item: v.GenericSchema<string>): v.GenericSchema<unknown, 
   );
 }
 
+/** As `listOf`, for a flag that can be repeated and may have commas each time. */
+export function commaList(item: v.GenericSchema<string>): v.GenericSchema<unknown, string[]> {
+  return v.pipe(
+    v.unknown(),
+    v.transform((value) => (v.is(v.array(v.string()), value) ? value.join(",") : value)),
+    listOf(item),
+  );
+}
+
 export function splitList(text: string): string[] {
   return text
     .split(",")

@@ -5,42 +5,6 @@ export const DEFAULT_MAX_REPEATS = 20;
 // It takes two to repeat a thing, and a third to ignore the warning.
 const FEWEST_REPEATS = 3;
 
-const DEFAULT_VERIFY_TIMEOUT_MS = 1_800_000;
-
-const Amount = v.pipe(v.number(), v.minValue(0));
-
-/** Durations are in milliseconds, and 0 switches a timeout or a cap off. */
-export const Limits = v.object({
-  "max-restarts": Amount,
-  "restart-delay": Amount,
-  "retry-delay": Amount,
-  "dispatch-timeout": Amount,
-  "stall-timeout": Amount,
-  "tool-timeout": Amount,
-  "dialog-timeout": Amount,
-  "sleep-after": Amount,
-  "max-cost": Amount,
-  "max-task-cost": v.optional(Amount, 0),
-  "verify-timeout": v.optional(Amount, DEFAULT_VERIFY_TIMEOUT_MS),
-  "max-repeats": v.optional(Amount, DEFAULT_MAX_REPEATS),
-});
-export type Limits = v.InferOutput<typeof Limits>;
-
-export const DEFAULT_LIMITS: Limits = {
-  "max-restarts": 5,
-  "restart-delay": 1000,
-  "retry-delay": 2000,
-  "dispatch-timeout": 30_000,
-  "stall-timeout": 600_000,
-  "tool-timeout": 0,
-  "dialog-timeout": 600_000,
-  "sleep-after": 0,
-  "max-cost": 0,
-  "max-task-cost": 0,
-  "verify-timeout": DEFAULT_VERIFY_TIMEOUT_MS,
-  "max-repeats": DEFAULT_MAX_REPEATS,
-};
-
 // Node's timers fire at once when asked for more than about 24.8 days.
 export const MAX_DURATION_MS = 24 * 86_400_000;
 const DURATION_ADVICE = "must be a duration with its unit, like 500ms, 30s, 10m or 2h";
@@ -55,6 +19,19 @@ export const Duration = v.pipe(
   v.transform((text) => parseDuration(text) ?? 0),
   v.maxValue(MAX_DURATION_MS, "must be at most 24 days"),
 );
+
+const ZERO_ADVICE = "must be above 0. For no limit, give off";
+
+/** It becomes 0 only for `off`. Whoever gives a zero may well mean "at once", and must not get "never". */
+export const Timeout = v.pipe(
+  v.string(DURATION_ADVICE),
+  v.check((text) => !isZero(text), ZERO_ADVICE),
+  Duration,
+);
+
+function isZero(text: string): boolean {
+  return /\d/.test(text) && v.safeParse(Duration, text).output === 0;
+}
 
 /** A moment, given as how long ago it was or as a time. It becomes epoch milliseconds. */
 export const Since = v.union(
@@ -71,6 +48,13 @@ export const Since = v.union(
     v.pipe(v.string(), v.regex(/^\d{4}-\d\d-\d\d/), v.transform(Date.parse), v.number()),
   ],
   "must be a duration like 2h, or a time like 22:00 or 2026-01-31T09:00",
+);
+
+/** A program may also give a date, or epoch milliseconds. */
+export const Moment: v.GenericSchema<string | number | Date, number> = v.lazy((given) =>
+  typeof given === "string"
+    ? Since
+    : v.pipe(v.union([v.number(), v.date()], "must be a time"), v.transform<number | Date, number>(Number)),
 );
 
 /** When the local clock last showed that time: today, or else yesterday. */
@@ -96,36 +80,15 @@ export function wholeNumber(min: number, max: number): v.GenericSchema<string, n
 export const LineCount = wholeNumber(0, 1_000_000_000);
 
 const COST_ADVICE = "must be an amount in US dollars above 0, like 5 or 0.50, or off";
-const Cost = v.pipe(
+export const Cost = v.pipe(
   v.string(COST_ADVICE),
   v.regex(/^(?:off|\$?(?=.*[1-9])\d*\.?\d+)$/, COST_ADVICE),
   v.transform((text) => (text === "off" ? 0 : Number(text.replace("$", "")))),
 );
 
 const REPEATS_ADVICE = `must be a whole number from ${FEWEST_REPEATS} to 999999, or off`;
-const Repeats = v.pipe(
+export const Repeats = v.pipe(
   v.string(REPEATS_ADVICE),
   v.check((text) => text === "off" || (/^\d{1,6}$/.test(text) && Number(text) >= FEWEST_REPEATS), REPEATS_ADVICE),
   v.transform((text) => (text === "off" ? 0 : Number(text))),
 );
-
-export const LIMIT_SCHEMAS: Record<keyof Limits, v.GenericSchema<string, number>> = {
-  "max-restarts": wholeNumber(0, 1_000_000),
-  "restart-delay": Duration,
-  "retry-delay": v.pipe(Duration, v.minValue(1, "must be above 0")),
-  "dispatch-timeout": Duration,
-  "stall-timeout": Duration,
-  "tool-timeout": Duration,
-  "dialog-timeout": Duration,
-  "sleep-after": Duration,
-  "max-cost": Cost,
-  "max-task-cost": Cost,
-  "verify-timeout": Duration,
-  "max-repeats": Repeats,
-};
-
-export function pickLimits(options: Partial<Limits>): Partial<Limits> {
-  return Object.fromEntries(
-    Object.entries(options).filter(([key, value]) => key in DEFAULT_LIMITS && value !== undefined),
-  );
-}

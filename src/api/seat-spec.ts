@@ -1,9 +1,9 @@
 import * as v from "valibot";
 import { Identity } from "./identity.ts";
-import { Limits } from "./limits.ts";
 import { MeshChoice } from "./mesh-address.ts";
 import { Persona, ProfileLayer } from "./persona.ts";
 import { SandboxSpec } from "./sandbox.ts";
+import { Limits, SETTING_FIELDS } from "./seat-options.ts";
 import { TeamLimits } from "./team-limits.ts";
 import { WorktreeSpec } from "./worktree.ts";
 
@@ -25,15 +25,8 @@ export const SeatSpec = v.object({
   /** The profile is `overrides`, then the persona, then `fallbacks`. They are kept apart so a persona can be edited. */
   overrides: ProfileLayer,
   fallbacks: ProfileLayer,
-  model: v.optional(v.string()),
-  fallbackModel: v.optional(v.string()),
-  /** As given with `--tools`. They take the place of the persona's. */
-  tools: v.optional(v.array(v.string())),
+  ...SETTING_FIELDS,
   limits: Limits,
-  /** The shell command that must pass before a task counts as done. */
-  verify: v.optional(v.string()),
-  /** The shell command that is told when something needs a person. */
-  notify: v.optional(v.string()),
   /** Names given with `--env`. Their values are stored apart, where `retire` can erase them. */
   envNames: v.array(v.string()),
   /** Cotal's launcher started it, and may do so again with the same identity and prompt. */
@@ -62,8 +55,4 @@ export type Team = v.InferOutput<typeof Team>;
 
 export function requestedModel({ model, persona }: SeatSpec): string | undefined {
   return model ?? persona?.model;
-}
-
-export function unlessOff(fallbackModel: string | undefined): string | undefined {
-  return fallbackModel === "off" ? undefined : fallbackModel;
 }

@@ -1,5 +1,6 @@
 import * as v from "valibot";
-import { Duration, LIMIT_SCHEMAS } from "./limits.ts";
+import { Cost, Duration, Timeout } from "./limits.ts";
+import { amount, textual } from "./options.ts";
 
 /** How long a turn may run on after `until`. */
 export const GRACE_MS = 300_000;
@@ -40,22 +41,26 @@ export interface TeamStatus {
 }
 
 const TIME_OF_DAY = /^([01]?\d|2[0-3]):([0-5]\d)$/;
-const UNTIL_ADVICE = "must be a time of day like 06:00, a duration like 8h, or off";
+const UNTIL_ADVICE = "must be a time of day like 06:00, a duration above 0 like 8h, or off";
 const AWAKE_ADVICE = "must be a whole number from 1 to 9999, or off";
 
-export const TEAM_LIMIT_SCHEMAS = {
-  budget: LIMIT_SCHEMAS["max-cost"],
-  until: v.pipe(
-    v.string(UNTIL_ADVICE),
-    v.trim(),
-    v.check((text) => TIME_OF_DAY.test(text) || v.safeParse(Duration, text).success, UNTIL_ADVICE),
-    v.transform((text) => ({ text, at: deadlineOf(text, Date.now()) })),
-  ),
-  "max-awake": v.pipe(
-    v.string(AWAKE_ADVICE),
-    v.regex(/^(?:off|[1-9]\d{0,3})$/, AWAKE_ADVICE),
-    v.transform((text) => (text === "off" ? 0 : Number(text))),
-  ),
+const Deadline = v.pipe(
+  v.string(UNTIL_ADVICE),
+  v.trim(),
+  v.check((text) => TIME_OF_DAY.test(text) || v.is(Timeout, text), UNTIL_ADVICE),
+  v.transform((text) => ({ text: text, at: deadlineOf(text, Date.now()) })),
+);
+const AwakeCount = v.pipe(
+  v.string(AWAKE_ADVICE),
+  v.regex(/^(?:off|[1-9]\d{0,3})$/, AWAKE_ADVICE),
+  v.transform((count) => (count === "off" ? 0 : Number(count))),
+);
+
+/** Flags of `up`, and keys at the top of a team file. A flag stays in force until the file's own value changes. */
+export const TEAM_LIMIT_OPTIONS = {
+  budget: amount(Cost, "USD", "Start a period in which the team may spend this much, or off"),
+  until: textual(Deadline, "WHEN", "Start a period that ends at a time like 06:00, after a duration like 8h, or off"),
+  "max-awake": amount(AwakeCount, "COUNT", "How many seats with sleep-after may be awake at once, or off"),
 };
 
 /** A time of day is its next coming, on the local clock. */

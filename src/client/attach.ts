@@ -1,4 +1,8 @@
+import * as v from "valibot";
 import type { HostApi } from "../api/calls.ts";
+import type { CheckedOf } from "../api/commands.ts";
+import { checked } from "../api/grammar.ts";
+import { AnyText } from "../api/options.ts";
 import { hasOpenWish, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { UsageError } from "../base/errors.ts";
@@ -10,9 +14,10 @@ import { throughRestarts } from "./hosts.ts";
 import { readLog } from "./logs.ts";
 import { ownSeat } from "./own-seat.ts";
 import { seatStatus } from "./status.ts";
-import type { Attachment, TuiOptions } from "./types.ts";
+import type { Attachment } from "./types.ts";
 
 const LOOK_MS = 100;
+const AnyDialog = v.object({ id: AnyText }, "must be the dialog of a seat's status");
 
 type Call = <Result>(work: (context: Context) => Promise<Result>) => Promise<Result>;
 
@@ -30,15 +35,22 @@ export async function attach(context: Context, name: string, call: Call): Promis
     recent,
     events: events(context, { seat: id, after, signal: detached.signal }),
     status: () => call((later) => seatStatus(later, id)),
-    prompt: (text) => ask((host) => host.prompt({ id, text })),
+    prompt: (text) => ask((host) => host.prompt({ id, text: checked(AnyText, text, "text") })),
     abort: () => ask((host) => host.abort({ id })),
-    answer: (dialog, value) => ask((host) => host.answer({ id, dialogId: dialog.id, value })),
+    answer: (dialog, value) =>
+      ask((host) =>
+        host.answer({ id, dialogId: checked(AnyDialog, dialog, "dialog").id, value: checked(AnyText, value, "value") }),
+      ),
     detach: () => detached.abort(),
   };
 }
 
 /** Returns once the person has quit Pi, and a seat that was paused for that has started again. */
-export async function attachTui(context: Context, name: string, { onPausing }: TuiOptions): Promise<SeatStatus> {
+export async function attachTui(
+  context: Context,
+  name: string,
+  { onPausing }: CheckedOf<"attach">,
+): Promise<SeatStatus> {
   const { id, state } = await seatStatus(context, name);
   if (ownSeat(context) === id) throw new UsageError("A seat cannot open its own session a second time.");
   if (state === "working") onPausing?.();

@@ -4,6 +4,7 @@ import { open, rename, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { commandLine } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
@@ -23,9 +24,9 @@ import { readSeat, readSeats, refOf, requireSeat, seatPaths } from "../seat/stor
 import { hasVisitor, sessionInUse } from "../seat/visit.ts";
 import type { Context } from "./context.ts";
 import { throughRestarts } from "./hosts.ts";
-import type { ExportOptions } from "./move-types.ts";
 import { ownSeat } from "./own-seat.ts";
 import { chosen } from "./pause.ts";
+import type { ExportOptions } from "./types.ts";
 
 type Write = (bytes: AsyncIterable<Buffer>) => Promise<void>;
 
@@ -34,10 +35,10 @@ const SHARED_MESH_PATIENCE_MS = 5000;
 export async function exportSeats(
   context: Context,
   names: string | string[],
-  options: ExportOptions,
+  options: CheckedOf<"export">,
 ): Promise<{ seats: SeatStatus[] }> {
   const { home, cwd } = context;
-  const { output, all = false, now = false, signal } = options ?? {};
+  const { output, all = false, now = false, signal } = options;
   if (!output) throw new UsageError("output: give the path of a file, or a stream.");
   const ids = await chosen(context, "export", names, all, () => true);
   if (ids.length === 0) throw new Failure("no_such_seat", "This home has no seat to export.");

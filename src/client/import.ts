@@ -13,7 +13,7 @@ import { receiptOf, withScratch } from "../move/scratch.ts";
 import { stage } from "../move/staging.ts";
 import { findPair } from "../pi/install.ts";
 import type { Context } from "./context.ts";
-import type { Imported, ImportOptions } from "./move-types.ts";
+import type { Imported, ImportOptions } from "./types.ts";
 
 export async function importSeats(
   context: Context,

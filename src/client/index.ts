@@ -1,15 +1,18 @@
 import { resolve } from "node:path";
+import * as v from "valibot";
+import { checkArguments, type CheckedOf, type CommandName, COMMANDS, type ResultOf } from "../api/commands.ts";
 import { Failure, problemOf } from "../api/errors.ts";
-import type { MeshFlags } from "../api/mesh-address.ts";
+import { AnyText, callback, checkOptions, type Option } from "../api/options.ts";
+import { MESH_OPTIONS } from "../api/seat-options.ts";
+import { UsageError } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { locateHome } from "../config/home.ts";
 import type { Caller } from "../local/caller.ts";
 import type { Context } from "./context.ts";
 import { events } from "./events.ts";
 import { Hosts } from "./hosts.ts";
-import { refuseMisspelt } from "./spelling.ts";
 import { status, statusOfMesh } from "./status.ts";
-import type { Client, ConnectOptions, TuiOptions } from "./types.ts";
+import type { Client, ConnectOptions } from "./types.ts";
 
 export type { Dialog } from "../api/dialog.ts";
 export { type ErrorCode, Failure } from "../api/errors.ts";
@@ -24,10 +27,28 @@ export type { Need, Task, TaskState, TaskStep } from "../api/task.ts";
 export type { Commit, WorktreeStatus } from "../api/worktree.ts";
 export type * from "./types.ts";
 
-type Method<Args extends unknown[], Result> = (context: Context, ...args: Args) => Promise<Result>;
+/** A method's arguments as `checkArguments` passes them on. */
+type CheckedArguments<Name extends CommandName, Args = Parameters<Client[Name]>> = {
+  [Index in keyof Args]: Args[Index] extends string | string[] | AsyncIterable<unknown> | undefined
+    ? Args[Index]
+    : CheckedOf<Name>;
+};
+type Method<Name extends CommandName> = (
+  context: Context,
+  ...args: Extract<CheckedArguments<Name>, unknown[]>
+) => Promise<Name extends "attach" | "spawn" | "status" ? unknown : ResultOf<Name>>;
+
+const CONNECT_OPTIONS = {
+  home: { schema: AnyText },
+  cwd: { schema: AnyText },
+  env: { schema: v.record(v.string(), v.optional(AnyText), "must be a map of names to values") },
+  onWarning: callback(),
+  onProgress: callback(),
+} satisfies Record<keyof ConnectOptions, Option>;
 
 /** A client of one home. It holds nothing open between calls, so there is nothing to close. */
 export async function connect(options: ConnectOptions = {}): Promise<Client> {
+  orFailure(() => checkOptions(CONNECT_OPTIONS, options));
   const { cwd = process.cwd(), onWarning = () => undefined, onProgress = () => undefined } = options;
   // A seat's own cotal-pi commands must find the home that the seat lives in.
   const env = {
@@ -41,62 +62,74 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     try {
       return await work({ ...caller, hosts, say: onProgress }).finally(() => hosts.close());
     } catch (cause) {
-      const { code, message } = problemOf(cause);
-      const safe = masked(message);
-      throw cause instanceof Failure && safe === message ? cause : new Failure(code, safe, { cause });
+      throw failureOf(cause);
     }
   };
   // Each method is loaded when it is first called, so that no command waits for the code of the others.
-  const method =
-    <Args extends unknown[], Result>(load: () => Promise<Method<Args, Result>>) =>
-    (...args: Args): Promise<Result> =>
+  const method = <Name extends CommandName>(name: Name, load: () => Promise<Method<Name>>): Client[Name] =>
+    ((...given: unknown[]) =>
       call(async (context) => {
-        args.forEach(refuseMisspelt);
+        const args = checkArguments(name, given) as Extract<CheckedArguments<Name>, unknown[]>;
         return (await load())(context, ...args);
-      });
+      })) as unknown as Client[Name];
   // For the methods whose results hold what an agent has said or printed.
-  const masking = <Args extends unknown[], Result>(
-    load: () => Promise<Method<Args, Result>>,
-  ): ((...args: Args) => Promise<Result>) =>
-    method(async () => {
+  const masking = <Name extends CommandName>(name: Name, load: () => Promise<Method<Name>>): Client[Name] =>
+    method(name, async () => {
       (await import("../seat/secrets.ts")).learnHomeSecrets(caller.home, env);
       const work = await load();
-      return async (context: Context, ...args: Args) => masked(await work(context, ...args));
+      return async (context, ...args) => masked(await work(context, ...args));
     });
 
   return {
-    answer: masking(async () => (await import("./seat-control.ts")).answer),
-    attach: method(async () => {
+    answer: masking("answer", async () => (await import("./seat-control.ts")).answer),
+    attach: method("attach", async () => {
       const { attach, attachTui } = await import("./attach.ts");
-      return (context: Context, name: string, flags?: TuiOptions): Promise<unknown> =>
-        flags?.tui ? attachTui(context, name, flags) : attach(context, name, call);
-    }) as Client["attach"],
-    cancel: method(async () => (await import("./task-control.ts")).cancel),
-    autocomplete: method(async () => (await import("./autocomplete.ts")).autocomplete),
-    doctor: method(async () => (await import("./doctor.ts")).doctor),
-    down: method(async () => (await import("./lifetime.ts")).down),
-    export: method(async () => (await import("./export.ts")).exportSeats),
-    import: method(async () => (await import("./import.ts")).importSeats),
-    inbox: masking(async () => (await import("./inbox.ts")).inbox),
-    init: method(async () => (await import("./init.ts")).init),
-    link: method(async () => (await import("./link.ts")).link),
-    logs: masking(async () => (await import("./logs.ts")).logs),
-    reload: method(async () => (await import("./lifetime.ts")).reload),
-    report: masking(async () => (await import("./report.ts")).report),
-    pause: method(async () => (await import("./pause.ts")).pause),
-    resume: method(async () => (await import("./pause.ts")).resume),
-    restart: method(async () => (await import("./start.ts")).restart),
-    retire: method(async () => (await import("./seat-control.ts")).retire),
-    retry: method(async () => (await import("./task-control.ts")).retry),
-    run: masking(async () => (await import("./run.ts")).run),
-    send: masking(async () => (await import("./send.ts")).send),
-    service: method(async () => (await import("./service.ts")).service),
-    spawn: method(async () => (await import("./start.ts")).spawn) as Client["spawn"],
-    status: ((name?: string, flags: { all?: boolean; mesh?: boolean } & MeshFlags = {}) =>
-      call<unknown>((context) => (flags.mesh ? statusOfMesh : status)(context, name, flags))) as Client["status"],
-    tasks: masking(async () => (await import("./tasks.ts")).tasks),
-    up: method(async () => (await import("./up.ts")).up),
-    wait: masking(async () => (await import("./wait.ts")).wait),
-    events: (filter) => events(caller, filter),
+      return (context, name, flags) => (flags.tui ? attachTui(context, name, flags) : attach(context, name, call));
+    }),
+    cancel: method("cancel", async () => (await import("./task-control.ts")).cancel),
+    autocomplete: method("autocomplete", async () => (await import("./autocomplete.ts")).autocomplete),
+    doctor: method("doctor", async () => (await import("./doctor.ts")).doctor),
+    down: method("down", async () => (await import("./lifetime.ts")).down),
+    export: method("export", async () => (await import("./export.ts")).exportSeats),
+    import: method("import", async () => (await import("./import.ts")).importSeats),
+    inbox: masking("inbox", async () => (await import("./inbox.ts")).inbox),
+    init: method("init", async () => (await import("./init.ts")).init),
+    link: method("link", async () => (await import("./link.ts")).link),
+    logs: masking("logs", async () => (await import("./logs.ts")).logs),
+    reload: method("reload", async () => (await import("./lifetime.ts")).reload),
+    report: masking("report", async () => (await import("./report.ts")).report),
+    pause: method("pause", async () => (await import("./pause.ts")).pause),
+    resume: method("resume", async () => (await import("./pause.ts")).resume),
+    restart: method("restart", async () => (await import("./start.ts")).restart),
+    retire: method("retire", async () => (await import("./seat-control.ts")).retire),
+    retry: method("retry", async () => (await import("./task-control.ts")).retry),
+    run: masking("run", async () => (await import("./run.ts")).run),
+    send: masking("send", async () => (await import("./send.ts")).send),
+    service: method("service", async () => (await import("./service.ts")).service),
+    spawn: method("spawn", async () => (await import("./start.ts")).spawn),
+    status: method("status", async () => (context, name, flags = {}) => {
+      const stray = Object.keys(flags).find((flag) => flag in MESH_OPTIONS);
+      if (stray && !flags.mesh) throw new UsageError(`--${stray} says which mesh to show, so give --mesh too.`);
+      return (flags.mesh ? statusOfMesh : status)(context, name, flags);
+    }),
+    tasks: masking("tasks", async () => (await import("./tasks.ts")).tasks),
+    up: method("up", async () => (await import("./up.ts")).up),
+    wait: masking("wait", async () => (await import("./wait.ts")).wait),
+    events: (filter = {}) => orFailure(() => events(caller, checkOptions(COMMANDS.events.options, filter))),
   };
+}
+
+/** Whatever went wrong, the caller gets a `Failure` that holds no secret. */
+function failureOf(cause: unknown): Failure {
+  const { code, message } = problemOf(cause);
+  const safe = masked(message);
+  return cause instanceof Failure && safe === message ? cause : new Failure(code, safe, { cause });
+}
+
+function orFailure<Result>(work: () => Result): Result {
+  try {
+    return work();
+  } catch (cause) {
+    throw failureOf(cause);
+  }
 }

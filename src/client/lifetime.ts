@@ -60,14 +60,13 @@ export async function down(
   }
 }
 
-export async function reload(context: Context, { timeout }: { timeout?: Duration } = {}): ReturnType<Client["reload"]> {
+export async function reload(context: Context): ReturnType<Client["reload"]> {
   const { hosts, env, say } = context;
-  const timeoutMs = durationOf(timeout ?? 0, "timeout") || Infinity;
   const { daemon } = await hosts.ofAnyVersion();
   const canHandOver = daemon?.link === LINK_VERSION;
   if (daemon && canHandOver) await daemon.api.handOver({ command: daemonCommand(), path: env.PATH ?? "" });
   else if (daemon) {
-    await turnsHaveEnded(context, daemon, timeoutMs);
+    await turnsHaveEnded(context, daemon, Infinity);
     // Unlike `down`, this leaves every seat wanting to run.
     process.kill(daemon.pid, "SIGTERM");
   }

@@ -1,6 +1,4 @@
-import * as v from "valibot";
 import type { HostApi } from "../api/calls.ts";
-import { checked, Text } from "../api/grammar.ts";
 import { wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
@@ -20,12 +18,11 @@ export async function pause(
   names: string | string[],
   { all = false, now = false, reason }: PauseOptions = {},
 ): Promise<{ seats: SeatStatus[] }> {
-  const why = checked(v.optional(Text), reason, "reason");
   const ids = await chosen(context, "pause", names, all, () => true);
   const caller = ownSeat(context);
   if (caller && ids.includes(caller))
     context.warn("This command runs in a seat, so that seat pauses when its turn has ended.");
-  return askEach(context, ids, (host, id) => host.pause({ id, now, reason: why, caller }));
+  return askEach(context, ids, (host, id) => host.pause({ id, now, reason, caller }));
 }
 
 export async function resume(

@@ -1,10 +1,5 @@
-import { checked } from "../api/grammar.ts";
-import { describeMesh, type MeshChoice, Replicas } from "../api/mesh-address.ts";
+import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { UsageError } from "../base/errors.ts";
-
-export function replicasOf({ replicas }: { replicas?: string | number }): number | undefined {
-  return replicas === undefined ? undefined : checked(Replicas, String(replicas), "replicas");
-}
 
 /** Sets up the spaces of the meshes for which replicas were asked, and gives what to warn of. */
 export async function prepareReplicas(meshes: MeshChoice[]): Promise<string[]> {

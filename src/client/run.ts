@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { splitAdvice } from "../api/advice.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { isOpen, openQuestion, type Task } from "../api/task.ts";
@@ -19,12 +20,11 @@ import { spawn } from "./start.ts";
 import { seatStatus } from "./status.ts";
 import { cancel } from "./task-control.ts";
 import { noSuchTask } from "./tasks.ts";
-import type { RunOptions } from "./types.ts";
 
 export async function run(
   context: Context,
   text: string,
-  options: RunOptions = {},
+  options: CheckedOf<"run"> = {},
 ): Promise<{ task: Task; seat: SeatStatus }> {
   if (!text.trim()) throw new UsageError("The task is empty. Say what to do.");
   const { timeout = 0, signal, onReady, name = `run-${randomBytes(2).toString("hex")}`, ...settings } = options;

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { commandLine } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { isActive } from "../api/seat-record.ts";
 import { isSamePath } from "../base/files.ts";
@@ -11,7 +12,7 @@ import type { Context } from "./context.ts";
 import { throughRestarts } from "./hosts.ts";
 import { status } from "./status.ts";
 import { tasks } from "./tasks.ts";
-import type { TeamUp, UpOptions } from "./types.ts";
+import type { TeamUp } from "./types.ts";
 
 const RETRY_MS = 20;
 
@@ -20,7 +21,7 @@ export async function runTeamHere(
   context: Context,
   teamFile: string | undefined,
   bringUp: () => Promise<TeamUp>,
-  { "until-idle": stopsWhenIdle, onReady, signal, forceSignal }: UpOptions,
+  { "until-idle": stopsWhenIdle, onReady, signal, forceSignal }: CheckedOf<"up">,
 ): Promise<TeamUp> {
   const since = Date.now();
   const daemon = await becomeDaemon(context, teamFile);

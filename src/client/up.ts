@@ -1,21 +1,13 @@
 import { existsSync } from "node:fs";
 import { relative, resolve } from "node:path";
-import type * as v from "valibot";
 import { commandLine } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
-import { checked } from "../api/grammar.ts";
 import { dollars } from "../api/report-words.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import { type Team, TEAM_FILE } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
-import {
-  hasLimits,
-  type Period,
-  periodAfterUp,
-  TEAM_LIMIT_SCHEMAS,
-  type TeamLimits,
-  teamStatusOf,
-} from "../api/team-limits.ts";
+import { hasLimits, type Period, periodAfterUp, teamStatusOf } from "../api/team-limits.ts";
 import { UsageError } from "../base/errors.ts";
 import { placerFor, readTeam, withReplicas } from "../config/team.ts";
 import { teamFileAbove } from "../config/team-place.ts";
@@ -24,15 +16,15 @@ import { readHome } from "../seat/store.ts";
 import { sharedRoleWarnings } from "../seat/team-match.ts";
 import { Periods } from "../supervisor/periods.ts";
 import type { Context } from "./context.ts";
-import { prepareReplicas, replicasOf } from "./replicas.ts";
-import type { TeamUp, UpOptions } from "./types.ts";
+import { prepareReplicas } from "./replicas.ts";
+import type { TeamUp } from "./types.ts";
 
-export async function up(context: Context, file?: string, options: UpOptions = {}): Promise<TeamUp> {
+export async function up(context: Context, file?: string, options: CheckedOf<"up"> = {}): Promise<TeamUp> {
   const { hosts, home, cwd, env, warn } = context;
   if (options["until-idle"] && !options.foreground) throw new UsageError("--until-idle needs --foreground.");
   const path = resolve(cwd, file ?? TEAM_FILE);
   const declared = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
-  const replicas = replicasOf(options);
+  const { replicas, budget, until, "max-awake": maxAwake } = options;
   const above = declared ? undefined : teamFileAbove(cwd);
   const advice = above
     ? `Name the nearest one with: ${commandLine("up", [relative(cwd, above)])}`
@@ -40,7 +32,7 @@ export async function up(context: Context, file?: string, options: UpOptions = {
   const noTeam = `there is no ${TEAM_FILE} here. ${advice}`;
   if (replicas && !declared) throw new UsageError(`--replicas belongs to a team, and ${noTeam}`);
   const team = declared && replicas ? withReplicas(declared, replicas) : declared;
-  const flags = flagsOf(options);
+  const flags = { budget, until, "max-awake": maxAwake };
   if (!team && Object.values(flags).some((limit) => limit !== undefined))
     throw new UsageError(`These limits belong to a team, and ${noTeam}`);
   // A job in the foreground must not start another project's seat, outside its budget.
@@ -81,15 +73,6 @@ export async function up(context: Context, file?: string, options: UpOptions = {
   if (!options.foreground) return bringUp();
   const { runTeamHere } = await import("./team-in-foreground.ts");
   return runTeamHere(context, team?.path, bringUp, options);
-}
-
-function flagsOf(options: UpOptions): TeamLimits {
-  const read = <T>(name: keyof TeamLimits, schema: v.GenericSchema<string, T>): T | undefined =>
-    options[name] === undefined
-      ? undefined
-      : checked(schema, String(options[name] === 0 ? "off" : options[name]), `--${name}`);
-  const { budget, until, "max-awake": maxAwake } = TEAM_LIMIT_SCHEMAS;
-  return { budget: read("budget", budget), until: read("until", until), "max-awake": read("max-awake", maxAwake) };
 }
 
 function warningsFor(team: Team, period: Period | undefined, records: SeatRecord[]): string[] {

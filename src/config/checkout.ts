@@ -1,10 +1,10 @@
 import { existsSync, realpathSync } from "node:fs";
 import { basename, join, relative } from "node:path";
-import { Failure } from "../api/errors.ts";
+import { OptionError } from "../api/options.ts";
+import type { SeatOptions } from "../api/seat-options.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
 import { digest } from "../base/digest.ts";
-import { UsageError } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
 import { locateHome } from "./home.ts";
 import { ancestors } from "./recorded-mesh.ts";
@@ -20,20 +20,22 @@ export function findCheckout(folder: string): string | undefined {
 }
 
 export function chooseWorktree(
-  options: { worktree?: boolean; setup?: string },
+  options: Pick<SeatOptions, "worktree" | "setup">,
   cwd: string,
   env: NodeJS.ProcessEnv,
 ): WorktreeSpec | undefined {
-  const setup = options.setup?.trim() || undefined;
+  const setup = options.setup ?? undefined;
   // A seat of a team may say no to both, where the defaults have both.
   if (setup && options.worktree === undefined)
-    throw new UsageError("setup: runs only in a new worktree. Turn worktree on, or leave setup out.");
+    throw new OptionError("setup", "runs only in a new worktree. Turn worktree on, or leave setup out.");
   if (!options.worktree) return undefined;
   const checkout = findCheckout(cwd);
   if (!checkout)
-    throw new Failure(
+    throw new OptionError(
+      "worktree",
+      () =>
+        `${cwd} is in no git repository, so it can have no worktree. Run "git init" there and make a first commit, or choose another folder.`,
       "worktree_failed",
-      `${cwd} is in no git repository, so it can have no worktree. Run "git init" there and make a first commit, or choose another folder.`,
     );
   const parent = join(locateHome(env).root, "worktrees", `${plainName(basename(checkout))}-${shortDigest(checkout)}`);
   return { checkout, subfolder: isBare(checkout) ? "" : relative(checkout, realpathSync(cwd)), parent, setup };

@@ -1,5 +1,5 @@
 import { isWebSocket, type MeshAddress } from "../api/mesh-address.ts";
-import { UsageError } from "../base/errors.ts";
+import { OptionError } from "../api/options.ts";
 import { splitList } from "../api/grammar.ts";
 
 export interface Link {
@@ -15,11 +15,9 @@ export function parseLink(text: string): Link {
   const space = url?.pathname.split("/")[1];
   // A bare /, ? or # in a secret ends the host early, and the rest of the secret would be shown as the space.
   if (/^[^/]*\/\/[^/?#@]*[/?#].*@/.test(text))
-    throw new UsageError("The link's secret has a /, ? or #. Write them as %2F, %3F and %23, and an @ as %40.");
+    throw badLink("The link's secret has a /, ? or #. Write them as %2F, %3F and %23, and an @ as %40.");
   if (!url?.hostname || !space || !["cotal:", "cotals:"].includes(url.protocol)) {
-    throw new UsageError(
-      "That is not a Cotal link. It looks like cotal://[token@]host[:port]/space, or cotals:// for TLS.",
-    );
+    throw badLink("That is not a Cotal link. It looks like cotal://[token@]host[:port]/space, or cotals:// for TLS.");
   }
   const [user, pass] = [decode(url.username), decode(url.password)];
   const secret = pass ? { user, pass } : user ? { token: user } : {};
@@ -50,17 +48,17 @@ export function parseServers(list: string): Pick<MeshAddress, "servers" | "tls">
   const urls = splitList(list).map((server) => {
     const url = URL.parse(server.includes("://") ? server : `nats://${server}`);
     if (!url?.hostname || !["nats:", "tls:", "ws:", "wss:"].includes(url.protocol)) {
-      throw new UsageError(
+      throw badServer(
         "A server address looks like nats://host:4222, tls://host:4222 or wss://host/path. Separate several with commas.",
       );
     }
     if (url.username || url.password || (isWebSocket(url.protocol) && url.search))
-      throw new UsageError("A server address cannot hold a secret. Use a link or COTAL_TOKEN.");
+      throw badServer("A server address cannot hold a secret. Use a link or COTAL_TOKEN.");
     return url;
   });
-  if (urls.length === 0) throw new UsageError("The server list is empty. Give an address like nats://host:4222.");
+  if (urls.length === 0) throw badServer("The server list is empty. Give an address like nats://host:4222.");
   if (new Set(urls.map(({ protocol }) => (isWebSocket(protocol) ? protocol : "nats:"))).size > 1)
-    throw new UsageError("If one server address is wss:// or ws://, all must be the same. Give one kind.");
+    throw badServer("If one server address is wss:// or ws://, all must be the same. Give one kind.");
   return { servers: urls.map(serverOf), tls: urls.some(({ protocol }) => ["tls:", "wss:"].includes(protocol)) };
 }
 
@@ -72,7 +70,15 @@ function serverOf(url: URL): string {
 function decode(part: string): string {
   try {
     return decodeURIComponent(part);
-  } catch (cause) {
-    throw new UsageError("The link has a stray %. Write it as %25.", { cause });
+  } catch {
+    throw badLink("The link has a stray %. Write it as %25.");
   }
+}
+
+function badLink(message: string): OptionError {
+  return new OptionError("link", () => message);
+}
+
+function badServer(message: string): OptionError {
+  return new OptionError(["server", "link"], () => message);
 }

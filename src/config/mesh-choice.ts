@@ -2,6 +2,7 @@ import { resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
 import { checked } from "../api/grammar.ts";
 import { Domain, isWebSocket, type MeshAddress, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
+import { OptionError } from "../api/options.ts";
 import { UsageError } from "../base/errors.ts";
 import { USER_AUTH_REFUSAL } from "./launch-material.ts";
 import { parseLink, parseServers } from "./link.ts";
@@ -20,13 +21,14 @@ export interface MeshOptions extends MeshFlags {
 /** Flags, then variables, then the mesh that `cotal up` recorded, then the local one. */
 export function chooseMesh(flags: MeshOptions, env: NodeJS.ProcessEnv, cwd: string): MeshChoice {
   if (env.COTAL_BEARER_CMD) throw new Failure("unsupported", USER_AUTH_REFUSAL);
-  if (flags.link && flags.server) throw new UsageError("--link and --server both name a mesh. Give one.");
+  if (flags.link && flags.server)
+    throw new OptionError("link", (spell) => `${spell("link")} and ${spell("server")} both name a mesh. Give one.`);
   const file = (path: string | undefined): string | undefined => (path ? resolve(cwd, path) : undefined);
   const creds = file(flags.creds ?? env.COTAL_CREDS);
   const { replicas } = flags;
   const remote = (address: MeshAddress, channels: string[] = []): MeshChoice => {
     if (creds && (address.token || address.user))
-      throw new UsageError("Creds cannot be combined with a token or a password. Give one.");
+      throw new OptionError("creds", () => "Creds cannot be combined with a token or a password. Give one.");
     const space = flags.space ?? address.space;
     const domain = flags["js-domain"] ?? (env.COTAL_JS_DOMAIN || undefined);
     const storage = { replicas, domain: domain === undefined ? undefined : checked(Domain, domain, "js-domain") };
@@ -51,11 +53,25 @@ export function chooseMesh(flags: MeshOptions, env: NodeJS.ProcessEnv, cwd: stri
 
   const recorded = findRecordedMesh(env, cwd, space);
   if (!recorded) {
-    if (creds) throw new UsageError("Creds need a mesh to be used on. Add --server and --space, or --link.");
+    if (creds)
+      throw new OptionError(
+        "creds",
+        (spell) =>
+          `Creds need a mesh to be used on. Add ${spell("server")} and ${spell("space")}, or ${spell("link")}.`,
+      );
     if (replicas !== undefined && replicas > 1)
-      throw new UsageError("replicas: the local mesh is a single broker. Name a cluster with --server or --link.");
+      throw new OptionError(
+        "replicas",
+        (spell) =>
+          `The local mesh is a single broker. For replicas, name a cluster with ${spell("server")} or ${spell("link")}.`,
+      );
     const stray = REMOTE_ONLY.find((name) => flags[name]);
-    if (stray) throw new UsageError(`${stray}: the local mesh has no use for it. Name a mesh with --server or --link.`);
+    if (stray)
+      throw new OptionError(
+        stray,
+        (spell) =>
+          `The local mesh has no use for ${spell(stray)}. Name a mesh with ${spell("server")} or ${spell("link")}.`,
+      );
     return { kind: "local", space: space ?? CLI_SPACE };
   }
   if (recorded.mode === "user") throw new Failure("unsupported", `Mesh "${recorded.space}": ${USER_AUTH_REFUSAL}`);
@@ -86,7 +102,11 @@ function chooseTls(
 ): Pick<MeshAddress, "tls" | "ca" | "extraCa" | "cert" | "key" | "tlsFirst"> {
   const ca = file(flags["tls-ca"] ?? env.COTAL_TLS_CA);
   const [cert, key] = [file(flags["tls-cert"] ?? env.COTAL_TLS_CERT), file(flags["tls-key"] ?? env.COTAL_TLS_KEY)];
-  if (!cert !== !key) throw new UsageError("A client certificate needs both --tls-cert and --tls-key. Give both.");
+  if (!cert !== !key)
+    throw new OptionError(
+      ["tls-cert", "tls-key"],
+      (spell) => `A client certificate needs both ${spell("tls-cert")} and ${spell("tls-key")}. Give both.`,
+    );
   const tlsFirst = (flags["tls-first"] ?? isOn(env, "COTAL_TLS_FIRST")) || undefined;
   const tls = isAsked || Boolean(ca ?? cert ?? tlsFirst) || isOn(env, "COTAL_TLS");
   if (tls && servers.some((server) => isWebSocket(server) && !server.startsWith("wss:")))

@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { Failure } from "../api/errors.ts";
+import { OptionError } from "../api/options.ts";
 import type { ProfileLayer } from "../api/persona.ts";
 import { type Creds, identityFromCreds, readCreds } from "./creds.ts";
 import { Actor, Channel, ChannelPattern, checked, covers, LifecycleUid, listOf, Role } from "../api/grammar.ts";
@@ -37,7 +37,7 @@ export function composeProfile(name: string, layers: (ProfileLayer | undefined)[
     muted: pick("muted") ?? [],
   };
   const problem = findAccessProblem(profile);
-  if (problem) throw new Failure("bad_persona", `${problem[0]}: ${problem[1]}.`);
+  if (problem) throw new OptionError(problem[0], `${problem[1]}.`, "bad_persona");
   return profile;
 }
 

@@ -1,29 +1,25 @@
 import { realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
-import * as v from "valibot";
-import { checked, listOf, Text } from "../api/grammar.ts";
 import { secretFiles } from "../api/mesh-address.ts";
-import { HostRule, type SandboxSpec } from "../api/sandbox.ts";
-import type { SandboxOptions } from "../api/seat-flags.ts";
+import { type Checked, OptionError } from "../api/options.ts";
+import type { SandboxSpec } from "../api/sandbox.ts";
+import type { SANDBOX_OPTIONS } from "../api/seat-options.ts";
 import type { SeatGroup } from "../api/seat-spec.ts";
-import { UsageError } from "../base/errors.ts";
 import { ifReadable } from "../base/files.ts";
 
 const NONE = "none";
 
 /** The sandbox that the options ask for, on top of the one that a seat has. Lists grow, and `none` empties them. */
 export function chooseSandbox(
-  options: SandboxOptions,
+  options: Checked<typeof SANDBOX_OPTIONS>,
   env: NodeJS.ProcessEnv,
   base: string,
   current?: SandboxSpec,
 ): SandboxSpec | undefined {
-  const isOn = checked(v.optional(v.boolean("must be true or false")), options.sandbox, "sandbox");
-  const hosts = checked(listOf(HostRule), (options["allow-host"] ?? []).join(","), "allow-host");
-  const paths = checked(v.array(Text, "must be a list"), options["allow-write"] ?? [], "allow-write");
+  const { sandbox: isOn, "allow-host": hosts = [], "allow-write": paths = [] } = options;
   if (isOn === undefined && !current && hosts.length + paths.length > 0)
-    throw new UsageError(`${hosts.length > 0 ? "allow-host" : "allow-write"}: needs the sandbox. Turn that on too.`);
+    throw new OptionError(hosts.length > 0 ? "allow-host" : "allow-write", "needs the sandbox. Turn that on too.");
   if (!(isOn ?? current)) return undefined;
   const place = (path: string): string =>
     path === NONE ? path : realPlace(resolve(base, path.replace(/^~(?=\/|$)/, env.HOME || homedir())));

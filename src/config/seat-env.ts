@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { OptionError } from "../api/options.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
-import { UsageError } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
 import { isTrusted, piAgentFolder } from "./pi-project.ts";
 
@@ -42,11 +42,12 @@ export function resolveExtraEnv(entries: readonly string[], env: NodeJS.ProcessE
     entries.map((entry) => {
       const [, name, given] = /^([A-Za-z_]\w*)(?:=([^\0]*))?$/.exec(entry) ?? [];
       if (!name)
-        throw new UsageError(`env: "${entry.split("=")[0]}" is not a variable name. Write NAME or NAME=VALUE.`);
+        throw new OptionError("env", `"${entry.split("=")[0]}" is not a variable name. Write NAME or NAME=VALUE.`);
       if (IDENTITY.test(name))
-        throw new UsageError(`env: ${name} would give the seat's shell a mesh identity. Leave it out.`);
+        throw new OptionError("env", `${name} would give the seat's shell a mesh identity. Leave it out.`);
       const value = given ?? env[name];
-      if (value === undefined) throw new UsageError(`env: ${name} is not set here. Export it, or write ${name}=VALUE.`);
+      if (value === undefined)
+        throw new OptionError("env", `${name} is not set here. Export it, or write ${name}=VALUE.`);
       return [name, value];
     }),
   );

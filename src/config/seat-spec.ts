@@ -1,13 +1,12 @@
 import { resolve } from "node:path";
-import { Failure } from "../api/errors.ts";
+import * as v from "valibot";
+import { OptionError } from "../api/options.ts";
 import type { Persona } from "../api/persona.ts";
-import type { SeatFlags } from "../api/seat-flags.ts";
-import { type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
-import { UsageError } from "../base/errors.ts";
+import { type SeatOptions, withChanges } from "../api/seat-options.ts";
+import type { SpawnRequest } from "../api/seat-spec.ts";
 import { isFolder } from "../base/files.ts";
-import { checked, Name } from "../api/grammar.ts";
+import { Name } from "../api/grammar.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
-import { DEFAULT_LIMITS, type Limits, pickLimits } from "../api/limits.ts";
 import { chooseWorktree } from "./checkout.ts";
 import { chooseMesh } from "./mesh-choice.ts";
 import { locatePersona, readPersona } from "./persona.ts";
@@ -15,8 +14,6 @@ import { composeProfile, layerFromVariables, meshDefaults, variable } from "./pr
 import { findRecordedMesh } from "./recorded-mesh.ts";
 import { chooseSandbox } from "./sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "./seat-env.ts";
-
-export type SeatOptions = SeatFlags & Partial<Limits>;
 
 const DEFAULT_NAME = "pi";
 
@@ -26,9 +23,10 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
   const name = checkSeatName(options.name ?? variable(env, "COTAL_NAME", Name) ?? persona?.name ?? DEFAULT_NAME);
   const cwd = resolve(base, options.cwd ?? ".");
   if (!isFolder(cwd))
-    throw new Failure(
+    throw new OptionError(
+      "cwd",
+      (spell) => `The working directory ${cwd} is not a folder. Create it, or give another ${spell("cwd")}.`,
       "folder_missing",
-      `The working directory ${cwd} is not a folder. Create it, or give another --cwd.`,
     );
   const mesh = chooseMesh(options, env, base);
   const { identity, layer } = meshDefaults(
@@ -47,7 +45,6 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
     : { allowSubscribe: [">"], allowPublish: [">"], ...layer };
   composeProfile(name, [overrides, persona, fallbacks]);
   const extra = resolveExtraEnv(options.env ?? [], env);
-  const limits = { ...DEFAULT_LIMITS, ...pickLimits(options) };
   return {
     spec: {
       name,
@@ -58,12 +55,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       persona,
       overrides,
       fallbacks,
-      model: options.model,
-      fallbackModel: unlessOff(options["fallback-model"]),
-      tools: options.tools,
-      limits,
-      verify: options.verify?.trim() || undefined,
-      notify: options.notify?.trim() || undefined,
+      ...withChanges(options),
       envNames: Object.keys(extra),
     },
     identity,
@@ -73,10 +65,11 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
 }
 
 export function checkSeatName(name: string): string {
-  checked(Name, name, "name");
-  if (/^[#@]/.test(name)) throw new UsageError("name: must not start with # or @, which mark channels and roles.");
+  const [issue] = v.safeParse(Name, name).issues ?? [];
+  if (issue) throw new OptionError("name", `${issue.message}.`);
+  if (/^[#@]/.test(name)) throw new OptionError("name", "must not start with # or @, which mark channels and roles.");
   if (name.toLowerCase() === OPERATOR_NAME)
-    throw new UsageError(`name: "${OPERATOR_NAME}" is you on the mesh. Choose another.`);
+    throw new OptionError("name", `"${OPERATOR_NAME}" is you on the mesh. Choose another.`);
   return name;
 }
 

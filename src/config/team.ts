@@ -1,91 +1,50 @@
 import { realpathSync } from "node:fs";
 import { dirname } from "node:path";
 import * as v from "valibot";
-import { Failure } from "../api/errors.ts";
-import { Domain, type MeshChoice, Replicas } from "../api/mesh-address.ts";
-import { HostRule } from "../api/sandbox.ts";
+import { type ErrorCode, Failure, problemOf } from "../api/errors.ts";
+import type { MeshChoice } from "../api/mesh-address.ts";
+import { type Option, OptionError, type OptionTable, respelt } from "../api/options.ts";
+import { SEAT_OPTIONS, type SeatOptions } from "../api/seat-options.ts";
 import type { SeatGroup, Team } from "../api/seat-spec.ts";
-import { TEAM_LIMIT_SCHEMAS, type TeamLimits } from "../api/team-limits.ts";
-import { ToolList } from "../api/tool-list.ts";
+import { TEAM_LIMIT_OPTIONS, type TeamLimits } from "../api/team-limits.ts";
 import { UsageError } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
-import { ChannelPattern, listOf, Name, Role, Switch, Text } from "../api/grammar.ts";
-import { LIMIT_SCHEMAS, wholeNumber } from "../api/limits.ts";
-import { chooseMesh, type MeshOptions } from "./mesh-choice.ts";
+import { wholeNumber } from "../api/limits.ts";
+import { chooseMesh } from "./mesh-choice.ts";
 import { type ManifestExtras, manifestMesh, openManifest, readManifest } from "./manifest.ts";
 import { guardTeam } from "./sandbox-choice.ts";
-import { buildSpawnRequest, checkSeatName, type SeatOptions } from "./seat-spec.ts";
+import { buildSpawnRequest, checkSeatName } from "./seat-spec.ts";
 import { UNSUPPORTED } from "../api/unsupported.ts";
-import { inWordsOfFile } from "./team-problems.ts";
 import { YamlDocument } from "./yaml-document.ts";
 
 const MAX_BYTES = 1024 * 1024;
 const MAX_SEATS = 10_000;
 
-const Env = v.union(
-  [
-    v.pipe(
-      Text,
-      v.transform((entry) => [entry]),
-    ),
-    v.array(Text),
-    v.pipe(
-      v.record(v.string(), v.nullable(v.string())),
-      v.transform((map) => Object.entries(map).map(([name, value]) => (value === null ? name : `${name}=${value}`))),
-    ),
-  ],
-  "must be a list of NAME or NAME=VALUE, or a map of names to values",
-);
-
-const OPTIONS = {
-  persona: Text,
-  name: Name,
-  role: Role,
-  model: Text,
-  "fallback-model": Text,
-  prompt: Text,
-  verify: v.string("must be a shell command"),
-  tools: ToolList,
-  notify: v.string("must be a shell command"),
-  cwd: Text,
-  worktree: Switch,
-  sandbox: Switch,
-  "allow-host": listOf(HostRule),
-  "allow-write": listOf(Text),
-  setup: v.string("must be a shell command"),
-  env: Env,
-  subscribe: listOf(ChannelPattern),
-  link: Text,
-  server: v.pipe(
-    listOf(Text),
-    v.transform((servers) => servers.join(",")),
-  ),
-  space: Text,
-  creds: Text,
-  "tls-ca": Text,
-  "tls-cert": Text,
-  "tls-key": Text,
-  "tls-first": Switch,
-  "js-domain": Domain,
-  replicas: Replicas,
-  count: wholeNumber(1, MAX_SEATS),
-  ...LIMIT_SCHEMAS,
+const KEYS_BY_CODE: Partial<Record<ErrorCode, string[]>> = {
+  model_unavailable: ["model"],
+  bad_persona: ["persona"],
+  bad_creds: ["creds"],
+  bad_file: ["persona", "creds", "tls-ca", "tls-cert", "tls-key"],
+  bad_mesh: ["link", "server", "space"],
 };
+
+const OPTIONS = { ...keysFor(SEAT_OPTIONS), count: wholeNumber(1, MAX_SEATS) };
+const ADDING_UP = Object.entries<Option>(SEAT_OPTIONS).flatMap(([name, { addsUp }]) => (addsUp ? name : []));
 
 const Seat = v.partial(
   v.strictObject(OPTIONS, ({ expected, input }) =>
     expected === "never" ? unknownKey(String(input)) : "must be `key: value` pairs",
   ),
 );
-type Seat = SeatOptions & MeshOptions & { count?: number };
+type Seat = SeatOptions & { count?: number };
 
 type Entry = [key: string | number, withDefaults: Seat, own: Seat, defaults: Seat];
 
 const File = v.strictObject(
   {
     notify: v.optional(OPTIONS.notify),
-    replicas: v.optional(Replicas),
-    ...v.partial(v.object(TEAM_LIMIT_SCHEMAS)).entries,
+    replicas: v.optional(OPTIONS.replicas),
+    ...v.partial(v.object(keysFor(TEAM_LIMIT_OPTIONS))).entries,
     defaults: v.optional(Seat),
     seats: v.lazy((seats) =>
       Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), v.nullable(Seat), "must be a list of seats"),
@@ -110,7 +69,7 @@ export function readTeam(given: string, env: NodeJS.ProcessEnv): Team & { manife
     try {
       const group = expand(seat, path, shared);
       const repeated = group.names.find((name) => taken.has(name.toLowerCase()));
-      if (repeated) throw new Error(`"${repeated}" is declared twice. Give each seat its own name`);
+      if (repeated) throw new OptionError("name", `"${repeated}" is declared twice. Give each seat its own name`);
       for (const name of group.names) taken.add(name.toLowerCase());
       groups.push(group);
     } catch (error) {
@@ -130,7 +89,7 @@ export function placerFor(path: string): (group: number, error: unknown) => stri
 }
 
 function problemAt(document: YamlDocument, [key, seat, own, defaults]: Entry, error: unknown): string {
-  const { keys, message } = inWordsOfFile(error, Object.keys(OPTIONS));
+  const { keys, message } = inWordsOfFile(error);
   const about = keys.find((each) => each in seat);
   if (about === undefined) return document.problem(["seats", key], message);
   if (about in own) return document.problem(["seats", key, about], message);
@@ -168,7 +127,7 @@ function readEntries(path: string): { document: YamlDocument; entries: Entry[]; 
   const text = ifPresent(() => readUserText(path, MAX_BYTES));
   if (text === undefined) throw new Failure("bad_team_file", `No team file at ${path}. Check the path.`);
   const document = new YamlDocument("bad_team_file", path, text.replace(/\r\n?/g, "\n"), ["seats", "env"]);
-  const { defaults = {}, seats, notify, replicas, budget, until, "max-awake": maxAwake } = document.parse(File);
+  const { defaults = {}, seats, notify, replicas, ...limits } = document.parse(File);
   const listed: [string | number, Seat][] = Array.isArray(seats)
     ? [...seats.entries()]
     : Object.entries(seats).map(([name, seat]) => [name, { name, ...seat }]);
@@ -177,13 +136,13 @@ function readEntries(path: string): { document: YamlDocument; entries: Entry[]; 
     ...(replicas && { replicas }),
     ...defaults,
     ...seat,
-    "allow-host": [...(defaults["allow-host"] ?? []), ...(seat["allow-host"] ?? [])],
-    "allow-write": [...(defaults["allow-write"] ?? []), ...(seat["allow-write"] ?? [])],
-    env: [...(defaults.env ?? []), ...(seat.env ?? [])],
+    ...Object.fromEntries(
+      ADDING_UP.map((name) => [name, [defaults, seat].flatMap((each) => Reflect.get(each, name) ?? [])]),
+    ),
   });
   return {
     document,
-    limits: { budget, until, "max-awake": maxAwake },
+    limits,
     entries: listed.map(([key, seat]) => [key, withDefaults(seat), seat, defaults]),
   };
 }
@@ -192,17 +151,31 @@ function expand({ count, ...options }: Seat, team: string, env: NodeJS.ProcessEn
   if (!options.name && !options.persona) throw new Error("a seat needs a name or a persona");
   const request = buildSpawnRequest(options, env, dirname(team));
   if (request.identity.actor && (count ?? 1) > 1)
-    throw new Error("creds belong to one seat, so they cannot be used with count");
+    throw new OptionError("creds", () => "creds belong to one seat, so they cannot be used with count");
   const { name } = request.spec;
   const names = count ? Array.from({ length: count }, (_, index) => checkSeatName(`${name}-${index + 1}`)) : [name];
   return { names, request: { ...request, spec: { ...request.spec, team } } };
 }
 
+function keysFor<Table extends OptionTable>(
+  table: Table,
+): { [Name in keyof Table]: v.GenericSchema<unknown, v.InferOutput<Table[Name]["schema"]>> } {
+  const entries = Object.entries(table).map(([name, { schema, inFile }]) => [name, inFile ?? schema]);
+  return Object.fromEntries(entries);
+}
+
+/** Words an error for someone who wrote options as keys. Gives the keys that it may be about, the likeliest first. */
+function inWordsOfFile(error: unknown): { keys: readonly string[]; message: string } {
+  if (error instanceof OptionError && error.options.some((key) => key in OPTIONS))
+    return { keys: error.options, message: error.explain((key) => `\`${key}\``) };
+  const { code, message } = problemOf(error);
+  return { keys: KEYS_BY_CODE[code] ?? [], message };
+}
+
 function unknownKey(key: string): string {
-  if (key in TEAM_LIMIT_SCHEMAS) return "is a limit of the whole team. Put it at the top of the file, beside `seats`";
+  if (key in TEAM_LIMIT_OPTIONS) return "is a limit of the whole team. Put it at the top of the file, beside `seats`";
   const refusal: string | undefined = Object.entries(UNSUPPORTED).find(([name]) => name === key)?.[1];
-  const letters = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
-  const near = Object.keys(OPTIONS).find((name) => letters(name) === letters(key));
+  const near = respelt(key, Object.keys(OPTIONS));
   return (
     refusal ?? (near ? `write it as ${near}` : `is not a seat option. They are: ${Object.keys(OPTIONS).join(", ")}`)
   );

@@ -1,6 +1,6 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { DEFAULT_LIMITS } from "../api/seat-options.ts";
 import { describe, inBackground } from "../base/errors.ts";
-import { DEFAULT_LIMITS } from "../api/limits.ts";
 import { type StandaloneConfig, takeStandaloneConfig } from "../config/standalone-config.ts";
 import { plainText } from "../mailbox/batch-text.ts";
 import { MAX_FINISHED_KEYS } from "../mailbox/inbox.ts";

@@ -1,4 +1,4 @@
-import type { Limits } from "../api/limits.ts";
+import type { Limits } from "../api/seat-options.ts";
 import type { SeatStatus } from "../api/status.ts";
 import type { TaskRecord } from "../api/task.ts";
 import { outlookOf, type Worker } from "../tasks/outlook.ts";

@@ -1,4 +1,4 @@
-import type { Limits } from "../api/limits.ts";
+import type { Limits } from "../api/seat-options.ts";
 import type { PiEvent } from "./events.ts";
 
 export interface RunningTool {

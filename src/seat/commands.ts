@@ -2,6 +2,7 @@ import type { RestartOptions } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { Problem } from "../api/errors.ts";
 import type { When } from "../api/events.ts";
+import { limitsAmong } from "../api/seat-options.ts";
 import { isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
@@ -95,9 +96,14 @@ async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartO
   const current = wantedSettings(requirePresent(seat).machine.record);
   const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
   const { record } = seat.machine;
-  seat.dispatch({ type: "limit", limits: record.settings.spec.limits, overruled: overruledBy(record, options.limits) });
+  const { changes } = options;
+  seat.dispatch({
+    type: "limit",
+    limits: record.settings.spec.limits,
+    overruled: overruledBy(record, limitsAmong(changes)),
+  });
   // A mistyped model must not stop a seat that works.
-  const revertible = isActive(seat.machine.record) && (options.model ?? options.fallbackModel) !== undefined;
+  const revertible = isActive(seat.machine.record) && (changes.model ?? changes["fallback-model"]) !== undefined;
   await wish(seat, { type: "restart", settings, revertible }, "run", isOwn);
   // Only now, so that the Pi that was about to end does not begin on it.
   await decide(seat, "release", "looping");

@@ -1,5 +1,5 @@
 import type { Problem } from "../api/errors.ts";
-import type { Limits } from "../api/limits.ts";
+import type { Limits } from "../api/seat-options.ts";
 import type { SeatRecord, Settings, Wish } from "../api/seat-record.ts";
 import type { Tally } from "../api/spending.ts";
 

@@ -1,8 +1,9 @@
 import type { RestartOptions } from "../api/calls.ts";
 import { completeIdentity } from "../api/identity.ts";
 import { isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
+import { withChanges } from "../api/seat-options.ts";
 import type { Settings } from "../api/seat-record.ts";
-import { requestedModel, type SeatEnv, type SpawnRequest, unlessOff } from "../api/seat-spec.ts";
+import { requestedModel, type SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
 import { isSamePath } from "../base/files.ts";
 import { placed } from "../config/checkout.ts";
 import { isSame } from "./wishes.ts";
@@ -24,18 +25,13 @@ export function draftForRestart(current: Settings, stored: SeatEnv | undefined, 
     fallback: undefined,
     spec: {
       ...spec,
-      model: options.model ?? spec.model,
-      fallbackModel: unlessOff(options.fallbackModel ?? spec.fallbackModel),
-      tools: options.tools ?? spec.tools,
+      ...withChanges(options.changes, spec),
       envNames,
-      notify: (options.notify ?? spec.notify)?.trim() || undefined,
-      verify: (options.verify ?? spec.verify)?.trim() || undefined,
       worktree: spec.worktree && {
         ...spec.worktree,
-        setup: (options.setup ?? spec.worktree.setup)?.trim() || undefined,
+        setup: options.setup === undefined ? spec.worktree.setup : (options.setup ?? undefined),
       },
       sandbox: (options.sandbox ?? spec.sandbox) || undefined,
-      limits: { ...spec.limits, ...options.limits },
     },
     env: { ...Object.fromEntries(Object.entries(base).filter(([name]) => isKept(name))), ...options.extraEnv },
     newSession: options.newSession,

@@ -1,7 +1,7 @@
 import type { CrashInquiry } from "../api/crash-inquiry.ts";
 import type { Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { Limits } from "../api/limits.ts";
+import type { Limits } from "../api/seat-options.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import type { Fault } from "./machine-types.ts";
 

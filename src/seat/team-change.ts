@@ -1,4 +1,4 @@
-import type { Limits } from "../api/limits.ts";
+import type { Limits } from "../api/seat-options.ts";
 import { isActive, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv, SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Limits } from "../api/limits.ts";
+import type { Limits } from "../api/seat-options.ts";
 import { hasOpenWish, isActive, type SeatRecord, type Settings, type Wish } from "../api/seat-record.ts";
 import type { Halt, Request } from "./machine-types.ts";
 

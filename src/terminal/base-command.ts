@@ -1,6 +1,8 @@
-import { Command, Errors } from "@oclif/core";
+import { Command, Errors, type Interfaces } from "@oclif/core";
 import { type Client, connect } from "../client/index.ts";
 import { forStderr, problemOfCommand, showProblem } from "./failure.ts";
+
+type Fields = Record<string, unknown>;
 
 /** Gives every command its client, `--json`, and errors as one message with no stack trace. */
 export abstract class BaseCommand extends Command {
@@ -14,6 +16,16 @@ export abstract class BaseCommand extends Command {
       onWarning: (message) => this.caution(message),
       onProgress: (step) => this.#showStep?.(step),
     });
+  }
+
+  /** The flags go to the client as they are, so `--json` is taken out. `jsonEnabled()` tells of it. */
+  protected override async parse<F extends Fields, B extends Fields, A extends Fields>(
+    options?: Interfaces.Input<F, B, A>,
+    argv?: string[],
+  ): Promise<Interfaces.ParserOutput<F, B, A>> {
+    const parsed = await super.parse(options, argv);
+    Reflect.deleteProperty(parsed.flags, "json");
+    return parsed;
   }
 
   /** A warning goes to stderr, so that stdout stays the result. With `--json` the result carries it. */

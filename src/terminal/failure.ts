@@ -15,7 +15,6 @@ export function problemOfCommand(error: unknown, flags: readonly string[]): Prob
   if (problem.code !== "usage") return problem;
   const known = flags.map((name) => `--${name}`);
   const message = problem.message
-    .replace(/^Parsing --\S+ \n\t/, "")
     .replace(/^Nonexistent flags?: ([^=,\n]+).*/, (line, flag: string) => `${line}.${didYouMean(flag, known)}`)
     .replace(/^Unexpected arguments?: .*/, "$&. A text of several words needs quotes.");
   return { ...problem, message };

@@ -16,6 +16,8 @@ test.each([
   ["seats:\n  - name: a\n    creds: a.creds\n", /^\S+:3: creds: .* Add `server` and `space`, or `link`\.$/],
   ["seats:\n  - name: a\n    link: nonsense\n", /^\S+:3: link: /],
   ["seats:\n  - role: r\n    name: operator\n", /^\S+:3: name: "operator" is you/],
+  ["until: 0s\nseats:\n  a:\n", /^\S+:1: until: .* or off\.$/],
+  ["seats:\n  a:\n    tool-timeout: 0\n", /^\S+:3: tool-timeout: must be above 0\. For no limit, give off\.$/],
 ])("an error in %j names its key and line", (text, expected) => {
   const path = join(folder, "cotal-pi.yaml");
   writeFileSync(path, text);

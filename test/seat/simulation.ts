@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { DEFAULT_LIMITS } from "../../src/api/limits.ts";
+import { DEFAULT_LIMITS } from "../../src/api/seat-options.ts";
 import type { SeatRecord, Settings } from "../../src/api/seat-record.ts";
 import { advance, machineOf } from "../../src/seat/machine.ts";
 import type { Effect, Fault, Machine, MachineEvent } from "../../src/seat/machine-types.ts";

@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import * as v from "valibot";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { deadlineOf, GRACE_MS, periodAfterUp, TEAM_LIMIT_SCHEMAS, type TeamLimits } from "../../src/api/team-limits.ts";
+import { deadlineOf, GRACE_MS, periodAfterUp, TEAM_LIMIT_OPTIONS, type TeamLimits } from "../../src/api/team-limits.ts";
 import { haltFor } from "../../src/supervisor/period-end.ts";
 import { movesFor, placesOfHome, type Use } from "../../src/supervisor/places.ts";
 
@@ -53,7 +53,7 @@ test("a time of day is its next coming on the local clock, also when the clocks 
   expect(next("06:00", "2026-12-31T06:00+01:00")).toBe("2027-01-01T05:00:00.000Z");
   expect(deadlineOf("off", 5)).toBe(0);
   for (const text of ["24:00", "6", "6:5", "6am", "", "-1h"])
-    expect(v.safeParse(TEAM_LIMIT_SCHEMAS.until, text).success).toBe(false);
+    expect(v.safeParse(TEAM_LIMIT_OPTIONS.until.schema, text).success).toBe(false);
 });
 
 test("places are never overfilled, and an idle seat never keeps one that another waits for", async () => {

@@ -8,6 +8,7 @@ test("every mistake in a command line has one form, as text and as JSON, and exi
     nope: /^There is no command "nope"/,
     "up --budgte 3": /^Nonexistent flag: --budgte\. Did you mean --budget\?/,
     "up --budget x": /^--budget: must be/,
+    "up --until 0s": /^--until: must be .* or off/,
     "logs --since x": /^--since: must be/,
     "send ada hello there": /^Unexpected argument: there\. A text of several words needs quotes\./,
   };

@@ -1,11 +1,10 @@
-import type { Dialog } from "../api/dialog.ts";
-import type { JournalEvent, LogEntry } from "../api/events.ts";
-import type { OperatorMessage } from "../api/operator-message.ts";
-import type { SeatOutcome, SeatStatus } from "../api/status.ts";
-import type { TeamStatus } from "../api/team-limits.ts";
-import type { Need, Task, TaskStep } from "../api/task.ts";
-
-export type { MeshSeat, MeshStatus } from "../api/mesh-status.ts";
+// What the client's methods return, where that is more than a list.
+import type { Dialog } from "./dialog.ts";
+import type { JournalEvent, LogEntry } from "./events.ts";
+import type { OperatorMessage } from "./operator-message.ts";
+import type { SeatOutcome, SeatStatus } from "./status.ts";
+import type { TeamStatus } from "./team-limits.ts";
+import type { Need, Task, TaskStep } from "./task.ts";
 
 export interface Sent {
   id: string;
@@ -79,4 +78,11 @@ export interface Attachment {
   /** Answers that very dialog, and never one that has opened since. */
   answer: (dialog: Dialog, value: string) => Promise<void>;
   detach: () => void;
+}
+
+export interface Imported {
+  seats: SeatStatus[];
+  /** The host that they were exported from. */
+  from: string;
+  warnings: string[];
 }

@@ -1,0 +1,350 @@
+// What each command takes and gives. Its flags, and the client's types and checking, come from here.
+import * as v from "valibot";
+import { UsageError } from "../base/errors.ts";
+import type { JournalEvent, LogEntry } from "./events.ts";
+import { checked, commaList, Text } from "./grammar.ts";
+import { LineCount, Moment, Timeout, wholeNumber } from "./limits.ts";
+import type { MeshStatus } from "./mesh-status.ts";
+import type { NewTeam } from "./new-team.ts";
+import type { OperatorMessage } from "./operator-message.ts";
+import {
+  amount,
+  AnyText,
+  callback,
+  type Checked,
+  checkOptions,
+  duration,
+  type Given,
+  list,
+  type OptionTable,
+  SIGNAL,
+  Texts,
+  textual,
+  toggle,
+} from "./options.ts";
+import type { Report } from "./report.ts";
+import type { Answered, Attachment, Cancelled, Imported, Sent, TaskList, TeamUp, Waited } from "./results.ts";
+import { CHANGEABLE_OPTIONS, MESH_OPTIONS, SEAT_OPTIONS } from "./seat-options.ts";
+import type { Finding, HomeStatus, SeatStatus } from "./status.ts";
+import { type Task, TaskState } from "./task.ts";
+import { TEAM_LIMIT_OPTIONS } from "./team-limits.ts";
+import { UNSUPPORTED } from "./unsupported.ts";
+
+interface Command {
+  /** The method's arguments in order, before its options. */
+  args?: Record<string, v.GenericSchema>;
+  options?: OptionTable;
+  refused?: Record<string, string>;
+}
+
+type Sink = { write: (bytes: Uint8Array, done: (error?: Error | null) => void) => unknown };
+
+const MaybeText = v.optional(AnyText);
+const OneOrMore = v.union([v.string(), Texts], "must be text, or a list of texts");
+const TextOrStream = v.custom(
+  (given) => typeof given === "string" || Symbol.asyncIterator in Object(given),
+  "must be text or a stream",
+);
+const PathOrSink = v.custom<string | Sink>(
+  (given) => typeof given === "string" || typeof Object(given).write === "function",
+  "must be a path or a stream",
+);
+const STATE_WORDS = [...TaskState.options, "open", "ended"];
+const States = commaList(v.picklist(STATE_WORDS, `must be among ${STATE_WORDS.join(", ")}`));
+const ServiceKind = v.picklist(["systemd", "launchd"], "must be systemd or launchd");
+
+const since = textual(
+  Moment,
+  "WHEN",
+  "Only from this long ago (8h), from this time of day (22:00), or from this ISO time",
+);
+const now = toggle("Cut off a turn that is running");
+
+export const COMMANDS = {
+  answer: {
+    args: { name: AnyText, value: MaybeText },
+    options: { deny: toggle("Dismiss the dialog, whatever its kind") },
+  },
+  attach: {
+    args: { name: AnyText },
+    options: {
+      tui: toggle("Pause the seat and open its session in Pi's own terminal interface, until you quit"),
+      /** Hears that a turn has to finish first. */
+      onPausing: callback<() => void>(),
+    },
+  },
+  autocomplete: {},
+  cancel: { args: { ids: OneOrMore } },
+  doctor: { options: MESH_OPTIONS },
+  down: {
+    options: {
+      /** Stops only the team in this file. */
+      file: { schema: AnyText },
+      drain: toggle("Let the current turns finish first"),
+      timeout: duration(Timeout, "With --drain, stop turns that still run after this long"),
+    },
+  },
+  events: {
+    options: {
+      seat: { schema: AnyText },
+      task: { schema: AnyText },
+      /** Begins after the event with this `seq`. With neither this nor `since`, it begins now. */
+      after: { schema: v.pipe(v.number("must be a number"), v.integer("must be a whole number")) },
+      since,
+      /** Ends the stream, after what has been written by then. */
+      signal: SIGNAL,
+    },
+  },
+  export: {
+    args: { names: OneOrMore },
+    options: {
+      all: toggle("Export every seat that is not retired"),
+      now,
+      /** The path of a file, or a stream such as a process's stdin. A stream is left open. */
+      output: { ...textual(PathOrSink, "FILE", "Write to this file, and not to stdout"), char: "o" },
+      /** Gives the export up. Seats that it has reached stay paused. */
+      signal: SIGNAL,
+    },
+  },
+  import: {
+    args: { archive: TextOrStream },
+    options: { cwd: textual(AnyText, "DIR", "Where the project is on this host, if not at the same path") },
+  },
+  inbox: {
+    options: {
+      unread: toggle("Only the messages that no command has shown you yet"),
+      since,
+      /** Reads this channel instead of the operator's own messages. */
+      channel: { schema: AnyText },
+      /** Follows. The messages then go here instead of into the result, and the call returns only when `signal` aborts. */
+      onMessage: callback<(message: OperatorMessage) => unknown>(),
+      signal: SIGNAL,
+      ...MESH_OPTIONS,
+    },
+  },
+  init: {},
+  link: { options: MESH_OPTIONS },
+  logs: {
+    args: { name: MaybeText },
+    options: {
+      since,
+      lines: { ...amount(LineCount, "COUNT", "Only the last so many entries"), char: "n", aliases: ["limit"] },
+      task: textual(AnyText, "ID", "Only what was done for this task"),
+    },
+  },
+  pause: {
+    args: { names: OneOrMore },
+    options: { all: toggle("Pause every seat"), now, reason: textual(Text, "TEXT", "Why, which status then shows") },
+  },
+  reload: {},
+  report: {
+    options: {
+      since,
+      html: textual(AnyText, "FILE", "Also write a page with a timeline, spending and each task's story"),
+    },
+  },
+  restart: {
+    args: { name: AnyText },
+    options: {
+      "new-session": toggle("Start an empty session, keeping identity and unread mail"),
+      "update-env": toggle("Capture the environment again from this shell"),
+      "unset-env": list(Texts, "NAME", "Take a variable away from the seat"),
+      ...CHANGEABLE_OPTIONS,
+      model: { ...CHANGEABLE_OPTIONS.model, summary: "Go on with this model, in the same session" },
+    },
+  },
+  resume: {
+    args: { names: OneOrMore },
+    options: {
+      all: toggle("Resume every paused seat"),
+      force: toggle("Also start a seat that was exported. Be sure that it runs nowhere else"),
+    },
+  },
+  retire: {
+    args: { names: OneOrMore },
+    options: {
+      all: toggle("Retire every seat. With --purge, that includes those already retired"),
+      drain: toggle("Let the current turn finish first"),
+      purge: toggle("Also delete session, logs and mail, and a worktree that holds no work"),
+    },
+  },
+  retry: { args: { ids: OneOrMore }, options: MESH_OPTIONS },
+  run: {
+    args: { task: AnyText },
+    options: {
+      ...SEAT_OPTIONS,
+      name: { ...SEAT_OPTIONS.name, summary: "The seat's name (run- and four digits)" },
+      timeout: duration(Timeout, "Fail the task after this long (off)"),
+      onReady: callback<(seat: SeatStatus) => void>(),
+      /** Cancels the task. */
+      signal: SIGNAL,
+    },
+    refused: UNSUPPORTED,
+  },
+  send: {
+    args: { target: AnyText, text: TextOrStream },
+    options: {
+      wait: toggle("Return once a seat has committed the message"),
+      reply: toggle("Wait for the answer, and print it. If the agent only answers in its chat, print that"),
+      task: toggle("Send it as a task, which must end with an outcome. A role request always is one"),
+      result: {
+        ...toggle(
+          "Send it as a task, wait until it ends or asks, print the final answer, and exit 0 only if it is done",
+        ),
+        excludes: "reply",
+      },
+      timeout: duration(Timeout, "How long to wait (10m, or no limit with --result)"),
+      ...MESH_OPTIONS,
+    },
+  },
+  service: {
+    options: {
+      kind: { ...textual(ServiceKind, "KIND", "The service manager (this system's)"), choices: ServiceKind.options },
+    },
+  },
+  spawn: {
+    options: {
+      ...SEAT_OPTIONS,
+      /** The call then returns only when the seat has retired. */
+      foreground: toggle("Supervise the seat in this process, and show its log"),
+      onReady: callback<(seat: SeatStatus) => void>(),
+      /** Retires a seat in the foreground. */
+      signal: SIGNAL,
+    },
+    refused: UNSUPPORTED,
+  },
+  status: {
+    args: { name: MaybeText },
+    options: {
+      all: toggle("Include retired seats"),
+      mesh: { ...toggle("Show the seats of every host on the mesh"), excludes: "all" },
+      ...MESH_OPTIONS,
+    },
+  },
+  tasks: {
+    args: { id: MaybeText },
+    options: {
+      state: list<string | string[]>(States, "STATES", "Only these states, separated by commas, or open or ended"),
+      since,
+      limit: {
+        ...amount(
+          wholeNumber(1, 1_000_000),
+          "COUNT",
+          "Show this many, open tasks and the latest first (100, or all with --json)",
+        ),
+        char: "n",
+        aliases: ["lines"],
+      },
+    },
+  },
+  up: {
+    args: { file: MaybeText },
+    options: {
+      "dry-run": toggle("Show what would change, and change nothing"),
+      ...TEAM_LIMIT_OPTIONS,
+      replicas: SEAT_OPTIONS.replicas,
+      /** The call then returns when the seats have stopped. The options below need this one. */
+      foreground: {
+        ...toggle("Run the seats in this process and show their log. SIGTERM lets turns finish, and stops them"),
+        excludes: "dry-run",
+      },
+      "until-idle": toggle(
+        "With --foreground, exit when nothing more can happen without a person, with 0 only if every task is done",
+      ),
+      onReady: callback<(up: TeamUp) => void>(),
+      /** Lets the turns finish, and stops the seats. */
+      signal: SIGNAL,
+      /** Stops them at once. */
+      forceSignal: SIGNAL,
+    },
+  },
+  wait: { options: { timeout: duration(Timeout, "How long to wait (no limit)") } },
+} satisfies Record<string, Command>;
+
+export type CommandName = keyof typeof COMMANDS;
+type TableOf<Name extends CommandName> = (typeof COMMANDS)[Name] extends { options: infer Table extends OptionTable }
+  ? Table
+  : never;
+
+/** A command's options as a caller gives them, and as its method gets them. */
+export type OptionsOf<Name extends CommandName> = Given<TableOf<Name>>;
+export type CheckedOf<Name extends CommandName> = Checked<TableOf<Name>>;
+/** What a command's method returns. */
+export type ResultOf<Name extends CommandName> = Awaited<ReturnType<Client[Name]>>;
+
+/** The arguments of a call of the client, with its options checked and always present. */
+export function checkArguments(name: CommandName, given: readonly unknown[]): unknown[] {
+  const { args = {}, options, refused }: Command = COMMANDS[name];
+  const values = Object.entries(args).map(([arg, schema], index) => {
+    if (given[index] === undefined && !v.is(schema, undefined)) throw new UsageError(`${name} needs its ${arg}.`);
+    return checked(schema, given[index], arg);
+  });
+  if (options) values.push(checkOptions(options, given[values.length] ?? {}, refused));
+  if (given.slice(values.length).some((extra) => extra !== undefined)) {
+    const takes = [...Object.keys(args), ...(options ? ["options"] : [])];
+    throw new UsageError(`Too many arguments. Call it as ${name}(${takes.join(", ")}).`);
+  }
+  return values;
+}
+
+type Seats = Promise<{ seats: SeatStatus[] }>;
+
+/**
+ * Each method does what the command of its name does, takes that command's flags as options, and returns its JSON. A
+ * seat is named by its name or its id. A call that fails throws a `Failure`, whose `code` says why.
+ */
+export interface Client {
+  answer: (name: string, value?: string, options?: OptionsOf<"answer">) => Promise<Answered>;
+  attach: {
+    (name: string): Promise<Attachment>;
+    (name: string, options: OptionsOf<"attach"> & { tui: true }): Promise<SeatStatus>;
+  };
+  /** The names that the shell completes. */
+  autocomplete: () => Promise<{ seats: string[] }>;
+  cancel: (ids: string | string[]) => Promise<Cancelled>;
+  doctor: (options?: OptionsOf<"doctor">) => Promise<{ findings: Finding[] }>;
+  /** `daemon` says whether one was running. */
+  down: (options?: OptionsOf<"down">) => Promise<{ stopped: string[]; daemon: boolean }>;
+  /** Everything that happens to the seats, in order. Where some events are gone, one of type `journal.gap` stands for them. */
+  events: (options?: OptionsOf<"events">) => AsyncGenerator<JournalEvent, void>;
+  /** Pauses the seats, and writes an archive of them. */
+  export: (names: string | string[], options: OptionsOf<"export"> & { output: string | Sink }) => Seats;
+  /** The archive is the path of a file, or a stream. A seat that has arrived but cannot start says why in its status. */
+  import: (archive: string | AsyncIterable<Uint8Array>, options?: OptionsOf<"import">) => Promise<Imported>;
+  inbox: (options?: OptionsOf<"inbox">) => Promise<{ messages: OperatorMessage[]; warnings: string[] }>;
+  init: () => Promise<NewTeam>;
+  link: (
+    options?: OptionsOf<"link">,
+  ) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
+  logs: (name?: string, options?: OptionsOf<"logs">) => Promise<{ entries: LogEntry[] }>;
+  pause: (names: string | string[], options?: OptionsOf<"pause">) => Seats;
+  /** `replaced` is the daemon that was running. */
+  reload: () => Promise<HomeStatus & { replaced: { pid: number; handedOver: boolean } | null }>;
+  report: (options?: OptionsOf<"report">) => Promise<Report>;
+  restart: (name: string, options?: OptionsOf<"restart">) => Promise<SeatStatus>;
+  resume: (names: string | string[], options?: OptionsOf<"resume">) => Seats;
+  retire: (names: string | string[], options?: OptionsOf<"retire">) => Seats;
+  /** Gives the new tasks. For a parked message it gives the old entry, whose `retriedAs` is set. */
+  retry: (ids: string | string[], options?: OptionsOf<"retry">) => Promise<{ tasks: Task[] }>;
+  /** Starts a seat, gives it one task, and retires it. A task that asks a question is cancelled. */
+  run: (task: string, options?: OptionsOf<"run">) => Promise<{ task: Task; seat: SeatStatus }>;
+  /** The text may be a stream, which is read no further than the broker's limit. */
+  send: (
+    target: string,
+    text: string | AsyncIterable<Uint8Array | string>,
+    options?: OptionsOf<"send">,
+  ) => Promise<Sent>;
+  service: (options?: OptionsOf<"service">) => Promise<{ kind: string; text: string }>;
+  spawn: {
+    (options: OptionsOf<"spawn"> & { foreground: true }): Promise<SeatStatus | undefined>;
+    (options?: Given<typeof SEAT_OPTIONS>): Promise<SeatStatus>;
+  };
+  status: {
+    /** The seats of every host on one mesh. */
+    (name: string | undefined, options: { mesh: true } & Given<typeof MESH_OPTIONS>): Promise<MeshStatus>;
+    (name?: string, options?: { all?: boolean }): Promise<HomeStatus>;
+  };
+  tasks: (id?: string, options?: OptionsOf<"tasks">) => Promise<TaskList>;
+  up: (file?: string, options?: OptionsOf<"up">) => Promise<TeamUp>;
+  wait: (options?: OptionsOf<"wait">) => Promise<Waited>;
+}
