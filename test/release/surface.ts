@@ -33,7 +33,8 @@ interface Command {
   flags: Record<string, Input>;
 }
 
-export const SNAPSHOT = join(import.meta.dirname, "surface-v1.json");
+/** What 0.1.0 offered, and what commit 0a2bfce did. */
+export const SNAPSHOTS = ["surface-v1.json", "surface-v2.json"].map((name) => join(import.meta.dirname, name));
 
 export function commandsOf(root: string): Pick<Surface, "commands" | "required"> {
   const manifest = JSON.parse(readFileSync(join(root, "oclif.manifest.json"), "utf8"));
@@ -107,6 +108,8 @@ export async function jsonOf(world: World): Promise<Surface["json"]> {
     );
     world.script = ({ news }) => {
       if (news.includes("<run>")) return { call: ["bash", { command: "true" }] };
+      const [, outcome] = /<task (\w+)>/.exec(news) ?? [];
+      if (outcome) return { call: ["cotal_dm", { to: "operator", text: "So.", outcome }] };
       return news.includes("<reply>") ? { call: ["cotal_dm", { to: "operator", text: "Here." }] } : { say: "Done." };
     };
     await look("status, of an empty home", ["status"]);
@@ -137,6 +140,25 @@ export async function jsonOf(world: World): Promise<Surface["json"]> {
     await lookAtFirstLine(["logs", "--follow"]);
     await lookAtFirstLine(["status", "--watch"]);
     await look("restart", ["restart", "ada"]);
+
+    const atRest = () => world.untilSeat("ada", ({ state, queued }) => state === "idle" && queued === 0);
+    const done = await look("send --result", ["send", "ada", "<task done>", "--result"]);
+    await atRest();
+    await look("wait", ["wait"]);
+    await look("tasks ID", ["tasks", done.id]);
+    const asking = await look("send --result, with a question", ["send", "ada", "<task question>", "--result"]);
+    await atRest();
+    await look("wait, with a question", ["wait"]);
+    await look("tasks", ["tasks"]);
+    await look("report", ["report"]);
+    await look("cancel", ["cancel", asking.id]);
+    await atRest();
+    await look("pause", ["pause", "ada"]);
+    await look("retry", ["retry", done.id]);
+    await world.json(["resume", "ada"]);
+    await world.json(["wait"]);
+    await atRest();
+    await look("run", ["run", "<task done>"]);
 
     const foreground = look("spawn --foreground", ["spawn", "--name", "bob", "--foreground"]);
     await world.untilSeat("bob", "idle");

@@ -1,0 +1,21 @@
+PRAGMA user_version = 1;
+CREATE TABLE owed (
+       seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, seat_id TEXT NOT NULL, tries INTEGER NOT NULL DEFAULT 0,
+       problem TEXT, body TEXT NOT NULL
+     );
+INSERT INTO owed VALUES (1, 'e500e907-1417-4d84-9e53-0ad9bc59df2b', 'ada-fdee430d-mye5vdlq9825', 2, 'It exited with 1.', '{"version":1,"id":"e500e907-1417-4d84-9e53-0ad9bc59df2b","at":"2027-01-02T08:30:03.663Z","type":"tasksEnded","kind":null,"seat":null,"taskId":null,"text":"Your last task has ended. 1 task: 1 done.","command":"cotal-pi report"}');
+INSERT INTO owed VALUES (2, '58e8255e-e5d4-4396-a284-0d04158ffd4f', 'ada-fdee430d-mye5vdlq9825', 2, 'It exited with 1.', '{"version":1,"id":"58e8255e-e5d4-4396-a284-0d04158ffd4f","at":"2027-01-02T08:30:04.685Z","type":"tasksEnded","kind":null,"seat":null,"taskId":null,"text":"Your last task has ended. 1 task: 1 failed.","command":"cotal-pi report"}');
+INSERT INTO owed VALUES (3, '1d098ca6-fea3-45de-864c-d0184c31d5b4', 'ada-fdee430d-mye5vdlq9825', 2, 'It exited with 1.', '{"version":1,"id":"1d098ca6-fea3-45de-864c-d0184c31d5b4","at":"2027-01-02T08:30:05.562Z","type":"needsPerson","kind":"unanswered","seat":"ada","taskId":"721dec05-c4ef-4757-ba06-02516587ced5","command":"cotal-pi retry 721dec05","text":"ada did not answer. It last said: \"Bye.\""}');
+INSERT INTO owed VALUES (4, '2f1bb7ea-c875-48cc-872b-9816ca1544fe', 'ada-fdee430d-mye5vdlq9825', 1, 'It exited with 1.', '{"version":1,"id":"2f1bb7ea-c875-48cc-872b-9816ca1544fe","at":"2027-01-02T08:30:05.569Z","type":"tasksEnded","kind":null,"seat":null,"taskId":null,"text":"Your last task has ended. 1 task: 1 unanswered.","command":"cotal-pi report"}');
+INSERT INTO owed VALUES (5, 'c307ffb1-8da4-43f7-a8cf-48095472581f', 'ada-fdee430d-mye5vdlq9825', 1, 'It exited with 1.', '{"version":1,"id":"c307ffb1-8da4-43f7-a8cf-48095472581f","at":"2027-01-02T08:30:06.674Z","type":"needsPerson","kind":"parked","seat":"ada","taskId":"48277e97-f39c-4193-81a3-d29d5eaa327f","command":"cotal-pi retry 48277e97","text":"ada parked it. The model''s answers to it were empty"}');
+INSERT INTO owed VALUES (6, '54524ac4-e9a5-42b0-9624-17be39ed2167', 'ada-fdee430d-mye5vdlq9825', 1, 'It exited with 1.', '{"version":1,"id":"54524ac4-e9a5-42b0-9624-17be39ed2167","at":"2027-01-02T08:30:06.688Z","type":"tasksEnded","kind":null,"seat":null,"taskId":null,"text":"Your last task has ended. 1 task: 1 parked.","command":"cotal-pi report"}');
+INSERT INTO owed VALUES (7, '754ed836-de78-45cc-b5f6-d9aea87c6e2c', 'ada-fdee430d-mye5vdlq9825', 1, 'It exited with 1.', '{"version":1,"id":"754ed836-de78-45cc-b5f6-d9aea87c6e2c","at":"2027-01-02T08:30:07.851Z","type":"needsPerson","kind":"parked","seat":"ada","taskId":"c77cb92f-30c8-4d92-837b-ac0d6ac657f6","command":"cotal-pi retry c77cb92f","text":"ada parked it. The model''s answers to it were empty"}');
+INSERT INTO owed VALUES (8, '8d746f37-ed26-402e-b0fa-bd9dba90dd22', 'ada-fdee430d-mye5vdlq9825', 1, 'It exited with 1.', '{"version":1,"id":"8d746f37-ed26-402e-b0fa-bd9dba90dd22","at":"2027-01-02T08:30:07.856Z","type":"tasksEnded","kind":null,"seat":null,"taskId":null,"text":"Your last task has ended. 1 task: 1 parked.","command":"cotal-pi report"}');
+INSERT INTO owed VALUES (9, '2a3e2284-d7af-41f4-9d36-5423a68e3b65', 'ada-fdee430d-mye5vdlq9825', 1, 'It exited with 1.', '{"version":1,"id":"2a3e2284-d7af-41f4-9d36-5423a68e3b65","at":"2027-01-02T08:30:08.821Z","type":"needsPerson","kind":"question","seat":"ada","taskId":"9c36942c-3b4b-4ae9-8a29-b0a711de1f56","command":"cotal-pi answer ada \"…\"","text":"ada asks: Which colour?"}');
+CREATE TABLE causes (scope TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (scope, key)) WITHOUT ROWID;
+INSERT INTO causes VALUES ('tasks ada-fdee430d-mye5vdlq9825', 'parked 48277e97-f39c-4193-81a3-d29d5eaa327f ');
+INSERT INTO causes VALUES ('tasks ada-fdee430d-mye5vdlq9825', 'parked c77cb92f-30c8-4d92-837b-ac0d6ac657f6 ');
+INSERT INTO causes VALUES ('tasks ada-fdee430d-mye5vdlq9825', 'question 9c36942c-3b4b-4ae9-8a29-b0a711de1f56 79a3b66ef198e6bb');
+INSERT INTO causes VALUES ('tasks ada-fdee430d-mye5vdlq9825', 'unanswered 721dec05-c4ef-4757-ba06-02516587ced5 ');
+CREATE TABLE listeners (id TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO listeners VALUES ('@LISTENER@', 1798878607727);
