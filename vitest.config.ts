@@ -5,8 +5,8 @@ const LONG = "test/**/*.long.test.ts";
 // What these test depends on the broker's version, so they run a second time, on the one that scripts/setup.sh unpacks.
 const ON_CURRENT_BROKER = [
   "test/mesh/*.test.ts",
-  "test/daemon/{local-broker,outages}.test.ts",
-  "test/release/home.test.ts",
+  "test/daemon/{local-broker,outages}.long.test.ts",
+  "test/release/home.long.test.ts",
 ];
 const PATH = [join(import.meta.dirname, ".tools", "nats-current", "bin"), process.env.PATH].join(delimiter);
 
