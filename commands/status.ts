@@ -4,6 +4,7 @@ import { COMMANDS, type OptionsOf } from "../src/api/commands.ts";
 import { type Problem, problemOf } from "../src/api/errors.ts";
 import type { MeshStatus } from "../src/api/mesh-status.ts";
 import { type HomeStatus, retiredUnderOwnName } from "../src/api/status.ts";
+import { describe } from "../src/base/errors.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { flagsOf } from "../src/terminal/flags.ts";
 import { meshScreen } from "../src/terminal/mesh-view.ts";
@@ -104,7 +105,7 @@ export default class Status extends BaseCommand {
 
 /** A watch outlasts an outage of the broker, and shows it meanwhile. */
 function outage(cause: unknown): { status: { error: Problem }; screen: () => string } {
-  const error = problemOf(cause);
+  const error = { code: problemOf(cause).code, message: describe(cause) };
   if (error.code !== "mesh_unreachable") throw cause;
   return { status: { error }, screen: () => visible(error.message) };
 }

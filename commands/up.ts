@@ -11,7 +11,7 @@ import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts"
 import { advised, labelled, pad } from "../src/terminal/layout.ts";
 import { logLine } from "../src/terminal/log-view.ts";
 import { nameList } from "../src/terminal/name-list.ts";
-import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
+import { paint, terminalWidth } from "../src/terminal/style.ts";
 import { limitsLine } from "../src/terminal/team-view.ts";
 
 const NAME_COLUMNS = 12;
@@ -77,12 +77,13 @@ export default class Up extends BaseCommand {
   }
 
   #report(alike: SeatOutcome[]): void {
-    const [{ action, detail }] = alike as [SeatOutcome];
+    const [{ action, detail, problem }] = alike as [SeatOutcome];
     const names = nameList(alike);
+    const { message, fix } = problem ?? { message: detail };
     this.log(
       advised(
         paint(action === "failed" ? "red" : "green", pad(action, 9)),
-        visible(detail ? `${names}: ${detail}` : names),
+        { message: message ? `${names}: ${message}` : names, fix },
         terminalWidth(),
       ),
     );

@@ -4,7 +4,7 @@ import { BaseCommand } from "../src/terminal/base-command.ts";
 import { flagsOf } from "../src/terminal/flags.ts";
 import { advised } from "../src/terminal/layout.ts";
 import { attentionNotes } from "../src/terminal/status-view.ts";
-import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
+import { paint, terminalWidth } from "../src/terminal/style.ts";
 import { needNote } from "../src/terminal/task-view.ts";
 
 export default class Wait extends BaseCommand {
@@ -20,7 +20,7 @@ export default class Wait extends BaseCommand {
       ...attentionNotes(waited.seats, width),
       ...waited.needs.map((need) => needNote(need, width)),
       ...(waited.waits ? ["Gave up waiting, because no seat is there to do the open tasks."] : []),
-      ...(waited.waits ?? []).map((why) => advised(paint("red", "!"), visible(why), width)),
+      ...(waited.waitAdvice ?? []).map((why) => advised(paint("red", "!"), why, width)),
     ];
     this.log(notes.join("\n") || "No task is open, and nothing needs you.");
     if (notes.length > 0) process.exitCode = 1;

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { CodedError, describe, hasCode } from "../base/errors.ts";
+import { Advice, adviceText } from "./command-line.ts";
 
 /** Programs rely on these, so one is never renamed or given another meaning. Each has a row in docs/troubleshooting.md. */
 export const ErrorCode = v.picklist([
@@ -73,13 +74,28 @@ export const ErrorCode = v.picklist([
 ]);
 export type ErrorCode = v.InferOutput<typeof ErrorCode>;
 
-export class Failure extends CodedError<ErrorCode> {}
-
-/** An error as data. */
-export const Problem = v.object({ code: ErrorCode, message: v.string() });
+/** An error as data. `option` is the option of a seat that is at fault, where only a start could show that. */
+export const Problem = v.object({ code: ErrorCode, ...Advice.entries, option: v.optional(v.string()) });
 export type Problem = v.InferOutput<typeof Problem>;
 
+/** Its `message` ends with the command of its fix. `problemOf` gives the two apart. */
+export class Failure extends CodedError<ErrorCode> {
+  constructor(
+    code: ErrorCode,
+    message: string,
+    { fix, option, ...rest }: ErrorOptions & Pick<Problem, "fix" | "option"> = {},
+  ) {
+    const details = fix || option ? { code, message, fix, option } : undefined;
+    super(code, adviceText({ message, fix }), { ...rest, details });
+  }
+
+  static of({ code, message, fix, option }: Problem, options?: ErrorOptions): Failure {
+    return new this(code, message, { ...options, fix, option });
+  }
+}
+
 export function problemOf(error: unknown): Problem {
+  if (error instanceof CodedError && v.is(Problem, error.details)) return error.details;
   return { code: codeOf(error), message: describe(error) };
 }
 

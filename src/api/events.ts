@@ -39,7 +39,12 @@ export type Author = v.InferOutput<typeof Author>;
 
 /** The `data` of each type of event. */
 export const EVENT_DATA = {
-  "seat.state": v.object({ state: SeatState, reason: v.optional(v.string()), code: v.optional(ErrorCode) }),
+  "seat.state": v.object({
+    state: SeatState,
+    reason: v.optional(v.string()),
+    code: v.optional(ErrorCode),
+    condition: v.optional(v.string()),
+  }),
   "seat.wish": v.object({ goal: Goal, when: When, by: Author, generation: v.number() }),
   /** The wish of that generation has come true, or has been given up. */
   "seat.met": v.object({ generation: v.number() }),

@@ -46,9 +46,37 @@ const taskWithStage: Migration = (stored) => {
   return { ...rest, stage, unread: cues, decidedBy: isClaimed ? "mesh" : "home" };
 };
 
+const SeatV2 = v.looseObject({
+  wish: v.looseObject({ reason: v.optional(v.string()) }),
+  settings: v.looseObject({ spec: v.looseObject({ name: v.string() }) }),
+  exported: v.optional(v.looseObject({ was: v.looseObject({ reason: v.optional(v.string()) }) })),
+});
+
+// Part of a reason can be a provider's or a tool's text, so only plain or quoted words are taken for a command.
+const SHELL_WORD = String.raw`(?:[\p{L}\p{N}_.,/:@=-]|'[^'\n]*'|\\')+`;
+const REASON_V2 = String.raw`^([^]*\.\n|[^]*\.(?= )) ?([\w ,]{1,60}:) cotal-pi (restart|up|resume)((?: ${SHELL_WORD})*)$`;
+
+/** In that format, a reason ended with the command that puts it right. */
+const seatWithFix: Migration = (stored) => {
+  const { wish, exported, settings } = v.parse(SeatV2, stored);
+  const withFix = (old: typeof wish): typeof wish => {
+    const [, reason, lead, command, line = ""] = new RegExp(REASON_V2, "u").exec(old.reason ?? "") ?? [];
+    if (!reason) return old;
+    const words = (line.match(new RegExp(SHELL_WORD, "gu")) ?? []).map((word) =>
+      word.replace(/'([^']*)'|\\(')/g, "$1$2"),
+    );
+    const [dashes, firstFlag] = [words.indexOf("--"), [...words, "-"].findIndex((word) => word.startsWith("-"))];
+    const args = dashes >= 0 ? words.slice(dashes + 1) : words.slice(0, firstFlag);
+    const flags = dashes >= 0 ? words.slice(0, dashes) : words.slice(firstFlag);
+    const about = command === "up" ? { args } : { seat: settings.spec.name };
+    return { ...old, reason, fix: { lead, command, ...about, flags } };
+  };
+  return { ...stored, wish: withFix(wish), exported: exported && { ...exported, was: withFix(exported.was) } };
+};
+
 /** Every step from the first format of each stored record to its current one. A step that was released never changes. */
 export const MIGRATIONS = {
-  seat: [seatWithWish],
+  seat: [seatWithWish, seatWithFix],
   env: [({ env }) => ({ envs: { [FIRST_ENV]: env } })],
   spool: [],
   broker: [],

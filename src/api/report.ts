@@ -1,3 +1,4 @@
+import type { Advice } from "./command-line.ts";
 import type { SeatState } from "./status.ts";
 import type { Need, Task, TaskState } from "./task.ts";
 import type { WorktreeStatus } from "./worktree.ts";
@@ -51,6 +52,8 @@ export interface Report {
   needs: Concern[];
   /** Why open tasks cannot go on, such as a team that is down or a role that no seat has. */
   waits: string[];
+  /** The same as data. */
+  waitAdvice: Advice[];
   /** The latest of each state, oldest first. */
   tasks: Task[];
   notes: Note[];

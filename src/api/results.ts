@@ -1,4 +1,5 @@
 // What the client's methods return, where that is more than a list.
+import type { Advice } from "./command-line.ts";
 import type { Dialog } from "./dialog.ts";
 import type { JournalEvent, LogEntry } from "./events.ts";
 import type { OperatorMessage } from "./operator-message.ts";
@@ -55,6 +56,8 @@ export interface Waited {
   seats: SeatStatus[];
   /** Why open tasks cannot go on, if that is what has ended the wait. */
   waits?: string[];
+  /** The same as data. */
+  waitAdvice?: Advice[];
 }
 
 /** With `until-idle`, `tasks` are those that were open at any time of the run, and `isDone` says that all went well. */

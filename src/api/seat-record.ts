@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { type Advice, Fix } from "./command-line.ts";
 import { CrashInquiry } from "./crash-inquiry.ts";
 import { ErrorCode } from "./errors.ts";
 import { Author, Goal, When } from "./events.ts";
@@ -40,6 +41,7 @@ export const Wish = v.object({
   /** Why it is not to run. */
   reason: v.optional(v.string()),
   code: v.optional(ErrorCode),
+  fix: v.optional(Fix),
 });
 export type Wish = v.InferOutput<typeof Wish>;
 
@@ -101,6 +103,11 @@ export const SeatRecord = v.object({
   moves: v.optional(v.number()),
 });
 export type SeatRecord = v.InferOutput<typeof SeatRecord>;
+
+/** Why a seat is not to run, and what would change that. */
+export function adviceOf({ reason = "", fix }: Wish): Advice {
+  return { message: reason, fix };
+}
 
 export function isActive({ wish }: SeatRecord): boolean {
   return wish.goal === "run";

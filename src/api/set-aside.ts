@@ -13,5 +13,9 @@ export const SetAsideMail = v.object({
 });
 export type SetAsideMail = v.InferOutput<typeof SetAsideMail>;
 
+/** Why a message was parked: the provider refuses it, the model answers it with nothing, or it kills Pi. */
+export const ParkCause = v.picklist(["refused", "empty", "crashes"]);
+export type ParkCause = v.InferOutput<typeof ParkCause>;
+
 /** How the id begins of the message that tells a sender that theirs was parked. */
 export const PARKED_NOTICE_PREFIX = "parked-";

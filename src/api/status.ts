@@ -1,6 +1,7 @@
 import * as v from "valibot";
+import { Advice } from "./command-line.ts";
 import { Dialog } from "./dialog.ts";
-import { ErrorCode } from "./errors.ts";
+import { ErrorCode, Problem } from "./errors.ts";
 import { SetAsideMail } from "./set-aside.ts";
 import { type Need, TaskState } from "./task.ts";
 import { WorktreeStatus } from "./worktree.ts";
@@ -31,6 +32,10 @@ export const SeatStatus = v.object({
   role: Maybe,
   state: SeatState,
   reason: Maybe,
+  /** The reason as data, with the command that it ends with kept apart. */
+  advice: v.nullish(Advice, null),
+  /** What kind of thing it waits for, such as `rate_limit`, `approval` or `disconnected`. */
+  condition: v.nullish(v.string(), null),
   /** Set when the seat has stopped or retired by itself. */
   reasonCode: v.nullable(ErrorCode),
   /** What it will do once its turn has ended. */
@@ -87,6 +92,8 @@ export interface HomeStatus {
   openTasks: number;
   /** Why open tasks cannot go on, if any waits for a stopped seat or for a role that no seat has. */
   waits?: string[];
+  /** The same as data. */
+  waitAdvice?: Advice[];
   /** Messages to the operator that no command has shown yet. */
   unreadMail: number;
   /** What is wrong beside the seats, such as a record that cannot be read. */
@@ -112,6 +119,8 @@ export const SeatOutcome = v.object({
   detail: v.optional(v.string()),
   /** Why it failed. */
   code: v.optional(ErrorCode),
+  /** That and its detail as data. */
+  problem: v.optional(Problem),
 });
 export type SeatOutcome = v.InferOutput<typeof SeatOutcome>;
 

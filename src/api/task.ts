@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import type { Fix } from "./command-line.ts";
 import { Commit } from "./worktree.ts";
 
 const OPEN_STATES = ["queued", "working", "asking"] as const;
@@ -126,8 +127,9 @@ export interface Need {
   at: string;
   /** The question, the holder's last words, or the reason. */
   text: string;
-  /** What to run about it. */
+  /** What to run about it, as a command line and as data. */
   command: string;
+  fix: Fix;
 }
 
 export interface TaskTotals {

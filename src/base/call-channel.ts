@@ -22,10 +22,23 @@ export function openChannel<Api extends object>(
     post: send,
     on: (listener) => (deliver = listener),
     serialize: ({ e: error, ...message }) =>
-      JSON.stringify(error ? { ...message, e: { message: error.message, code: error.code } } : message),
+      JSON.stringify(
+        error
+          ? {
+              ...message,
+              e: {
+                message: error.message,
+                code: error.code,
+                details: error instanceof CodedError ? error.details : undefined,
+              },
+            }
+          : message,
+      ),
     deserialize: (line) => {
       const { e: error, ...message } = JSON.parse(line);
-      return error ? { ...message, e: new CodedError(error.code ?? "internal", error.message) } : message;
+      return error
+        ? { ...message, e: new CodedError(error.code ?? "internal", error.message, { details: error.details }) }
+        : message;
     },
     eventNames: notices,
     bind: "functions",

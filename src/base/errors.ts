@@ -1,10 +1,13 @@
 /** An error that a program can tell from others by its `code`, whatever its message says. */
 export class CodedError<Code extends string = string> extends Error {
   readonly code: Code;
+  /** Plain data about it, which crosses a call channel with it. */
+  readonly details: unknown;
 
-  constructor(code: Code, message: string, options?: ErrorOptions) {
+  constructor(code: Code, message: string, options?: ErrorOptions & { details?: unknown }) {
     super(message, options);
     this.code = code;
+    this.details = options?.details;
   }
 }
 

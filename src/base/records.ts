@@ -14,6 +14,16 @@ export interface Format<T> {
   migrations: readonly Migration[];
 }
 
+export class DamagedRecord extends CodedError<"damaged_record"> {
+  /** What is wrong, for a caller that has better advice. */
+  readonly damage: string;
+
+  constructor(damage: string, options: ErrorOptions) {
+    super("damaged_record", `${damage} Restore or remove it.`, options);
+    this.damage = damage;
+  }
+}
+
 const Versioned = v.looseObject({ version: v.pipe(v.number(), v.integer(), v.minValue(1)) });
 
 export function versionOf({ migrations }: Format<unknown>): number {
@@ -81,6 +91,6 @@ function unlessDamaged<T>(path: string, read: () => T): T {
     // The parsers' own messages quote the text, which may hold a secret.
     const field = v.isValiError(cause) ? v.getDotPath(cause.issues[0]) : undefined;
     const why = field ? `its ${field} is missing or not valid` : "it is not a JSON record";
-    throw new CodedError("damaged_record", `${path} is damaged: ${why}. Restore or remove it.`, { cause });
+    throw new DamagedRecord(`${path} is damaged: ${why}.`, { cause });
   }
 }

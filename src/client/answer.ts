@@ -7,7 +7,7 @@ import { pause } from "../base/time.ts";
 import { JournalReader } from "../journal/reader.ts";
 import type { Operator } from "../local/operator.ts";
 import type { Route } from "../mesh/subjects.ts";
-import { readSeat } from "../seat/store.ts";
+import { readSeat, reasonOf } from "../seat/store.ts";
 import { AnswerWatch, type Ending } from "./answer-watch.ts";
 import type { Context } from "./context.ts";
 import { readers } from "./readers.ts";
@@ -61,7 +61,10 @@ async function endingOf(
   if (record && !isActive(record) && record.wish.code) {
     const state = isRetired(record) ? "retired" : "stopped";
     return {
-      problem: { code: record.wish.code, message: `${record.settings.spec.name} is ${state}. ${record.wish.reason}` },
+      problem: {
+        code: record.wish.code,
+        message: `${record.settings.spec.name} is ${state}. ${reasonOf(home, record)}`,
+      },
     };
   }
   const watch = new AnswerWatch(id, seatId);
@@ -101,11 +104,13 @@ async function endingOf(
   }
 }
 
-/** Says why a seat does not answer. The words before a reason's first colon are its kind, and each kind is told once. */
-function tellOfWaits(warn: Context["warn"]): (name: string, shown: { state: string; reason?: string | null }) => void {
+/** Says why a seat does not answer. Each kind of wait is told once. */
+function tellOfWaits(
+  warn: Context["warn"],
+): (name: string, shown: { state: string; reason?: string | null; condition?: string | null }) => void {
   const told = new Set<string | undefined>();
-  return (name, { state, reason }) => {
-    const [kind] = reason?.split(/[:;]/) ?? [];
+  return (name, { state, reason, condition }) => {
+    const kind = condition ?? reason ?? undefined;
     if (state !== "waiting" || !reason || told.has(kind)) return;
     told.add(kind);
     warn(`${name} is waiting. ${reason}`);

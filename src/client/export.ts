@@ -48,7 +48,7 @@ export async function exportSeats(
   } catch (cause) {
     const paused = readSeats(home, ids, () => undefined).filter(({ exported }) => exported);
     if (paused.length === 0) throw cause;
-    const { code, message } = problemOf(cause);
+    const [{ code }, message] = [problemOf(cause), describe(cause)];
     const resume = commandLine("resume", all ? [] : paused.map((each) => refOf(home, each)), [
       ...(all ? ["--all"] : []),
       "--force",

@@ -14,6 +14,7 @@ import { Hosts } from "./hosts.ts";
 import { status, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions } from "./types.ts";
 
+export type { Advice, Fix } from "../api/command-line.ts";
 export type { Dialog } from "../api/dialog.ts";
 export { type ErrorCode, Failure } from "../api/errors.ts";
 export type { JournalEvent, LogEntry } from "../api/events.ts";
@@ -121,9 +122,9 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
 
 /** Whatever went wrong, the caller gets a `Failure` that holds no secret. */
 function failureOf(cause: unknown): Failure {
-  const { code, message } = problemOf(cause);
-  const safe = masked(message);
-  return cause instanceof Failure && safe === message ? cause : new Failure(code, safe, { cause });
+  const problem = problemOf(cause);
+  const isSafe = cause instanceof Failure && masked(cause.message) === cause.message;
+  return isSafe ? cause : Failure.of(masked(problem), { cause });
 }
 
 function orFailure<Result>(work: () => Result): Result {

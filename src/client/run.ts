@@ -1,5 +1,4 @@
 import { randomBytes } from "node:crypto";
-import { splitAdvice } from "../api/advice.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
@@ -113,12 +112,9 @@ async function outcomeOf(context: Context, seatId: string, id: string, stop: Abo
         patience = undefined;
       }
       if (type !== "seat.state" || signal.aborted) continue;
-      const { state, needsPerson, dialog, reason, reasonCode } = await seatStatus(context, seatId);
+      const { state, needsPerson, dialog, advice, reasonCode } = await seatStatus(context, seatId);
       // Its advice is for a seat that lives on.
-      const failure = new Failure(
-        reasonCode ?? "needs_person",
-        `The task has failed. ${splitAdvice(reason ?? "").why}`,
-      );
+      const failure = new Failure(reasonCode ?? "needs_person", `The task has failed. ${advice?.message ?? ""}`);
       if (state === "retired" || (state === "stopped" && needsPerson)) return result() ?? Promise.reject(failure);
       if (state === "waiting" && needsPerson && !dialog)
         patience ??= startTimer(patienceMs, () => stuck.reject(failure));

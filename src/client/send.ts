@@ -1,5 +1,4 @@
-import { splitAdvice } from "../api/advice.ts";
-import { commandLine } from "../api/command-line.ts";
+import { adviceText, commandLine, fixLine, withSeatRef } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
@@ -13,7 +12,7 @@ import { Operator } from "../local/operator.ts";
 import { meshForOperator, namesMesh } from "../local/operator-mesh.ts";
 import { sendTask } from "../local/operator-tasks.ts";
 import type { Route } from "../mesh/subjects.ts";
-import { exportedReason, refuseMailIfLeft } from "../seat/exported.ts";
+import { exportedAdvice, refuseMailIfLeft } from "../seat/exported.ts";
 import { findSeat, refOf } from "../seat/store.ts";
 import { answerTo } from "./answer.ts";
 import type { Context } from "./context.ts";
@@ -66,14 +65,15 @@ export async function send(
       ? await sendTask(home, operator, { mesh: describeMesh(chosen), to: { id: to, name: name ?? target }, text })
       : await operator.send({ route, text, mentions: route.kind === "channel" ? mentionsIn(text) : [] });
     if (seat?.exported && !hasMoved)
-      warn(`The message waits until ${target} runs again. ${exportedReason(refOf(home, seat))}`);
+      warn(`The message waits until ${target} runs again. ${adviceText(exportedAdvice(refOf(home, seat)))}`);
     else if (seat && !isActive(seat) && !hasMoved) {
       const [state, verb] = seat.wish.paused
         ? ["paused", "resume"]
         : [isRetired(seat) ? "retired" : "stopped", "restart"];
       // A restart does not help a seat that a limit has stopped, and leaves the rest of a stopped team down.
-      const { code, by, paused, reason = "" } = seat.wish;
-      const cure = code || (by === "down" && !paused) ? splitAdvice(reason).command : undefined;
+      const { code, by, paused } = seat.wish;
+      const { fix } = withSeatRef(seat.wish, () => refOf(home, seat));
+      const cure = fix && (code || (by === "down" && !paused)) ? fixLine(fix) : undefined;
       warn(`${target} is ${state}. The message waits for: ${cure ?? commandLine(verb, [refOf(home, seat)])}`);
     }
     if (route.kind === "anycast" && !(await operator.isRoleHeld(route.role)))

@@ -1,3 +1,4 @@
+import { adviceText } from "../api/command-line.ts";
 import type { HomeStatus, SeatStatus } from "../api/status.ts";
 import { isOpen, stateOf, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
@@ -20,7 +21,13 @@ export function withTasks(status: HomeStatus, folder: string, seatName: string |
     const seats = stored.seats.map((seat) => ({ ...seat, task: currentTask(held.get(seat.id) ?? []) }));
     const needs = stored.needs.filter(({ seat }) => seatName === undefined || seat === seatName);
     const { openTasks, waits } = stored;
-    return { ...status, seats, needs, openTasks, ...(waits.length > 0 ? { waits } : {}) };
+    return {
+      ...status,
+      seats,
+      needs,
+      openTasks,
+      ...(waits.length > 0 ? { waits: waits.map(adviceText), waitAdvice: waits } : {}),
+    };
   } catch (error) {
     return { ...status, problems: [...status.problems, `The tasks cannot be read. ${describe(error)}`] };
   }

@@ -10,7 +10,7 @@ import type { Operator } from "../local/operator.ts";
 import { hearReplies } from "../local/operator-tasks.ts";
 import { tookAlong } from "../seat/exported.ts";
 import { seatNamedOn, withSeats } from "../seat/seat-of-task.ts";
-import { readSeat } from "../seat/store.ts";
+import { readSeat, reasonOf } from "../seat/store.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { taskOf } from "../tasks/view.ts";
@@ -90,9 +90,9 @@ function refuseToWaitInVain({ home }: Context, task: TaskRecord, hasMoved: boole
       `${seat.settings.spec.name} has been exported with the task, so do not send it again. Where it is imported, see ${commandLine("tasks", [shortId(task.id)])}.`,
     );
   if (hasMoved || !seat || isActive(seat) || (isRetired(seat) ? isForRole(task) : seat.wish.by !== "seat")) return;
-  const { code = "not_running", reason = "" } = seat.wish;
+  const { code = "not_running" } = seat.wish;
   throw new Failure(
     code,
-    `${seat.settings.spec.name} is ${isRetired(seat) ? "retired" : "stopped"}. ${reason}\nThe task waits for it, so do not send it again. See ${commandLine("tasks", [shortId(task.id)])}.`,
+    `${seat.settings.spec.name} is ${isRetired(seat) ? "retired" : "stopped"}. ${reasonOf(home, seat)}\nThe task waits for it, so do not send it again. See ${commandLine("tasks", [shortId(task.id)])}.`,
   );
 }

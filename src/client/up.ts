@@ -88,8 +88,10 @@ function warningsFor(team: Team, period: Period | undefined, records: SeatRecord
 function placingIn({ path, groups }: Team): (outcome: SeatOutcome) => SeatOutcome {
   const place = placerFor(path);
   return (outcome) => {
-    const { name, code, detail = "" } = outcome;
-    const group = code === "model_unavailable" ? groups.findIndex(({ names }) => names.includes(name)) : -1;
-    return code && group >= 0 ? { ...outcome, detail: place(group, new Failure(code, detail)) } : outcome;
+    const { name, problem } = outcome;
+    const group = problem?.option ? groups.findIndex(({ names }) => names.includes(name)) : -1;
+    if (!problem || group < 0) return outcome;
+    const detail = place(group, Failure.of(problem));
+    return { ...outcome, detail, problem: { ...problem, message: detail } };
   };
 }

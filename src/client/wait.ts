@@ -39,7 +39,7 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
       rolesOfPeers = await hearFromOutside(context, warnOnce);
       collectedAt = performance.now();
     }
-    const { seats: all, needs, openTasks, waits = [] } = await status(context, undefined, { all: true });
+    const { seats: all, needs, openTasks, waits = [], waitAdvice } = await status(context, undefined, { all: true });
     const seats = [...all.filter(({ state }) => state !== "retired"), ...retiredUnderOwnName(all)].filter(
       needsPersonForGood,
     );
@@ -52,7 +52,7 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
       return { openTasks: 0, needs: withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? []), seats };
     if (!readTasks(home.tasks, (store) => isAnyStuck(all, store.openSamples(), rolesOfPeers)))
       movedAt = performance.now();
-    if (performance.now() - movedAt > STUCK_MS) return { openTasks, needs, seats, waits };
+    if (performance.now() - movedAt > STUCK_MS) return { openTasks, needs, seats, waits, waitAdvice };
     for (const why of waits) warnOnce(why);
     say(`Waiting for ${counted(open, "open task")}`);
     await pause(BREATHER_MS, deadline);

@@ -7,7 +7,7 @@ import { type Option, OptionError, type OptionTable, respelt } from "../api/opti
 import { SEAT_OPTIONS, type SeatOptions } from "../api/seat-options.ts";
 import type { SeatGroup, Team } from "../api/seat-spec.ts";
 import { TEAM_LIMIT_OPTIONS, type TeamLimits } from "../api/team-limits.ts";
-import { UsageError } from "../base/errors.ts";
+import { describe, UsageError } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { wholeNumber } from "../api/limits.ts";
 import { chooseMesh } from "./mesh-choice.ts";
@@ -21,7 +21,6 @@ const MAX_BYTES = 1024 * 1024;
 const MAX_SEATS = 10_000;
 
 const KEYS_BY_CODE: Partial<Record<ErrorCode, string[]>> = {
-  model_unavailable: ["model"],
   bad_persona: ["persona"],
   bad_creds: ["creds"],
   bad_file: ["persona", "creds", "tls-ca", "tls-cert", "tls-key"],
@@ -168,8 +167,8 @@ function keysFor<Table extends OptionTable>(
 function inWordsOfFile(error: unknown): { keys: readonly string[]; message: string } {
   if (error instanceof OptionError && error.options.some((key) => key in OPTIONS))
     return { keys: error.options, message: error.explain((key) => `\`${key}\``) };
-  const { code, message } = problemOf(error);
-  return { keys: KEYS_BY_CODE[code] ?? [], message };
+  const { code, option } = problemOf(error);
+  return { keys: option ? [option] : (KEYS_BY_CODE[code] ?? []), message: describe(error) };
 }
 
 function unknownKey(key: string): string {

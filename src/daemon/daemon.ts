@@ -11,7 +11,7 @@ import { startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
 import { movesFolder } from "../move/scratch.ts";
-import type { Seat } from "../seat/seat.ts";
+import type { Halt, Seat } from "../seat/seat.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
 import { bringDown } from "./down.ts";
@@ -199,10 +199,14 @@ export async function startDaemon(home: Home, keep?: () => () => Promise<void>):
   return { supervisor, leave, down: downBy("the end of its foreground process"), ended: ended.promise };
 }
 
-function stoppedBy(cause: string): (seat: Seat) => { goal: "stop"; reason: string } {
+function stoppedBy(cause: string): (seat: Seat) => Pick<Halt, "goal" | "reason" | "fix"> {
   return (seat) => {
     const { team } = seat.status().record.settings.spec;
-    return { goal: "stop", reason: `Stopped by ${cause}. Resume it with: ${commandLine("up", team ? [team] : [])}` };
+    return {
+      goal: "stop",
+      reason: `Stopped by ${cause}.`,
+      fix: { lead: "Resume it with:", command: "up", args: team ? [team] : [] },
+    };
   };
 }
 

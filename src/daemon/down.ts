@@ -11,7 +11,7 @@ import { logFailure } from "../supervisor/policies/policy.ts";
 export async function bringDown(
   seats: Seat[],
   { drain, caller }: DownRequest = {},
-  haltOf: (seat: Seat) => Pick<Halt, "goal" | "reason">,
+  haltOf: (seat: Seat) => Pick<Halt, "goal" | "reason" | "fix">,
   then: () => Promise<void>,
 ): Promise<string[]> {
   const records = seats.map((seat) => seat.status().record);

@@ -78,8 +78,8 @@ async function answerCall(name: string, takes: v.GenericSchema, handler: unknown
   try {
     return await (handler as (argument: unknown) => Promise<unknown>)(argument.output);
   } catch (error) {
-    const { code, message } = problemOf(error);
-    if (code === "internal") console.error(new Date().toISOString(), readableStack(error));
-    throw new Failure(code, message);
+    const problem = problemOf(error);
+    if (problem.code === "internal") console.error(new Date().toISOString(), readableStack(error));
+    throw Failure.of(problem);
   }
 }

@@ -52,7 +52,10 @@ export function afterRejection(ledger: Ledger, trouble: Trouble): Step {
   const note = next.batches.some(isOpenInContext) ? RETRY_NOTE : undefined;
   if (isProved) {
     const reason = wasRefused ? `The provider refuses it: ${trouble.message}` : "The model's answers to it were empty";
-    return [{ ...next, note, baseline: "unknown" }, [{ type: "withdraw", batchIds, park: { keys, reason } }]];
+    return [
+      { ...next, note, baseline: "unknown" },
+      [{ type: "withdraw", batchIds, park: { keys, reason, cause: wasRefused ? "refused" : "empty" } }],
+    ];
   }
   const check = wasRefused ? { note: CHECK_NOTE, baseline: "asking" as const } : { note };
   return [
@@ -82,7 +85,7 @@ export function beginInquiry(ledger: Ledger, leaveOut: string[], inquiry: BeginO
   const batches = next.batches.map((batch) => (batch === alone ? { ...batch, suspect: true } : batch));
   const note = gone.length === 0 ? next.note : next.note && batches.some(isOpenInContext) ? RETRY_NOTE : undefined;
   const check = isPiSound ? { note } : { note: CHECK_NOTE, baseline: "asking" as const };
-  const park = culprit && { keys: [culprit.key], reason: culprit.reason };
+  const park = culprit && { keys: [culprit.key], reason: culprit.reason, cause: "crashes" as const };
   const effects: LedgerEffect[] = [];
   if (gone.length > 0 || park) effects.push({ type: "withdraw", batchIds: gone.map(({ id }) => id), park });
   if (isolated.length > 0) effects.push({ type: "isolate", keys: isolated });

@@ -1,3 +1,4 @@
+import type { ParkCause } from "../api/set-aside.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
 import type { Batch } from "../mailbox/mail.ts";
 import type { BeginOptions, SessionFault } from "../tools/port.ts";
@@ -130,7 +131,7 @@ export type LedgerEffect =
   | { type: "release"; keys: string[] }
   | { type: "isolate"; keys: string[] }
   /** Takes batches out of the context for good. With a `park` their mail is then parked. */
-  | { type: "withdraw"; batchIds: string[]; park?: { keys: string[]; reason: string } }
+  | { type: "withdraw"; batchIds: string[]; park?: { keys: string[]; reason: string; cause: ParkCause } }
   | { type: "recordHeld"; batchIds: string[] }
   | { type: "abort" }
   | { type: "compact" }

@@ -168,7 +168,7 @@ export class SessionDelivery {
       case "withdraw": {
         const { batchIds, park } = effect;
         if (this.#append(WITHDRAWN_ENTRY, { batchIds }) && park)
-          this.#onceSaved(() => this.port.park(park.keys, park.reason));
+          this.#onceSaved(() => this.port.park(park.keys, park.reason, park.cause));
         return;
       }
       case "recordHeld":

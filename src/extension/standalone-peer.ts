@@ -78,7 +78,7 @@ export class StandalonePeer {
       commit: (keys) => mailbox.commit(keys),
       release: (keys) => mailbox.release(keys),
       isolate: (keys) => mailbox.isolate(keys),
-      park: (keys, reason) => mailbox.park(keys, reason),
+      park: (keys, reason, cause) => mailbox.park(keys, reason, cause),
       whoWaits: async () => mailbox.whoWaits(),
       report: (activity) => mailbox.report(activity),
       callTool: (call) => callTool(mailbox, call),

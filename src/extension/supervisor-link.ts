@@ -60,8 +60,8 @@ export class SupervisorLink {
       },
       release: (keys) => remote.release(this.#drop(keys)),
       isolate: (keys) => remote.isolate(this.#drop(keys)),
-      park: async (keys, reason) => {
-        await ask(() => remote.park(keys, reason));
+      park: async (keys, reason, cause) => {
+        await ask(() => remote.park(keys, reason, cause));
         this.#drop(keys);
       },
       report: (activity) => remote.report((this.#activity = activity)),

@@ -1,7 +1,6 @@
 import { existsSync, lstatSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, relative } from "node:path";
 import which from "which";
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { NewTeam } from "../api/new-team.ts";
 import { type SeatEnv, TEAM_FILE } from "../api/seat-spec.ts";
@@ -23,10 +22,9 @@ const SUBMODULES = "git submodule update --init --recursive";
 export async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
   const file = join(cwd, TEAM_FILE);
   if (ifPresent(() => lstatSync(file)))
-    throw new Failure(
-      "file_exists",
-      `${file} exists, so nothing was written. Start that team with: ${commandLine("up")}`,
-    );
+    throw new Failure("file_exists", `${file} exists, so nothing was written.`, {
+      fix: { lead: "Start that team with:", command: "up" },
+    });
   const { otherTeam, ...plan } = await planTeam(realpathSync(cwd), env);
   const personas = PERSONAS.map((name): [string, string] => [
     join(cwd, PERSONA_FOLDER, name),
@@ -67,7 +65,8 @@ async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan & { otherT
   if (above?.startsWith(join(checkout, "/")))
     throw new Failure(
       "file_exists",
-      `This repository has a team already, whose branches a second one would want too. Start it with: ${commandLine("up", [relative(here, above)])}`,
+      "This repository has a team already, whose branches a second one would want too.",
+      { fix: { lead: "Start it with:", command: "up", args: [relative(here, above)] } },
     );
   const site = { folder: checkout, env };
   if (!(await commitOf(site, "HEAD")))

@@ -1,3 +1,4 @@
+import type { ParkCause } from "../api/set-aside.ts";
 import type { Message, Sender } from "../mesh/envelope.ts";
 import type { Lease } from "../mesh/lease.ts";
 import type { Route } from "../mesh/subjects.ts";
@@ -27,6 +28,7 @@ export interface SetAside {
   mail: Mail;
   outcome: "parked" | "looping";
   reason: string;
+  cause?: ParkCause;
   at: number;
   /** Where a person can read it. */
   file?: string;

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { OPERATOR_NAME } from "../api/identity.ts";
+import type { ParkCause } from "../api/set-aside.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Wire } from "../mesh/dial.ts";
 import type { Draft, Sender } from "../mesh/envelope.ts";
@@ -138,9 +139,9 @@ export class Mailbox implements Recipient {
   }
 
   /** Sets mail aside unread. Once that is on the disk, the broker and the sender are told. */
-  async park(keys: string[], reason: string): Promise<void> {
+  async park(keys: string[], reason: string, cause?: ParkCause): Promise<void> {
     for (const mail of this.inbox.where(({ key }) => keys.includes(key)))
-      this.#room.setAside(parked(mail, reason, this.#room.bodies.save(mail), Date.now()));
+      this.#room.setAside(parked(mail, reason, this.#room.bodies.save(mail), Date.now(), cause));
     this.#land(keys);
     await this.#room.sync();
   }

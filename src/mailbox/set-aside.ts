@@ -1,5 +1,5 @@
 // Mail that is kept on the disk, unread and out of the way, until a person decides on it.
-import { PARKED_NOTICE_PREFIX, type SetAsideMail } from "../api/set-aside.ts";
+import { type ParkCause, PARKED_NOTICE_PREFIX, type SetAsideMail } from "../api/set-aside.ts";
 import { digest } from "../base/digest.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { label } from "./batch-text.ts";
@@ -7,16 +7,21 @@ import type { Change, Inbox } from "./inbox.ts";
 import { type Mail, routeLabel, type SetAside } from "./mail.ts";
 
 const MAX_REASON_CHARS = 500;
+const CAUSES: Record<ParkCause, string> = {
+  refused: "The provider refuses it.",
+  empty: "The model's answers to it were empty.",
+  crashes: "It keeps killing its reader.",
+};
 
 /** Which of the mail that is set aside: all that loops, or the messages with these ids. */
 export type Selection = "looping" | { ids: readonly string[] };
 
 export type Decision = "release" | "dismiss";
 
-export function parked(mail: Mail, reason: string, file: string, at: number): SetAside {
+export function parked(mail: Mail, reason: string, file: string, at: number, cause?: ParkCause): SetAside {
   // A notice about a notice, or about the answer to one, could go back and forth for ever.
   const owesNotice = ![mail.id, mail.replyTo].some((id) => id?.startsWith(PARKED_NOTICE_PREFIX));
-  return { mail, outcome: "parked", reason: reason.slice(0, MAX_REASON_CHARS), at, file, owesNotice };
+  return { mail, outcome: "parked", reason: reason.slice(0, MAX_REASON_CHARS), cause, at, file, owesNotice };
 }
 
 export function looping(mail: Mail, limit: number, at: number): SetAside {
@@ -28,9 +33,9 @@ export function looping(mail: Mail, limit: number, at: number): SetAside {
  * The id is the same at every try, so that the sender gets one copy. What the provider said is left out, since it may
  * quote the very words that it refuses.
  */
-export function noticeFor({ mail, reason, at }: SetAside, principal: string): { id: string; draft: Draft } {
-  const [cause = ""] = reason.split(/[:.]/);
-  const text = `Automatic notice: your message ${label(mail.id)} was parked unread, and waits for a person. ${cause}. Do not send it again, and do not answer this.`;
+export function noticeFor({ mail, cause, at }: SetAside, principal: string): { id: string; draft: Draft } {
+  const why = cause ? ` ${CAUSES[cause]}` : "";
+  const text = `Automatic notice: your message ${label(mail.id)} was parked unread, and waits for a person.${why} Do not send it again, and do not answer this.`;
   const { id: replyTo, contextId, chain = 1 } = mail;
   return {
     id: PARKED_NOTICE_PREFIX + digest(`${principal} ${mail.key} ${at}`),

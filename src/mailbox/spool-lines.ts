@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { ParkCause } from "../api/set-aside.ts";
 import { TaskPart } from "../api/task.ts";
 import { Attention, ChannelMode } from "./attention.ts";
 import type { Change } from "./inbox.ts";
@@ -47,6 +48,7 @@ const SetAside = v.object({
   mail: Mail,
   outcome: v.picklist(["parked", "looping"]),
   reason: v.string(),
+  cause: v.optional(ParkCause),
   at: v.number(),
   file: Maybe,
   owesNotice: v.boolean(),

@@ -78,11 +78,14 @@ export async function stageSeat(
 
   const generation = old.wish.generation + 1;
   const { was } = old.exported;
-  const reason = team ? was.reason?.replaceAll(team, () => relocate(team, relocation)) : was.reason;
+  const fix = was.fix && {
+    ...was.fix,
+    args: was.fix.args?.map((arg) => (arg === team ? relocate(team, relocation) : arg)),
+  };
   const wish: Wish =
     was.goal === "run" || was.by === "visit"
       ? { generation, goal: "run", when: "now", by: "person" }
-      : { ...was, generation, reason, settings: undefined };
+      : { ...was, generation, fix, settings: undefined };
   const record: SeatRecord = {
     ...old,
     id,

@@ -19,11 +19,11 @@ export function findModelProblem(
   const keyAdvice = "Export its API key (pass an unusual variable with --env), or run pi and /login.";
   if (!running || running.provider === "unknown") return `Pi has no model with a key. Pick a provider. ${keyAdvice}`;
   const matching = requested === undefined ? [] : matchesOfAlias(requested, usable);
-  if (matching.length > 0) return `"${requested}" is not an exact model id. ${choicesFor("--model", matching)}`;
+  if (matching.length > 0) return `"${requested}" is not an exact model id. ${choicesAmong(matching)}`;
   const name = modelName(running);
   const siblings = usable.filter(({ provider }) => provider === running.provider).map(modelName);
   if (siblings.length === 0) return `Pi has no key for the provider "${running.provider}" of ${name}. ${keyAdvice}`;
-  const choices = choicesFor("--model", siblings);
+  const choices = choicesAmong(siblings);
   if (!siblings.includes(name)) return `Pi does not know the model "${requested ?? name}". ${choices}`;
   if (requested === undefined || isNamedBy(requested, running)) return undefined;
   return `"${requested}" is not an exact model id: Pi would use ${name}. ${choices}`;
@@ -34,7 +34,7 @@ export function findFallbackProblem(requested: string, usable: Model[]): string 
   if (usable.some((model) => isNamedBy(requested, model))) return undefined;
   const siblings = usable.filter(({ provider }) => requested.startsWith(`${provider}/`));
   const names = (siblings.length > 0 ? siblings : usable).map(modelName);
-  return `Pi does not know the fallback model "${requested}", or has no key for it. ${choicesFor("--fallback-model", names)}`;
+  return `Pi does not know the fallback model "${requested}", or has no key for it. ${choicesAmong(names)}`;
 }
 
 export function isNamedBy(requested: string, model: Model): boolean {
@@ -49,6 +49,6 @@ function matchesOfAlias(requested: string, usable: Model[]): string[] {
   return usable.filter(({ id }) => id.toLowerCase().includes(alias)).map(modelName);
 }
 
-function choicesFor(flag: string, names: string[]): string {
-  return `Give ${flag} one of: ${names.slice(0, 8).join(", ")}${names.length > 8 ? " (more: pi --list-models)" : ""}.`;
+function choicesAmong(names: string[]): string {
+  return `Choose one of: ${names.slice(0, 8).join(", ")}${names.length > 8 ? " (more: pi --list-models)" : ""}.`;
 }

@@ -12,7 +12,6 @@ import {
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import * as v from "valibot";
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import { stopTimePath } from "../api/stop-time.ts";
@@ -79,13 +78,10 @@ export function prepareSession(path: string, id: string, seat: Owner, last?: Ses
 }
 
 export function folderGone({ name, cwd, worktree }: Owner): CannotStart {
-  const restart = commandLine("restart", [name]);
-  return new CannotStart(
-    "folder_missing",
-    worktree
-      ? `Its worktree ${cwd} is gone. Make it again from its branch with: ${restart}`
-      : `The working directory ${cwd} is gone. Create it again, then run: ${restart}`,
-  );
+  const [message, lead] = worktree
+    ? [`Its worktree ${cwd} is gone.`, "Make it again from its branch with:"]
+    : [`The working directory ${cwd} is gone.`, "Create it again, then run:"];
+  return new CannotStart("folder_missing", message, { fix: { lead, command: "restart", seat: name } });
 }
 
 /** To be called before a Pi is stopped in mid-turn, so that the next one can tell the model which calls were cut off. */
@@ -146,8 +142,13 @@ function circular(path: string, seat: Owner): never {
 }
 
 function damaged({ name }: Owner, what: string): CannotStart {
-  const wayOn = commandLine("restart", [name], ["--new-session"]);
-  return new CannotStart("session_damaged", `${what} Restore it, or keep the identity and unread mail with: ${wayOn}`);
+  const fix = {
+    lead: "Restore it, or keep the identity and unread mail with:",
+    command: "restart",
+    seat: name,
+    flags: ["--new-session"],
+  };
+  return new CannotStart("session_damaged", what, { fix });
 }
 
 function lastIdOf(lines: readonly SessionLine[]): string | undefined {

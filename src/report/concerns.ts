@@ -1,7 +1,6 @@
 // What needs a person, for the report and for notifications alike. Whether a seat does is said by its `needsPerson`, and
 // whether a task does by the store's `needs()`. A new cause of either shows here by itself.
-import { splitAdvice } from "../api/advice.ts";
-import { commandLine } from "../api/command-line.ts";
+import { commandLine, fixLine } from "../api/command-line.ts";
 import type { Concern } from "../api/report.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import type { Need } from "../api/task.ts";
@@ -36,7 +35,7 @@ export function concernOfNeed({ kind, id, seat, text, command }: Need): Concern 
  */
 export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean, more = 0): Concern[] {
   if (!seat.needsPerson) return [];
-  const { name, ref, state, reason, reasonCode, dialog, connected } = seat;
+  const { name, ref, state, advice, reasonCode, dialog, connected } = seat;
   const about = (kind: Concern["kind"], text: string, command: string): Concern[] => [
     { kind, seat: name, taskId: null, text: `${name} ${text}`, command },
   ];
@@ -48,7 +47,8 @@ export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean, more = 0)
     return [...about("openDialog", `has a dialog: ${dialog.question}`, commandLine("answer", [ref])), ...loop];
   const hasOwnCause = isAtRest ? reasonCode !== null : state === "waiting" || (!connected && state !== "starting");
   if (!hasOwnCause && (hasTaskNeed || seat.setAside.length > 0)) return loop;
-  const { why, command = commandLine(isAtRest ? "restart" : "status", [ref]) } = splitAdvice(reason ?? "Disconnected.");
+  const why = advice?.message.trimEnd() ?? "Disconnected.";
+  const command = fixLine(advice?.fix ?? { command: isAtRest ? "restart" : "status", seat: ref });
   const verb = more > 0 ? `and ${more} more are` : "is";
   const left = reasonCode === "deadline" ? " with tasks still open" : "";
   return [...about(isAtRest ? "stopped" : "stuck", `${verb} ${state}${left}. ${why}`, command), ...loop];

@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { type Advice, adviceText } from "../api/command-line.ts";
 import { problemOf } from "../api/errors.ts";
 import type { Report, SeatReport } from "../api/report.ts";
 import type { SeatStatus } from "../api/status.ts";
@@ -29,7 +30,7 @@ interface TaskFacts extends TaskTotals {
   tasks: Task[];
   /** The seats, with what only the tasks can tell of them. */
   statuses: SeatStatus[];
-  waits: string[];
+  waits: Advice[];
 }
 
 const TASKS_PER_STATE = 50;
@@ -65,7 +66,8 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
     needs: concernsOf(statuses, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
-    waits,
+    waits: waits.map(adviceText),
+    waitAdvice: waits,
     tasks,
     notes: notesOf({
       home,

@@ -1,3 +1,4 @@
+import type { Advice } from "../api/command-line.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { modelInUse, type Wish } from "../api/seat-record.ts";
 import { isDraining } from "./machine.ts";
@@ -16,6 +17,7 @@ const CHANGES: Record<Wish["by"], string> = {
 export function changesBetween(
   { record: before, rejection: earlier, phase: left }: Machine,
   machine: Machine,
+  word: (advice: Advice) => string,
 ): SeatEvent[] {
   const { record, rejection } = machine;
   const events: SeatEvent[] = [];
@@ -43,12 +45,11 @@ export function changesBetween(
       data: { from, to, reason: fallback?.reason ?? "It tries its own model again." },
     });
   }
-  if (rejection && rejection !== earlier)
-    events.push({ type: "warning", data: { text: notApplied(rejection.by, rejection.message) } });
+  if (rejection && rejection !== earlier) events.push({ type: "warning", data: { text: word(notApplied(rejection)) } });
   if (machine.phase.name === "queued" && left.name !== "queued") events.push({ type: "seat.queued", data: {} });
   return events;
 }
 
-export function notApplied(by: Wish["by"], why: string): string {
-  return `${CHANGES[by]} was not applied: ${why}`;
+export function notApplied({ by, message, fix }: NonNullable<Machine["rejection"]>): Advice {
+  return { message: `${CHANGES[by]} was not applied: ${message}`, fix };
 }

@@ -1,5 +1,4 @@
 import type { RestartOptions } from "../api/calls.ts";
-import { commandLine } from "../api/command-line.ts";
 import type { Problem } from "../api/errors.ts";
 import type { When } from "../api/events.ts";
 import { limitsAmong } from "../api/seat-options.ts";
@@ -136,9 +135,9 @@ async function pause(
   await seat.until(() => !seat.machine.record.provisional || !isActive(seat.machine.record));
   const { record } = requirePresent(seat).machine;
   if (isRetired(record)) throw notRunning(record);
-  const paused = why ? `Paused: ${why.replace(/([^.!?])$/, "$1.")}` : "Paused.";
-  const reason = `${paused} Resume it with: ${commandLine("resume", [record.settings.spec.name])}`;
-  await wish(seat, { type: "halt", goal: "stop", when, by: "person", paused: true, reason }, "stop", isOwn);
+  const reason = why ? `Paused: ${why.replace(/([^.!?])$/, "$1.")}` : "Paused.";
+  const fix = { lead: "Resume it with:", command: "resume", seat: record.settings.spec.name };
+  await wish(seat, { type: "halt", goal: "stop", when, by: "person", paused: true, reason, fix }, "stop", isOwn);
 }
 
 /** `force` also starts an exported seat. It is the environment for one that has been retired since. */

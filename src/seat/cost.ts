@@ -1,3 +1,4 @@
+import type { Advice } from "../api/command-line.ts";
 import type { Tally } from "../api/spending.ts";
 import { describe } from "../base/errors.ts";
 import { tallySession } from "../pi/session-cost.ts";
@@ -7,7 +8,7 @@ import type { SeatPaths } from "./store.ts";
 interface Spender {
   machine: Machine;
   paths: SeatPaths;
-  warnings: Map<string, string | undefined>;
+  warnings: Map<string, Advice | string | undefined>;
   dispatch: (event: MachineEvent) => void;
 }
 

@@ -4,7 +4,7 @@ import { type Exported, isActive, isRetired } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { countUnread } from "../mesh/topology.ts";
-import { exportedReason, reserveRequests } from "./exported.ts";
+import { exportedAdvice, reserveRequests } from "./exported.ts";
 import type { SeatRunner } from "./runner.ts";
 import { hasVisitor, sessionInUse } from "./visit.ts";
 import { notRunning, requirePresent, wish } from "./wishing.ts";
@@ -51,7 +51,7 @@ export async function countLateMail(seat: SeatRunner): Promise<void> {
 }
 
 function mark(seat: SeatRunner, exported: Exported, when: When): Promise<void> {
-  const reason = exportedReason(seat.machine.record.settings.spec.name, exported.late);
-  const halt = { goal: "stop", when, by: "person", paused: true, code: "exported", reason, exported } as const;
+  const { message: reason, fix } = exportedAdvice(seat.machine.record.settings.spec.name, exported.late);
+  const halt = { goal: "stop", when, by: "person", paused: true, code: "exported", reason, fix, exported } as const;
   return wish(seat, { type: "halt", ...halt }, "stop");
 }

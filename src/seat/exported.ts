@@ -1,19 +1,26 @@
 // An exported seat is a copy that was left behind. It is kept whole, in case the move fails.
-import { commandLine } from "../api/command-line.ts";
+import type { Advice } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import type { TaskRecord } from "../api/task.ts";
 import type { TaskStore } from "../tasks/store.ts";
 
-export function exportedReason(name: string, late = 0): string {
-  const force = commandLine("resume", [name], ["--force"]);
+export function exportedAdvice(seat: string, late = 0): Advice {
   const stranded = late > 0 ? ` Mail has come for it since (${late}), which did not move with it.` : "";
-  return `Exported, so it may be running on another host.${stranded} If the move failed, start it here with: ${force}`;
+  return {
+    message: `Exported, so it may be running on another host.${stranded}`,
+    fix: { lead: "If the move failed, start it here with:", command: "resume", seat, flags: ["--force"] },
+  };
+}
+
+export function exportedFailure(refusal: string, seat: string): Failure {
+  const { message, fix } = exportedAdvice(seat);
+  return new Failure("exported", `${refusal} ${message}`, { fix });
 }
 
 export function refuseIfExported({ exported, settings: { spec } }: SeatRecord): void {
-  if (exported) throw new Failure("exported", `${spec.name} stays as it is. ${exportedReason(spec.name)}`);
+  if (exported) throw exportedFailure(`${spec.name} stays as it is.`, spec.name);
 }
 
 /** Whether its mail has been read for an archive, so that what the local mesh gets for it now stays behind. */
@@ -30,7 +37,7 @@ export function tookAlong({ exported }: SeatRecord, task: TaskRecord): boolean {
 export function refuseMailIfLeft(record: SeatRecord | undefined): void {
   if (!record?.exported || record.settings.spec.mesh.kind !== "local") return;
   const { name } = record.settings.spec;
-  throw new Failure("exported", `Nothing was sent, because mail cannot follow ${name}. ${exportedReason(name)}`);
+  throw exportedFailure(`Nothing was sent, because mail cannot follow ${name}.`, name);
 }
 
 export function reserveRequests(store: TaskStore, { id: seatId, settings }: SeatRecord, ids: readonly string[]): void {

@@ -1,5 +1,4 @@
-import type { ErrorCode } from "../api/errors.ts";
-import { commandLine } from "../api/command-line.ts";
+import type { Problem } from "../api/errors.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import { doubling } from "../base/time.ts";
 import { blame, suspect } from "./crash-inquiry.ts";
@@ -16,23 +15,26 @@ const MIN_SHORTAGE_DELAY_MS = 500;
 export function judge(machine: Machine, fault: Fault): Verdict {
   const { record, phase } = machine;
   const { name, limits } = record.settings.spec;
-  const { message, code } = fault.problem;
+  const { problem } = fault;
   if (phase.name === "starting" && phase.start.checks === record.wish.generation) return failedCheck(record, fault);
   switch (fault.kind) {
     case "lasting":
-      return { record: halted(record, "stop", code, message) };
+      return { record: halted(record, "stop", problem) };
     case "takeover":
-      return { setback: message };
+      return { setback: problem };
     case "shortage":
-      return { setback: message, backoffMs: Math.max(limits["restart-delay"], MIN_SHORTAGE_DELAY_MS) };
+      return { setback: problem, backoffMs: Math.max(limits["restart-delay"], MIN_SHORTAGE_DELAY_MS) };
     case "silence":
-      return { setback: message, record: { ...noted(record, fault), restarts: record.restarts + 1 } };
+      return { setback: problem, record: { ...noted(record, fault), restarts: record.restarts + 1 } };
     case "overflow": {
-      const wayOn = commandLine("restart", [name], ["--new-session"]);
-      const reason = `The context is full, and the way on is: ${wayOn}. ${message}`;
+      const full: Problem = {
+        code: "context_full",
+        message: `The context is full. ${problem.message.replace(/[^.!?]$/, "$&.")}`,
+        fix: { lead: "The way on is:", command: "restart", seat: name, flags: ["--new-session"] },
+      };
       return machine.overflowed
-        ? { record: brokenDown(record, "stop", "context_full", reason, fault) }
-        : { overflowed: true, setback: reason };
+        ? { record: brokenDown(record, "stop", full, fault) }
+        : { overflowed: true, setback: full };
     }
     case "crash":
       return crashed(noted(record, fault), fault);
@@ -45,7 +47,7 @@ function failedCheck(record: SeatRecord, { problem, stderr }: Fault): Verdict {
   const message = `${problem.message} ${stderr}`.trim();
   return revertible
     ? { record: withWishMet(record), rejection: { ...problem, message, generation, by } }
-    : { record: halted(record, "stop", problem.code, message) };
+    : { record: halted(record, "stop", { ...problem, message }) };
 }
 
 function crashed(record: SeatRecord, fault: Fault): Verdict {
@@ -61,17 +63,22 @@ function crashed(record: SeatRecord, fault: Fault): Verdict {
   if (inquiry) {
     // A culprit accounts for the crashes. Until there is one, the next crash is the last.
     const counts = { crashesInRow: inquiry.culprit ? 0 : crashesInRow, restarts: record.restarts + 1 };
-    return { record: { ...record, ...counts, inquiry }, setback: cause };
+    return { record: { ...record, ...counts, inquiry }, setback: { message: cause } };
   }
   if (isSpent) {
     const setAside = record.inquiry?.isPiSound === false ? record.inquiry.suspects : [];
     const inFlight = [...new Set([...fault.inFlight, ...setAside])];
     const reason = crashesInRow === 1 ? cause : `Crashed ${crashesInRow} times in a row. ${cause}`;
     return {
-      record: brokenDown({ ...record, crashesInRow, inquiry: undefined }, "retire", "crash_loop", reason, {
-        ...fault,
-        inFlight,
-      }),
+      record: brokenDown(
+        { ...record, crashesInRow, inquiry: undefined },
+        "retire",
+        { code: "crash_loop", message: reason },
+        {
+          ...fault,
+          inFlight,
+        },
+      ),
     };
   }
   const base = doubling(limits["restart-delay"], crashesInRow - 2, MAX_DELAY_MS);
@@ -79,7 +86,7 @@ function crashed(record: SeatRecord, fault: Fault): Verdict {
   const delayMs = Math.round(Math.min(base * (1 + fault.jitter / 4), Math.max(base, MAX_DELAY_MS)));
   return {
     record: { ...record, crashesInRow, restarts: record.restarts + 1 },
-    setback: cause,
+    setback: { message: cause },
     backoffMs: crashesInRow === 1 ? undefined : delayMs,
   };
 }
@@ -89,17 +96,11 @@ function noted(record: SeatRecord, { at, problem, stderr }: Fault): SeatRecord {
 }
 
 /** The mail in flight is named, since it may be the cause. */
-function brokenDown(
-  record: SeatRecord,
-  goal: "stop" | "retire",
-  code: ErrorCode,
-  reason: string,
-  { inFlight }: Fault,
-): SeatRecord {
-  const named = inFlight.length > 0 ? `${reason} In flight: ${inFlight.join(", ")}.` : reason;
-  return halted({ ...record, suspects: inFlight }, goal, code, named);
+function brokenDown(record: SeatRecord, goal: "stop" | "retire", problem: Problem, { inFlight }: Fault): SeatRecord {
+  const named = inFlight.length > 0 ? ` In flight: ${inFlight.join(", ")}.` : "";
+  return halted({ ...record, suspects: inFlight }, goal, { ...problem, message: problem.message + named });
 }
 
-function halted(record: SeatRecord, goal: "stop" | "retire", code: ErrorCode, reason: string): SeatRecord {
-  return withHalt(record, { goal, when: "now", by: "seat", code, reason });
+function halted(record: SeatRecord, goal: "stop" | "retire", { code, message, fix }: Problem): SeatRecord {
+  return withHalt(record, { goal, when: "now", by: "seat", code, reason: message, fix });
 }

@@ -1,4 +1,3 @@
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import type { Persona } from "../api/persona.ts";
@@ -58,11 +57,11 @@ async function refuseToStrandMail({ link, machine: { record } }: SeatRunner, req
   const { queued } = link.queue;
   if (queued === 0) return;
   const { name, mesh } = settings.spec;
-  const finish = isActive(record)
-    ? "Let it finish them"
-    : `Let it finish them with "${commandLine("restart", [name])}"`;
+  const finish = isActive(record) ? "Let it finish them" : "Restart it, let it finish them";
+  const fix = { lead: `${finish} and run up again, or give them up with:`, command: "retire", seat: name };
   throw new Failure(
     "unread_mail",
-    `Nothing was changed. It has unread mail (${queued}) on ${describeMesh(mesh)}, which another mesh would strand. ${finish} and run up again, or give them up with: ${commandLine("retire", [name])}`,
+    `Nothing was changed. It has unread mail (${queued}) on ${describeMesh(mesh)}, which another mesh would strand.`,
+    { fix },
   );
 }

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { commandLine } from "../api/command-line.ts";
+import type { Advice } from "../api/command-line.ts";
 import type { Settings } from "../api/seat-record.ts";
 import { type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
@@ -25,10 +25,9 @@ import { isOlder } from "../base/order.ts";
 export function requireEnv({ spec, envId }: Settings, paths: SeatPaths): SeatEnv {
   const env = readEnv(paths.env, envId);
   if (env) return env;
-  throw new CannotStart(
-    "env_missing",
-    `Its environment is gone. Capture it again with: ${commandLine("restart", [spec.name])}`,
-  );
+  throw new CannotStart("env_missing", "Its environment is gone.", {
+    fix: { lead: "Capture it again with:", command: "restart", seat: spec.name },
+  });
 }
 
 export function planLaunch(
@@ -80,13 +79,12 @@ export function priceWarning({ limits }: SeatSpec, model: Model | undefined): st
   return `Pi has no price for ${modelName(model)}, so --max-cost will never stop this seat. Give it a cost in Pi's models.json.`;
 }
 
-export function envWarning({ name, envNames }: SeatSpec, env: SeatEnv): string | undefined {
+export function envWarning({ name, envNames }: SeatSpec, env: SeatEnv): Advice | undefined {
   const missing = envNames.filter((variable) => env[variable] === undefined);
   if (missing.length === 0) return undefined;
-  const fix = commandLine(
-    "restart",
-    [name],
-    missing.flatMap((variable) => ["--env", variable]),
-  );
-  return `It runs without ${missing.join(", ")}, which a retired or imported seat does not keep. Export what is missing, then run: ${fix}`;
+  const flags = missing.flatMap((variable) => ["--env", variable]);
+  return {
+    message: `It runs without ${missing.join(", ")}, which a retired or imported seat does not keep.`,
+    fix: { lead: "Export what is missing, then run:", command: "restart", seat: name, flags },
+  };
 }

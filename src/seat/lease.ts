@@ -1,4 +1,3 @@
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { Settings } from "../api/seat-record.ts";
 import type { Warn } from "../base/errors.ts";
@@ -97,9 +96,9 @@ export class SeatLease {
       const by = `${rival.message} It waits until that one stops, or its host stays away.`;
       return by === barredBy ? undefined : this.#seat.dispatch({ type: "barred", by });
     }
-    const wayOn = commandLine("restart", [record.settings.spec.name]);
-    const reason = `Its lease was taken while this host was away. ${rival.message} To have it wait for its turn here: ${wayOn}`;
-    this.#seat.dispatch({ type: "halt", goal: "stop", when: "now", by: "seat", code: rival.code, reason });
+    const fix = { lead: "To have it wait for its turn here:", command: "restart", seat: record.settings.spec.name };
+    const reason = `Its lease was taken while this host was away. ${rival.message}`;
+    this.#seat.dispatch({ type: "halt", goal: "stop", when: "now", by: "seat", code: rival.code, reason, fix });
   }
 }
 

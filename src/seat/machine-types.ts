@@ -1,3 +1,4 @@
+import type { Advice } from "../api/command-line.ts";
 import type { Problem } from "../api/errors.ts";
 import type { Limits } from "../api/seat-options.ts";
 import type { SeatRecord, Settings, Wish } from "../api/seat-record.ts";
@@ -40,12 +41,12 @@ export interface Machine {
   /** An overflow has had its one restart. */
   overflowed: boolean;
   /** Why Pi is being started again. */
-  setback?: string;
+  setback?: Advice;
   /** Why the settings of a wish were given up. */
   rejection?: Problem & Pick<Wish, "generation" | "by">;
 }
 
-export type Halt = Pick<Wish, "when" | "by" | "code" | "paused"> & {
+export type Halt = Pick<Wish, "when" | "by" | "code" | "fix" | "paused"> & {
   goal: "stop" | "retire" | "purge";
   reason: string;
   exported?: SeatRecord["exported"];

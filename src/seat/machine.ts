@@ -91,7 +91,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return enter({ ...machine, record: { ...record, asleep: true } }, { name: "ending" }, { type: "end" });
     case "renew":
       if (phase.name !== "running" || machine.turn === "open") return unchanged;
-      return enter({ ...machine, setback: event.reason }, { name: "ending" }, { type: "end" });
+      return enter({ ...machine, setback: { message: event.reason } }, { name: "ending" }, { type: "end" });
     case "ready":
       return phase.name === "starting" ? [ready(machine, phase.start, event), []] : unchanged;
     case "turn":

@@ -1,4 +1,4 @@
-import { commandLine } from "../api/command-line.ts";
+import type { Fix } from "../api/command-line.ts";
 import type { Problem } from "../api/errors.ts";
 import type { SeatRecord, Settings } from "../api/seat-record.ts";
 import { requestedModel } from "../api/seat-spec.ts";
@@ -23,24 +23,31 @@ export async function verifyModel(
   if (checks === undefined) {
     if (wanted === undefined || (running && isNamedBy(wanted, running))) return;
     const instead = running ? `, and would use ${modelName(running)}` : "";
-    throw new CannotStart("model_unavailable", `Pi no longer has the model ${wanted}${instead}. ${wayOn(record)}`);
+    throw new CannotStart("model_unavailable", `Pi no longer has the model ${wanted}${instead}.`, {
+      fix: wayOn(record),
+    });
   }
   const { models } = await pi.request<{ models: Model[] }>({ type: "get_available_models" });
   const { fallbackModel } = settings.spec;
   const isFallbackNew = fallbackModel && (record.provisional || fallbackModel !== record.settings.spec.fallbackModel);
-  const problem =
-    findModelProblem(wanted, running, models) ??
-    (isFallbackNew ? findFallbackProblem(fallbackModel, models) : undefined);
-  if (problem) throw new CannotStart("model_unavailable", problem);
+  const problem = findModelProblem(wanted, running, models);
+  if (problem) throw new CannotStart("model_unavailable", problem, { option: "model" });
+  const ofFallback = isFallbackNew && findFallbackProblem(fallbackModel, models);
+  if (ofFallback) throw new CannotStart("model_unavailable", ofFallback, { option: "fallback-model" });
 }
 
 /** Pi exits at once for a model whose provider it does not know. A new seat's spawn passes on Pi's own words. */
 export function findLostModel(record: SeatRecord, lastWords = ""): Problem | undefined {
   const [, model] = /Model "(.+)" not found\. /.exec(lastWords) ?? [];
   if (model === undefined || record.provisional) return undefined;
-  return { code: "model_unavailable", message: `Pi does not know the model ${model}. ${wayOn(record)}` };
+  return { code: "model_unavailable", message: `Pi does not know the model ${model}.`, fix: wayOn(record) };
 }
 
-function wayOn({ settings }: SeatRecord): string {
-  return `Choose one from pi --list-models, and run: ${commandLine("restart", [settings.spec.name], ["--model", "MODEL"])}`;
+function wayOn({ settings }: SeatRecord): Fix {
+  return {
+    lead: "Choose one from pi --list-models, and run:",
+    command: "restart",
+    seat: settings.spec.name,
+    flags: ["--model", "MODEL"],
+  };
 }

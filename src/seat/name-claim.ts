@@ -3,7 +3,6 @@ import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import pLimit from "p-limit";
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { completeIdentity } from "../api/identity.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
@@ -52,10 +51,9 @@ export function claimSeat(
     const found = holderOn(mesh, [...readSeats(home, ids.slice(0, -1), () => undefined), ...newest]);
     const holder = found?.foreground ? await sweepIfAbandoned(home, found, claim.onSwept) : found;
     if (holder && (!isRetired(holder) || holder.foreground))
-      throw new Failure(
-        "name_in_use",
-        `The name "${name}" is in use. Choose another --name, or free it with: ${commandLine("retire", [refOf(home, holder)])}`,
-      );
+      throw new Failure("name_in_use", `The name "${name}" is in use.`, {
+        fix: { lead: "Choose another --name, or free it with:", command: "retire", args: [refOf(home, holder)] },
+      });
     const life = claim.foreground ? findEarlierLife(home, request) : undefined;
     // Its mesh may have come back on another port, and then it is not the holder.
     const earlier = life?.foreground ? await sweepIfAbandoned(home, life, claim.onSwept) : life;

@@ -2,7 +2,6 @@ import { basename, dirname, sep } from "node:path";
 import { isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import { TEAM_FILE } from "../api/seat-spec.ts";
-import { shellLine } from "../base/shell.ts";
 
 // A name is unique in one space of one mesh. Namesakes are the seats of a home that have had one name, oldest first.
 
@@ -55,14 +54,6 @@ export function refAmong(record: SeatRecord, namesakes: readonly SeatRecord[]): 
   );
   if (rivals.length === 0) return name;
   return rivals.some(({ settings }) => settings.spec.mesh.space === mesh.space) ? record.id : `${mesh.space}/${name}`;
-}
-
-/** Makes the commands in a text about one seat name it by `ref`. Such a text may be older than the seat's namesakes. */
-export function withRef(text: string, name: string, ref: () => string): string {
-  if (!text.includes("cotal-pi ")) return text;
-  const word = shellLine([name]).replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
-  const command = new RegExp(`(cotal-pi [a-z]+ (?:(?:\\S+ ){0,4}-- )?)${word}(?![\\p{L}\\p{N}_/-])`, "gu");
-  return text.replace(command, (_, before: string) => before + shellLine([ref()]));
 }
 
 function holdersAmong(namesakes: readonly SeatRecord[]): SeatRecord[] {

@@ -1,3 +1,4 @@
+import type { Advice } from "../api/command-line.ts";
 import type { SeatEvent } from "../api/events.ts";
 import type { PiStarter } from "../pi/starter.ts";
 import type { Sites } from "../hosts/sites.ts";
@@ -37,7 +38,7 @@ export interface SeatParts {
   readonly preflight: Preflight;
   readonly writer: RecordWriter;
   readonly emit: (event: SeatEvent) => void;
-  readonly warnings: Map<string, string | undefined>;
+  readonly warnings: Map<string, Advice | string | undefined>;
   lastProgressAt: number | undefined;
   dispatch: (event: MachineEvent) => void;
 }

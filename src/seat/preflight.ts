@@ -1,6 +1,5 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import * as v from "valibot";
-import { commandLine } from "../api/command-line.ts";
 import { Failure, type Problem, problemOf } from "../api/errors.ts";
 import type { Settings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
@@ -41,8 +40,13 @@ export class Preflight {
       if (!start.isAwaited && ++this.#misses < TRIES_FOR_PROGRAMS)
         throw new NotYet(code, `Waiting in case an upgrade is under way. ${message}`);
       this.#misses = 0;
-      const restart = commandLine("restart", [name], ["--update-env"]);
-      throw new CannotStart(code, `${message}\nThen, in a shell where pi works, run: ${restart}`);
+      const fix = {
+        lead: "Then, in a shell where pi works, run:",
+        command: "restart",
+        seat: name,
+        flags: ["--update-env"],
+      };
+      throw new CannotStart(code, `${message}\n`, { fix });
     });
     this.#misses = 0;
     if (pair === last) return pair;

@@ -1,4 +1,5 @@
 import { EventEmitter, once } from "node:events";
+import { type Advice, adviceText, withSeatRef } from "../api/command-line.ts";
 import { problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
@@ -20,7 +21,7 @@ import { Preflight } from "./preflight.ts";
 import { RecordWriter } from "./record-writer.ts";
 import { bringUp } from "./starting.ts";
 import { type Shown, shownState } from "./status.ts";
-import { removeSeatFiles, type SeatPaths, seatPaths } from "./store.ts";
+import { refOf, removeSeatFiles, seatPaths, type SeatPaths } from "./store.ts";
 import { openDesk } from "./task-desk.ts";
 import { openWorktree } from "./worktree.ts";
 
@@ -38,7 +39,7 @@ export class SeatRunner implements SeatParts {
   readonly writer: RecordWriter;
   readonly emit: (event: SeatEvent) => void;
   /** Standing warnings, by their subject. */
-  readonly warnings = new Map<string, string | undefined>();
+  readonly warnings = new Map<string, Advice | string | undefined>();
   lastProgressAt: number | undefined;
   readonly #changes = new EventEmitter().setMaxListeners(0);
   #shown: Shown | undefined;
@@ -97,8 +98,13 @@ export class SeatRunner implements SeatParts {
     for (const effect of effects) void this.#perform(effect);
     this.run?.service.setDraining(isDraining(machine), machine.givesWay);
     // A listener may send a command, so it hears of this step only once the step is whole.
-    for (const change of changesBetween(before, machine)) this.emit(change);
+    for (const change of changesBetween(before, machine, (advice) => adviceText(this.named(advice)))) this.emit(change);
     this.#publishState();
+  }
+
+  /** Inside, a seat knows only its name, which a seat on another mesh may have too. */
+  named<T extends Advice>(advice: T): T {
+    return withSeatRef(advice, () => refOf(this.host.home, this.machine.record));
   }
 
   async until(condition: () => boolean): Promise<void> {
@@ -166,10 +172,11 @@ export class SeatRunner implements SeatParts {
     );
     // A seat that is found at rest has been so since the event that says it.
     const isNews = this.#shown
-      ? shown.state !== this.#shown.state || shown.reason !== this.#shown.reason
+      ? shown.state !== this.#shown.state || shown.advice?.message !== this.#shown.advice?.message
       : machine.phase.name !== "resting";
     this.#shown = shown;
-    if (isNews) this.emit({ type: "seat.state", data: shown });
+    const { advice, ...data } = shown;
+    if (isNews) this.emit({ type: "seat.state", data: { ...data, reason: advice && adviceText(this.named(advice)) } });
     this.#changes.emit("change");
   }
 }

@@ -1,8 +1,8 @@
+import { fixLine, withSeatRef } from "../api/command-line.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import type { Need } from "../api/task.ts";
 import type { Home } from "../config/home.ts";
-import { withRef } from "./namesakes.ts";
 import { idsNamed, readSeats, refOf } from "./store.ts";
 
 /** The seat that has a name on the mesh that a task has stored. Its namesakes belong to other projects. */
@@ -18,6 +18,8 @@ export function withSeats(home: Home, needs: readonly Need[]): Need[] {
     const { seat: name, seatId, mesh } = need;
     if (!name) return need;
     const [seat = seatNamedOn(home, name, mesh)] = readSeats(home, seatId ? [seatId] : [], () => undefined);
-    return seat ? { ...need, seatId: seat.id, command: withRef(need.command, name, () => refOf(home, seat)) } : need;
+    if (!seat) return need;
+    const { fix } = withSeatRef(need, () => refOf(home, seat));
+    return { ...need, seatId: seat.id, fix, command: fixLine(fix) };
   });
 }

@@ -5,11 +5,9 @@ import type { SeatStatus } from "../api/status.ts";
 import { COMMANDS } from "./commands.ts";
 import type { Halt } from "./machine-types.ts";
 import { abandoned } from "./machine.ts";
-import { withRef } from "./namesakes.ts";
 import type { SeatHost } from "./parts.ts";
 import { SeatRunner } from "./runner.ts";
 import { statusOf } from "./status.ts";
-import { refOf } from "./store.ts";
 
 export type { Halt, SeatHost };
 
@@ -54,7 +52,7 @@ export class Seat {
   constructor(record: SeatRecord, found: Found, host: SeatHost, onEvent: (event: SeatEvent, seat: Seat) => void) {
     this.id = record.id;
     this.#runner = new SeatRunner(record.provisional && found !== "new" ? abandoned(record) : record, host, (event) =>
-      onEvent(this.#eventWithRef(event), this),
+      onEvent(event, this),
     );
     queueMicrotask(() => this.#runner.dispatch({ type: "load", hasPi: found === "withPi" }));
   }
@@ -65,9 +63,8 @@ export class Seat {
     try {
       return await handle(this.#runner, command);
     } catch (cause) {
-      const { code, message } = problemOf(cause);
-      const named = this.#withRef(message);
-      throw named === message ? cause : new Failure(code, named, { cause });
+      const problem = problemOf(cause);
+      throw problem.fix ? Failure.of(this.#runner.named(problem), { cause }) : cause;
     }
   }
 
@@ -83,7 +80,7 @@ export class Seat {
           run,
           mailbox: link.mailbox,
           worktree: runner.worktree.last,
-          warnings: [...warnings.values(), writer.problem?.message],
+          warnings: [...warnings.values(), writer.problem],
         };
         return statusOf(host.home, runner.record, { ...live, taskProblem: runner.desk.problem });
       },
@@ -98,17 +95,5 @@ export class Seat {
       isAtRest: name === "resting" || name === "gone",
       isGone: name === "gone",
     };
-  }
-
-  /** Inside, a seat knows only its name, which a seat on another mesh may have too. */
-  #withRef(text: string): string {
-    const { host, machine } = this.#runner;
-    return withRef(text, machine.record.settings.spec.name, () => refOf(host.home, machine.record));
-  }
-
-  #eventWithRef(event: SeatEvent): SeatEvent {
-    if (event.type === "warning") return { ...event, data: { text: this.#withRef(event.data.text) } };
-    if (event.type !== "seat.state" || !event.data.reason) return event;
-    return { ...event, data: { ...event.data, reason: this.#withRef(event.data.reason) } };
   }
 }

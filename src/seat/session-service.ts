@@ -70,9 +70,9 @@ export class SessionService {
         this.#owner.activityChanged();
       },
       isolate: (keys) => mailbox.isolate(keys),
-      park: (keys, reason) =>
+      park: (keys, reason, cause) =>
         mailbox
-          .park(keys, reason)
+          .park(keys, reason, cause)
           .then(() => this.#owner.finished(keys, false))
           .finally(this.#owner.activityChanged),
       whoWaits: async () => mailbox.whoWaits(),

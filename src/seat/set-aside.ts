@@ -1,9 +1,9 @@
-import { commandLine } from "../api/command-line.ts";
+import type { Advice } from "../api/command-line.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import { counted } from "../base/counted.ts";
 
 /** Why a seat that is otherwise well needs a person, and what they can do. */
-export function setAsideReason(name: string, mails: readonly SetAsideMail[]): string | undefined {
+export function setAsideAdvice(name: string, mails: readonly SetAsideMail[]): Advice | undefined {
   const parked = mails.filter(({ outcome }) => outcome === "parked");
   const looping = mails.filter(({ outcome }) => outcome === "looping");
   const [latest] = parked.slice(-1);
@@ -11,7 +11,9 @@ export function setAsideReason(name: string, mails: readonly SetAsideMail[]): st
   const sentences = [
     latest &&
       `It has parked ${counted(parked.length, "message")}, the latest from ${latest.from} (id ${latest.id}). ${latest.reason.replace(/\.?$/, ".")}`,
-    partners && `A loop of messages with ${partners} is held. Release it with: ${commandLine("restart", [name])}`,
+    partners && `A loop of messages with ${partners} is held.`,
   ];
-  return sentences.filter(Boolean).join(" ") || undefined;
+  const message = sentences.filter(Boolean).join(" ");
+  if (!message) return undefined;
+  return partners ? { message, fix: { lead: "Release it with:", command: "restart", seat: name } } : { message };
 }

@@ -1,7 +1,8 @@
+import { type Advice, adviceText, withSeatRef } from "../api/command-line.ts";
 import type { ErrorCode } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
-import { isActive, modelInUse, type SeatRecord } from "../api/seat-record.ts";
+import { adviceOf, isActive, modelInUse, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
 import { masked } from "../base/masking.ts";
@@ -13,15 +14,15 @@ import { readLook } from "../worktree/stored-look.ts";
 import { notApplied } from "./changes.ts";
 import { isDraining, machineOf, mustRest } from "./machine.ts";
 import type { Machine } from "./machine-types.ts";
-import { withRef } from "./namesakes.ts";
 import type { PiRun } from "./pi-run.ts";
-import { setAsideReason } from "./set-aside.ts";
+import { setAsideAdvice } from "./set-aside.ts";
 import { refOf, seatPaths } from "./store.ts";
 
 export interface Shown {
   state: SeatState;
-  reason?: string;
+  advice?: Advice;
   code?: ErrorCode;
+  condition?: string;
 }
 
 /** What only a running supervisor knows. */
@@ -31,7 +32,7 @@ export interface Live {
   mailbox?: Mailbox;
   /** Of a seat that is purged, and has no files left. */
   worktree?: WorktreeStatus;
-  warnings: (string | undefined)[];
+  warnings: (Advice | string | undefined)[];
   /** Why its tasks wait. */
   taskProblem?: string;
 }
@@ -44,30 +45,42 @@ export function shownState(machine: Machine, run: PiRun | undefined): Shown {
   const { phase, record, setback, turn } = machine;
   switch (phase.name) {
     case "running":
-      return run?.hasReported ? { state: run.activity.status, reason: run.activity.reason } : { state: "starting" };
+      return run?.hasReported ? shownActivity(run.activity) : { state: "starting" };
     case "starting":
-      return phase.start.withPi || record.provisional ? { state: "starting", reason: setback } : { state: "asleep" };
+      return phase.start.withPi || record.provisional ? { state: "starting", advice: setback } : { state: "asleep" };
     case "ending":
       if (mustRest(machine) || record.asleep) return { state: turn === "open" ? "working" : "idle" };
-      return { state: phase.backoffMs === undefined ? "starting" : "backoff", reason: setback };
+      return { state: phase.backoffMs === undefined ? "starting" : "backoff", advice: setback };
     case "queued":
-      return { state: "starting", reason: "Waiting for its turn, because max-awake lets no more seats be awake." };
+      return {
+        state: "starting",
+        advice: { message: "Waiting for its turn, because max-awake lets no more seats be awake." },
+      };
     case "barred":
-      return { state: "waiting", reason: machine.barredBy };
+      return { state: "waiting", advice: asAdvice(machine.barredBy), condition: "lease" };
     case "backoff":
     case "asleep":
-      return { state: phase.name, reason: setback };
+      return { state: phase.name, advice: setback };
     case "parting":
     case "resting":
     case "removing":
     case "gone": {
       const { goal, reason, code } = record.wish;
-      if (!isActive(record)) return { state: goal === "stop" ? "stopped" : "retired", reason, code };
+      if (!isActive(record))
+        return {
+          state: goal === "stop" ? "stopped" : "retired",
+          advice: reason ? adviceOf(record.wish) : undefined,
+          code,
+        };
       return machine.leaving
-        ? { state: "stopped", reason: "The supervisor is going down." }
+        ? { state: "stopped", advice: { message: "The supervisor is going down." } }
         : { state: record.asleep ? "asleep" : "starting" };
     }
   }
+}
+
+function shownActivity({ status, reason, trouble, condition }: PiRun["activity"]): Shown {
+  return { state: status, advice: asAdvice(reason), condition: trouble?.class ?? condition?.code };
 }
 
 export function statusOf(
@@ -77,7 +90,7 @@ export function statusOf(
 ): SeatStatus {
   const { machine, run, mailbox } = live;
   const { spec, identity, sessionId } = record.settings;
-  const { state, reason, code } = shownState(machine, run);
+  const { state, advice: why, code, condition } = shownState(machine, run);
   const running = machine.phase.name === "running" ? run : undefined;
   const tool = running?.watch.signs.tools[0];
   const meshProblem = mailbox?.peer.problem;
@@ -88,11 +101,15 @@ export function statusOf(
     (!connected && !isJoining);
   const { setAside = [] } = record.queue;
   // Whoever retires a seat gives up its mail.
-  const keptMail = state === "retired" ? undefined : setAsideReason(spec.name, setAside);
-  const ownReason = reason ?? (meshProblem && state !== "starting" ? `Disconnected. ${meshProblem}` : undefined);
-  const rejection = machine.rejection && notApplied(machine.rejection.by, machine.rejection.message);
+  const keptMail = state === "retired" ? undefined : setAsideAdvice(spec.name, setAside);
+  const isCutOff = !why && Boolean(meshProblem) && state !== "starting";
+  const rejection = machine.rejection && notApplied(machine.rejection);
   const ref = refOf(home, record);
-  const named = (text: string): string => (ref === spec.name ? text : withRef(text, spec.name, () => ref));
+  const named = (part: Advice | string | undefined): Advice[] => {
+    const given = asAdvice(part);
+    return given ? [withSeatRef(given, () => ref)] : [];
+  };
+  const advice = joined([isCutOff ? `Disconnected. ${meshProblem}` : why, keptMail, live.taskProblem].flatMap(named));
   const status: SeatStatus = {
     id: record.id,
     name: spec.name,
@@ -100,7 +117,9 @@ export function statusOf(
     team: spec.team ?? null,
     role: (spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role) || null,
     state,
-    reason: sentences([ownReason, keptMail, live.taskProblem]) || null,
+    reason: advice ? adviceText(advice) : null,
+    advice: advice ?? null,
+    condition: isCutOff ? "disconnected" : (condition ?? null),
     reasonCode: code ?? null,
     afterTurn: isDraining(machine) && machine.turn === "open" ? AFTER_TURN[record.wish.goal] : null,
     paused: state === "stopped" && record.wish.paused === true,
@@ -108,8 +127,8 @@ export function statusOf(
       (keptMail ?? live.taskProblem) !== undefined ||
       (state === "stopped" && Boolean(record.exported?.late)) ||
       (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),
-    warnings: [...live.warnings, rejection, fallbackWarning(record), mailbox?.warning].flatMap(
-      (warning) => warning ?? [],
+    warnings: [...live.warnings, rejection, fallbackWarning(record), mailbox?.warning].flatMap((warning) =>
+      named(warning).map(adviceText),
     ),
     pid: run?.pi.pid ?? null,
     foreground: record.foreground,
@@ -139,15 +158,18 @@ export function statusOf(
     costUsd: record.costUsd,
     maxCostUsd: spec.limits["max-cost"] || null,
   };
-  return masked({ ...status, reason: status.reason && named(status.reason), warnings: status.warnings.map(named) });
+  return masked(status);
 }
 
-/** A provider's words may end with no full stop. */
-function sentences(parts: (string | undefined)[]): string {
-  return parts.reduce<string>(
-    (text, part) => (text && part ? `${text}${/[.!?]$/.test(text) ? "" : "."} ${part}` : text || (part ?? "")),
-    "",
-  );
+function asAdvice(given: Advice | string | undefined): Advice | undefined {
+  return typeof given === "string" ? { message: given } : given;
+}
+
+/** The whole ends with the last fix. A provider's words may end with no full stop. */
+function joined(parts: Advice[]): Advice | undefined {
+  const last = parts.at(-1);
+  const earlier = parts.slice(0, -1).map((part) => adviceText(part).replace(/[^.!?]$/, "$&."));
+  return last && { ...last, message: [...earlier, last.message].join(" ") };
 }
 
 function fallbackWarning({ settings: { fallback } }: SeatRecord): string | undefined {

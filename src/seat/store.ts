@@ -1,15 +1,15 @@
 import { existsSync, realpathSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { commandLine } from "../api/command-line.ts";
+import { adviceText, withSeatRef } from "../api/command-line.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { isRetired, SeatRecord } from "../api/seat-record.ts";
+import { adviceOf, isRetired, SeatRecord } from "../api/seat-record.ts";
 import { digest } from "../base/digest.ts";
-import { describe, hasCode, type Warn } from "../base/errors.ts";
+import { describe, type Warn } from "../base/errors.ts";
 import { ifPresent, listFolder } from "../base/files.ts";
 import { didYouMean } from "../base/near-words.ts";
-import { type Format, readRecord } from "../base/records.ts";
+import { DamagedRecord, type Format, readRecord } from "../base/records.ts";
 import { shellLine } from "../base/shell.ts";
 import type { Home } from "../config/home.ts";
 import { unlessShortage } from "../pi/shortage.ts";
@@ -63,14 +63,14 @@ export function readSeat(home: Home, id: string): SeatRecord | undefined {
     // The folder decides, in case a person has copied one.
     return record && { ...record, id };
   } catch (cause) {
-    if (!hasCode(cause, "damaged_record")) throw cause;
-    const giveUp = commandLine("retire", [id], ["--purge"]);
-    const what = describe(cause).replace(/ Restore or remove it\.$/, "");
-    throw new Failure(
-      "damaged_record",
-      `The seat ${id} cannot run. ${what} Restore that file, or delete the seat with: ${giveUp}`,
-      { cause },
-    );
+    if (!(cause instanceof DamagedRecord)) throw cause;
+    const fix = {
+      lead: "Restore that file, or delete the seat with:",
+      command: "retire",
+      args: [id],
+      flags: ["--purge"],
+    };
+    throw new Failure("damaged_record", `The seat ${id} cannot run. ${cause.damage}`, { cause, fix });
   }
 }
 
@@ -97,7 +97,7 @@ export function readHome(
     try {
       return byId.get(id) ?? readSeat(home, id) ?? [];
     } catch (error) {
-      unreadable.set(id, new Failure(problemOf(error).code, describe(error)));
+      unreadable.set(id, Failure.of(problemOf(error)));
       return [];
     }
   });
@@ -204,8 +204,12 @@ export function prefixOf(id: string): string {
 
 function noSuchSeat(home: Home, name: string): never {
   const names = new Set(readHome(home).records.map(({ settings }) => settings.spec.name));
-  throw new Failure(
-    "no_such_seat",
-    `No seat is named "${name}".${didYouMean(name, [...names])} List them with: ${commandLine("status", [], ["--all"])}`,
-  );
+  throw new Failure("no_such_seat", `No seat is named "${name}".${didYouMean(name, [...names])}`, {
+    fix: { lead: "List them with:", command: "status", flags: ["--all"] },
+  });
+}
+
+/** Why a seat is not to run, ending with the command that would change that. */
+export function reasonOf(home: Home, record: SeatRecord): string {
+  return adviceText(withSeatRef(adviceOf(record.wish), () => refOf(home, record)));
 }

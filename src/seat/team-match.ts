@@ -1,4 +1,3 @@
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
@@ -37,7 +36,14 @@ export function matchTeam(team: Team, records: readonly SeatRecord[], unreadable
       if (rival)
         throw new Failure(
           "name_in_use",
-          `The name "${name}" is in use on ${describeMesh(mesh)} by a seat that ${team.path} did not start. Rename one, give this team a space of its own, or free the name with: ${commandLine("retire", [refAmong(rival, namesakes)])}`,
+          `The name "${name}" is in use on ${describeMesh(mesh)} by a seat that ${team.path} did not start.`,
+          {
+            fix: {
+              lead: "Rename one, give this team a space of its own, or free the name with:",
+              command: "retire",
+              args: [refAmong(rival, namesakes)],
+            },
+          },
         );
       const damaged = damage.get(idPrefix(name));
       const mayReturn = (record: SeatRecord): boolean =>

@@ -1,4 +1,3 @@
-import { commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
 import { Failure } from "../api/errors.ts";
 import { isActive } from "../api/seat-record.ts";
@@ -23,7 +22,9 @@ export async function prompt(seat: SeatRunner, { text }: { text: string }): Prom
 export function answer({ run }: SeatRunner, { dialogId, value }: { dialogId: string; value?: string }): Dialog {
   const dialog = run?.dialogs.all.find(({ id }) => id === dialogId);
   if (!run || !dialog)
-    throw new Failure("no_dialog", `That dialog is no longer open. See what is with: ${commandLine("status")}`);
+    throw new Failure("no_dialog", "That dialog is no longer open.", {
+      fix: { lead: "See what is with:", command: "status" },
+    });
   if (value === undefined) run.dialogs.respond(dialog, DENIAL, "denied by a person");
   // What is typed into a text dialog may be a password.
   else

@@ -45,7 +45,7 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
 }
 
 export function withHalt(record: SeatRecord, halt: Halt): SeatRecord {
-  const { goal: asked, when, by, reason, code, paused, exported = record.exported } = halt;
+  const { goal: asked, when, by, reason, code, fix, paused, exported = record.exported } = halt;
   const { wish } = record;
   const goal = record.provisional ? "purge" : asked;
   // A seat that is paused for a visit is about to run again.
@@ -62,7 +62,7 @@ export function withHalt(record: SeatRecord, halt: Halt): SeatRecord {
       exported,
       settings: goal === "purge" ? { ...record.settings, ownsInbox: false } : record.settings,
     }),
-    wish: { generation: wish.generation + 1, goal, when, by, reason, code, paused, settings: wish.settings },
+    wish: { generation: wish.generation + 1, goal, when, by, reason, code, fix, paused, settings: wish.settings },
   };
 }
 
@@ -85,8 +85,8 @@ export function withSettings(record: SeatRecord, settings: Settings): SeatRecord
 
 /** The wish has come true, or has been given up. */
 export function withWishMet(record: SeatRecord): SeatRecord {
-  const { generation, goal, when, by, reason, code, paused } = record.wish;
-  return { ...record, met: generation, wish: { generation, goal, when, by, reason, code, paused } };
+  const { generation, goal, when, by, reason, code, fix, paused } = record.wish;
+  return { ...record, met: generation, wish: { generation, goal, when, by, reason, code, fix, paused } };
 }
 
 /** The record of a seat that has come to rest. One that was told to retire keeps no environment. */

@@ -1,11 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { Goal } from "../api/events.ts";
 import { hasOpenWish, isActive, isRetired, type SeatRecord, type Settings, type Wish } from "../api/seat-record.ts";
 import { createSession } from "../pi/session-file.ts";
 import { storeEnv } from "./env-store.ts";
-import { exportedReason } from "./exported.ts";
+import { exportedFailure } from "./exported.ts";
 import { isDraining } from "./machine.ts";
 import type { Request } from "./machine-types.ts";
 import type { Draft } from "./new-settings.ts";
@@ -44,7 +43,7 @@ export async function fulfilled(seat: SeatRunner, goal: Goal): Promise<void> {
   if (!satisfies(last.goal, goal)) throw refusalOf(last);
   if (record.met < generation)
     throw new Failure("daemon_lost", "The supervisor is going down. The next one will finish this.");
-  if (wasOpen && rejection && rejection.generation >= generation) throw new Failure(rejection.code, rejection.message);
+  if (wasOpen && rejection && rejection.generation >= generation) throw Failure.of(rejection);
 }
 
 export function store({ paths }: SeatRunner, { env, newSession, ...settings }: Draft): Settings {
@@ -53,8 +52,8 @@ export function store({ paths }: SeatRunner, { env, newSession, ...settings }: D
   return { ...settings, sessionId, envId: storeEnv(paths.env, env) };
 }
 
-export function refusalOf({ code, reason }: Wish): Failure {
-  return new Failure(code ?? "superseded", reason ?? "A later command told the seat to run.");
+export function refusalOf({ code, reason, fix }: Wish): Failure {
+  return new Failure(code ?? "superseded", reason ?? "A later command told the seat to run.", { fix });
 }
 
 export function requirePresent(seat: SeatRunner): SeatRunner {
@@ -67,9 +66,11 @@ export function requirePresent(seat: SeatRunner): SeatRunner {
 
 export function notRunning(record: SeatRecord): Failure {
   const { name } = record.settings.spec;
-  if (record.exported) return new Failure("exported", `${name} is not running here. ${exportedReason(name)}`);
+  if (record.exported) return exportedFailure(`${name} is not running here.`, name);
   const [state, verb] = record.wish.paused
     ? ["paused", "resume"]
     : [isRetired(record) ? "retired" : "stopped", "restart"];
-  return new Failure("not_running", `${name} is ${state}. Start it with: ${commandLine(verb, [name])}`);
+  return new Failure("not_running", `${name} is ${state}.`, {
+    fix: { lead: "Start it with:", command: verb, seat: name },
+  });
 }

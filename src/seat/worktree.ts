@@ -1,3 +1,4 @@
+import type { Advice } from "../api/command-line.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { hasOpenWish, isRetired } from "../api/seat-record.ts";
 import type { Home } from "../config/home.ts";
@@ -11,7 +12,7 @@ interface Owner {
   readonly machine: Machine;
   readonly host: { home: Home };
   readonly paths: SeatPaths;
-  readonly warnings: Map<string, string | undefined>;
+  readonly warnings: Map<string, Advice | string | undefined>;
   readonly emit: (event: SeatEvent) => void;
 }
 

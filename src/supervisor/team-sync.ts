@@ -1,4 +1,5 @@
 import pLimit from "p-limit";
+import { adviceText } from "../api/command-line.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import { hasOpenWish, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatGroup, SpawnRequest, Team } from "../api/seat-spec.ts";
@@ -103,7 +104,7 @@ async function outcomeOf(name: string, work: () => Promise<Action>): Promise<Sea
     const detail = DETAILS[action];
     return detail ? { name, action, detail } : { name, action };
   } catch (error) {
-    const { code, message } = problemOf(error);
-    return { name, action: "failed", detail: message, code };
+    const problem = problemOf(error);
+    return { name, action: "failed", detail: adviceText(problem), code: problem.code, problem };
   }
 }

@@ -1,5 +1,5 @@
 // Whether a task can still finish, or needs a person. Every command that asks this asks `outlookOf`.
-import { commandLine } from "../api/command-line.ts";
+import type { Advice } from "../api/command-line.ts";
 import type { SeatStatus } from "../api/status.ts";
 import type { Need, TaskRecord } from "../api/task.ts";
 
@@ -51,21 +51,21 @@ export function withWorkLeft(seats: SeatStatus[], open: OpenTasks): SeatStatus[]
 }
 
 /** A sentence for each thing that holds tasks up, unless a seat already says that it needs a person for it. */
-export function whyTasksWait(seats: SeatStatus[], open: OpenTasks): string[] {
+export function whyTasksWait(seats: SeatStatus[], open: OpenTasks): Advice[] {
   const { stopped, roles } = heldUp(seats, open);
   const byReason = Map.groupBy(
     stopped.filter(({ needsPerson }) => !needsPerson),
     ({ reason }) => reason ?? "Stopped.",
   );
   return [
-    ...[...byReason].map(
-      ([reason, [first, ...more]]) =>
-        `Tasks wait for ${first?.name}${more.length > 0 ? ` and ${more.length} more` : ""}. ${reason}`,
-    ),
-    ...roles.map(
-      (role) =>
-        `Tasks wait for ${role}, and no seat of this home has that role on their mesh. Start one, or cancel them by their ids: ${commandLine("tasks", [], ["--state", "queued"])}`,
-    ),
+    ...[...byReason.values()].map(([first, ...more]) => ({
+      message: `Tasks wait for ${first?.name}${more.length > 0 ? ` and ${more.length} more` : ""}. ${first?.advice?.message ?? "Stopped."}`,
+      fix: first?.advice?.fix,
+    })),
+    ...roles.map((role) => ({
+      message: `Tasks wait for ${role}, and no seat of this home has that role on their mesh.`,
+      fix: { lead: "Start one, or cancel them by their ids:", command: "tasks", flags: ["--state", "queued"] },
+    })),
   ];
 }
 

@@ -142,6 +142,7 @@ export class TaskQueries {
         at: iso(Number(at)),
         text: String(question),
         command: commandLine("cancel", [shortId(String(id))]),
+        fix: { command: "cancel", args: [shortId(String(id))] },
       }),
     );
     const tasks = needsOf(this.#tasks("WHERE needs_person = 1"));

@@ -1,4 +1,4 @@
-import { commandLine } from "../api/command-line.ts";
+import { type Fix, fixLine } from "../api/command-line.ts";
 import { type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
 import { outlookOf } from "./outlook.ts";
 
@@ -21,13 +21,19 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
   const kind = outlook.need;
   const seat = (task.holder ?? task.outsider ?? task.to).name;
   const about = { kind, id: task.id, seat, seatId: task.holder?.seatId, mesh: task.mesh, at: iso(task.changedAt) };
-  if (kind === "question") {
-    const command = `${commandLine("answer", [asksMore ? shortId(task.id) : seat])} "…"`;
-    return { ...about, text: openQuestion(task)?.text ?? "", command };
-  }
-  if (kind === "stranded") return { ...about, text: task.text, command: commandLine("restart", [seat]) };
-  const text = (kind === "unanswered" ? (task.answer ?? task.lastSaid) : task.reason) ?? "";
-  return { ...about, text, command: commandLine("retry", [shortId(task.id)]) };
+  const need = (text: string, fix: Fix): Need => ({ ...about, text, fix, command: fixLine(fix) });
+  const byId = { args: [shortId(task.id)] };
+  if (kind === "question")
+    return need(openQuestion(task)?.text ?? "", {
+      command: "answer",
+      ...(asksMore ? byId : { seat }),
+      takesText: true,
+    });
+  if (kind === "stranded") return need(task.text, { command: "restart", seat });
+  return need((kind === "unanswered" ? (task.answer ?? task.lastSaid) : task.reason) ?? "", {
+    command: "retry",
+    ...byId,
+  });
 }
 
 export function taskOf(task: TaskRecord): Task {

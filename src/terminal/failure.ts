@@ -1,11 +1,11 @@
 // Every error and warning reaches the terminal through here, so that all read alike.
 import { Errors } from "@oclif/core";
+import { adviceText, type Fix, fixLine } from "../api/command-line.ts";
 import { type Problem, problemOf } from "../api/errors.ts";
 import { didYouMean } from "../base/near-words.ts";
 import { visible } from "./style.ts";
 import { wrap } from "./text-width.ts";
 
-const COMMAND = /"cotal-pi [^"\n]*"|(?<=: )cotal-pi .*/g;
 const NO_BREAK = "\u00a0";
 
 /** Words oclif's own errors as ours are worded. `flags` are the names of those that the command has. */
@@ -21,21 +21,24 @@ export function problemOfCommand(error: unknown, flags: readonly string[]): Prob
 }
 
 export function showProblem(problem: Problem, asJson: boolean): void {
-  process.exitCode = problem.code === "usage" ? 2 : 1;
-  if (asJson) process.stdout.write(`${JSON.stringify({ error: problem }, null, 2)}\n`);
-  else process.stderr.write(`${forStderr(`Error: ${problem.message}`)}\n`);
+  const { code, fix } = problem;
+  const message = adviceText(problem);
+  process.exitCode = code === "usage" ? 2 : 1;
+  if (asJson) process.stdout.write(`${JSON.stringify({ error: { code, message } }, null, 2)}\n`);
+  else process.stderr.write(`${forStderr(`Error: ${message}`, fix)}\n`);
 }
 
-export function forStderr(text: string): string {
+export function forStderr(text: string, fix?: Fix): string {
   const { isTTY, columns } = process.stderr;
-  return isTTY && columns > 0 ? wrapAroundCommands(visible(text), columns) : visible(text);
+  return isTTY && columns > 0 ? wrapAroundCommand(visible(text), columns, fix && visible(fixLine(fix))) : visible(text);
 }
 
-/** A command is never broken, which would spoil it for pasting. */
-export function wrapAroundCommands(text: string, columns: number): string {
+/** A command is never broken, which would spoil it for pasting. A line that may hold some other is left to the terminal. */
+export function wrapAroundCommand(text: string, columns: number, command?: string): string {
   const wrapLine = (line: string): string => {
     const indent = /^ */.exec(line)?.[0] ?? "";
-    const joined = line.replace(COMMAND, (command) => command.replaceAll(" ", NO_BREAK));
+    const joined = command ? line.replace(command, () => command.replaceAll(" ", NO_BREAK)) : line;
+    if (joined.includes("cotal-pi ")) return line;
     return wrap(joined, Math.max(columns - indent.length, 1))
       .replace(/^/gm, indent)
       .replaceAll(NO_BREAK, " ");

@@ -1,4 +1,5 @@
-import { splitAdvice } from "../api/advice.ts";
+import { type Advice, adviceText, fixLine, leadUpTo } from "../api/command-line.ts";
+import { visible } from "./style.ts";
 import { widthOf, wrap } from "./text-width.ts";
 
 const GAP = "  ";
@@ -36,10 +37,10 @@ export function withCommand(label: string, text: string, command: string, width:
 }
 
 /** As `labelled`, for a reason that may end with its own remedy. */
-export function advised(label: string, reason: string, width: number): string {
-  const { why, lead, command } = splitAdvice(reason);
-  const plain = labelled(label, reason, width);
-  return command && !plain.includes(command) ? withCommand(label, `${why} ${lead}`, command, width) : plain;
+export function advised(label: string, { message, fix }: Advice, width: number): string {
+  const plain = labelled(label, visible(adviceText({ message, fix })), width);
+  const command = fix ? visible(fixLine(fix)) : "";
+  return fix && !plain.includes(command) ? withCommand(label, visible(leadUpTo(fix, message)), command, width) : plain;
 }
 
 export function fit(text: string, width: number): string {

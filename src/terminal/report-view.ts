@@ -1,5 +1,4 @@
-import { splitAdvice } from "../api/advice.ts";
-import { commandLine } from "../api/command-line.ts";
+import { type Advice, commandLine, fixLine } from "../api/command-line.ts";
 import type { Concern, Report, SeatReport } from "../api/report.ts";
 import { clip, dayAndTime, dollars, headline, outcomeOf } from "../api/report-words.ts";
 import { shownName } from "../api/shown-name.ts";
@@ -44,7 +43,7 @@ export function reportScreen(report: Report, columns: number, height: number): s
 }
 
 function sectionsOf(report: Report, width: number, height: number): Section[] {
-  const { needs, waits, notes, seats, tasks, counts } = report;
+  const { needs, waitAdvice: waits, notes, seats, tasks, counts } = report;
   const inNeed = new Set(needs.map(({ taskId }) => taskId));
   const ofTasks = (title: string, colour: Colour, states: TaskState[]): Section => {
     const all = states.flatMap((state) => tasks.filter((task) => task.state === state).reverse());
@@ -143,11 +142,10 @@ function needLines({ kind, taskId, text, command }: Omit<Concern, "seat">, width
       ];
 }
 
-function waitLines(reason: string, width: number): string[] {
-  const { why, command } = splitAdvice(reason);
-  return command
-    ? needLines({ kind: "stopped", taskId: null, text: why, command }, width)
-    : paragraph(plain(reason), width);
+function waitLines({ message, fix }: Advice, width: number): string[] {
+  return fix
+    ? needLines({ kind: "stopped", taskId: null, text: message, command: fixLine(fix) }, width)
+    : paragraph(plain(message), width);
 }
 
 /** A question or a reason that is cut after one line cannot be acted on. */

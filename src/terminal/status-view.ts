@@ -1,4 +1,4 @@
-import { commandLine } from "../api/command-line.ts";
+import { adviceText, commandLine } from "../api/command-line.ts";
 import type { Dialog } from "../api/dialog.ts";
 import { dollars } from "../api/report-words.ts";
 import { groupTeamStops, groupWarnings } from "../api/seat-groups.ts";
@@ -73,7 +73,6 @@ export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: 
 
 export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need[] = []): string {
   const facts: [string, string | false | null][] = [
-    ["state", seat.state + (seat.reason ? `: ${seat.reason}` : "")],
     ["task", seat.task && `${taskText(seat.task)} (from ${seat.task.from})`],
     ["activity", seat.activity],
     ["tool", seat.tool && `${seat.tool.name}, for ${age(seat.tool.since)}`],
@@ -99,9 +98,12 @@ export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need
     ]),
     ["next", nextStep(seat) ?? null],
   ];
-  const lines = facts.flatMap(([name, value]) =>
-    value ? advised(paint("dim", pad(name, LABEL_COLUMNS)), visible(value), width) : [],
-  );
+  const label = (name: string): string => paint("dim", pad(name, LABEL_COLUMNS));
+  const { state, advice } = seat;
+  const lines = [
+    advised(label("state"), advice ? { ...advice, message: `${state}: ${advice.message}` } : { message: state }, width),
+    ...facts.flatMap(([name, value]) => (value ? labelled(label(name), visible(value), width) : [])),
+  ];
   return [paint("bold", oneLine(seat.name)), ...lines, ...needNotes(needs, width)].join("\n");
 }
 
@@ -125,7 +127,7 @@ function statusRow(seat: SeatStatus, width: number): string[] {
     queue(seat),
     String(seat.restarts),
     dollars(seat.costUsd),
-    oneLine(disconnected && !doing.startsWith("Disconnected") ? `Disconnected. ${doing}` : doing),
+    oneLine(disconnected && seat.condition !== "disconnected" ? `Disconnected. ${doing}` : doing),
   ];
 }
 
@@ -133,8 +135,9 @@ function statusRow(seat: SeatStatus, width: number): string[] {
 export function attentionNotes(seats: readonly SeatStatus[], width: number): string[] {
   return groupTeamStops(seats.filter(({ needsPerson }) => needsPerson)).map(({ first, more }) => {
     const next = nextStep(first);
-    const text = `${first.state}: ${first.reason ?? "disconnected"}${next ? `\n${next}` : ""}`;
-    return advised(noteLabel("red", first, more), visible(text), width);
+    const message = `${first.state}: ${first.advice?.message ?? "disconnected"}`;
+    const advice = { message, fix: first.advice?.fix };
+    return advised(noteLabel("red", first, more), next ? { message: `${adviceText(advice)}\n${next}` } : advice, width);
   });
 }
 

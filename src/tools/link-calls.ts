@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { ProviderTrouble } from "../api/provider-trouble.ts";
+import { ParkCause } from "../api/set-aside.ts";
 import { Moment } from "../mailbox/attention.ts";
 import { CONDITION_CODES } from "../mesh/presence.ts";
 import type { SupervisorApi } from "./port.ts";
@@ -27,7 +28,7 @@ const SUPERVISOR_CALLS: {
   commit: v.tuple([Keys]),
   release: v.tuple([Keys]),
   isolate: v.tuple([Keys]),
-  park: v.tuple([Keys, v.string()]),
+  park: v.tuple([Keys, v.string(), v.optional(ParkCause)]),
   whoWaits: v.tuple([]),
   mayGoOn: v.tuple([]),
   report: v.tuple([Activity]),

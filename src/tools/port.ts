@@ -1,5 +1,6 @@
 import type { CrashInquiry } from "../api/crash-inquiry.ts";
 import type { ProviderTrouble } from "../api/provider-trouble.ts";
+import type { ParkCause } from "../api/set-aside.ts";
 import type { Presence } from "../mesh/presence.ts";
 import type { Moment } from "../mailbox/attention.ts";
 import type { Batch } from "../mailbox/mail.ts";
@@ -30,7 +31,7 @@ export interface MailPort {
   /** Like `release`, but each of these comes again in a batch of its own, ahead of other mail. */
   isolate: (keys: string[]) => void;
   /** Sets mail aside unread. The session has already taken it out of its context. */
-  park: (keys: string[], reason: string) => Promise<void>;
+  park: (keys: string[], reason: string, cause?: ParkCause) => Promise<void>;
   /** A line or two for the model on who waits for its answer, if anyone does. */
   whoWaits: () => Promise<string | undefined>;
   report: (activity: Activity) => void;

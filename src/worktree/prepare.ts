@@ -3,7 +3,7 @@ import { rm } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { join, resolve } from "node:path";
 import pLimit from "p-limit";
-import { commandLine } from "../api/command-line.ts";
+import type { Fix } from "../api/command-line.ts";
 import type { Refusal } from "../api/sandbox.ts";
 import { isFolder, listFolder, PRIVATE_FOLDER } from "../base/files.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
@@ -51,9 +51,11 @@ async function takeOrRegister(site: Preparation): Promise<Claim> {
   site.signal.throwIfAborted();
   const found = readClaim(folder);
   if (found && found.owner !== seatId && site.isInService(found.owner))
-    throw refusal(
-      `Another seat named "${spec.name}" works on ${site.branch} of this repository. Choose another name, or run: ${commandLine("retire", [found.owner])}`,
-    );
+    throw refusal(`Another seat named "${spec.name}" works on ${site.branch} of this repository.`, {
+      lead: "Choose another name, or run:",
+      command: "retire",
+      args: [found.owner],
+    });
   if (found?.isWhole === false) await rm(folder, { recursive: true, force: true });
   if (listFolder(folder).length === 0) return register(site, found);
   if (!gitFolderOf(site))
@@ -130,6 +132,6 @@ export function gapsIn({ folder, worktree, spec }: Site): string[] {
   ];
 }
 
-function refusal(message: string): CannotStart {
-  return new CannotStart("worktree_failed", message);
+function refusal(message: string, fix?: Fix): CannotStart {
+  return new CannotStart("worktree_failed", message, { fix });
 }

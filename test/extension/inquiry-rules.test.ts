@@ -47,7 +47,7 @@ test("mail that is refused three times is set aside, and parked if it alone is r
   expect(parked.effects.at(-1)).toEqual({
     type: "withdraw",
     batchIds: ["c"],
-    park: { keys: ["m"], reason: "The provider refuses it: 400" },
+    park: { keys: ["m"], reason: "The provider refuses it: 400", cause: "refused" },
   });
   expect(parked.ledger).toMatchObject({ batches: [], withdrawn: ["b", "c"], trouble: undefined });
 });
@@ -65,7 +65,7 @@ test.each<[string, LedgerEvent[]]>([
 
 test("empty answers park a single message, and split several", () => {
   expect(play(OFFER, ...runs(3, EMPTY, "b")).effects.at(-1)).toMatchObject({
-    park: { keys: ["m"], reason: expect.stringContaining("empty") },
+    park: { keys: ["m"], reason: expect.stringContaining("empty"), cause: "empty" },
   });
   expect(play(offer("b", ["m", "n"]), ...runs(3, EMPTY, "b")).did).toMatch(/withdraw isolate$/);
 });

@@ -25,7 +25,7 @@ test("neither the broker nor the sender hears of a parked message until it is on
   const verdicts: string[] = [];
   office.peer.nc.subscribe("$JS.ACK.>", { callback: (_, message) => void verdicts.push(message.string()) });
   const id = await take(ada, "forbidden words");
-  const parking = ada.mailbox.park([id], REASON);
+  const parking = ada.mailbox.park([id], REASON, "refused");
   await asked.promise;
   await ada.mailbox.peer.connection.wire!.nc.flush();
   expect([await office.peer.unacked(ada), verdicts, noticesOf(id)]).toEqual([1, [], []]);

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { stripVTControlCharacters } from "node:util";
 import stringWidth from "string-width";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { commandLine } from "../../src/api/command-line.ts";
+import { fixLine } from "../../src/api/command-line.ts";
 import { loadSqlite } from "../../src/base/database.ts";
 import { withTasks } from "../../src/client/status-tasks.ts";
 import { fileIn } from "../../src/journal/store.ts";
@@ -13,7 +13,7 @@ import { isAnyStuck } from "../../src/tasks/outlook.ts";
 import { reportScreen } from "../../src/terminal/report-view.ts";
 import { request } from "../tasks/samples.ts";
 import { statusScreen } from "../../src/terminal/status-view.ts";
-import { bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
+import { because, bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 function kept(night: StoredHome) {
   onTestFinished(() => night.close());
@@ -105,7 +105,10 @@ test("a role is held only on its own mesh, and tasks that wait for a paused seat
   night.seats.set("other", seatNamed("other", { role: "builder", mesh: "another project" }));
   night.tasks.add(request("a"));
   night.work("ada", "b", "working");
-  Object.assign(night.seats.get("ada")!, { state: "stopped", reason: "Paused. Resume it with: cotal-pi resume ada" });
+  Object.assign(night.seats.get("ada")!, {
+    state: "stopped",
+    ...because("Paused.", { lead: "Resume it with:", command: "resume", seat: "ada" }),
+  });
   expect(reportOf(night).waits).toEqual([
     "Tasks wait for ada. Paused. Resume it with: cotal-pi resume ada",
     expect.stringMatching(/wait for @builder.*: cotal-pi tasks --state queued$/),
@@ -122,17 +125,18 @@ test("where a seat has several questions, each command names the task that asks"
   );
 });
 
+const goOn = (team: string) => ({ lead: "Go on with:", command: "up", args: [team], flags: ["--until", "06:00"] });
+
 test("status says why a task waits, and names a team's stop once, with a command that can be pasted", () => {
   const night = kept(new StoredHome());
   night.tasks.add(request("a"));
   const status = { supervisor: null, seats: [], needs: [], openTasks: 0, unreadMail: 0, problems: [] };
   expect(withTasks(status, night.home.tasks, undefined).waits).toEqual([expect.stringContaining("wait for @builder")]);
 
-  const command = commandLine("up", ["/home/ada/projects/a parser/cotal-pi.yaml"], ["--until", "06:00"]);
+  const fix = goOn("/home/ada/projects/a parser/cotal-pi.yaml");
+  const command = fixLine(fix);
   const stop = { state: "stopped", team: "t", reasonCode: "deadline", needsPerson: true } as const;
-  const seats = ["ada", "bob"].map((name) =>
-    seatNamed(name, { ...stop, reason: `It is over. Go on with: ${command}` }),
-  );
+  const seats = ["ada", "bob"].map((name) => seatNamed(name, { ...stop, ...because("It is over.", fix) }));
   const [, notes] = stripVTControlCharacters(statusScreen(seats, [], 80)).split("\n\n");
   expect(notes).toBe(`! ada and 1 more  stopped: It is over. Go on with:\n  ${command}`);
 });
@@ -152,10 +156,11 @@ test("the seats and branches of two projects with the same names can be told apa
 
 test("a team's limit is one need, with its whole command, and a deadline is one only if it leaves tasks open", () => {
   const night = kept(new StoredHome());
-  const command = commandLine("up", ["/my work/Zoë's/team.yaml"], ["--until", "06:00"]);
+  const fix = goOn("/my work/Zoë's/team.yaml");
+  const command = fixLine(fix);
   const stop = (name: string, more: object) => {
-    const reason = `It is over. Go on with: ${command}`;
-    night.seats.set(name, seatNamed(name, { state: "stopped", team: "t", role: "builder", reason, ...more }));
+    const why = because("It is over.", fix);
+    night.seats.set(name, seatNamed(name, { state: "stopped", team: "t", role: "builder", ...why, ...more }));
   };
   const needs = () => reportOf(night).needs.map(({ text, command }) => [text, command]);
   for (const name of ["ada", "bob", "cy"]) stop(name, { reasonCode: "budget", needsPerson: true });
@@ -179,9 +184,13 @@ test("an agent's text cannot act on the terminal, nor pass for a line of the rep
 
 test("whatever makes a seat need a person shows once, with a command", () => {
   const needy = (name: string, more: object) => seatNamed(name, { needsPerson: true, ...more });
-  const cap = "Spent $5.00, which reaches its cost cap of $5. Raise it with: cotal-pi restart capped --max-cost USD";
+  const cap = because("Spent $5.00, which reaches its cost cap of $5.", {
+    command: "restart",
+    seat: "capped",
+    flags: ["--max-cost", "USD"],
+  });
   const seats = [
-    needy("capped", { state: "stopped", reasonCode: "cost_cap", reason: cap }),
+    needy("capped", { state: "stopped", reasonCode: "cost_cap", ...cap }),
     needy("dialog", { state: "waiting", dialog: { id: "d", question: "Push?" } }),
     needy("looping", { setAside: [{ outcome: "looping", from: "bob" }] }),
     needy("novel", { reason: "A cause that nobody has thought of." }),

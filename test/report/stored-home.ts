@@ -1,6 +1,7 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { adviceText, type Fix } from "../../src/api/command-line.ts";
 import type { SeatEvent } from "../../src/api/events.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
 import { locateHome } from "../../src/config/home.ts";
@@ -25,8 +26,14 @@ export function seatNamed(name: string, more: Partial<SeatStatus> = {}) {
     warnings: [],
     setAside: [],
     costUsd: 0,
+    advice: more.reason ? { message: more.reason } : null,
     ...more,
   } as SeatStatus;
+}
+
+/** The fields of a status whose reason ends with a command. */
+export function because(message: string, fix: Fix) {
+  return { reason: adviceText({ message, fix }), advice: { message, fix } };
 }
 
 /** A home whose real stores are filled by hand, on a clock of its own. */

@@ -1,5 +1,7 @@
 // What each fault costs a seat, and what a person is told of it.
 import { expect, test } from "vitest";
+import { adviceText } from "../../src/api/command-line.ts";
+import { adviceOf } from "../../src/api/seat-record.ts";
 import type { Fault, MachineEvent } from "../../src/seat/machine-types.ts";
 import { change, halt, type Move, OPEN, play, restart } from "./moves.ts";
 import { fault, settingsOf } from "./simulation.ts";
@@ -33,7 +35,7 @@ test("a crash is kept whole, and told by its last line where none names an error
   const stderr = `one\ntwo\n${"x".repeat(400)}`;
   const { machine, record } = play([crashWith({ stderr, at: 7 })]);
   expect(record.crashes).toEqual([{ at: 7, reason: "It died.", stderr }]);
-  expect(machine.setback).toBe(`It died. Last stderr: ${"x".repeat(300)}`);
+  expect(machine.setback?.message).toBe(`It died. Last stderr: ${"x".repeat(300)}`);
 });
 
 test("a start that nobody asked for is tried again when it fails", () => {
@@ -42,15 +44,15 @@ test("a start that nobody asked for is tried again when it fails", () => {
 });
 
 test("why Pi starts again stays in sight, unless a person has asked for that start", () => {
-  const setbackAfter = (...moves: Move[]) => play([...moves, "complete"]).machine.setback;
+  const setbackAfter = (...moves: Move[]) => play([...moves, "complete"]).machine.setback?.message;
   expect(setbackAfter(fault("takeover"))).toBe("It died.");
   expect(setbackAfter({ type: "renew", reason: "New." })).toBe("New.");
   expect(setbackAfter(fault("crash"), restart())).toBeUndefined();
 });
 
 test("a full context names the command that leads on", () => {
-  const { reason } = play([fault("overflow"), "settle", fault("overflow")]).record.wish;
-  expect(reason).toContain("cotal-pi restart ada --new-session");
+  const { wish } = play([fault("overflow"), "settle", fault("overflow")]).record;
+  expect(adviceText(adviceOf(wish))).toContain("cotal-pi restart ada --new-session");
 });
 
 test("an overflow gets its one restart anew after a person's restart, and after progress that follows a crash", () => {

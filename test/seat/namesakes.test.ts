@@ -1,9 +1,8 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { commandLine } from "../../src/api/command-line.ts";
 import type { MeshChoice } from "../../src/api/mesh-address.ts";
 import type { SeatRecord } from "../../src/api/seat-record.ts";
-import { meantIn, refAmong, withRef } from "../../src/seat/namesakes.ts";
+import { meantIn, refAmong } from "../../src/seat/namesakes.ts";
 import { settingsOf, Simulation } from "./simulation.ts";
 
 const { record: base } = new Simulation(settingsOf("a"));
@@ -57,13 +56,3 @@ test("the word that is printed for a seat means that seat in every folder", asyn
   });
   await fc.assert(property, { seed: 14, numRuns: 500 });
 });
-
-test.each(["ada", "a.d+a", "it's me", "-ada", "工人"])(
-  "commands about %s get its longer name, and prose does not",
-  (name) => {
-    const text = (word: string) => `${name} is stuck. Run: ${commandLine("restart", [word], ["--max-cost", "USD"])}`;
-    const changed = withRef(text(name), name, () => `web/${name}`);
-    expect(changed.replace(/--max-cost USD -- (.*)/, "$1 --max-cost USD")).toBe(text(`web/${name}`));
-    expect(withRef(changed, name, () => `web/${name}`)).toBe(changed);
-  },
-);

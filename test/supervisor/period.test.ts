@@ -40,7 +40,7 @@ test("a budget stops at once, and a deadline after the turn until its grace is o
   expect(at(0, tenths)).toMatchObject({
     when: "now",
     code: "budget",
-    reason: expect.stringContaining("up /t.yaml --budget"),
+    fix: { command: "up", args: ["/t.yaml"], flags: ["--budget", "USD"] },
   });
 });
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { wrapAroundCommands } from "../../src/terminal/failure.ts";
+import { wrapAroundCommand } from "../../src/terminal/failure.ts";
 import { testWorld } from "../support/test-world.ts";
 
 test("every mistake in a command line has one form, as text and as JSON, and exits with 2", async () => {
@@ -33,13 +33,14 @@ test("logs and tasks take each other's name for -n", async () => {
 
 test("a long error is wrapped between words, and never inside a command", () => {
   const text =
-    'The name is in use. Try "cotal-pi status ada" or free it with: cotal-pi retire ada\n  one two three four five six';
-  expect(wrapAroundCommands(text, 26).split("\n")).toEqual([
-    "The name is in use. Try",
-    '"cotal-pi status ada" or',
-    "free it with:",
+    "The name is in use. Choose another, or free it with: cotal-pi retire ada\n  one two three four five six";
+  expect(wrapAroundCommand(text, 26, "cotal-pi retire ada").split("\n")).toEqual([
+    "The name is in use. Choose",
+    "another, or free it with:",
     "cotal-pi retire ada",
     "  one two three four five",
     "  six",
   ]);
+  const inProse = 'The name is in use. Try "cotal-pi status ada" first.';
+  expect(wrapAroundCommand(inProse, 26)).toBe(inProse);
 });

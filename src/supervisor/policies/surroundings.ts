@@ -57,6 +57,6 @@ function lacksFolder(seat: Seat): boolean {
 }
 
 function stop(seat: Seat): Promise<void> {
-  const { code, message } = problemOf(folderGone(seat.status().record.settings.spec));
-  return seat.send({ type: "halt", goal: "stop", when: "now", by: "seat", code, reason: message });
+  const { code, message, fix } = problemOf(folderGone(seat.status().record.settings.spec));
+  return seat.send({ type: "halt", goal: "stop", when: "now", by: "seat", code, reason: message, fix });
 }
