@@ -261,6 +261,17 @@ export const COMMANDS = {
   wait: { options: { timeout: duration(Timeout, "How long to wait (no limit)") } },
 } satisfies Record<string, Command>;
 
+/** The groups of `--help` and of the manual's page of commands. Every command is in exactly one. */
+export const COMMANDS_BY_JOB: Record<string, string[]> = {
+  "GET STARTED": ["demo", "init", "doctor"],
+  "START SEATS": ["up", "spawn", "run", "restart", "resume"],
+  "GIVE THEM WORK": ["send", "answer", "attach", "retry", "cancel"],
+  "SEE WHAT THEY DO": ["status", "tasks", "report", "inbox", "logs", "wait"],
+  "STOP SEATS": ["pause", "down", "retire"],
+  "MOVE SEATS": ["export", "import"],
+  "SET UP THIS MACHINE": ["service", "reload", "link", "autocomplete"],
+};
+
 export type CommandName = keyof typeof COMMANDS;
 type TableOf<Name extends CommandName> = (typeof COMMANDS)[Name] extends { options: infer Table extends OptionTable }
   ? Table

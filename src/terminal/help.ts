@@ -1,5 +1,5 @@
 import { type Command, Help } from "@oclif/core";
-import { COMMANDS_BY_JOB } from "./jobs.ts";
+import { COMMANDS_BY_JOB } from "../api/commands.ts";
 import { refuseCommand } from "./unknown-command.ts";
 
 /** Lists the commands by their job, where oclif would list them by the alphabet. */

@@ -13,7 +13,7 @@ import { ROOT } from "../support/world.ts";
 
 const IDS = globSync("commands/*.ts", { cwd: ROOT }).map((file) => basename(file, ".ts"));
 
-test("--help lists every command once, so a new one needs its place in src/terminal/jobs.ts", async () => {
+test("--help lists every command once, so a new one needs its place in src/api/commands.ts", async () => {
   const { stdout } = await (await testWorld()).cli(["--help"]);
   const listed = [...stdout.slice(stdout.indexOf("GET STARTED")).matchAll(/^ {2}([a-z-]+) {2}/gm)].map(([, id]) => id);
   expect(listed.toSorted((a, b) => a!.localeCompare(b!))).toEqual(IDS.toSorted((a, b) => a.localeCompare(b)));
