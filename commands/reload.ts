@@ -9,8 +9,8 @@ export default class Reload extends BaseCommand {
     const result = await this.withProgress("Replacing the daemon", () => this.client.reload());
     const { replaced, supervisor } = result;
     if (!replaced) this.log("No daemon was running, so there was none to replace.");
-    else if (replaced.handedOver) this.log(`The new daemon (pid ${supervisor?.pid}) has taken over.`);
-    else this.log("The old daemon could not hand over, so its seats were restarted under the new one.");
+    else this.log(`The new daemon (pid ${supervisor?.pid}) has taken over.`);
+
     return result;
   }
 }

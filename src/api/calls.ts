@@ -1,10 +1,13 @@
 import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
-import { MeshAddress } from "./mesh-address.ts";
+import { MeshAddress, MeshChoice } from "./mesh-address.ts";
+import { OperatorMessage } from "./operator-message.ts";
+import type { Cancelled } from "./results.ts";
 import { SandboxSpec } from "./sandbox.ts";
 import { SeatChanges } from "./seat-options.ts";
 import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
-import { SeatOutcome, SeatStatus } from "./status.ts";
+import { type HomeStatus, SeatOutcome, SeatStatus } from "./status.ts";
+import type { Task } from "./task.ts";
 import { TeamLimits } from "./team-limits.ts";
 
 /** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
@@ -44,23 +47,35 @@ export type DownRequest = v.InferOutput<typeof DownRequest>;
 export const Successor = v.object({ command: v.array(v.string()), path: v.string() });
 export type Successor = v.InferOutput<typeof Successor>;
 
-/** What the daemon and a foreground seat both serve. */
-export const HOST_CALLS = {
-  hello: {
-    takes: Nothing,
-    gives: v.object({ protocol: v.number(), pid: v.number(), build: v.optional(Build), link: v.optional(v.number()) }),
-  },
-  /** Stops its seats and exits. Gives their names. */
-  down: { takes: v.optional(DownRequest), gives: Names },
-  status: {
-    takes: v.object({ id: v.optional(id) }),
-    gives: v.object({
-      seats: v.array(SeatStatus),
-      problems: v.array(v.string()),
-      /** What the local broker holds for the operator. */
-      operatorMail: v.optional(v.number()),
-    }),
-  },
+/** `tasks` covers their steps, the operator's mail and the seats' states. `log` is the journal. */
+export const Topic = v.picklist(["tasks", "log"]);
+export type Topic = v.InferOutput<typeof Topic>;
+
+/** A mesh for the operator to be on. `path` is the caller's, on which a local broker is found. */
+const OnMesh = v.object({ mesh: MeshChoice, path: v.optional(v.string()) });
+export type OnMesh = v.InferOutput<typeof OnMesh>;
+
+const Party = v.object({ id: v.string(), name: v.string() });
+const Cursor = v.object({ created: v.string(), seq: v.number() });
+
+/** A role request that only its broker knows of. */
+const WaitingRequest = v.object({
+  id: v.string(),
+  mesh: v.string(),
+  from: Party,
+  origin: v.picklist(["elsewhere", "foreign"]),
+  to: Party,
+  text: v.string(),
+  sentAt: v.number(),
+});
+export type WaitingRequest = v.InferOutput<typeof WaitingRequest>;
+
+/** For an answer that has no schema of its own. */
+function trusted<T>(): v.GenericSchema<T> {
+  return v.custom<T>(() => true);
+}
+
+export const SEAT_CALLS = {
   /** Gives nothing if what it purged was no readable seat. */
   retire: {
     takes: v.object({ id, drain: v.boolean(), purge: v.boolean(), reason: v.optional(v.string()), caller }),
@@ -70,19 +85,99 @@ export const HOST_CALLS = {
   pause: { takes: v.object({ id, now: v.boolean(), reason: v.optional(v.string()), caller }), gives: SeatStatus },
   /** `force` starts an exported seat too. It is what the caller would give a new seat, in case retiring erased that. */
   resume: { takes: v.object({ id, force: v.optional(SeatEnv) }), gives: SeatStatus },
-  /** Pauses a seat after its turn, for as long as the caller holds the lock of a visit. */
-  lend: { takes: v.object({ id }), gives: v.void() },
+  /** Pauses a seat after its turn, for as long as the caller holds the lock of a visit. Gives how to start Pi on it. */
+  lend: {
+    takes: v.object({ id, env: SeatEnv, path: v.string() }),
+    gives: v.object({ binary: v.string(), args: Names, cwd: v.string(), env: SeatEnv, notice: v.optional(v.string()) }),
+  },
   prompt: { takes: v.object({ id, text: v.string() }), gives: v.void() },
   abort: { takes: v.object({ id }), gives: v.void() },
   /** `dialogId` keeps an answer from landing on the next dialog. With no `value` it is denied. */
   answer: { takes: v.object({ id, dialogId: v.string(), value: v.optional(v.string()) }), gives: Dialog },
-  /** The seats that have read a message. If none has, it waits that long for one to. */
-  readers: { takes: v.object({ messageId: v.string(), waitMs: v.number() }), gives: Names },
+};
+
+export const OPERATOR_CALLS = {
+  /** `seatId` is the seat of this home that the target names. It `hasMoved` if it runs on another host now. */
+  send: {
+    takes: v.object({
+      ...OnMesh.entries,
+      id: v.string(),
+      target: v.string(),
+      seatId: v.optional(id),
+      text: v.string(),
+      isTask: v.boolean(),
+      asksOtherHosts: v.boolean(),
+    }),
+    gives: v.object({ isShared: v.boolean(), hasMoved: v.boolean(), warnings: Names }),
+  },
+  maxPayload: { takes: OnMesh, gives: v.optional(v.number()) },
+  /** Keeps the operator on the roster, and hears the answers that are posted to the channel, until the caller hangs up. */
+  listen: { takes: v.object({ ...OnMesh.entries, channel: v.optional(v.string()) }), gives: v.void() },
+  /** The first answer to a message, so far. */
+  replyTo: { takes: v.object({ id: v.string() }), gives: v.optional(OperatorMessage) },
+  /** Returns once all that the broker has for the operator is stored. */
+  collectMail: { takes: OnMesh, gives: v.void() },
+  /** Gives the messages after the one numbered `after`, which count as read from then on. */
+  takeMail: {
+    takes: v.object({ after: v.number(), since: v.number(), unread: v.boolean() }),
+    gives: v.object({ messages: v.array(OperatorMessage), last: v.number() }),
+  },
+  markRead: { takes: v.object({ ids: Names }), gives: v.void() },
+  readChannel: {
+    takes: v.object({ ...OnMesh.entries, channel: v.string(), cursor: v.optional(Cursor) }),
+    gives: v.object({ posts: v.array(OperatorMessage), cursor: Cursor }),
+  },
+  /** Collects the mail, and gives each `@role` that somebody on the mesh has. */
+  rolesHeld: { takes: OnMesh, gives: Names },
+  /** The seats that have read a message, here or on another host. If none has, it waits that long for one to. */
+  readers: {
+    takes: v.object({ messageId: v.string(), waitMs: v.number(), elsewhere: v.optional(OnMesh) }),
+    gives: Names,
+  },
+  backlog: { takes: Nothing, gives: v.object({ waiting: v.array(WaitingRequest), warnings: Names }) },
+  /** `waiting` are those of the ids that only a broker knows of. With a `failure`, open tasks fail for that reason. */
+  cancel: {
+    takes: v.object({ ids: Names, waiting: v.array(WaitingRequest), failure: v.optional(v.string()) }),
+    gives: trusted<Cancelled>(),
+  },
+  /** `as` is the new id. A parked message goes back to its seat, and so is `on` no mesh. */
+  retry: {
+    takes: v.object({
+      retries: v.array(v.object({ id: v.string(), as: v.string(), to: Party, on: v.optional(OnMesh) })),
+    }),
+    gives: trusted<Task[]>(),
+  },
+  answerQuestion: {
+    takes: v.object({
+      ...OnMesh.entries,
+      id: v.string(),
+      taskId: v.string(),
+      questionId: v.string(),
+      text: v.string(),
+    }),
+    gives: v.void(),
+  },
 };
 
 export const DAEMON_CALLS = {
-  ...HOST_CALLS,
+  ...SEAT_CALLS,
+  ...OPERATOR_CALLS,
+  hello: {
+    takes: Nothing,
+    gives: v.object({ protocol: v.number(), pid: v.number(), build: v.optional(Build), link: v.optional(v.number()) }),
+  },
+  /** Stops its seats and exits. Gives their names. */
+  down: { takes: v.optional(DownRequest), gives: Names },
+  status: { takes: v.object({ id: v.optional(id) }), gives: trusted<Omit<HomeStatus, "supervisor">>() },
+  /** Gives a number once that differs from `seen`, or after a while. A connection that asks this keeps no daemon running. */
+  changes: { takes: v.object({ topic: Topic, seen: v.optional(v.number()) }), gives: v.number() },
   spawn: { takes: SpawnRequest, gives: SeatStatus },
+  /** The seat is retired when the caller, whose process is `pid`, hangs up. */
+  spawnInForeground: { takes: v.object({ request: SpawnRequest, pid: v.number() }), gives: SeatStatus },
+  /** Ties a foreground seat to this connection, and gives it once it has retired. One that is purged by then gives nothing. */
+  hold: { takes: v.object({ id }), gives: v.optional(SeatStatus) },
+  /** Retires the foreground seats of this connection. */
+  letGo: { takes: Nothing, gives: v.void() },
   /** `resume` says which stopped seats outside the team start too: all, or those of no team that `down` stopped. */
   up: {
     takes: v.object({
@@ -125,5 +220,12 @@ export type Api<Calls extends CallTable> = {
   ) => Promise<v.InferOutput<Calls[Name]["gives"]>>;
 };
 
-export type HostApi = Api<typeof HOST_CALLS>;
+/** The same as the daemon serves them. `hungUp` aborts when the caller's connection ends, and tells callers apart. */
+export type Handlers<Calls extends CallTable> = {
+  [Name in keyof Calls]: (
+    argument: v.InferOutput<Calls[Name]["takes"]>,
+    hungUp: AbortSignal,
+  ) => Promise<v.InferOutput<Calls[Name]["gives"]>>;
+};
+
 export type DaemonApi = Api<typeof DAEMON_CALLS>;

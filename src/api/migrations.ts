@@ -87,9 +87,10 @@ export const MIGRATIONS = {
   task: [taskWithStage],
   owed: [],
   notification: [],
+  operatorMesh: [],
 } satisfies Record<string, Migration[]>;
 
-/** The same for each SQLite file, from an empty one. The text files that came before them are imported as they are found. */
+/** The same for each SQLite file, from an empty one. */
 export const SQL_STEPS = {
   journal: [
     `CREATE TABLE events (
@@ -106,34 +107,17 @@ export const SQL_STEPS = {
        base REAL NOT NULL, PRIMARY KEY (seat_id, kind, at)
      ) WITHOUT ROWID`,
   ],
-  operatorInbox: [
-    `CREATE TABLE messages (
-       seq INTEGER PRIMARY KEY, key TEXT UNIQUE, at INTEGER NOT NULL, reply_to TEXT, body TEXT NOT NULL,
-       is_read INTEGER NOT NULL DEFAULT 0
-     );
-     CREATE INDEX messages_unread ON messages (seq) WHERE is_read = 0;
-     CREATE INDEX messages_by_reply ON messages (reply_to) WHERE reply_to IS NOT NULL;
-     CREATE INDEX messages_by_time ON messages (at);
-     CREATE TABLE writers (space TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (space, id)) WITHOUT ROWID;
-     CREATE TABLE old_inbox (bytes_read INTEGER NOT NULL);
-     INSERT INTO old_inbox VALUES (0)`,
-  ],
-  notifications: [
-    `CREATE TABLE owed (
-       seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, seat_id TEXT NOT NULL, tries INTEGER NOT NULL DEFAULT 0,
-       problem TEXT, body TEXT NOT NULL
-     );
-     CREATE TABLE causes (scope TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (scope, key)) WITHOUT ROWID;
-     CREATE TABLE listeners (id TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID`,
-  ],
-  tasks: [
-    `CREATE TABLE tasks (
-       seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, state TEXT NOT NULL, until INTEGER NOT NULL, cost REAL NOT NULL,
+  state: [
+    `CREATE TABLE seats (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+     CREATE TABLE mail (seq INTEGER PRIMARY KEY, seat_id TEXT NOT NULL, change TEXT NOT NULL);
+     CREATE INDEX mail_by_seat ON mail (seat_id);
+     CREATE TABLE tasks (
+       seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, state TEXT NOT NULL, until INTEGER NOT NULL,
        parent TEXT, holder TEXT, waits_for TEXT, is_delivered INTEGER NOT NULL, asks TEXT, needs_person INTEGER NOT NULL,
        body TEXT NOT NULL
      );
      CREATE INDEX tasks_by_time ON tasks (until);
-     CREATE INDEX tasks_by_state ON tasks (state, until, cost);
+     CREATE INDEX tasks_by_state ON tasks (state, until, id);
      CREATE INDEX tasks_by_parent ON tasks (parent) WHERE parent IS NOT NULL;
      CREATE INDEX tasks_by_holder ON tasks (holder) WHERE holder IS NOT NULL;
      CREATE INDEX tasks_by_queue ON tasks (waits_for, is_delivered) WHERE waits_for IS NOT NULL;
@@ -145,10 +129,36 @@ export const SQL_STEPS = {
        kind TEXT NOT NULL, state TEXT NOT NULL, seat TEXT, seat_id TEXT, text TEXT NOT NULL
      );
      CREATE INDEX steps_by_task ON steps (task_id);
-     CREATE TABLE owed (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, seat_id TEXT NOT NULL, body TEXT NOT NULL);
-     CREATE INDEX owed_by_seat ON owed (seat_id);
      CREATE TABLE missed_dialogs (
        id TEXT PRIMARY KEY, seat_id TEXT NOT NULL, seat TEXT NOT NULL, at INTEGER NOT NULL, question TEXT NOT NULL
-     )`,
+     );
+     CREATE TABLE outbox (
+       seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, sender TEXT NOT NULL,
+       tries INTEGER NOT NULL DEFAULT 0, problem TEXT, body TEXT NOT NULL
+     );
+     CREATE INDEX outbox_by_sender ON outbox (sender);
+     CREATE TABLE spending (
+       seat_id TEXT NOT NULL, task_id TEXT NOT NULL, period TEXT NOT NULL, usd REAL NOT NULL,
+       PRIMARY KEY (seat_id, task_id, period)
+     ) WITHOUT ROWID;
+     CREATE INDEX spending_by_task ON spending (task_id, usd);
+     CREATE TRIGGER spending_outlasts_its_task AFTER DELETE ON tasks BEGIN
+       INSERT INTO spending SELECT seat_id, '', period, usd FROM spending WHERE task_id = old.id
+         ON CONFLICT DO UPDATE SET usd = usd + excluded.usd;
+       DELETE FROM spending WHERE task_id = old.id;
+     END;
+     CREATE TABLE periods (team TEXT PRIMARY KEY, id TEXT NOT NULL, body TEXT NOT NULL);
+     CREATE TABLE messages (
+       seq INTEGER PRIMARY KEY, key TEXT UNIQUE, at INTEGER NOT NULL, reply_to TEXT, body TEXT NOT NULL,
+       is_read INTEGER NOT NULL DEFAULT 0
+     );
+     CREATE INDEX messages_unread ON messages (seq) WHERE is_read = 0;
+     CREATE INDEX messages_by_reply ON messages (reply_to) WHERE reply_to IS NOT NULL;
+     CREATE INDEX messages_by_time ON messages (at);
+     CREATE TABLE writers (space TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (space, id)) WITHOUT ROWID;
+     CREATE TABLE operator_principals (digest TEXT PRIMARY KEY) WITHOUT ROWID;
+     CREATE TABLE causes (scope TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (scope, key)) WITHOUT ROWID;
+     CREATE TABLE listeners (id TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID;
+     CREATE TABLE singles (key TEXT PRIMARY KEY, body TEXT NOT NULL)`,
   ],
 } satisfies Record<string, string[]>;

@@ -63,7 +63,7 @@ export const Exported = v.object({
 });
 export type Exported = v.InferOutput<typeof Exported>;
 
-/** What is kept of a seat in its `seat.json`. Times are epoch milliseconds. */
+/** What is stored of a seat. Times are epoch milliseconds. */
 export const SeatRecord = v.object({
   /** The name of its folder. */
   id: v.string(),
@@ -75,8 +75,9 @@ export const SeatRecord = v.object({
   asleep: v.boolean(),
   /** Its first start has not succeeded yet. Such a seat is removed, never revived. */
   provisional: v.boolean(),
-  /** A `spawn --foreground` runs it, for as long as that process holds the seat's lock. */
+  /** It lives as long as the command that made it, which is the process `callerPid`. */
   foreground: v.boolean(),
+  callerPid: v.optional(v.number()),
   /** Crashes since the last progress. This is what `max-restarts` limits. */
   crashesInRow: v.number(),
   restarts: v.number(),
@@ -122,7 +123,7 @@ export function hasOpenWish({ wish, met }: SeatRecord): boolean {
 }
 
 export function needsSupervisor(record: SeatRecord): boolean {
-  return isActive(record) || hasOpenWish(record) || record.wish.by === "visit";
+  return isActive(record) || hasOpenWish(record) || record.foreground || record.wish.by === "visit";
 }
 
 export function modelInUse({ settings, model }: SeatRecord): string | undefined {

@@ -19,10 +19,9 @@ export const Period = v.object({
   /** The team file. */
   team: v.string(),
   startedAt: v.number(),
-  /** Counted only while there is a budget. */
+
   spentUsd: Amount,
-  /** For each seat that has spent in this period, by its id, the total that it had at the last count. */
-  counted: v.record(v.string(), Amount),
+
   limits: TeamLimits,
   /** What the file said at the last `up`, which tells a change in it from a limit that a flag has set. */
   declared: TeamLimits,
@@ -92,7 +91,7 @@ export function periodAfterUp(
   const { until } = limits;
   if (until && until.at > 0 && until.at <= now && !isSet("until"))
     limits.until = until.text === declared.until?.text ? declared.until : { ...until, at: deadlineOf(until.text, now) };
-  return { team, startedAt: now, spentUsd: 0, counted: {}, declared, limits };
+  return { team, startedAt: now, spentUsd: 0, declared, limits };
 }
 
 export function hasLimits({ budget, until, "max-awake": maxAwake }: TeamLimits): boolean {

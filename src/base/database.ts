@@ -1,18 +1,11 @@
-import { closeSync, existsSync, mkdirSync, openSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync, rmSync } from "node:fs";
 import { dirname } from "node:path";
 import type { DatabaseSync, StatementSync } from "node:sqlite";
 import { CodedError } from "./errors.ts";
 import { PRIVATE_FILE, PRIVATE_FOLDER } from "./files.ts";
-import { startTimer } from "./time.ts";
 
-export type Database = DatabaseSync;
-
-export interface DatabaseFormat {
-  /** The SQL that leads from each version to the next, starting at an empty file. */
-  steps: readonly string[];
-  /** Whether a commit has to survive a power cut. */
-  durable: boolean;
-}
+export type Value = string | number | null | undefined;
+export type Row = Record<string, unknown>;
 
 const BUSY_TIMEOUT_MS = 5000;
 const RESULT_CODES: Record<number, string> = {
@@ -22,76 +15,100 @@ const RESULT_CODES: Record<number, string> = {
   26: "damaged_record",
 };
 
-/** Opens a file that several processes may write at once, and brings its format up to date. */
-export function openDatabase(path: string, { steps, durable }: DatabaseFormat): Database {
-  if (!existsSync(path)) {
-    mkdirSync(dirname(path), PRIVATE_FOLDER);
-    // SQLite would make it readable by all.
-    closeSync(openSync(path, "a", PRIVATE_FILE.mode));
-  }
-  const database = new (loadSqlite().DatabaseSync)(path);
-  const version = (): number => Number(database.prepare("PRAGMA user_version").get()?.user_version);
-  try {
-    database.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; PRAGMA cache_size = -256; PRAGMA secure_delete = ON`);
-    database.exec(`PRAGMA synchronous = ${durable ? "FULL" : "NORMAL"}`);
-    // The log starts over before it reaches its limit, since a file that grows takes twice as long to sync.
-    database.exec("PRAGMA journal_size_limit = 1048576; PRAGMA wal_autocheckpoint = 200");
-    if (version() > steps.length)
-      throw new CodedError(
-        "newer_format",
-        `${path} has format ${version()}, which this cotal-pi cannot read. Upgrade cotal-pi.`,
-      );
-    if (version() < steps.length) {
-      useWriteAheadLog(database);
-      inTransaction(database, () =>
-        database.exec([...steps.slice(version()), `PRAGMA user_version = ${steps.length}`].join(";")),
-      );
+/** One connection to an SQLite file. Its errors have a code of ours, and name the file. */
+export class Database {
+  readonly path: string;
+  readonly #sqlite: DatabaseSync;
+  readonly #statements = new Map<string, StatementSync>();
+
+  /**
+   * `steps` is the SQL that leads from each version to the next, starting at an empty file, and a writer applies what is due.
+   * A commit survives a kill. It survives a power cut only once the write-ahead log has been synced.
+   */
+  constructor(path: string, steps: readonly string[], access: "read" | "write") {
+    this.path = path;
+    if (access === "write" && !existsSync(path)) {
+      mkdirSync(dirname(path), PRIVATE_FOLDER);
+      // SQLite would make it readable by all.
+      closeSync(openSync(path, "a", PRIVATE_FILE.mode));
     }
-    return database;
-  } catch (error) {
-    database.close();
-    throw explained(path, error);
+    this.#sqlite = this.#explaining(() => new (loadSqlite().DatabaseSync)(path, { readOnly: access === "read" }));
+    try {
+      this.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; PRAGMA cache_size = -512`);
+      if (this.version > steps.length)
+        throw new CodedError(
+          "newer_format",
+          `${path} has format ${this.version}, which this cotal-pi cannot read. Upgrade cotal-pi.`,
+        );
+      if (access === "write") this.#prepareToWrite(steps);
+    } catch (error) {
+      this.close();
+      throw error;
+    }
   }
-}
 
-export function inTransaction<T>(database: Database, work: () => T): T {
-  try {
-    database.exec("BEGIN IMMEDIATE");
-    const result = work();
-    database.exec("COMMIT");
-    return result;
-  } catch (error) {
-    if (database.isTransaction) database.exec("ROLLBACK");
-    throw explained(database.location() ?? "", error);
+  get version(): number {
+    return Number(this.rows("PRAGMA user_version")[0]?.user_version);
   }
-}
 
-/** For a durable database. What `work` commits survives a kill, and a power cut only once a later commit is synced. */
-export function withoutSync<T>(database: Database, work: () => T): T {
-  if (database.isTransaction) return work();
-  database.exec("PRAGMA synchronous = NORMAL");
-  try {
-    return work();
-  } finally {
-    database.exec("PRAGMA synchronous = FULL");
+  get isInTransaction(): boolean {
+    return this.#sqlite.isTransaction;
   }
-}
 
-const statements = new WeakMap<Database, Map<string, StatementSync>>();
+  rows(sql: string, ...values: Value[]): Row[] {
+    return this.#explaining(() => this.#prepared(sql).all(...values.map((value) => value ?? null)));
+  }
 
-/** Compiles each statement once for each connection. */
-export function prepared(database: Database, sql: string): StatementSync {
-  const known = statements.get(database) ?? new Map<string, StatementSync>();
-  const statement = known.get(sql) ?? database.prepare(sql);
-  statements.set(database, known.set(sql, statement));
-  return statement;
-}
+  /** Returns how many rows it changed. */
+  run(sql: string, ...values: Value[]): number {
+    return this.#explaining(() => Number(this.#prepared(sql).run(...values.map((value) => value ?? null)).changes));
+  }
 
-/** Gives one of SQLite's errors a code, and the name of its file. */
-export function explained(path: string, error: unknown): unknown {
-  if (!(error instanceof Error) || !("errcode" in error)) return error;
-  const code = RESULT_CODES[Number(error.errcode) & 0xff] ?? "system";
-  return new CodedError(code, `Cannot use ${path}: ${error.message}.`, { cause: error });
+  exec(sql: string): void {
+    this.#explaining(() => this.#sqlite.exec(sql));
+  }
+
+  /** All that `work` reads is of one moment, and all that it writes is stored whole or not at all. */
+  transaction<T>(work: () => T): T {
+    if (this.isInTransaction) return work();
+    try {
+      this.run("BEGIN");
+      const result = work();
+      this.run("COMMIT");
+      return result;
+    } catch (error) {
+      if (this.isInTransaction) this.exec("ROLLBACK");
+      throw error;
+    }
+  }
+
+  close(): void {
+    if (this.#sqlite.isOpen) this.#sqlite.close();
+  }
+
+  #prepareToWrite(steps: readonly string[]): void {
+    this.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
+    // The log starts over before it reaches its limit, since a file that grows takes twice as long to sync.
+    this.exec("PRAGMA journal_size_limit = 4194304; PRAGMA wal_autocheckpoint = 800");
+    const due = steps.slice(this.version);
+    if (due.length > 0) this.transaction(() => this.exec([...due, `PRAGMA user_version = ${steps.length}`].join(";")));
+  }
+
+  #prepared(sql: string): StatementSync {
+    const statement = this.#statements.get(sql) ?? this.#sqlite.prepare(sql);
+    this.#statements.set(sql, statement);
+    return statement;
+  }
+
+  #explaining<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (cause) {
+      if (!(cause instanceof Error) || !("errcode" in cause)) throw cause;
+      const code = RESULT_CODES[Number(cause.errcode) & 0xff] ?? "system";
+      throw new CodedError(code, `Cannot use ${this.path}: ${cause.message}.`, { cause });
+    }
+  }
 }
 
 /** Node 22 prints an ExperimentalWarning on loading SQLite, which would land in the user's terminal. */
@@ -105,14 +122,7 @@ export function loadSqlite(): typeof import("node:sqlite") {
   }
 }
 
-/** Of two processes that switch a new file at once, SQLite turns one away without waiting. */
-function useWriteAheadLog(database: Database): void {
-  for (const patience = startTimer(BUSY_TIMEOUT_MS).unref(); ;) {
-    try {
-      database.exec("PRAGMA journal_mode = WAL");
-      return patience.cancel();
-    } catch (error) {
-      if (patience.leftMs() === 0 || !String(error).includes("database is locked")) throw error;
-    }
-  }
+/** A database is its file and the two that SQLite keeps beside it. */
+export function removeDatabase(path: string): void {
+  for (const suffix of ["", "-wal", "-shm"]) rmSync(path + suffix, { force: true });
 }

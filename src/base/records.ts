@@ -46,15 +46,22 @@ export function decodeRecord<T>(path: string, format: Format<T>, stored: unknown
   );
 }
 
+export function parseRecord<T>(path: string, format: Format<T>, text: string): T {
+  return decodeRecord(
+    path,
+    format,
+    unlessDamaged(path, () => JSON.parse(text)),
+  );
+}
+
+/** As a database keeps it. */
+export function encodeRecord<T extends object>(format: Format<T>, record: T): string {
+  return JSON.stringify({ ...record, version: versionOf(format) });
+}
+
 export function readRecord<T>(path: string, format: Format<T>): T | undefined {
   const text = ifPresent(() => readFileSync(path, "utf8"));
-  return text === undefined
-    ? undefined
-    : decodeRecord(
-        path,
-        format,
-        unlessDamaged(path, () => JSON.parse(text)),
-      );
+  return text === undefined ? undefined : parseRecord(path, format, text);
 }
 
 export function writeRecord<T extends object>(path: string, format: Format<T>, record: T): void {

@@ -1,21 +1,29 @@
+import { once } from "node:events";
 import { commandLine } from "../api/command-line.ts";
 import { Failure, type Problem } from "../api/errors.ts";
+import { MeshChoice } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { PARKED_NOTICE_PREFIX } from "../api/set-aside.ts";
-import { pause } from "../base/time.ts";
+import { isOpen, openQuestion, shortId, type Task, TaskRecord } from "../api/task.ts";
+import { pause, timeLimit } from "../base/time.ts";
 import { JournalReader } from "../journal/reader.ts";
-import type { Operator } from "../local/operator.ts";
-import type { Route } from "../mesh/subjects.ts";
+import { tookAlong } from "../seat/exported.ts";
+import { seatNamedOn, withSeats } from "../seat/seat-of-task.ts";
 import { readSeat, reasonOf } from "../seat/store.ts";
+import { repliesTo } from "../store/operator.ts";
+import { isForRole } from "../tasks/machine.ts";
+import { readTasks } from "../tasks/queries.ts";
+import { noSuchTask, taskOf } from "../tasks/view.ts";
 import { AnswerWatch, type Ending } from "./answer-watch.ts";
 import type { Context } from "./context.ts";
-import { readers } from "./readers.ts";
-import { look } from "./status.ts";
+import { changes } from "./daemon-client.ts";
+import { status } from "./status.ts";
 
 export interface Question {
   id: string;
-  route: Route;
+  mesh: MeshChoice;
+  isForRole: boolean;
   /** The seat of this home that it went to, if any. */
   seatId: string | undefined;
   /** The end of the journal just before it was sent. */
@@ -26,26 +34,41 @@ export type Answer = { reply: OperatorMessage } | { closingText: string };
 
 // Far longer than the journal waits before it writes.
 const JOURNAL_LAG_MS = 2000;
+const LAST_REPLY_MS = 1000;
+// A daemon that starts in the meantime is asked in the next round.
+const ROUND_MS = 2000;
 
 /** Waits for a message that answers the question, or for the news that none will come. Gives nothing at the deadline. */
 export async function answerTo(
   context: Context,
-  operator: Operator,
+
   question: Question,
   deadline: AbortSignal,
 ): Promise<Answer | undefined> {
-  const { id, route, seatId } = question;
+  const { daemon, home } = context;
+  const { id, mesh, isForRole, seatId } = question;
   const decided = new AbortController();
   const over = AbortSignal.any([deadline, decided.signal]);
   // One reader of a channel does not speak for the rest, and a peer that is no seat of ours leaves no events.
-  const watching = seatId !== undefined || route.kind === "anycast" ? endingOf(context, question, over) : undefined;
+  const watching = seatId !== undefined || isForRole ? endingOf(context, question, over) : undefined;
+  const firstReply = async (): Promise<OperatorMessage | undefined> => {
+    for await (const _ of changes(home, "tasks", over)) {
+      const reply = await daemon.call((api) => api.replyTo({ id }));
+      if (reply) return reply;
+    }
+    return undefined;
+  };
   const [first, ending] = await Promise.all([
-    operator.replyTo(id, over).finally(() => decided.abort()),
+    firstReply().finally(() => decided.abort()),
     watching?.finally(() => decided.abort()),
   ]);
   // A seat may have answered just before it stopped.
-  const reply = first ?? (ending && (await operator.storedReplyTo(id)));
-  if (reply && !reply.id.startsWith(PARKED_NOTICE_PREFIX)) return { reply };
+  const reply =
+    first ?? (ending && (await daemon.call((api) => api.collectMail(daemon.on(mesh)).then(() => api.replyTo({ id })))));
+  if (reply && !reply.id.startsWith(PARKED_NOTICE_PREFIX)) {
+    await daemon.call((api) => api.markRead({ ids: [reply.id] }));
+    return { reply };
+  }
   if (ending && "problem" in ending) throw failureOf(ending.problem, id);
   if (reply) throw failureOf({ code: "parked", message: `${reply.from.name} has parked the message unread` }, id);
   return ending;
@@ -56,7 +79,7 @@ async function endingOf(
   { id, seatId, after }: Question,
   signal: AbortSignal,
 ): Promise<Ending | undefined> {
-  const { home, hosts } = context;
+  const { home } = context;
   const record = seatId === undefined ? undefined : readSeat(home, seatId);
   if (record && !isActive(record) && record.wish.code) {
     const state = isRetired(record) ? "retired" : "stopped";
@@ -72,7 +95,7 @@ async function endingOf(
   const over = AbortSignal.any([signal, done.signal]);
   const tell = tellOfWaits(context.warn);
   const follow = async (): Promise<Ending | undefined> => {
-    for await (const event of new JournalReader(home, { after, seatId }, true).follow(over)) {
+    for await (const event of new JournalReader(home, { after, seatId }, true).follow(changes(home, "log", over))) {
       if (event.type === "seat.state" && event.seatId === seatId) tell(event.seat, event.data);
       const ending = watch.hear(event);
       if (ending) return ending;
@@ -81,7 +104,7 @@ async function endingOf(
   };
   // A daemon that is killed takes its last events with it, but the next one knows what has been read.
   const ask = async (): Promise<Ending | undefined> => {
-    const [reader] = await readers(hosts, id, over);
+    const [reader] = await readers(context, id, over);
     await pause(JOURNAL_LAG_MS, over);
     return reader === undefined || over.aborted ? undefined : watch.readBy(reader);
   };
@@ -89,7 +112,7 @@ async function endingOf(
   const lookOnce = async (): Promise<void> => {
     await pause(JOURNAL_LAG_MS, over);
     if (seatId === undefined || over.aborted) return;
-    const { seats } = await look(context, seatId);
+    const { seats } = await status(context, seatId);
     for (const seat of seats) if (seat.id === seatId && !over.aborted) tell(seat.name, seat);
   };
   const following = follow();
@@ -121,5 +144,74 @@ function failureOf({ code, message }: Problem, id: string): Failure {
   return new Failure(
     code,
     `${message}\nThe message is stored (id ${id}), so do not send it again. See ${commandLine("status")}.`,
+  );
+}
+
+/** Waits until a seat has read the message, here or on another host of a `shared` mesh. Empty if `signal` ends the wait. */
+export async function readers(
+  { daemon }: Context,
+  messageId: string,
+  signal: AbortSignal,
+  shared?: MeshChoice,
+): Promise<string[]> {
+  const over = once(signal, "abort").then((): string[] => []);
+  while (!signal.aborted) {
+    const asked = daemon.call((api) =>
+      api.readers({ messageId, waitMs: ROUND_MS, elsewhere: shared && daemon.on(shared) }),
+    );
+    const names = await Promise.race([asked, over]);
+    if (names.length > 0) return names;
+  }
+  return [];
+}
+
+/** Waits until a task has ended or asks a question, through any restart. Gives nothing at the deadline. */
+export async function resultOf(
+  context: Context,
+  id: string,
+  deadline: AbortSignal,
+  hasMoved: boolean,
+): Promise<Task | undefined> {
+  const { home, warn } = context;
+  const told = new Set<string>();
+  for await (const _ of changes(home, "tasks", deadline)) {
+    const task = readTasks(home, (store) => store.get(id));
+    if (!task) throw noSuchTask(id);
+    if (!isOpen(task) || openQuestion(task)) return markRepliesRead(context, task).then(() => taskOf(task));
+    refuseToWaitInVain(context, task, hasMoved);
+    for (const need of withSeats(home, readTasks(home, (store) => store.needs()) ?? [])) {
+      if (need.kind !== "question" || need.at < taskOf(task).createdAt || told.has(need.id + need.at)) continue;
+      told.add(need.id + need.at);
+      warn(`Meanwhile ${need.seat} asks: ${need.text}\nAnswer with: ${need.command}`);
+    }
+  }
+  return undefined;
+}
+
+/** The outcome is stored a moment before its message is sent. */
+async function markRepliesRead({ home, daemon }: Context, task: TaskRecord): Promise<void> {
+  const last = openQuestion(task)?.id ?? (task.reason ? undefined : task.lastMessageId);
+  const ids = (): string[] => repliesTo(home, task.id).map(({ id }) => id);
+  for await (const _ of changes(home, "tasks", timeLimit(LAST_REPLY_MS))) if (!last || ids().includes(last)) break;
+  await daemon.call((api) => api.markRead({ ids: ids() }));
+}
+
+/** A seat that a person has stopped may be started again in a moment. One that has stopped by itself will not be. */
+function refuseToWaitInVain({ home }: Context, task: TaskRecord, hasMoved: boolean): void {
+  const seat = task.holder
+    ? readSeat(home, task.holder.seatId)
+    : isForRole(task)
+      ? undefined
+      : seatNamedOn(home, task.to.name, task.mesh);
+  if (seat && tookAlong(seat, task))
+    throw new Failure(
+      "exported",
+      `${seat.settings.spec.name} has been exported with the task, so do not send it again. Where it is imported, see ${commandLine("tasks", [shortId(task.id)])}.`,
+    );
+  if (hasMoved || !seat || isActive(seat) || (isRetired(seat) ? isForRole(task) : seat.wish.by !== "seat")) return;
+  const { code = "not_running" } = seat.wish;
+  throw new Failure(
+    code,
+    `${seat.settings.spec.name} is ${isRetired(seat) ? "retired" : "stopped"}. ${reasonOf(home, seat)}\nThe task waits for it, so do not send it again. See ${commandLine("tasks", [shortId(task.id)])}.`,
   );
 }

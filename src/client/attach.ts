@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import type { HostApi } from "../api/calls.ts";
+import type { DaemonApi } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { checked } from "../api/grammar.ts";
 import { AnyText } from "../api/options.ts";
@@ -10,7 +10,6 @@ import { pause } from "../base/time.ts";
 import { requireSeat } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { events } from "./events.ts";
-import { throughRestarts } from "./hosts.ts";
 import { readLog } from "./logs.ts";
 import { ownSeat } from "./own-seat.ts";
 import { seatStatus } from "./status.ts";
@@ -27,19 +26,19 @@ export async function attach(context: Context, name: string, call: Call): Promis
   const recent = readLog(context.home, id);
   const after = recent.reduce((last, { seq }) => Math.max(last, seq), 0);
   const detached = new AbortController();
-  const ask = (request: (host: HostApi) => Promise<unknown>): Promise<void> =>
-    call(async ({ hosts }) => {
-      await request(await hosts.ownerOf(id));
+  const ask = (request: (api: DaemonApi) => Promise<unknown>): Promise<void> =>
+    call(async ({ daemon }) => {
+      await request(await daemon.api());
     });
   return {
     recent,
     events: events(context, { seat: id, after, signal: detached.signal }),
     status: () => call((later) => seatStatus(later, id)),
-    prompt: (text) => ask((host) => host.prompt({ id, text: checked(AnyText, text, "text") })),
-    abort: () => ask((host) => host.abort({ id })),
+    prompt: (text) => ask((api) => api.prompt({ id, text: checked(AnyText, text, "text") })),
+    abort: () => ask((api) => api.abort({ id })),
     answer: (dialog, value) =>
-      ask((host) =>
-        host.answer({ id, dialogId: checked(AnyDialog, dialog, "dialog").id, value: checked(AnyText, value, "value") }),
+      ask((api) =>
+        api.answer({ id, dialogId: checked(AnyDialog, dialog, "dialog").id, value: checked(AnyText, value, "value") }),
       ),
     detach: () => detached.abort(),
   };
@@ -54,9 +53,8 @@ export async function attachTui(
   const { id, state } = await seatStatus(context, name);
   if (ownSeat(context) === id) throw new UsageError("A seat cannot open its own session a second time.");
   if (state === "working") onPausing?.();
-  const { visit } = await import("../local/visit.ts");
-  await visit(context, id, () => throughRestarts(async () => (await context.hosts.ownerOf(id)).lend({ id })));
-  await context.hosts.revive();
+  await (await import("./visit.ts")).visit(context, id);
+  await context.daemon.revive();
   // The supervisor resumes it by itself, as it must when this process is killed.
   while (isResuming(requireSeat(context.home, id, context.cwd))) await pause(LOOK_MS);
   return seatStatus(context, id);

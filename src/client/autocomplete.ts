@@ -1,4 +1,4 @@
-import { storedStatus } from "../local/stored-seats.ts";
+import { storedStatus } from "./stored-seats.ts";
 import type { Context } from "./context.ts";
 
 /** From the records, because a Tab must not start a daemon. */

@@ -8,15 +8,16 @@ import { isFolder } from "../base/files.ts";
 import { readHome } from "../seat/store.ts";
 import { seatsOfTeam } from "../seat/team-match.ts";
 import type { Context } from "./context.ts";
-import { throughRestarts } from "./hosts.ts";
 import type { Client } from "./types.ts";
 
 /** The file is not read, so a team can be stopped even when its file is broken or gone. */
 export async function downTeam(
-  { home, cwd, hosts, warn }: Context,
+  { home, cwd, daemon, warn }: Context,
   file: string,
   request: () => DownRequest,
 ): ReturnType<Client["down"]> {
+  // The records are those of this version only if the daemon is.
+  await daemon.running();
   const team = resolve(cwd, file);
   const seats = seatsOfTeam(team, readHome(home).records);
   if (seats.length === 0 && (!existsSync(team) || isFolder(team)))
@@ -28,7 +29,7 @@ export async function downTeam(
   if (seats.some(({ id }) => id === request().caller))
     warn("This command runs in a seat, so that seat stops when its turn has ended.");
   return {
-    stopped: await throughRestarts(async () => (await hosts.daemon()).downTeam({ ...request(), team })),
+    stopped: await daemon.call((api) => api.downTeam({ ...request(), team })),
     daemon: false,
   };
 }

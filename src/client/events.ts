@@ -1,8 +1,8 @@
 import type { JournalEvent } from "../api/events.ts";
 import { JournalReader } from "../journal/reader.ts";
 import { belongsToTask } from "../journal/task-filter.ts";
-import type { Caller } from "../local/caller.ts";
-import { storedSeats } from "./hosts.ts";
+import type { Caller } from "./caller.ts";
+import { changes, storedSeats } from "./daemon-client.ts";
 import { momentOf } from "./options.ts";
 import type { EventOptions } from "./types.ts";
 
@@ -10,17 +10,19 @@ import type { EventOptions } from "./types.ts";
 export function events(
   { home, cwd }: Caller,
   { seat, task, after, since, signal }: EventOptions = {},
+  openHome: () => Promise<void> = () => Promise.resolve(),
 ): AsyncGenerator<JournalEvent, void> {
   const start = after ?? (since === undefined ? JournalReader.end(home) : 0);
   const from = momentOf(since);
   const stopped = new AbortController();
   const stream = (async function* (): AsyncGenerator<JournalEvent, void> {
+    await openHome();
     const seatId = seat === undefined ? undefined : (await storedSeats()).requireSeatId(home, seat, cwd);
     const over = signal ? AbortSignal.any([signal, stopped.signal]) : stopped.signal;
     if (task !== undefined) {
       // Whether a seat is at work on the task may have been said long before.
       const belongs = belongsToTask((await import("./logs.ts")).requireTaskId(home, task));
-      for await (const event of new JournalReader(home, { after: 0, seatId }, false).follow(over))
+      for await (const event of new JournalReader(home, { after: 0, seatId }, false).follow(changes(home, "log", over)))
         if (belongs(event) && event.seq > start && Date.parse(event.at) >= (from ?? 0)) yield event;
       return;
     }
@@ -29,7 +31,7 @@ export function events(
       { after: start, seatId, since: from },
       start > 0 || (after === undefined && since === undefined),
     );
-    yield* reader.follow(over);
+    yield* reader.follow(changes(home, "log", over));
   })();
   // A generator that is waiting for its next event would otherwise not hear that it has been closed.
   const close = stream.return.bind(stream);

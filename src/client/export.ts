@@ -11,7 +11,6 @@ import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { PRIVATE_FILE } from "../base/files.ts";
-import { operatorIdentity } from "../config/operator-identity.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { Connection } from "../mesh/connection.ts";
@@ -22,8 +21,9 @@ import { withScratch } from "../move/scratch.ts";
 import { learnHomeSecrets } from "../seat/secrets.ts";
 import { readSeat, readSeats, refOf, requireSeat, seatPaths } from "../seat/store.ts";
 import { hasVisitor, sessionInUse } from "../seat/visit.ts";
+import { operatorIdentity } from "../store/operator.ts";
 import type { Context } from "./context.ts";
-import { throughRestarts } from "./hosts.ts";
+import { throughRestarts } from "./daemon-client.ts";
 import { ownSeat } from "./own-seat.ts";
 import { chosen } from "./pause.ts";
 import type { ExportOptions } from "./types.ts";
@@ -80,7 +80,7 @@ async function moveOut(
   { now, signal }: { now: boolean; signal?: AbortSignal },
   write: Write,
 ): Promise<SeatStatus[]> {
-  const { home, hosts, env, cwd, warn, say } = context;
+  const { home, daemon, env, cwd, warn, say } = context;
   learnHomeSecrets(home, env);
   const meshes = new MeshReader(context);
   try {
@@ -89,9 +89,9 @@ async function moveOut(
       const { mesh } = requireSeat(home, id, cwd).settings.spec;
       if (mesh.kind === "local") await meshes.wireOf(mesh);
     }
-    await hosts.daemon();
+    await daemon.api();
     const handOut = (id: string): Promise<void> =>
-      throughRestarts(async () => (signal?.aborted ? undefined : (await hosts.daemon()).handOut({ id, now })));
+      throughRestarts(async () => (signal?.aborted ? undefined : (await daemon.api()).handOut({ id, now })));
     await unlessAborted(signal, () => Promise.all(ids.map(handOut)));
     say("Writing the archive");
     return await withScratch(home, async (scratch) => {
@@ -105,10 +105,10 @@ async function moveOut(
         wireOf,
         warn,
       });
-      const daemon = await hosts.daemon();
+      const api = await daemon.api();
       const seats = await Promise.all(
         records.map(({ id, exported }) =>
-          daemon.sealExport({
+          api.sealExport({
             id,
             mark: exported?.at ?? 0,
             at: manifest.at,
@@ -199,11 +199,11 @@ class MeshReader {
   }
 
   async wireOf(mesh: MeshChoice): Promise<Wire | undefined> {
-    const { home, hosts } = this.#context;
+    const { home, daemon } = this.#context;
     if (mesh.kind === "remote" && mesh.address.creds) return undefined;
     const name = describeMesh(mesh);
     if (!this.#connections.has(name)) {
-      const [{ actor }, address] = [await operatorIdentity(home), await hosts.address(mesh)];
+      const [{ actor }, address] = [await operatorIdentity(home), await daemon.address(mesh)];
       const connection = new Connection(() => address, { ...OPERATOR_RIGHTS, actor });
       const wire = connection.ready(mesh.kind === "local" ? undefined : SHARED_MESH_PATIENCE_MS);
       this.#connections.set(name, { connection, wire });

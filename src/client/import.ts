@@ -20,7 +20,7 @@ export async function importSeats(
   archive: string | AsyncIterable<Uint8Array>,
   options: ImportOptions = {},
 ): Promise<Imported> {
-  const { home, hosts, env, say } = context;
+  const { home, daemon, env, say } = context;
   const given = checked(v.optional(Text), options.cwd, "cwd");
   // The shell of the exporting host does not expand a ~ that is meant for this one.
   const cwd = given && resolve(context.cwd, given.replace(/^~(?=\/|$)/, env.HOME ?? "~"));
@@ -47,10 +47,10 @@ export async function importSeats(
       ),
     );
     say("Starting the seats");
-    const seats = await (await hosts.daemon()).takeIn({ folder }).catch(async (error: unknown) => {
+    const seats = await (await daemon.api()).takeIn({ folder }).catch(async (error: unknown) => {
       if (!(error instanceof Disconnected)) throw error;
       // The next daemon finishes or undoes the import before it answers.
-      const { seats: all } = await (await hosts.daemon()).status({});
+      const { seats: all } = await (await daemon.api()).status({});
       if (existsSync(receiptOf(home, manifest.id)))
         return all.filter(({ id }) => records.some((each) => each.id === id));
       throw new Failure(
@@ -68,10 +68,10 @@ function openFile(path: string): AsyncIterable<Uint8Array> {
 }
 
 /** The shell that ssh starts often lacks the PATH of a login. */
-async function requirePrograms({ env, hosts }: Context, localSpaces: Set<string>): Promise<void> {
+async function requirePrograms({ env, daemon }: Context, localSpaces: Set<string>): Promise<void> {
   try {
     await findPair(captureEnv(env));
-    for (const space of localSpaces) await hosts.localMesh(space);
+    for (const space of localSpaces) await daemon.localMesh(space);
   } catch (cause) {
     const { code, message } = problemOf(cause);
     throw new Failure(code, `Nothing was imported. ${message}`, { cause });

@@ -7,10 +7,11 @@ import { MESH_OPTIONS } from "../api/seat-options.ts";
 import { UsageError } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { locateHome } from "../config/home.ts";
-import type { Caller } from "../local/caller.ts";
+import type { Caller } from "./caller.ts";
 import type { Context } from "./context.ts";
+import { DaemonClient } from "./daemon-client.ts";
 import { events } from "./events.ts";
-import { Hosts } from "./hosts.ts";
+import { openHome } from "./open-home.ts";
 import { status, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions } from "./types.ts";
 
@@ -39,6 +40,9 @@ type Method<Name extends CommandName> = (
   ...args: Extract<CheckedArguments<Name>, unknown[]>
 ) => Promise<Name extends "attach" | "spawn" | "status" ? unknown : ResultOf<Name>>;
 
+const NEEDS_NO_HOME: CommandName[] = ["init", "service"];
+const WORKS_BETWEEN_VERSIONS: CommandName[] = ["status", "doctor", "reload", "down", "autocomplete"];
+
 const CONNECT_OPTIONS = {
   home: { schema: AnyText },
   cwd: { schema: AnyText },
@@ -59,9 +63,9 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
   const caller: Caller = { home: locateHome(env), cwd: resolve(cwd), env, warn: onWarning };
 
   const call = async <Result>(work: (context: Context) => Promise<Result>): Promise<Result> => {
-    const hosts = new Hosts(caller);
+    const daemon = new DaemonClient(caller);
     try {
-      return await work({ ...caller, hosts, say: onProgress }).finally(() => hosts.close());
+      return await work({ ...caller, daemon, say: onProgress }).finally(() => daemon.close());
     } catch (cause) {
       throw failureOf(cause);
     }
@@ -71,6 +75,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     ((...given: unknown[]) =>
       call(async (context) => {
         const args = checkArguments(name, given) as Extract<CheckedArguments<Name>, unknown[]>;
+        if (!NEEDS_NO_HOME.includes(name)) await openHome(context, WORKS_BETWEEN_VERSIONS.includes(name));
         return (await load())(context, ...args);
       })) as unknown as Client[Name];
   // For the methods whose results hold what an agent has said or printed.
@@ -116,7 +121,8 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     tasks: masking("tasks", async () => (await import("./tasks.ts")).tasks),
     up: method("up", async () => (await import("./up.ts")).up),
     wait: masking("wait", async () => (await import("./wait.ts")).wait),
-    events: (filter = {}) => orFailure(() => events(caller, checkOptions(COMMANDS.events.options, filter))),
+    events: (filter = {}) =>
+      orFailure(() => events(caller, checkOptions(COMMANDS.events.options, filter), () => call(openHome))),
   };
 }
 

@@ -1,19 +1,21 @@
-import { type DownRequest, PROTOCOL } from "../api/calls.ts";
+import type { DownRequest } from "../api/calls.ts";
+import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { LINK_VERSION } from "../api/takeover.ts";
 import { UsageError } from "../base/errors.ts";
 import { pause, startTimer, timeLimit } from "../base/time.ts";
+import { isOldHome } from "../config/home.ts";
 import type { Context } from "./context.ts";
-import { daemonCommand, type Host } from "./dial-host.ts";
+import { throughRestarts } from "./daemon-client.ts";
+import { daemonCommand, type RunningDaemon } from "./dial-daemon.ts";
 import { downTeam } from "./down-team.ts";
-import { throughRestarts } from "./hosts.ts";
+import { awaitOldForegroundSeats } from "./open-home.ts";
 import { durationOf } from "./options.ts";
 import { ownSeat } from "./own-seat.ts";
 import { status } from "./status.ts";
 import type { Client, Duration } from "./types.ts";
 
-// A supervisor of another version announces nothing that we could rely on.
-const POLL_MS = 100;
+const POLL_MS = 25;
 const START_PATIENCE_MS = 30_000;
 
 /** Works across versions. */
@@ -22,7 +24,7 @@ export async function down(
   { drain = false, timeout, file }: { drain?: boolean; timeout?: Duration; file?: string } = {},
 ): ReturnType<Client["down"]> {
   if (timeout !== undefined && !drain) throw new UsageError("--timeout bounds --drain, so give both.");
-  const { hosts } = context;
+  const { daemon } = context;
   const caller = ownSeat(context);
   const limit = startTimer(durationOf(timeout ?? 0, "timeout") || Infinity).unref();
   // Seats of two teams may have one name, and a seat may be named by two daemons in turn.
@@ -35,12 +37,12 @@ export async function down(
     const timeoutMs = Number.isFinite(limit.leftMs()) ? Math.max(limit.leftMs(), 1) : 0;
     return { drain: drain ? { timeoutMs } : undefined, caller };
   };
-  const stop = async (host: Host): Promise<void> => {
-    const seats = drain || caller !== undefined ? await host.anySeats() : [];
+  const stop = async (host: RunningDaemon): Promise<void> => {
+    const seats = drain || caller !== undefined ? (await host.api.status({})).seats : [];
     const runsCaller = seats.some(({ id }) => id === caller);
     // A daemon that takes over in the drain finds them stopping already, and does not name them.
     note(seats.flatMap(({ name, state }) => (state === "stopped" || state === "retired" ? [] : name)));
-    if (host.protocol !== PROTOCOL && (drain || runsCaller)) await turnsHaveEnded(context, host, limit.leftMs());
+
     note(await host.api.down(request()));
     if (!runsCaller) await host.closed;
     else context.warn("This command runs in a seat, so that seat stops when its turn has ended.");
@@ -48,12 +50,10 @@ export async function down(
   try {
     if (file !== undefined) return await downTeam(context, file, request);
     return await throughRestarts(async () => {
-      await hosts.revive();
-      // They go first, since the daemon's broker may be their mesh.
-      await Promise.all((await hosts.ofAnyVersion()).foreground.map(stop));
-      const { daemon } = await hosts.ofAnyVersion();
-      if (daemon) await stop(daemon);
-      return { stopped: [...stopped.values()].flat(), daemon: daemon !== undefined };
+      await daemon.revive();
+      const running = await daemon.ofAnyVersion();
+      if (running) await stop(running);
+      return { stopped: [...stopped.values()].flat(), daemon: running !== undefined };
     });
   } finally {
     limit.cancel();
@@ -61,37 +61,24 @@ export async function down(
 }
 
 export async function reload(context: Context): ReturnType<Client["reload"]> {
-  const { hosts, env, say } = context;
-  const { daemon } = await hosts.ofAnyVersion();
-  const canHandOver = daemon?.link === LINK_VERSION;
-  if (daemon && canHandOver) await daemon.api.handOver({ command: daemonCommand(), path: env.PATH ?? "" });
-  else if (daemon) {
-    await turnsHaveEnded(context, daemon, Infinity);
-    // Unlike `down`, this leaves every seat wanting to run.
-    process.kill(daemon.pid, "SIGTERM");
-  }
-  await daemon?.closed;
+  const { daemon, home, env, say } = context;
+  const old = await daemon.ofAnyVersion();
+  if (old && old.link !== LINK_VERSION)
+    throw new Failure(
+      "daemon_outdated",
+      `The running daemon cannot hand its seats over. Run ${commandLine("down")}, and then ${commandLine("up")}.`,
+    );
+  // The new daemon would have to wait for them too, and nobody would look after the seats meanwhile.
+  if (isOldHome(home)) await awaitOldForegroundSeats(context);
+  await old?.api.handOver({ command: daemonCommand(), path: env.PATH ?? "" });
+  await old?.closed;
   say("Waiting for the new daemon");
-  if (daemon) await hosts.daemon();
+  if (old) await daemon.api();
   let now = await status(context);
   const patience = timeLimit(START_PATIENCE_MS);
   while (now.seats.some(({ state }) => state === "starting") && !patience.aborted) {
-    await pause(POLL_MS / 4);
+    await pause(POLL_MS);
     now = await status(context);
   }
-  return { replaced: daemon ? { pid: daemon.pid, handedOver: canHandOver } : null, ...now };
-}
-
-async function turnsHaveEnded(context: Context, host: Host, timeoutMs: number): Promise<void> {
-  const caller = ownSeat(context);
-  for (const limit = timeLimit(timeoutMs); !limit.aborted; await pause(POLL_MS, limit)) {
-    const busy = (await host.anySeats()).filter(({ state, dialog }) => state === "working" || dialog);
-    if (busy.length === 0) return;
-    if (busy.some(({ id }) => id === caller))
-      throw new Failure(
-        "daemon_outdated",
-        "The running supervisor is too old to do that after this turn. A person has to run this command.",
-      );
-    context.say(`Waiting for the turn of ${busy.map(({ name }) => name).join(", ")}`);
-  }
+  return { replaced: old ? { pid: old.pid, handedOver: true } : null, ...now };
 }

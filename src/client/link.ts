@@ -2,7 +2,7 @@ import type { MeshFlags } from "../api/mesh-address.ts";
 import { shellLine } from "../base/shell.ts";
 import { formatLink, variablesBesideLink } from "../config/link.ts";
 import { versionWarning } from "../daemon/broker-binary.ts";
-import { meshForLink } from "../local/operator-mesh.ts";
+import { meshForLink } from "./operator-mesh.ts";
 import type { Context } from "./context.ts";
 import type { Client } from "./types.ts";
 
@@ -10,11 +10,11 @@ import type { Client } from "./types.ts";
 const KEEP_BROKER_MS = 600_000;
 
 export async function link(context: Context, flags: MeshFlags = {}): ReturnType<Client["link"]> {
-  const { hosts } = context;
+  const { daemon } = context;
   const mesh = meshForLink(context, flags);
-  await hosts.revive();
+  await daemon.revive();
   const { address, version } =
-    mesh.kind === "local" ? await hosts.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };
+    mesh.kind === "local" ? await daemon.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };
   const variables = variablesBesideLink(address);
   const warnings = [
     version && versionWarning(version),

@@ -6,15 +6,16 @@ import { logEntryOf } from "../api/log-entry.ts";
 import type { Home } from "../config/home.ts";
 import { JournalReader } from "../journal/reader.ts";
 import { belongsToTask } from "../journal/task-filter.ts";
-import { requireSeatId } from "../local/stored-seats.ts";
 import { readTasks } from "../tasks/queries.ts";
+import { noSuchTask } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
-import { checkId, noSuchTask } from "./tasks.ts";
+import { requireSeatId } from "./stored-seats.ts";
+import { checkId } from "./tasks.ts";
 import type { LogOptions } from "./types.ts";
 
 export async function logs(
-  { home, cwd, hosts }: Context,
+  { home, cwd, daemon }: Context,
   name?: string,
   options: LogOptions = {},
 ): Promise<{ entries: LogEntry[] }> {
@@ -22,7 +23,7 @@ export async function logs(
   const since = momentOf(options.since);
   const lines = checked(v.optional(LineCount), options.lines?.toString(), "lines");
   const taskId = options.task === undefined ? undefined : requireTaskId(home, options.task);
-  await hosts.revive();
+  await daemon.revive();
   if (taskId !== undefined) {
     const entries = entriesOf(new JournalReader(home, { after: 0, seatId }, false), (reader) =>
       reader.read().filter(belongsToTask(taskId)),
@@ -40,7 +41,7 @@ export function readLog(home: Home, seatId: string | undefined, since?: number, 
 }
 
 export function requireTaskId(home: Home, start: string): string {
-  const task = readTasks(home.tasks, (tasks) => tasks.find(checkId(start)));
+  const task = readTasks(home, (tasks) => tasks.find(checkId(start)));
   if (!task) throw noSuchTask(start);
   return task.id;
 }

@@ -10,7 +10,7 @@ import { readCreds } from "../config/creds.ts";
 import { isSamePlace, placeOf } from "../hosts/place.ts";
 import { isLocalMeshShared } from "../hosts/sites.ts";
 import { nameClashes, readSites, seatsOf, seatsOnRoster } from "../hosts/view.ts";
-import { meshForOperator } from "../local/operator-mesh.ts";
+import { meshForOperator } from "./operator-mesh.ts";
 import { OPERATOR_RIGHTS } from "../mesh/advice.ts";
 import { dial, type Wire } from "../mesh/dial.ts";
 import { unlessMissing } from "../mesh/topology.ts";
@@ -85,8 +85,8 @@ function ownSeats({ home }: Context, { seats, needs, supervisor }: HomeStatus, m
   });
 }
 
-async function withWire<T>({ hosts }: Context, mesh: MeshChoice, work: (wire: Wire) => Promise<T>): Promise<T> {
-  const address = await hosts.address(mesh);
+async function withWire<T>({ daemon }: Context, mesh: MeshChoice, work: (wire: Wire) => Promise<T>): Promise<T> {
+  const address = await daemon.address(mesh);
   const actor = address.creds ? readCreds(address.creds).actor : `status${process.pid}`;
   const wire = await despitePauses(() => dial(address, { ...OPERATOR_RIGHTS, actor }));
   try {

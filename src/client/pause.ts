@@ -1,14 +1,12 @@
-import type { HostApi } from "../api/calls.ts";
+import type { DaemonApi } from "../api/calls.ts";
 import { wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { UsageError } from "../base/errors.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { Disconnected } from "../daemon/protocol.ts";
 import { refuseIfExported } from "../seat/exported.ts";
 import { readSeats, requireSeatId } from "../seat/store.ts";
 import type { Context } from "./context.ts";
-import { throughRestarts } from "./hosts.ts";
 import { ownSeat } from "./own-seat.ts";
 import { status } from "./status.ts";
 import type { PauseOptions } from "./types.ts";
@@ -22,7 +20,7 @@ export async function pause(
   const caller = ownSeat(context);
   if (caller && ids.includes(caller))
     context.warn("This command runs in a seat, so that seat pauses when its turn has ended.");
-  return askEach(context, ids, (host, id) => host.pause({ id, now, reason, caller }));
+  return askEach(context, ids, (api, id) => api.pause({ id, now, reason, caller }));
 }
 
 export async function resume(
@@ -47,8 +45,8 @@ export async function resume(
   // The local broker is found on this caller's PATH, which the daemon may not have.
   const meshes = readSeats(context.home, ids, () => undefined).map((record) => wantedSettings(record).spec.mesh);
   for (const space of new Set(meshes.flatMap(({ kind, space }) => (kind === "local" ? space : []))))
-    await context.hosts.localMesh(space);
-  return askEach(context, ids, (host, id) => host.resume({ id, force: envOf(id) }));
+    await context.daemon.localMesh(space);
+  return askEach(context, ids, (api, id) => api.resume({ id, force: envOf(id) }));
 }
 
 export async function chosen(
@@ -66,18 +64,12 @@ export async function chosen(
 
 /** One seat that fails does not keep the others from being asked, or from being waited for. */
 async function askEach(
-  { hosts }: Context,
+  { daemon }: Context,
   ids: string[],
-  ask: (host: HostApi, id: string) => Promise<SeatStatus>,
+  ask: (api: DaemonApi, id: string) => Promise<SeatStatus>,
 ): Promise<{ seats: SeatStatus[] }> {
-  const ownerOf = await hosts.owners();
-  const owned: [HostApi, string][] = [];
-  for (const id of ids) owned.push([await ownerOf(id), id]);
   // The wish is stored, so the wait for it goes on under the next daemon.
-  const askAgain = (id: string): Promise<SeatStatus> => throughRestarts(async () => ask(await hosts.ownerOf(id), id));
-  const asked = owned.map(([host, id]) =>
-    ask(host, id).catch((error: unknown) => (error instanceof Disconnected ? askAgain(id) : Promise.reject(error))),
-  );
+  const asked = ids.map((id) => daemon.call((api) => ask(api, id)));
   await Promise.allSettled(asked);
   return { seats: await Promise.all(asked) };
 }

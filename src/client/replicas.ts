@@ -5,7 +5,7 @@ import { UsageError } from "../base/errors.ts";
 export async function prepareReplicas(meshes: MeshChoice[]): Promise<string[]> {
   const asked = meshes.filter((mesh) => mesh.kind === "remote").filter(({ address }) => address.replicas);
   if (asked.length === 0) return [];
-  const { replicateSpace } = await import("../local/replicated-space.ts");
+  const { replicateSpace } = await import("./replicated-space.ts");
   const warnings: string[] = [];
   for (const [name, alike] of Map.groupBy(asked, describeMesh)) {
     const [mesh, ...others] = alike as [(typeof alike)[number], ...typeof alike];

@@ -2,23 +2,18 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import * as v from "valibot";
 import { checked, Text } from "../api/grammar.ts";
-import type { HostApi } from "../api/calls.ts";
 import type { Report } from "../api/report.ts";
+import type { HomeStatus } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { PRIVATE_FILE } from "../base/files.ts";
 import { within } from "../base/time.ts";
-import { lossNotices } from "../daemon/broker-store.ts";
-import { seatIds, storedStatus } from "../local/stored-seats.ts";
 import { unsentNotifications } from "../notify/outbox.ts";
 import { gatherReport, type Roll } from "../report/gather.ts";
 import { withSeats } from "../seat/seat-of-task.ts";
 import type { Context } from "./context.ts";
 import { momentOf } from "./options.ts";
-import { ask, collectedUnread } from "./status.ts";
+import { storedStatus } from "./stored-seats.ts";
 import type { ReportOptions } from "./types.ts";
-import { sortedNaturally } from "../base/order.ts";
-
-type Answer = Awaited<ReturnType<HostApi["status"]>>;
 
 const PATIENCE_MS = 10_000;
 
@@ -34,32 +29,21 @@ export async function report(context: Context, options: ReportOptions = {}): Pro
   return { ...gathered, html };
 }
 
-/** Asks the processes that run, and reads the records of the other seats. It starts nothing. */
-async function callRoll({ home, hosts }: Context): Promise<Roll> {
-  const askAll = async (): Promise<Answer[]> => {
-    const { daemon, foreground } = await hosts.ofAnyVersion();
-    return Promise.all([...foreground, ...(daemon ? [daemon] : [])].map((host) => ask(home, host)));
-  };
-  const failed = (why: string): Answer[] => [{ seats: [], problems: [`The supervisor did not answer. ${why}`] }];
-  const answers =
-    (await within(PATIENCE_MS, askAll()).catch((error: unknown) => failed(describe(error)))) ??
-    failed(`It was given ${PATIENCE_MS / 1000} s.`);
-  const live = new Map(answers.flatMap(({ seats }) => seats).map((seat) => [seat.id, seat]));
-  const stored = storedStatus(
-    home,
-    seatIds(home).filter((id) => !live.has(id)),
-  );
+/** Asks the daemon if one runs, and otherwise reads the records. It starts nothing. */
+async function callRoll({ home, daemon }: Context): Promise<Roll> {
+  const ask = async (): Promise<Omit<HomeStatus, "supervisor"> | ""> =>
+    (await (await daemon.running())?.api.status({})) ?? "";
+  const answer = (await within(PATIENCE_MS, ask()).catch(describe)) ?? `It was given ${PATIENCE_MS / 1000} s.`;
+  const isLive = typeof answer !== "string";
+  const { seats, unreadMail, problems } = isLive ? answer : storedStatus(home);
+  const silence = !isLive && answer ? [`The supervisor did not answer. ${answer}`] : [];
   return {
-    seats: sortedNaturally([...live.values(), ...stored.seats], ({ name, id }) => `${name}\0${id}`),
+    seats,
     unsupervised: new Set(
-      stored.seats.flatMap(({ id, state }) => (state === "stopped" || state === "retired" ? [] : id)),
+      seats.flatMap(({ id, state }) => (isLive || state === "stopped" || state === "retired" ? [] : id)),
     ),
     withSeats: (needs) => withSeats(home, needs),
-    unreadMail: answers.reduce((sum, { operatorMail = 0 }) => sum + operatorMail, await collectedUnread(home)),
-    problems: [
-      ...new Set([...answers, stored].flatMap(({ problems }) => problems)),
-      ...lossNotices(home),
-      ...unsentNotifications(home),
-    ],
+    unreadMail,
+    problems: [...silence, ...problems, ...unsentNotifications(home)],
   };
 }

@@ -1,24 +1,21 @@
-import { randomBytes } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { isOpen, openQuestion, type Task } from "../api/task.ts";
-import { rings } from "../base/bell.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { startTimer, timeLimit, type Timer } from "../base/time.ts";
-import { patienceOf } from "../local/idleness.ts";
+import { patienceOf } from "../daemon/idleness.ts";
 import { requireSeat } from "../seat/store.ts";
 import { readTasks } from "../tasks/queries.ts";
-import { changeTasks } from "../tasks/store.ts";
-import { taskOf } from "../tasks/view.ts";
+import { noSuchTask, taskOf } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
+import { changes } from "./daemon-client.ts";
 import { events } from "./events.ts";
+import { meshForOperator } from "./operator-mesh.ts";
 import { durationOf } from "./options.ts";
-import { send } from "./send.ts";
 import { spawn } from "./start.ts";
 import { seatStatus } from "./status.ts";
-import { cancel } from "./task-control.ts";
-import { noSuchTask } from "./tasks.ts";
 
 export async function run(
   context: Context,
@@ -54,11 +51,14 @@ export async function run(
     () => undefined,
     () => undefined,
   );
-  let id: string | undefined;
+  const id = randomUUID();
   let failure: string | undefined;
   try {
     onReady?.(started);
-    ({ id } = await send(context, started.id, text, { task: true }));
+    const where = context.daemon.on(meshForOperator(context, {}, requireSeat(context.home, started.id, context.cwd)));
+    await context.daemon.call((api) =>
+      api.send({ ...where, id, target: started.name, seatId: started.id, text, isTask: true, asksOtherHosts: false }),
+    );
     const task = await outcomeOf(context, started.id, id, stop);
     if (!task) throw whyStopped();
     if (isOpen(task)) failure = `Nobody was there to answer its question: ${task.question}`;
@@ -71,22 +71,13 @@ export async function run(
   } finally {
     over.abort();
     await gone;
-    if (id) await close(context, id, failure);
+    // Nobody is left to answer or retry the task, so it must not go on asking for a person.
+    await context.daemon.call((api) => api.cancel({ ids: [id], waiting: [], failure }));
   }
 }
 
-async function dismiss({ hosts }: Context, id: string): Promise<void> {
-  await (await hosts.ownerOf(id)).retire({ id, drain: true, purge: false, reason: "Its task has ended." });
-}
-
-/** Nobody is left to answer or retry the task, so it must not go on asking for a person. Only a person cancels one. */
-async function close(context: Context, id: string, failure: string | undefined): Promise<void> {
-  const handedOn = changeTasks(context.home.tasks, (store) =>
-    failure !== undefined && store.apply(id, { type: "stopped", state: "failed", reason: failure })
-      ? store.children(id).filter(isOpen)
-      : [],
-  );
-  await cancel(context, [id, ...handedOn.map((task) => task.id)]);
+async function dismiss({ daemon }: Context, id: string): Promise<void> {
+  await daemon.call((api) => api.retire({ id, drain: true, purge: false, reason: "Its task has ended." }));
 }
 
 /** Waits until the task has ended or asks a question. Throws if its seat cannot go on, and gives nothing on `stop`. */
@@ -97,12 +88,12 @@ async function outcomeOf(context: Context, seatId: string, id: string, stop: Abo
   const stuck = Promise.withResolvers<never>();
   let patience: Timer | undefined;
   const result = (): Task | undefined => {
-    const task = readTasks(context.home.tasks, (store) => store.get(id));
+    const task = readTasks(context.home, (store) => store.get(id));
     if (!task) throw noSuchTask(id);
     return !isOpen(task) || openQuestion(task) ? taskOf(task) : undefined;
   };
   const followTask = async (): Promise<Task | undefined> => {
-    for await (const _ of rings(context.home.tasks, signal)) if (result()) break;
+    for await (const _ of changes(context.home, "tasks", signal)) if (result()) break;
     return result();
   };
   const followSeat = async (): Promise<Task | undefined> => {

@@ -2,13 +2,13 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
+import { listFolder } from "../base/files.ts";
 import { Disconnected } from "../daemon/protocol.ts";
-import { requireSeatId, seatIds } from "../local/stored-seats.ts";
 import { findSeat, readSeat, readSeats } from "../seat/store.ts";
 import type { Context } from "./context.ts";
-import { throughRestarts } from "./hosts.ts";
 import { ownSeat } from "./own-seat.ts";
 import { seatStatus, status } from "./status.ts";
+import { requireSeatId, seatIds } from "./stored-seats.ts";
 import type { Answered, RetireOptions } from "./types.ts";
 
 export async function answer(context: Context, name: string, value?: string, { deny = false } = {}): Promise<Answered> {
@@ -26,7 +26,7 @@ export async function answer(context: Context, name: string, value?: string, { d
       "no_dialog",
       `${name} has no open dialog${deny ? "" : " or question"}. It may have been answered, or have expired: see ${commandLine("logs", [name])}`,
     );
-  await (await context.hosts.ownerOf(id)).answer({ id, dialogId: dialog.id, value });
+  await (await context.daemon.api()).answer({ id, dialogId: dialog.id, value });
   return { dialog, answered: true };
 }
 
@@ -43,15 +43,15 @@ export async function retire(
     : names.map((name) => requireSeatId(context.home, name, context.cwd));
   await warnOfLateMail(context, [...new Set(ids)]);
   const caller = ownSeat(context);
-  const ownerOf = await context.hosts.owners();
+
   const retiring: Promise<SeatStatus | undefined>[] = [];
   for (const id of new Set(ids)) {
-    const owner = await ownerOf(id);
+    const owner = await context.daemon.api();
     const request = { id, drain, purge, caller };
     // The wish is stored, so a drain goes on under the next daemon, and so does the wait for it.
     const retired = owner.retire(request).catch((error: unknown) => {
       if (!(error instanceof Disconnected) || purge) throw error;
-      return throughRestarts(async () => (await context.hosts.ownerOf(id)).retire(request));
+      return context.daemon.call((api) => api.retire(request));
     });
     const told = retired.then((seat) => {
       if (!seat) context.warn(`Deleted ${id}, which was no readable seat.`);
@@ -65,10 +65,10 @@ export async function retire(
   return { seats: (await Promise.all(retiring)).flatMap((seat) => seat ?? []) };
 }
 
-async function warnOfLateMail({ home, hosts, warn }: Context, ids: string[]): Promise<void> {
+async function warnOfLateMail({ home, daemon, warn }: Context, ids: string[]): Promise<void> {
   for (const { id, settings } of readSeats(home, ids, () => undefined).filter(({ exported }) => exported)) {
     // It counts the mail afresh.
-    await (await hosts.ownerOf(id)).status({ id });
+    await (await daemon.api()).status({ id });
     const late = readSeat(home, id)?.exported?.late;
     if (late)
       warn(`Mail came for ${settings.spec.name} after its export (${late}). It did not move, and stays unread.`);
@@ -78,5 +78,5 @@ async function warnOfLateMail({ home, hosts, warn }: Context, ids: string[]): Pr
 /** A purge also takes the folders that `status` cannot show. */
 async function allSeats(context: Context, purge: boolean): Promise<string[]> {
   const shown = (await status(context, undefined, { all: purge })).seats.map(({ id }) => id);
-  return purge ? [...shown, ...seatIds(context.home)] : shown;
+  return purge ? [...shown, ...seatIds(context.home), ...listFolder(context.home.seats)] : shown;
 }

@@ -1,6 +1,6 @@
 import type { CheckedOf } from "../api/commands.ts";
 import { cliEntry } from "../base/package-files.ts";
-import { launchdPlist, systemdUnit } from "../local/service-unit.ts";
+import { launchdPlist, systemdUnit } from "./service-unit.ts";
 import type { Context } from "./context.ts";
 
 export async function service(

@@ -1,53 +1,82 @@
 import * as v from "valibot";
+import type { DaemonApi } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { SeatChanges } from "../api/seat-options.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
-import type { SeatEnv } from "../api/seat-spec.ts";
+import { type SeatEnv, SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { describe, inBackground, UsageError } from "../base/errors.ts";
+import { describe, UsageError } from "../base/errors.ts";
 import { absorbLaunchMaterial } from "../config/launch-material.ts";
 import { underLauncher } from "../config/launcher.ts";
 import { chooseSandbox } from "../config/sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv } from "../config/team.ts";
-import { requireSeat } from "../local/stored-seats.ts";
+import { Disconnected } from "../daemon/protocol.ts";
 import { readEnv } from "../seat/env-store.ts";
 import { seatPaths } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { ownSeat } from "./own-seat.ts";
 import { prepareReplicas } from "./replicas.ts";
+import { requireSeat } from "./stored-seats.ts";
 
 export async function spawn(context: Context, options: CheckedOf<"spawn"> = {}): Promise<SeatStatus | undefined> {
-  const { hosts, say, home } = context;
+  const { daemon, say } = context;
   const request = underLauncher(
     buildSpawnRequest(options, absorbLaunchMaterial(context.env), context.cwd),
     context.env,
   );
-  const address = (): ReturnType<typeof hosts.address> => hosts.address(request.spec.mesh);
+
   for (const warning of await prepareReplicas([request.spec.mesh])) context.warn(warning);
-  if (options.foreground) {
-    const { runInForeground } = await import("../local/foreground.ts");
-    const { onReady = () => undefined, signal = new AbortController().signal } = options;
-    const ready = (seat: SeatStatus): void => {
-      onReady(seat);
-      if (request.spec.launcher) inBackground(showDaemon(context), "The daemon could not be told", context.warn);
-    };
-    const seat = await runInForeground(home, request, { address, onReady: ready, signal });
+  if (options.foreground) return inForeground(context, request, options);
+  say("Starting the supervisor");
+  await daemon.api();
+  say("Finding the mesh");
+  await daemon.address(request.spec.mesh);
+  say("Starting Pi and joining the mesh");
+  return (await daemon.api()).spawn(request);
+}
+
+/** The seat lives as long as this call's connection. Gives it once it has retired, or nothing if it was stopped in its start. */
+async function inForeground(
+  { daemon, warn }: Context,
+  request: SpawnRequest,
+  { onReady, signal }: CheckedOf<"spawn">,
+): Promise<SeatStatus | undefined> {
+  // A daemon that goes away meanwhile is told by the next `hold`.
+  const letGo = (api: DaemonApi): void =>
+    void api.letGo().catch((error: unknown) => error instanceof Disconnected || warn(describe(error)));
+  const untilTold = async <T>(api: DaemonApi, answer: Promise<T>): Promise<T> => {
+    const onAbort = (): void => letGo(api);
+    if (signal?.aborted) onAbort();
+    signal?.addEventListener("abort", onAbort);
+    return answer.finally(() => signal?.removeEventListener("abort", onAbort));
+  };
+  let started: SeatStatus;
+  try {
+    await daemon.address(request.spec.mesh);
+    const api = await daemon.api();
+    signal?.throwIfAborted();
+    started = await untilTold(api, api.spawnInForeground({ request, pid: process.pid }));
+  } catch (error) {
+    if (signal?.aborted) return undefined;
+    throw error;
+  }
+  if (!signal?.aborted) onReady?.(started);
+  for (;;) {
+    const api = await daemon.api();
+    const seat = await untilTold(api, api.hold({ id: started.id })).catch((error: unknown) =>
+      error instanceof Disconnected ? error : Promise.reject(error),
+    );
+    if (seat instanceof Disconnected) continue;
     if (seat?.needsPerson) throw new Failure(seat.reasonCode ?? "crash_loop", `Retired: ${seat.reason}`);
     return seat;
   }
-  say("Starting the supervisor");
-  const daemon = await hosts.daemon();
-  say("Finding the mesh");
-  await address();
-  say("Starting Pi and joining the mesh");
-  return daemon.spawn(request);
 }
 
 export async function restart(context: Context, name: string, flags: CheckedOf<"restart"> = {}): Promise<SeatStatus> {
-  const { hosts, home, env } = context;
+  const { daemon, home, env } = context;
   const record = requireSeat(home, name, context.cwd);
   if (flags.setup && !wantedSettings(record).spec.worktree)
     throw new UsageError("--setup: this seat has no worktree to set up.");
@@ -63,14 +92,8 @@ export async function restart(context: Context, name: string, flags: CheckedOf<"
     extraEnv: resolveExtraEnv(flags.env ?? [], env),
     unsetEnv: variablesToUnset(context, record, flags["unset-env"] ?? []),
   };
-  const host = await hosts.ownerOf(record.id);
-  await hosts.address(wantedSettings(record).spec.mesh);
-  return host.restart({ id: record.id, options, caller: ownSeat(context) });
-}
-
-/** A daemon that has a retired seat in its care lets go of it when it next looks, if a launcher has revived that seat. */
-async function showDaemon({ hosts }: Context): Promise<void> {
-  await (await hosts.running()).daemon?.api.status({});
+  await daemon.address(wantedSettings(record).spec.mesh);
+  return (await daemon.api()).restart({ id: record.id, options, caller: ownSeat(context) });
 }
 
 /** A mistyped name would leave a secret in place, so it is warned of. */

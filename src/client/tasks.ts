@@ -1,14 +1,14 @@
 import * as v from "valibot";
-import { commandLine } from "../api/command-line.ts";
+import type { WaitingRequest } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
 import { checked, listOf } from "../api/grammar.ts";
 import { isOpen, type Task, TaskState } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
-import type { Waiting } from "../local/role-backlog.ts";
 import { created } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
-import { taskOf } from "../tasks/view.ts";
+import { noSuchTask, taskOf } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
+import { throughRestarts } from "./daemon-client.ts";
 import { momentOf } from "./options.ts";
 import type { TaskList, TaskOptions } from "./types.ts";
 
@@ -23,7 +23,7 @@ export async function tasks(context: Context, id?: string, options: TaskOptions 
   const filter = { states, since: momentOf(options.since), limit: checked(Limit, options.limit, "limit") };
   const waiting = !states || states.includes("queued") ? await unstoredBacklog(context) : [];
   const { stored = [], count = 0 } =
-    readTasks(context.home.tasks, (store) => {
+    readTasks(context.home, (store) => {
       const { counts } = store.totals(filter.since);
       return {
         stored: store.list(filter),
@@ -37,26 +37,20 @@ export async function tasks(context: Context, id?: string, options: TaskOptions 
   return { tasks: shown, more: count + waiting.length - shown.length };
 }
 
-/** The role requests that only the broker knows of. It is asked only where a supervisor has it running anyway. */
-export async function unstoredBacklog(context: Context): Promise<Waiting[]> {
-  const { hosts, home } = context;
-  const { daemon, foreground } = await hosts.running();
-  if (!daemon && foreground.length === 0) return [];
-  const { roleBacklog } = await import("../local/role-backlog.ts");
-  const waiting = await roleBacklog(context, (mesh) => hosts.address(mesh));
-  return readTasks(home.tasks, (store) => waiting.filter(({ id }) => !store.get(id))) ?? waiting;
+/** The role requests that only the broker knows of. It is asked only where a daemon runs anyway. */
+export async function unstoredBacklog({ daemon, warn }: Context): Promise<WaitingRequest[]> {
+  const { waiting = [], warnings = [] } =
+    (await throughRestarts(async () => (await daemon.running())?.api.backlog())) ?? {};
+  for (const warning of warnings) warn(warning);
+  return waiting;
 }
 
-export async function findWaiting(context: Context, start: string): Promise<Waiting> {
+export async function findWaiting(context: Context, start: string): Promise<WaitingRequest> {
   const [found, ...others] = (await unstoredBacklog(context)).filter(({ id }) => id.startsWith(start));
   if (others.length > 0)
     throw new Failure("ambiguous_name", `Several tasks start with "${start}". Give more of the id.`);
   if (!found) throw noSuchTask(start);
   return found;
-}
-
-export function noSuchTask(start: string): Failure {
-  return new Failure("no_such_task", `No task has an id that starts with "${start}". See ${commandLine("tasks")}.`);
 }
 
 export function checkId(id: string): string {
@@ -67,7 +61,7 @@ export function checkId(id: string): string {
 
 async function story(context: Context, given: string): Promise<TaskList> {
   const start = checkId(given);
-  const stored = readTasks(context.home.tasks, (store) => {
+  const stored = readTasks(context.home, (store) => {
     const task = store.find(start);
     return task && store.story(task);
   });
@@ -79,7 +73,7 @@ async function story(context: Context, given: string): Promise<TaskList> {
   return { tasks: [task], more: 0, ...rest };
 }
 
-function taskOfWaiting({ sentAt, ...task }: Waiting): Task {
+function taskOfWaiting({ sentAt, ...task }: WaitingRequest): Task {
   return taskOf(created(task, sentAt).task);
 }
 

@@ -6,10 +6,10 @@ import { isActive } from "../api/seat-record.ts";
 import { isSamePath } from "../base/files.ts";
 import { pause } from "../base/time.ts";
 import { type Daemon, startDaemon } from "../daemon/daemon.ts";
-import { untilIdle } from "../local/until-idle.ts";
+import { untilIdle } from "../daemon/until-idle.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import type { Context } from "./context.ts";
-import { throughRestarts } from "./hosts.ts";
+import { throughRestarts } from "./daemon-client.ts";
 import { status } from "./status.ts";
 import { tasks } from "./tasks.ts";
 import type { TeamUp } from "./types.ts";
@@ -50,7 +50,8 @@ export async function runTeamHere(
 }
 
 /** A probe or a `send` may just have started a daemon for this very team. That one hands over. */
-async function becomeDaemon({ home, hosts, warn }: Context, teamFile: string | undefined): Promise<Daemon> {
+async function becomeDaemon(context: Context, teamFile: string | undefined): Promise<Daemon> {
+  const { home, warn } = context;
   for (; ; await pause(RETRY_MS)) {
     const others = readSeats(home, seatIds(home), warn).filter(
       (record) =>
@@ -67,7 +68,7 @@ async function becomeDaemon({ home, hosts, warn }: Context, teamFile: string | u
     const daemon = await startDaemon(home);
     if (daemon) return daemon;
     await throughRestarts(async () => {
-      const { daemon: running } = await hosts.running();
+      const running = await context.daemon.running();
       await running?.api.handOver();
       await running?.closed;
     });

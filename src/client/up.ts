@@ -9,18 +9,18 @@ import { type Team, TEAM_FILE } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
 import { hasLimits, type Period, periodAfterUp, teamStatusOf } from "../api/team-limits.ts";
 import { UsageError } from "../base/errors.ts";
-import { placerFor, readTeam, withReplicas } from "../config/team.ts";
 import { teamFileAbove } from "../config/team-place.ts";
-import { sharedCheckouts } from "../local/shared-checkouts.ts";
+import { placerFor, readTeam, withReplicas } from "../config/team.ts";
 import { readHome } from "../seat/store.ts";
 import { sharedRoleWarnings } from "../seat/team-match.ts";
-import { Periods } from "../supervisor/periods.ts";
+import { readPeriod } from "../store/spending.ts";
 import type { Context } from "./context.ts";
 import { prepareReplicas } from "./replicas.ts";
+import { sharedCheckouts } from "./shared-checkouts.ts";
 import type { TeamUp } from "./types.ts";
 
 export async function up(context: Context, file?: string, options: CheckedOf<"up"> = {}): Promise<TeamUp> {
-  const { hosts, home, cwd, env, warn } = context;
+  const { daemon, home, cwd, env, warn } = context;
   if (options["until-idle"] && !options.foreground) throw new UsageError("--until-idle needs --foreground.");
   const path = resolve(cwd, file ?? TEAM_FILE);
   const declared = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
@@ -37,13 +37,13 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
     throw new UsageError(`These limits belong to a team, and ${noTeam}`);
   // A job in the foreground must not start another project's seat, outside its budget.
   const resume = !team ? "all" : file !== undefined || options.foreground ? "none" : "teamless";
-  const stored = (): Period | undefined => team && new Periods(home).of(team.path);
+  const stored = (): Period | undefined => team && readPeriod(home, team.path);
   const before = stored();
   const skipped = (team?.manifest?.skipped ?? []).map((agent): SeatOutcome => ({ ...agent, action: "skipped" }));
   const result = (seats: SeatOutcome[], period: Period | undefined, ofMeshes: string[] = []): TeamUp => {
     const warnings = [
       ...(above ? [`This resumes the stopped seats of every project, because ${noTeam}`] : []),
-      ...(before?.spentUsd && period?.limits.budget && period.startedAt !== before.startedAt
+      ...(before?.limits.budget && before.spentUsd && period?.limits.budget && period.startedAt !== before.startedAt
         ? [`The budget starts again from nothing. The ${dollars(before.spentUsd)} spent so far no longer counts.`]
         : []),
       ...ofMeshes,
@@ -56,19 +56,19 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
   };
   if (options["dry-run"]) {
     const period = team && periodAfterUp(before, team.path, team.limits, flags, Date.now());
-    const { planUp } = await import("../local/team-plan.ts");
+    const { planUp } = await import("./team-plan.ts");
     return result(planUp(home, team, period, resume), period);
   }
   const placed = team && !team.manifest ? placingIn(team) : (outcome: SeatOutcome) => outcome;
   const bringUp = async (): Promise<TeamUp> => {
     const ofMeshes = await prepareReplicas(team?.groups.map(({ request }) => request.spec.mesh) ?? []);
-    const daemon = await hosts.daemon();
-    for (const { request } of team?.groups ?? []) await hosts.address(request.spec.mesh);
+    const api = await daemon.api();
+    for (const { request } of team?.groups ?? []) await daemon.address(request.spec.mesh);
     if (team?.manifest && team.groups[0]) {
-      const { declareChannels } = await import("../local/manifest-channels.ts");
-      await declareChannels(await hosts.address(team.groups[0].request.spec.mesh), team.manifest);
+      const { declareChannels } = await import("./manifest-channels.ts");
+      await declareChannels(await daemon.address(team.groups[0].request.spec.mesh), team.manifest);
     }
-    return result((await daemon.up({ team, resume, flags })).map(placed), stored(), ofMeshes);
+    return result((await api.up({ team, resume, flags })).map(placed), stored(), ofMeshes);
   };
   if (!options.foreground) return bringUp();
   const { runTeamHere } = await import("./team-in-foreground.ts");

@@ -1,23 +1,21 @@
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
-import { rings } from "../base/bell.ts";
 import { counted } from "../base/counted.ts";
 import { describe } from "../base/errors.ts";
 import { pause, timeLimit } from "../base/time.ts";
-import { hearReplies, tasksHeldElsewhere } from "../local/operator-tasks.ts";
 import { withSeats } from "../seat/seat-of-task.ts";
 import { isAnyStuck } from "../tasks/outlook.ts";
-import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
+import { changes } from "./daemon-client.ts";
 import { durationOf } from "./options.ts";
 import { status } from "./status.ts";
-import { asOperatorOn } from "./task-control.ts";
+import { meshOfTask } from "./task-control.ts";
 import { unstoredBacklog } from "./tasks.ts";
 import type { Duration, Waited } from "./types.ts";
 
-// A busy team rings the bell many times a second, and the seats are asked for their status at each look.
+// A busy team changes many times a second, and the seats are asked for their status at each look.
 const BREATHER_MS = 200;
 const COLLECT_MS = 2000;
 // An `up` or a peer may be on its way.
@@ -34,7 +32,7 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
   };
   let [collectedAt, open, movedAt] = [-Infinity, 0, performance.now()];
   let rolesOfPeers = new Set<string>();
-  for await (const _ of rings(home.tasks, deadline)) {
+  for await (const _ of changes(home, "tasks", deadline)) {
     if (performance.now() - collectedAt > COLLECT_MS) {
       rolesOfPeers = await hearFromOutside(context, warnOnce);
       collectedAt = performance.now();
@@ -45,13 +43,11 @@ export async function wait(context: Context, options: { timeout?: Duration } = {
     );
     open = openTasks;
     if (needs.length + seats.length > 0) return { openTasks, needs, seats };
-    if (open === 0)
-      open = (await unstoredBacklog(context)).length + (readTasks(home.tasks, (store) => store.openCount) ?? 0);
+    if (open === 0) open = (await unstoredBacklog(context)).length + (readTasks(home, (store) => store.openCount) ?? 0);
     // A task that has ended in the meantime may need a person.
     if (open === 0)
-      return { openTasks: 0, needs: withSeats(home, readTasks(home.tasks, (store) => store.needs()) ?? []), seats };
-    if (!readTasks(home.tasks, (store) => isAnyStuck(all, store.openSamples(), rolesOfPeers)))
-      movedAt = performance.now();
+      return { openTasks: 0, needs: withSeats(home, readTasks(home, (store) => store.needs()) ?? []), seats };
+    if (!readTasks(home, (store) => isAnyStuck(all, store.openSamples(), rolesOfPeers))) movedAt = performance.now();
     if (performance.now() - movedAt > STUCK_MS) return { openTasks, needs, seats, waits, waitAdvice };
     for (const why of waits) warnOnce(why);
     say(`Waiting for ${counted(open, "open task")}`);
@@ -68,17 +64,17 @@ function needsPersonForGood({ needsPerson, connected, state }: SeatStatus): bool
   return needsPerson && (connected || state === "stopped" || state === "retired");
 }
 
-/** Takes in the answers of peers, and gives each `@role` that a task waits for and that someone on its mesh has. */
+/** Takes in the answers of peers, and gives each `@role`  that somebody has on a mesh where tasks wait. */
 async function hearFromOutside(context: Context, warn: (text: string) => void): Promise<Set<string>> {
-  const tasks = tasksHeldElsewhere(context.home);
+  const { home, daemon } = context;
   const held = new Set<string>();
-  for (const [mesh, there] of Map.groupBy(tasks, (task) => task.mesh)) {
-    await asOperatorOn(context, { mesh }, {}, async (operator) => {
-      await operator.collectMail();
-      for (const role of new Set(there.filter(isForRole).map(({ to }) => to.id)))
-        if (await operator.isRoleHeld(role.slice(1))) held.add(role);
-    }).catch((error: unknown) => warn(`Answers from ${mesh} cannot be read. ${describe(error)}`));
+  for (const mesh of readTasks(home, (store) => store.meshesAwaitedByOperator()) ?? []) {
+    await daemon
+      .call((api) => api.rolesHeld(daemon.on(meshOfTask(context, mesh))))
+      .then(
+        (roles) => roles.forEach((role) => held.add(role)),
+        (error: unknown) => warn(`Answers from ${mesh} cannot be read. ${describe(error)}`),
+      );
   }
-  hearReplies(context.home, tasks);
   return held;
 }

@@ -1,4 +1,4 @@
-import { chmodSync, lstatSync, mkdirSync } from "node:fs";
+import { chmodSync, existsSync, lstatSync, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
@@ -9,10 +9,11 @@ export interface Home {
   root: string;
   seats: string;
   broker: string;
-  operator: string;
+  /** The files of the two databases. */
+  state: string;
   journal: string;
-  tasks: string;
-  teams: string;
+  /** Whoever holds this lock is the only one who writes the home. */
+  lock: string;
   sockets: string;
 }
 
@@ -28,10 +29,9 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
     root,
     seats: join(root, "seats"),
     broker: join(root, "broker"),
-    operator: join(root, "operator"),
-    journal: join(root, "journal"),
-    teams: join(root, "teams"),
-    tasks: join(root, "tasks"),
+    state: join(root, "state.db"),
+    journal: join(root, "journal", "events.db"),
+    lock: join(root, "daemon.lock"),
     sockets: fits ? inside : `/tmp/cotal-pi-${digest(root)}`,
   };
 }
@@ -48,4 +48,16 @@ export function prepareHome(home: Home): Home {
     );
   }
   return home;
+}
+
+/** It is there from the start of a migration until the old files are gone. */
+export function migrationMark({ root }: Home): string {
+  return join(root, "migrating");
+}
+
+/** Whether the home has to be migrated before it can be read. Every home of format 1 or 2 has one of these folders. */
+export function isOldHome(home: Home): boolean {
+  if (existsSync(migrationMark(home))) return true;
+  if (existsSync(home.state) || existsSync(`${home.state}.copy`)) return false;
+  return ["seats", "operator", "tasks"].some((folder) => existsSync(join(home.root, folder)));
 }

@@ -1,27 +1,35 @@
-import { join } from "node:path";
-import { DAEMON_CALLS, type DaemonApi, type Successor } from "../api/calls.ts";
+import { DAEMON_CALLS, type DaemonApi, DownRequest, type Handlers, PROTOCOL, Successor } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { isActive, needsSupervisor } from "../api/seat-record.ts";
+import { LINK_VERSION } from "../api/takeover.ts";
 import { describe } from "../base/errors.ts";
 import { isFolder, isSamePath, listFolder } from "../base/files.ts";
-import { tryLock } from "../base/lock.ts";
+import { tryLock, type Unlock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
-import { startTimer, type Timer, within } from "../base/time.ts";
-import { type Home, prepareHome } from "../config/home.ts";
+import { pause, startTimer, type Timer, within } from "../base/time.ts";
+import { type Home, isOldHome, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
 import { movesFolder } from "../move/scratch.ts";
-import type { Halt, Seat } from "../seat/seat.ts";
+import type { Halt } from "../seat/machine-types.ts";
+import { Seat } from "../seat/seat.ts";
+import { Backup, restoreIfDamaged } from "../store/backup.ts";
+import { Store } from "../store/store.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
+import { installedBuild } from "./build.ts";
+import { Changes } from "./changes.ts";
 import { bringDown } from "./down.ts";
-import { watchForegroundSeats } from "./foreground-watch.ts";
+import { ForegroundSeats, TOLD_TO_STOP } from "./foreground.ts";
+import { startGuard } from "./guard.ts";
+import { installExtension, seatCalls } from "./handlers.ts";
+import { homeStatus } from "./home-status.ts";
 import { inodeOf, watchHome } from "./home-watch.ts";
-import { hostApi, installExtension } from "./host-api.ts";
 import { LocalBroker } from "./local-broker.ts";
-import { countOperatorMail } from "./operator-unread.ts";
+import { operatorCalls } from "./operator-calls.ts";
+import { Operator } from "./operator.ts";
 import { daemonSocket } from "./protocol.ts";
-import { serve } from "./server.ts";
+import { type ControlServer, serve } from "./server.ts";
 import { startSuccessor } from "./succession.ts";
 import { startTrimming } from "./trimming.ts";
 
@@ -31,177 +39,290 @@ const LINGER_MS = 2000;
 const EXIT_DELAY_MS = 10;
 // A start that takes longer is left for the next daemon to make again.
 const SETTLE_MS = 15_000;
+// A broker that does not answer has a report of its own.
+const COLLECT_MS = 300;
+const OLD_SEATS_MS = 250;
 
-export interface Daemon {
-  supervisor: Supervisor;
-  /** Stops every Pi and the broker, and leaves the seats wanting to run. */
-  leave: () => Promise<void>;
-  /** Stops the seats too, as the command does. */
-  down: DaemonApi["down"];
-  ended: Promise<void>;
-}
+/** Starts the keeper of a daemon in the background, and gives how to dismiss it. */
+type Keep = () => () => Promise<void>;
 
 /**
- * Runs a home's seats and its broker in this process, unless another does. One with a keeper is in the background: its
- * Pis outlive it, and it ends when it has nothing to do. `keep` starts that keeper, and gives how to dismiss it.
+ * Makes this process the home's one owner, unless another is. One with a keeper is in the background: its Pis outlive it,
+ * and it ends when it has nothing to do.
  */
-export async function startDaemon(home: Home, keep?: () => () => Promise<void>): Promise<Daemon | undefined> {
-  const lockPath = join(prepareHome(home).root, "daemon.lock");
-  const unlock = tryLock(lockPath);
+export async function startDaemon(home: Home, keep?: Keep): Promise<Daemon | undefined> {
+  const unlock = tryLock(prepareHome(home).lock);
   if (!unlock) return undefined;
-  const lockInode = inodeOf(lockPath);
-  const ended = Promise.withResolvers<void>();
-  const dismissKeeper = keep?.();
-  const sweeper = keep && [process.execPath, builtFile("bundle", "daemon", "sweep.js")];
-  const broker = new LocalBroker(home);
-  const supervisor = new Supervisor(
-    { home, extension: installExtension(home), sweeper, localConnection: (space) => broker.connection(space) },
-    false,
-  );
-  broker.onLoss = (space, text) => warnOfLoss(supervisor, space, text);
-  let kept: Timer | undefined;
-  let leaving: Promise<void> | undefined;
-  let lingering: NodeJS.Timeout | undefined;
+  try {
+    if (isOldHome(home)) {
+      const { migrateHome, oldForegroundSeats } = await import("../store/old-home.ts");
+      // The command that waits for this daemon says why.
+      while (oldForegroundSeats(home).length > 0) await pause(OLD_SEATS_MS);
+      migrateHome(home);
+    }
+    restoreIfDamaged(home);
+    const daemon = new Daemon(new Store(home), unlock, keep);
+    await daemon.open();
+    return daemon;
+  } catch (error) {
+    unlock();
+    throw error;
+  }
+}
 
-  const exitAfter = (lastWork: () => Promise<unknown>): Promise<void> =>
-    (leaving ??= (async () => {
-      server.stopListening();
-      stopWatching();
-      stopTrimming();
-      await lastWork();
-      await dismissKeeper?.();
-      setTimeout(() => {
-        supervisor.journal.close();
-        unlock();
-        // A background daemon's clients learn from the end of their connection that its process is gone.
-        if (!keep) for (const client of server.clients) client.destroySoon();
-        ended.resolve();
-      }, EXIT_DELAY_MS);
-    })());
-  const leave = (): Promise<void> => exitAfter(() => supervisor.suspend().then(() => broker.stop()));
+export class Daemon {
+  readonly supervisor: Supervisor;
+  readonly #home: Home;
+  readonly #store: Store;
+  readonly #backup: Backup;
+  readonly #broker: LocalBroker;
+  readonly #changes = new Changes();
+  readonly #unlock: Unlock;
+  /** Only a daemon in the background has a keeper, and any other a guard. */
+  readonly #isInBackground: boolean;
+  readonly #dismissWatchdog: () => Promise<void>;
+  readonly #inodes: { lock: number | undefined; state: number | undefined };
+  readonly #ended = Promise.withResolvers<void>();
+  #operator!: Operator;
+  #foreground!: ForegroundSeats;
+  #server!: ControlServer;
+  #stopChores = (): void => undefined;
+  #stuckImports = new Map<string, string>();
+  /** Keeps the broker up for a peer that has yet to join. */
+  #kept: Timer | undefined;
+  #lingering: NodeJS.Timeout | undefined;
+  #leaving: Promise<void> | undefined;
 
-  const handOver = async (request?: Successor): Promise<void> => {
-    if (!keep)
+  constructor(store: Store, unlock: Unlock, keep: Keep | undefined) {
+    const { home } = store;
+    this.#home = home;
+    this.#store = store;
+    this.#unlock = unlock;
+    this.#inodes = { lock: inodeOf(home.lock), state: inodeOf(home.state) };
+    this.#isInBackground = keep !== undefined;
+    this.#dismissWatchdog = keep ? keep() : startGuard(home);
+    this.#backup = new Backup(store, dieOfDamage);
+    this.#broker = new LocalBroker(home);
+    this.supervisor = new Supervisor(
+      {
+        home,
+        store,
+        extension: installExtension(home),
+        sweeper: keep && [process.execPath, builtFile("bundle", "daemon", "sweep.js")],
+        localConnection: (space) => this.#broker.connection(space),
+      },
+      () => this.#changes.announce("log"),
+    );
+    this.#broker.onLoss = (space, text) => warnOfLoss(this.supervisor, space, text);
+  }
+
+  get ended(): Promise<void> {
+    return this.#ended.promise;
+  }
+
+  async open(): Promise<void> {
+    const [home, { supervisor }, changes] = [this.#home, this, this.#changes];
+    if (listFolder(movesFolder(home)).length > 0)
+      this.#stuckImports = await (await import("../move/arrival.ts")).settleImports(supervisor);
+    await supervisor.adopt();
+    this.#foreground = new ForegroundSeats(supervisor, this.#broker);
+    this.#operator = new Operator(supervisor, this.#broker, () => changes.announce("tasks"));
+    supervisor.tasks.listen(() => changes.announce("tasks"));
+    supervisor.listen(({ type }, seat) => {
+      if (type === "seat.state" || type === "mail.setAside") changes.announce("tasks");
+      if (type === "seat.state" && !isActive(seat.status().record)) this.#linger();
+    });
+    this.#server = await serve(daemonSocket(home), DAEMON_CALLS, this.#handlers(), {
+      beforeAnswer: (call) => {
+        // Who waits for changes must not hurry the journal, which would then write each event by itself.
+        if (call !== "changes") supervisor.journal.flush();
+      },
+      onClientGone: () => this.#linger(),
+    });
+    const stops = [watchHome(home, () => this.#lookAtHome()), startTrimming(this.#broker, supervisor)];
+    this.#stopChores = () => stops.forEach((stop) => stop());
+    this.#linger();
+  }
+
+  /** Stops every Pi and the broker, and leaves the seats wanting to run. */
+  leave(): Promise<void> {
+    return this.#exitAfter(async () => {
+      await this.#operator.close();
+      await this.supervisor.suspend();
+      await this.#foreground.settled();
+      await this.#broker.stop();
+      await this.#backup.close(true);
+    });
+  }
+
+  /** Stops the seats too, and gives the names of those that were active. */
+  down(request?: DownRequest, cause = "the end of its foreground process"): Promise<string[]> {
+    const seats = this.supervisor.seats().filter((seat) => needsSupervisor(seat.status().record));
+    return bringDown(seats, request, stoppedBy(cause), () => this.leave());
+  }
+
+  #handlers(): Handlers<typeof DAEMON_CALLS> {
+    const [{ supervisor }, broker, foreground] = [this, this.#broker, this.#foreground];
+    const hello = { protocol: PROTOCOL, pid: process.pid, build: installedBuild(), link: LINK_VERSION };
+    return {
+      ...seatCalls(supervisor, this.#backup),
+      ...operatorCalls(supervisor, this.#operator, this.#changes),
+      hello: async () => hello,
+      down: (request) => this.down(request, commandLine("down")),
+      handOver: (successor) => this.#handOver(successor),
+      release: () => this.#leaveIfIdle(1),
+      changes: ({ topic, seen }, hungUp) => {
+        this.#server.watchers.add(hungUp);
+        return this.#changes.after(topic, seen);
+      },
+      status: ({ id }) => this.#status(id),
+      spawn: async (request) => (await supervisor.start(request)).status().shown,
+      spawnInForeground: async ({ request, pid }, hungUp) =>
+        (await foreground.spawn(request, pid, hungUp)).status().shown,
+      hold: async ({ id }, hungUp) => {
+        const seat = supervisor.find(id);
+        if (seat) await foreground.hold(seat, hungUp);
+        return seat?.status().shown;
+      },
+      letGo: (_, hungUp) => foreground.letGo(hungUp),
+      up: async ({ team, resume, flags }) => [
+        ...(team ? await syncTeam(supervisor, team, flags) : []),
+        ...(await resumeStopped(supervisor, resume)),
+      ],
+      downTeam: ({ team, ...request }) => {
+        const seats = supervisor.seats().filter((seat) => {
+          const { record } = seat.status();
+          return needsSupervisor(record) && isSamePath(record.settings.spec.team, team);
+        });
+        return bringDown(seats, request, stoppedBy(commandLine("down")), () => Promise.resolve());
+      },
+      localMesh: async ({ space, path, keepMs = 0 }) => {
+        const mesh = await broker.describe(space, path);
+        await broker.connection(space).ready(5000);
+        if (keepMs > (this.#kept?.leftMs() ?? 0)) this.#kept = startTimer(keepMs).unref();
+        return mesh;
+      },
+      handOut: async ({ id, now }) => supervisor.require(id).send({ type: "handOut", when: now ? "now" : "afterTurn" }),
+      sealExport: async ({ id, ...seal }) => {
+        const seat = supervisor.require(id);
+        await seat.send({ type: "sealExport", ...seal });
+        return seat.status().shown;
+      },
+      takeIn: async ({ folder }) => (await import("../move/arrival.ts")).takeIn(supervisor, folder),
+    };
+  }
+
+  async #status(id: string | undefined): ReturnType<DaemonApi["status"]> {
+    const { supervisor } = this;
+    const seats = id === undefined ? supervisor.seats() : [supervisor.require(id)];
+    const [brokerProblems] = await Promise.all([
+      this.#broker.problems(),
+      within(COLLECT_MS, Promise.allSettled([this.#operator.collectLocal()])),
+      ...seats.flatMap((seat) => [seat.send({ type: "countMail" }), seat.send({ type: "lookAtWorktree" })]),
+    ]);
+    const importProblems = [...this.#stuckImports].flatMap(([folder, problem]) => (isFolder(folder) ? problem : []));
+    const problems = [...supervisor.problems, ...brokerProblems, ...importProblems];
+    return homeStatus(
+      this.#home,
+      seats.map((seat) => seat.status().shown),
+      problems,
+      id,
+    );
+  }
+
+  async #handOver(request: Successor | undefined): Promise<void> {
+    if (!this.#isInBackground)
       throw new Failure(
         "locked",
         `The seats of this home run in the foreground, in pid ${process.pid}. End that process first.`,
       );
     const successor = request && (await startSuccessor(request));
     try {
-      await within(SETTLE_MS, Promise.all(supervisor.seats().map((seat) => seat.send({ type: "settle" }))));
-      if (leaving) throw new Failure("daemon_lost", "The daemon is already going down. Try again.");
+      await within(SETTLE_MS, Promise.all(this.supervisor.seats().map((seat) => seat.send({ type: "settle" }))));
+      if (this.#leaving) throw new Failure("daemon_lost", "The daemon is already going down. Try again.");
     } catch (error) {
       successor?.kill("SIGKILL");
       throw error;
     }
     // To its seats this is a death like any other, which is the one case that has to be right anyway.
-    await exitAfter(() => Promise.resolve());
-  };
+    await this.#exitAfter(() => this.#backup.close(false), true);
+  }
 
-  const lookAtHome = (): void => {
-    // The lock is held open, so no new file can have its inode.
-    if (inodeOf(lockPath) !== lockInode)
-      return void exitAfter(() => Promise.all([supervisor.suspend(true), broker.stop()]));
-    server.restore(() => prepareHome(home));
-    lookForForegroundSeats();
-  };
+  /** After a handover the seats are still at work, and their store has to stay open until the process is gone. */
+  #exitAfter(lastWork: () => Promise<unknown>, isHandover = false): Promise<void> {
+    const exit = async (): Promise<void> => {
+      this.#server.stopListening();
+      this.#stopChores();
+      await lastWork();
+      await this.#dismissWatchdog();
+      if (!isHandover) await this.#store.close();
+      setTimeout(() => {
+        this.supervisor.journal.close();
+        if (!this.#isInBackground) {
+          this.#unlock();
+          // The clients of any other daemon learn from the end of their connection that its process is gone.
+          for (const client of this.#server.clients.keys()) client.destroySoon();
+        }
+        this.#ended.resolve();
+      }, EXIT_DELAY_MS);
+    };
+    return (this.#leaving ??= exit());
+  }
 
-  const leaveIfIdle = async (callers: number): Promise<boolean> => {
-    await supervisor.adopt();
-    if (!keep) return false;
-    const isIdle = (): boolean => !supervisor.hasWork && server.clients.size <= callers;
-    if (!isIdle()) return false;
+  /** Both files are held open, so no new file can have their inodes. */
+  #lookAtHome(): void {
+    const home = this.#home;
+    if (inodeOf(home.lock) !== this.#inodes.lock) {
+      const stopAll = [
+        this.#backup.close(false),
+        this.#operator.close(),
+        this.supervisor.suspend(true),
+        this.#broker.stop(),
+      ];
+      return void this.#exitAfter(() => Promise.all(stopAll));
+    }
+    if (inodeOf(home.state) !== this.#inodes.state) return dieOfDamage(`${home.state} has been deleted or replaced.`);
+    this.#server.restore(() => prepareHome(home));
+  }
+
+  /** `callers` may still be connected. Those who only watch do not count. */
+  async #leaveIfIdle(callers: number): Promise<boolean> {
+    const { supervisor } = this;
+    const isIdle = (): boolean => !supervisor.hasWork && this.#server.callers() <= callers;
+    if (!this.#isInBackground || !isIdle()) return false;
     const isNeeded =
       supervisor.notifier.hasMoreToGive() ||
-      (kept?.leftMs() ?? 0) > 0 ||
-      (await broker
+      this.#operator.isSending ||
+      (this.#kept?.leftMs() ?? 0) > 0 ||
+      (await this.#broker
         .hasOtherUsers()
         .catch((error: unknown) => console.error(`Cannot tell who uses the broker: ${describe(error)}`)));
-    if (isNeeded) linger();
+    if (isNeeded) this.#linger();
     if (isNeeded || !isIdle()) return false;
-    await leave();
+    await this.leave();
     return true;
-  };
+  }
 
-  const linger = (): void => {
-    lingering ??= setTimeout(() => {
-      lingering = undefined;
-      void leaveIfIdle(0);
+  #linger(): void {
+    this.#lingering ??= setTimeout(() => {
+      this.#lingering = undefined;
+      if (!this.#leaving) void this.#leaveIfIdle(0);
     }, LINGER_MS);
-  };
-
-  const downBy =
-    (cause: string): DaemonApi["down"] =>
-    (request) =>
-      bringDown(
-        supervisor.seats().filter((seat) => needsSupervisor(seat.status().record)),
-        request,
-        stoppedBy(cause),
-        leave,
-      );
-
-  const host = hostApi(supervisor, downBy(commandLine("down")));
-  const api: DaemonApi = {
-    ...host,
-    status: async (request) => {
-      const [status, brokerProblems, operatorMail] = await Promise.all([
-        host.status(request),
-        broker.problems(),
-        countOperatorMail(supervisor.home, broker.wires),
-      ]);
-      const importProblems = [...stuckImports].flatMap(([folder, problem]) => (isFolder(folder) ? problem : []));
-      return { ...status, operatorMail, problems: [...status.problems, ...brokerProblems, ...importProblems] };
-    },
-    spawn: async (request) => (await supervisor.create(request)).status().shown,
-    up: async ({ team, resume, flags }) => [
-      ...(team ? await syncTeam(supervisor, team, flags) : []),
-      ...(await resumeStopped(supervisor, resume)),
-    ],
-    downTeam: ({ team, ...request }) => {
-      const seats = supervisor.seats().filter((seat) => {
-        const { record } = seat.status();
-        return needsSupervisor(record) && isSamePath(record.settings.spec.team, team);
-      });
-      return bringDown(seats, request, stoppedBy(commandLine("down")), () => Promise.resolve());
-    },
-    localMesh: async ({ space, path, keepMs = 0 }) => {
-      const mesh = await broker.describe(space, path);
-      await broker.connection(space).ready(5000);
-      if (keepMs > (kept?.leftMs() ?? 0)) kept = startTimer(keepMs).unref();
-      return mesh;
-    },
-    handOut: async ({ id, now }) =>
-      (await supervisor.require(id)).send({ type: "handOut", when: now ? "now" : "afterTurn" }),
-    sealExport: async ({ id, ...seal }) => {
-      const seat = await supervisor.require(id);
-      await seat.send({ type: "sealExport", ...seal });
-      return seat.status().shown;
-    },
-    takeIn: async ({ folder }) => (await import("../move/arrival.ts")).takeIn(supervisor, folder),
-    handOver,
-    release: () => leaveIfIdle(1),
-  };
-
-  const stuckImports =
-    listFolder(movesFolder(home)).length > 0
-      ? await (await import("../move/arrival.ts")).settleImports(supervisor)
-      : [];
-  await supervisor.adopt();
-  const server = await serve(daemonSocket(home), DAEMON_CALLS, api, {
-    beforeAnswer: () => supervisor.journal.flush(),
-    onClientGone: linger,
-  });
-  supervisor.listen(({ type }, seat) => type === "seat.state" && !isActive(seat.status().record) && linger());
-  const lookForForegroundSeats = watchForegroundSeats(home, () => void supervisor.adopt().then(linger));
-  const stopWatching = watchHome(home, lookAtHome);
-  const stopTrimming = startTrimming(broker, supervisor);
-  linger();
-  return { supervisor, leave, down: downBy("the end of its foreground process"), ended: ended.promise };
+  }
 }
 
+/** Nothing that this daemon writes from now on would be kept. The next one falls back to the copy, and takes the seats over. */
+function dieOfDamage(cause: unknown): never {
+  console.error(new Date().toISOString(), describe(cause));
+  process.exit(1);
+}
+
+/** A foreground seat ends with its command, so it is retired. */
 function stoppedBy(cause: string): (seat: Seat) => Pick<Halt, "goal" | "reason" | "fix"> {
   return (seat) => {
-    const { team } = seat.status().record.settings.spec;
+    const { foreground, settings } = seat.status().record;
+    const { team } = settings.spec;
+    if (foreground) return { goal: "retire", reason: TOLD_TO_STOP };
     return {
       goal: "stop",
       reason: `Stopped by ${cause}.`,

@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { openChannel, type Remote } from "../base/call-channel.ts";
-import { listFolder } from "../base/files.ts";
 import { linesOf } from "../base/lines.ts";
 import type { Home } from "../config/home.ts";
 
@@ -20,14 +19,6 @@ export class Disconnected extends Failure {
 
 export function daemonSocket(home: Home): string {
   return join(home.sockets, "daemon.sock");
-}
-
-export function foregroundSocket(home: Home, pid: number): string {
-  return join(home.sockets, `foreground-${pid}.sock`);
-}
-
-export function foregroundSockets(home: Home): string[] {
-  return listFolder(home.sockets).flatMap((name) => (name.startsWith("foreground-") ? join(home.sockets, name) : []));
 }
 
 export function speakOver<Api extends object>(socket: Socket, local: object): Remote<Api> {

@@ -26,17 +26,15 @@ export function isLocalMeshShared(home: Home, space: string): boolean {
 export class Sites {
   readonly #home: Home;
   readonly #localConnection: (space: string) => Connection;
-  /** Tells the supervisors of one home apart. */
-  readonly #owner: string;
+
   readonly #open = new Map<string, { site: Site; own?: Connection }>();
   readonly #watched = new Set<string>();
   readonly #listeners = new Set<(key: string, site: Site) => void>();
   #isClosed = false;
 
-  constructor(home: Home, localConnection: (space: string) => Connection, isForeground: boolean) {
+  constructor(home: Home, localConnection: (space: string) => Connection) {
     this.#home = home;
     this.#localConnection = localConnection;
-    this.#owner = isForeground ? `foreground ${process.pid}` : "daemon";
   }
 
   /** Hears of each site that opens. Returns how to stop listening. */
@@ -80,7 +78,7 @@ export class Sites {
 
   #add(key: string, connection: Connection, own?: Connection): Site {
     const place = placeOf(this.#home);
-    const site = new Site(digest([place.folder, place.boot, this.#owner, key].join(" ")), place, connection);
+    const site = new Site(digest([place.folder, place.boot, "daemon", key].join(" ")), place, connection);
     this.#open.set(key, { site, own });
     for (const listener of this.#listeners) listener(key, site);
     return site;

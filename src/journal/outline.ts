@@ -3,7 +3,7 @@ import * as v from "valibot";
 import type { SeatEvent } from "../api/events.ts";
 import { describeRefusal } from "../api/sandbox.ts";
 import { SeatState } from "../api/status.ts";
-import { type Database, explained } from "../base/database.ts";
+import type { Database } from "../base/database.ts";
 
 const KEEP_MARKS = 50_000;
 const KINDS = ["state", "crash", "cost", "refusal"] as const;
@@ -37,12 +37,16 @@ export interface SeatSummary {
 
 export function addToOutline(database: Database, seatId: string, at: number, { type, data }: SeatEvent): void {
   const mark = (kind: Kind | "said", { at: time = at, text = "", amount = 1, base = 0 }: Partial<Mark>): unknown =>
-    database
-      .prepare(
-        `INSERT INTO outline VALUES (?, ?, ?, ?, ?, ?)
+    database.run(
+      `INSERT INTO outline VALUES (?, ?, ?, ?, ?, ?)
          ON CONFLICT DO UPDATE SET text = excluded.text, amount = amount + excluded.amount`,
-      )
-      .run(seatId, kind, time, text.slice(0, MAX_TEXT_CHARS).toWellFormed(), amount, base);
+      seatId,
+      kind,
+      time,
+      text.slice(0, MAX_TEXT_CHARS).toWellFormed(),
+      amount,
+      base,
+    );
   if (type === "seat.state") mark("state", { text: data.state });
   // Marks of one kind are told apart by their times.
   if (type === "sandbox.refused")
@@ -50,17 +54,15 @@ export function addToOutline(database: Database, seatId: string, at: number, { t
   if (type === "pi.crashed") mark("crash", { text: data.reason });
   if (type === "cost.spent") mark("cost", { at: secondOf(at), amount: data.usd, base: data.totalUsd - data.usd });
   if (type === "turn.reply" && data.text.trim()) {
-    database.prepare("DELETE FROM outline WHERE seat_id = ? AND kind = 'said'").run(seatId);
+    database.run("DELETE FROM outline WHERE seat_id = ? AND kind = 'said'", seatId);
     mark("said", { text: data.text.trim() });
   }
 }
 
 export function trimOutline(database: Database, seatId: string): void {
-  const ofKind = "FROM outline WHERE seat_id = :seatId AND kind = :kind";
-  const trim = database.prepare(
-    `DELETE ${ofKind} AND at <= (SELECT at ${ofKind} ORDER BY at DESC LIMIT 1 OFFSET ${KEEP_MARKS})`,
-  );
-  for (const kind of KINDS) trim.run({ seatId, kind });
+  const ofKind = "FROM outline WHERE seat_id = ? AND kind = ?";
+  const trim = `DELETE ${ofKind} AND at <= (SELECT at ${ofKind} ORDER BY at DESC LIMIT 1 OFFSET ${KEEP_MARKS})`;
+  for (const kind of KINDS) database.run(trim, seatId, kind, seatId, kind);
 }
 
 /** Reads one seat's outline from a moment on. */
@@ -133,11 +135,7 @@ export class Outline {
   }
 
   #rows(sql: string, ...values: (string | number)[]): Record<string, unknown>[] {
-    try {
-      return this.#database.prepare(sql).all(this.#seatId, ...values);
-    } catch (error) {
-      throw explained(this.#database.location() ?? "", error);
-    }
+    return this.#database.rows(sql, this.#seatId, ...values);
   }
 }
 

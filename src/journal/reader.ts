@@ -1,9 +1,5 @@
-import { existsSync } from "node:fs";
 import type { JournalEvent } from "../api/events.ts";
-import { rings } from "../base/bell.ts";
-import { listFolder } from "../base/files.ts";
-import { importOldLogs } from "./old-logs.ts";
-import { fileIn, JournalStore, type Query } from "./store.ts";
+import { JournalStore, type Query } from "./store.ts";
 import type { JournalPlace } from "./writer.ts";
 
 /** Reads the journal onwards from a place in it. Where events were trimmed before it got to them, it yields a gap. */
@@ -18,9 +14,7 @@ export class JournalReader {
     this.#place = place;
     this.#query = { ...query };
     this.#hasPlace = hasPlace;
-    if (!existsSync(fileIn(place.journal)) && listFolder(place.seats).length === 0) return;
-    this.#store = new JournalStore(place.journal);
-    importOldLogs(this.#store, place.seats);
+    this.#store = JournalStore.forReading(place);
   }
 
   /** The sequence number of the last event so far. */
@@ -38,7 +32,7 @@ export class JournalReader {
       this.#query.after = 0;
       yield gap(0, "", "");
     }
-    if (existsSync(fileIn(this.#place.journal))) this.#store ??= new JournalStore(this.#place.journal);
+    this.#store ??= JournalStore.forReading(this.#place);
     for (let page = this.#nextPage(); page.length > 0; page = this.#nextPage()) yield* page;
   }
 
@@ -51,10 +45,10 @@ export class JournalReader {
     }
   }
 
-  /** Ends, with all that was written until then, when `signal` aborts. */
-  async *follow(signal: AbortSignal): AsyncGenerator<JournalEvent> {
+  /** Reads at each of the `changes`, and once more when they end. */
+  async *follow(changes: AsyncIterable<void>): AsyncGenerator<JournalEvent> {
     try {
-      for await (const _ of rings(this.#place.journal, signal)) yield* this.read();
+      for await (const _ of changes) yield* this.read();
       yield* this.read();
     } finally {
       this.close();

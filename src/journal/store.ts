@@ -1,12 +1,11 @@
-import { renameSync, rmSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, renameSync, statSync } from "node:fs";
 import * as v from "valibot";
 import { EVENT_DATA, type JournalEvent, type SeatEvent } from "../api/events.ts";
 import { SQL_STEPS } from "../api/migrations.ts";
-import { ring } from "../base/bell.ts";
-import { type Database, explained, inTransaction, openDatabase } from "../base/database.ts";
+import { Database, removeDatabase } from "../base/database.ts";
 import { ifPresent } from "../base/files.ts";
 import { masked } from "../base/masking.ts";
+import type { Home } from "../config/home.ts";
 import { addToOutline, trimOutline } from "./outline.ts";
 
 /** An event that has no sequence number yet. `at` is in epoch milliseconds. */
@@ -35,55 +34,54 @@ const Row = v.object({
   data: v.string(),
 });
 
-/** The journal's file. Any number of processes read and append at once. */
+/** The journal's file. The daemon appends to it, and any process may read it. */
 export class JournalStore {
   readonly database: Database;
-  readonly #folder: string;
+
   readonly #inode: number;
 
-  constructor(folder: string) {
-    this.#folder = folder;
-    this.database = openDatabase(fileIn(folder), { steps: SQL_STEPS.journal, durable: false });
-    this.#inode = statSync(fileIn(folder)).ino;
+  constructor({ journal: path }: Pick<Home, "journal">, access: "read" | "write") {
+    this.database = new Database(path, SQL_STEPS.journal, access);
+    this.#inode = statSync(path).ino;
+  }
+
+  /** Gives nothing while there is no journal yet. */
+  static forReading(home: Pick<Home, "journal">): JournalStore | undefined {
+    const store = existsSync(home.journal) ? new JournalStore(home, "read") : undefined;
+    if (store?.database.version !== 0) return store;
+    store.close();
+    return undefined;
   }
 
   /** False once the file has been deleted or set aside. */
   get isCurrent(): boolean {
-    return ifPresent(() => statSync(fileIn(this.#folder)).ino) === this.#inode;
+    return ifPresent(() => statSync(this.database.path).ino) === this.#inode;
   }
 
   get lastSeq(): number {
-    return Number(this.database.prepare("SELECT seq FROM sqlite_sequence WHERE name = 'events'").get()?.seq ?? 0);
+    return Number(this.database.rows("SELECT seq FROM sqlite_sequence WHERE name = 'events'")[0]?.seq ?? 0);
   }
 
-  /** Runs `work` as one transaction, and then tells the followers. */
-  change(work: () => void): void {
-    inTransaction(this.database, work);
-    ring(this.#folder);
-  }
-
-  /** Call it inside `change`. */
+  /** Call it inside a transaction. */
   append(events: readonly NewEvent[]): void {
-    const insert = this.database.prepare("INSERT INTO events (at, seat_id, type, data) VALUES (?, ?, ?, ?)");
-    const charge = this.database.prepare(
-      `INSERT INTO seats (id, name, bytes) VALUES (?, ?, ?)
-       ON CONFLICT DO UPDATE SET name = excluded.name, bytes = bytes + excluded.bytes RETURNING bytes`,
-    );
+    const insert = "INSERT INTO events (at, seat_id, type, data) VALUES (?, ?, ?, ?)";
+    const charge = `INSERT INTO seats (id, name, bytes) VALUES (?, ?, ?)
+      ON CONFLICT DO UPDATE SET name = excluded.name, bytes = bytes + excluded.bytes RETURNING bytes`;
     for (const event of masked(events)) {
       const { at, seat, seatId, type, data } = event;
       const json = JSON.stringify(data, (_, value: unknown) => (typeof value === "string" ? clipped(value) : value));
-      insert.run(at, seatId, type, json);
+      this.database.run(insert, at, seatId, type, json);
       addToOutline(this.database, seatId, at, event);
-      const bytes = Number(charge.get(seatId, seat, Buffer.byteLength(json) + ROW_BYTES)?.bytes);
+      const bytes = Number(this.database.rows(charge, seatId, seat, Buffer.byteLength(json) + ROW_BYTES)[0]?.bytes);
       if (bytes > MAX_SEAT_BYTES) this.#trim(seatId, bytes);
     }
   }
 
   /** Erases a seat's history, from the write-ahead log too: its agent may have printed a secret. */
   erase(seatId: string): void {
-    this.change(() => {
+    this.database.transaction(() => {
       for (const where of ["events WHERE seat_id", "outline WHERE seat_id", "seats WHERE id", "old_logs WHERE seat_id"])
-        this.database.prepare(`DELETE FROM ${where} = ?`).run(seatId);
+        this.database.run(`DELETE FROM ${where} = ?`, seatId);
     });
     this.database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
   }
@@ -111,8 +109,7 @@ export class JournalStore {
   /** The seats that have lost events later than `after` to trimming. */
   trimmedAfter({ after, seatId }: Query): { seat: string; seatId: string; through: number }[] {
     return this.database
-      .prepare("SELECT id, name, trimmed_through FROM seats WHERE trimmed_through > ?")
-      .all(after)
+      .rows("SELECT id, name, trimmed_through FROM seats WHERE trimmed_through > ?", after)
       .map((row) => ({ seat: String(row.name), seatId: String(row.id), through: Number(row.trimmed_through) }))
       .filter((trim) => !seatId || trim.seatId === seatId);
   }
@@ -122,44 +119,29 @@ export class JournalStore {
   }
 
   #select(clauses: string, ...values: (string | number)[]): JournalEvent[] {
-    try {
-      const events = this.database
-        .prepare(
-          `SELECT seq, at, name AS seat, seat_id AS seatId, type, data FROM events CROSS JOIN seats ON id = seat_id ${clauses}`,
-        )
-        .all(...values)
-        .map((row) => eventOf(v.parse(Row, row)));
-      // The reader may know of a secret that the writer did not.
-      return masked(events);
-    } catch (error) {
-      throw explained(fileIn(this.#folder), error);
-    }
+    const sql = `SELECT seq, at, name AS seat, seat_id AS seatId, type, data FROM events CROSS JOIN seats ON id = seat_id ${clauses}`;
+    // The reader may know of a secret that the writer did not.
+    return masked(this.database.rows(sql, ...values).map((row) => eventOf(v.parse(Row, row))));
   }
 
   #trim(seatId: string, total: number): void {
     let [bytes, through] = [total, 0];
-    const oldest = this.database.prepare(
-      "SELECT seq, octet_length(data) AS size FROM events WHERE seat_id = ? ORDER BY seq",
-    );
-    for (const { seq, size } of oldest.iterate(seatId)) {
+    const oldest = "SELECT seq, octet_length(data) AS size FROM events WHERE seat_id = ? ORDER BY seq";
+    for (const { seq, size } of this.database.rows(oldest, seatId)) {
       if (bytes <= TRIMMED_SEAT_BYTES) break;
       bytes -= Number(size) + ROW_BYTES;
       through = Number(seq);
     }
-    this.database.prepare("DELETE FROM events WHERE seat_id = ? AND seq <= ?").run(seatId, through);
-    this.database.prepare("UPDATE seats SET bytes = ?, trimmed_through = ? WHERE id = ?").run(bytes, through, seatId);
+    this.database.run("DELETE FROM events WHERE seat_id = ? AND seq <= ?", seatId, through);
+    this.database.run("UPDATE seats SET bytes = ?, trimmed_through = ? WHERE id = ?", bytes, through, seatId);
     trimOutline(this.database, seatId);
   }
 }
 
-export function fileIn(folder: string): string {
-  return join(folder, "events.db");
-}
-
 /** History is worth less than the seats that are still making it, so a damaged journal makes way for a new one. */
-export function setAside(folder: string): void {
-  ifPresent(() => renameSync(fileIn(folder), `${fileIn(folder)}.damaged`));
-  for (const suffix of ["-wal", "-shm"]) rmSync(fileIn(folder) + suffix, { force: true });
+export function setAside({ journal }: Pick<Home, "journal">): void {
+  ifPresent(() => renameSync(journal, `${journal}.damaged`));
+  removeDatabase(journal);
 }
 
 /** An event that this version cannot read, such as a newer version's, shows as a gap. */

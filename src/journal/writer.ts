@@ -1,12 +1,9 @@
 import type { SeatEvent } from "../api/events.ts";
 import { describe, hasCode } from "../base/errors.ts";
-import { importOldLogs } from "./old-logs.ts";
+import type { Home } from "../config/home.ts";
 import { JournalStore, type NewEvent, setAside } from "./store.ts";
 
-export interface JournalPlace {
-  journal: string;
-  seats: string;
-}
+export type JournalPlace = Pick<Home, "journal">;
 
 // Long enough for the provider request that an event stands for to have left.
 const FLUSH_MS = 25;
@@ -18,6 +15,7 @@ export class JournalWriter {
   /** Why events are not being written. */
   problem: string | undefined;
   readonly #place: JournalPlace;
+  readonly #onWritten: () => void;
   #store: JournalStore | undefined;
   #waiting: NewEvent[] = [];
   /** A gap for each seat whose events were dropped while nothing could be written. */
@@ -25,8 +23,9 @@ export class JournalWriter {
   #isDiscarded = false;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(place: JournalPlace) {
+  constructor(place: JournalPlace, onWritten: () => void) {
     this.#place = place;
+    this.#onWritten = onWritten;
   }
 
   append(seatId: string, seat: string, event: SeatEvent): void {
@@ -44,10 +43,11 @@ export class JournalWriter {
     if (this.#waiting.length === 0) return;
     try {
       const store = this.#open();
-      store.change(() => store.append([...this.#waiting, ...this.#gaps.values()]));
+      store.database.transaction(() => store.append([...this.#waiting, ...this.#gaps.values()]));
       this.#waiting = [];
       this.#gaps.clear();
       this.problem = undefined;
+      this.#onWritten();
     } catch (error) {
       this.#failed(error);
       this.#timer = setTimeout(() => this.flush(), RETRY_MS).unref();
@@ -78,8 +78,7 @@ export class JournalWriter {
   #open(): JournalStore {
     if (this.#store?.isCurrent) return this.#store;
     this.#closeStore();
-    this.#store = new JournalStore(this.#place.journal);
-    importOldLogs(this.#store, this.#place.seats);
+    this.#store = new JournalStore(this.#place, "write");
     return this.#store;
   }
 
@@ -94,6 +93,6 @@ export class JournalWriter {
     this.problem = problem;
     if (!hasCode(error, "damaged_record")) return;
     this.#closeStore();
-    setAside(this.#place.journal);
+    setAside(this.#place);
   }
 }

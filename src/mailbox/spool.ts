@@ -1,9 +1,8 @@
-import { appendFileSync, readFileSync } from "node:fs";
 import * as v from "valibot";
+import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { CodedError, describe } from "../base/errors.ts";
-import { ifPresent, PRIVATE_FILE, replaceFile, syncFile } from "../base/files.ts";
-import { decodeRecord, parseJsonLines, versionOf } from "../base/records.ts";
+import { decodeRecord, parseJsonLines } from "../base/records.ts";
+import { Store } from "../store/store.ts";
 import { type Change, Inbox } from "./inbox.ts";
 import { SpoolLine } from "./spool-lines.ts";
 
@@ -20,77 +19,68 @@ export interface InboxStore {
 const FORMAT = { schema: v.object({}), migrations: MIGRATIONS.spool };
 const VersionLine = v.looseObject({ version: v.number() });
 const COMPACT_AFTER_BYTES = 256 * 1024;
-const RETRY_MS = 500;
 
-/** A seat's inbox as an append-only file, rewritten whenever most of it is about finished mail. */
+/** A seat's inbox, stored as the list of its changes. The list is rewritten whenever most of it is about finished mail. */
 export class Spool implements InboxStore {
-  readonly inbox = new Inbox();
-  problem: string | undefined;
-  readonly #path: string;
-  #appendedBytes = 0;
+  readonly inbox: Inbox;
+  readonly #store: Store;
+  readonly #seatId: string;
+  #appendedBytes: number;
   #snapshotBytes = 0;
-  /** The file is missing, torn or behind the inbox, so appending to it would not be safe. */
-  #stale: boolean;
-  #retryAt = 0;
 
-  constructor(path: string) {
-    this.#path = path;
-    const text = ifPresent(() => readFileSync(path, "utf8")) ?? "";
-    const { entries, torn } = parseJsonLines(text);
-    for (const entry of entries) {
-      if (v.is(VersionLine, entry)) decodeRecord(path, FORMAT, entry);
-      else this.inbox.apply(checkedLine(path, entry));
-    }
-    this.#appendedBytes = text.length;
-    this.#stale = torn > 0 || !text.endsWith("\n");
+  constructor(store: Store, seatId: string) {
+    this.#store = store;
+    this.#seatId = seatId;
+    store.flush();
+    if (store.problem) throw new Failure(store.problem.code, store.problem.message);
+    const lines = store.database
+      .rows("SELECT change FROM mail WHERE seat_id = ? ORDER BY seq", seatId)
+      .map(({ change }) => String(change));
+    this.inbox = inboxOf(`The mail of ${seatId} in ${store.home.state}`, parseJsonLines(lines.join("\n")).entries);
+    this.#appendedBytes = bytesOf(lines);
+  }
+
+  get problem(): string | undefined {
+    const { problem } = this.#store;
+    return problem && `Mail cannot be saved, so none is acknowledged: ${problem.message}`;
   }
 
   record(changes: Change[]): void {
     for (const change of changes) this.inbox.apply(change);
-    if (this.#stale || this.#appendedBytes > COMPACT_AFTER_BYTES + this.#snapshotBytes) return this.#rewrite();
-    const text = toLines(changes);
-    this.#appendedBytes += text.length;
-    this.#attempt(() => appendFileSync(this.#path, text, PRIVATE_FILE));
+    const isRewrite = this.#appendedBytes > COMPACT_AFTER_BYTES + this.#snapshotBytes;
+    const lines = (isRewrite ? this.inbox.snapshot() : changes).map((change) => JSON.stringify(change));
+    if (isRewrite) [this.#snapshotBytes, this.#appendedBytes] = [bytesOf(lines), 0];
+    else this.#appendedBytes += bytesOf(lines);
+    const [{ database }, seatId] = [this.#store, this.#seatId];
+    this.#store.changeSoon(() => {
+      if (isRewrite) database.run("DELETE FROM mail WHERE seat_id = ?", seatId);
+      for (const line of lines) database.run("INSERT INTO mail (seat_id, change) VALUES (?, ?)", seatId, line);
+    });
   }
 
-  async sync(): Promise<void> {
-    if (this.#stale) this.#rewrite();
-    if (this.problem) throw new Error(this.problem);
-    await syncFile(this.#path);
+  sync(): Promise<void> {
+    return this.#store.synced();
   }
+}
 
-  #rewrite(): void {
-    if (Date.now() < this.#retryAt) return;
-    const text = toLines([{ version: versionOf(FORMAT) }, ...this.inbox.snapshot()]);
-    this.#snapshotBytes = text.length;
-    this.#appendedBytes = 0;
-    this.#attempt(() => replaceFile(this.#path, text));
-  }
-
-  #attempt(write: () => void): void {
-    try {
-      write();
-      this.#stale = false;
-      this.problem = undefined;
-    } catch (error) {
-      this.#stale = true;
-      this.#retryAt = Date.now() + RETRY_MS;
-      this.problem = `Mail cannot be saved, so none is acknowledged: ${describe(error)}`;
+/** What stored changes add up to. One that is wrong is not skipped, since that could lose mail or have some done twice. */
+export function inboxOf(source: string, entries: readonly unknown[]): Inbox {
+  const inbox = new Inbox();
+  for (const entry of entries) {
+    if (v.is(VersionLine, entry)) {
+      decodeRecord(source, FORMAT, entry);
+      continue;
     }
+    const line = v.safeParse(SpoolLine, entry);
+    if (!line.success) {
+      const field = v.getDotPath(line.issues[0]) ?? "type";
+      throw new Failure("damaged_record", `${source} is damaged: an entry's ${field} is missing or not valid.`);
+    }
+    inbox.apply(line.output);
   }
+  return inbox;
 }
 
-/** A line that is whole but wrong was not torn by a crash. Skipping it could lose mail, or have some done twice. */
-function checkedLine(path: string, entry: unknown): Change {
-  const line = v.safeParse(SpoolLine, entry);
-  if (line.success) return line.output;
-  const field = v.getDotPath(line.issues[0]) ?? "type";
-  throw new CodedError(
-    "damaged_record",
-    `${path} is damaged: a line's ${field} is missing or not valid. Mend or remove that line.`,
-  );
-}
-
-function toLines(entries: object[]): string {
-  return entries.map((entry) => `${JSON.stringify(entry)}\n`).join("");
+function bytesOf(lines: readonly string[]): number {
+  return lines.reduce((sum, line) => sum + line.length, 0);
 }

@@ -13,7 +13,6 @@ import { ifPresent, listFolder, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/fil
 import { writeRecord } from "../base/records.ts";
 import { findCheckout, projectFolder } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
-import { operatorIdentity, operatorTest } from "../config/operator-identity.ts";
 import { composeProfile } from "../config/profile.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { Spool } from "../mailbox/spool.ts";
@@ -22,10 +21,9 @@ import type { Wire } from "../mesh/dial.ts";
 import type { Message } from "../mesh/envelope.ts";
 import { countUnread } from "../mesh/topology.ts";
 import { readHome, SEAT_FORMAT, seatPaths } from "../seat/store.ts";
-import { Periods } from "../supervisor/periods.ts";
+import { operatorIdentity, operatorTest } from "../store/operator.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
-import { changeTasks } from "../tasks/store.ts";
 import type { Entries } from "./archive.ts";
 import { bundleWorktrees } from "./bundles.ts";
 import { asCarried, goesWith, isDoneBy, isSplit, type Movers } from "./carried-tasks.ts";
@@ -148,7 +146,7 @@ async function addTasks(leaving: Leaving, seals: Departure["seals"]): Promise<Ow
 
   const file = join(scratch, TASKS);
   writeFileSync(file, "", PRIVATE_FILE);
-  const owed = readTasks(home.tasks, (store) => {
+  const owed = readTasks(home, (store) => {
     for (const task of store.list().flatMap(({ id }) => store.get(id) ?? [])) {
       if (!goesWith(task, movers)) continue;
       const carried = asCarried(task, movers, local.has(task.mesh));

@@ -1,12 +1,11 @@
-import { existsSync } from "node:fs";
-import { type Advice, adviceText } from "../api/command-line.ts";
+import { Advice, adviceText } from "../api/command-line.ts";
 import { problemOf } from "../api/errors.ts";
 import type { Report, SeatReport } from "../api/report.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { type Need, type Task, TaskState, type TaskTotals } from "../api/task.ts";
 import type { Home } from "../config/home.ts";
 import { Outline, type SeatSummary } from "../journal/outline.ts";
-import { fileIn, JournalStore } from "../journal/store.ts";
+import { JournalStore } from "../journal/store.ts";
 import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { iso } from "../tasks/view.ts";
@@ -39,7 +38,7 @@ const NO_HISTORY: SeatSummary = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
 export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
-  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(home.tasks, (stored) =>
+  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(home, (stored) =>
     taskFacts(stored, roll.seats, from, now),
   ) ?? {
     ...NO_TASKS,
@@ -91,8 +90,9 @@ export function readOutlines<T>(
 ): Map<string, T> {
   let store: JournalStore | undefined;
   try {
-    if (!existsSync(fileIn(home.journal))) return new Map();
-    const { database } = (store = new JournalStore(home.journal));
+    store = JournalStore.forReading(home);
+    if (!store) return new Map();
+    const { database } = store;
     database.exec("BEGIN");
     return new Map(seats.map(({ id }) => [id, read(new Outline(database, id, since))]));
   } catch (error) {

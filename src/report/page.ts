@@ -25,7 +25,7 @@ const POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 /** The report as one page that needs no other file. */
 export function reportPage(home: Home, report: Report): string {
   const [tasks, ...rest] = headline(report);
-  const stories = readTasks(home.tasks, (stored) => storiesOf(stored, report)) ?? [];
+  const stories = readTasks(home, (stored) => storiesOf(stored, report)) ?? [];
   const leftOut = Object.values(report.counts).reduce((sum, count) => sum + count, 0) - stories.length;
   const period = periodOf(report);
   const lanes = lanesOf(home, report, period);

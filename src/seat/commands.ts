@@ -2,7 +2,7 @@ import type { RestartOptions } from "../api/calls.ts";
 import type { Problem } from "../api/errors.ts";
 import type { When } from "../api/events.ts";
 import { limitsAmong } from "../api/seat-options.ts";
-import { isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
+import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import type { Decision, Selection } from "../mailbox/set-aside.ts";
@@ -12,8 +12,8 @@ import { readEnv } from "./env-store.ts";
 import { countLateMail, handOut, sealExport } from "./export-commands.ts";
 import { closeMovedTasks, freeRequests, refuseIfExported } from "./exported.ts";
 import { setPersona, sync } from "./file-commands.ts";
-import { isUnderWay } from "./machine.ts";
 import type { Halt } from "./machine-types.ts";
+import { isUnderWay } from "./machine.ts";
 import { draftForRestart } from "./new-settings.ts";
 import type { SeatRunner } from "./runner.ts";
 import { overruledBy } from "./team-change.ts";
@@ -72,6 +72,10 @@ export const COMMANDS = {
   /** Gives such mail up for good. */
   dismissMail: (seat: SeatRunner, { ids }: { ids: string[] }): Promise<SetAsideMail[]> =>
     decide(seat, "dismiss", { ids }),
+  /** Something has been put in its outbox. */
+  sendOwed: ({ desk }: SeatRunner): void => desk.refresh(),
+  untilRetired: (seat: SeatRunner): Promise<void> =>
+    seat.until(() => isRetired(seat.machine.record) && !hasOpenWish(seat.machine.record)),
   /** A foreground seat becomes one that the daemon may revive. */
   handBack: (seat: SeatRunner): Promise<void> => (seat.dispatch({ type: "handBack" }), seat.writer.saved()),
   leave,
@@ -79,7 +83,7 @@ export const COMMANDS = {
 
 function halt(seat: SeatRunner, { isOwn, ...asked }: Halt & Asker): Promise<void> {
   const { record } = seat.machine;
-  const tasks = record.exported && asked.goal !== "stop" ? seat.host.tasks.existing : undefined;
+  const tasks = record.exported && asked.goal !== "stop" ? seat.host.tasks.store : undefined;
   // Until the export is sealed, its tasks are in no archive.
   if (tasks && record.exported?.unread !== undefined) closeMovedTasks(tasks, record);
   return wish(seat, { type: "halt", ...asked }, asked.goal, isOwn);
@@ -145,7 +149,7 @@ async function resume(seat: SeatRunner, { by, force }: { by: "person" | "team"; 
   const { record } = requirePresent(seat).machine;
   if (!force) refuseIfExported(record);
   if (isRetired(record) && !record.exported) throw notRunning(record);
-  const tasks = record.exported && seat.host.tasks.existing;
+  const tasks = record.exported && seat.host.tasks.store;
   if (tasks) freeRequests(tasks, record.id);
   const current = wantedSettings(record);
   const settings = force && !current.envId ? store(seat, { ...current, env: force, newSession: false }) : undefined;

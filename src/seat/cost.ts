@@ -1,16 +1,7 @@
-import type { Advice } from "../api/command-line.ts";
-import type { Tally } from "../api/spending.ts";
+import { type Tally, totalWith } from "../api/spending.ts";
 import { describe } from "../base/errors.ts";
 import { tallySession } from "../pi/session-cost.ts";
-import type { Machine, MachineEvent } from "./machine-types.ts";
-import type { SeatPaths } from "./store.ts";
-
-interface Spender {
-  machine: Machine;
-  paths: SeatPaths;
-  warnings: Map<string, Advice | string | undefined>;
-  dispatch: (event: MachineEvent) => void;
-}
+import type { SeatParts } from "./parts.ts";
 
 // Entries that cost nothing are worth a write of the record only once there are this many bytes of them.
 const UNSAVED_BYTES = 64 * 1024;
@@ -18,7 +9,7 @@ const UNSAVED_BYTES = 64 * 1024;
 const unsaved = new WeakMap<Tally, Tally>();
 
 /** Brings the seat's total up to its session file, which knows of spending that no supervisor has heard of. */
-export function countCost(seat: Spender): void {
+export function countCost(seat: SeatParts): void {
   const { settings, tally: last } = seat.machine.record;
   let tally: Tally | undefined;
   try {
@@ -34,6 +25,10 @@ export function countCost(seat: Spender): void {
   if (!tally) return;
   const isNews =
     tally.sessionId !== last?.sessionId || tally.usd !== last.usd || tally.bytes - last.bytes > UNSAVED_BYTES;
-  if (isNews) seat.dispatch({ type: "tallied", tally });
-  else unsaved.set(last, tally);
+  if (!isNews) return void unsaved.set(last, tally);
+  // The spending and the tally that has counted it are stored together, so that no crash counts it twice.
+  const [taskIds, { record }] = [seat.desk.focus, seat.machine];
+  const usd = totalWith(record.costUsd, record.tally, tally) - record.costUsd;
+  if (usd > 0) seat.host.spending.add(record, taskIds, usd);
+  seat.dispatch({ type: "tallied", tally });
 }

@@ -4,7 +4,8 @@ import { basename, dirname, join } from "node:path";
 import * as v from "valibot";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { SeatEnv } from "../api/seat-spec.ts";
-import { listFolder } from "../base/files.ts";
+import { hasCode } from "../base/errors.ts";
+import { ifReadableNow, listFolder } from "../base/files.ts";
 import { readRecord, writeRecord } from "../base/records.ts";
 import { learnEnvSecrets } from "../config/secrets.ts";
 import { isSame } from "./wishes.ts";
@@ -19,6 +20,16 @@ export function newEnvId(): string {
 
 export function readEnv(path: string, id: string | undefined): SeatEnv | undefined {
   return id === undefined ? undefined : readAll(path)[id];
+}
+
+/** For work that must go on with a damaged file, which the seat's next start reports. */
+export function readableEnv(path: string, id: string | undefined): SeatEnv | undefined {
+  try {
+    return ifReadableNow(() => readEnv(path, id));
+  } catch (error) {
+    if (hasCode(error, "damaged_record", "newer_format")) return undefined;
+    throw error;
+  }
 }
 
 /** Returns the id, which is the old one if the same environment is there already. */

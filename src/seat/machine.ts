@@ -79,7 +79,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
     case "leave":
       return only({ leaving: true, record: record.provisional ? abandoned(record) : record });
     case "handBack":
-      return noting({ foreground: false, settings: { ...record.settings, envId: undefined } });
+      return noting({ foreground: false, callerPid: undefined, settings: { ...record.settings, envId: undefined } });
     case "prompt": {
       const text = record.prompt ? `${record.prompt.text}\n\n${event.text}` : event.text;
       return noting({ prompt: { text, at: event.at }, asleep: false });

@@ -5,7 +5,6 @@ import type { SetAsideMail } from "../api/set-aside.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
-import { operatorIdentity, operatorTest } from "../config/operator-identity.ts";
 import { composeProfile, type Profile } from "../config/profile.ts";
 import { elsewhere } from "../hosts/leases.ts";
 import { placeOf } from "../hosts/place.ts";
@@ -18,13 +17,16 @@ import { Spool } from "../mailbox/spool.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 import { bindOperatorInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
+import { operatorIdentity, operatorTest } from "../store/operator.ts";
+import { Store } from "../store/store.ts";
 import { absentSeat } from "./absent.ts";
 import { learnSeatSecrets } from "./secrets.ts";
-import type { SeatPaths } from "./store.ts";
+import { type SeatPaths, seatPaths } from "./store.ts";
 import { isSame } from "./wishes.ts";
 
 export interface MeshAccess {
   home: Home;
+  store: Store;
   /** The connection that all seats in one space of the local mesh share. */
   localConnection: (space: string) => Connection;
 }
@@ -48,15 +50,17 @@ const COUNT_PATIENCE_MS = 300;
 /** A seat's place on its mesh. It is open while the seat is active, whether or not a Pi is running. */
 export class MeshLink {
   readonly #access: MeshAccess;
+  readonly #seatId: string;
   readonly #paths: SeatPaths;
   readonly #listener: MeshListener;
   #open: { mailbox: Mailbox; store: Spool; settings: Settings } | undefined;
   #lastQueue: Queue;
   #closing: Promise<void> = Promise.resolve();
 
-  constructor(access: MeshAccess, paths: SeatPaths, lastQueue: Queue, listener: MeshListener) {
+  constructor(access: MeshAccess, seatId: string, lastQueue: Queue, listener: MeshListener) {
     this.#access = access;
-    this.#paths = paths;
+    this.#seatId = seatId;
+    this.#paths = seatPaths(access.home, seatId);
     this.#lastQueue = lastQueue;
     this.#listener = listener;
   }
@@ -72,7 +76,7 @@ export class MeshLink {
   /** Releases or dismisses mail that was set aside, also while the seat is off its mesh. Gives what it found. */
   async decide(decision: Decision, which: Selection): Promise<SetAsideMail[]> {
     for (let closing; closing !== this.#closing; await closing) closing = this.#closing;
-    const store = this.#open?.store ?? new Spool(this.#paths.spool);
+    const store = this.#open?.store ?? new Spool(this.#access.store, this.#seatId);
     const entries = select(store.inbox, which);
     if (entries.length === 0) return [];
     store.record(entries.map((entry) => changeFor(decision, entry)));
@@ -104,7 +108,7 @@ export class MeshLink {
     if (this.#open && !isSame(place(this.#open.settings), place(settings))) void this.close();
     await this.#closing;
     wanted.throwIfAborted();
-    const store = this.#open?.store ?? new Spool(this.#paths.spool);
+    const store = this.#open?.store ?? new Spool(this.#access.store, this.#seatId);
     if (!this.#open) learnSeatSecrets(this.#access.home, this.#paths, settings);
     this.#open ??= {
       settings,
@@ -129,7 +133,7 @@ export class MeshLink {
     await peer.joined();
     const wire = await peer.connection.ready();
     if (wire.authenticated) return;
-    const operator = await operatorIdentity(this.#access.home);
+    const operator = operatorIdentity(this.#access.store);
     await bindOperatorInbox(wire, operator);
     this.mailbox?.record({ type: "contact", contact: { id: principalOf(operator), name: OPERATOR_NAME } });
   }

@@ -1,7 +1,8 @@
 import type { Advice } from "../api/command-line.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { PiStarter } from "../pi/starter.ts";
 import type { Sites } from "../hosts/sites.ts";
+import type { PiStarter } from "../pi/starter.ts";
+import { Spending } from "../store/spending.ts";
 import type { TaskDesk } from "../tasks/desk.ts";
 import type { TaskHub } from "../tasks/hub.ts";
 import type { SeatWorktree } from "../worktree/seat-worktree.ts";
@@ -17,6 +18,7 @@ export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
   tasks: TaskHub;
+  spending: Spending;
   sites: Sites;
   starter: PiStarter;
   /** The command that ends the seats whose marks follow it. Only with it do Pis outlive this process. */

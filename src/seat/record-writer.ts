@@ -1,73 +1,58 @@
-import { Failure, type Problem, problemOf } from "../api/errors.ts";
+import { Failure, problemOf } from "../api/errors.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
-import { writeRecordAsync } from "../base/records.ts";
+import { describe, type Warn } from "../base/errors.ts";
+import { Store } from "../store/store.ts";
 import { eraseEnvs, keepOnlyEnvs } from "./env-store.ts";
-import { SEAT_FORMAT, type SeatPaths } from "./store.ts";
+import { type SeatPaths, seatPaths, writeSeat } from "./store.ts";
 
-const RETRY_MS = 1000;
-
-/** Keeps a seat's files in step with its record, with one atomic write under way at a time. */
+/** Keeps a seat's stored record, and the environments that it names, in step with the seat. */
 export class RecordWriter {
-  /** Why the last save failed. It is tried again until one succeeds. */
-  problem: Problem | undefined;
+  readonly #store: Store;
   readonly #paths: SeatPaths;
   readonly #current: () => SeatRecord;
-  #savedEnvIds: string;
-  #dirty = false;
-  #writing: Promise<void> | undefined;
-  #retry: NodeJS.Timeout | undefined;
+  readonly #warn: Warn;
+  #envIds: string;
+  #tidying: Promise<void> = Promise.resolve();
   #closed = false;
 
-  constructor(paths: SeatPaths, stored: SeatRecord, current: () => SeatRecord) {
-    this.#paths = paths;
+  constructor(store: Store, stored: SeatRecord, current: () => SeatRecord, warn: Warn) {
+    this.#store = store;
+    this.#paths = seatPaths(store.home, stored.id);
     this.#current = current;
-    this.#savedEnvIds = envIdsOf(stored).join();
+    this.#warn = warn;
+    this.#envIds = envIdsOf(stored).join();
   }
 
   save(): void {
     if (this.#closed) return;
-    this.#dirty = true;
-    this.#writing ??= this.#writeUntilClean();
+    this.#store.changeSoon(() => writeSeat(this.#store, this.#current()), this);
+    const envIds = envIdsOf(this.#current());
+    if (envIds.join() === this.#envIds) return;
+    this.#envIds = envIds.join();
+    this.#tidying = this.#eraseOtherEnvs(envIds).catch((error: unknown) =>
+      this.#warn(`An environment that it no longer has could not be erased: ${describe(error)}`),
+    );
   }
 
   /** Resolves once all that was asked to be saved is on the disk. */
   async saved(): Promise<void> {
-    if (this.problem) this.save();
-    await this.#writing;
-    if (this.problem) throw new Failure(this.problem.code, this.problem.message);
+    await this.#store.synced().catch((cause: unknown) => {
+      const { code, message } = problemOf(cause);
+      throw new Failure(code, `The seat's record cannot be saved: ${message}`, { cause });
+    });
+    await this.#tidying;
   }
 
   async close(): Promise<void> {
     this.#closed = true;
-    await this.#writing;
-    clearTimeout(this.#retry);
+    await this.#tidying;
   }
 
-  async #writeUntilClean(): Promise<void> {
-    clearTimeout(this.#retry);
-    // One event often leads to the next at once, and one write then does for both.
-    await Promise.resolve();
-    while (this.#dirty) {
-      this.#dirty = false;
-      try {
-        await this.#write(this.#current());
-        this.problem = undefined;
-      } catch (error) {
-        const { code, message } = problemOf(error);
-        this.problem = { code, message: `The seat's record cannot be saved: ${message}` };
-      }
-    }
-    if (this.problem) this.#retry = setTimeout(() => this.save(), RETRY_MS).unref();
-    this.#writing = undefined;
-  }
-
-  async #write(record: SeatRecord): Promise<void> {
-    const envIds = envIdsOf(record);
-    if (envIds.length === 0) eraseEnvs(this.#paths.env);
-    await writeRecordAsync(this.#paths.record, SEAT_FORMAT, record);
-    if (envIds.length > 0 && envIds.join() !== this.#savedEnvIds)
-      keepOnlyEnvs(this.#paths.env, [...envIds, ...envIdsOf(this.#current())]);
-    this.#savedEnvIds = envIds.join();
+  /** One that is replaced stays until no power cut could bring back a record that names it. */
+  async #eraseOtherEnvs(envIds: string[]): Promise<void> {
+    if (envIds.length === 0) return eraseEnvs(this.#paths.env);
+    await this.#store.synced();
+    keepOnlyEnvs(this.#paths.env, [...envIds, ...envIdsOf(this.#current())]);
   }
 }
 

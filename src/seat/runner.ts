@@ -1,9 +1,9 @@
 import { EventEmitter, once } from "node:events";
-import { type Advice, adviceText, withSeatRef } from "../api/command-line.ts";
-import { problemOf } from "../api/errors.ts";
+import { Advice, adviceText, withSeatRef } from "../api/command-line.ts";
+import { Problem, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
-import { attempt } from "../base/errors.ts";
+import { attempt, describe } from "../base/errors.ts";
 import { summaryOf } from "../mailbox/set-aside.ts";
 import type { TaskDesk } from "../tasks/desk.ts";
 import type { SeatWorktree } from "../worktree/seat-worktree.ts";
@@ -11,8 +11,8 @@ import { changesBetween } from "./changes.ts";
 import { countCost } from "./cost.ts";
 import { endPi, startFailed } from "./ending.ts";
 import { SeatLease } from "./lease.ts";
-import { advance, isDraining, machineOf } from "./machine.ts";
 import type { Effect, Machine, MachineEvent } from "./machine-types.ts";
+import { advance, isDraining, machineOf } from "./machine.ts";
 import { MeshLink } from "./mesh-link.ts";
 import type { SeatHost, SeatParts } from "./parts.ts";
 import { mailShown } from "./pi-events.ts";
@@ -21,7 +21,7 @@ import { Preflight } from "./preflight.ts";
 import { RecordWriter } from "./record-writer.ts";
 import { bringUp } from "./starting.ts";
 import { type Shown, shownState } from "./status.ts";
-import { refOf, removeSeatFiles, seatPaths, type SeatPaths } from "./store.ts";
+import { refOf, removeSeat, type SeatPaths, seatPaths } from "./store.ts";
 import { openDesk } from "./task-desk.ts";
 import { openWorktree } from "./worktree.ts";
 
@@ -41,6 +41,8 @@ export class SeatRunner implements SeatParts {
   /** Standing warnings, by their subject. */
   readonly warnings = new Map<string, Advice | string | undefined>();
   lastProgressAt: number | undefined;
+  /** Why a purge has left its files or its record. */
+  notRemoved: Problem | undefined;
   readonly #changes = new EventEmitter().setMaxListeners(0);
   #shown: Shown | undefined;
   /** Aborted by the next effect, which calls off whatever the last one was still waiting for. */
@@ -56,7 +58,12 @@ export class SeatRunner implements SeatParts {
     };
     this.paths = seatPaths(host.home, record.id);
     this.lastProgressAt = record.lastProgressAt;
-    this.writer = new RecordWriter(this.paths, record, () => this.record);
+    this.writer = new RecordWriter(
+      host.store,
+      record,
+      () => this.record,
+      (text) => emit({ type: "warning", data: { text } }),
+    );
     this.preflight = new Preflight(this.paths, (text) => emit({ type: "warning", data: { text } }));
     this.lease = new SeatLease(
       host.sites,
@@ -66,7 +73,7 @@ export class SeatRunner implements SeatParts {
     );
     this.desk = openDesk(host.tasks, this, host.home);
     this.worktree = openWorktree(this);
-    this.link = new MeshLink(host, this.paths, record.queue, {
+    this.link = new MeshLink(host, record.id, record.queue, {
       requireLease: () => this.lease.require(),
       onOpen: (mailbox) => this.desk.attach(mailbox),
       onClose: () => this.desk.detach(),
@@ -133,31 +140,44 @@ export class SeatRunner implements SeatParts {
               );
       }
       case "standBy":
-        return this.link.close();
+        return this.#step("Leaving its mesh", () => this.link.close());
       case "wait": {
         const timer = setTimeout(() => this.dispatch({ type: "backoffOver" }), effect.ms);
         return signal.addEventListener("abort", () => clearTimeout(timer));
       }
       case "end":
-        await endPi(this);
-        countCost(this);
+        await this.#step("Ending its Pi", () => endPi(this));
+        await this.#step("Counting its cost", () => countCost(this));
         return this.dispatch({ type: "ended" });
       case "part":
-        await this.worktree.refresh();
-        await this.link.close();
-        await this.lease.release(isRetired(this.machine.record) ? "retired" : "released");
+        await this.#step("Looking at its worktree", () => this.worktree.refresh());
+        await this.#step("Leaving its mesh", () => this.link.close());
+        await this.#step("Releasing its lease", () =>
+          this.lease.release(isRetired(this.machine.record) ? "retired" : "released"),
+        );
         // Its last count of unread mail is all that `status` will have.
         this.writer.save();
         return this.dispatch({ type: "parted" });
       case "remove":
-        await this.worktree.release();
-        this.desk.close();
-        await this.link.deleteInbox(this.machine.record.settings);
+        await this.#step("Removing its worktree", () => this.worktree.release());
+        await this.#step("Ending its tasks", () => this.desk.close());
+        await this.#step("Deleting its inbox", () => this.link.deleteInbox(this.machine.record.settings));
         await this.writer.close();
-        await attempt(() => removeSeatFiles(this.paths)).catch(
-          (error: unknown) => (this.writer.problem = problemOf(error)),
+        await attempt(() => removeSeat(this.host.store, this.machine.record.id)).catch(
+          (error: unknown) => (this.notRemoved = problemOf(error)),
         );
         return this.dispatch({ type: "removed" });
+    }
+  }
+
+  /** The machine waits for the end of each effect, so a step that fails is reported and the next one follows. */
+  async #step(what: string, work: () => unknown): Promise<void> {
+    try {
+      await work();
+    } catch (error) {
+      const text = `${what} failed: ${describe(error)}`;
+      this.warnings.set(what, text);
+      this.emit({ type: "warning", data: { text } });
     }
   }
 

@@ -70,7 +70,7 @@ export class Seat {
 
   status(): SeatView {
     const runner = this.#runner;
-    const { machine, run, link, warnings, writer, host } = runner;
+    const { machine, run, link, warnings, host } = runner;
     const { name } = machine.phase;
     return {
       // Policies ask often, and seldom for this.
@@ -80,7 +80,10 @@ export class Seat {
           run,
           mailbox: link.mailbox,
           worktree: runner.worktree.last,
-          warnings: [...warnings.values(), writer.problem],
+          warnings: [
+            ...warnings.values(),
+            host.store.problem && `The seat's record cannot be saved: ${host.store.problem.message}`,
+          ],
         };
         return statusOf(host.home, runner.record, { ...live, taskProblem: runner.desk.problem });
       },

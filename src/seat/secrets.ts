@@ -1,21 +1,14 @@
 import type { Settings } from "../api/seat-record.ts";
-import { hasCode } from "../base/errors.ts";
-import { ifReadableNow } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import { learnEnvSecrets, learnMeshSecrets } from "../config/secrets.ts";
-import { readEnv } from "./env-store.ts";
+import { readableEnv } from "./env-store.ts";
 import { readSeats, seatIds, type SeatPaths, seatPaths } from "./store.ts";
 
 /** From now on this process masks what the seat was given. */
 export function learnSeatSecrets(home: Home, paths: SeatPaths, settings: Settings): void {
   learnMeshSecrets(home, settings.spec.mesh);
-  try {
-    const env = ifReadableNow(() => readEnv(paths.env, settings.envId));
-    if (env) learnEnvSecrets(env);
-  } catch (error) {
-    // The seat's start reports this.
-    if (!hasCode(error, "damaged_record", "newer_format")) throw error;
-  }
+  const env = readableEnv(paths.env, settings.envId);
+  if (env) learnEnvSecrets(env);
 }
 
 /** One seat can print the secrets of another. `status` reports the records that cannot be read. */

@@ -1,4 +1,4 @@
-import { existsSync, realpathSync, rmSync } from "node:fs";
+import { realpathSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { adviceText, withSeatRef } from "../api/command-line.ts";
 import { Failure, problemOf } from "../api/errors.ts";
@@ -6,26 +6,26 @@ import { describeMesh } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { adviceOf, isRetired, SeatRecord } from "../api/seat-record.ts";
 import { digest } from "../base/digest.ts";
-import { describe, type Warn } from "../base/errors.ts";
-import { ifPresent, listFolder } from "../base/files.ts";
+import { describe, hasCode, type Warn } from "../base/errors.ts";
+import { ifPresent, isFolder } from "../base/files.ts";
 import { didYouMean } from "../base/near-words.ts";
-import { DamagedRecord, type Format, readRecord } from "../base/records.ts";
+import { encodeRecord, type Format, parseRecord } from "../base/records.ts";
 import { shellLine } from "../base/shell.ts";
 import type { Home } from "../config/home.ts";
-import { unlessShortage } from "../pi/shortage.ts";
+import { sumOf } from "../store/spending.ts";
+import { databaseOf, Store } from "../store/store.ts";
 import { eraseEnvs } from "./env-store.ts";
 import { meantIn, refAmong } from "./namesakes.ts";
 
 export interface SeatPaths {
   folder: string;
-  record: string;
+
   env: string;
   session: (sessionId: string) => string;
   persona: string;
   findings: string;
-  spool: string;
+
   bodies: string;
-  lock: string;
   pipes: string;
   visitLock: string;
   visited: string;
@@ -38,40 +38,48 @@ export function seatPaths(home: Home, id: string): SeatPaths {
   const inside = (name: string): string => `${folder}/${name}`;
   return {
     folder,
-    record: inside("seat.json"),
+
     env: inside("env.json"),
     session: (sessionId) => inside(`session-${sessionId}.jsonl`),
     persona: inside("persona.md"),
     findings: inside("findings.json"),
-    spool: inside("spool.jsonl"),
+
     bodies: inside("bodies"),
     pipes: inside("pipes"),
     visitLock: inside("visit.lock"),
     visited: inside("visited"),
-    lock: inside("foreground.lock"),
   };
 }
 
 /** Ids sort by name and then by age. */
 export function seatIds(home: Home): string[] {
-  return listFolder(home.seats).sort();
+  return (databaseOf(home)?.rows("SELECT id FROM seats ORDER BY id") ?? []).map(({ id }) => String(id));
 }
 
 export function readSeat(home: Home, id: string): SeatRecord | undefined {
+  const [row] =
+    databaseOf(home)?.rows(`SELECT body, ${sumOf("seat_id", "seats.id")} AS usd FROM seats WHERE id = ?`, id) ?? [];
   try {
-    const record = readRecord(seatPaths(home, id).record, SEAT_FORMAT);
-    // The folder decides, in case a person has copied one.
-    return record && { ...record, id };
+    return row && { ...parseRecord("Its record", SEAT_FORMAT, String(row.body)), id, costUsd: Number(row.usd) };
   } catch (cause) {
-    if (!(cause instanceof DamagedRecord)) throw cause;
-    const fix = {
-      lead: "Restore that file, or delete the seat with:",
-      command: "retire",
-      args: [id],
-      flags: ["--purge"],
-    };
-    throw new Failure("damaged_record", `The seat ${id} cannot run. ${cause.damage}`, { cause, fix });
+    if (!hasCode(cause, "damaged_record")) throw cause;
+    const fix = { lead: "Delete the seat with:", command: "retire", args: [id], flags: ["--purge"] };
+    const files = seatPaths(home, id).folder;
+    throw new Failure(
+      "damaged_record",
+      `The seat ${id} cannot run, because its record is damaged. Its sessions are in ${files}. `,
+      { cause, fix },
+    );
   }
+}
+
+/** Its cost is the sum of its spending, and is not stored a second time. */
+export function writeSeat(store: Store, record: SeatRecord): void {
+  store.run(
+    "INSERT OR REPLACE INTO seats VALUES (?, ?)",
+    record.id,
+    encodeRecord(SEAT_FORMAT, { ...record, costUsd: 0 }),
+  );
 }
 
 /** One unreadable record must not take the other seats down with it. */
@@ -105,18 +113,27 @@ export function readHome(
 }
 
 /** The ids of the seats that have had a name, oldest first. */
-export function idsNamed(home: Home, name: string, ids: readonly string[] = seatIds(home)): string[] {
-  const prefix = idPrefix(name);
-  return ids.filter((id) => id.startsWith(prefix) && existsSync(seatPaths(home, id).record));
+export function idsNamed(home: Home, name: string): string[] {
+  return idsStarting(home, idPrefix(name));
+}
+
+function idsStarting(home: Home, prefix: string): string[] {
+  const rows = databaseOf(home)?.rows(
+    "SELECT id FROM seats WHERE id >= ? AND id < ? ORDER BY id",
+    prefix,
+    `${prefix}~`,
+  );
+  return (rows ?? []).map(({ id }) => String(id));
 }
 
 /** The seat that a name, a `SPACE/NAME` or an id means in a folder, whether or not its record can be read. */
 function findSeatId(home: Home, given: string, cwd?: string): string | undefined {
-  const ids = seatIds(home);
-  if (ids.includes(given)) return given;
+  // A folder whose record is lost can still be named, in order to purge it.
+  if (idsStarting(home, given)[0] === given || (/^[\w-]+$/.test(given) && isFolder(seatPaths(home, given).folder)))
+    return given;
   const cut = given.lastIndexOf("/");
   const space = cut === -1 ? undefined : given.slice(0, cut);
-  const named = idsNamed(home, given.slice(cut + 1), ids);
+  const named = idsNamed(home, given.slice(cut + 1));
   if (named.length <= 1 && space === undefined) return named[0];
   const namesakes = readSeats(home, named, () => undefined);
   const meant = meantIn(cwd && realFolder(cwd), namesakes, space);
@@ -149,21 +166,9 @@ export function requireSeat(home: Home, given: string, cwd: string): SeatRecord 
 
 /** The word by which a command names this seat, in whatever folder it is run. */
 export function refOf(home: Home, record: SeatRecord): string {
-  try {
-    return shortestRef(home, record);
-  } catch (error) {
-    // A daemon that is out of descriptors must still say so, and the id is always right.
-    return unlessShortage(error) ?? record.id;
-  }
-}
-
-function shortestRef(home: Home, record: SeatRecord): string {
-  const { ids, records } = censusOf(home);
-  const prefix = prefixOf(record.id);
-  const named = ids.get(prefix) ?? [];
+  const named = idsStarting(home, prefixOf(record.id));
   if (named.every((id) => id === record.id)) return record.settings.spec.name;
-  const namesakes = records.get(prefix) ?? readSeats(home, named, () => undefined);
-  records.set(prefix, namesakes);
+  const namesakes = readSeats(home, named, () => undefined);
   if (named.at(-1) !== namesakes.at(-1)?.id && named.at(-1) !== record.id) return record.id;
   return refAmong(
     record,
@@ -171,25 +176,19 @@ function shortestRef(home: Home, record: SeatRecord): string {
   );
 }
 
-/** Lasts only until the running code returns, so that the status of a thousand seats lists their folder once. */
-let census: { home: Home; ids: Map<string, string[]>; records: Map<string, SeatRecord[]> } | undefined;
-
-function censusOf(home: Home): NonNullable<typeof census> {
-  if (census?.home.root === home.root) return census;
-  queueMicrotask(() => (census = undefined));
-  return (census = { home, ids: Map.groupBy(seatIds(home), prefixOf), records: new Map() });
-}
-
 export function realFolder(path: string): string {
   return ifPresent(() => realpathSync(path)) ?? path;
 }
 
 /** The secrets go first and the record last, so that whatever a crash leaves is found and finished. */
-export function removeSeatFiles({ folder, env, record }: SeatPaths): void {
+export function removeSeat(store: Store, id: string): void {
+  const { folder, env } = seatPaths(store.home, id);
   eraseEnvs(env);
-  for (const path of listFolder(folder).map((name) => `${folder}/${name}`))
-    if (path !== record) rmSync(path, { recursive: true, force: true });
   rmSync(folder, { recursive: true, force: true });
+  store.change(() => {
+    store.run("DELETE FROM mail WHERE seat_id = ?", id);
+    store.run("DELETE FROM seats WHERE id = ?", id);
+  });
 }
 
 /** Names are matched without case on the mesh, so they are here too. */

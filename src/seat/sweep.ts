@@ -3,7 +3,6 @@ import type { SeatRecord } from "../api/seat-record.ts";
 import type { Home } from "../config/home.ts";
 import { TOOL_GRACE_MS } from "../pi/jobs.ts";
 import { markFor, reap, reapEach, SEAT_MARKER, type Sweep } from "../pi/process-tree.ts";
-import { relieveGuards } from "./guard.ts";
 import { type SeatPaths, seatPaths } from "./store.ts";
 
 /** Hears what a sweep ended. Such a seat has no runner that could tell of it. */
@@ -11,10 +10,6 @@ export type SweepLog = (record: SeatRecord, event: SeatEvent) => void;
 
 /** Ends whatever these seats have left running, in one scan. */
 export async function sweepSeats(home: Home, records: readonly SeatRecord[], log: SweepLog): Promise<void> {
-  await relieveGuards(
-    home,
-    records.map(({ id }) => id),
-  );
   const byMark = new Map(records.map((record) => [markFor(seatPaths(home, record.id).folder), record]));
   const sweeps = await reapEach(SEAT_MARKER, byMark.keys(), TOOL_GRACE_MS);
   for (const [mark, record] of byMark) for (const event of sweepEvents(sweeps.get(mark))) log(record, event);

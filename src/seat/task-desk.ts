@@ -1,11 +1,11 @@
 import { join } from "node:path";
+import type { SeatEvent } from "../api/events.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { isRetired, type Settings } from "../api/seat-record.ts";
-import type { SeatEvent } from "../api/events.ts";
 import type { Home } from "../config/home.ts";
-import { operatorTest } from "../config/operator-identity.ts";
 import { markFor } from "../pi/process-tree.ts";
+import { operatorTest } from "../store/operator.ts";
 import type { Check } from "../tasks/check.ts";
 import type { Claims } from "../tasks/claims.ts";
 import { TaskDesk } from "../tasks/desk.ts";

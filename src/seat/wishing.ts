@@ -40,6 +40,7 @@ export async function fulfilled(seat: SeatRunner, goal: Goal): Promise<void> {
   const { record, rejection } = seat.machine;
   const { wish: last } = record;
   await seat.writer.saved();
+  if (seat.notRemoved) throw new Failure(seat.notRemoved.code, seat.notRemoved.message);
   if (!satisfies(last.goal, goal)) throw refusalOf(last);
   if (record.met < generation)
     throw new Failure("daemon_lost", "The supervisor is going down. The next one will finish this.");

@@ -4,7 +4,7 @@ import { hasOpenWish, isRetired } from "../api/seat-record.ts";
 import type { Home } from "../config/home.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { SeatWorktree } from "../worktree/seat-worktree.ts";
-import { readEnv } from "./env-store.ts";
+import { readableEnv, readEnv } from "./env-store.ts";
 import type { Machine } from "./machine-types.ts";
 import { readSeat, type SeatPaths } from "./store.ts";
 
@@ -21,7 +21,9 @@ export function openWorktree(seat: Owner): SeatWorktree {
     folder: seat.paths.folder,
     record: () => seat.machine.record,
     // A retired seat has no environment, and git is still needed to purge it.
-    envOf: ({ envId }) => readEnv(seat.paths.env, envId) ?? captureEnv(process.env),
+    envOf: ({ envId }) =>
+      (isRetired(seat.machine.record) ? readableEnv(seat.paths.env, envId) : readEnv(seat.paths.env, envId)) ??
+      captureEnv(process.env),
     isInService: (id) => {
       const record = readSeat(seat.host.home, id);
       return record !== undefined && (!isRetired(record) || hasOpenWish(record));

@@ -1,31 +1,36 @@
+import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
+import pLimit from "p-limit";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { isRetired, needsSupervisor, type SeatRecord } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
-import type { Unlock } from "../base/lock.ts";
+import { attempt, hasCode } from "../base/errors.ts";
 import type { Home } from "../config/home.ts";
 import { Sites } from "../hosts/sites.ts";
 import { JournalWriter } from "../journal/writer.ts";
 import { hasPi } from "../pi/pipes.ts";
 import { PiStarter } from "../pi/starter.ts";
-import { Guard } from "../seat/guard.ts";
-import { claimSeat, sweepIfAbandoned } from "../seat/name-claim.ts";
+import { storeEnv } from "../seat/env-store.ts";
+import { addSeat, type NewSeat, refuseTakenName } from "../seat/name-claim.ts";
+import { findEarlierLife, mayBeRevived, revived } from "../seat/revival.ts";
 import { type Found, Seat, type SeatHost } from "../seat/seat.ts";
 import { learnHomeSecrets } from "../seat/secrets.ts";
-import { readSeat, readSeats, seatIds, seatPaths } from "../seat/store.ts";
-import { type SweepLog, sweepSeats } from "../seat/sweep.ts";
+import { readSeat, readSeats, removeSeat, seatIds, seatPaths, writeSeat } from "../seat/store.ts";
+import { sweepRemoved, sweepSeats } from "../seat/sweep.ts";
 import { hasVisitor } from "../seat/visit.ts";
+import { Spending } from "../store/spending.ts";
+import { Store } from "../store/store.ts";
 import { TaskHub } from "../tasks/hub.ts";
-import { Periods } from "./periods.ts";
 import { costCap } from "./policies/cost-cap.ts";
 import { useFallbackModel } from "./policies/fallback-model.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
-import { Notifier } from "./policies/notify.ts";
 import { boundAwake } from "./policies/max-awake.ts";
+import { Notifier } from "./policies/notify.ts";
 import { followPersonas } from "./policies/persona.ts";
-import { logFailure, type Policy } from "./policies/policy.ts";
+import type { Policy } from "./policies/policy.ts";
 import { shareProviderWaits } from "./policies/provider-waits.ts";
 import { renewOutdated } from "./policies/renew.ts";
 import { sleepWhenIdle } from "./policies/sleep.ts";
@@ -34,66 +39,68 @@ import { keepTeamLimits, warnOfNoPrice } from "./policies/team-limits.ts";
 import { MeshTeller } from "./policies/tell-mesh.ts";
 import { resumeAfterVisit } from "./policies/visits.ts";
 import { inStartQueue } from "./start-queue.ts";
-import { storedWaits } from "./stored-waits.ts";
 
-/** The seats that one process runs: all of a home's in the daemon, and one in the foreground. */
+// A new seat's files are written synchronously, so hundreds in a row would keep every seat from hearing its broker.
+const oneAtATime = pLimit(1);
+
+/** All the seats of a home, and the policies that act on them. */
 export class Supervisor {
   readonly home: Home;
+  readonly store: Store;
+  readonly tasks: TaskHub;
+  readonly spending: Spending;
   readonly journal: JournalWriter;
   readonly notifier: Notifier;
-  readonly periods: Periods;
   readonly #host: SeatHost;
   readonly #teller: MeshTeller;
-  readonly #foreground: boolean;
-  /** Only where Pis do not outlive this process. */
-  readonly #guard: Guard | undefined;
   readonly #seats = new Map<string, Seat>();
   readonly #listeners: Set<Policy>;
-  readonly #locks: Unlock[] = [];
-  /** The seats that this process is creating. One has no id until it has its name. */
-  readonly #claims = new Set<{ id?: string }>();
-  readonly #logSweep: SweepLog = ({ id, settings }, event) => this.journal.append(id, settings.spec.name, event);
-  #unreadable: string[] = [];
-  #adopting: Promise<void> | undefined;
+  /** Why each stored seat that it does not have cannot be read. */
+  readonly #unreadable = new Map<string, string>();
   #closed = false;
 
-  constructor(host: Omit<SeatHost, "inStartQueue" | "tasks" | "sites" | "starter">, foreground: boolean) {
-    this.home = host.home;
-    learnHomeSecrets(host.home);
-    this.journal = new JournalWriter(host.home);
-    this.notifier = new Notifier(host.home);
-    const starter = new PiStarter(foreground ? undefined : { pipes: host.sweeper && join(host.home.root, "spare") });
-    const sites = new Sites(host.home, host.localConnection, foreground);
-    this.#host = { ...host, inStartQueue, starter, tasks: new TaskHub(host.home.tasks), sites };
-    this.#teller = new MeshTeller(sites, this.#host.tasks, () => this.seats());
-    this.periods = new Periods(host.home);
-    this.#foreground = foreground;
-    this.#guard = host.sweeper ? undefined : new Guard(host.home);
+  constructor(
+    host: Omit<SeatHost, "inStartQueue" | "tasks" | "spending" | "sites" | "starter">,
+    onJournal: () => void,
+  ) {
+    const { home, store } = host;
+    const seats = (): Seat[] => this.seats();
+    learnHomeSecrets(home);
+    this.home = home;
+    this.store = store;
+    this.tasks = new TaskHub(store);
+    this.spending = new Spending(store);
+    this.journal = new JournalWriter(home, onJournal);
+    this.notifier = new Notifier(this.tasks);
+    const starter = new PiStarter({ pipes: host.sweeper && join(home.root, "spare") });
+    const sites = new Sites(home, host.localConnection);
+    this.#host = { ...host, inStartQueue, starter, tasks: this.tasks, spending: this.spending, sites };
+    this.#teller = new MeshTeller(sites, this.tasks, seats);
     this.#listeners = new Set([
       costCap,
-      keepTeamLimits(this.periods, () => this.seats()),
-      warnOfNoPrice(this.periods),
-      boundAwake(host.home, this.periods, () => this.seats()),
+      keepTeamLimits(store, this.spending, seats),
+      warnOfNoPrice(this.spending),
+      boundAwake(home, this.spending, seats),
       (event, seat) => this.notifier.hear(event, seat),
       (event, seat) => this.#teller.hear(event, seat),
-      sleepWhenIdle(host.home),
-      watchSurroundings(host.home),
+      sleepWhenIdle(home),
+      watchSurroundings(home),
       forgiveCrashes(),
       useFallbackModel(),
       followPersonas(),
-      ({ type }, seat) => type === "seat.wish" && resumeAfterVisit(host.home, seat),
-      renewOutdated(host.home),
-      shareProviderWaits(() => this.seats(), foreground ? undefined : storedWaits(host.home)),
+      ({ type }, seat) => type === "seat.wish" && resumeAfterVisit(home, seat),
+      renewOutdated(home),
+      shareProviderWaits(seats, store),
     ]);
   }
 
   get hasWork(): boolean {
-    return this.#claims.size > 0 || this.#seats.values().some((seat) => needsSupervisor(seat.status().record));
+    return this.#seats.values().some((seat) => needsSupervisor(seat.status().record));
   }
 
   /** What is wrong beside the seats. */
   get problems(): string[] {
-    return [...this.#unreadable, ...[this.journal, this.notifier].flatMap(({ problem }) => problem ?? [])];
+    return [...this.#unreadable.values(), ...[this.journal, this.notifier].flatMap(({ problem }) => problem ?? [])];
   }
 
   seats(): Seat[] {
@@ -106,65 +113,86 @@ export class Supervisor {
     return () => this.#listeners.delete(listener);
   }
 
-  /** Throws for a seat whose record is damaged. */
-  async find(id: string): Promise<Seat | undefined> {
-    this.#letGoOfRevived();
-    if (!this.#seats.has(id) && readSeat(this.home, id)) await this.adopt();
+  find(id: string): Seat | undefined {
     return this.#seats.get(id);
   }
 
-  async require(id: string): Promise<Seat> {
-    const seat = await this.find(id);
+  require(id: string): Seat {
+    const seat = this.#seats.get(id);
     if (seat) return seat;
-    const look = commandLine("status", [], ["--all"]);
-    throw new Failure(
-      "no_such_seat",
-      `That seat has just been removed, or its foreground process is ending. See ${look}.`,
+    // It throws for a record that is damaged.
+    readSeat(this.home, id);
+    throw new Failure("no_such_seat", `That seat has just been removed. See ${commandLine("status", [], ["--all"])}.`);
+  }
+
+  /** Takes in the stored seats. The Pis that have outlived the last daemon are taken over, and all else is ended. */
+  async adopt(ids: string[] = seatIds(this.home)): Promise<void> {
+    const { home } = this;
+    const records = ids.flatMap((id) => readSeats(home, [id], (problem) => this.#unreadable.set(id, problem)));
+    const { withPi = [], withoutPi = [] } = Object.groupBy(records, ({ id }) =>
+      hasPi(seatPaths(home, id).pipes) ? "withPi" : "withoutPi",
     );
+    for (const record of withPi) this.#add(record, "withPi");
+    const unattended = withoutPi.filter(({ id }) => !hasVisitor(seatPaths(home, id)));
+    if (unattended.length > 0)
+      await sweepSeats(home, unattended, ({ id, settings }, event) =>
+        this.journal.append(id, settings.spec.name, event),
+      );
+    for (const record of withoutPi) this.#add(record, "withoutPi");
   }
 
-  /** Takes in the stored seats that nobody runs: all of them at start-up, and later those whose foreground process ended. */
-  adopt(): Promise<void> {
-    if (this.#foreground || this.#closed) return Promise.resolve();
-    return (this.#adopting ??= this.#adoptStored().finally(() => (this.#adopting = undefined)));
-  }
-
-  /** Lets go of those of these seats that it has, which must be at rest, and takes in the files that `work` leaves. */
-  async replace(ids: readonly string[], work: () => Promise<void>): Promise<void> {
-    const claims = ids.map((id) => ({ id }));
-    for (const claim of claims) this.#claims.add(claim);
+  /** Lets go of those of these seats that it has, which must be at rest, and takes in the records that `work` leaves. */
+  async replace(ids: string[], work: () => void | Promise<void>): Promise<void> {
     try {
       await Promise.all(ids.flatMap((id) => this.#seats.get(id)?.send({ type: "leave", isHomeGone: false }) ?? []));
       await work();
     } finally {
       // The steps of their tasks are history, which they must not hear as news.
-      this.#host.tasks.tell();
+      this.tasks.tell();
       for (const id of ids) this.#seats.delete(id);
-      await this.#adopting;
-      for (const claim of claims) this.#claims.delete(claim);
-      await this.adopt();
+      await this.adopt(ids);
     }
   }
 
   /** Resolves once the seat has started. With a `twin` that has just passed every check, it begins asleep. */
-  async create(request: SpawnRequest, twin?: Seat): Promise<Seat> {
-    this.#refuseSharedIdentity(request);
-    const claim: { id?: string } = {};
-    this.#claims.add(claim);
-    try {
-      const { record, unlock } = await claimSeat(this.home, request, {
-        foreground: this.#foreground,
-        provedModel: twin?.status().record.model,
-        onId: (id) => (claim.id = id),
-        onSwept: this.#logSweep,
-      });
-      if (unlock) this.#locks.push(unlock);
-      const seat = this.#add(record, this.#closed ? "withoutPi" : "new");
-      await seat.send({ type: "begin" });
-      return seat;
-    } finally {
-      this.#claims.delete(claim);
-    }
+  async start(request: SpawnRequest, twin?: Seat): Promise<Seat> {
+    const seat = await this.create(request, { provedModel: twin?.status().record.model });
+    await seat.send({ type: "begin" });
+    return seat;
+  }
+
+  /** Gives a seat whose first start is under way. A launcher that gives an identity again gets the seat that had it. */
+  create(request: SpawnRequest, how: NewSeat): Promise<Seat> {
+    return oneAtATime(async () => {
+      await setImmediate();
+      const { home, store } = this;
+      const { callerPid } = how;
+      if (this.#closed) throw new Failure("daemon_lost", "The supervisor is going down. Try again.");
+      this.#refuseSharedIdentity(request);
+      store.flush();
+      refuseTakenName(home, request);
+      const earlier = findEarlierLife(home, request);
+      if (callerPid === undefined || !earlier || !mayBeRevived(earlier, request))
+        return this.#add(addSeat(store, request, how), "new");
+      const envId = (): string => storeEnv(seatPaths(home, earlier.id).env, request.env);
+      await this.replace([earlier.id], () => writeSeat(store, revived(earlier, request, envId(), callerPid)));
+      return this.require(earlier.id);
+    });
+  }
+
+  /** Deletes a seat whose record is lost or damaged, and ends what ran from it. Returns whether it was such a seat. */
+  async removeUnreadable(id: string): Promise<boolean> {
+    const paths = seatPaths(this.home, id);
+    if (this.#seats.has(id) || !(this.#unreadable.has(id) || existsSync(paths.folder))) return false;
+    // A seat of a newer cotal-pi is no damaged one.
+    await attempt(() => readSeat(this.home, id)).catch(
+      (error: unknown) => hasCode(error, "damaged_record") || Promise.reject(error),
+    );
+    await sweepRemoved(paths);
+    removeSeat(this.store, id);
+    this.#unreadable.delete(id);
+    this.journal.erase(id);
+    return true;
   }
 
   /** Ends every Pi and leaves the wishes as they are, so that the next supervisor brings the seats back. */
@@ -175,11 +203,9 @@ export class Supervisor {
     const told = Promise.all([this.notifier.close(), this.#host.starter.close()]);
     await Promise.all(this.seats().map((seat) => seat.send({ type: "leave", isHomeGone })));
     await this.#teller.close();
-    this.#host.tasks.close();
-    await this.#guard?.dismiss();
+    this.tasks.close();
     await told;
     this.journal.close();
-    for (const unlock of this.#locks.splice(0)) unlock();
   }
 
   #refuseSharedIdentity({ identity: { actor, lifecycleUid } }: SpawnRequest): void {
@@ -194,41 +220,7 @@ export class Supervisor {
       );
   }
 
-  /** A launcher revives a retired seat in a process of its own, and what we have of that seat is then out of date. */
-  #letGoOfRevived(): void {
-    if (this.#foreground) return;
-    for (const seat of this.#seats.values()) {
-      const { record, isAtRest } = seat.status();
-      if (!record.settings.spec.launcher || !isAtRest || !isRetired(record)) continue;
-      const [stored] = readSeats(this.home, [seat.id], logFailure);
-      if (!stored || stored.wish.generation <= record.wish.generation) continue;
-      this.#seats.delete(seat.id);
-      seat.send({ type: "leave", isHomeGone: false }).catch(logFailure);
-    }
-  }
-
-  async #adoptStored(): Promise<void> {
-    const { home } = this;
-    this.#letGoOfRevived();
-    const claimed = new Set(this.#claims.values().map(({ id }) => id));
-    const unknown = seatIds(home).filter((id) => !this.#seats.has(id) && !claimed.has(id));
-    this.#unreadable = [];
-    const stored = readSeats(home, unknown, (problem) => this.#unreadable.push(problem));
-    const swept = await Promise.all(
-      stored.map(async (record) => (record.foreground ? sweepIfAbandoned(home, record, this.#logSweep) : record)),
-    );
-    const records = swept.flatMap((record) => (record && !record.foreground ? record : []));
-    const { withPi = [], withoutPi = [] } = Object.groupBy(records, ({ id }) =>
-      hasPi(seatPaths(home, id).pipes) ? "withPi" : "withoutPi",
-    );
-    for (const record of withPi) this.#add(record, "withPi");
-    const unattended = withoutPi.filter(({ id }) => !hasVisitor(seatPaths(home, id)));
-    if (unattended.length > 0) await sweepSeats(home, unattended, this.#logSweep);
-    for (const record of withoutPi) this.#add(record, "withoutPi");
-  }
-
   #add(record: SeatRecord, found: Found): Seat {
-    this.#guard?.cover(record.id);
     const seat = new Seat(record, found, this.#host, (event, source) => this.#onEvent(event, source));
     this.#seats.set(seat.id, seat);
     // A seat that is found at rest has no event to tell of that.

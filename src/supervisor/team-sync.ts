@@ -24,19 +24,16 @@ const fewAtATime = pLimit(16);
 /** Makes the seats of one team file match it, and touches no other seat. */
 export function syncTeam(supervisor: Supervisor, team: Team, flags: TeamLimits): Promise<SeatOutcome[]> {
   return oneAtATime(async () => {
-    await supervisor.adopt();
     const known = supervisor.seats().map((seat) => seat.status().record);
     const { records, unreadable } = readHome(supervisor.home, known);
     const { listed, surplus } = matchTeam(team, records, unreadable);
-    const last = supervisor.periods.of(team.path);
+    const last = supervisor.spending.periodOf(team.path);
     const period = periodAfterUp(last, team.path, team.limits, flags, Date.now());
-    if (last || hasLimits(period.limits) || hasLimits(period.declared)) supervisor.periods.set(period);
+    if (last || hasLimits(period.limits) || hasLimits(period.declared)) supervisor.spending.setPeriod(period);
     const actors = new Set(team.groups.map(({ request }) => request.identity.actor));
     const retired = await Promise.all(
       surplus.map(({ id, settings }) =>
-        outcomeOf(settings.spec.name, async () =>
-          retire(await supervisor.require(id), actors.has(settings.identity.actor)),
-        ),
+        outcomeOf(settings.spec.name, async () => retire(supervisor.require(id), actors.has(settings.identity.actor))),
       ),
     );
     const synced = await Promise.all(team.groups.map((group) => syncGroup(supervisor, group, listed)));
@@ -47,9 +44,11 @@ export function syncTeam(supervisor: Supervisor, team: Team, flags: TeamLimits):
 /** Which stopped seats an `up` starts beside its team. */
 export type Resume = "all" | "teamless" | "none";
 
-export function isResumedBy(resume: Resume, { wish, settings }: SeatRecord): boolean {
+export function isResumedBy(resume: Resume, { wish, settings, foreground }: SeatRecord): boolean {
   return (
-    wish.goal === "stop" && (resume === "all" || (resume === "teamless" && wish.by === "down" && !settings.spec.team))
+    !foreground &&
+    wish.goal === "stop" &&
+    (resume === "all" || (resume === "teamless" && wish.by === "down" && !settings.spec.team))
   );
 }
 
@@ -78,21 +77,21 @@ function syncGroup(
   let first: Promise<Seat> | undefined;
   // The first new seat of a group stands for the rest: if it cannot start, neither can they.
   const create = async (own: SpawnRequest): Promise<Seat> => {
-    if (!first) return (first = supervisor.create(own));
+    if (!first) return (first = supervisor.start(own));
     const twin = await first;
-    return canBeginAsleep ? fewAtATime(() => supervisor.create(own, twin)) : supervisor.create(own);
+    return canBeginAsleep ? fewAtATime(() => supervisor.start(own, twin)) : supervisor.start(own);
   };
   const syncSeat = async (name: string): Promise<Action> => {
     const [record, own] = [listed.get(name), { ...request, spec: { ...request.spec, name } }];
     if (record instanceof Failure) throw record;
     if (!record) return create(own).then(() => "started");
-    return (await supervisor.require(record.id)).send({ type: "sync", request: own });
+    return supervisor.require(record.id).send({ type: "sync", request: own });
   };
   const withCaps = async (name: string): Promise<SeatOutcome> => {
     const outcome = await outcomeOf(name, () => syncSeat(name));
     const before = listed.get(name);
     if (outcome.detail || !before || before instanceof Failure) return outcome;
-    const record = (await supervisor.find(before.id))?.status().record;
+    const record = supervisor.find(before.id)?.status().record;
     return { ...outcome, detail: record && keptCaps(record.overruled, record.settings.spec.limits) };
   };
   return Promise.all(names.map(withCaps));

@@ -1,7 +1,7 @@
 import { DIALOG_TIMED_OUT } from "../api/dialog.ts";
 import type { SeatEvent } from "../api/events.ts";
-import { type Holder, type TaskRecord, type TaskStep } from "../api/task.ts";
-import { describe, inBackground } from "../base/errors.ts";
+import type { Holder, TaskRecord, TaskStep } from "../api/task.ts";
+import { inBackground } from "../base/errors.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { type Check, sweepCheck, type Verdict } from "./check.ts";
 import { Checker, roundOf } from "./checker.ts";
@@ -10,11 +10,10 @@ import { noteCommits } from "./commits.ts";
 import type { TaskHub } from "./hub.ts";
 import { Keeper, problemWith, RETRY_MS } from "./keeper.ts";
 import { mailKeyOf } from "./machine.ts";
-import { isFinalRefusal, maySend } from "./outbox.ts";
+import { outlookOf } from "./outlook.ts";
 import type { TaskStore } from "./store.ts";
 import { inFocus, isInHand, type Post } from "./task-mail.ts";
 import { keepUp, leave, offerOrphan } from "./upkeep.ts";
-import { outlookOf } from "./outlook.ts";
 
 const MAX_SAID_CHARS = 2000;
 
@@ -75,6 +74,12 @@ export class TaskDesk {
     return claims.areInForce && this.#inHand.some((task) => claims.isInDoubt(task));
   }
 
+  /** The tasks that the turn under way is about. */
+  get focus(): string[] {
+    if (this.#due) this.#catchUp();
+    return this.#focus;
+  }
+
   /** Has it look at everything again. */
   refresh(): void {
     this.#changed();
@@ -90,6 +95,7 @@ export class TaskDesk {
       },
       failed: (error) => this.#failed(error),
       changed: () => this.#changed(),
+      warn: (text) => this.#warn(text),
       showing: (keys) => this.#showing(keys, mailbox),
     });
     this.#open?.keeper.close();
@@ -114,7 +120,7 @@ export class TaskDesk {
     if (type === "seat.state" && this.#checker.isRunning) this.#changed();
     if (type === "dialog.closed" && data.how === DIALOG_TIMED_OUT)
       this.#store((store) => store.addMissedDialog(data.id, seatId, name, data.question));
-    if (type === "worktree.commits" && this.#hub.existing) this.#store((store) => noteCommits(store, seatId, data));
+    if (type === "worktree.commits") this.#store((store) => noteCommits(store, seatId, data));
     if (type !== "cost.spent" && type !== "turn.reply") return;
     if (this.#due) this.#catchUp();
     const [ids, capUsd] = [this.#focus, this.#seat.maxTaskCost()];
@@ -122,8 +128,8 @@ export class TaskDesk {
       type === "turn.reply"
         ? ({ type: "said", seatId, text: data.text.slice(-MAX_SAID_CHARS).toWellFormed() } as const)
         : ({ type: "spent", seatId, usd: data.usd / ids.length, capUsd } as const);
-    const change = event.type === "said" ? "changeLightly" : "change";
-    if (ids.length > 0) this.#store((store) => store[change](() => ids.map((id) => store.apply(id, event))));
+
+    if (ids.length > 0) this.#store((store) => store.change(() => ids.map((id) => store.apply(id, event))));
   }
 
   close(): void {
@@ -163,7 +169,7 @@ export class TaskDesk {
     for (; this.#unstored[0]; this.#unstored.shift()) this.#unstored[0](hub.store);
     const post = this.#open && this.#post(this.#open.mailbox);
     if (post && standing === "present") keepUp(post);
-    const store = hub.existing;
+    const store = hub.store;
     if (!this.#hasSwept && store?.heldBy(me.seatId).some(({ stage }) => stage.name === "checking") && !post)
       inBackground(sweepCheck(this.#seat.checkMark), "Ending an earlier check failed", (text) => this.#warn(text));
     this.#hasSwept = true;
@@ -177,9 +183,7 @@ export class TaskDesk {
     this.#inHand = held.filter((task) => isInHand(task, mailbox));
     this.#setFocus(inFocus(held, mailbox));
     if (keeper.takesRequests) offerOrphan(post);
-    for (const owed of store?.owedBy(me.seatId) ?? [])
-      if (owed.kind === "message" && !keeper.outbox.isSending(owed) && maySend(owed, post))
-        keeper.outbox.send(owed, post).catch((error: unknown) => this.#unsent(owed.taskId, error));
+    keeper.outbox.wake();
     this.#runCheck(held, post, keeper);
     if (mailbox.leaveOut.length > 0) this.#seat.leaveOut(mailbox.leaveOut);
     this.#seat.doubt(this.isInDoubt);
@@ -226,7 +230,7 @@ export class TaskDesk {
   }
 
   #showing(keys: string[], mailbox: Mailbox): void {
-    const held = this.#hub.existing?.heldBy(this.#seat.me().seatId) ?? [];
+    const held = this.#hub.store.heldBy(this.#seat.me().seatId) ?? [];
     this.#setFocus(held.filter(({ unread }) => unread.some((key) => keys.includes(key) || mailbox.inFlight.has(key))));
     this.#hub.tell();
   }
@@ -241,11 +245,6 @@ export class TaskDesk {
   #post(mailbox: Mailbox): Post {
     const { me, mesh, hasCheck, isOperator, claims } = this.#seat;
     return { me: me(), mesh: mesh(), hasCheck: hasCheck(), isOperator, claims, mailbox, hub: this.#hub };
-  }
-
-  #unsent(taskId: string, error: unknown): void {
-    if (isFinalRefusal(error)) this.#warn(`A message about task ${taskId} cannot be sent: ${describe(error)}`);
-    else this.#retryLater();
   }
 
   #failed(error: unknown): void {

@@ -1,5 +1,5 @@
 import { hasClaim, isOpen, type Owed, type TaskRecord } from "../api/task.ts";
-import { describe } from "../base/errors.ts";
+import { describe, type Warn } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
 import { label } from "../mailbox/batch-text.ts";
 import type { Change } from "../mailbox/inbox.ts";
@@ -7,10 +7,11 @@ import type { Arrival } from "../mailbox/intake.ts";
 import type { Mail } from "../mailbox/mail.ts";
 import type { Letter, TaskKeeper } from "../mailbox/task-keeper.ts";
 import type { Sender } from "../mesh/envelope.ts";
-import { Outbox } from "./outbox.ts";
-import { type Counter, handOn, sendLetter } from "./sending.ts";
+import { OutboxSender, readOutbox } from "../store/outbox.ts";
+import { OWED_FORMAT } from "./queries.ts";
+import { type Counter, handOn, maySend, sendLetter } from "./sending.ts";
 import { begin, deferred, screen } from "./taking-in.ts";
-import { asksForOutcome, isInHand, type Post, taskIdOf } from "./task-mail.ts";
+import { asksForOutcome, isInHand, type Post, routeTo, taskIdOf } from "./task-mail.ts";
 
 export const RETRY_MS = 500;
 
@@ -21,6 +22,7 @@ export interface KeeperHost {
   readonly problem: string | undefined;
   failed: (error: unknown) => void;
   changed: () => void;
+  warn: Warn;
   /** This mail is about to be shown. */
   showing: (keys: string[]) => void;
 }
@@ -28,7 +30,7 @@ export interface KeeperHost {
 /** Answers a mailbox's questions about tasks. While the store fails, plain mail flows and all other mail waits. */
 export class Keeper implements TaskKeeper {
   takesRequests = false;
-  readonly outbox = new Outbox();
+  readonly outbox: OutboxSender<Owed>;
   readonly #host: KeeperHost;
   readonly #closed = new AbortController();
   /** The asides that have been shown, each with a key of the batch that it came with. */
@@ -36,6 +38,29 @@ export class Keeper implements TaskKeeper {
 
   constructor(host: KeeperHost) {
     this.#host = host;
+    const { store: tasks } = host.post().hub;
+    this.outbox = new OutboxSender(tasks.store, {
+      next: () => {
+        const post = host.post();
+        return readOutbox(
+          tasks.database,
+          OWED_FORMAT,
+          "sender = ? AND kind = 'message' ORDER BY seq",
+          post.me.seatId,
+        ).find(({ body }) => maySend(body, post));
+      },
+      send: ({ body: { id, to = "", text, replyTo, contextId, part } }) =>
+        host
+          .post()
+          .mailbox.send({ route: routeTo(to), text, replyTo, contextId, task: part }, id)
+          .then(host.changed),
+      onRefused: ({ body: { id, taskId } }, error) => {
+        if (id === taskId) tasks.discard(id);
+        else host.warn(`A message about task ${taskId} cannot be sent: ${describe(error)}`);
+      },
+      firstRetryMs: RETRY_MS,
+      longestRetryMs: RETRY_MS,
+    });
   }
 
   screen(arrival: Arrival): Arrival | Change[] {
@@ -90,7 +115,7 @@ export class Keeper implements TaskKeeper {
     const { hub, me, claims } = this.#host.post();
     if (mail.route.kind !== "anycast" || !claims.areInForce) return true;
     for (const { signal } = this.#closed; !signal.aborted; await pause(RETRY_MS, signal)) {
-      const task = hub.existing?.get(taskIdOf(mail));
+      const task = hub.store.get(taskIdOf(mail));
       if (!task || !hasClaim(task)) return true;
       if (task.holder?.seatId !== me.seatId) return false;
       if (claims.mayTell(task)) return true;
@@ -137,6 +162,7 @@ export class Keeper implements TaskKeeper {
   close(): void {
     this.takesRequests = false;
     this.#closed.abort();
+    this.outbox.stop();
   }
 
   #counter(): Counter {
@@ -145,12 +171,12 @@ export class Keeper implements TaskKeeper {
 
   #held(): TaskRecord[] {
     const { hub, me } = this.#host.post();
-    return hub.existing?.heldBy(me.seatId) ?? [];
+    return hub.store.heldBy(me.seatId) ?? [];
   }
 
   #asides(): Owed[] {
     const { hub, me } = this.#host.post();
-    return hub.existing?.owedBy(me.seatId).filter(({ kind }) => kind === "aside") ?? [];
+    return hub.store.owedBy(me.seatId).filter(({ kind }) => kind === "aside") ?? [];
   }
 
   #guarded<T>(work: () => T): T | undefined {

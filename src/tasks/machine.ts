@@ -230,13 +230,13 @@ export function hasReachedCap({ costUsd }: TaskRecord, capUsd: number): boolean 
   return capUsd > 0 && costUsd >= capUsd;
 }
 
-function spent(before: TaskRecord, { usd, capUsd, seatId }: HolderEvent & { type: "spent" }): Transition {
-  const task = { ...before, costUsd: before.costUsd + usd };
-  if (!hasReachedCap(task, capUsd)) return only(task);
+/** The task's cost has grown by `usd` already. */
+function spent(task: TaskRecord, { usd, capUsd, seatId }: HolderEvent & { type: "spent" }): Transition | undefined {
+  if (!hasReachedCap(task, capUsd)) return undefined;
   const reason = `It cost $${task.costUsd.toFixed(2)}, and one task may cost $${capUsd}.`;
   if (isUndecided(task)) return stop(task, { state: "failed", reason });
   // The outcome stands, but the turn that went on after it is ended, and the model is told why.
-  if (hasReachedCap(before, capUsd) || task.reason !== undefined) return only(task);
+  if (hasReachedCap({ ...task, costUsd: task.costUsd - usd }, capUsd) || task.reason !== undefined) return undefined;
   return owing(only(task), { kind: "aside", seatId, text: words.withdrawn(task, reason) });
 }
 

@@ -1,9 +1,7 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import * as v from "valibot";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
-import { MIGRATIONS, SQL_STEPS } from "../api/migrations.ts";
+import { MIGRATIONS } from "../api/migrations.ts";
 import {
   type Need,
   Owed,
@@ -15,10 +13,14 @@ import {
   type TaskStory,
   type TaskTotals,
 } from "../api/task.ts";
-import { type Database, explained, openDatabase, prepared } from "../base/database.ts";
-import { decodeRecord, type Format } from "../base/records.ts";
-import { iso, needsOf, taskOf } from "./view.ts";
+import type { Database, Value } from "../base/database.ts";
 import { compareText } from "../base/order.ts";
+import { decodeRecord } from "../base/records.ts";
+import type { Home } from "../config/home.ts";
+import { readOutbox } from "../store/outbox.ts";
+import { sumOf } from "../store/spending.ts";
+import { databaseOf } from "../store/store.ts";
+import { iso, needsOf, taskOf } from "./view.ts";
 
 export interface TaskFilter {
   states?: readonly TaskState[];
@@ -28,42 +30,25 @@ export interface TaskFilter {
   limit?: number;
 }
 
-type Value = string | number | null;
-
 export const TASK_FORMAT = { schema: TaskRecord, migrations: MIGRATIONS.task };
 export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
 /** The `until` of an open task, so that one index finds all that was open at or after any time. */
 export const STILL_OPEN = Number.MAX_SAFE_INTEGER;
+const COST = sumOf("task_id", "tasks.id");
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
-export function hasTasks(folder: string): boolean {
-  return existsSync(fileIn(folder));
-}
-
-export function fileIn(folder: string): string {
-  return join(folder, "tasks.db");
-}
-
-/** Reads a home's tasks in one snapshot. A home that has never had any gives `undefined`, and is left as it is. */
-export function readTasks<T>(folder: string, read: (tasks: TaskQueries) => T): T | undefined {
-  if (!hasTasks(folder)) return undefined;
-  const tasks = new TaskQueries(folder);
-  try {
-    tasks.database.exec("BEGIN");
-    return read(tasks);
-  } finally {
-    tasks.close();
-  }
+/** Reads a home's tasks in one snapshot. A home that has no database yet gives `undefined`. */
+export function readTasks<T>(home: Home, read: (tasks: TaskQueries) => T): T | undefined {
+  const database = databaseOf(home);
+  return database?.transaction(() => read(new TaskQueries(database)));
 }
 
 /** All that can be asked of a home's tasks. Each question has an index, so its cost follows the size of its answer. */
 export class TaskQueries {
   readonly database: Database;
-  readonly #path: string;
 
-  constructor(folder: string) {
-    this.#path = fileIn(folder);
-    this.database = openDatabase(this.#path, { steps: SQL_STEPS.tasks, durable: true });
+  constructor(database: Database) {
+    this.database = database;
   }
 
   get(id: string): TaskRecord | undefined {
@@ -94,7 +79,7 @@ export class TaskQueries {
   }
 
   totals(since = 0): TaskTotals {
-    const sql = "SELECT count(*) AS count, total(cost) AS cost FROM tasks WHERE state = ? AND until >= ?";
+    const sql = `SELECT count(*) AS count, total(${COST}) AS cost FROM tasks WHERE state = ? AND until >= ?`;
     const rows = TaskState.options.map((state) => [state, this.#rows(sql, state, since)[0]] as const);
     return {
       counts: Object.fromEntries(rows.map(([state, row]) => [state, Number(row?.count)])) as TaskTotals["counts"],
@@ -149,7 +134,7 @@ export class TaskQueries {
     return [...tasks, ...dialogs].sort((a, b) => compareText(a.at, b.at));
   }
 
-  /** The steps of all tasks, in order. A reader that keeps its place misses none. The folder's bell rings for each. */
+  /** The steps of all tasks, in order. A reader that keeps its place misses none.  */
   stepsAfter(seq: number, limit = 500): TaskStep[] {
     return this.#steps("WHERE seq > ? ORDER BY seq LIMIT ?", seq, limit);
   }
@@ -180,6 +165,13 @@ export class TaskQueries {
     ];
   }
 
+  /** The meshes on which the operator waits for an outcome that may come from outside this home. */
+  meshesAwaitedByOperator(): string[] {
+    const sql =
+      "SELECT DISTINCT body ->> 'mesh' AS mesh FROM tasks WHERE until = ? AND body ->> 'origin' = 'operator' AND (holder IS NULL OR body ->> 'decidedBy' = 'mesh')";
+    return this.#rows(sql, STILL_OPEN).map(({ mesh }) => String(mesh));
+  }
+
   /** The requests that a seat gave back after the broker had let go of them, so that only this store has them. */
   orphansOf(target: string): TaskRecord[] {
     return this.#tasks("WHERE waits_for = ? AND is_delivered = 1 ORDER BY seq", target);
@@ -191,15 +183,14 @@ export class TaskQueries {
   }
 
   owedBy(seatId: string): Owed[] {
-    return this.#decode(OWED_FORMAT, "SELECT body FROM owed WHERE seat_id = ? ORDER BY seq", seatId);
-  }
-
-  close(): void {
-    this.database.close();
+    const owed = readOutbox(this.database, OWED_FORMAT, "sender = ? AND kind <> 'notification' ORDER BY seq", seatId);
+    return owed.map(({ body }) => body);
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    return this.#decode(TASK_FORMAT, `SELECT body FROM tasks ${clauses}`, ...values);
+    return this.#rows(`SELECT body, ${COST} AS costUsd FROM tasks ${clauses}`, ...values).map(({ body, costUsd }) =>
+      decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), costUsd }),
+    );
   }
 
   #steps(clauses: string, ...values: Value[]): TaskStep[] {
@@ -208,15 +199,7 @@ export class TaskQueries {
     );
   }
 
-  #decode<T>(format: Format<T>, sql: string, ...values: Value[]): T[] {
-    return this.#rows(sql, ...values).map(({ body }) => decodeRecord(this.#path, format, JSON.parse(String(body))));
-  }
-
   #rows(sql: string, ...values: Value[]): Record<string, unknown>[] {
-    try {
-      return prepared(this.database, sql).all(...values);
-    } catch (error) {
-      throw explained(this.#path, error);
-    }
+    return this.database.rows(sql, ...values);
   }
 }

@@ -1,17 +1,17 @@
 // What a message from the model does: it hands a task on, answers a question, or replies to the task in hand.
-import { isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
+import { isOpen, openQuestion, Owed, stateOf, type TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { label } from "../mailbox/batch-text.ts";
 import type { Letter } from "../mailbox/task-keeper.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { checkSize } from "../mesh/publish.ts";
+import { isFinalRefusal, OutboxSender } from "../store/outbox.ts";
 import type { TaskEvent } from "./machine.ts";
-import { isFinalRefusal, maySend, type Outbox } from "./outbox.ts";
 import { inFocus, type Post, routeTo, wasStopped } from "./task-mail.ts";
 
 export interface Counter extends Post {
-  outbox: Outbox;
+  outbox: OutboxSender<Owed>;
   /** Runs a change as one transaction, and waits for as long as the store cannot take it. */
   stored: <T>(change: () => T) => Promise<T>;
 }
@@ -23,9 +23,9 @@ const WAIT_FOR_IT = "End your turn when you have nothing else to do: the answer 
 export async function sendLetter(letter: Letter, counter: Counter): Promise<string | undefined> {
   const { id, to, text, outcome, expectReply, thread } = letter;
   const { hub, me, mailbox } = counter;
-  const held = hub.existing?.heldBy(me.seatId) ?? [];
+  const held = hub.store.heldBy(me.seatId) ?? [];
   const task = taskAnswered(letter, held, counter);
-  const asked = hub.existing?.askedOf(me.id).filter(({ holder, outsider }) => (holder ?? outsider)?.id === to.id) ?? [];
+  const asked = hub.store.askedOf(me.id).filter(({ holder, outsider }) => (holder ?? outsider)?.id === to.id) ?? [];
   const questioner = outcome
     ? undefined
     : (asked.find((each) => openQuestion(each)?.id === thread?.replyTo) ?? asked[0]);
@@ -144,7 +144,7 @@ async function sendPlain(letter: Letter, ended: TaskRecord | undefined, counter:
   const { id, to, text, outcome, replyTo, thread } = letter;
   const { hub, me, mailbox } = counter;
   if (ended?.lastMessageId === id) return sendOwed(id, counter);
-  const former = ended ?? (thread && hub.existing?.get(thread.replyTo));
+  const former = ended ?? (thread && hub.store.get(thread.replyTo));
   const isLost =
     former?.holder?.seatId === me.seatId
       ? wasStopped(former) && stateOf(former).state !== "unanswered"
@@ -160,7 +160,7 @@ async function sendOwed(id: string, counter: Counter): Promise<string | undefine
   const owed = counter.hub.store.owedBy(counter.me.seatId).find((each) => each.id === id);
   if (owed && !maySend(owed, counter)) return kept(id);
   try {
-    if (owed) await counter.outbox.send(owed, counter);
+    if (owed) await counter.outbox.sent(id);
     return undefined;
   } catch (error) {
     if (isFinalRefusal(error)) throw error;
@@ -188,4 +188,10 @@ function plainReply(task: TaskRecord, letter: Letter): Partial<Draft> {
 
 function noLongerYours({ id }: TaskRecord): Error {
   return new Error(`Nothing was sent: task ${label(id)} is no longer yours. Leave it.`);
+}
+
+/** An outcome is published only once the mesh has recorded it as the one that counts. */
+export function maySend({ taskId }: Owed, { hub, me, claims }: Post): boolean {
+  const task = claims.areInForce ? hub.store.get(taskId) : undefined;
+  return task?.holder?.seatId !== me.seatId || claims.mayTell(task);
 }

@@ -1,62 +1,31 @@
-import { statSync } from "node:fs";
 import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord, type TaskStep } from "../api/task.ts";
-import { ring } from "../base/bell.ts";
-import { inTransaction, prepared, withoutSync } from "../base/database.ts";
-import { hasCode } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
+import { addToOutbox, removeFromOutbox } from "../store/outbox.ts";
+import { setTotal } from "../store/spending.ts";
+import { Store } from "../store/store.ts";
 import { advance, created, type NewTask, type TaskEvent, type Transition } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
-import { fileIn, OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries } from "./queries.ts";
+import { OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries } from "./queries.ts";
 
 export const KEEP_ENDED_MS = 30 * 86_400_000;
 const KEEP_TASKS = 20_000;
 const MAX_STEP_CHARS = 4000;
 
-/** Changes a home's tasks in one transaction. */
-export function changeTasks<T>(folder: string, change: (store: TaskStore) => T): T {
-  const store = new TaskStore(folder);
-  try {
-    return store.change(() => change(store));
-  } finally {
-    store.close();
-  }
-}
-
-/** A home's tasks. Any number of processes change them at once, and a change survives a power cut once it has returned. */
+/** A home's tasks, as the daemon changes them. */
 export class TaskStore extends TaskQueries {
-  readonly #folder: string;
-  readonly #inode: number;
+  readonly store: Store;
   readonly #now: () => number;
 
-  constructor(folder: string, now: () => number = Date.now) {
-    super(folder);
-    this.#folder = folder;
-    this.#inode = statSync(fileIn(folder)).ino;
+  constructor(store: Store, now: () => number = Date.now) {
+    super(store.database);
+    this.store = store;
     this.#now = now;
   }
 
-  /** False once the file has been deleted. */
-  get isCurrent(): boolean {
-    return statSync(fileIn(this.#folder), { throwIfNoEntry: false })?.ino === this.#inode;
-  }
-
-  /** Makes all that `work` changes one transaction, with one sync. */
+  /** Makes all that `work` changes one transaction. */
   change<T>(work: () => T): T {
-    if (this.database.isTransaction) return work();
-    const result = inTransaction(this.database, work);
-    try {
-      ring(this.#folder);
-    } catch (error) {
-      // The change stands, and those who listen also look without a ring.
-      if (!hasCode(error, "ENOSPC", "EDQUOT", "EMFILE")) throw error;
-    }
-    return result;
-  }
-
-  /** The same with no sync, for what a power cut may take: it is done again, or only shown to a person. */
-  changeLightly<T>(work: () => T): T {
-    return withoutSync(this.database, () => this.change(work));
+    return this.store.change(work);
   }
 
   /** Returns the task of that id, which is the earlier one if there is one. */
@@ -77,6 +46,7 @@ export class TaskStore extends TaskQueries {
   put(task: TaskRecord, story?: readonly TaskStep[]): void {
     this.change(() => {
       this.#save({ task, steps: [], owed: [] }, task);
+      setTotal(this.database, "task_id", task.id, task.costUsd);
       if (story) this.#run("DELETE FROM steps WHERE task_id = ?", task.id);
       const insert = "INSERT INTO steps (at, task_id, kind, state, seat, seat_id, text) VALUES (?, ?, ?, ?, ?, ?, ?)";
       for (const { at, kind, state, seat, seatId, text } of story ?? [])
@@ -90,12 +60,11 @@ export class TaskStore extends TaskQueries {
   }
 
   owe(owed: Owed): void {
-    const body = JSON.stringify({ version: versionOf(OWED_FORMAT), ...owed });
-    this.#run("INSERT OR IGNORE INTO owed (id, seat_id, body) VALUES (?, ?, ?)", owed.id, owed.seatId, body);
+    addToOutbox(this.store, owed.kind, owed.seatId, OWED_FORMAT, owed);
   }
 
   settle({ id }: Pick<Owed, "id">): void {
-    this.changeLightly(() => this.#run("DELETE FROM owed WHERE id = ?", id));
+    removeFromOutbox(this.store, id);
   }
 
   addMissedDialog(id: string, seatId: string, seat: string, question: string): void {
@@ -115,7 +84,8 @@ export class TaskStore extends TaskQueries {
 
   /** For a seat that is deleted. */
   forgetSeat(seatId: string): void {
-    for (const table of ["owed", "missed_dialogs"]) this.#run(`DELETE FROM ${table} WHERE seat_id = ?`, seatId);
+    this.#run("DELETE FROM outbox WHERE sender = ?", seatId);
+    this.#run("DELETE FROM missed_dialogs WHERE seat_id = ?", seatId);
   }
 
   #save({ task, steps, owed }: Transition, before?: TaskRecord): TaskRecord {
@@ -123,14 +93,14 @@ export class TaskStore extends TaskQueries {
       id: task.id,
       state: stateOf(task).state,
       until: task.endedAt ?? STILL_OPEN,
-      cost: task.costUsd,
+
       parent: task.parent,
       holder: isOpen(task) || task.unread.length > 0 || task.stage.name === "telling" ? task.holder?.seatId : undefined,
       waits_for: stateOf(task).state === "queued" && !task.holder ? task.to.id : undefined,
       is_delivered: Number(task.isDelivered),
       asks: openQuestion(task)?.of,
       needs_person: Number(outlookOf(task).kind === "needsPerson"),
-      body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...masked(task) }),
+      body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...masked(task), costUsd: undefined }),
     };
     const names = Object.keys(columns);
     this.#run(
@@ -168,6 +138,6 @@ export class TaskStore extends TaskQueries {
   }
 
   #run(sql: string, ...values: (string | number | undefined)[]): void {
-    this.change(() => prepared(this.database, sql).run(...values.map((value) => value ?? null)));
+    this.store.run(sql, ...values);
   }
 }

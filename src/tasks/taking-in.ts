@@ -24,7 +24,7 @@ export function screen(arrival: Arrival, { hub, me, mailbox, claims }: Post): Ar
   const { message, lease } = arrival;
   const leases = lease ? [lease] : [];
   const key = keyOf(message.id, lease);
-  const task = asksForOutcome(message) ? hub.existing?.get(key) : undefined;
+  const task = asksForOutcome(message) ? hub.store.get(key) : undefined;
   if (!task || !isMessageOf(task, message)) return arrival;
   const isMine = task.holder?.seatId === me.seatId;
   if (task.isDelivered || (!task.holder && isOver(task))) return [{ type: "finish", keys: [], shown: false, leases }];
@@ -41,7 +41,7 @@ export function deferred(post: Post): string[] {
   const { mailbox, hub, me, claims } = post;
   if (!claims.areInForce) return inTurn(post);
   // Any mail could set the model to work on a task that has moved on.
-  const isInDoubt = hub.existing?.heldBy(me.seatId).some((task) => claims.isInDoubt(task));
+  const isInDoubt = hub.store.heldBy(me.seatId).some((task) => claims.isInDoubt(task));
   return [
     ...mailbox.inbox.where((mail) => isInDoubt || claims.isUndecided(mail)).map(({ key }) => key),
     ...inTurn(post),
@@ -51,7 +51,7 @@ export function deferred(post: Post): string[] {
 function inTurn({ mailbox, hub, me }: Post): string[] {
   const waiting = mailbox.inbox.where((mail) => asksForOutcome(mail) && !mailbox.inFlight.has(mail.key));
   if (waiting.length === 0) return [];
-  const held = hub.existing?.heldBy(me.seatId) ?? [];
+  const held = hub.store.heldBy(me.seatId) ?? [];
   const unbegun = waiting.map(({ key }) => key).filter((key) => !held.some(({ unread }) => unread.includes(key)));
   // A task whose turn has just ended may yet earn a reminder or a check.
   const isBusy = held.some(
@@ -64,7 +64,7 @@ function inTurn({ mailbox, hub, me }: Post): string[] {
 export function begin(mails: readonly Mail[], post: Post): string[] | undefined {
   const { hub, mailbox } = post;
   const requests = mails.filter(asksForOutcome);
-  const store = requests.length > 0 ? hub.store : hub.existing;
+  const store = requests.length > 0 ? hub.store : hub.store;
   if (!store) return [];
   const news = (): [string, TaskEvent][] => newsIn(mails, store, post);
   if (requests.length === 0 && news().length === 0) return [];

@@ -23,7 +23,7 @@ export function keepUp(post: Post): void {
   const { hub, mailbox, me } = post;
   const requests = mailbox.inbox.where(asksForOutcome);
   const parked = [...mailbox.inbox.setAside.values()].filter(({ outcome }) => outcome === "parked");
-  const store = requests.length + parked.length > 0 ? hub.store : hub.existing;
+  const store = requests.length + parked.length > 0 ? hub.store : hub.store;
   if (!store) return;
   review(requests, store, post);
   for (const entry of parked) followParked(entry, store, post);
@@ -36,7 +36,7 @@ export function keepUp(post: Post): void {
 /** Offers the seat a request that another gave back after the broker had let go of it. */
 export function offerOrphan({ hub, mailbox }: Post): void {
   const { inbox, profile } = mailbox;
-  const [orphan] = profile.role ? (hub.existing?.orphansOf(`@${profile.role}`) ?? []) : [];
+  const [orphan] = profile.role ? (hub.store.orphansOf(`@${profile.role}`) ?? []) : [];
   if (orphan && !inbox.held.values().some(({ lane }) => lane === "direct") && !inbox.setAside.has(mailKeyOf(orphan)))
     mailbox.record({ type: "hold", mail: mailOfOrphan(orphan, Date.now()) });
 }
@@ -83,8 +83,7 @@ function move(held: TaskRecord, store: TaskStore, post: Post): void {
     task.stage.name === "working" && task.unread.every((key) => keys.includes(key));
   const rests = isResting(held) && !store.children(held.id).some((child) => isAwaited(child, post));
   if (keys.length === 0 && !rests && held.stage.name !== "stranded") return;
-  // What was read is in the spool, and is found there again.
-  store[rests ? "change" : "changeLightly"](() => {
+  store.change(() => {
     store.apply(held.id, NOT_STRANDED);
     store.apply(held.id, { type: "read", seatId, keys });
     if (rests) store.apply(held.id, { type: "rested", seatId });

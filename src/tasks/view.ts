@@ -1,5 +1,7 @@
-import { type Fix, fixLine } from "../api/command-line.ts";
-import { type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
+import { commandLine, Fix, fixLine } from "../api/command-line.ts";
+import { Failure } from "../api/errors.ts";
+import { isOpen, type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
+import { isForRole } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
 
 /** A seat's name stands for its oldest question, so a seat that has several has each answered by its task's id. */
@@ -65,4 +67,23 @@ export function taskOf(task: TaskRecord): Task {
 
 export function iso(time: number): string {
   return new Date(time).toISOString();
+}
+
+export function noSuchTask(start: string): Failure {
+  return new Failure("no_such_task", `No task has an id that starts with "${start}". See ${commandLine("tasks")}.`);
+}
+
+/** Throws why a task cannot be sent again. `start` is what a person has called it. */
+export function retriable(task: TaskRecord | undefined, start: string): TaskRecord {
+  if (!task) throw noSuchTask(start);
+  const id = shortId(task.id);
+  const refusal = isOpen(task)
+    ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
+    : task.retriedAs
+      ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
+      : task.holder?.id === task.from.id && !isForRole(task)
+        ? "it is a question to you."
+        : task.isMessage && task.isDismissed && "it was dismissed, and its seat no longer has it.";
+  if (refusal) throw new Failure("not_retriable", `Task ${id} cannot be sent again: ${refusal}`);
+  return task;
 }

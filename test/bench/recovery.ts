@@ -2,7 +2,7 @@ import { rmSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { execaSync } from "execa";
-import { connectTo } from "../../src/client/dial-host.ts";
+import { connectTo } from "../../src/client/dial-daemon.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { until } from "../support/until.ts";

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import type { DaemonApi } from "../../src/api/calls.ts";
+import { connectTo } from "../../src/client/dial-daemon.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
-import { connectTo } from "../../src/client/dial-host.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { World } from "../support/world.ts";
 

@@ -69,7 +69,7 @@ test("the team that init writes, which is the example's, builds, checks, reviews
   expect(world.requests.some(({ news }) => news.includes("+41"))).toBe(true);
 
   const outcomes = () =>
-    readTasks(world.home.tasks, (tasks) => tasks.list({}))!
+    readTasks(world.home, (tasks) => tasks.list({}))!
       .map(({ seat, state, failedChecks, commits }) =>
         [seat, state, failedChecks, ...commits.map((c) => c.subject)].join(" "),
       )

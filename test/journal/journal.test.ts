@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { JournalReader } from "../../src/journal/reader.ts";
-import { fileIn, MAX_SEAT_BYTES } from "../../src/journal/store.ts";
+import { MAX_SEAT_BYTES } from "../../src/journal/store.ts";
 import { JournalWriter } from "../../src/journal/writer.ts";
 
 function newJournal() {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import which from "which";
-import { launchdPlist } from "../../src/local/service-unit.ts";
+import { launchdPlist } from "../../src/client/service-unit.ts";
 import { lastingCommand } from "../../src/pi/launcher.ts";
 import { testWorld } from "../support/test-world.ts";
 

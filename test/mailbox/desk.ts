@@ -1,12 +1,11 @@
 import { afterAll, beforeEach } from "vitest";
-import type { HostApi } from "../../src/api/calls.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
-import { connectTo } from "../../src/client/dial-host.ts";
+import { connectTo } from "../../src/client/dial-daemon.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
+import { Rig } from "../extension/rig.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, World, type WorldOptions } from "../support/world.ts";
-import { Rig } from "../extension/rig.ts";
 
 /** One seat, `ada`, and one bare peer, shared by the tests of a suite because a spawn takes seconds. */
 export class Desk {

@@ -1,20 +1,20 @@
 import {
   constants,
   copyFileSync,
-  readlinkSync,
   existsSync,
   mkdirSync,
   readFileSync,
+  readlinkSync,
   rmSync,
   symlinkSync,
   writeFileSync,
 } from "node:fs";
 import { dirname, join } from "node:path";
+import { connect } from "cotal-pi/client";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import which from "which";
-import { connect } from "cotal-pi/client";
-import { connectTo } from "../../src/client/dial-host.ts";
+import { connectTo } from "../../src/client/dial-daemon.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { isAlive, signal } from "../../src/pi/process-tree.ts";
 import { testWorld } from "../support/test-world.ts";

@@ -4,16 +4,14 @@ import stringWidth from "string-width";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { fixLine } from "../../src/api/command-line.ts";
 import { loadSqlite } from "../../src/base/database.ts";
-import { withTasks } from "../../src/client/status-tasks.ts";
-import { fileIn } from "../../src/journal/store.ts";
 import { concernsOf } from "../../src/report/concerns.ts";
 import { gatherReport } from "../../src/report/gather.ts";
 import { reportPage } from "../../src/report/page.ts";
 import { isAnyStuck } from "../../src/tasks/outlook.ts";
 import { reportScreen } from "../../src/terminal/report-view.ts";
-import { request } from "../tasks/samples.ts";
 import { statusScreen } from "../../src/terminal/status-view.ts";
-import { because, bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
+import { request } from "../tasks/samples.ts";
+import { bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 function kept(night: StoredHome) {
   onTestFinished(() => night.close());

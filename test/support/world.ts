@@ -14,10 +14,10 @@ import { execa, type Options } from "execa";
 import which from "which";
 import { needsSupervisor } from "../../src/api/seat-record.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
+import { connectTo } from "../../src/client/dial-daemon.ts";
 import { readLog } from "../../src/client/logs.ts";
 import { locateHome } from "../../src/config/home.ts";
-import { connectTo } from "../../src/client/dial-host.ts";
-import { daemonSocket, Disconnected, foregroundSockets } from "../../src/daemon/protocol.ts";
+import { daemonSocket, Disconnected } from "../../src/daemon/protocol.ts";
 import { type ModelRequest, type Script, ScriptedModel } from "../../src/demo/scripted-model.ts";
 import { statusOf } from "../../src/seat/status.ts";
 import { findSeat } from "../../src/seat/store.ts";
@@ -140,16 +140,14 @@ export class World {
   async seat(name: string): Promise<SeatStatus | undefined> {
     const record = findSeat(this.home, name);
     if (!record) return undefined;
-    for (const socket of [daemonSocket(this.home), ...foregroundSockets(this.home)]) {
-      const host = await connectTo(socket);
-      try {
-        const seat = (await host?.api.status({}))?.seats.find(({ id }) => id === record.id);
-        if (seat) return seat;
-      } catch (error) {
-        if (!(error instanceof Disconnected)) throw error;
-      } finally {
-        host?.socket.destroy();
-      }
+    const daemon = await connectTo(daemonSocket(this.home));
+    try {
+      const seat = (await daemon?.api.status({}))?.seats.find(({ id }) => id === record.id);
+      if (seat) return seat;
+    } catch (error) {
+      if (!(error instanceof Disconnected)) throw error;
+    } finally {
+      daemon?.socket.destroy();
     }
     return needsSupervisor(record) ? undefined : statusOf(this.home, record);
   }

@@ -21,7 +21,7 @@ export async function crewIn(world: World) {
     const move = moves.get(nameOf(request))?.shift() ?? say("Bye.");
     return typeof move === "function" ? move(request) : move;
   };
-  const stored = (id: string) => readTasks(world.home.tasks, (tasks) => tasks.get(id) && tasks.story(tasks.get(id)!));
+  const stored = (id: string) => readTasks(world.home, (tasks) => tasks.get(id) && tasks.story(tasks.get(id)!));
   return {
     client,
     spawn: (name: string, options: object = {}) =>

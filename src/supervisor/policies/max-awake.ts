@@ -2,7 +2,7 @@ import { hasOpenWish } from "../../api/seat-record.ts";
 import { startTimer, type Timer } from "../../base/time.ts";
 import type { Home } from "../../config/home.ts";
 import type { Seat } from "../../seat/seat.ts";
-import type { Periods } from "../periods.ts";
+import { Spending } from "../../store/spending.ts";
 import { movesFor, placesOfHome, type Use } from "../places.ts";
 import { jobsHaveEnded, jobsOf } from "./jobs.ts";
 import { logFailure, type Policy } from "./policy.ts";
@@ -128,7 +128,7 @@ class Pool {
 }
 
 /** Bounds how many seats with `sleep-after` have a Pi at once, and has them take turns. */
-export function boundAwake(home: Home, periods: Periods, seats: () => Seat[], stuckMs = STUCK_MS): Policy {
+export function boundAwake(home: Home, spending: Spending, seats: () => Seat[], stuckMs = STUCK_MS): Policy {
   const pools = new Map<string, Pool>();
   const poolsOfSeats = new WeakMap<Seat, Pool | undefined>();
   const homePlaces = placesOfHome();
@@ -136,8 +136,8 @@ export function boundAwake(home: Home, periods: Periods, seats: () => Seat[], st
   const poolFor = (seat: Seat): Pool | undefined => {
     const { team, limits } = seat.status().record.settings.spec;
     if (limits["sleep-after"] === 0) return undefined;
-    const bound = team === undefined ? undefined : periods.limitsOf(team)["max-awake"];
-    const key = team === undefined || bound === undefined ? "" : periods.keyOf(team);
+    const bound = team === undefined ? undefined : spending.limitsOf(team)["max-awake"];
+    const key = team === undefined || bound === undefined ? "" : spending.keyOf(team);
     const pool = pools.get(key) ?? new Pool(home, stuckMs);
     pools.set(key, pool);
     pool.places = bound === 0 ? Infinity : (bound ?? homePlaces);
@@ -155,7 +155,7 @@ export function boundAwake(home: Home, periods: Periods, seats: () => Seat[], st
     return pool;
   };
 
-  periods.onSet(() => {
+  spending.onPeriod(() => {
     for (const seat of seats()) place(seat);
     for (const pool of pools.values()) pool.settle();
   });

@@ -1,24 +1,26 @@
 import { dirname } from "node:path";
 import type { SeatEvent } from "../../api/events.ts";
+import { Notification } from "../../api/notification.ts";
+import { isInTeamStop } from "../../api/seat-groups.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
 import type { SeatStatus } from "../../api/status.ts";
 import type { Need } from "../../api/task.ts";
-import { isInTeamStop } from "../../api/seat-groups.ts";
-import { rings } from "../../base/bell.ts";
 import { digest } from "../../base/digest.ts";
-import { describe } from "../../base/errors.ts";
+import { attempt, describe } from "../../base/errors.ts";
 import { isFolder } from "../../base/files.ts";
 import { runningTime, within } from "../../base/time.ts";
 import type { Home } from "../../config/home.ts";
 import { captureEnv } from "../../config/seat-env.ts";
-import type { NotifyCommand } from "../../notify/command.ts";
-import { Courier } from "../../notify/courier.ts";
+import { endLeftovers, type NotifyCommand, runNotifyCommand } from "../../notify/command.ts";
 import { causesOfNeeds, causesOfSeat, causesOfTeamStop, endOfTasks } from "../../notify/news.ts";
-import { type News, NotificationOutbox } from "../../notify/outbox.ts";
+import { dropNotifications, heardUntil, moveOn, type News, owedNotifications, setCauses } from "../../notify/outbox.ts";
 import { readEnv } from "../../seat/env-store.ts";
-import type { Seat } from "../../seat/seat.ts";
 import { withSeats } from "../../seat/seat-of-task.ts";
+import type { Seat } from "../../seat/seat.ts";
 import { seatPaths } from "../../seat/store.ts";
+import { type OutboxRow, OutboxSender } from "../../store/outbox.ts";
+import { Store } from "../../store/store.ts";
+import { TaskHub } from "../../tasks/hub.ts";
 import { withWorkLeft } from "../../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { logFailure } from "./policy.ts";
@@ -28,6 +30,10 @@ const COMMAND_TIMEOUT_MS = 30_000;
 // A broker that restarts is back by then, and has woken nobody.
 const DISCONNECTED_MS = 30_000;
 const PARTING_MS = 2000;
+// Finds a need that no event announces.
+const LOOK_ANYWAY_MS = 5000;
+const FIRST_RETRY_MS = 2000;
+const LONGEST_RETRY_MS = 300_000;
 
 /**
  * Tells each seat's `notify` command what needs a person. It goes by what is so, and not by what it has heard, so the
@@ -37,26 +43,28 @@ export class Notifier {
   /** Why notifications cannot be stored. */
   problem: string | undefined;
   readonly #home: Home;
+  readonly #store: Store;
   readonly #seats = new Map<string, Seat>();
   /** Each distinct command of the seats that are not retired, and the first seat that has it. */
   #listeners = new Map<string, string>();
-  readonly #couriers = new Map<string, Courier>();
-  /** The keys last stored for each scope, which saves asking the disk. */
-  readonly #stored = new Map<string, string>();
+  readonly #senders = new Map<string, OutboxSender<Notification>>();
+
   readonly #disconnectedAt = new Map<string, number>();
   readonly #closed = new AbortController();
-  #outbox: NotificationOutbox | undefined;
-  #due: NodeJS.Timeout | undefined;
-  #isWatching = false;
 
-  constructor(home: Home) {
-    this.#home = home;
+  #due: NodeJS.Timeout | undefined;
+  #ticker: NodeJS.Timeout | undefined;
+
+  constructor(tasks: TaskHub) {
+    this.#store = tasks.store.store;
+    this.#home = this.#store.home;
+    tasks.listen(() => this.#seats.size > 0 && this.#lookSoon());
   }
 
   /** Takes a look that is due at once, so that a daemon does not outlive its last command only to find nothing. */
   hasMoreToGive(): boolean {
     if (this.#due) this.#look();
-    return this.#couriers.values().some(({ isEager }) => isEager);
+    return this.#senders.values().some(({ isEager }) => isEager);
   }
 
   /** For a seat that has just been taken in. One that is at rest has no event to announce it. */
@@ -72,7 +80,7 @@ export class Notifier {
     if (listenerOf(seat.status().record)) this.#seats.set(seat.id, seat);
     if (!this.#seats.has(seat.id)) return;
     this.#lookSoon();
-    if (!this.#isWatching) this.#watchTasks().catch(logFailure);
+    this.#ticker ??= setInterval(() => this.#lookSoon(), LOOK_ANYWAY_MS).unref();
   }
 
   /** Gives the commands a moment to take what is owed. The rest waits for the next supervisor. */
@@ -80,21 +88,15 @@ export class Notifier {
     if (this.#closed.signal.aborted) return;
     if (this.#seats.size > 0) this.#look();
     this.#closed.abort();
-    const couriers = [...this.#couriers.values()];
-    await within(PARTING_MS, Promise.allSettled(couriers.filter(({ isEager }) => isEager).map(({ done }) => done)));
-    for (const courier of couriers) courier.stop();
-    await Promise.allSettled(couriers.map(({ done }) => done));
-    this.#outbox?.close();
-  }
-
-  /** The bell also sounds every few seconds by itself, which finds a need that no event announces. */
-  async #watchTasks(): Promise<void> {
-    this.#isWatching = true;
-    for await (const _ of rings(this.#home.tasks, this.#closed.signal)) if (this.#seats.size > 0) this.#lookSoon();
+    clearInterval(this.#ticker);
+    const senders = [...this.#senders.values()];
+    await within(PARTING_MS, Promise.allSettled(senders.filter(({ isEager }) => isEager).map(({ done }) => done)));
+    for (const sender of senders) sender.stop();
+    await Promise.allSettled(senders.map(({ done }) => done));
   }
 
   #lookSoon(): void {
-    this.#due ??= setTimeout(() => this.#look(), GATHER_MS);
+    if (!this.#closed.signal.aborted) this.#due ??= setTimeout(() => this.#look(), GATHER_MS);
   }
 
   #look(): void {
@@ -105,44 +107,40 @@ export class Notifier {
     let needs: Need[] = [];
     let shown = [...this.#seats.values()].map((seat) => seat.status().shown);
     this.#guarded(() =>
-      readTasks(
-        this.#home.tasks,
-        (tasks) => ([needs, shown] = [tasks.needs(), withWorkLeft(shown, tasks.openSamples())]),
-      ),
+      readTasks(this.#home, (tasks) => ([needs, shown] = [tasks.needs(), withWorkLeft(shown, tasks.openSamples())])),
     );
     const hasTasks = this.problem === undefined;
     this.#guarded(() => {
-      const outbox = (this.#outbox ??= new NotificationOutbox(this.#home));
-      const listeners = this.#findListeners(outbox);
+      const listeners = this.#findListeners();
       const named = new Set(needs.map(({ seat }) => seat));
-      for (const seat of this.#seats.values()) this.#lookAtSeat(seat, named, outbox);
-      this.#lookAtTeams(shown, hasTasks, outbox);
-      if (hasTasks) this.#lookAtNeeds(needs, listeners, outbox);
-      if (hasTasks) readTasks(this.#home.tasks, (tasks) => this.#lookForEnd(tasks, listeners, outbox));
-      this.#sendCouriers(outbox);
+      for (const seat of this.#seats.values()) this.#lookAtSeat(seat, named);
+      this.#lookAtTeams(shown, hasTasks);
+      if (hasTasks) this.#lookAtNeeds(needs, listeners);
+      if (hasTasks) readTasks(this.#home, (tasks) => this.#lookForEnd(tasks, listeners));
+      this.#wakeSenders();
     });
   }
 
   /** A seat that has retired since the last look still hears of the tasks that it finished. */
-  #findListeners(outbox: NotificationOutbox): Map<string, string> {
+  #findListeners(): Map<string, string> {
     const [before, present] = [this.#listeners, new Map<string, string>()];
     for (const seat of this.#seats.values()) {
       const { record, isGone } = seat.status();
       const listener = isGone ? undefined : listenerOf(record);
       if (!listener) {
-        outbox.dropOwedBy(seat.id);
+        dropNotifications(this.#store, seat.id);
         this.#seats.delete(seat.id);
         this.#warn(seat, undefined);
       } else if (!isRetired(record) && !present.has(listener)) present.set(listener, seat.id);
     }
     for (const listener of present.keys())
-      if (!before.has(listener) || outbox.heardUntil(listener) === undefined)
-        outbox.moveOn(listener, Date.now() - GATHER_MS);
+      if (!before.has(listener) || heardUntil(this.#store, listener) === undefined)
+        moveOn(this.#store, listener, Date.now() - GATHER_MS);
     this.#listeners = present;
     return new Map([...before.entries().filter(([listener, id]) => this.#listenerOfSeat(id) === listener), ...present]);
   }
 
-  #lookAtSeat(seat: Seat, withTaskNeeds: ReadonlySet<string | null>, outbox: NotificationOutbox): void {
+  #lookAtSeat(seat: Seat, withTaskNeeds: ReadonlySet<string | null>): void {
     const { shown, record } = seat.status();
     const isCutOff = !shown.connected && shown.state !== "stopped" && shown.state !== "retired";
     if (!isCutOff) this.#disconnectedAt.delete(seat.id);
@@ -154,55 +152,56 @@ export class Notifier {
     const causes = isInTeamStop(shown)
       ? new Map<string, News>()
       : causesOfSeat(shown, record.wish.generation, withTaskNeeds.has(shown.name));
-    this.#store(outbox, `seat ${seat.id}`, seat.id, causes, isSettled);
+    setCauses(this.#store, `seat ${seat.id}`, seat.id, causes, isSettled);
   }
 
-  #lookAtTeams(all: SeatStatus[], forget: boolean, outbox: NotificationOutbox): void {
+  #lookAtTeams(all: SeatStatus[], forget: boolean): void {
     const inTeams = all.filter(({ id, team }) => team && this.#seats.has(id));
     for (const [scope, seats] of Map.groupBy(inTeams, ({ id, team }) => `team ${this.#listenerOfSeat(id)} ${team}`)) {
       const stopped = seats.filter(isInTeamStop);
-      this.#store(outbox, scope, (stopped[0] ?? seats[0])?.id ?? "", causesOfTeamStop(stopped), forget);
+      setCauses(this.#store, scope, (stopped[0] ?? seats[0])?.id ?? "", causesOfTeamStop(stopped), forget);
     }
   }
 
   /** A task's need goes to its seat's command. One that no seat of this home has goes to every command. */
-  #lookAtNeeds(needs: Need[], listeners: Map<string, string>, outbox: NotificationOutbox): void {
+  #lookAtNeeds(needs: Need[], listeners: Map<string, string>): void {
     const bySeat = Map.groupBy(withSeats(this.#home, needs), ({ seatId }) => seatId);
     for (const id of this.#seats.keys())
-      this.#store(outbox, `tasks ${id}`, id, causesOfNeeds(bySeat.get(id) ?? []), true);
+      setCauses(this.#store, `tasks ${id}`, id, causesOfNeeds(bySeat.get(id) ?? []), true);
     for (const [listener, id] of listeners)
-      this.#store(outbox, `tasks ${listener}`, id, causesOfNeeds(bySeat.get(undefined) ?? []), true);
+      setCauses(this.#store, `tasks ${listener}`, id, causesOfNeeds(bySeat.get(undefined) ?? []), true);
   }
 
-  #lookForEnd(tasks: TaskQueries, listeners: Map<string, string>, outbox: NotificationOutbox): void {
+  #lookForEnd(tasks: TaskQueries, listeners: Map<string, string>): void {
     for (const [listener, seatId] of listeners) {
-      const end = endOfTasks(tasks, outbox.heardUntil(listener) ?? Date.now());
-      if (end) outbox.moveOn(listener, end.at + 1, { seatId, news: end.news });
+      const end = endOfTasks(tasks, heardUntil(this.#store, listener) ?? Date.now());
+      if (end) moveOn(this.#store, listener, end.at + 1, { seatId, news: end.news });
     }
   }
 
-  #store(outbox: NotificationOutbox, scope: string, seatId: string, causes: Map<string, News>, forget: boolean): void {
-    const keys = JSON.stringify([forget, ...causes.keys()]);
-    if (this.#stored.get(scope) === keys || (causes.size === 0 && !forget)) return;
-    outbox.setCauses(scope, seatId, causes, forget);
-    this.#stored.set(scope, keys);
-  }
-
-  #sendCouriers(outbox: NotificationOutbox): void {
-    for (const [listener, owed] of Map.groupBy(outbox.owed(), ({ seatId }) => this.#listenerOfSeat(seatId))) {
+  #wakeSenders(): void {
+    const owed = (): OutboxRow<Notification>[] => owedNotifications(this.#store.database);
+    for (const [listener, [first]] of Map.groupBy(owed(), ({ sender }) => this.#listenerOfSeat(sender))) {
       if (!listener) continue;
-      const out = this.#couriers.get(listener);
-      if (out && owed[0]?.tries === 0) out.hurry();
-      if (out) continue;
-      const courier = new Courier({
-        outbox,
-        owed: () => outbox.owed().filter(({ seatId }) => this.#listenerOfSeat(seatId) === listener),
-        commandOf: (seatId) => this.#commandOf(seatId),
-        report: (seatId, problem) => this.#warn(this.#seats.get(seatId), problem),
-      });
-      this.#couriers.set(listener, courier);
-      courier.done.finally(() => this.#couriers.delete(listener)).catch(logFailure);
+      const sender =
+        this.#senders.get(listener) ??
+        new OutboxSender(this.#store, {
+          next: () => owed().find((row) => this.#listenerOfSeat(row.sender) === listener),
+          send: (row, stopped) => this.#give(row, stopped),
+          firstRetryMs: FIRST_RETRY_MS,
+          longestRetryMs: LONGEST_RETRY_MS,
+        });
+      this.#senders.set(listener, sender);
+      if (first?.problem === undefined) sender.hurry();
+      else sender.wake();
     }
+  }
+
+  async #give({ sender: seatId, body }: OutboxRow<Notification>, stopped: AbortSignal): Promise<void> {
+    await endLeftovers(body);
+    const problem = await attempt(() => runNotifyCommand(this.#commandOf(seatId), body, stopped)).catch(describe);
+    if (!stopped.aborted) this.#warn(this.#seats.get(seatId), problem);
+    if (problem !== undefined) throw new Error(problem);
   }
 
   #listenerOfSeat(id: string): string | undefined {

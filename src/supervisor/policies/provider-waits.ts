@@ -1,15 +1,23 @@
-import type { ProviderWait } from "../../api/provider-trouble.ts";
+import * as v from "valibot";
+import { MIGRATIONS } from "../../api/migrations.ts";
+import { ProviderWait } from "../../api/provider-trouble.ts";
+import { describe } from "../../base/errors.ts";
+import { masked } from "../../base/masking.ts";
 import type { Seat } from "../../seat/seat.ts";
-import type { WaitStore } from "../stored-waits.ts";
+import { readSingle, Store, writeSingle } from "../../store/store.ts";
 import { logFailure, type Policy } from "./policy.ts";
 
 const LONG_WAIT_MS = 900_000;
+const FORMAT = { schema: v.object({ waits: v.array(ProviderWait) }), migrations: MIGRATIONS.providerWaits };
 
 /** Makes every seat that uses a provider keep a wait that the provider has asked of one of them. */
-export function shareProviderWaits(seats: () => Seat[], store: WaitStore | undefined): Policy {
+export function shareProviderWaits(seats: () => Seat[], store: Store): Policy {
   /** The longest wait for each model. */
-  const waits = new Map(store?.read().map((wait) => [wait.model, wait]));
-  const save = (): void => store?.write([...waits.values()].filter(({ until }) => until > Date.now()));
+  const waits = new Map(storedWaits(store).map((wait) => [wait.model, wait]));
+  const save = (): void => {
+    const kept = masked([...waits.values()].filter(({ until }) => until > Date.now()));
+    store.changeSoon(() => writeSingle(store.database, "waits", FORMAT, { waits: kept }), waits);
+  };
   const started = new WeakMap<Seat, { model?: string; isFallback?: boolean }>();
   const tell = (seat: Seat, { provider, model, until, reason }: ProviderWait): void => {
     const { model: own, isFallback } = started.get(seat) ?? {};
@@ -39,4 +47,14 @@ export function shareProviderWaits(seats: () => Seat[], store: WaitStore | undef
     for (const each of seats()) tell(each, wait);
     save();
   };
+}
+
+/** Losing them costs one early request, so a failure stops nothing. */
+function storedWaits({ home }: Store): ProviderWait[] {
+  try {
+    return readSingle(home, "waits", FORMAT)?.waits ?? [];
+  } catch (error) {
+    console.error(`The providers' waits cannot be read: ${describe(error)}`);
+    return [];
+  }
 }

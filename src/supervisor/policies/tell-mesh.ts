@@ -140,7 +140,7 @@ class Board {
     }
     const seats = [...this.#changed];
     if (seats.length === 0) return;
-    const store = this.#parts.tasks.existing;
+    const store = this.#parts.tasks.store;
     const needs = new Map(store?.needs().map((need) => [need.seatId ?? need.seat, need]));
     this.#changed.clear();
     const results = await Promise.allSettled(

@@ -9,18 +9,18 @@ import { movesMesh } from "../seat/new-settings.ts";
 import { readHome, seatPaths } from "../seat/store.ts";
 import { changeFor, keptCaps } from "../seat/team-change.ts";
 import { matchTeam } from "../seat/team-match.ts";
+import { readPeriod } from "../store/spending.ts";
 import { haltFor } from "../supervisor/period-end.ts";
-import { Periods } from "../supervisor/periods.ts";
 import { isResumedBy, type Resume } from "../supervisor/team-sync.ts";
 
 /** What `up` would do, told from the stored records alone. `period` is the one that the team would then be in. */
 export function planUp(home: Home, team: Team | undefined, period: Period | undefined, resume: Resume): SeatOutcome[] {
   const { records, unreadable } = readHome(home);
-  const periods = new Periods(home);
+
   const resumed = records
-    .filter((record) => !record.foreground && isResumedBy(resume, record))
+    .filter((record) => isResumedBy(resume, record))
     .map(({ wish, settings: { spec } }) =>
-      within(spec.team ? periods.of(spec.team) : undefined, {
+      within(spec.team ? readPeriod(home, spec.team) : undefined, {
         name: spec.name,
         action: wish.paused ? "paused" : "resumed",
       }),

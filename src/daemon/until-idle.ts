@@ -24,7 +24,7 @@ export async function untilIdle(supervisor: Supervisor, signal: AbortSignal): Pr
       return { seat: shown, forMs, limits, isOnLocalMesh: mesh.kind === "local" };
     });
     if (canGoOn(seats, [])) return false;
-    const open = readTasks(supervisor.home.tasks, (store) => store.openSamples());
+    const open = readTasks(supervisor.home, (store) => store.openSamples());
     return !canGoOn(seats, open ?? []);
   };
   try {

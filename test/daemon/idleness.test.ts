@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { canGoOn } from "../../src/local/idleness.ts";
+import { canGoOn } from "../../src/daemon/idleness.ts";
 
 const seat = (state, more = {}, observed = {}) => ({
   seat: {

@@ -1,0 +1,165 @@
+import { type DaemonApi, type OnMesh, PROTOCOL, Topic } from "../api/calls.ts";
+import { Failure } from "../api/errors.ts";
+import { describeMesh, type MeshAddress, type MeshChoice } from "../api/mesh-address.ts";
+import { describe, hasCode } from "../base/errors.ts";
+import { pause } from "../base/time.ts";
+import type { Home } from "../config/home.ts";
+import { daemonSocket, Disconnected } from "../daemon/protocol.ts";
+import type { Caller } from "./caller.ts";
+import { connectTo, ensureDaemon, requireSameProtocol, type RunningDaemon } from "./dial-daemon.ts";
+
+// A call that itself kills the daemon must not do so for ever.
+const MAX_TRIES = 10;
+const NO_DAEMON_MS = 250;
+
+/** Reading records is a slow thing to load, which `status` does not need while the daemon runs. */
+export function storedSeats(): Promise<typeof import("./stored-seats.ts")> {
+  return import("./stored-seats.ts");
+}
+
+/** One command's connection to the home's daemon. */
+export class DaemonClient {
+  readonly #caller: Caller;
+  #closed = false;
+  #daemon: RunningDaemon | undefined;
+  #connecting: Promise<unknown> | undefined;
+
+  constructor(caller: Caller) {
+    this.#caller = caller;
+  }
+
+  /** Starts it if need be. */
+  async api(): Promise<DaemonApi> {
+    return (await this.#started()).api;
+  }
+
+  /** For calls that may be made twice, and should go on through a reload or the death of the daemon. */
+  async call<T>(work: (api: DaemonApi) => Promise<T>): Promise<T> {
+    return throughRestarts(async () => work(await this.api()));
+  }
+
+  /** Starts the daemon if it has work and is not running, as after a reboot. */
+  async revive(): Promise<void> {
+    if (!(await this.ofAnyVersion()) && (await storedSeats()).needsDaemon(this.#caller.home)) await this.api();
+  }
+
+  /** Nothing is started. */
+  async running(): Promise<RunningDaemon | undefined> {
+    const daemon = await this.ofAnyVersion();
+    return daemon && requireSameProtocol(daemon);
+  }
+
+  ofAnyVersion(): Promise<RunningDaemon | undefined> {
+    return this.#connect(() => connectTo(daemonSocket(this.#caller.home)));
+  }
+
+  /** A mesh as the daemon is told of it. */
+  on(mesh: MeshChoice): OnMesh {
+    return { mesh, path: this.#caller.env.PATH ?? "" };
+  }
+
+  async address(mesh: MeshChoice): Promise<MeshAddress> {
+    return mesh.kind === "remote" ? mesh.address : (await this.localMesh(mesh.space)).address;
+  }
+
+  localMesh(space: string, keepMs?: number): ReturnType<DaemonApi["localMesh"]> {
+    return this.call((api) => api.localMesh({ space, path: this.#caller.env.PATH ?? "", keepMs }));
+  }
+
+  /** Has the operator on a mesh until this command ends. Each later daemon is asked for that too, until it can. */
+  async listen(mesh: MeshChoice, channel?: string): Promise<void> {
+    const ask = async (): Promise<RunningDaemon> => {
+      const daemon = await this.#started();
+      await daemon.api.listen({ ...this.on(mesh), channel });
+      return daemon;
+    };
+    const keepAsking = async (first: RunningDaemon): Promise<void> => {
+      for (let daemon: RunningDaemon | undefined = first, hasWarned = false; !this.#closed;) {
+        await (daemon?.closed ?? pause(NO_DAEMON_MS));
+        daemon = await ask().catch((error: unknown) => {
+          if (!hasWarned && !this.#closed && !(error instanceof Disconnected))
+            this.#caller.warn(`Waiting for ${describeMesh(mesh)}. ${describe(error)}`);
+          hasWarned = true;
+          return undefined;
+        });
+      }
+    };
+    void keepAsking(await throughRestarts(ask));
+  }
+
+  /** If this command was all that the daemon was there for, it is gone by the time this returns. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    // A command that is interrupted must not leave behind the daemon that it was starting.
+    await Promise.allSettled([this.#connecting]);
+    const daemon = this.#daemon;
+    try {
+      if (daemon?.protocol === PROTOCOL && !daemon.socket.destroyed && (await daemon.api.release()))
+        await daemon.closed;
+    } catch (error) {
+      if (!(error instanceof Disconnected)) throw error;
+    } finally {
+      daemon?.socket.destroy();
+    }
+  }
+
+  async #started(): Promise<RunningDaemon> {
+    const daemon = await this.#connect(() => ensureDaemon(this.#caller.home, this.#caller.env.PATH));
+    if (!daemon) throw new Failure("interrupted", "This command has finished with the daemon.");
+    return requireSameProtocol(daemon);
+  }
+
+  /** One at a time, so that a command never has two connections. */
+  async #connect(dial: () => Promise<RunningDaemon | undefined>): Promise<RunningDaemon | undefined> {
+    while (this.#connecting) await Promise.allSettled([this.#connecting]);
+    if (this.#closed) return undefined;
+    if (this.#daemon && !this.#daemon.socket.destroyed) return this.#daemon;
+    const connecting = dial().then((daemon) => (this.#daemon = daemon));
+    this.#connecting = connecting;
+    return connecting.finally(() => (this.#connecting = undefined));
+  }
+}
+
+export async function throughRestarts<T>(call: () => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await call();
+    } catch (error) {
+      if (!(error instanceof Disconnected) || tries === MAX_TRIES) throw error;
+    }
+  }
+}
+
+/**
+ * Yields at once, and then whenever something may have changed, until `signal` aborts. No change is missed. It neither
+ * starts a daemon nor keeps one running.
+ */
+export async function* changes(home: Home, topic: Topic, signal: AbortSignal): AsyncGenerator<void> {
+  let daemon: RunningDaemon | undefined;
+  let seen: number | undefined;
+  const hangUp = (): void => void daemon?.socket.destroy();
+  const next = async (): Promise<void> => {
+    const found = daemon ?? (await connectTo(daemonSocket(home)));
+    if (found?.protocol === PROTOCOL && !signal.aborted) {
+      daemon = found;
+      seen = await found.api.changes({ topic, seen });
+    } else {
+      found?.socket.destroy();
+      await pause(NO_DAEMON_MS, signal);
+    }
+  };
+  signal.addEventListener("abort", hangUp);
+  try {
+    while (!signal.aborted) {
+      yield;
+      await next().catch((error: unknown) => {
+        // A daemon that does not answer may be replaced.
+        if (!hasCode(error, "daemon_lost", "daemon_failed")) throw error;
+        daemon = seen = undefined;
+      });
+    }
+  } finally {
+    signal.removeEventListener("abort", hangUp);
+    hangUp();
+  }
+}

@@ -1,0 +1,30 @@
+import { needsSupervisor } from "../api/seat-record.ts";
+import type { HomeStatus } from "../api/status.ts";
+import type { Home } from "../config/home.ts";
+import { homeStatus } from "../daemon/home-status.ts";
+import { unsettledImports } from "../move/scratch.ts";
+import { statusOf } from "../seat/status.ts";
+import { readSeats, seatIds } from "../seat/store.ts";
+import { isDamaged } from "../store/backup.ts";
+import { isOperatorOwing } from "../store/outbox.ts";
+
+export { isDamaged };
+export { readSeat, requireSeat, requireSeatId, seatIds } from "../seat/store.ts";
+
+/** What the records say while no daemon runs. */
+export function storedStatus(home: Home, id?: string): Omit<HomeStatus, "supervisor"> {
+  const problems: string[] = [];
+  const records = readSeats(home, id === undefined ? seatIds(home) : [id], (problem) => problems.push(problem));
+  return homeStatus(
+    home,
+    records.map((record) => statusOf(home, record)),
+    problems,
+    id,
+  );
+}
+
+/** Whether there is work that only a daemon can do. `status` names damaged records. */
+export function needsDaemon(home: Home): boolean {
+  if (isDamaged(home) || unsettledImports(home).length > 0 || isOperatorOwing(home)) return true;
+  return readSeats(home, seatIds(home), () => undefined).some(needsSupervisor);
+}

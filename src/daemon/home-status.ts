@@ -1,0 +1,84 @@
+import { adviceText } from "../api/command-line.ts";
+import type { HomeStatus, SeatStatus } from "../api/status.ts";
+import { isOpen, type Need, stateOf, type TaskRecord } from "../api/task.ts";
+import { hasLimits, teamStatusOf } from "../api/team-limits.ts";
+import { describe } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
+import { sortedNaturally } from "../base/order.ts";
+import type { Home } from "../config/home.ts";
+import { withSeats } from "../seat/seat-of-task.ts";
+import { restoreNotices } from "../store/backup.ts";
+import { countUnreadMessages } from "../store/operator.ts";
+import { readPeriod } from "../store/spending.ts";
+import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
+import { readTasks, TaskQueries } from "../tasks/queries.ts";
+import { lossNotices } from "./broker-store.ts";
+
+const TEXT_CHARS = 200;
+
+/** The seats with all that is stored beside them, which is as true when no daemon runs. With `id`, that one seat's. */
+export function homeStatus(
+  home: Home,
+  all: SeatStatus[],
+  troubles: string[],
+  id: string | undefined,
+): Omit<HomeStatus, "supervisor"> {
+  const problems = [...troubles, ...lossNotices(home), ...restoreNotices(home)];
+  /** What cannot be read must not hide the seats. */
+  const orNothing = <T>(what: string, read: () => T): T | undefined => {
+    try {
+      return read();
+    } catch (error) {
+      return void problems.push(`${what} cannot be read. ${describe(error)}`);
+    }
+  };
+  const sorted = sortedNaturally(all, (seat) => `${seat.name}\0${seat.id}`);
+  const {
+    seats = sorted,
+    needs = [],
+    openTasks = 0,
+    waitAdvice = [],
+  } = orNothing("The tasks", () => readTasks(home, (tasks) => withTasks(home, sorted, tasks, id))) ?? {};
+  const files = new Set(all.flatMap(({ team, state }) => (team && state !== "retired" ? team : [])));
+  const teams = [...files].flatMap((file) => {
+    const period = orNothing(`The limits of ${file}`, () => readPeriod(home, file));
+    return period && hasLimits(period.limits) ? teamStatusOf(period) : [];
+  });
+  const unreadMail = orNothing("Your inbox", () => countUnreadMessages(home)) ?? 0;
+  return {
+    seats,
+    needs,
+    openTasks,
+    unreadMail,
+    problems,
+    ...(teams.length > 0 && { teams }),
+    ...(waitAdvice.length > 0 && { waits: waitAdvice.map(adviceText), waitAdvice }),
+  };
+}
+
+function withTasks(
+  home: Home,
+  shown: SeatStatus[],
+  tasks: TaskQueries,
+  id: string | undefined,
+): Pick<HomeStatus, "seats" | "needs" | "openTasks" | "waitAdvice"> {
+  const open = tasks.openSamples();
+  const held = Map.groupBy(tasks.heldBy(id).filter(isOpen), ({ holder }) => holder?.seatId);
+  const seats = withWorkLeft(shown, open).map((seat) => ({
+    ...seat,
+    task: masked(currentTask(held.get(seat.id) ?? [])),
+  }));
+  const isWanted = (need: Need): boolean =>
+    id === undefined || (need.seatId ? need.seatId === id : need.seat === shown[0]?.name);
+  const needs = masked(withSeats(home, tasks.needs()).filter(isWanted));
+  return { seats, needs, openTasks: tasks.openCount, waitAdvice: id === undefined ? whyTasksWait(seats, open) : [] };
+}
+
+function currentTask(held: TaskRecord[]): SeatStatus["task"] {
+  const task = held.findLast(({ unread, stage }) => stage.name === "checking" || unread.length > 0) ?? held[0];
+  if (!task) return null;
+  const { id, from, text } = task;
+  const { state, phase } = stateOf(task);
+  const isChecking = phase === "checking";
+  return { id, state, from: from.name, text: text.slice(0, TEXT_CHARS).toWellFormed(), isChecking };
+}

@@ -1,0 +1,239 @@
+import * as v from "valibot";
+import type { OnMesh } from "../api/calls.ts";
+import { Failure } from "../api/errors.ts";
+import { OPERATOR_NAME } from "../api/identity.ts";
+import { describeMesh, MeshChoice } from "../api/mesh-address.ts";
+import { MIGRATIONS } from "../api/migrations.ts";
+import { OperatorMessage } from "../api/operator-message.ts";
+import { SeatStatus } from "../api/status.ts";
+import { hasClaim, TaskRecord } from "../api/task.ts";
+import { describe } from "../base/errors.ts";
+import { runningTime } from "../base/time.ts";
+import { identityFromCreds, readCreds } from "../config/creds.ts";
+import { isLocalMeshShared, meshKey } from "../hosts/sites.ts";
+import { OPERATOR_RIGHTS } from "../mesh/advice.ts";
+import { readBacklog } from "../mesh/backlog.ts";
+import { Connection } from "../mesh/connection.ts";
+import type { Wire } from "../mesh/dial.ts";
+import { type StreamKind, streamName } from "../mesh/subjects.ts";
+import { Seat } from "../seat/seat.ts";
+import { isSame } from "../seat/wishes.ts";
+import { addOperatorMessage, operatorIdentity, rememberOperator } from "../store/operator.ts";
+import { readSingle, writeSingle } from "../store/store.ts";
+import { logFailure } from "../supervisor/policies/policy.ts";
+import { Supervisor } from "../supervisor/supervisor.ts";
+import { heardOf } from "../tasks/task-mail.ts";
+import { LocalBroker } from "./local-broker.ts";
+import { operatorOn, OperatorPeer } from "./operator-peer.ts";
+
+/** `streams` tells the broker's store from one that has replaced it. */
+const KnownMesh = v.object({ mesh: MeshChoice, streams: v.optional(v.string()) });
+const FORMAT = { schema: KnownMesh, migrations: MIGRATIONS.operatorMesh };
+const LOOK_MS = 5000;
+// Time for the next command to come, which then need not dial again.
+const UNUSED_MS = 30_000;
+
+/** The person at the CLI, as a peer on each mesh that this home has business on. */
+export class Operator {
+  readonly #supervisor: Supervisor;
+  readonly #broker: LocalBroker;
+  readonly #onMail: () => void;
+  readonly #peers = new Map<string, { peer: OperatorPeer; usedAt: number }>();
+  readonly #ticker: NodeJS.Timeout;
+  /** The tasks that waited for a seat with nothing to do, at the last look. */
+  #suspects = new Set<string>();
+  #isClosed = false;
+
+  constructor(supervisor: Supervisor, broker: LocalBroker, onMail: () => void) {
+    this.#supervisor = supervisor;
+    this.#broker = broker;
+    this.#onMail = onMail;
+    this.#ticker = setInterval(() => this.#look(), LOOK_MS).unref();
+    supervisor.listen(({ type, data }, seat) => {
+      if (type === "seat.state" && (data.state === "idle" || data.state === "asleep" || data.state === "working"))
+        this.#openBeside(seat);
+    });
+    this.#look();
+  }
+
+  /** Whether a message is on its way, so that the daemon should stay. */
+  get isSending(): boolean {
+    return this.#peers.values().some(({ peer }) => peer.outbox.isEager);
+  }
+
+  /** The operator on a mesh, ready to be answered there. A local broker is found on `searchPath`. */
+  async join({ mesh, path }: OnMesh): Promise<OperatorPeer> {
+    if (mesh.kind === "local") await this.#broker.describe(mesh.space, path);
+    const isKnown = this.#peers.has(meshKey(mesh));
+    const peer = this.#open(mesh);
+    try {
+      await peer.joined();
+      return peer;
+    } catch (error) {
+      // A mistyped address is not worth dialling again.
+      if (!isKnown) await this.#close(meshKey(mesh));
+      throw error;
+    }
+  }
+
+  /** Resolves once the mail that the local broker has now is stored. */
+  async collectLocal(): Promise<void> {
+    const peers = [...this.#peers.values()].map(({ peer }) => peer);
+    await Promise.all(
+      peers.flatMap((peer) => (peer.mesh.kind === "local" && peer.connection.wire ? peer.collected() : [])),
+    );
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    clearInterval(this.#ticker);
+    await Promise.all([...this.#peers.keys()].map((key) => this.#close(key)));
+  }
+
+  /** A seat's creds are its own, so on such a mesh the operator joins only with those that a command has given. */
+  #openBeside(seat: Seat): void {
+    const { mesh } = seat.status().record.settings.spec;
+    if (!this.#isClosed && (mesh.kind === "local" || !(mesh.address.creds ?? mesh.address.needsCreds)))
+      this.#open(mesh);
+  }
+
+  #open(mesh: MeshChoice): OperatorPeer {
+    if (this.#isClosed) throw new Failure("daemon_lost", "The daemon is going down. Try again.");
+    const peer = this.#peers.get(meshKey(mesh))?.peer ?? this.#newPeer(mesh);
+    this.#peers.set(meshKey(mesh), { peer, usedAt: runningTime() });
+    return peer;
+  }
+
+  #newPeer(mesh: MeshChoice): OperatorPeer {
+    const { store, tasks } = this.#supervisor;
+    const creds = mesh.kind === "remote" && mesh.address.creds;
+    const identity = creds ? identityFromCreds(readCreds(creds), {}) : operatorIdentity(store);
+    if (creds) rememberOperator(store, identity);
+    const connection =
+      mesh.kind === "local"
+        ? this.#broker.connection(mesh.space)
+        : new Connection(() => mesh.address, { ...OPERATOR_RIGHTS, actor: identity.actor });
+    return new OperatorPeer(mesh, identity, connection, {
+      store,
+      receive: (key, message) => this.#receive(key, message),
+      onWire: (wire) => this.#noteStore(mesh, wire),
+      onRefused: ({ id, taskId }) => id === taskId && tasks.store.discard(id),
+    });
+  }
+
+  async #close(key: string): Promise<void> {
+    const { peer } = this.#peers.get(key) ?? {};
+    this.#peers.delete(key);
+    peer?.close();
+    if (peer?.mesh.kind === "remote") await peer.connection.close();
+  }
+
+  /** Only its replies tell how a task stands whose holder is outside this home. */
+  #receive(key: string, message: OperatorMessage): void {
+    const { store, tasks } = this.#supervisor;
+    store.change(() => {
+      const task = addOperatorMessage(store.database, key, message) && tasks.store.get(message.replyTo ?? "");
+      if (task && task.origin === "operator" && (!task.holder || hasClaim(task)))
+        tasks.store.apply(task.id, heardOf(message));
+    });
+    this.#onMail();
+  }
+
+  /** Remembers the mesh for the next daemon. A store that is new has none of the tasks that were sent to the last. */
+  async #noteStore(mesh: MeshChoice, wire: Wire): Promise<void> {
+    const { store } = this.#supervisor;
+    const born = async (kind: StreamKind): Promise<string> =>
+      (await wire.jsm.streams.info(streamName(wire.space, kind))).created;
+    const streams = wire.authenticated ? undefined : (await Promise.all([born("DM"), born("TASK")])).join();
+    const known = readSingle(store.home, operatorOn(mesh), FORMAT);
+    if (this.#isClosed || isSame(known, { mesh, streams })) return;
+    store.change(() => {
+      writeSingle(store.database, operatorOn(mesh), FORMAT, { mesh, streams });
+      if (known?.streams && known.streams !== streams) this.#sendAgain(mesh, this.#supervisor.tasks.store.open());
+    });
+  }
+
+  /** A task keeps its id, so a seat that has had it already drops the copy. */
+  #sendAgain(mesh: MeshChoice, tasks: readonly TaskRecord[]): void {
+    const supervisor = this.#supervisor;
+    const isWaiting = ({ stage, isDelivered }: TaskRecord): boolean => stage.name === "queued" && !isDelivered;
+    supervisor.store.change(() => {
+      for (const { id, from, origin, to, text } of tasks.filter(
+        (task) => isWaiting(task) && task.mesh === describeMesh(mesh),
+      )) {
+        const seatId = origin === "operator" ? operatorOn(mesh) : from.seatId;
+        if (seatId)
+          supervisor.tasks.store.owe({
+            id,
+            kind: "message",
+            seatId,
+            taskId: id,
+            to: to.id,
+            text,
+            part: { expectReply: true },
+          });
+      }
+    });
+    for (const { peer } of this.#peers.values()) peer.outbox.wake();
+    for (const id of new Set(tasks.flatMap(({ from }) => from.seatId ?? [])))
+      supervisor.find(id)?.send({ type: "sendOwed" }).catch(logFailure);
+  }
+
+  #look(): void {
+    try {
+      const { store, tasks } = this.#supervisor;
+      for (const seat of this.#supervisor.seats()) if (!seat.status().isAtRest) this.#openBeside(seat);
+      const owing = new Set(store.database.rows("SELECT DISTINCT sender FROM outbox").map(({ sender }) => sender));
+      const awaited = new Set(tasks.store.meshesAwaitedByOperator());
+      for (const { key } of store.database.rows("SELECT key FROM singles WHERE key LIKE ?", `${OPERATOR_NAME} %`)) {
+        const { mesh } = readSingle(store.home, String(key), FORMAT) ?? {};
+        // A local broker that is not running has no answers coming, and is started only to send.
+        const mayBeAnswered =
+          mesh && awaited.has(describeMesh(mesh)) && (mesh.kind === "remote" || this.#broker.wires.length > 0);
+        if (mesh && (owing.has(key) || mayBeAnswered)) this.#open(mesh).outbox.wake();
+      }
+      for (const [key, { peer, usedAt }] of this.#peers)
+        if (!peer.isListening && runningTime() - usedAt > UNUSED_MS) this.#close(key).catch(logFailure);
+      this.#findLostTasks().catch(logFailure);
+    } catch (error) {
+      console.error(`The operator's meshes cannot be looked at for now: ${describe(error)}`);
+    }
+  }
+
+  /** A task that waits while its seat has no mail is no longer at the broker, however that came about. */
+  async #findLostTasks(): Promise<void> {
+    const { tasks, home } = this.#supervisor;
+    const earlier = this.#suspects;
+    this.#suspects = new Set();
+    const awaited = tasks.store.openSamples().filter(({ stage }) => stage.name === "queued");
+    if (awaited.length === 0) return;
+    const seats = this.#supervisor.seats().map((seat) => seat.status().shown);
+    for (const { to, mesh } of awaited) {
+      const target = to.id;
+      const peer = this.#peers.values().find((each) => describeMesh(each.peer.mesh) === mesh)?.peer;
+      const able = seats.filter(
+        (seat) => seat.mesh === mesh && (seat.principal === target || `@${seat.role}` === target),
+      );
+      const isFree = ({ state, connected, queued }: SeatStatus): boolean =>
+        (state === "idle" || state === "asleep") && connected && queued === 0;
+      if (!peer || !able.some(isFree)) continue;
+      const waiting = tasks.store.queuedFor(target);
+      const lost = waiting.filter(({ id }) => earlier.has(id));
+      for (const { id } of waiting) this.#suspects.add(id);
+      // A request that the broker has let go may be with another holder of the role, who has not answered yet.
+      const isOursAlone = async (): Promise<boolean> =>
+        peer.mesh.kind === "local" &&
+        !isLocalMeshShared(home, peer.mesh.space) &&
+        (await peer.roster()).every(
+          ({ card, status }) =>
+            `@${card.role}` !== target || status === "offline" || able.some(({ principal }) => principal === card.id),
+        ) &&
+        (await readBacklog(await peer.joined()).next()).done === true;
+      if (lost.length > 0 && (!target.startsWith("@") || (await isOursAlone())) && !this.#isClosed)
+        this.#sendAgain(
+          peer.mesh,
+          lost.flatMap(({ id }) => tasks.store.get(id) ?? []),
+        );
+    }
+  }
+}
