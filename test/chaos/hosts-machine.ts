@@ -35,18 +35,21 @@ export async function machine(number: number, broker: string) {
     ].join("\n"),
   );
   const page = (path: string) => fetch(`http://${meshAddress(number)}:8222/${path}`).catch(() => undefined);
-  const cli = (...args: string[]) =>
+  const run = (args: string[], reject = false) =>
     execa(nsenter, [...into, process.execPath, CLI, ...args], {
       cwd: world.cwd,
       env: world.env,
       extendEnv: false,
       timeout: 180_000,
+      reject,
     });
+  const cli = (...args: string[]) => run(args, true);
   return {
     name,
     world,
     cut,
     mend,
+    run,
     cli,
     /** The cable goes first, since a host that loses its power closes no connection. It comes back as a new boot. */
     powerOff: async () => {

@@ -16,6 +16,7 @@ import { dice } from "./dice.ts";
 import { Outcomes, readHomes } from "./hosts-count.ts";
 import { type Machine, machine, NUMBERS, SERVERS } from "./hosts-machine.ts";
 import { becomeSwitch } from "./hosts-network.ts";
+import { KilledCommands } from "./killed-commands.ts";
 import { nextMoveOnTasks } from "./tasks.ts";
 
 const SEATS_PER_HOST = 2;
@@ -45,7 +46,7 @@ function planOf(args: string[]) {
   };
 }
 
-/** Kills whole hosts, cuts one off and moves a seat while tasks flow. Gives whether all was well. */
+/** Kills whole hosts, cuts one off, moves a seat and kills commands while tasks flow. Gives whether all was well. */
 export async function hostsSoak(args: string[]) {
   const plan = planOf(args);
   await becomeSwitch();
@@ -95,9 +96,12 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   /** The task in hand on the host that is cut off. */
   let endless: string | undefined;
   const ambushes = new Map<Machine, (job: string) => Promise<void>>();
+  const people = new Map<Machine, KilledCommands>();
   for (const host of machines) {
+    const person = new KilledCommands(host.run, `${host.name}-clerk`, await dice(seed + people.size + 1));
+    people.set(host, person);
     host.world.script = async (request) => {
-      const move = nextMoveOnTasks(request) ?? { say: "Done." };
+      const move = person.nextMove(request) ?? nextMoveOnTasks(request) ?? { say: "Done." };
       const job = /job-\d+/.exec(JSON.stringify(move))?.[0];
       if (!job || direct.has(job)) return move;
       const sinceCutMs = Date.now() - (cutAt.get(host) ?? Infinity);
@@ -110,12 +114,14 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
     };
   }
 
-  const flags = ["--role", "crew", "--max-repeats", "off", "--server", SERVERS.join(), "--replicas", "3"];
+  const flags = ["--max-repeats", "off", "--server", SERVERS.join(), "--replicas", "3"];
   const hostOfSeat = machines.flatMap((host) => Array<Machine>(SEATS_PER_HOST).fill(host));
   // All at once, so that the hosts race to create the streams and buckets.
   const seats: SeatStatus[] = await Promise.all(
-    hostOfSeat.map((host, index) => host.json("spawn", "--name", `seat${index}`, ...flags)),
+    hostOfSeat.map((host, index) => host.json("spawn", "--name", `seat${index}`, "--role", "crew", ...flags)),
   );
+  for (const { name, json } of machines)
+    await json("spawn", "--name", `${name}-clerk`, "--role", `${name}-clerk`, ...flags);
   // A shorter run shortens the broker's patience too.
   if (awayMs !== 60_000)
     await insist(() => peer.jsm.consumers.update("TASK_main", "svc_crew", { ack_wait: awayMs * 1e6 }));
@@ -184,8 +190,13 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
     await drain(share);
   };
 
-  await kill(first, awayMs / 4);
-  await kill(second, awayMs * 1.5);
+  /** A round's last task may still be open when that host's own turn to be killed or cut off comes. */
+  const killCommands = async (host: Machine) => {
+    for (let round = 0; round < Math.max(6, share / 4); round++) await people.get(host)!.round();
+  };
+
+  await Promise.all([kill(first, awayMs / 4), killCommands(second)]);
+  await Promise.all([kill(second, awayMs * 1.5), killCommands(third)]);
 
   await midTask(third, async (job) => {
     endless = job;
@@ -218,10 +229,11 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   hostOfSeat[0] = second;
   say(`seat0 has moved from ${first.name} to ${second.name}`);
 
-  await kill(third, awayMs / 4);
+  await Promise.all([kill(third, awayMs / 4), killCommands(first)]);
   await send(tasks);
   await drain();
   say(`${outcomes.byTask.size} of ${sentAt.size} tasks have an outcome`);
+  const afterCliKills = await Promise.all([...people.values()].map((person) => person.count()));
 
   // A second outcome could still come from a request that the broker holds, or that a home has open.
   const jobs = [...sentAt.keys()];
@@ -234,7 +246,10 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
   const leftOpen = await unsettled();
   await insist(() => outcomes.catchUp().then(() => true));
   const view: MeshStatus = await third.json("status", "--mesh");
-  const places = seats.map(({ name }, index) => `${name} ${hostOfSeat[index]?.name}`);
+  const places = [
+    ...seats.map(({ name }, index) => `${name} ${hostOfSeat[index]?.name}`),
+    ...machines.map(({ name }) => `${name}-clerk ${name}`),
+  ];
   const shown = view.seats.map(
     ({ name, host, needsPerson, reason }) => `${name} ${host}${needsPerson ? ` ${reason}` : ""}`,
   );
@@ -247,6 +262,7 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
     figures: {
       tasks: jobs.length,
       roleRequests: jobs.length - direct.size,
+      cliKills: [...people.values()].reduce((sum, { kills }) => sum + kills, 0),
       withExactlyOneOutcome: told.filter(([, all]) => ids(all) === 1).length,
       begunOnTwoHosts: [...workedOn.values()].filter(({ size }) => size > 1).length,
       // The broker drops a repeat only for two minutes. A reader knows a later one by its id.
@@ -260,6 +276,8 @@ async function run({ tasks, awayMs, cutMs, seed }: ReturnType<typeof planOf>, ma
       withSeveralOutcomes: told.filter(([, all]) => ids(all) > 1).map((each) => JSON.stringify(each)),
       notDone: told.filter(([, all]) => all.some(({ state }) => state !== "done")).map((each) => JSON.stringify(each)),
       doneByTwoSeats: [...readHomes(machines, jobs).doneOn].filter(([, names]) => names.length > 1).map(String),
+      lostByCliKills: afterCliKills.flatMap(({ lost }) => lost),
+      doubledByCliKills: afterCliKills.flatMap(({ doubled }) => doubled),
       askedInDoubt,
       leftOpen,
       wrongInStatus: [...shown.filter((row) => !places.includes(row)), ...places.filter((row) => !shown.includes(row))],

@@ -7,14 +7,15 @@ import { takeovers } from "./takeovers.ts";
 if (process.argv[2] === "hosts") process.exit((await hostsSoak(process.argv.slice(3))) ? 0 : 1);
 closeWorldsOnInterrupt();
 const seed = Number(process.argv[2] ?? 1);
-const { sent, kills, tasks, seconds, ...soakFaults } = await soak({
+const { sent, kills, cliKills, tasks, seconds, ...soakFaults } = await soak({
   seed,
   seats: 5,
   messages: 5000,
   kills: { pi: 200, daemon: 10, broker: 10 },
   commands: { reload: 10, downAndUp: 10, retireAndRestart: 10 },
+  cliRounds: 90,
 });
-console.log({ seed, sent, kills, tasks, seconds, ...soakFaults });
+console.log({ seed, sent, kills, cliKills, tasks, seconds, ...soakFaults });
 const {
   kills: daemonKills,
   reloads,

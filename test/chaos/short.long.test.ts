@@ -10,9 +10,12 @@ test("a short soak loses nothing, doubles nothing and leaves nothing", { timeout
     messages: 300,
     kills: { pi: 8, daemon: 2, broker: 2 },
     commands: { reload: 1, downAndUp: 2, retireAndRestart: 2 },
+    cliRounds: 6,
   });
   expect(result).toMatchObject({ sent: 300, lost: 0, doubledInASession: 0, unacknowledged: 0, processesLeft: 0 });
   expect(result).toMatchObject({ tasksNotDone: 0, tasksFinishedTwice: 0, tasksEndedTwice: 0 });
+  expect(result).toMatchObject({ lostByCliKills: "", doubledByCliKills: "" });
+  expect(result.cliKills).toBeGreaterThan(0);
   expect(result.tasks).toBeGreaterThan(20);
 });
 

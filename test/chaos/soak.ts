@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../support/until.ts";
 import { contextOf, sessionOf, signalIfAlive, World } from "../support/world.ts";
 import { dice } from "./dice.ts";
+import { KilledCommands } from "./killed-commands.ts";
 import { countOutcomes, nextMoveOnTasks } from "./tasks.ts";
 
 export interface Plan {
@@ -10,18 +11,23 @@ export interface Plan {
   messages: number;
   kills: { pi: number; daemon: number; broker: number };
   commands: { reload: number; downAndUp: number; retireAndRestart: number };
+  /** Rounds of commands that are killed. */
+  cliRounds: number;
 }
 
 const TAG = /msg-\d+;/g;
 
 /** Kills things and runs commands at seeded moments while mail and tasks flow, and then counts from the provider's and the broker's side. */
-export async function soak({ seed, seats: seatCount, messages, kills, commands }: Plan) {
+export async function soak({ seed, seats: seatCount, messages, kills, commands, cliRounds }: Plan) {
   const world = await World.create({ spares: true, keepRequests: false, settings: { compaction: { enabled: false } } });
   // The model has dice of its own, so that the order of kills and mail depends on the seed alone.
   const [roll, modelRoll] = [await dice(seed), await dice(seed + 1)];
   const answered = new Set<string>();
   const doubled = new Set<string>();
+  const person = new KilledCommands((args) => world.cli(args), "clerk", await dice(seed + 2));
   world.script = async (request) => {
+    const move = person.nextMove(request);
+    if (move) return move;
     const tags = contextOf(request).match(TAG) ?? [];
     const once = new Set<string>();
     for (const tag of tags) (once.has(tag) ? doubled : once).add(tag);
@@ -48,8 +54,9 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands }
     const seats = await Promise.all(
       names.map((name) => world.spawn(name, "--role", "crew", "--max-restarts", "1000", "--restart-delay", "1ms")),
     );
+    await world.spawn("clerk", "--role", "clerk");
 
-    const victims = Object.entries({ ...kills, ...commands }).flatMap(([victim, count]) =>
+    const victims = Object.entries({ ...kills, ...commands, cli: cliRounds }).flatMap(([victim, count]) =>
       Array<string>(count).fill(victim),
     );
     const order = victims.map((victim) => ({ victim, place: roll(1000) })).sort((a, b) => a.place - b.place);
@@ -68,6 +75,11 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands }
     for (const [index, { victim }] of order.entries()) {
       const name = names[roll(seatCount)]!;
       const last = Math.round((messages * (index + 1)) / order.length);
+      if (victim === "cli") {
+        await sendUpTo(last);
+        await person.round();
+        continue;
+      }
       if (victim in commands) {
         await sendUpTo(last);
         await sleep(roll(200));
@@ -92,6 +104,7 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands }
       if (signalIfAlive(pid, "SIGKILL")) killed.add(pid);
     }
 
+    const afterCliKills = await person.count();
     const atBroker = async () => {
       const counts = await Promise.all([
         ...seats.map(peer.unacked),
@@ -115,9 +128,12 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands }
     return {
       sent,
       kills: killed.size,
+      cliKills: person.kills,
       lost: sent - jobs.length - answered.size,
       doubledInASession: doubled.size,
       ...outcomes,
+      lostByCliKills: afterCliKills.lost.join(" "),
+      doubledByCliKills: afterCliKills.doubled.join(" "),
       unacknowledged,
       processesLeft: world.processes().length,
       seconds: Math.round((Date.now() - began) / 1000),
