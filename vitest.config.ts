@@ -1,5 +1,6 @@
 import { delimiter, join } from "node:path";
-import { defineConfig } from "vitest/config";
+import { configDefaults, defineConfig } from "vitest/config";
+import type { Reporter } from "vitest/node";
 
 const LONG = "test/**/*.long.test.ts";
 // What these test depends on the broker's version, so they run a second time, on the one that scripts/setup.sh unpacks.
@@ -10,13 +11,30 @@ const ON_CURRENT_BROKER = [
 ];
 const PATH = [join(import.meta.dirname, ".tools", "nats-current", "bin"), process.env.PATH].join(delimiter);
 
+/** Vitest only counts the tests that were skipped. Those that a filter left out have no note. */
+const skipReasons: Reporter = {
+  onTestCaseResult(test) {
+    const result = test.result();
+    if (result.state === "skipped" && result.note) console.log(`SKIPPED ${test.fullName}\n  ${result.note}`);
+  },
+};
+
 export default defineConfig({
   test: {
     projects: [
       { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG] } },
       { extends: true, test: { name: "long", include: [LONG] } },
-      { extends: true, test: { name: "current-broker", include: ON_CURRENT_BROKER, env: { PATH } } },
+      {
+        extends: true,
+        test: {
+          name: "current-broker",
+          include: ON_CURRENT_BROKER,
+          env: { PATH },
+          setupFiles: "test/support/on-current-broker.ts",
+        },
+      },
     ],
+    reporters: [...configDefaults.reporters, skipReasons],
     // These only end a test that hangs. No test is timed.
     testTimeout: 120_000,
     hookTimeout: 60_000,

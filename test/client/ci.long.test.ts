@@ -1,13 +1,12 @@
-import { execa, execaSync } from "execa";
+import { execa } from "execa";
 import { expect, test } from "vitest";
 import { holdInTool, PRICED } from "../support/held-tool.ts";
+import { IN_OWN_NAMESPACE, requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { CLI } from "../support/world.ts";
 
 const answer = (text: string, outcome = "done") => ({ call: ["cotal_dm", { to: "operator", text, outcome }] });
-const IN_OWN_NAMESPACE = ["--user", "--map-root-user", "--pid", "--fork", "--mount-proc"];
-const canUnshare = !execaSync("unshare", [...IN_OWN_NAMESPACE, "true"], { reject: false }).failed;
 
 test(
   "run prints the answer, exits 0 only for a task that is done, and leaves nothing behind",
@@ -79,36 +78,34 @@ test("up --foreground drains on SIGTERM and retires nothing, and the next start 
   expect([(await again).exitCode, world.processes()]).toEqual([0, []]);
 });
 
-test.skipIf(!canUnshare)(
-  "as the first process of a container, --until-idle exits with 0 only if every task is done",
-  async () => {
-    const world = await testWorld();
-    world.write("cotal-pi.yaml", "seats:\n  - { name: ada, role: builder }\n");
-    world.script = ({ news }) => {
-      if (news.includes("Build")) return { call: ["bash", { command: "(sleep 0.1 &); echo built" }] };
-      if (news.includes("built")) return answer("It is built.");
-      return news.includes("Break") ? answer("It cannot be done.", "failed") : { say: "Done." };
-    };
-    const contained = async () => {
-      await until(() => world.processes().length === 0);
-      const command = [process.execPath, CLI, "up", "--foreground", "--until-idle"];
-      return execa("unshare", [...IN_OWN_NAMESPACE, ...command], {
-        cwd: world.cwd,
-        env: world.env,
-        extendEnv: false,
-        reject: false,
-      });
-    };
-    await world.json(["send", "@builder", "Break it"]);
-    await world.json(["send", "@biulder", "Nobody gets this"]);
-    expect(await contained()).toMatchObject({ exitCode: 1, stdout: expect.stringContaining("1 queued, 1 failed") });
+test("as the first process of a container, --until-idle exits with 0 only if every task is done", async () => {
+  requires("namespaces");
+  const world = await testWorld();
+  world.write("cotal-pi.yaml", "seats:\n  - { name: ada, role: builder }\n");
+  world.script = ({ news }) => {
+    if (news.includes("Build")) return { call: ["bash", { command: "(sleep 0.1 &); echo built" }] };
+    if (news.includes("built")) return answer("It is built.");
+    return news.includes("Break") ? answer("It cannot be done.", "failed") : { say: "Done." };
+  };
+  const contained = async () => {
+    await until(() => world.processes().length === 0);
+    const command = [process.execPath, CLI, "up", "--foreground", "--until-idle"];
+    return execa("unshare", [...IN_OWN_NAMESPACE, ...command], {
+      cwd: world.cwd,
+      env: world.env,
+      extendEnv: false,
+      reject: false,
+    });
+  };
+  await world.json(["send", "@builder", "Break it"]);
+  await world.json(["send", "@biulder", "Nobody gets this"]);
+  expect(await contained()).toMatchObject({ exitCode: 1, stdout: expect.stringContaining("1 queued, 1 failed") });
 
-    await world.json(["cancel", (await world.json(["tasks", "--state", "open"])).tasks[0].id]);
-    await world.json(["send", "@builder", "Build one"]);
-    await world.json(["send", "@builder", "Build two"]);
-    expect(await contained()).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("2 done") });
-  },
-);
+  await world.json(["cancel", (await world.json(["tasks", "--state", "open"])).tasks[0].id]);
+  await world.json(["send", "@builder", "Build one"]);
+  await world.json(["send", "@builder", "Build two"]);
+  expect(await contained()).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("2 done") });
+});
 
 test("up --foreground starts no seat of another project, and says what stopped its own", async () => {
   const world = await testWorld();

@@ -5,6 +5,7 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { MAX_SEAT_BYTES } from "../../src/journal/store.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { CLI, ROOT } from "../support/world.ts";
@@ -61,8 +62,9 @@ test("another local user can read no secret, and reach neither the daemon nor th
   expect([world.home.root, world.home.sockets, record].map((path) => statSync(path).mode & 0o077)).toEqual([0, 0, 0]);
   expect(JSON.stringify(world.processes())).not.toMatch(new RegExp(`${token}|only-mine`));
   await expect(connect({ servers: `127.0.0.1:${port}` })).rejects.toThrow(/authorization/i);
-  // Only root can become someone else. For anyone else, the modes above say the same.
-  for (const path of process.getuid?.() === 0 ? [record, daemonSocket(world.home)] : []) {
+  // Only root can become someone else.
+  requires("root");
+  for (const path of [record, daemonSocket(world.home)]) {
     expect((await execa("ls", [path], { uid: 65_534, gid: 65_534, cwd: "/", reject: false })).stderr).toContain(
       "Permission denied",
     );

@@ -5,10 +5,12 @@ import { prepareHome } from "../../src/config/home.ts";
 import { LocalBroker } from "../../src/daemon/local-broker.ts";
 import { bindInbox } from "../../src/mesh/topology.ts";
 import { CURRENT_BROKER, freePorts, useCurrentBroker } from "../support/broker.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 
 test("a current local broker syncs every write, and takes more than 1,000 inboxes", async () => {
   const world = await testWorld();
+  requires("currentBroker");
   useCurrentBroker(world);
   // The same broker with the same settings, but it also tells what it has made of them.
   const [monitor] = await freePorts(1);

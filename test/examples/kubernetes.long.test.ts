@@ -4,6 +4,7 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { startCluster } from "../mesh/support/cluster.ts";
 import { useCurrentBroker } from "../support/broker.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { contextOf } from "../support/world.ts";
@@ -20,6 +21,7 @@ function natsSettings(merge: object) {
 
 test("the StatefulSet's command and probes work, on three nodes with the chart's settings, through a new pod", async () => {
   const world = await testWorld();
+  requires("currentBroker");
   useCurrentBroker(world);
   const { merge, jetstream } = natsValues.config;
   world.env.TOKEN = TOKEN;

@@ -2,9 +2,9 @@ import { mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import which from "which";
 import { launchdPlist } from "../../src/client/service-unit.ts";
 import { lastingCommand } from "../../src/pi/launcher.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 
 test("doctor passes a healthy machine, and gives each fault its fix", async () => {
@@ -39,19 +39,17 @@ test("doctor passes a healthy machine, and gives each fault its fix", async () =
   expect(world.processes()).toEqual([]);
 });
 
-test.skipIf(!which.sync("systemd-analyze", { nothrow: true }))(
-  "systemd accepts the unit for a home with spaces and specials in its path",
-  async () => {
-    const world = await testWorld();
-    const { stdout } = await world.cli(["service"], { env: { COTAL_PI_HOME: join(world.dir, 'my 100% "own" $home') } });
-    expect(stdout).toContain(`Environment="COTAL_PI_HOME=${world.dir}/my 100%% \\"own\\" $home"`);
-    expect(stdout).toContain("\nOOMPolicy=continue\n");
-    const verdict = await execa("systemd-analyze", ["verify", world.write("cotal-pi.service", stdout)], {
-      reject: false,
-    });
-    expect([verdict.exitCode, verdict.stderr.split("\n").filter((line) => line.includes("cotal-pi"))]).toEqual([0, []]);
-  },
-);
+test("systemd accepts the unit for a home with spaces and specials in its path", async () => {
+  requires("systemd");
+  const world = await testWorld();
+  const { stdout } = await world.cli(["service"], { env: { COTAL_PI_HOME: join(world.dir, 'my 100% "own" $home') } });
+  expect(stdout).toContain(`Environment="COTAL_PI_HOME=${world.dir}/my 100%% \\"own\\" $home"`);
+  expect(stdout).toContain("\nOOMPolicy=continue\n");
+  const verdict = await execa("systemd-analyze", ["verify", world.write("cotal-pi.service", stdout)], {
+    reject: false,
+  });
+  expect([verdict.exitCode, verdict.stderr.split("\n").filter((line) => line.includes("cotal-pi"))]).toEqual([0, []]);
+});
 
 test("the plist keeps a path as text", () => {
   expect(launchdPlist({ node: "/n", entry: "/e", home: "/a & <b>", path: "/bin" })).toContain(

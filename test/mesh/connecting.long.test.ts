@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { cableTo } from "../hosts/fleet.ts";
 import { freePorts, startBroker, useCurrentBroker } from "../support/broker.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
@@ -29,6 +30,7 @@ async function hubAndLeaf(world: World) {
 
 test("one daemon joins over wss:// and with handshake_first, each with a client certificate", async () => {
   const world = await testWorld();
+  requires("currentBroker");
   useCurrentBroker(world);
   world.script = obedient;
   const [server, client, [webPort]] = await Promise.all([
@@ -125,6 +127,7 @@ test("a broker that allows pulls of two still gets all mail and history through"
 
 test("a broker's refusals name the setting behind them", async () => {
   const world = await testWorld();
+  requires("currentBroker");
   useCurrentBroker(world);
   const [few, noMemory] = await Promise.all([
     startBroker(world, "", undefined, "limits { default_max_consumers: 2 }"),

@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import which from "which";
 import { startBroker } from "../support/broker.ts";
 import { PRICED } from "../support/held-tool.ts";
+import { requires } from "../support/requirements.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf } from "../support/world.ts";
 import { bash, dm, say } from "../tasks/crew.ts";
@@ -149,6 +150,7 @@ test("a last turn can hand work to a teammate that is already at rest, and both 
 }, 240_000);
 
 test("a sandboxed worktree moves whole, and an import that is refused or killed leaves nothing", async () => {
+  requires("sandbox");
   const [laptop, server] = [await host(), await host()];
   for (const { bin } of [laptop, server])
     for (const name of ["bwrap", "socat", "rg"]) symlinkSync(which.sync(name), join(bin, name));

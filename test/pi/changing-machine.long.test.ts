@@ -13,10 +13,10 @@ import { dirname, join } from "node:path";
 import { connect } from "cotal-pi/client";
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import which from "which";
 import { connectTo } from "../../src/client/dial-daemon.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { isAlive, signal } from "../../src/pi/process-tree.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { CLI, contextOf, PI_ENTRIES, PI_VERSIONS, type World, type WorldOptions } from "../support/world.ts";
@@ -146,7 +146,8 @@ test("a seat with a stdio MCP server sleeps", async () => {
   expect(world.processes().filter(({ command }) => /server\.cjs|sleep 7001/.test(command))).toEqual([]);
 });
 
-test.skipIf(!which.sync("prlimit", { nothrow: true }))("a seat waits while a start lacks descriptors", async () => {
+test("a seat waits while a start lacks descriptors", async () => {
+  requires("prlimit");
   const { world, client } = await setUp();
   rmSync(join(world.bin, "pi"));
   const limited = `[ -e ${world.dir}/tight ] && echo >> ${world.dir}/tight && ulimit -c 0 && ulimit -n 8`;

@@ -5,17 +5,17 @@ import { spawnPi } from "../../src/pi/handle.ts";
 import { findPair } from "../../src/pi/install.ts";
 import { PiProcess } from "../../src/pi/process.ts";
 import { findShortage } from "../../src/pi/shortage.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 
-const prlimit = which.sync("prlimit", { nothrow: true });
-
-test.skipIf(!prlimit)("the real Pi's ways of dying under a limit are shortages", async () => {
+test("the real Pi's ways of dying under a limit are shortages", async () => {
+  requires("prlimit");
   const world = await testWorld();
   const found: Record<string, unknown> = {};
   for (const limit of ["nofile=8", "nofile=14", "as=30000000", "as=200000000", "as=700000000", "data=5000000"]) {
     const args = ["--core=0", `--${limit}`, join(world.bin, "pi"), "--version"];
     const quiet = { event: () => {}, streaming: () => {}, stderr: () => {} };
-    const pi = new PiProcess(spawnPi({ binary: prlimit!, args, cwd: world.cwd, env: world.env }), quiet);
+    const pi = new PiProcess(spawnPi({ binary: which.sync("prlimit"), args, cwd: world.cwd, env: world.env }), quiet);
     const how = await pi.exited;
     found[limit] = findShortage(how, pi.stderr) ? "waits" : `${how} ${pi.stderr}`;
   }

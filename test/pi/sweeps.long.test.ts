@@ -2,18 +2,17 @@ import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
-import which from "which";
 import { findJobs, stopWithTools } from "../../src/pi/jobs.ts";
 import { assignOwners } from "../../src/pi/process-owners.ts";
 import { isAlive, parsePs } from "../../src/pi/process-table.ts";
 import { brand, killTree, markFor, reap, SEAT_MARKER, signal, summarise } from "../../src/pi/process-tree.ts";
+import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { PI_VERSIONS, type World } from "../support/world.ts";
 import { barePi, installMcpServer, obeyRun } from "./support/bare-pi.ts";
 
 const anyAlive = (pids: number[]) => pids.some(isAlive);
-const has = (program: string) => which.sync(program, { nothrow: true }) !== null;
 /** Perl's title overwrites its environment. It then writes its pid to a file of that name. */
 const titled = (name: string) =>
   `perl -e '$0 = "${name}" . " " x 9000; open F, ">${name}"; print F $$; close F; sleep 300'`;
@@ -84,7 +83,8 @@ test("an MCP server is no job, a background command is, and one that ignores SIG
   expect(world.processes()).toEqual([]);
 });
 
-test.skipIf(!has("prlimit"))("a sweep finds what has lost its marker and left, and spares what asks", async () => {
+test("a sweep finds what has lost its marker and left, and spares what asks", async () => {
+  requires("prlimit");
   const world = await testWorld();
   const spare = "COTAL_PI_SEAT=spare prlimit --locks=0:";
   const { sweep } = await seatShell(
@@ -130,18 +130,16 @@ test("the tree kill ends a whole tree, but not a spared branch", async () => {
   }
 });
 
-test.skipIf(!has("prlimit"))(
-  "a sweep leaves the daemon, keeper, broker and Pi that an agent's shell started",
-  async () => {
-    const world = await testWorld();
-    const { sweep } = await seatShell(world, `cotal-pi spawn --name other; ${plain("after")}`, true);
-    const after = await pidIn(world, "after");
-    const { pid } = await world.untilSeat("other", "idle");
-    const kept = [pid!, await world.pidOf("daemon"), await world.pidOf("keeper"), await world.pidOf("broker")];
-    await sweep();
-    expect([after, ...kept].filter(isAlive)).toEqual(kept);
-  },
-);
+test("a sweep leaves the daemon, keeper, broker and Pi that an agent's shell started", async () => {
+  requires("prlimit");
+  const world = await testWorld();
+  const { sweep } = await seatShell(world, `cotal-pi spawn --name other; ${plain("after")}`, true);
+  const after = await pidIn(world, "after");
+  const { pid } = await world.untilSeat("other", "idle");
+  const kept = [pid!, await world.pidOf("daemon"), await world.pidOf("keeper"), await world.pidOf("broker")];
+  await sweep();
+  expect([after, ...kept].filter(isAlive)).toEqual(kept);
+});
 
 test("macOS's listing gives owners by marker, parent and group, and never logs an environment", () => {
   const rows = [

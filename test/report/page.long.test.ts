@@ -2,16 +2,17 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import type { Browser, BrowserContextOptions, Page } from "playwright-core";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, expect, onTestFinished, test } from "vitest";
 import { gatherReport } from "../../src/report/gather.ts";
 import { reportPage } from "../../src/report/page.ts";
+import { suiteRequires } from "../support/requirements.ts";
 import { launchBrowser } from "./browser.ts";
 import { bigNight, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 const PHONE = { viewport: { width: 360, height: 740 }, isMobile: true, colorScheme: "dark" } as const;
 const DESK = { viewport: { width: 1100, height: 800 } };
 let browser: Browser;
-beforeAll(async () => void (browser = await launchBrowser()));
+suiteRequires(["browser"], async () => (browser = await launchBrowser()));
 afterAll(() => browser?.close());
 
 async function open(night: StoredHome, device: BrowserContextOptions) {

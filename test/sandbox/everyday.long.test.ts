@@ -6,7 +6,10 @@ import { expect, onTestFinished, test } from "vitest";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
 import { confine } from "../../src/sandbox/confine.ts";
 import { policyOf } from "../../src/sandbox/policy.ts";
+import { requires, suiteRequires } from "../support/requirements.ts";
 import { sandboxWorld } from "./confined.ts";
+
+suiteRequires(["sandbox"]);
 
 async function project() {
   const { world, git } = await sandboxWorld();
@@ -63,7 +66,8 @@ test("an archive of another user's files unpacks", async () => {
   expect(await run("tar c --owner=1234 --group=1234 ada.md | tar x -C /tmp && echo unpacked")).toBe("unpacked");
 });
 
-test.runIf(process.getuid?.() === 0)("root is told when it could not write in another user's folder", async () => {
+test("root is told when it could not write in another user's folder", async () => {
+  requires("root");
   const { world } = await project();
   const theirs = join(world.dir, "theirs");
   mkdirSync(theirs, 0o755);

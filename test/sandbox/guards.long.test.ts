@@ -1,19 +1,20 @@
 import { spawn } from "node:child_process";
 import { existsSync, readFileSync, readlinkSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
+import { suiteRequires } from "../support/requirements.ts";
 import type { World } from "../support/world.ts";
 import { bash, handOver, loopbackServer, NOBODY, sandboxWorld, useTools } from "./confined.ts";
 
 const me = process.getuid!();
 
-describe.each(me === 0 ? [me, NOBODY] : [me])("the shell of a sandboxed seat of user %i", (uid) => {
+describe.each([...new Set([me, NOBODY])])("the shell of a sandboxed seat of user %i", (uid) => {
   let world: World;
   let allowed: Awaited<ReturnType<typeof loopbackServer>>;
   const run = (...commands: string[]) => useTools(world, "ada", ...commands.map(bash));
 
-  beforeAll(async () => {
+  suiteRequires(uid === me ? ["sandbox"] : ["sandbox", "root"], async () => {
     ({ world } = await sandboxWorld());
     allowed = await loopbackServer("welcome");
     const seats = [{ persona: "ada.md", sandbox: true, "allow-host": allowed.host }];
@@ -26,7 +27,7 @@ describe.each(me === 0 ? [me, NOBODY] : [me])("the shell of a sandboxed seat of 
     if (uid !== me) handOver(world, uid);
     await world.json(["up"]);
   });
-  afterAll(() => world.close());
+  afterAll(() => world?.close());
 
   test("commits, and cannot change what is protected, by its name, by a link or by a move", async () => {
     const guarded = [".git/config", "ada.md", "conf/team.yaml", "../agent/settings.json"];

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
+import { requires, suiteRequires } from "../support/requirements.ts";
 import { until } from "../support/until.ts";
 import { PI_VERSIONS, type World } from "../support/world.ts";
 import { bash, type Call, loopbackServer, sandboxWorld, useTools } from "./confined.ts";
@@ -13,7 +14,7 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
   let allowed: Awaited<ReturnType<typeof loopbackServer>>;
   const use = (...calls: Call[]) => useTools(world, "ada", ...calls);
 
-  beforeAll(async () => {
+  suiteRequires(["sandbox"], async () => {
     ({ world, git } = await sandboxWorld(pi));
     allowed = await loopbackServer("welcome");
     world.write("../.ssh/id_test", "PRIVATE");
@@ -23,7 +24,7 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
     const tools = ["--tools", "read,bash,edit,write,grep,find,ls"];
     await world.json(["spawn", "./ada.md", ...flags, ...tools], { env: { ANTHROPIC_API_KEY: KEY } });
   });
-  afterAll(() => world.close());
+  afterAll(() => world?.close());
 
   test("does ordinary work with every tool", async () => {
     const [status, , , read, grep, find, ls, commit, npm, , tmp, long] = await use(
@@ -96,6 +97,7 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
 });
 
 test("init's team sets up, commits and checks inside the sandbox", async () => {
+  requires("sandbox");
   const { world, git } = await sandboxWorld();
   onTestFinished(() => world.close());
   expect((await world.json(["init"])).sandbox).toEqual({ isOn: true, hosts: ["registry.npmjs.org"], reason: null });
@@ -122,6 +124,7 @@ test("init's team sets up, commits and checks inside the sandbox", async () => {
 });
 
 test("where the sandbox cannot work, spawn refuses, and it and doctor say what to install", async () => {
+  requires("sandbox");
   const { world } = await sandboxWorld();
   onTestFinished(() => world.close());
   const missing = await world.cli(["spawn", "--sandbox", "--json"], { env: { PATH: world.bin } });

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, rmSync, symlinkSync } from "node:fs";
+import { rmSync, symlinkSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { until } from "./until.ts";
@@ -19,7 +19,6 @@ export const CURRENT_BROKER = join(ROOT, ".tools", "nats-current", "bin", "nats-
 
 /** Makes the world's nats-server a current one, for a test of what 2.9 does not have. */
 export function useCurrentBroker(world: World) {
-  if (!existsSync(CURRENT_BROKER)) throw new Error('This test needs "sh scripts/setup.sh --current-broker" first.');
   rmSync(join(world.bin, "nats-server"));
   symlinkSync(CURRENT_BROKER, join(world.bin, "nats-server"));
 }

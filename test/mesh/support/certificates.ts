@@ -1,9 +1,11 @@
 import { join } from "node:path";
 import { execa } from "execa";
+import { requires } from "../../support/requirements.ts";
 import type { World } from "../../support/world.ts";
 
 /** A private authority, and a certificate that it signed for `names`. That serves a broker, or a client. */
 export async function certify(world: World, label: string, names: string) {
+  requires("openssl");
   const path = (file: string) => join(world.dir, `${label}-${file}`);
   const create = (name: string, ...more: string[]) =>
     execa("openssl", [
