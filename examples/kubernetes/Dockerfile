@@ -9,7 +9,7 @@ FROM node:24-bookworm-slim
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates fd-find git ripgrep tini \
     && rm -rf /var/lib/apt/lists/*
-ARG PI_VERSION=1.10.0
+ARG PI_VERSION=1.11.0
 COPY --from=build /tmp/cotal-pi-*.tgz /tmp/
 RUN npm install --global --ignore-scripts "@earendil-works/pi-coding-agent@${PI_VERSION}" /tmp/cotal-pi-*.tgz \
     && rm -rf /tmp/cotal-pi-*.tgz /root/.npm \

@@ -47,7 +47,7 @@ export type Pair = v.InferOutput<typeof Pair>;
 
 const OLDEST = "0.79.10";
 const NO_SYSTEM_PROMPT = { from: "0.86.0", before: "1.2.0" };
-const TESTED = [OLDEST, "1.10.0"];
+const TESTED = [OLDEST, "1.11.0"];
 const INSTALL = `npm install -g @earendil-works/pi-coding-agent@${TESTED.at(-1)}`;
 const DEFAULT_PATH = "/usr/bin:/bin";
 

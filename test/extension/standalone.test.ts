@@ -148,7 +148,7 @@ describe.each(PI_VERSIONS)("the copied file on Pi %s", (pi) => {
     const { world, peer, identity, run, joined, inboxes } = await setUp(pi);
     const scope = join(world.cwd, "node_modules/@earendil-works");
     mkdirSync(scope, { recursive: true });
-    const installed = pi === "1.10.0" ? "@earendil-works/pi-coding-agent" : "pi-0.79";
+    const installed = pi === "1.11.0" ? "@earendil-works/pi-coding-agent" : "pi-0.79";
     symlinkSync(join(ROOT, "node_modules", installed), join(scope, "pi-coding-agent"));
     copyFileSync(join(ROOT, "examples/sdk-host.mjs"), join(world.cwd, "sdk-host.mjs"));
     const host = run(["sdk-host.mjs"], identity);

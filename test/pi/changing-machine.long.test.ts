@@ -122,9 +122,9 @@ test("a seat follows Pi and Node when they move, and stops without a crash when 
   const first = await client.spawn({ name: "ada", "restart-delay": 10 });
 
   rmSync(shell, { recursive: true });
-  install("1.10.0");
+  install("1.11.0");
   await world.untilSeat("ada", ({ state, pid }) => state === "idle" && pid !== first.pid);
-  expect(world.log("ada")).toContain("It now runs on Pi 1.10.0");
+  expect(world.log("ada")).toContain("It now runs on Pi 1.11.0");
   await run("node -p '6 * 7'");
   expect(world.requests.at(-1)?.news).toContain("42");
 
@@ -150,7 +150,7 @@ test.skipIf(!which.sync("prlimit", { nothrow: true }))("a seat waits while a sta
   const { world, client } = await setUp();
   rmSync(join(world.bin, "pi"));
   const limited = `[ -e ${world.dir}/tight ] && echo >> ${world.dir}/tight && ulimit -c 0 && ulimit -n 8`;
-  world.write("../bin/pi", `#!/bin/sh\n${limited}\nexec node ${PI_ENTRIES["1.10.0"]} "$@"\n`, 0o755);
+  world.write("../bin/pi", `#!/bin/sh\n${limited}\nexec node ${PI_ENTRIES["1.11.0"]} "$@"\n`, 0o755);
   const first = await client.spawn({ name: "ada", "max-restarts": 2, "restart-delay": 10 });
   const tight = world.write("../tight", "");
   signal(first.pid!, "SIGKILL");

@@ -23,24 +23,24 @@ const stub = (world: World, path: string, version: string) =>
 
 test("a per-shell folder that is gone leaves the same Pi and Node, and Pi starts", async () => {
   const world = await testWorld();
-  const shell = folder(world, "multishell-1", { pi: PI_ENTRIES["1.10.0"], node: process.execPath });
+  const shell = folder(world, "multishell-1", { pi: PI_ENTRIES["1.11.0"], node: process.execPath });
   const stale = dirname(stub(world, "stale/node", "v18.19.0"));
   stub(world, "stale/pi", "0.80.0");
   const env = { ...world.env, PATH: `${shell}:${stale}` };
   const first = v.parse(Pair, JSON.parse(JSON.stringify(await findPair(env))));
-  expect(first).toMatchObject({ version: "1.10.0", searchPath: env.PATH });
+  expect(first).toMatchObject({ version: "1.11.0", searchPath: env.PATH });
   expect(hasChanged(first)).toBe(false);
   rmSync(shell, { recursive: true });
   expect(hasChanged(first)).toBe(true);
   const second = await findPair(env, first);
-  expect([second.version, hasChanged(second)]).toEqual(["1.10.0", false]);
+  expect([second.version, hasChanged(second)]).toEqual(["1.11.0", false]);
   const { turn } = await barePi(world, { binary: second.pi.path, env: { ...env, PATH: second.searchPath } });
   expect((await turn("hello")).news).toBe("hello");
 });
 
 test("an upgrade is noticed, and nothing is run until then", async () => {
   const world = await testWorld();
-  const env = { PATH: dirname(stub(world, "p/pi", "1.10.0")) };
+  const env = { PATH: dirname(stub(world, "p/pi", "1.11.0")) };
   stub(world, "p/node", "v24.0.0");
   const runs = () => readFileSync(join(world.dir, "runs"), "utf8").length;
   const first = await findPair(env);
@@ -80,7 +80,7 @@ test("Pi from 0.86 up to before 1.2 is refused by name", async () => {
   const world = await testWorld();
   const env = (version: string) => ({ PATH: dirname(stub(world, `${version}/pi`, version)) });
   for (const find of [checkPi, findPair]) {
-    for (const version of ["0.79.10", "0.85.12", "1.2.0", "1.10.0"])
+    for (const version of ["0.79.10", "0.85.12", "1.2.0", "1.11.0"])
       expect((await find(env(version))).version).toBe(version);
     for (const version of ["0.86.0", "0.100.0", "1.1.12"])
       await expect(find(env(version))).rejects.toThrow(`Pi ${version} sends mail to the model with no system prompt`);

@@ -5,7 +5,7 @@ const program = (real: string) => ({ path: real, real, foundIn: "/bin" });
 const pair = {
   pi: program("/pi/cli.js"),
   node: program("/bin/node"),
-  version: "1.10.0",
+  version: "1.11.0",
   ownPath: "/bin",
   searchPath: "/bin",
   fingerprint: "one",
@@ -44,7 +44,7 @@ test.each([
 
 test.each([
   ["NODE_OPTIONS", seat({ NODE_OPTIONS: "--require /hook.js" })],
-  ["an untested Pi", seat({}, { version: "1.11.0" })],
+  ["an untested Pi", seat({}, { version: "1.99.0" })],
   ["a compiled Pi", seat({}, { node: undefined })],
   ["the setting", seat({ COTAL_PI_SPARES: "False " })],
 ])("with %s no spare is made", (_, other) => {

@@ -72,7 +72,7 @@ test("a seat that could differ starts cold, and a spare that is killed is replac
   await until(() => !world.processes().some(({ pid }) => pid === killed));
   const spare = await world.untilSpare();
 
-  const wrappers = dirname(world.write("wrappers/pi", `#!/bin/sh\nexec '${PI_ENTRIES["1.10.0"]}' "$@"\n`, 0o755));
+  const wrappers = dirname(world.write("wrappers/pi", `#!/bin/sh\nexec '${PI_ENTRIES["1.11.0"]}' "$@"\n`, 0o755));
   const others = [
     await world.json(["spawn", "--name", "off"], { env: { COTAL_PI_SPARES: "off" } }),
     await world.json(["spawn", "--name", "wrapped"], { env: { PATH: `${wrappers}:${world.env.PATH}` } }),

@@ -84,7 +84,7 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
     }
   });
 
-  test.runIf(pi === "1.10.0")("stays confined through a takeover and a restart, which can allow more", async () => {
+  test.runIf(pi === "1.11.0")("stays confined through a takeover and a restart, which can allow more", async () => {
     const attempt = bash(`echo x > ../elsewhere/new; cat ~/.ssh/id_test; curl -sS http://${allowed.host}/`);
     process.kill(await world.pidOf("daemon"), "SIGKILL");
     await until(() => world.log("ada").includes("taken over"), "the takeover");

@@ -132,14 +132,14 @@ test("a cap on a model with no price warns, and so does an untested Pi", async (
   const real = join(world.bin, "pi");
   const wrapper = world.write(
     "wrap/pi",
-    `#!/bin/sh\n[ "$1" = --version ] && echo 1.11.0 && exit\nexec ${real} "$@"\n`,
+    `#!/bin/sh\n[ "$1" = --version ] && echo 1.99.0 && exit\nexec ${real} "$@"\n`,
     0o755,
   );
   const { stderr } = await world.cli(["spawn", "--max-cost", "1"], {
     env: { PATH: `${join(wrapper, "..")}:${world.env.PATH}` },
   });
   expect(stderr.split("\n")).toEqual([
-    expect.stringContaining("Pi 1.11.0 is untested"),
+    expect.stringContaining("Pi 1.99.0 is untested"),
     expect.stringContaining("no price for scripted/model"),
   ]);
 });

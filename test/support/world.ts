@@ -28,7 +28,7 @@ export const ROOT = join(import.meta.dirname, "..", "..");
 export const CLI = join(ROOT, "bin", "run.js");
 export const PI_ENTRIES = {
   "0.79.10": join(ROOT, "node_modules/pi-0.79/dist/cli.js"),
-  "1.10.0": join(ROOT, "node_modules/@earendil-works/pi-coding-agent/dist/bundle/cli.js"),
+  "1.11.0": join(ROOT, "node_modules/@earendil-works/pi-coding-agent/dist/bundle/cli.js"),
 };
 export type PiVersion = keyof typeof PI_ENTRIES;
 export const PI_VERSIONS = Object.keys(PI_ENTRIES) as PiVersion[];
@@ -70,7 +70,7 @@ export class World {
   provider!: Record<string, unknown>;
   readonly #cleanUps: (() => unknown)[] = [];
 
-  static async create({ pi = "1.10.0", settings = {}, model = {}, keepRequests = true, spares }: WorldOptions = {}) {
+  static async create({ pi = "1.11.0", settings = {}, model = {}, keepRequests = true, spares }: WorldOptions = {}) {
     const world = new World();
     if (spares) delete world.env.COTAL_PI_SPARES;
     World.open.add(world);

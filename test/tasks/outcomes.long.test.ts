@@ -250,7 +250,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect((await crew.client.status()).needs).toEqual([]);
   });
 
-  test.runIf(pi === "1.10.0")("a task and a message that are parked can each be sent again", async () => {
+  test.runIf(pi === "1.11.0")("a task and a message that are parked can each be sent again", async () => {
     crew.plays(
       "ann",
       ...Array.from(
