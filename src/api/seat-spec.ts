@@ -38,7 +38,11 @@ export const SeatSpec = v.object({
   envNames: v.array(v.string()),
   /** Cotal's launcher started it, and may do so again with the same identity and prompt. */
   launcher: v.optional(
-    v.object({ promptDigest: v.optional(v.string()), events: v.optional(v.picklist(["on", "required"])) }),
+    v.object({
+      promptDigest: v.optional(v.string()),
+      events: v.optional(v.picklist(["on", "required"])),
+      backfillFloor: v.optional(v.number()),
+    }),
   ),
   /** The team file that declares this seat. */
   team: v.optional(v.string()),

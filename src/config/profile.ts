@@ -17,6 +17,8 @@ export interface Profile {
   allowPublish: string[];
   quiet: string[];
   muted: string[];
+  /** How far an earlier process of this identity had read the chat stream, by the word of Cotal's manager. */
+  backfillFloor?: number;
 }
 
 /** Merges layers, the strongest first. What no layer grants is denied, as in Cotal. */

@@ -6,13 +6,14 @@ import { cliEntry } from "../base/package-files.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { findUnsupported } from "../api/unsupported.ts";
 
-/** The part of Cotal's launch options that we honour or refuse. */
+/** The part of Cotal's launch options that we honour or refuse. `acceptedToken` only serves to call the manager, which no seat does. */
 export interface LaunchOpts {
   space: string;
   name: string;
   role?: string;
   id?: string;
   lifecycleUid?: string;
+  backfillFloor?: number;
   servers?: string;
   creds?: string;
   userAuth?: unknown;
@@ -90,6 +91,7 @@ function buildLaunch(opts: LaunchOpts): LaunchSpec {
     COTAL_ROLE: opts.role,
     COTAL_ID: opts.id,
     COTAL_LIFECYCLE_UID: opts.lifecycleUid,
+    COTAL_BACKFILL_FLOOR: opts.backfillFloor?.toString(),
     COTAL_AGENT_FILE: opts.configPath,
     COTAL_CAPABILITIES: opts.capabilities?.join(","),
     COTAL_EVENTS: opts.events ? "1" : undefined,

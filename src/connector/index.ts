@@ -1,15 +1,15 @@
 import { hasCode } from "../base/errors.ts";
-import { connector } from "./connector.ts";
+import { type Connector, connector } from "./connector.ts";
 
-// Cotal loads an extension by importing it, and expects it to register itself.
-try {
-  const { registry } = await import("@cotal-ai/core");
-  registry.register(connector);
-} catch (error) {
-  if (!hasCode(error, "ERR_MODULE_NOT_FOUND") || !String(error).includes("'@cotal-ai/core'")) throw error;
-  console.warn(
-    '"cotal-pi" is the backend that Cotal loads, and Cotal is not installed here. To run seats from your own program, import { connect } from "cotal-pi/client".',
-  );
+/** Cotal's plugin contract. What this registers must agree, field by field, with the `cotal` key of package.json. */
+export default function register(host: { register: (extension: Connector) => void }): void {
+  host.register(connector);
 }
+
+const core = await import("@cotal-ai/core").catch((error: unknown) => {
+  if (!hasCode(error, "ERR_MODULE_NOT_FOUND") || !String(error).includes("'@cotal-ai/core'")) throw error;
+});
+// A Cotal from before that contract only imports us. One that stages plugins refuses any that registers when imported.
+if (core?.registry && !core.stagePlugin) register(core.registry);
 
 export { connector };

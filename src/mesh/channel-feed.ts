@@ -43,11 +43,12 @@ export class ChannelFeed {
     signal.addEventListener("abort", () => this.#subscriptions.forEach((subscription) => subscription.unsubscribe()));
   }
 
-  join(channel: string): Promise<void> {
+  /** With no saved cursor, the history begins after `floor`. */
+  join(channel: string, floor = 0): Promise<void> {
     return this.#oneAtATime(async () => {
       if (this.#subscriptions.has(channel)) return;
       try {
-        await this.#open(channel);
+        await this.#open(channel, floor);
       } catch (error) {
         this.#unsubscribe(channel);
         throw error;
@@ -62,7 +63,7 @@ export class ChannelFeed {
     });
   }
 
-  async #open(channel: string): Promise<void> {
+  async #open(channel: string, floor: number): Promise<void> {
     const wire = this.#wire;
     const saved = this.#listener.cursor(channel);
     const [registry, start] = await Promise.all([readRegistry(wire), chatEnd(wire)]);
@@ -84,7 +85,8 @@ export class ChannelFeed {
     if (denial) throw denial;
     await within(BACKSTOP_PATIENCE_MS, this.#backstop.join(wire, registry, channel, this.#signal));
 
-    const after = saved?.created === end.created && saved.seq <= end.seq ? saved.seq : 0;
+    const from = saved ?? { created: end.created, seq: floor };
+    const after = from.created === end.created && from.seq <= end.seq ? from.seq : 0;
     for await (const stored of readChat(wire, this.#author.identity, channel, after, end.seq)) {
       this.#signal.throwIfAborted();
       const message = decodeMessage(stored);

@@ -39,6 +39,7 @@ export class Peer {
   readonly backstop: Backstop;
   readonly #author: Author;
   readonly #holder: PeerHolder;
+  readonly #backfillFloor: number | undefined;
   readonly #takes: RoleTakes;
   readonly #unwatch: () => void;
   #readers: DurableReader[] = [];
@@ -53,6 +54,7 @@ export class Peer {
     this.connection = connection;
     this.#author = { identity, name: profile.name, role: profile.role };
     this.#holder = holder;
+    this.#backfillFloor = profile.backfillFloor;
     this.heartbeat = new Heartbeat(identity, profile);
     this.backstop = new Backstop(this.#author);
     this.#takes = new RoleTakes(this.#author);
@@ -157,7 +159,7 @@ export class Peer {
           // Queues come first, so that mail flows even while a cluster's presence bucket is out of reach.
           for (const reader of readers) await start(reader);
           await ensureSpace(wire);
-          for (const channel of this.#holder.channels()) await feed.join(channel);
+          for (const channel of this.#holder.channels()) await feed.join(channel, this.#backfillFloor);
           signal.throwIfAborted();
           await this.heartbeat.start(wire);
         });

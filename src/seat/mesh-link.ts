@@ -181,8 +181,8 @@ export class MeshLink {
   }
 }
 
-export function profileOf({ name, overrides, persona, fallbacks }: SeatSpec): Profile {
-  return composeProfile(name, [overrides, persona, fallbacks]);
+export function profileOf({ name, overrides, persona, fallbacks, launcher }: SeatSpec): Profile {
+  return { ...composeProfile(name, [overrides, persona, fallbacks]), backfillFloor: launcher?.backfillFloor };
 }
 
 function queueOf(inbox: Inbox, backlog: number): Queue {

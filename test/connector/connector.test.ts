@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { execa } from "execa";
 import { expect, test } from "vitest";
 import { freePorts, startBroker } from "../support/broker.ts";
 import { obedient, order, useTool } from "../mesh/support/obedient.ts";
@@ -7,33 +8,46 @@ import { standInCotalUp } from "../mesh/support/stand-in-cotal-up.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { ROOT } from "../support/world.ts";
-import { runInTerminal, standInManager } from "./support/stand-in-manager.ts";
+import { COTAL_KINDS, installBeside, runInTerminal, standInManager } from "./support/stand-in-manager.ts";
 
-test("importing the package registers connector pi, which refuses by name what it cannot honour", async () => {
-  const world = await testWorld();
-  const refusals: [object, string][] = [
-    [{ resume: "abc" }, "(resume)"],
-    [{ continueSession: "abc" }, "(resume)"],
-    [{ reopenSession: "abc" }, "(resume)"],
-    [{ variant: "high" }, "(variant)"],
-    [{ mcpServers: { files: {} } }, "(mcpServers)"],
-    [{ launchOptions: { a: "b" } }, "(launchOptions"],
-    [{ userAuth: { owner: "u", actor: "a" } }, "(userAuth)"],
-    [{ prompt: " " }, "prompt is blank"],
-  ];
-  const { registered, launches, eventChannel } = await standInManager(world).load(
-    refusals.map(([opts]) => ({ space: "main", name: "ada", ...opts })),
-  );
-  expect(registered).toEqual({
-    "connector:pi": { kind: "connector", name: "pi", requires: ["pi"], supportsPrompt: true },
-  });
-  expect(eventChannel).toBe("events.local.UABC");
-  expect(launches).toEqual(refusals.map(([, text]) => ({ refusal: expect.stringContaining(text) })));
-  expect(readdirSync(world.dir).filter((name) => name.startsWith("cotal-launch"))).toEqual([]);
+test.each(COTAL_KINDS)(
+  "a Cotal that %s gets connector pi, which refuses by name what it cannot honour",
+  async (kind) => {
+    const world = await testWorld();
+    const refusals: [object, string][] = [
+      [{ resume: "abc" }, "(resume)"],
+      [{ continueSession: "abc" }, "(resume)"],
+      [{ reopenSession: "abc" }, "(resume)"],
+      [{ variant: "high" }, "(variant)"],
+      [{ mcpServers: { files: {} } }, "(mcpServers)"],
+      [{ launchOptions: { a: "b" } }, "(launchOptions"],
+      [{ userAuth: { owner: "u", actor: "a" } }, "(userAuth)"],
+      [{ prompt: " " }, "prompt is blank"],
+    ];
+    const { registered, launches, eventChannel } = await standInManager(world, kind).load(
+      refusals.map(([opts]) => ({ space: "main", name: "ada", ...opts })),
+    );
+    expect(registered).toEqual({
+      "connector:pi": { kind: "connector", name: "pi", requires: ["pi"], supportsPrompt: true },
+    });
+    expect(eventChannel).toBe("events.local.UABC");
+    expect(launches).toEqual(refusals.map(([, text]) => ({ refusal: expect.stringContaining(text) })));
+    expect(readdirSync(world.dir).filter((name) => name.startsWith("cotal-launch"))).toEqual([]);
 
-  const manifest = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
-  expect(manifest).not.toHaveProperty("dependencies");
-  expect(manifest.peerDependencies).toHaveProperty(["@cotal-ai/core"]);
+    const manifest = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+    expect(manifest).not.toHaveProperty("dependencies");
+    expect(manifest.peerDependencies).toHaveProperty(["@cotal-ai/core"]);
+  },
+);
+
+test.each([
+  ["no core", undefined],
+  ["a core that has no registry", "export {};"],
+])("with %s the entry loads in silence, and registers with the host that it is given", async (_, core) => {
+  const cwd = installBeside(await testWorld(), core);
+  const program = `(await import("cotal-pi")).default({ register: ({ name }) => console.log(name) });`;
+  const { all } = await execa(process.execPath, ["--input-type=module", "--eval", program], { cwd, all: true });
+  expect(all).toBe("pi");
 });
 
 test("the launch spec forwards identity and rights unchanged, and keeps secrets in a private file", async () => {
@@ -44,6 +58,8 @@ test("the launch spec forwards identity and rights unchanged, and keeps secrets 
     role: "crew",
     id: "UABC",
     lifecycleUid: "a".repeat(26),
+    backfillFloor: 0,
+    acceptedToken: "secret-of-the-manager",
     creds: "/secret/ada.creds",
     subscribe: ["a"],
     allowSubscribe: ["a", "b.>"],
@@ -71,6 +87,7 @@ test("the launch spec forwards identity and rights unchanged, and keeps secrets 
     COTAL_ROLE: "crew",
     COTAL_ID: "UABC",
     COTAL_LIFECYCLE_UID: full.lifecycleUid,
+    COTAL_BACKFILL_FLOOR: "0",
     COTAL_SUBSCRIBE: "a",
     COTAL_ALLOW_SUBSCRIBE: "a,b.>",
     COTAL_ALLOW_PUBLISH: "",

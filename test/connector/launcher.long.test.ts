@@ -41,6 +41,20 @@ test("after down --preserve-state, and after a kill, the same identity comes bac
   expect((await world.json(["status", "--all"])).seats).toMatchObject([{ id: before.id, state: "retired" }]);
 });
 
+test("a seat that knows nothing of its identity's past reads a channel's history from the manager's floor", async () => {
+  const world = await testWorld();
+  world.script = obedient;
+  const mesh = await standInCotalUp(world);
+  const agent = await managerOn(world, mesh).provision("ada", { read: ["general"] }, { subscribe: ["general"] });
+  await mesh.peer.post("general", "handled before the cut");
+  const backfillFloor = (await mesh.peer.jsm.streams.info("CHAT_main")).state.last_seq;
+  await mesh.peer.post("general", "posted after the cut");
+  await expect(agent.start({ backfillFloor: -1 })).rejects.toThrow(/COTAL_BACKFILL_FLOOR.*whole number/);
+  await agent.start({ backfillFloor });
+  await mesh.peer.dm(agent, order("cotal_inbox", {}));
+  expect(contextOf(await world.untilRequest("posted after the cut"))).not.toContain("handled before the cut");
+});
+
 test("an agent that fails its checks is never on the roster, so the manager reports the cause", async () => {
   const world = await testWorld();
   const mesh = await standInCotalUp(world);

@@ -8,7 +8,7 @@ import type { AuthMesh, Rights } from "../../mesh/support/stand-in-cotal-up.ts";
 import { until } from "../../support/until.ts";
 import { ROOT, type World } from "../../support/world.ts";
 
-const STAND_IN_REGISTRY = `
+const REGISTRY = `
 export const registered = new Map();
 export const registry = {
   register(extension) {
@@ -18,18 +18,59 @@ export const registry = {
   },
 };`;
 
-const STAND_IN_LOADER = `
-import { registered } from "@cotal-ai/core";
-await import("cotal-pi");
+const PLUGIN_STAGE = `
+export async function stagePlugin(_registry, factory) {
+  const staged = [];
+  await factory({ register: (extension) => void staged.push(extension) });
+  return staged;
+}`;
+
+/** How each kind of Cotal comes by its connectors: what its core exports, and what its loader does. */
+const COTALS = {
+  "registers at import": { core: REGISTRY, load: `await import("cotal-pi");` },
+  "has plugin contract 1": {
+    core: REGISTRY + PLUGIN_STAGE,
+    load: `
+      const { default: manifest } = await import("cotal-pi/package.json", { with: { type: "json" } });
+      const entry = await import("cotal-pi");
+      assert.equal(core.registered.size, 0, "A plugin may not register when it is imported.");
+      const staged = await core.stagePlugin(core.registry, entry.default);
+      assert.deepEqual(manifest.cotal, {
+        contract: 1,
+        provides: staged.map(({ kind, name, aliases = [] }) => ({ kind, name, aliases })),
+        connectors: staged.map((each) => ({
+          name: each.name,
+          requires: each.requires,
+          eventPlane: "eventChannel" in each,
+          prompts: !!each.prompts,
+          askPermissions: !!each.supportsAskPermissions,
+          reasoningEvents: !!each.supportsReasoningEvents,
+          setup: each.setup ?? null,
+        })),
+        commands: [],
+        localProcesses: [],
+        servicePresets: [],
+      });
+      for (const each of staged) core.registry.register(each);`,
+  },
+};
+export type CotalKind = keyof typeof COTALS;
+export const COTAL_KINDS = Object.keys(COTALS) as CotalKind[];
+
+const loaderOf = (kind: CotalKind) => `
+import assert from "node:assert/strict";
+import * as core from "@cotal-ai/core";
+${COTALS[kind].load}
+const connector = core.registered.get("connector:pi");
 const launches = JSON.parse(process.argv[2]).map((opts) => {
   try {
-    return { spec: registered.get("connector:pi").buildLaunch(opts) };
+    return { spec: connector.buildLaunch(opts) };
   } catch (error) {
     return { refusal: error.message };
   }
 });
-const eventChannel = registered.get("connector:pi").eventChannel?.({ owner: "local", actor: "UABC" });
-console.log(JSON.stringify({ registered: Object.fromEntries(registered), launches, eventChannel }));`;
+const eventChannel = connector.eventChannel?.({ owner: "local", actor: "UABC" });
+console.log(JSON.stringify({ registered: Object.fromEntries(core.registered), launches, eventChannel }));`;
 
 /** The settings of the persona that Cotal writes for a new user. */
 export const STOCK_PERSONA = `---
@@ -45,15 +86,21 @@ Help out.
 
 const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
 
-/** Lays the package out beside the registry, as `cotal ext add` does. */
-export function standInManager(world: World) {
+/** Lays the package out as `cotal ext add` does, beside a core with this source. Returns the folder of both. */
+export function installBeside(world: World, core: string | undefined) {
   const modules = "../extensions/node_modules";
-  world.write(`${modules}/@cotal-ai/core/package.json`, '{ "type": "module", "exports": "./index.js" }');
-  world.write(`${modules}/@cotal-ai/core/index.js`, STAND_IN_REGISTRY);
-  const loader = world.write("../extensions/loader.mjs", STAND_IN_LOADER);
-  const installed = join(world.cwd, modules, "cotal-pi");
+  if (core !== undefined) {
+    world.write(`${modules}/@cotal-ai/core/package.json`, '{ "type": "module", "exports": "./index.js" }');
+    world.write(`${modules}/@cotal-ai/core/index.js`, core);
+  }
   for (const name of ["package.json", "bin/run.js", "dist"])
-    cpSync(join(ROOT, name), join(installed, name), { recursive: true });
+    cpSync(join(ROOT, name), join(world.cwd, modules, "cotal-pi", name), { recursive: true });
+  return join(world.cwd, modules, "..");
+}
+
+export function standInManager(world: World, kind: CotalKind = "has plugin contract 1") {
+  installBeside(world, COTALS[kind].core);
+  const loader = world.write("../extensions/loader.mjs", loaderOf(kind));
 
   async function load(options: LaunchOpts[], env: Record<string, string> = {}) {
     const { stdout } = await execa(process.execPath, [loader, JSON.stringify(options)], {
