@@ -97,18 +97,29 @@ export class PiProcess {
 
   #read(line: string, listener: PiListener): void {
     if (STREAMING.test(line)) return listener.streaming();
-    let message: PiEvent | Response | null;
-    try {
-      message = JSON.parse(line);
-    } catch {
-      // A wrapper script or an extension's child can write to the same pipe.
-      return listener.stderr(line);
-    }
-    if (!message?.type) return listener.stderr(line);
+    const { stray, message } = splitLine(line);
+    if (stray) listener.stderr(stray);
+    if (!message) return;
     if (message.type !== "response") return listener.event(message);
     const answer = this.#pending.get(message.id ?? "");
     this.#pending.delete(message.id ?? "");
     if (message.success) answer?.resolve(message.data);
     else answer?.reject(new Failure("pi_failed", message.error ?? "Pi refused."));
   }
+}
+
+/**
+ * A wrapper script, an extension or its child can write to the same pipe. What they leave without a newline stands in
+ * front of Pi's next message, which is then the object that reaches to the end of the line.
+ */
+export function splitLine(line: string): { stray: string; message?: PiEvent | Response } {
+  for (let at = line.indexOf('{"'); at >= 0; at = line.indexOf('{"', at + 1)) {
+    try {
+      const message: PiEvent | Response = JSON.parse(line.slice(at));
+      return message.type ? { stray: line.slice(0, at), message } : { stray: line };
+    } catch {
+      continue;
+    }
+  }
+  return { stray: line };
 }
