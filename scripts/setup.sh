@@ -97,11 +97,11 @@ SCRIPT
   chmod +x "$tools/bin/chromium"
 }
 
-has_sandbox() { has bwrap && has socat && has rg; }
+has_sandbox() { has bwrap && has socat && has rg && { has fd || has fdfind; }; }
 
 # Unpacks what the tests of the sandbox need, with those of their libraries that this machine lacks.
 unpack_debian_sandbox() {
-  say "unpacking Debian's bubblewrap, socat and ripgrep"
+  say "unpacking Debian's bubblewrap, socat, ripgrep and fd"
   root=$tools/sandbox
   rm -rf "$root"
   mkdir -p "$root/lists/partial" "$root/cache/archives/partial"
@@ -109,12 +109,12 @@ unpack_debian_sandbox() {
     cd "$root"
     set -- -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1
     apt-get "$@" update || say "some package lists could not be read"
-    apt-get "$@" install --download-only --reinstall --no-install-recommends bubblewrap socat ripgrep || exit 1
+    apt-get "$@" install --download-only --reinstall --no-install-recommends bubblewrap socat ripgrep fd-find || exit 1
     for package in cache/archives/*.deb; do dpkg -x "$package" . || exit 1; done
     rm -rf lists cache
   ) >&2 || return 1
   libraries=$root/lib/$(uname -m)-linux-gnu:$root/usr/lib/$(uname -m)-linux-gnu
-  for program in bwrap socat rg; do
+  for program in bwrap socat rg fdfind; do
     printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$libraries" "$root/usr/bin/$program" >"$tools/bin/$program"
     chmod +x "$tools/bin/$program"
   done
@@ -134,7 +134,7 @@ fi
 if [ "${1:-}" = --sandbox ]; then
   shift
   has_sandbox || { has apt-get && has dpkg && unpack_debian_sandbox; } ||
-    say "the tests of the sandbox need Linux with bubblewrap, socat and ripgrep. Put them on PATH."
+    say "the tests of the sandbox need Linux with bubblewrap, socat, ripgrep and fd. Put them on PATH."
 fi
 
 if [ "${1:-}" = --current-broker ]; then

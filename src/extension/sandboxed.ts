@@ -52,8 +52,14 @@ export default function sandboxedSeat(pi: Pi.ExtensionAPI): void {
       }),
       {
         ...Pi.createGrepToolDefinition(cwd),
-        execute: async (_id, args, signal) => {
-          const text = Pi.truncateHead(await grep(runner, cwd, args as Pi.GrepToolInput, signal)).content;
+        execute: async (id, args, signal, _onUpdate, ctx) => {
+          const input = args as Pi.GrepToolInput;
+          // Pi's `find` reads a path as its `grep` does, and leaves the search to us.
+          let place = "";
+          const glob: Pi.FindOperations["glob"] = (_pattern, path) => ((place = path), []);
+          const finder = Pi.createFindToolDefinition(cwd, { operations: { ...fileOperations(runner, signal), glob } });
+          await finder.execute(id, { pattern: "*", path: input.path }, signal, undefined, ctx);
+          const text = Pi.truncateHead(await grep(runner, place, input, signal)).content;
           return { content: [{ type: "text", text }], details: undefined };
         },
       },

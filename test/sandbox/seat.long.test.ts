@@ -43,7 +43,7 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
     expect([status, read, grep, find, commit, tmp].map((text) => text?.trim())).toEqual([
       "clean 0",
       "two é",
-      "src/a.txt:1:two é",
+      "src/a.txt:1: two é",
       "src/a.txt",
       "committed",
       "kept",

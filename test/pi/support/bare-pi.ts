@@ -1,11 +1,11 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, rmSync, symlinkSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { spawnPi } from "../../../src/pi/handle.ts";
 import { PiProcess } from "../../../src/pi/process.ts";
 import { brand, markFor, reap, SEAT_MARKER } from "../../../src/pi/process-tree.ts";
 import { createSession } from "../../../src/pi/session-file.ts";
 import { until } from "../../support/until.ts";
-import type { World } from "../../support/world.ts";
+import { PI_ENTRIES, type World } from "../../support/world.ts";
 
 /** A real Pi with a seat's marker and session, but no supervisor and no extension of ours. */
 export async function barePi(
@@ -63,4 +63,24 @@ export function installMcpServer(world: World, settings: object = {}) {
     "../agent/mcp.json",
     JSON.stringify({ mcpServers: { docs: { command: "node", args: [server], ...settings } } }),
   );
+}
+
+/**
+ * Installs Pi 1.99.0, which is the newest real Pi under an entry of its own. `atLoad` runs when its modules are loaded,
+ * and `atStart` when it is run. Both can use Pi's `main`.
+ */
+export function installNextPi(world: World, { atLoad = "", atStart = "main(process.argv.slice(2));" } = {}) {
+  const real = JSON.stringify(join(dirname(PI_ENTRIES["1.11.0"]), "index.js"));
+  world.write("../next/package.json", '{ "type": "module" }');
+  world.write(
+    "../next/dist/index.js",
+    `import { main } from ${real};\n${atLoad}\nexport function start() { ${atStart} }`,
+  );
+  const entry = world.write(
+    "../next/dist/cli.js",
+    `#!/usr/bin/env node\nif (process.argv[2] === "--version") console.log("1.99.0");\nelse (await import("./index.js")).start();`,
+    0o755,
+  );
+  rmSync(join(world.bin, "pi"));
+  symlinkSync(entry, join(world.bin, "pi"));
 }
