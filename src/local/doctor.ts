@@ -13,8 +13,9 @@ import { captureEnv } from "../config/seat-env.ts";
 import { within } from "../base/time.ts";
 import { spawnPi } from "../pi/handle.ts";
 import type { Model } from "../pi/model-check.ts";
-import { checkPi, findPi } from "../pi/install.ts";
+import { findPair } from "../pi/install.ts";
 import { PiProcess } from "../pi/process.ts";
+import { judgePi } from "../pi/spare-probe.ts";
 import { findPrograms, probe } from "../sandbox/programs.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { findBroker, versionWarning } from "../daemon/broker-binary.ts";
@@ -33,10 +34,7 @@ export function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
   const env = captureEnv(caller.env, {}, cwd);
   const checks: Record<string, () => Verdict | Promise<Verdict>> = {
     node: () => ok(`Node ${process.versions.node}`),
-    pi: () =>
-      checkPi(env).then(({ path, version, warning }) =>
-        warning ? warn(`${warning} If it misbehaves, install a tested one.`) : ok(`Pi ${version} at ${path}`),
-      ),
+    pi: async () => judgePi(home.root, await findPair(env)),
     models: () => checkModels(env, cwd),
     broker: () => checkBroker(caller, flags),
     home: () => checkHome(home),
@@ -62,7 +60,9 @@ export function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
 
 async function checkModels(env: SeatEnv, cwd: string): Promise<Verdict> {
   const ignore = (): void => undefined;
-  const pi = new PiProcess(spawnPi({ binary: findPi(env), args: ["--mode", "rpc", "--no-session"], cwd, env }), {
+  const pair = await findPair(env);
+  const launch = { binary: pair.pi.path, cwd, env: { ...env, PATH: pair.searchPath } };
+  const pi = new PiProcess(spawnPi({ ...launch, args: ["--mode", "rpc", "--no-session"] }), {
     event: ignore,
     streaming: ignore,
     stderr: ignore,

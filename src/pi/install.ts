@@ -17,12 +17,6 @@ import {
   versionOf,
 } from "./programs.ts";
 
-export interface PiInstall {
-  path: string;
-  version: string;
-  warning?: string;
-}
-
 const Program = v.object({
   /** What to run. A version manager's shim works only under its own name, so links are not resolved. */
   path: v.string(),
@@ -47,21 +41,9 @@ export type Pair = v.InferOutput<typeof Pair>;
 
 const OLDEST = "0.79.10";
 const NO_SYSTEM_PROMPT = { from: "0.86.0", before: "1.2.0" };
-const TESTED = [OLDEST, "1.11.0"];
+export const TESTED = [OLDEST, "1.11.0"];
 const INSTALL = `npm install -g @earendil-works/pi-coding-agent@${TESTED.at(-1)}`;
 const DEFAULT_PATH = "/usr/bin:/bin";
-
-export function findPi(env: SeatEnv): string {
-  const [path] = lookUp("pi", ownFolders(env));
-  if (!path) throw piMissing();
-  return path;
-}
-
-export async function checkPi(env: SeatEnv): Promise<PiInstall> {
-  const path = findPi(env);
-  const version = requireSupported(await versionOf(path, env));
-  return { path, version, warning: untestedWarning(version) };
-}
 
 /**
  * Finds a Pi and a Node that work together. The seat's own PATH comes first, then what was found `last`, the
@@ -98,12 +80,6 @@ export function fingerprintNow({ pi, node, ownPath }: Pick<Pair, "pi" | "node" |
   const onPath = (node ? ["pi", "node"] : ["pi"]).map((name) => lookUp(name, foldersOf(ownPath))[0]);
   const programs = new Set([pi.path, node?.path, ...onPath]);
   return digest([...programs].map(stampOf).join("\n"));
-}
-
-export function untestedWarning(version: string): string | undefined {
-  return TESTED.includes(version)
-    ? undefined
-    : `Pi ${version} is untested. The tested versions are ${TESTED.join(" and ")}.`;
 }
 
 function requireSupported(version: string): string {

@@ -46,10 +46,14 @@ export function markFor(folder: string): string {
  * False where that cannot be done: without util-linux's prlimit, or under a hard limit.
  */
 export function brand(pid: number, mark: string): boolean {
-  const prlimit = which.sync("prlimit", { path: `/usr/bin:/bin:${process.env.PATH ?? ""}`, nothrow: true });
+  const prlimit = findPrlimit();
   if (!prlimit) return false;
   const args = [`--pid=${pid}`, `--locks=${BigInt(`0x${mark}`)}:`];
   return spawnSync(prlimit, args, { stdio: "ignore" }).status === 0;
+}
+
+export function findPrlimit(): string | null {
+  return which.sync("prlimit", { path: `/usr/bin:/bin:${process.env.PATH ?? ""}`, nothrow: true });
 }
 
 /** The processes that carry the variable themselves. */

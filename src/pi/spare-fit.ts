@@ -3,7 +3,7 @@ import * as v from "valibot";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { isNamedLikeSecret, secretsInAddress } from "../api/secret-names.ts";
 import type { PiLaunch } from "./handle.ts";
-import { type Pair, untestedWarning } from "./install.ts";
+import type { Pair } from "./install.ts";
 
 /** What a spare says once it has loaded: which Node it is, and the variables that were read meanwhile. */
 export const Loaded = v.object({ node: v.string(), read: v.array(v.string()) });
@@ -23,10 +23,10 @@ const READ_AT_BOOT =
 // These run other code, or have Node read other variables, before we can watch.
 const UNFORESEEABLE = ["NODE_OPTIONS", "NODE_USE_ENV_PROXY", "NODE_V8_COVERAGE", "LD_PRELOAD"];
 
-/** Only of the tested versions do we know that loading depends on neither the folder nor the arguments. */
+/** Whether the seat allows one. Whether its Pi does is for the probe to say. */
 export function mayUseSpare({ pair, env }: Likeness): boolean {
   const isOff = /^(?:off|0|false|no)$/i.test(env.COTAL_PI_SPARES?.trim() ?? "");
-  return !isOff && !!pair.node && !untestedWarning(pair.version) && !UNFORESEEABLE.some((name) => env[name]);
+  return !isOff && !!pair.node && !UNFORESEEABLE.some((name) => env[name]);
 }
 
 /** The part of a seat's environment that matters while Pi loads, without any secret. */

@@ -11,8 +11,8 @@ const supervisor = new Socket({ fd: 3 });
 const lines = supervisor.pipe(split())[Symbol.asyncIterator]();
 // If the supervisor has died, there is nothing to wait for.
 const nextLine = async (): Promise<string> => (await lines.next()).value ?? process.exit(0);
-// Its first line says that it will use this spare.
-const accepted = nextLine();
+// An empty line says that it will use this spare later.
+const firstLine = nextLine();
 
 const { env } = process;
 const read = new Set<string>();
@@ -26,10 +26,15 @@ enableCompileCache();
 await import(pathToFileURL(join(dirname(entry), "index.js")).href);
 process.env = env;
 supervisor.write(`${JSON.stringify({ node: process.execPath, read: [...read] } satisfies Loaded)}\n`);
-await accepted;
-process.title = "cotal-pi spare";
+let line = await firstLine;
+if (!line) {
+  const { title } = process;
+  process.title = "cotal-pi spare";
+  line = await nextLine();
+  process.title = title;
+}
 
-const seat: GoAhead = JSON.parse(await nextLine());
+const seat: GoAhead = JSON.parse(line);
 supervisor.destroy();
 process.chdir(seat.cwd);
 Object.assign(env, seat.env);

@@ -8,6 +8,7 @@ import { makePipes, removePipes } from "./pipes.ts";
 import { brand, markFor, SEAT_MARKER, signal } from "./process-tree.ts";
 import { fits, type GoAhead, type Likeness, Loaded } from "./spare-fit.ts";
 
+export const SPARE_PROGRAM = builtFile("bundle", "pi", "spare-program.js");
 const LoadedLine = v.pipe(v.string(), v.parseJson(), Loaded);
 
 /** One process that has loaded Pi's modules and waits for a seat. It ends with its supervisor until it is used. */
@@ -15,7 +16,8 @@ export class Spare {
   readonly likeness: Likeness;
   /** Gives nothing if it died first, or cannot be marked as a seat's. */
   readonly loading: Promise<Loaded | undefined>;
-  readonly ended: Promise<unknown>;
+  /** Resolves with a sentence on how it ended. */
+  readonly ended: Promise<string>;
   readonly #handle: PiHandle;
   readonly #channel: Duplex;
   readonly #pipes: string | undefined;
@@ -26,13 +28,13 @@ export class Spare {
   constructor(likeness: Likeness, pipes: string | undefined) {
     const { pair, env } = (this.likeness = likeness);
     if ((this.#pipes = pipes)) makePipes(pipes);
-    const args = [builtFile("bundle", "pi", "spare-program.js"), pair.pi.real];
+    const args = [SPARE_PROGRAM, pair.pi.real];
     const { channel, ...handle } = spawnPi({ binary: pair.node?.path ?? "", args, cwd: "/", env, pipes }, true);
     if (!channel) throw new Error("The spare has no channel.");
     this.#handle = handle;
     // A broken channel means that it has died, which `ended` tells.
     this.#channel = channel.on("error", () => channel.destroy());
-    this.ended = handle.ended.then(() => (this.#isAlive = false));
+    this.ended = handle.ended.finally(() => (this.#isAlive = false));
     const said = new Promise<unknown>((resolve) => channel.pipe(split()).once("data", resolve));
     this.loading = Promise.race([said, this.ended]).then((line) => {
       const { success, output } = v.safeParse(LoadedLine, line);

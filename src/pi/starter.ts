@@ -1,33 +1,38 @@
-import { existsSync } from "node:fs";
-import { dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { describe, inBackground } from "../base/errors.ts";
 import { type PiHandle, type PiLaunch, spawnPi } from "./handle.ts";
-import { fileStart, type Pair } from "./install.ts";
+import type { Pair } from "./install.ts";
 import { makePipes } from "./pipes.ts";
 import { brand, SEAT_MARKER } from "./process-tree.ts";
 import { untilQuiet } from "./quiet.ts";
 import { Spare } from "./spare.ts";
 import { type Likeness, mayUseSpare, spareEnv } from "./spare-fit.ts";
+import { canLoadAhead, probeSpare, rememberedProbe } from "./spare-probe.ts";
 
-const NODE_SCRIPT = "#!/usr/bin/env node\n";
+interface Spares {
+  /** The folder that keeps the probe's answers. */
+  home: string;
+  /** The folder for a spare's named pipes, if seats have those. */
+  pipes?: string;
+}
 
 /** Starts Pis: from its one spare where that comes to the same, and cold otherwise. */
 export class PiStarter {
-  readonly #spares: { pipes?: string } | undefined;
+  readonly #spares: Spares | undefined;
   readonly #closed = new AbortController();
   /** The seat that the next spare is to be like. */
   #model: Likeness | undefined;
   #spare: Spare | undefined;
-  #isWaitingForQuiet = false;
+  /** The wait for a quiet moment and for the probe, which come before a spare. */
+  #preparing: Promise<Likeness | undefined> | undefined;
   /** The variables that spares have read while they loaded. */
   #read: string[] = [];
   /** What the last spare that was of no use had been given, so that its like is not made again and again. */
   #useless: Likeness | undefined;
 
-  /** Without `spares` it keeps none. `pipes` is the folder for a spare's named pipes, if seats have those. */
-  constructor(spares?: { pipes?: string }) {
-    this.#spares = process.platform === "linux" ? spares : undefined;
+  /** Without `spares` it keeps none. */
+  constructor(spares?: Spares) {
+    this.#spares = spares;
   }
 
   start(launch: PiLaunch, pair: Pair): PiHandle {
@@ -49,6 +54,7 @@ export class PiStarter {
 
   async close(): Promise<void> {
     this.#closed.abort();
+    await Promise.allSettled([this.#preparing]);
     await this.#discard();
   }
 
@@ -66,26 +72,37 @@ export class PiStarter {
   }
 
   #modelOn(seat: Likeness): void {
-    if (!this.#spares || !mayUseSpare(seat) || !canLoadAhead(seat.pair.pi.real)) return;
+    if (!this.#spares || !mayUseSpare(seat) || !canLoadAhead(seat.pair)) return;
+    if (rememberedProbe(this.#spares.home, seat.pair)?.fault) return;
     this.#model = seat;
     if (this.#spare?.isLoaded && !this.#spare.fits(seat)) void this.#discard();
     this.#replace();
   }
 
   #replace(): void {
-    if (this.#spare || this.#isWaitingForQuiet) return;
-    this.#isWaitingForQuiet = true;
-    inBackground(this.#makeSpare(), "No spare Pi could be made", console.error);
+    if (!this.#spares || this.#spare || this.#preparing) return;
+    inBackground(this.#makeSpare(this.#spares), "No spare Pi could be made", console.error);
   }
 
-  async #makeSpare(): Promise<void> {
-    await untilQuiet(this.#closed.signal);
-    this.#isWaitingForQuiet = false;
-    const model = this.#model;
+  /** Gives the seat to model the spare on, if its Pi has passed the probe. */
+  async #prepare(home: string): Promise<Likeness | undefined> {
+    const { signal } = this.#closed;
+    await untilQuiet(signal);
+    while (this.#model && !signal.aborted) {
+      const model = this.#model;
+      const { fault } = rememberedProbe(home, model.pair) ?? (await probeSpare(home, model, signal));
+      if (!fault) return model;
+      if (this.#model === model) this.#model = undefined;
+    }
+    return undefined;
+  }
+
+  async #makeSpare({ home, pipes }: Spares): Promise<void> {
+    const model = await (this.#preparing = this.#prepare(home)).finally(() => (this.#preparing = undefined));
     if (!model || this.#closed.signal.aborted) return;
     const likeness = { pair: model.pair, env: spareEnv(model.env, this.#read) };
     if (isDeepStrictEqual(likeness, this.#useless)) return;
-    const spare = (this.#spare = new Spare(likeness, this.#spares?.pipes));
+    const spare = (this.#spare = new Spare(likeness, pipes));
     const loaded = await spare.loading;
     // The next start tries again.
     if (!loaded) return this.#spare === spare ? this.#discard() : undefined;
@@ -104,9 +121,4 @@ export class PiStarter {
     this.#spare = undefined;
     await spare?.discard();
   }
-}
-
-/** A wrapper script or a compiled Pi has no modules beside it. */
-function canLoadAhead(entry: string): boolean {
-  return existsSync(join(dirname(entry), "index.js")) && fileStart(entry, NODE_SCRIPT.length) === NODE_SCRIPT;
 }

@@ -5,7 +5,7 @@ import { trustWarning } from "../config/pi-project.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import { isCommand } from "../pi/commands.ts";
 import { reachPi } from "../pi/handle.ts";
-import { untestedWarning } from "../pi/install.ts";
+import { probeWarning } from "../pi/spare-probe.ts";
 import { type Model, modelName } from "../pi/model-check.ts";
 import { markFor } from "../pi/process-tree.ts";
 import { countCost } from "./cost.ts";
@@ -69,8 +69,10 @@ async function startPi(
   signal.throwIfAborted();
 
   const name = model && modelName(model);
-  const version = readFindings(seat.paths).pair?.version;
-  seat.warnings.set("pi", version && untestedWarning(version)).set("trust", trustWarning(env, projectFolder(spec)));
+  const { pair } = readFindings(seat.paths);
+  seat.warnings
+    .set("pi", pair && probeWarning(seat.host.home.root, pair))
+    .set("trust", trustWarning(env, projectFolder(spec)));
   seat.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
   mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
   if (mailbox.peer.heartbeat.isWithheld) await mailbox.peer.heartbeat.announce();

@@ -62,7 +62,8 @@ export class Supervisor {
     learnHomeSecrets(host.home);
     this.journal = new JournalWriter(host.home);
     this.notifier = new Notifier(host.home);
-    const starter = new PiStarter(foreground ? undefined : { pipes: host.sweeper && join(host.home.root, "spare") });
+    const spares = { home: host.home.root, pipes: host.sweeper && join(host.home.root, "spare") };
+    const starter = new PiStarter(foreground ? undefined : spares);
     const sites = new Sites(host.home, host.localConnection, foreground);
     this.#host = { ...host, inStartQueue, starter, tasks: new TaskHub(host.home.tasks), sites };
     this.#teller = new MeshTeller(sites, this.#host.tasks, () => this.seats());

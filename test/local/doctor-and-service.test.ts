@@ -19,7 +19,7 @@ test("doctor passes a healthy machine, and gives each fault its fix", async () =
   expect(await findings()).toMatchObject({
     exitCode: 0,
     node: like(/^ok/),
-    pi: like(/^ok: Pi 1\.10\.0/),
+    pi: like(/^ok: Pi 1\.11\.0/),
     models: like(/^ok.*scripted/),
     broker: like(/nats-server 2\./),
     home: like(/^ok/),

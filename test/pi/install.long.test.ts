@@ -2,7 +2,7 @@ import { mkdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import * as v from "valibot";
-import { checkPi, findPair, fingerprintNow, Pair } from "../../src/pi/install.ts";
+import { findPair, fingerprintNow, Pair } from "../../src/pi/install.ts";
 import { firstWorkingNode } from "../../src/pi/programs.ts";
 import { testWorld } from "../support/test-world.ts";
 import { PI_ENTRIES, type World } from "../support/world.ts";
@@ -79,11 +79,9 @@ test("a Node that is too old is named", async () => {
 test("Pi from 0.86 up to before 1.2 is refused by name", async () => {
   const world = await testWorld();
   const env = (version: string) => ({ PATH: dirname(stub(world, `${version}/pi`, version)) });
-  for (const find of [checkPi, findPair]) {
-    for (const version of ["0.79.10", "0.85.12", "1.2.0", "1.11.0"])
-      expect((await find(env(version))).version).toBe(version);
-    for (const version of ["0.86.0", "0.100.0", "1.1.12"])
-      await expect(find(env(version))).rejects.toThrow(`Pi ${version} sends mail to the model with no system prompt`);
-    await expect(find(env("0.79.9"))).rejects.toMatchObject({ code: "pi_unsupported" });
-  }
+  for (const version of ["0.79.10", "0.85.12", "1.2.0", "1.11.0"])
+    expect((await findPair(env(version))).version).toBe(version);
+  for (const version of ["0.86.0", "0.100.0", "1.1.12"])
+    await expect(findPair(env(version))).rejects.toThrow(`Pi ${version} sends mail to the model with no system prompt`);
+  await expect(findPair(env("0.79.9"))).rejects.toMatchObject({ code: "pi_unsupported" });
 });

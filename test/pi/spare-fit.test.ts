@@ -44,7 +44,6 @@ test.each([
 
 test.each([
   ["NODE_OPTIONS", seat({ NODE_OPTIONS: "--require /hook.js" })],
-  ["an untested Pi", seat({}, { version: "1.99.0" })],
   ["a compiled Pi", seat({}, { node: undefined })],
   ["the setting", seat({ COTAL_PI_SPARES: "False " })],
 ])("with %s no spare is made", (_, other) => {

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { findOwned, markFor, SEAT_MARKER } from "../../src/pi/process-tree.ts";
@@ -6,6 +6,7 @@ import { holdInTool } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { PI_ENTRIES, PI_VERSIONS, type World } from "../support/world.ts";
+import { installNextPi } from "./support/bare-pi.ts";
 
 const KEY = "sk-ant-0123456789abcdef";
 
@@ -85,4 +86,61 @@ test("a seat that could differ starts cold, and a spare that is killed is replac
   await world.json(["send", "ada", "hold"]);
   await tool.begun();
   expect(await world.seat("ada")).toMatchObject({ pid: spare });
+});
+
+const doctorOnPi = async (world: World): Promise<{ level: string; message: string }> =>
+  (await world.json(["doctor"])).findings.find(({ check }: { check: string }) => check === "pi");
+
+const crash = (world: World, { pid }: { pid: number | null }) => {
+  process.kill(pid!, "SIGKILL");
+  return world.untilSeat("ada", (seat) => seat.state === "idle" && seat.pid !== pid);
+};
+
+test(
+  "an untested Pi that passes the probe gets the spare, and is probed once for each install",
+  { timeout: 300_000 },
+  async () => {
+    const world = await testWorld({ spares: true });
+    const starts = world.write("../probe-starts", "");
+    const probeStarts = () => readFileSync(starts, "utf8").length;
+    const atStart = `if (process.argv.some((arg) => arg.includes("/probe/"))) appendFileSync(${JSON.stringify(starts)}, "x");
+    main(process.argv.slice(2));`;
+    const atLoad = 'import { appendFileSync } from "node:fs";';
+    installNextPi(world, { atLoad, atStart });
+    expect(await doctorOnPi(world)).toMatchObject({ level: "warning", message: expect.stringContaining("untested") });
+    const cold = await world.spawn("ada");
+    const spare = await world.untilSpare();
+    expect(await crash(world, cold)).toMatchObject({ pid: spare, warnings: [] });
+    expect(await doctorOnPi(world)).toMatchObject({
+      level: "ok",
+      message: expect.stringMatching(/Pi 1.99.0 .*passed the probe.*untested/),
+    });
+    expect(existsSync(join(world.home.root, "probe"))).toBe(false);
+
+    const next = await world.untilSpare();
+    process.kill(await world.pidOf("daemon"), "SIGKILL");
+    await until(() => !world.processes().some(({ pid }) => pid === next));
+    await world.untilSpare();
+    expect(probeStarts()).toBe(2);
+
+    // A variable that is new at every start is no fault of the spare's, and takes one more cold start to tell.
+    installNextPi(world, { atLoad, atStart: `process.env.PI_RUN = String(Math.random()); ${atStart}` });
+    await world.json(["restart", "ada"]);
+    await until(async () => (await doctorOnPi(world)).level === "ok", "the second probe", 120_000);
+    expect(probeStarts()).toBe(5);
+  },
+);
+
+test.each([
+  ["folder", "const cwd = process.cwd();", "process.chdir(cwd); main(process.argv.slice(2));", "changes its folder"],
+  ["arguments", "if (!process.argv.includes('--mode')) process.exit(2);", undefined, "does not come up"],
+])("a Pi that reads its %s while it loads is started cold", { timeout: 300_000 }, async (_, atLoad, atStart, fault) => {
+  const world = await testWorld({ spares: true });
+  installNextPi(world, { atLoad, atStart });
+  const first = await world.spawn("ada");
+  await until(async () => (await doctorOnPi(world)).message.includes(fault), "the probe", 120_000);
+  expect((await doctorOnPi(world)).level).toBe("warning");
+  expect((await crash(world, first)).warnings).toEqual([expect.stringContaining(fault)]);
+  await world.json(["send", "ada", "still there?", "--wait"]);
+  expect(spares(world)).toEqual([]);
 });

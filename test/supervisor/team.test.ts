@@ -127,7 +127,7 @@ test("a compaction adds its own cost to the total, and takes nothing from it", a
   expect(world.requests.length).toBeGreaterThan(2);
 });
 
-test("a cap on a model with no price warns, and so does an untested Pi", async () => {
+test("a cap on a model with no price warns, and an untested Pi does not", async () => {
   const world = await testWorld();
   const real = join(world.bin, "pi");
   const wrapper = world.write(
@@ -138,8 +138,5 @@ test("a cap on a model with no price warns, and so does an untested Pi", async (
   const { stderr } = await world.cli(["spawn", "--max-cost", "1"], {
     env: { PATH: `${join(wrapper, "..")}:${world.env.PATH}` },
   });
-  expect(stderr.split("\n")).toEqual([
-    expect.stringContaining("Pi 1.99.0 is untested"),
-    expect.stringContaining("no price for scripted/model"),
-  ]);
+  expect(stderr.split("\n")).toEqual([expect.stringContaining("no price for scripted/model")]);
 });
