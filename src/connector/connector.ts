@@ -6,7 +6,7 @@ import { cliEntry } from "../base/package-files.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { findUnsupported } from "../api/unsupported.ts";
 
-/** The part of Cotal's launch options that we honour or refuse. `acceptedToken` only serves to call the manager, which no seat does. */
+/** The part of Cotal's launch options that we honour or refuse. `acceptedToken` is for calling the manager, which we never do. */
 export interface LaunchOpts {
   space: string;
   name: string;

@@ -51,7 +51,9 @@ export function fileOperations(runner: SandboxRunner, signal: AbortSignal | unde
   };
   return {
     // Every look into the sandbox costs a process, so the check is the read that would follow it.
-    access: async (path) => void (await readFile(path).catch((error: unknown) => unless("EISDIR", error))),
+    access: async (path) => {
+      await readFile(path).catch((error: unknown) => unless("EISDIR", error));
+    },
     exists: async (path) => (await stat(path).catch((error: unknown) => unless("ENOENT", error))) !== undefined,
     mkdir: async () => undefined,
     readFile,
@@ -59,8 +61,9 @@ export function fileOperations(runner: SandboxRunner, signal: AbortSignal | unde
       const start = (await readFile(path)).toString("hex", 0, 12);
       return IMAGES.find(([magic]) => magic.test(start))?.[1];
     },
-    writeFile: async (path, input) =>
-      void (await run("open", 'mkdir -p -- "${1%/*}/" && exec tee -- "$1" > /dev/null', path, input)),
+    writeFile: async (path, input) => {
+      await run("open", 'mkdir -p -- "${1%/*}/" && exec tee -- "$1" > /dev/null', path, input);
+    },
     stat,
     readdir: async (path) => {
       const listing = await run("scandir", 'exec find "$1/" -mindepth 1 -maxdepth 1 -printf "%Y%f\\0"', path);
