@@ -72,7 +72,7 @@ export class Supervisor {
     this.spending = new Spending(store);
     this.journal = new JournalWriter(home, onJournal);
     this.notifier = new Notifier(this.tasks);
-    const starter = new PiStarter({ pipes: host.sweeper && join(home.root, "spare") });
+    const starter = new PiStarter({ home: home.root, pipes: host.sweeper && join(home.root, "spare") });
     const sites = new Sites(home, host.localConnection);
     this.#host = { ...host, inStartQueue, starter, tasks: this.tasks, spending: this.spending, sites };
     this.#teller = new MeshTeller(sites, this.tasks, seats);
