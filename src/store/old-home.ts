@@ -132,7 +132,7 @@ function addSeat(database: Database, home: Home, id: string): void {
 
 /** Format 1 had a text log for each seat. Format 2 took it into the journal, and noted how far. */
 function importLogs(home: Home): void {
-  const seats = listFolder(home.seats).filter((id) => existsSync(join(home.seats, id, "log.jsonl")));
+  const seats = listFolder(home.seats).filter((id) => OLD_LOGS.some((name) => existsSync(join(home.seats, id, name))));
   if (seats.length === 0) return;
   const journal = new JournalStore(home, "write");
   try {

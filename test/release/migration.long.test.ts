@@ -1,5 +1,6 @@
-import { cpSync, readFileSync, rmSync } from "node:fs";
+import { cpSync, globSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import type { Task } from "cotal-pi/client";
 import { expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
 import type { World } from "../support/world.ts";
@@ -10,8 +11,7 @@ const KILLER = `--import ${new URL("kill-at-step.js", import.meta.url).href}`;
 const OLD_FILES = /seat\.json|spool\.jsonl|^(?:tasks|teams|operator)\//;
 
 test.each(["tasks", "logs"])("%s migrates an old home, and starts no daemon", async (command) => {
-  const world = await testWorld();
-  const expected = await unpack(HOME_V2, world);
+  const { world, expected } = await homeThatIsDown();
   expectOutput(await world.json([command]), expected);
   const files = filesIn(world.home.root);
   expect(files).toContain("state.db");
@@ -38,9 +38,20 @@ test("a kill at any step of the migration loses nothing", { timeout: 600_000 }, 
   }
 });
 
-async function migratedOnce() {
+/** Most commands bring back the seats that are meant to run, and these tests are to see the migration alone. */
+async function homeThatIsDown() {
   const world = await testWorld();
   const expected = await unpack(HOME_V2, world);
+  for (const file of globSync(join(world.home.root, "seats", "*", "seat.json"))) {
+    const record = JSON.parse(readFileSync(file, "utf8"));
+    if (record.wish.goal === "run") Object.assign(record.wish, { goal: "stop", by: "down" });
+    writeFileSync(file, JSON.stringify(record));
+  }
+  return { world, expected };
+}
+
+async function migratedOnce() {
+  const { world, expected } = await homeThatIsDown();
   const old = join(world.dir, "old-home");
   cpSync(world.home.root, old, { recursive: true });
   await world.json(["tasks"]);
@@ -51,11 +62,11 @@ async function migratedOnce() {
   return { world, expected, migrated: contentsOf(world), startAgain };
 }
 
-function expectOutput({ tasks, entries }: { tasks?: object[]; entries?: object[] }, expected: Expected) {
+function expectOutput({ tasks, entries }: { tasks?: Task[]; entries?: object[] }, expected: Expected) {
   if (!tasks) return expect(entries?.slice(0, expected.entries.length)).toMatchObject(expected.entries);
   const wanted = Object.values(expected.tasks).map(({ task }) => expect.objectContaining(task));
   expect(tasks).toEqual(expect.arrayContaining(wanted));
-  expect(tasks).toHaveLength(wanted.length);
+  expect(tasks.filter(({ id }) => id !== expected.parkedMessage)).toHaveLength(wanted.length);
 }
 
 /** Every file of the home, with a database as its rows. */

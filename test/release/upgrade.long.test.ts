@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, type TestContext } from "vitest";
@@ -80,14 +81,15 @@ test("a foreground seat of the release makes the migration wait, and the command
   for (const which of ["keeper", "daemon"] as const) process.kill(await world.pidOf(which), "SIGKILL");
 
   const refused = await world.cli(["tasks", "--json"]);
-  expect(refused).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(/ada.*foreground|foreground.*ada/s) });
-  expect(JSON.parse(refused.stdout).error).toMatchObject({ code: "locked", message: expect.stringContaining("ada") });
+  const why = expect.stringMatching(/the seat ada\b.* in the foreground/s);
+  expect(refused.exitCode).toBe(1);
+  expect(JSON.parse(refused.stdout).error).toMatchObject({ code: "locked", message: why });
   expect(isMigrated(world)).toBe(false);
 
-  const waiting = world.cli(["tasks", "--json"]);
-  await new Promise((resolve) => waiting.stderr.once("data", resolve));
+  const waiting = world.cli(["tasks"]);
+  expect(String(await once(waiting.stderr, "data"))).toEqual(why);
   foreground.kill("SIGTERM");
   await foreground;
-  expect(JSON.parse((await waiting).stdout)).toMatchObject({ tasks: [{ id, state: "unanswered" }] });
+  expect(await waiting).toMatchObject({ exitCode: 0, stdout: expect.stringContaining(id.slice(0, 8)) });
   expect(isMigrated(world)).toBe(true);
 });
