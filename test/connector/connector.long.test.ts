@@ -138,7 +138,7 @@ test("launched in a terminal, the seat joins as the minted principal, recovers b
   expect(existsSync(run.spec.artifacts[0]!)).toBe(false);
   const { supervisor, seats } = await world.json(["status"]);
   expect([supervisor, seats]).toMatchObject([
-    { pid: run.pid },
+    { pid: await world.pidOf("daemon") },
     [{ name: "ada", foreground: true, principal: ada.principal, connected: true }],
   ]);
 

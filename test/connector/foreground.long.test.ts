@@ -85,18 +85,51 @@ test("after a SIGKILL the daemon sweeps up, and never revives it", async () => {
 
   const unreachable = `127.0.0.1:${(await freePorts(1))[0]}`;
   expect(await world.cli(["spawn", "--foreground", "--server", unreachable])).toMatchObject({ exitCode: 1 });
-  expect(readdirSync(world.home.sockets), "the next one clears its socket away").toEqual([]);
+  expect(readdirSync(world.home.sockets), "a start that fails leaves no daemon").toEqual([]);
 });
 
-test("on a remote mesh, where no daemon runs, the next command sweeps up after a SIGKILL", async () => {
+test("on a remote mesh too, a SIGKILL leaves nothing running", async () => {
   const world = await testWorld();
   const broker = await startBroker(world);
   const run = await foreground(world, "--server", broker.url, "--prompt", LONG_TOOL);
   await untilToolRuns(world);
   process.kill(run.pid, "SIGKILL");
   await run.exitCode;
+  await until(() => world.processes().every(({ pid }) => pid === broker.pid));
   expect((await world.json(["status", "--all"])).seats).toMatchObject([{ state: "retired" }]);
-  expect(world.processes().map(({ pid }) => pid)).toEqual([broker.pid]);
+});
+
+test("it goes on in mid-tool through a reload and a killed daemon, and still ends with its caller", async () => {
+  const world = await testWorld();
+  const run = await foreground(world, "--prompt", LONG_TOOL);
+  await untilToolRuns(world);
+  const { pid } = await world.untilSeat("ada", "working");
+  await world.json(["reload"]);
+  expect(await world.untilSeat("ada", "working")).toMatchObject({ pid, foreground: true });
+  const daemon = await world.pidOf("daemon");
+  process.kill(daemon, "SIGKILL");
+  await until(async () => (await world.pidOf("daemon")) !== daemon);
+  expect(await world.untilSeat("ada", "working")).toMatchObject({ pid, foreground: true, restarts: 0 });
+  await untilToolRuns(world);
+
+  process.kill(run.pid, "SIGTERM");
+  expect(await run.exitCode, run.screen()).toBe(0);
+  await untilNothingRuns(world);
+  expect(await world.seat("ada")).toMatchObject({
+    state: "retired",
+    reason: "Its foreground process was told to stop.",
+  });
+  expect(world.requests).toHaveLength(1);
+});
+
+test("a caller that is killed together with the daemon leaves nothing running", async () => {
+  const world = await testWorld();
+  const run = await foreground(world, "--prompt", LONG_TOOL);
+  await untilToolRuns(world);
+  const daemon = await world.pidOf("daemon");
+  for (const signal of ["SIGSTOP", "SIGKILL"]) for (const pid of [run.pid, daemon]) process.kill(pid, signal);
+  await untilNothingRuns(world);
+  expect(await world.seat("ada")).toMatchObject({ state: "retired", reason: "Its foreground process was killed." });
 });
 
 test.each(["Ctrl-C", "a closed terminal"])(

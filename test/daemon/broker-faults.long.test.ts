@@ -3,6 +3,8 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { prepareHome } from "../../src/config/home.ts";
+import { IDENTITY_FORMAT } from "../../src/store/operator.ts";
+import { readSingle } from "../../src/store/store.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { sessionOf } from "../support/world.ts";
@@ -52,7 +54,7 @@ test("a deleted store is reported, and later mail reaches running, sleeping and 
   await world.json(["retire", "stopped"]);
   await world.untilSeat("sleeper", "asleep");
   const { link } = await world.json(["link"]);
-  const { identity } = JSON.parse(readFileSync(join(world.home.operator, "identity.json"), "utf8"));
+  const { identity } = readSingle(world.home, "operator", IDENTITY_FORMAT)!;
   const peer = await world.peer();
 
   rmSync(world.home.broker, { recursive: true });

@@ -1,7 +1,9 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { addOperatorMessage } from "../../src/store/operator.ts";
 import { holdInTool } from "../support/held-tool.ts";
+import { withState } from "../support/state.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 
@@ -23,20 +25,19 @@ test("send --reply reads no more beside an inbox of 20,000 messages than beside 
     return bytes;
   };
   const withEmpty = await bytesRead(1);
-  const inbox = new OperatorInbox(world.home.operator);
+
   const message = {
     at: new Date().toJSON(),
     space: "main",
     from: { id: "local.a", name: "a" },
     text: "x".repeat(1000),
   };
-  inbox.add(
-    Array.from({ length: 20_000 }, (_, n) => ({
-      key: `m${n}`,
-      message: { ...message, id: `m${n}`, replyTo: `r${n}` },
-    })),
+  withState(world.home, (database) =>
+    database.transaction(() => {
+      for (let n = 0; n < 20_000; n++)
+        addOperatorMessage(database, `m${n}`, { ...message, id: `m${n}`, replyTo: `r${n}` });
+    }),
   );
-  inbox.close();
   expect((await bytesRead(2)) - withEmpty).toBeLessThan(500_000);
 });
 

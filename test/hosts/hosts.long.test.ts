@@ -1,11 +1,14 @@
-import { cpSync, existsSync, lstatSync, readFileSync } from "node:fs";
+import { cpSync, existsSync, lstatSync, readFileSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { nanos } from "@nats-io/nats-core";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import type { MeshStatus } from "../../src/api/mesh-status.ts";
+import { seatPaths } from "../../src/seat/store.ts";
+import { writeCopy } from "../../src/store/backup.ts";
 import { type Broker, startBroker } from "../support/broker.ts";
 import { holdInTool, PRICED } from "../support/held-tool.ts";
+import { withState } from "../support/state.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { World } from "../support/world.ts";
@@ -74,13 +77,13 @@ test("a copied home waits and names the holder, takes over from a host that stay
   const filter = (path: string) => !lstatSync(path).isFIFO() && !lstatSync(path).isSocket();
   cpSync(first.home.seats, copy.home.seats, { recursive: true, filter });
   // The copy has a line of its own, and its own model.
-  for (const [file, from, to] of [
-    ["seat.json", cable.url, broker.url],
-    ["env.json", first.dir, copy.dir],
-  ] as const) {
-    const path = join(copy.home.seats, seat.id, file);
-    copy.write(join("..", path.slice(copy.dir.length)), readFileSync(path, "utf8").replaceAll(from, to));
-  }
+  withState(first.home, (database) => writeCopy(database, copy.home.state));
+  withState(copy.home, (database) => {
+    database.run("UPDATE seats SET body = replace(body, ?, ?)", cable.url, broker.url);
+    database.run("UPDATE singles SET body = replace(body, ?, ?)", cable.url, broker.url);
+  });
+  const { env } = seatPaths(copy.home, seat.id);
+  writeFileSync(env, readFileSync(env, "utf8").replaceAll(first.dir, copy.dir));
   await copy.cli(["up"]);
   const waiting = await copy.untilSeat("ada", "waiting");
   expect(waiting).toMatchObject({ pid: null, needsPerson: true, reason: expect.stringContaining(first.home.root) });

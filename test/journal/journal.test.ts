@@ -1,15 +1,19 @@
-import { appendFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
+import type { JournalEvent } from "../../src/api/events.ts";
+import { removeDatabase } from "../../src/base/database.ts";
+import { locateHome } from "../../src/config/home.ts";
 import { JournalReader } from "../../src/journal/reader.ts";
 import { MAX_SEAT_BYTES } from "../../src/journal/store.ts";
 import { JournalWriter } from "../../src/journal/writer.ts";
+import { migrateHome } from "../../src/store/old-home.ts";
 
 function newJournal() {
   const root = mkdtempSync(join(tmpdir(), "cotal-pi-test-"));
-  const place = { journal: join(root, "journal"), seats: join(root, "seats") };
-  const writer = new JournalWriter(place);
+  const place = locateHome({ COTAL_PI_HOME: root });
+  const writer = new JournalWriter(place, () => undefined);
   onTestFinished(() => {
     writer.close();
     rmSync(root, { recursive: true });
@@ -25,18 +29,15 @@ const textsOf = (reader: JournalReader) =>
   [...reader.read()].map(({ type, data }) => ("text" in data ? data.text : type));
 const numbered = (count: number, padding = "") => Array.from({ length: count }, (_, n) => `${n}${padding}`);
 
-test("a follower gets every event of two writers once and in order, however far it falls behind", async () => {
-  const { place, say, reader } = newJournal();
-  const other = new JournalWriter(place);
-  const stop = new AbortController();
-  const seen = [];
-  say("ada", "first");
-  for await (const event of reader().follow(stop.signal)) {
-    if (seen.push(event) === 1) say("ada", ...numbered(5000));
-    if (seen.length === 5001) other.append("bob-id", "bob", { type: "turn.reply", data: { text: "last" } });
-    if (event.seat === "bob") stop.abort();
+test("a follower gets every event once and in order, however far it falls behind", async () => {
+  const { say, reader } = newJournal();
+  const seen: JournalEvent[] = [];
+  async function* changes() {
+    while (seen.length < 5001) yield;
+    say("bob", "last");
   }
-  other.close();
+  say("ada", "first");
+  for await (const event of reader().follow(changes())) if (seen.push(event) === 1) say("ada", ...numbered(5000));
   expect(seen.map(({ data }) => "text" in data && data.text)).toEqual(["first", ...numbered(5000), "last"]);
   expect(seen.map(({ seq }) => seq)).toEqual(seen.map((_, index) => index + 1));
 });
@@ -60,20 +61,20 @@ test("a journal that is deleted or damaged makes way for a new one, and its foll
   say("ada", "one", "two");
   const follower = reader();
   expect(textsOf(follower)).toEqual(["one", "two"]);
-  rmSync(place.journal, { recursive: true });
+  rmSync(dirname(place.journal), { recursive: true });
   say("ada", "three");
   expect(textsOf(follower)).toEqual(["journal.gap", "three"]);
 
   follower.close();
   writer.close();
-  writeFileSync(fileIn(place.journal), "not a database ".repeat(100));
+  writeFileSync(place.journal, "not a database ".repeat(100));
   say("ada", "four");
   expect(writer.problem).toContain("The log is not being written.");
   writer.flush();
   expect([writer.problem, textsOf(reader())]).toEqual([undefined, ["four"]]);
 });
 
-test("a text log is taken in once, also when it has a torn line or grows later", () => {
+test("a text log is taken in once, also when it has a torn line or the migration is begun again", () => {
   const { place, reader } = newJournal();
   const line = (second: number, text: string) =>
     `${JSON.stringify({ at: `2026-01-01T00:00:0${second}.000Z`, seat: "ada", kind: "reply", text })}\n`;
@@ -81,7 +82,10 @@ test("a text log is taken in once, also when it has a torn line or grows later",
   mkdirSync(join(log, ".."), { recursive: true });
   writeFileSync(`${log}.1`, line(1, "older"));
   writeFileSync(log, `{"at":"2026\n${line(2, "newer")}`);
+  migrateHome(place);
   expect(textsOf(reader())).toEqual(["older", "newer"]);
-  appendFileSync(log, line(3, "latest"));
-  expect(textsOf(reader())).toEqual(["older", "newer", "latest"]);
+  // This is what a kill leaves that comes before the database is in its place.
+  removeDatabase(place.state);
+  migrateHome(place);
+  expect(textsOf(reader())).toEqual(["older", "newer"]);
 });

@@ -1,4 +1,5 @@
 import { afterAll, beforeEach } from "vitest";
+import type { DaemonApi } from "../../src/api/calls.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
 import { connectTo } from "../../src/client/dial-daemon.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
@@ -104,7 +105,7 @@ export class Desk {
     return this.until((seat) => seat.pid && seat.pid !== pid && seat.state !== "starting");
   }
 
-  async #ask(request: (host: HostApi) => unknown) {
+  async #ask(request: (host: DaemonApi) => unknown) {
     const host = (await connectTo(daemonSocket(this.world.home)))!;
     try {
       await request(host.api);

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
 import { completeIdentity } from "../../src/api/identity.ts";
 import { changeFor, select } from "../../src/mailbox/set-aside.ts";
 import { Spool } from "../../src/mailbox/spool.ts";
+import { testStore } from "../support/state.ts";
 import { until } from "../support/until.ts";
 import { PostOffice } from "./post-office.ts";
 
@@ -18,7 +18,7 @@ async function take(ada: Awaited<ReturnType<PostOffice["open"]>>, text: string, 
 }
 
 test("neither the broker nor the sender hears of a parked message until it is on the disk", async () => {
-  const store = new Spool(join(office.world.dir, "slow.jsonl"));
+  const store = new Spool(testStore(), "ada");
   const [asked, disk] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
   store.sync = () => (asked.resolve(), disk.promise);
   const ada = await office.open({ store });
@@ -41,8 +41,8 @@ test("neither the broker nor the sender hears of a parked message until it is on
 
 test("the next mailbox finishes what a killed one owed, and never counts the message as read", async () => {
   const identity = completeIdentity();
-  const path = join(office.world.dir, "killed.jsonl");
-  const store = new Spool(path);
+  const state = testStore();
+  const store = new Spool(state, "ada");
   const first = await office.open({ identity, store });
   const id = await take(first, `${"long ".repeat(1000)}end`);
   store.sync = () => Promise.reject(new Error("Killed"));
@@ -50,7 +50,7 @@ test("the next mailbox finishes what a killed one owed, and never counts the mes
   await first.mailbox.close();
   expect([await office.peer.unacked(first), noticesOf(id)]).toEqual([1, []]);
 
-  const { mailbox } = await office.open({ identity, store: new Spool(path) });
+  const { mailbox } = await office.open({ identity, store: new Spool(state, "ada") });
   mailbox.open({ inFlight: [id], committed: [] });
   expect(mailbox.leaveOut).toEqual([id]);
   mailbox.commit([id]);
@@ -59,12 +59,12 @@ test("the next mailbox finishes what a killed one owed, and never counts the mes
 
   mailbox.record(...select(mailbox.inbox, { ids: [id] }).map((entry) => changeFor("release", entry)));
   expect((await mailbox.next("idle"))?.text).toContain("long end");
-  expect(new Spool(path).inbox.setAside.size).toBe(0);
+  expect(new Spool(state, "ada").inbox.setAside.size).toBe(0);
 });
 
 test("a notice that is parked, or the answer to one, gets no notice", async () => {
   const ada = await office.open();
-  const ids = [];
+  const ids: string[] = [];
   for (const fields of [{ id: "parked-1" }, { replyTo: "parked-2" }, {}]) {
     ids.push(await take(ada, "forbidden words", fields));
     await ada.mailbox.park(ids.slice(-1), REASON);

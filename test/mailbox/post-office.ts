@@ -7,6 +7,7 @@ import { Spool } from "../../src/mailbox/spool.ts";
 import { Connection } from "../../src/mesh/connection.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import { type Broker, startBroker } from "../support/broker.ts";
+import { testStore } from "../support/state.ts";
 import { World } from "../support/world.ts";
 
 /** A mailbox with a real spool in the test's own process, where the test plays the session. */
@@ -21,7 +22,7 @@ async function openMailbox(
     connection,
     identity,
     profile: composeProfile("ada", []),
-    store: new Spool(join(world.dir, `${identity.actor}.jsonl`)),
+    store: options.store ?? new Spool(testStore(), identity.actor),
     bodyFolder: join(world.dir, identity.actor),
     warn: (message) => warnings.push(message),
     ...options,

@@ -1,17 +1,24 @@
-import { globSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { globSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterAll, expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { locateHome } from "../../src/config/home.ts";
 import { Inbox } from "../../src/mailbox/inbox.ts";
 import { Spool } from "../../src/mailbox/spool.ts";
+import { migrateHome } from "../../src/store/old-home.ts";
+import { Store } from "../../src/store/store.ts";
 import { ROOT } from "../support/world.ts";
 
-const folder = mkdtempSync(join(tmpdir(), "cotal-pi-spool-"));
-afterAll(() => rmSync(folder, { recursive: true }));
-
+/** Opens the mail of a seat whose home had it in a file. */
 function open(text: string) {
-  writeFileSync(join(folder, "spool.jsonl"), text);
-  return new Spool(join(folder, "spool.jsonl"));
+  const home = locateHome({ COTAL_PI_HOME: mkdtempSync(join(tmpdir(), "cotal-pi-spool-")) });
+  mkdirSync(join(home.seats, "ada"), { recursive: true });
+  writeFileSync(join(home.seats, "ada", "seat.json"), "{}");
+  writeFileSync(join(home.seats, "ada", "spool.jsonl"), text);
+  migrateHome(home);
+  const store = new Store(home);
+  onTestFinished(() => store.close().then(() => rmSync(home.root, { recursive: true })));
+  return new Spool(store, "ada");
 }
 
 test("the spools of the first release open with every field of every line", () => {
@@ -20,7 +27,7 @@ test("the spools of the first release open with every field of every line", () =
   for (const path of paths) {
     const unchecked = new Inbox();
     for (const line of readFileSync(path, "utf8").trim().split("\n").slice(1)) unchecked.apply(JSON.parse(line));
-    expect(new Spool(path).inbox.snapshot()).toEqual(unchecked.snapshot());
+    expect(open(readFileSync(path, "utf8")).inbox.snapshot()).toEqual(unchecked.snapshot());
   }
 });
 
@@ -31,7 +38,7 @@ test.each([
   ['{"type":"finish","keys":"abc","shown":true}', "keys"],
 ])("the line %s is named as damage", (line, field) => {
   expect(() => open(`{"version":1}\n${line}\n`)).toThrow(
-    expect.objectContaining({ code: "damaged_record", message: expect.stringContaining(`line's ${field} is`) }),
+    expect.objectContaining({ code: "damaged_record", message: expect.stringContaining(`entry's ${field} is`) }),
   );
 });
 

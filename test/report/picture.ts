@@ -13,5 +13,5 @@ try {
   await page.screenshot({ path: join(import.meta.dirname, "..", "..", "docs", "report.png") });
 } finally {
   await browser.close();
-  night.close();
+  await night.close();
 }

@@ -1,9 +1,11 @@
 import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
 import stringWidth from "string-width";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { fixLine } from "../../src/api/command-line.ts";
-import { loadSqlite } from "../../src/base/database.ts";
+import { Database } from "../../src/base/database.ts";
+import { homeStatus } from "../../src/daemon/home-status.ts";
 import { concernsOf } from "../../src/report/concerns.ts";
 import { gatherReport } from "../../src/report/gather.ts";
 import { reportPage } from "../../src/report/page.ts";
@@ -11,7 +13,7 @@ import { isAnyStuck } from "../../src/tasks/outlook.ts";
 import { reportScreen } from "../../src/terminal/report-view.ts";
 import { statusScreen } from "../../src/terminal/status-view.ts";
 import { request } from "../tasks/samples.ts";
-import { bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
+import { because, bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 function kept(night: StoredHome) {
   onTestFinished(() => night.close());
@@ -81,8 +83,8 @@ test("a crash that no Pi has followed is not called recovered, and a damaged jou
   const night = kept(smallNight());
   night.fill(() => night.emit("lead", { type: "pi.crashed", data: { reason: "Out of memory.", stderr: "" } }));
   expect(reportScreen(reportOf(night), 120, 40)).toContain("2 crashes, and 1 seat did not come back.");
-  const home = { ...night.home, journal: night.dir };
-  writeFileSync(fileIn(home.journal), "not a database ".repeat(100));
+  const home = { ...night.home, journal: join(night.dir, "damaged.db") };
+  writeFileSync(home.journal, "not a database ".repeat(100));
   const { tasks, notes } = gatherReport(home, night.roll, undefined);
   expect([tasks.length, notes[0]?.text]).toEqual([10, expect.stringContaining("history is left out")]);
 });
@@ -128,8 +130,7 @@ const goOn = (team: string) => ({ lead: "Go on with:", command: "up", args: [tea
 test("status says why a task waits, and names a team's stop once, with a command that can be pasted", () => {
   const night = kept(new StoredHome());
   night.tasks.add(request("a"));
-  const status = { supervisor: null, seats: [], needs: [], openTasks: 0, unreadMail: 0, problems: [] };
-  expect(withTasks(status, night.home.tasks, undefined).waits).toEqual([expect.stringContaining("wait for @builder")]);
+  expect(homeStatus(night.home, [], [], undefined).waits).toEqual([expect.stringContaining("wait for @builder")]);
 
   const fix = goOn("/home/ada/projects/a parser/cotal-pi.yaml");
   const command = fixLine(fix);
@@ -211,26 +212,23 @@ test("whatever makes a seat need a person shows once, with a command", () => {
 });
 
 test("four times the tasks are no more rows to read, and no query scans a table that grows with them", () => {
-  const { DatabaseSync, StatementSync } = loadSqlite();
   const rowsRead = (tasks: number) => {
     const night = kept(new StoredHome());
     night.fill(() =>
       Array.from({ length: tasks }, (_, id) => night.work(`seat-${id % 4}`, `${id}`, "done", { minutes: 1 })),
     );
-    const [all, prepare] = [vi.spyOn(StatementSync.prototype, "all"), vi.spyOn(DatabaseSync.prototype, "prepare")];
+    const read = vi.spyOn(Database.prototype, "rows");
     expect(reportOf(night).counts.done).toBe(tasks);
-    const rows = all.mock.results.reduce((sum, { value }) => sum + value.length, 0);
+    const rows = read.mock.results.reduce((sum, { value }) => sum + value.length, 0);
     const queries = new Set(
-      prepare.mock.calls.map(([sql]) => sql).filter((sql) => /FROM (tasks|steps|events|outline)/.test(sql)),
+      read.mock.calls.map(([sql]) => sql).filter((sql) => /FROM (tasks|steps|events|outline)/.test(sql)),
     );
     vi.restoreAllMocks();
     const plans = [...queries].flatMap((sql) =>
-      (/FROM (tasks|steps)/.test(sql) ? night.tasks : night.journal).database
-        .prepare(`EXPLAIN QUERY PLAN ${sql}`)
-        .all(),
+      (/FROM (tasks|steps)/.test(sql) ? night.tasks : night.journal).database.rows(`EXPLAIN QUERY PLAN ${sql}`),
     );
     expect(plans.length).toBeGreaterThan(8);
-    expect(plans.filter(({ detail }) => !String(detail).startsWith("SEARCH"))).toEqual([]);
+    expect(plans.filter(({ detail }) => !/^(SEARCH|CORRELATED SCALAR SUBQUERY)/.test(String(detail)))).toEqual([]);
     return rows;
   };
   expect(rowsRead(400)).toBe(rowsRead(100));

@@ -6,6 +6,8 @@ import type { SeatEvent } from "../../src/api/events.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
 import { locateHome } from "../../src/config/home.ts";
 import { JournalStore } from "../../src/journal/store.ts";
+import { setTotal } from "../../src/store/spending.ts";
+import { Store } from "../../src/store/store.ts";
 import type { NewTask } from "../../src/tasks/machine.ts";
 import { TaskStore } from "../../src/tasks/store.ts";
 import { holderNamed, request } from "../tasks/samples.ts";
@@ -41,8 +43,9 @@ export class StoredHome {
   readonly dir = mkdtempSync(join(tmpdir(), "cotal-pi-report-"));
   readonly home = locateHome({ COTAL_PI_HOME: this.dir });
   now = new Date(2026, 0, 30, 22).getTime();
-  readonly tasks = new TaskStore(this.home.tasks, () => this.now);
-  readonly journal = new JournalStore(this.home.journal);
+  readonly store = new Store(this.home);
+  readonly tasks = new TaskStore(this.store, () => this.now);
+  readonly journal = new JournalStore(this.home, "write");
   readonly seats = new Map<string, SeatStatus>();
 
   get roll() {
@@ -51,7 +54,7 @@ export class StoredHome {
 
   /** One transaction for each store, which makes thousands of tasks quick. */
   fill(work: () => void) {
-    this.tasks.change(() => this.journal.change(work));
+    this.store.change(() => this.journal.database.transaction(work));
     return this;
   }
 
@@ -87,7 +90,7 @@ export class StoredHome {
       this.now += (minutes * MINUTE) / 2;
       this.spend(seatId, usd / 2);
     }
-    apply({ type: "spent", usd, capUsd: 0 });
+    setTotal(this.store.database, "task_id", id, usd);
     this.emit(seatId, { type: "turn.reply", data: { text: says } });
     const read = () => apply({ type: "read", keys: this.tasks.get(id)!.unread });
     const said = { text: says, messageId: `${id}-answer` };
@@ -115,8 +118,8 @@ export class StoredHome {
     this.now += 1;
   }
 
-  close() {
-    this.tasks.close();
+  async close() {
+    await this.store.close();
     this.journal.close();
     rmSync(this.dir, { recursive: true });
   }

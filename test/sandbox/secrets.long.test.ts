@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { withState } from "../support/state.ts";
 import { until } from "../support/until.ts";
 import { World } from "../support/world.ts";
 import { useTools } from "./confined.ts";
@@ -43,9 +44,11 @@ test("what an agent prints of its secrets reaches no log, task, report or notifi
   const outputs = await Promise.all(
     [["logs", "ada"], ["tasks"], ["report"], ["inbox"]].map(async (args) => JSON.stringify(await world.json(args))),
   );
-  const stored = [world.home.journal, world.home.operator].flatMap((folder) =>
-    readdirSync(folder).flatMap((name) => (name.includes(".db") ? readFileSync(join(folder, name), "latin1") : [])),
-  );
+  const journal = dirname(world.home.journal);
+  const stored = [
+    ...readdirSync(journal).map((name) => readFileSync(join(journal, name), "latin1")),
+    JSON.stringify(withState(world.home, (database) => database.rows("SELECT body FROM messages"))),
+  ];
   for (const text of [...outputs, readFileSync(told, "utf8")]) expect(text).toContain("[secret]");
   for (const text of [...outputs, ...stored, readFileSync(told, "utf8")])
     expect(

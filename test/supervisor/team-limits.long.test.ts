@@ -1,9 +1,10 @@
-import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "cotal-pi/client";
 import { expect, test } from "vitest";
 import { GRACE_MS } from "../../src/api/team-limits.ts";
 import { SEAT_MARKER } from "../../src/pi/process-tree.ts";
+import { withState } from "../support/state.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
@@ -86,13 +87,12 @@ test("a seat makes no request while the team's spending cannot be saved", async 
       : { say: "Done.", usage: DOLLAR };
   world.write("cotal-pi.yaml", "budget: 5\nseats: { ada: }\n");
   await client.up();
-  const { teams } = world.home;
-  rmSync(teams, { recursive: true });
-  writeFileSync(teams, "");
+  const refusal = "CREATE TRIGGER refusal BEFORE INSERT ON spending BEGIN SELECT raise(ABORT, 'no room'); END";
+  withState(world.home, (database) => database.exec(refusal));
   await client.send("ada", "work");
   await world.untilSeat("ada", ({ pid, reason }) => pid === null && reason?.includes("spending can be saved"));
   expect(world.requests).toHaveLength(1);
-  rmSync(teams);
+  withState(world.home, (database) => database.exec("DROP TRIGGER refusal"));
   await world.untilSeat("ada", ({ state, queued }) => state === "idle" && queued === 0);
   expect((await client.status()).teams).toMatchObject([{ spentUsd: 2 }]);
 });
@@ -124,10 +124,8 @@ test("until lets a turn finish, cuts off one that outlasts the grace, and holds 
 
   // The grace passes while no daemon runs.
   const daemon = await world.pidOf("daemon");
-  const path = join(world.home.teams, readdirSync(world.home.teams)[0]!);
-  const period = JSON.parse(readFileSync(path, "utf8"));
-  period.limits.until.at -= GRACE_MS;
-  writeFileSync(path, JSON.stringify(period));
+  const earlier = "UPDATE periods SET body = json_set(body, '$.limits.until.at', (body ->> '$.limits.until.at') - ?)";
+  withState(world.home, (database) => database.run(earlier, GRACE_MS));
   process.kill(daemon, "SIGKILL");
   expect(await world.untilSeat("bob", "stopped")).toMatchObject({ reasonCode: "deadline", pid: null });
   expect(actions(await client.up())).toEqual(["deadline", "deadline"]);

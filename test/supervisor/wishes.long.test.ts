@@ -1,7 +1,8 @@
-import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { holdInTool, PRICED } from "../support/held-tool.ts";
+import { withState } from "../support/state.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 
@@ -88,7 +89,7 @@ test("a damaged record is named while the other seats work, and a purge leaves n
   const world = await testWorld();
   const [ada, bob] = [await world.spawn("ada"), await world.spawn("bob", "--env", "SECRET=a-key")];
   await world.killAll();
-  writeFileSync(join(dirname(bob.sessionFile), "seat.json"), '{"version":1}');
+  withState(world.home, (database) => database.run("UPDATE seats SET body = ? WHERE id = ?", '{"version":1}', bob.id));
   const unfinished = join(world.home.seats, "cy-00000000-x");
   mkdirSync(unfinished);
   writeFileSync(join(unfinished, "env.json"), '{"version":1,"env":{"SECRET":"a-key"}}');
@@ -100,11 +101,6 @@ test("a damaged record is named while the other seats work, and a purge leaves n
     { seats: [{ id: ada.id }], problems: [expect.stringContaining(bob.id)] },
   ]);
   expect(JSON.parse((await world.cli(["restart", "bob", "--json"])).stdout).error.code).toBe("damaged_record");
-
-  const inbox = join(world.home.operator, "inbox.db");
-  for (const suffix of ["-wal", "-shm"]) rmSync(inbox + suffix, { force: true });
-  writeFileSync(inbox, "not a database".repeat(100));
-  expect((await world.json(["status"])).problems).toContainEqual(expect.stringMatching(/inbox\.db.*Restore it/));
 
   await world.json(["retire", "--all", "--purge"]);
   expect([readdirSync(world.home.seats), filesHolding(world.home.root, "a-key")]).toEqual([[], []]);

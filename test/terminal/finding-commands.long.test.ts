@@ -5,6 +5,8 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { prepareHome } from "../../src/config/home.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
+import { addSeat } from "../../src/seat/name-claim.ts";
+import { Store } from "../../src/store/store.ts";
 import { choicesFor } from "../../src/terminal/completion.ts";
 import { suggestionsFor } from "../../src/terminal/unknown-command.ts";
 import { testWorld } from "../support/test-world.ts";
@@ -60,8 +62,9 @@ test("Tab offers commands, flags, their values and seat names, each in its place
 test("in bash a seat's name stays one word of text, and no daemon starts", async () => {
   const world = await testWorld();
   const name = "a $(touch oops) b";
-  const claim = { foreground: false, onId: () => undefined, onSwept: () => undefined };
-  await claimSeat(prepareHome(world.home), buildSpawnRequest({ name }, world.env, world.cwd), claim);
+  const store = new Store(prepareHome(world.home));
+  addSeat(store, buildSpawnRequest({ name }, world.env, world.cwd), {});
+  await store.close();
   const script = `eval "$(cotal-pi autocomplete bash)"
 COMP_WORDS=(cotal-pi logs --json 'a\\ '); COMP_CWORD=3; _cotal_pi
 eval "printf '[%s]' \${COMPREPLY[*]}"`;
