@@ -159,7 +159,26 @@ export const OPERATOR_CALLS = {
   },
 };
 
+/** An archive crosses in pieces of base64, and belongs to the connection that has begun it. */
+export const MOVE_CALLS = {
+  /** Brings the seats to rest and marks them as exported. `path` is the caller's, on which a local broker is found. */
+  export: {
+    takes: v.object({ ids: Names, now: v.boolean(), path: v.string(), userHome: v.string() }),
+    gives: v.object({ seats: v.array(SeatStatus), warnings: Names }),
+  },
+  /** Gives the next piece of their archive, and nothing at its end. */
+  readArchive: { takes: Nothing, gives: v.optional(v.string()) },
+  /** A call with no piece ends the archive. */
+  writeArchive: { takes: v.object({ piece: v.optional(v.string()) }), gives: v.void() },
+  /** Takes in the seats of that archive. The same call to a later daemon only tells what came of it. */
+  import: {
+    takes: v.object({ callId: v.string(), cwd: v.optional(v.string()), env: SeatEnv }),
+    gives: v.object({ seats: v.array(SeatStatus), from: v.string(), warnings: Names }),
+  },
+};
+
 export const DAEMON_CALLS = {
+  ...MOVE_CALLS,
   ...SEAT_CALLS,
   ...OPERATOR_CALLS,
   hello: {
@@ -189,15 +208,6 @@ export const DAEMON_CALLS = {
   },
   /** Stops the seats of one team file, and gives their names. */
   downTeam: { takes: v.object({ ...DownRequest.entries, team: v.string() }), gives: Names },
-  /** Brings a seat to rest, and marks it as exported. */
-  handOut: { takes: v.object({ id, now: v.boolean() }), gives: v.void() },
-  /** Notes what went into its archive. It fails if the seat no longer has the `mark` that it had when that was read. */
-  sealExport: {
-    takes: v.object({ id, mark: v.number(), at: v.number(), unread: v.number(), requests: Names }),
-    gives: SeatStatus,
-  },
-  /** Takes in the seats of an archive, from the folder in which the caller has made them ready. */
-  takeIn: { takes: v.object({ folder: v.string() }), gives: v.array(SeatStatus) },
   /** Starts the local broker if need be, finding it on the caller's PATH. `keepMs` keeps it up for a peer yet to join. */
   localMesh: {
     takes: v.object({ space: v.string(), path: v.string(), keepMs: v.optional(v.number()) }),

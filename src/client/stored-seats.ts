@@ -1,8 +1,8 @@
 import { needsSupervisor } from "../api/seat-record.ts";
 import type { HomeStatus } from "../api/status.ts";
+import { listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import { homeStatus } from "../daemon/home-status.ts";
-import { unsettledImports } from "../move/scratch.ts";
 import { statusOf } from "../seat/status.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { isDamaged } from "../store/backup.ts";
@@ -25,6 +25,6 @@ export function storedStatus(home: Home, id?: string): Omit<HomeStatus, "supervi
 
 /** Whether there is work that only a daemon can do. `status` names damaged records. */
 export function needsDaemon(home: Home): boolean {
-  if (isDamaged(home) || unsettledImports(home).length > 0 || isOperatorOwing(home)) return true;
+  if (isDamaged(home) || listFolder(home.moves).length > 0 || isOperatorOwing(home)) return true;
   return readSeats(home, seatIds(home), () => undefined).some(needsSupervisor);
 }

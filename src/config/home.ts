@@ -8,6 +8,8 @@ import { PRIVATE_FOLDER } from "../base/files.ts";
 export interface Home {
   root: string;
   seats: string;
+  /** The folders of the exports and imports that are under way. */
+  moves: string;
   broker: string;
   /** The files of the two databases. */
   state: string;
@@ -28,6 +30,7 @@ export function locateHome(env: NodeJS.ProcessEnv = process.env): Home {
   return {
     root,
     seats: join(root, "seats"),
+    moves: join(root, "moves"),
     broker: join(root, "broker"),
     state: join(root, "state.db"),
     journal: join(root, "journal", "events.db"),

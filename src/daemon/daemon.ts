@@ -4,13 +4,13 @@ import { Failure } from "../api/errors.ts";
 import { isActive, needsSupervisor } from "../api/seat-record.ts";
 import { LINK_VERSION } from "../api/takeover.ts";
 import { describe } from "../base/errors.ts";
-import { isFolder, isSamePath, listFolder } from "../base/files.ts";
+import { isSamePath } from "../base/files.ts";
 import { tryLock, type Unlock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { pause, startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, isOldHome, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
-import { movesFolder } from "../move/scratch.ts";
+import { MoveService } from "../move/service.ts";
 import type { Halt } from "../seat/machine-types.ts";
 import { Seat } from "../seat/seat.ts";
 import { Backup, restoreIfDamaged } from "../store/backup.ts";
@@ -76,6 +76,7 @@ export class Daemon {
   readonly #store: Store;
   readonly #backup: Backup;
   readonly #broker: LocalBroker;
+  readonly #moves: MoveService;
   readonly #changes = new Changes();
   readonly #unlock: Unlock;
   /** Only a daemon in the background has a keeper, and any other a guard. */
@@ -87,7 +88,6 @@ export class Daemon {
   #foreground!: ForegroundSeats;
   #server!: ControlServer;
   #stopChores = (): void => undefined;
-  #stuckImports = new Map<string, string>();
   /** Keeps the broker up for a peer that has yet to join. */
   #kept: Timer | undefined;
   #lingering: NodeJS.Timeout | undefined;
@@ -113,6 +113,7 @@ export class Daemon {
       },
       () => this.#changes.announce("log"),
     );
+    this.#moves = new MoveService(this.supervisor);
     this.#broker.onLoss = (space, text) => warnOfLoss(this.supervisor, space, text);
   }
 
@@ -122,8 +123,7 @@ export class Daemon {
 
   async open(): Promise<void> {
     const [home, { supervisor }, changes] = [this.#home, this, this.#changes];
-    if (listFolder(movesFolder(home)).length > 0)
-      this.#stuckImports = await (await import("../move/arrival.ts")).settleImports(supervisor);
+    await this.#moves.recover();
     await supervisor.adopt();
     this.#foreground = new ForegroundSeats(supervisor, this.#broker);
     this.#operator = new Operator(supervisor, this.#broker, () => changes.announce("tasks"));
@@ -167,10 +167,11 @@ export class Daemon {
     return {
       ...seatCalls(supervisor, this.#backup),
       ...operatorCalls(supervisor, this.#operator, this.#changes),
+      ...this.#moves.calls(this.#operator),
       hello: async () => hello,
       down: (request) => this.down(request, commandLine("down")),
       handOver: (successor) => this.#handOver(successor),
-      release: () => this.#leaveIfIdle(1),
+      release: (_, hungUp) => this.#moves.drop(hungUp).then(() => this.#leaveIfIdle(1)),
       changes: ({ topic, seen }, hungUp) => {
         this.#server.watchers.add(hungUp);
         return this.#changes.after(topic, seen);
@@ -202,13 +203,6 @@ export class Daemon {
         if (keepMs > (this.#kept?.leftMs() ?? 0)) this.#kept = startTimer(keepMs).unref();
         return mesh;
       },
-      handOut: async ({ id, now }) => supervisor.require(id).send({ type: "handOut", when: now ? "now" : "afterTurn" }),
-      sealExport: async ({ id, ...seal }) => {
-        const seat = supervisor.require(id);
-        await seat.send({ type: "sealExport", ...seal });
-        return seat.status().shown;
-      },
-      takeIn: async ({ folder }) => (await import("../move/arrival.ts")).takeIn(supervisor, folder),
     };
   }
 
@@ -220,8 +214,7 @@ export class Daemon {
       within(COLLECT_MS, Promise.allSettled([this.#operator.collectLocal()])),
       ...seats.flatMap((seat) => [seat.send({ type: "countMail" }), seat.send({ type: "lookAtWorktree" })]),
     ]);
-    const importProblems = [...this.#stuckImports].flatMap(([folder, problem]) => (isFolder(folder) ? problem : []));
-    const problems = [...supervisor.problems, ...brokerProblems, ...importProblems];
+    const problems = [...supervisor.problems, ...brokerProblems, ...this.#moves.problems];
     return homeStatus(
       this.#home,
       seats.map((seat) => seat.status().shown),
@@ -293,6 +286,7 @@ export class Daemon {
     const isNeeded =
       supervisor.notifier.hasMoreToGive() ||
       this.#operator.isSending ||
+      this.#moves.isImporting ||
       (this.#kept?.leftMs() ?? 0) > 0 ||
       (await this.#broker
         .hasOtherUsers()

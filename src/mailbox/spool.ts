@@ -63,6 +63,15 @@ export class Spool implements InboxStore {
   }
 }
 
+/** For a seat that arrives from another host. */
+export function replaceMail(store: Store, seatId: string, inbox: Inbox): void {
+  store.change(() => {
+    store.run("DELETE FROM mail WHERE seat_id = ?", seatId);
+    for (const change of inbox.snapshot())
+      store.run("INSERT INTO mail (seat_id, change) VALUES (?, ?)", seatId, JSON.stringify(change));
+  });
+}
+
 /** What stored changes add up to. One that is wrong is not skipped, since that could lose mail or have some done twice. */
 export function inboxOf(source: string, entries: readonly unknown[]): Inbox {
   const inbox = new Inbox();

@@ -178,7 +178,7 @@ function readOnce(path: string, steps: readonly string[], sql: string, ...values
   }
 }
 
-function syncNow(path: string): void {
+export function syncNow(path: string): void {
   const descriptor = openSync(path, "r");
   try {
     fsyncSync(descriptor);

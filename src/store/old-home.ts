@@ -107,6 +107,10 @@ function fill(database: Database, home: Home): void {
       const text = textOf(old(file));
       if (text) database.run("INSERT INTO singles VALUES (?, ?)", key, text);
     }
+    // An import that was cut off keeps no receipt, so that its archive can be imported again.
+    for (const [, id] of listFolder(home.moves).map((name) => /^imported-(.+)/.exec(name) ?? []))
+      if (id && !existsSync(join(home.moves, `arriving-${id}`)))
+        database.run("INSERT INTO singles VALUES (?, '{}')", `import ${id}`);
     for (const name of listFolder(old("operator/principals")))
       database.run("INSERT INTO operator_principals VALUES (?)", name);
     const inbox = old("operator/inbox.jsonl");
@@ -163,6 +167,7 @@ function removeOldFiles(database: Database, home: Home): void {
       rmSync(join(home.seats, String(id), name), { force: true });
   for (const name of listFolder(home.sockets))
     if (name.startsWith("foreground-")) rmSync(join(home.sockets, name), { force: true });
+  for (const name of listFolder(home.moves)) rmSync(join(home.moves, name), { recursive: true, force: true });
   for (const place of OLD_PLACES) rmSync(join(home.root, place), { recursive: true, force: true });
 }
 

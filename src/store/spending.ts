@@ -30,7 +30,7 @@ export function sumOf(account: Account, key: string): string {
 
 /** For what was spent in another home, or in an older format, of which only each total is known. */
 export function setTotal(database: Database, account: Account, key: string, usd: number): void {
-  const missing = usd - Number(database.rows(`SELECT ${sumOf(account, "?")} AS usd`, key)[0]?.usd);
+  const missing = usd - totalOf(database, account, key);
   const [seat, task, period] = ["seat_id", "task_id", "period"].map((each) => (each === account ? key : ""));
   if (missing !== 0) database.run(ADD, seat, task, period, missing);
 }
@@ -100,6 +100,41 @@ export class Spending {
     for (const listener of this.#listeners) listener();
   }
 
+  /** All that these seats, and any other that has spent in the period, have ever spent. */
+  seatTotals(period: Period, seatIds: readonly string[]): Record<string, number> {
+    const { database } = this.#store;
+    this.#store.flush();
+    const sql = "SELECT DISTINCT seat_id FROM spending WHERE period = ? AND seat_id <> ''";
+    const spenders = database.rows(sql, periodId(this.keyOf(period.team), period)).map((row) => String(row.seat_id));
+    return Object.fromEntries([...seatIds, ...spenders].map((id) => [id, totalOf(database, "seat_id", id)]));
+  }
+
+  /**
+   * Stores a period of another home, given with its `seatTotals`. Of two periods the later holds, and the same one
+   * counts what either home has spent. `readPeriodsAgain` must follow the transaction.
+   */
+  mergePeriod(arriving: Period, seatTotals: Record<string, number>): void {
+    const { home, database } = this.#store;
+    const key = this.keyOf(arriving.team);
+    const here = readPeriod(home, arriving.team, key);
+    if (here && here.startedAt > arriving.startedAt) return;
+    let news = 0;
+    for (const [seatId, total] of Object.entries(seatTotals)) {
+      const more = Math.max(total - totalOf(database, "seat_id", seatId), 0);
+      // A seat that stays behind is noted too, so that only what it spends from now on is news if it follows.
+      database.run(ADD, seatId, "", periodId(key, arriving), more);
+      news += more;
+    }
+    if (here?.startedAt !== arriving.startedAt) return writePeriod(database, key, arriving);
+    const spentUsd = Math.max(here.spentUsd + Math.min(news, arriving.spentUsd), arriving.spentUsd);
+    writePeriod(database, key, { ...here, spentUsd });
+  }
+
+  readPeriodsAgain(): void {
+    this.#periods.clear();
+    for (const listener of this.#listeners) listener();
+  }
+
   /** Hears when a team's limits have been set. */
   onPeriod(listener: () => void): void {
     this.#listeners.push(listener);
@@ -114,6 +149,10 @@ export class Spending {
       throw error;
     }
   }
+}
+
+function totalOf(database: Database, account: Account, key: string): number {
+  return Number(database.rows(`SELECT ${sumOf(account, "?")} AS usd`, key)[0]?.usd);
 }
 
 function periodId(key: string, { startedAt }: Pick<Period, "startedAt">): string {

@@ -1,37 +1,95 @@
-// Puts a seat's worktree into this host's repository, in a way that can be taken back.
+// Bundles the worktrees of seats that leave, and puts those of seats that arrive in place so that it can be undone.
 import { mkdirSync, rmSync } from "node:fs";
 import { join, resolve } from "node:path";
+import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
+import { type SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
 import { listFolder, PRIVATE_FOLDER } from "../base/files.ts";
-import { readRecord } from "../base/records.ts";
+import { type Format, readRecord, writeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { markFor } from "../pi/process-tree.ts";
 import { policyOf } from "../sandbox/policy.ts";
 import { requireEnv } from "../seat/launch.ts";
 import { readSeat, seatPaths } from "../seat/store.ts";
-
-import { dropClaim, exclusively, readClaim, writeClaim } from "../worktree/claim.ts";
+import { Claim, dropClaim, exclusively, readClaim, writeClaim } from "../worktree/claim.ts";
 import { commitOf, git } from "../worktree/git.ts";
 import { forgetMissing, gitFolderOf, type Site, siteOf } from "../worktree/site.ts";
-import { restoreSnapshot, type Snapshot, takeSnapshot, treeOf } from "../worktree/snapshot.ts";
-import { LEFT_FILE, LEFT_FORMAT, NO_TIME_LIMIT } from "./bundles.ts";
-import type { CarriedWorktree } from "./manifest.ts";
-import { type Before, stagedPaths } from "./plan.ts";
+import { anchorOf, leftOutOf, restoreSnapshot, Snapshot, takeSnapshot, treeOf } from "../worktree/snapshot.ts";
+import { CarriedWorktree } from "./archive.ts";
 
-export function arrivingSite(home: Home, folder: string, { id, settings }: SeatRecord): Site | undefined {
-  const site = siteOf(id, settings.spec, requireEnv(settings, stagedPaths(home, folder, id)));
-  // The import's folder lies as deep in the home as a seat's, and stands in for the one that the seat has yet to get.
-  return (
-    site && {
-      ...site,
-      signal: NO_TIME_LIMIT,
-      mark: markFor(folder),
-      policy: () => policyOf(settings.spec, folder, site.env),
+/** The worktree as it was exported. While it still is so, a seat that comes back may overwrite it. */
+const LEFT_FILE = "worktree-exported.json";
+const LEFT_FORMAT: Format<Snapshot> = { schema: Snapshot, migrations: [] };
+/** A large repository takes longer than git's usual time limit. */
+const NO_TIME_LIMIT: AbortSignal = new AbortController().signal;
+
+/** How a worktree was before the import touched it. A branch that did not exist has an empty tip. */
+export const Before = v.object({
+  repository: v.string(),
+  tips: v.record(v.string(), v.string()),
+  snapshot: v.optional(Snapshot),
+  claim: v.optional(Claim),
+});
+export type Before = v.InferOutput<typeof Before>;
+
+/** Writes one bundle for each repository into the folder, and gives what each seat has in it, by the seat's id. */
+export async function bundleWorktrees(
+  home: Home,
+  records: readonly SeatRecord[],
+  folder: string,
+): Promise<Map<string, CarriedWorktree>> {
+  const carried = new Map<string, CarriedWorktree>();
+  const repositories = new Map<string, { site: Site; bundle: string; anchors: Map<string, string> }>();
+  for (const { id, settings } of records.filter((record) => record.settings.spec.worktree)) {
+    const paths = seatPaths(home, id);
+    const plain = siteOf(id, settings.spec, requireEnv(settings, paths));
+    const claim = plain && readClaim(plain.folder);
+    rmSync(join(paths.folder, LEFT_FILE), { force: true });
+    if (!plain || claim?.owner !== id || !claim.isWhole) continue;
+    const site = { ...plain, signal: NO_TIME_LIMIT, policy: () => policyOf(settings.spec, paths.folder, plain.env) };
+    const { repository, base, start } = claim;
+    const snapshot = await takeSnapshot(site, repository);
+    if (!snapshot) continue;
+    const shared = repositories.get(repository) ?? {
+      site,
+      bundle: `git/${repositories.size}.bundle`,
+      anchors: new Map(),
+    };
+    const anchor = await anchorOf(site, repository, snapshot);
+    repositories.set(repository, shared).get(repository)?.anchors.set(`refs/cotal-pi/export/${id}`, anchor);
+    carried.set(id, { snapshot, bundle: shared.bundle, anchor, base, start, leftOut: await leftOutOf(site, snapshot) });
+    writeRecord(join(paths.folder, LEFT_FILE), LEFT_FORMAT, snapshot);
+  }
+  mkdirSync(join(folder, "git"), PRIVATE_FOLDER);
+  for (const [repository, { site, bundle, anchors }] of repositories) {
+    const inRepository = { ...site, folder: repository };
+    try {
+      // A bundle holds only what a ref leads to. What a remote has, the other host can fetch.
+      for (const [ref, anchor] of anchors) await git(inRepository, "update-ref", ref, anchor);
+      await git(
+        inRepository,
+        "bundle",
+        "create",
+        "--quiet",
+        join(folder, bundle),
+        ...anchors.keys(),
+        "--not",
+        "--remotes",
+      );
+    } finally {
+      for (const ref of anchors.keys()) await git(inRepository, "update-ref", "-d", ref);
     }
-  );
+  }
+  return carried;
+}
+
+/** The import's folder lies as deep in the home as a seat's, and stands in for the one that the seat has yet to get. */
+export function siteIn(folder: string, seatId: string, spec: SeatSpec, env: SeatEnv): Site | undefined {
+  const site = siteOf(seatId, spec, env);
+  return site && { ...site, signal: NO_TIME_LIMIT, mark: markFor(folder), policy: () => policyOf(spec, folder, env) };
 }
 
 /** Adds only objects that nothing refers to yet. Throws if the worktree would take the place of work that is here. */
@@ -81,7 +139,7 @@ export async function examine(home: Home, folder: string, site: Site, carried: C
       );
     tips[ref] = found;
   }
-  return { seatId, repository, tips, snapshot, claim };
+  return { repository, tips, snapshot, claim };
 }
 
 export async function putInPlace(site: Site, { repository, claim }: Before, carried: CarriedWorktree): Promise<void> {
