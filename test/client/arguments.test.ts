@@ -52,7 +52,10 @@ test("connect and events check their options too", async () => {
 
 const SEAT_LIMITS = [
   ...["dispatch", "stall", "tool", "dialog", "verify"].map((what) => `${what}-timeout`),
-  ...["sleep-after", "max-cost", "max-task-cost", "max-repeats"],
+  "sleep-after",
+  "max-cost",
+  "max-task-cost",
+  "max-repeats",
 ];
 
 test.each<[string, unknown[], string]>([

@@ -50,6 +50,10 @@ export async function wrongUses(client: Client, event: JournalEvent, failure: Fa
     [state, spent, cost, dozing],
     // @ts-expect-error The option is "max-cost".
     await client.spawn({ maxCost: 5 }),
+    // @ts-expect-error A check is a command.
+    await client.restart("ada", { verify: true }),
+    // @ts-expect-error A seat's folder cannot change.
+    await client.restart("ada", { cwd: "." }),
     // @ts-expect-error A message needs its text.
     await client.send("ada"),
     // @ts-expect-error No event of this type has a cost.
