@@ -108,7 +108,7 @@ export const COMMANDS = {
   },
   import: {
     args: { archive: TextOrStream },
-    options: { cwd: textual(AnyText, "DIR", "Where the project is on this host, if not at the same path") },
+    options: { cwd: textual(Text, "DIR", "Where the project is on this host, if not at the same path") },
   },
   inbox: {
     options: {
@@ -140,7 +140,7 @@ export const COMMANDS = {
   report: {
     options: {
       since,
-      html: textual(AnyText, "FILE", "Also write a page with a timeline, spending and each task's story"),
+      html: textual(Text, "FILE", "Also write a page with a timeline, spending and each task's story"),
     },
   },
   restart: {

@@ -6,7 +6,7 @@ export const DEFAULT_MAX_REPEATS = 20;
 const FEWEST_REPEATS = 3;
 
 // Node's timers fire at once when asked for more than about 24.8 days.
-export const MAX_DURATION_MS = 24 * 86_400_000;
+const MAX_DURATION_MS = 24 * 86_400_000;
 const DURATION_ADVICE = "must be a duration with its unit, like 500ms, 30s, 10m or 2h";
 
 export const Duration = v.pipe(

@@ -43,19 +43,6 @@ export const MeshChoice = v.variant("kind", [
 ]);
 export type MeshChoice = v.InferOutput<typeof MeshChoice>;
 
-/** How a person names a mesh, in flags or in a team file. */
-export interface MeshFlags {
-  link?: string;
-  server?: string;
-  space?: string;
-  creds?: string;
-  "tls-ca"?: string;
-  "tls-cert"?: string;
-  "tls-key"?: string;
-  "tls-first"?: boolean;
-  "js-domain"?: string;
-}
-
 export function isWebSocket(server: string): boolean {
   return /^wss?:/.test(server);
 }

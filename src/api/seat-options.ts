@@ -158,6 +158,8 @@ export const SEAT_OPTIONS = {
 };
 
 export type SeatOptions = Checked<typeof SEAT_OPTIONS>;
+/** How a person names a mesh, in flags or in a team file. */
+export type MeshFlags = Checked<typeof MESH_OPTIONS>;
 
 export type Limits = Record<keyof typeof LIMITS, number>;
 export const DEFAULT_LIMITS = mapTable(LIMITS, (name, { byDefault }) => [name, byDefault]) as Limits;

@@ -1,5 +1,6 @@
 import { accessSync, constants, existsSync, statfsSync, statSync } from "node:fs";
-import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
+import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import { isRetired } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { Finding } from "../api/status.ts";

@@ -1,4 +1,4 @@
-import type { MeshFlags } from "../api/mesh-address.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import type { Finding } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import type { Context } from "./context.ts";

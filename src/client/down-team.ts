@@ -1,7 +1,6 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { DownRequest } from "../api/calls.ts";
-import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { needsSupervisor } from "../api/seat-record.ts";
 import { isFolder } from "../base/files.ts";
@@ -21,10 +20,9 @@ export async function downTeam(
   const team = resolve(cwd, file);
   const seats = seatsOfTeam(team, readHome(home).records);
   if (seats.length === 0 && (!existsSync(team) || isFolder(team)))
-    throw new Failure(
-      "bad_team_file",
-      `No team file at ${team}. Check the path, or stop a single seat with: ${commandLine("pause", ["NAME"])}`,
-    );
+    throw new Failure("bad_team_file", `No team file at ${team}.`, {
+      fix: { lead: "Check the path, or stop a single seat with:", command: "pause", args: ["NAME"] },
+    });
   if (!seats.some(needsSupervisor)) return { stopped: [], daemon: false };
   if (seats.some(({ id }) => id === request().caller))
     warn("This command runs in a seat, so that seat stops when its turn has ended.");

@@ -1,19 +1,17 @@
+import type { CheckedOf } from "../api/commands.ts";
 import type { JournalEvent } from "../api/events.ts";
 import { JournalReader } from "../journal/reader.ts";
 import { belongsToTask } from "../journal/task-filter.ts";
 import type { Caller } from "./caller.ts";
 import { changes, storedSeats } from "./daemon-client.ts";
-import { momentOf } from "./options.ts";
-import type { EventOptions } from "./types.ts";
 
 /** Takes its place in the journal now, and not when it is first read, so that nothing in between is missed. */
 export function events(
   { home, cwd }: Caller,
-  { seat, task, after, since, signal }: EventOptions = {},
+  { seat, task, after, since, signal }: CheckedOf<"events"> = {},
   openHome: () => Promise<void> = () => Promise.resolve(),
 ): AsyncGenerator<JournalEvent, void> {
   const start = after ?? (since === undefined ? JournalReader.end(home) : 0);
-  const from = momentOf(since);
   const stopped = new AbortController();
   const stream = (async function* (): AsyncGenerator<JournalEvent, void> {
     await openHome();
@@ -23,12 +21,12 @@ export function events(
       // Whether a seat is at work on the task may have been said long before.
       const belongs = belongsToTask((await import("./logs.ts")).requireTaskId(home, task));
       for await (const event of new JournalReader(home, { after: 0, seatId }, false).follow(changes(home, "log", over)))
-        if (belongs(event) && event.seq > start && Date.parse(event.at) >= (from ?? 0)) yield event;
+        if (belongs(event) && event.seq > start && Date.parse(event.at) >= (since ?? 0)) yield event;
       return;
     }
     const reader = new JournalReader(
       home,
-      { after: start, seatId, since: from },
+      { after: start, seatId, since },
       start > 0 || (after === undefined && since === undefined),
     );
     yield* reader.follow(changes(home, "log", over));

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import type { DaemonApi } from "../api/calls.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Channel, checked } from "../api/grammar.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
@@ -9,14 +10,13 @@ import { Disconnected } from "../daemon/protocol.ts";
 import type { Context } from "./context.ts";
 import { changes } from "./daemon-client.ts";
 import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "./operator-mesh.ts";
-import { momentOf } from "./options.ts";
-import type { Client, InboxOptions } from "./types.ts";
+import type { Client } from "./types.ts";
 
 type Mail = Awaited<ReturnType<Client["inbox"]>>;
 
-export async function inbox(context: Context, options: InboxOptions = {}): Promise<Mail> {
+export async function inbox(context: Context, options: CheckedOf<"inbox"> = {}): Promise<Mail> {
   const { home, daemon } = context;
-  const since = momentOf(options.since) ?? 0;
+  const since = options.since ?? 0;
   if (options.channel !== undefined) return readChannel(context, options, since);
   const { onMessage, signal = new AbortController().signal, unread = false } = options;
   const [meshes, warnings] = [new Map<string, MeshChoice>(), new Set<string>()];
@@ -49,7 +49,7 @@ export async function inbox(context: Context, options: InboxOptions = {}): Promi
   return { messages: [], warnings: [...warnings] };
 }
 
-async function readChannel(context: Context, options: InboxOptions, since: number): Promise<Mail> {
+async function readChannel(context: Context, options: CheckedOf<"inbox">, since: number): Promise<Mail> {
   const { home, daemon } = context;
   const { onMessage, signal = new AbortController().signal } = options;
   if (options.unread) throw new UsageError("Only your own messages can be unread. For a channel, use --since.");

@@ -1,5 +1,6 @@
 import type { DownRequest } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { LINK_VERSION } from "../api/takeover.ts";
 import { UsageError } from "../base/errors.ts";
@@ -10,10 +11,9 @@ import { throughRestarts } from "./daemon-client.ts";
 import { daemonCommand, type RunningDaemon } from "./dial-daemon.ts";
 import { downTeam } from "./down-team.ts";
 import { awaitOldForegroundSeats } from "./open-home.ts";
-import { durationOf } from "./options.ts";
 import { ownSeat } from "./own-seat.ts";
 import { status } from "./status.ts";
-import type { Client, Duration } from "./types.ts";
+import type { Client } from "./types.ts";
 
 const POLL_MS = 25;
 const START_PATIENCE_MS = 30_000;
@@ -21,12 +21,12 @@ const START_PATIENCE_MS = 30_000;
 /** Works across versions. */
 export async function down(
   context: Context,
-  { drain = false, timeout, file }: { drain?: boolean; timeout?: Duration; file?: string } = {},
+  { drain = false, timeout, file }: CheckedOf<"down"> = {},
 ): ReturnType<Client["down"]> {
   if (timeout !== undefined && !drain) throw new UsageError("--timeout bounds --drain, so give both.");
   const { daemon } = context;
   const caller = ownSeat(context);
-  const limit = startTimer(durationOf(timeout ?? 0, "timeout") || Infinity).unref();
+  const limit = startTimer(timeout || Infinity).unref();
   // Seats of two teams may have one name, and a seat may be named by two daemons in turn.
   const stopped = new Map<string, string[]>();
   const note = (names: string[]): void => {

@@ -1,4 +1,4 @@
-import type { MeshFlags } from "../api/mesh-address.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import { shellLine } from "../base/shell.ts";
 import { formatLink, variablesBesideLink } from "../config/link.ts";
 import { versionWarning } from "../daemon/broker-binary.ts";

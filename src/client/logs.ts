@@ -1,7 +1,5 @@
-import * as v from "valibot";
+import type { CheckedOf } from "../api/commands.ts";
 import type { JournalEvent, LogEntry } from "../api/events.ts";
-import { checked } from "../api/grammar.ts";
-import { LineCount } from "../api/limits.ts";
 import { logEntryOf } from "../api/log-entry.ts";
 import type { Home } from "../config/home.ts";
 import { JournalReader } from "../journal/reader.ts";
@@ -9,20 +7,16 @@ import { belongsToTask } from "../journal/task-filter.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
-import { momentOf } from "./options.ts";
 import { requireSeatId } from "./stored-seats.ts";
 import { checkId } from "./tasks.ts";
-import type { LogOptions } from "./types.ts";
 
 export async function logs(
   { home, cwd, daemon }: Context,
   name?: string,
-  options: LogOptions = {},
+  { since, lines, task }: CheckedOf<"logs"> = {},
 ): Promise<{ entries: LogEntry[] }> {
   const seatId = name === undefined ? undefined : requireSeatId(home, name, cwd);
-  const since = momentOf(options.since);
-  const lines = checked(v.optional(LineCount), options.lines?.toString(), "lines");
-  const taskId = options.task === undefined ? undefined : requireTaskId(home, options.task);
+  const taskId = task === undefined ? undefined : requireTaskId(home, task);
   await daemon.revive();
   if (taskId !== undefined) {
     const entries = entriesOf(new JournalReader(home, { after: 0, seatId }, false), (reader) =>

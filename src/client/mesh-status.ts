@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
 import { hostname } from "node:os";
 import { Failure, problemOf } from "../api/errors.ts";
-import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
+import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { MeshSeat, MeshStatus } from "../api/mesh-status.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import type { HomeStatus } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { despitePauses } from "../base/time.ts";

@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
-import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
+import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import { TEAM_FILE } from "../api/seat-spec.ts";
 import { readCreds } from "../config/creds.ts";

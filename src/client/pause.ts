@@ -1,4 +1,5 @@
 import type { DaemonApi } from "../api/calls.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
@@ -9,12 +10,11 @@ import { readSeats, requireSeatId } from "../seat/store.ts";
 import type { Context } from "./context.ts";
 import { ownSeat } from "./own-seat.ts";
 import { status } from "./status.ts";
-import type { PauseOptions } from "./types.ts";
 
 export async function pause(
   context: Context,
   names: string | string[],
-  { all = false, now = false, reason }: PauseOptions = {},
+  { all = false, now = false, reason }: CheckedOf<"pause"> = {},
 ): Promise<{ seats: SeatStatus[] }> {
   const ids = await chosen(context, "pause", names, all, () => true);
   const caller = ownSeat(context);

@@ -1,7 +1,6 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import * as v from "valibot";
-import { checked, Text } from "../api/grammar.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import type { Report } from "../api/report.ts";
 import type { HomeStatus } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
@@ -11,15 +10,11 @@ import { unsentNotifications } from "../notify/outbox.ts";
 import { gatherReport, type Roll } from "../report/gather.ts";
 import { withSeats } from "../seat/seat-of-task.ts";
 import type { Context } from "./context.ts";
-import { momentOf } from "./options.ts";
 import { storedStatus } from "./stored-seats.ts";
-import type { ReportOptions } from "./types.ts";
 
 const PATIENCE_MS = 10_000;
 
-export async function report(context: Context, options: ReportOptions = {}): Promise<Report> {
-  const since = momentOf(options.since);
-  const file = checked(v.optional(Text), options.html, "html");
+export async function report(context: Context, { since, html: file }: CheckedOf<"report"> = {}): Promise<Report> {
   const gathered = gatherReport(context.home, await callRoll(context), since);
   if (file === undefined) return gathered;
   const html = resolve(context.cwd, file);

@@ -13,7 +13,6 @@ import type { Context } from "./context.ts";
 import { changes } from "./daemon-client.ts";
 import { events } from "./events.ts";
 import { meshForOperator } from "./operator-mesh.ts";
-import { durationOf } from "./options.ts";
 import { spawn } from "./start.ts";
 import { seatStatus } from "./status.ts";
 
@@ -24,7 +23,7 @@ export async function run(
 ): Promise<{ task: Task; seat: SeatStatus }> {
   if (!text.trim()) throw new UsageError("The task is empty. Say what to do.");
   const { timeout = 0, signal, onReady, name = `run-${randomBytes(2).toString("hex")}`, ...settings } = options;
-  const timeUp = timeLimit(durationOf(timeout, "timeout") || Infinity);
+  const timeUp = timeLimit(timeout || Infinity);
   const stop = AbortSignal.any([timeUp, ...(signal ? [signal] : [])]);
   const whyStopped = (): Failure =>
     timeUp.aborted

@@ -1,4 +1,5 @@
 import { commandLine } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
@@ -9,7 +10,7 @@ import type { Context } from "./context.ts";
 import { ownSeat } from "./own-seat.ts";
 import { seatStatus, status } from "./status.ts";
 import { requireSeatId, seatIds } from "./stored-seats.ts";
-import type { Answered, RetireOptions } from "./types.ts";
+import type { Answered } from "./types.ts";
 
 export async function answer(context: Context, name: string, value?: string, { deny = false } = {}): Promise<Answered> {
   if (deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
@@ -33,7 +34,7 @@ export async function answer(context: Context, name: string, value?: string, { d
 export async function retire(
   context: Context,
   given: string | string[],
-  options: RetireOptions = {},
+  options: CheckedOf<"retire"> = {},
 ): Promise<{ seats: SeatStatus[] }> {
   const { all = false, drain = false, purge = false } = options;
   const names = [given].flat();

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { adviceText, commandLine, fixLine, withSeatRef } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { Channel, checked, Role } from "../api/grammar.ts";
 import type { MeshChoice } from "../api/mesh-address.ts";
@@ -13,8 +14,7 @@ import { answerTo, readers, resultOf } from "./answer.ts";
 import type { Context } from "./context.ts";
 import { readMessage } from "./message-text.ts";
 import { meshForOperator, namesMesh } from "./operator-mesh.ts";
-import { durationOf } from "./options.ts";
-import type { SendOptions, Sent } from "./types.ts";
+import type { Sent } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 600_000;
 
@@ -22,16 +22,15 @@ export async function send(
   context: Context,
   target: string,
   message: string | AsyncIterable<Uint8Array | string>,
-  options: SendOptions = {},
+  options: CheckedOf<"send"> = {},
 ): Promise<Sent> {
   const { home, daemon, warn, say } = context;
-  const timeoutMs = durationOf(options.timeout ?? (options.result ? 0 : DEFAULT_TIMEOUT_MS), "timeout");
+  const timeoutMs = options.timeout ?? (options.result ? 0 : DEFAULT_TIMEOUT_MS);
   const seat = namesMesh(options) ? undefined : findSeat(home, target, context.cwd);
   refuseMailIfLeft(seat);
   const isTask = options.task === true || options.result === true;
   if (isTask && target.startsWith("#"))
     throw new UsageError("A task has one holder, so it cannot go to a channel. Send it to a seat or an @role.");
-  if (options.result && options.reply) throw new UsageError("Give --result or --reply, not both.");
   const address = seat ? target : checkedTarget(target);
   const mesh = meshForOperator(context, options, seat);
   const where = daemon.on(mesh);

@@ -1,7 +1,7 @@
 import { PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
-import type { MeshFlags } from "../api/mesh-address.ts";
 import type { MeshStatus } from "../api/mesh-status.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import { type HomeStatus, SeatStatus } from "../api/status.ts";
 import type { Context } from "./context.ts";
 import { storedSeats, throughRestarts } from "./daemon-client.ts";

@@ -3,7 +3,8 @@ import type { OnMesh, WaitingRequest } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
-import { describeMesh, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
+import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import { isRetired } from "../api/seat-record.ts";
 import { openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
@@ -79,10 +80,9 @@ export function askingTask({ home }: Context, start: string): TaskRecord | undef
   const task = start.length < MIN_ID_CHARS ? undefined : readTasks(home, (store) => store.find(start));
   if (!task || openQuestion(task)) return task;
   const id = shortId(task.id);
-  throw new Failure(
-    "no_dialog",
-    `Task ${id} is ${stateOf(task).state}, and asks nothing. See: ${commandLine("tasks", [id])}`,
-  );
+  throw new Failure("no_dialog", `Task ${id} is ${stateOf(task).state}, and asks nothing.`, {
+    fix: { lead: "See:", command: "tasks", args: [id] },
+  });
 }
 
 export async function answerQuestion(

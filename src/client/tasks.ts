@@ -1,7 +1,6 @@
-import * as v from "valibot";
 import type { WaitingRequest } from "../api/calls.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
-import { checked, listOf } from "../api/grammar.ts";
 import { isOpen, type Task, TaskState } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { created } from "../tasks/machine.ts";
@@ -9,18 +8,12 @@ import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
 import { throughRestarts } from "./daemon-client.ts";
-import { momentOf } from "./options.ts";
-import type { TaskList, TaskOptions } from "./types.ts";
+import type { TaskList } from "./types.ts";
 
-const STATE_WORDS = [...TaskState.options, "open", "ended"] as const;
-const States = listOf(v.picklist(STATE_WORDS, `must be among ${STATE_WORDS.join(", ")}`));
-const LIMIT_ADVICE = "must be a whole number above 0";
-const Limit = v.optional(v.pipe(v.number(LIMIT_ADVICE), v.integer(LIMIT_ADVICE), v.minValue(1, LIMIT_ADVICE)));
-
-export async function tasks(context: Context, id?: string, options: TaskOptions = {}): Promise<TaskList> {
+export async function tasks(context: Context, id?: string, options: CheckedOf<"tasks"> = {}): Promise<TaskList> {
   if (id !== undefined) return story(context, id);
-  const states = options.state === undefined ? undefined : statesOf([options.state].flat().join(","));
-  const filter = { states, since: momentOf(options.since), limit: checked(Limit, options.limit, "limit") };
+  const states = options.state && statesOf(options.state);
+  const filter = { states, since: options.since, limit: options.limit };
   const waiting = !states || states.includes("queued") ? await unstoredBacklog(context) : [];
   const { stored = [], count = 0 } =
     readTasks(context.home, (store) => {
@@ -54,8 +47,7 @@ export async function findWaiting(context: Context, start: string): Promise<Wait
 }
 
 export function checkId(id: string): string {
-  if (typeof id !== "string" || !id.trim())
-    throw new UsageError("The id is empty. Give a task's id, or the start of one.");
+  if (!id.trim()) throw new UsageError("The id is empty. Give a task's id, or the start of one.");
   return id.trim();
 }
 
@@ -77,8 +69,7 @@ function taskOfWaiting({ sentAt, ...task }: WaitingRequest): Task {
   return taskOf(created(task, sentAt).task);
 }
 
-function statesOf(text: string): TaskState[] {
-  const words = checked(States, text, "--state");
+function statesOf(words: string[]): TaskState[] {
   return TaskState.options.filter(
     (state) => words.includes(state) || words.includes(isOpen({ state }) ? "open" : "ended"),
   );

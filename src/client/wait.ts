@@ -1,4 +1,5 @@
 import { commandLine } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import { counted } from "../base/counted.ts";
@@ -9,11 +10,10 @@ import { isAnyStuck } from "../tasks/outlook.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./context.ts";
 import { changes } from "./daemon-client.ts";
-import { durationOf } from "./options.ts";
 import { status } from "./status.ts";
 import { meshOfTask } from "./task-control.ts";
 import { unstoredBacklog } from "./tasks.ts";
-import type { Duration, Waited } from "./types.ts";
+import type { Waited } from "./types.ts";
 
 // A busy team changes many times a second, and the seats are asked for their status at each look.
 const BREATHER_MS = 200;
@@ -21,9 +21,8 @@ const COLLECT_MS = 2000;
 // An `up` or a peer may be on its way.
 const STUCK_MS = 30_000;
 
-export async function wait(context: Context, options: { timeout?: Duration } = {}): Promise<Waited> {
+export async function wait(context: Context, { timeout: timeoutMs = 0 }: CheckedOf<"wait"> = {}): Promise<Waited> {
   const { home, say, warn } = context;
-  const timeoutMs = durationOf(options.timeout ?? 0, "timeout");
   const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
   const told = new Set<string>();
   const warnOnce = (text: string): void => {

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
-import type { MeshFlags } from "../api/mesh-address.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import type { SeatGroup, Team } from "../api/seat-spec.ts";
 import { findUnsupported } from "../api/unsupported.ts";
 import { describe } from "../base/errors.ts";

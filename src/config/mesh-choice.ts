@@ -1,8 +1,9 @@
 import { resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
 import { checked } from "../api/grammar.ts";
-import { Domain, isWebSocket, type MeshAddress, type MeshChoice, type MeshFlags } from "../api/mesh-address.ts";
+import { Domain, isWebSocket, type MeshAddress, type MeshChoice } from "../api/mesh-address.ts";
 import { OptionError } from "../api/options.ts";
+import type { MeshFlags } from "../api/seat-options.ts";
 import { UsageError } from "../base/errors.ts";
 import { USER_AUTH_REFUSAL } from "./launch-material.ts";
 import { parseLink, parseServers } from "./link.ts";
