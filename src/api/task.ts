@@ -279,6 +279,8 @@ export const TaskRecord = v.object({
   sentInSession: Text,
   readInSession: Text,
   answer: Text,
+  /** The secrets that stand in its text, its question or its answer. They are masked wherever it is shown. */
+  secrets: v.optional(v.array(v.string())),
   /** The last thing that its sender was sent about it. */
   lastMessageId: Text,
   failedChecks: v.number(),

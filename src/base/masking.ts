@@ -29,6 +29,18 @@ export function learnSecretsFrom(path: string, secretsIn: (text: string) => stri
 
 /** A text, or a copy of plain data, without the secrets. Call it before clipping. */
 export function masked<T>(value: T): T {
+  readChangedFiles();
+  return longestFirst.length === 0 ? value : (maskData(value) as T);
+}
+
+/** The known secrets that stand whole in plain data. */
+export function secretsAmong(data: unknown): string[] {
+  readChangedFiles();
+  const json = longestFirst.length === 0 ? "" : JSON.stringify(data);
+  return longestFirst.filter((secret) => json.includes(JSON.stringify(secret).slice(1, -1)));
+}
+
+function readChangedFiles(): void {
   for (const [path, file] of files) {
     const stamp = ifReadableNow(() => statSync(path, { throwIfNoEntry: false })?.ctimeMs.toString());
     if (stamp === undefined || stamp === file.stamp) continue;
@@ -37,7 +49,6 @@ export function masked<T>(value: T): T {
     file.stamp = stamp;
     learnSecrets(file.secretsIn(text));
   }
-  return longestFirst.length === 0 ? value : (maskData(value) as T);
 }
 
 function maskData(value: unknown): unknown {

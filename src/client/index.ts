@@ -60,7 +60,12 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     ...(options.env ?? process.env),
     ...(options.home ? { COTAL_PI_HOME: resolve(cwd, options.home) } : {}),
   };
-  const caller: Caller = { home: locateHome(env), cwd: resolve(cwd), env, warn: onWarning };
+  const caller: Caller = {
+    home: locateHome(env),
+    cwd: resolve(cwd),
+    env,
+    warn: (message) => onWarning(masked(message)),
+  };
 
   const call = async <Result>(work: (context: Context) => Promise<Result>): Promise<Result> => {
     const daemon = new DaemonClient(caller);
@@ -92,7 +97,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
       const { attach, attachTui } = await import("./attach.ts");
       return (context, name, flags) => (flags.tui ? attachTui(context, name, flags) : attach(context, name, call));
     }),
-    cancel: method("cancel", async () => (await import("./task-control.ts")).cancel),
+    cancel: masking("cancel", async () => (await import("./task-control.ts")).cancel),
     autocomplete: method("autocomplete", async () => (await import("./autocomplete.ts")).autocomplete),
     doctor: method("doctor", async () => (await import("./doctor.ts")).doctor),
     down: method("down", async () => (await import("./lifetime.ts")).down),
@@ -108,7 +113,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     resume: method("resume", async () => (await import("./pause.ts")).resume),
     restart: method("restart", async () => (await import("./start.ts")).restart),
     retire: method("retire", async () => (await import("./seat-control.ts")).retire),
-    retry: method("retry", async () => (await import("./task-control.ts")).retry),
+    retry: masking("retry", async () => (await import("./task-control.ts")).retry),
     run: masking("run", async () => (await import("./run.ts")).run),
     send: masking("send", async () => (await import("./send.ts")).send),
     service: method("service", async () => (await import("./service.ts")).service),

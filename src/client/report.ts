@@ -5,6 +5,7 @@ import type { Report } from "../api/report.ts";
 import type { HomeStatus } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { PRIVATE_FILE } from "../base/files.ts";
+import { masked } from "../base/masking.ts";
 import { within } from "../base/time.ts";
 import { unsentNotifications } from "../notify/outbox.ts";
 import { gatherReport, type Roll } from "../report/gather.ts";
@@ -20,7 +21,7 @@ export async function report(context: Context, { since, html: file }: CheckedOf<
   const html = resolve(context.cwd, file);
   const { reportPage } = await import("../report/page.ts");
   mkdirSync(dirname(html), { recursive: true });
-  writeFileSync(html, reportPage(context.home, gathered), PRIVATE_FILE);
+  writeFileSync(html, reportPage(context.home, masked(gathered)), PRIVATE_FILE);
   return { ...gathered, html };
 }
 

@@ -7,8 +7,9 @@ import { describeMesh } from "../api/mesh-address.ts";
 import { OperatorMessage } from "../api/operator-message.ts";
 import type { Cancelled } from "../api/results.ts";
 import { isActive } from "../api/seat-record.ts";
-import { isOpen, TaskRecord } from "../api/task.ts";
+import { isOpen, type Task, type TaskRecord } from "../api/task.ts";
 import { describe, hasCode } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
 import { didYouMean } from "../base/near-words.ts";
 import { despitePauses, pause, timeLimit, within } from "../base/time.ts";
 import { elsewhere } from "../hosts/leases.ts";
@@ -85,7 +86,7 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
       const ids = store.change(() => retries.map((each, index) => retry(tasks, each, peers[index])));
       await store.synced();
       await Promise.all(retries.flatMap(({ as }, index) => (peers[index] ? confirmed(peers[index], as) : [])));
-      return ids.flatMap((id) => tasks.get(id) ?? []).map(taskOf);
+      return ids.flatMap((id) => tasks.get(id) ?? []).map(shownTask);
     },
     answerQuestion: async ({ id, taskId, questionId, text, ...where }) => {
       const peer = await operator.join(where);
@@ -242,9 +243,9 @@ function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], fail
     const dismissed = ended.flatMap(({ id }) => tasks.apply(id, { type: "dismissed" }) ?? []);
     const unchanged = ended.filter(({ id }) => !dismissed.some((task) => task.id === id));
     return {
-      cancelled: cancelled.map(taskOf),
-      dismissed: dismissed.map(taskOf),
-      unchanged: unchanged.map(taskOf),
+      cancelled: cancelled.map(shownTask),
+      dismissed: dismissed.map(shownTask),
+      unchanged: unchanged.map(shownTask),
       dialogs,
     };
   });
@@ -303,4 +304,8 @@ async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnTy
     if (trouble) warnings.push(`Some role requests that wait on ${name} may be missing here. ${trouble}`);
   }
   return { waiting: [...waiting], warnings };
+}
+
+function shownTask(task: TaskRecord): Task {
+  return masked(taskOf(task));
 }

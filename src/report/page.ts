@@ -4,6 +4,7 @@ import { shownName } from "../api/shown-name.ts";
 import { shortId, STEP_WORDS, type TaskStep, type TaskStory } from "../api/task.ts";
 import { describeBranch, describeCommit, type WorktreeStatus } from "../api/worktree.ts";
 import { counted } from "../base/counted.ts";
+import { masked } from "../base/masking.ts";
 import type { Home } from "../config/home.ts";
 import type { Outline } from "../journal/outline.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
@@ -25,7 +26,7 @@ const POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 /** The report as one page that needs no other file. */
 export function reportPage(home: Home, report: Report): string {
   const [tasks, ...rest] = headline(report);
-  const stories = readTasks(home, (stored) => storiesOf(stored, report)) ?? [];
+  const stories = masked(readTasks(home, (stored) => storiesOf(stored, report)) ?? []);
   const leftOut = Object.values(report.counts).reduce((sum, count) => sum + count, 0) - stories.length;
   const period = periodOf(report);
   const lanes = lanesOf(home, report, period);

@@ -3,7 +3,6 @@ import { stripVTControlCharacters } from "node:util";
 import { execa } from "execa";
 import { describeRefusal, type Refusal } from "../api/sandbox.ts";
 import { describe } from "../base/errors.ts";
-import { masked } from "../base/masking.ts";
 import { within } from "../base/time.ts";
 import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { confine } from "../sandbox/confine.ts";
@@ -81,7 +80,7 @@ export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdi
   const how = typeof end === "number" ? `It exited with ${end}.` : end;
   return {
     passed: end === 0,
-    output: [masked(stripVTControlCharacters(tail)).toWellFormed().trimEnd(), ...refusals.map(describeRefusal), how]
+    output: [stripVTControlCharacters(tail).toWellFormed().trimEnd(), ...refusals.map(describeRefusal), how]
       .join("\n")
       .trimStart(),
   };

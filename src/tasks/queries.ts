@@ -14,6 +14,7 @@ import {
   type TaskTotals,
 } from "../api/task.ts";
 import type { Database, Value } from "../base/database.ts";
+import { learnSecrets } from "../base/masking.ts";
 import { compareText } from "../base/order.ts";
 import { decodeRecord } from "../base/records.ts";
 import type { Home } from "../config/home.ts";
@@ -188,9 +189,11 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    return this.#rows(`SELECT body, ${COST} AS costUsd FROM tasks ${clauses}`, ...values).map(({ body, costUsd }) =>
-      decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), costUsd }),
-    );
+    return this.#rows(`SELECT body, ${COST} AS costUsd FROM tasks ${clauses}`, ...values).map(({ body, costUsd }) => {
+      const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), costUsd });
+      if (task.secrets) learnSecrets(task.secrets);
+      return task;
+    });
   }
 
   #steps(clauses: string, ...values: Value[]): TaskStep[] {

@@ -1,5 +1,5 @@
 import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord, type TaskStep } from "../api/task.ts";
-import { masked } from "../base/masking.ts";
+import { learnSecrets, masked, secretsAmong } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
 import { addToOutbox, removeFromOutbox } from "../store/outbox.ts";
 import { setTotal } from "../store/spending.ts";
@@ -45,6 +45,7 @@ export class TaskStore extends TaskQueries {
   /** Stores a task as it is, for one that moves between homes. A `story` takes the place of the steps that it has here. */
   put(task: TaskRecord, story?: readonly TaskStep[]): void {
     this.change(() => {
+      learnSecrets(task.secrets ?? []);
       this.#save({ task, steps: [], owed: [] }, task);
       setTotal(this.database, "task_id", task.id, task.costUsd);
       if (story) this.#run("DELETE FROM steps WHERE task_id = ?", task.id);
@@ -100,7 +101,7 @@ export class TaskStore extends TaskQueries {
       is_delivered: Number(task.isDelivered),
       asks: openQuestion(task)?.of,
       needs_person: Number(outlookOf(task).kind === "needsPerson"),
-      body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...masked(task), costUsd: undefined }),
+      body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...storedForm(task), costUsd: undefined }),
     };
     const names = Object.keys(columns);
     this.#run(
@@ -140,4 +141,14 @@ export class TaskStore extends TaskQueries {
   #run(sql: string, ...values: (string | number | undefined)[]): void {
     this.store.run(sql, ...values);
   }
+}
+
+/**
+ * What agents work with stays whole, and the rest is history. The secrets in the work are listed beside it, so that
+ * whoever shows the task can mask them even after `retire` has erased the variables that they came from.
+ */
+function storedForm(task: TaskRecord): TaskRecord {
+  const work = { text: task.text, answer: task.answer, stage: task.stage };
+  const secrets = secretsAmong(work);
+  return { ...masked(task), ...work, secrets: secrets.length > 0 ? secrets : undefined };
 }

@@ -1,7 +1,8 @@
 import { chmodSync, existsSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { expect, test } from "vitest";
-import { describeMesh, type MeshFlags } from "../../src/api/mesh-address.ts";
+import { describeMesh } from "../../src/api/mesh-address.ts";
+import type { MeshFlags } from "../../src/api/seat-options.ts";
 import { absorbLaunchMaterial, writeLaunchMaterial } from "../../src/config/launch-material.ts";
 import { formatLink, parseLink } from "../../src/config/link.ts";
 import { chooseMesh } from "../../src/config/mesh-choice.ts";

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { withState } from "../support/state.ts";
+import { databaseOf } from "../../src/store/store.ts";
 import { until } from "../support/until.ts";
 import { World } from "../support/world.ts";
 import { useTools } from "./confined.ts";
@@ -46,8 +46,11 @@ test("what an agent prints of its secrets reaches no log, task, report or notifi
   );
   const journal = dirname(world.home.journal);
   const stored = [
-    ...readdirSync(journal).map((name) => readFileSync(join(journal, name), "latin1")),
-    JSON.stringify(withState(world.home, (database) => database.rows("SELECT body FROM messages"))),
+    ...readdirSync(journal).flatMap((name) =>
+      name.includes(".db") ? readFileSync(join(journal, name), "latin1") : [],
+    ),
+    // A task itself is work, and is stored whole.
+    ...["steps", "messages"].map((table) => JSON.stringify(databaseOf(world.home)!.rows(`SELECT * FROM ${table}`))),
   ];
   for (const text of [...outputs, readFileSync(told, "utf8")]) expect(text).toContain("[secret]");
   for (const text of [...outputs, ...stored, readFileSync(told, "utf8")])
