@@ -7,7 +7,7 @@ interface Body {
 
 /** OpenAI's Chat Completions. It takes any history, as the many servers that copy it do. */
 export const chatCompletions: Dialect<Body> = {
-  path: "/chat/completions",
+  api: "openai-completions",
   read: ({ messages, tools = [] }) => ({
     messages: messages.map(({ role, content }) => ({
       role: role === "developer" ? "system" : role,

@@ -24,8 +24,8 @@ export interface StreamEvent {
 
 /** One provider's API, as far as Pi uses it. */
 export interface Dialect<Body> {
-  /** The end of the request's path. */
-  path: string;
+  /** Its name in Pi's `models.json`. */
+  api: string;
   read: (body: Body) => { messages: ChatMessage[]; tools: ToolDeclaration[] };
   /** Why the real service would answer this history with a 400. */
   findFault?: (body: Body) => string | undefined;
@@ -38,9 +38,4 @@ export type Content = string | { text?: string }[] | null | undefined;
 
 export function textOf(content: Content): string {
   return typeof content === "string" ? content : (content ?? []).flatMap((part) => part.text ?? []).join("\n");
-}
-
-export function firstDuplicate(ids: string[]): string | undefined {
-  const seen = new Set<string>();
-  return ids.find((id) => seen.has(id) || !seen.add(id));
 }

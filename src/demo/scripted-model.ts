@@ -8,10 +8,8 @@ import {
 } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
-import { anthropicMessages } from "./anthropic-messages.ts";
 import { chatCompletions } from "./chat-completions.ts";
 import type { Answer, ChatMessage, Dialect, StreamEvent, ToolDeclaration } from "./dialect.ts";
-import { openAiResponses } from "./openai-responses.ts";
 
 export type { ChatMessage };
 
@@ -43,19 +41,13 @@ export type Move =
 
 export type Script = (request: ModelRequest) => Move | Promise<Move>;
 
-/** By the names that Pi's `models.json` gives them. */
-const DIALECTS = {
-  "openai-completions": chatCompletions,
-  "anthropic-messages": anthropicMessages,
-  "openai-responses": openAiResponses,
-} satisfies Record<string, Dialect<never>>;
-export type ModelApi = keyof typeof DIALECTS;
-
 const USAGE = { input: 100, output: 10 };
 
-/** A provider on loopback that answers as a script says, in whichever API it is asked. */
+/** A provider on loopback that answers as a script says. */
 export class ScriptedModel {
   script: Script;
+  /** The API that it speaks. */
+  dialect: Dialect<never> = chatCompletions;
   /** What was wrong with each history that it rejected. Such a request does not reach the script. */
   readonly rejections: string[] = [];
   readonly #server: Server;
@@ -71,15 +63,14 @@ export class ScriptedModel {
   /** Resolves with the provider's entry for Pi's `models.json`. */
   async listen(): Promise<Record<string, unknown>> {
     await once(this.#server.listen(0, "127.0.0.1"), "listening");
-    return this.entry("openai-completions");
+    return this.entry();
   }
 
-  entry(api: ModelApi): Record<string, unknown> {
+  entry(): Record<string, unknown> {
     const { port } = this.#server.address() as AddressInfo;
     return {
-      // Anthropic's client adds the version itself.
-      baseUrl: `http://127.0.0.1:${port}${api === "anthropic-messages" ? "" : "/v1"}`,
-      api,
+      baseUrl: `http://127.0.0.1:${port}/v1`,
+      api: this.dialect.api,
       apiKey: "none",
       models: [{ id: "model", contextWindow: 1_000_000, maxTokens: 4000 }],
     };
@@ -93,8 +84,7 @@ export class ScriptedModel {
   async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const at = performance.now();
     const closed = once(response, "close");
-    const [path = ""] = request.url?.split("?") ?? [];
-    const dialect: Dialect<never> = Object.values(DIALECTS).find((each) => path.endsWith(each.path)) ?? chatCompletions;
+    const { dialect } = this;
     const body = (await json(request)) as { model: string };
     const fault = dialect.findFault?.(body as never);
     if (fault) {

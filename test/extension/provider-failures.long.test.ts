@@ -1,19 +1,23 @@
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
-import type { ModelApi } from "../../src/demo/scripted-model.ts";
+import type { Dialect } from "../../src/demo/dialect.ts";
 import { Desk } from "../mailbox/desk.ts";
+import { anthropicMessages } from "../support/anthropic-messages.ts";
+import { openAiResponses } from "../support/openai-responses.ts";
 import { occurrences, until } from "../support/until.ts";
 import { PI_VERSIONS, sessionOf, type World } from "../support/world.ts";
 import { committed, growHistory, QUICK_RETRIES, REFUSAL, refusing, SETTINGS } from "./provider-cases.ts";
 
 const LONG_WAIT = { status: 429, error: "Slow down", headers: { "retry-after": "600" } };
 
-const speaking = (api: ModelApi) => (world: World) =>
-  world.write("../agent/models.json", JSON.stringify({ providers: { scripted: world.model.entry(api) } }));
+const speaking = (dialect: Dialect<never>) => (world: World) => {
+  world.model.dialect = dialect;
+  world.write("../agent/models.json", JSON.stringify({ providers: { scripted: world.model.entry() } }));
+};
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
-  describe.each<ModelApi>(["anthropic-messages", "openai-responses"])("through %s", (api) => {
-    const desk = new Desk({ pi, settings: SETTINGS }, QUICK_RETRIES, speaking(api));
+  describe.each<Dialect<never>>([anthropicMessages, openAiResponses])("through $api", (dialect) => {
+    const desk = new Desk({ pi, settings: SETTINGS }, QUICK_RETRIES, speaking(dialect));
 
     test("the history stays well formed through a parked message, a crash in a tool and every odd answer", async () => {
       // First, so that the parked message is the start of the session.

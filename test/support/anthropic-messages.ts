@@ -1,4 +1,4 @@
-import { type ChatMessage, type Content, type Dialect, firstDuplicate, textOf } from "./dialect.ts";
+import { type ChatMessage, type Content, type Dialect, textOf } from "../../src/demo/dialect.ts";
 
 interface Block {
   type: string;
@@ -29,7 +29,7 @@ const ERROR_TYPES: Record<number, string> = {
 
 /** Anthropic's Messages API. */
 export const anthropicMessages: Dialect<Body> = {
-  path: "/messages",
+  api: "anthropic-messages",
   read: ({ system, messages, tools = [] }) => ({
     messages: [{ role: "system", text: textOf(system) }, ...messages.flatMap(readMessage)],
     tools: tools.map(({ name, input_schema: parameters }) => ({ name, parameters })),
@@ -109,4 +109,9 @@ function callIds(blocks: Block[]): string[] {
 
 function resultIds(blocks: Block[]): string[] {
   return blocks.flatMap(({ type, tool_use_id: id = "" }) => (type === "tool_result" ? id : []));
+}
+
+export function firstDuplicate(ids: string[]): string | undefined {
+  const seen = new Set<string>();
+  return ids.find((id) => seen.has(id) || !seen.add(id));
 }

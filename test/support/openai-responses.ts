@@ -1,12 +1,6 @@
 import { randomUUID } from "node:crypto";
-import {
-  type ChatMessage,
-  type Content,
-  type Dialect,
-  firstDuplicate,
-  textOf,
-  type ToolDeclaration,
-} from "./dialect.ts";
+import { type ChatMessage, type Content, type Dialect, textOf, type ToolDeclaration } from "../../src/demo/dialect.ts";
+import { firstDuplicate } from "./anthropic-messages.ts";
 
 interface Item {
   type?: string;
@@ -27,7 +21,7 @@ const MAX_ID_LENGTH = 64;
 
 /** OpenAI's Responses API. */
 export const openAiResponses: Dialect<Body> = {
-  path: "/responses",
+  api: "openai-responses",
   read: ({ instructions, input, tools = [] }) => ({
     messages: [...(instructions ? [{ role: "system", text: instructions }] : []), ...input.flatMap(readItem)],
     tools,
