@@ -5,7 +5,7 @@ import which from "which";
 import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
 import { pause, runningTime } from "../base/time.ts";
-import { assignOwners, type OwnedProcess, withDescendants } from "./process-owners.ts";
+import { assignOwners, type OwnedProcess } from "./process-owners.ts";
 import { isAlive, readProcesses, SEAT_MARKER, SPARE, trySignal } from "./process-table.ts";
 import { unlessShortage } from "./shortage.ts";
 
@@ -133,28 +133,11 @@ export function summarise(processes: Sweep["ended"], more = 0): Sweep {
   return { ended: distinct.slice(0, MAX_NAMED), more: more + Math.max(0, distinct.length - MAX_NAMED) };
 }
 
-/** Kills a process and its descendants, but for those that are spared or that belong to someone else. */
+/** Kills a program of our own, such as a Pi that is only asked its version, with its descendants. It has no mark to sweep by. */
 export async function killTree(pid: number): Promise<void> {
-  // Held, so that it starts nothing more meanwhile.
-  signal(pid, "SIGSTOP");
-  try {
-    const tree = withDescendants(
-      assignOwners(await readProcesses(() => true), process.pid),
-      (each) => each.pid === pid,
-    );
-    const own = tree.filter(({ owner }) => owner === tree[0]?.owner);
-    for (const each of own) signal(each.pid, "SIGSTOP");
-    // tree-kill makes no exceptions, and ends its caller when the program that it lists children with is missing.
-    const canList = which.sync(process.platform === "linux" ? "ps" : "pgrep", { nothrow: true });
-    if (canList && own.length > 1 && own.length === tree.length)
-      await promisify<number, string>(treeKill)(pid, "SIGKILL").catch(unlessGone);
-    for (const each of own) signal(each.pid, "SIGKILL");
-  } catch (error) {
-    // The sweep that follows waits until it can look, and ends the rest.
-    unlessShortage(error);
-  } finally {
-    signal(pid, "SIGKILL");
-  }
+  // tree-kill ends its caller when the program that it lists children with is missing.
+  if (!which.sync(process.platform === "linux" ? "ps" : "pgrep", { nothrow: true })) return signal(pid, "SIGKILL");
+  await promisify<number, string>(treeKill)(pid, "SIGKILL").catch(unlessGone);
 }
 
 export function signal(pid: number, name: NodeJS.Signals): void {

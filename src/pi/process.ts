@@ -8,7 +8,8 @@ import { masked } from "../base/masking.ts";
 import { within } from "../base/time.ts";
 import type { PiEvent } from "./events.ts";
 import type { PiHandle } from "./handle.ts";
-import { killTree, signal } from "./process-tree.ts";
+import { findOwned, killTree, SEAT_MARKER, signal } from "./process-tree.ts";
+import { unlessShortage } from "./shortage.ts";
 
 export interface PiListener {
   event: (event: PiEvent) => void;
@@ -83,13 +84,13 @@ export class PiProcess {
     if (this.#alive) this.#handle.stdin.write(`${JSON.stringify(command)}\n`);
   }
 
-  /** SIGTERM alone, because closing stdin as well cuts 0.79's clean-up short. */
-  async stop(): Promise<void> {
+  /** SIGTERM alone, because closing stdin as well cuts 0.79's clean-up short. A seat's Pi has a `mark`. */
+  async stop(mark?: string): Promise<void> {
     if (this.pid) {
       signal(this.pid, "SIGTERM");
       await within(STOP_GRACE_MS, this.exited);
     }
-    if (this.pid) await killTree(this.pid);
+    if (this.pid) await (mark === undefined ? killTree(this.pid) : killMarked(this.pid, mark));
     // One that never told its pid is left to the sweep that follows.
     if (this.#handle.pid !== undefined) await this.exited;
     for (const stream of [this.#handle.stdin, this.#handle.stdout, this.#handle.stderr]) stream.destroy();
@@ -122,4 +123,11 @@ export function splitLine(line: string): { stray: string; message?: PiEvent | Re
     }
   }
   return { stray: line };
+}
+
+/** Looks while Pi still lives, since some of its children can be told only by their parent. What is spared stays. */
+async function killMarked(pi: number, mark: string): Promise<void> {
+  // In a shortage, the sweep that follows waits until it can look.
+  const owned = (await findOwned(SEAT_MARKER, [mark]).catch(unlessShortage)) ?? [];
+  for (const pid of [pi, ...owned.map((each) => each.pid)]) signal(pid, "SIGKILL");
 }

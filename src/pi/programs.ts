@@ -6,10 +6,12 @@ import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { ifPresent } from "../base/files.ts";
 import { isOlder } from "../base/order.ts";
-import { timeLimit } from "../base/time.ts";
+import { within } from "../base/time.ts";
+import { killTree } from "./process-tree.ts";
 import { findShortage } from "./shortage.ts";
 
 export const OLDEST_NODE = "22.19.0";
+const VERSION_MS = 30_000;
 
 /** Where version managers keep Node and its global packages, below the user's home. The user's defaults come first. */
 export const MANAGED_FOLDERS = [
@@ -92,16 +94,17 @@ export function unlessBroken(error: unknown): undefined {
 }
 
 async function askVersion(program: string, env: SeatEnv): Promise<string> {
-  const result = await execa(program, ["--version"], {
+  const asked = execa(program, ["--version"], {
     env,
     extendEnv: false,
     cwd: "/",
     all: true,
     stdin: "ignore",
     reject: false,
-    cancelSignal: timeLimit(30_000),
-    killSignal: "SIGKILL",
   });
+  // The program may be a wrapper, whose child would live on and hold the output open.
+  if (!(await within(VERSION_MS, asked)) && asked.pid) await killTree(asked.pid);
+  const result = await asked;
   const { failed, shortMessage = "" } = result;
   // A program that could not be started at all has no output.
   const all = (result.all as string | undefined) ?? "";

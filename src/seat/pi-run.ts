@@ -208,7 +208,7 @@ export class PiRun {
     this.service.end();
     return stopWithTools(this.pi.pid, this.#owner.mark, () => {
       // Signalled first, so that a denial does not let the turn go on.
-      const stopped = this.pi.stop();
+      const stopped = this.pi.stop(this.#owner.mark);
       this.dialogs.denyAll(STOPPING);
       return stopped;
     });

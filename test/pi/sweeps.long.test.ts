@@ -1,11 +1,14 @@
-import { existsSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { spawnPi } from "../../src/pi/handle.ts";
 import { findJobs, stopWithTools } from "../../src/pi/jobs.ts";
+import { PiProcess } from "../../src/pi/process.ts";
 import { assignOwners } from "../../src/pi/process-owners.ts";
 import { isAlive, parsePs } from "../../src/pi/process-table.ts";
-import { brand, killTree, markFor, reap, SEAT_MARKER, signal, summarise } from "../../src/pi/process-tree.ts";
+import { brand, markFor, reap, SEAT_MARKER, signal, summarise } from "../../src/pi/process-tree.ts";
+import { versionOf } from "../../src/pi/programs.ts";
 import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
@@ -55,7 +58,7 @@ test.each(PI_VERSIONS)("Pi %s: a stop lets git clean up, and pays for no further
   await until(() => existsSync(join(world.cwd, "began")));
   const present = () => [".git/index.lock", "cleaned", "went-on"].filter((name) => existsSync(join(world.cwd, name)));
   expect(present()).toEqual([".git/index.lock"]);
-  const { ended } = await stopWithTools(pi.pid, mark, () => pi.stop(), 20_000);
+  const { ended } = await stopWithTools(pi.pid, mark, () => pi.stop(mark), 20_000);
   expect(present()).toEqual(["cleaned"]);
   expect(await pi.exited).toBe("Pi exited with code 143.");
   expect(world.requests).toHaveLength(1);
@@ -78,7 +81,7 @@ test("an MCP server is no job, a background command is, and one that ignores SIG
   signal(pids[0]!, "SIGKILL");
   await until(() => !anyAlive([pids[0]!]));
   expect(anyAlive(pids)).toBe(true);
-  const { ended } = await stopWithTools(pi.pid, mark, () => pi.stop(), 50);
+  const { ended } = await stopWithTools(pi.pid, mark, () => pi.stop(mark), 50);
   expect(ended).toContainEqual({ pid: pids[1], command: "sleep 300" });
   expect(world.processes()).toEqual([]);
 });
@@ -118,16 +121,34 @@ test("a sweep with a grace lets an orphaned tool clean up", async () => {
   expect(existsSync(join(world.cwd, "cleaned"))).toBe(true);
 });
 
-test("the tree kill ends a whole tree, but not a spared branch", async () => {
-  const world = await testWorld();
-  for (const marker of ["", "COTAL_PI_SEAT=spare"]) {
-    const { shell } = await seatShell(world, `env -i ${plain("tool")} & ${marker} ${plain("server")} & wait`, false);
+test.each(["a seat's Pi ends with its whole tree but a spared branch", "any other ends with all of it"])(
+  "if it ignores SIGTERM, %s",
+  async (name) => {
+    requires("ps");
+    const world = await testWorld();
+    const mark = name.includes("seat") ? markFor(world.dir) : undefined;
+    const script = `trap '' TERM; env -i setsid ${plain("tool")} & COTAL_PI_SEAT=spare ${plain("server")} & wait`;
+    const env = mark ? { ...world.env, [SEAT_MARKER]: mark } : world.env;
+    const deaf = { event: () => undefined, streaming: () => undefined, stderr: () => undefined };
+    const pi = new PiProcess(spawnPi({ binary: "sh", args: ["-c", script], cwd: world.cwd, env }), deaf);
     const [tool, server] = [await pidIn(world, "tool"), await pidIn(world, "server")];
-    await killTree(shell.pid!);
-    await until(() => !anyAlive([shell.pid!, tool, ...(marker ? [] : [server])]));
-    expect(isAlive(server)).toBe(marker !== "");
-    for (const name of ["tool", "server"]) rmSync(join(world.cwd, name));
-  }
+    await pi.stop(mark);
+    await until(() => !anyAlive(mark ? [tool] : [tool, server]));
+    expect(isAlive(server)).toBe(mark !== undefined);
+  },
+);
+
+test("a wrapper that hangs when it is asked its version is ended with its child", async () => {
+  requires("ps");
+  const world = await testWorld();
+  const wrapper = world.write("wrapper", `#!/bin/sh\ncd '${world.cwd}'\n${plain("child")}\nexit\n`, 0o755);
+  vi.useFakeTimers({ shouldAdvanceTime: true });
+  onTestFinished(() => void vi.useRealTimers());
+  const asked = expect(versionOf(wrapper, world.env)).rejects.toMatchObject({ code: "pi_failed" });
+  const child = await pidIn(world, "child");
+  await vi.advanceTimersByTimeAsync(30_000);
+  await asked;
+  await until(() => !isAlive(child));
 });
 
 test("a sweep leaves the daemon, keeper, broker and Pi that an agent's shell started", async () => {

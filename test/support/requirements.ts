@@ -17,6 +17,7 @@ type Requirement = [isMet: () => boolean, what: string];
 
 const REQUIREMENTS = {
   root: [() => process.getuid?.() === 0, "to run as root"],
+  ps: onPath("ps"),
   prlimit: onPath("prlimit"),
   openssl: onPath("openssl"),
   script: onPath("script"),
