@@ -11,6 +11,8 @@ export const TEAM_FILE = "cotal-pi.yaml";
 
 export const SeatEnv = v.record(v.string(), v.string());
 export type SeatEnv = v.InferOutput<typeof SeatEnv>;
+/** The variable in which a seat's environment keeps its umask, in octal. */
+export const UMASK = "COTAL_PI_UMASK";
 
 export const SeatSpec = v.object({
   name: v.string(),

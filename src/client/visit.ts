@@ -1,6 +1,7 @@
 import { execa } from "execa";
 import type { DaemonApi } from "../api/calls.ts";
 import { captureEnv } from "../config/seat-env.ts";
+import { withUmask } from "../pi/process-tree.ts";
 import { requireSeat, seatPaths } from "../seat/store.ts";
 import { beginVisit } from "../seat/visit.ts";
 import { VISIT } from "../tools/port.ts";
@@ -30,12 +31,14 @@ async function runPi(
 ): Promise<void> {
   if (notice) warn(notice);
   const terminal = Object.fromEntries(Object.entries(shell).filter(([variable]) => OF_THE_TERMINAL.test(variable)));
-  const { exitCode, signal } = await execa(launch.binary, launch.args, {
-    cwd: launch.cwd,
-    env: { ...launch.env, ...terminal, [VISIT]: "1" },
-    extendEnv: false,
-    stdio: "inherit",
-    reject: false,
-  });
+  const { exitCode, signal } = await withUmask(launch.env, () =>
+    execa(launch.binary, launch.args, {
+      cwd: launch.cwd,
+      env: { ...launch.env, ...terminal, [VISIT]: "1" },
+      extendEnv: false,
+      stdio: "inherit",
+      reject: false,
+    }),
+  );
   if (exitCode !== 0) warn(`Pi ended with ${signal ?? `code ${exitCode}`}.`);
 }

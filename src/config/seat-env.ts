@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { OptionError } from "../api/options.ts";
-import type { SeatEnv } from "../api/seat-spec.ts";
+import { type SeatEnv, UMASK } from "../api/seat-spec.ts";
 import { ifPresent } from "../base/files.ts";
 import { isTrusted, piAgentFolder } from "./pi-project.ts";
 
@@ -45,6 +45,7 @@ export function resolveExtraEnv(entries: readonly string[], env: NodeJS.ProcessE
         throw new OptionError("env", `"${entry.split("=")[0]}" is not a variable name. Write NAME or NAME=VALUE.`);
       if (IDENTITY.test(name))
         throw new OptionError("env", `${name} would give the seat's shell a mesh identity. Leave it out.`);
+      if (name === UMASK) throw new OptionError("env", `${name} is taken from your shell. Run umask there instead.`);
       const value = given ?? env[name];
       if (value === undefined)
         throw new OptionError("env", `${name} is not set here. Export it, or write ${name}=VALUE.`);
@@ -53,7 +54,7 @@ export function resolveExtraEnv(entries: readonly string[], env: NodeJS.ProcessE
   );
 }
 
-/** The part of an environment that a seat in `cwd` may see. Everything else needs `--env`. */
+/** The part of an environment that a seat in `cwd` may see, with this process's umask. Everything else needs `--env`. */
 export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}, cwd?: string): SeatEnv {
   const named = namedByPi({ ...env, ...extra }, cwd);
   const allowed = (name: string): boolean =>
@@ -62,7 +63,13 @@ export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}, cwd?: st
   const captured = Object.entries(env).flatMap(([name, value]) =>
     value !== undefined && allowed(name) ? [[name, value]] : [],
   );
-  return { ...Object.fromEntries(captured), ...extra };
+  return { ...Object.fromEntries(captured), ...extra, [UMASK]: ownUmask() };
+}
+
+/** Node reads the umask by clearing it for a moment, in which another thread may make a file. Linux shows it without that. */
+function ownUmask(): string {
+  const status = ifPresent(() => readFileSync("/proc/self/status", "utf8"));
+  return /^Umask:\s*(\d+)/m.exec(status ?? "")?.[1] ?? process.umask().toString(8).padStart(4, "0");
 }
 
 /** The stored environment as Pi gets it: an editor accepts, a pager prints and a password prompt fails, unless `--env` says otherwise. */

@@ -3,7 +3,7 @@ import { execa } from "execa";
 import type { Notification } from "../api/notification.ts";
 import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
+import { reap, SEAT_MARKER, withUmask } from "../pi/process-tree.ts";
 
 export interface NotifyCommand {
   command: string;
@@ -21,16 +21,18 @@ export async function runNotifyCommand(
   notification: Notification,
   signal: AbortSignal,
 ): Promise<string | undefined> {
-  const child = execa("/bin/sh", ["-c", command], {
-    cwd,
-    env: { ...env, COTAL_PI_NOTIFICATION: notification.id, [SEAT_MARKER]: markOf(notification) },
-    extendEnv: false,
-    input: `${JSON.stringify(notification)}\n`,
-    stdout: "ignore",
-    detached: true,
-    buffer: false,
-    reject: false,
-  });
+  const child = withUmask(env, () =>
+    execa("/bin/sh", ["-c", command], {
+      cwd,
+      env: { ...env, COTAL_PI_NOTIFICATION: notification.id, [SEAT_MARKER]: markOf(notification) },
+      extendEnv: false,
+      input: `${JSON.stringify(notification)}\n`,
+      stdout: "ignore",
+      detached: true,
+      buffer: false,
+      reject: false,
+    }),
+  );
   let tail = "";
   child.stderr.setEncoding("utf8").on("data", (text: string) => (tail = (tail + text).slice(-TAIL_CHARS)));
   // A background job that it left would hold the pipe open, so it is the exit that counts.

@@ -3,7 +3,7 @@ import { execa } from "execa";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
 import { openPipes, type Stdio, withPiEnds } from "./pipes.ts";
-import { isAlive } from "./process-tree.ts";
+import { isAlive, withUmask } from "./process-tree.ts";
 
 export interface PiLaunch {
   binary: string;
@@ -34,7 +34,7 @@ export function spawnPi({ binary, args, cwd, env, pipes }: PiLaunch, withChannel
     // Detached, so that a Ctrl-C meant for a foreground supervisor does not reach Pi first and look like a crash.
     const options = { cwd, env, extendEnv: false, detached: true, buffer: false, reject: false };
     // execa takes any descriptor, though its types know only those below 10.
-    const subprocess = execa(binary, args, { ...options, stdio: stdio as "pipe" });
+    const subprocess = withUmask(env, () => execa(binary, args, { ...options, stdio: stdio as "pipe" }));
     const child = subprocess.nodeChildProcess;
     // The subprocess's own promise stays pending for as long as a grandchild holds a pipe.
     const ended = new Promise<string>((resolve) => {

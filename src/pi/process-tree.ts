@@ -2,6 +2,7 @@ import { spawnSync } from "node:child_process";
 import { promisify } from "node:util";
 import treeKill from "tree-kill";
 import which from "which";
+import { UMASK } from "../api/seat-spec.ts";
 import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
 import { pause, runningTime } from "../base/time.ts";
@@ -54,6 +55,23 @@ export function brand(pid: number, mark: string): boolean {
 
 export function findPrlimit(): string | null {
   return which.sync("prlimit", { path: `/usr/bin:/bin:${process.env.PATH ?? ""}`, nothrow: true });
+}
+
+/** None for a seat from before umasks were stored, which has that of the daemon. */
+export function umaskIn(env: NodeJS.ProcessEnv): number | undefined {
+  return env[UMASK] === undefined ? undefined : Number.parseInt(env[UMASK], 8);
+}
+
+/** Starts a process with a seat's umask. A child can only inherit one, and our own files get their modes explicitly. */
+export function withUmask<Child>(env: NodeJS.ProcessEnv, spawn: () => Child): Child {
+  const umask = umaskIn(env);
+  if (umask === undefined) return spawn();
+  const own = process.umask(umask);
+  try {
+    return spawn();
+  } finally {
+    process.umask(own);
+  }
 }
 
 /** The processes that carry the variable themselves. */

@@ -9,7 +9,7 @@ import type { Pair } from "./install.ts";
 export const Loaded = v.object({ node: v.string(), read: v.array(v.string()) });
 export type Loaded = v.InferOutput<typeof Loaded>;
 
-export type GoAhead = Omit<PiLaunch, "pipes">;
+export type GoAhead = Omit<PiLaunch, "pipes"> & { umask: number | undefined };
 
 /** A seat, as far as a spare has to be like it. */
 export interface Likeness {

@@ -37,6 +37,7 @@ if (!line) {
 const seat: GoAhead = JSON.parse(line);
 supervisor.destroy();
 process.chdir(seat.cwd);
+if (seat.umask !== undefined) process.umask(seat.umask);
 Object.assign(env, seat.env);
 process.argv.splice(1, Infinity, seat.binary, ...seat.args);
 await import(pathToFileURL(entry).href);

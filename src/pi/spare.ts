@@ -5,7 +5,7 @@ import * as v from "valibot";
 import { builtFile } from "../base/package-files.ts";
 import { type PiHandle, type PiLaunch, spawnPi } from "./handle.ts";
 import { makePipes, removePipes } from "./pipes.ts";
-import { brand, markFor, SEAT_MARKER, signal } from "./process-tree.ts";
+import { brand, markFor, SEAT_MARKER, signal, umaskIn } from "./process-tree.ts";
 import { fits, type GoAhead, type Likeness, Loaded } from "./spare-fit.ts";
 
 export const SPARE_PROGRAM = builtFile("bundle", "pi", "spare-program.js");
@@ -62,7 +62,7 @@ export class Spare {
       removePipes(pipes);
       renameSync(this.#pipes, pipes);
     }
-    this.#channel.end(`${JSON.stringify(seat satisfies GoAhead)}\n`);
+    this.#channel.end(`${JSON.stringify({ ...seat, umask: umaskIn(seat.env) } satisfies GoAhead)}\n`);
     return this.#handle;
   }
 

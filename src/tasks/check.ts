@@ -4,7 +4,7 @@ import { execa } from "execa";
 import { describeRefusal, type Refusal } from "../api/sandbox.ts";
 import { describe } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
+import { reap, SEAT_MARKER, withUmask } from "../pi/process-tree.ts";
 import { confine } from "../sandbox/confine.ts";
 import type { Policy } from "../sandbox/policy.ts";
 
@@ -48,15 +48,17 @@ export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdi
   } catch (error) {
     return { passed: false, output: cannotRun(error) };
   }
-  const child = execa((confined ?? plain).file, (confined ?? plain).args, {
-    cwd,
-    env: (confined ?? plain).env,
-    extendEnv: false,
-    stdio: ["pipe", "pipe", "ignore"],
-    detached: true,
-    buffer: false,
-    reject: false,
-  });
+  const child = withUmask(env, () =>
+    execa((confined ?? plain).file, (confined ?? plain).args, {
+      cwd,
+      env: (confined ?? plain).env,
+      extendEnv: false,
+      stdio: ["pipe", "pipe", "ignore"],
+      detached: true,
+      buffer: false,
+      reject: false,
+    }),
+  );
   let tail = "";
   child.stdout?.setEncoding("utf8").on("data", (text: string) => (tail = (tail + text).slice(-TAIL_CHARS)));
   // A background job that it left would hold the pipe open, so it is the exit that counts.

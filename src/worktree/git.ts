@@ -4,7 +4,7 @@ import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { timeLimit } from "../base/time.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
-import { SEAT_MARKER } from "../pi/process-tree.ts";
+import { SEAT_MARKER, withUmask } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { confine } from "../sandbox/confine.ts";
 import type { Policy } from "../sandbox/policy.ts";
@@ -53,14 +53,16 @@ export async function git({ folder, env, mark, index, signal, policy }: GitSite,
     sandbox && isConfined
       ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "plain")
       : undefined;
-  const result = await execa((confined ?? plain).file, (confined ?? plain).args, {
-    cwd: "/",
-    env: (confined ?? plain).env,
-    extendEnv: false,
-    stdin: "ignore",
-    cancelSignal: signal ?? timeLimit(TIME_LIMIT_MS),
-    reject: false,
-  });
+  const result = await withUmask(env, () =>
+    execa((confined ?? plain).file, (confined ?? plain).args, {
+      cwd: "/",
+      env: (confined ?? plain).env,
+      extendEnv: false,
+      stdin: "ignore",
+      cancelSignal: signal ?? timeLimit(TIME_LIMIT_MS),
+      reject: false,
+    }),
+  );
   confined?.finish("");
   const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
   if (!failed || (exitCode === 1 && !stderr && args.includes("--quiet"))) return stdout;
