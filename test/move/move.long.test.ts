@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { expect, test } from "vitest";
 import which from "which";
+import { listFolder } from "../../src/base/files.ts";
 import { startBroker } from "../support/broker.ts";
 import { PRICED } from "../support/held-tool.ts";
 import { requires } from "../support/requirements.ts";
@@ -183,9 +184,7 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   const traces = () => [
     git(server.cwd, "for-each-ref"),
     git(server.cwd, "worktree", "list"),
-    ["seats", "moves"]
-      .flatMap((name) => (existsSync(join(server.home.root, name)) ? readdirSync(join(server.home.root, name)) : []))
-      .filter((name) => !name.endsWith(".lock")),
+    [server.home.seats, server.home.moves].flatMap(listFolder),
   ];
   const untouched = traces();
   git(server.cwd, "switch", "-qc", "cotal/ada");
