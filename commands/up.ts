@@ -48,7 +48,8 @@ export default class Up extends BaseCommand {
     const show = (entry: LogEntry): void => this.log(logLine(entry, NAME_COLUMNS, terminalWidth()));
     const stopLog = followLog(this.client, {}, show, (text) => this.caution(text));
     const onReady = (up: TeamUp): void => this.#show(up, file);
-    const result = await this.client.up(file, { ...flags, onReady, ...stopSignals() }).finally(stopLog);
+    const { signal, forceSignal } = stopSignals();
+    const result = await this.client.up(file, { ...flags, onReady, signal, forceSignal }).finally(stopLog);
     const { tasks, isDone } = result;
     if (tasks) {
       const byState = Map.groupBy(tasks, ({ state }) => state);

@@ -217,6 +217,8 @@ export const DAEMON_CALLS = {
   handOver: { takes: v.optional(Successor), gives: v.void() },
   /** The caller is done. Gives whether the daemon, having nothing left to do, now exits. */
   release: { takes: Nothing, gives: v.boolean() },
+  /** The caller has found the database damaged. If it is, the daemon makes way for one that falls back to the copy. */
+  checkStore: { takes: Nothing, gives: v.void() },
 };
 
 export type CallTable = Record<string, { takes: v.GenericSchema; gives: v.GenericSchema }>;

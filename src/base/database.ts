@@ -18,6 +18,8 @@ const RESULT_CODES: Record<number, string> = {
 /** One connection to an SQLite file. Its errors have a code of ours, and name the file. */
 export class Database {
   readonly path: string;
+  /** Hears of damage before the caller that has met it does. */
+  onDamage: (() => void) | undefined;
   readonly #sqlite: DatabaseSync;
   readonly #statements = new Map<string, StatementSync>();
 
@@ -106,6 +108,7 @@ export class Database {
     } catch (cause) {
       if (!(cause instanceof Error) || !("errcode" in cause)) throw cause;
       const code = RESULT_CODES[Number(cause.errcode) & 0xff] ?? "system";
+      if (code === "damaged_record") this.onDamage?.();
       throw new CodedError(code, `Cannot use ${this.path}: ${cause.message}.`, { cause });
     }
   }

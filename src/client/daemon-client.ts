@@ -43,6 +43,14 @@ export class DaemonClient {
     if (!(await this.ofAnyVersion()) && (await storedSeats()).needsDaemon(this.#caller.home)) await this.api();
   }
 
+  /** Has a daemon fetch the answers that came while none ran, unless that would also start seats. */
+  async catchUp(): Promise<void> {
+    if (await this.ofAnyVersion()) return;
+    const { mayHaveAnswers, needsDaemon } = await storedSeats();
+    const { home } = this.#caller;
+    if (mayHaveAnswers(home) && !needsDaemon(home)) await this.call((api) => api.status({}));
+  }
+
   /** Nothing is started. */
   async running(): Promise<RunningDaemon | undefined> {
     const daemon = await this.ofAnyVersion();

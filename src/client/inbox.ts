@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import type { DaemonApi } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
+import { Failure } from "../api/errors.ts";
 import { Channel, checked } from "../api/grammar.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { OperatorMessage } from "../api/operator-message.ts";
@@ -98,7 +99,10 @@ async function follow(
   };
   for await (const _ of changes(home, "tasks", signal)) {
     const api = meshes.some(({ kind }) => kind === "remote") ? await daemon.api() : (await daemon.running())?.api;
-    if (!api) continue;
+    if (!api) {
+      await outlasting(undefined, () => Promise.reject(new Failure("mesh_unreachable", "The daemon is not running.")));
+      continue;
+    }
     for (const mesh of meshes.filter((each) => listening.get(each) !== api))
       await outlasting(mesh, () => api.listen({ ...daemon.on(mesh), channel }).then(() => listening.set(mesh, api)));
     await outlasting(undefined, () => show(api));

@@ -11,7 +11,7 @@ import type { Caller } from "./caller.ts";
 import type { Context } from "./context.ts";
 import { DaemonClient } from "./daemon-client.ts";
 import { events } from "./events.ts";
-import { openHome } from "./open-home.ts";
+import { openHome, reportDamage } from "./open-home.ts";
 import { status, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions } from "./types.ts";
 
@@ -70,7 +70,10 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
   const call = async <Result>(work: (context: Context) => Promise<Result>): Promise<Result> => {
     const daemon = new DaemonClient(caller);
     try {
-      return await work({ ...caller, daemon, say: onProgress }).finally(() => daemon.close());
+      const context = { ...caller, daemon, say: onProgress };
+      return await work(context)
+        .catch((cause: unknown) => reportDamage(context, cause))
+        .finally(() => daemon.close());
     } catch (cause) {
       throw failureOf(cause);
     }

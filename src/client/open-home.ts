@@ -1,5 +1,8 @@
+import { once } from "node:events";
 import { existsSync } from "node:fs";
+import { connect } from "node:net";
 import { Failure } from "../api/errors.ts";
+import { hasCode } from "../base/errors.ts";
 import { tryLock } from "../base/lock.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import { isOldHome, prepareHome } from "../config/home.ts";
@@ -20,7 +23,32 @@ export async function openHome(context: Context, worksBetweenVersions = false): 
   const { home, daemon } = context;
   if (isOldHome(home)) return migrate(context, worksBetweenVersions);
   // A daemon that runs looks after its database, and one that starts falls back to the copy.
-  if (!existsSync(daemonSocket(home)) && (await storedSeats()).isDamaged(home)) await daemon.api();
+  if (!(await isListening(daemonSocket(home))) && (await storedSeats()).isDamaged(home)) await daemon.api();
+}
+
+/** For a command that has failed. It may have met damage in a part of the database that the daemon has not read since. */
+export async function reportDamage({ home, daemon }: Context, cause: unknown): Promise<never> {
+  if (!hasCode(cause, "damaged_record") || !(await storedSeats()).isDamaged(home)) throw cause;
+  await daemon.call((api) => api.checkStore());
+  throw new Failure("damaged_record", `${home.state} was damaged, and its copy is now in use.`, {
+    cause,
+    fix: { lead: "Before you try again, see what was lost with:", command: "status" },
+  });
+}
+
+/** A daemon that was killed leaves its socket's file behind. */
+async function isListening(path: string): Promise<boolean> {
+  if (!existsSync(path)) return false;
+  const socket = connect(path);
+  try {
+    await once(socket, "connect");
+    return true;
+  } catch (error) {
+    if (hasCode(error, "ENOENT", "ECONNREFUSED", "ECONNRESET")) return false;
+    throw error;
+  } finally {
+    socket.destroy();
+  }
 }
 
 /** Such a seat writes the old files for as long as it runs. */

@@ -16,6 +16,7 @@ import { storedStatus } from "./stored-seats.ts";
 const PATIENCE_MS = 10_000;
 
 export async function report(context: Context, { since, html: file }: CheckedOf<"report"> = {}): Promise<Report> {
+  await context.daemon.catchUp();
   const gathered = gatherReport(context.home, await callRoll(context), since);
   if (file === undefined) return gathered;
   const html = resolve(context.cwd, file);

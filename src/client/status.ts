@@ -25,6 +25,7 @@ export async function seatStatus(context: Context, name: string): Promise<SeatSt
 
 async function look({ daemon, home, cwd }: Context, name: string | undefined): Promise<HomeStatus> {
   await daemon.revive();
+  await daemon.catchUp();
   const running = await daemon.ofAnyVersion();
   const supervisor = running ? { pid: running.pid, notice: versionNotice(running) } : null;
   if (running && running.protocol !== PROTOCOL) {

@@ -1,3 +1,4 @@
+import { describeMesh } from "../api/mesh-address.ts";
 import { needsSupervisor } from "../api/seat-record.ts";
 import type { HomeStatus } from "../api/status.ts";
 import { listFolder } from "../base/files.ts";
@@ -6,7 +7,9 @@ import { homeStatus } from "../daemon/home-status.ts";
 import { statusOf } from "../seat/status.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { isDamaged } from "../store/backup.ts";
+import { operatorMeshes } from "../store/operator.ts";
 import { isOperatorOwing } from "../store/outbox.ts";
+import { readTasks } from "../tasks/queries.ts";
 
 export { isDamaged };
 export { readSeat, requireSeat, requireSeatId, seatIds } from "../seat/store.ts";
@@ -27,4 +30,12 @@ export function storedStatus(home: Home, id?: string): Omit<HomeStatus, "supervi
 export function needsDaemon(home: Home): boolean {
   if (isDamaged(home) || listFolder(home.moves).length > 0 || isOperatorOwing(home)) return true;
   return readSeats(home, seatIds(home), () => undefined).some(needsSupervisor);
+}
+
+/** Whether answers to the operator's tasks may have come to a remote mesh, where only a daemon can fetch them. */
+export function mayHaveAnswers(home: Home): boolean {
+  const remote = operatorMeshes(home).filter(({ mesh }) => mesh.kind === "remote");
+  if (remote.length === 0) return false;
+  const awaited = readTasks(home, (tasks) => tasks.meshesAwaitedByOperator()) ?? [];
+  return remote.some(({ mesh }) => awaited.includes(describeMesh(mesh)));
 }

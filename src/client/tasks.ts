@@ -11,6 +11,7 @@ import { throughRestarts } from "./daemon-client.ts";
 import type { TaskList } from "./types.ts";
 
 export async function tasks(context: Context, id?: string, options: CheckedOf<"tasks"> = {}): Promise<TaskList> {
+  await context.daemon.catchUp();
   if (id !== undefined) return story(context, id);
   const states = options.state && statesOf(options.state);
   const filter = { states, since: options.since, limit: options.limit };

@@ -13,8 +13,10 @@ import { spaceNamed } from "../mesh/subjects.ts";
 import { MoveService } from "../move/service.ts";
 import type { Halt } from "../seat/machine-types.ts";
 import { Seat } from "../seat/seat.ts";
+import { sweepLostSeats } from "../seat/sweep.ts";
 import { Backup, restoreIfDamaged } from "../store/backup.ts";
 import { Store } from "../store/store.ts";
+import { logFailure } from "../supervisor/policies/policy.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
 import { installedBuild } from "./build.ts";
@@ -39,8 +41,6 @@ const LINGER_MS = 2000;
 const EXIT_DELAY_MS = 10;
 // A start that takes longer is left for the next daemon to make again.
 const SETTLE_MS = 15_000;
-// A broker that does not answer has a report of its own.
-const COLLECT_MS = 300;
 const OLD_SEATS_MS = 250;
 
 /** Starts the keeper of a daemon in the background, and gives how to dismiss it. */
@@ -101,7 +101,7 @@ export class Daemon {
     this.#inodes = { lock: inodeOf(home.lock), state: inodeOf(home.state) };
     this.#isInBackground = keep !== undefined;
     this.#dismissWatchdog = keep ? keep() : startGuard(home);
-    this.#backup = new Backup(store, dieOfDamage);
+    this.#backup = new Backup(store, () => dieOfDamage(home));
     this.#broker = new LocalBroker(home);
     this.supervisor = new Supervisor(
       {
@@ -125,12 +125,14 @@ export class Daemon {
     const [home, { supervisor }, changes] = [this.#home, this, this.#changes];
     await this.#moves.recover();
     await supervisor.adopt();
+    await sweepLostSeats(home);
     this.#foreground = new ForegroundSeats(supervisor, this.#broker);
     this.#operator = new Operator(supervisor, this.#broker, () => changes.announce("tasks"));
     supervisor.tasks.listen(() => changes.announce("tasks"));
     supervisor.listen(({ type }, seat) => {
       if (type === "seat.state" || type === "mail.setAside") changes.announce("tasks");
       if (type === "seat.state" && !isActive(seat.status().record)) this.#linger();
+      if (seat.status().isGone) this.#backup.eraseDeleted().catch(logFailure);
     });
     this.#server = await serve(daemonSocket(home), DAEMON_CALLS, this.#handlers(), {
       beforeAnswer: (call) => {
@@ -172,6 +174,7 @@ export class Daemon {
       down: (request) => this.down(request, commandLine("down")),
       handOver: (successor) => this.#handOver(successor),
       release: (_, hungUp) => this.#moves.drop(hungUp).then(() => this.#leaveIfIdle(1)),
+      checkStore: async () => this.#backup.check(),
       changes: ({ topic, seen }, hungUp) => {
         this.#server.watchers.add(hungUp);
         return this.#changes.after(topic, seen);
@@ -211,7 +214,7 @@ export class Daemon {
     const seats = id === undefined ? supervisor.seats() : [supervisor.require(id)];
     const [brokerProblems] = await Promise.all([
       this.#broker.problems(),
-      within(COLLECT_MS, Promise.allSettled([this.#operator.collectLocal()])),
+      this.#operator.catchUp(),
       ...seats.flatMap((seat) => [seat.send({ type: "countMail" }), seat.send({ type: "lookAtWorktree" })]),
     ]);
     const problems = [...supervisor.problems, ...brokerProblems, ...this.#moves.problems];
@@ -274,7 +277,7 @@ export class Daemon {
       ];
       return void this.#exitAfter(() => Promise.all(stopAll));
     }
-    if (inodeOf(home.state) !== this.#inodes.state) return dieOfDamage(`${home.state} has been deleted or replaced.`);
+    if (inodeOf(home.state) !== this.#inodes.state) this.#backup.giveUp();
     this.#server.restore(() => prepareHome(home));
   }
 
@@ -306,8 +309,8 @@ export class Daemon {
 }
 
 /** Nothing that this daemon writes from now on would be kept. The next one falls back to the copy, and takes the seats over. */
-function dieOfDamage(cause: unknown): never {
-  console.error(new Date().toISOString(), describe(cause));
+function dieOfDamage({ state }: Home): never {
+  console.error(new Date().toISOString(), `${state} has been damaged, deleted or replaced.`);
   process.exit(1);
 }
 

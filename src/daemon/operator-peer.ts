@@ -61,6 +61,7 @@ export class OperatorPeer {
   readonly #oneReader = pLimit(1);
   readonly #joins = new WeakMap<Wire, Promise<ConsumerInfo>>();
   #listeners = 0;
+  #firstCollection: Promise<void> | undefined;
 
   constructor(mesh: MeshChoice, identity: Identity, connection: Connection, owner: PeerOwner) {
     const { store } = owner;
@@ -107,6 +108,11 @@ export class OperatorPeer {
     } catch (error) {
       throw asMeshFailure(error, "The operator's mail cannot be read");
     }
+  }
+
+  /** Settles once the mail that came before this peer is stored, or cannot be. Later mail is stored as it comes. */
+  firstCollected(): Promise<void> {
+    return (this.#firstCollection ??= this.collected());
   }
 
   /** The principal that a name means here. */

@@ -1,14 +1,11 @@
-import * as v from "valibot";
 import type { OnMesh } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
-import { OPERATOR_NAME } from "../api/identity.ts";
 import { describeMesh, MeshChoice } from "../api/mesh-address.ts";
-import { MIGRATIONS } from "../api/migrations.ts";
 import { OperatorMessage } from "../api/operator-message.ts";
 import { SeatStatus } from "../api/status.ts";
 import { hasClaim, TaskRecord } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
-import { runningTime } from "../base/time.ts";
+import { runningTime, within } from "../base/time.ts";
 import { identityFromCreds, readCreds } from "../config/creds.ts";
 import { isLocalMeshShared, meshKey } from "../hosts/sites.ts";
 import { OPERATOR_RIGHTS } from "../mesh/advice.ts";
@@ -18,7 +15,13 @@ import type { Wire } from "../mesh/dial.ts";
 import { type StreamKind, streamName } from "../mesh/subjects.ts";
 import { Seat } from "../seat/seat.ts";
 import { isSame } from "../seat/wishes.ts";
-import { addOperatorMessage, operatorIdentity, rememberOperator } from "../store/operator.ts";
+import {
+  addOperatorMessage,
+  MESH_FORMAT,
+  operatorIdentity,
+  operatorMeshes,
+  rememberOperator,
+} from "../store/operator.ts";
 import { readSingle, writeSingle } from "../store/store.ts";
 import { logFailure } from "../supervisor/policies/policy.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
@@ -26,10 +29,9 @@ import { heardOf } from "../tasks/task-mail.ts";
 import { LocalBroker } from "./local-broker.ts";
 import { operatorOn, OperatorPeer } from "./operator-peer.ts";
 
-/** `streams` tells the broker's store from one that has replaced it. */
-const KnownMesh = v.object({ mesh: MeshChoice, streams: v.optional(v.string()) });
-const FORMAT = { schema: KnownMesh, migrations: MIGRATIONS.operatorMesh };
 const LOOK_MS = 5000;
+const COLLECT_MS = 300;
+const FIRST_COLLECT_MS = 2000;
 // Time for the next command to come, which then need not dial again.
 const UNUSED_MS = 30_000;
 
@@ -76,12 +78,15 @@ export class Operator {
     }
   }
 
-  /** Resolves once the mail that the local broker has now is stored. */
-  async collectLocal(): Promise<void> {
-    const peers = [...this.#peers.values()].map(({ peer }) => peer);
-    await Promise.all(
-      peers.flatMap((peer) => (peer.mesh.kind === "local" && peer.connection.wire ? peer.collected() : [])),
-    );
+  /** Gives the answers that have come, also while no daemon ran, a moment to be stored. */
+  async catchUp(): Promise<void> {
+    const awaited = new Set(this.#supervisor.tasks.store.meshesAwaitedByOperator());
+    const collect = ({ peer }: { peer: OperatorPeer }): Promise<unknown> | undefined => {
+      if (peer.mesh.kind === "local") return peer.connection.wire && within(COLLECT_MS, peer.collected());
+      return awaited.has(describeMesh(peer.mesh)) ? within(FIRST_COLLECT_MS, peer.firstCollected()) : undefined;
+    };
+    // A broker that does not answer has a report of its own.
+    await Promise.allSettled([...this.#peers.values()].flatMap((each) => collect(each) ?? []));
   }
 
   async close(): Promise<void> {
@@ -145,10 +150,10 @@ export class Operator {
     const born = async (kind: StreamKind): Promise<string> =>
       (await wire.jsm.streams.info(streamName(wire.space, kind))).created;
     const streams = wire.authenticated ? undefined : (await Promise.all([born("DM"), born("TASK")])).join();
-    const known = readSingle(store.home, operatorOn(mesh), FORMAT);
+    const known = readSingle(store.home, operatorOn(mesh), MESH_FORMAT);
     if (this.#isClosed || isSame(known, { mesh, streams })) return;
     store.change(() => {
-      writeSingle(store.database, operatorOn(mesh), FORMAT, { mesh, streams });
+      writeSingle(store.database, operatorOn(mesh), MESH_FORMAT, { mesh, streams });
       if (known?.streams && known.streams !== streams) this.#sendAgain(mesh, this.#supervisor.tasks.store.open());
     });
   }
@@ -185,12 +190,11 @@ export class Operator {
       for (const seat of this.#supervisor.seats()) if (!seat.status().isAtRest) this.#openBeside(seat);
       const owing = new Set(store.database.rows("SELECT DISTINCT sender FROM outbox").map(({ sender }) => sender));
       const awaited = new Set(tasks.store.meshesAwaitedByOperator());
-      for (const { key } of store.database.rows("SELECT key FROM singles WHERE key LIKE ?", `${OPERATOR_NAME} %`)) {
-        const { mesh } = readSingle(store.home, String(key), FORMAT) ?? {};
+      for (const { sender, mesh } of operatorMeshes(store.home)) {
         // A local broker that is not running has no answers coming, and is started only to send.
         const mayBeAnswered =
-          mesh && awaited.has(describeMesh(mesh)) && (mesh.kind === "remote" || this.#broker.wires.length > 0);
-        if (mesh && (owing.has(key) || mayBeAnswered)) this.#open(mesh).outbox.wake();
+          awaited.has(describeMesh(mesh)) && (mesh.kind === "remote" || this.#broker.wires.length > 0);
+        if (owing.has(sender) || mayBeAnswered) this.#open(mesh).outbox.wake();
       }
       for (const [key, { peer, usedAt }] of this.#peers)
         if (!peer.isListening && runningTime() - usedAt > UNUSED_MS) this.#close(key).catch(logFailure);

@@ -40,7 +40,7 @@ export type Card = Pick<Profile, "name" | "role" | "kind" | "description" | "tag
 const BEAT_MS = 2000;
 // A change is published a moment late, so that it does not compete with the provider request that caused it.
 const CHANGE_DELAY_MS = 30;
-const RUNTIME = { id: randomUUID(), startedAt: Date.now(), source: "endpoint-process" };
+
 const HOST = hostname();
 
 // One timer for every peer in the process: a timer each costs six times the CPU at a thousand seats.
@@ -52,6 +52,8 @@ export class Heartbeat {
   problem: string | undefined;
   readonly #identity: Identity;
   readonly #card: Card;
+  /** A launcher tells a new launch from the last by this, and one daemon may serve both. */
+  readonly #runtime = { id: randomUUID(), startedAt: Date.now(), source: "endpoint-process" };
   #presence: Presence = { status: "idle" };
   #statusSince = Date.now();
   #wire: Wire | undefined;
@@ -167,7 +169,7 @@ export class Heartbeat {
     const id = principalOf(this.#identity);
     const meta = { connector: "pi", host: HOST, ...this.#presence.meta };
     const card = { id, ...this.#card, owner, actor, meta, protocolVersion: "0.4" };
-    return JSON.stringify({ card, lifecycleUid, runtime: RUNTIME, ...fields });
+    return JSON.stringify({ card, lifecycleUid, runtime: this.#runtime, ...fields });
   }
 }
 

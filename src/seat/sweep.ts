@@ -1,9 +1,10 @@
 import type { SeatEvent } from "../api/events.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
+import { listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import { TOOL_GRACE_MS } from "../pi/jobs.ts";
 import { markFor, reap, reapEach, SEAT_MARKER, type Sweep } from "../pi/process-tree.ts";
-import { type SeatPaths, seatPaths } from "./store.ts";
+import { seatIds, type SeatPaths, seatPaths } from "./store.ts";
 
 /** Hears what a sweep ended. Such a seat has no runner that could tell of it. */
 export type SweepLog = (record: SeatRecord, event: SeatEvent) => void;
@@ -13,6 +14,13 @@ export async function sweepSeats(home: Home, records: readonly SeatRecord[], log
   const byMark = new Map(records.map((record) => [markFor(seatPaths(home, record.id).folder), record]));
   const sweeps = await reapEach(SEAT_MARKER, byMark.keys(), TOOL_GRACE_MS);
   for (const [mark, record] of byMark) for (const event of sweepEvents(sweeps.get(mark))) log(record, event);
+}
+
+/** Ends the Pis of the seats that a fall-back to the database's copy has lost, which nobody would supervise. */
+export async function sweepLostSeats(home: Home): Promise<void> {
+  const stored = new Set(seatIds(home));
+  const lost = listFolder(home.seats).flatMap((id) => (stored.has(id) ? [] : seatPaths(home, id)));
+  await Promise.all(lost.map(sweepRemoved));
 }
 
 /** A seat that is being removed has no log left, so this tells the supervisor's own. */

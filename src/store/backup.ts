@@ -30,16 +30,36 @@ const MAX_NAMED = 20;
 
 export class Backup {
   readonly #store: Store;
-  readonly #onDamage: (error: unknown) => void;
+  readonly #onDamage: () => never;
   #timer: NodeJS.Timeout | undefined;
   #gapMs = COPY_MS;
   #erasing: Promise<void> | undefined;
+  #isCheckDue = false;
   readonly #stopListening: () => void;
 
-  constructor(store: Store, onDamage: (error: unknown) => void) {
+  constructor(store: Store, onDamage: () => never) {
     this.#store = store;
     this.#onDamage = onDamage;
     this.#stopListening = store.onCommit(() => (this.#timer ??= setTimeout(() => this.#copy(), this.#gapMs).unref()));
+    store.database.onDamage = () => {
+      // The transaction that has met the damage has to end first.
+      if (!this.#isCheckDue) queueMicrotask(() => this.check());
+      this.#isCheckDue = true;
+    };
+    // Without a copy, a database that has been deleted would look like one that never was.
+    if (!existsSync(copyOf(store.home))) this.#copy();
+  }
+
+  /** Gives the database up if its file is damaged or gone. */
+  check(): void {
+    if (isDamaged(this.#store.home)) this.giveUp();
+    this.#isCheckDue = false;
+  }
+
+  /** The open connection can often still read everything, and then a last copy loses nothing. */
+  giveUp(): never {
+    this.#copy();
+    return this.#onDamage();
   }
 
   /** Leaves no trace of what has been deleted, in the write-ahead log or in the copy. */
@@ -67,8 +87,7 @@ export class Backup {
       this.#store.flush();
       writeCopy(this.#store.database, copyOf(this.#store.home));
     } catch (error) {
-      if (hasCode(error, "damaged_record")) this.#onDamage(error);
-      else console.error(`No new copy of the home's database could be made: ${describe(error)}`);
+      console.error(`No new copy of the home's database could be made: ${describe(error)}`);
     }
     this.#gapMs = Math.max(COPY_MS, (performance.now() - began) * GAP_FACTOR);
   }

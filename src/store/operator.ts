@@ -1,6 +1,7 @@
 // What is stored of the operator: who they are on a mesh, and the messages that they have been sent.
 import * as v from "valibot";
-import { completeIdentity, Identity, principalOf } from "../api/identity.ts";
+import { completeIdentity, Identity, OPERATOR_NAME, principalOf } from "../api/identity.ts";
+import { MeshChoice } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { OperatorMessage } from "../api/operator-message.ts";
 import { Database, type Value } from "../base/database.ts";
@@ -19,6 +20,21 @@ export interface InboxFilter {
 export const IDENTITY_FORMAT = { schema: v.object({ identity: Identity }), migrations: MIGRATIONS.operatorIdentity };
 export const MESSAGE_FORMAT = { schema: OperatorMessage, migrations: MIGRATIONS.operatorMessage };
 const Writers = v.array(v.object({ id: v.string(), name: v.string() }));
+
+/** `streams` tells the broker's store from one that has replaced it. */
+export const MESH_FORMAT = {
+  schema: v.object({ mesh: MeshChoice, streams: v.optional(v.string()) }),
+  migrations: MIGRATIONS.operatorMesh,
+};
+
+/** The meshes that the operator has joined, each with its name as a sender in the outbox. */
+export function operatorMeshes(home: Home): { sender: string; mesh: MeshChoice }[] {
+  const rows = databaseOf(home)?.rows("SELECT key, body FROM singles WHERE key LIKE ?", `${OPERATOR_NAME} %`) ?? [];
+  return rows.map(({ key, body }) => ({
+    sender: String(key),
+    mesh: parseRecord(home.state, MESH_FORMAT, String(body)).mesh,
+  }));
+}
 
 /** Who the operator is on a mesh that needs no creds. The first to ask makes it up. */
 export function operatorIdentity(store: Store): Identity {

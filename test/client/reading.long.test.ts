@@ -13,7 +13,9 @@ beforeAll(async () => {
   world = await World.create();
   world.script = ({ news }) => {
     const [, text] = /Say (\w+)/.exec(news) ?? [];
-    return text ? { say: `Saying ${text}.`, call: ["cotal_dm", { to: "operator", text }] } : { say: "Done." };
+    // These two are asked of a role, and so are tasks.
+    const outcome = text === "three" || text === "four" ? "done" : undefined;
+    return text ? { say: `Saying ${text}.`, call: ["cotal_dm", { to: "operator", text, outcome }] } : { say: "Done." };
   };
   client = await connect({ env: world.env, cwd: world.cwd, onWarning: (text) => warnings.push(text) });
   await client.spawn({ name: "ada", role: "speaker", subscribe: ["team.>"] });

@@ -60,7 +60,7 @@ test("reload interrupts nothing, keeps the broker, and a seat takes the new exte
   expect([tool.count(), world.requests.length]).toEqual([1, 2]);
 });
 
-test.skipIf(!hasHistory)("from the released daemon, reload lets the turn finish and then restarts", async () => {
+test.skipIf(!hasHistory)("the first release's daemon cannot hand over, and down and up replace it", async () => {
   const world = await testWorld();
   const tool = holdInTool(world);
   const install = join(world.dir, "release");
@@ -77,14 +77,15 @@ test.skipIf(!hasHistory)("from the released daemon, reload lets the turn finish 
     supervisor: { notice: expect.stringContaining("cotal-pi reload") },
     seats: [{ pid: before.pid, state: "working" }],
   });
-  const reloaded = world.json(["reload"]);
-  await until(() => world.processes().some(({ command }) => command.endsWith("reload --json")));
-  await world.json(["status"]);
-  tool.finish();
-  expect(await reloaded).toMatchObject({
-    replaced: { handedOver: false },
-    seats: [{ state: "idle", sessionId: before.sessionId }],
+  expect(await world.cli(["reload"])).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringMatching(/cotal-pi down[^]*cotal-pi up/),
   });
-  expect([tool.count(), world.requests.at(-1)?.news]).toEqual([1, expect.stringContaining("the tool finished")]);
+  tool.finish();
+  await world.untilRequest("the tool finished");
+  expect(await world.json(["down"])).toEqual({ stopped: ["ada"], daemon: true });
+  await world.json(["up"]);
+  expect(await world.untilSeat("ada", "idle")).toMatchObject({ sessionId: before.sessionId });
+  expect(tool.count()).toBe(1);
   expect(await world.json(["send", "ada", "hello", "--wait"])).toMatchObject({ committedBy: ["ada"] });
 });

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { anthropicMessages } from "../../src/demo/anthropic-messages.ts";
-import { openAiResponses } from "../../src/demo/openai-responses.ts";
+import { anthropicMessages } from "../support/anthropic-messages.ts";
+import { openAiResponses } from "../support/openai-responses.ts";
 
 const text = (words: string) => ({ type: "text", text: words });
 const use = (id: string) => ({ type: "tool_use", id });

@@ -8,9 +8,16 @@ export async function cableTo(world: World, port: number) {
   const sockets = new Set<Socket>();
   let isCut = false;
   let stall: { text: string; begun: (resume: () => void) => void } | undefined;
+  let trap: { text: string; sprung: () => void } | undefined;
   const server = createServer((near) => {
     if (isCut) return void near.destroy();
     const far = connectSocket(port, "127.0.0.1");
+    near.on("data", (bytes) => {
+      if (!trap || !bytes.includes(trap.text)) return;
+      cut();
+      trap.sprung();
+      trap = undefined;
+    });
     far.on("data", (bytes) => {
       if (!stall || !bytes.includes(stall.text)) return;
       near.cork();
@@ -38,6 +45,8 @@ export async function cableTo(world: World, port: number) {
     url: `nats://127.0.0.1:${(server.address() as AddressInfo).port}`,
     cut,
     mend: () => void (isCut = false),
+    /** Cuts the line when some text is on its way to the broker, which never gets it. */
+    cutAtSending: (text: string) => new Promise<void>((sprung) => (trap = { text, sprung })),
     stallAt: (text: string) => new Promise<() => void>((begun) => (stall = { text, begun })),
   };
 }
