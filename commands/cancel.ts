@@ -11,7 +11,7 @@ export default class Cancel extends BaseCommand {
   static override strict = false;
   static override args = {
     ids: Args.string({
-      description: "The ids of tasks or of missed dialogs, or their starts",
+      description: "The ids of tasks, parked messages or missed dialogs, or their starts",
       required: true,
       ignoreStdin: true,
     }),
@@ -23,7 +23,7 @@ export default class Cancel extends BaseCommand {
     const tell = (verb: string, { id, text }: { id: string; text: string }): void =>
       this.log(`${verb} ${oneLine(shortId(id))}: ${brief(text, 60)}`);
     for (const task of result.cancelled) tell("Cancelled", task);
-    for (const each of [...result.dismissed, ...result.dialogs]) tell("Dismissed", each);
+    for (const each of [...result.dismissed, ...result.messages, ...result.dialogs]) tell("Dismissed", each);
     for (const { id, state } of result.unchanged) this.log(oneLine(`${shortId(id)} had already ended as ${state}.`));
     return result;
   }

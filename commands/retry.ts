@@ -17,9 +17,10 @@ export default class Retry extends BaseCommand {
 
   async run(): ReturnType<Client["retry"]> {
     const { argv, flags } = await this.parse(Retry);
-    const { tasks } = await this.client.retry(argv.map(String), flags);
-    for (const { id, to, retryOf, retriedAs } of tasks)
-      this.log(oneLine(`Sent ${shortId(retryOf ?? id)} to ${to} again (id ${retriedAs ?? id}).`));
-    return { tasks };
+    const { tasks, messages } = await this.client.retry(argv.map(String), flags);
+    for (const { id, to, retryOf } of tasks)
+      this.log(oneLine(`Sent ${shortId(retryOf ?? id)} to ${to} again (id ${id}).`));
+    for (const { id, seat } of messages) this.log(oneLine(`Sent ${shortId(id)} to ${seat} again.`));
+    return { tasks, messages };
   }
 }

@@ -2,12 +2,11 @@ import * as v from "valibot";
 import { Dialog } from "./dialog.ts";
 import { MeshAddress, MeshChoice } from "./mesh-address.ts";
 import { OperatorMessage } from "./operator-message.ts";
-import type { Cancelled } from "./results.ts";
+import type { Cancelled, Retried } from "./results.ts";
 import { SandboxSpec } from "./sandbox.ts";
 import { SeatChanges } from "./seat-options.ts";
 import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
 import { type HomeStatus, SeatOutcome, SeatStatus } from "./status.ts";
-import type { Task } from "./task.ts";
 import { TeamLimits } from "./team-limits.ts";
 
 /** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
@@ -140,12 +139,13 @@ export const OPERATOR_CALLS = {
     takes: v.object({ ids: Names, waiting: v.array(WaitingRequest), failure: v.optional(v.string()) }),
     gives: trusted<Cancelled>(),
   },
-  /** `as` is the new id. A parked message goes back to its seat, and so is `on` no mesh. */
+  /** `as` is the new id. A parked message goes back to its seat, and so needs no address. */
   retry: {
     takes: v.object({
-      retries: v.array(v.object({ id: v.string(), as: v.string(), to: Party, on: v.optional(OnMesh) })),
+      retries: v.array(v.object({ id: v.string(), as: v.string(), to: Party, on: OnMesh })),
+      messages: v.array(v.object({ id: v.string(), as: v.string() })),
     }),
-    gives: trusted<Task[]>(),
+    gives: trusted<Retried>(),
   },
   answerQuestion: {
     takes: v.object({

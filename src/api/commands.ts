@@ -23,7 +23,7 @@ import {
   toggle,
 } from "./options.ts";
 import type { Report } from "./report.ts";
-import type { Answered, Attachment, Cancelled, Imported, Sent, TaskList, TeamUp, Waited } from "./results.ts";
+import type { Answered, Attachment, Cancelled, Imported, Retried, Sent, TaskList, TeamUp, Waited } from "./results.ts";
 import { CHANGEABLE_OPTIONS, MESH_OPTIONS, SEAT_OPTIONS } from "./seat-options.ts";
 import type { Finding, HomeStatus, SeatStatus } from "./status.ts";
 import { type Task, TaskState } from "./task.ts";
@@ -335,8 +335,7 @@ export interface Client {
   restart: (name: string, options?: OptionsOf<"restart">) => Promise<SeatStatus>;
   resume: (names: string | string[], options?: OptionsOf<"resume">) => Seats;
   retire: (names: string | string[], options?: OptionsOf<"retire">) => Seats;
-  /** Gives the new tasks. For a parked message it gives the old entry, whose `retriedAs` is set. */
-  retry: (ids: string | string[], options?: OptionsOf<"retry">) => Promise<{ tasks: Task[] }>;
+  retry: (ids: string | string[], options?: OptionsOf<"retry">) => Promise<Retried>;
   /** Starts a seat, gives it one task, and retires it. A task that asks a question is cancelled. */
   run: (task: string, options?: OptionsOf<"run">) => Promise<{ task: Task; seat: SeatStatus }>;
   /** The text may be a stream, which is read no further than the broker's limit. */

@@ -160,5 +160,16 @@ export const SQL_STEPS = {
      CREATE TABLE causes (scope TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (scope, key)) WITHOUT ROWID;
      CREATE TABLE listeners (id TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID;
      CREATE TABLE singles (key TEXT PRIMARY KEY, body TEXT NOT NULL)`,
+    `CREATE TABLE parked_messages (
+       id TEXT PRIMARY KEY, principal TEXT NOT NULL, seat TEXT NOT NULL, mesh TEXT NOT NULL, at INTEGER NOT NULL,
+       reason TEXT NOT NULL, is_dismissed INTEGER NOT NULL DEFAULT 0, retried_as TEXT
+     );
+     CREATE INDEX parked_by_principal ON parked_messages (principal);
+     CREATE INDEX parked_in_need ON parked_messages (is_dismissed, retried_as);
+     INSERT INTO parked_messages
+       SELECT id, body ->> '$.to.id', body ->> '$.to.name', body ->> 'mesh', until, coalesce(body ->> 'reason', ''),
+         body ->> 'isDismissed', body ->> 'retriedAs'
+       FROM tasks WHERE state = 'parked' AND json_valid(body) AND body ->> 'isMessage';
+     DELETE FROM tasks WHERE state = 'parked' AND id IN (SELECT id FROM parked_messages)`,
   ],
 } satisfies Record<string, string[]>;

@@ -30,11 +30,19 @@ export interface TaskList {
 export interface Cancelled {
   /** The tasks that were open, and all that was handed on for them. */
   cancelled: Task[];
-  /** The ended tasks, and the missed dialogs, that no longer need a person. */
+  /** The ended tasks, the missed dialogs and the parked messages that no longer need a person. */
   dismissed: Task[];
   dialogs: Need[];
+  messages: Need[];
   /** The tasks that had ended and needed nobody. */
   unchanged: Task[];
+}
+
+export interface Retried {
+  /** The new tasks. */
+  tasks: Task[];
+  /** The parked messages that have gone back to their seats. */
+  messages: Need[];
 }
 
 export interface OpenQuestion {

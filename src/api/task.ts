@@ -118,7 +118,7 @@ export interface TaskStory {
 export interface Need {
   /** `stranded` is an open task whose seat is retired, and `dialog` a dialog that timed out. */
   kind: "question" | "unanswered" | "parked" | "stranded" | "dialog";
-  /** The id of the task, or of the dialog. */
+  /** The id of the task, of the parked message or of the dialog. */
   id: string;
   seat: string | null;
   /** These tell the seat from its namesakes. */
@@ -130,6 +130,20 @@ export interface Need {
   /** What to run about it, as a command line and as data. */
   command: string;
   fix: Fix;
+}
+
+/** A plain message that a seat has parked. It is no task, but `retry` and `cancel` act on it. */
+export interface ParkedMessage {
+  id: string;
+  /** The seat's principal and name. */
+  principal: string;
+  seat: string;
+  mesh: string;
+  at: number;
+  reason: string;
+  isDismissed?: boolean;
+  /** The key under which the seat is to read it again. */
+  retriedAs?: string;
 }
 
 export interface TaskTotals {
@@ -260,8 +274,6 @@ export const TaskRecord = v.object({
   contextId: Text,
   parent: Text,
   retryOf: Text,
-  /** It is no task, but a parked message that is stored like one. */
-  isMessage: v.optional(v.boolean()),
   createdAt: v.number(),
 
   holder: v.optional(Holder),

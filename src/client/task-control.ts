@@ -6,7 +6,7 @@ import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
 import { isRetired } from "../api/seat-record.ts";
-import { openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
+import { type Need, openQuestion, shortId, stateOf, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
 import { seatNamedOn } from "../seat/seat-of-task.ts";
@@ -17,23 +17,19 @@ import { retriable } from "../tasks/view.ts";
 import type { Context } from "./context.ts";
 import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "./operator-mesh.ts";
 import { checkId, findWaiting } from "./tasks.ts";
-import type { Cancelled, OpenQuestion } from "./types.ts";
+import type { Cancelled, OpenQuestion, Retried } from "./types.ts";
 
 // A shorter word is more likely a mistyped name, and "ada" could start an id.
 const MIN_ID_CHARS = 4;
 
+type Retry = { id: string; as: string };
+
 /** Nothing is changed unless every id names something. A seat that is not running hears of it when it starts. */
 export async function cancel(context: Context, given: string | string[]): Promise<Cancelled> {
-  const { home, daemon } = context;
+  const { daemon } = context;
   const [ids, waiting]: [string[], WaitingRequest[]] = [[], []];
   for (const start of idsOf(given)) {
-    const task = readTasks(home, (store) => store.find(start));
-    const missed = (readTasks(home, (store) => store.needs()) ?? []).filter(
-      ({ kind, id }) => kind === "dialog" && id.startsWith(start),
-    );
-    if (task?.id !== start && missed.length + Number(task !== undefined) > 1)
-      throw new Failure("ambiguous_name", `Several ids start with "${start}". Give more of the one you mean.`);
-    const stored = task ?? missed[0];
+    const stored = named(context, start);
     if (stored) ids.push(stored.id);
     else waiting.push(await findWaiting(context, start));
   }
@@ -41,29 +37,34 @@ export async function cancel(context: Context, given: string | string[]): Promis
 }
 
 /** A task is sent anew by the operator. A parked message goes back to the seat that parked it, from its first sender. */
-export async function retry(
-  context: Context,
-  given: string | string[],
-  flags: MeshFlags = {},
-): Promise<{ tasks: Task[] }> {
+export async function retry(context: Context, given: string | string[], flags: MeshFlags = {}): Promise<Retried> {
   const { home, daemon } = context;
-  const named = idsOf(given).map((start) =>
-    retriable(
-      readTasks(home, (store) => store.find(start)),
-      start,
-    ),
-  );
-  // Its copy of the task has moved with it, and is the one to send again.
-  for (const { holder, to, mesh, isMessage } of named) {
-    const seat = holder ? readSeat(home, holder.seatId) : isMessage ? seatNamedOn(home, to.name, mesh) : undefined;
+  const found = idsOf(given).map((start) => {
+    const one = named(context, start);
+    return one && "kind" in one && one.kind === "parked"
+      ? one
+      : retriable(one && "stage" in one ? one : undefined, start);
+  });
+  const [retries, messages]: [(ReturnType<typeof destination> & Retry)[], Retry[]] = [[], []];
+  for (const old of new Map(found.map((each) => [each.id, each])).values()) {
+    const isTask = "stage" in old;
+    const seat = isTask ? old.holder && readSeat(home, old.holder.seatId) : seatNamedOn(home, old.seat ?? "", old.mesh);
+    // Its copy has moved with it, and is the one to send again.
     if (seat && !isRetired(seat)) refuseIfExported(seat);
+    const ids = { id: old.id, as: randomUUID() };
+    if (isTask) retries.push({ ...ids, ...destination(context, old, flags) });
+    else messages.push(ids);
   }
-  const retries = [...new Map(named.map((task) => [task.id, task])).values()].map((old) => ({
-    id: old.id,
-    as: randomUUID(),
-    ...(old.isMessage ? { to: old.to } : destination(context, old, flags)),
-  }));
-  return { tasks: await daemon.call((api) => api.retry({ retries })) };
+  return daemon.call((api) => api.retry({ retries, messages }));
+}
+
+/** The task, the missed dialog or the parked message whose id starts so. */
+function named({ home }: Context, start: string): TaskRecord | Need | undefined {
+  const found = readTasks(home, (store) => [store.find(start) ?? [], store.findOtherNeeds(start)].flat()) ?? [];
+  const exact = found.find(({ id }) => id === start);
+  if (!exact && found.length > 1)
+    throw new Failure("ambiguous_name", `Several ids start with "${start}". Give more of the one you mean.`);
+  return exact ?? found[0];
 }
 
 /** The question of a seat, or of a peer outside this home, that has waited longest. One for a person comes first. */

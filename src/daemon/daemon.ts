@@ -129,6 +129,7 @@ export class Daemon {
     this.#foreground = new ForegroundSeats(supervisor, this.#broker);
     this.#operator = new Operator(supervisor, this.#broker, () => changes.announce("tasks"));
     supervisor.tasks.listen(() => changes.announce("tasks"));
+    supervisor.tasks.onParked(() => changes.announce("tasks"));
     supervisor.listen(({ type }, seat) => {
       if (type === "seat.state" || type === "mail.setAside") changes.announce("tasks");
       if (type === "seat.state" && !isActive(seat.status().record)) this.#linger();

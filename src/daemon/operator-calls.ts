@@ -7,7 +7,7 @@ import { describeMesh } from "../api/mesh-address.ts";
 import { OperatorMessage } from "../api/operator-message.ts";
 import type { Cancelled } from "../api/results.ts";
 import { isActive } from "../api/seat-record.ts";
-import { isOpen, type Task, type TaskRecord } from "../api/task.ts";
+import { isOpen, type Need, shortId, type Task, type TaskRecord } from "../api/task.ts";
 import { describe, hasCode } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { didYouMean } from "../base/near-words.ts";
@@ -26,7 +26,7 @@ import { isFinalRefusal } from "../store/outbox.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
 import type { NewTask } from "../tasks/machine.ts";
 import { TaskStore } from "../tasks/store.ts";
-import { retriable, taskOf } from "../tasks/view.ts";
+import { needOfParked, retriable, taskOf } from "../tasks/view.ts";
 import { Changes } from "./changes.ts";
 import { addressesOn, operatorOn, OperatorPeer } from "./operator-peer.ts";
 import { Operator } from "./operator.ts";
@@ -39,7 +39,7 @@ const MOST_OF_BACKLOG = 1000;
 
 export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
   const { store, home } = supervisor;
-  const tasks = supervisor.tasks.store;
+  const tasks = supervisor.tasks;
   /** For each caller that listens to a channel, the first answer to each post. */
   const channelReplies = new WeakMap<AbortSignal, Map<string, OperatorMessage>>();
   return {
@@ -81,12 +81,15 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
       await store.synced();
       return cancelled;
     },
-    retry: async ({ retries }) => {
-      const peers = await Promise.all(retries.map(async ({ on }) => on && operator.join(on)));
-      const ids = store.change(() => retries.map((each, index) => retry(tasks, each, peers[index])));
+    retry: async ({ retries, messages }) => {
+      const joined = await Promise.all(retries.map(async (each) => ({ ...each, peer: await operator.join(each.on) })));
+      const released = store.change(() => {
+        for (const each of joined) retry(tasks, each, each.peer);
+        return messages.map(({ id, as }) => retryParked(tasks, id, as));
+      });
       await store.synced();
-      await Promise.all(retries.flatMap(({ as }, index) => (peers[index] ? confirmed(peers[index], as) : [])));
-      return ids.flatMap((id) => tasks.get(id) ?? []).map(shownTask);
+      await Promise.all(joined.map(({ as, peer }) => confirmed(peer, as)));
+      return { tasks: retries.flatMap(({ as }) => tasks.get(as) ?? []).map(shownTask), messages: released };
     },
     answerQuestion: async ({ id, taskId, questionId, text, ...where }) => {
       const peer = await operator.join(where);
@@ -142,9 +145,8 @@ async function send(
   store.change(() => {
     const seat = seatId === undefined ? undefined : supervisor.find(seatId)?.status().record;
     refuseMailIfLeft(seat);
-    if (isTask)
-      addTask(supervisor.tasks.store, peer, { id, to: { id: to, name: seat?.settings.spec.name ?? target }, text });
-    else supervisor.tasks.store.owe({ id, kind: "message", seatId: operatorOn(mesh), taskId: "", to, text });
+    if (isTask) addTask(supervisor.tasks, peer, { id, to: { id: to, name: seat?.settings.spec.name ?? target }, text });
+    else supervisor.tasks.owe({ id, kind: "message", seatId: operatorOn(mesh), taskId: "", to, text });
   });
   await confirmed(peer, id);
   // The message is out, and a command that failed now would be run again.
@@ -204,19 +206,18 @@ async function warningsAbout(peer: OperatorPeer, target: string, asksOtherHosts:
   return warnings;
 }
 
-/** Gives the id of the task to show for it. A parked message goes back to its seat, and so needs no `peer`. */
-function retry(
-  tasks: TaskStore,
-  { id, as, to }: Argument<"retry">["retries"][number],
-  peer: OperatorPeer | undefined,
-): string {
+function retry(tasks: TaskStore, { id, as, to }: Argument<"retry">["retries"][number], peer: OperatorPeer): void {
   const old = tasks.get(id);
-  if (old?.retriedAs !== as) {
-    const { text } = retriable(old, id);
-    tasks.apply(id, { type: "retried", as });
-    if (peer) addTask(tasks, peer, { id: as, to, text, retryOf: id });
-  }
-  return peer ? as : id;
+  if (old?.retriedAs === as) return;
+  const { text } = retriable(old, id);
+  tasks.apply(id, { type: "retried", as });
+  addTask(tasks, peer, { id: as, to, text, retryOf: id });
+}
+
+function retryParked(tasks: TaskStore, id: string, as: string): Need {
+  const message = tasks.decideOnParked(id, as);
+  if (message?.retriedAs === as) return needOfParked(message);
+  throw new Failure("not_retriable", `Message ${shortId(id)} has already been sent again or dismissed.`);
 }
 
 /** With a `failure` the tasks have failed for that reason, and only what was handed on for them is cancelled. */
@@ -234,7 +235,9 @@ function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], fail
     return [task, ...tasks.children(id).flatMap((child) => withdraw(child.id, true))];
   };
   return tasks.change(() => {
-    const dialogs = tasks.needs().filter(({ kind, id }) => kind === "dialog" && ids.includes(id));
+    const others = tasks.needs().filter(({ id }) => ids.includes(id) && !tasks.get(id));
+    const { dialog: dialogs = [], parked: messages = [] } = Object.groupBy(others, ({ kind }) => kind);
+    for (const { id } of messages) tasks.decideOnParked(id);
     for (const { id } of dialogs) tasks.dismissDialog(id);
     for (const { sentAt: _, ...request } of waiting) tasks.add(request);
     const named = [...new Set(ids)].flatMap((id) => tasks.get(id) ?? []);
@@ -247,6 +250,7 @@ function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], fail
       dismissed: dismissed.map(shownTask),
       unchanged: unchanged.map(shownTask),
       dialogs,
+      messages,
     };
   });
 }
@@ -285,7 +289,7 @@ async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnTy
         await (await operator.join({ mesh })).joined(),
       )) {
         if (++count > MOST_OF_BACKLOG) return `It has more than ${MOST_OF_BACKLOG}.`;
-        if (supervisor.tasks.store.get(id)) continue;
+        if (supervisor.tasks.get(id)) continue;
         const role = route.kind === "anycast" ? `@${route.role}` : "";
         const [to, origin] = [{ id: role, name: role }, task ? "elsewhere" : "foreign"] as const;
         waiting.push({

@@ -80,7 +80,7 @@ export class Operator {
 
   /** Gives the answers that have come, also while no daemon ran, a moment to be stored. */
   async catchUp(): Promise<void> {
-    const awaited = new Set(this.#supervisor.tasks.store.meshesAwaitedByOperator());
+    const awaited = new Set(this.#supervisor.tasks.meshesAwaitedByOperator());
     const collect = ({ peer }: { peer: OperatorPeer }): Promise<unknown> | undefined => {
       if (peer.mesh.kind === "local") return peer.connection.wire && within(COLLECT_MS, peer.collected());
       return awaited.has(describeMesh(peer.mesh)) ? within(FIRST_COLLECT_MS, peer.firstCollected()) : undefined;
@@ -122,7 +122,7 @@ export class Operator {
       store,
       receive: (key, message) => this.#receive(key, message),
       onWire: (wire) => this.#noteStore(mesh, wire),
-      onRefused: ({ id, taskId }) => id === taskId && tasks.store.discard(id),
+      onRefused: ({ id, taskId }) => id === taskId && tasks.discard(id),
     });
   }
 
@@ -137,9 +137,9 @@ export class Operator {
   #receive(key: string, message: OperatorMessage): void {
     const { store, tasks } = this.#supervisor;
     store.change(() => {
-      const task = addOperatorMessage(store.database, key, message) && tasks.store.get(message.replyTo ?? "");
+      const task = addOperatorMessage(store.database, key, message) && tasks.get(message.replyTo ?? "");
       if (task && task.origin === "operator" && (!task.holder || hasClaim(task)))
-        tasks.store.apply(task.id, heardOf(message));
+        tasks.apply(task.id, heardOf(message));
     });
     this.#onMail();
   }
@@ -154,7 +154,7 @@ export class Operator {
     if (this.#isClosed || isSame(known, { mesh, streams })) return;
     store.change(() => {
       writeSingle(store.database, operatorOn(mesh), MESH_FORMAT, { mesh, streams });
-      if (known?.streams && known.streams !== streams) this.#sendAgain(mesh, this.#supervisor.tasks.store.open());
+      if (known?.streams && known.streams !== streams) this.#sendAgain(mesh, this.#supervisor.tasks.open());
     });
   }
 
@@ -168,7 +168,7 @@ export class Operator {
       )) {
         const seatId = origin === "operator" ? operatorOn(mesh) : from.seatId;
         if (seatId)
-          supervisor.tasks.store.owe({
+          supervisor.tasks.owe({
             id,
             kind: "message",
             seatId,
@@ -189,7 +189,7 @@ export class Operator {
       const { store, tasks } = this.#supervisor;
       for (const seat of this.#supervisor.seats()) if (!seat.status().isAtRest) this.#openBeside(seat);
       const owing = new Set(store.database.rows("SELECT DISTINCT sender FROM outbox").map(({ sender }) => sender));
-      const awaited = new Set(tasks.store.meshesAwaitedByOperator());
+      const awaited = new Set(tasks.meshesAwaitedByOperator());
       for (const { sender, mesh } of operatorMeshes(store.home)) {
         // A local broker that is not running has no answers coming, and is started only to send.
         const mayBeAnswered =
@@ -209,7 +209,7 @@ export class Operator {
     const { tasks, home } = this.#supervisor;
     const earlier = this.#suspects;
     this.#suspects = new Set();
-    const awaited = tasks.store.openSamples().filter(({ stage }) => stage.name === "queued");
+    const awaited = tasks.openSamples().filter(({ stage }) => stage.name === "queued");
     if (awaited.length === 0) return;
     const seats = this.#supervisor.seats().map((seat) => seat.status().shown);
     for (const { to, mesh } of awaited) {
@@ -221,7 +221,7 @@ export class Operator {
       const isFree = ({ state, connected, queued }: SeatStatus): boolean =>
         (state === "idle" || state === "asleep") && connected && queued === 0;
       if (!peer || !able.some(isFree)) continue;
-      const waiting = tasks.store.queuedFor(target);
+      const waiting = tasks.queuedFor(target);
       const lost = waiting.filter(({ id }) => earlier.has(id));
       for (const { id } of waiting) this.#suspects.add(id);
       // A request that the broker has let go may be with another holder of the role, who has not answered yet.
@@ -236,7 +236,7 @@ export class Operator {
       if (lost.length > 0 && (!target.startsWith("@") || (await isOursAlone())) && !this.#isClosed)
         this.#sendAgain(
           peer.mesh,
-          lost.flatMap(({ id }) => tasks.store.get(id) ?? []),
+          lost.flatMap(({ id }) => tasks.get(id) ?? []),
         );
     }
   }

@@ -9,6 +9,7 @@ import { locateHome } from "../config/home.ts";
 import type { StandaloneConfig } from "../config/standalone-config.ts";
 import { Inbox } from "../mailbox/inbox.ts";
 import { Mailbox } from "../mailbox/mailbox.ts";
+import { Notices } from "../mailbox/notices.ts";
 import { Preferences } from "../mailbox/spool-lines.ts";
 import type { MailPort } from "../tools/port.ts";
 import { callTool } from "../tools/tool-calls.ts";
@@ -32,6 +33,7 @@ export class StandalonePeer {
   readonly port: MailPort;
   warn: Warn = console.error;
   readonly #identity: Identity;
+  readonly #notices: Notices;
   /** A lifecycle that was given from outside belongs to whoever gave it, and keeps a lasting inbox. */
   readonly #guest: GuestInbox | undefined;
   /** The sessions that hold this identity. Pi writes one only after the model's first reply. */
@@ -70,8 +72,10 @@ export class StandalonePeer {
       },
       bodyFolder: join(root, "bodies", this.#identity.actor),
       bindInbox: guest && ((wire) => guest.bind(wire)),
+      onSetAside: () => void this.#notices.sendOwed(),
       warn,
     }));
+    this.#notices = new Notices(mailbox, warn);
     this.port = {
       open: (state) => mailbox.open(state),
       next: (moment) => mailbox.next(moment),
@@ -111,6 +115,7 @@ export class StandalonePeer {
   }
 
   async close(): Promise<void> {
+    this.#notices.close();
     await this.mailbox.close();
     clearTimeout(this.#catchUp);
     const { connection } = this.mailbox.peer;

@@ -4,9 +4,8 @@ import { digest } from "../base/digest.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import type { Mail } from "../mailbox/mail.ts";
 import { type Lease, readHandle, VERDICTS } from "../mesh/lease.ts";
-import type { Claimant, Claims } from "../tasks/claims.ts";
 import { isForRole } from "../tasks/machine.ts";
-import { routeTo, taskIdOf } from "../tasks/task-mail.ts";
+import { type Claims, routeTo, type TaskContext, taskIdOf } from "../tasks/task-mail.ts";
 import { contest, told, type Verdict } from "./contest.ts";
 import { type Answer, type Claim, KEYS, type Outcome } from "./records.ts";
 import type { Shelves } from "./site.ts";
@@ -30,7 +29,7 @@ export class RoleClaims implements Claims {
   readonly #standings = new Map<string, Standing>();
   readonly #retained = new Map<string, Lease>();
   readonly #asking = new Set<string>();
-  #last: { post: Claimant; changed: () => void } | undefined;
+  #last: { context: TaskContext; changed: () => void } | undefined;
   #unlisten: (() => void) | undefined;
 
   constructor(tenure: () => Tenure | undefined, warn: Warn) {
@@ -43,13 +42,13 @@ export class RoleClaims implements Claims {
     return site !== undefined && site.denial === undefined;
   }
 
-  follow(post: Claimant, held: readonly TaskRecord[], changed: () => void): void {
-    const { hub, mailbox } = post;
-    const { seatId } = post.me;
+  follow(context: TaskContext, held: readonly TaskRecord[], changed: () => void): void {
+    const { store, mailbox } = context;
+    const { seatId } = context.me;
     const requests = held.filter((task) => isForRole(task) && (isOpen(task) || hasClaim(task)));
-    this.#last = { post, changed };
+    this.#last = { context, changed };
     if (!this.areInForce) {
-      for (const { id } of requests.filter(hasClaim)) hub.store.apply(id, { type: "unclaimed", seatId });
+      for (const { id } of requests.filter(hasClaim)) store.apply(id, { type: "unclaimed", seatId });
       return;
     }
     const isBegun = (mail: Mail): boolean => held.some(({ id }) => id === taskIdOf(mail));
@@ -57,10 +56,10 @@ export class RoleClaims implements Claims {
     const ids = new Set([...requests.map(({ id }) => id), ...offered.map(taskIdOf)]);
     for (const map of [this.#standings, this.#retained]) for (const id of map.keys()) if (!ids.has(id)) map.delete(id);
     this.#tickWhile(ids.size > 0);
-    for (const mail of offered) if (!this.#standing(taskIdOf(mail))) this.#bid(mail, post);
+    for (const mail of offered) if (!this.#standing(taskIdOf(mail))) this.#bid(mail, context);
     for (const task of requests) {
-      if (hasClaim(task)) this.#move(task, post);
-      else if (hub.store.apply(task.id, { type: "claimed", seatId })) changed();
+      if (hasClaim(task)) this.#move(task, context);
+      else if (store.apply(task.id, { type: "claimed", seatId })) changed();
     }
   }
 
@@ -109,11 +108,11 @@ export class RoleClaims implements Claims {
       : undefined;
   }
 
-  /** Each beat renews what is retained, and tries again what has failed. */
+  /** At each heartbeat, extends the broker leases of the requests that the seat holds, and retries what has failed. */
   #tickWhile(isBusy: boolean): void {
     if (isBusy) {
       this.#unlisten ??= this.#tenure()?.site.listen(() => {
-        for (const lease of this.#retained.values()) this.#last?.post.mailbox.peer.settle(lease, "renew");
+        for (const lease of this.#retained.values()) this.#last?.context.mailbox.peer.settle(lease, "renew");
         this.#last?.changed();
       });
     } else {
@@ -122,10 +121,10 @@ export class RoleClaims implements Claims {
     }
   }
 
-  #bid(mail: Mail, post: Claimant): void {
-    const { mailbox } = post;
+  #bid(mail: Mail, context: TaskContext): void {
+    const { mailbox } = context;
     const [id, role] = [taskIdOf(mail), mail.route.kind === "anycast" ? mail.route.role : ""];
-    this.#contest(id, KEYS.claim(mail.from.id, `@${role}`, id), undefined, post, (verdict, { wire }, beatMs) => {
+    this.#contest(id, KEYS.claim(mail.from.id, `@${role}`, id), undefined, context, (verdict, { wire }, beatMs) => {
       const lease = mailbox.inbox.held.get(mail.key)?.lease;
       if (verdict.kind === "mine") return;
       if (verdict.kind === "ended")
@@ -139,34 +138,34 @@ export class RoleClaims implements Claims {
     });
   }
 
-  #move(task: TaskRecord, post: Claimant): void {
-    const { hub, me, mailbox } = post;
+  #move(task: TaskRecord, context: TaskContext): void {
+    const { store, me, mailbox } = context;
     const { id, stage } = task;
     const proposal = stage.name === "recording" ? stage.proposal : undefined;
     const { seatId } = me;
     const key = KEYS.claim(task.from.id, task.to.id, id);
-    const owed = (): Owed[] => hub.store.owedBy(seatId).filter((each) => each.taskId === id && each.kind === "message");
+    const owed = (): Owed[] => store.owedBy(seatId).filter((each) => each.taskId === id && each.kind === "message");
     const outcome = proposal
-      ? outcomeOf(proposal, proposal.owed)
+      ? outcomeOf(proposal, [...proposal.owed, ...owed()])
       : "outcome" in stage
         ? outcomeOf({ ...task, ...stage }, owed())
         : undefined;
     const standing = this.#standing(id);
     if (!standing || (outcome && !standing.hasOutcome))
-      return this.#contest(id, key, outcome, post, (verdict) =>
-        hub.store.change(() => {
+      return this.#contest(id, key, outcome, context, (verdict) =>
+        store.change(() => {
           const isMine = verdict.kind === "mine";
-          if (!isMine) hub.store.apply(id, { type: "lost", seatId, to: verdict.seat });
-          else if (outcome) hub.store.apply(id, { type: "recorded", seatId });
-          if (!isMine || verdict.isTold) for (const each of owed()) hub.store.settle(each);
+          if (!isMine) store.apply(id, { type: "lost", seatId, to: verdict.seat });
+          else if (outcome) store.apply(id, { type: "recorded", seatId });
+          if (isMine && verdict.isTold) for (const each of owed()) store.settle(each);
         }),
       );
     if (!outcome || proposal || task.unread.length > 0 || owed().length > 0) return;
-    this.#ask(id, post, async (shelves, ours) => {
+    this.#ask(id, context, async (shelves, ours) => {
       await shelves.tasks.put(key, told(ours, outcome));
       return () => {
         const lease = this.#retained.get(id);
-        hub.store.apply(id, { type: "told", seatId });
+        store.apply(id, { type: "told", seatId });
         if (lease) mailbox.record({ type: "finish", keys: [], shown: false, leases: [lease] });
       };
     });
@@ -176,12 +175,12 @@ export class RoleClaims implements Claims {
     id: string,
     key: string,
     outcome: Outcome | undefined,
-    post: Claimant,
+    context: TaskContext,
     onVerdict: (verdict: Verdict, shelves: Shelves, beatMs: number) => void,
   ): void {
     const publish = ({ id: messageId, to = "", part: task, ...draft }: Answer): Promise<unknown> =>
-      post.mailbox.peer.send({ ...draft, route: routeTo(to), task }, messageId);
-    this.#ask(id, post, async (shelves, ours, tenure) => {
+      context.mailbox.peer.send({ ...draft, route: routeTo(to), task }, messageId);
+    this.#ask(id, context, async (shelves, ours, tenure) => {
       const { site } = tenure;
       const { epoch } = site;
       const verdict = await contest(site, shelves, key, { ...ours, outcome }, publish);
@@ -195,16 +194,20 @@ export class RoleClaims implements Claims {
   }
 
   /** Asks one thing at a time about a task. What the work gives is run unless the seat has left its mesh since. */
-  #ask(id: string, post: Claimant, work: (shelves: Shelves, ours: Claim, tenure: Tenure) => Promise<() => void>): void {
+  #ask(
+    id: string,
+    context: TaskContext,
+    work: (shelves: Shelves, ours: Claim, tenure: Tenure) => Promise<() => void>,
+  ): void {
     const tenure = this.#tenure();
     const shelves = tenure?.isConfirmed ? tenure.site.shelves : undefined;
     if (!tenure?.life || !shelves || this.#asking.has(id)) return;
     this.#asking.add(id);
-    const ours = { seat: { id: post.me.id, name: post.me.name }, life: tenure.life };
+    const ours = { seat: { id: context.me.id, name: context.me.name }, life: tenure.life };
     tenure.site
       .queue(() => work(shelves, ours, tenure))
       .then((takeIn) => {
-        if (this.#last?.post.mailbox === post.mailbox) takeIn();
+        if (this.#last?.context.mailbox === context.mailbox) takeIn();
         this.#asking.delete(id);
         this.#last?.changed();
       })

@@ -29,6 +29,11 @@ export function label(text: string): string {
     .trim();
 }
 
+/** A peer's text as lines of its own, indented so that none can pass for one of ours. */
+export function quoted(text: string): string {
+  return plainText(text).replace(/^/gm, "  ");
+}
+
 export function batchMarker(batchId: string): string {
   return `(batch ${batchId})`;
 }
@@ -97,7 +102,7 @@ export function formatEntries(mails: readonly Mail[], overflowed: number, now: n
 /** Only our own lines start in the first column, so a peer's text cannot pass for another entry. */
 function formatEntry(mail: Mail, now: number): string {
   const { from, route, file, lease } = mail;
-  if (mail.isNote) return `[Note from your supervisor]\n${plainText(mail.text).replace(/^/gm, "  ")}`;
+  if (mail.isNote) return `[Note from your supervisor]\n${quoted(mail.text)}`;
   const mayBeShared = lease?.source === "role" && (readHandle(lease).count > 1 || now - mail.receivedAt > LEASE_MS);
   const facts = [
     `${label(routeLabel(route))} from ${label(from.name)}${from.role ? ` (${label(from.role)})` : ""}`,
@@ -118,7 +123,6 @@ function formatEntry(mail: Mail, now: number): string {
     lines.push(
       `Withheld: this was being read when your previous session broke down, and may be the cause. Its text is in ${file}`,
     );
-  else
-    lines.push(plainText(mail.text).replace(/^/gm, "  "), ...(file ? [`Cut short. The whole text is in ${file}`] : []));
+  else lines.push(quoted(mail.text), ...(file ? [`Cut short. The whole text is in ${file}`] : []));
   return lines.join("\n");
 }

@@ -14,10 +14,9 @@ import { Chains, loopStage } from "./chains.ts";
 import { type Change, type Inbox, LANE_CAPS } from "./inbox.ts";
 import { admit, leasesOf, type Recipient } from "./intake.ts";
 import type { Mail, SetAside } from "./mail.ts";
-import { Notices } from "./notices.ts";
 import { looping } from "./set-aside.ts";
 import type { InboxStore } from "./spool.ts";
-import type { TaskKeeper } from "./task-keeper.ts";
+import type { TaskHooks } from "./task-hooks.ts";
 
 export interface MailRoomOptions {
   connection: Connection;
@@ -37,7 +36,7 @@ export interface MailRoomOptions {
 export interface Reader {
   isIdle: () => boolean;
   arrived: () => void;
-  tasks: () => TaskKeeper | undefined;
+  tasks: () => TaskHooks | undefined;
 }
 
 const BACKSTOP_PULL = 64;
@@ -54,7 +53,6 @@ export class MailRoom implements Recipient {
   readonly #options: MailRoomOptions;
   readonly #reader: Reader;
   readonly #acknowledger: Acknowledger;
-  readonly #notices: Notices;
 
   constructor(options: MailRoomOptions, reader: Reader) {
     const { store, warn } = options;
@@ -89,14 +87,6 @@ export class MailRoom implements Recipient {
       saveCursor: (channel, cursor) => this.record({ type: "cursor", channel, cursor }),
       warn,
     });
-    this.#notices = new Notices({
-      principal,
-      store,
-      sync,
-      send: (draft, id, about) => this.send(draft, id, [about]),
-      warn,
-    });
-    void this.#notices.sendOwed();
   }
 
   get channels(): string[] {
@@ -131,7 +121,6 @@ export class MailRoom implements Recipient {
   setAside(entry: SetAside): void {
     this.record({ type: "setAside", entry });
     this.#options.onSetAside?.(entry);
-    void this.#notices.sendOwed();
   }
 
   /** `causes` is the mail that led to it. */
@@ -150,7 +139,6 @@ export class MailRoom implements Recipient {
   }
 
   async close(): Promise<void> {
-    this.#notices.close();
     await this.peer.close(async () => {
       await this.#acknowledger.close();
       const requests = this.inbox.where((mail) => mail.lease?.source === "role" && !this.#reader.tasks()?.keeps(mail));

@@ -12,11 +12,11 @@ import { formatBatch } from "./batch-text.ts";
 import { type Chains, loopStage } from "./chains.ts";
 import type { Change, Inbox, Preferences } from "./inbox.ts";
 import { demoteChatter, leasesOf, type Recipient } from "./intake.ts";
-import type { Batch, Contact, Mail } from "./mail.ts";
+import type { Batch, Contact, Mail, SetAside } from "./mail.ts";
 import { MailRoom, type MailRoomOptions } from "./mail-room.ts";
 import { type Declared, presenceOf, type SelfReport } from "./self-report.ts";
 import { parked } from "./set-aside.ts";
-import type { TaskKeeper } from "./task-keeper.ts";
+import type { TaskHooks } from "./task-hooks.ts";
 import { whoWaits } from "./who-waits.ts";
 
 export interface MailboxOptions extends MailRoomOptions {
@@ -37,7 +37,7 @@ export class Mailbox implements Recipient {
   readonly peer: Peer;
   /** Messages in flight that have had a reply. */
   readonly answered = new Set<string>();
-  tasks: TaskKeeper | undefined;
+  tasks: TaskHooks | undefined;
   readonly #options: MailboxOptions;
   readonly #room: MailRoom;
   /** Suspects, which are batched one at a time. */
@@ -124,7 +124,9 @@ export class Mailbox implements Recipient {
     const keys = committed.filter((key) => !this.inbox.setAside.has(key));
     const mails = keys.flatMap((key) => this.inbox.held.get(key) ?? []);
     const leases = leasesOf(mails.filter((mail) => !this.tasks?.retains(mail)));
-    if (keys.length > 0) this.record({ type: "finish", keys, shown: true, leases });
+    if (keys.length === 0) return;
+    this.record({ type: "finish", keys, shown: true, leases });
+    this.tasks?.read(keys);
   }
 
   release(keys: string[]): void {
@@ -138,18 +140,32 @@ export class Mailbox implements Recipient {
     this.release(keys);
   }
 
-  /** Sets mail aside unread. Once that is on the disk, the broker and the sender are told. */
+  /** Sets mail aside unread. Once that is on the disk, the broker is told. */
   async park(keys: string[], reason: string, cause?: ParkCause): Promise<void> {
     for (const mail of this.inbox.where(({ key }) => keys.includes(key)))
       this.#room.setAside(parked(mail, reason, this.#room.bodies.save(mail), Date.now(), cause));
     this.#land(keys);
-    await this.#room.sync();
+    await this.sync();
   }
 
-  /** Sends what the model wrote, with its place in the chain of answers. */
+  /** The sender of this parked mail has been told, or will be by other means. */
+  markNoticed(entry: SetAside): void {
+    // A person may have decided on the message meanwhile.
+    if (this.inbox.setAside.get(entry.mail.key) === entry)
+      this.#options.store.record([{ type: "setAside", entry: { ...entry, owesNotice: false } }]);
+  }
+
+  /** Resolves once everything recorded would survive a power cut. */
+  sync(): Promise<void> {
+    return this.#room.sync();
+  }
+
+  /** Sends a message with its place in the chain of answers. */
   send(draft: Draft, id: string = randomUUID()): Promise<string> {
     const beingRead = this.inbox.where(({ key }) => this.inFlight.has(key));
-    return this.#room.send(draft, id, beingRead);
+    // A notice answers mail that was parked, and so is not being read.
+    const aside = this.inbox.setAside.get(draft.replyTo ?? "")?.mail;
+    return this.#room.send(draft, id, aside ? [...beingRead, aside] : beingRead);
   }
 
   /** The operator, if it has had no answer. */

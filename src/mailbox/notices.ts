@@ -1,28 +1,21 @@
 import { describe, hasCode, type Warn } from "../base/errors.ts";
 import { doubling, pause } from "../base/time.ts";
-import type { Draft } from "../mesh/envelope.ts";
-import type { Mail, SetAside } from "./mail.ts";
+import type { SetAside } from "./mail.ts";
+import type { Mailbox } from "./mailbox.ts";
 import { noticeFor } from "./set-aside.ts";
-import type { InboxStore } from "./spool.ts";
-
-export interface NoticeHost {
-  principal: string;
-  store: InboxStore;
-  sync: () => Promise<void>;
-  send: (draft: Draft, id: string, about: Mail) => Promise<unknown>;
-  warn: Warn;
-}
 
 const MAX_RETRY_MS = 60_000;
 
-/** Tells the senders of parked mail. A notice stays owed in the spool until the broker has it. */
+/** Tells the senders of parked mail, for a Pi without a supervisor. A seat has the outbox for that. */
 export class Notices {
-  readonly #host: NoticeHost;
+  readonly #mailbox: Mailbox;
+  readonly #warn: Warn;
   readonly #closed = new AbortController();
   #isSending = false;
 
-  constructor(host: NoticeHost) {
-    this.#host = host;
+  constructor(mailbox: Mailbox, warn: Warn) {
+    this.#mailbox = mailbox;
+    this.#warn = warn;
   }
 
   async sendOwed(): Promise<void> {
@@ -35,7 +28,7 @@ export class Notices {
         failures = 0;
       } catch (error) {
         if (failures === 0 && !signal.aborted)
-          this.#host.warn(`The sender of a parked message has not been told yet: ${describe(error)}`);
+          this.#warn(`The sender of a parked message has not been told yet: ${describe(error)}`);
         await pause(doubling(500, failures++, MAX_RETRY_MS), signal);
       }
     }
@@ -47,20 +40,16 @@ export class Notices {
   }
 
   #next(): SetAside | undefined {
-    return this.#host.store.inbox.setAside.values().find(({ owesNotice }) => owesNotice);
+    return this.#mailbox.inbox.setAside.values().find(({ owesNotice }) => owesNotice);
   }
 
   async #tell(entry: SetAside): Promise<void> {
-    const { principal, store, sync, send, warn } = this.#host;
-    const { id, draft } = noticeFor(entry, principal);
-    await sync();
-    await send(draft, id, entry.mail).catch((error: unknown) =>
-      hasCode(error, "mesh_denied")
-        ? warn(`The sender of a parked message cannot be told: ${describe(error)}`)
-        : Promise.reject(error),
-    );
-    // By now the spool may belong to the next mailbox, or a person may have decided on the message.
-    if (!this.#closed.signal.aborted && store.inbox.setAside.get(entry.mail.key) === entry)
-      store.record([{ type: "setAside", entry: { ...entry, owesNotice: false } }]);
+    const { id, draft } = noticeFor(entry, this.#mailbox.principal);
+    await this.#mailbox.sync();
+    await this.#mailbox.send(draft, id).catch((error: unknown) => {
+      if (!hasCode(error, "mesh_denied")) throw error;
+      this.#warn(`The sender of a parked message cannot be told: ${describe(error)}`);
+    });
+    this.#mailbox.markNoticed(entry);
   }
 }

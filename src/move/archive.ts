@@ -139,11 +139,13 @@ export function encodeTasks(tasks: readonly CarriedTask[]): Buffer {
   return jsonLines(tasks.map(({ task, steps }) => ({ task: { ...task, version: versionOf(TASK_FORMAT) }, steps })));
 }
 
-/** The tasks of the first archives had no version. */
+/** The tasks of the first archives had no version. Parked messages stood among them, which their seats' mail has too. */
 export function decodeTasks(text: string): CarriedTask[] {
   const Line = v.object({ task: v.looseObject({}), steps: v.array(TaskStep) });
   const lines = text.split("\n").flatMap((line) => (line ? v.parse(Line, JSON.parse(line)) : []));
-  return lines.map(({ task, steps }) => ({ task: decodeRecord(TASKS, TASK_FORMAT, { version: 1, ...task }), steps }));
+  return lines
+    .filter(({ task }) => !task.isMessage)
+    .map(({ task, steps }) => ({ task: decodeRecord(TASKS, TASK_FORMAT, { version: 1, ...task }), steps }));
 }
 
 export function encodeMail(inbox: Inbox): Buffer {

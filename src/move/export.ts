@@ -261,7 +261,7 @@ async function addTasks({
   wireOf,
   warn,
 }: Leaving): Promise<Map<string, string[]>> {
-  const [tasks, local] = [supervisor.tasks.store, localMeshesOf(records)];
+  const [tasks, local] = [supervisor.tasks, localMeshesOf(records)];
   // A mesh's own name stands for any role. The last seats to leave one take the requests that nobody is there for.
   const keysOf = ({ settings: { spec } }: SeatRecord): string[] =>
     spec.mesh.kind === "local"
@@ -341,7 +341,7 @@ async function addProject({
   warn,
 }: Leaving): Promise<Omit<Manifest, "id" | "host" | "at" | "userHome" | "files">> {
   const { home, store, spending, tasks } = supervisor;
-  const owed = records.flatMap(({ id }) => tasks.store.owedBy(id));
+  const owed = records.flatMap(({ id }) => tasks.owedBy(id));
   const worktrees = await bundleWorktrees(home, records, scratch);
   for (const { id, settings } of records) {
     const { bundle, leftOut = [] } = worktrees.get(id) ?? {};

@@ -220,13 +220,13 @@ async function placeWorktrees(home: Home, folder: string, manifest: Manifest, re
 }
 
 function storeArrival(
-  { home, store, spending, tasks: hub }: Supervisor,
+  { home, store, spending, tasks: taskStore }: Supervisor,
   { seats, tasks, cutOff, owed, periods }: Arrival,
 ): void {
   const [seatIds, arriving] = [seats.map(({ record }) => record.id), new Set(tasks.map(({ task }) => task.id))];
   for (const left of readSeats(home, seatIds, logFailure)) {
-    closeMovedTasks(hub.store, left, ({ id }) => arriving.has(id));
-    hub.store.forgetSeat(left.id);
+    closeMovedTasks(taskStore, left, ({ id }) => arriving.has(id));
+    taskStore.forgetSeat(left.id);
   }
   // The periods come first, since they go by what the seats had spent when this home last knew of them.
   for (const { counted, ...period } of periods) spending.mergePeriod(period, counted);
@@ -235,14 +235,14 @@ function storeArrival(
     setTotal(store.database, "seat_id", record.id, record.costUsd);
     replaceMail(store, record.id, inbox);
   }
-  for (const each of owed) hub.store.owe(each);
+  for (const each of owed) taskStore.owe(each);
   for (const { task, steps } of tasks) {
-    const here = hub.store.get(task.id);
+    const here = taskStore.get(task.id);
     // What a seat that never left has done with a task, this home knows best.
     if (here?.holder && !seatIds.includes(here.holder.seatId) && !task.holder) continue;
-    hub.store.put(here?.from.seatId ? { ...task, from: here.from, origin: here.origin } : task, steps);
+    taskStore.put(here?.from.seatId ? { ...task, from: here.from, origin: here.origin } : task, steps);
     const reason = "Its sender moved to another host, where the answer cannot reach it.";
-    if (cutOff.includes(task.id)) hub.store.apply(task.id, { type: "stopped", state: "failed", reason });
+    if (cutOff.includes(task.id)) taskStore.apply(task.id, { type: "stopped", state: "failed", reason });
   }
 }
 

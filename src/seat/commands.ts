@@ -66,14 +66,8 @@ export const COMMANDS = {
   lookAtWorktree: ({ worktree }: SeatRunner): Promise<void> => worktree.refresh(),
   hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
     link.mailbox?.inbox.finished.get(messageId) === true,
-  /** Puts mail that was set aside back in the inbox. Gives those of the ids that it found. */
-  releaseMail: (seat: SeatRunner, { ids }: { ids: string[] }): Promise<SetAsideMail[]> =>
-    decide(seat, "release", { ids }),
-  /** Gives such mail up for good. */
-  dismissMail: (seat: SeatRunner, { ids }: { ids: string[] }): Promise<SetAsideMail[]> =>
-    decide(seat, "dismiss", { ids }),
   /** Something has been put in its outbox. */
-  sendOwed: ({ desk }: SeatRunner): void => desk.refresh(),
+  sendOwed: ({ tasks }: SeatRunner): void => tasks.changed(),
   untilRetired: (seat: SeatRunner): Promise<void> =>
     seat.until(() => isRetired(seat.machine.record) && !hasOpenWish(seat.machine.record)),
   /** A foreground seat becomes one that the daemon may revive. */
@@ -83,7 +77,7 @@ export const COMMANDS = {
 
 function halt(seat: SeatRunner, { isOwn, ...asked }: Halt & Asker): Promise<void> {
   const { record } = seat.machine;
-  const tasks = record.exported && asked.goal !== "stop" ? seat.host.tasks.store : undefined;
+  const tasks = record.exported && asked.goal !== "stop" ? seat.host.tasks : undefined;
   // Until the export is sealed, its tasks are in no archive.
   if (tasks && record.exported?.unread !== undefined) closeMovedTasks(tasks, record);
   return wish(seat, { type: "halt", ...asked }, asked.goal, isOwn);
@@ -149,7 +143,7 @@ async function resume(seat: SeatRunner, { by, force }: { by: "person" | "team"; 
   const { record } = requirePresent(seat).machine;
   if (!force) refuseIfExported(record);
   if (isRetired(record) && !record.exported) throw notRunning(record);
-  const tasks = record.exported && seat.host.tasks.store;
+  const tasks = record.exported && seat.host.tasks;
   if (tasks) freeRequests(tasks, record.id);
   const current = wantedSettings(record);
   const settings = force && !current.envId ? store(seat, { ...current, env: force, newSession: false }) : undefined;
@@ -178,6 +172,6 @@ async function leave(seat: SeatRunner, { isHomeGone }: { isHomeGone: boolean }):
   if (!isHomeGone && seat.machine.record.exported) await countLateMail(seat).catch(console.error);
   seat.dispatch({ type: "leave" });
   await seat.until(() => seat.machine.phase.name === "resting" || seat.machine.phase.name === "gone");
-  seat.desk.close();
+  seat.tasks.close();
   await seat.writer.close();
 }

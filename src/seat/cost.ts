@@ -27,7 +27,7 @@ export function countCost(seat: SeatParts): void {
     tally.sessionId !== last?.sessionId || tally.usd !== last.usd || tally.bytes - last.bytes > UNSAVED_BYTES;
   if (!isNews) return void unsaved.set(last, tally);
   // The spending and the tally that has counted it are stored together, so that no crash counts it twice.
-  const [taskIds, { record }] = [seat.desk.focus, seat.machine];
+  const [taskIds, { record }] = [seat.tasks.workedOn, seat.machine];
   const usd = totalWith(record.costUsd, record.tally, tally) - record.costUsd;
   if (usd > 0) seat.host.spending.add(record, taskIds, usd);
   seat.dispatch({ type: "tallied", tally });

@@ -30,7 +30,7 @@ export async function sealExport(
   const { record } = requirePresent(seat).machine;
   if (record.exported?.at !== since || isRetired(record))
     throw new Failure("superseded", `Another command reached ${record.settings.spec.name} while it was exported.`);
-  if (requests.length > 0) reserveRequests(seat.host.tasks.store, record, requests);
+  if (requests.length > 0) reserveRequests(seat.host.tasks, record, requests);
   await mark(seat, { ...record.exported, at, unread }, "now");
 }
 

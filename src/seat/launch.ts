@@ -54,11 +54,15 @@ export function planLaunch(
   }
   const ours = {
     ...sandbox.env,
-    PATH: pair.searchPath,
     [SEAT_MARKER]: markFor(paths.folder),
     [INTRODUCTION]: instructions ? "" : introductionOf(spec),
   };
-  return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...authorEnv(spec), ...unattendedEnv(env), ...ours } };
+  return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...toolEnv(spec, env, pair), ...ours } };
+}
+
+/** The variables that the agent's tools have, and so its check too. */
+export function toolEnv(spec: SeatSpec, env: SeatEnv, pair: Pair | undefined): SeatEnv {
+  return { ...authorEnv(spec), ...unattendedEnv(env), ...(pair && { PATH: pair.searchPath }) };
 }
 
 /** What its next launch will be like, going by its last. */

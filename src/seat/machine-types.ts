@@ -32,6 +32,8 @@ export interface Machine {
   phase: Phase;
   /** Whether the session has work that ending Pi would interrupt. A crash does not finish that work. */
   turn: "open" | "over";
+  /** A finished task is being checked, or its outcome sent. A wish to stop after the turn waits for that too. */
+  isFinishing?: boolean;
   /** The supervisor is going down. What is wanted stays as it is, so that the next one carries on. */
   leaving: boolean;
   /** Another seat needs its place, so this Pi begins no other turn. */
@@ -77,6 +79,7 @@ export type MachineEvent =
   | Request
   | { type: "limit"; limits: Limits; overruled?: SeatRecord["overruled"] }
   | { type: "giveWay"; isAsked: boolean }
+  | { type: "finishing"; isFinishing: boolean }
   | { type: "barred"; by: string | undefined }
   | { type: "renew"; reason: string }
   | { type: "prompt"; text: string; at: number }

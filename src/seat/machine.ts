@@ -38,8 +38,10 @@ function mayBeTakenOver(record: SeatRecord): boolean {
   return when === "afterTurn" || (isActive(record) && !restart && !settings && !record.provisional);
 }
 
-function isDue({ record, turn }: Machine): boolean {
-  return hasOpenWish(record) && (record.wish.when === "now" || turn === "over");
+function isDue({ record, turn, isFinishing }: Machine): boolean {
+  // A check goes on beside a new Pi, so only a wish to stop waits for it.
+  const isThrough = turn === "over" && (record.wish.goal === "run" || !isFinishing);
+  return hasOpenWish(record) && (record.wish.when === "now" || isThrough);
 }
 
 function takeIn(machine: Machine, event: MachineEvent): Step {
@@ -70,6 +72,8 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return phase.name === "queued" ? withNoPi(machine, true) : unchanged;
     case "giveWay":
       return phase.name === "running" ? only({ givesWay: event.isAsked }) : unchanged;
+    case "finishing":
+      return only({ isFinishing: event.isFinishing });
     case "barred": {
       // Whoever asked for this start is told that the seat waits, and does not wait with it.
       const start = phase.name === "starting" && event.by !== undefined ? phase.start : undefined;

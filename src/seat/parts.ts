@@ -3,8 +3,8 @@ import type { SeatEvent } from "../api/events.ts";
 import type { Sites } from "../hosts/sites.ts";
 import type { PiStarter } from "../pi/starter.ts";
 import { Spending } from "../store/spending.ts";
-import type { TaskDesk } from "../tasks/desk.ts";
-import type { TaskHub } from "../tasks/hub.ts";
+import type { TaskService } from "../tasks/service.ts";
+import type { TaskStore } from "../tasks/store.ts";
 import type { SeatWorktree } from "../worktree/seat-worktree.ts";
 import type { SeatLease } from "./lease.ts";
 import type { Machine, MachineEvent } from "./machine-types.ts";
@@ -17,7 +17,7 @@ import type { SeatPaths } from "./store.ts";
 export interface SeatHost extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
-  tasks: TaskHub;
+  tasks: TaskStore;
   spending: Spending;
   sites: Sites;
   starter: PiStarter;
@@ -36,7 +36,7 @@ export interface SeatParts {
   readonly link: MeshLink;
   readonly lease: SeatLease;
   readonly worktree: SeatWorktree;
-  readonly desk: TaskDesk;
+  readonly tasks: TaskService;
   readonly preflight: Preflight;
   readonly writer: RecordWriter;
   readonly emit: (event: SeatEvent) => void;

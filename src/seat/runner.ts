@@ -5,7 +5,7 @@ import type { SeatEvent } from "../api/events.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import { attempt, describe } from "../base/errors.ts";
 import { summaryOf } from "../mailbox/set-aside.ts";
-import type { TaskDesk } from "../tasks/desk.ts";
+import type { TaskService } from "../tasks/service.ts";
 import type { SeatWorktree } from "../worktree/seat-worktree.ts";
 import { changesBetween } from "./changes.ts";
 import { countCost } from "./cost.ts";
@@ -22,7 +22,7 @@ import { RecordWriter } from "./record-writer.ts";
 import { bringUp } from "./starting.ts";
 import { type Shown, shownState } from "./status.ts";
 import { refOf, removeSeat, type SeatPaths, seatPaths } from "./store.ts";
-import { openDesk } from "./task-desk.ts";
+import { openTasks } from "./tasks.ts";
 import { openWorktree } from "./worktree.ts";
 
 /** Feeds one seat's machine, and carries out its effects. Nothing outside this folder sees it. */
@@ -34,7 +34,7 @@ export class SeatRunner implements SeatParts {
   readonly link: MeshLink;
   readonly lease: SeatLease;
   readonly worktree: SeatWorktree;
-  readonly desk: TaskDesk;
+  readonly tasks: TaskService;
   readonly preflight: Preflight;
   readonly writer: RecordWriter;
   readonly emit: (event: SeatEvent) => void;
@@ -52,7 +52,7 @@ export class SeatRunner implements SeatParts {
     this.machine = machineOf(record);
     this.host = host;
     this.emit = (event) => {
-      this.desk.hear(event);
+      this.tasks.hear(event);
       this.worktree.hear(event);
       emit(event);
     };
@@ -68,15 +68,15 @@ export class SeatRunner implements SeatParts {
     this.lease = new SeatLease(
       host.sites,
       this,
-      () => this.desk.refresh(),
+      () => this.tasks.changed(),
       (text) => emit({ type: "warning", data: { text } }),
     );
-    this.desk = openDesk(host.tasks, this, host.home);
+    this.tasks = openTasks(this);
     this.worktree = openWorktree(this);
     this.link = new MeshLink(host, record.id, record.queue, {
       requireLease: () => this.lease.require(),
-      onOpen: (mailbox) => this.desk.attach(mailbox),
-      onClose: () => this.desk.detach(),
+      onOpen: (mailbox) => this.tasks.attach(mailbox),
+      onClose: () => this.tasks.detach(),
       warn: (text) => emit({ type: "warning", data: { text } }),
       onWakingMail: () => this.dispatch({ type: "wake" }),
       maxRepeats: () => this.machine.record.settings.spec.limits["max-repeats"],
@@ -160,7 +160,7 @@ export class SeatRunner implements SeatParts {
         return this.dispatch({ type: "parted" });
       case "remove":
         await this.#step("Removing its worktree", () => this.worktree.release());
-        await this.#step("Ending its tasks", () => this.desk.close());
+        await this.#step("Ending its tasks", () => this.tasks.close());
         await this.#step("Deleting its inbox", () => this.link.deleteInbox(this.machine.record.settings));
         await this.writer.close();
         await attempt(() => removeSeat(this.host.store, this.machine.record.id)).catch(

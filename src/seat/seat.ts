@@ -85,7 +85,7 @@ export class Seat {
             host.store.problem && `The seat's record cannot be saved: ${host.store.problem.message}`,
           ],
         };
-        return statusOf(host.home, runner.record, { ...live, taskProblem: runner.desk.problem });
+        return statusOf(host.home, runner.record, { ...live, taskProblem: runner.tasks.problem });
       },
       record: machine.record,
       isRunning: name === "running",

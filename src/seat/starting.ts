@@ -151,8 +151,8 @@ function ownerOf(seat: SeatParts, mailbox: Mailbox): RunOwner {
     sweeper: seat.host.sweeper,
     emit: seat.emit,
     limits: () => seat.machine.record.settings.spec.limits,
-    aside: () => seat.desk.aside,
-    isInDoubt: () => seat.desk.isInDoubt,
+    aside: () => seat.tasks.aside,
+    isInDoubt: () => seat.tasks.isInDoubt,
     activityChanged: () => activityChanged(seat),
     inquiry: () => seat.machine.record.inquiry,
     // The session holds the stored prompt once the model has answered anything after it.

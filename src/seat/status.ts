@@ -121,7 +121,7 @@ export function statusOf(
     advice: advice ?? null,
     condition: isCutOff ? "disconnected" : (condition ?? null),
     reasonCode: code ?? null,
-    afterTurn: isDraining(machine) && machine.turn === "open" ? AFTER_TURN[record.wish.goal] : null,
+    afterTurn: isDraining(machine) ? AFTER_TURN[record.wish.goal] : null,
     paused: state === "stopped" && record.wish.paused === true,
     needsPerson:
       (keptMail ?? live.taskProblem) !== undefined ||

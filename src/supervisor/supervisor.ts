@@ -23,7 +23,7 @@ import { sweepRemoved, sweepSeats } from "../seat/sweep.ts";
 import { hasVisitor } from "../seat/visit.ts";
 import { Spending } from "../store/spending.ts";
 import { Store } from "../store/store.ts";
-import { TaskHub } from "../tasks/hub.ts";
+import { TaskStore } from "../tasks/store.ts";
 import { costCap } from "./policies/cost-cap.ts";
 import { useFallbackModel } from "./policies/fallback-model.ts";
 import { forgiveCrashes } from "./policies/forgive.ts";
@@ -47,7 +47,7 @@ const oneAtATime = pLimit(1);
 export class Supervisor {
   readonly home: Home;
   readonly store: Store;
-  readonly tasks: TaskHub;
+  readonly tasks: TaskStore;
   readonly spending: Spending;
   readonly journal: JournalWriter;
   readonly notifier: Notifier;
@@ -68,7 +68,7 @@ export class Supervisor {
     learnHomeSecrets(home);
     this.home = home;
     this.store = store;
-    this.tasks = new TaskHub(store);
+    this.tasks = new TaskStore(store);
     this.spending = new Spending(store);
     this.journal = new JournalWriter(home, onJournal);
     this.notifier = new Notifier(this.tasks);

@@ -88,6 +88,36 @@ export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdi
   };
 }
 
+/** Runs one seat's checks, one at a time. That a check is due is stored, so one that is cut off is run afresh. */
+export class CheckRunner {
+  #run: { round: string; command: string; stop: AbortController; over: Promise<unknown> } | undefined;
+
+  get isRunning(): boolean {
+    return this.#run !== undefined;
+  }
+
+  /** Calls off a check whose round is no longer due, and one whose command a person has since changed. */
+  keepOnly(rounds: readonly string[], command: string | undefined): void {
+    const run = this.#run;
+    if (run && (!rounds.includes(run.round) || command !== run.command)) run.stop.abort();
+  }
+
+  /** `conclude` stores the verdict. Resolves when another check may start. */
+  start(round: string, check: Check, conclude: (verdict: Verdict) => Promise<unknown>): Promise<unknown> {
+    const stop = new AbortController();
+    const over = runCheck(check, stop.signal)
+      .then((verdict) => verdict && conclude(verdict))
+      .finally(() => (this.#run = undefined));
+    this.#run = { round, command: check.command, stop, over };
+    return over;
+  }
+
+  async stop(): Promise<void> {
+    this.#run?.stop.abort();
+    await Promise.allSettled([this.#run?.over]);
+  }
+}
+
 export async function sweepCheck(mark: string): Promise<void> {
   await reap(SEAT_MARKER, new Set([mark]), GRACE_MS);
 }

@@ -16,26 +16,31 @@ import * as words from "./wording.ts";
 
 export type NewTask = Pick<
   TaskRecord,
-  "id" | "mesh" | "from" | "origin" | "to" | "text" | "contextId" | "parent" | "retryOf" | "sentInSession" | "isMessage"
+  "id" | "mesh" | "from" | "origin" | "to" | "text" | "contextId" | "parent" | "retryOf" | "sentInSession"
 >;
 
 /** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
 type ClaimEvent = { type: "claimed" | "unclaimed" | "recorded" | "told" } | { type: "lost"; to: string };
 
-/** What happens at the holder. It counts only if `seatId` still holds the task. */
-type HolderEvent = { seatId: string } & (
+/** The holder's work, which counts only until the task has an outcome. */
+type WorkEvent =
   | { type: "mailShown"; key: string }
-  | { type: "read"; keys: string[]; sessionId?: string }
-  | { type: "spent"; usd: number; capUsd: number }
-  | { type: "said"; text: string }
-  | { type: "committed"; commits: Commit[] }
   | { type: "replied"; messageId: string; text: string }
   | { type: "asked"; messageId: string; text: string; of: string; isForPerson: boolean }
   | { type: "concluded"; messageId: string; text: string; outcome: "done" | "failed"; hasCheck: boolean }
   /** The holder has read all that concerns the task, ended its turn, and waits for no task that it handed on. */
   | { type: "rested" }
-  | { type: "checked"; passed: boolean; command: string; output: string }
+  | { type: "checked"; passed: boolean; command: string; output: string };
+
+/** What happens at the holder. It counts only if `seatId` still holds the task. */
+type HolderEvent = { seatId: string } & (
+  | { type: "read"; keys: string[]; sessionId?: string }
+  /** The task's cost has grown by `usd`, and already includes that. */
+  | { type: "spent"; usd: number; capUsd: number }
+  | { type: "said"; text: string }
+  | { type: "committed"; commits: Commit[] }
   | { type: "gaveBack" | "freed" }
+  | WorkEvent
   | ClaimEvent
 );
 
@@ -141,7 +146,9 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
     case "seatReturned":
       return undefined;
     case "stopped":
-      return isUndecided(task) ? stop(task, event) : undefined;
+      if (!isUndecided(task)) return undefined;
+      // Parking is the holder's doing, so like any outcome of the holder's it counts only once the mesh has recorded it.
+      return event.state === "parked" ? untilRecorded(task, stop(task, event)) : stop(task, event);
     case "dismissed":
       return !isOpen(task) && outlookOf(task).kind === "needsPerson"
         ? step({ ...task, isDismissed: true }, "dismissed")
@@ -157,7 +164,7 @@ export function isUndecided(task: TaskRecord): boolean {
 }
 
 function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined {
-  // These count at every stage, since the turn that ends a task goes on for a moment and still belongs to it.
+  // The turn that ends a task goes on for a moment, and what it reads, says and spends still belongs to the task.
   switch (event.type) {
     case "read": {
       const unread = task.unread.filter((key) => !event.keys.includes(key));
@@ -183,9 +190,18 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
     case "told":
     case "lost":
       return onClaim(task, event);
-    default:
-      if (!isUndecided(task) || ("messageId" in event && event.messageId === task.lastMessageId)) return undefined;
+    case "mailShown":
+    case "replied":
+    case "asked":
+    case "concluded":
+    case "rested":
+    case "checked":
+      return isUndecided(task) ? atWork(task, event) : undefined;
   }
+}
+
+function atWork(task: TaskRecord, event: WorkEvent): Transition | undefined {
+  if ("messageId" in event && event.messageId === task.lastMessageId) return undefined;
   const { stage } = task;
   switch (event.type) {
     case "mailShown":
@@ -236,11 +252,12 @@ function spent(task: TaskRecord, { usd, capUsd, seatId }: HolderEvent & { type: 
   const reason = `It cost $${task.costUsd.toFixed(2)}, and one task may cost $${capUsd}.`;
   if (isUndecided(task)) return stop(task, { state: "failed", reason });
   // The outcome stands, but the turn that went on after it is ended, and the model is told why.
-  if (hasReachedCap({ ...task, costUsd: task.costUsd - usd }, capUsd) || task.reason !== undefined) return undefined;
+  const hadReachedIt = hasReachedCap({ ...task, costUsd: task.costUsd - usd }, capUsd);
+  if (hadReachedIt || task.reason !== undefined) return undefined;
   return owing(only(task), { kind: "aside", seatId, text: words.withdrawn(task, reason) });
 }
 
-function checked(task: TaskRecord, { passed, command, output }: HolderEvent & { type: "checked" }): Transition {
+function checked(task: TaskRecord, { passed, command, output }: WorkEvent & { type: "checked" }): Transition {
   if (passed) {
     const next = andThen(step(task, "checkPassed", command), (now) => end(now, "done"));
     return tellSender(next, task.answer ?? "", { outcome: "done" });

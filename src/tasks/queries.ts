@@ -5,6 +5,7 @@ import { MIGRATIONS } from "../api/migrations.ts";
 import {
   type Need,
   Owed,
+  type ParkedMessage,
   shortId,
   type Task,
   TaskRecord,
@@ -21,7 +22,7 @@ import type { Home } from "../config/home.ts";
 import { readOutbox } from "../store/outbox.ts";
 import { sumOf } from "../store/spending.ts";
 import { databaseOf } from "../store/store.ts";
-import { iso, needsOf, taskOf } from "./view.ts";
+import { iso, needOfParked, needsOf, taskOf } from "./view.ts";
 
 export interface TaskFilter {
   states?: readonly TaskState[];
@@ -36,6 +37,8 @@ export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
 /** The `until` of an open task, so that one index finds all that was open at or after any time. */
 export const STILL_OPEN = Number.MAX_SAFE_INTEGER;
 const COST = sumOf("task_id", "tasks.id");
+/** The parked messages that still need a person. */
+export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 /** Reads a home's tasks in one snapshot. A home that has no database yet gives `undefined`. */
@@ -54,6 +57,11 @@ export class TaskQueries {
 
   get(id: string): TaskRecord | undefined {
     return this.#tasks("WHERE id = ?", id)[0];
+  }
+
+  /** The missed dialogs and the parked messages whose ids start so. They need a person, and are no tasks. */
+  findOtherNeeds(start: string): Need[] {
+    return this.needs().filter(({ id }) => id.startsWith(start) && !this.get(id));
   }
 
   /** The task with this id, or the only one whose id starts so. */
@@ -117,6 +125,12 @@ export class TaskQueries {
     return this.#tasks("WHERE parent = ? ORDER BY seq", id);
   }
 
+  /** Whether a task that this seat handed on for that one is still open. */
+  hasOpenChild(id: string, seatId: string): boolean {
+    const sql = "SELECT 1 FROM tasks WHERE parent = ? AND +until = ? AND body ->> '$.from.seatId' = ? LIMIT 1";
+    return this.#rows(sql, id, STILL_OPEN, seatId).length > 0;
+  }
+
   /** Oldest first. */
   needs(): Need[] {
     const dialogs = this.#rows("SELECT id, seat, seat_id, at, question FROM missed_dialogs").map(
@@ -132,7 +146,8 @@ export class TaskQueries {
       }),
     );
     const tasks = needsOf(this.#tasks("WHERE needs_person = 1"));
-    return [...tasks, ...dialogs].sort((a, b) => compareText(a.at, b.at));
+    const messages = this.#parked(`WHERE ${UNDECIDED}`).map(needOfParked);
+    return [...tasks, ...messages, ...dialogs].sort((a, b) => compareText(a.at, b.at));
   }
 
   /** The steps of all tasks, in order. A reader that keeps its place misses none.  */
@@ -173,9 +188,23 @@ export class TaskQueries {
     return this.#rows(sql, STILL_OPEN).map(({ mesh }) => String(mesh));
   }
 
-  /** The requests that a seat gave back after the broker had let go of them, so that only this store has them. */
-  orphansOf(target: string): TaskRecord[] {
-    return this.#tasks("WHERE waits_for = ? AND is_delivered = 1 ORDER BY seq", target);
+  /** Those of them that are not yet known to wait for a retired seat. */
+  unstrandedFor(principal: string): TaskRecord[] {
+    return this.#tasks("WHERE waits_for = ? AND +needs_person = 0", principal);
+  }
+
+  /** A request that a seat gave back after the broker had let go of it, so that only this store has it. */
+  firstOrphanOf(target: string): TaskRecord | undefined {
+    return this.#tasks("WHERE waits_for = ? AND is_delivered = 1 ORDER BY seq LIMIT 1", target)[0];
+  }
+
+  parkedMessage(id: string): ParkedMessage | undefined {
+    return this.#parked("WHERE id = ?", id)[0];
+  }
+
+  /** The plain messages that a seat has parked, with what a person has decided and the seat has yet to do. */
+  parkedBy(principal: string): ParkedMessage[] {
+    return this.#parked("WHERE principal = ?", principal);
   }
 
   /** The tasks whose holders wait for an answer from this principal. */
@@ -194,6 +223,19 @@ export class TaskQueries {
       if (task.secrets) learnSecrets(task.secrets);
       return task;
     });
+  }
+
+  #parked(clauses: string, ...values: Value[]): ParkedMessage[] {
+    return this.#rows(`SELECT * FROM parked_messages ${clauses}`, ...values).map((row) => ({
+      id: String(row.id),
+      principal: String(row.principal),
+      seat: String(row.seat),
+      mesh: String(row.mesh),
+      at: Number(row.at),
+      reason: String(row.reason),
+      isDismissed: row.is_dismissed === 1,
+      retriedAs: typeof row.retried_as === "string" ? row.retried_as : undefined,
+    }));
   }
 
   #steps(clauses: string, ...values: Value[]): TaskStep[] {

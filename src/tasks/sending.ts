@@ -1,31 +1,63 @@
 // What a message from the model does: it hands a task on, answers a question, or replies to the task in hand.
-import { isOpen, openQuestion, Owed, stateOf, type TaskRecord } from "../api/task.ts";
-import { describe } from "../base/errors.ts";
+import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task.ts";
+import { describe, type Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { label } from "../mailbox/batch-text.ts";
-import type { Letter } from "../mailbox/task-keeper.ts";
+import type { Letter } from "../mailbox/task-hooks.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { checkSize } from "../mesh/publish.ts";
-import { isFinalRefusal, OutboxSender } from "../store/outbox.ts";
+import { isFinalRefusal, type OutboxRow, OutboxSender, readOutbox } from "../store/outbox.ts";
 import type { TaskEvent } from "./machine.ts";
-import { inFocus, type Post, routeTo, wasStopped } from "./task-mail.ts";
+import { OWED_FORMAT } from "./queries.ts";
+import { inFocus, routeTo, type TaskContext, wasStopped } from "./task-mail.ts";
 
-export interface Counter extends Post {
+export interface Sending extends TaskContext {
   outbox: OutboxSender<Owed>;
   /** Runs a change as one transaction, and waits for as long as the store cannot take it. */
   stored: <T>(change: () => T) => Promise<T>;
+  changed: () => void;
 }
 
+const RETRY_MS = 500;
 // As long as a message is tried before the model is told that it has to wait.
 const RECORD_MS = 20_000;
 const WAIT_FOR_IT = "End your turn when you have nothing else to do: the answer will arrive as mail.";
 
-export async function sendLetter(letter: Letter, counter: Counter): Promise<string | undefined> {
+/** Sends what the seat owes to others on its mesh. */
+export function openOutbox(context: () => TaskContext, changed: () => void, warn: Warn): OutboxSender<Owed> {
+  const { store } = context();
+  return new OutboxSender(store.store, {
+    next: () => nextMessage(context()),
+    send: ({ body: { id, to = "", text, replyTo, contextId, chain, part } }) =>
+      context()
+        .mailbox.send({ route: routeTo(to), text, replyTo, contextId, chain, task: part }, id)
+        .finally(changed),
+    onRefused: ({ body: { id, taskId } }, error) =>
+      id === taskId ? store.discard(id) : warn(`A message about ${taskId} cannot be sent: ${describe(error)}`),
+    firstRetryMs: RETRY_MS,
+    longestRetryMs: RETRY_MS,
+  });
+}
+
+export function nextMessage(context: TaskContext): OutboxRow<Owed> | undefined {
+  const { store, me } = context;
+  const messages = readOutbox(store.database, OWED_FORMAT, "sender = ? AND kind = 'message' ORDER BY seq", me.seatId);
+  return messages.find(({ body }) => maySend(body, context));
+}
+
+/** An outcome is published only once the mesh has recorded it as the one that counts. */
+function maySend({ taskId }: Owed, { store, me, claims }: TaskContext): boolean {
+  const task = claims.areInForce ? store.get(taskId) : undefined;
+  return task?.holder?.seatId !== me.seatId || claims.mayTell(task);
+}
+
+/** Gives what the model is to be told, where that is not the usual. */
+export async function sendLetter(letter: Letter, sending: Sending): Promise<string | undefined> {
   const { id, to, text, outcome, expectReply, thread } = letter;
-  const { hub, me, mailbox } = counter;
-  const held = hub.store.heldBy(me.seatId) ?? [];
-  const task = taskAnswered(letter, held, counter);
-  const asked = hub.store.askedOf(me.id).filter(({ holder, outsider }) => (holder ?? outsider)?.id === to.id) ?? [];
+  const { store, me, mailbox } = sending;
+  const held = store.heldBy(me.seatId);
+  const task = taskAnswered(letter, held, sending);
+  const asked = store.askedOf(me.id).filter(({ holder, outsider }) => (holder ?? outsider)?.id === to.id);
   const questioner = outcome
     ? undefined
     : (asked.find((each) => openQuestion(each)?.id === thread?.replyTo) ?? asked[0]);
@@ -34,18 +66,18 @@ export async function sendLetter(letter: Letter, counter: Counter): Promise<stri
   if (question) {
     const { contextId } = questioner;
     await mailbox.send({ route: routeTo(to.id), text, replyTo: question.id, contextId }, id);
-    await apply(questioner, { type: "answered", questionId: question.id, key: id, text }, counter);
+    await apply(questioner, { type: "answered", questionId: question.id, key: id, text }, sending);
     return undefined;
   }
   if (outcome === "question" || (expectReply && !outcome)) {
     const own = task && isOpen(task) ? task : undefined;
-    if (own || counter.isOperator(to.id)) return ask(letter, own ?? inFocus(held, mailbox).findLast(isOpen), counter);
-    return handOn(id, to, text, counter);
+    if (own || sending.isOperator(to.id)) return ask(letter, own ?? inFocus(held, mailbox).findLast(isOpen), sending);
+    return handOn(id, to, text, sending);
   }
-  if (!task || !isOpen(task)) return sendPlain(letter, task, counter);
-  if (outcome) return conclude(letter, outcome, task, counter);
+  if (!task || !isOpen(task)) return sendPlain(letter, task, sending);
+  if (outcome) return conclude(letter, outcome, task, sending);
   await mailbox.send({ route: routeTo(to.id), text, ...plainReply(task, letter) }, id);
-  await apply(task, { type: "replied", seatId: me.seatId, messageId: id, text }, counter);
+  await apply(task, { type: "replied", seatId: me.seatId, messageId: id, text }, sending);
   if (task.stage.name !== "working") return undefined;
   return `Stored for ${label(to.name)} (id ${id}). Their task stays open until you send an outcome: done, failed or question.`;
 }
@@ -55,22 +87,21 @@ export async function handOn(
   id: string,
   to: TaskRecord["to"],
   text: string,
-  counter: Counter,
+  sending: Sending,
 ): Promise<string | undefined> {
-  const { hub, me, mesh, mailbox } = counter;
-  await counter.stored(() => {
-    const { store } = hub;
+  const { store, me, mesh, mailbox, sessionId: sentInSession } = sending;
+  await sending.stored(() => {
     if (store.get(id)) return;
     const parent = inFocus(store.heldBy(me.seatId), mailbox).findLast(isOpen)?.id;
-    store.add({ id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text, parent });
+    store.add({ id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text, parent, sentInSession });
     store.owe({ id, kind: "message", seatId: me.seatId, taskId: id, to: to.id, text, part: { expectReply: true } });
   });
-  const delay = await sendOwed(id, counter);
+  const delay = await sendOwed(id, sending);
   return delay ?? (to.id.startsWith("@") ? undefined : `Stored for ${label(to.name)} (id ${id}). ${WAIT_FOR_IT}`);
 }
 
 /** The recipient's task that a letter is about. One that has ended in this turn still counts, for a postscript. */
-function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: Post): TaskRecord | undefined {
+function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: TaskContext): TaskRecord | undefined {
   const { id, to, replyTo, answering, outcome } = letter;
   const theirs = held.filter(({ from }) => from.id === to.id);
   const named = theirs.find(
@@ -95,19 +126,18 @@ function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: 
 async function ask(
   { id, to, text, ...letter }: Letter,
   task: TaskRecord | undefined,
-  counter: Counter,
+  sending: Sending,
 ): Promise<string> {
-  const { hub, me, mesh, mailbox } = counter;
+  const { store, me, mesh, mailbox, sessionId: sentInSession } = sending;
   const isForSender = task?.from.id === to.id;
   const thread = task && isForSender ? threadFor(task, letter) : letter.thread;
   await mailbox.send({ route: routeTo(to.id), text, ...thread, task: { outcome: "question" } }, id);
-  const isForPerson = counter.isOperator(to.id) || (isForSender && task.origin === "operator");
-  await counter.stored(() => {
-    const { store } = hub;
+  const isForPerson = sending.isOperator(to.id) || (isForSender && task.origin === "operator");
+  await sending.stored(() => {
     if (!task) {
-      store.add({ id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text });
+      store.add({ id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text, sentInSession });
       store.apply(id, { type: "begun", holder: me, key: id });
-      store.apply(id, { type: "read", seatId: me.seatId, keys: [id] });
+      store.apply(id, { type: "read", seatId: me.seatId, keys: [id], sessionId: sentInSession });
     }
     store.apply(task?.id ?? id, { type: "asked", seatId: me.seatId, messageId: id, text, of: to.id, isForPerson });
   });
@@ -119,32 +149,32 @@ async function conclude(
   { id, to, text }: Letter,
   outcome: "done" | "failed",
   task: TaskRecord,
-  counter: Counter,
+  sending: Sending,
 ): Promise<string> {
-  const { me, mailbox, hasCheck } = counter;
+  const { me, mailbox, hasCheck } = sending;
   checkSize(mailbox.peer.connection, text);
-  await apply(task, { type: "concluded", seatId: me.seatId, messageId: id, text, outcome, hasCheck }, counter);
-  await untilRecorded(task.id, counter);
-  const now = counter.hub.store.get(task.id);
+  await apply(task, { type: "concluded", seatId: me.seatId, messageId: id, text, outcome, hasCheck }, sending);
+  await untilRecorded(task.id, sending);
+  const now = sending.store.get(task.id);
   if (now?.lastMessageId !== id) throw noLongerYours(task);
   if (now.stage.name === "recording") return kept(id);
   if (isOpen(now)) return `End your turn now. Your work is then checked, and ${label(to.name)} gets this if it passes.`;
-  return (await sendOwed(id, counter)) ?? `Stored for ${label(to.name)} (id ${id}). The task has ended as ${outcome}.`;
+  return (await sendOwed(id, sending)) ?? `Stored for ${label(to.name)} (id ${id}). The task has ended as ${outcome}.`;
 }
 
-async function untilRecorded(taskId: string, { hub, mailbox }: Counter): Promise<void> {
-  if (hub.store.get(taskId)?.stage.name !== "recording") return;
+async function untilRecorded(taskId: string, { store, changed }: Sending): Promise<void> {
+  if (store.get(taskId)?.stage.name !== "recording") return;
   const { promise, resolve } = Promise.withResolvers<void>();
-  const stopListening = hub.listen((_, task) => task.id === taskId && task.stage.name !== "recording" && resolve());
-  mailbox.tasks?.changed();
+  const stopListening = store.listen((_, task) => task.id === taskId && task.stage.name !== "recording" && resolve());
+  changed();
   await within(RECORD_MS, promise).finally(stopListening);
 }
 
-async function sendPlain(letter: Letter, ended: TaskRecord | undefined, counter: Counter): Promise<string | undefined> {
+async function sendPlain(letter: Letter, ended: TaskRecord | undefined, sending: Sending): Promise<string | undefined> {
   const { id, to, text, outcome, replyTo, thread } = letter;
-  const { hub, me, mailbox } = counter;
-  if (ended?.lastMessageId === id) return sendOwed(id, counter);
-  const former = ended ?? (thread && hub.store.get(thread.replyTo));
+  const { store, me, mailbox } = sending;
+  if (ended?.lastMessageId === id) return sendOwed(id, sending);
+  const former = ended ?? (thread && store.get(thread.replyTo));
   const isLost =
     former?.holder?.seatId === me.seatId
       ? wasStopped(former) && stateOf(former).state !== "unanswered"
@@ -156,11 +186,11 @@ async function sendPlain(letter: Letter, ended: TaskRecord | undefined, counter:
 }
 
 /** Gives what to tell the model if the message has to wait. */
-async function sendOwed(id: string, counter: Counter): Promise<string | undefined> {
-  const owed = counter.hub.store.owedBy(counter.me.seatId).find((each) => each.id === id);
-  if (owed && !maySend(owed, counter)) return kept(id);
+async function sendOwed(id: string, sending: Sending): Promise<string | undefined> {
+  const owed = sending.store.owedBy(sending.me.seatId).find((each) => each.id === id);
+  if (owed && !maySend(owed, sending)) return kept(id);
   try {
-    if (owed) await counter.outbox.sent(id);
+    if (owed) await sending.outbox.sent(id);
     return undefined;
   } catch (error) {
     if (isFinalRefusal(error)) throw error;
@@ -172,8 +202,8 @@ function kept(id: string): string {
   return `It is kept (id ${id}), and goes out when the mesh is back. Do not send it again.`;
 }
 
-function apply({ id }: TaskRecord, event: TaskEvent, { hub, stored }: Counter): Promise<unknown> {
-  return stored(() => hub.store.apply(id, event));
+function apply({ id }: TaskRecord, event: TaskEvent, { store, stored }: Sending): Promise<unknown> {
+  return stored(() => store.apply(id, event));
 }
 
 /** A task goes by another id than its message where that has none, or a very long one. */
@@ -188,10 +218,4 @@ function plainReply(task: TaskRecord, letter: Letter): Partial<Draft> {
 
 function noLongerYours({ id }: TaskRecord): Error {
   return new Error(`Nothing was sent: task ${label(id)} is no longer yours. Leave it.`);
-}
-
-/** An outcome is published only once the mesh has recorded it as the one that counts. */
-export function maySend({ taskId }: Owed, { hub, me, claims }: Post): boolean {
-  const task = claims.areInForce ? hub.store.get(taskId) : undefined;
-  return task?.holder?.seatId !== me.seatId || claims.mayTell(task);
 }

@@ -1,4 +1,13 @@
-import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord, type TaskStep } from "../api/task.ts";
+import {
+  isOpen,
+  openQuestion,
+  type Owed,
+  type ParkedMessage,
+  stateOf,
+  type TaskRecord,
+  type TaskStep,
+} from "../api/task.ts";
+import { describe } from "../base/errors.ts";
 import { learnSecrets, masked, secretsAmong } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
 import { addToOutbox, removeFromOutbox } from "../store/outbox.ts";
@@ -6,21 +15,67 @@ import { setTotal } from "../store/spending.ts";
 import { Store } from "../store/store.ts";
 import { advance, created, type NewTask, type TaskEvent, type Transition } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
-import { OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries } from "./queries.ts";
+import { OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";
 
 export const KEEP_ENDED_MS = 30 * 86_400_000;
 const KEEP_TASKS = 20_000;
 const MAX_STEP_CHARS = 4000;
 
-/** A home's tasks, as the daemon changes them. */
+type StepListener = (step: TaskStep, task: TaskRecord) => void;
+
+/** A home's tasks, as the daemon changes them. It tells its listeners of each step. */
 export class TaskStore extends TaskQueries {
   readonly store: Store;
   readonly #now: () => number;
+  readonly #listeners = new Set<StepListener>();
+  readonly #parkedListeners = new Set<(principal: string) => void>();
+  /** The last step that the listeners have heard of. */
+  #place: number;
+  #isTelling = false;
+  #due: NodeJS.Immediate | undefined;
 
   constructor(store: Store, now: () => number = Date.now) {
     super(store.database);
     this.store = store;
     this.#now = now;
+    this.#place = this.lastStep;
+  }
+
+  /** Returns how to stop listening. */
+  listen(listener: StepListener): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  /** Hears when a seat has parked a message or a person has decided on one, which is no step of any task. */
+  onParked(listener: (principal: string) => void): () => void {
+    this.#parkedListeners.add(listener);
+    return () => this.#parkedListeners.delete(listener);
+  }
+
+  /** Tells of the steps that are new. That soon happens by itself, but a seat asks at once to keep its events in order. */
+  tell(): void {
+    if (this.#isTelling || !this.#due) return;
+    this.#isTelling = true;
+    try {
+      for (let steps; (steps = this.stepsAfter(this.#place)).length > 0;)
+        for (const step of steps) {
+          const task = this.get(step.taskId);
+          this.#place = step.seq;
+          if (task) for (const listener of this.#listeners) listener(step, task);
+        }
+    } catch (error) {
+      console.error(`Tasks cannot be followed: ${describe(error)}`);
+    } finally {
+      this.#isTelling = false;
+      this.close();
+    }
+  }
+
+  /** Calls off the telling that is due. */
+  close(): void {
+    clearImmediate(this.#due);
+    this.#due = undefined;
   }
 
   /** Makes all that `work` changes one transaction. */
@@ -83,6 +138,26 @@ export class TaskStore extends TaskQueries {
     this.#run("DELETE FROM missed_dialogs WHERE id = ?", id);
   }
 
+  addParked({ id, principal, seat, mesh, at, reason }: ParkedMessage): void {
+    const insert =
+      "INSERT OR IGNORE INTO parked_messages (id, principal, seat, mesh, at, reason) VALUES (?, ?, ?, ?, ?, ?)";
+    this.#run(insert, id, principal, seat, mesh, at, masked(reason));
+    for (const listener of this.#parkedListeners) listener(principal);
+  }
+
+  /** Notes a person's decision for the seat, unless there is one already. Without `retriedAs` the message is dismissed. */
+  decideOnParked(id: string, retriedAs?: string): ParkedMessage | undefined {
+    const update = `UPDATE parked_messages SET is_dismissed = ?, retried_as = ? WHERE id = ? AND ${UNDECIDED}`;
+    this.#run(update, Number(retriedAs === undefined), retriedAs, id);
+    const message = this.parkedMessage(id);
+    if (message) for (const listener of this.#parkedListeners) listener(message.principal);
+    return message;
+  }
+
+  forgetParked(id: string): void {
+    this.#run("DELETE FROM parked_messages WHERE id = ?", id);
+  }
+
   /** For a seat that is deleted. */
   forgetSeat(seatId: string): void {
     this.#run("DELETE FROM outbox WHERE sender = ?", seatId);
@@ -112,6 +187,7 @@ export class TaskStore extends TaskQueries {
          .join()}`,
       ...Object.values(columns),
     );
+    this.#due ??= setImmediate(() => this.tell());
     const holder = task.holder ?? before?.holder;
     for (const { kind, text } of masked(steps)) {
       this.#run(
@@ -125,6 +201,10 @@ export class TaskStore extends TaskQueries {
         text.length > MAX_STEP_CHARS ? `${text.slice(0, MAX_STEP_CHARS).toWellFormed()}…` : text,
       );
     }
+    // The seat that has the task now tells its outcome, so the one that has lost it must not.
+    if (before?.holder && steps.some(({ kind }) => kind === "lost"))
+      for (const each of this.owedBy(before.holder.seatId))
+        if (each.kind === "message" && each.taskId === task.id && each.id !== task.id) this.settle(each);
     for (const each of owed) this.owe(each);
     if (!before) this.#trim();
     return task;

@@ -6,21 +6,43 @@ import { ifPresent } from "../base/files.ts";
 import type { Mail } from "../mailbox/mail.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
 import type { Message } from "../mesh/envelope.ts";
+import type { Lease } from "../mesh/lease.ts";
 import type { Route } from "../mesh/subjects.ts";
-import type { Claims } from "./claims.ts";
-import type { TaskHub } from "./hub.ts";
-import { mailKeyOf } from "./machine.ts";
-import type { NewTask, TaskEvent } from "./machine.ts";
+import { mailKeyOf, type NewTask, type TaskEvent } from "./machine.ts";
+import type { TaskStore } from "./store.ts";
 
 /** A seat that is on its mesh, as the work on its tasks needs it. */
-export interface Post {
+export interface TaskContext {
   me: Holder;
   mesh: string;
-  mailbox: Mailbox;
-  hub: TaskHub;
-  claims: Claims;
+  sessionId: string;
   hasCheck: boolean;
+  /** What one task may cost. 0 is no limit. */
+  capUsd: number;
   isOperator: (principal: string) => boolean;
+  mailbox: Mailbox;
+  store: TaskStore;
+  claims: Claims;
+}
+
+/** A seat's standing on a mesh that other homes share, where the mesh decides who has a role request and how it ends. */
+export interface Claims {
+  /** False on a private mesh, and on one that allows no buckets of ours. The rest then holds nothing up. */
+  readonly areInForce: boolean;
+  /** Asks the mesh whatever is open, and takes its answers into the store. */
+  follow: (context: TaskContext, held: readonly TaskRecord[], changed: () => void) => void;
+  /** Whether this mail may be another host's, so that it must neither be shown nor wake the seat yet. */
+  isUndecided: (mail: Mail) => boolean;
+  /** Whether the mesh may have this seat down as the holder of a request that it has not begun. */
+  mayHold: (mail: Mail) => boolean;
+  /** The seat on another host that began a request. */
+  formerHolder: (mail: Mail) => string | undefined;
+  /** Whether an open task may have moved on without our knowing. */
+  isInDoubt: (task: TaskRecord) => boolean;
+  /** Whether the sender may hear how a task has ended. */
+  mayTell: (task: TaskRecord) => boolean;
+  /** Keeps the broker's copy of a request until its outcome is told, so that it can move on until then. */
+  retain: (taskId: string, lease: Lease) => void;
 }
 
 export function asksForOutcome({ route, task }: Pick<Message, "route" | "task">): boolean {
@@ -38,10 +60,10 @@ export function routeTo(target: string): Route {
 /** A peer chooses its own ids, so one that reuses a task's id must not act on that task. */
 export function isMessageOf(task: TaskRecord, { from, route }: Pick<Message, "from" | "route">): boolean {
   const target = route.kind === "anycast" ? `@${route.role}` : route.kind === "dm" ? route.to : undefined;
-  return task.from.id === from.id && task.to.id === target && !task.isMessage;
+  return task.from.id === from.id && task.to.id === target;
 }
 
-export function newTaskOf(mail: Mail, { me, mesh, isOperator }: Post): NewTask {
+export function newTaskOf(mail: Mail, { me, mesh, isOperator }: TaskContext): NewTask {
   const { from, route, file, contextId } = mail;
   const role = route.kind === "anycast" ? `@${route.role}` : undefined;
   return {
@@ -100,7 +122,7 @@ export function wasStopped(task: TaskRecord): boolean {
 }
 
 /** The seat's tasks that the turn under way is about. */
-export function inFocus(held: readonly TaskRecord[], { inFlight }: Mailbox): TaskRecord[] {
+export function inFocus(held: readonly TaskRecord[], { inFlight }: Pick<Mailbox, "inFlight">): TaskRecord[] {
   return held.filter(({ unread }) => unread.some((key) => inFlight.has(key)));
 }
 

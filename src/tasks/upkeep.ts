@@ -2,10 +2,11 @@
 import { type Holder, isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
 import { leasesOf } from "../mailbox/intake.ts";
 import type { Mail, SetAside } from "../mailbox/mail.ts";
+import type { Mailbox } from "../mailbox/mailbox.ts";
 import { changeFor, noticeFor } from "../mailbox/set-aside.ts";
-import { isForRole, mailKeyOf } from "./machine.ts";
+import { claim, dropping, hearReply } from "./intake.ts";
+import { hasReachedCap, isForRole, isUndecided, mailKeyOf } from "./machine.ts";
 import type { TaskStore } from "./store.ts";
-import { claim, dropping } from "./taking-in.ts";
 import {
   asksForOutcome,
   isInHand,
@@ -14,131 +15,174 @@ import {
   mailOfNote,
   mailOfOrphan,
   newTaskOf,
-  type Post,
+  type TaskContext,
   taskIdOf,
   wasStopped,
 } from "./task-mail.ts";
 
-export function keepUp(post: Post): void {
-  const { hub, mailbox, me } = post;
-  const requests = mailbox.inbox.where(asksForOutcome);
-  const parked = [...mailbox.inbox.setAside.values()].filter(({ outcome }) => outcome === "parked");
-  const store = requests.length + parked.length > 0 ? hub.store : hub.store;
-  if (!store) return;
-  review(requests, store, post);
-  for (const entry of parked) followParked(entry, store, post);
-  for (const task of store.queuedFor(me.id)) if (task.stage.name === "stranded") store.apply(task.id, NOT_STRANDED);
-  for (const task of store.heldBy(me.seatId)) move(task, store, post);
-  for (const task of store.askedOf(me.id)) if (isIgnored(task, store, post)) ignore(task, store);
-  deliverNotes(store, post);
+/** `reviewed` is the mail that needs no second look, so that a long queue does not make each change cost more. */
+export function keepUp(context: TaskContext, reviewed: WeakSet<Mail>): void {
+  const { store, mailbox, me } = context;
+  const mayBeStale = (mail: Mail): boolean =>
+    mail.route.kind === "anycast" ||
+    (mail.route.kind === "dm" && (!reviewed.has(mail) || (mailbox.inFlight.has(mail.key) && asksForOutcome(mail))));
+  for (const mail of mailbox.inbox.where(mayBeStale)) {
+    if (asksForOutcome(mail)) review(mail, context);
+    else hearReply(mail, context);
+    reviewed.add(mail);
+  }
+  followParked(context);
+  moveOn(store.heldBy(me.seatId), context);
+  for (const task of store.askedOf(me.id)) passOnIfIgnored(task, context);
+}
+
+/** Takes in what the holder has read of these tasks, and gives it the notes that follow from that. */
+export function moveOn(held: readonly TaskRecord[], context: TaskContext): void {
+  const { store, mailbox, me, sessionId, capUsd } = context;
+  const { seatId } = me;
+  for (const task of held) {
+    const isCutOff = wasStopped(task) || (!isUndecided(task) && hasReachedCap(task, capUsd));
+    if (isCutOff)
+      for (const mail of task.unread.flatMap((key) => mailbox.inbox.held.get(key) ?? []))
+        mailbox.record(dropping(mail, task, context));
+    const keys = task.unread.filter((key) => isCutOff || mailbox.inbox.finished.has(key));
+    const rests = task.stage.name === "working" && keys.length === task.unread.length && !awaitsOthers(task, context);
+    if (keys.length > 0) store.apply(task.id, { type: "read", seatId, keys, sessionId });
+    if (rests) store.apply(task.id, { type: "rested", seatId });
+  }
+  deliverNotes(context);
+}
+
+/** For a seat that was retired, and is on its mesh again. */
+export function takeBackStranded({ store, me }: TaskContext): void {
+  for (const { id, stage } of [...store.heldBy(me.seatId), ...store.queuedFor(me.id)])
+    if (stage.name === "stranded") store.apply(id, { type: "seatReturned" });
 }
 
 /** Offers the seat a request that another gave back after the broker had let go of it. */
-export function offerOrphan({ hub, mailbox }: Post): void {
+export function offerOrphan({ store, mailbox }: TaskContext): void {
   const { inbox, profile } = mailbox;
-  const [orphan] = profile.role ? (hub.store.orphansOf(`@${profile.role}`) ?? []) : [];
+  const orphan = profile.role ? store.firstOrphanOf(`@${profile.role}`) : undefined;
   if (orphan && !inbox.held.values().some(({ lane }) => lane === "direct") && !inbox.setAside.has(mailKeyOf(orphan)))
     mailbox.record({ type: "hold", mail: mailOfOrphan(orphan, Date.now()) });
 }
 
 /** A retired seat gives its role requests back. What was sent to it by name waits for it, unless it is deleted. */
-export function leave(store: TaskStore, me: Holder, isDeleted: boolean, post: Post | undefined): void {
-  for (const task of [...store.heldBy(me.seatId), ...store.queuedFor(me.id)]) {
+export function leave(store: TaskStore, me: Holder, isDeleted: boolean, mailbox: Mailbox | undefined): void {
+  const queued = isDeleted ? store.queuedFor(me.id) : store.unstrandedFor(me.id);
+  for (const task of [...store.heldBy(me.seatId), ...queued]) {
     if (isForRole(task) || !isOpen(task)) {
-      const isGivenBack =
-        store.apply(task.id, { type: "gaveBack", seatId: me.seatId })?.holder === undefined && isOpen(task);
-      const mail = isGivenBack ? post?.mailbox.inbox.held.get(mailKeyOf(task)) : undefined;
-      if (!post || !mail) continue;
-      post.mailbox.record({ type: "finish", keys: [mail.key], shown: false });
-      for (const lease of leasesOf([mail])) post.mailbox.peer.settle(lease, "giveBack");
+      store.apply(task.id, { type: "gaveBack", seatId: me.seatId });
+      const mail = isOpen(task) ? mailbox?.inbox.held.get(mailKeyOf(task)) : undefined;
+      if (!mailbox || !mail) continue;
+      mailbox.record({ type: "finish", keys: [mail.key], shown: false });
+      for (const lease of leasesOf([mail])) mailbox.peer.settle(lease, "giveBack");
     } else if (isDeleted) store.apply(task.id, { type: "stopped", state: "failed", reason: `${me.name} was deleted.` });
-    else store.apply(task.id, { type: "seatRetired" });
+    else if (task.stage.name !== "stranded") store.apply(task.id, { type: "seatRetired" });
   }
-  if (isDeleted) store.forgetSeat(me.seatId);
+  if (!isDeleted) return;
+  store.forgetSeat(me.seatId);
+  for (const { id } of store.parkedBy(me.id)) store.forgetParked(id);
 }
 
-const NOT_STRANDED = { type: "seatReturned" } as const;
-
-/** Stores the tasks that wait in the inbox, and throws out those that have gone to another seat or have been withdrawn. */
-function review(requests: readonly Mail[], store: TaskStore, post: Post): void {
-  const { mailbox, me } = post;
-  const unknown = requests.filter((mail) => mail.route.kind === "dm" && !store.get(taskIdOf(mail)));
-  if (unknown.length > 0) store.change(() => unknown.map((mail) => store.add(newTaskOf(mail, post))));
-  for (const mail of requests) {
-    // A session from before there were tasks may have one open.
-    const task = mailbox.inFlight.has(mail.key) ? claim(mail, store, post) : store.get(taskIdOf(mail));
-    if (task && isMessageOf(task, mail) && isLost(task, mail.key, me.seatId))
-      mailbox.record(dropping(mail, task, post));
-  }
-}
-
-function move(held: TaskRecord, store: TaskStore, post: Post): void {
-  const { mailbox } = post;
-  const { inbox } = mailbox;
-  const { seatId } = post.me;
-  if (wasStopped(held))
-    for (const mail of inbox.where(({ key }) => held.unread.includes(key))) mailbox.record(dropping(mail, held, post));
-  const keys = held.unread.filter((key) => wasStopped(held) || inbox.finished.has(key));
-  const isResting = (task: TaskRecord): boolean =>
-    task.stage.name === "working" && task.unread.every((key) => keys.includes(key));
-  const rests = isResting(held) && !store.children(held.id).some((child) => isAwaited(child, post));
-  if (keys.length === 0 && !rests && held.stage.name !== "stranded") return;
-  store.change(() => {
-    store.apply(held.id, NOT_STRANDED);
-    store.apply(held.id, { type: "read", seatId, keys });
-    if (rests) store.apply(held.id, { type: "rested", seatId });
-  });
+/** Stores a task that waits in the inbox, or throws it out if it has gone to another seat or has been withdrawn. */
+function review(mail: Mail, context: TaskContext): void {
+  const { store, mailbox, me } = context;
+  // A session from before there were tasks may have one open.
+  const task = mailbox.inFlight.has(mail.key)
+    ? claim(mail, context)
+    : (store.get(taskIdOf(mail)) ?? (mail.route.kind === "dm" ? store.add(newTaskOf(mail, context)) : undefined));
+  if (task && isMessageOf(task, mail) && isLost(task, mail.key, me.seatId))
+    mailbox.record(dropping(mail, task, context));
 }
 
 /** A task that was handed on is awaited until its sender has read the last word on it. */
-function isAwaited(child: TaskRecord, { me, mailbox: { inbox } }: Post): boolean {
-  const { from, lastMessageId: last } = child;
-  if (from.seatId !== me.seatId) return false;
-  return isOpen(child) || (last !== undefined && !inbox.finished.has(last));
+function awaitsOthers({ id }: TaskRecord, { store, me, mailbox: { inbox } }: TaskContext): boolean {
+  if (store.hasOpenChild(id, me.seatId)) return true;
+  return store
+    .children(id)
+    .some(
+      ({ from, lastMessageId: last }) => from.seatId === me.seatId && last !== undefined && !inbox.finished.has(last),
+    );
 }
 
-/** The seat has read a question and done nothing about it, so the holder would wait for ever. */
-function isIgnored(task: TaskRecord, store: TaskStore, { mailbox }: Post): boolean {
-  const [question, { parent }] = [openQuestion(task), task];
-  if (!question || question.isForPerson || !mailbox.inbox.finished.has(question.id)) return false;
-  const own = parent ? store.get(parent) : undefined;
-  return !own || (!openQuestion(own) && !isInHand(own, mailbox));
+/** A question that the seat has read and done nothing about goes to a person, or its asker would wait for ever. */
+function passOnIfIgnored(task: TaskRecord, { store, mailbox }: TaskContext): void {
+  const question = openQuestion(task);
+  if (!question || question.isForPerson || !mailbox.inbox.finished.has(question.id)) return;
+  const own = task.parent ? store.get(task.parent) : undefined;
+  if (!own || (!openQuestion(own) && !isInHand(own, mailbox)))
+    store.apply(task.id, { type: "ignored", questionId: question.id });
 }
 
-function ignore(task: TaskRecord, store: TaskStore): void {
-  const [question, { id }] = [openQuestion(task), task];
-  if (question) store.apply(id, { type: "ignored", questionId: question.id });
-}
-
-/** Parked mail ends the task that it belongs to. Any other is stored like one, so that a person finds all in one place. */
-function followParked(entry: SetAside, store: TaskStore, post: Post): void {
-  const { mail, reason } = entry;
-  const { me, mailbox } = post;
-  const isRequest = asksForOutcome(mail);
-  // Several seats may park the same post.
-  const id = isRequest ? taskIdOf(mail) : mail.route.kind === "channel" ? `${mail.key}@${me.name}` : mail.key;
-  const task = store.get(id);
-  if (task?.isMessage && task.retriedAs) {
-    const again = changeFor("release", { ...entry, mail: { ...mail, key: task.retriedAs } });
-    return mailbox.record(...(mailbox.inbox.finished.has(task.retriedAs) ? [] : [again]), changeFor("dismiss", entry));
-  }
-  if (task && !isOpen(task)) {
-    if (stateOf(task).state !== "parked" || task.isDismissed || task.retriedAs)
+/** Puts parked mail before a person, and carries out what that person has decided. */
+function followParked(context: TaskContext): void {
+  const { store, mailbox, me } = context;
+  const stale = new Map(store.parkedBy(me.id).map((message) => [message.id, message]));
+  for (const entry of [...mailbox.inbox.setAside.values()].filter(({ outcome }) => outcome === "parked")) {
+    const { mail } = entry;
+    const id = parkedIdOf(mail, me);
+    const task = asksForOutcome(mail) ? store.get(id) : undefined;
+    const message = stale.get(id);
+    if (message?.retriedAs)
+      mailbox.record(changeFor("release", { ...entry, mail: { ...mail, key: message.retriedAs } }));
+    if (task ? isDoneWith(task, mail, me) : message?.retriedAs || message?.isDismissed) {
       mailbox.record(changeFor("dismiss", entry));
-    return;
+      continue;
+    }
+    stale.delete(id);
+    if (task ? isUndecided(task) : !message) store.change(() => park(entry, context));
+    if (entry.owesNotice) oweNotice(entry, id, context);
   }
-  store.change(() => {
-    const cued = store.heldBy(me.seatId).filter((each) => each.id !== id && each.unread.includes(mail.key));
-    for (const each of cued) store.apply(each.id, { type: "stopped", state: "parked", reason });
-    store.add({ ...newTaskOf(mail, post), id, isMessage: isRequest ? undefined : true });
-    store.apply(id, { type: "stopped", state: "parked", reason, toldAs: noticeFor(entry, me.id).id });
-  });
+  for (const id of stale.keys()) store.forgetParked(id);
 }
 
-function deliverNotes(store: TaskStore, { mailbox, me }: Post): void {
+/** Whether a parked request has gone to another seat, has ended otherwise, or has been dealt with by a person. */
+function isDoneWith(task: TaskRecord, { key }: Mail, me: Holder): boolean {
+  if (isOpen(task)) return isLost(task, key, me.seatId);
+  return stateOf(task).state !== "parked" || task.isDismissed || task.retriedAs !== undefined;
+}
+
+/** Several seats may park the same post. */
+function parkedIdOf(mail: Mail, me: Holder): string {
+  return mail.route.kind === "channel" ? `${mail.key}@${me.name}` : taskIdOf(mail);
+}
+
+/** Parked mail ends the task that it is, and those that it belongs to. */
+function park(entry: SetAside, context: TaskContext): void {
+  const { store, me, mesh } = context;
+  const { mail, reason, at } = entry;
+  const id = parkedIdOf(mail, me);
+  for (const task of store.heldBy(me.seatId))
+    if (task.id !== id && task.unread.includes(mail.key))
+      store.apply(task.id, { type: "stopped", state: "parked", reason });
+  if (!asksForOutcome(mail)) return store.addParked({ id, principal: me.id, seat: me.name, mesh, at, reason });
+  store.add(newTaskOf(mail, context));
+  store.apply(id, { type: "stopped", state: "parked", reason, toldAs: noticeFor(entry, me.id).id });
+}
+
+/** The notice about a task is its outcome, so the outbox holds it back until a shared mesh has recorded that. */
+function oweNotice(entry: SetAside, taskId: string, { store, mailbox, me }: TaskContext): void {
+  const { id, draft } = noticeFor(entry, me.id);
+  const { text, replyTo, contextId, chain } = draft;
+  store.owe({
+    id,
+    kind: "message",
+    seatId: me.seatId,
+    taskId,
+    to: entry.mail.from.id,
+    text,
+    replyTo,
+    contextId,
+    chain,
+  });
+  mailbox.markNoticed(entry);
+}
+
+function deliverNotes({ store, mailbox, me }: TaskContext): void {
   const { inbox } = mailbox;
   for (const note of store.owedBy(me.seatId).filter(({ kind }) => kind === "note")) {
-    // One that replies to a task is for its sender. Any other is a cue, and is void once the task no longer has it.
+    // One that replies to a task is for its sender. Any other is for its holder, and is void once the task has let go of it.
     const isVoid = !note.replyTo && !store.get(note.taskId)?.unread.includes(note.id);
     const isOver = inbox.finished.has(note.id) || inbox.setAside.has(note.id);
     if (isVoid && inbox.held.has(note.id)) mailbox.record({ type: "finish", keys: [note.id], shown: false });

@@ -1,6 +1,15 @@
-import { commandLine, Fix, fixLine } from "../api/command-line.ts";
+import { commandLine, type Fix, fixLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
-import { isOpen, type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
+import {
+  isOpen,
+  type Need,
+  openQuestion,
+  type ParkedMessage,
+  shortId,
+  stateOf,
+  type Task,
+  type TaskRecord,
+} from "../api/task.ts";
 import { isForRole } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
 
@@ -36,6 +45,11 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
     command: "retry",
     ...byId,
   });
+}
+
+export function needOfParked({ id, seat, mesh, at, reason }: ParkedMessage): Need {
+  const fix: Fix = { command: "retry", args: [shortId(id)] };
+  return { kind: "parked", id, seat, mesh, at: iso(at), text: reason, fix, command: fixLine(fix) };
 }
 
 export function taskOf(task: TaskRecord): Task {
@@ -81,9 +95,7 @@ export function retriable(task: TaskRecord | undefined, start: string): TaskReco
     ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
     : task.retriedAs
       ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
-      : task.holder?.id === task.from.id && !isForRole(task)
-        ? "it is a question to you."
-        : task.isMessage && task.isDismissed && "it was dismissed, and its seat no longer has it.";
+      : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
   if (refusal) throw new Failure("not_retriable", `Task ${id} cannot be sent again: ${refusal}`);
   return task;
 }

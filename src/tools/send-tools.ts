@@ -7,7 +7,7 @@ import { label } from "../mailbox/batch-text.ts";
 import { channelList } from "./channel-tools.ts";
 import type { Mail, Thread } from "../mailbox/mail.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
-import type { Letter } from "../mailbox/task-keeper.ts";
+import type { Letter } from "../mailbox/task-hooks.ts";
 import { defineTool, described } from "./tool.ts";
 
 const ROSTER_PATIENCE_MS = 15_000;

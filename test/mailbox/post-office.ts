@@ -3,6 +3,7 @@ import { afterAll, beforeAll, onTestFinished } from "vitest";
 import { completeIdentity } from "../../src/api/identity.ts";
 import { composeProfile } from "../../src/config/profile.ts";
 import { Mailbox, type MailboxOptions } from "../../src/mailbox/mailbox.ts";
+import { Notices } from "../../src/mailbox/notices.ts";
 import { Spool } from "../../src/mailbox/spool.ts";
 import { Connection } from "../../src/mesh/connection.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
@@ -25,9 +26,12 @@ async function openMailbox(
     store: options.store ?? new Spool(testStore(), identity.actor),
     bodyFolder: join(world.dir, identity.actor),
     warn: (message) => warnings.push(message),
+    onSetAside: () => void notices.sendOwed(),
     ...options,
   });
-  onTestFinished(() => mailbox.close());
+  const notices = new Notices(mailbox, (message) => warnings.push(message));
+  void notices.sendOwed();
+  onTestFinished(() => (notices.close(), mailbox.close()));
   await mailbox.peer.joined();
   /** Finishes batches until one holds `last`, and returns the text of them all. */
   const readUntil = async (last: string) => {

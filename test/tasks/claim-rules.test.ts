@@ -28,6 +28,15 @@ test("an outcome that awaits its record is not changed by the holder, a person o
   expect(play([...CONCLUDED, ...late, mesh("recorded")])).toMatchObject({ state: "done", story: "begun ended" });
 });
 
+test("a request that its holder parks does not end as parked if another host has it by then", () => {
+  const parked: TaskEvent[] = [...HELD, { ...CANCEL, state: "parked", toldAs: "notice" }];
+  expect(play([...parked, mesh("recorded")]).state).toBe("parked");
+  expect(play([...parked, LOST, hear({ outcome: "done" })])).toMatchObject({
+    state: "done",
+    story: "begun lost ended",
+  });
+});
+
 test("it goes with a task that is given back", () => {
   expect(play([...CONCLUDED, GAVE_BACK])).toMatchObject({
     state: "queued",

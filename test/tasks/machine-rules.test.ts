@@ -219,7 +219,7 @@ test("the story tells what a check printed, and why a task has ended", () => {
   const awaiting = play([BEGUN, READ, conclude("done", true)]);
   const checked: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
   expect(advance(awaiting, checked, 3)?.steps).toEqual([{ kind: "checkFailed", text: "make\nboom" }]);
-  expect(advance(awaiting, { type: "spent", seatId, usd: 3, capUsd: 2 }, 3)).toMatchObject({
+  expect(advance({ ...awaiting, costUsd: 3 }, { type: "spent", seatId, usd: 3, capUsd: 2 }, 3)).toMatchObject({
     task: { stage: { name: "ended" } },
     steps: [{ kind: "ended", text: "It cost $3.00, and one task may cost $2." }],
   });

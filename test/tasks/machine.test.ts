@@ -14,6 +14,8 @@ function play(events: (TaskEvent | "endTurn")[], more: Partial<NewTask> = {}) {
   let { task } = created(request("t", more), 0);
   const owed: Owed[] = [];
   const apply = (event: TaskEvent) => {
+    // The store reads a task's cost from the spending table.
+    if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.usd };
     const next = advance(task, event, 1);
     task = next?.task ?? task;
     owed.push(...(next?.owed ?? []));
@@ -123,6 +125,7 @@ test("under any kills a task has one holder at a time, ends exactly once, and it
     const [past, owed, faults]: [TaskEvent[], Owed[], string[]] = [[], [], []];
     let ends = 0;
     const apply = (event: TaskEvent) => {
+      if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.usd };
       const next = advance(task, event, past.length);
       if (!next) return;
       if ("seatId" in event && task.holder?.seatId !== event.seatId) faults.push("a stranger acted");

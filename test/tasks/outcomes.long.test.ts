@@ -157,7 +157,7 @@ describe("a lead and a builder with a check", () => {
 
   test("tasks wait while the store cannot be written, and plain mail flows", async () => {
     const { DatabaseSync } = await import("node:sqlite");
-    const database = new DatabaseSync(join(world.home.tasks, "tasks.db"), { timeout: 5000 });
+    const database = new DatabaseSync(world.home.state, { timeout: 5000 });
     database.exec("CREATE TRIGGER broken BEFORE INSERT ON steps BEGIN SELECT RAISE(FAIL, 'no room'); END");
     const [peer, lead, from] = [await world.peer(), (await world.seat("lead"))!, world.requests.length];
     crew.plays("lead", dm("tester", "Hello."), say("Over."), dm("tester", "Stored.", DONE));
@@ -254,7 +254,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     crew.plays(
       "ann",
       ...Array.from(
-        { length: 12 },
+        { length: 40 },
         () =>
           ({ news }: { news: string }) =>
             news.includes("Hush") ? {} : say("OK"),
@@ -264,10 +264,16 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     const { task } = await crew.client.send("ann", "Hush, task", { result: true });
     expect(task?.state).toBe("parked");
     const { id } = await crew.client.send("ann", "Hush, message");
-    await crew.untilTask(id, "parked");
+    const { id: unwanted } = await crew.client.send("ann", "Hush, for good");
+    const parked = async () => (await crew.client.status()).needs.map((need) => `${need.kind} ${need.id}`).sort();
+    await until(async () => (await parked()).length === 3);
+    expect(await parked()).toEqual([task!.id, id, unwanted].map((each) => `parked ${each}`).sort());
+    expect((await crew.client.tasks(undefined, { state: "parked" })).tasks).toMatchObject([{ id: task!.id }]);
+    expect((await crew.client.report()).counts.parked).toBe(1);
+    expect((await world.cli(["cancel", unwanted.slice(0, 8)])).stdout).toMatch(/^Dismissed /);
     const from = world.requests.length;
     crew.plays("ann", say("Read."), dm("operator", "Done now.", DONE));
-    await crew.client.retry(id);
+    expect(await crew.client.retry(id)).toMatchObject({ tasks: [], messages: [{ id, seat: "ann" }] });
     await world.untilRequest("Hush, message", from);
     const { tasks } = await crew.client.retry(task!.id);
     await crew.untilTask(tasks[0]!.id, "done");

@@ -2,6 +2,9 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { locateHome } from "../../src/config/home.ts";
+import { setTotal } from "../../src/store/spending.ts";
+import { Store } from "../../src/store/store.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
 import { KEEP_ENDED_MS, TaskStore } from "../../src/tasks/store.ts";
 import { holderNamed, request } from "./samples.ts";
@@ -9,12 +12,18 @@ import { holderNamed, request } from "./samples.ts";
 function open() {
   const folder = mkdtempSync(join(tmpdir(), "tasks-"));
   const clock = { now: 1000 };
-  const store = new TaskStore(folder, () => clock.now++);
-  onTestFinished(() => (store.close(), rmSync(folder, { recursive: true })));
+  const home = locateHome({ COTAL_PI_HOME: folder });
+  const state = new Store(home);
+  const store = new TaskStore(state, () => clock.now++);
+  onTestFinished(async () => {
+    store.close();
+    await state.close();
+    rmSync(folder, { recursive: true });
+  });
   const finish = (id: string) => {
     store.add(request(id));
     store.apply(id, { type: "begun", holder: holderNamed("ann"), key: id });
-    store.apply(id, { type: "spent", seatId: "ann", usd: 0.25, capUsd: 0 });
+    setTotal(store.database, "task_id", id, 0.25);
     store.apply(id, {
       type: "concluded",
       seatId: "ann",
@@ -25,16 +34,16 @@ function open() {
     });
     store.apply(id, { type: "read", seatId: "ann", keys: [id] });
   };
-  return { folder, store, clock, finish };
+  return { folder, home, store, clock, finish };
 }
 
 test("tasks are found by state, time and the start of an id, each with its story", () => {
-  const { folder, store, clock, finish } = open();
+  const { home, store, clock, finish } = open();
   store.add(request("ab-open"));
   finish("ab-old");
   const since = clock.now;
   finish("cd-new");
-  const ids = (filter: object) => readTasks(folder, (tasks) => tasks.list(filter).map(({ id }) => id));
+  const ids = (filter: object) => readTasks(home, (tasks) => tasks.list(filter).map(({ id }) => id));
   expect(ids({})).toEqual(["ab-open", "ab-old", "cd-new"]);
   expect(ids({ since })).toEqual(["ab-open", "cd-new"]);
   expect(ids({ states: ["done"], limit: 1 })).toEqual(["cd-new"]);
@@ -48,7 +57,7 @@ test("tasks are found by state, time and the start of an id, each with its story
 
 test("reading a home without tasks makes no file", () => {
   const folder = join(open().folder, "none");
-  expect(readTasks(folder, (tasks) => tasks.list())).toBeUndefined();
+  expect(readTasks(locateHome({ COTAL_PI_HOME: folder }), (tasks) => tasks.list())).toBeUndefined();
   expect(existsSync(folder)).toBe(false);
 });
 
@@ -67,7 +76,7 @@ test("old tasks are trimmed with their stories, unless they are open or need a p
 
 test("no question reads the whole table of tasks or of steps", () => {
   const { store, finish } = open();
-  const prepare = vi.spyOn(store.database, "prepare");
+  const spies = (["rows", "run"] as const).map((method) => vi.spyOn(store.database, method));
   finish("a");
   store.list({ since: 5, limit: 5 });
   store.list({ states: ["done"], limit: 5 });
@@ -75,13 +84,21 @@ test("no question reads the whole table of tasks or of steps", () => {
   store.totals();
   store.needs();
   store.heldBy();
+  store.hasOpenChild("a", "ann");
   store.stepsAfter(store.openCount);
-  for (const query of ["heldBy", "queuedFor", "orphansOf", "askedOf", "owedBy"] as const) store[query]("x");
-  const plans = [...new Set<string>(prepare.mock.calls.map(([sql]) => String(sql)))].flatMap((sql) =>
-    store.database
-      .prepare(`EXPLAIN QUERY PLAN ${sql}`)
-      .all()
-      .map(({ detail }) => `${String(detail)}: ${sql}`),
+  for (const query of [
+    "heldBy",
+    "queuedFor",
+    "unstrandedFor",
+    "firstOrphanOf",
+    "parkedBy",
+    "parkedMessage",
+    "askedOf",
+    "owedBy",
+  ] as const)
+    store[query]("x");
+  const plans = [...new Set<string>(spies.flatMap(({ mock }) => mock.calls.map(([sql]) => sql)))].flatMap((sql) =>
+    store.database.rows(`EXPLAIN QUERY PLAN ${sql}`).map(({ detail }) => `${String(detail)}: ${sql}`),
   );
   expect(plans.length).toBeGreaterThan(15);
   expect(plans.filter((plan) => /^SCAN (tasks|steps)(?! USING INDEX tasks_(in_need|by_holder))/.test(plan))).toEqual(

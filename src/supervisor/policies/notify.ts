@@ -20,7 +20,7 @@ import type { Seat } from "../../seat/seat.ts";
 import { seatPaths } from "../../seat/store.ts";
 import { type OutboxRow, OutboxSender } from "../../store/outbox.ts";
 import { Store } from "../../store/store.ts";
-import { TaskHub } from "../../tasks/hub.ts";
+import type { TaskStore } from "../../tasks/store.ts";
 import { withWorkLeft } from "../../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { logFailure } from "./policy.ts";
@@ -55,8 +55,8 @@ export class Notifier {
   #due: NodeJS.Timeout | undefined;
   #ticker: NodeJS.Timeout | undefined;
 
-  constructor(tasks: TaskHub) {
-    this.#store = tasks.store.store;
+  constructor(tasks: TaskStore) {
+    this.#store = tasks.store;
     this.#home = this.#store.home;
     tasks.listen(() => this.#seats.size > 0 && this.#lookSoon());
   }

@@ -8,7 +8,7 @@ import type { Shelves, Site } from "../../hosts/site.ts";
 import { meshKey, type Sites } from "../../hosts/sites.ts";
 import { Summaries, summaryOf } from "../../hosts/summaries.ts";
 import type { Seat } from "../../seat/seat.ts";
-import type { TaskHub } from "../../tasks/hub.ts";
+import type { TaskStore } from "../../tasks/store.ts";
 import { logFailure } from "./policy.ts";
 
 const NEWS: SeatEvent["type"][] = [
@@ -30,7 +30,7 @@ export class MeshTeller {
   readonly #sites: Sites;
   readonly #boards = new Map<string, Board>();
 
-  constructor(sites: Sites, tasks: TaskHub, seats: () => Seat[]) {
+  constructor(sites: Sites, tasks: TaskStore, seats: () => Seat[]) {
     this.#sites = sites;
     sites.listen((key, site) => {
       const leave = (): void => {
@@ -57,7 +57,7 @@ export class MeshTeller {
 interface BoardParts {
   key: string;
   site: Site;
-  tasks: TaskHub;
+  tasks: TaskStore;
   seats: () => Seat[];
   leave: () => void;
 }
@@ -140,7 +140,7 @@ class Board {
     }
     const seats = [...this.#changed];
     if (seats.length === 0) return;
-    const store = this.#parts.tasks.store;
+    const store = this.#parts.tasks;
     const needs = new Map(store?.needs().map((need) => [need.seatId ?? need.seat, need]));
     this.#changed.clear();
     const results = await Promise.allSettled(

@@ -17,8 +17,8 @@ export interface Letter {
   thread?: Thread;
 }
 
-/** What a mailbox asks of whoever keeps its tasks. A Pi without a supervisor has nobody, and takes a task as plain mail. */
-export interface TaskKeeper {
+/** What a mailbox asks of the TaskService. A Pi without a supervisor has none, and takes a task as plain mail. */
+export interface TaskHooks {
   /** Whether the seat is free for one more role request. */
   readonly takesRequests: boolean;
   /** Lets an arrival in, perhaps under another key, or else says what becomes of it. */
@@ -29,14 +29,14 @@ export interface TaskKeeper {
   begin: (mails: readonly Mail[]) => string[] | undefined;
   /** The inbox has changed, or what the session has of it. */
   changed: () => void;
+  /** This mail has been read. What follows for its tasks is stored in the same transaction. */
+  read: (keys: readonly string[]) => void;
   /** Whether a role request stays with the seat when it leaves the mesh. */
   keeps: (mail: Mail) => boolean;
   /** Whether another host may have this mail, so that it wakes nobody yet. */
   isUndecided: (mail: Mail) => boolean;
   /** Whether it takes on the acknowledgement of mail that has been read, which then comes only with its task's outcome. */
   retains: (mail: Mail) => boolean;
-  /** Waits until it is known whether the sender may be told that this mail is parked. */
-  mayNotify: (mail: Mail) => Promise<boolean>;
   /** Those who wait for the outcome of a task. */
   senders: () => Sender[];
   /** Each gives what the model is to be told, where that is not the usual. */

@@ -1,0 +1,69 @@
+import { join } from "node:path";
+import { principalOf } from "../api/identity.ts";
+import { describeMesh } from "../api/mesh-address.ts";
+import { isRetired } from "../api/seat-record.ts";
+import { markFor } from "../pi/process-tree.ts";
+import { operatorTest } from "../store/operator.ts";
+import type { Check } from "../tasks/check.ts";
+import { TaskService } from "../tasks/service.ts";
+import { requireEnv, toolEnv } from "./launch.ts";
+import type { Machine } from "./machine-types.ts";
+import type { SeatParts } from "./parts.ts";
+import { readFindings } from "./preflight.ts";
+import { requireSandbox } from "./sandbox.ts";
+
+export function openTasks(seat: SeatParts): TaskService {
+  const checkMark = markFor(join(seat.paths.folder, "check"));
+  const isOperator = operatorTest(seat.host.home);
+  return new TaskService(seat.host.tasks, {
+    settings: () => {
+      const { id: seatId, settings } = seat.machine.record;
+      const { spec, identity, sessionId } = settings;
+      return {
+        me: { seatId, name: spec.name, id: principalOf(identity) },
+        mesh: describeMesh(spec.mesh),
+        sessionId,
+        hasCheck: spec.verify !== undefined,
+        capUsd: spec.limits["max-task-cost"],
+        isOperator,
+      };
+    },
+    standing: () => standingOf(seat.machine),
+    isQuiet: () => isQuiet(seat.machine),
+    check: () => checkOf(seat, checkMark),
+    checkMark,
+    claims: seat.lease.claims,
+    leaveOut: (keys) => seat.run?.leaveOut(keys),
+    setInDoubt: (isInDoubt) => seat.run?.doubt(isInDoubt),
+    setFinishing: (isFinishing) => seat.dispatch({ type: "finishing", isFinishing }),
+    emit: seat.emit,
+  });
+}
+
+function checkOf({ machine, paths, emit }: SeatParts, mark: string): Check | undefined {
+  const { settings } = machine.record;
+  const { spec } = settings;
+  if (spec.verify === undefined) return undefined;
+  const stored = requireEnv(settings, paths);
+  return {
+    command: spec.verify,
+    cwd: spec.cwd,
+    env: toolEnv(spec, stored, readFindings(paths).pair),
+    mark,
+    timeoutMs: spec.limits["verify-timeout"],
+    sandbox: {
+      policy: () => requireSandbox(spec, paths.folder, stored),
+      onRefused: (refusals) => emit({ type: "sandbox.refused", data: { refusals } }),
+    },
+  };
+}
+
+/** A Pi that is starting may find a turn to carry on. */
+function isQuiet({ turn, phase }: Machine): boolean {
+  return turn === "over" && !(phase.name === "starting" && phase.start.withPi);
+}
+
+function standingOf({ record, phase }: Machine): "present" | "retired" | "deleted" {
+  if (phase.name === "removing" || phase.name === "gone") return "deleted";
+  return isRetired(record) && (phase.name === "parting" || phase.name === "resting") ? "retired" : "present";
+}

@@ -1,0 +1,162 @@
+// The way from the broker to the model: which copies come in, which mail waits, and what showing it begins.
+import { hasClaim, isOpen, openQuestion, type TaskRecord } from "../api/task.ts";
+import { label, MAX_BODY_CHARS, quoted } from "../mailbox/batch-text.ts";
+import type { Change } from "../mailbox/inbox.ts";
+import { type Arrival, keyOf, leasesOf } from "../mailbox/intake.ts";
+import type { Mail } from "../mailbox/mail.ts";
+import { mailKeyOf, type TaskEvent } from "./machine.ts";
+import {
+  asksForOutcome,
+  heardOf,
+  inFocus,
+  isInHand,
+  isLost,
+  isMessageOf,
+  isOver,
+  newTaskOf,
+  type TaskContext,
+  taskIdOf,
+} from "./task-mail.ts";
+import { takenOver } from "./wording.ts";
+
+export function screen(arrival: Arrival, { store, me, mailbox, claims }: TaskContext): Arrival | Change[] {
+  const { message, lease } = arrival;
+  const task = asksForOutcome(message) ? store.get(keyOf(message.id, lease)) : undefined;
+  if (!task || !isMessageOf(task, message)) return arrival;
+  const isMine = task.holder?.seatId === me.seatId;
+  if (task.isDelivered || (!task.holder && isOver(task)))
+    return [{ type: "finish", keys: [], shown: false, leases: lease ? [lease] : [] }];
+  if (isMine && hasClaim(task) && !mailbox.inbox.held.has(mailKeyOf(task))) {
+    if (lease) claims.retain(task.id, lease);
+    return [];
+  }
+  // The holder's own handle acknowledges every copy. Until it does, the broker must keep the request.
+  return task.holder && !isMine ? [] : { ...arrival, key: mailKeyOf(task) };
+}
+
+/** The keys of the mail that has to wait. */
+export function deferred({ mailbox, store, me, claims }: TaskContext): string[] {
+  const { inbox, inFlight } = mailbox;
+  if (inbox.held.size === 0) return [];
+  const held = store.heldBy(me.seatId);
+  // Any mail could set the model to work, on the files under a check or on a task that has moved on.
+  if (held.some((task) => task.stage.name === "checking" || claims.isInDoubt(task))) return [...inbox.held.keys()];
+  const undecided = claims.areInForce ? inbox.where((mail) => claims.isUndecided(mail)) : [];
+  // A seat works on one task at a time, so that a cost, a check and an answer each belong to one.
+  const begun = new Set(held.flatMap(({ unread }) => unread));
+  const unbegun = inbox.where((mail) => asksForOutcome(mail) && !inFlight.has(mail.key) && !begun.has(mail.key));
+  const isBusy = held.some((task) => isInHand(task, mailbox));
+  return [...undecided, ...unbegun.slice(isBusy ? 0 : 1)].map(({ key }) => key);
+}
+
+/** Gives the lines to show before this mail, or nothing if it had to throw some away. Plain mail writes nothing. */
+export function begin(mails: readonly Mail[], context: TaskContext): string[] | undefined {
+  const { store, mailbox, me, claims } = context;
+  const requests = mails.filter(asksForOutcome);
+  const claimAll = (): (TaskRecord | undefined)[] => requests.map((mail) => claim(mail, context));
+  const tasks = requests.length > 0 ? store.change(claimAll) : [];
+  const begun = requests.flatMap((mail, index) => (tasks[index] ? { mail, task: tasks[index] } : []));
+  const stale = begun.filter(({ mail, task }) => !isOpen(task) || isLost(task, mail.key, me.seatId));
+  for (const { mail, task } of stale) mailbox.record(dropping(mail, task, context));
+  if (stale.length > 0) return undefined;
+  for (const mail of mails) hearReply(mail, context);
+  for (const [id, event] of newsIn(mails, context)) store.apply(id, event);
+  const handovers = begun.flatMap(({ mail, task }) => {
+    const name = claims.formerHolder(mail) ?? task.formerHolders.at(-1)?.name;
+    return name ? takenOver(label(task.id), label(name)) : [];
+  });
+  return [...handovers, ...background(mails, context)];
+}
+
+/** Finishes mail unread. The broker hears of it only if no other seat still counts on its copy. */
+export function dropping(mail: Mail, task: TaskRecord, { me, claims }: TaskContext): Change {
+  const isMine = task.holder?.seatId === me.seatId;
+  if (isMine && hasClaim(task) && mail.route.kind === "anycast") {
+    if (mail.lease) claims.retain(task.id, mail.lease);
+    return { type: "finish", keys: [mail.key], shown: false };
+  }
+  const isSpent = task.isDelivered || (isOver(task) && (isMine || !task.holder));
+  return { type: "finish", keys: [mail.key], shown: false, leases: isSpent ? leasesOf([mail]) : [] };
+}
+
+/** Makes the seat the holder, unless the task has one. Mail that only shares a task's id gives nothing. */
+export function claim(mail: Mail, context: TaskContext): TaskRecord | undefined {
+  const { store, me, claims } = context;
+  const task = store.get(taskIdOf(mail)) ?? store.add(newTaskOf(mail, context));
+  if (!isMessageOf(task, mail)) return undefined;
+  if (task.holder || mail.key !== mailKeyOf(task)) return task;
+  const begun = store.apply(task.id, { type: "begun", holder: me, key: mail.key }) ?? task;
+  const isContested = claims.areInForce && mail.route.kind === "anycast";
+  return (isContested && store.apply(task.id, { type: "claimed", seatId: me.seatId })) || begun;
+}
+
+/** A reply is all that this home learns of a holder outside it, so it counts as it arrives, however busy the seat is. */
+export function hearReply(mail: Mail, context: TaskContext): void {
+  const task = sentTaskOf(mail, context);
+  if (!task || !isOpen(task) || (task.holder && !hasClaim(task))) return;
+  const replies = context.mailbox.inbox.where((each) => isLetter(each) && !each.isNote && each.replyTo === task.id);
+  const news = replies.slice(replies.findIndex(({ id }) => id === task.lastMessageId) + 1);
+  for (const reply of news) context.store.apply(task.id, heardOf(reply));
+}
+
+/** What replies and answers mean for the tasks for which the seat has handed work on, or has asked something. */
+function newsIn(mails: readonly Mail[], context: TaskContext): [string, TaskEvent][] {
+  const { store, me } = context;
+  const letters = mails.filter(isLetter);
+  const held = letters.length > 0 ? store.heldBy(me.seatId) : [];
+  const asking = new Set(held.filter(openQuestion));
+  return letters.flatMap((mail): [string, TaskEvent][] => {
+    const { key, from, replyTo, text, receivedAt } = mail;
+    if (held.some(({ unread }) => unread.includes(key))) return [];
+    const child = sentTaskOf(mail, context);
+    if (child && openQuestion(child)?.id !== child.id)
+      return child.parent ? [[child.parent, { type: "mailShown", seatId: me.seatId, key }]] : [];
+    const theirs = [...asking].filter((each) => openQuestion(each)?.of === from.id);
+    const task =
+      theirs.find((each) => openQuestion(each)?.id === replyTo) ??
+      theirs.find(({ changedAt }) => changedAt <= receivedAt);
+    const question = task && openQuestion(task);
+    if (!question) return [];
+    asking.delete(task);
+    return [[task.id, { type: "answered", questionId: question.id, key, text }]];
+  });
+}
+
+/** What this mail is about, where the seat has begun a new session since and so no longer knows. */
+function background(mails: readonly Mail[], context: TaskContext): string[] {
+  const { store, me, mailbox, sessionId } = context;
+  const letters = mails.filter(isLetter);
+  if (letters.length === 0) return [];
+  const forgotten = inFocus(store.heldBy(me.seatId), { inFlight: new Set(letters.map(({ key }) => key)) }).filter(
+    (task) => task.readInSession !== sessionId && !task.unread.includes(mailKeyOf(task)),
+  );
+  const own = forgotten
+    .filter((task) => inFocus([task], mailbox).length === 0)
+    .map((task) => {
+      const asked = store.story(task).steps.findLast(({ kind }) => kind === "asked");
+      const about = `In an earlier session you began task ${label(task.id)} from ${label(task.from.name)}:`;
+      return [about, clipped(task.text), ...(asked ? ["You last asked:", clipped(asked.text)] : [])].join("\n");
+    });
+  const sent = letters
+    .flatMap((mail) => sentTaskOf(mail, context) ?? [])
+    .filter((task) => task.sentInSession !== sessionId);
+  const theirs = sent.map(
+    ({ id, to, text }) =>
+      `In an earlier session you sent this to ${label(to.name)} (id ${label(id)}):\n${clipped(text)}`,
+  );
+  return [...own, ...new Set(theirs)];
+}
+
+function clipped(text: string): string {
+  return quoted(text.length > MAX_BODY_CHARS ? `${text.slice(0, MAX_BODY_CHARS)}…` : text);
+}
+
+/** The task of this seat's sending that a DM replies to. */
+function sentTaskOf(mail: Mail, { store, me }: TaskContext): TaskRecord | undefined {
+  const task = isLetter(mail) && mail.replyTo ? store.get(mail.replyTo) : undefined;
+  return task?.from.seatId === me.seatId ? task : undefined;
+}
+
+function isLetter(mail: Mail): boolean {
+  return mail.route.kind === "dm" && !asksForOutcome(mail);
+}

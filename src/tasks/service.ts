@@ -1,0 +1,432 @@
+import { DIALOG_TIMED_OUT } from "../api/dialog.ts";
+import type { SeatEvent } from "../api/events.ts";
+import { hasClaim, type Holder, isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
+import { describe, inBackground } from "../base/errors.ts";
+import { pause } from "../base/time.ts";
+import { label } from "../mailbox/batch-text.ts";
+import type { Change } from "../mailbox/inbox.ts";
+import type { Arrival } from "../mailbox/intake.ts";
+import type { Mail } from "../mailbox/mail.ts";
+import type { Mailbox } from "../mailbox/mailbox.ts";
+import type { Letter, TaskHooks } from "../mailbox/task-hooks.ts";
+import type { Sender } from "../mesh/envelope.ts";
+import type { OutboxSender } from "../store/outbox.ts";
+import { type Check, CheckRunner, sweepCheck } from "./check.ts";
+import { begin, deferred, screen } from "./intake.ts";
+import { mailKeyOf, type TaskEvent } from "./machine.ts";
+import { outlookOf } from "./outlook.ts";
+import { handOn, nextMessage, openOutbox, type Sending, sendLetter } from "./sending.ts";
+import type { TaskStore } from "./store.ts";
+import { asksForOutcome, type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
+import { keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
+
+const RETRY_MS = 500;
+const MAX_SAID_CHARS = 2000;
+
+/** What the service needs of its seat. */
+export interface TaskSeat {
+  /** How the seat is set up at this moment. */
+  settings: () => Omit<TaskContext, "mailbox" | "store" | "claims">;
+  /** `retired` and `deleted` are said only once no Pi of the seat's is left. */
+  standing: () => "present" | "retired" | "deleted";
+  /** Whether its agent is doing nothing, so that a check sees the files as the agent left them. */
+  isQuiet: () => boolean;
+  check: () => Check | undefined;
+  checkMark: string;
+  claims: Claims;
+  /** Takes mail out of the session, and ends a turn that works on it. */
+  leaveOut: (keys: string[]) => void;
+  /** Whether the turn works on a task that may have moved on, and so must wait. */
+  setInDoubt: (isInDoubt: boolean) => void;
+  /** Whether a finished task is still being checked, or its outcome sent. A drain waits for that. */
+  setFinishing: (isFinishing: boolean) => void;
+  emit: (event: SeatEvent) => void;
+}
+
+/** What lasts for as long as the seat is on its mesh. */
+interface Attachment {
+  outbox: OutboxSender<Owed>;
+  closed: AbortController;
+  /** The mail that has been compared with the store since its task last changed. */
+  reviewed: WeakSet<Mail>;
+  /** The asides that have been shown, each with a key of the batch that it came with. */
+  shownWith: Map<string, string>;
+  hasReturned: boolean;
+}
+
+/**
+ * Updates one seat's tasks as its mail comes and is read, runs its checks, and sends what it owes. All that matters is in the
+ * store, so the next service carries on from there. While the store fails, plain mail flows and all other mail waits.
+ */
+export class TaskService implements TaskHooks {
+  /** Why its tasks wait. */
+  problem: string | undefined;
+  takesRequests = false;
+  readonly #store: TaskStore;
+  readonly #seat: TaskSeat;
+  readonly #checks = new CheckRunner();
+  readonly #unlisten: (() => void)[];
+  /** Changes that nobody waits for, until the store has taken them. */
+  readonly #unstored: (() => void)[] = [];
+  /** The latest one. It goes on asking while it closes, after it has been detached. */
+  #mailbox: Mailbox | undefined;
+  #attachment: Attachment | undefined;
+  #focus: string[] = [];
+  #inHand: TaskRecord[] = [];
+  #isFinishing = false;
+  #reported: string | undefined;
+  #due: NodeJS.Immediate | undefined;
+  #retry: NodeJS.Timeout | undefined;
+  #hasSwept = false;
+  #isClosed = false;
+
+  constructor(store: TaskStore, seat: TaskSeat) {
+    this.#store = store;
+    this.#seat = seat;
+    this.#unlisten = [
+      store.listen((step, task) => this.#hearStep(step, task)),
+      store.onParked((principal) => principal === this.#me().id && this.changed()),
+    ];
+    this.changed();
+  }
+
+  /** What a session that was cut off must hear before it carries on. */
+  get aside(): string | undefined {
+    this.#catchUp();
+    return this.#guarded(() => this.#asides().map(lineOf).join("\n")) || undefined;
+  }
+
+  /** Asked before each paid request, since a host that wakes from sleep has had no time to notice anything. */
+  get isInDoubt(): boolean {
+    const { claims } = this.#seat;
+    return claims.areInForce && this.#inHand.some((task) => claims.isInDoubt(task));
+  }
+
+  /**
+   * The tasks that the latest work was for. Until a session has said what it is reading, as after a restart of the daemon,
+   * those are the tasks whose turn was cut off.
+   */
+  get workedOn(): string[] {
+    const inFlight = this.#attachment && this.#mailbox?.inFlight;
+    const isRead = (key: string): boolean => !inFlight?.size || inFlight.has(key);
+    return (
+      this.#guarded(() => this.#held().flatMap(({ id, unread }) => (unread.some(isRead) ? id : []))) ?? this.#focus
+    );
+  }
+
+  attach(mailbox: Mailbox): void {
+    if (this.#attachment && this.#mailbox === mailbox) return;
+    this.#letGo();
+    this.#mailbox = mailbox;
+    const [changed, warn] = [(): void => this.changed(), (text: string): void => this.#warn(text)];
+    const outbox = openOutbox(() => this.#context(), changed, warn);
+    const closed = new AbortController();
+    this.#attachment = { outbox, closed, reviewed: new WeakSet(), shownWith: new Map(), hasReturned: false };
+    mailbox.tasks = this;
+    this.changed();
+  }
+
+  /** To be called before the mailbox closes, which a seat that retires needs for giving its requests back. */
+  async detach(): Promise<void> {
+    this.#catchUp();
+    this.#letGo();
+    this.#setFinishing(false);
+    await this.#checks.stop();
+  }
+
+  close(): void {
+    this.#catchUp();
+    this.#isClosed = true;
+    for (const unlisten of this.#unlisten) unlisten();
+    clearTimeout(this.#retry);
+  }
+
+  hear({ type, data }: SeatEvent): void {
+    if (type === "seat.state") {
+      if (data.state === "retired") this.#catchUp();
+      // A check waits for the end of a turn, and a restart may have changed its command.
+      if (this.#isFinishing) this.changed();
+    } else if (type === "tool.started") {
+      // Mail waits for the verdict, but a person's prompt does not. The check runs afresh after that turn.
+      if (this.#checks.isRunning) void this.#checks.stop();
+    } else if (type === "dialog.closed" && data.how === DIALOG_TIMED_OUT) {
+      const { seatId, name } = this.#me();
+      this.#storeNow(() => this.#store.addMissedDialog(data.id, seatId, name, data.question));
+    } else if (type === "worktree.commits") {
+      const ids = data.taskIds.length > 0 ? data.taskIds : this.workedOn;
+      this.#applyNow(ids, { type: "committed", seatId: this.#me().seatId, commits: data.commits });
+    } else if (type === "turn.reply") {
+      const text = data.text.slice(-MAX_SAID_CHARS).toWellFormed();
+      this.#applyNow(this.workedOn, { type: "said", seatId: this.#me().seatId, text });
+    } else if (type === "cost.spent") {
+      const { me, capUsd } = this.#seat.settings();
+      const ids = capUsd > 0 ? this.workedOn : [];
+      this.#applyNow(ids, { type: "spent", seatId: me.seatId, usd: data.usd / ids.length, capUsd });
+    }
+  }
+
+  changed(): void {
+    this.#due ??= setImmediate(() => this.#catchUp());
+  }
+
+  read(keys: readonly string[]): void {
+    this.#guarded(() => {
+      const tasks = this.#held().filter(({ unread }) => unread.some((key) => keys.includes(key)));
+      if (tasks.length === 0) return;
+      const context = this.#context();
+      this.#store.change(() => moveOn(tasks, context));
+      // A drain would otherwise end the seat before the next update has found what follows from this.
+      this.#setFinishing(true);
+      this.changed();
+    });
+  }
+
+  screen(arrival: Arrival): Arrival | Change[] {
+    // A copy that is left alone comes again.
+    return this.#guarded(() => screen(arrival, this.#context())) ?? [];
+  }
+
+  deferred(): ReadonlySet<string> {
+    const context = this.#context();
+    const keys = this.problem ? undefined : this.#guarded(() => deferred(context));
+    return new Set(keys ?? context.mailbox.inbox.where(mayConcernTask).map(({ key }) => key));
+  }
+
+  begin(mails: readonly Mail[]): string[] | undefined {
+    const shownWith = this.#attachment?.shownWith;
+    if (this.problem || !shownWith) return [];
+    return this.#guarded(() => {
+      const context = this.#context();
+      const lines = begin(mails, context);
+      if (!lines) return undefined;
+      const asides = this.#asides().filter(({ id }) => !shownWith.has(id));
+      for (const { id } of asides) shownWith.set(id, mails[0]?.key ?? "");
+      const inFlight = new Set([...context.mailbox.inFlight, ...mails.map(({ key }) => key)]);
+      this.#setFocus(inFocus(this.#held(), { inFlight }));
+      this.#store.tell();
+      this.changed();
+      return [...asides.map(lineOf), ...lines];
+    });
+  }
+
+  keeps(mail: Mail): boolean {
+    if (this.#seat.claims.mayHold(mail)) return true;
+    return this.#guarded(() => this.#held().some(({ unread }) => unread.includes(mail.key))) ?? true;
+  }
+
+  isUndecided(mail: Mail): boolean {
+    return this.#seat.claims.isUndecided(mail);
+  }
+
+  retains(mail: Mail): boolean {
+    if (mail.route.kind !== "anycast" || !mail.lease) return false;
+    const task = this.#guarded(() => this.#held().find((each) => hasClaim(each) && each.id === taskIdOf(mail)));
+    if (task) this.#seat.claims.retain(task.id, mail.lease);
+    return task !== undefined;
+  }
+
+  senders(): Sender[] {
+    return this.#guarded(() => this.#held().flatMap((task) => (isOpen(task) ? task.from : []))) ?? [];
+  }
+
+  async sendLetter(letter: Letter): Promise<string | undefined> {
+    const sending = this.#sending();
+    const isPlain = !letter.outcome && !letter.expectReply && letter.answering && !asksForOutcome(letter.answering);
+    if (!isPlain || this.#guarded(() => this.#held())) return sendLetter(letter, sending).finally(sending.changed);
+    const { id, to, text, thread } = letter;
+    return sending.mailbox.send({ route: { kind: "dm", to: to.id }, text, ...thread }, id).then(() => undefined);
+  }
+
+  async sendRequest(id: string, role: string, text: string): Promise<string | undefined> {
+    const sending = this.#sending();
+    return handOn(id, { id: `@${role}`, name: `@${role}` }, text, sending).finally(sending.changed);
+  }
+
+  #applyNow(ids: readonly string[], event: TaskEvent): void {
+    if (ids.length > 0) this.#storeNow(() => this.#store.change(() => ids.map((id) => this.#store.apply(id, event))));
+  }
+
+  /** At once, so that a task that has reached its cap is stopped before Pi's next request. */
+  #storeNow(change: () => void): void {
+    this.#unstored.push(change);
+    this.#catchUp();
+  }
+
+  #catchUp(): void {
+    clearImmediate(this.#due);
+    this.#due = undefined;
+    if (this.#isClosed) return;
+    this.problem = undefined;
+    const isFinishing = this.#guarded(() => this.#update());
+    if (!this.problem) this.#reported = undefined;
+    this.#store.tell();
+    this.#setFinishing(isFinishing ?? false);
+  }
+
+  /** Does whatever is due, going only by what is stored. Returns whether a finished task is still on its way out. */
+  #update(): boolean {
+    for (; this.#unstored[0]; this.#unstored.shift()) this.#unstored[0]();
+    const [store, attachment, standing] = [this.#store, this.#attachment, this.#seat.standing()];
+    if (!this.#hasSwept && !attachment && this.#held().some(({ stage }) => stage.name === "checking"))
+      inBackground(sweepCheck(this.#seat.checkMark), "Ending an earlier check failed", (text) => this.#warn(text));
+    this.#hasSwept = true;
+    if (standing !== "present") leave(store, this.#me(), standing === "deleted", attachment && this.#mailbox);
+    if (standing !== "present" || !attachment) return false;
+
+    const context = this.#context();
+    const { mailbox, claims } = context;
+    if (!attachment.hasReturned) takeBackStranded(context);
+    attachment.hasReturned = true;
+    keepUp(context, attachment.reviewed);
+    for (const [id, key] of attachment.shownWith) {
+      if (mailbox.inbox.finished.get(key)) store.settle({ id });
+      if (!mailbox.inFlight.has(key)) attachment.shownWith.delete(id);
+    }
+    const held = this.#held();
+    claims.follow(context, held, () => this.changed());
+    this.#inHand = held.filter((task) => isInHand(task, mailbox));
+    this.takesRequests = this.#inHand.length === 0;
+    this.#setFocus(inFocus(held, mailbox));
+    if (this.takesRequests) offerOrphan(context);
+    const hasMessage = nextMessage(context) !== undefined;
+    if (hasMessage) attachment.outbox.wake();
+    this.#runCheck(held, attachment);
+    if (mailbox.leaveOut.length > 0) this.#seat.leaveOut(mailbox.leaveOut);
+    this.#seat.setInDoubt(this.isInDoubt);
+    mailbox.offer();
+    mailbox.peer.roomChanged();
+    // A mesh that is away holds no drain up. What is owed to it waits for the seat's next start.
+    const isRecording = (task: TaskRecord): boolean => task.stage.name === "recording" && !claims.isInDoubt(task);
+    const isSending =
+      mailbox.peer.problem === undefined && ((hasMessage && attachment.outbox.isEager) || held.some(isRecording));
+    return isSending || held.some(({ stage }) => stage.name === "checking");
+  }
+
+  #runCheck(held: readonly TaskRecord[], attachment: Attachment): void {
+    const due = held.filter(({ stage }) => stage.name === "checking");
+    const [task] = due;
+    const check = task && this.#seat.check();
+    this.#checks.keepOnly(due.map(roundOf), check?.command);
+    if (!task || this.#checks.isRunning || !this.#seat.isQuiet()) return;
+    const conclude = (verdict: { command: string; passed: boolean; output: string }): Promise<unknown> =>
+      this.#stored(attachment, () => {
+        if (roundOf(this.#store.get(task.id) ?? task) !== roundOf(task)) return;
+        this.#store.apply(task.id, { type: "checked", seatId: this.#me().seatId, ...verdict });
+      });
+    // A person may have taken the check away since.
+    const over = check
+      ? this.#checks.start(roundOf(task), check, (verdict) => conclude({ ...verdict, command: check.command }))
+      : conclude({ command: "(none)", passed: true, output: "" });
+    over.then(
+      () => this.changed(),
+      (error: unknown) => this.#attachment === attachment && this.#failed(error),
+    );
+  }
+
+  #hearStep({ kind, state, text, seatId }: TaskStep, task: TaskRecord): void {
+    const me = this.#me();
+    const isAddressed = task.to.id === me.id;
+    if ((seatId ?? task.from.seatId) === me.seatId || (isAddressed && !seatId && !task.from.seatId)) {
+      const [byOperator, needsPerson] = [task.origin === "operator", outlookOf(task).kind === "needsPerson"];
+      this.#seat.emit({
+        type: "task.changed",
+        data: { id: task.id, step: kind, state, text, byOperator, needsPerson },
+      });
+    }
+    const mailbox = this.#attachment && this.#mailbox;
+    const mail = mailbox?.inbox.held.get(task.id) ?? mailbox?.inbox.held.get(mailKeyOf(task));
+    if (mail) this.#attachment?.reviewed.delete(mail);
+    const isOffered = mail !== undefined || (kind === "gaveBack" && task.to.id === `@${mailbox?.profile.role}`);
+    if (isAddressed || isOffered || [seatId, task.from.seatId].includes(me.seatId)) this.changed();
+  }
+
+  #setFocus(tasks: readonly TaskRecord[]): void {
+    const ids = tasks.map(({ id }) => id);
+    if (ids.join() === this.#focus.join()) return;
+    this.#focus = ids;
+    this.#seat.emit({ type: "task.focus", data: { ids } });
+  }
+
+  #setFinishing(isFinishing: boolean): void {
+    if (isFinishing === this.#isFinishing) return;
+    this.#isFinishing = isFinishing;
+    this.#seat.setFinishing(isFinishing);
+  }
+
+  #letGo(): void {
+    this.#attachment?.closed.abort();
+    this.#attachment?.outbox.stop();
+    this.#attachment = undefined;
+    this.#inHand = [];
+    this.takesRequests = false;
+  }
+
+  #me(): Holder {
+    return this.#seat.settings().me;
+  }
+
+  #held(): TaskRecord[] {
+    return this.#store.heldBy(this.#me().seatId);
+  }
+
+  #asides(): Owed[] {
+    return this.#store.owedBy(this.#me().seatId).filter(({ kind }) => kind === "aside");
+  }
+
+  #context(): TaskContext {
+    if (!this.#mailbox) throw new Error("The seat has not joined its mesh.");
+    return { ...this.#seat.settings(), claims: this.#seat.claims, mailbox: this.#mailbox, store: this.#store };
+  }
+
+  #sending(): Sending {
+    const attachment = this.#attachment;
+    if (!attachment) throw new Error("The seat is stopping.");
+    const stored: Sending["stored"] = (change) => this.#stored(attachment, change);
+    return { ...this.#context(), outbox: attachment.outbox, stored, changed: () => this.changed() };
+  }
+
+  /** Runs a change as one transaction, and waits for as long as the store cannot take it. */
+  async #stored<T>({ closed: { signal } }: Attachment, change: () => T): Promise<T> {
+    for (; !signal.aborted; await pause(RETRY_MS, signal)) {
+      const done = this.#guarded(() => ({ result: this.#store.change(change) }));
+      if (done) return done.result;
+    }
+    throw new Error("The seat is stopping.");
+  }
+
+  #guarded<T>(work: () => T): T | undefined {
+    try {
+      return work();
+    } catch (error) {
+      this.#failed(error);
+      return undefined;
+    }
+  }
+
+  #failed(error: unknown): void {
+    this.takesRequests = false;
+    this.problem = `Its tasks wait, since they cannot be stored. ${describe(error)}`;
+    if (this.problem !== this.#reported) this.#warn(this.problem);
+    this.#reported = this.problem;
+    clearTimeout(this.#retry);
+    if (!this.#isClosed) this.#retry = setTimeout(() => this.#catchUp(), RETRY_MS).unref();
+  }
+
+  #warn(text: string): void {
+    this.#seat.emit({ type: "warning", data: { text } });
+  }
+}
+
+/** Each `done` of a task is checked by itself. */
+function roundOf({ id, lastMessageId }: TaskRecord): string {
+  return `${id} ${lastMessageId}`;
+}
+
+function mayConcernTask(mail: Mail): boolean {
+  return mail.route.kind !== "channel" && (asksForOutcome(mail) || mail.replyTo !== undefined);
+}
+
+/** An aside holds a peer's name and id, which must not start a line of their own. */
+function lineOf({ text }: Owed): string {
+  return text.split(/\s+/).map(label).join(" ");
+}
