@@ -73,7 +73,7 @@ export function policyOf(spec: SeatSpec, seat: string, env: SeatEnv): Policy | u
     ...[...CONFIGURED, ...BROWSERS].map((name) => join(config, name)),
     ...inProject(".cotal/auth"),
     ...(sandbox.creds ?? []),
-    ...[env.COTAL_HOME, env.XDG_RUNTIME_DIR].flatMap((path) => path || []),
+    ...[env.COTAL_HOME, env.XDG_RUNTIME_DIR, env.ANTHROPIC_IDENTITY_TOKEN_FILE].flatMap((path) => path || []),
     ...secretFiles(mesh),
   ];
   refuseUnfit(worktree ? [] : [folder], sandbox.writable, readOnly, hidden);

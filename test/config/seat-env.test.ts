@@ -1,10 +1,13 @@
 import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
+import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { captureEnv, unattendedEnv } from "../../src/config/seat-env.ts";
 import { testWorld } from "../support/test-world.ts";
+import { PI_ENTRIES, PI_VERSIONS } from "../support/world.ts";
 
 test("git waits for no editor and no password, whatever the user's git settings say", async () => {
   const world = await testWorld();
@@ -66,3 +69,31 @@ test("a seat gets its cloud's region and what mcp.json names, and no other secre
   world.write("../agent/trust.json", JSON.stringify({ [world.cwd]: true }));
   expect(passed()).toEqual([...places, "DOCS_TOKEN", "PROJECT_TOKEN"]);
 });
+
+/** What Pi's documentation names and a seat does not get. Any other new name there fails the test until it is decided. */
+const LEFT_OUT = {
+  "opens a whole cloud account, so it needs --env": [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+  ],
+  "is set by Pi, or serves only its terminal interface": ["AI_AGENT", "OSC7577_TOKEN", "HF_HOME", "HF_TOKEN_PATH"],
+  "is only an example": ["ENV_VAR", "FOO_BAR", "KEY_PREFIX", "KEY_SUFFIX", "MY_ANTHROPIC_KEY", "MY_API_KEY", "IQ4_NL"],
+};
+
+test.each(PI_VERSIONS)(
+  "a seat gets the variables that Pi %s documents, but for those left out on purpose",
+  async (pi) => {
+    const world = await testWorld();
+    const docs = PI_ENTRIES[pi].replace(/dist\/(bundle\/)?cli\.js$/, "docs");
+    const pages = ["providers.md", "environment-variables.md", "llama-cpp.md"].map((page) => join(docs, page));
+    const text = pages.flatMap((page) => (existsSync(page) ? readFileSync(page, "utf8") : [])).join("\n");
+    const documented = [...new Set(text.match(/\b[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+\b/g))];
+    const passed = captureEnv({ ...Object.fromEntries(documented.map((name) => [name, "x"])), ...world.env });
+    const leftOut = Object.values(LEFT_OUT).flat();
+    expect(documented).toContain("ANTHROPIC_API_KEY");
+    expect(documented.filter((name) => !(name in passed))).toEqual(documented.filter((name) => leftOut.includes(name)));
+  },
+);

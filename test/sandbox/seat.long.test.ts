@@ -19,9 +19,10 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
     world.write("../.ssh/id_test", "PRIVATE");
     world.write("../.npmrc", "# PRIVATE");
     world.write("../elsewhere/file", "untouched");
+    const env = { ANTHROPIC_API_KEY: KEY, ANTHROPIC_IDENTITY_TOKEN_FILE: world.write("../identity", "PRIVATE") };
     const flags = ["--sandbox", "--allow-host", allowed.host, "--allow-write", "../extra", "--env", "NAMED=given"];
     const tools = ["--tools", "read,bash,edit,write,grep,find,ls"];
-    await world.json(["spawn", "./ada.md", ...flags, ...tools], { env: { ANTHROPIC_API_KEY: KEY } });
+    await world.json(["spawn", "./ada.md", ...flags, ...tools], { env });
   });
   afterAll(() => world.close());
 
@@ -61,6 +62,7 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
     symlinkSync(join(world.dir, ".ssh"), join(world.cwd, "link"));
     const refused = await use(
       ["read", { path: "link/id_test" }],
+      ["read", { path: "../identity" }],
       ["grep", { pattern: "PRIVATE", path: "link" }],
       ["find", { pattern: "*", path: world.home.root }],
       ["ls", { path: world.home.seats }],
