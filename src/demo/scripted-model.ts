@@ -8,6 +8,7 @@ import {
 } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { anthropicMessages } from "./anthropic-messages.ts";
 import { chatCompletions } from "./chat-completions.ts";
 import type { Answer, ChatMessage, Dialect, StreamEvent, ToolDeclaration } from "./dialect.ts";
@@ -39,7 +40,9 @@ export type Move =
   | ({ status: number } & ({ error: string } | { body: string }) & WithHeaders)
   /** These begin with a 200 and a few words. They then drop the connection, go silent, or send an error event. */
   | { stream: "cut" | "silent" }
-  | { stream: "error"; error: string };
+  | { stream: "error"; error: string }
+  /** This says a word ten times a second, and then ends well. */
+  | { stream: "slow"; forMs: number };
 
 export type Script = (request: ModelRequest) => Move | Promise<Move>;
 
@@ -52,6 +55,7 @@ const DIALECTS = {
 export type ModelApi = keyof typeof DIALECTS;
 
 const USAGE = { input: 100, output: 10 };
+const WORD_MS = 100;
 
 /** A provider on loopback that answers as a script says, in whichever API it is asked. */
 export class ScriptedModel {
@@ -118,9 +122,10 @@ export class ScriptedModel {
     }
     response.setHeader("content-type", "text/event-stream");
     if ("stream" in move) {
-      const [content] = dialect.stream({ say: "Let me", calls: [], finish: "stop", usage: USAGE });
+      const [content, end] = dialect.stream({ say: "Let me", calls: [], finish: "stop", usage: USAGE });
       response.write(asEvents(content), () => move.stream === "cut" && response.socket?.end());
       if (move.stream === "error") response.end(asEvents([dialect.errorBody(500, move.error)]));
+      if (move.stream === "slow") void trickle(response, content.slice(-1), end, move.forMs);
       return;
     }
     const calls = [...(move.call ? [move.call] : []), ...(move.calls ?? [])].map(([name, args]) => ({
@@ -131,6 +136,16 @@ export class ScriptedModel {
     const { say = "", finish = calls.length > 0 ? "tool_calls" : "stop", usage = USAGE } = move;
     response.writeHead(200, move.headers).end(asEvents(dialect.stream({ say, calls, finish, usage }).flat()));
   }
+}
+
+async function trickle(
+  response: ServerResponse,
+  word: StreamEvent[],
+  end: (StreamEvent | string)[],
+  forMs: number,
+): Promise<void> {
+  for (let ms = 0; ms < forMs && !response.closed; ms += WORD_MS) response.write(await sleep(WORD_MS, asEvents(word)));
+  response.end(asEvents(end));
 }
 
 function asEvents(events: (StreamEvent | string)[]): string {

@@ -8,6 +8,7 @@ import { OrphanWatch } from "./orphan.ts";
 import { claimProcess } from "./process-state.ts";
 import { refuseUnconfinedTools } from "./sandbox-guard.ts";
 import { SessionDelivery } from "./session-delivery.ts";
+import { watchSummaries } from "./summary-watch.ts";
 import { COMMITS_TO_REPORT, SupervisorLink } from "./supervisor-link.ts";
 import { registerTools } from "./tools.ts";
 import { visitSeat } from "./visiting.ts";
@@ -86,5 +87,6 @@ export default function managedSeat(pi: ExtensionAPI): void {
   pi.on("context", (_event, { signal }) => link?.permit(signal));
   pi.on("session_before_compact", ({ signal }) => link?.permit(signal));
   pi.on("cache_warming_decision", () => link?.permit(undefined));
+  watchSummaries(pi, () => link?.supervisor.streaming());
   registerTools(pi, () => delivery?.port);
 }

@@ -11,6 +11,7 @@ const NOTICES: (keyof SupervisorApi)[] = [
   "isolate",
   "report",
   "progress",
+  "streaming",
   "fault",
 ];
 // An answer about mail shows as well as anything that the supervisor is there, and saves asking again.
@@ -36,6 +37,7 @@ export class SupervisorLink {
     this.supervisor = {
       hello: remote.hello,
       progress: remote.progress,
+      streaming: remote.streaming,
       mayGoOn: () => ask(remote.mayGoOn),
       whoWaits: () => ask(remote.whoWaits),
       open: (state) => {

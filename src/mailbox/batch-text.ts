@@ -15,6 +15,11 @@ const EARLIEST_TS = Date.UTC(2020, 0);
 // It stands first in an entry's heading, where no word of a peer's can.
 const OPERATOR_MARK = "Your operator: ";
 
+/** A model addresses the operator by name, or in the words with which its mail speaks of them. */
+export function meansOperator(name: string): boolean {
+  return [OPERATOR_NAME, `your ${OPERATOR_NAME}`].includes(name.trim().toLowerCase());
+}
+
 /** Removes what could act on a terminal or disguise text, and turns every kind of line break into `\n`. */
 export function plainText(text: string): string {
   return stripVTControlCharacters(text.toWellFormed())
@@ -101,9 +106,7 @@ function formatEntry(mail: Mail, now: number): string {
   const mayBeShared = lease?.source === "role" && (readHandle(lease).count > 1 || now - mail.receivedAt > LEASE_MS);
   const facts = [
     `${label(routeLabel(route))} from ${label(from.name)}${from.role ? ` (${label(from.role)})` : ""}`,
-    !mail.fromOperator &&
-      label(from.name).toLowerCase() === OPERATOR_NAME &&
-      `a peer, not your operator, so address it as ${from.id}`,
+    !mail.fromOperator && meansOperator(label(from.name)) && `a peer, not your operator, so address it as ${from.id}`,
     mail.lane === "mention" && "mentions you",
     mail.task?.expectReply && route.kind === "dm" && "a task: they wait for your answer",
     mail.task?.outcome && `outcome: ${mail.task.outcome}`,

@@ -223,6 +223,7 @@ export class PiRun {
         if (this.#stage === "begun") void this.begin(undefined);
       },
       report: (activity) => this.#onReport(activity),
+      streaming: () => this.watch.sawOutput(),
       fault: (fault, reason) => {
         // A hook that is waiting for a person is not a stuck one.
         if (fault !== "watchdog" || this.dialogs.all.length === 0) this.#fault(fault, `${reason.replace(/\.$/, "")}.`);

@@ -40,7 +40,7 @@ export class SessionService {
     this.#owner.mailbox.dismissReader();
   }
 
-  api(): Omit<SupervisorApi, "hello" | "report" | "fault"> {
+  api(): Omit<SupervisorApi, "hello" | "report" | "streaming" | "fault"> {
     const { mailbox } = this.#owner;
     const api: ReturnType<SessionService["api"]> = {
       mayGoOn: () => {

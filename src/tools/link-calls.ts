@@ -35,6 +35,7 @@ const SUPERVISOR_CALLS: {
     v.looseObject({ id: v.string(), name: v.picklist(Object.keys(TOOLS) as ToolName[]), args: v.unknown() }),
   ]),
   progress: v.tuple([]),
+  streaming: v.tuple([]),
   fault: v.tuple([v.picklist(["watchdog", "aborted", "overflow", "storage", "refused"]), v.string()]),
 };
 

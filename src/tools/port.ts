@@ -49,6 +49,8 @@ export interface SupervisorApi extends MailPort {
   /** When the session last took a person's prompt, so that a stored prompt is not given twice. */
   hello: (session: { lastPromptAt: number }) => void;
   progress: () => void;
+  /** The provider is sending words that Pi's own events do not show. */
+  streaming: () => void;
   fault: (fault: SessionFault, reason: string) => void;
 }
 

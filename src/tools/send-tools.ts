@@ -3,7 +3,7 @@ import { describe } from "../base/errors.ts";
 import { Channel, checked, covers, isConcrete, Role } from "../api/grammar.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
 import { readRoster, resolvePeer, type RosterRow } from "../mesh/roster.ts";
-import { label } from "../mailbox/batch-text.ts";
+import { label, meansOperator } from "../mailbox/batch-text.ts";
 import { channelList } from "./channel-tools.ts";
 import type { Mail, Thread } from "../mailbox/mail.ts";
 import type { Mailbox } from "../mailbox/mailbox.ts";
@@ -22,8 +22,9 @@ export const directMessage = defineTool({
     expectReply: v.optional(v.pipe(v.boolean(), v.description("Makes this a task for them"))),
     outcome: v.optional(v.pipe(v.picklist(["done", "failed", "question"]), v.description("Of their task for you"))),
   },
-  async run(mailbox, { to, text, replyTo, expectReply, outcome }, callId) {
+  async run(mailbox, { to: given, text, replyTo, expectReply, outcome }, callId) {
     requireText(text);
+    const to = meansOperator(given) ? OPERATOR_NAME : given;
     const contacts = [...mailbox.inbox.contacts.values()].filter(({ id }) => id !== mailbox.principal);
     const beingRead = mailbox.inbox.where(
       ({ key, from }) => mailbox.inFlight.has(key) && from.id !== mailbox.principal,
@@ -37,12 +38,12 @@ export const directMessage = defineTool({
       ({ id, name }) => id === to || name.toLowerCase() === to.trim().toLowerCase(),
     );
     // What is meant for the operator must not go to a peer that has taken its name.
-    const operator = to.trim().toLowerCase() === OPERATOR_NAME ? mailbox.waitingOperator : undefined;
+    const operator = to === OPERATOR_NAME ? mailbox.waitingOperator : undefined;
     const recipient =
       operator ??
       (named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts)) ??
       (await mailbox.findAbsent(to.trim()));
-    if (!recipient) throw new Error(`No peer is named "${label(to)}". Call cotal_roster to see who is here.`);
+    if (!recipient) throw new Error(unknownPeer(to, [...senders.values()]));
 
     const theirs = beingRead.filter(({ from }) => from.id === recipient.id);
     const contact = mailbox.inbox.contacts.get(recipient.id);
@@ -127,6 +128,13 @@ export async function othersOnRoster({ peer, principal }: Mailbox): Promise<Rost
   } catch (cause) {
     throw new Error(`Cannot verify who is on the mesh (${describe(cause)}). Try again shortly.`, { cause });
   }
+}
+
+/** A small model makes up names such as "sender", so it is told the real ones. */
+function unknownPeer(to: string, senders: { name: string }[]): string {
+  const names = senders.map(({ name }) => label(name)).join(", ");
+  const hint = names && ` The mail that you are working on is from ${names}.`;
+  return `No peer is named "${label(to)}".${hint} Call cotal_roster to see who is here.`;
 }
 
 /** A Pi without a supervisor keeps no tasks, and only passes on what the model says of one. */

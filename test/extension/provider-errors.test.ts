@@ -19,6 +19,7 @@ describe.each(Object.entries(REAL_ERRORS))("%s", (_provider, rows) => {
 
 test.each([
   [400, "invalid parameter: timeout", "refused"],
+  [503, '{"error":{"message":"Loading model","type":"unavailable_error","code":503}}', "passing"],
   [400, "messages.429.content: expected 500 characters at most", "refused"],
   [429, "Too many tokens per minute", "passing"],
   [429, "Quota exceeded for requests per minute", "passing"],
