@@ -2,6 +2,7 @@ import { delimiter, join } from "node:path";
 import { defineConfig } from "vitest/config";
 
 const LONG = "test/**/*.long.test.ts";
+const WITH_MODEL = "test/model/*.test.ts";
 // What these test depends on the broker's version, so they run a second time, on the one that scripts/setup.sh unpacks.
 const ON_CURRENT_BROKER = [
   "test/mesh/*.test.ts",
@@ -13,9 +14,13 @@ const PATH = [join(import.meta.dirname, ".tools", "nats-current", "bin"), proces
 export default defineConfig({
   test: {
     projects: [
-      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG] } },
+      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG, WITH_MODEL] } },
       { extends: true, test: { name: "long", include: [LONG] } },
       { extends: true, test: { name: "current-broker", include: ON_CURRENT_BROKER, env: { PATH } } },
+      {
+        extends: true,
+        test: { name: "model", include: [WITH_MODEL], testTimeout: 600_000, env: { TEST_PATIENCE_MS: "300000" } },
+      },
     ],
     // These only end a test that hangs. No test is timed.
     testTimeout: 120_000,

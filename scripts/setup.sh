@@ -1,7 +1,7 @@
 #!/bin/sh
 # Gets what a checkout lacks into .tools/, without root, then installs and builds. Running it again does only what
 # is still needed. Any arguments are then run as a command, with those tools on PATH. Options before them get
-# what only the long tests need, in this order: --browser, --sandbox and --current-broker.
+# what only some tests need, in this order: --browser, --sandbox, --current-broker and --model.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -17,13 +17,15 @@ node_is_recent() {
   has node && node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a > 22 || (a === 22 && b >= 19) ? 0 : 1)'
 }
 
-get_node() {
+# Takes a folder of .tools/ and a package.
+from_conda_forge() {
   for conda in micromamba mamba conda; do
     has $conda || continue
-    say "getting Node from conda-forge"
-    rm -rf "$tools/node"
-    $conda create --quiet --yes --prefix "$tools/node" --override-channels --channel conda-forge 'nodejs>=22.19,<25' >&2 && hash -r && return
+    say "getting $1 from conda-forge"
+    rm -rf "${tools:?}/$1"
+    $conda create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "$2" >&2 && hash -r && return
   done
+  return 1
 }
 
 # Installing Debian's package would also start an open broker as a service, so it is only unpacked.
@@ -120,7 +122,32 @@ unpack_debian_sandbox() {
   done
 }
 
-node_is_recent || get_node || true
+has_llama() { has llama-server && has llama-quantize; }
+
+get_llama() {
+  from_conda_forge llama 'llama.cpp>=9222=cpu*' &&
+    ln -sf ../llama/bin/llama-server ../llama/bin/llama-quantize "$tools/bin/"
+}
+
+# The smallest chat model that was seen to call a tool. Its makers' own weights are converted, and checked by their hash.
+model=SmolLM2-135M-Instruct
+model_hash=5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c
+
+get_model() {
+  say "getting $model from Hugging Face"
+  parts=$tools/model-parts
+  mkdir -p "$parts" "$tools/models"
+  for file in config.json tokenizer.json model.safetensors; do
+    curl --fail --silent --show-error --location --retry 3 --output "$parts/$file" \
+      "${HF_ENDPOINT:-https://huggingface.co}/HuggingFaceTB/$model/resolve/main/$file" || return 1
+  done
+  echo "$model_hash  $parts/model.safetensors" | sha256sum --check --quiet >&2 &&
+    node test/model/gguf.ts "$parts" "$parts/whole.gguf" &&
+    llama-quantize "$parts/whole.gguf" "$parts/small.gguf" q8_0 >"$parts/quantize.log" 2>&1 &&
+    mv "$parts/small.gguf" "$tools/models/$model.gguf" && rm -rf "$parts"
+}
+
+node_is_recent || from_conda_forge node 'nodejs>=22.19,<25' || true
 node_is_recent || fail "Node 22.19 or newer is needed. Install it from nodejs.org, or install micromamba and run this again."
 has nats-server || get_broker || true
 has nats-server || fail "nats-server is needed. Put it on PATH: \"brew install nats-server\", or a release from github.com/nats-io/nats-server."
@@ -141,6 +168,12 @@ if [ "${1:-}" = --current-broker ]; then
   shift
   [ -x "$tools/nats-current/bin/nats-server" ] || { has apt-get && has dpkg && unpack_current_broker; } ||
     say "some tests need nats-server 2.15 or newer. Put it at $tools/nats-current/bin/nats-server."
+fi
+
+if [ "${1:-}" = --model ]; then
+  shift
+  has_llama || get_llama || fail "llama.cpp is needed. Put llama-server and llama-quantize on PATH, or install micromamba and run this again."
+  [ -f "$tools/models/$model.gguf" ] || get_model || fail "$model could not be fetched and converted. What there is of it is in $parts."
 fi
 
 if ! cmp -s package-lock.json node_modules/.installed-lock; then
