@@ -38,6 +38,9 @@ export class LlamaServer {
       parallel: 1,
       // Threads wait for each other at every step, which makes several slower than one on a busy machine.
       threads: 1,
+      // The model tends to ramble, and Pi takes no summary that reaches the token limit. Token 2 ends an answer.
+      "logit-bias": "2+3",
+      "repeat-penalty": 1.1,
     }).flatMap(([name, value]) => [`--${name}`, String(value)]);
   }
 

@@ -89,6 +89,10 @@ async function expectTrueEnd(world: World, seat: SeatStatus, id: string) {
   if (task.state === "unanswered") {
     expect(task.answer).toBeNull();
     expect(copiesOf(seat, `You have not answered task ${id}`)).toBe(1);
+  } else if (task.state === "parked") {
+    expect(
+      replies.slice(-3).flatMap(({ content }) => content.filter(({ name, text }) => name ?? text?.trim())),
+    ).toEqual([]);
   } else if (task.reason) {
     expect(task).toMatchObject({ state: "failed", reason: expect.stringContaining("cost") });
     expect(task.costUsd).toBeGreaterThanOrEqual(TASK_CAP);
