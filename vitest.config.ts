@@ -3,6 +3,7 @@ import { configDefaults, defineConfig } from "vitest/config";
 import type { Reporter } from "vitest/node";
 
 const LONG = "test/**/*.long.test.ts";
+const WITH_MODEL = "test/model/*.test.ts";
 // What these test depends on the broker's version, so they run a second time, on the one that scripts/setup.sh unpacks.
 const ON_CURRENT_BROKER = [
   "test/mesh/*.test.ts",
@@ -22,7 +23,7 @@ const skipReasons: Reporter = {
 export default defineConfig({
   test: {
     projects: [
-      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG] } },
+      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG, WITH_MODEL] } },
       { extends: true, test: { name: "long", include: [LONG] } },
       {
         extends: true,
@@ -32,6 +33,10 @@ export default defineConfig({
           env: { PATH },
           setupFiles: "test/support/on-current-broker.ts",
         },
+      },
+      {
+        extends: true,
+        test: { name: "model", include: [WITH_MODEL], testTimeout: 600_000, env: { TEST_PATIENCE_MS: "300000" } },
       },
     ],
     reporters: [...configDefaults.reporters, skipReasons],
