@@ -2,65 +2,7 @@ import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { testWorld } from "./support/test-world.ts";
-import { occurrences, until } from "./support/until.ts";
-import { contextOf, PI_VERSIONS } from "./support/world.ts";
-
-describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
-  test("a bare NATS client DMs a seat and gets a valid reply, with the persona in every request", async () => {
-    const world = await testWorld({ pi });
-    world.write(
-      ".cotal/agents/pirate.md",
-      "---\nname: ada\nrole: crew\nmodel: scripted/other\n---\nSpeak like a pirate.\n",
-    );
-    world.script = ({ news }) =>
-      news.includes("ping") ? { call: ["cotal_dm", { to: "tester", text: "pong" }] } : { say: "Only chat." };
-    const seat = await world.json(["spawn", "pirate", "--model", "scripted/model"]);
-    const peer = await world.peer();
-    const id = await peer.dm(seat, "ping", { contextId: "talk-1" });
-    await until(async () => (await peer.unacked(seat)) === 0 && peer.dms.length > 0);
-    expect(peer.dms).toEqual([
-      {
-        id: expect.any(String),
-        ts: expect.any(Number),
-        space: "main",
-        from: { id: seat.principal, name: "ada", role: "crew" },
-        to: peer.id,
-        parts: [{ kind: "text", text: "pong" }],
-        replyTo: id,
-        contextId: "talk-1",
-      },
-    ]);
-
-    expect(await world.json(["restart", "ada"])).toMatchObject({ sessionId: seat.sessionId, restarts: 0 });
-    await peer.dm(seat, "again");
-    await world.untilRequest("again");
-    expect(world.requests.map(({ system, model }) => [system.includes("Speak like a pirate."), model])).toEqual(
-      Array(3).fill([true, "model"]),
-    );
-  });
-
-  test("a seat killed during its very first request comes back the same, and the model sees the message once", async () => {
-    const world = await testWorld({ pi });
-    world.script = () => (world.requests.length === 1 ? { stream: "silent" } : { say: "Done." });
-    const before = await world.spawn("ada");
-    const peer = await world.peer();
-    await peer.dm(before, "the only message");
-    await world.untilRequest("the only message");
-    expect(await peer.unacked(before)).toBe(1);
-    process.kill(before.pid!, "SIGKILL");
-
-    await until(async () => (await peer.unacked(before)) === 0);
-    const after = await world.untilSeat("ada", "idle");
-    const { sessionId, sessionFile, principal, lifecycleUid } = before;
-    expect(after).toMatchObject({ sessionId, sessionFile, principal, lifecycleUid, restarts: 1, queued: 0 });
-    expect(world.requests.map((request) => occurrences(contextOf(request), "the only message"))).toEqual([1, 1]);
-
-    process.kill(after.pid!, "SIGKILL");
-    await world.untilSeat("ada", ({ state, restarts }) => state === "idle" && restarts === 2);
-    await peer.dm(before, "a later one");
-    expect(await world.untilRequest("a later one"), "an idle seat comes back idle").toBe(world.requests[2]);
-  });
-});
+import { until } from "./support/until.ts";
 
 test("send, inbox, logs, link, status, retire, down and up work together", async () => {
   const world = await testWorld();

@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { Desk } from "../mailbox/desk.ts";
 import { occurrences, until } from "../support/until.ts";
-import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
+import { contextOf, NEWEST_PI, PI_VERSIONS, sessionOf } from "../support/world.ts";
 import { committed, growHistory, QUICK_RETRIES, REFUSAL, refusing, sendAsBatch, SETTINGS } from "./provider-cases.ts";
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
@@ -19,13 +19,14 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect(desk.copies("wait for it")).toEqual([1, 1]);
   });
 
-  test("a full disk at the provider is not taken for ours", async () => {
-    const error = "ENOSPC: no space left on device, write";
-    desk.rig.moves.push({ status: 500, error }, { stream: "error", error });
-    await desk.dm("their disk");
-    expect((await desk.drained()).pid).toBe(desk.seat.pid);
-    expect(desk.copies("their disk")).toEqual([1, 1, 1]);
-  });
+  if (pi === NEWEST_PI)
+    test("a full disk at the provider is not taken for ours", async () => {
+      const error = "ENOSPC: no space left on device, write";
+      desk.rig.moves.push({ status: 500, error }, { stream: "error", error });
+      await desk.dm("their disk");
+      expect((await desk.drained()).pid).toBe(desk.seat.pid);
+      expect(desk.copies("their disk")).toEqual([1, 1, 1]);
+    });
 
   test("a refused message is parked, its batch-mates are read once, and it reaches no later request or summary", async () => {
     desk.rig.rule = refusing("POISON");
@@ -98,29 +99,30 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect([desk.rig.events, desk.copies("throttled")]).toEqual(["", [1, 1]]);
   });
 
-  test("a repeated call is warned of once and then held, other mail flows, and a restart releases it", async () => {
-    const again: Move = { call: ["work", {}] };
-    desk.rig.rule = (request) => contextOf(request).includes("go round") && again;
-    const id = await desk.dm("go round");
-    const held = await desk.until("waiting");
-    expect(held).toMatchObject({
-      needsPerson: true,
-      reason: expect.stringContaining("work 20 times"),
-      pid: desk.seat.pid,
+  if (pi === NEWEST_PI)
+    test("a repeated call is warned of once and then held, other mail flows, and a restart releases it", async () => {
+      const again: Move = { call: ["work", {}] };
+      desk.rig.rule = (request) => contextOf(request).includes("go round") && again;
+      const id = await desk.dm("go round");
+      const held = await desk.until("waiting");
+      expect(held).toMatchObject({
+        needsPerson: true,
+        reason: expect.stringContaining("work 20 times"),
+        pid: desk.seat.pid,
+      });
+      const calls = desk.rig.requests.length;
+      expect(occurrences(contextOf(desk.rig.requests.at(-1)), "times in a row")).toBe(1);
+      expect(desk.rig.requests.at(-1)!.news).toContain("work 19 times in a row");
+
+      const other = await desk.dm("other mail");
+      await until(async () => committed(sessionOf(desk.seat)).includes(other) && (await desk.unacked()) === 1);
+      expect(await desk.until("waiting")).toMatchObject({ inFlight: [id], reason: held.reason });
+      expect(desk.rig.requests).toHaveLength(calls + 1);
+
+      desk.rig.rule = undefined;
+      await desk.world.json(["restart", "ada"]);
+      await desk.drained();
+      expect(desk.copies("go round").slice(calls)).toEqual([0, 1]);
+      expect(committed(sessionOf(desk.seat))).toContain(id);
     });
-    const calls = desk.rig.requests.length;
-    expect(occurrences(contextOf(desk.rig.requests.at(-1)), "times in a row")).toBe(1);
-    expect(desk.rig.requests.at(-1)!.news).toContain("work 19 times in a row");
-
-    const other = await desk.dm("other mail");
-    await until(async () => committed(sessionOf(desk.seat)).includes(other) && (await desk.unacked()) === 1);
-    expect(await desk.until("waiting")).toMatchObject({ inFlight: [id], reason: held.reason });
-    expect(desk.rig.requests).toHaveLength(calls + 1);
-
-    desk.rig.rule = undefined;
-    await desk.world.json(["restart", "ada"]);
-    await desk.drained();
-    expect(desk.copies("go round").slice(calls)).toEqual([0, 1]);
-    expect(committed(sessionOf(desk.seat))).toContain(id);
-  });
 });

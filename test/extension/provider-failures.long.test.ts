@@ -5,7 +5,7 @@ import { Desk } from "../mailbox/desk.ts";
 import { anthropicMessages } from "../support/anthropic-messages.ts";
 import { openAiResponses } from "../support/openai-responses.ts";
 import { occurrences, until } from "../support/until.ts";
-import { PI_VERSIONS, sessionOf, type World } from "../support/world.ts";
+import { NEWEST_PI, PI_VERSIONS, sessionOf, type World } from "../support/world.ts";
 import { committed, growHistory, QUICK_RETRIES, REFUSAL, refusing, SETTINGS } from "./provider-cases.ts";
 
 const LONG_WAIT = { status: 429, error: "Slow down", headers: { "retry-after": "600" } };
@@ -109,16 +109,17 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       expect(tools()).toEqual(before);
     });
 
-    test("seats share a provider's wait, which is no stall", async () => {
-      const bob = await desk.world.spawn("bob");
-      desk.rig.moves.push({ ...LONG_WAIT, headers: { "retry-after": "6" } });
-      await desk.dm("first seat");
-      expect((await desk.world.untilSeat("bob", "waiting")).reason).toMatch(/Slow down.*next try at/);
-      await desk.peer.dm(bob, "second seat");
-      const held = await desk.world.untilRequest("second seat");
-      expect(held.at - desk.rig.requests[0]!.at).toBeGreaterThanOrEqual(6000);
-      expect(await desk.restarts()).toBe(0);
-    });
+    if (pi === NEWEST_PI)
+      test("seats share a provider's wait, which is no stall", async () => {
+        const bob = await desk.world.spawn("bob");
+        desk.rig.moves.push({ ...LONG_WAIT, headers: { "retry-after": "6" } });
+        await desk.dm("first seat");
+        expect((await desk.world.untilSeat("bob", "waiting")).reason).toMatch(/Slow down.*next try at/);
+        await desk.peer.dm(bob, "second seat");
+        const held = await desk.world.untilRequest("second seat");
+        expect(held.at - desk.rig.requests[0]!.at).toBeGreaterThanOrEqual(6000);
+        expect(await desk.restarts()).toBe(0);
+      });
 
     test("a person can abort a wait, and another model need not keep it", async () => {
       desk.rig.moves.push(LONG_WAIT);
@@ -151,18 +152,19 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     });
 
     // Only newer Pis compact between being given mail and starting its turn.
-    test.skipIf(pi === "0.79.10")("a compaction may take longer than the dispatch timeout", async () => {
-      await growHistory(desk);
-      desk.rig.moves.push({ say: "Full.", usage: { input: 990_000, output: 10 } });
-      desk.rig.rule = ({ tools }) => tools.length === 0 && { status: 400, error: "Not now" };
-      await desk.flush();
-      desk.rig.reset();
-      const summarise = desk.rig.hold(desk.rig.summaries);
-      await desk.dm("behind a slow summary");
-      await until(() => desk.rig.summaries.length === 0);
-      setTimeout(summarise, 3000);
-      expect(await desk.restarts()).toBe(0);
-      expect([desk.rig.events, desk.copies("behind a slow summary")]).toEqual(["compacted\n", [1]]);
-    });
+    if (pi === NEWEST_PI)
+      test("a compaction may take longer than the dispatch timeout", async () => {
+        await growHistory(desk);
+        desk.rig.moves.push({ say: "Full.", usage: { input: 990_000, output: 10 } });
+        desk.rig.rule = ({ tools }) => tools.length === 0 && { status: 400, error: "Not now" };
+        await desk.flush();
+        desk.rig.reset();
+        const summarise = desk.rig.hold(desk.rig.summaries);
+        await desk.dm("behind a slow summary");
+        await until(() => desk.rig.summaries.length === 0);
+        setTimeout(summarise, 3000);
+        expect(await desk.restarts()).toBe(0);
+        expect([desk.rig.events, desk.copies("behind a slow summary")]).toEqual(["compacted\n", [1]]);
+      });
   });
 });

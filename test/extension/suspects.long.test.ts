@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import type { Move } from "../../src/demo/scripted-model.ts";
 import { Desk } from "../mailbox/desk.ts";
 import { until } from "../support/until.ts";
-import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
+import { contextOf, NEWEST_PI, PI_VERSIONS, sessionOf } from "../support/world.ts";
 import { committed, QUICK_RETRIES, sendAsBatch } from "./provider-cases.ts";
 
 const KILL_PI: Move = { call: ["bash", { command: "kill -9 $PPID" }] };
@@ -22,16 +22,17 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect(desk.world.log("ada")).toMatch(new RegExp(`${ids[1]}.*keeps killing its reader`));
   });
 
-  test.skipIf(pi === "0.79.10")("a Pi that crashes whatever it reads retires, and keeps its mail", async () => {
-    desk.rig.rule = () => KILL_PI;
-    const id = await desk.dm("innocent");
-    expect(await desk.until("retired")).toMatchObject({ reasonCode: "crash_loop", inFlight: [id] });
-    expect([desk.copies("innocent"), await desk.unacked()]).toEqual([[1, 1, 0], 1]);
-    desk.rig.rule = undefined;
-    await desk.world.json(["restart", "ada"]);
-    await desk.drained();
-    expect(committed(sessionOf(desk.seat))).toContain(id);
-  });
+  if (pi === NEWEST_PI)
+    test("a Pi that crashes whatever it reads retires, and keeps its mail", async () => {
+      desk.rig.rule = () => KILL_PI;
+      const id = await desk.dm("innocent");
+      expect(await desk.until("retired")).toMatchObject({ reasonCode: "crash_loop", inFlight: [id] });
+      expect([desk.copies("innocent"), await desk.unacked()]).toEqual([[1, 1, 0], 1]);
+      desk.rig.rule = undefined;
+      await desk.world.json(["restart", "ada"]);
+      await desk.drained();
+      expect(committed(sessionOf(desk.seat))).toContain(id);
+    });
 });
 
 describe("on a slow disk", () => {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { requires, suiteRequires } from "../support/requirements.ts";
 import { until } from "../support/until.ts";
-import { PI_VERSIONS, type World } from "../support/world.ts";
+import { NEWEST_PI, PI_VERSIONS, type World } from "../support/world.ts";
 import { bash, type Call, loopbackServer, sandboxWorld, useTools } from "./confined.ts";
 
 const KEY = "sk-provider-5d1c09e7";
@@ -85,15 +85,16 @@ describe.each(PI_VERSIONS)("a sandboxed seat on Pi %s", (pi) => {
     }
   });
 
-  test.runIf(pi === "1.11.0")("stays confined through a takeover and a restart, which can allow more", async () => {
-    const attempt = bash(`echo x > ../elsewhere/new; cat ~/.ssh/id_test; curl -sS http://${allowed.host}/`);
-    process.kill(await world.pidOf("daemon"), "SIGKILL");
-    await until(() => world.log("ada").includes("taken over"), "the takeover");
-    expect((await use(attempt))[0]).toMatch(/Read-only[^]*No such file[^]*welcome/);
-    await world.json(["restart", "ada", "--allow-write", "../elsewhere"]);
-    expect((await use(attempt))[0]).toMatch(/^cat: .*No such file[^]*welcome/);
-    expect(existsSync(join(world.dir, "elsewhere", "new"))).toBe(true);
-  });
+  if (pi === NEWEST_PI)
+    test("stays confined through a takeover and a restart, which can allow more", async () => {
+      const attempt = bash(`echo x > ../elsewhere/new; cat ~/.ssh/id_test; curl -sS http://${allowed.host}/`);
+      process.kill(await world.pidOf("daemon"), "SIGKILL");
+      await until(() => world.log("ada").includes("taken over"), "the takeover");
+      expect((await use(attempt))[0]).toMatch(/Read-only[^]*No such file[^]*welcome/);
+      await world.json(["restart", "ada", "--allow-write", "../elsewhere"]);
+      expect((await use(attempt))[0]).toMatch(/^cat: .*No such file[^]*welcome/);
+      expect(existsSync(join(world.dir, "elsewhere", "new"))).toBe(true);
+    });
 });
 
 test("init's team sets up, commits and checks inside the sandbox", async () => {

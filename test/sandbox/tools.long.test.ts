@@ -3,8 +3,11 @@ import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import which from "which";
 import { installMcpServer, installNextPi } from "../pi/support/bare-pi.ts";
+import { suiteRequires } from "../support/requirements.ts";
 import { PI_VERSIONS, type World } from "../support/world.ts";
 import { bash, type Call, sandboxWorld, useTools } from "./confined.ts";
+
+suiteRequires(["sandbox"]);
 
 /** Each as it is on the disk, and then as a model may write it. */
 const FOLDERS = [

@@ -5,28 +5,28 @@ import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
 
-describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
-  test("killed in a tool during --prompt work: all it left is gone first, and the model is told which call was cut off", async () => {
-    const world = await testWorld({ pi });
-    const jobs = () => world.processes().filter(({ command }) => /^sleep 900\d/.test(command));
-    let jobsAtReopening: unknown;
-    world.script = ({ news }) => {
-      if (world.requests.length === 1) return { call: ["bash", { command: "sleep 9001 >/dev/null 2>&1 &" }] };
-      if (world.requests.length === 2) return { call: ["bash", { command: "setsid sleep 9002 & sleep 9003" }] };
-      if (news.includes("cut off")) jobsAtReopening = jobs();
-      return { say: "Done." };
-    };
-    const { pid } = await world.spawn("ada", "--prompt", "the long job");
-    await until(() => jobs().length === 3);
-    expect((await world.json(["status", "ada"])).seats[0]).toMatchObject({ state: "working", tool: { name: "bash" } });
-    process.kill(pid!, "SIGKILL");
-    const resumed = await world.untilRequest("cut off");
-    expect(resumed.news).toMatch(/bash \(.*sleep 9003.*\) was cut off and may have half run/);
-    expect(occurrences(contextOf(resumed), "the long job")).toBe(1);
-    expect(jobsAtReopening).toEqual([]);
-    await world.untilSeat("ada", "idle");
-  });
+test("killed in a tool during --prompt work: all it left is gone first, and the model is told which call was cut off", async () => {
+  const world = await testWorld();
+  const jobs = () => world.processes().filter(({ command }) => /^sleep 900\d/.test(command));
+  let jobsAtReopening: unknown;
+  world.script = ({ news }) => {
+    if (world.requests.length === 1) return { call: ["bash", { command: "sleep 9001 >/dev/null 2>&1 &" }] };
+    if (world.requests.length === 2) return { call: ["bash", { command: "setsid sleep 9002 & sleep 9003" }] };
+    if (news.includes("cut off")) jobsAtReopening = jobs();
+    return { say: "Done." };
+  };
+  const { pid } = await world.spawn("ada", "--prompt", "the long job");
+  await until(() => jobs().length === 3);
+  expect((await world.json(["status", "ada"])).seats[0]).toMatchObject({ state: "working", tool: { name: "bash" } });
+  process.kill(pid!, "SIGKILL");
+  const resumed = await world.untilRequest("cut off");
+  expect(resumed.news).toMatch(/bash \(.*sleep 9003.*\) was cut off and may have half run/);
+  expect(occurrences(contextOf(resumed), "the long job")).toBe(1);
+  expect(jobsAtReopening).toEqual([]);
+  await world.untilSeat("ada", "idle");
+});
 
+describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   test("killed between commit and ack, with a torn tail: acknowledged, not shown again, and history kept", async () => {
     const world = await testWorld({ pi });
     // It runs right after ours has written the commit, and before the session is synced and the supervisor told.

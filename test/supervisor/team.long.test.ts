@@ -1,9 +1,9 @@
 import { cpSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
-import { PI_VERSIONS, ROOT } from "../support/world.ts";
+import { ROOT } from "../support/world.ts";
 import { repository } from "../worktree/repository.ts";
 
 test("up starts a team, and run again changes only what differs", async () => {
@@ -81,33 +81,31 @@ test("a persona edit applies at the next idle moment in the same session, and a 
   expect(world.requests.at(-1)).toMatchObject({ model: "model", system: expect.stringContaining("Version two.") });
 });
 
-describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
-  test("a cost cap stops a seat in mid-run and keeps its mail, and the total survives restarts", async () => {
-    const world = await testWorld({ pi, model: { cost: { input: 10_000, output: 0, cacheRead: 0, cacheWrite: 0 } } });
-    world.script = () => ({ call: ["bash", { command: "true" }], usage: { input: 100, output: 1 } });
-    const seat = await world.spawn("ada", "--max-cost", "2.5");
-    expect(seat.warnings).toEqual([]);
-    const peer = await world.peer();
-    await peer.dm(seat, "work without end");
-    expect(await world.untilSeat("ada", "stopped")).toMatchObject({
-      costUsd: 3,
-      queued: 1,
-      reason: expect.stringContaining("--max-cost"),
-      needsPerson: true,
-    });
-    expect([world.requests.length, await peer.unacked(seat)]).toEqual([3, 1]);
-    expect(await world.cli(["restart", "ada"])).toMatchObject({
-      exitCode: 1,
-      stderr: expect.stringContaining("cost cap"),
-    });
+test("a cost cap stops a seat in mid-run and keeps its mail, and the total survives restarts", async () => {
+  const world = await testWorld({ model: { cost: { input: 10_000, output: 0, cacheRead: 0, cacheWrite: 0 } } });
+  world.script = () => ({ call: ["bash", { command: "true" }], usage: { input: 100, output: 1 } });
+  const seat = await world.spawn("ada", "--max-cost", "2.5");
+  expect(seat.warnings).toEqual([]);
+  const peer = await world.peer();
+  await peer.dm(seat, "work without end");
+  expect(await world.untilSeat("ada", "stopped")).toMatchObject({
+    costUsd: 3,
+    queued: 1,
+    reason: expect.stringContaining("--max-cost"),
+    needsPerson: true,
+  });
+  expect([world.requests.length, await peer.unacked(seat)]).toEqual([3, 1]);
+  expect(await world.cli(["restart", "ada"])).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringContaining("cost cap"),
+  });
 
-    await world.json(["down"]);
-    world.script = () => ({ say: "Done.", usage: { input: 100, output: 1 } });
-    await world.json(["restart", "ada", "--max-cost", "10"]);
-    expect(await world.untilSeat("ada", ({ queued, state }) => queued === 0 && state === "idle")).toMatchObject({
-      costUsd: 4,
-      maxCostUsd: 10,
-    });
+  await world.json(["down"]);
+  world.script = () => ({ say: "Done.", usage: { input: 100, output: 1 } });
+  await world.json(["restart", "ada", "--max-cost", "10"]);
+  expect(await world.untilSeat("ada", ({ queued, state }) => queued === 0 && state === "idle")).toMatchObject({
+    costUsd: 4,
+    maxCostUsd: 10,
   });
 });
 

@@ -32,6 +32,8 @@ export const PI_ENTRIES = {
 };
 export type PiVersion = keyof typeof PI_ENTRIES;
 export const PI_VERSIONS = Object.keys(PI_ENTRIES) as PiVersion[];
+/** The one that a test runs on where Pi's version cannot matter. */
+export const NEWEST_PI = PI_VERSIONS.at(-1)!;
 
 export interface WorldOptions {
   pi?: PiVersion;
@@ -70,7 +72,7 @@ export class World {
   provider!: Record<string, unknown>;
   readonly #cleanUps: (() => unknown)[] = [];
 
-  static async create({ pi = "1.11.0", settings = {}, model = {}, keepRequests = true, spares }: WorldOptions = {}) {
+  static async create({ pi = NEWEST_PI, settings = {}, model = {}, keepRequests = true, spares }: WorldOptions = {}) {
     const world = new World();
     if (spares) delete world.env.COTAL_PI_SPARES;
     World.open.add(world);

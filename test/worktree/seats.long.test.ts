@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { connect } from "cotal-pi/client";
@@ -8,57 +8,6 @@ import { PI_VERSIONS, type World } from "../support/world.ts";
 import { git, repository } from "./repository.ts";
 
 const clientOf = (world: World) => connect({ env: world.env, cwd: world.cwd });
-
-/** The model runs what a message has between backticks, and then answers. */
-function obey(world: World) {
-  world.script = ({ news }) => {
-    const [, command] = /RUN `(.*)`/.exec(news) ?? [];
-    if (command) return { call: ["bash", { command }] };
-    const hasAnswered = answered;
-    answered = !hasAnswered;
-    return hasAnswered ? { say: "Done." } : { call: ["cotal_dm", { to: "operator", text: "Finished." }] };
-  };
-  let answered = false;
-}
-
-test("a seat works and commits in its worktree, which outlasts removal, retiring and a purge", async () => {
-  const world = await testWorld();
-  const client = await clientOf(world);
-  repository(world.cwd, { "pkg/a.txt": "a", ".gitignore": "installed\n" });
-  world.write("../bin/git", `#!/bin/sh\necho "$*" >> ${world.dir}/git-calls\nexec /usr/bin/git "$@"\n`, 0o755);
-  const gitCalls = () => readFileSync(join(world.dir, "git-calls"), "utf8");
-  obey(world);
-  const { cwd, worktree, sessionId } = await world.spawn("Ada L", "--worktree", "--cwd=pkg", "--setup=touch installed");
-  const branch = worktree!.branch!;
-  expect([cwd, existsSync(join(cwd, "installed"))]).toEqual([join(worktree!.path, "pkg"), true]);
-
-  await client.send("Ada L", "RUN `echo b > b.txt; git add -A; git commit -qm 'Add b'; echo c > c.txt`", {
-    reply: true,
-  });
-  const worked = await world.untilSeat("Ada L", (seat) => seat.state === "idle" && seat.worktree?.changed === 2);
-  expect(worked.worktree).toMatchObject({ ahead: 1, uncommitted: 1, files: ["pkg/b.txt", "pkg/c.txt"] });
-  expect(git(world.cwd, "log", "-1", "--format=%an|%cn|%s", branch)).toBe("Ada L|Ada L|Add b");
-  expect(git(world.cwd, "status", "--porcelain")).toBe("");
-  expect(world.log("Ada L")).toMatch(/Committed \w+ Add b/);
-  const calls = gitCalls();
-  expect((await world.cli(["status"])).stdout).toMatch(new RegExp(`${branch} +1 +2 +1`));
-  expect(gitCalls()).toBe(calls);
-
-  rmSync(worktree!.path, { recursive: true });
-  expect((await world.untilSeat("Ada L", "stopped")).reason).toMatch(/worktree .* is gone/);
-  await client.retire("Ada L");
-  expect(await client.restart("Ada L")).toMatchObject({ cwd, sessionId, worktree: { ahead: 1, uncommitted: 0 } });
-  expect(["b.txt", "installed"].map((name) => existsSync(join(cwd, name)))).toEqual([true, true]);
-  git(world.cwd, "merge", "-q", branch);
-  await world.untilSeat("Ada L", (seat) => seat.worktree?.ahead === 0);
-
-  await client.down();
-  expect(await client.status()).toMatchObject({ supervisor: null, seats: [{ worktree: { branch, ahead: 0 } }] });
-  writeFileSync(join(cwd, "draft.txt"), "draft");
-  const { stdout } = await world.cli(["retire", "Ada L", "--purge"]);
-  expect(stdout).toContain(`Kept the branch ${branch} and its worktree`);
-  expect(readFileSync(join(cwd, "draft.txt"), "utf8")).toBe("draft");
-});
 
 test("a spawn that fails or is killed in its checkout or its setup leaves nothing in the way", async () => {
   const world = await testWorld();

@@ -5,6 +5,7 @@ import { stripVTControlCharacters } from "node:util";
 import { execa } from "execa";
 import type { LaunchOpts, LaunchSpec } from "../../../src/connector/connector.ts";
 import type { AuthMesh, Rights } from "../../mesh/support/stand-in-cotal-up.ts";
+import { requires } from "../../support/requirements.ts";
 import { until } from "../../support/until.ts";
 import { ROOT, type World } from "../../support/world.ts";
 
@@ -156,6 +157,7 @@ export function managerOn(world: World, mesh: AuthMesh) {
 
 /** Runs a command in a real 120x32 pseudo-terminal, with `env` as its whole environment. */
 export async function runInTerminal(world: World, { command, args, env }: Omit<LaunchSpec, "artifacts">) {
+  requires("script");
   const pidFile = world.write("../terminal.pid", "");
   const words = [...Object.entries(env).map(([name, value]) => `${name}=${value}`), command, ...args];
   const file = world.write(
