@@ -62,7 +62,7 @@ export function fullDiskProblem(home: Home): string | undefined {
 }
 
 function lossText(space: string, found: Date): string {
-  return `The local broker's store for space ${space} was found deleted at ${found.toISOString()}. Mail and role requests that still waited in it are lost, so send them again. Later mail is delivered.`;
+  return `The local broker's store for space ${space} was found deleted at ${found.toISOString()}. The messages that still waited in it are lost. The tasks of this home are sent again, and the rest you must send again. Later mail is delivered.`;
 }
 
 function streamsOf(space: string): string[] {

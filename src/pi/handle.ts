@@ -31,7 +31,7 @@ const ALIVE_CHECK_MS = 2000;
 export function spawnPi({ binary, args, cwd, env, pipes }: PiLaunch, withChannel = false): Spawned {
   const start = (standard: ("pipe" | number)[], ours?: Stdio): Spawned => {
     const stdio: unknown = withChannel ? [...standard, "pipe"] : standard;
-    // Detached, so that a Ctrl-C meant for a foreground supervisor does not reach Pi first and look like a crash.
+    // Detached, so that a Ctrl-C meant for `up --foreground` does not reach Pi first and look like a crash.
     const options = { cwd, env, extendEnv: false, detached: true, buffer: false, reject: false };
     // execa takes any descriptor, though its types know only those below 10.
     const subprocess = withUmask(env, () => execa(binary, args, { ...options, stdio: stdio as "pipe" }));
