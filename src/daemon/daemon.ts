@@ -174,7 +174,12 @@ export class Daemon {
       hello: async () => hello,
       down: (request) => this.down(request, commandLine("down")),
       handOver: (successor) => this.#handOver(successor),
-      release: (_, hungUp) => this.#moves.drop(hungUp).then(() => this.#leaveIfIdle(1)),
+      release: async (_, hungUp) => {
+        await this.#moves.drop(hungUp);
+        // Or two callers that finish together would each leave the daemon to the other.
+        this.#server.watchers.add(hungUp);
+        return this.#leaveIfIdle();
+      },
       checkStore: async () => this.#backup.check(),
       changes: ({ topic, seen }, hungUp) => {
         this.#server.watchers.add(hungUp);
@@ -282,10 +287,9 @@ export class Daemon {
     this.#server.restore(() => prepareHome(home));
   }
 
-  /** `callers` may still be connected. Those who only watch do not count. */
-  async #leaveIfIdle(callers: number): Promise<boolean> {
+  async #leaveIfIdle(): Promise<boolean> {
     const { supervisor } = this;
-    const isIdle = (): boolean => !supervisor.hasWork && this.#server.callers() <= callers;
+    const isIdle = (): boolean => !supervisor.hasWork && this.#server.callers() === 0;
     if (!this.#isInBackground || !isIdle()) return false;
     const isNeeded =
       supervisor.notifier.hasMoreToGive() ||
@@ -304,7 +308,7 @@ export class Daemon {
   #linger(): void {
     this.#lingering ??= setTimeout(() => {
       this.#lingering = undefined;
-      if (!this.#leaving) void this.#leaveIfIdle(0);
+      if (!this.#leaving) void this.#leaveIfIdle();
     }, LINGER_MS);
   }
 }

@@ -10,7 +10,7 @@ import { speakOver } from "./protocol.ts";
 export interface ControlServer {
   /** Each with the signal that aborts when it hangs up. */
   clients: ReadonlyMap<Socket, AbortSignal>;
-  /** The clients that only wait for changes, and that the daemon does not stay for. */
+  /** The clients that only wait for changes or have finished, and that the daemon does not stay for. */
   watchers: WeakSet<AbortSignal>;
   /** How many other clients there are. */
   callers: () => number;

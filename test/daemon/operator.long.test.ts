@@ -136,11 +136,7 @@ test("four run at a time all succeed, and leave no process", { timeout: 240_000 
   const twice = async () => [await world.cli(["run", "Sweep"]), await world.cli(["run", "Sweep again"])];
   const runs = (await Promise.all([1, 2, 3, 4].map(twice))).flat();
   for (const { exitCode, stdout, stderr } of runs) expect([exitCode, stdout], stderr).toEqual([0, "Swept?"]);
-  // Two that end at once each leave the daemon to the other, and it then goes by itself.
-  await until(
-    () => world.processes().length === 0,
-    () => JSON.stringify(world.processes()),
-  );
+  expect(world.processes()).toEqual([]);
 });
 
 test.each([[["retire", "ada", "--purge"]], [["down"]]])(
