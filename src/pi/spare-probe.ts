@@ -3,12 +3,11 @@
 import { existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { writeFileSync } from "atomically";
 import * as v from "valibot";
 import type { Finding } from "../api/status.ts";
 import { digest } from "../base/digest.ts";
 import { describe } from "../base/errors.ts";
-import { ifReadableNow, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
+import { ifReadableNow, PRIVATE_FOLDER, replaceFile } from "../base/files.ts";
 import { pause } from "../base/time.ts";
 import { type PiHandle, type PiLaunch, spawnPi } from "./handle.ts";
 import { fileStart, type Pair, TESTED } from "./install.ts";
@@ -72,7 +71,7 @@ export async function probeSpare(home: string, seat: Likeness, signal: AbortSign
     start((launch) => startFromSpare(seat.pair, launch, signal)),
   ).finally(clear);
   const answers = [...readAnswers(home), { install, fault }].slice(-KEPT_ANSWERS);
-  writeFileSync(answersFile(home), JSON.stringify(answers), PRIVATE_FILE);
+  replaceFile(answersFile(home), JSON.stringify(answers));
   return { install, fault };
 }
 
@@ -126,7 +125,10 @@ async function findFault(
 /** A seat in miniature. Its Pi folder is empty, so none of the user's extensions, servers or keys is touched. */
 function layOut(folder: string, { pair, env }: Likeness): PiLaunch {
   const cwd = join(folder, "work");
-  const write = (name: string, text: string): string => (writeFileSync(join(cwd, name), text), join(cwd, name));
+  const write = (name: string, text: string): string => (
+    replaceFile(join(cwd, name), text, { flush: false }),
+    join(cwd, name)
+  );
   mkdirSync(cwd, PRIVATE_FOLDER);
   write("AGENTS.md", "These are the folder's instructions.");
   const session = join(folder, "session.jsonl");
