@@ -14,7 +14,6 @@ import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
 import { type StreamKind, streamName } from "../mesh/subjects.ts";
 import { Seat } from "../seat/seat.ts";
-import { isSame } from "../seat/wishes.ts";
 import {
   addOperatorMessage,
   MESH_FORMAT,
@@ -151,7 +150,7 @@ export class Operator {
       (await wire.jsm.streams.info(streamName(wire.space, kind))).created;
     const streams = wire.authenticated ? undefined : (await Promise.all([born("DM"), born("TASK")])).join();
     const known = readSingle(store.home, operatorOn(mesh), MESH_FORMAT);
-    if (this.#isClosed || isSame(known, { mesh, streams })) return;
+    if (this.#isClosed || (known && known.streams === streams && meshKey(known.mesh) === meshKey(mesh))) return;
     store.change(() => {
       writeSingle(store.database, operatorOn(mesh), MESH_FORMAT, { mesh, streams });
       if (known?.streams && known.streams !== streams) this.#sendAgain(mesh, this.#supervisor.tasks.open());

@@ -127,7 +127,10 @@ test("a caller that is killed together with the daemon leaves nothing running", 
   const run = await foreground(world, "--prompt", LONG_TOOL);
   await untilToolRuns(world);
   const daemon = await world.pidOf("daemon");
-  for (const signal of ["SIGSTOP", "SIGKILL"]) for (const pid of [run.pid, daemon]) process.kill(pid, signal);
+  process.kill(daemon, "SIGSTOP");
+  process.kill(run.pid, "SIGKILL");
+  await run.exitCode;
+  process.kill(daemon, "SIGKILL");
   await untilNothingRuns(world);
   expect(await world.seat("ada")).toMatchObject({ state: "retired", reason: "Its foreground process was killed." });
 });
