@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
@@ -168,9 +168,18 @@ export async function jsonOf(world: World): Promise<Surface["json"]> {
     world.write("team.yaml", "seats:\n  - { name: cy, model: scripted/missing }\n");
     await look("up, with a seat that fails", ["up", "team.yaml"]);
     await look("down", ["down"]);
-    world.write("../home/seats/damaged/seat.json", "{");
+    addDamagedSeat(world);
     await look("status --check, with a damaged record", ["status", "--check"]);
   }
+}
+
+/** A release that makes a snapshot may still keep each record in a file. */
+function addDamagedSeat(world: World) {
+  const state = join(world.home.root, "state.db");
+  if (!existsSync(state)) return void world.write("../home/seats/damaged/seat.json", "{");
+  const database = new (process.getBuiltinModule("node:sqlite").DatabaseSync)(state);
+  database.exec("INSERT INTO seats (id, body) VALUES ('damaged', '{')");
+  database.close();
 }
 
 /** The JSON type at each path. The items of an array share one path. */
