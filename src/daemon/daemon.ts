@@ -132,7 +132,9 @@ export class Daemon {
     supervisor.listen(({ type }, seat) => {
       if (type === "seat.state" || type === "mail.setAside") changes.announce("tasks");
       if (type === "seat.state" && !isActive(seat.status().record)) this.#linger();
-      if (seat.status().isGone) this.#backup.eraseDeleted().catch(logFailure);
+      if (!seat.status().isGone) return;
+      this.#operator.forgetUnusedMeshes();
+      this.#backup.eraseDeleted().catch(logFailure);
     });
     this.#server = await serve(daemonSocket(home), DAEMON_CALLS, this.#handlers(), {
       beforeAnswer: (call) => {
@@ -150,6 +152,7 @@ export class Daemon {
   leave(): Promise<void> {
     return this.#exitAfter(async () => {
       await this.#operator.close();
+      this.#operator.forgetUnusedMeshes();
       await this.supervisor.suspend();
       await this.#foreground.settled();
       await this.#broker.stop();

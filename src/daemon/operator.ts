@@ -68,7 +68,8 @@ export class Operator {
     const isKnown = this.#peers.has(meshKey(mesh));
     const peer = this.#open(mesh);
     try {
-      await peer.joined();
+      const wire = await peer.joined();
+      if (!readSingle(this.#supervisor.home, operatorOn(mesh), MESH_FORMAT)) await this.#noteStore(mesh, wire);
       return peer;
     } catch (error) {
       // A mistyped address is not worth dialling again.
@@ -86,6 +87,18 @@ export class Operator {
     };
     // A broker that does not answer has a report of its own.
     await Promise.allSettled([...this.#peers.values()].flatMap((each) => collect(each) ?? []));
+  }
+
+  /** A remote mesh's address may hold a token, so it is kept only while the home has a seat, a message or a task there. */
+  forgetUnusedMeshes(): void {
+    const { store, tasks } = this.#supervisor;
+    const remote = operatorMeshes(store.home).filter(({ mesh }) => mesh.kind === "remote");
+    if (remote.length === 0) return;
+    const ofSeats = this.#supervisor.seats().map((seat) => describeMesh(seat.status().record.settings.spec.mesh));
+    const used = new Set([...ofSeats, ...tasks.meshesAwaitedByOperator()]);
+    const forget = "DELETE FROM singles WHERE key = ? AND NOT EXISTS (SELECT 1 FROM outbox WHERE sender = key)";
+    for (const { sender, mesh } of remote)
+      if (!used.has(describeMesh(mesh))) store.changeSoon(() => store.database.run(forget, sender));
   }
 
   async close(): Promise<void> {

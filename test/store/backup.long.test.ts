@@ -2,6 +2,7 @@ import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs
 import { expect, test } from "vitest";
 import { seatPaths } from "../../src/seat/store.ts";
 import { copyOf } from "../../src/store/backup.ts";
+import { startBroker } from "../support/broker.ts";
 import { holdInTool } from "../support/held-tool.ts";
 import { withState } from "../support/state.ts";
 import { testWorld } from "../support/test-world.ts";
@@ -113,3 +114,19 @@ test.each(["a person", "its own agent"])(
     expect(filesHolding(world, "a private word")).toEqual([]);
   },
 );
+
+test("a remote mesh's token goes with the last seat there, and is not kept for a plain message", async () => {
+  const world = await testWorld();
+  const { url } = await startBroker(world, 'authorization { token: "a-long-token" }');
+  const env = { COTAL_TOKEN: "a-long-token" };
+  await world.json(["spawn", "--name", "ada", "--server", url], { env });
+  await world.spawn("bob");
+  await world.json(["send", "ada", "Hello", "--wait"]);
+  expect(filesHolding(world, "a-long-token")).not.toEqual([]);
+  await world.json(["retire", "ada", "--purge"]);
+  expect(filesHolding(world, "a-long-token")).toEqual([]);
+
+  await world.json(["send", "#general", "Hello", "--server", url], { env });
+  await world.json(["down"]);
+  expect(filesHolding(world, "a-long-token")).toEqual([]);
+});
