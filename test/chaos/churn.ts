@@ -1,5 +1,4 @@
 import { readdirSync, readFileSync } from "node:fs";
-import type { DaemonApi } from "../../src/api/calls.ts";
 import { connectTo } from "../../src/client/dial-daemon.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
@@ -10,7 +9,7 @@ export async function churn(cycles: number) {
   const world = await World.create();
   try {
     await world.json(["link"]);
-    const { api, pid, socket } = (await connectTo<DaemonApi>(daemonSocket(world.home)))!;
+    const { api, pid, socket } = (await connectTo(daemonSocket(world.home)))!;
     const readings = [];
     for (let cycle = 0; cycle <= cycles; cycle++) {
       const { id } = await api.spawn(

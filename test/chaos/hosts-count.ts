@@ -1,5 +1,5 @@
 import { stateOf } from "../../src/api/task.ts";
-import { TaskQueries } from "../../src/tasks/queries.ts";
+import { readTasks } from "../../src/tasks/queries.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import type { Machine } from "./hosts-machine.ts";
 
@@ -46,15 +46,13 @@ export function readHomes(machines: Machine[], jobs: string[]) {
   const doneOn = new Map<string, string[]>();
   const open: string[] = [];
   for (const { name, world } of machines) {
-    const store = new TaskQueries(world.home.tasks);
     for (const job of jobs) {
-      const task = store.get(job);
+      const task = readTasks(world.home, (store) => store.get(job));
       const [state, holder] = task ? [stateOf(task).state, task.holder] : [""];
       if (["queued", "working", "asking"].includes(state)) open.push(`${job} is ${state} on ${name}`);
       // A seat that moves takes its history along, so a seat counts once.
       if (state === "done") doneOn.set(job, [...new Set([...(doneOn.get(job) ?? []), holder?.name ?? name])]);
     }
-    store.close();
   }
   return { doneOn, open };
 }

@@ -1,5 +1,5 @@
 import type { ModelRequest, Move } from "../../src/demo/scripted-model.ts";
-import { TaskQueries } from "../../src/tasks/queries.ts";
+import { readTasks } from "../../src/tasks/queries.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
@@ -30,19 +30,20 @@ export function nextMoveOnTasks({ messages }: ModelRequest): Move | undefined {
 
 /** Counts from the broker's stream of DMs who said that it finished each job, and from the home how each ended. */
 export async function countOutcomes(world: World, peer: BarePeer, jobs: string[]) {
-  const store = new TaskQueries(world.home.tasks);
+  const open = () => readTasks(world.home, (store) => store.list({ states: ["queued", "working", "asking"] }))!;
   const finishers = new Map(jobs.map((job) => [job, new Set<string>()]));
   const answers = await peer.js.consumers.get("DM_main", { filter_subjects: `cotal.main.inst.${peer.id}.>` });
   await until(
-    () => store.openCount === 0,
-    () => `every task to end: ${JSON.stringify(store.list({ states: ["queued", "working"] }))}`,
+    () => open().length === 0,
+    () => `every task to end: ${JSON.stringify(open())}`,
   );
   for await (const message of await answers.fetch({ max_messages: 1_000_000, expires: 3000 })) {
     const { from, parts } = message.json<{ from: { id: string }; parts: { text?: string }[] }>();
     finishers.get(/^Finished (job-\d+)/.exec(parts[0]?.text ?? "")?.[1] ?? "")?.add(from.id);
   }
-  const stories = jobs.flatMap((job) => store.get(job) ?? []).map((task) => store.story(task));
-  store.close();
+  const stories = readTasks(world.home, (store) =>
+    jobs.flatMap((job) => store.get(job) ?? []).map((task) => store.story(task)),
+  )!;
   const ends = stories.map(({ steps }) => steps.filter(({ kind }) => kind === "ended").length);
   return {
     tasks: jobs.length,
