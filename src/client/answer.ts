@@ -10,9 +10,11 @@ import { pause, timeLimit } from "../base/time.ts";
 import { JournalReader } from "../journal/reader.ts";
 import { tookAlong } from "../seat/exported.ts";
 import { seatNamedOn, withSeats } from "../seat/seat-of-task.ts";
+import { statusOf } from "../seat/status.ts";
 import { readSeat, reasonOf } from "../seat/store.ts";
 import { repliesTo } from "../store/operator.ts";
 import { isForRole } from "../tasks/machine.ts";
+import { outlookOf } from "../tasks/outlook.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
 import { AnswerWatch, type Ending } from "./answer-watch.ts";
@@ -208,7 +210,10 @@ function refuseToWaitInVain({ home }: Context, task: TaskRecord, hasMoved: boole
       "exported",
       `${seat.settings.spec.name} has been exported with the task, so do not send it again. Where it is imported, see ${commandLine("tasks", [shortId(task.id)])}.`,
     );
-  if (hasMoved || !seat || isActive(seat) || (isRetired(seat) ? isForRole(task) : seat.wish.by !== "seat")) return;
+  if (hasMoved || !seat || isActive(seat)) return;
+  const outlook = outlookOf(task, [statusOf(home, seat)]);
+  const isStranded = outlook.kind === "needsPerson" && outlook.need === "stranded";
+  if (!isStranded && !(outlook.kind === "seatsStopped" && seat.wish.by === "seat")) return;
   const { code = "not_running" } = seat.wish;
   throw new Failure(
     code,

@@ -12,6 +12,7 @@ import { countUnreadMessages } from "../store/operator.ts";
 import { readPeriod } from "../store/spending.ts";
 import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
 import { readTasks, TaskQueries } from "../tasks/queries.ts";
+import { currentOf } from "../tasks/view.ts";
 import { lossNotices } from "./broker-store.ts";
 
 const TEXT_CHARS = 200;
@@ -75,7 +76,7 @@ function withTasks(
 }
 
 function currentTask(held: TaskRecord[]): SeatStatus["task"] {
-  const task = held.findLast(({ unread, stage }) => stage.name === "checking" || unread.length > 0) ?? held[0];
+  const task = currentOf(held);
   if (!task) return null;
   const { id, from, text } = task;
   const { state, phase } = stateOf(task);

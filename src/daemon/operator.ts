@@ -24,6 +24,7 @@ import {
 import { readSingle, writeSingle } from "../store/store.ts";
 import { logFailure } from "../supervisor/policies/policy.ts";
 import { Supervisor } from "../supervisor/supervisor.ts";
+import { outlookOf } from "../tasks/outlook.ts";
 import { heardOf } from "../tasks/task-mail.ts";
 import { LocalBroker } from "./local-broker.ts";
 import { operatorOn, OperatorPeer } from "./operator-peer.ts";
@@ -224,12 +225,12 @@ export class Operator {
     const awaited = tasks.openSamples().filter(({ stage }) => stage.name === "queued");
     if (awaited.length === 0) return;
     const seats = this.#supervisor.seats().map((seat) => seat.status().shown);
-    for (const { to, mesh } of awaited) {
+    for (const task of awaited) {
+      const { to, mesh } = task;
       const target = to.id;
       const peer = this.#peers.values().find((each) => describeMesh(each.peer.mesh) === mesh)?.peer;
-      const able = seats.filter(
-        (seat) => seat.mesh === mesh && (seat.principal === target || `@${seat.role}` === target),
-      );
+      const outlook = outlookOf(task, seats);
+      const able = outlook.kind === "due" ? outlook.seats : [];
       const isFree = ({ state, connected, queued }: SeatStatus): boolean =>
         (state === "idle" || state === "asleep") && connected && queued === 0;
       if (!peer || !able.some(isFree)) continue;

@@ -1,8 +1,9 @@
 import * as v from "valibot";
 import type { SeatSummary } from "../api/mesh-status.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { isOpen, type Need, stateOf, type TaskRecord } from "../api/task.ts";
+import { type Need, stateOf, type TaskRecord } from "../api/task.ts";
 import { masked } from "../base/masking.ts";
+import { currentOf } from "../tasks/view.ts";
 import { KEYS } from "./records.ts";
 import type { Shelves, Site } from "./site.ts";
 
@@ -14,8 +15,7 @@ export function summaryOf(seat: SeatStatus, held: readonly TaskRecord[], need?: 
   const { name, principal, role, state, costUsd } = seat;
   const needsPerson = seat.needsPerson || need !== undefined;
   if (state === "retired" && !needsPerson) return undefined;
-  const open = held.filter(isOpen);
-  const task = open.findLast(({ unread, stage }) => stage.name === "checking" || unread.length > 0) ?? open[0];
+  const task = currentOf(held);
   const reason = seat.needsPerson || !need ? seat.reason : `${need.kind}: ${need.text}`;
   return {
     name,

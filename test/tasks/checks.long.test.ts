@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { until } from "../support/until.ts";
 import { testWorld } from "../support/test-world.ts";
+import type { World } from "../support/world.ts";
 import { repository } from "../worktree/repository.ts";
 import { bash, crewIn, dm, say } from "./crew.ts";
 
@@ -53,7 +54,15 @@ test("a check starts again after a person's prompt has made the agent use a tool
 
 type Client = Awaited<ReturnType<typeof crewIn>>["client"];
 
-test.each<[string, (client: Client) => Promise<unknown>]>([
+async function endForeground(client: Client, world: World) {
+  const team = world.cli(["up", "--foreground"]);
+  await until(async () => (await client.status()).supervisor?.pid === team.pid);
+  team.kill("SIGTERM");
+  expect((await team).exitCode).toBe(0);
+}
+
+test.each<[string, (client: Client, world: World) => Promise<unknown>]>([
+  ["SIGTERM", endForeground],
   ["retire --drain", (client) => client.retire("ann", { drain: true })],
   ["down --drain", (client) => client.down({ drain: true })],
   ["the deadline", (client) => client.up(undefined, { until: "1s" })],
@@ -63,7 +72,7 @@ test.each<[string, (client: Client) => Promise<unknown>]>([
   crew.plays("ann", bash("touch begun; until [ -e finish ]; do sleep 0.05; done"), dm("tester", "Built.", DONE));
   const id = await peer.anycast("builder", "Build it");
   await until(() => has("begun"));
-  const drained = drain(crew.client);
+  const drained = drain(crew.client, world);
   await world.untilSeat("ann", ({ afterTurn }) => afterTurn);
   world.write("finish", "");
   const isAtRest = ({ state }: { state: string }) => state === "stopped" || state === "retired";

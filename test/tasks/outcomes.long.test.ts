@@ -78,6 +78,26 @@ describe("a lead and a builder with a check", () => {
     await idle();
   });
 
+  test("a reply without an outcome does not make a task done, and every sender still gets that reply", async () => {
+    const [peer, from] = [await world.peer(), world.requests.length];
+    crew.plays("lead", dm("operator", "Sorry, I could not do this."));
+    const { stdout, stderr, exitCode } = await world.cli(["send", "lead", "Square the circle", "--result"]);
+    expect([stdout, exitCode]).toEqual(["Sorry, I could not do this.", 1]);
+    expect(stderr).toContain("has ended as unanswered");
+    expect(crew.requestsOf("lead", from).map(({ news }) => news)).toEqual([
+      expect.stringContaining("Square the circle"),
+      expect.stringContaining("stays open until you send an outcome"),
+      expect.stringContaining("only an outcome ends it"),
+    ]);
+    await crew.client.cancel((await crew.client.status()).needs.map(({ id }) => id));
+
+    crew.plays("bob", dm(peer.id, "Which circle?"));
+    const id = await peer.anycast("builder", "Square it");
+    expect((await crew.untilTask(id, "unanswered")).task.answer).toBe("Which circle?");
+    expect(peer.dms[0]).toMatchObject({ replyTo: id, parts: [{ kind: "text", text: "Which circle?" }] });
+    await idle();
+  });
+
   test("a question ends wait and --result, and answer lets the task go on", async () => {
     crew.plays(
       "lead",
