@@ -28,7 +28,7 @@ import type { NewTask } from "../tasks/machine.ts";
 import { TaskStore } from "../tasks/store.ts";
 import { needOfParked, retriable, taskOf } from "../tasks/view.ts";
 import { Changes } from "./changes.ts";
-import { addressesOn, operatorOn, OperatorPeer } from "./operator-peer.ts";
+import { addressesOn, ASK_DOCTOR, operatorOn, OperatorPeer } from "./operator-peer.ts";
 import { Operator } from "./operator.ts";
 
 type Argument<Name extends keyof OperatorCalls> = Parameters<OperatorCalls[Name]>[0];
@@ -181,7 +181,7 @@ async function confirmed(peer: OperatorPeer, id: string): Promise<void> {
   await peer.outbox.sent(id).catch((cause: unknown) => {
     if (isFinalRefusal(cause) || hasCode(cause, "daemon_lost")) throw cause;
     const kept = `The message is kept (id ${id}), and goes out when the mesh is back, so do not send it again.`;
-    throw new Failure("not_confirmed", `${kept} ${describe(cause)}`, { cause });
+    throw new Failure("not_confirmed", `${kept} ${describe(cause)}`, { cause, fix: ASK_DOCTOR });
   });
 }
 

@@ -39,6 +39,8 @@ export interface PeerOwner {
   onRefused: (owed: Owed) => void;
 }
 
+export const ASK_DOCTOR = { lead: "See whether the broker is frozen or out of reach with:", command: "doctor" };
+
 const PAGE = 256;
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 5000;
@@ -278,5 +280,8 @@ function toOperatorMessage(
 export function asMeshFailure(cause: unknown, whenDenied: string): unknown {
   if (isDenial(cause)) return new Failure("mesh_denied", `${whenDenied}: ${explainRefusal(cause)}`, { cause });
   if (problemOf(cause).code !== "internal") return cause;
-  return new Failure("mesh_unreachable", `The broker did not do as it was asked: ${describe(cause)}.`, { cause });
+  return new Failure("mesh_unreachable", `The broker did not do as it was asked: ${describe(cause)}.`, {
+    cause,
+    fix: ASK_DOCTOR,
+  });
 }
