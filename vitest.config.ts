@@ -7,7 +7,7 @@ const WITH_MODEL = "test/model/*.test.ts";
 // What these test depends on the broker's version, so they run a second time, on the one that scripts/setup.sh unpacks.
 const ON_CURRENT_BROKER = [
   "test/mesh/*.test.ts",
-  "test/daemon/{local-broker,outages}.long.test.ts",
+  "test/daemon/{broker/local-broker,outages}.long.test.ts",
   "test/release/home.long.test.ts",
 ];
 const PATH = [join(import.meta.dirname, ".tools", "nats-current", "bin"), process.env.PATH].join(delimiter);

@@ -2,10 +2,9 @@ import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { dialogView } from "../src/terminal/status-view.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { oneLine, visible } from "../src/terminal/style.ts";
+import { dialogView } from "../src/terminal/views/status.ts";
 
 export default class Answer extends BaseCommand {
   static override summary = "Show or answer a seat's open dialog, or else its open question";

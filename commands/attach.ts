@@ -1,14 +1,13 @@
 import { Args } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
-import { logEntryOf } from "../src/api/log-entry.ts";
+import { logEntryOf } from "../src/api/events.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { Attachment, LogEntry, SeatStatus } from "../src/client/index.ts";
-import { openAttachView } from "../src/terminal/attach-view.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { fit } from "../src/terminal/layout.ts";
-import { logLine } from "../src/terminal/log-view.ts";
 import { oneLine, paint, terminalWidth, visible } from "../src/terminal/style.ts";
+import { openAttachView } from "../src/terminal/views/attach.ts";
+import { logLine } from "../src/terminal/views/log.ts";
 
 const RECENT_ENTRIES = 20;
 const HELP = `Type a prompt and press Enter. A pasted block is one prompt.

@@ -3,7 +3,7 @@ import { shortId } from "../src/api/task.ts";
 import type { Cancelled } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
-import { brief } from "../src/terminal/task-view.ts";
+import { brief } from "../src/terminal/views/tasks.ts";
 
 export default class Cancel extends BaseCommand {
   static override summary = "Withdraw open tasks and free their seats, or dismiss what needs you";

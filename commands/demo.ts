@@ -1,11 +1,11 @@
 import { Flags } from "@oclif/core";
 import { Failure } from "../src/api/errors.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
 import { cliEntry } from "../src/base/package-files.ts";
-import { type DemoResult, runDemo } from "../src/demo/story.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { type DemoResult, runDemo } from "../src/terminal/demo/story.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
-import { reportScreen } from "../src/terminal/report-view.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
+import { reportScreen } from "../src/terminal/views/report.ts";
 
 const REPORT_ROWS = 24;
 

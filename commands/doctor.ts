@@ -1,7 +1,6 @@
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { labelled, pad } from "../src/terminal/layout.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
 

@@ -2,9 +2,8 @@ import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { nameList } from "../src/terminal/name-list.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
+import { nameList } from "../src/terminal/layout.ts";
 
 export default class Down extends BaseCommand {
   static override summary = "Stop every seat, the local broker and the daemon, keeping all state";

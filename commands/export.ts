@@ -3,10 +3,9 @@ import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import { UsageError } from "../src/base/errors.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { exitSoon } from "../src/terminal/foreground.ts";
-import { nameList } from "../src/terminal/name-list.ts";
+import { nameList } from "../src/terminal/layout.ts";
 
 export default class Export extends BaseCommand {
   static override summary = "Pause seats after their turn, and write an archive for another host";

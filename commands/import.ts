@@ -2,9 +2,8 @@ import { Args } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
 import { UsageError } from "../src/base/errors.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { nameList } from "../src/terminal/name-list.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
+import { nameList } from "../src/terminal/layout.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
 export default class Import extends BaseCommand {

@@ -1,10 +1,9 @@
 import { Args, Flags } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client, OperatorMessage } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { inboxLine } from "../src/terminal/log-view.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
+import { inboxLine } from "../src/terminal/views/log.ts";
 
 export default class Inbox extends BaseCommand {
   static override summary = "Show the messages that were sent to you, the operator, or the posts of a channel";

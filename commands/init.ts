@@ -1,6 +1,6 @@
 import { relative } from "node:path";
 import { commandLine } from "../src/api/command-line.ts";
-import type { NewTeam } from "../src/api/new-team.ts";
+import type { NewTeam } from "../src/api/results.ts";
 import { TEAM_FILE } from "../src/api/seat-spec.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 

@@ -1,7 +1,6 @@
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 
 export default class Link extends BaseCommand {
   static override summary = "Print the link with which another peer joins the mesh. It holds the token";

@@ -1,14 +1,13 @@
 import { Args, Flags } from "@oclif/core";
 import * as v from "valibot";
 import { COMMANDS } from "../src/api/commands.ts";
+import { logEntryOf } from "../src/api/events.ts";
 import { checked } from "../src/api/grammar.ts";
 import { Since } from "../src/api/limits.ts";
-import { logEntryOf } from "../src/api/log-entry.ts";
 import type { Client, LogEntry } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { logLine, nameColumns } from "../src/terminal/log-view.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
+import { logLine, nameColumns } from "../src/terminal/views/log.ts";
 
 export default class Logs extends BaseCommand {
   static override summary = "Show turns, tools, mail and crashes";

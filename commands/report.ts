@@ -1,9 +1,8 @@
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Report as Result } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { reportScreen } from "../src/terminal/report-view.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";
+import { reportScreen } from "../src/terminal/views/report.ts";
 
 const PIPED_ROWS = 25;
 

@@ -1,8 +1,7 @@
 import { Args } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { SeatStatus } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 
 export default class Restart extends BaseCommand {
   static override summary = "Restart a seat in the same session, or revive a stopped or retired one";

@@ -1,9 +1,8 @@
 import { Args } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { nameList } from "../src/terminal/name-list.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
+import { nameList } from "../src/terminal/layout.ts";
 
 export default class Resume extends BaseCommand {
   static override summary = "Start paused or stopped seats again, in the same session";

@@ -2,8 +2,7 @@ import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { visible } from "../src/terminal/style.ts";
 
 export default class Retire extends BaseCommand {

@@ -3,11 +3,10 @@ import { Args } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
 import { describeBranch } from "../src/api/worktree.ts";
 import type { Client, SeatStatus } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
-import { logLine } from "../src/terminal/log-view.ts";
 import { terminalWidth, visible } from "../src/terminal/style.ts";
+import { logLine } from "../src/terminal/views/log.ts";
 
 export default class Run extends BaseCommand {
   static override summary = "Have a seat of its own do one task, print the answer, and leave nothing running";

@@ -4,9 +4,7 @@ import { COMMANDS } from "../src/api/commands.ts";
 import { shortId, type Task } from "../src/api/task.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { Sent } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { withDashedTextLast } from "../src/terminal/dashed-text.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf, withDashedTextLast } from "../src/terminal/base-command.ts";
 import { visible } from "../src/terminal/style.ts";
 
 export default class Send extends BaseCommand {

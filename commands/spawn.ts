@@ -1,11 +1,10 @@
 import { Args, Flags } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
-import { findUnsupported } from "../src/api/unsupported.ts";
+import { findUnsupported } from "../src/api/seat-spec.ts";
 import { describe, UsageError } from "../src/base/errors.ts";
 import type { SeatStatus, SpawnOptions } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { exitSoon } from "../src/terminal/foreground.ts";
 import { fit } from "../src/terminal/layout.ts";
 import { oneLine, terminalWidth } from "../src/terminal/style.ts";

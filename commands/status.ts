@@ -2,15 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
 import { COMMANDS, type OptionsOf } from "../src/api/commands.ts";
 import { type Problem, problemOf } from "../src/api/errors.ts";
-import type { MeshStatus } from "../src/api/mesh-status.ts";
-import { type HomeStatus, retiredUnderOwnName } from "../src/api/status.ts";
+import { type HomeStatus, type MeshStatus, retiredUnderOwnName } from "../src/api/status.ts";
 import { describe } from "../src/base/errors.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
-import { meshScreen } from "../src/terminal/mesh-view.ts";
-import { seatDetail, statusScreen, totalsLine } from "../src/terminal/status-view.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth, visible } from "../src/terminal/style.ts";
-import { teamLine } from "../src/terminal/team-view.ts";
+import { meshScreen } from "../src/terminal/views/mesh.ts";
+import { seatDetail, statusScreen, teamLine, totalsLine } from "../src/terminal/views/status.ts";
 
 const WATCH_MS = 1000;
 

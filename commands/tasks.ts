@@ -2,10 +2,9 @@ import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { TaskList } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
-import { storyView, taskTable } from "../src/terminal/task-view.ts";
+import { storyView, taskTable } from "../src/terminal/views/tasks.ts";
 
 const TABLE_ROWS = 100;
 

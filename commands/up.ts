@@ -5,14 +5,12 @@ import { COMMANDS } from "../src/api/commands.ts";
 import { TEAM_FILE } from "../src/api/seat-spec.ts";
 import { TaskState } from "../src/api/task.ts";
 import type { LogEntry, SeatOutcome, TeamUp, UpOptions } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
-import { advised, labelled, pad } from "../src/terminal/layout.ts";
-import { logLine } from "../src/terminal/log-view.ts";
-import { nameList } from "../src/terminal/name-list.ts";
+import { advised, labelled, nameList, pad } from "../src/terminal/layout.ts";
 import { paint, terminalWidth } from "../src/terminal/style.ts";
-import { limitsLine } from "../src/terminal/team-view.ts";
+import { logLine } from "../src/terminal/views/log.ts";
+import { limitsLine } from "../src/terminal/views/status.ts";
 
 const NAME_COLUMNS = 12;
 

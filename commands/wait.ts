@@ -1,11 +1,10 @@
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Waited } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
-import { flagsOf } from "../src/terminal/flags.ts";
+import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { advised } from "../src/terminal/layout.ts";
-import { attentionNotes } from "../src/terminal/status-view.ts";
 import { paint, terminalWidth } from "../src/terminal/style.ts";
-import { needNote } from "../src/terminal/task-view.ts";
+import { attentionNotes } from "../src/terminal/views/status.ts";
+import { needNote } from "../src/terminal/views/tasks.ts";
 
 export default class Wait extends BaseCommand {
   static override summary = "Wait until no task is open, or exit 1 as soon as something needs you";

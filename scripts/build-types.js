@@ -16,7 +16,7 @@ export function buildTypes(entry, outFolder) {
     const target = join(outFolder, relative("src", declaration));
     const text = readFileSync(join(emitted, declaration), "utf8")
       .replace(/"(\.[^"]+)\.ts"/g, (_, path) => (reached.add(join(dirname(source), `${path}.ts`)), `"${path}.js"`))
-      .replaceAll('"valibot"', '"../valibot.js"');
+      .replaceAll('"valibot"', `"${relative(dirname(target), outFolder)}/valibot.js"`);
     mkdirSync(dirname(target), { recursive: true });
     writeFileSync(target, text);
   }

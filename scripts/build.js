@@ -3,7 +3,7 @@ import { hash } from "node:crypto";
 import { globSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { build } from "esbuild";
-import { DECLARATIONS } from "../src/tools/declarations.ts";
+import { DECLARATIONS } from "../src/mail/tools/declarations.ts";
 import { buildTypes } from "./build-types.js";
 
 // The NATS client and oclif are CommonJS, and an ESM bundle has no require of its own.
@@ -23,7 +23,7 @@ const bundledPackages = new Set();
 const declarationsAsData = {
   name: "declarations-as-data",
   setup: ({ onLoad }) =>
-    onLoad({ filter: /src[\\/]tools[\\/]declarations\.ts$/ }, () => ({
+    onLoad({ filter: /src[\\/]mail[\\/]tools[\\/]declarations\.ts$/ }, () => ({
       contents: `export const DECLARATIONS = ${JSON.stringify(DECLARATIONS)};`,
     })),
 };
@@ -103,7 +103,7 @@ await bundle({
   banner: withRequire,
 });
 await bundle({
-  entryPoints: ["src/daemon/main.ts", "src/daemon/sweep.ts", "src/daemon/aftermath.ts"],
+  entryPoints: ["src/daemon/main.ts", "src/daemon/sweep.ts", "src/daemon/sweep-home.ts"],
   outdir: "dist/bundle/daemon",
   ...withSourceMaps,
   ...asCommonJs,
@@ -112,7 +112,7 @@ await bundle({
 writeFileSync("dist/bundle/daemon/package.json", JSON.stringify({ type: "commonjs" }));
 await bundle({ entryPoints: ["src/pi/spare-program.ts"], outdir: "dist/bundle/pi", banner: withRequire });
 await bundle({
-  entryPoints: ["src/connector/index.ts"],
+  entryPoints: ["src/cotal/index.ts"],
   outfile: "dist/bundle/connector/index.js",
   external: ["@cotal-ai/core"],
 });

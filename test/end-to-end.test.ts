@@ -3,11 +3,11 @@ import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "cotal-pi/client";
 import { describe, expect, test } from "vitest";
+import { git, repository } from "./git/repository.ts";
 import { testWorld } from "./support/test-world.ts";
 import { occurrences, until } from "./support/until.ts";
 import { contextOf, PI_VERSIONS, type World } from "./support/world.ts";
 import { bash, crewIn, dm, say } from "./tasks/crew.ts";
-import { git, repository } from "./worktree/repository.ts";
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   test("a bare NATS client DMs a seat and gets a valid reply, with the persona in every request", async () => {

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import { runInTerminal } from "./connector/support/stand-in-manager.ts";
+import { runInTerminal } from "./cotal/support/stand-in-manager.ts";
 import { testWorld } from "./support/test-world.ts";
 import { until } from "./support/until.ts";
 import { ROOT } from "./support/world.ts";

@@ -10,41 +10,31 @@ const LAYERS: Record<string, string[]> = {
   base: [],
   api: ["base"],
   config: ["api"],
+  store: ["config"],
   mesh: ["config"],
-  mailbox: ["mesh", "store"],
-  tools: ["mailbox"],
-  sandbox: ["config"],
-  extension: ["sandbox", "tools"],
-  pi: ["api"],
-  journal: ["config"],
-  store: ["journal"],
-  tasks: ["mailbox", "pi", "sandbox"],
-  worktree: ["tasks"],
-  init: ["worktree"],
-  hosts: ["tasks"],
-  seat: ["pi", "tools", "journal", "hosts", "worktree"],
-  report: ["tasks", "journal"],
-  notify: ["report"],
-  supervisor: ["seat", "notify"],
-  move: ["supervisor"],
-  daemon: ["move", "event-plane"],
-  "event-plane": ["mesh"],
-
-  client: ["daemon", "init"],
-  connector: ["config"],
-  demo: ["client"],
+  process: ["config"],
+  "config/init": ["process"],
+  pi: ["process"],
+  git: ["pi"],
+  mail: ["mesh", "store"],
+  tasks: ["mail", "process"],
+  extension: ["mail", "process"],
+  seat: ["tasks", "git"],
+  cotal: ["mesh"],
+  daemon: ["seat", "cotal"],
+  client: ["daemon", "config/init"],
 };
 // Views and commands see these, and nothing behind the client.
-const FOR_VIEWS = ["base", "api", "client", "terminal", "demo"];
+const FOR_VIEWS = ["base", "api", "terminal"];
 const SEAT_INTERNALS =
-  /^src\/seat\/(runner|parts|starting|ending|commands|[a-z]+-commands|wishing|session-service|machine|machine-types|wishes|faults|pi-run|mesh-link|record-writer)\.ts$/;
+  /^src\/seat\/(machine\/|run\/|(runner|parts|commands|wish-commands|mesh-link|record-writer)\.ts$)/;
 
 const imports = globSync(["src/**/*.ts", "commands/**/*.ts"], { cwd: ROOT }).flatMap((file) =>
   [...readFileSync(join(ROOT, file), "utf8").matchAll(/(?:\bfrom |\bimport[ (])"(\.[^"]+|@earendil-works)/g)].map(
     ([, target]) => ({ file, target: target!.startsWith(".") ? join(dirname(file), target!) : target! }),
   ),
 );
-const folderOf = (file: string) => (file.startsWith("src/") ? file.split("/")[1]! : file.split("/")[0]!);
+const folderOf = (file: string) => /^(?:src\/)?(config\/init|[^/]+)/.exec(file)![1]!;
 const reach = (folder: string): string[] => [folder, ...LAYERS[folder]!.flatMap(reach)];
 
 test("imports run one way, commands act only through the client, and only the extension knows Pi", () => {
@@ -54,8 +44,9 @@ test("imports run one way, commands act only through the client, and only the ex
     if (from !== "commands" && from !== "terminal") return reach(from).includes(to);
     return to === "client" ? /\/(index|types)\.ts$/.test(target) : FOR_VIEWS.includes(to);
   };
+  const folders = [...Object.keys(LAYERS).filter((name) => !name.includes("/")), "terminal"];
   expect(imports.length).toBeGreaterThan(500);
-  expect(readdirSync(join(ROOT, "src")).sort()).toEqual([...Object.keys(LAYERS), "terminal"].sort());
+  expect(readdirSync(join(ROOT, "src")).sort()).toEqual(folders.sort());
   expect(imports.filter((each) => !isAllowed(each))).toEqual([]);
 });
 
@@ -75,7 +66,7 @@ test("no file imports itself by way of others", () => {
   expect([...edges.keys()].flatMap((file) => cyclesFrom(file, []))).toEqual([]);
 });
 
-test.each(["extension/managed.ts", "extension/standalone.ts", "connector/connector.ts"])(
+test.each(["extension/managed.ts", "extension/standalone.ts", "cotal/connector.ts"])(
   "%s leaves its host's signals alone",
   (entry) => {
     const url = pathToFileURL(join(ROOT, "src", entry)).href;

@@ -1,7 +1,7 @@
 import * as v from "valibot";
-import { Dialog } from "./dialog.ts";
 import { MeshAddress, MeshChoice } from "./mesh-address.ts";
-import { OperatorMessage } from "./operator-message.ts";
+import { OperatorMessage } from "./operator.ts";
+import { Dialog } from "./pi-link.ts";
 import type { Cancelled, Retried } from "./results.ts";
 import { SandboxSpec } from "./sandbox.ts";
 import { SeatChanges } from "./seat-options.ts";

@@ -1,6 +1,6 @@
 // What a person can do about a problem is data. Only the functions here turn it into words.
 import * as v from "valibot";
-import { shellLine } from "../base/shell.ts";
+import { shellLine } from "../base/text.ts";
 
 const Words = v.optional(v.array(v.string()));
 

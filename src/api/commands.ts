@@ -4,9 +4,7 @@ import { UsageError } from "../base/errors.ts";
 import type { JournalEvent, LogEntry } from "./events.ts";
 import { checked, commaList, Text } from "./grammar.ts";
 import { LineCount, Moment, Timeout, wholeNumber } from "./limits.ts";
-import type { MeshStatus } from "./mesh-status.ts";
-import type { NewTeam } from "./new-team.ts";
-import type { OperatorMessage } from "./operator-message.ts";
+import type { OperatorMessage } from "./operator.ts";
 import {
   amount,
   AnyText,
@@ -23,12 +21,23 @@ import {
   toggle,
 } from "./options.ts";
 import type { Report } from "./report.ts";
-import type { Answered, Attachment, Cancelled, Imported, Retried, Sent, TaskList, TeamUp, Waited } from "./results.ts";
+import type {
+  Answered,
+  Attachment,
+  Cancelled,
+  Imported,
+  NewTeam,
+  Retried,
+  Sent,
+  TaskList,
+  TeamUp,
+  Waited,
+} from "./results.ts";
 import { CHANGEABLE_OPTIONS, MESH_OPTIONS, SEAT_OPTIONS } from "./seat-options.ts";
-import type { Finding, HomeStatus, SeatStatus } from "./status.ts";
+import { UNSUPPORTED } from "./seat-spec.ts";
+import type { Finding, HomeStatus, MeshStatus, SeatStatus } from "./status.ts";
 import { type Task, TaskState } from "./task.ts";
 import { TEAM_LIMIT_OPTIONS } from "./team-limits.ts";
-import { UNSUPPORTED } from "./unsupported.ts";
 
 interface Command {
   /** The method's arguments in order, before its options. */

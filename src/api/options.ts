@@ -1,7 +1,7 @@
 // What an option is. A table of them gives a command's flags, the client's types and the checking of what was given.
 import * as v from "valibot";
 import { UsageError } from "../base/errors.ts";
-import { didYouMean } from "../base/near-words.ts";
+import { didYouMean } from "../base/text.ts";
 import { type ErrorCode, Failure } from "./errors.ts";
 import { Switch } from "./grammar.ts";
 

@@ -1,11 +1,11 @@
 // What the client's methods return, where that is more than a list.
 import type { Advice } from "./command-line.ts";
-import type { Dialog } from "./dialog.ts";
 import type { JournalEvent, LogEntry } from "./events.ts";
-import type { OperatorMessage } from "./operator-message.ts";
+import type { OperatorMessage } from "./operator.ts";
+import type { Dialog } from "./pi-link.ts";
 import type { SeatOutcome, SeatStatus } from "./status.ts";
-import type { TeamStatus } from "./team-limits.ts";
 import type { Need, Task, TaskStep } from "./task.ts";
+import type { TeamStatus } from "./team-limits.ts";
 
 export interface Sent {
   id: string;
@@ -95,5 +95,18 @@ export interface Imported {
   seats: SeatStatus[];
   /** The host that they were exported from. */
   from: string;
+  warnings: string[];
+}
+
+/** What `init --json` prints. */
+export interface NewTeam {
+  written: string[];
+  /** The files that were there already, which the team uses as they are. */
+  kept: string[];
+  /** The project's commands, as far as they were found and can be run. */
+  setup: string | null;
+  verify: string | null;
+  /** `reason` says why it is off. */
+  sandbox: { isOn: boolean; hosts: string[]; reason: string | null };
   warnings: string[];
 }

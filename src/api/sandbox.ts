@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { shellLine } from "../base/shell.ts";
+import { shellLine } from "../base/text.ts";
 
 const Names = v.array(v.string());
 

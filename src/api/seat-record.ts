@@ -1,12 +1,42 @@
 import * as v from "valibot";
 import { type Advice, Fix } from "./command-line.ts";
-import { CrashInquiry } from "./crash-inquiry.ts";
 import { ErrorCode } from "./errors.ts";
 import { Author, Goal, When } from "./events.ts";
 import { Identity } from "./identity.ts";
 import { SeatSpec } from "./seat-spec.ts";
 import { SetAsideMail } from "./set-aside.ts";
-import { Tally } from "./spending.ts";
+
+/** The search for a message that kills its reader. It begins where the seat would otherwise retire. */
+export const CrashInquiry = v.object({
+  /** The mail that was in flight, and that has been neither read nor parked since. */
+  suspects: v.array(v.string()),
+  /** Pi has finished a turn without the suspects, so it does not crash whatever it reads. */
+  isPiSound: v.boolean(),
+  /** A suspect that then killed Pi on its own, and that has yet to be parked. */
+  culprit: v.optional(v.object({ key: v.string(), reason: v.string() })),
+  /** How often the search has spared the seat since any mail was last read. */
+  reprieves: v.number(),
+});
+export type CrashInquiry = v.InferOutput<typeof CrashInquiry>;
+
+/** How far a session file has been read for its cost, and what that part adds up to. */
+export const Tally = v.object({
+  sessionId: v.string(),
+  bytes: v.pipe(v.number(), v.integer(), v.minValue(0)),
+  /** A checksum of the last bytes that were read, which shows whether the file has been rewritten since. */
+  mark: v.number(),
+  usd: v.number(),
+});
+export type Tally = v.InferOutput<typeof Tally>;
+
+/**
+ * A seat's total once a new tally is taken in. The same tally twice adds nothing, and a session that has lost entries
+ * takes nothing away. A total from before there were tallies already holds some or all of its session's cost.
+ */
+export function totalWith(totalUsd: number, last: Tally | undefined, tally: Tally): number {
+  if (!last) return Math.max(totalUsd, tally.usd);
+  return totalUsd + Math.max(tally.usd - (last.sessionId === tally.sessionId ? last.usd : 0), 0);
+}
 
 const Keys = v.array(v.string());
 

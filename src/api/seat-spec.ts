@@ -1,11 +1,46 @@
 import * as v from "valibot";
 import { Identity } from "./identity.ts";
 import { MeshChoice } from "./mesh-address.ts";
-import { Persona, ProfileLayer } from "./persona.ts";
 import { SandboxSpec } from "./sandbox.ts";
 import { Limits, SETTING_FIELDS } from "./seat-options.ts";
 import { TeamLimits } from "./team-limits.ts";
 import { WorktreeSpec } from "./worktree.ts";
+
+const List = v.optional(v.array(v.string()));
+
+/** What one source says about how a peer presents itself, and which channels it may use. */
+export const ProfileLayer = v.object({
+  /** An empty one is none, whatever weaker layers say. */
+  role: v.optional(v.string()),
+  kind: v.optional(v.picklist(["agent", "endpoint"])),
+  description: v.optional(v.string()),
+  tags: List,
+  subscribe: List,
+  allowSubscribe: List,
+  allowPublish: List,
+  quiet: List,
+  muted: List,
+  /** What Cotal's manager would let the agent ask of it. */
+  capabilities: List,
+});
+export type ProfileLayer = v.InferOutput<typeof ProfileLayer>;
+
+export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+
+/** A persona file as it was last read. */
+export const Persona = v.object({
+  ...ProfileLayer.entries,
+  name: v.string(),
+  model: v.optional(v.string()),
+  tools: List,
+  disallowedTools: List,
+  thinking: v.optional(v.picklist(THINKING_LEVELS)),
+  /** Keys of the file that are not applied, and may have been meant as limits. */
+  ignored: List,
+  path: v.string(),
+  body: v.string(),
+});
+export type Persona = v.InferOutput<typeof Persona>;
 
 export const TEAM_FILE = "cotal-pi.yaml";
 
@@ -61,4 +96,23 @@ export type Team = v.InferOutput<typeof Team>;
 
 export function requestedModel({ model, persona }: SeatSpec): string | undefined {
   return model ?? persona?.model;
+}
+
+/** Options of `cotal spawn` that a supervised seat cannot honour, each with what to do instead. */
+export const UNSUPPORTED = {
+  resume: "Resuming a session (resume) is not supported: a seat reopens its own session by itself. Leave it out",
+  variant: "Model variants (variant) are not supported. Put the thinking level in the model, as in provider/id:high",
+  mcpServers: "MCP sharing (mcpServers) is not supported. Set up MCP servers in Pi itself",
+  launchOptions:
+    "Raw launch options (launchOptions, --opt, arguments after --) are not supported. Use Pi's settings.json",
+} as const;
+
+function isGiven(value: unknown): boolean {
+  return typeof value === "object" && value !== null ? Object.keys(value).length > 0 : Boolean(value);
+}
+
+export function findUnsupported(
+  options: Partial<Record<keyof typeof UNSUPPORTED, unknown>>,
+): [key: string, refusal: string] | undefined {
+  return Object.entries(UNSUPPORTED).find(([key]) => isGiven(Reflect.get(options, key)));
 }

@@ -1,11 +1,11 @@
 import * as v from "valibot";
 import { Advice } from "./command-line.ts";
-import { Dialog } from "./dialog.ts";
 import { ErrorCode, Problem } from "./errors.ts";
+import { Dialog } from "./pi-link.ts";
 import { SetAsideMail } from "./set-aside.ts";
 import { type Need, TaskState } from "./task.ts";
-import { WorktreeStatus } from "./worktree.ts";
 import type { TeamStatus } from "./team-limits.ts";
+import { WorktreeStatus } from "./worktree.ts";
 
 const Maybe = v.nullable(v.string());
 
@@ -134,4 +134,64 @@ export interface Finding {
 /** The retired seats that still own their names. The others are past needing anyone. */
 export function retiredUnderOwnName(seats: readonly SeatStatus[]): SeatStatus[] {
   return seats.filter(({ state, ref, id }) => state === "retired" && ref !== id);
+}
+
+/** What a host tells the mesh of one seat. Its texts are masked and short. */
+export const SeatSummary = v.object({
+  name: v.string(),
+  principal: v.string(),
+  role: v.nullable(v.string()),
+  state: SeatState,
+  reason: v.nullable(v.string()),
+  needsPerson: v.boolean(),
+  task: v.nullable(v.object({ id: v.string(), state: TaskState, from: v.string(), text: v.string() })),
+  costUsd: v.number(),
+});
+export type SeatSummary = v.InferOutput<typeof SeatSummary>;
+
+/** A seat in `status --mesh --json`. The roster tells neither its task nor its cost. */
+export interface MeshSeat extends Omit<SeatSummary, "costUsd"> {
+  costUsd: number | null;
+  host: string | null;
+  /** The folder of its home on that host. */
+  home: string | null;
+  /** When its host was last heard from, as an ISO time by the reader's clock. */
+  lastHeardAt: string | null;
+  /** Its host is silent, so the rest is only what was last known. */
+  isHostAway: boolean;
+}
+
+/** What `status --mesh --json` prints. */
+export interface MeshStatus {
+  mesh: string;
+  /** `roster` is the fallback where the mesh's rights forbid the summaries, and `notice` then says so. */
+  source: "summaries" | "roster" | "home";
+  notice?: string;
+  seats: MeshSeat[];
+  problems: string[];
+}
+
+/** Whether its team's `budget` or `until` has stopped it, and that needs a person. */
+export function isInTeamStop({ state, reasonCode, needsPerson }: SeatStatus): boolean {
+  return needsPerson && state === "stopped" && (reasonCode === "budget" || reasonCode === "deadline");
+}
+
+/** A limit that stops a whole team is worth one note, so its seats are one group. Any other seat is a group of its own. */
+export function groupTeamStops(seats: readonly SeatStatus[]): { first: SeatStatus; more: number }[] {
+  const groups = Map.groupBy(seats, (seat, index) =>
+    isInTeamStop(seat) && seat.setAside.length === 0 ? JSON.stringify([seat.team, seat.reasonCode]) : index,
+  );
+  return [...groups.values()].flatMap(([first, ...others]) => (first ? { first, more: others.length } : []));
+}
+
+/** A warning that many seats share, such as one about their Pi, is worth one note. */
+export function groupWarnings(seats: readonly SeatStatus[]): { first: SeatStatus; more: number; text: string }[] {
+  const all = seats.flatMap((seat) => [...new Set(seat.warnings)].map((text) => ({ first: seat, text })));
+  const groups = Map.groupBy(all, ({ text }) => text);
+  return [...groups.values()].flatMap(([one, ...others]) => (one ? { ...one, more: others.length } : []));
+}
+
+/** A seat's name, with its space in front if that tells it from a namesake of another project. */
+export function shownName({ name, ref }: { name: string; ref: string }): string {
+  return ref.endsWith(`/${name}`) ? ref : name;
 }

@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { counted } from "../base/counted.ts";
+import { counted } from "../base/text.ts";
 
 /** What `--worktree` asks for. The seat's `cwd` and its branch follow from this and its name. */
 export const WorktreeSpec = v.object({

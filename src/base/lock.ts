@@ -24,7 +24,7 @@ export function tryLock(path: string): Unlock | undefined {
   };
 }
 
-export async function waitForLock(path: string): Promise<Unlock> {
+async function waitForLock(path: string): Promise<Unlock> {
   let limit: AbortSignal | undefined;
   let unlock: Unlock | undefined;
   while (!(unlock = tryLock(path))) {

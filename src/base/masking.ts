@@ -1,10 +1,11 @@
 // The secrets that this process knows of, and their removal from text. None is forgotten, since an old key can still be printed.
 import { readFileSync, statSync } from "node:fs";
+import { unescape } from "node:querystring";
 import { ifReadableNow } from "./files.ts";
 
-export const MASK = "[secret]";
+const MASK = "[secret]";
 /** Anything shorter turns up in ordinary text. */
-export const MIN_SECRET_CHARS = 8;
+const MIN_SECRET_CHARS = 8;
 const MIN_LINE_CHARS = 32;
 // The last line of a key can be short.
 const BASE64_LINE = /^[\w+/=]{8,}$/;
@@ -82,4 +83,28 @@ function spellings(secret: string): string[] {
   const quoted = [/["$\\`]/g, /['\\]/g, /\\/g].map((special) => secret.replace(special, "\\$&"));
   quoted.push(secret.replaceAll("'", "'\\''"));
   return [secret, JSON.stringify(secret).slice(1, -1), encodeURIComponent(secret.toWellFormed()), ...quoted, ...lines];
+}
+
+const SECRET =
+  /(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?:_|\d|$)|(?:^|_)(?:PASS|PAT|AUTH|COOKIE|DSN|SEED|JWT)(?:_|$)|_PWD$/i;
+const ABOUT_A_SECRET = /_(?:FILE|PATH|DIR|SOCK|URL|HOST|NAME|USER|TYPE|MODE)$/i;
+const ASSIGNMENT = new RegExp(`^((?:export |declare -x )?([A-Z]\\w*)=).{${MIN_SECRET_CHARS},}`, "gm");
+
+export function isNamedLikeSecret(variable: string): boolean {
+  return SECRET.test(variable) && !ABOUT_A_SECRET.test(variable);
+}
+
+/** The password or the token in a value that is an address. */
+export function secretsInAddress(value: string): string[] {
+  const [, password] = /^[\w+]+:\/\/[^/@:]*:([^/]+)@/.exec(value) ?? /^(?:cotals?|nats):\/\/([^/]+)@/.exec(value) ?? [];
+  // No person's name is this long.
+  const [, token] = /^[\w+]+:\/\/([\w-]{20,})(?::[^/]*)?@/.exec(value) ?? [];
+  return [...new Set([password, token])].flatMap((part) => (part ? unescape(part) : []));
+}
+
+/** For text that is older than our knowledge of its secrets: what `env` prints gives them away by their names. */
+export function maskAssignments(text: string): string {
+  return text.replace(ASSIGNMENT, (line, start: string, name: string) =>
+    isNamedLikeSecret(name) ? start + MASK : line,
+  );
 }

@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
 import { CodedError } from "./errors.ts";
 import { ifPresent, replaceFile, replaceFileAsync } from "./files.ts";
@@ -100,4 +101,9 @@ function unlessDamaged<T>(path: string, read: () => T): T {
     const why = field ? `its ${field} is missing or not valid` : "it is not a JSON record";
     throw new DamagedRecord(`${path} is damaged: ${why}.`, { cause });
   }
+}
+
+/** Equal as they would be stored, where a key that is undefined is no key. */
+export function isSame(a: unknown, b: unknown): boolean {
+  return a === b || isDeepStrictEqual(JSON.parse(JSON.stringify([a])), JSON.parse(JSON.stringify([b])));
 }

@@ -8,10 +8,10 @@ import type { SeatStatus } from "../api/status.ts";
 import { UsageError } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
 import { requireSeat } from "../seat/store.ts";
-import type { Context } from "./context.ts";
+import type { Context } from "./daemon-client.ts";
 import { events } from "./events.ts";
 import { readLog } from "./logs.ts";
-import { ownSeat } from "./own-seat.ts";
+import { ownSeat } from "./seat-control.ts";
 import { seatStatus } from "./status.ts";
 import type { Attachment } from "./types.ts";
 

@@ -1,5 +1,5 @@
+import type { Context } from "./daemon-client.ts";
 import { storedStatus } from "./stored-seats.ts";
-import type { Context } from "./context.ts";
 
 /** From the records, because a Tab must not start a daemon. */
 export async function autocomplete({ home }: Context): Promise<{ seats: string[] }> {

@@ -1,9 +1,7 @@
 import type { CheckedOf } from "../api/commands.ts";
 import type { JournalEvent } from "../api/events.ts";
-import { JournalReader } from "../journal/reader.ts";
-import { belongsToTask } from "../journal/task-filter.ts";
-import type { Caller } from "./caller.ts";
-import { changes, storedSeats } from "./daemon-client.ts";
+import { belongsToTask, JournalReader } from "../store/journal/reader.ts";
+import { type Caller, changes, storedSeats } from "./daemon-client.ts";
 
 /** Takes its place in the journal now, and not when it is first read, so that nothing in between is missed. */
 export function events(

@@ -4,13 +4,12 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { Channel, checked } from "../api/grammar.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
-import type { OperatorMessage } from "../api/operator-message.ts";
+import type { OperatorMessage } from "../api/operator.ts";
 import { attempt, CodedError, describe, UsageError } from "../base/errors.ts";
 import type { Home } from "../config/home.ts";
 import { Disconnected } from "../daemon/protocol.ts";
-import type { Context } from "./context.ts";
-import { changes } from "./daemon-client.ts";
-import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "./operator-mesh.ts";
+import { changes, type Context } from "./daemon-client.ts";
+import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
 import type { Client } from "./types.ts";
 
 type Mail = Awaited<ReturnType<Client["inbox"]>>;

@@ -7,23 +7,21 @@ import { MESH_OPTIONS } from "../api/seat-options.ts";
 import { UsageError } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { locateHome } from "../config/home.ts";
-import type { Caller } from "./caller.ts";
-import type { Context } from "./context.ts";
-import { DaemonClient } from "./daemon-client.ts";
+import { type Caller, type Context, DaemonClient } from "./daemon-client.ts";
 import { events } from "./events.ts";
 import { openHome, reportDamage } from "./open-home.ts";
 import { status, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions } from "./types.ts";
 
 export type { Advice, Fix } from "../api/command-line.ts";
-export type { Dialog } from "../api/dialog.ts";
+export type { Dialog } from "../api/pi-link.ts";
 export { type ErrorCode, Failure } from "../api/errors.ts";
 export type { JournalEvent, LogEntry } from "../api/events.ts";
-export type { MeshSeat, MeshStatus } from "../api/mesh-status.ts";
-export type { Notification } from "../api/notification.ts";
+export type { MeshSeat, MeshStatus } from "../api/status.ts";
+export type { Notification } from "../api/operator.ts";
 export type { Concern, Note, Report, SeatReport } from "../api/report.ts";
-export type { NewTeam } from "../api/new-team.ts";
-export type { OperatorMessage } from "../api/operator-message.ts";
+export type { NewTeam } from "../api/results.ts";
+export type { OperatorMessage } from "../api/operator.ts";
 export type { Finding, HomeStatus, SeatOutcome, SeatState, SeatStatus } from "../api/status.ts";
 export type { Need, Task, TaskState, TaskStep } from "../api/task.ts";
 export type { Commit, WorktreeStatus } from "../api/worktree.ts";
@@ -108,12 +106,12 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     import: method("import", async () => (await import("./move.ts")).importSeats),
     inbox: masking("inbox", async () => (await import("./inbox.ts")).inbox),
     init: method("init", async () => (await import("./init.ts")).init),
-    link: method("link", async () => (await import("./link.ts")).link),
+    link: method("link", async () => (await import("./mesh/link.ts")).link),
     logs: masking("logs", async () => (await import("./logs.ts")).logs),
     reload: method("reload", async () => (await import("./lifetime.ts")).reload),
-    report: masking("report", async () => (await import("./report.ts")).report),
-    pause: method("pause", async () => (await import("./pause.ts")).pause),
-    resume: method("resume", async () => (await import("./pause.ts")).resume),
+    report: masking("report", async () => (await import("./report/report.ts")).report),
+    pause: method("pause", async () => (await import("./seat-control.ts")).pause),
+    resume: method("resume", async () => (await import("./seat-control.ts")).resume),
     restart: method("restart", async () => (await import("./start.ts")).restart),
     retire: method("retire", async () => (await import("./seat-control.ts")).retire),
     retry: masking("retry", async () => (await import("./task-control.ts")).retry),
@@ -127,7 +125,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
       return (flags.mesh ? statusOfMesh : status)(context, name, flags);
     }),
     tasks: masking("tasks", async () => (await import("./tasks.ts")).tasks),
-    up: method("up", async () => (await import("./up.ts")).up),
+    up: method("up", async () => (await import("./team/up.ts")).up),
     wait: masking("wait", async () => (await import("./wait.ts")).wait),
     events: (filter = {}) =>
       orFailure(() => events(caller, checkOptions(COMMANDS.events.options, filter), () => call(openHome))),

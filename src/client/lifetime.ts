@@ -1,19 +1,45 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
 import type { DownRequest } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
-import { LINK_VERSION } from "../api/takeover.ts";
+import { LINK_VERSION } from "../api/pi-link.ts";
+import { needsSupervisor } from "../api/seat-record.ts";
 import { UsageError } from "../base/errors.ts";
+import { isFolder } from "../base/files.ts";
 import { pause, startTimer, timeLimit } from "../base/time.ts";
 import { isOldHome } from "../config/home.ts";
-import type { Context } from "./context.ts";
-import { throughRestarts } from "./daemon-client.ts";
-import { daemonCommand, type RunningDaemon } from "./dial-daemon.ts";
-import { downTeam } from "./down-team.ts";
+import { readHome } from "../seat/store.ts";
+import { seatsOfTeam } from "../seat/team-match.ts";
+import { type Context, daemonCommand, type RunningDaemon, throughRestarts } from "./daemon-client.ts";
 import { awaitOldForegroundSeats } from "./open-home.ts";
-import { ownSeat } from "./own-seat.ts";
+import { ownSeat } from "./seat-control.ts";
 import { status } from "./status.ts";
 import type { Client } from "./types.ts";
+
+/** The file is not read, so a team can be stopped even when its file is broken or gone. */
+async function downTeam(
+  { home, cwd, daemon, warn }: Context,
+  file: string,
+  request: () => DownRequest,
+): ReturnType<Client["down"]> {
+  // The records are those of this version only if the daemon is.
+  await daemon.running();
+  const team = resolve(cwd, file);
+  const seats = seatsOfTeam(team, readHome(home).records);
+  if (seats.length === 0 && (!existsSync(team) || isFolder(team)))
+    throw new Failure("bad_team_file", `No team file at ${team}.`, {
+      fix: { lead: "Check the path, or stop a single seat with:", command: "pause", args: ["NAME"] },
+    });
+  if (!seats.some(needsSupervisor)) return { stopped: [], daemon: false };
+  if (seats.some(({ id }) => id === request().caller))
+    warn("This command runs in a seat, so that seat stops when its turn has ended.");
+  return {
+    stopped: await daemon.call((api) => api.downTeam({ ...request(), team })),
+    daemon: false,
+  };
+}
 
 const POLL_MS = 25;
 const START_PATIENCE_MS = 30_000;
@@ -37,14 +63,14 @@ export async function down(
     const timeoutMs = Number.isFinite(limit.leftMs()) ? Math.max(limit.leftMs(), 1) : 0;
     return { drain: drain ? { timeoutMs } : undefined, caller };
   };
-  const stop = async (host: RunningDaemon): Promise<void> => {
-    const seats = drain || caller !== undefined ? (await host.api.status({})).seats : [];
+  const stop = async (found: RunningDaemon): Promise<void> => {
+    const seats = drain || caller !== undefined ? (await found.api.status({})).seats : [];
     const runsCaller = seats.some(({ id }) => id === caller);
     // A daemon that takes over in the drain finds them stopping already, and does not name them.
     note(seats.flatMap(({ name, state }) => (state === "stopped" || state === "retired" ? [] : name)));
 
-    note(await host.api.down(request()));
-    if (!runsCaller) await host.closed;
+    note(await found.api.down(request()));
+    if (!runsCaller) await found.closed;
     else context.warn("This command runs in a seat, so that seat stops when its turn has ended.");
   };
   try {

@@ -1,13 +1,11 @@
 import type { CheckedOf } from "../api/commands.ts";
-import type { JournalEvent, LogEntry } from "../api/events.ts";
-import { logEntryOf } from "../api/log-entry.ts";
+import { type JournalEvent, type LogEntry, logEntryOf } from "../api/events.ts";
 import type { Home } from "../config/home.ts";
-import { JournalReader } from "../journal/reader.ts";
-import { belongsToTask } from "../journal/task-filter.ts";
+import { requireSeatId } from "../seat/store.ts";
+import { belongsToTask, JournalReader } from "../store/journal/reader.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask } from "../tasks/view.ts";
-import type { Context } from "./context.ts";
-import { requireSeatId } from "./stored-seats.ts";
+import type { Context } from "./daemon-client.ts";
 import { checkId } from "./tasks.ts";
 
 export async function logs(

@@ -16,9 +16,8 @@ import { realPlace } from "../config/sandbox-choice.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { learnHomeSecrets } from "../seat/secrets.ts";
 import { readSeats, refOf } from "../seat/store.ts";
-import type { Context } from "./context.ts";
-import { ownSeat } from "./own-seat.ts";
-import { chosen } from "./pause.ts";
+import type { Context } from "./daemon-client.ts";
+import { chosen, ownSeat } from "./seat-control.ts";
 import type { ExportOptions, Imported, ImportOptions } from "./types.ts";
 
 type Write = (bytes: AsyncIterable<Buffer>) => Promise<void>;

@@ -7,9 +7,7 @@ import { tryLock } from "../base/lock.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import { isOldHome, prepareHome } from "../config/home.ts";
 import { daemonSocket } from "../daemon/protocol.ts";
-import type { Caller } from "./caller.ts";
-import type { Context } from "./context.ts";
-import { storedSeats } from "./daemon-client.ts";
+import { type Caller, type Context, storedSeats } from "./daemon-client.ts";
 
 const LOOK_MS = 50;
 const OLD_SEATS_MS = 10_000;
@@ -70,7 +68,10 @@ async function migrate(context: Context, worksBetweenVersions: boolean): Promise
   const { home, daemon } = context;
   const { migrateHome } = await import("../store/old-home.ts");
   for (const limit = timeLimit(LOCK_MS); isOldHome(home); await pause(LOOK_MS)) {
-    if (await daemon.ofAnyVersion()) return worksBetweenVersions ? undefined : void (await daemon.running());
+    if (await daemon.ofAnyVersion()) {
+      if (!worksBetweenVersions) await daemon.running();
+      return;
+    }
     await awaitOldForegroundSeats(context);
     const unlock = tryLock(prepareHome(home).lock);
     if (!unlock && limit.aborted)

@@ -5,14 +5,13 @@ import type { SeatStatus } from "../api/status.ts";
 import { isOpen, openQuestion, type Task } from "../api/task.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { startTimer, timeLimit, type Timer } from "../base/time.ts";
-import { patienceOf } from "../daemon/idleness.ts";
+import { patienceOf } from "../daemon/until-idle.ts";
 import { requireSeat } from "../seat/store.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
-import type { Context } from "./context.ts";
-import { changes } from "./daemon-client.ts";
+import { changes, type Context } from "./daemon-client.ts";
 import { events } from "./events.ts";
-import { meshForOperator } from "./operator-mesh.ts";
+import { meshForOperator } from "./mesh/operator-mesh.ts";
 import { spawn } from "./start.ts";
 import { seatStatus } from "./status.ts";
 

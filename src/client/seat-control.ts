@@ -1,16 +1,27 @@
+import type { DaemonApi } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
+import { wantedSettings } from "../api/seat-record.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { listFolder } from "../base/files.ts";
+import { captureEnv } from "../config/seat-env.ts";
 import { Disconnected } from "../daemon/protocol.ts";
-import { findSeat, readSeat, readSeats } from "../seat/store.ts";
-import type { Context } from "./context.ts";
-import { ownSeat } from "./own-seat.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { markFor } from "../process/tree.ts";
+import { refuseIfExported } from "../seat/exported.ts";
+import { findSeat, readSeat, readSeats, requireSeatId, seatIds, seatPaths } from "../seat/store.ts";
+import type { Context } from "./daemon-client.ts";
 import { seatStatus, status } from "./status.ts";
-import { requireSeatId, seatIds } from "./stored-seats.ts";
 import type { Answered } from "./types.ts";
+
+/** The id of the seat whose agent is running this command, if one is. */
+export function ownSeat({ home, env }: Context): string | undefined {
+  const mark = env[SEAT_MARKER];
+  return mark ? listFolder(home.seats).find((id) => markFor(seatPaths(home, id).folder) === mark) : undefined;
+}
 
 export async function answer(context: Context, name: string, value?: string, { deny = false } = {}): Promise<Answered> {
   if (deny && value !== undefined) throw new UsageError("Give an answer or --deny, not both.");
@@ -80,4 +91,67 @@ async function warnOfLateMail({ home, daemon, warn }: Context, ids: string[]): P
 async function allSeats(context: Context, purge: boolean): Promise<string[]> {
   const shown = (await status(context, undefined, { all: purge })).seats.map(({ id }) => id);
   return purge ? [...shown, ...seatIds(context.home), ...listFolder(context.home.seats)] : shown;
+}
+
+export async function pause(
+  context: Context,
+  names: string | string[],
+  { all = false, now = false, reason }: CheckedOf<"pause"> = {},
+): Promise<{ seats: SeatStatus[] }> {
+  const ids = await chosen(context, "pause", names, all, () => true);
+  const caller = ownSeat(context);
+  if (caller && ids.includes(caller))
+    context.warn("This command runs in a seat, so that seat pauses when its turn has ended.");
+  return askEach(context, ids, (api, id) => api.pause({ id, now, reason, caller }));
+}
+
+export async function resume(
+  context: Context,
+  names: string | string[],
+  { all = false, force = false } = {},
+): Promise<{ seats: SeatStatus[] }> {
+  const named = await chosen(context, "resume", names, all, ({ paused }) => paused);
+  const exported = new Map(
+    readSeats(context.home, named, () => undefined).flatMap((record) => (record.exported ? [[record.id, record]] : [])),
+  );
+  if (!all && !force) exported.forEach(refuseIfExported);
+  const ids = named.filter((id) => force || !exported.has(id));
+  if (ids.length < named.length)
+    context.warn(
+      `Exported seats stay paused (${exported.size}), since they may be running on another host. If the move failed, add --force.`,
+    );
+  const envOf = (id: string): SeatEnv | undefined => {
+    const record = exported.get(id);
+    return record && captureEnv(context.env, {}, record.settings.spec.cwd);
+  };
+  // The local broker is found on this caller's PATH, which the daemon may not have.
+  const meshes = readSeats(context.home, ids, () => undefined).map((record) => wantedSettings(record).spec.mesh);
+  for (const space of new Set(meshes.flatMap(({ kind, space }) => (kind === "local" ? space : []))))
+    await context.daemon.localMesh(space);
+  return askEach(context, ids, (api, id) => api.resume({ id, force: envOf(id) }));
+}
+
+export async function chosen(
+  context: Context,
+  verb: string,
+  given: string | string[],
+  all: boolean,
+  isAmongAll: (seat: SeatStatus) => boolean,
+): Promise<string[]> {
+  const names = [given].flat();
+  if (all === names.length > 0) throw new UsageError(`Name the seats to ${verb}, or give --all.`);
+  if (all) return (await status(context)).seats.filter(isAmongAll).map(({ id }) => id);
+  return [...new Set(names.map((name) => requireSeatId(context.home, name, context.cwd)))];
+}
+
+/** One seat that fails does not keep the others from being asked, or from being waited for. */
+async function askEach(
+  { daemon }: Context,
+  ids: string[],
+  ask: (api: DaemonApi, id: string) => Promise<SeatStatus>,
+): Promise<{ seats: SeatStatus[] }> {
+  // The wish is stored, so the wait for it goes on under the next daemon.
+  const asked = ids.map((id) => daemon.call((api) => ask(api, id)));
+  await Promise.allSettled(asked);
+  return { seats: await Promise.all(asked) };
 }

@@ -7,14 +7,36 @@ import type { MeshChoice } from "../api/mesh-address.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { timeLimit } from "../base/time.ts";
-import { JournalReader } from "../journal/reader.ts";
 import { exportedAdvice, refuseMailIfLeft } from "../seat/exported.ts";
 import { findSeat, refOf } from "../seat/store.ts";
-import { answerTo, readers, resultOf } from "./answer.ts";
-import type { Context } from "./context.ts";
-import { readMessage } from "./message-text.ts";
-import { meshForOperator, namesMesh } from "./operator-mesh.ts";
+import { JournalReader } from "../store/journal/reader.ts";
+import type { Context } from "./daemon-client.ts";
+import { meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
+import { answerTo, readers, resultOf } from "./replies.ts";
 import type { Sent } from "./types.ts";
+
+// Shorter input is simply read, and the send itself refuses what the broker would.
+const ASK_ABOVE_BYTES = 256 * 1024;
+
+/** Reads a message from a stream, and gives up as soon as it is longer than the broker takes. */
+async function readMessage(
+  stream: AsyncIterable<Uint8Array | string>,
+  maxPayload: () => Promise<number>,
+): Promise<string> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  let limit: number | undefined;
+  for await (const chunk of stream) {
+    size += Buffer.byteLength(chunk);
+    if (size > ASK_ABOVE_BYTES && size > (limit ??= await maxPayload()))
+      throw new Failure(
+        "message_too_large",
+        `The message is longer than the ${limit} bytes that the broker's max_payload allows. Shorten it, or send a file's path.`,
+      );
+    chunks.push(Buffer.from(chunk));
+  }
+  return new TextDecoder().decode(Buffer.concat(chunks));
+}
 
 const DEFAULT_TIMEOUT_MS = 600_000;
 

@@ -7,19 +7,17 @@ import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.t
 import { type SeatEnv, SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describe, UsageError } from "../base/errors.ts";
-import { absorbLaunchMaterial } from "../config/launch-material.ts";
-import { underLauncher } from "../config/launcher.ts";
+import { absorbLaunchMaterial, underLauncher } from "../config/launch-material.ts";
 import { chooseSandbox } from "../config/sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv } from "../config/team.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { readEnv } from "../seat/env-store.ts";
-import { seatPaths } from "../seat/store.ts";
-import type { Context } from "./context.ts";
-import { ownSeat } from "./own-seat.ts";
-import { prepareReplicas } from "./replicas.ts";
-import { requireSeat } from "./stored-seats.ts";
+import { requireSeat, seatPaths } from "../seat/store.ts";
+import type { Context } from "./daemon-client.ts";
+import { prepareReplicas } from "./mesh/replicas.ts";
+import { ownSeat } from "./seat-control.ts";
 
 export async function spawn(context: Context, options: CheckedOf<"spawn"> = {}): Promise<SeatStatus | undefined> {
   const { daemon, say } = context;

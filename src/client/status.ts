@@ -1,11 +1,8 @@
 import { PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
-import type { MeshStatus } from "../api/mesh-status.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
-import { type HomeStatus, SeatStatus } from "../api/status.ts";
-import type { Context } from "./context.ts";
-import { storedSeats, throughRestarts } from "./daemon-client.ts";
-import { versionNotice } from "./dial-daemon.ts";
+import { type HomeStatus, type MeshStatus, SeatStatus } from "../api/status.ts";
+import { type Context, storedSeats, throughRestarts, versionNotice } from "./daemon-client.ts";
 
 export async function status(context: Context, name?: string, { all = false } = {}): Promise<HomeStatus> {
   const whole = await throughRestarts(() => look(context, name));
@@ -13,7 +10,7 @@ export async function status(context: Context, name?: string, { all = false } = 
 }
 
 export async function statusOfMesh(context: Context, name: string | undefined, flags: MeshFlags): Promise<MeshStatus> {
-  const { meshStatus } = await import("./mesh-status.ts");
+  const { meshStatus } = await import("./mesh/status.ts");
   return meshStatus(context, await status(context, undefined, { all: true }), name, flags);
 }
 

@@ -9,13 +9,12 @@ import { isRetired } from "../api/seat-record.ts";
 import { type Need, openQuestion, shortId, stateOf, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
-import { seatNamedOn } from "../seat/seat-of-task.ts";
-import { readSeat } from "../seat/store.ts";
+import { readSeat, seatNamedOn } from "../seat/store.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { retriable } from "../tasks/view.ts";
-import type { Context } from "./context.ts";
-import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "./operator-mesh.ts";
+import type { Context } from "./daemon-client.ts";
+import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
 import { checkId, findWaiting } from "./tasks.ts";
 import type { Cancelled, OpenQuestion, Retried } from "./types.ts";
 

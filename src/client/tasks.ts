@@ -6,8 +6,7 @@ import { UsageError } from "../base/errors.ts";
 import { created } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
-import type { Context } from "./context.ts";
-import { throughRestarts } from "./daemon-client.ts";
+import { type Context, throughRestarts } from "./daemon-client.ts";
 import type { TaskList } from "./types.ts";
 
 export async function tasks(context: Context, id?: string, options: CheckedOf<"tasks"> = {}): Promise<TaskList> {

@@ -1,11 +1,11 @@
 import { execa } from "execa";
 import type { DaemonApi } from "../api/calls.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { withUmask } from "../pi/process-tree.ts";
+import { VISIT } from "../mail/tools/port.ts";
+import { withUmask } from "../process/tree.ts";
 import { requireSeat, seatPaths } from "../seat/store.ts";
 import { beginVisit } from "../seat/visit.ts";
-import { VISIT } from "../tools/port.ts";
-import type { Context } from "./context.ts";
+import type { Context } from "./daemon-client.ts";
 
 // They describe the terminal that the person sits at, not the one that the seat was spawned from.
 const OF_THE_TERMINAL = /^(TERM|TERM_\w+|COLORTERM|TMUX|TMUX_PANE|KITTY_\w+|LANG|LC_\w+|DISPLAY|WAYLAND_DISPLAY)$/;

@@ -1,4 +1,4 @@
-import type { Persona } from "../api/persona.ts";
+import type { Persona } from "../api/seat-spec.ts";
 
 /** Other tools' spellings of the keys that we honour, without case, `-` or `_`. */
 const SPELLINGS = new Map([

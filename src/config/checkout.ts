@@ -4,8 +4,8 @@ import { OptionError } from "../api/options.ts";
 import type { SeatOptions } from "../api/seat-options.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
-import { digest } from "../base/digest.ts";
 import { ifPresent } from "../base/files.ts";
+import { digest } from "../base/text.ts";
 import { locateHome } from "./home.ts";
 import { ancestors } from "./recorded-mesh.ts";
 

@@ -2,8 +2,8 @@ import { chmodSync, existsSync, lstatSync, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { Failure } from "../api/errors.ts";
-import { digest } from "../base/digest.ts";
 import { PRIVATE_FOLDER } from "../base/files.ts";
+import { digest } from "../base/text.ts";
 
 export interface Home {
   root: string;

@@ -1,9 +1,9 @@
 import * as v from "valibot";
-import { OptionError } from "../api/options.ts";
-import type { ProfileLayer } from "../api/persona.ts";
-import { type Creds, identityFromCreds, readCreds } from "./creds.ts";
 import { Actor, Channel, ChannelPattern, checked, covers, LifecycleUid, listOf, Role } from "../api/grammar.ts";
 import type { Identity } from "../api/identity.ts";
+import { OptionError } from "../api/options.ts";
+import type { ProfileLayer } from "../api/seat-spec.ts";
+import { type Creds, identityFromCreds, readCreds } from "./creds.ts";
 
 /** How a peer presents itself on the mesh, and which channels it may use. */
 export interface Profile {

@@ -1,12 +1,11 @@
 import { resolve } from "node:path";
 import * as v from "valibot";
-import { OptionError } from "../api/options.ts";
-import type { Persona } from "../api/persona.ts";
-import { type SeatOptions, withChanges } from "../api/seat-options.ts";
-import type { SpawnRequest } from "../api/seat-spec.ts";
-import { isFolder } from "../base/files.ts";
 import { Name } from "../api/grammar.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
+import { OptionError } from "../api/options.ts";
+import { type SeatOptions, withChanges } from "../api/seat-options.ts";
+import type { Persona, SpawnRequest } from "../api/seat-spec.ts";
+import { isFolder } from "../base/files.ts";
 import { chooseWorktree } from "./checkout.ts";
 import { chooseMesh } from "./mesh-choice.ts";
 import { locatePersona, readPersona } from "./persona.ts";

@@ -1,8 +1,8 @@
 import { DAEMON_CALLS, type DaemonApi, DownRequest, type Handlers, PROTOCOL, Successor } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
+import { LINK_VERSION } from "../api/pi-link.ts";
 import { isActive, needsSupervisor } from "../api/seat-record.ts";
-import { LINK_VERSION } from "../api/takeover.ts";
 import { describe } from "../base/errors.ts";
 import { isSamePath } from "../base/files.ts";
 import { tryLock, type Unlock } from "../base/lock.ts";
@@ -10,29 +10,26 @@ import { builtFile } from "../base/package-files.ts";
 import { pause, startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, isOldHome, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
-import { MoveService } from "../move/service.ts";
 import type { Halt, Seat } from "../seat/seat.ts";
 import { sweepLostSeats } from "../seat/sweep.ts";
 import { Backup, restoreIfDamaged } from "../store/backup.ts";
 import { Store } from "../store/store.ts";
-import { logFailure } from "../supervisor/policies/policy.ts";
-import { Supervisor } from "../supervisor/supervisor.ts";
-import { resumeStopped, syncTeam } from "../supervisor/team-sync.ts";
-import { installedBuild } from "./build.ts";
-import { Changes } from "./changes.ts";
-import { bringDown } from "./down.ts";
+import { LocalBroker } from "./broker/local-broker.ts";
+import { startTrimming } from "./broker/trimming.ts";
 import { ForegroundSeats, TOLD_TO_STOP } from "./foreground.ts";
 import { startGuard } from "./guard.ts";
-import { installExtension, seatCalls } from "./handlers.ts";
 import { homeStatus } from "./home-status.ts";
 import { inodeOf, watchHome } from "./home-watch.ts";
-import { LocalBroker } from "./local-broker.ts";
-import { operatorCalls } from "./operator-calls.ts";
-import { Operator } from "./operator.ts";
-import { daemonSocket } from "./protocol.ts";
-import { type ControlServer, serve } from "./server.ts";
-import { startSuccessor } from "./succession.ts";
-import { startTrimming } from "./trimming.ts";
+import { startSuccessor } from "./keeper.ts";
+import { MoveService } from "./move/service.ts";
+import { operatorCalls } from "./operator/calls.ts";
+import { Operator } from "./operator/operator.ts";
+import { logFailure } from "./policies/policy.ts";
+import { daemonSocket, installedBuild } from "./protocol.ts";
+import { bringDown, installExtension, seatCalls } from "./seat-calls.ts";
+import { Changes, type ControlServer, serve } from "./server.ts";
+import { Supervisor } from "./supervisor.ts";
+import { resumeStopped, syncTeam } from "./team-sync.ts";
 
 // Time for the next command to come. The broker does not announce that its last user has gone, so this repeats for it.
 const LINGER_MS = 2000;
@@ -308,7 +305,8 @@ export class Daemon {
   }
 
   #linger(): void {
-    this.#lingering ??= setTimeout(() => {
+    if (this.#lingering) return;
+    this.#lingering = setTimeout(() => {
       this.#lingering = undefined;
       if (!this.#leaving) void this.#leaveIfIdle();
     }, LINGER_MS);

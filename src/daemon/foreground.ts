@@ -4,14 +4,14 @@ import { isRetired } from "../api/seat-record.ts";
 import { SpawnRequest } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
 import { startTimer, within } from "../base/time.ts";
-import { EventPlane, requireEvents } from "../event-plane/plane.ts";
-import { isAlive } from "../pi/process-table.ts";
-import { findEarlierLife } from "../seat/revival.ts";
+import { EventPlane, requireEvents } from "../cotal/events/plane.ts";
+import { isAlive } from "../process/table.ts";
+import { findEarlierLife } from "../seat/admission.ts";
 import { Seat } from "../seat/seat.ts";
 import { seatPaths } from "../seat/store.ts";
-import { logFailure } from "../supervisor/policies/policy.ts";
-import { Supervisor } from "../supervisor/supervisor.ts";
-import { LocalBroker } from "./local-broker.ts";
+import { LocalBroker } from "./broker/local-broker.ts";
+import { logFailure } from "./policies/policy.ts";
+import { Supervisor } from "./supervisor.ts";
 
 // Time for a caller whose daemon has been replaced to find the new one.
 const RETURN_MS = 15_000;

@@ -5,9 +5,8 @@ import { tryLock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
-import { TOOL_GRACE_MS } from "../pi/jobs.ts";
-import { SEAT_MARKER } from "../pi/process-table.ts";
-import { markFor, reap, SPARED_ENV } from "../pi/process-tree.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { markFor, reap, SPARED_ENV, TOOL_GRACE_MS } from "../process/tree.ts";
 import { seatPaths } from "../seat/store.ts";
 import { hasVisitor } from "../seat/visit.ts";
 
@@ -16,7 +15,7 @@ const SCRIPT = 'read -r _ || exec "$@"';
 
 /** Has the seats' tools ended if this daemon is killed, since no keeper would start another. Returns how to call that off. */
 export function startGuard(home: Home): () => Promise<void> {
-  const program = [process.execPath, builtFile("bundle", "daemon", "aftermath.js")];
+  const program = [process.execPath, builtFile("bundle", "daemon", "sweep-home.js")];
   const shell = spawn("/bin/sh", ["-c", SCRIPT, "cotal-pi-guard", ...program], {
     env: { ...process.env, ...SPARED_ENV, COTAL_PI_HOME: home.root },
     cwd: "/",

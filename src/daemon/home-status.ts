@@ -4,16 +4,16 @@ import { isOpen, type Need, stateOf, type TaskRecord } from "../api/task.ts";
 import { hasLimits, teamStatusOf } from "../api/team-limits.ts";
 import { describe } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
-import { sortedNaturally } from "../base/order.ts";
+import { sortedNaturally } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
-import { withSeats } from "../seat/seat-of-task.ts";
+import { withSeats } from "../seat/store.ts";
 import { restoreNotices } from "../store/backup.ts";
 import { countUnreadMessages } from "../store/operator.ts";
 import { readPeriod } from "../store/spending.ts";
 import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
 import { readTasks, TaskQueries } from "../tasks/queries.ts";
 import { currentOf } from "../tasks/view.ts";
-import { lossNotices } from "./broker-store.ts";
+import { lossNotices } from "./broker/store.ts";
 
 const TEXT_CHARS = 200;
 

@@ -1,10 +1,16 @@
-import { spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
+import { closeSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
+import type { Successor } from "../api/calls.ts";
+import { Failure } from "../api/errors.ts";
+import { describe } from "../base/errors.ts";
+import { ifPresent, listFolder } from "../base/files.ts";
 import { cliEntry } from "../base/package-files.ts";
-import { shellLine } from "../base/shell.ts";
-import { lastingCommand } from "../pi/launcher.ts";
-import { signal } from "../pi/process-tree.ts";
+import { shellLine } from "../base/text.ts";
+import { within } from "../base/time.ts";
+import { lastingCommand } from "../process/programs.ts";
+import { signal } from "../process/tree.ts";
 
 /** What a keeper tells the daemon that it starts. */
 export interface Revival {
@@ -62,4 +68,51 @@ export function startKeeper({ keeperPid, history }: Revival): () => Promise<void
     dismissed = true;
     await dismiss();
   };
+}
+
+const LOAD_TIMEOUT_MS = 30_000;
+
+/** Starts the next daemon and lets it load, so that a broken install is found while this one still serves. */
+export async function startSuccessor({ command: [program = "", ...args], path }: Successor): Promise<ChildProcess> {
+  const child = spawn(program, args, {
+    cwd: "/",
+    env: { ...process.env, PATH: path },
+    detached: true,
+    stdio: ["ignore", "inherit", "inherit", "ipc"],
+  });
+  const outcome = new Promise<string>((resolve) => {
+    child.on("message", () => resolve("loaded"));
+    child.on("error", (error) => resolve(describe(error)));
+    child.on("exit", (code, signal) => resolve(`it exited with ${signal ?? `code ${code}`}`));
+  });
+  const how = await within(LOAD_TIMEOUT_MS, outcome);
+  if (how === "loaded") return child;
+  child.kill("SIGKILL");
+  throw new Failure(
+    "daemon_failed",
+    `The new daemon did not start (${how ?? "it hung"}), so the old one goes on. See daemon.log in the home.`,
+  );
+}
+
+/** In a daemon that another has started, waits for that one to go. */
+export async function awaitPredecessor(): Promise<void> {
+  if (!process.send) return;
+  const gone = once(process, "disconnect");
+  process.send("loaded");
+  await gone;
+}
+
+const OPEN_FILES = "/proc/self/fdinfo";
+const CLOSE_ON_EXEC = 0o2000000;
+
+/**
+ * Closes what the caller's shell had open, such as the lock of `flock 200`, which the daemon and every tool would hold
+ * for good. Node passes on such high descriptors, and opens its own to close on exec.
+ */
+export function closeInherited(): void {
+  for (const descriptor of listFolder(OPEN_FILES).map(Number)) {
+    const info = ifPresent(() => readFileSync(`${OPEN_FILES}/${descriptor}`, "utf8")) ?? "";
+    const [, flags] = /^flags:\s+(\d+)/m.exec(info) ?? [];
+    if (descriptor > 2 && flags && !(Number.parseInt(flags, 8) & CLOSE_ON_EXEC)) closeSync(descriptor);
+  }
 }

@@ -1,9 +1,7 @@
-import { readableStack } from "../base/stack.ts";
 import { locateHome } from "../config/home.ts";
 import { startDaemon } from "./daemon.ts";
-import { closeInherited } from "./inherited.ts";
-import { parseRevival, startKeeper } from "./keeper.ts";
-import { awaitPredecessor } from "./succession.ts";
+import { awaitPredecessor, closeInherited, parseRevival, startKeeper } from "./keeper.ts";
+import { readableStack } from "./server.ts";
 
 function logError(error: unknown): void {
   console.error(new Date().toISOString(), readableStack(error));

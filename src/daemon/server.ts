@@ -1,11 +1,35 @@
 import { once, setMaxListeners } from "node:events";
-import { existsSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
+import { SourceMap } from "node:module";
 import { createServer, type Server, type Socket } from "node:net";
+import { fileURLToPath } from "node:url";
+import { inspect } from "node:util";
 import * as v from "valibot";
-import type { CallTable, Handlers } from "../api/calls.ts";
+import { type CallTable, type Handlers, Topic } from "../api/calls.ts";
 import { Failure, problemOf } from "../api/errors.ts";
-import { readableStack } from "../base/stack.ts";
+import { ifReadableNow } from "../base/files.ts";
+import { within } from "../base/time.ts";
 import { speakOver } from "./protocol.ts";
+
+/** An error with its frames in the source's own files. Node's --enable-source-maps would keep every map in memory. */
+export function readableStack(error: unknown): string {
+  const maps = new Map<string, SourceMap | undefined>();
+  return inspect(error).replace(
+    /((?:file:|\/)\S+\.[cm]?js):(\d+):(\d+)/g,
+    (frame, url: string, line: string, column: string) => {
+      if (!maps.has(url)) maps.set(url, readMap(url));
+      const origin = maps.get(url)?.findOrigin(Number(line), Number(column));
+      return origin && "fileName" in origin
+        ? `${origin.fileName.replace(/^(\.\.\/)+/, "")}:${origin.lineNumber}:${origin.columnNumber}`
+        : frame;
+    },
+  );
+}
+
+function readMap(url: string): SourceMap | undefined {
+  const path = url.startsWith("file:") ? fileURLToPath(url) : url;
+  return ifReadableNow(() => new SourceMap(JSON.parse(readFileSync(`${path}.map`, "utf8"))));
+}
 
 export interface ControlServer {
   /** Each with the signal that aborts when it hangs up. */
@@ -89,5 +113,29 @@ async function answerCall(
     const problem = problemOf(error);
     if (problem.code === "internal") console.error(new Date().toISOString(), readableStack(error));
     throw Failure.of(problem);
+  }
+}
+
+// A caller that waits looks again this often in any case.
+const LOOK_ANYWAY_MS = 5000;
+
+/** The one way to wait for the daemon: a caller says what it has seen, and is answered when there is more. */
+export class Changes {
+  readonly #topics: Record<Topic, { count: number; next: PromiseWithResolvers<void> }> = {
+    tasks: { count: 0, next: Promise.withResolvers() },
+    log: { count: 0, next: Promise.withResolvers() },
+  };
+
+  announce(name: Topic): void {
+    const topic = this.#topics[name];
+    topic.count++;
+    topic.next.resolve();
+    topic.next = Promise.withResolvers();
+  }
+
+  async after(name: Topic, seen: number | undefined): Promise<number> {
+    const topic = this.#topics[name];
+    if (topic.count === seen) await within(LOOK_ANYWAY_MS, topic.next.promise);
+    return topic.count;
   }
 }

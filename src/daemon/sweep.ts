@@ -1,5 +1,6 @@
 // A program of its own, for when no daemon can do this. It ends all that belongs to the seats whose marks it is given.
-import { reap, SEAT_MARKER } from "../pi/process-tree.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { reap } from "../process/tree.ts";
 
 const GRACE_MS = 1000;
 

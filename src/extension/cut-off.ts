@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { appendFileSync, readFileSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
-import { stopTimePath } from "../api/stop-time.ts";
+import { stopTimePath } from "../api/pi-link.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 
 // How Pi's own tools end their result when a signal makes it abort the turn.

@@ -1,13 +1,11 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { batchMarker } from "../mailbox/batch-text.ts";
-import { reloadCredentials } from "./credentials.ts";
-import { canSend } from "./ledger.ts";
-import { wordedForPi } from "./provider-errors.ts";
-import { requestContext, withoutWithdrawn } from "./request-context.ts";
-import { ResponseWatch } from "./response-watch.ts";
+import { batchMarker } from "../mail/batch.ts";
+import { canSend } from "./ledger/ledger.ts";
+import { needsCredentials } from "./ledger/state.ts";
+import { ResponseWatch, wordedForPi } from "./provider-errors.ts";
 import { batchMessage, type SessionDelivery } from "./session-delivery.ts";
-import { batchIdOf, keysShownBy, replyOf, roundOf } from "./session-facts.ts";
-import { needsCredentials } from "./trouble.ts";
+import { batchIdOf, keysShownBy, replyOf, requestContext, roundOf, withoutWithdrawn } from "./session-facts.ts";
+import { reloadCredentials } from "./waits.ts";
 
 /** Turns Pi's events into the ledger's. `current` yields nothing until the session has started. */
 export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery | undefined): void {
@@ -122,4 +120,23 @@ function containsText(value: unknown, text: string): boolean {
   if (typeof value === "string") return value.includes(text);
   if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return false;
   return Object.values(value).findLastIndex((inner) => containsText(inner, text)) !== -1;
+}
+
+/**
+ * State that outlives an extension's module. Pi runs the factory again for each new, resumed or forked session, and
+ * evaluates the file again on reload.
+ */
+export interface ProcessState<T> {
+  /** The copy of the extension that owns this process. A second copy would clash over tool names. */
+  owner: string;
+  value: T;
+}
+
+const KEY = Symbol.for("cotal-pi.extension");
+
+/** Yields nothing if another copy came first. */
+export function claimProcess<T>(owner: string, create: () => T): T | undefined {
+  const state: ProcessState<T> = Reflect.get(globalThis, KEY) ?? { owner, value: create() };
+  Reflect.set(globalThis, KEY, state);
+  return state.owner === owner ? state.value : undefined;
 }

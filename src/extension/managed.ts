@@ -1,18 +1,84 @@
+import { spawn } from "node:child_process";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { Rejoined } from "../api/takeover.ts";
-import { type ExtensionApi, LINK_NAME, VISIT } from "../tools/port.ts";
+import type { Rejoined } from "../api/pi-link.ts";
+import { runningTime, startTimer, type Timer } from "../base/time.ts";
+import { type ExtensionApi, LINK_NAME, VISIT } from "../mail/tools/port.ts";
 import { holdTurnAtShutdown } from "./cut-off.ts";
-import { keepDialogs } from "./dialogs.ts";
-import { registerHooks } from "./hooks.ts";
-import { OrphanWatch } from "./orphan.ts";
-import { claimProcess } from "./process-state.ts";
+import { claimProcess, registerHooks } from "./hooks.ts";
+import { recover } from "./ledger/recovery.ts";
 import { refuseUnconfinedTools } from "./sandbox-guard.ts";
 import { SessionDelivery } from "./session-delivery.ts";
+import { factsOf, withoutWithdrawn } from "./session-facts.ts";
 import { watchSummaries } from "./summary-watch.ts";
-import { COMMITS_TO_REPORT, SupervisorLink } from "./supervisor-link.ts";
+import { COMMITS_TO_REPORT, keepDialogs, SupervisorLink } from "./supervisor-link.ts";
 import { registerTools } from "./tools.ts";
-import { visitSeat } from "./visiting.ts";
-import { watchWork } from "./work-watch.ts";
+
+const CHECK_MS = 30_000;
+// Ten minutes. Counting checks leaves out the time in which the machine did not run.
+const MAX_UNANSWERED = 20;
+
+/** Ends a Pi, with all that it started, once no supervisor has answered it for ten minutes. */
+class OrphanWatch {
+  hasGivenUp = false;
+  readonly #timer: NodeJS.Timeout;
+  #unanswered = 0;
+
+  constructor(ask: () => Promise<unknown>, [program = "", ...args]: string[]) {
+    this.#timer = setInterval(() => {
+      if (this.#unanswered++ === 0) void ask().then(() => (this.#unanswered = 0));
+      if (this.#unanswered <= MAX_UNANSWERED) return;
+      this.stop();
+      this.hasGivenUp = true;
+      // The sweep ends this process too, so it outlives the sweep only if that failed.
+      const end = (): void => void process.kill(process.pid, "SIGTERM");
+      spawn(program, args, { cwd: "/", stdio: "ignore", detached: true }).on("error", end).on("exit", end);
+    }, CHECK_MS).unref();
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+  }
+}
+
+/** Follows what a supervisor learns from Pi's events, for one that has not seen them. */
+function watchWork(pi: ExtensionAPI): () => Pick<Rejoined, "tools" | "lastPromptAt"> {
+  const tools = new Map<string, { name: string; since: number }>();
+  let lastPromptAt = 0;
+  // Pauses are noticed only while a timer waits.
+  let noticing: Timer | undefined;
+  pi.on("tool_execution_start", ({ toolCallId, toolName }) => {
+    noticing ??= startTimer(Infinity).unref();
+    tools.set(toolCallId, { name: toolName, since: runningTime() });
+  });
+  pi.on("tool_execution_end", ({ toolCallId }) => void tools.delete(toolCallId));
+  pi.on("agent_end", () => {
+    tools.clear();
+    noticing?.cancel();
+    noticing = undefined;
+  });
+  pi.on("message_start", ({ message }) => {
+    if (message.role === "user") lastPromptAt = Date.now();
+  });
+  return () => ({
+    lastPromptAt,
+    tools: [...tools].map(([id, { name, since }]) => ({ id, name, forMs: runningTime() - since })),
+  });
+}
+
+/** For a person's own Pi on a seat's session. The model keeps its tools and is not shown parked mail, but the mesh is shut. */
+function visitSeat(pi: ExtensionAPI): void {
+  let withdrawn: string[] = [];
+  pi.on("session_start", (_event, ctx) => {
+    ({ withdrawn } = recover(factsOf(ctx.sessionManager.getBranch()), true));
+  });
+  pi.on("context", ({ messages }) => ({ messages: withoutWithdrawn(messages, withdrawn) }));
+  pi.on("session_before_compact", ({ preparation }) => {
+    for (const part of ["messagesToSummarize", "turnPrefixMessages"] as const)
+      preparation[part] = withoutWithdrawn(preparation[part], withdrawn);
+  });
+  const refusal = "You are off the mesh while a person works with you here. Answer them in chat.";
+  registerTools(pi, () => ({ callTool: () => Promise.reject(new Error(refusal)) }));
+}
 
 /** The entry for a supervised seat. The supervisor holds the mailbox, so this Pi gets no secret and no connection. */
 export default function managedSeat(pi: ExtensionAPI): void {

@@ -3,10 +3,9 @@ import { createReadStream } from "node:fs";
 import * as Pi from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
 import { POLICY_VARIABLE, REFUSALS_KEY } from "../api/sandbox.ts";
-import { Policy } from "../sandbox/policy.ts";
-import { fileOperations, grep } from "./sandbox-files.ts";
+import { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { refuseUnconfinedTools } from "./sandbox-guard.ts";
-import { SandboxRunner } from "./sandbox-run.ts";
+import { fileOperations, grep, SandboxRunner } from "./sandbox-tools.ts";
 
 // oxlint-disable-next-line no-explicit-any -- each tool has parameters and details of its own
 type Tool = Omit<Pi.ToolDefinition<any, any, any>, "renderCall" | "renderResult">;
@@ -14,7 +13,7 @@ type Tool = Omit<Pi.ToolDefinition<any, any, any>, "renderCall" | "renderResult"
 const COPY_OUTPUT = '[ -e "$1" ] || { mkdir -p -- "${1%/*}" && exec cat > "$1"; }';
 
 export default function sandboxedSeat(pi: Pi.ExtensionAPI): void {
-  const policy = v.parse(Policy, JSON.parse(process.env[POLICY_VARIABLE] ?? ""));
+  const policy = v.parse(SandboxPolicy, JSON.parse(process.env[POLICY_VARIABLE] ?? ""));
   let tell: ((refusals: string) => void) | undefined;
   const runner = new SandboxRunner(policy, (refusals) => tell?.(JSON.stringify(refusals)));
   const settings = (): ReturnType<Pi.ExtensionAPI["getSettings"]> =>
@@ -92,6 +91,6 @@ function withOutputInside(bash: Tool, runner: SandboxRunner): Tool {
   };
 }
 
-function guideline({ writable, hosts }: Policy): string {
+function guideline({ writable, hosts }: SandboxPolicy): string {
   return `Your tools run in a sandbox. They can write only in ${writable.join(", ")} and /tmp, and reach ${hosts.length > 0 ? `only ${hosts.join(", ")}` : "no other host"}. Background processes end with their command, so start a server and use it in one command. If the sandbox refuses something that you need, say so; do not look for a way around it.`;
 }

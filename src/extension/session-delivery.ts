@@ -1,18 +1,16 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { describe, inBackground, type Warn } from "../base/errors.ts";
 import { syncFile } from "../base/files.ts";
-import type { Moment } from "../mailbox/attention.ts";
-import { ensureTools } from "./active-tools.ts";
+import type { Batch, TurnMoment } from "../mail/mail.ts";
+import type { BeginOptions, MailPort, SessionFault } from "../mail/tools/port.ts";
 import { finishedEntries } from "./cut-off.ts";
-import { activityOf } from "./activity.ts";
-import { canSend, newLedger, step } from "./ledger.ts";
-import type { Ledger, LedgerEffect, LedgerEvent } from "./ledger-types.ts";
-import type { Batch } from "../mailbox/mail.ts";
-import type { BeginOptions, MailPort, SessionFault } from "../tools/port.ts";
+import { canSend, newLedger, step } from "./ledger/ledger.ts";
+import { recover, type Recovery } from "./ledger/recovery.ts";
+import type { Ledger, LedgerEffect, LedgerEvent } from "./ledger/state.ts";
 import { classify } from "./provider-errors.ts";
-import { recover, type Recovery } from "./recovery.ts";
 import {
   ABORT_ENTRY,
+  activityOf,
   COMMIT_ENTRY,
   factsOf,
   HELD_ENTRY,
@@ -23,9 +21,10 @@ import {
   WITHDRAWN_ENTRY,
 } from "./session-facts.ts";
 import { SettleProbe } from "./settle-probe.ts";
+import { ensureTools } from "./tools.ts";
 import { Waits } from "./waits.ts";
 
-export interface DeliveryHost {
+export interface DeliveryOwner {
   port: MailPort;
   supervised: boolean;
   /** How many of the session's latest commits the mailbox may not know of. */
@@ -50,31 +49,31 @@ export class SessionDelivery {
   reminder: string | undefined;
   readonly #pi: ExtensionAPI;
   readonly #ctx: ExtensionContext;
-  readonly #host: DeliveryHost;
+  readonly #owner: DeliveryOwner;
   #reported = "";
   #waitingForMail = false;
   #committing: Promise<void> = Promise.resolve();
   #stopped = false;
 
-  constructor(pi: ExtensionAPI, ctx: ExtensionContext, host: DeliveryHost) {
+  constructor(pi: ExtensionAPI, ctx: ExtensionContext, owner: DeliveryOwner) {
     this.#pi = pi;
     this.#ctx = ctx;
-    this.#host = host;
-    this.port = host.port;
-    this.recovery = recover(factsOf(finishedEntries(ctx.sessionManager)), host.supervised);
+    this.#owner = owner;
+    this.port = owner.port;
+    this.recovery = recover(factsOf(finishedEntries(ctx.sessionManager)), owner.supervised);
     const { batches, committed, dueForCommit } = this.recovery;
-    this.ledger = newLedger(host.supervised, this.recovery);
+    this.ledger = newLedger(owner.supervised, this.recovery);
     this.reminder = this.recovery.reminder;
-    ensureTools(pi, ctx.sessionManager.getBranch(), host.supervised, host.warn);
+    ensureTools(pi, ctx.sessionManager.getBranch(), owner.supervised, owner.warn);
     this.probe = new SettleProbe({
       isIdle: () => !this.isAlive() || ctx.isIdle(),
-      getsHints: host.supervised,
+      getsHints: owner.supervised,
       settled: () => this.dispatch({ type: "settled", aborted: false }),
       compactionOver: () => this.endCompaction(false),
     });
     this.port.open({
       inFlight: [...batches.flatMap(({ keys }) => keys), ...dueForCommit],
-      committed: committed.splice(0).slice(-host.commitsToReport),
+      committed: committed.splice(0).slice(-owner.commitsToReport),
     });
     if (dueForCommit.length > 0) this.#perform({ type: "commit", keys: dueForCommit });
   }
@@ -116,7 +115,7 @@ export class SessionDelivery {
    * Steers at the last moment before Pi reads its queue, not when mail arrives. A batch that sits in that queue is
    * run, parked or dropped by an abort, depending on the Pi.
    */
-  async steer(moment: Moment, signal: AbortSignal | undefined): Promise<void> {
+  async steer(moment: TurnMoment, signal: AbortSignal | undefined): Promise<void> {
     if (!canSend(this.ledger)) return;
     if (!this.ledger.batches.some(({ stage }) => stage === "ready")) {
       const { promise: aborted, resolve } = Promise.withResolvers<void>();
@@ -178,9 +177,9 @@ export class SessionDelivery {
       case "compact":
         return this.#compact();
       case "progress":
-        return this.#host.progress();
+        return this.#owner.progress();
       case "fault":
-        return this.#host.fault(effect.fault, effect.reason);
+        return this.#owner.fault(effect.fault, effect.reason);
     }
   }
 
@@ -231,10 +230,10 @@ export class SessionDelivery {
       this.#waitingForMail = false;
       this.#waitForMail();
     });
-    inBackground(waited, "Waiting for mail failed", this.#host.warn);
+    inBackground(waited, "Waiting for mail failed", this.#owner.warn);
   }
 
-  async #fetch(moment: Moment): Promise<void> {
+  async #fetch(moment: TurnMoment): Promise<void> {
     // A crash is blamed on a suspect only if the supervisor knows that no other mail is in flight.
     if (this.ledger.suspects.length > 0) await this.#committing;
     const batch = await this.port.next(moment);

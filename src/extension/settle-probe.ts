@@ -1,5 +1,5 @@
 import { startTimer, type Timer } from "../base/time.ts";
-import type { RunHint } from "../tools/port.ts";
+import type { RunHint } from "../mail/tools/port.ts";
 
 // Pi decides on compaction and queued messages right after `agent_end`, without waiting on anything slow.
 const GRACE_MS = 15;
@@ -9,7 +9,7 @@ const COMPACTION_GUESS_MS = 300_000;
 const RECHECK_MS = 50;
 const VANISH_CHECK_MS = 1000;
 
-interface Host {
+interface ProbeOwner {
   /** Pi's own word. On 0.79 it is also true during a retry back-off and during compaction. */
   isIdle: () => boolean;
   /** A supervisor's hints tell when a compaction is over, so its end need not be guessed. */
@@ -23,14 +23,14 @@ interface Host {
  * pre-empt this probe. For 0.79 it infers both: from the supervisor's hints, or else from a long enough silence.
  */
 export class SettleProbe {
-  readonly #host: Host;
+  readonly #owner: ProbeOwner;
   #settleTimer: Timer | undefined;
   #compactionTimer: Timer | undefined;
   #compacting = false;
   #runMayBeOver = false;
 
-  constructor(host: Host) {
-    this.#host = host;
+  constructor(owner: ProbeOwner) {
+    this.#owner = owner;
   }
 
   /** On 0.79 a manual compaction makes a running turn vanish without `agent_end`. If it then fails, no event follows. */
@@ -47,7 +47,7 @@ export class SettleProbe {
   compactionStarted(): void {
     this.stop();
     this.#compacting = true;
-    if (!this.#host.getsHints) this.#guessCompactionEnd();
+    if (!this.#owner.getsHints) this.#guessCompactionEnd();
   }
 
   compactionEnded(): void {
@@ -56,7 +56,7 @@ export class SettleProbe {
   }
 
   hint(hint: RunHint): void {
-    if (hint === "compaction-ended") this.#host.compactionOver();
+    if (hint === "compaction-ended") this.#owner.compactionOver();
     else if (hint === "some-were-lost") this.#guessCompactionEnd();
     else if (!this.#runMayBeOver || this.#compacting) return;
     else if (hint === "will-retry") this.#settleTimer?.cancel();
@@ -74,14 +74,14 @@ export class SettleProbe {
     this.#compactionTimer?.cancel();
     if (!this.#compacting) return;
     this.#compactionTimer = startTimer(COMPACTION_GUESS_MS, () =>
-      this.#host.isIdle() ? this.#host.compactionOver() : this.#guessCompactionEnd(),
+      this.#owner.isIdle() ? this.#owner.compactionOver() : this.#guessCompactionEnd(),
     ).unref();
   }
 
   #checkIn(ms: number, thenEveryMs = RECHECK_MS): void {
     this.#settleTimer?.cancel();
     this.#settleTimer = startTimer(ms, () =>
-      this.#host.isIdle() ? this.#host.settled() : this.#checkIn(thenEveryMs, thenEveryMs),
+      this.#owner.isIdle() ? this.#owner.settled() : this.#checkIn(thenEveryMs, thenEveryMs),
     );
   }
 }

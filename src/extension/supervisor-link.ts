@@ -1,6 +1,32 @@
+import type { ExtensionUIContext, ExtensionUIDialogOptions } from "@earendil-works/pi-coding-agent";
 import { type Channel, openChannel } from "../base/call-channel.ts";
-import type { Activity, ExtensionApi, SupervisorApi } from "../tools/port.ts";
-import { OpenQuestions } from "./asking.ts";
+import type { Activity, ExtensionApi, SupervisorApi } from "../mail/tools/port.ts";
+
+/** Questions to a supervisor that are still open, and that its successor has to be asked again. */
+class OpenQuestions {
+  readonly #open = new Set<() => void>();
+
+  /** Only the latest try may answer. `superseded` tells an earlier one that it no longer counts. */
+  ask<T>(attempt: (superseded: AbortSignal) => Promise<T>): Promise<T> {
+    const { promise, resolve, reject } = Promise.withResolvers<T>();
+    let latest: AbortController | undefined;
+    const again = (): void => {
+      latest?.abort();
+      const { signal } = (latest = new AbortController());
+      attempt(signal).then(
+        (answer) => signal.aborted || resolve(answer),
+        (error: unknown) => signal.aborted || reject(error),
+      );
+    };
+    this.#open.add(again);
+    again();
+    return promise.finally(() => this.#open.delete(again));
+  }
+
+  askAgain(): void {
+    for (const again of this.#open) again();
+  }
+}
 
 export const COMMITS_TO_REPORT = 1024;
 const NOTICES: (keyof SupervisorApi)[] = [
@@ -98,5 +124,25 @@ export class SupervisorLink {
   #drop(keys: string[]): string[] {
     for (const key of keys) this.#inFlight.delete(key);
     return keys;
+  }
+}
+
+type Dialog = (title: string, detail: unknown, options?: ExtensionUIDialogOptions) => Promise<unknown>;
+
+/** All extensions share this object, so through it we learn of their dialogs, which Pi announces only once. */
+export function keepDialogs(ui: ExtensionUIContext, questions: OpenQuestions): void {
+  const dialogs = ui as unknown as Record<"confirm" | "select" | "input" | "editor", Dialog>;
+  for (const kind of ["confirm", "select", "input", "editor"] as const) {
+    const open = dialogs[kind].bind(ui);
+    dialogs[kind] = (title, detail, options = {}) => {
+      const openedAt = performance.now();
+      return questions.ask((superseded) =>
+        open(title, detail, {
+          ...options,
+          signal: options.signal ? AbortSignal.any([options.signal, superseded]) : superseded,
+          timeout: options.timeout && Math.max(Math.ceil(options.timeout - (performance.now() - openedAt)), 1),
+        }),
+      );
+    };
   }
 }

@@ -1,7 +1,26 @@
+import { unwatchFile, watchFile } from "node:fs";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { startTimer, type Timer } from "../base/time.ts";
-import { watchCredentials } from "./credentials.ts";
-import type { Hold, Ledger, LedgerEvent } from "./ledger-types.ts";
-import { needsCredentials } from "./trouble.ts";
+import { type Hold, type Ledger, type LedgerEvent, needsCredentials } from "./ledger/state.ts";
+
+const POLL_MS = 1000;
+
+/** Polls Pi's `auth.json`, which may be missing, replaced or a link, until the returned function is called. */
+function watchCredentials(changed: () => void): () => void {
+  const folder = process.env.PI_CODING_AGENT_DIR?.replace(/^~(?=\/|$)/, homedir()) || join(homedir(), ".pi", "agent");
+  const path = join(folder, "auth.json");
+  // A missing file is reported once at the start, as if it had changed.
+  const listener = ({ mtimeMs }: { mtimeMs: number }): void => (mtimeMs > 0 ? changed() : undefined);
+  watchFile(path, { interval: POLL_MS, persistent: false }, listener);
+  return () => unwatchFile(path, listener);
+}
+
+/** Pi 0.79 reads `auth.json` only at its start. Newer Pis notice a change, and have no `authStorage`. */
+export function reloadCredentials({ modelRegistry }: ExtensionContext): void {
+  (modelRegistry as { authStorage?: { reload: () => void } }).authStorage?.reload();
+}
 
 // A timer cannot span a month, and does not count the time that a laptop sleeps.
 const HOLD_CHECK_MS = 60_000;

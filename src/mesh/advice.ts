@@ -1,10 +1,10 @@
 import { JetStreamApiError } from "@nats-io/jetstream";
 import { AuthorizationError, NoRespondersError, PermissionViolationError, TimeoutError } from "@nats-io/nats-core";
 import { commandLine } from "../api/command-line.ts";
+import { OPERATOR_NAME } from "../api/identity.ts";
 import { isWebSocket, type MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
-import { OPERATOR_NAME } from "../api/identity.ts";
-import { shellLine } from "../base/shell.ts";
+import { shellLine } from "../base/text.ts";
 import type { Profile } from "../config/profile.ts";
 
 /** Who is joining, with the rights that its creds would need. */

@@ -2,11 +2,11 @@ import type { Subscription } from "@nats-io/nats-core";
 import pLimit from "p-limit";
 import { describe, inBackground, type Warn } from "../base/errors.ts";
 import { pause, within } from "../base/time.ts";
-import type { Backstop } from "./backstop.ts";
+import type { Backstop } from "./delivery-daemon.ts";
 import type { Wire } from "./dial.ts";
 import { decodeMessage, type Message, type RawMessage } from "./envelope.ts";
-import { chatEnd, type Cursor, readChat } from "./history.ts";
 import type { Author } from "./publish.ts";
+import { chatEnd, type Cursor, readChat } from "./pull.ts";
 import { mayReplay, readRegistry, settingsOf } from "./registry.ts";
 import { channelFilter } from "./subjects.ts";
 

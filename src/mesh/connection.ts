@@ -2,7 +2,7 @@ import { Failure } from "../api/errors.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
 import { despitePauses, doubling, pause, within } from "../base/time.ts";
-import { type Client, dial, type Wire } from "./dial.ts";
+import { dial, type DialOptions, type Wire } from "./dial.ts";
 
 type Listener = (wire: Wire | undefined) => void;
 
@@ -21,7 +21,7 @@ export class Connection {
   readonly #listeners = new Set<Listener>();
   readonly #closed = new AbortController();
 
-  constructor(address: () => MeshAddress | Promise<MeshAddress>, client: Client) {
+  constructor(address: () => MeshAddress | Promise<MeshAddress>, client: DialOptions) {
     void this.#keepDialling(address, client);
   }
 
@@ -46,7 +46,7 @@ export class Connection {
     await this.wire?.nc.close();
   }
 
-  async #keepDialling(address: () => MeshAddress | Promise<MeshAddress>, client: Client): Promise<void> {
+  async #keepDialling(address: () => MeshAddress | Promise<MeshAddress>, client: DialOptions): Promise<void> {
     const { signal } = this.#closed;
     let clusterNodes: string[] = [];
     for (let failures = 0; !signal.aborted; failures++) {

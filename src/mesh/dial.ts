@@ -1,16 +1,15 @@
-import { type JetStreamClient, type JetStreamManager, jetstream, jetstreamManager } from "@nats-io/jetstream";
+import { jetstream, type JetStreamClient, type JetStreamManager, jetstreamManager } from "@nats-io/jetstream";
 import { AuthorizationError } from "@nats-io/nats-core";
 import { jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport-node";
 import { Failure } from "../api/errors.ts";
 import { isWebSocket, type MeshAddress, shownServers } from "../api/mesh-address.ts";
-import { type Creds, readCreds } from "../config/creds.ts";
 import { describe } from "../base/errors.ts";
+import { type Creds, readCreds } from "../config/creds.ts";
 import { type Applicant, dialAdvice, mintAdvice } from "./advice.ts";
 import { type Space, spaceNamed } from "./subjects.ts";
-import { tlsOptions } from "./tls.ts";
-import { connect } from "./transport.ts";
+import { connect, tlsOptions } from "./transport.ts";
 
-export interface Client extends Applicant {
+export interface DialOptions extends Applicant {
   /** Names the reply inbox, which an authenticated mesh grants to one actor only. */
   actor: string;
 }
@@ -35,7 +34,7 @@ export interface Wire {
 }
 
 /** `otherNodes` are those that a cluster advertised on an earlier wire. */
-export async function dial(address: MeshAddress, client: Client, otherNodes: string[] = []): Promise<Wire> {
+export async function dial(address: MeshAddress, client: DialOptions, otherNodes: string[] = []): Promise<Wire> {
   if (address.needsCreds && !address.creds)
     throw new Failure("mesh_denied", `Mesh "${address.space}" is authenticated. ${mintAdvice(client)}`);
   const inboxPrefix = `_INBOX_${client.actor}`;
@@ -85,7 +84,7 @@ export async function dial(address: MeshAddress, client: Client, otherNodes: str
 }
 
 /** The file is read at every dial. The broker drops a connection when its JWT expires, so renewed creds take over then. */
-function currentCreds(path: string, client: Client): Creds {
+function currentCreds(path: string, client: DialOptions): Creds {
   const creds = readCreds(path);
   if (creds.actor !== client.actor)
     throw new Failure(

@@ -1,22 +1,22 @@
 import type { ConsumerInfo } from "@nats-io/jetstream";
-import { type Msg, millis } from "@nats-io/nats-core";
+import { millis, type Msg } from "@nats-io/nats-core";
 import { describe, type Warn } from "../base/errors.ts";
 import { doubling, pause } from "../base/time.ts";
 import type { Wire } from "./dial.ts";
 import { decodeFrame, decodeMessage, type Message } from "./envelope.ts";
 import {
+  ACK_PAYLOADS,
+  type AckKind,
   isSameConsumer,
   type Lease,
   leaseOf,
   readHandle,
   reclaim,
   type Source,
-  VERDICTS,
-  type Verdict,
 } from "./lease.ts";
 import { mayBeCluster, type Pull, pull } from "./pull.ts";
 
-export interface Holder {
+export interface ReaderOwner {
   /** How many more messages it takes from a source now. At 0 the broker is the queue. */
   room: (source: Source) => number;
   receive: (message: Message, lease?: Lease, historical?: boolean) => void;
@@ -44,13 +44,13 @@ export class DurableReader {
   /** Messages that wait in the broker, as of its last word. */
   backlog = 0;
   readonly #plan: ReaderPlan;
-  readonly #holder: Holder;
+  readonly #holder: ReaderOwner;
   #bound: { wire: Wire; info: ConsumerInfo } | undefined;
   #pull: Pull | undefined;
   #resume: (() => void) | undefined;
   #renewal: NodeJS.Timeout | undefined;
 
-  constructor(plan: ReaderPlan, holder: Holder) {
+  constructor(plan: ReaderPlan, holder: ReaderOwner) {
     this.#plan = plan;
     this.#holder = holder;
   }
@@ -93,20 +93,20 @@ export class DurableReader {
     else if (!this.#letsPullExpire) this.#pull?.cancel();
   }
 
-  settle(lease: Lease, verdict: Verdict): void {
+  settle(lease: Lease, verdict: AckKind): void {
     if (lease.source !== this.#plan.source || !this.#bound) return;
     const { wire, info } = this.#bound;
-    if (isSameConsumer(lease, info) && !wire.nc.isClosed()) wire.nc.publish(lease.handle, VERDICTS[verdict]);
+    if (isSameConsumer(lease, info) && !wire.nc.isClosed()) wire.nc.publish(lease.handle, ACK_PAYLOADS[verdict]);
   }
 
   /** A consumer takes verdicts in order, so an answer to the last proves that all are in. */
-  async settleAll(verdicts: [Lease, Verdict][]): Promise<void> {
+  async settleAll(verdicts: [Lease, AckKind][]): Promise<void> {
     if (!this.#bound) return;
     const { wire, info } = this.#bound;
     const ours = verdicts.filter(([lease]) => lease.source === this.#plan.source && isSameConsumer(lease, info));
     const last = ours.pop();
     for (const each of ours) this.settle(...each);
-    if (last) await wire.nc.request(last[0].handle, VERDICTS[last[1]], { timeout: CONFIRM_MS });
+    if (last) await wire.nc.request(last[0].handle, ACK_PAYLOADS[last[1]], { timeout: CONFIRM_MS });
   }
 
   release(): void {

@@ -1,9 +1,8 @@
 import type { MsgHdrs } from "@nats-io/nats-core";
 import * as v from "valibot";
 import { isConcrete } from "../api/grammar.ts";
-import { FRAME_KIND } from "../api/event-channel.ts";
 import { TaskPart } from "../api/task.ts";
-import { isPrincipal, parseSubject, type Route, type Space } from "./subjects.ts";
+import { FRAME_KIND, isPrincipal, parseSubject, type Route, type Space } from "./subjects.ts";
 
 export interface Sender {
   id: string;

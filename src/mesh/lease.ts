@@ -12,8 +12,8 @@ export interface Lease {
   created: string;
 }
 
-export const VERDICTS = { done: "+ACK", giveBack: "-NAK", renew: "+WPI", reject: "+TERM" } as const;
-export type Verdict = keyof typeof VERDICTS;
+export const ACK_PAYLOADS = { done: "+ACK", giveBack: "-NAK", renew: "+WPI", reject: "+TERM" } as const;
+export type AckKind = keyof typeof ACK_PAYLOADS;
 
 // The DM stream is shared by every peer, so the range since our last ack can be long. The rest returns after ack_wait.
 const MAX_RECLAIM_SPAN = 20_000;
@@ -48,7 +48,7 @@ export async function reclaim({ nc }: Wire, info: ConsumerInfo, held: readonly L
     if (!ours.has(seq)) handles.push(`$JS.ACK.${info.stream_name}.${info.name}.1.${seq}.${delivery}.0.0`);
   }
   const final = handles.pop();
-  for (const handle of handles) nc.publish(handle, VERDICTS.giveBack);
+  for (const handle of handles) nc.publish(handle, ACK_PAYLOADS.giveBack);
   // Acks and pulls take different queues in the broker. An answer to the last nak proves that all are in.
-  if (final) await nc.request(final, VERDICTS.giveBack, { timeout: 5000 });
+  if (final) await nc.request(final, ACK_PAYLOADS.giveBack, { timeout: 5000 });
 }

@@ -1,26 +1,40 @@
 import type { ConsumerInfo } from "@nats-io/jetstream";
 import pLimit from "p-limit";
 import { Failure } from "../api/errors.ts";
-import { describe } from "../base/errors.ts";
 import type { Identity } from "../api/identity.ts";
-import type { Profile } from "../config/profile.ts";
+import { describe } from "../base/errors.ts";
 import { doubling, pause, within } from "../base/time.ts";
+import type { Profile } from "../config/profile.ts";
 import { explainRefusal, isDenial } from "./advice.ts";
-import { Backstop } from "./backstop.ts";
 import { ChannelFeed, type Listener } from "./channel-feed.ts";
 import type { Connection } from "./connection.ts";
-import { usesTakes } from "./delivery-daemon.ts";
+import { Backstop, RoleTakes, usesTakes } from "./delivery-daemon.ts";
 import type { Wire } from "./dial.ts";
-import { DurableReader, type Holder } from "./durable-reader.ts";
+import { DurableReader, type ReaderOwner } from "./durable-reader.ts";
 import type { Draft } from "./envelope.ts";
-import type { Lease, Verdict } from "./lease.ts";
-import { bindOwnInbox } from "./own-inbox.ts";
+import type { AckKind, Lease } from "./lease.ts";
 import { Heartbeat } from "./presence.ts";
 import { type Author, publish } from "./publish.ts";
-import { RoleTakes } from "./role-takes.ts";
-import { bindBackstop, bindRole, ensureSpace } from "./topology.ts";
+import { bindBackstop, bindInbox, bindRole, ensureSpace } from "./topology.ts";
 
-export type PeerHolder = Holder &
+// It is kept with the places in channels, under a name that no channel can have.
+const INBOX_CURSOR = "@inbox";
+
+/** Binds a peer's inbox and remembers when it first had one, so that it misses no mail after the broker loses its store. */
+async function bindOwnInbox(
+  wire: Wire,
+  identity: Identity,
+  memory: Pick<Listener, "cursor" | "saveCursor"> & Pick<ReaderOwner, "finished" | "leases">,
+): Promise<ConsumerInfo> {
+  const saved = memory.cursor(INBOX_CURSOR);
+  // An earlier version left no cursor, but its leases are as old as their consumer.
+  const joined = (saved ?? memory.finished()[0] ?? memory.leases()[0])?.created;
+  const info = await bindInbox(wire, identity, joined === undefined ? undefined : Date.parse(joined));
+  if (!saved) memory.saveCursor(INBOX_CURSOR, { created: joined ?? info.created, seq: 0 });
+  return info;
+}
+
+export type PeerListener = ReaderOwner &
   Listener & {
     channels: () => string[];
     /** For a peer whose inbox is not to last for ever. */
@@ -38,7 +52,7 @@ export class Peer {
   readonly heartbeat: Heartbeat;
   readonly backstop: Backstop;
   readonly #author: Author;
-  readonly #holder: PeerHolder;
+  readonly #holder: PeerListener;
   readonly #backfillFloor: number | undefined;
   readonly #takes: RoleTakes;
   readonly #unwatch: () => void;
@@ -50,7 +64,7 @@ export class Peer {
   #bootOutcome = Promise.withResolvers<void>();
   #hasTried = false;
 
-  constructor(connection: Connection, identity: Identity, profile: Profile, holder: PeerHolder) {
+  constructor(connection: Connection, identity: Identity, profile: Profile, holder: PeerListener) {
     this.connection = connection;
     this.#author = { identity, name: profile.name, role: profile.role };
     this.#holder = holder;
@@ -101,12 +115,12 @@ export class Peer {
     return this.#feed;
   }
 
-  settle(lease: Lease, verdict: Verdict): void {
+  settle(lease: Lease, verdict: AckKind): void {
     for (const reader of this.#readers) reader.settle(lease, verdict);
   }
 
   /** Resolves once the broker has taken them all in. */
-  async settleAll(verdicts: [Lease, Verdict][]): Promise<void> {
+  async settleAll(verdicts: [Lease, AckKind][]): Promise<void> {
     await Promise.all(this.#readers.map((reader) => reader.settleAll(verdicts)));
   }
 

@@ -1,14 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { headers } from "@nats-io/nats-core";
 import { Failure } from "../api/errors.ts";
-import { eventChannel } from "../api/event-channel.ts";
-import { describe } from "../base/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
+import { describe } from "../base/errors.ts";
 import { pause, startTimer, type Timer } from "../base/time.ts";
 import { isDenial } from "./advice.ts";
 import type { Connection } from "./connection.ts";
 import { CHAIN_HEADER, type Draft, encodeMessage, OUTCOMES_HEADER, type Sender } from "./envelope.ts";
-import { subjectFor } from "./subjects.ts";
+import { eventChannel, subjectFor } from "./subjects.ts";
 
 export interface Author {
   identity: Identity;

@@ -1,7 +1,10 @@
-import type { ConsumerInfo } from "@nats-io/jetstream";
-import { createInbox, type Msg, millis, nanos } from "@nats-io/nats-core";
+import { AckPolicy, type ConsumerInfo, DeliverPolicy, type JsMsg } from "@nats-io/jetstream";
+import { createInbox, millis, type Msg, nanos } from "@nats-io/nats-core";
+import type { Identity } from "../api/identity.ts";
 import { startTimer } from "../base/time.ts";
 import type { Wire } from "./dial.ts";
+import { unlessMissing } from "./streams.ts";
+import { channelFilter, consumerName, streamName } from "./subjects.ts";
 
 export interface Pull {
   done: Promise<void>;
@@ -20,11 +23,7 @@ export function mayBeCluster({ nc, apiPrefix }: Wire): boolean {
 }
 
 /** A broker refuses a pull that asks for more than its consumer allows. Its `max_request_batch` sets such a limit. */
-export function withinLimits(
-  { config }: ConsumerInfo,
-  batch: number,
-  expiryMs: number,
-): { batch: number; expiryMs: number } {
+function withinLimits({ config }: ConsumerInfo, batch: number, expiryMs: number): { batch: number; expiryMs: number } {
   return {
     batch: Math.min(batch, config.max_batch || Infinity),
     expiryMs: Math.min(expiryMs, millis(config.max_expires ?? 0) || Infinity),
@@ -72,4 +71,51 @@ export function pull(
       if (!subscription.isClosed() && !subscription.isDraining() && !nc.isClosed()) subscription.drain().catch(reject);
     },
   };
+}
+
+/** A place in the chat stream. `created` tells a recreated stream, whose numbers start again. */
+export interface Cursor {
+  created: string;
+  seq: number;
+}
+
+const PAGE = 256;
+
+export async function chatEnd({ jsm, space }: Wire): Promise<Cursor> {
+  const { created, state } = await jsm.streams.info(streamName(space, "CHAT"));
+  return { created, seq: state.last_seq };
+}
+
+/** Stored posts with `after < seq <= through`. An agent has one history consumer, so reads must not overlap. */
+export async function* readChat(
+  wire: Wire,
+  identity: Identity,
+  channel: string,
+  after: number,
+  through: number,
+): AsyncGenerator<JsMsg> {
+  if (through <= after) return;
+  const stream = streamName(wire.space, "CHAT");
+  const name = consumerName("chathist", identity);
+  await unlessMissing(wire.jsm.consumers.delete(stream, name));
+  const info = await wire.jsm.consumers.add(stream, {
+    name,
+    filter_subject: channelFilter(wire.space, channel),
+    deliver_policy: DeliverPolicy.StartSequence,
+    opt_start_seq: after + 1,
+    ack_policy: AckPolicy.None,
+    mem_storage: true,
+    inactive_threshold: nanos(30_000),
+  });
+  const consumer = wire.js.consumers.getConsumerFromInfo(info);
+  for (let pending = info.num_pending; pending > 0;) {
+    const before = pending;
+    const { batch, expiryMs } = withinLimits(info, Math.min(pending, PAGE), 5000);
+    for await (const stored of await consumer.fetch({ max_messages: batch, expires: expiryMs })) {
+      pending = stored.seq >= through ? 0 : Math.min(pending - 1, stored.info.pending);
+      if (stored.seq <= through) yield stored;
+    }
+    if (pending === before) throw new Error(`the broker stopped sending the history of #${channel}`);
+  }
+  await unlessMissing(wire.jsm.consumers.delete(stream, name));
 }

@@ -1,7 +1,7 @@
 import parseDuration from "parse-duration";
 import * as v from "valibot";
-import { readBucket } from "./bucket.ts";
 import type { Wire } from "./dial.ts";
+import { readBucket } from "./streams.ts";
 import { bucketName } from "./subjects.ts";
 import { ensureSpace } from "./topology.ts";
 

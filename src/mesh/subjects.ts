@@ -60,3 +60,11 @@ export function parseSubject(subject: string): { sender: string; route: Route } 
 export function isPrincipal(text: string): boolean {
   return /^(?:local|u_[a-z2-7]{26})\.\w+$/.test(text);
 }
+
+/** The kind of the one part that a message on an event channel has. */
+export const FRAME_KIND = "ag-ui.frame";
+
+/** Where an agent tells Cotal's views what it is doing. */
+export function eventChannel({ owner, actor }: Pick<Identity, "owner" | "actor">): string {
+  return `events.${owner}.${actor}`;
+}

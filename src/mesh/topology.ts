@@ -4,8 +4,11 @@ import {
   type ConsumerInfo,
   DeliverPolicy,
   DiscardPolicy,
+  JetStreamApiCodes,
+  JetStreamApiError,
   RetentionPolicy,
   StorageType,
+  type StoredMsg,
   type StreamConfig,
   type StreamInfo,
 } from "@nats-io/jetstream";
@@ -14,11 +17,10 @@ import { nanos } from "@nats-io/nats-core";
 import { Failure } from "../api/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
-import { despiteElections, markAsOurs, unlessMissing } from "./stream-basics.ts";
+import { decodeMessage, type Message } from "./envelope.ts";
+import { despiteElections, markAsOurs, unlessMissing } from "./streams.ts";
 import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
 import { trimAfter } from "./trim.ts";
-
-export { unlessMissing };
 
 /** An inbox has acknowledged all its mail through `seq`, in the stream that there was at the broker's time `at`. */
 export interface InboxPlace {
@@ -172,4 +174,20 @@ async function createMissing(wire: Wire): Promise<void> {
     }),
     buckets.create(bucketName(space, "channels"), { history: 1, replicas }),
   ]);
+}
+
+/** The role requests that nobody has acknowledged, oldest first. Reading them takes none from its queue. */
+export async function* readBacklog({ jsm, space }: Wire): AsyncGenerator<Message> {
+  const next = (seq: number): Promise<StoredMsg | null | undefined> => {
+    const query = { seq, next_by_subj: `${space.prefix}.svc.>` };
+    return unlessMissing(jsm.streams.getMessage(streamName(space, "TASK"), query)).catch((error: unknown) =>
+      error instanceof JetStreamApiError && error.code === JetStreamApiCodes.NoMessageFound
+        ? undefined
+        : Promise.reject(error),
+    );
+  };
+  for (let stored = await next(1); stored; stored = await next(stored.seq + 1)) {
+    const message = decodeMessage({ subject: stored.subject, data: stored.data, headers: stored.header });
+    if (typeof message !== "string" && message.id) yield message;
+  }
 }

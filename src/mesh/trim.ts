@@ -1,8 +1,8 @@
 import { type ConsumerInfo, JetStreamApiError, type StreamInfo } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import type { Wire } from "./dial.ts";
+import { OUR_MARK, unlessMissing } from "./streams.ts";
 import { parseSubject, streamName } from "./subjects.ts";
-import { OUR_MARK, unlessMissing } from "./stream-basics.ts";
 
 /** One consumer of the DM stream, which has acknowledged all that it reads from `start` through `floor`. */
 export interface Reader {

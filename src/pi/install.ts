@@ -3,8 +3,7 @@ import { basename, dirname } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
-import { digest } from "../base/digest.ts";
-import { isOlder } from "../base/order.ts";
+import { digest, isOlder } from "../base/text.ts";
 import {
   firstWorkingNode,
   foldersOf,
@@ -15,7 +14,7 @@ import {
   SYSTEM_FOLDERS,
   unlessBroken,
   versionOf,
-} from "./programs.ts";
+} from "../process/programs.ts";
 
 const Program = v.object({
   /** What to run. A version manager's shim works only under its own name, so links are not resolved. */

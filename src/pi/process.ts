@@ -6,10 +6,11 @@ import { Failure } from "../api/errors.ts";
 import { hasCode } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { within } from "../base/time.ts";
-import type { PiEvent } from "./events.ts";
+import { unlessShortage } from "../process/shortage.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { findOwned, killTree, signal } from "../process/tree.ts";
 import type { PiHandle } from "./handle.ts";
-import { findOwned, killTree, SEAT_MARKER, signal } from "./process-tree.ts";
-import { unlessShortage } from "./shortage.ts";
+import type { PiEvent } from "./rpc.ts";
 
 export interface PiListener {
   event: (event: PiEvent) => void;
@@ -130,4 +131,22 @@ async function killMarked(pi: number, mark: string): Promise<void> {
   // In a shortage, the sweep that follows waits until it can look.
   const owned = (await findOwned(SEAT_MARKER, [mark]).catch(unlessShortage)) ?? [];
   for (const pid of [pi, ...owned.map((each) => each.pid)]) signal(pid, "SIGKILL");
+}
+
+/** The name in a prompt that looks like a command. A path such as /etc/hosts does not. */
+export function commandNameOf(prompt: string): string | undefined {
+  return /^\/([^\s/]+)(?:\s|$)/.exec(prompt)?.[1];
+}
+
+/** Whether Pi would run this prompt as an extension's command. A template or a skill becomes an ordinary message. */
+export async function isCommand(pi: PiProcess, prompt: string): Promise<boolean> {
+  return (await sourceOf(pi, prompt)) === "extension";
+}
+
+/** What has given Pi the command that a prompt begins with, if Pi has it. */
+export async function sourceOf(pi: PiProcess, prompt: string): Promise<string | undefined> {
+  if (!prompt.startsWith("/")) return undefined;
+  const [word] = prompt.slice(1).split(" ", 1);
+  const { commands } = await pi.request<{ commands: { name: string; source: string }[] }>({ type: "get_commands" });
+  return commands.find(({ name }) => name === word)?.source;
 }

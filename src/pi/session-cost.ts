@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { crc32 } from "node:zlib";
 import * as v from "valibot";
-import type { Tally } from "../api/spending.ts";
+import type { Tally } from "../api/seat-record.ts";
 import { ifPresent } from "../base/files.ts";
 
 const Spent = v.object({

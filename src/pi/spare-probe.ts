@@ -5,19 +5,19 @@ import { dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
 import type { Finding } from "../api/status.ts";
-import { digest } from "../base/digest.ts";
 import { describe } from "../base/errors.ts";
 import { ifReadableNow, PRIVATE_FOLDER, replaceFile } from "../base/files.ts";
+import { digest } from "../base/text.ts";
 import { pause } from "../base/time.ts";
+import { stampOf } from "../process/programs.ts";
+import { findShortage } from "../process/shortage.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { findPrlimit, markFor } from "../process/tree.ts";
 import { type PiHandle, type PiLaunch, spawnPi } from "./handle.ts";
 import { fileStart, type Pair, TESTED } from "./install.ts";
 import { PiProcess } from "./process.ts";
-import { findPrlimit, markFor, SEAT_MARKER } from "./process-tree.ts";
-import { stampOf } from "./programs.ts";
 import { createSession } from "./session-file.ts";
-import { findShortage } from "./shortage.ts";
-import { Spare, SPARE_PROGRAM } from "./spare.ts";
-import { type Likeness, spareEnv } from "./spare-fit.ts";
+import { type Likeness, Spare, SPARE_PROGRAM, spareEnv } from "./spare.ts";
 
 const Answer = v.object({
   install: v.string(),
@@ -76,7 +76,7 @@ export async function probeSpare(home: string, seat: Likeness, signal: AbortSign
 }
 
 /** What the spare's Pi has that a cold one has not. A fact that changes from one cold start to the next says nothing. */
-export function differences(warm: Facts, cold: Facts, coldAgain = cold): string[] {
+function differences(warm: Facts, cold: Facts, coldAgain = cold): string[] {
   return Object.keys({ ...cold, ...warm }).filter(
     (name) => !isDeepStrictEqual(warm[name], cold[name]) && isDeepStrictEqual(cold[name], coldAgain[name]),
   );

@@ -4,7 +4,7 @@ import { Socket } from "node:net";
 import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import split from "split2";
-import type { GoAhead, Loaded } from "./spare-fit.ts";
+import type { GoAhead, Loaded } from "./spare.ts";
 
 const entry = process.argv[2] ?? "";
 const supervisor = new Socket({ fd: 3 });

@@ -1,13 +1,34 @@
+import { cpus } from "node:os";
 import { isDeepStrictEqual } from "node:util";
 import { describe, inBackground } from "../base/errors.ts";
-import { type PiHandle, type PiLaunch, spawnPi } from "./handle.ts";
+import { pause } from "../base/time.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { brand } from "../process/tree.ts";
+import { makePipes, type PiHandle, type PiLaunch, spawnPi } from "./handle.ts";
 import type { Pair } from "./install.ts";
-import { makePipes } from "./pipes.ts";
-import { brand, SEAT_MARKER } from "./process-tree.ts";
-import { untilQuiet } from "./quiet.ts";
-import { Spare } from "./spare.ts";
-import { type Likeness, mayUseSpare, spareEnv } from "./spare-fit.ts";
+import { type Likeness, mayUseSpare, Spare, spareEnv } from "./spare.ts";
 import { canLoadAhead, probeSpare, rememberedProbe } from "./spare-probe.ts";
+
+const WINDOW_MS = 300;
+// A machine that is busy all night would otherwise never count as quiet.
+const MAX_WINDOWS = 100;
+
+/** Resolves once the processors have been at least half idle for a moment, or after half a minute in any case. */
+async function untilQuiet(signal: AbortSignal): Promise<void> {
+  for (let windows = 0, before = ticks(); windows < MAX_WINDOWS && !signal.aborted; windows++) {
+    await pause(WINDOW_MS, signal);
+    const now = ticks();
+    if (now.idle - before.idle >= now.busy - before.busy) return;
+    before = now;
+  }
+}
+
+function ticks(): { idle: number; busy: number } {
+  return cpus().reduce((sum, { times }) => ({ idle: sum.idle + times.idle, busy: sum.busy + times.user + times.sys }), {
+    idle: 0,
+    busy: 0,
+  });
+}
 
 interface Spares {
   /** The folder that keeps the probe's answers. */

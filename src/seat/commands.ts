@@ -1,24 +1,83 @@
 import type { RestartOptions } from "../api/calls.ts";
-import type { Problem } from "../api/errors.ts";
+import { Failure, type Problem } from "../api/errors.ts";
 import type { When } from "../api/events.ts";
+import type { Dialog } from "../api/pi-link.ts";
 import { limitsAmong } from "../api/seat-options.ts";
 import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
-import type { Decision, Selection } from "../mailbox/set-aside.ts";
-import { signal } from "../pi/process-tree.ts";
+import { UsageError } from "../base/errors.ts";
+import type { Decision, Selection } from "../mail/set-aside.ts";
+import { LINK_NAME } from "../mail/tools/port.ts";
+import { commandNameOf, sourceOf } from "../pi/process.ts";
+import { DENIAL, responseTo } from "../pi/rpc.ts";
+import { signal } from "../process/tree.ts";
 import { countCost } from "./cost.ts";
 import { readEnv } from "./env-store.ts";
-import { countLateMail, handOut, sealExport } from "./export-commands.ts";
 import { closeMovedTasks, freeRequests, refuseIfExported } from "./exported.ts";
-import { setPersona, sync } from "./file-commands.ts";
-import type { Halt } from "./machine-types.ts";
-import { isUnderWay } from "./machine.ts";
-import { draftForRestart } from "./new-settings.ts";
+import { isUnderWay, mustRest } from "./machine/machine.ts";
+import type { Halt } from "./machine/types.ts";
+import type { PiRun } from "./run/pi-run.ts";
 import type { SeatRunner } from "./runner.ts";
-import { overruledBy } from "./team-change.ts";
-import { answer, prompt, runningPi } from "./turn-commands.ts";
-import { type Asker, fulfilled, notRunning, requirePresent, store, wish } from "./wishing.ts";
+import { draftForRestart, overruledBy } from "./settings.ts";
+import {
+  type Asker,
+  countLateMail,
+  fulfilled,
+  handOut,
+  notRunning,
+  requirePresent,
+  sealExport,
+  setPersona,
+  store,
+  sync,
+  wish,
+} from "./wish-commands.ts";
+
+async function prompt(seat: SeatRunner, { text }: { text: string }): Promise<void> {
+  await refuseUnknownCommand(seat, text);
+  const { phase, record } = seat.machine;
+  if (phase.name === "running") return runningPi(seat).prompt(text);
+  if (!isActive(record)) throw notRunning(record);
+  seat.dispatch({ type: "prompt", text, at: Date.now() });
+  await seat.writer.saved();
+}
+
+function answer({ run }: SeatRunner, { dialogId, value }: { dialogId: string; value?: string }): Dialog {
+  const dialog = run?.dialogs.all.find(({ id }) => id === dialogId);
+  if (!run || !dialog)
+    throw new Failure("no_dialog", "That dialog is no longer open.", {
+      fix: { lead: "See what is with:", command: "status" },
+    });
+  if (value === undefined) run.dialogs.respond(dialog, DENIAL, "denied by a person");
+  // What is typed into a text dialog may be a password.
+  else
+    run.dialogs.respond(
+      dialog,
+      responseTo(dialog, value),
+      dialog.choices.length > 0 ? `answered: ${value}` : "answered",
+    );
+  return dialog;
+}
+
+function runningPi({ machine, run }: SeatRunner): PiRun {
+  if (machine.phase.name !== "running" || !run) throw new Failure("not_running", "The seat has no turn running.");
+  return run;
+}
+
+/** Pi would pay to have the model puzzle over a mistyped command. Only a running Pi knows which there are. */
+async function refuseUnknownCommand(seat: SeatRunner, text: string): Promise<void> {
+  const name = commandNameOf(text);
+  if (name === undefined || !isActive(seat.machine.record)) return;
+  seat.dispatch({ type: "wake" });
+  await seat.until(
+    () => seat.machine.phase.name === "running" || mustRest(seat.machine) || !isActive(seat.machine.record),
+  );
+  if (name === LINK_NAME || !(await sourceOf(runningPi(seat).pi, text)))
+    throw new UsageError(
+      `There is no command /${name}, so nothing was sent. To send this as text, begin with another word.`,
+    );
+}
 
 /** All that can be asked of a seat. A wish is on the disk, and has come true, when its command returns. */
 export const COMMANDS = {
@@ -77,7 +136,7 @@ export const COMMANDS = {
 
 function halt(seat: SeatRunner, { isOwn, ...asked }: Halt & Asker): Promise<void> {
   const { record } = seat.machine;
-  const tasks = record.exported && asked.goal !== "stop" ? seat.host.tasks : undefined;
+  const tasks = record.exported && asked.goal !== "stop" ? seat.supervisor.tasks : undefined;
   // Until the export is sealed, its tasks are in no archive.
   if (tasks && record.exported?.unread !== undefined) closeMovedTasks(tasks, record);
   return wish(seat, { type: "halt", ...asked }, asked.goal, isOwn);
@@ -143,7 +202,7 @@ async function resume(seat: SeatRunner, { by, force }: { by: "person" | "team"; 
   const { record } = requirePresent(seat).machine;
   if (!force) refuseIfExported(record);
   if (isRetired(record) && !record.exported) throw notRunning(record);
-  const tasks = record.exported && seat.host.tasks;
+  const tasks = record.exported && seat.supervisor.tasks;
   if (tasks) freeRequests(tasks, record.id);
   const current = wantedSettings(record);
   const settings = force && !current.envId ? store(seat, { ...current, env: force, newSession: false }) : undefined;

@@ -1,4 +1,4 @@
-import { type Tally, totalWith } from "../api/spending.ts";
+import { type Tally, totalWith } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
 import { tallySession } from "../pi/session-cost.ts";
 import type { SeatParts } from "./parts.ts";
@@ -29,6 +29,6 @@ export function countCost(seat: SeatParts): void {
   // The spending and the tally that has counted it are stored together, so that no crash counts it twice.
   const [taskIds, { record }] = [seat.tasks.workedOn, seat.machine];
   const usd = totalWith(record.costUsd, record.tally, tally) - record.costUsd;
-  if (usd > 0) seat.host.spending.add(record, taskIds, usd);
+  if (usd > 0) seat.supervisor.spending.add(record, taskIds, usd);
   seat.dispatch({ type: "tallied", tally });
 }

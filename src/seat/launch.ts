@@ -1,26 +1,62 @@
 import { readFileSync } from "node:fs";
-import type { Advice } from "../api/command-line.ts";
-import type { Settings } from "../api/seat-record.ts";
-import { type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
+import { dirname, join } from "node:path";
+import type { Advice, Fix } from "../api/command-line.ts";
+import { type Problem, problemOf } from "../api/errors.ts";
+import { POLICY_VARIABLE } from "../api/sandbox.ts";
+import type { SeatRecord, Settings } from "../api/seat-record.ts";
+import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
+import { hasCode } from "../base/errors.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
+import { builtFile } from "../base/package-files.ts";
+import { digest, isOlder } from "../base/text.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, toolArguments } from "../config/tool-choice.ts";
+import { authorEnv } from "../git/git.ts";
+import { trustFlags } from "../git/worktree.ts";
+import { INTRODUCTION } from "../mail/tools/port.ts";
+import { TOOLS } from "../mail/tools/tool-calls.ts";
 import type { PiLaunch } from "../pi/handle.ts";
 import type { Pair } from "../pi/install.ts";
-import { type Model, modelName, THINKING_SUFFIX } from "../pi/model-check.ts";
-import { markFor, SEAT_MARKER } from "../pi/process-tree.ts";
+import {
+  findFallbackProblem,
+  findModelProblem,
+  isNamedBy,
+  type Model,
+  modelName,
+  THINKING_SUFFIX,
+} from "../pi/model-check.ts";
+import type { PiProcess } from "../pi/process.ts";
 import { CannotStart } from "../pi/session-file.ts";
-import type { Likeness } from "../pi/spare-fit.ts";
-import { INTRODUCTION } from "../tools/port.ts";
-import { TOOLS } from "../tools/tool-calls.ts";
-import { authorEnv } from "../worktree/author.ts";
-import { trustFlags } from "../worktree/trust.ts";
+import type { Likeness } from "../pi/spare.ts";
+import { probe } from "../process/sandbox/bubblewrap.ts";
+import { policyOf, type SandboxPolicy } from "../process/sandbox/policy.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { markFor } from "../process/tree.ts";
 import { readEnv } from "./env-store.ts";
+import type { Start } from "./machine/types.ts";
 import { profileOf } from "./mesh-link.ts";
 import { readFindings } from "./preflight.ts";
-import { requireSandbox, sandboxLaunch } from "./sandbox.ts";
 import type { SeatPaths } from "./store.ts";
-import { isOlder } from "../base/order.ts";
+
+/** The seat's policy, once this machine has been seen to honour it. */
+export function requireSandbox(spec: SeatSpec, folder: string, env: SeatEnv): SandboxPolicy | undefined {
+  try {
+    const policy = policyOf(spec, folder, env);
+    if (policy) probe(policy.programs);
+    return policy;
+  } catch (error) {
+    throw hasCode(error, "sandbox_failed") ? new CannotStart("sandbox_failed", problemOf(error).message) : error;
+  }
+}
+
+/** What confines a Pi's tools. Like the seat's own extension, which it lies beside, it is a copy that no upgrade changes. */
+function sandboxLaunch(policy: SandboxPolicy | undefined, extension: string): { args: string[]; env: SeatEnv } {
+  if (!policy) return { args: [], env: {} };
+  const code = readFileSync(builtFile("sandboxed.mjs"), "utf8");
+  const path = join(dirname(extension), `sandbox-${digest(code)}.mjs`);
+  if (ifPresent(() => readFileSync(path, "utf8")) !== code) replaceFile(path, code);
+  return { args: ["--extension", path], env: { [POLICY_VARIABLE]: JSON.stringify(policy) } };
+}
 
 export function requireEnv({ spec, envId }: Settings, paths: SeatPaths): SeatEnv {
   const env = readEnv(paths.env, envId);
@@ -90,5 +126,50 @@ export function envWarning({ name, envNames }: SeatSpec, env: SeatEnv): Advice |
   return {
     message: `It runs without ${missing.join(", ")}, which a retired or imported seat does not keep.`,
     fix: { lead: "Export what is missing, then run:", command: "restart", seat: name, flags },
+  };
+}
+
+/** Only a seat's first start is left to Pi's default, which anyone may change later. */
+export function modelToStart(record: SeatRecord, { spec, fallback }: Settings): string | undefined {
+  return fallback ? spec.fallbackModel : (requestedModel(spec) ?? record.model);
+}
+
+/** A start that nobody waits for needs only the right model. If its key is missing, the seat waits for one. */
+export async function verifyModel(
+  pi: PiProcess,
+  record: SeatRecord,
+  { settings, checks }: Pick<Start, "settings" | "checks">,
+  running: Model | undefined,
+): Promise<void> {
+  const wanted = modelToStart(record, settings);
+  if (checks === undefined) {
+    if (wanted === undefined || (running && isNamedBy(wanted, running))) return;
+    const instead = running ? `, and would use ${modelName(running)}` : "";
+    throw new CannotStart("model_unavailable", `Pi no longer has the model ${wanted}${instead}.`, {
+      fix: wayOn(record),
+    });
+  }
+  const { models } = await pi.request<{ models: Model[] }>({ type: "get_available_models" });
+  const { fallbackModel } = settings.spec;
+  const isFallbackNew = fallbackModel && (record.provisional || fallbackModel !== record.settings.spec.fallbackModel);
+  const problem = findModelProblem(wanted, running, models);
+  if (problem) throw new CannotStart("model_unavailable", problem, { option: "model" });
+  const ofFallback = isFallbackNew && findFallbackProblem(fallbackModel, models);
+  if (ofFallback) throw new CannotStart("model_unavailable", ofFallback, { option: "fallback-model" });
+}
+
+/** Pi exits at once for a model whose provider it does not know. A new seat's spawn passes on Pi's own words. */
+export function findLostModel(record: SeatRecord, lastWords = ""): Problem | undefined {
+  const [, model] = /Model "(.+)" not found\. /.exec(lastWords) ?? [];
+  if (model === undefined || record.provisional) return undefined;
+  return { code: "model_unavailable", message: `Pi does not know the model ${model}.`, fix: wayOn(record) };
+}
+
+function wayOn({ settings }: SeatRecord): Fix {
+  return {
+    lead: "Choose one from pi --list-models, and run:",
+    command: "restart",
+    seat: settings.spec.name,
+    flags: ["--model", "MODEL"],
   };
 }

@@ -2,11 +2,10 @@ import { Failure } from "../api/errors.ts";
 import type { Settings } from "../api/seat-record.ts";
 import type { Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import { leaseKeys } from "../hosts/leases.ts";
-import { RoleClaims } from "../hosts/role-claims.ts";
-import { meshKey, type Sites } from "../hosts/sites.ts";
-import { Tenure } from "../hosts/tenure.ts";
-import type { Machine, MachineEvent, Start } from "./machine-types.ts";
+import { type MeshHosts, meshKey } from "../mesh/hosts/hosts.ts";
+import { leaseKeys, NameLease } from "../mesh/hosts/leases.ts";
+import { RoleClaims } from "../tasks/role-claims.ts";
+import type { Machine, MachineEvent, Start } from "./machine/types.ts";
 
 interface Leaseholder {
   readonly machine: Machine;
@@ -19,35 +18,36 @@ const PATIENCE_MS = 10_000;
 /** A seat's right to run on a shared mesh. On any other mesh it does nothing. */
 export class SeatLease {
   readonly claims: RoleClaims;
-  readonly #sites: Sites;
+  readonly #hosts: MeshHosts;
   readonly #seat: Leaseholder;
   readonly #onChange: () => void;
   readonly #warn: Warn;
   #wanted: { id: string; stopWaiting?: () => void } | undefined;
-  #tenure: Tenure | undefined;
+  #nameLease: NameLease | undefined;
   /** It has a Pi from before this supervisor, and so has been the holder. */
   #wasRunning = false;
 
-  constructor(sites: Sites, seat: Leaseholder, onChange: () => void, warn: Warn) {
-    this.#sites = sites;
+  constructor(hosts: MeshHosts, seat: Leaseholder, onChange: () => void, warn: Warn) {
+    this.#hosts = hosts;
     this.#seat = seat;
     this.#onChange = onChange;
     this.#warn = warn;
-    this.claims = new RoleClaims(() => this.#tenure, warn);
+    this.claims = new RoleClaims(() => this.#nameLease, warn);
   }
 
   /** Returns once the seat may start, or has been told that it may not. A Pi that already runs is never held up. */
   async take({ settings, takesOver }: Pick<Start, "settings" | "takesOver">, signal: AbortSignal): Promise<void> {
     this.#want(settings);
     this.#wasRunning ||= takesOver === true;
-    const tenure = this.#tenure;
-    if (!tenure || takesOver) return;
-    const hasWord = (): unknown => tenure.life ?? tenure.rival;
-    if (!hasWord()) await within(PATIENCE_MS, tenure.until(hasWord, signal));
+    const nameLease = this.#nameLease;
+    if (!nameLease || takesOver) return;
+    const hasWord = (): unknown => nameLease.life ?? nameLease.rival;
+    if (!hasWord()) await within(PATIENCE_MS, nameLease.until(hasWord, signal));
     // Somebody waits for a new seat, and is refused only for a holder that is still there.
     if (this.#seat.machine.record.provisional) {
-      await tenure.until(() => !tenure.rival || tenure.rival.isProved, signal);
-      if (tenure.rival) throw new Failure(tenure.rival.code, `${tenure.rival.message} ${adviceFor(tenure.rival.code)}`);
+      await nameLease.until(() => !nameLease.rival || nameLease.rival.isProved, signal);
+      if (nameLease.rival)
+        throw new Failure(nameLease.rival.code, `${nameLease.rival.message} ${adviceFor(nameLease.rival.code)}`);
     }
     signal.throwIfAborted();
     this.#judge();
@@ -56,15 +56,15 @@ export class SeatLease {
 
   /** Throws while another process may be the one that reads this seat's mail. */
   async require(): Promise<void> {
-    await this.#tenure?.requireLease();
+    await this.#nameLease?.requireLease();
   }
 
   async release(state: "released" | "retired"): Promise<void> {
-    const [tenure, id] = [this.#tenure, this.#wanted?.id];
+    const [nameLease, id] = [this.#nameLease, this.#wanted?.id];
     this.#wanted?.stopWaiting?.();
-    [this.#wanted, this.#tenure, this.#wasRunning] = [undefined, undefined, false];
+    [this.#wanted, this.#nameLease, this.#wasRunning] = [undefined, undefined, false];
     this.claims.forget();
-    await tenure?.end(state, () => this.#wanted?.id === id);
+    await nameLease?.end(state, () => this.#wanted?.id === id);
   }
 
   #want(settings: Settings): void {
@@ -73,12 +73,12 @@ export class SeatLease {
     if (this.#wanted?.id === id) return;
     void this.release("released");
     const begin = (): void => {
-      const site = this.#sites.of(mesh, true);
-      if (site) this.#tenure = new Tenure(site, settings, () => this.#changed(), this.#warn);
+      const host = this.#hosts.of(mesh, true);
+      if (host) this.#nameLease = new NameLease(host, settings, () => this.#changed(), this.#warn);
     };
     begin();
-    const mayBeShared = !this.#tenure && mesh.kind === "local";
-    const stopWaiting = mayBeShared ? this.#sites.listen((key) => key === meshKey(mesh) && begin()) : undefined;
+    const mayBeShared = !this.#nameLease && mesh.kind === "local";
+    const stopWaiting = mayBeShared ? this.#hosts.listen((key) => key === meshKey(mesh) && begin()) : undefined;
     this.#wanted = { id, stopWaiting };
   }
 
@@ -89,7 +89,7 @@ export class SeatLease {
   }
 
   #judge(): void {
-    const { rival, life } = this.#tenure ?? {};
+    const { rival, life } = this.#nameLease ?? {};
     const { barredBy, record } = this.#seat.machine;
     if (!rival) return barredBy === undefined ? undefined : this.#seat.dispatch({ type: "barred", by: undefined });
     if (life === undefined && !this.#wasRunning) {

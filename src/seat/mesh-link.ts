@@ -1,28 +1,42 @@
 import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
-import type { Queue, Settings } from "../api/seat-record.ts";
+import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
+import { isRetired, type Queue, type Settings } from "../api/seat-record.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import { describe, type Warn } from "../base/errors.ts";
+import { isSame } from "../base/records.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { composeProfile, type Profile } from "../config/profile.ts";
-import { elsewhere } from "../hosts/leases.ts";
-import { placeOf } from "../hosts/place.ts";
-import { isLocalMeshShared } from "../hosts/sites.ts";
-import type { Inbox } from "../mailbox/inbox.ts";
-import type { Mail, SetAside } from "../mailbox/mail.ts";
-import { Mailbox } from "../mailbox/mailbox.ts";
-import { changeFor, type Decision, select, type Selection, summaryOf } from "../mailbox/set-aside.ts";
-import { Spool } from "../mailbox/spool.ts";
+import type { Inbox } from "../mail/inbox.ts";
+import type { Mail, SetAside } from "../mail/mail.ts";
+import { Mailbox } from "../mail/mailbox.ts";
+import { changeFor, type Decision, select, type Selection, summaryOf } from "../mail/set-aside.ts";
+import { Spool } from "../mail/spool.ts";
 import { Connection } from "../mesh/connection.ts";
 import type { Wire } from "../mesh/dial.ts";
+import type { Sender } from "../mesh/envelope.ts";
+import { isLocalMeshShared } from "../mesh/hosts/hosts.ts";
+import { elsewhere, leaseOnName } from "../mesh/hosts/leases.ts";
+import { placeOf } from "../mesh/hosts/records.ts";
 import { bindOperatorInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
 import { operatorIdentity, operatorTest } from "../store/operator.ts";
 import { Store } from "../store/store.ts";
-import { absentSeat } from "./absent.ts";
+import { hasLeftMesh } from "./exported.ts";
 import { learnSeatSecrets } from "./secrets.ts";
-import { type SeatPaths, seatPaths } from "./store.ts";
-import { isSame } from "./wishes.ts";
+import { seatNamedOn, type SeatPaths, seatPaths } from "./store.ts";
+
+/** A seat that is paused, stopped or between two hosts is on no roster, and mail waits for it all the same. */
+async function absentSeat(home: Home, mesh: MeshChoice, wire: Wire, name: string): Promise<Sender | undefined> {
+  const lease = await leaseOnName(wire, name);
+  if (lease?.state === "held") return lease.seat;
+  const seat = seatNamedOn(home, name, describeMesh(mesh));
+  if (seat && hasLeftMesh(seat)) return undefined;
+  // Of a seat that has moved, only its lease can tell whether it has retired since.
+  if (seat && !isRetired(seat) && !(seat.exported && lease?.state === "retired"))
+    return { id: principalOf(seat.settings.identity), name: seat.settings.spec.name };
+  return lease?.state === "released" ? lease.seat : undefined;
+}
 
 export interface MeshAccess {
   home: Home;

@@ -5,8 +5,6 @@ import { TEAM_FILE } from "../api/seat-spec.ts";
 
 // A name is unique in one space of one mesh. Namesakes are the seats of a home that have had one name, oldest first.
 
-export { isSameMesh };
-
 /** The seat that has the name on a mesh. One that is about to move there has it already. */
 export function holderOn(mesh: MeshChoice, namesakes: readonly SeatRecord[]): SeatRecord | undefined {
   const there = namesakes.filter((record) =>

@@ -1,25 +1,25 @@
 import type { Advice } from "../api/command-line.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { Sites } from "../hosts/sites.ts";
+import type { SeatWorktree } from "../git/seat-worktree.ts";
+import type { MeshHosts } from "../mesh/hosts/hosts.ts";
 import type { PiStarter } from "../pi/starter.ts";
 import { Spending } from "../store/spending.ts";
 import type { TaskService } from "../tasks/service.ts";
 import type { TaskStore } from "../tasks/store.ts";
-import type { SeatWorktree } from "../worktree/seat-worktree.ts";
 import type { SeatLease } from "./lease.ts";
-import type { Machine, MachineEvent } from "./machine-types.ts";
+import type { Machine, MachineEvent } from "./machine/types.ts";
 import { type MeshAccess, MeshLink } from "./mesh-link.ts";
-import { PiRun } from "./pi-run.ts";
 import { Preflight } from "./preflight.ts";
 import { RecordWriter } from "./record-writer.ts";
+import { PiRun } from "./run/pi-run.ts";
 import type { SeatPaths } from "./store.ts";
 
-export interface SeatHost extends MeshAccess {
+export interface SupervisorServices extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
   tasks: TaskStore;
   spending: Spending;
-  sites: Sites;
+  hosts: MeshHosts;
   starter: PiStarter;
   /** The command that ends the seats whose marks follow it. Only with it do Pis outlive this process. */
   sweeper?: string[];
@@ -31,7 +31,7 @@ export interface SeatHost extends MeshAccess {
 export interface SeatParts {
   readonly machine: Machine;
   run: PiRun | undefined;
-  readonly host: SeatHost;
+  readonly supervisor: SupervisorServices;
   readonly paths: SeatPaths;
   readonly link: MeshLink;
   readonly lease: SeatLease;

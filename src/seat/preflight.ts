@@ -7,7 +7,7 @@ import { hasCode, type Warn } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { findPair, Pair } from "../pi/install.ts";
 import { CannotStart, prepareSession, SessionCheckpoint } from "../pi/session-file.ts";
-import { findShortage } from "../pi/shortage.ts";
+import { findShortage } from "../process/shortage.ts";
 import type { SeatPaths } from "./store.ts";
 
 const Findings = v.object({ pair: v.optional(Pair), session: v.optional(SessionCheckpoint) });

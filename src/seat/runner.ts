@@ -4,23 +4,22 @@ import { Problem, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import { attempt, describe } from "../base/errors.ts";
-import { summaryOf } from "../mailbox/set-aside.ts";
+import type { SeatWorktree } from "../git/seat-worktree.ts";
+import { summaryOf } from "../mail/set-aside.ts";
 import type { TaskService } from "../tasks/service.ts";
-import type { SeatWorktree } from "../worktree/seat-worktree.ts";
-import { changesBetween } from "./changes.ts";
 import { countCost } from "./cost.ts";
-import { endPi, startFailed } from "./ending.ts";
 import { SeatLease } from "./lease.ts";
-import type { Effect, Machine, MachineEvent } from "./machine-types.ts";
-import { advance, isDraining, machineOf } from "./machine.ts";
+import { advance, isDraining, machineOf } from "./machine/machine.ts";
+import type { Effect, Machine, MachineEvent } from "./machine/types.ts";
 import { MeshLink } from "./mesh-link.ts";
-import type { SeatHost, SeatParts } from "./parts.ts";
-import { mailShown } from "./pi-events.ts";
-import { PiRun } from "./pi-run.ts";
+import type { SeatParts, SupervisorServices } from "./parts.ts";
 import { Preflight } from "./preflight.ts";
 import { RecordWriter } from "./record-writer.ts";
-import { bringUp } from "./starting.ts";
-import { type Shown, shownState } from "./status.ts";
+import { endPi, startFailed } from "./run/ending.ts";
+import { mailShown } from "./run/pi-events.ts";
+import { PiRun } from "./run/pi-run.ts";
+import { bringUp } from "./run/starting.ts";
+import { changesBetween, type Shown, shownState } from "./status.ts";
 import { refOf, removeSeat, type SeatPaths, seatPaths } from "./store.ts";
 import { openTasks } from "./tasks.ts";
 import { openWorktree } from "./worktree.ts";
@@ -29,7 +28,7 @@ import { openWorktree } from "./worktree.ts";
 export class SeatRunner implements SeatParts {
   machine: Machine;
   run: PiRun | undefined;
-  readonly host: SeatHost;
+  readonly supervisor: SupervisorServices;
   readonly paths: SeatPaths;
   readonly link: MeshLink;
   readonly lease: SeatLease;
@@ -48,32 +47,32 @@ export class SeatRunner implements SeatParts {
   /** Aborted by the next effect, which calls off whatever the last one was still waiting for. */
   #effect = new AbortController();
 
-  constructor(record: SeatRecord, host: SeatHost, emit: (event: SeatEvent) => void) {
+  constructor(record: SeatRecord, supervisor: SupervisorServices, emit: (event: SeatEvent) => void) {
     this.machine = machineOf(record);
-    this.host = host;
+    this.supervisor = supervisor;
     this.emit = (event) => {
       this.tasks.hear(event);
       this.worktree.hear(event);
       emit(event);
     };
-    this.paths = seatPaths(host.home, record.id);
+    this.paths = seatPaths(supervisor.home, record.id);
     this.lastProgressAt = record.lastProgressAt;
     this.writer = new RecordWriter(
-      host.store,
+      supervisor.store,
       record,
       () => this.record,
       (text) => emit({ type: "warning", data: { text } }),
     );
     this.preflight = new Preflight(this.paths, (text) => emit({ type: "warning", data: { text } }));
     this.lease = new SeatLease(
-      host.sites,
+      supervisor.hosts,
       this,
       () => this.tasks.changed(),
       (text) => emit({ type: "warning", data: { text } }),
     );
     this.tasks = openTasks(this);
     this.worktree = openWorktree(this);
-    this.link = new MeshLink(host, record.id, record.queue, {
+    this.link = new MeshLink(supervisor, record.id, record.queue, {
       requireLease: () => this.lease.require(),
       onOpen: (mailbox) => this.tasks.attach(mailbox),
       onClose: () => this.tasks.detach(),
@@ -111,7 +110,7 @@ export class SeatRunner implements SeatParts {
 
   /** Inside, a seat knows only its name, which a seat on another mesh may have too. */
   named<T extends Advice>(advice: T): T {
-    return withSeatRef(advice, () => refOf(this.host.home, this.machine.record));
+    return withSeatRef(advice, () => refOf(this.supervisor.home, this.machine.record));
   }
 
   async until(condition: () => boolean): Promise<void> {
@@ -163,7 +162,7 @@ export class SeatRunner implements SeatParts {
         await this.#step("Ending its tasks", () => this.tasks.close());
         await this.#step("Deleting its inbox", () => this.link.deleteInbox(this.machine.record.settings));
         await this.writer.close();
-        await attempt(() => removeSeat(this.host.store, this.machine.record.id)).catch(
+        await attempt(() => removeSeat(this.supervisor.store, this.machine.record.id)).catch(
           (error: unknown) => (this.notRemoved = problemOf(error)),
         );
         return this.dispatch({ type: "removed" });

@@ -3,13 +3,13 @@ import type { SeatEvent } from "../api/events.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { COMMANDS } from "./commands.ts";
-import type { Halt } from "./machine-types.ts";
-import { abandoned } from "./machine.ts";
-import type { SeatHost } from "./parts.ts";
+import { abandoned } from "./machine/machine.ts";
+import type { Halt } from "./machine/types.ts";
+import type { SupervisorServices } from "./parts.ts";
 import { SeatRunner } from "./runner.ts";
 import { statusOf } from "./status.ts";
 
-export type { Halt, SeatHost };
+export type { Halt, SupervisorServices };
 
 type Commands = typeof COMMANDS;
 type Command<Type extends keyof Commands> = { type: Type } & (Parameters<Commands[Type]> extends [
@@ -49,10 +49,17 @@ export class Seat {
   readonly #runner: SeatRunner;
 
   /** Someone waits for the first start of a `new` seat. Any other that never started is removed. */
-  constructor(record: SeatRecord, found: Found, host: SeatHost, onEvent: (event: SeatEvent, seat: Seat) => void) {
+  constructor(
+    record: SeatRecord,
+    found: Found,
+    supervisor: SupervisorServices,
+    onEvent: (event: SeatEvent, seat: Seat) => void,
+  ) {
     this.id = record.id;
-    this.#runner = new SeatRunner(record.provisional && found !== "new" ? abandoned(record) : record, host, (event) =>
-      onEvent(event, this),
+    this.#runner = new SeatRunner(
+      record.provisional && found !== "new" ? abandoned(record) : record,
+      supervisor,
+      (event) => onEvent(event, this),
     );
     queueMicrotask(() => this.#runner.dispatch({ type: "load", hasPi: found === "withPi" }));
   }
@@ -70,7 +77,7 @@ export class Seat {
 
   status(): SeatView {
     const runner = this.#runner;
-    const { machine, run, link, warnings, host } = runner;
+    const { machine, run, link, warnings, supervisor } = runner;
     const { name } = machine.phase;
     return {
       // Policies ask often, and seldom for this.
@@ -82,10 +89,10 @@ export class Seat {
           worktree: runner.worktree.last,
           warnings: [
             ...warnings.values(),
-            host.store.problem && `The seat's record cannot be saved: ${host.store.problem.message}`,
+            supervisor.store.problem && `The seat's record cannot be saved: ${supervisor.store.problem.message}`,
           ],
         };
-        return statusOf(host.home, runner.record, { ...live, taskProblem: runner.tasks.problem });
+        return statusOf(supervisor.home, runner.record, { ...live, taskProblem: runner.tasks.problem });
       },
       record: machine.record,
       isRunning: name === "running",

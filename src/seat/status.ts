@@ -1,22 +1,89 @@
 import { type Advice, adviceText, withSeatRef } from "../api/command-line.ts";
 import type { ErrorCode } from "../api/errors.ts";
+import type { SeatEvent } from "../api/events.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
-import { adviceOf, isActive, modelInUse, type SeatRecord } from "../api/seat-record.ts";
+import { adviceOf, isActive, modelInUse, type SeatRecord, type Wish } from "../api/seat-record.ts";
+import type { SetAsideMail } from "../api/set-aside.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
 import { masked } from "../base/masking.ts";
+import { counted } from "../base/text.ts";
 import { runningTime } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
-import type { Mailbox } from "../mailbox/mailbox.ts";
+import { readLook } from "../git/stored-look.ts";
+import type { Mailbox } from "../mail/mailbox.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
-import { readLook } from "../worktree/stored-look.ts";
-import { notApplied } from "./changes.ts";
-import { isDraining, machineOf, mustRest } from "./machine.ts";
-import type { Machine } from "./machine-types.ts";
-import type { PiRun } from "./pi-run.ts";
-import { setAsideAdvice } from "./set-aside.ts";
+import { isDraining, machineOf, mustRest } from "./machine/machine.ts";
+import type { Machine } from "./machine/types.ts";
+import type { PiRun } from "./run/pi-run.ts";
 import { refOf, seatPaths } from "./store.ts";
+
+/** Why a seat that is otherwise well needs a person, and what they can do. */
+function setAsideAdvice(name: string, mails: readonly SetAsideMail[]): Advice | undefined {
+  const parked = mails.filter(({ outcome }) => outcome === "parked");
+  const looping = mails.filter(({ outcome }) => outcome === "looping");
+  const [latest] = parked.slice(-1);
+  const partners = [...new Set(looping.map(({ from }) => from))].slice(0, 5).join(", ");
+  const sentences = [
+    latest &&
+      `It has parked ${counted(parked.length, "message")}, the latest from ${latest.from} (id ${latest.id}). ${latest.reason.replace(/\.?$/, ".")}`,
+    partners && `A loop of messages with ${partners} is held.`,
+  ];
+  const message = sentences.filter(Boolean).join(" ");
+  if (!message) return undefined;
+  return partners ? { message, fix: { lead: "Release it with:", command: "restart", seat: name } } : { message };
+}
+
+const CHANGES: Record<Wish["by"], string> = {
+  persona: "The persona edit",
+  team: "The team file's change",
+  person: "The restart's change",
+  seat: "The move to another model",
+  down: "The change",
+  visit: "The change",
+};
+
+/** The events that one step of the machine amounts to, apart from a change of the state that it shows. */
+export function changesBetween(
+  { record: before, rejection: earlier, phase: left }: Machine,
+  machine: Machine,
+  word: (advice: Advice) => string,
+): SeatEvent[] {
+  const { record, rejection } = machine;
+  const events: SeatEvent[] = [];
+  const crash = record.crashes.at(-1);
+  if (crash && record.crashes !== before.crashes)
+    events.push({ type: "pi.crashed", data: { reason: crash.reason, stderr: crash.stderr } });
+  if (record.inquiry?.isPiSound === false && before.inquiry?.isPiSound !== false)
+    events.push({
+      type: "warning",
+      data: { text: `Pi keeps crashing, so it is tried without this mail: ${record.inquiry.suspects.join(", ")}.` },
+    });
+  if (record.costUsd > before.costUsd)
+    events.push({ type: "cost.spent", data: { usd: record.costUsd - before.costUsd, totalUsd: record.costUsd } });
+  if (record.wish.generation !== before.wish.generation) {
+    const { goal, by, generation } = record.wish;
+    events.push({ type: "seat.wish", data: { goal, by, generation, when: isDraining(machine) ? "afterTurn" : "now" } });
+  }
+  if (record.met !== before.met) events.push({ type: "seat.met", data: { generation: record.met } });
+  if (record.settings !== before.settings) events.push({ type: "seat.settings", data: {} });
+  const { fallback } = record.settings;
+  if (!fallback !== !before.settings.fallback) {
+    const [from = "", to = ""] = [before, record].map(modelInUse);
+    events.push({
+      type: "model.moved",
+      data: { from, to, reason: fallback?.reason ?? "It tries its own model again." },
+    });
+  }
+  if (rejection && rejection !== earlier) events.push({ type: "warning", data: { text: word(notApplied(rejection)) } });
+  if (machine.phase.name === "queued" && left.name !== "queued") events.push({ type: "seat.queued", data: {} });
+  return events;
+}
+
+function notApplied({ by, message, fix }: NonNullable<Machine["rejection"]>): Advice {
+  return { message: `${CHANGES[by]} was not applied: ${message}`, fix };
+}
 
 export interface Shown {
   state: SeatState;

@@ -1,16 +1,15 @@
 import { realpathSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { adviceText, withSeatRef } from "../api/command-line.ts";
+import { adviceText, fixLine, withSeatRef } from "../api/command-line.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { adviceOf, isRetired, SeatRecord } from "../api/seat-record.ts";
-import { digest } from "../base/digest.ts";
+import type { Need } from "../api/task.ts";
 import { describe, hasCode, type Warn } from "../base/errors.ts";
 import { ifPresent, isFolder } from "../base/files.ts";
-import { didYouMean } from "../base/near-words.ts";
 import { encodeRecord, type Format, parseRecord } from "../base/records.ts";
-import { shellLine } from "../base/shell.ts";
+import { didYouMean, digest, shellLine } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { sumOf } from "../store/spending.ts";
 import { databaseOf, Store } from "../store/store.ts";
@@ -211,4 +210,23 @@ function noSuchSeat(home: Home, name: string): never {
 /** Why a seat is not to run, ending with the command that would change that. */
 export function reasonOf(home: Home, record: SeatRecord): string {
   return adviceText(withSeatRef(adviceOf(record.wish), () => refOf(home, record)));
+}
+
+/** The seat that has a name on the mesh that a task has stored. Its namesakes belong to other projects. */
+export function seatNamedOn(home: Home, name: string, mesh: string | undefined): SeatRecord | undefined {
+  const namesakes = readSeats(home, idsNamed(home, name), () => undefined);
+  const there = namesakes.filter(({ settings }) => describeMesh(settings.spec.mesh) === mesh);
+  return there.findLast((record) => !isRetired(record)) ?? there.at(-1);
+}
+
+/** Ties each need to its seat, and has its command name that seat whatever namesakes it has. */
+export function withSeats(home: Home, needs: readonly Need[]): Need[] {
+  return needs.map((need) => {
+    const { seat: name, seatId, mesh } = need;
+    if (!name) return need;
+    const [seat = seatNamedOn(home, name, mesh)] = readSeats(home, seatId ? [seatId] : [], () => undefined);
+    if (!seat) return need;
+    const { fix } = withSeatRef(need, () => refOf(home, seat));
+    return { ...need, seatId: seat.id, fix, command: fixLine(fix) };
+  });
 }

@@ -2,8 +2,8 @@ import type { SeatEvent } from "../api/events.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import { listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
-import { TOOL_GRACE_MS } from "../pi/jobs.ts";
-import { markFor, reap, reapEach, SEAT_MARKER, type Sweep } from "../pi/process-tree.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { markFor, reap, reapEach, type Sweep, TOOL_GRACE_MS } from "../process/tree.ts";
 import { seatIds, type SeatPaths, seatPaths } from "./store.ts";
 
 /** Hears what a sweep ended. Such a seat has no runner that could tell of it. */

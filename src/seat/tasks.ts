@@ -2,20 +2,19 @@ import { join } from "node:path";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { isRetired } from "../api/seat-record.ts";
-import { markFor } from "../pi/process-tree.ts";
+import type { Check } from "../process/check.ts";
+import { markFor } from "../process/tree.ts";
 import { operatorTest } from "../store/operator.ts";
-import type { Check } from "../tasks/check.ts";
 import { TaskService } from "../tasks/service.ts";
-import { requireEnv, toolEnv } from "./launch.ts";
-import type { Machine } from "./machine-types.ts";
+import { requireEnv, requireSandbox, toolEnv } from "./launch.ts";
+import type { Machine } from "./machine/types.ts";
 import type { SeatParts } from "./parts.ts";
 import { readFindings } from "./preflight.ts";
-import { requireSandbox } from "./sandbox.ts";
 
 export function openTasks(seat: SeatParts): TaskService {
   const checkMark = markFor(join(seat.paths.folder, "check"));
-  const isOperator = operatorTest(seat.host.home);
-  return new TaskService(seat.host.tasks, {
+  const isOperator = operatorTest(seat.supervisor.home);
+  return new TaskService(seat.supervisor.tasks, {
     settings: () => {
       const { id: seatId, settings } = seat.machine.record;
       const { spec, identity, sessionId } = settings;

@@ -1,9 +1,9 @@
 import { Failure } from "../api/errors.ts";
-import { describeMesh } from "../api/mesh-address.ts";
+import { describeMesh, isSameMesh } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatSpec, Team } from "../api/seat-spec.ts";
 import { isSamePath } from "../base/files.ts";
-import { holderOn, isSameMesh, refAmong } from "./namesakes.ts";
+import { holderOn, refAmong } from "./namesakes.ts";
 import { idPrefix, prefixOf } from "./store.ts";
 
 export interface Match {

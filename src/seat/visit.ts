@@ -1,9 +1,9 @@
 import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { PRIVATE_FILE } from "../base/files.ts";
 import { tryLock, type Unlock } from "../base/lock.ts";
-import { TOOL_GRACE_MS } from "../pi/jobs.ts";
-import { markFor, reap, SEAT_MARKER } from "../pi/process-tree.ts";
 import { CannotStart } from "../pi/session-file.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { markFor, reap, TOOL_GRACE_MS } from "../process/tree.ts";
 import type { SeatPaths } from "./store.ts";
 
 // A visit is a person's own Pi on a seat's session. Its lock ends with the person's command, while its mark stays until

@@ -3,14 +3,14 @@ import type { SeatEvent } from "../api/events.ts";
 import { hasOpenWish, isRetired } from "../api/seat-record.ts";
 import type { Home } from "../config/home.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { SeatWorktree } from "../worktree/seat-worktree.ts";
+import { SeatWorktree } from "../git/seat-worktree.ts";
 import { readableEnv, readEnv } from "./env-store.ts";
-import type { Machine } from "./machine-types.ts";
+import type { Machine } from "./machine/types.ts";
 import { readSeat, type SeatPaths } from "./store.ts";
 
 interface Owner {
   readonly machine: Machine;
-  readonly host: { home: Home };
+  readonly supervisor: { home: Home };
   readonly paths: SeatPaths;
   readonly warnings: Map<string, Advice | string | undefined>;
   readonly emit: (event: SeatEvent) => void;
@@ -25,7 +25,7 @@ export function openWorktree(seat: Owner): SeatWorktree {
       (isRetired(seat.machine.record) ? readableEnv(seat.paths.env, envId) : readEnv(seat.paths.env, envId)) ??
       captureEnv(process.env),
     isInService: (id) => {
-      const record = readSeat(seat.host.home, id);
+      const record = readSeat(seat.supervisor.home, id);
       return record !== undefined && (!isRetired(record) || hasOpenWish(record));
     },
     emit: (event) => seat.emit(event),

@@ -5,16 +5,16 @@ import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { LogKind } from "../api/events.ts";
 import { MIGRATIONS, SQL_STEPS } from "../api/migrations.ts";
-import { maskAssignments } from "../api/secret-names.ts";
 import { Period } from "../api/team-limits.ts";
 import { Database, removeDatabase } from "../base/database.ts";
 import { describe, hasCode } from "../base/errors.ts";
 import { ifPresent, listFolder, PRIVATE_FILE } from "../base/files.ts";
 import { tryLock } from "../base/lock.ts";
+import { maskAssignments } from "../base/masking.ts";
 import { decodeRecord, parseJsonLines, readRecord } from "../base/records.ts";
 import { type Home, migrationMark } from "../config/home.ts";
-import { JournalStore, type NewEvent } from "../journal/store.ts";
 import { copyOf, putInPlace, writeCopy } from "./backup.ts";
+import { JournalStore, type NewEvent } from "./journal/store.ts";
 import { addOperatorMessage, MESSAGE_FORMAT } from "./operator.ts";
 import { setTotal, writePeriod } from "./spending.ts";
 

@@ -3,11 +3,11 @@ import * as v from "valibot";
 import { completeIdentity, Identity, OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import { MeshChoice } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { OperatorMessage } from "../api/operator-message.ts";
+import { OperatorMessage } from "../api/operator.ts";
 import { Database, type Value } from "../base/database.ts";
-import { digest } from "../base/digest.ts";
 import { masked } from "../base/masking.ts";
 import { encodeRecord, parseRecord } from "../base/records.ts";
+import { digest } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { databaseOf, readSingle, Store, writeSingle } from "./store.ts";
 

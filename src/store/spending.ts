@@ -5,14 +5,14 @@ import { MIGRATIONS } from "../api/migrations.ts";
 import { SeatRecord } from "../api/seat-record.ts";
 import { Period, TeamLimits } from "../api/team-limits.ts";
 import { Database } from "../base/database.ts";
-import { digest } from "../base/digest.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
 import { encodeRecord, type Format, parseRecord } from "../base/records.ts";
+import { digest } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { databaseOf, Store } from "./store.ts";
 
-export const PERIOD_FORMAT: Format<Omit<Period, "spentUsd">> = {
+const PERIOD_FORMAT: Format<Omit<Period, "spentUsd">> = {
   schema: v.omit(Period, ["spentUsd"]),
   migrations: MIGRATIONS.period,
 };
@@ -36,7 +36,7 @@ export function setTotal(database: Database, account: Account, key: string, usd:
 }
 
 /** The same for every path that leads to one team file. */
-export function teamKey(team: string): string {
+function teamKey(team: string): string {
   return digest(ifPresent(() => realpathSync(team)) ?? team);
 }
 

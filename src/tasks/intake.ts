@@ -1,9 +1,9 @@
 // The way from the broker to the model: which copies come in, which mail waits, and what showing it begins.
 import { hasClaim, isOpen, openQuestion, type TaskRecord } from "../api/task.ts";
-import { label, MAX_BODY_CHARS, quoted } from "../mailbox/batch-text.ts";
-import type { Change } from "../mailbox/inbox.ts";
-import { type Arrival, keyOf, leasesOf } from "../mailbox/intake.ts";
-import type { Mail } from "../mailbox/mail.ts";
+import { label, MAX_BODY_CHARS, quoted } from "../mail/batch.ts";
+import type { Change } from "../mail/inbox.ts";
+import { type Arrival, keyOf, leasesOf } from "../mail/intake.ts";
+import type { Mail } from "../mail/mail.ts";
 import { mailKeyOf, type TaskEvent } from "./machine.ts";
 import {
   asksForOutcome,

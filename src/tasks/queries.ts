@@ -16,8 +16,8 @@ import {
 } from "../api/task.ts";
 import type { Database, Value } from "../base/database.ts";
 import { learnSecrets } from "../base/masking.ts";
-import { compareText } from "../base/order.ts";
 import { decodeRecord } from "../base/records.ts";
+import { compareText } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { readOutbox } from "../store/outbox.ts";
 import { sumOf } from "../store/spending.ts";

@@ -2,8 +2,8 @@
 import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import { label } from "../mailbox/batch-text.ts";
-import type { Letter } from "../mailbox/task-hooks.ts";
+import { label } from "../mail/batch.ts";
+import type { OutgoingDm } from "../mail/task-hooks.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { checkSize } from "../mesh/publish.ts";
 import { isFinalRefusal, type OutboxRow, OutboxSender, readOutbox } from "../store/outbox.ts";
@@ -52,7 +52,7 @@ function maySend({ taskId }: Owed, { store, me, claims }: TaskContext): boolean 
 }
 
 /** Gives what the model is to be told, where that is not the usual. */
-export async function sendLetter(letter: Letter, sending: Sending): Promise<string | undefined> {
+export async function sendLetter(letter: OutgoingDm, sending: Sending): Promise<string | undefined> {
   const { id, to, text, outcome, expectReply, thread } = letter;
   const { store, me, mailbox } = sending;
   const held = store.heldBy(me.seatId);
@@ -101,7 +101,11 @@ export async function handOn(
 }
 
 /** The recipient's task that a letter is about. One that has ended in this turn still counts, for a postscript. */
-function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: TaskContext): TaskRecord | undefined {
+function taskAnswered(
+  letter: OutgoingDm,
+  held: readonly TaskRecord[],
+  { mailbox }: TaskContext,
+): TaskRecord | undefined {
   const { id, to, replyTo, answering, outcome } = letter;
   const theirs = held.filter(({ from }) => from.id === to.id);
   const named = theirs.find(
@@ -124,7 +128,7 @@ function taskAnswered(letter: Letter, held: readonly TaskRecord[], { mailbox }: 
 }
 
 async function ask(
-  { id, to, text, ...letter }: Letter,
+  { id, to, text, ...letter }: OutgoingDm,
   task: TaskRecord | undefined,
   sending: Sending,
 ): Promise<string> {
@@ -146,7 +150,7 @@ async function ask(
 
 /** The outcome is stored before anyone hears of it, so that nobody hears of two. */
 async function conclude(
-  { id, to, text }: Letter,
+  { id, to, text }: OutgoingDm,
   outcome: "done" | "failed",
   task: TaskRecord,
   sending: Sending,
@@ -170,7 +174,11 @@ async function untilRecorded(taskId: string, { store, changed }: Sending): Promi
   await within(RECORD_MS, promise).finally(stopListening);
 }
 
-async function sendPlain(letter: Letter, ended: TaskRecord | undefined, sending: Sending): Promise<string | undefined> {
+async function sendPlain(
+  letter: OutgoingDm,
+  ended: TaskRecord | undefined,
+  sending: Sending,
+): Promise<string | undefined> {
   const { id, to, text, outcome, replyTo, thread } = letter;
   const { store, me, mailbox } = sending;
   if (ended?.lastMessageId === id) return sendOwed(id, sending);
@@ -207,12 +215,12 @@ function apply({ id }: TaskRecord, event: TaskEvent, { store, stored }: Sending)
 }
 
 /** A task goes by another id than its message where that has none, or a very long one. */
-function threadFor({ id, contextId }: TaskRecord, { answering }: Pick<Letter, "answering">): Letter["thread"] {
+function threadFor({ id, contextId }: TaskRecord, { answering }: Pick<OutgoingDm, "answering">): OutgoingDm["thread"] {
   return { replyTo: answering?.key === id ? answering.id : id, contextId };
 }
 
 /** Another home would take a reply with no part for the last word of a peer that knows nothing of outcomes. */
-function plainReply(task: TaskRecord, letter: Letter): Partial<Draft> {
+function plainReply(task: TaskRecord, letter: OutgoingDm): Partial<Draft> {
   return { ...threadFor(task, letter), task: task.origin === "elsewhere" ? {} : undefined };
 }
 

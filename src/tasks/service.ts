@@ -1,17 +1,17 @@
-import { DIALOG_TIMED_OUT } from "../api/dialog.ts";
 import type { SeatEvent } from "../api/events.ts";
+import { DIALOG_TIMED_OUT } from "../api/pi-link.ts";
 import { hasClaim, type Holder, isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { describe, inBackground } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
-import { label } from "../mailbox/batch-text.ts";
-import type { Change } from "../mailbox/inbox.ts";
-import type { Arrival } from "../mailbox/intake.ts";
-import type { Mail } from "../mailbox/mail.ts";
-import type { Mailbox } from "../mailbox/mailbox.ts";
-import type { Letter, TaskHooks } from "../mailbox/task-hooks.ts";
+import { label } from "../mail/batch.ts";
+import type { Change } from "../mail/inbox.ts";
+import type { Arrival } from "../mail/intake.ts";
+import type { Mail } from "../mail/mail.ts";
+import type { Mailbox } from "../mail/mailbox.ts";
+import type { OutgoingDm, TaskHooks } from "../mail/task-hooks.ts";
 import type { Sender } from "../mesh/envelope.ts";
+import { type Check, CheckRunner, sweepCheck } from "../process/check.ts";
 import type { OutboxSender } from "../store/outbox.ts";
-import { type Check, CheckRunner, sweepCheck } from "./check.ts";
 import { begin, deferred, screen } from "./intake.ts";
 import { mailKeyOf, type TaskEvent } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
@@ -229,7 +229,7 @@ export class TaskService implements TaskHooks {
     return this.#guarded(() => this.#held().flatMap((task) => (isOpen(task) ? task.from : []))) ?? [];
   }
 
-  async sendLetter(letter: Letter): Promise<string | undefined> {
+  async sendLetter(letter: OutgoingDm): Promise<string | undefined> {
     const sending = this.#sending();
     const isPlain = !letter.outcome && !letter.expectReply && letter.answering && !asksForOutcome(letter.answering);
     if (!isPlain || this.#guarded(() => this.#held())) return sendLetter(letter, sending).finally(sending.changed);

@@ -1,9 +1,9 @@
 // Brings a seat's tasks and its inbox into line. It goes only by what is stored, so it may run at any time, and again.
 import { type Holder, isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
-import { leasesOf } from "../mailbox/intake.ts";
-import type { Mail, SetAside } from "../mailbox/mail.ts";
-import type { Mailbox } from "../mailbox/mailbox.ts";
-import { changeFor, noticeFor } from "../mailbox/set-aside.ts";
+import { leasesOf } from "../mail/intake.ts";
+import type { Mail, SetAside } from "../mail/mail.ts";
+import type { Mailbox } from "../mail/mailbox.ts";
+import { changeFor, noticeFor } from "../mail/set-aside.ts";
 import { claim, dropping, hearReply } from "./intake.ts";
 import { hasReachedCap, isForRole, isUndecided, mailKeyOf } from "./machine.ts";
 import type { TaskStore } from "./store.ts";

@@ -2,9 +2,9 @@
 import { Errors } from "@oclif/core";
 import { adviceText, type Fix, fixLine } from "../api/command-line.ts";
 import { type Problem, problemOf } from "../api/errors.ts";
-import { didYouMean } from "../base/near-words.ts";
+import { didYouMean } from "../base/text.ts";
+import { wrap } from "./layout.ts";
 import { visible } from "./style.ts";
-import { wrap } from "./text-width.ts";
 
 const NO_BREAK = "\u00a0";
 

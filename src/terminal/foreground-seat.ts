@@ -1,11 +1,10 @@
 import { describe, type Warn } from "../base/errors.ts";
 import type { Attachment, Client, SeatStatus, SpawnOptions } from "../client/index.ts";
-import type { AttachView } from "./attach-view.ts";
 import { followLog, stopSignals } from "./foreground.ts";
-import { openLauncherView } from "./launcher-keys.ts";
 import { fit } from "./layout.ts";
-import { logLine } from "./log-view.ts";
 import { oneLine, paint, terminalWidth, visible } from "./style.ts";
+import { type AttachView, openLauncherView } from "./views/attach.ts";
+import { logLine } from "./views/log.ts";
 
 export interface Screen {
   log: (line: string) => void;

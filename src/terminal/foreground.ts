@@ -1,4 +1,4 @@
-import { logEntryOf } from "../api/log-entry.ts";
+import { logEntryOf } from "../api/events.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import type { Client, EventOptions, LogEntry } from "../client/index.ts";
 

@@ -1,6 +1,20 @@
+import { stripVTControlCharacters } from "node:util";
+import type stringWidth from "string-width";
+import type wrapAnsi from "wrap-ansi";
 import { type Advice, adviceText, fixLine, leadUpTo } from "../api/command-line.ts";
-import { visible } from "./style.ts";
-import { widthOf, wrap } from "./text-width.ts";
+import { oneLine, visible } from "./style.ts";
+
+// Both libraries set up Unicode's tables as they load, which takes a tenth of the time of a whole command.
+const measure: typeof stringWidth = (text) => require("string-width").default(text);
+export const wrap: typeof wrapAnsi = (...args) => require("wrap-ansi").default(...args);
+
+const ONE_COLUMN_EACH = /^[ -~·…]*$/;
+
+/** How many columns of a terminal the text takes. */
+export function widthOf(text: string): number {
+  const plain = stripVTControlCharacters(text);
+  return ONE_COLUMN_EACH.test(plain) ? plain.length : measure(text);
+}
 
 const GAP = "  ";
 const MIN_TEXT_COLUMNS = 20;
@@ -58,4 +72,16 @@ export function fitName(shown: string, width: number): string {
 
 export function pad(text: string, width: number): string {
   return text + " ".repeat(Math.max(width - widthOf(text), 0));
+}
+
+const NAMES_SHOWN = 30;
+
+/** A name that seats of several teams have stands once, with their number. */
+export function nameList(seats: readonly { name: string }[]): string {
+  const groups = [...Map.groupBy(seats, ({ name }) => name)];
+  const shown = groups
+    .slice(0, NAMES_SHOWN)
+    .map(([name, { length }]) => oneLine(name) + (length > 1 ? ` (${length} seats)` : ""));
+  const more = groups.slice(NAMES_SHOWN).reduce((sum, [, { length }]) => sum + length, 0);
+  return shown.join(", ") + (more > 0 ? ` and ${more} more` : "");
 }

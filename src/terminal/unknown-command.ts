@@ -1,6 +1,6 @@
 import type { Hook } from "@oclif/core";
 import { commandLine } from "../api/command-line.ts";
-import { nearWords, offering } from "../base/near-words.ts";
+import { nearWords, offering } from "../base/text.ts";
 import { showProblem } from "./failure.ts";
 import { oneLine } from "./style.ts";
 

@@ -6,7 +6,7 @@ import { adviceOf, SeatRecord } from "../../src/api/seat-record.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
 import { type Channel, openChannel } from "../../src/base/call-channel.ts";
 import { decodeRecord } from "../../src/base/records.ts";
-import { concernsOfSeat } from "../../src/report/concerns.ts";
+import { concernsOfSeat } from "../../src/tasks/concerns.ts";
 import { settingsOf, Simulation } from "../seat/simulation.ts";
 
 const RAISE: Fix = { lead: "Raise it with:", command: "restart", seat: "ada", flags: ["--max-cost", "USD"] };

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { isOlder, sortedNaturally } from "../../src/base/order.ts";
+import { isOlder, sortedNaturally } from "../../src/base/text.ts";
 
 test("names sort as people expect", () => {
   const names = ["ada", "Bob", "Éva", "frank", "seat", "seat-2", "seat-10"];

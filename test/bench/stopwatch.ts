@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { within } from "../../src/base/time.ts";
-import type { Move } from "../../src/demo/scripted-model.ts";
-import { type WorldOptions, World } from "../support/world.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
+import { World, type WorldOptions } from "../support/world.ts";
 
 // Lets the processes of one measurement go quiet before the next.
 const REST_MS = 400;

@@ -1,4 +1,4 @@
-import type { ModelRequest } from "../../src/demo/scripted-model.ts";
+import type { ModelRequest } from "../../src/terminal/demo/scripted-model.ts";
 import type { Row } from "./measure.ts";
 import { barePi } from "./rivals.ts";
 import { withBench } from "./stopwatch.ts";

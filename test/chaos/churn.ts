@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { connectTo } from "../../src/client/dial-daemon.ts";
+import { connectTo } from "../../src/client/daemon-client.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
 import { World } from "../support/world.ts";

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Task, TaskStep } from "cotal-pi/client";
-import type { ModelRequest, Move } from "../../src/demo/scripted-model.ts";
+import type { ModelRequest, Move } from "../../src/terminal/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 
 /** Starts a command, and never rejects. */

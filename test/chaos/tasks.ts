@@ -1,5 +1,5 @@
-import type { ModelRequest, Move } from "../../src/demo/scripted-model.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
+import type { ModelRequest, Move } from "../../src/terminal/demo/scripted-model.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";

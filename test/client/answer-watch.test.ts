@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { AnswerWatch } from "../../src/client/answer-watch.ts";
+import { AnswerWatch } from "../../src/client/replies.ts";
 
 const shown = (id: string) => ({ type: "mail.shown", data: { id } });
 const said = (text: string) => ({ type: "turn.reply", data: { text } });

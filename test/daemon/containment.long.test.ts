@@ -4,7 +4,7 @@ import { connect } from "@nats-io/transport-node";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { daemonSocket } from "../../src/daemon/protocol.ts";
-import { MAX_SEAT_BYTES } from "../../src/journal/store.ts";
+import { MAX_SEAT_BYTES } from "../../src/store/journal/store.ts";
 import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";

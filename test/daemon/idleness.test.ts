@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { canGoOn } from "../../src/daemon/idleness.ts";
+import { canGoOn } from "../../src/daemon/until-idle.ts";
 
 const seat = (state, more = {}, observed = {}) => ({
   seat: {

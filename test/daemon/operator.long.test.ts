@@ -2,7 +2,7 @@ import { readdirSync, rmSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { seatPaths } from "../../src/seat/store.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
-import { cableTo } from "../hosts/fleet.ts";
+import { cableTo } from "../mesh/hosts/fleet.ts";
 import { startBroker } from "../support/broker.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";

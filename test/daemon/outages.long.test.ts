@@ -3,7 +3,7 @@ import { createServer } from "node:net";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { prepareHome } from "../../src/config/home.ts";
-import { configText } from "../../src/daemon/broker-process.ts";
+import { configText } from "../../src/daemon/broker/process.ts";
 import { daemonSocket, speakOver } from "../../src/daemon/protocol.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";

@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
-import type { Move } from "../../src/demo/scripted-model.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
+import { Desk } from "../mail/desk.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
-import { Desk } from "../mailbox/desk.ts";
 
 const OVERFLOW: Move = {
   status: 400,

@@ -2,9 +2,9 @@ import { mkdtempSync, readFileSync, rmSync, utimesSync, writeFileSync } from "no
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test, vi } from "vitest";
-import { stopTimePath } from "../../src/api/stop-time.ts";
+import { stopTimePath } from "../../src/api/pi-link.ts";
 import { finishedEntries } from "../../src/extension/cut-off.ts";
-import { recover } from "../../src/extension/recovery.ts";
+import { recover } from "../../src/extension/ledger/recovery.ts";
 import { factsOf } from "../../src/extension/session-facts.ts";
 import { noteStop } from "../../src/pi/session-file.ts";
 

@@ -1,13 +1,16 @@
 import { expect, test } from "vitest";
-import { defaultTools } from "../../src/extension/active-tools.ts";
-import { activityOf } from "../../src/extension/activity.ts";
-import { canSend, newLedger, step } from "../../src/extension/ledger.ts";
-import type { LedgerEffect, LedgerEvent, Reply } from "../../src/extension/ledger-types.ts";
+import { canSend, newLedger, step } from "../../src/extension/ledger/ledger.ts";
+import { type Fact, recover } from "../../src/extension/ledger/recovery.ts";
+import {
+  countRound,
+  type LedgerEffect,
+  type LedgerEvent,
+  NO_REPEATS,
+  type Reply,
+} from "../../src/extension/ledger/state.ts";
 import { classify } from "../../src/extension/provider-errors.ts";
-import { type Fact, recover } from "../../src/extension/recovery.ts";
-import { countRound, NO_REPEATS } from "../../src/extension/repeats.ts";
-import { requestContext } from "../../src/extension/request-context.ts";
-import { type AgentMessage, NOTE_MESSAGE } from "../../src/extension/session-facts.ts";
+import { activityOf, type AgentMessage, NOTE_MESSAGE, requestContext } from "../../src/extension/session-facts.ts";
+import { defaultTools } from "../../src/extension/tools.ts";
 
 const failure = (message: string) => ({ message, provider: "any", cause: classify({ text: message }, 0) });
 const error = (message: string): Reply => ({ kind: "error", ...failure(message) });
@@ -82,7 +85,7 @@ test("parked mail leaves the context at the start, its batch-mates come again, a
     { type: "release", keys: ["good", "killer"] },
   ]);
   const inquiry = { suspects: ["killer"], isPiSound: true, culprit: { key: "killer", reason: "It kills." } };
-  const park = { keys: ["killer"], reason: "It kills." };
+  const park = { keys: ["killer"], reason: "It kills.", cause: "crashes" };
   expect(session(crashedIn("good", "killer"), { inquiry }).effects).toEqual([
     { type: "withdraw", batchIds: ["b"], park },
     { type: "release", keys: ["good"] },

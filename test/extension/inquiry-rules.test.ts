@@ -1,8 +1,8 @@
 // How mail leaves the context: as a suspect, as a culprit, or because the supervisor takes it away.
 import { expect, test } from "vitest";
-import { canSend, newLedger } from "../../src/extension/ledger.ts";
-import type { LedgerEvent, Tracked } from "../../src/extension/ledger-types.ts";
-import { CHECK_NOTE, RETRY_NOTE } from "../../src/extension/notes.ts";
+import { canSend, newLedger } from "../../src/extension/ledger/ledger.ts";
+import { CHECK_NOTE, RETRY_NOTE } from "../../src/extension/ledger/notes.ts";
+import type { LedgerEvent, Tracked } from "../../src/extension/ledger/state.ts";
 import {
   ASKED,
   context,

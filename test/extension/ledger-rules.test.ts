@@ -1,8 +1,8 @@
 // The rules of the ledger that concern time and order, which its property test does not look at.
 import { expect, test } from "vitest";
-import { canSend } from "../../src/extension/ledger.ts";
-import type { LedgerEvent } from "../../src/extension/ledger-types.ts";
-import { RETRY_NOTE } from "../../src/extension/notes.ts";
+import { canSend } from "../../src/extension/ledger/ledger.ts";
+import { RETRY_NOTE } from "../../src/extension/ledger/notes.ts";
+import type { LedgerEvent } from "../../src/extension/ledger/state.ts";
 import {
   ASKED,
   COMPACTING,

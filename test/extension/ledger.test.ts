@@ -1,15 +1,14 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { composeProfile } from "../../src/config/profile.ts";
-import type { Moment } from "../../src/mailbox/attention.ts";
-import { chooseBatch } from "../../src/mailbox/batch-choice.ts";
-import { Inbox } from "../../src/mailbox/inbox.ts";
-import { admit } from "../../src/mailbox/intake.ts";
-import { canSend, newLedger, step } from "../../src/extension/ledger.ts";
-import type { LedgerEffect, LedgerEvent, Reply } from "../../src/extension/ledger-types.ts";
-import type { Batch } from "../../src/mailbox/mail.ts";
+import { canSend, newLedger, step } from "../../src/extension/ledger/ledger.ts";
+import { type Fact, recover } from "../../src/extension/ledger/recovery.ts";
+import type { LedgerEffect, LedgerEvent, Reply } from "../../src/extension/ledger/state.ts";
 import { classify } from "../../src/extension/provider-errors.ts";
-import { type Fact, recover } from "../../src/extension/recovery.ts";
+import { chooseBatch } from "../../src/mail/batch.ts";
+import { Inbox } from "../../src/mail/inbox.ts";
+import { admit } from "../../src/mail/intake.ts";
+import type { Batch, TurnMoment } from "../../src/mail/mail.ts";
 
 const KINDS = ["dm", "mention", "ambient", "quiet"] as const;
 const error = (message: string): Reply => ({
@@ -71,7 +70,7 @@ class Seat {
       );
   }
 
-  fetch(moment: Moment) {
+  fetch(moment: TurnMoment) {
     const keys = chooseBatch(this, moment, 0, this.#isolated).map(({ key }) => key);
     if (keys.length === 0) return;
     expect(keys.filter((key) => key.startsWith("quiet") || this.#proved.has(key))).toEqual([]);
@@ -224,7 +223,7 @@ const bare = <T extends string>(...types: T[]) => fc.constantFrom(...types).map(
 const anyAction = fc.oneof(
   act(4, fc.constantFrom(...KINDS), (seat, kind) => seat.arrive(kind)),
   act(1, fc.nat(), (seat, index) => seat.redeliver(index)),
-  act(4, fc.constantFrom<Moment>("idle", "boundary", "midrun", "prompt"), (seat, moment) => seat.fetch(moment)),
+  act(4, fc.constantFrom<TurnMoment>("idle", "boundary", "midrun", "prompt"), (seat, moment) => seat.fetch(moment)),
   act(4, fc.nat(), (seat) => seat.enter()),
   act(4, fc.tuple(rarely, fc.constantFrom(200, 200, 429, undefined)), (seat, request) => seat.request(...request)),
   act(4, fc.constantFrom(...ANSWERS, ...ANSWERS, ...FAILURES), (seat, reply) => seat.reply(reply)),

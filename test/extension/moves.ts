@@ -1,6 +1,6 @@
 // Events for the ledger, and a way to play them.
-import { newLedger, step } from "../../src/extension/ledger.ts";
-import type { FailedRequest, Ledger, LedgerEffect, LedgerEvent } from "../../src/extension/ledger-types.ts";
+import { newLedger, step } from "../../src/extension/ledger/ledger.ts";
+import type { FailedRequest, Ledger, LedgerEffect, LedgerEvent } from "../../src/extension/ledger/state.ts";
 import { classify } from "../../src/extension/provider-errors.ts";
 
 export const offer = (id: string, keys = [id]): LedgerEvent => ({ type: "offered", batch: { id, keys, text: "" } });

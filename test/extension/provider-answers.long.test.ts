@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
-import type { Move } from "../../src/demo/scripted-model.ts";
-import { Desk } from "../mailbox/desk.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
+import { Desk } from "../mail/desk.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, NEWEST_PI, PI_VERSIONS, sessionOf } from "../support/world.ts";
 import { committed, growHistory, QUICK_RETRIES, REFUSAL, refusing, sendAsBatch, SETTINGS } from "./provider-cases.ts";

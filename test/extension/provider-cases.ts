@@ -1,5 +1,5 @@
-import type { ModelRequest, Move } from "../../src/demo/scripted-model.ts";
-import type { Desk } from "../mailbox/desk.ts";
+import type { ModelRequest, Move } from "../../src/terminal/demo/scripted-model.ts";
+import type { Desk } from "../mail/desk.ts";
 import { contextOf } from "../support/world.ts";
 
 export const QUICK_RETRIES = ["--retry-delay", "30ms", "--restart-delay", "10ms"];

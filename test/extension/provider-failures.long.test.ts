@@ -1,7 +1,7 @@
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
-import type { Dialect } from "../../src/demo/dialect.ts";
-import { Desk } from "../mailbox/desk.ts";
+import type { Dialect } from "../../src/terminal/demo/dialect.ts";
+import { Desk } from "../mail/desk.ts";
 import { anthropicMessages } from "../support/anthropic-messages.ts";
 import { openAiResponses } from "../support/openai-responses.ts";
 import { occurrences, until } from "../support/until.ts";

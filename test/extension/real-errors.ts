@@ -1,4 +1,4 @@
-import type { ProviderErrorClass } from "../../src/api/provider-trouble.ts";
+import type { ProviderErrorClass } from "../../src/api/pi-link.ts";
 
 /**
  * Error answers as their reporters published them, cut down to the part that matters and without account ids. The

@@ -1,6 +1,6 @@
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import type { ModelRequest, Move } from "../../src/demo/scripted-model.ts";
+import type { ModelRequest, Move } from "../../src/terminal/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
 

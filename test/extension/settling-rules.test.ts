@@ -1,9 +1,8 @@
 // What the ledger does after a run that ended badly: a failure, an abort, or a context that is full.
 import { expect, test } from "vitest";
-import { newLedger } from "../../src/extension/ledger.ts";
-import type { LedgerEvent, Reply } from "../../src/extension/ledger-types.ts";
-import { EMPTY_NOTE, RETRY_NOTE } from "../../src/extension/notes.ts";
-import { needsCredentials } from "../../src/extension/trouble.ts";
+import { newLedger } from "../../src/extension/ledger/ledger.ts";
+import { EMPTY_NOTE, RETRY_NOTE } from "../../src/extension/ledger/notes.ts";
+import { type LedgerEvent, needsCredentials, type Reply } from "../../src/extension/ledger/state.ts";
 import {
   ASKED,
   COMPACTING,

@@ -1,8 +1,8 @@
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import type { Move } from "../../src/demo/scripted-model.ts";
-import { Desk } from "../mailbox/desk.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
+import { Desk } from "../mail/desk.ts";
 import { until } from "../support/until.ts";
 import { contextOf, NEWEST_PI, PI_VERSIONS, sessionOf } from "../support/world.ts";
 import { committed, QUICK_RETRIES, sendAsBatch } from "./provider-cases.ts";

@@ -1,11 +1,11 @@
 import { headers } from "@nats-io/nats-core";
 import { expect, test } from "vitest";
 import { decodeFrame, decodeMessage } from "../../src/mesh/envelope.ts";
-import { readRoster } from "../../src/mesh/roster.ts";
+import { readRoster } from "../../src/mesh/presence.ts";
 import { parseSubject } from "../../src/mesh/subjects.ts";
+import { startBroker } from "../support/broker.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
-import { startBroker } from "../support/broker.ts";
 import { listeningPeer } from "./support/listening-peer.ts";
 
 // The test vectors of Cotal's specification.

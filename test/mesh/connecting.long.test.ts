@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
-import { cableTo } from "../hosts/fleet.ts";
 import { freePorts, startBroker, useCurrentBroker } from "../support/broker.ts";
 import { requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
+import { cableTo } from "./hosts/fleet.ts";
 import { certify } from "./support/certificates.ts";
 import { listeningPeer } from "./support/listening-peer.ts";
 import { obedient, order } from "./support/obedient.ts";

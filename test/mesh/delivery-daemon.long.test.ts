@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { readRoster } from "../../src/mesh/roster.ts";
+import { readRoster } from "../../src/mesh/presence.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { listeningPeer } from "./support/listening-peer.ts";

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { describeMesh, isSameMesh } from "../../src/api/mesh-address.ts";
 import { chooseMesh, type MeshOptions } from "../../src/config/mesh-choice.ts";
-import { warningsForAsked, warningsForDoctor } from "../../src/mesh/replicas.ts";
-import { readSpan, type Reader } from "../../src/mesh/trim.ts";
+import { warningsForAsked, warningsForDoctor } from "../../src/mesh/streams.ts";
+import { type Reader, readSpan } from "../../src/mesh/trim.ts";
 
 const choose = (flags: MeshOptions, env = {}) => chooseMesh(flags, { COTAL_HOME: "/nonexistent", ...env }, "/here");
 

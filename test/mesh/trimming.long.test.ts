@@ -3,7 +3,7 @@ import { nanos } from "@nats-io/nats-core";
 import { expect, test } from "vitest";
 import { completeIdentity, principalOf } from "../../src/api/identity.ts";
 import { dial } from "../../src/mesh/dial.ts";
-import { OUR_MARK } from "../../src/mesh/stream-basics.ts";
+import { OUR_MARK } from "../../src/mesh/streams.ts";
 import { bindInbox, bindOperatorInbox, deleteInbox, ensureSpace } from "../../src/mesh/topology.ts";
 import { trimMail } from "../../src/mesh/trim.ts";
 import type { BarePeer } from "../support/bare-peer.ts";

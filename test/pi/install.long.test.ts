@@ -1,9 +1,9 @@
 import { mkdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, test } from "vitest";
 import * as v from "valibot";
+import { expect, test } from "vitest";
 import { findPair, fingerprintNow, Pair } from "../../src/pi/install.ts";
-import { firstWorkingNode } from "../../src/pi/programs.ts";
+import { firstWorkingNode } from "../../src/process/programs.ts";
 import { testWorld } from "../support/test-world.ts";
 import { PI_ENTRIES, type World } from "../support/world.ts";
 import { barePi } from "./support/bare-pi.ts";

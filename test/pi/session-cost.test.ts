@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { afterAll, expect, test } from "vitest";
-import { type Tally, totalWith } from "../../src/api/spending.ts";
+import { type Tally, totalWith } from "../../src/api/seat-record.ts";
 import { tallySession } from "../../src/pi/session-cost.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "cotal-pi-cost-"));

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { fits, type Likeness, mayUseSpare, spareEnv } from "../../src/pi/spare-fit.ts";
+import { fits, type Likeness, mayUseSpare, spareEnv } from "../../src/pi/spare.ts";
 
 const program = (real: string) => ({ path: real, real, foundIn: "/bin" });
 const pair = {

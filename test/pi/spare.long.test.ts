@@ -1,7 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
-import { findOwned, markFor, SEAT_MARKER } from "../../src/pi/process-tree.ts";
+import { SEAT_MARKER } from "../../src/process/table.ts";
+import { findOwned, markFor } from "../../src/process/tree.ts";
 import { holdInTool } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";

@@ -2,11 +2,11 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { type Client, connect, type SeatStatus } from "cotal-pi/client";
 import { expect, test } from "vitest";
+import { git } from "../git/repository.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, sessionOf, type World } from "../support/world.ts";
 import { dm } from "../tasks/crew.ts";
-import { git } from "../worktree/repository.ts";
 import { type Expected, HOME_V2, unpack, unpackArchive } from "./fixture-v2.ts";
 import { PRICED } from "./home-fixture.ts";
 

@@ -4,7 +4,7 @@ import { mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Task } from "cotal-pi/client";
 import { execa } from "execa";
-import type { Move } from "../../src/demo/scripted-model.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
 import { ARCHIVE_V2, type Expected, HOME_V2, NOTIFY, pack, VERIFY } from "./fixture-v2.ts";

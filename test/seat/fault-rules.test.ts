@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { adviceText } from "../../src/api/command-line.ts";
 import { adviceOf } from "../../src/api/seat-record.ts";
-import type { Fault, MachineEvent } from "../../src/seat/machine-types.ts";
+import type { Fault, MachineEvent } from "../../src/seat/machine/types.ts";
 import { change, halt, type Move, OPEN, play, restart } from "./moves.ts";
 import { fault, settingsOf } from "./simulation.ts";
 

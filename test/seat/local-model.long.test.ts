@@ -1,6 +1,6 @@
 // What a small model and a slow server of one's own do, played by the script. test/model/ runs the real ones.
 import { describe, expect, test } from "vitest";
-import type { Move } from "../../src/demo/scripted-model.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";

@@ -1,8 +1,8 @@
 // The rules of a seat's machine that its property test, which looks only at the end, does not pin down.
 import { expect, test } from "vitest";
 import { hasOpenWish } from "../../src/api/seat-record.ts";
-import { abandoned, advance, isUnderWay, machineOf } from "../../src/seat/machine.ts";
-import type { Halt, MachineEvent } from "../../src/seat/machine-types.ts";
+import { abandoned, advance, isUnderWay, machineOf } from "../../src/seat/machine/machine.ts";
+import type { Halt, MachineEvent } from "../../src/seat/machine/types.ts";
 import { asleep, change, halt, inBackoff, type Move, OPEN, play, restart, SLEEPER } from "./moves.ts";
 import { fault, settingsOf } from "./simulation.ts";
 

@@ -1,8 +1,8 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { hasOpenWish, wantedSettings } from "../../src/api/seat-record.ts";
-import { isDraining } from "../../src/seat/machine.ts";
-import type { Halt, MachineEvent } from "../../src/seat/machine-types.ts";
+import { isDraining } from "../../src/seat/machine/machine.ts";
+import type { Halt, MachineEvent } from "../../src/seat/machine/types.ts";
 import { fault, settingsOf, Simulation } from "./simulation.ts";
 
 const GOALS = ["run", "stop", "retire", "purge"];

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { QUICK_RETRIES, SETTINGS } from "../extension/provider-cases.ts";
-import { Desk } from "../mailbox/desk.ts";
+import { Desk } from "../mail/desk.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { PI_VERSIONS } from "../support/world.ts";

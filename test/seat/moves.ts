@@ -1,5 +1,5 @@
 // Events for a seat's machine, and a way to play them.
-import type { Halt, MachineEvent } from "../../src/seat/machine-types.ts";
+import type { Halt, MachineEvent } from "../../src/seat/machine/types.ts";
 import { fault, settingsOf, Simulation } from "./simulation.ts";
 
 export type Move = MachineEvent | "complete" | "settle";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import type { Mail } from "../../src/mailbox/mail.ts";
-import { looping, parked } from "../../src/mailbox/set-aside.ts";
-import { Spool } from "../../src/mailbox/spool.ts";
+import type { Mail } from "../../src/mail/mail.ts";
+import { looping, parked } from "../../src/mail/set-aside.ts";
+import { Spool } from "../../src/mail/spool.ts";
 import { MeshLink } from "../../src/seat/mesh-link.ts";
 import { testStore } from "../support/state.ts";
 

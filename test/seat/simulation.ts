@@ -1,8 +1,8 @@
 import { expect } from "vitest";
 import { DEFAULT_LIMITS } from "../../src/api/seat-options.ts";
 import type { SeatRecord, Settings } from "../../src/api/seat-record.ts";
-import { advance, machineOf } from "../../src/seat/machine.ts";
-import type { Effect, Fault, Machine, MachineEvent } from "../../src/seat/machine-types.ts";
+import { advance, machineOf } from "../../src/seat/machine/machine.ts";
+import type { Effect, Fault, Machine, MachineEvent } from "../../src/seat/machine/types.ts";
 
 export function settingsOf(model: string, limits = {}): Settings {
   return {

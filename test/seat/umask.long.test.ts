@@ -2,10 +2,10 @@ import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
+import { repository } from "../git/repository.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { bash, dm, say } from "../tasks/crew.ts";
-import { repository } from "../worktree/repository.ts";
 
 test("a seat has the umask of the command that made it, not the daemon's", { timeout: 300_000 }, async () => {
   const world = await testWorld({ spares: true });

@@ -1,9 +1,9 @@
 // Which of two wishes for a seat stands, and what each leaves behind.
 import { expect, test } from "vitest";
 import { hasOpenWish } from "../../src/api/seat-record.ts";
-import { isDraining } from "../../src/seat/machine.ts";
-import type { Halt, MachineEvent } from "../../src/seat/machine-types.ts";
-import { satisfies } from "../../src/seat/wishes.ts";
+import { isDraining } from "../../src/seat/machine/machine.ts";
+import type { Halt, MachineEvent } from "../../src/seat/machine/types.ts";
+import { satisfies } from "../../src/seat/machine/wishes.ts";
 import { change, halt, type Move, OPEN, play, restart } from "./moves.ts";
 import { fault, settingsOf } from "./simulation.ts";
 

@@ -1,4 +1,4 @@
-import { type ChatMessage, type Content, type Dialect, textOf } from "../../src/demo/dialect.ts";
+import { type ChatMessage, type Content, type Dialect, textOf } from "../../src/terminal/demo/dialect.ts";
 
 interface Block {
   type: string;

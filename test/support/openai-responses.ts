@@ -1,5 +1,11 @@
 import { randomUUID } from "node:crypto";
-import { type ChatMessage, type Content, type Dialect, textOf, type ToolDeclaration } from "../../src/demo/dialect.ts";
+import {
+  type ChatMessage,
+  type Content,
+  type Dialect,
+  textOf,
+  type ToolDeclaration,
+} from "../../src/terminal/demo/dialect.ts";
 import { firstDuplicate } from "./anthropic-messages.ts";
 
 interface Item {

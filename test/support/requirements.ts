@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { execaSync } from "execa";
 import { beforeAll, beforeEach, TestRunner } from "vitest";
 import which from "which";
-import { findBrowser } from "../report/browser.ts";
+import { findBrowser } from "../client/report/browser.ts";
 import { CURRENT_BROKER } from "./broker.ts";
 
 export const IN_OWN_NAMESPACE = ["--user", "--map-root-user", "--pid", "--fork", "--mount-proc"];

@@ -14,13 +14,13 @@ import { execa, type Options } from "execa";
 import which from "which";
 import { needsSupervisor } from "../../src/api/seat-record.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
-import { connectTo } from "../../src/client/dial-daemon.ts";
+import { connectTo } from "../../src/client/daemon-client.ts";
 import { readLog } from "../../src/client/logs.ts";
 import { locateHome } from "../../src/config/home.ts";
 import { daemonSocket, Disconnected } from "../../src/daemon/protocol.ts";
-import { type ModelRequest, type Script, ScriptedModel } from "../../src/demo/scripted-model.ts";
 import { statusOf } from "../../src/seat/status.ts";
 import { findSeat } from "../../src/seat/store.ts";
+import { type ModelRequest, type Script, ScriptedModel } from "../../src/terminal/demo/scripted-model.ts";
 import { barePeer } from "./bare-peer.ts";
 import { until } from "./until.ts";
 

@@ -2,10 +2,10 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { until } from "../support/until.ts";
+import { repository } from "../git/repository.ts";
 import { testWorld } from "../support/test-world.ts";
+import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
-import { repository } from "../worktree/repository.ts";
 import { bash, crewIn, dm, say } from "./crew.ts";
 
 const DONE = { outcome: "done" };

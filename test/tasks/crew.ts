@@ -1,6 +1,6 @@
 import { connect } from "cotal-pi/client";
-import type { ModelRequest, Move } from "../../src/demo/scripted-model.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
+import type { ModelRequest, Move } from "../../src/terminal/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
 

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { runInTerminal } from "../connector/support/stand-in-manager.ts";
+import { runInTerminal } from "../cotal/support/stand-in-manager.ts";
 import { holdInTool, PRICED } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";

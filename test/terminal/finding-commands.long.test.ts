@@ -5,7 +5,7 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { prepareHome } from "../../src/config/home.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
-import { addSeat } from "../../src/seat/name-claim.ts";
+import { addSeat } from "../../src/seat/admission.ts";
 import { Store } from "../../src/store/store.ts";
 import { choicesFor } from "../../src/terminal/completion.ts";
 import { suggestionsFor } from "../../src/terminal/unknown-command.ts";

@@ -1,11 +1,11 @@
 import { completeIdentity, type Identity, principalOf } from "../../../src/api/identity.ts";
 import type { MeshAddress } from "../../../src/api/mesh-address.ts";
-import type { ProfileLayer } from "../../../src/api/persona.ts";
+import type { ProfileLayer } from "../../../src/api/seat-spec.ts";
 import { composeProfile } from "../../../src/config/profile.ts";
 import { Connection } from "../../../src/mesh/connection.ts";
 import type { Message } from "../../../src/mesh/envelope.ts";
-import type { Cursor } from "../../../src/mesh/history.ts";
 import { Peer } from "../../../src/mesh/peer.ts";
+import type { Cursor } from "../../../src/mesh/pull.ts";
 import type { World } from "../../support/world.ts";
 
 /** Our wire client with no Pi behind it. It notes and acknowledges all that it is handed. */

@@ -1,4 +1,4 @@
-import type { Script } from "../../../src/demo/scripted-model.ts";
+import type { Script } from "../../../src/terminal/demo/scripted-model.ts";
 import type { BarePeer } from "../../support/bare-peer.ts";
 import { until } from "../../support/until.ts";
 import type { World } from "../../support/world.ts";

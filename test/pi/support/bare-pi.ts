@@ -2,8 +2,9 @@ import { existsSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { spawnPi } from "../../../src/pi/handle.ts";
 import { PiProcess } from "../../../src/pi/process.ts";
-import { brand, markFor, reap, SEAT_MARKER } from "../../../src/pi/process-tree.ts";
 import { createSession } from "../../../src/pi/session-file.ts";
+import { SEAT_MARKER } from "../../../src/process/table.ts";
+import { brand, markFor, reap } from "../../../src/process/tree.ts";
 import { until } from "../../support/until.ts";
 import { PI_ENTRIES, type World } from "../../support/world.ts";
 

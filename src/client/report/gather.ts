@@ -1,0 +1,190 @@
+import { Advice, adviceText, commandLine } from "../../api/command-line.ts";
+import { problemOf } from "../../api/errors.ts";
+import type { Note, Report, SeatReport } from "../../api/report.ts";
+import { groupWarnings, type SeatStatus } from "../../api/status.ts";
+import { type Need, type Task, TaskState, type TaskTotals } from "../../api/task.ts";
+import { counted } from "../../base/text.ts";
+import type { Home } from "../../config/home.ts";
+import { Outline, type SeatOutline } from "../../store/journal/outline.ts";
+import { JournalStore } from "../../store/journal/store.ts";
+import { concernsOf } from "../../tasks/concerns.ts";
+import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
+import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { iso } from "../../tasks/view.ts";
+
+export interface Facts {
+  home: Home;
+  /** The start of the period, in epoch milliseconds. */
+  since: number;
+  seats: (SeatReport & { refusals?: string[]; status: SeatStatus })[];
+  tasks: Task[];
+  unreadMail: number;
+  problems: string[];
+}
+
+const MAX_REFUSALS = 10;
+
+/** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
+const SOURCES: ((facts: Facts) => Note[])[] = [
+  ({ problems }) => problems.map((text) => ({ seat: null, text })),
+  ({ seats }) =>
+    groupWarnings(seats.map(({ status }) => status)).map(({ first, more, text }) =>
+      more > 0 ? { seat: null, text: `${first.name} and ${more} more: ${text}` } : { seat: first.name, text },
+    ),
+  ({ seats }) =>
+    seats.flatMap(({ name, refusals = [] }) => refusals.slice(0, MAX_REFUSALS).map((text) => ({ seat: name, text }))),
+  ({ seats }) =>
+    seats.flatMap(({ name, crashes, lastCrash }) =>
+      crashes > 0
+        ? { seat: name, text: `Crashed ${crashes > 1 ? counted(crashes, "time") : "once"}. ${lastCrash}` }
+        : [],
+    ),
+  ({ unreadMail }) => {
+    const text = `You have ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}`;
+    return unreadMail > 0 ? [{ seat: null, text }] : [];
+  },
+];
+
+function notesOf(facts: Facts): Note[] {
+  return SOURCES.flatMap((source) => source(facts));
+}
+
+/** The seats as they are now, in the order of `status`. */
+export interface Roll {
+  seats: SeatStatus[];
+  /** The ids of those that should be running, and that no process runs. */
+  unsupervised: ReadonlySet<string>;
+  /** Makes the command of each need name its seat, whatever namesakes that has. */
+  withSeats?: (needs: Need[]) => Need[];
+  unreadMail: number;
+  problems: string[];
+}
+
+interface TaskFacts extends TaskTotals {
+  since: number;
+  needs: Need[];
+  tasks: Task[];
+  /** The seats, with what only the tasks can tell of them. */
+  statuses: SeatStatus[];
+  waits: Advice[];
+}
+
+const TASKS_PER_STATE = 50;
+const DAY_MS = 86_400_000;
+const NO_HISTORY: SeatOutline = { spentUsd: 0, crashes: 0, hasRecovered: true };
+
+/** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
+export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
+  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(home, (stored) =>
+    taskFacts(stored, roll.seats, from, now),
+  ) ?? {
+    ...NO_TASKS,
+    statuses: roll.seats,
+    since: from ?? now - DAY_MS,
+  };
+  const problems = [...roll.problems];
+  const summaries = readOutlines(home, roll.seats, since, (outline) => outline.summary(), problems);
+  const seats = roll.seats.flatMap((status) => {
+    const summary = summaries.get(status.id) ?? NO_HISTORY;
+    if (status.state === "retired" && (summary.lastEventAt ?? 0) < since) return [];
+    const isSupervised = !roll.unsupervised.has(status.id);
+    const workEnded = summary.workEnded ?? (status.state === "working" ? now : (summary.lastEventAt ?? now));
+    const work = summary.workBegan !== undefined && workEnded >= since ? [summary.workBegan, workEnded] : [];
+    return { report: seatReport(status, summary, isSupervised), status, work };
+  });
+  const times = seats.flatMap(({ work }) => work);
+  const spent = seats.reduce((sum, { report }) => sum + report.costUsd, 0);
+  return {
+    since: iso(since),
+    at: iso(now),
+    work: times.length > 0 ? { from: iso(Math.min(...times)), to: iso(Math.max(...times)) } : null,
+    counts,
+    // A seat that has been purged is known only by its tasks.
+    costUsd: Math.max(spent, totals.costUsd),
+    needs: concernsOf(statuses, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
+    waits: waits.map(adviceText),
+    waitAdvice: waits,
+    tasks,
+    notes: notesOf({
+      home,
+      since,
+      problems,
+      tasks,
+      unreadMail: roll.unreadMail,
+      seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
+    }),
+    seats: seats.map(({ report }) => report),
+  };
+}
+
+/** By seat id. A journal that cannot be read adds to `problems`, since the tasks are worth a report without it. */
+export function readOutlines<T>(
+  home: Home,
+  seats: readonly { id: string }[],
+  since: number,
+  read: (outline: Outline) => T,
+  problems: string[],
+): Map<string, T> {
+  let store: JournalStore | undefined;
+  try {
+    store = JournalStore.forReading(home);
+    if (!store) return new Map();
+    const { database } = store;
+    database.exec("BEGIN");
+    return new Map(seats.map(({ id }) => [id, read(new Outline(database, id, since))]));
+  } catch (error) {
+    const { code, message } = problemOf(error);
+    if (code === "internal") throw error;
+    problems.push(`The seats' history is left out. ${message}`);
+    return new Map();
+  } finally {
+    store?.close();
+  }
+}
+
+const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
+  counts: Object.fromEntries(TaskState.options.map((state) => [state, 0])) as TaskTotals["counts"],
+  costUsd: 0,
+  needs: [],
+  tasks: [],
+  waits: [],
+};
+
+function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number): TaskFacts {
+  const [latest] = stored.stepsAfter(stored.lastStep - 1, 1);
+  const since = from ?? (latest ? Date.parse(latest.at) : now) - DAY_MS;
+  const tasks = TaskState.options
+    .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
+    .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+  const open = stored.openSamples();
+  const statuses = withWorkLeft(seats, open);
+  return {
+    ...stored.totals(since),
+    since,
+    needs: stored.needs(),
+    tasks,
+    statuses,
+    waits: whyTasksWait(statuses, open),
+  };
+}
+
+function seatReport(
+  { id, name, ref, state, worktree }: SeatStatus,
+  summary: SeatOutline,
+  isSupervised: boolean,
+): SeatReport {
+  const { spentUsd, crashes, lastCrash, hasRecovered, lastSaid } = summary;
+  return {
+    id,
+    name,
+    ref,
+    state: isSupervised ? state : null,
+    costUsd: spentUsd,
+    crashes,
+    lastCrash: lastCrash?.text ?? null,
+    hasRecovered,
+    lastSaid: lastSaid?.text ?? null,
+    lastSaidAt: lastSaid ? iso(lastSaid.at) : null,
+    worktree,
+  };
+}

@@ -1,0 +1,46 @@
+import { mkdirSync, writeFileSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import type { CheckedOf } from "../../api/commands.ts";
+import type { Report } from "../../api/report.ts";
+import type { HomeStatus } from "../../api/status.ts";
+import { describe } from "../../base/errors.ts";
+import { PRIVATE_FILE } from "../../base/files.ts";
+import { masked } from "../../base/masking.ts";
+import { within } from "../../base/time.ts";
+import { unsentNotifications } from "../../daemon/notify/notifications.ts";
+import { withSeats } from "../../seat/store.ts";
+import type { Context } from "../daemon-client.ts";
+import { storedStatus } from "../stored-seats.ts";
+import { gatherReport, type Roll } from "./gather.ts";
+
+const PATIENCE_MS = 10_000;
+
+export async function report(context: Context, { since, html: file }: CheckedOf<"report"> = {}): Promise<Report> {
+  await context.daemon.catchUp();
+  const gathered = gatherReport(context.home, await callRoll(context), since);
+  if (file === undefined) return gathered;
+  const html = resolve(context.cwd, file);
+  const { reportPage } = await import("./page.ts");
+  mkdirSync(dirname(html), { recursive: true });
+  writeFileSync(html, reportPage(context.home, masked(gathered)), PRIVATE_FILE);
+  return { ...gathered, html };
+}
+
+/** Asks the daemon if one runs, and otherwise reads the records. It starts nothing. */
+async function callRoll({ home, daemon }: Context): Promise<Roll> {
+  const ask = async (): Promise<Omit<HomeStatus, "supervisor"> | ""> =>
+    (await (await daemon.running())?.api.status({})) ?? "";
+  const answer = (await within(PATIENCE_MS, ask()).catch(describe)) ?? `It was given ${PATIENCE_MS / 1000} s.`;
+  const isLive = typeof answer !== "string";
+  const { seats, unreadMail, problems } = isLive ? answer : storedStatus(home);
+  const silence = !isLive && answer ? [`The supervisor did not answer. ${answer}`] : [];
+  return {
+    seats,
+    unsupervised: new Set(
+      seats.flatMap(({ id, state }) => (isLive || state === "stopped" || state === "retired" ? [] : id)),
+    ),
+    withSeats: (needs) => withSeats(home, needs),
+    unreadMail,
+    problems: [...silence, ...problems, ...unsentNotifications(home)],
+  };
+}

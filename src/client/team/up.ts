@@ -1,0 +1,106 @@
+import { existsSync } from "node:fs";
+import { relative, resolve } from "node:path";
+import { commandLine } from "../../api/command-line.ts";
+import type { CheckedOf } from "../../api/commands.ts";
+import { Failure } from "../../api/errors.ts";
+import { dollars } from "../../api/report.ts";
+import { isActive, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
+import { type Team, TEAM_FILE } from "../../api/seat-spec.ts";
+import type { SeatOutcome } from "../../api/status.ts";
+import { hasLimits, type Period, periodAfterUp, teamStatusOf } from "../../api/team-limits.ts";
+import { UsageError } from "../../base/errors.ts";
+import type { Home } from "../../config/home.ts";
+import { placerFor, readTeam, teamFileAbove, withReplicas } from "../../config/team.ts";
+import { sharingWarnings } from "../../git/sharing.ts";
+import { readHome, readSeats, seatIds } from "../../seat/store.ts";
+import { sharedRoleWarnings } from "../../seat/team-match.ts";
+import { readPeriod } from "../../store/spending.ts";
+import type { Context } from "../daemon-client.ts";
+import { prepareReplicas } from "../mesh/replicas.ts";
+import type { TeamUp } from "../types.ts";
+
+/** What `up` warns of. A seat outside the team can share a checkout with it too. `status` names damaged records. */
+function sharedCheckouts(home: Home, outcomes: readonly SeatOutcome[]): string[] {
+  const active = readSeats(home, seatIds(home), () => undefined).filter(isActive);
+  return sharingWarnings(
+    active.map((record) => wantedSettings(record).spec),
+    new Set(outcomes.map(({ name }) => name)),
+  );
+}
+
+export async function up(context: Context, file?: string, options: CheckedOf<"up"> = {}): Promise<TeamUp> {
+  const { daemon, home, cwd, env, warn } = context;
+  if (options["until-idle"] && !options.foreground) throw new UsageError("--until-idle needs --foreground.");
+  const path = resolve(cwd, file ?? TEAM_FILE);
+  const declared = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
+  const { replicas, budget, until, "max-awake": maxAwake } = options;
+  const above = declared ? undefined : teamFileAbove(cwd);
+  const advice = above
+    ? `Name the nearest one with: ${commandLine("up", [relative(cwd, above)])}`
+    : "Name a team file.";
+  const noTeam = `there is no ${TEAM_FILE} here. ${advice}`;
+  if (replicas && !declared) throw new UsageError(`--replicas belongs to a team, and ${noTeam}`);
+  const team = declared && replicas ? withReplicas(declared, replicas) : declared;
+  const flags = { budget, until, "max-awake": maxAwake };
+  if (!team && Object.values(flags).some((limit) => limit !== undefined))
+    throw new UsageError(`These limits belong to a team, and ${noTeam}`);
+  // A job in the foreground must not start another project's seat, outside its budget.
+  const resume = !team ? "all" : file !== undefined || options.foreground ? "none" : "teamless";
+  const stored = (): Period | undefined => team && readPeriod(home, team.path);
+  const before = stored();
+  const skipped = (team?.manifest?.skipped ?? []).map((agent): SeatOutcome => ({ ...agent, action: "skipped" }));
+  const result = (seats: SeatOutcome[], period: Period | undefined, ofMeshes: string[] = []): TeamUp => {
+    const warnings = [
+      ...(above ? [`This resumes the stopped seats of every project, because ${noTeam}`] : []),
+      ...(before?.limits.budget && before.spentUsd && period?.limits.budget && period.startedAt !== before.startedAt
+        ? [`The budget starts again from nothing. The ${dollars(before.spentUsd)} spent so far no longer counts.`]
+        : []),
+      ...ofMeshes,
+      ...sharedCheckouts(home, seats),
+      ...(team ? warningsFor(team, period, readHome(home).records) : []),
+    ];
+    for (const warning of warnings) warn(warning);
+    const limits = period && hasLimits(period.limits) && { limits: teamStatusOf(period) };
+    return { seats: [...seats, ...skipped], warnings, ...limits };
+  };
+  if (options["dry-run"]) {
+    const period = team && periodAfterUp(before, team.path, team.limits, flags, Date.now());
+    const { planUp } = await import("./plan.ts");
+    return result(planUp(home, team, period, resume), period);
+  }
+  const placed = team && !team.manifest ? placingIn(team) : (outcome: SeatOutcome) => outcome;
+  const bringUp = async (): Promise<TeamUp> => {
+    const ofMeshes = await prepareReplicas(team?.groups.map(({ request }) => request.spec.mesh) ?? []);
+    const api = await daemon.api();
+    for (const { request } of team?.groups ?? []) await daemon.address(request.spec.mesh);
+    if (team?.manifest && team.groups[0]) {
+      const { declareChannels } = await import("./manifest-channels.ts");
+      await declareChannels(await daemon.address(team.groups[0].request.spec.mesh), team.manifest);
+    }
+    return result((await api.up({ team, resume, flags })).map(placed), stored(), ofMeshes);
+  };
+  if (!options.foreground) return bringUp();
+  const { runTeamHere } = await import("./foreground.ts");
+  return runTeamHere(context, team?.path, bringUp, options);
+}
+
+function warningsFor(team: Team, period: Period | undefined, records: SeatRecord[]): string[] {
+  const hasSleepers = team.groups.some(({ request }) => request.spec.limits["sleep-after"] > 0);
+  const isIdleBound = Boolean(period?.limits["max-awake"]) && !hasSleepers;
+  return [
+    ...sharedRoleWarnings(team, records),
+    ...(isIdleBound ? ["max-awake bounds only seats that have sleep-after, and this team has none."] : []),
+  ];
+}
+
+/** A model that Pi does not know is an error of the file, though only a start shows it. */
+function placingIn({ path, groups }: Team): (outcome: SeatOutcome) => SeatOutcome {
+  const place = placerFor(path);
+  return (outcome) => {
+    const { name, problem } = outcome;
+    const group = problem?.option ? groups.findIndex(({ names }) => names.includes(name)) : -1;
+    if (!problem || group < 0) return outcome;
+    const detail = place(group, Failure.of(problem));
+    return { ...outcome, detail, problem: { ...problem, message: detail } };
+  };
+}

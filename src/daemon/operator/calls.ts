@@ -1,0 +1,315 @@
+// What the person at the CLI asks of the operator. Each call has the ids of what it makes, so it may be made twice.
+import { type Handlers, type OnMesh, OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
+import { Failure } from "../../api/errors.ts";
+import { covers } from "../../api/grammar.ts";
+import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
+import { describeMesh } from "../../api/mesh-address.ts";
+import { OperatorMessage } from "../../api/operator.ts";
+import type { Cancelled } from "../../api/results.ts";
+import { isActive } from "../../api/seat-record.ts";
+import { isOpen, type Need, shortId, type Task, type TaskRecord } from "../../api/task.ts";
+import { describe, hasCode } from "../../base/errors.ts";
+import { masked } from "../../base/masking.ts";
+import { didYouMean } from "../../base/text.ts";
+import { despitePauses, pause, timeLimit, within } from "../../base/time.ts";
+import { isLocalMeshShared } from "../../mesh/hosts/hosts.ts";
+import { elsewhere } from "../../mesh/hosts/leases.ts";
+import { mayAskHosts, readersOnMesh } from "../../mesh/hosts/receipts.ts";
+import { placeOf } from "../../mesh/hosts/records.ts";
+import type { RosterRow } from "../../mesh/presence.ts";
+import { checkSize } from "../../mesh/publish.ts";
+import { readBacklog } from "../../mesh/topology.ts";
+import { refuseMailIfLeft } from "../../seat/exported.ts";
+import { Seat } from "../../seat/seat.ts";
+import { markRead, repliesTo, takeOperatorMessages } from "../../store/operator.ts";
+import { isFinalRefusal } from "../../store/outbox.ts";
+import type { NewTask } from "../../tasks/machine.ts";
+import { TaskStore } from "../../tasks/store.ts";
+import { needOfParked, retriable, taskOf } from "../../tasks/view.ts";
+import { Changes } from "../server.ts";
+import { Supervisor } from "../supervisor.ts";
+import { Operator } from "./operator.ts";
+import { addressesOn, ASK_DOCTOR, operatorOn, OperatorPeer } from "./peer.ts";
+
+type Argument<Name extends keyof OperatorCalls> = Parameters<OperatorCalls[Name]>[0];
+type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
+
+const BACKLOG_PATIENCE_MS = 3000;
+const MOST_OF_BACKLOG = 1000;
+
+export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
+  const { store, home } = supervisor;
+  const tasks = supervisor.tasks;
+  /** For each caller that listens to a channel, the first answer to each post. */
+  const channelReplies = new WeakMap<AbortSignal, Map<string, OperatorMessage>>();
+  return {
+    send: async (request) => send(supervisor, await operator.join(request), request),
+    maxPayload: async (request) => (await (await operator.join(request)).joined()).nc.info?.max_payload,
+    listen: async ({ channel, ...where }, hungUp) => {
+      const replies = channelReplies.get(hungUp) ?? new Map<string, OperatorMessage>();
+      channelReplies.set(hungUp, replies);
+      const onPost = (post: OperatorMessage): void => {
+        if (post.replyTo && !replies.has(post.replyTo)) replies.set(post.replyTo, post);
+        changes.announce("tasks");
+      };
+      await (await operator.join(where)).listen(hungUp, channel === undefined ? undefined : { name: channel, onPost });
+    },
+    replyTo: async ({ id }, hungUp) => repliesTo(home, id)[0] ?? channelReplies.get(hungUp)?.get(id),
+    collectMail: async (where) => (await operator.join(where)).collected(),
+    takeMail: async (filter) => takeOperatorMessages(store, filter),
+    markRead: async ({ ids }) => markRead(store, ids),
+    readChannel: async ({ channel, cursor, ...where }) => (await operator.join(where)).readChannel(channel, cursor),
+    rolesHeld: async (where) => {
+      const peer = await operator.join(where);
+      await peer.collected();
+      return addressesOn(await peer.roster()).filter((address) => address.startsWith("@"));
+    },
+    readers: async ({ messageId, waitMs, elsewhere }, hungUp) => {
+      const found = new AbortController();
+      const over = AbortSignal.any([found.signal, hungUp, timeLimit(waitMs)]);
+      const askHosts = async (where: OnMesh): Promise<string[]> => {
+        // In an outage no host can answer, and the next round asks again.
+        const peer = await operator.join(where).catch(() => pause(waitMs, over));
+        return peer ? readersOnMesh(peer.connection, messageId, over) : [];
+      };
+      const searches = [readersHere(supervisor, messageId, over), ...(elsewhere ? [askHosts(elsewhere)] : [])];
+      return Promise.race(searches).finally(() => found.abort());
+    },
+    backlog: () => roleBacklog(supervisor, operator),
+    cancel: async ({ ids, waiting, failure }) => {
+      const cancelled = cancel(tasks, ids, waiting, failure);
+      await store.synced();
+      return cancelled;
+    },
+    retry: async ({ retries, messages }) => {
+      const joined = await Promise.all(retries.map(async (each) => ({ ...each, peer: await operator.join(each.on) })));
+      const released = store.change(() => {
+        for (const each of joined) retry(tasks, each, each.peer);
+        return messages.map(({ id, as }) => retryParked(tasks, id, as));
+      });
+      await store.synced();
+      await Promise.all(joined.map(({ as, peer }) => confirmed(peer, as)));
+      return { tasks: retries.flatMap(({ as }) => tasks.get(as) ?? []).map(shownTask), messages: released };
+    },
+    answerQuestion: async ({ id, taskId, questionId, text, ...where }) => {
+      const peer = await operator.join(where);
+      checkSize(peer.connection, text);
+      store.change(() => {
+        const task = tasks.get(taskId);
+        // This very call has stored its answer before.
+        if (task?.unread.includes(id)) return;
+        const to = (task?.holder ?? task?.outsider)?.id;
+        if (!task || !tasks.apply(taskId, { type: "answered", questionId, key: id, text }))
+          throw new Failure(
+            "no_dialog",
+            `Nothing was sent: that question has just been answered, or its task has ended.`,
+          );
+        const { contextId } = task;
+        tasks.owe({
+          id,
+          kind: "message",
+          seatId: operatorOn(peer.mesh),
+          taskId,
+          to,
+          text,
+          replyTo: questionId,
+          contextId,
+        });
+      });
+      await confirmed(peer, id);
+    },
+  };
+}
+
+async function send(
+  supervisor: Supervisor,
+  peer: OperatorPeer,
+  request: Argument<"send">,
+): ReturnType<OperatorCalls["send"]> {
+  const { home, store } = supervisor;
+  const { id, mesh, target, seatId, text, isTask, asksOtherHosts } = request;
+  const wire = await peer.joined();
+  const record = seatId === undefined ? undefined : supervisor.require(seatId).status().record;
+  const to = record
+    ? principalOf(record.settings.identity)
+    : /^[#@]/.test(target)
+      ? target
+      : await peer.resolve(target);
+  const isShared = mesh.kind === "remote" || isLocalMeshShared(home, mesh.space);
+  const hasMoved =
+    record !== undefined &&
+    isShared &&
+    !isActive(record) &&
+    (await despitePauses(() => elsewhere(wire, record.settings, placeOf(home)))) !== undefined;
+  checkSize(peer.connection, text);
+  store.change(() => {
+    const seat = seatId === undefined ? undefined : supervisor.find(seatId)?.status().record;
+    refuseMailIfLeft(seat);
+    if (isTask) addTask(supervisor.tasks, peer, { id, to: { id: to, name: seat?.settings.spec.name ?? target }, text });
+    else supervisor.tasks.owe({ id, kind: "message", seatId: operatorOn(mesh), taskId: "", to, text });
+  });
+  await confirmed(peer, id);
+  // The message is out, and a command that failed now would be run again.
+  const warnings = await warningsAbout(peer, target, asksOtherHosts && isShared && !record).catch((error: unknown) => [
+    `Whether anybody is there to read it is not known. ${describe(error)}`,
+  ]);
+  return { isShared, hasMoved, warnings };
+}
+
+/** The task is stored with its message, so that neither can be there without the other. */
+function addTask(
+  tasks: TaskStore,
+  { mesh, identity }: OperatorPeer,
+  task: Pick<NewTask, "id" | "to" | "text" | "retryOf">,
+): void {
+  const { id, to, text } = task;
+  if (tasks.get(id)) return;
+  const from = { id: principalOf(identity), name: OPERATOR_NAME };
+  tasks.add({ ...task, mesh: describeMesh(mesh), from, origin: "operator" });
+  tasks.owe({
+    id,
+    kind: "message",
+    seatId: operatorOn(mesh),
+    taskId: id,
+    to: to.id,
+    text,
+    part: { expectReply: true },
+  });
+}
+
+async function confirmed(peer: OperatorPeer, id: string): Promise<void> {
+  await peer.outbox.sent(id).catch((cause: unknown) => {
+    if (isFinalRefusal(cause) || hasCode(cause, "daemon_lost")) throw cause;
+    const kept = `The message is kept (id ${id}), and goes out when the mesh is back, so do not send it again.`;
+    throw new Failure("not_confirmed", `${kept} ${describe(cause)}`, { cause, fix: ASK_DOCTOR });
+  });
+}
+
+async function warningsAbout(peer: OperatorPeer, target: string, asksOtherHosts: boolean): Promise<string[]> {
+  const warnings: string[] = [];
+  if (asksOtherHosts && !(await mayAskHosts(await peer.joined())))
+    warnings.push("This mesh's rights forbid asking other hosts, so --wait sees only the seats of this home.");
+  if (!/^[#@]/.test(target)) return warnings;
+  const [roster, name] = [await peer.roster(), target.slice(1)];
+  const addresses = addressesOn(roster);
+  // A peer that does not say which channels it has joined may have joined this one.
+  const mayHear = ({ card, status, channels = [">"], channelModes }: RosterRow): boolean =>
+    status !== "offline" && card.name !== OPERATOR_NAME && covers(channels, name) && channelModes?.[name] !== "muted";
+  if (target.startsWith("@") && !addresses.includes(target))
+    warnings.push(
+      `No peer on the roster has the role ${name}. The request waits for one.${didYouMean(target, addresses)}`,
+    );
+  if (target.startsWith("#") && !roster.some(mayHear))
+    warnings.push(
+      `No peer on the roster has joined ${target}, so nobody hears the post now. Check the channel's name.`,
+    );
+  return warnings;
+}
+
+function retry(tasks: TaskStore, { id, as, to }: Argument<"retry">["retries"][number], peer: OperatorPeer): void {
+  const old = tasks.get(id);
+  if (old?.retriedAs === as) return;
+  const { text } = retriable(old, id);
+  tasks.apply(id, { type: "retried", as });
+  addTask(tasks, peer, { id: as, to, text, retryOf: id });
+}
+
+function retryParked(tasks: TaskStore, id: string, as: string): Need {
+  const message = tasks.decideOnParked(id, as);
+  if (message?.retriedAs === as) return needOfParked(message);
+  throw new Failure("not_retriable", `Message ${shortId(id)} has already been sent again or dismissed.`);
+}
+
+/** With a `failure` the tasks have failed for that reason, and only what was handed on for them is cancelled. */
+function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], failure: string | undefined): Cancelled {
+  /** What was handed on for a task goes with it, since nobody waits for that any more. */
+  const withdraw = (id: string, isHandedOn: boolean): TaskRecord[] => {
+    const reason = isHandedOn
+      ? "The operator cancelled the task that it was part of."
+      : (failure ?? "The operator cancelled it.");
+    const state = failure === undefined || isHandedOn ? "cancelled" : "failed";
+    const task = tasks.apply(id, { type: "stopped", state, reason, isSilent: isHandedOn });
+    if (!task) return [];
+    // Its message may not have left yet.
+    tasks.settle(task);
+    return [task, ...tasks.children(id).flatMap((child) => withdraw(child.id, true))];
+  };
+  return tasks.change(() => {
+    const others = tasks.needs().filter(({ id }) => ids.includes(id) && !tasks.get(id));
+    const { dialog: dialogs = [], parked: messages = [] } = Object.groupBy(others, ({ kind }) => kind);
+    for (const { id } of messages) tasks.decideOnParked(id);
+    for (const { id } of dialogs) tasks.dismissDialog(id);
+    for (const { sentAt: _, ...request } of waiting) tasks.add(request);
+    const named = [...new Set(ids)].flatMap((id) => tasks.get(id) ?? []);
+    const cancelled = named.filter(isOpen).flatMap(({ id }) => withdraw(id, false));
+    const ended = named.filter((task) => !isOpen(task));
+    const dismissed = ended.flatMap(({ id }) => tasks.apply(id, { type: "dismissed" }) ?? []);
+    const unchanged = ended.filter(({ id }) => !dismissed.some((task) => task.id === id));
+    return {
+      cancelled: cancelled.map(shownTask),
+      dismissed: dismissed.map(shownTask),
+      unchanged: unchanged.map(shownTask),
+      dialogs,
+      messages,
+    };
+  });
+}
+
+/** The seats that have read a message. If none has, it waits for one until `over` aborts. */
+async function readersHere(supervisor: Supervisor, messageId: string, over: AbortSignal): Promise<string[]> {
+  const nameOf = (seat: Seat): string => seat.status().record.settings.spec.name;
+  const next = Promise.withResolvers<string[]>();
+  const stopListening = supervisor.listen(({ type, data }, seat) => {
+    if (type === "mail.read" && data.ids.includes(messageId)) next.resolve([nameOf(seat)]);
+  });
+  over.addEventListener("abort", () => next.resolve([]));
+  try {
+    const seats = supervisor.seats();
+    const haveRead = await Promise.all(seats.map((seat) => seat.send({ type: "hasRead", messageId })));
+    const earlier = seats.filter((_, index) => haveRead[index]).map(nameOf);
+    return earlier.length > 0 || over.aborted ? earlier : await next.promise;
+  } finally {
+    stopListening();
+  }
+}
+
+/** The role requests that only the brokers of the active seats know of. An authenticated mesh lets no agent read them. */
+async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnType<OperatorCalls["backlog"]> {
+  const meshes = supervisor
+    .seats()
+    .map((seat) => seat.status().record)
+    .filter(isActive)
+    .map(({ settings }) => settings.spec.mesh)
+    .filter((mesh) => mesh.kind === "local" || !mesh.address.creds);
+  const [waiting, warnings]: [WaitingRequest[], string[]] = [[], []];
+  for (const [name, mesh] of new Map(meshes.map((each) => [describeMesh(each), each]))) {
+    const read = async (): Promise<string> => {
+      let count = 0;
+      for await (const { id, ts, from, route, text, task } of readBacklog(
+        await (await operator.join({ mesh })).joined(),
+      )) {
+        if (++count > MOST_OF_BACKLOG) return `It has more than ${MOST_OF_BACKLOG}.`;
+        if (supervisor.tasks.get(id)) continue;
+        const role = route.kind === "anycast" ? `@${route.role}` : "";
+        const [to, origin] = [{ id: role, name: role }, task ? "elsewhere" : "foreign"] as const;
+        waiting.push({
+          id,
+          mesh: name,
+          from: { id: from.id, name: from.name },
+          origin,
+          to,
+          text,
+          sentAt: new Date(ts).getTime() || 0,
+        });
+      }
+      return "";
+    };
+    const trouble = (await within(BACKLOG_PATIENCE_MS, read().catch(describe))) ?? "The broker is slow to answer.";
+    if (trouble) warnings.push(`Some role requests that wait on ${name} may be missing here. ${trouble}`);
+  }
+  return { waiting: [...waiting], warnings };
+}
+
+function shownTask(task: TaskRecord): Task {
+  return masked(taskOf(task));
+}

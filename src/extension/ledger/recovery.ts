@@ -1,0 +1,149 @@
+import { counted } from "../../base/text.ts";
+import { label } from "../../mail/batch.ts";
+import { RELEASED_NOTE } from "./notes.ts";
+import { isAnswer, type Reply, type Tracked } from "./state.ts";
+
+export interface Call {
+  id: string;
+  name: string;
+  args: unknown;
+}
+
+/** What one entry of a session says about delivery. */
+export type Fact =
+  | { type: "batch"; batchId: string; keys: string[] }
+  | { type: "seen" | "withdrawn" | "held"; batchIds: string[] }
+  | { type: "reminder" | "note"; text: string }
+  | { type: "commit"; keys: string[] }
+  | { type: "prompt"; at: number }
+  | { type: "reply"; reply: Reply; calls: Call[] }
+  | { type: "toolResult"; callId: string; keys: string[] }
+  | { type: "personAborted" | "compaction" };
+
+export interface Recovery {
+  batches: Tracked[];
+  committed: string[];
+  /** Seen mail whose clean boundary was saved and whose commit was not. */
+  dueForCommit: string[];
+  withdrawn: string[];
+  /** Who waited for an answer at the latest compaction. */
+  reminder?: string;
+  abortedByPerson: boolean;
+  lastPromptAt: number;
+  /** Wakes the model if its work was interrupted. */
+  note?: string;
+}
+
+/** Reads a session, oldest entry first, for where the last process left off. */
+export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
+  let batches: Tracked[] = [];
+  let openCalls: Call[] = [];
+  const committed: string[] = [];
+  const withdrawn: string[] = [];
+  let reminder: string | undefined;
+  let wasHeld = false;
+  let last: "finished" | "stopped" | "unfinished" = "finished";
+  let abortedByPerson = false;
+  let lastPromptAt = 0;
+
+  for (const fact of facts) {
+    if (fact.type === "batch" || fact.type === "prompt" || fact.type === "note") {
+      last = "unfinished";
+      abortedByPerson = false;
+    }
+    switch (fact.type) {
+      case "batch": {
+        // Mail that compaction dropped unseen comes again in a later batch, which then speaks for it.
+        const earlier = batches.filter(({ id }) => id !== fact.batchId).map((batch) => without(batch, fact.keys));
+        const same = batches.find(({ id }) => id === fact.batchId);
+        batches = [
+          ...earlier.filter(hasMail),
+          same ?? { id: fact.batchId, keys: fact.keys, text: "", stage: "entered" },
+        ];
+        break;
+      }
+      case "seen":
+        batches = batches.map((batch) => (fact.batchIds.includes(batch.id) ? { ...batch, stage: "seen" } : batch));
+        break;
+      case "withdrawn":
+        withdrawn.push(...fact.batchIds);
+        batches = batches.filter(({ id }) => !fact.batchIds.includes(id));
+        if (batches.length > 0) break;
+        last = "finished";
+        openCalls = [];
+        break;
+      case "held":
+        // Other turns may end cleanly before this one is released, and their ends must not count for it.
+        batches = batches.map((batch) => (fact.batchIds.includes(batch.id) ? { ...batch, stage: "entered" } : batch));
+        wasHeld = true;
+        break;
+      case "reminder":
+        reminder = fact.text;
+        break;
+      case "commit":
+        committed.push(...fact.keys);
+        batches = batches.map((batch) => without(batch, fact.keys)).filter(hasMail);
+        last = "finished";
+        break;
+      case "reply":
+        last = fact.reply.kind === "stop" || fact.reply.kind === "empty" ? "stopped" : "unfinished";
+        if (isAnswer(fact.reply)) openCalls = fact.calls;
+        break;
+      case "toolResult":
+        committed.push(...fact.keys);
+        openCalls = openCalls.filter(({ id }) => id !== fact.callId);
+        break;
+      case "compaction":
+        batches = batches.map((batch) => ({ ...batch, displaced: true }));
+        reminder = undefined;
+        break;
+      case "prompt":
+        lastPromptAt = fact.at;
+        break;
+      case "personAborted":
+        abortedByPerson = true;
+        break;
+      case "note":
+        if (fact.text.includes(RELEASED_NOTE)) wasHeld = false;
+    }
+  }
+
+  const due = last === "stopped" ? batches.filter(({ stage }) => stage === "seen") : [];
+  const open = batches.filter((batch) => !due.includes(batch));
+  const interrupted = !abortedByPerson && (open.length > 0 || (supervised && (last === "unfinished" || wasHeld)));
+  const note = interrupted ? resumeNote(open.flatMap(({ keys }) => keys).length, openCalls, wasHeld) : undefined;
+  return {
+    batches: open,
+    committed,
+    dueForCommit: due.flatMap(({ keys }) => keys),
+    withdrawn,
+    reminder,
+    abortedByPerson,
+    lastPromptAt,
+    note,
+  };
+}
+
+function resumeNote(openMessages: number, cutOff: Call[], wasHeld: boolean): string {
+  return [
+    "Pi was restarted while you were working. This is the same session: carry on where you left off.",
+    ...(wasHeld ? [RELEASED_NOTE] : []),
+    ...cutOff.map(
+      ({ name, args }) =>
+        `Your call to ${name} (${label(JSON.stringify(args) ?? "")}) was cut off and may have half run. Its processes may be gone. Check before repeating it.`,
+    ),
+    ...(openMessages > 0
+      ? [
+          `Cotal mail above is still open (${counted(openMessages, "message")}). After a long outage a role request may also have reached another holder.`,
+        ]
+      : []),
+  ].join("\n");
+}
+
+function without(batch: Tracked, keys: string[]): Tracked {
+  return { ...batch, keys: batch.keys.filter((key) => !keys.includes(key)) };
+}
+
+function hasMail({ keys }: Tracked): boolean {
+  return keys.length > 0;
+}

@@ -1,0 +1,98 @@
+import { dirname } from "node:path";
+import { execa } from "execa";
+import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
+import { timeLimit } from "../base/time.ts";
+import { plainName } from "../config/checkout.ts";
+import { realPlace } from "../config/sandbox-choice.ts";
+import { unattendedEnv } from "../config/seat-env.ts";
+import { CannotStart } from "../pi/session-file.ts";
+import { confine } from "../process/sandbox/confine.ts";
+import type { SandboxPolicy } from "../process/sandbox/policy.ts";
+import { SEAT_MARKER } from "../process/table.ts";
+import { withUmask } from "../process/tree.ts";
+
+/** Where and for whom git runs. */
+export interface GitContext {
+  /** The top of a checkout or a worktree, or a repository's own folder. */
+  folder: string;
+  /** The seat for which it runs. Only `init` has none. */
+  spec?: SeatSpec;
+  env: SeatEnv;
+  /** With the seat's mark, it is ended along with the seat's processes, also after a kill of the supervisor. */
+  mark?: string;
+  /** Another file than the worktree's own index. */
+  index?: string;
+  /** Takes the place of the time limit. */
+  signal?: AbortSignal;
+  /** The seat's sandbox, if it has one. Git runs in it wherever it would read what the agent wrote. */
+  policy?: () => SandboxPolicy | undefined;
+}
+
+const TIME_LIMIT_MS = 60_000;
+// Given with --env, these would point git at another repository.
+const REDIRECTS = { GIT_DIR: undefined, GIT_WORK_TREE: undefined };
+
+/** The one place where we run git. With `--quiet`, git answers no by exiting with 1 and no message, which gives "". */
+export async function git(
+  { folder, env, mark, index, signal, policy }: GitContext,
+  ...args: string[]
+): Promise<string> {
+  const plain = {
+    file: "git",
+    args: ["-C", folder, ...args],
+    env: {
+      ...unattendedEnv(env),
+      ...REDIRECTS,
+      GIT_INDEX_FILE: index,
+      [SEAT_MARKER]: mark,
+      // A look must not hold the index's lock just when the agent commits.
+      GIT_OPTIONAL_LOCKS: "0",
+      // A worktree that has lost its .git must not be taken for part of a repository around it.
+      GIT_CEILING_DIRECTORIES: dirname(folder),
+    },
+  };
+  const sandbox = policy?.();
+  const isConfined = sandbox?.folder === realPlace(folder);
+  // The first checkout has yet to write the seat's subfolder, and the project's .pi in it.
+  const confined =
+    sandbox && isConfined
+      ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "plain")
+      : undefined;
+  const result = await withUmask(env, () =>
+    execa((confined ?? plain).file, (confined ?? plain).args, {
+      cwd: "/",
+      env: (confined ?? plain).env,
+      extendEnv: false,
+      stdin: "ignore",
+      cancelSignal: signal ?? timeLimit(TIME_LIMIT_MS),
+      reject: false,
+    }),
+  );
+  confined?.finish("");
+  const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
+  if (!failed || (exitCode === 1 && !stderr && args.includes("--quiet"))) return stdout;
+  if (code === "ENOENT") throw new CannotStart("worktree_failed", "git is not on PATH. Install it, and try again.");
+  // It did not start, as when the machine is short of processes.
+  if (code) throw result;
+  const why = isCanceled ? "It took too long." : stderr.trim().slice(-2000) || result.shortMessage;
+  throw new CannotStart("worktree_failed", `git ${args[0]} failed in ${folder}: ${why}`);
+}
+
+/** The commit that a name means, or "" if there is none. */
+export function commitOf(context: GitContext, name: string): Promise<string> {
+  return git(context, "rev-parse", "--verify", "--quiet", `${name}^{commit}`);
+}
+
+/** The entries of what git printed with `-z`. */
+export function entriesOf(output: string): string[] {
+  return output.split("\0").filter(Boolean);
+}
+
+/** Names the seat in its commits, with no change to any git config. The committer too, since a server may have none. */
+export function authorEnv({ name, worktree }: SeatSpec): SeatEnv {
+  if (!worktree) return {};
+  // Git refuses a name that is all punctuation.
+  const author = /[\p{L}\p{N}]/u.test(name) ? name : plainName(name);
+  const email = `${plainName(name)}@cotal-pi.invalid`;
+  return { GIT_AUTHOR_NAME: author, GIT_AUTHOR_EMAIL: email, GIT_COMMITTER_NAME: author, GIT_COMMITTER_EMAIL: email };
+}

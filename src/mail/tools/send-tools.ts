@@ -1,0 +1,167 @@
+import * as v from "valibot";
+import { Channel, checked, covers, isConcrete, Role } from "../../api/grammar.ts";
+import { OPERATOR_NAME } from "../../api/identity.ts";
+import { describe } from "../../base/errors.ts";
+import { readRoster, resolvePeer, type RosterRow } from "../../mesh/presence.ts";
+import { label, meansOperator } from "../batch.ts";
+import type { Mail, Thread } from "../mail.ts";
+import type { Mailbox } from "../mailbox.ts";
+import type { OutgoingDm } from "../task-hooks.ts";
+import { channelList } from "./channel-tools.ts";
+import { defineTool, described } from "./tool.ts";
+
+const ROSTER_PATIENCE_MS = 15_000;
+
+export const directMessage = defineTool({
+  description:
+    "Send a private message to one peer on the Cotal mesh. Peers never see your chat text, so answer their mail with this.",
+  takes: {
+    to: described("Name or id"),
+    text: v.string(),
+    replyTo: v.optional(described("Id of the message answered. Default: their oldest open one")),
+    expectReply: v.optional(v.pipe(v.boolean(), v.description("Makes this a task for them"))),
+    outcome: v.optional(v.pipe(v.picklist(["done", "failed", "question"]), v.description("Of their task for you"))),
+  },
+  async run(mailbox, { to: given, text, replyTo, expectReply, outcome }, callId) {
+    requireText(text);
+    const to = meansOperator(given) ? OPERATOR_NAME : given;
+    const contacts = [...mailbox.inbox.contacts.values()].filter(({ id }) => id !== mailbox.principal);
+    const beingRead = mailbox.inbox.where(
+      ({ key, from }) => mailbox.inFlight.has(key) && from.id !== mailbox.principal,
+    );
+    // Someone whose mail is being read needs no roster, which a restarted broker takes seconds to fill again.
+    const senders = new Map(
+      [...(mailbox.tasks?.senders() ?? []), ...beingRead.map(({ from }) => from)].map((from) => [from.id, from]),
+    );
+    senders.delete(mailbox.principal);
+    const named = [...senders.values()].filter(
+      ({ id, name }) => id === to || name.toLowerCase() === to.trim().toLowerCase(),
+    );
+    // What is meant for the operator must not go to a peer that has taken its name.
+    const operator = to === OPERATOR_NAME ? mailbox.waitingOperator : undefined;
+    const recipient =
+      operator ??
+      (named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts)) ??
+      (await mailbox.findAbsent(to.trim()));
+    if (!recipient) throw new Error(unknownPeer(to, [...senders.values()]));
+
+    const theirs = beingRead.filter(({ from }) => from.id === recipient.id);
+    const contact = mailbox.inbox.contacts.get(recipient.id);
+    const answering = replyTo
+      ? theirs.find(({ id }) => id === replyTo)
+      : chooseMessageToAnswer(theirs, mailbox.answered);
+    const open = mailbox.inbox.held.has(contact?.open?.replyTo ?? "") ? undefined : contact?.open;
+    const thread = threadOf(answering) ?? (replyTo && replyTo !== open?.replyTo ? { replyTo } : open);
+    const dm = { id: callId, to: recipient, text, replyTo, expectReply, outcome, answering, thread };
+    const news = await (mailbox.tasks ? mailbox.tasks.sendLetter(dm) : sendUntracked(mailbox, dm));
+    if (answering) mailbox.answered.add(answering.key);
+    const latest = mailbox.inbox.contacts.get(recipient.id);
+    if (latest?.open && latest.open.replyTo === thread?.replyTo)
+      mailbox.record({ type: "contact", contact: { ...latest, open: undefined } });
+    return news ?? `Stored for ${label(recipient.name)} (id ${callId}). Any answer will arrive as mail.`;
+  },
+});
+
+export const post = defineTool({
+  description: "Post to a channel. Mentioned peers are woken.",
+  takes: {
+    text: v.string(),
+    channel: v.optional(described("Default: the first you joined")),
+    mentions: v.optional(v.array(described("Peer name"))),
+  },
+  async run(mailbox, { text, channel: given, mentions = [] }, callId) {
+    requireText(text);
+    const { allowPublish, name } = mailbox.profile;
+    const postable = (channel: string): boolean => isConcrete(channel) && covers(allowPublish, channel);
+    const channel = given ? checked(Channel, given, "channel") : mailbox.channels.find(postable);
+    const advice = `You may post to: ${channelList(allowPublish)}. To reach one peer, use cotal_dm.`;
+    if (!channel) throw new Error(`Name a channel: you have joined none that you can post to. ${advice}`);
+    if (!postable(channel)) throw new Error(`You may not post to #${channel}. ${advice}`);
+
+    const wanted = mentions.map((mention) => mention.trim().replace(/^@/, "").toLowerCase());
+    if (wanted.length > 0) {
+      const peers = [
+        ...(await othersOnRoster(mailbox)).map(({ card }) => card),
+        ...mailbox.inbox.contacts.values(),
+        { name },
+      ];
+      const unknown = wanted.filter((mention) => !peers.some((peer) => peer.name.toLowerCase() === mention));
+      if (unknown.length > 0)
+        throw new Error(`Nothing was posted: no peer is named ${unknown.map(label).join(", ")}. Check cotal_roster.`);
+    }
+    const beingRead = mailbox.inbox.where(
+      ({ key, route }) => mailbox.inFlight.has(key) && route.kind === "channel" && route.channel === channel,
+    );
+    const answering =
+      beingRead.find(({ lane, key }) => lane === "mention" && !mailbox.answered.has(key)) ?? beingRead.at(-1);
+    const id = await mailbox.send(
+      {
+        route: { kind: "channel", channel },
+        text,
+        mentions: wanted,
+        ...threadOf(answering),
+      },
+      callId,
+    );
+    if (answering) mailbox.answered.add(answering.key);
+    return `Posted to #${channel} (id ${id}).`;
+  },
+});
+
+export const anycast = defineTool({
+  description: "Give a request to one peer that holds a role.",
+  takes: { role: v.string(), text: v.string() },
+  async run(mailbox, { role: given, text }, callId) {
+    requireText(text);
+    const role = checked(Role, given.replace(/^@/, ""), "role");
+    if (!mailbox.tasks) await mailbox.send({ route: { kind: "anycast", role }, text }, callId);
+    const news = await mailbox.tasks?.sendRequest(callId, role, text);
+    return news ?? `Queued for one holder of the role ${role} (id ${callId}). It waits if none is online.`;
+  },
+});
+
+export async function othersOnRoster({ peer, principal }: Mailbox): Promise<RosterRow[]> {
+  try {
+    return (await readRoster(await peer.connection.ready(ROSTER_PATIENCE_MS))).filter(
+      ({ card }) => card.id !== principal,
+    );
+  } catch (cause) {
+    throw new Error(`Cannot verify who is on the mesh (${describe(cause)}). Try again shortly.`, { cause });
+  }
+}
+
+/** A small model makes up names such as "sender", so it is told the real ones. */
+function unknownPeer(to: string, senders: { name: string }[]): string {
+  const names = senders.map(({ name }) => label(name)).join(", ");
+  const hint = names && ` The mail that you are working on is from ${names}.`;
+  return `No peer is named "${label(to)}".${hint} Call cotal_roster to see who is here.`;
+}
+
+/** A Pi without a supervisor keeps no tasks, and only passes on what the model says of one. */
+async function sendUntracked(
+  mailbox: Mailbox,
+  { id, to, text, thread, expectReply, outcome }: OutgoingDm,
+): Promise<undefined> {
+  const task = outcome ? { outcome } : expectReply ? { expectReply } : undefined;
+  await mailbox.send({ route: { kind: "dm", to: to.id }, text, ...thread, task }, id);
+}
+
+/** The oldest message without an answer, or else the latest one, which a second reply follows up. */
+function chooseMessageToAnswer(theirs: Mail[], answered: ReadonlySet<string>): Mail | undefined {
+  const unanswered = theirs.filter(({ key }) => !answered.has(key));
+  const direct = unanswered.filter(({ lane }) => lane === "direct");
+  if (new Set(direct.flatMap(({ contextId }) => contextId ?? [])).size > 1) {
+    throw new Error(
+      `Several conversations with this peer are open. Set replyTo to one of: ${direct.map(({ id }) => label(id)).join(", ")}.`,
+    );
+  }
+  return direct[0] ?? unanswered.at(-1) ?? theirs.at(-1);
+}
+
+function threadOf(mail: Mail | undefined): Thread | undefined {
+  return mail && { replyTo: mail.id, contextId: mail.contextId };
+}
+
+function requireText(text: string): void {
+  if (!text.trim()) throw new Error("Nothing was sent: text is empty. Write the message in text.");
+}

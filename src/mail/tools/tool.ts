@@ -1,0 +1,40 @@
+import * as v from "valibot";
+import type { Mailbox } from "../mailbox.ts";
+
+export interface ToolReply {
+  text: string;
+  /** Mail that the text shows. It is committed once Pi has saved the tool's result. */
+  keys?: string[];
+}
+
+/** The description and the schema go out with every request, so each word in them is paid for again and again. */
+export interface Tool {
+  description: string;
+  schema: v.GenericSchema;
+  call: (mailbox: Mailbox, args: unknown, callId: string) => Promise<ToolReply>;
+}
+
+type Arguments<Entries extends v.ObjectEntries> = v.InferOutput<v.StrictObjectSchema<Entries, undefined>>;
+
+/** `run` throws a refusal, with what the model can do instead. */
+export function defineTool<Entries extends v.ObjectEntries>(tool: {
+  description: string;
+  takes: Entries;
+  run: (mailbox: Mailbox, args: Arguments<Entries>, callId: string) => string | ToolReply | Promise<string>;
+}): Tool {
+  const schema = v.strictObject(tool.takes);
+  return {
+    description: tool.description,
+    schema,
+    call: async (mailbox, args, callId) => {
+      const checked = v.safeParse(schema, args);
+      if (!checked.success) throw new Error(`Nothing was done: ${v.summarize(checked.issues)}`);
+      const reply = await tool.run(mailbox, checked.output, callId);
+      return typeof reply === "string" ? { text: reply } : reply;
+    },
+  };
+}
+
+export function described(description: string): v.GenericSchema<string> {
+  return v.pipe(v.string(), v.description(description));
+}

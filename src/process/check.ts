@@ -1,0 +1,128 @@
+import { once } from "node:events";
+import { stripVTControlCharacters } from "node:util";
+import { execa } from "execa";
+import { describeRefusal, type Refusal } from "../api/sandbox.ts";
+import { describe } from "../base/errors.ts";
+import { within } from "../base/time.ts";
+import { confine } from "./sandbox/confine.ts";
+import type { SandboxPolicy } from "./sandbox/policy.ts";
+import { SEAT_MARKER } from "./table.ts";
+import { reap, withUmask } from "./tree.ts";
+
+export interface Check {
+  command: string;
+  cwd: string;
+  env: Record<string, string>;
+  /** Marks its processes apart from those of Pi, which may come and go meanwhile. */
+  mark: string;
+  /** 0 is no limit. */
+  timeoutMs: number;
+  /** `policy` gives nothing for a seat without the sandbox, and throws where the sandbox cannot work. */
+  sandbox?: { policy: () => SandboxPolicy | undefined; onRefused: (refusals: Refusal[]) => void };
+}
+
+export interface Verdict {
+  passed: boolean;
+  /** The end of what it printed, and how it ended. */
+  output: string;
+}
+
+// Its stdin closes when the supervisor dies. Nobody would read the verdict then, so its whole group is ended.
+const ON_A_LEASH = `exec 3<&0 </dev/null 2>&1
+{ read -r _ <&3; kill -s KILL -- "-$$"; } >/dev/null 2>&1 &
+exec /bin/sh -c "$1" 3<&-`;
+const TAIL_CHARS = 3000;
+// Time to remove a lock file.
+const GRACE_MS = 1000;
+const LAST_OUTPUT_MS = 500;
+
+/** The one place where a seat's check runs. It leaves no process behind, and gives no verdict once `signal` has aborted. */
+export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdict | undefined> {
+  const { command, cwd, env, mark, timeoutMs, sandbox } = check;
+  await sweepCheck(mark);
+  if (signal.aborted) return undefined;
+  const plain = { file: "/bin/sh", args: ["-c", ON_A_LEASH, "check", command], env: { ...env, [SEAT_MARKER]: mark } };
+  let confined;
+  try {
+    const policy = sandbox?.policy();
+    confined = policy && (await confine(policy, [plain.file, ...plain.args], plain.env, "shell"));
+  } catch (error) {
+    return { passed: false, output: cannotRun(error) };
+  }
+  const child = withUmask(env, () =>
+    execa((confined ?? plain).file, (confined ?? plain).args, {
+      cwd,
+      env: (confined ?? plain).env,
+      extendEnv: false,
+      stdio: ["pipe", "pipe", "ignore"],
+      detached: true,
+      buffer: false,
+      reject: false,
+    }),
+  );
+  let tail = "";
+  child.stdout?.setEncoding("utf8").on("data", (text: string) => (tail = (tail + text).slice(-TAIL_CHARS)));
+  // A background job that it left would hold the pipe open, so it is the exit that counts.
+  const exited = once(child.nodeChildProcess, "exit").then(
+    ([code, killer]) => (killer ? `It was ended by ${killer}.` : Number(code)),
+    cannotRun,
+  );
+  const ended = Promise.race([
+    exited,
+    child.then(({ cause }) => (cause ? cannotRun(cause) : exited)),
+    signal.aborted ? "" : once(signal, "abort").then(() => ""),
+  ]);
+  const end =
+    (timeoutMs > 0 ? await within(timeoutMs, ended) : await ended) ?? `It was stopped after ${timeoutMs / 1000} s.`;
+  await sweepCheck(mark);
+  await within(LAST_OUTPUT_MS, child);
+  child.stdout?.destroy();
+  const refusals = confined?.finish(tail) ?? [];
+  if (refusals.length > 0) sandbox?.onRefused(refusals);
+  if (signal.aborted) return undefined;
+  const how = typeof end === "number" ? `It exited with ${end}.` : end;
+  return {
+    passed: end === 0,
+    output: [stripVTControlCharacters(tail).toWellFormed().trimEnd(), ...refusals.map(describeRefusal), how]
+      .join("\n")
+      .trimStart(),
+  };
+}
+
+/** Runs one seat's checks, one at a time. That a check is due is stored, so one that is cut off is run afresh. */
+export class CheckRunner {
+  #run: { round: string; command: string; stop: AbortController; over: Promise<unknown> } | undefined;
+
+  get isRunning(): boolean {
+    return this.#run !== undefined;
+  }
+
+  /** Calls off a check whose round is no longer due, and one whose command a person has since changed. */
+  keepOnly(rounds: readonly string[], command: string | undefined): void {
+    const run = this.#run;
+    if (run && (!rounds.includes(run.round) || command !== run.command)) run.stop.abort();
+  }
+
+  /** `conclude` stores the verdict. Resolves when another check may start. */
+  start(round: string, check: Check, conclude: (verdict: Verdict) => Promise<unknown>): Promise<unknown> {
+    const stop = new AbortController();
+    const over = runCheck(check, stop.signal)
+      .then((verdict) => verdict && conclude(verdict))
+      .finally(() => (this.#run = undefined));
+    this.#run = { round, command: check.command, stop, over };
+    return over;
+  }
+
+  async stop(): Promise<void> {
+    this.#run?.stop.abort();
+    await Promise.allSettled([this.#run?.over]);
+  }
+}
+
+export async function sweepCheck(mark: string): Promise<void> {
+  await reap(SEAT_MARKER, new Set([mark]), GRACE_MS);
+}
+
+function cannotRun(error: unknown): string {
+  return `It could not be run: ${describe(error)}`;
+}

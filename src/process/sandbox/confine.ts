@@ -1,0 +1,178 @@
+// The one place where a command is put into bubblewrap.
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { POLICY_VARIABLE, type Refusal } from "../../api/sandbox.ts";
+import { ifReadable, isFolder } from "../../base/files.ts";
+import { realPlace } from "../../config/sandbox-choice.ts";
+import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
+import { type Layout, layoutOf, putBack } from "./layout.ts";
+import type { SandboxPolicy } from "./policy.ts";
+import { hostRefusal, LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
+
+// The kernel does not tell us what it refused, so that is read from the command's complaints and checked against the rules.
+
+const NO_WRITE = /read-only file system|resource busy|could not write config|EROFS|EBUSY/i;
+const NO_READ = /no such file|permission denied|ENOENT|EACCES/i;
+const PATH = /['"‘`]([^'"’`]+)['"’]|([^\s:'"‘’`]+)(?=: [A-Z])|config file ([^\s:]+)/g;
+const NO_SERVER = /(?:connect to|ECONNREFUSED) (localhost|127\.0\.0\.1)(?: port |:)(\d+)/g;
+const NO_NAME = /(?:resolve host(?:name)?:?|EAI_AGAIN|ENOTFOUND) ([\w.-]*\w)/g;
+const MAX_LINES = 50;
+const MAX_LINE_CHARS = 1000;
+
+function refusalsIn(output: string, cwd: string, layout: Layout, hosts: readonly string[]): Refusal[] {
+  const lines = output.split("\n").filter((line) => line.length < MAX_LINE_CHARS);
+  const ofFiles = lines
+    .filter((line) => NO_WRITE.test(line) || NO_READ.test(line))
+    .slice(-MAX_LINES)
+    .flatMap((line) =>
+      [...line.matchAll(PATH)].flatMap(
+        ([, quoted, bare, config]) =>
+          pathRefusal(NO_WRITE.test(line) ? "write" : "read", resolve(cwd, quoted ?? bare ?? config ?? ""), layout) ??
+          [],
+      ),
+    );
+  // Inside, the loopback address is the sandbox's own. It was meant for the machine's only if a server is there.
+  const ofServers = [...output.matchAll(NO_SERVER)]
+    .slice(-MAX_LINES)
+    .flatMap(([, host = "", port]) => (isListening(Number(port)) ? hostRefusal(host, Number(port)) : []));
+  const ofNames = [...output.matchAll(NO_NAME)].flatMap(([, host = ""]): Refusal[] =>
+    hosts.includes(host) ? [] : [{ kind: "reach", target: host, allow: host }],
+  );
+  return [...ofFiles, ...ofServers, ...ofNames];
+}
+
+/** Only words a failure. It is the mounts that refuse. */
+export function pathRefusal(kind: "read" | "write", path: string, { rules, guarded }: Layout): Refusal | undefined {
+  if (path.includes("\0") || path.split("/").some((name) => Buffer.byteLength(name) > 255)) return undefined;
+  const real = realPlace(path);
+  const access = ruleFor(rules, real)?.access;
+  const isGuarded = guarded.some((each) => isWithin(real, each));
+  if (kind === "read") return access === "hide" && existsSync(real) ? { kind, target: path } : undefined;
+  if (access === "write" || (!access && isWithin(real, "/tmp"))) return undefined;
+  const folder = isFolder(real) ? real : dirname(real);
+  // Naming a whole home or system folder would allow far more than was asked for.
+  const isWide = folder.split("/").length < 3 || guarded.some((each) => dirname(each) === folder);
+  return { kind, target: path, allow: isGuarded || access === "hide" ? undefined : isWide ? real : folder };
+}
+
+function isListening(port: number): boolean {
+  const entry = new RegExp(`:${port.toString(16).toUpperCase().padStart(4, "0")} 0+:0000 0A `);
+  return ["tcp", "tcp6"].some((table) =>
+    entry.test(ifReadable(() => readFileSync(`/proc/net/${table}`, "utf8")) ?? ""),
+  );
+}
+
+export interface Confined {
+  /** What to run in the command's place, with no other environment than `env`. */
+  file: string;
+  args: string[];
+  env: NodeJS.ProcessEnv;
+  layout: Layout;
+  /** To be called once, when it has ended, with the end of what it printed. */
+  finish: (output: string) => Refusal[];
+}
+
+const PROXY_PORT = 18128;
+const PROXY_FOLDER = "/run/cotal-pi";
+const MAX_REFUSALS = 10;
+// The keys to sign with are hidden. Upkeep in the background would be killed with its command, and leave its locks behind.
+const GIT_SETTINGS = { "commit.gpgSign": "false", "tag.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false" };
+// When bubblewrap ends, all inside is killed. So it ignores SIGTERM, and the command gets its moment to clean up.
+const OUTSIDE = `trap '' TERM; exec "$@" 2>&1`;
+const INSIDE = `
+socat=$1; shift
+while [ "$1" != -- ]; do
+  { (trap '' PIPE; exec "$socat" -d -d -t 60 "TCP-LISTEN:$1,bind=127.0.0.1,fork,reuseaddr,backlog=256" "$2") 2>&1 </dev/null >/dev/null & } |
+    while read -r line; do case $line in *listening*) break;; esac; done
+  shift 2
+done
+shift
+trap 'is_stopping=1' TERM
+"$@"
+status=$?
+[ -z "$is_stopping" ] || sleep 0.9
+exit $status`;
+
+/** A shell command gets the proxy. One of our own, such as a tool's `cat`, gets no network and starts sooner. */
+export async function confine(
+  policy: SandboxPolicy,
+  command: readonly string[],
+  given: NodeJS.ProcessEnv,
+  kind: "shell" | "plain",
+): Promise<Confined> {
+  const { programs, hosts, seat, cwd } = policy;
+  const layout = layoutOf(policy);
+  const proxy = kind === "shell" ? await openProxy(join(seat, "proxy"), hosts, given) : undefined;
+  const mounts = mountArguments(layout.rules);
+  const sealing = mounts.indexOf("--remount-ro");
+  if (proxy) mounts.splice(sealing, 0, "--ro-bind", proxy.folder, PROXY_FOLDER);
+  const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", join(seat, "tmp"), "/tmp", ...mounts, "--chdir", cwd, "--"];
+  const shell = ["/usr/bin/env", "--default-signal=TERM", "/bin/sh", "-c", INSIDE, "sandbox", programs.socat];
+  const finish = (output: string): Refusal[] => {
+    proxy?.close();
+    const undone = putBack(layout.loose).map((target): Refusal => ({ kind: "write", target }));
+    const all = [...undone, ...(proxy?.refusals ?? []), ...refusalsIn(output, cwd, layout, hosts)];
+    return [...new Map(all.map((each) => [`${each.kind} ${each.target}`, each])).values()].slice(0, MAX_REFUSALS);
+  };
+  return {
+    file: proxy ? "/bin/sh" : programs.bwrap,
+    args: proxy
+      ? ["-c", OUTSIDE, "sandbox", programs.bwrap, ...bwrap, ...shell, ...bridges(hosts), "--", ...command]
+      : [...bwrap, ...command],
+    env: envInside(policy, given),
+    layout,
+    finish,
+  };
+}
+
+/** Pairs of a port inside and where it leads. An allowed port of this machine is there under its own number. */
+function bridges(hosts: readonly string[]): string[] {
+  const ports = new Map(
+    hosts.flatMap((rule) => {
+      const [, port] = /^(?:localhost|127\.0\.0\.1):(\d+)$/.exec(rule) ?? [];
+      return port ? [[port, `PROXY:127.0.0.1:${rule},proxyport=${PROXY_PORT}`]] : [];
+    }),
+  );
+  return [String(PROXY_PORT), `UNIX-CONNECT:${PROXY_FOLDER}/${SOCKET_NAME}`, ...[...ports].flat()];
+}
+
+/** Git takes the last value, so what `--env` sets in the same way wins. */
+function gitSettingsBefore(given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  const theirs = Object.keys(given)
+    .flatMap((name) => /^GIT_CONFIG_KEY_(\d+)$/.exec(name)?.[1] ?? [])
+    .map(Number)
+    .filter((index) => index < Number(given.GIT_CONFIG_COUNT))
+    .sort((a, b) => a - b)
+    .map((index) => [given[`GIT_CONFIG_KEY_${index}`], given[`GIT_CONFIG_VALUE_${index}`]]);
+  const all = [...Object.entries(GIT_SETTINGS), ...theirs];
+  const variables = all.flatMap(([key, value], index) => [
+    [`GIT_CONFIG_KEY_${index}`, key],
+    [`GIT_CONFIG_VALUE_${index}`, value],
+  ]);
+  return { ...Object.fromEntries(variables), GIT_CONFIG_COUNT: String(all.length) };
+}
+
+function envInside({ withheld, hosts }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  const kept = Object.entries(given).filter(([name]) => !withheld.includes(name) && name !== POLICY_VARIABLE);
+  const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
+    (name) => !(LOOPBACK.test(name) && hosts.includes(name)),
+  );
+  const proxy = `http://127.0.0.1:${PROXY_PORT}`;
+  const network = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct.join().replace(/[[\]]/g, "") };
+  return {
+    // The usual caches are read-only.
+    XDG_CACHE_HOME: "/tmp/.cache",
+    npm_config_cache: "/tmp/.cache/npm",
+    npm_config_update_notifier: "false",
+    NODE_USE_ENV_PROXY: hosts.length > 0 ? "1" : undefined,
+    // Root's tar would give files to their first owners, who do not exist here.
+    TAR_OPTIONS: "--no-same-owner",
+    ...Object.fromEntries(kept),
+    ...gitSettingsBefore(Object.fromEntries(kept)),
+    ...network,
+    ...Object.fromEntries(Object.entries(network).map(([name, value]) => [name.toLowerCase(), value])),
+    TMPDIR: "/tmp",
+    // Some version managers put a link in /run on PATH, and /run is hidden.
+    PATH: given.PATH?.replace(/(?<=^|:)\/run\/[^:]+/g, (folder) => realPlace(folder)),
+  };
+}

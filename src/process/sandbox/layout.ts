@@ -1,0 +1,109 @@
+// The policy, applied to the files as they are just before a command.
+import { lstatSync, mkdirSync, readlinkSync, renameSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { basename, dirname, isAbsolute, join } from "node:path";
+import { ifReadable } from "../../base/files.ts";
+import { ancestors } from "../../config/recorded-mesh.ts";
+import { realPlace } from "../../config/sandbox-choice.ts";
+import { type Access, isWithin, type Rule, ruleFor } from "./bubblewrap.ts";
+import { gitPlaces } from "./git-places.ts";
+import type { SandboxPolicy } from "./policy.ts";
+
+export interface Layout {
+  rules: Rule[];
+  /** Where no flag lets a command write. */
+  guarded: string[];
+  /** What no mount can hold in place: links, by their targets, and files that must stay absent. */
+  loose: Map<string, string | undefined>;
+}
+
+// Services listen there, and a read-only mount does not keep a command from a socket.
+const SOCKET_FOLDERS = ["/run", "/var/tmp"];
+const SYSTEM_IN_RUN = ["/run/current-system", "/run/opengl-driver"];
+
+export function layoutOf(policy: SandboxPolicy): Layout {
+  const git = gitPlaces(policy);
+  // Our own git calls reserve nothing, since a first checkout has yet to write these folders.
+  if (policy.readOnly.includes(join(policy.cwd, ".pi"))) {
+    reserveFolder(join(policy.cwd, ".pi"), git.writable.length > 0);
+    for (const path of git.hooks) if (isWithin(realPlace(path), policy.folder)) reserveFolder(path, true);
+  }
+  // One that has become a link since it was allowed leads somewhere that was not.
+  const writable = [...policy.writable, ...git.writable].filter((path) => realPlace(path) === path);
+  const readOnly = [...policy.readOnly, ...git.readOnly];
+  const inTmp = [...policy.needed.filter(isAbsolute), ...writable]
+    .flatMap((path) => [path, realPlace(path)])
+    .flatMap((path) => /^\/tmp\/[^/]+/.exec(path)?.[0] ?? []);
+  const hidden = rulesFor([...SOCKET_FOLDERS, ...policy.hidden], "hide");
+  const open = [...rulesFor(writable, "write"), ...hidden];
+  const rules = [
+    ...open,
+    ...rulesFor(readOnly, "read").filter(({ path }) => ruleFor(open, path)?.access === "write"),
+    ...rulesFor([...policy.readable, ...SYSTEM_IN_RUN], "read").filter(
+      ({ path }) => !hidden.some((each) => each.path === path),
+    ),
+    ...rulesFor([...new Set(inTmp)], "read").filter(({ path }) => !ruleFor(open, path)),
+  ];
+  // What is out of sight already needs no mount.
+  const shown = rules.filter(({ path, access }) => access !== "hide" || !isCovered(path, rules));
+  for (const { path } of shown) clearMountPoint(policy, path);
+  const links = [...readOnly, ...policy.hidden].flatMap(ancestors).map(realParent);
+  const isLoose = (path: string): boolean => ruleFor(rules, dirname(path))?.access === "write";
+  const loose = new Map<string, string | undefined>(
+    git.absent
+      .map(realParent)
+      .filter(isLoose)
+      .map((path) => [path, undefined]),
+  );
+  for (const path of new Set(links)) if (linkAt(path) && isLoose(path)) loose.set(path, linkAt(path));
+  return { rules: shown, guarded: [...readOnly, ...policy.hidden, ...git.absent].map(realPlace), loose };
+}
+
+/** Undoes what a command did to the loose paths, and names those. What it put there is kept under another name. */
+export function putBack(loose: Layout["loose"]): string[] {
+  return [...loose].flatMap(([path, target]) => {
+    const isThere = ifReadable(() => lstatSync(path)) !== undefined;
+    if (target === undefined ? !isThere : linkAt(path) === target) return [];
+    if (isThere) renameSync(path, `${path}.refused-${Date.now()}`);
+    if (target !== undefined) symlinkSync(target, path);
+    return path;
+  });
+}
+
+function realParent(path: string): string {
+  return join(realPlace(dirname(path)), basename(path));
+}
+
+function isCovered(path: string, rules: readonly Rule[]): boolean {
+  const outer = ruleFor(rules, dirname(path));
+  return outer
+    ? outer.access === "hide"
+    : isWithin(path, "/tmp") && !rules.some((each) => each.path !== path && isWithin(each.path, path));
+}
+
+function rulesFor(paths: readonly string[], access: Access): Rule[] {
+  return paths.map(realPlace).flatMap((path) => {
+    const stats = ifReadable(() => statSync(path, { throwIfNoEntry: false }));
+    return stats ? { path, access, isFolder: stats.isDirectory() } : [];
+  });
+}
+
+/** A missing folder could be made by the agent. This one ignores itself, so git neither lists nor cleans it. */
+function reserveFolder(folder: string, isInGit: boolean): void {
+  ifReadable(() => {
+    if (lstatSync(folder, { throwIfNoEntry: false })) return;
+    mkdirSync(folder, { recursive: true });
+    if (isInGit) writeFileSync(join(folder, ".gitignore"), "/.gitignore\n", { flag: "wx" });
+  });
+}
+
+/** Mount points under /tmp are made in the seat's own temporary folder, where a link must not lead them astray. */
+function clearMountPoint({ seat }: SandboxPolicy, path: string): void {
+  const [top] = /^\/tmp\/[^/]+/.exec(path) ?? [];
+  if (top && linkAt(seat + top)) rmSync(seat + top);
+}
+
+function linkAt(path: string): string | undefined {
+  return ifReadable(() => lstatSync(path, { throwIfNoEntry: false }))?.isSymbolicLink()
+    ? readlinkSync(path)
+    : undefined;
+}

@@ -1,0 +1,170 @@
+import type { Problem } from "../../api/errors.ts";
+import type { SeatEvent } from "../../api/events.ts";
+import { type Dialog, DIALOG_TIMED_OUT } from "../../api/pi-link.ts";
+import type { Limits } from "../../api/seat-options.ts";
+import type { CrashInquiry } from "../../api/seat-record.ts";
+import { startTimer, type Timer } from "../../base/time.ts";
+import type { Mailbox } from "../../mail/mailbox.ts";
+import type { SupervisorApi } from "../../mail/tools/port.ts";
+import { callTool } from "../../mail/tools/tool-calls.ts";
+import { DENIAL, dialogOf, type DialogResponse, type UiRequest } from "../../pi/rpc.ts";
+import type { Fault } from "../machine/types.ts";
+
+/** A seat, as the run of one of its Pis sees it. */
+export interface RunOwner {
+  mailbox: Mailbox;
+  mark: string;
+  /** For a Pi that outlives its supervisor: the command that ends all that carries a mark. */
+  sweeper?: string[];
+  emit: (event: SeatEvent) => void;
+  limits: () => Limits;
+  /** What a session that was cut off must hear before it carries on. */
+  aside: () => string | undefined;
+  /** Whether the turn works on a role request that may have moved on to another host. */
+  isInDoubt: () => boolean;
+  activityChanged: () => void;
+  inquiry: () => CrashInquiry | undefined;
+  /** The model has produced a message. */
+  answered: () => void;
+  /** The session file may have a new entry that was paid for. */
+  mayHaveSpent: () => void;
+  /** Mail has been read, or else parked. */
+  finished: (keys: string[], wasRead: boolean) => void;
+  /** The model has answered, or a tool has finished. */
+  progressed: () => void;
+  reachedBoundary: () => void;
+  fault: (kind: Fault["kind"], problem: Problem) => void;
+}
+
+/** Answers a session's calls about its mail, and holds its next request back when the seat is draining or ending. */
+export class SessionService {
+  readonly #owner: RunOwner;
+  #isEnding = false;
+  /** Resolves when the turn may have mail again. */
+  #drain: PromiseWithResolvers<undefined> | undefined;
+  #isSteerable = true;
+  /** Resolves when it is known whether the task in hand is still this seat's. */
+  #doubt: PromiseWithResolvers<void> | undefined;
+
+  constructor(owner: RunOwner) {
+    this.#owner = owner;
+  }
+
+  /** While it drains, the turn finishes without new mail. While it gives way, mail still reaches the turn, and starts no other. */
+  setDraining(isDraining: boolean, givesWay = false): void {
+    this.#isSteerable = !isDraining;
+    if (isDraining || givesWay) this.#drain ??= Promise.withResolvers();
+    else if (!this.#isEnding) {
+      this.#drain?.resolve(undefined);
+      this.#drain = undefined;
+    }
+  }
+
+  get isHeldByDoubt(): boolean {
+    return this.#doubt !== undefined;
+  }
+
+  dispelDoubt(): void {
+    this.#doubt?.resolve();
+    this.#doubt = undefined;
+  }
+
+  end(): void {
+    this.#isEnding = true;
+    this.#owner.mailbox.dismissReader();
+  }
+
+  api(): Omit<SupervisorApi, "hello" | "report" | "streaming" | "fault"> {
+    const { mailbox } = this.#owner;
+    const api: ReturnType<SessionService["api"]> = {
+      mayGoOn: () => {
+        this.#owner.mayHaveSpent();
+        if (this.#owner.isInDoubt()) return this.#untilSure().then(api.mayGoOn);
+        return this.#isEnding ? new Promise(() => undefined) : Promise.resolve();
+      },
+      open: (state) => {
+        const unknown = state.committed.filter((key) => !mailbox.inbox.finished.has(key));
+        mailbox.open(state);
+        this.#read(unknown);
+      },
+      next: (moment) => {
+        this.#owner.mayHaveSpent();
+        // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
+        if (this.#isEnding) return new Promise(() => undefined);
+        if (moment === "midrun" && this.#owner.isInDoubt()) return this.#untilSure().then(() => api.next(moment));
+        if (!this.#drain || (this.#isSteerable && moment === "midrun")) return mailbox.next(moment);
+        return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
+      },
+      commit: (keys) => {
+        mailbox.commit(keys);
+        this.#read(keys);
+      },
+      release: (keys) => {
+        mailbox.release(keys);
+        this.#owner.activityChanged();
+      },
+      isolate: (keys) => mailbox.isolate(keys),
+      park: (keys, reason, cause) =>
+        mailbox
+          .park(keys, reason, cause)
+          .then(() => this.#owner.finished(keys, false))
+          .finally(this.#owner.activityChanged),
+      whoWaits: async () => mailbox.whoWaits(),
+      callTool: (call) =>
+        this.#owner.isInDoubt() ? this.#untilSure().then(() => api.callTool(call)) : callTool(mailbox, call),
+      progress: () => this.#owner.reachedBoundary(),
+    };
+    return api;
+  }
+
+  #untilSure(): Promise<void> {
+    const { promise } = (this.#doubt ??= Promise.withResolvers());
+    this.#owner.activityChanged();
+    return promise;
+  }
+
+  #read(ids: string[]): void {
+    this.#owner.activityChanged();
+    if (ids.length === 0) return;
+    this.#owner.finished(ids, true);
+    this.#owner.emit({ type: "mail.read", data: { ids } });
+  }
+}
+
+/** The questions that Pi's extensions have put to a person. */
+export class OpenDialogs {
+  readonly #open = new Map<string, { dialog: Dialog; expiry?: Timer }>();
+  readonly #write: (command: object) => void;
+  readonly #onChange: (event: SeatEvent) => void;
+
+  constructor(write: (command: object) => void, onChange: (event: SeatEvent) => void) {
+    this.#write = write;
+    this.#onChange = onChange;
+  }
+
+  get all(): Dialog[] {
+    return [...this.#open.values()].map(({ dialog }) => dialog);
+  }
+
+  /** Does nothing for a request that asks no question. */
+  open(request: UiRequest, timeoutMs: number): void {
+    const now = Date.now();
+    const dialog = dialogOf(request, timeoutMs, now);
+    if (!dialog) return;
+    const expire = (): void => this.respond(dialog, DENIAL, DIALOG_TIMED_OUT);
+    const expiry = dialog.expiresAt ? startTimer(Date.parse(dialog.expiresAt) - now, expire).unref() : undefined;
+    this.#open.set(dialog.id, { dialog, expiry });
+    this.#onChange({ type: "dialog.opened", data: dialog });
+  }
+
+  respond({ id, question }: Dialog, response: DialogResponse, how: string): void {
+    this.#write({ type: "extension_ui_response", id, ...response });
+    this.#open.get(id)?.expiry?.cancel();
+    this.#open.delete(id);
+    this.#onChange({ type: "dialog.closed", data: { id, question, how } });
+  }
+
+  denyAll(how: string): void {
+    for (const dialog of this.all) this.respond(dialog, DENIAL, how);
+  }
+}

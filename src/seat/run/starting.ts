@@ -1,0 +1,176 @@
+import { modelInUse, type Settings } from "../../api/seat-record.ts";
+import type { SeatEnv } from "../../api/seat-spec.ts";
+import { projectFolder } from "../../config/checkout.ts";
+import { trustWarning } from "../../config/pi-project.ts";
+import type { Mailbox } from "../../mail/mailbox.ts";
+import { reachPi } from "../../pi/handle.ts";
+import { type Model, modelName } from "../../pi/model-check.ts";
+import { isCommand } from "../../pi/process.ts";
+import { probeWarning } from "../../pi/spare-probe.ts";
+import { markFor } from "../../process/tree.ts";
+import { countCost } from "../cost.ts";
+import {
+  envWarning,
+  likenessOf,
+  modelToStart,
+  planLaunch,
+  priceWarning,
+  requireEnv,
+  requireSandbox,
+  verifyModel,
+} from "../launch.ts";
+import { isDraining } from "../machine/machine.ts";
+import type { Start } from "../machine/types.ts";
+import type { SeatParts } from "../parts.ts";
+import { readFindings } from "../preflight.ts";
+import { clearUpVisit } from "../visit.ts";
+import { fail } from "./ending.ts";
+import { PiRun } from "./pi-run.ts";
+import type { RunOwner } from "./session-service.ts";
+
+interface Opened {
+  run: PiRun;
+  model: Model | undefined;
+}
+
+/** Carries out a start: joins the mesh, and then launches a Pi or takes one over, unless the seat is to be asleep. */
+export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal): Promise<void> {
+  const { settings } = start;
+  // A start that is being tried fails now, before it makes a worktree or goes to sleep.
+  if (settings.spec.sandbox && start.checks !== undefined)
+    requireSandbox(settings.spec, seat.paths.folder, requireEnv(settings, seat.paths));
+  await seat.lease.take(start, signal);
+  await seat.worktree.prepare(start, signal);
+  const mailbox = await seat.link.open(settings, signal);
+  // A launcher takes the first presence for success, and after that reports no cause of a failure.
+  if (settings.spec.launcher && start.checks !== undefined && start.withPi) mailbox.peer.heartbeat.withhold();
+  if (start.isNewcomer || mailbox.peer.heartbeat.isWithheld) await seat.link.introduceOperator(mailbox);
+  signal.throwIfAborted();
+  if (start.takesOver || !start.withPi) seat.supervisor.starter.expect(() => likenessOf(settings, seat.paths));
+  if (start.withPi) return startPi(seat, start, mailbox, signal);
+  mailbox.describeSession({
+    model: modelInUse({ ...seat.machine.record, settings }),
+    cwd: settings.spec.cwd,
+    sessionId: settings.sessionId,
+  });
+  // Mail that came while Pi was ending found a reader still there, and so woke nobody.
+  if (mailbox.hasWakingMail || seat.machine.record.prompt) seat.dispatch({ type: "wake" });
+  seat.dispatch({ type: "ready" });
+}
+
+async function startPi(
+  seat: SeatParts,
+  { settings, checks, takesOver }: Start,
+  mailbox: Mailbox,
+  signal: AbortSignal,
+): Promise<void> {
+  const { spec, sessionId } = settings;
+  const { withhold = [] } = seat.machine.record;
+  mailbox.withhold(withhold);
+  countCost(seat);
+  const env = requireEnv(settings, seat.paths);
+  const { run, model } = takesOver
+    ? await takeOver(seat, sessionId, mailbox)
+    : await launchPi(seat, settings, checks !== undefined, env, mailbox, signal);
+  if (!takesOver) await verifyModel(run.pi, seat.machine.record, { settings, checks }, model);
+  signal.throwIfAborted();
+
+  const name = model && modelName(model);
+  const { pair } = readFindings(seat.paths);
+  seat.warnings
+    .set("pi", pair && probeWarning(seat.supervisor.home.root, pair))
+    .set("trust", trustWarning(env, projectFolder(spec)));
+  seat.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
+  mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
+  if (mailbox.peer.heartbeat.isWithheld) await mailbox.peer.heartbeat.announce();
+  signal.throwIfAborted();
+  seat.emit({
+    type: "pi.started",
+    data: {
+      pid: run.pi.pid ?? 0,
+      model: name,
+      sessionId,
+      takenOver: takesOver,
+      isFallback: settings.fallback && true,
+    },
+  });
+  void run.pi.exited.then((message) => signal.aborted || fail(seat, "crash", { code: "pi_failed", message }));
+  seat.dispatch({ type: "ready", model: name, lastPromptAt: run.lastPromptAt });
+  if (takesOver) activityChanged(seat);
+  // The next supervisor takes a Pi that has begun to be running on the settings that are stored.
+  if (checks !== undefined) await seat.writer.saved();
+  const prompt = seat.machine.record.prompt?.text;
+  if (prompt && !signal.aborted && (await isCommand(run.pi, prompt))) {
+    // A command leaves no trace in the session, so it is struck off before it runs.
+    seat.dispatch({ type: "promptTaken" });
+    seat.emit({ type: "turn.prompt", data: { text: prompt } });
+    await seat.writer.saved();
+  }
+  if (!signal.aborted) await run.begin(prompt);
+}
+
+async function launchPi(
+  seat: SeatParts,
+  settings: Settings,
+  isAwaited: boolean,
+  env: SeatEnv,
+  mailbox: Mailbox,
+  signal: AbortSignal,
+): Promise<Opened> {
+  const isFirst = seat.machine.record.provisional;
+  await clearUpVisit(seat.paths, settings.spec.name);
+  const pair = await seat.preflight.findPrograms(settings.spec.name, env, { isAwaited, isFirst });
+  const pipes = seat.supervisor.sweeper && seat.paths.pipes;
+  return seat.supervisor.inStartQueue(async () => {
+    signal.throwIfAborted();
+    seat.preflight.checkSession(settings);
+    const launch = planLaunch(
+      settings,
+      seat.paths,
+      env,
+      pair,
+      seat.supervisor.extension,
+      modelToStart(seat.machine.record, settings),
+    );
+    const run = (seat.run = new PiRun(
+      seat.supervisor.starter.start({ ...launch, args: ["--mode", "rpc", ...launch.args], pipes }, pair),
+      ownerOf(seat, mailbox),
+    ));
+    return { run, model: (await run.ready(settings.sessionId)).model };
+  });
+}
+
+async function takeOver(seat: SeatParts, sessionId: string, mailbox: Mailbox): Promise<Opened> {
+  const run = (seat.run = new PiRun(reachPi(seat.paths.pipes), ownerOf(seat, mailbox)));
+  run.service.setDraining(isDraining(seat.machine));
+  await run.rejoin(seat.supervisor.extension);
+  return { run, model: (await run.ready(sessionId)).model };
+}
+
+function activityChanged(seat: SeatParts): void {
+  seat.dispatch({ type: "turn", turn: seat.run?.isTurnOver ? "over" : "open" });
+}
+
+function ownerOf(seat: SeatParts, mailbox: Mailbox): RunOwner {
+  return {
+    mailbox,
+    mark: markFor(seat.paths.folder),
+    sweeper: seat.supervisor.sweeper,
+    emit: seat.emit,
+    limits: () => seat.machine.record.settings.spec.limits,
+    aside: () => seat.tasks.aside,
+    isInDoubt: () => seat.tasks.isInDoubt,
+    activityChanged: () => activityChanged(seat),
+    inquiry: () => seat.machine.record.inquiry,
+    // The session holds the stored prompt once the model has answered anything after it.
+    answered: () => seat.dispatch({ type: "promptTaken" }),
+    mayHaveSpent: () => countCost(seat),
+    finished: (keys, wasRead) => seat.dispatch({ type: "finished", keys, wasRead }),
+    progressed: () => {
+      seat.lastProgressAt = Date.now();
+      mailbox.peer.heartbeat.noteWork();
+    },
+    reachedBoundary: () => seat.dispatch({ type: "progress" }),
+    fault: (kind, problem) => fail(seat, kind, problem),
+  };
+}

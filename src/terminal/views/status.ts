@@ -1,0 +1,228 @@
+import { adviceText, commandLine } from "../../api/command-line.ts";
+import type { Dialog } from "../../api/pi-link.ts";
+import { dollars, roundDollars } from "../../api/report.ts";
+import {
+  groupTeamStops,
+  groupWarnings,
+  type HomeStatus,
+  type SeatState,
+  type SeatStatus,
+  shownName,
+} from "../../api/status.ts";
+import { type Need, shortId } from "../../api/task.ts";
+import type { TeamStatus } from "../../api/team-limits.ts";
+import { describeBranch, type WorktreeStatus } from "../../api/worktree.ts";
+import { counted } from "../../base/text.ts";
+import { advised, fit, fitName, labelled, pad, table } from "../layout.ts";
+import { age, clock, type Colour, oneLine, paint, visible } from "../style.ts";
+import { brief, needNote } from "./tasks.ts";
+
+const BRANCH_HEADINGS = ["BRANCH", "COMMITS AHEAD", "FILES CHANGED", "NOT COMMITTED"];
+const FILES_SHOWN = 15;
+
+/** A row for each seat that has a worktree, or nothing. */
+function branchTable(seats: readonly SeatStatus[], width: number): string[] {
+  const rows = seats.flatMap((seat) => {
+    const { name, worktree } = seat;
+    if (!worktree) return [];
+    const { branch, ahead, changed, uncommitted } = worktree;
+    // An agent may have left the branch that bears its name, and another project may have a branch of the same name.
+    const shown = shownName(seat);
+    const space = shown === name ? "" : ` (${shown.slice(0, -name.length - 1)})`;
+    const label = branch?.startsWith("cotal/") ? branch + space : `${shown}: ${branch ?? "no branch"}`;
+    return [[fit(oneLine(label), Math.max(width - 48, 20)), ...[ahead, changed, uncommitted].map(String)]];
+  });
+  return rows.length > 0 ? table([BRANCH_HEADINGS.map((heading) => paint("dim", heading)), ...rows], width) : [];
+}
+
+function worktreeFacts(worktree: WorktreeStatus | null): [label: string, text: string][] {
+  if (!worktree) return [];
+  const files = worktree.files.slice(0, FILES_SHOWN).map((file) => oneLine(file));
+  const more = worktree.changed > files.length ? [`and ${worktree.changed - files.length} more`] : [];
+  return [
+    ["branch", describeBranch(worktree)],
+    ["changed", [...files, ...more].join("\n")],
+  ];
+}
+
+export const STATE_COLOURS: Record<SeatState, Colour> = {
+  starting: "cyan",
+  idle: "green",
+  working: "cyan",
+  waiting: "yellow",
+  backoff: "yellow",
+  asleep: "dim",
+  stopped: "red",
+  retired: "red",
+};
+const HEADINGS = ["NAME", "STATE", "PROGRESS", "QUEUE", "RESTARTS", "COST", "NOW"];
+const TASK_COLUMNS = 60;
+const MAX_NEEDS = 20;
+const LABEL_COLUMNS = 9;
+
+/** The table, and under it whatever needs a person. `hidden` are retired seats that the table leaves out. */
+export function statusScreen(
+  seats: SeatStatus[],
+  hidden: SeatStatus[],
+  width: number,
+  maxLines = Infinity,
+  needs: readonly Need[] = [],
+): string {
+  const all = [...seats, ...hidden];
+  const notes = [...attentionNotes(all, width), ...needNotes(needs, width), ...warningNotes(all, width)]
+    .join("\n")
+    .split("\n")
+    .filter(Boolean);
+  const branches = branchTable(seats, width);
+  const footer = [...notes, ...(notes.length > 0 && branches.length > 0 ? [""] : []), ...branches].slice(
+    0,
+    Math.floor(maxLines / 2),
+  );
+  const room = maxLines - footer.length - 3;
+  const shown =
+    seats.length <= room ? seats : seats.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, Math.max(room - 1, 0));
+  const rows = table(
+    [HEADINGS.map((heading) => paint("dim", heading)), ...shown.map((seat) => statusRow(seat, width))],
+    width,
+  );
+  const lines =
+    seats.length > 0
+      ? rows
+      : [
+          hidden.length > 0
+            ? "No active seats. Add --all for the retired ones."
+            : `No seats. Start one with: ${commandLine("spawn", [], ["--name", "NAME"])}`,
+        ];
+  if (shown.length < seats.length) lines.push(`and ${seats.length - shown.length} more`);
+  return [...lines, ...(footer.length > 0 ? ["", ...footer] : [])].join("\n");
+}
+
+/** The last line. Its cost is that of all the seats, the retired ones too. */
+export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: number): string {
+  const spent = `${dollars(seats.reduce((sum, { costUsd }) => sum + costUsd, 0))} spent, ${counted(openTasks, "open task")}`;
+  const mail =
+    unreadMail > 0 ? `, ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}` : ".";
+  return fit(spent + mail, width);
+}
+
+export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need[] = []): string {
+  const facts: [string, string | false | null][] = [
+    ["task", seat.task && `${taskText(seat.task)} (from ${seat.task.from})`],
+    ["activity", seat.activity],
+    ["tool", seat.tool && `${seat.tool.name}, for ${age(seat.tool.since)}`],
+    ["progress", seat.lastProgressAt && `${age(seat.lastProgressAt)} ago`],
+    ["queue", queue(seat) + (seat.inFlight.length > 0 ? `, ${seat.inFlight.length} in flight` : "")],
+    ["cost", dollars(seat.costUsd) + (seat.maxCostUsd ? ` of ${dollars(seat.maxCostUsd)}` : "")],
+    ["restarts", String(seat.restarts)],
+    ["model", seat.model],
+    ["role", seat.role],
+    ["persona", seat.persona],
+    ["team", seat.team],
+    ["cwd", seat.cwd],
+    ...worktreeFacts(seat.worktree),
+    ["sandbox", seat.sandbox ? ["on", ...seat.sandbox.hosts, ...seat.sandbox.writable].join(", allows ") : null],
+    ["mesh", `${seat.mesh}, ${seat.connected ? "connected" : "disconnected"}`],
+    ["principal", seat.principal],
+    ["pid", seat.pid !== null && `${seat.pid}${seat.foreground ? " (foreground)" : ""}`],
+    ["session", seat.sessionFile],
+    ...seat.warnings.map((warning): [string, string] => ["warning", warning]),
+    ...seat.crashes.map(({ at, reason, stderr }): [string, string] => [
+      "crash",
+      [`${clock(at)} ${reason}`, ...stderr.split("\n").slice(-8)].join("\n").trim(),
+    ]),
+    ["next", nextStep(seat) ?? null],
+  ];
+  const label = (name: string): string => paint("dim", pad(name, LABEL_COLUMNS));
+  const { state, advice } = seat;
+  const lines = [
+    advised(label("state"), advice ? { ...advice, message: `${state}: ${advice.message}` } : { message: state }, width),
+    ...facts.flatMap(([name, value]) => (value ? labelled(label(name), visible(value), width) : [])),
+  ];
+  return [paint("bold", oneLine(seat.name)), ...lines, ...needNotes(needs, width)].join("\n");
+}
+
+export function dialogView({ question, choices, kind }: Dialog): string {
+  const options =
+    kind === "select"
+      ? choices.map((choice, index) => `  ${index + 1}. ${oneLine(choice)}`)
+      : [`  (${choices.join(" or ") || "any text"})`];
+  return [visible(question), ...options].join("\n");
+}
+
+function statusRow(seat: SeatStatus, width: number): string[] {
+  const disconnected = !seat.connected && ["idle", "working", "waiting", "asleep"].includes(seat.state);
+  const now = seat.tool && !seat.dialog ? `${seat.tool.name} ${age(seat.tool.since)}` : (seat.reason ?? "");
+  const work = [seat.activity && brief(seat.activity, TASK_COLUMNS), seat.task && taskText(seat.task)];
+  const doing = [now, ...work].filter(Boolean).join(" · ");
+  return [
+    fitName(oneLine(shownName(seat)), Math.max(width / 4, 8)),
+    paint(STATE_COLOURS[seat.state], seat.state),
+    seat.lastProgressAt ? `${age(seat.lastProgressAt)} ago` : "-",
+    queue(seat),
+    String(seat.restarts),
+    dollars(seat.costUsd),
+    oneLine(disconnected && seat.condition !== "disconnected" ? `Disconnected. ${doing}` : doing),
+  ];
+}
+
+/** One seat stands for all that its team's limit has stopped. */
+export function attentionNotes(seats: readonly SeatStatus[], width: number): string[] {
+  return groupTeamStops(seats.filter(({ needsPerson }) => needsPerson)).map(({ first, more }) => {
+    const next = nextStep(first);
+    const message = `${first.state}: ${first.advice?.message ?? "disconnected"}`;
+    const advice = { message, fix: first.advice?.fix };
+    return advised(noteLabel("red", first, more), next ? { message: `${adviceText(advice)}\n${next}` } : advice, width);
+  });
+}
+
+function warningNotes(seats: readonly SeatStatus[], width: number): string[] {
+  return groupWarnings(seats).map(({ first, more, text }) =>
+    labelled(noteLabel("yellow", first, more), visible(text), width),
+  );
+}
+
+function noteLabel(colour: Colour, seat: SeatStatus, more: number): string {
+  return paint(colour, `! ${fitName(oneLine(shownName(seat)), 24)}${more > 0 ? ` and ${more} more` : ""}`);
+}
+
+function needNotes(needs: readonly Need[], width: number): string[] {
+  const more =
+    needs.length > MAX_NEEDS ? [`and ${needs.length - MAX_NEEDS} more: ${commandLine("status", [], ["--json"])}`] : [];
+  return [...needs.slice(0, MAX_NEEDS).map((need) => needNote(need, width)), ...more];
+}
+
+function taskText({ id, state, text, isChecking }: NonNullable<SeatStatus["task"]>): string {
+  const stage = isChecking ? "checking " : state === "asking" ? "asking about " : "";
+  return `${stage}${shortId(id)}: ${brief(text, TASK_COLUMNS)}`;
+}
+
+function nextStep({ ref: name, dialog, state, needsPerson }: SeatStatus): string | undefined {
+  if (dialog) return commandLine("answer", [name]);
+  return needsPerson && state === "retired"
+    ? `${commandLine("restart", [name])} (add --new-session if its mail is the cause)`
+    : undefined;
+}
+
+function urgency({ needsPerson, state }: SeatStatus): number {
+  return needsPerson ? 2 : Number(state !== "asleep" && state !== "idle");
+}
+
+function queue({ queued, oldestQueuedAt }: SeatStatus): string {
+  return queued > 0 && oldestQueuedAt ? `${queued} (${age(oldestQueuedAt)})` : String(queued);
+}
+
+/** A team's limits in words, such as "$1.20 spent of $10, until Sun 06:00". */
+export function limitsLine({ budgetUsd, spentUsd, until, maxAwake }: TeamStatus): string {
+  const time = { weekday: "short", hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
+  return [
+    budgetUsd !== null && `$${(spentUsd ?? 0).toFixed(2)} spent of ${roundDollars(budgetUsd)}`,
+    until !== null && `until ${new Date(until).toLocaleString("en", time)}`,
+    maxAwake !== null && (maxAwake > 0 ? `at most ${maxAwake} awake` : "any number awake"),
+  ]
+    .filter(Boolean)
+    .join(", ");
+}
+
+export function teamLine(team: TeamStatus, width: number): string {
+  return fit(`${limitsLine(team)}: ${oneLine(team.team)}`, width);
+}

@@ -1,0 +1,228 @@
+import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { placed, plainName } from "../../src/config/checkout.ts";
+import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
+import { readTeam } from "../../src/config/team.ts";
+import { commitsSince, lookAt, stampOf } from "../../src/git/look.ts";
+import { gapsIn, prepareWorktree, releaseWorktree } from "../../src/git/prepare.ts";
+import { sharingWarnings } from "../../src/git/sharing.ts";
+import { readWorktreeRecord, trustFlags, worktreeContextOf } from "../../src/git/worktree.ts";
+import { markFor } from "../../src/process/tree.ts";
+import { commit, git, repository, scratch } from "./repository.ts";
+
+function project(files?: Record<string, string>) {
+  const dir = scratch();
+  // Git names a worktree by its real path.
+  mkdirSync(join(dir, "real home"));
+  symlinkSync("real home", join(dir, "home"));
+  const env = { PATH: "/usr/bin:/bin", HOME: dir, COTAL_PI_HOME: join(dir, "home") };
+  const repo = repository(join(dir, "my repo"), files);
+  const inService = new Set<string>();
+  let seats = 0;
+  const seat = (name = "ada", options = {}) => {
+    const spec = placed(buildSpawnRequest({ name, worktree: true, ...options }, env, repo).spec);
+    const context = worktreeContextOf(`seat-${++seats}`, spec, env)!;
+    const rest = { mark: markFor(context.folder), signal: new AbortController().signal, tell: () => undefined };
+    const prepare = () => prepareWorktree({ ...context, ...rest, isInService: (id) => inService.has(id) });
+    return { ...context, prepare, look: () => lookAt(context, readWorktreeRecord(context.folder)!) };
+  };
+  const ready = async (...args: Parameters<typeof seat>) => {
+    const made = seat(...args);
+    await made.prepare();
+    return made;
+  };
+  const branches = () => git(repo, "for-each-ref", "--format=%(refname:short)", "refs/heads").split("\n");
+  return { dir, env, repo, seat, ready, inService, branches };
+}
+
+test("seats that are made at once each get a worktree and a branch, whatever their names", async () => {
+  const { repo, ready, branches } = project();
+  const config = readFileSync(join(repo, ".git/config"), "utf8");
+  const names = ["ada", "v1.2", "Ada L", "Ada-L", "a..b", "x.lock", "-f", "~^:?*[", ".", "日本語", "𠮷".repeat(64)];
+  const seats = await Promise.all(names.map((name) => ready(name)));
+  expect(seats.map(({ folder }) => git(folder, "branch", "--show-current"))).toEqual(seats.map((s) => s.branch));
+  expect(seats.filter(({ folder }) => !existsSync(join(folder, "a.txt")))).toEqual([]);
+  expect(branches()).toHaveLength(names.length + 1);
+  expect(["ada", "v1.2", "日本語"].map(plainName)).toEqual(["ada", "v1.2", "日本語"]);
+  expect(git(repo, "status", "--porcelain", "--branch")).toBe("## main");
+  expect(readFileSync(join(repo, ".git/config"), "utf8")).toBe(config);
+});
+
+test("a subfolder, a bare repository, a linked or detached checkout and a branch that exists all work", async () => {
+  const { dir, repo, ready } = project({ "a.txt": "a", "pkg/b.txt": "b" });
+  const inSubfolder = await ready("sub", { cwd: "pkg" });
+  expect(inSubfolder.spec.cwd).toBe(join(inSubfolder.folder, "pkg"));
+
+  git(dir, "clone", "-q", "--bare", repo, "bare.git");
+  expect(await (await ready("bare", { cwd: "../bare.git" })).look()).toMatchObject({ base: "main", uncommitted: 0 });
+
+  git(repo, "worktree", "add", "-qb", "cotal/old", "../linked");
+  commit(join(dir, "linked"), { "c.txt": "c" });
+  git(join(dir, "linked"), "checkout", "-q", "--detach");
+  const linked = await ready("linked", { cwd: "../linked" });
+  expect(existsSync(join(linked.folder, "c.txt"))).toBe(true);
+  expect(await linked.look()).toMatchObject({ ahead: 0 });
+  expect(await (await ready("old")).look()).toMatchObject({ ahead: 1, files: ["c.txt"] });
+});
+
+test("what cannot have a worktree is told why, and nothing is left of the attempt", async () => {
+  const { dir, repo, seat, branches } = project();
+  const refused = async (made: ReturnType<typeof seat>, why: RegExp) => {
+    await expect(made.prepare()).rejects.toThrow(why);
+    expect(await releaseWorktree(made, false)).toBeUndefined();
+    expect(existsSync(made.folder)).toBe(false);
+  };
+  expect(() => seat("ada", { cwd: dir })).toThrow(/is in no git repository/);
+  expect(() => seat("ada", { worktree: undefined, setup: "true" })).toThrow(/only in a new worktree/);
+  await refused(seat("ada", { cwd: repository(join(dir, "empty"), {}) }), /has no commit yet/);
+  mkdirSync(join(repo, "new"));
+  await refused(seat("ada", { cwd: "new" }), /has no folder new/);
+  await refused(seat("ada", { setup: "touch junk; echo broken >&2; exit 3" }), /broken\nIt exited with 3/);
+  expect(branches()).toEqual(["main"]);
+  git(repo, "checkout", "-qb", "cotal/ada");
+  await refused(seat(), /already (checked out|used by worktree)/);
+  expect(branches()).toEqual(["cotal/ada", "main"]);
+});
+
+test("setup runs until it has succeeded once, and again when it changes or the worktree is made anew", async () => {
+  const { dir, repo, seat, ready } = project();
+  const setup = "echo ran >> ~/runs; test -e ~/go";
+  const runs = () => readFileSync(join(dir, "runs"), "utf8").split("\n").length - 1;
+  const ada = seat("ada", { setup });
+  await expect(ada.prepare()).rejects.toMatchObject({ code: "setup_failed" });
+  writeFileSync(join(dir, "go"), "");
+  await ada.prepare();
+  await ada.prepare();
+  expect(runs()).toBe(2);
+
+  commit(ada.folder, { "work.txt": "work" });
+  rmSync(ada.folder, { recursive: true });
+  await ada.prepare();
+  git(repo, "worktree", "remove", ada.folder);
+  await ada.prepare();
+  expect([runs(), existsSync(join(ada.folder, "work.txt"))]).toEqual([4, true]);
+  await ready("ada", { setup: `${setup} # changed` });
+  expect(runs()).toBe(5);
+});
+
+test("a worktree belongs to one seat, and a later seat of its name inherits the work", async () => {
+  const { seat, ready, inService } = project();
+  const first = await ready();
+  inService.add(first.seatId);
+  const rival = seat();
+  await expect(rival.prepare()).rejects.toThrow(/Another seat named "ada"/);
+  await releaseWorktree(rival, false);
+  inService.clear();
+
+  writeFileSync(join(first.folder, "draft.txt"), "draft");
+  const failed = seat("ada", { setup: "false" });
+  await expect(failed.prepare()).rejects.toThrow(/setup failed/);
+  await releaseWorktree(failed, false);
+  const heir = await ready();
+  expect(await heir.look()).toMatchObject({ files: ["draft.txt"] });
+  rmSync(join(first.folder, "draft.txt"));
+  await releaseWorktree(first, true);
+  expect(existsSync(heir.folder)).toBe(true);
+});
+
+test("a purge removes a worktree and a branch only when they hold no work", async () => {
+  const { dir, repo, ready, branches } = project({ "a.txt": "a", ".gitignore": "ignored\n" });
+  git(repo, "submodule", "add", "-q", repository(join(dir, "library")), "library");
+  git(repo, "commit", "-qm", "Add a library");
+  git(repo, "config", "status.showUntrackedFiles", "no");
+  const fill = (folder: string) => git(folder, "submodule", "update", "-q", "--init");
+  const cases: Record<string, [(folder: string) => unknown, RegExp?]> = {
+    clean: [(folder) => (fill(folder), writeFileSync(join(folder, "ignored"), ""))],
+    merged: [(folder) => (commit(folder, { "m.txt": "m" }), git(repo, "merge", "-q", "cotal/merged"))],
+    untracked: [(folder) => writeFileSync(join(folder, "new.txt"), ""), /worktree, because .* not committed/],
+    edited: [(folder) => writeFileSync(join(folder, "a.txt"), "b"), /worktree, because .* not committed/],
+    unmerged: [
+      (folder) => (commit(folder, { "u.txt": "u" }), git(folder, "branch", "cotal/other")),
+      /^Kept the branch cotal\/unmerged, because it has 1 unmerged commit\.$/,
+    ],
+    removed: [(folder) => (commit(folder, { "r.txt": "r" }), rmSync(folder, { recursive: true })), /1 unmerged/],
+    detached: [
+      (folder) => (git(folder, "checkout", "-q", "--detach"), commit(folder, { "d.txt": "d" })),
+      /worktree, because .* on no branch/,
+    ],
+    locked: [(folder) => git(repo, "worktree", "lock", folder), /worktree, because someone has locked/],
+    forgotten: [(folder) => rmSync(join(folder, ".git")), /worktree, because git no longer knows/],
+    submodule: [
+      (folder) => (
+        fill(folder),
+        commit(join(folder, "library"), { "s.txt": "s" }),
+        git(folder, "commit", "-qam", "Up")
+      ),
+      /worktree, because a submodule/,
+    ],
+  };
+  for (const [name, [act, kept]] of Object.entries(cases)) {
+    const seat = await ready(name);
+    expect(gapsIn(seat)).toEqual([expect.stringContaining("git submodule update")]);
+    act(seat.folder);
+    expect([name, await releaseWorktree(seat, true)]).toEqual([name, kept && expect.stringMatching(kept)]);
+    expect([name, existsSync(seat.folder)]).toEqual([name, /worktree/.test(String(kept))]);
+    expect([name, branches().includes(seat.branch)]).toEqual([name, kept !== undefined]);
+  }
+});
+
+test("a look counts commits and files, and a seat is credited only with the commits that it wrote", async () => {
+  const { repo, ready } = project();
+  const ada = await ready();
+  const stamp = () => stampOf(ada, readWorktreeRecord(ada.folder)!);
+  const own = (name: string) => {
+    commit(ada.folder, { [name]: name }, `Add ${name}`);
+    git(ada.folder, "commit", "-q", "--amend", "--no-edit", "--author=ada <ada@cotal-pi.invalid>");
+  };
+  own("one ü.txt");
+  writeFileSync(join(ada.folder, "a.txt"), "edited");
+  const [before, first] = [stamp(), await ada.look()];
+  expect(first).toMatchObject({ ahead: 1, changed: 2, uncommitted: 1, files: ["a.txt", "one ü.txt"] });
+  expect(stamp()).toBe(before);
+
+  commit(repo, { "theirs.txt": "" });
+  expect(stamp()).not.toBe(before);
+  git(ada.folder, "rebase", "-q", "--autostash", "main");
+  own("two.txt");
+  const second = await ada.look();
+  expect(second).toMatchObject({ ahead: 2, files: ["a.txt", "one ü.txt", "two.txt"] });
+  expect(await commitsSince(ada, first.head, second.head)).toEqual([{ hash: second.head, subject: "Add two.txt" }]);
+  git(repo, "branch", "-m", "trunk");
+  expect(await ada.look()).toMatchObject({ ahead: 3 });
+});
+
+test("a worktree is trusted just as its project is, and is told which of Pi's files it lacks", async () => {
+  const { dir, env, repo, ready } = project();
+  const ada = await ready();
+  mkdirSync(join(dir, ".pi/agent"), { recursive: true });
+  const flagsWith = (decisions: object) => {
+    writeFileSync(join(dir, ".pi/agent/trust.json"), JSON.stringify(decisions));
+    return trustFlags(ada.spec, env);
+  };
+  expect(flagsWith({ [repo]: true })).toEqual(["--approve"]);
+  expect(flagsWith({ [dir]: true, [repo]: false })).toEqual(["--no-approve"]);
+  expect(flagsWith({})).toEqual([]);
+  mkdirSync(join(repo, ".pi/extensions"), { recursive: true });
+  expect(gapsIn(ada)).toEqual([expect.stringContaining("lacks .pi/extensions")]);
+});
+
+test("only seats that can write in one checkout are warned of", async () => {
+  const { dir, env, repo } = project({ "pkg/a.txt": "" });
+  const file = join(repo, "cotal-pi.yaml");
+  const seats = `
+defaults: { worktree: no, setup: make }
+seats:
+  top:
+  below: { cwd: pkg }
+  reader: { tools: "read, grep" }
+  apart: { worktree: yes }
+  outside: { cwd: ${dir} }
+  outside2: { cwd: ${dir} }`;
+  writeFileSync(file, seats);
+  const specs = readTeam(file, env).groups.map(({ request }) => placed(request.spec));
+  expect(sharingWarnings(specs, new Set(["top"]))).toEqual([expect.stringMatching(/^below and top can write/)]);
+  expect(sharingWarnings(specs, new Set(["apart", "outside"]))).toEqual([]);
+  writeFileSync(file, "seats:\n  ada:\n    worktree: maybe");
+  expect(() => readTeam(file, env)).toThrow(/:3: worktree: must be true or false/);
+});
