@@ -20,7 +20,7 @@ const AnyDialog = v.object({ id: AnyText }, "must be the dialog of a seat's stat
 
 type Call = <Result>(work: (context: Context) => Promise<Result>) => Promise<Result>;
 
-/** `call` makes a call of its own for each thing that is done later, since the daemon may have changed by then. */
+/** Each later action connects anew through `call`, since the daemon may have been replaced by then. */
 export async function attach(context: Context, name: string, call: Call): Promise<Attachment> {
   const { id } = await seatStatus(context, name);
   const recent = readLog(context.home, id);

@@ -185,7 +185,7 @@ export class DaemonClient {
     return this.#connect(() => connectTo(daemonSocket(this.#caller.home)));
   }
 
-  /** A mesh as the daemon is told of it. */
+  /** The form in which calls to the daemon name a mesh. */
   on(mesh: MeshChoice): OnMesh {
     return { mesh, path: this.#caller.env.PATH ?? "" };
   }
@@ -198,7 +198,7 @@ export class DaemonClient {
     return this.call((api) => api.localMesh({ space, path: this.#caller.env.PATH ?? "", keepMs }));
   }
 
-  /** Has the operator on a mesh until this command ends. Each later daemon is asked for that too, until it can. */
+  /** Keeps the operator joined to a mesh until this command ends, also if the daemon is replaced meanwhile. */
   async listen(mesh: MeshChoice, channel?: string): Promise<void> {
     const ask = async (): Promise<RunningDaemon> => {
       const daemon = await this.#started();
@@ -299,6 +299,6 @@ export async function* changes(home: Home, topic: Topic, signal: AbortSignal): A
 /** What one call of the client has to work with. */
 export interface Context extends Caller {
   daemon: DaemonClient;
-  /** Tells of the step that a slow call has reached. */
+  /** Reports the progress of a slow call. */
   say: (step: string) => void;
 }

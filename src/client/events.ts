@@ -16,7 +16,7 @@ export function events(
     const seatId = seat === undefined ? undefined : (await storedSeats()).requireSeatId(home, seat, cwd);
     const over = signal ? AbortSignal.any([signal, stopped.signal]) : stopped.signal;
     if (task !== undefined) {
-      // Whether a seat is at work on the task may have been said long before.
+      // Earlier events are read too, since only they show whether a seat is already working on the task.
       const belongs = belongsToTask((await import("./logs.ts")).requireTaskId(home, task));
       for await (const event of new JournalReader(home, { after: 0, seatId }, false).follow(changes(home, "log", over)))
         if (belongs(event) && event.seq > start && Date.parse(event.at) >= (since ?? 0)) yield event;

@@ -31,7 +31,7 @@ interface Turn {
   text: string;
   /** Nothing has followed that text, so it may be the turn's last. */
   mayBeOver: boolean;
-  /** The seat has gone on to other mail. The word that ours is read comes a moment later. */
+  /** The seat has moved on to other mail. The event that marks our message as read follows a moment later. */
   isOver: boolean;
 }
 
@@ -182,7 +182,7 @@ async function endingOf(
     await pause(JOURNAL_LAG_MS, over);
     return reader === undefined || over.aborted ? undefined : watch.readBy(reader);
   };
-  // A seat that was waiting already writes no event about it. A quick answer needs no such look.
+  // A seat that was already waiting writes no new event, so its status is checked unless the answer comes quickly.
   const lookOnce = async (): Promise<void> => {
     await pause(JOURNAL_LAG_MS, over);
     if (seatId === undefined || over.aborted) return;

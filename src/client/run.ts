@@ -102,7 +102,7 @@ async function outcomeOf(context: Context, seatId: string, id: string, stop: Abo
       }
       if (type !== "seat.state" || signal.aborted) continue;
       const { state, needsPerson, dialog, advice, reasonCode } = await seatStatus(context, seatId);
-      // Its advice is for a seat that lives on.
+      // The seat's advice is left out, since this seat is about to be removed.
       const failure = new Failure(reasonCode ?? "needs_person", `The task has failed. ${advice?.message ?? ""}`);
       if (state === "retired" || (state === "stopped" && needsPerson)) return result() ?? Promise.reject(failure);
       if (state === "waiting" && needsPerson && !dialog)

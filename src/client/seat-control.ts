@@ -79,7 +79,7 @@ export async function retire(
 
 async function warnOfLateMail({ home, daemon, warn }: Context, ids: string[]): Promise<void> {
   for (const { id, settings } of readSeats(home, ids, () => undefined).filter(({ exported }) => exported)) {
-    // It counts the mail afresh.
+    // This call counts the unread mail again.
     await (await daemon.api()).status({ id });
     const late = readSeat(home, id)?.exported?.late;
     if (late)

@@ -42,7 +42,7 @@ async function inForeground(
   request: SpawnRequest,
   { onReady, signal }: CheckedOf<"spawn">,
 ): Promise<SeatStatus | undefined> {
-  // A daemon that goes away meanwhile is told by the next `hold`.
+  // If the daemon goes away meanwhile, the next `hold` tells its successor.
   const letGo = (api: DaemonApi): void =>
     void api.letGo().catch((error: unknown) => error instanceof Disconnected || warn(describe(error)));
   const untilTold = async <T>(api: DaemonApi, answer: Promise<T>): Promise<T> => {

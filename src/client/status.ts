@@ -26,7 +26,7 @@ async function look({ daemon, home, cwd }: Context, name: string | undefined): P
   const running = await daemon.ofAnyVersion();
   const supervisor = running ? { pid: running.pid, notice: versionNotice(running) } : null;
   if (running && running.protocol !== PROTOCOL) {
-    // Every version gives its seats, and what it stores may be beyond this one.
+    // A daemon of any version can list its seats, but this version may not be able to read what it stores.
     const { seats: all, problems } = await running.api.status({});
     const seats = all.filter((seat) => name === undefined || [seat.name, seat.ref, seat.id].includes(name));
     return { supervisor, seats, problems, needs: [], openTasks: 0, unreadMail: 0 };

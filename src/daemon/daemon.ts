@@ -31,9 +31,10 @@ import { Changes, type ControlServer, serve } from "./server.ts";
 import { Supervisor } from "./supervisor.ts";
 import { resumeStopped, syncTeam } from "./team-sync.ts";
 
-// Time for the next command to come. The broker does not announce that its last user has gone, so this repeats for it.
+// How long an idle daemon waits for another command. It checks again at this interval while the broker has other
+// clients.
 const LINGER_MS = 2000;
-// Time for the last answer to leave.
+// How long to wait before exiting, so that the last answer reaches its client.
 const EXIT_DELAY_MS = 10;
 // A start that takes longer is left for the next daemon to make again.
 const SETTLE_MS = 15_000;
@@ -135,7 +136,7 @@ export class Daemon {
     });
     this.#server = await serve(daemonSocket(home), DAEMON_CALLS, this.#handlers(), {
       beforeAnswer: (call) => {
-        // Who waits for changes must not hurry the journal, which would then write each event by itself.
+        // A client that waits for changes must not flush the journal, or each event would be written by itself.
         if (call !== "changes") supervisor.journal.flush();
       },
       onClientGone: () => this.#linger(),
@@ -245,7 +246,7 @@ export class Daemon {
       successor?.kill("SIGKILL");
       throw error;
     }
-    // To its seats this is a death like any other, which is the one case that has to be right anyway.
+    // The seats treat a handover like a crash of the daemon, so both use the same recovery.
     await this.#exitAfter(() => this.#backup.close(false), true);
   }
 

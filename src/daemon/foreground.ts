@@ -126,7 +126,7 @@ export class ForegroundSeats {
         const { record, isIdle, isAtRest } = seat.status();
         return { sessionId: record.settings.sessionId, isOver: isIdle || isAtRest || record.asleep };
       },
-      // It is worth a line in the log, and no lasting place in `status`.
+      // This is logged once, and is not kept as a warning in `status`.
       warn: (text) => [text, undefined].forEach((each) => warn("frames", each)),
       setProblem: (text) => warn("events", text),
     });

@@ -13,7 +13,10 @@ import { hasVisitor } from "../seat/visit.ts";
 // A shell that blocks on a pipe from this process. A line dismisses it, and end of file means that the process died.
 const SCRIPT = 'read -r _ || exec "$@"';
 
-/** Has the seats' tools ended if this daemon is killed, since no keeper would start another. Returns how to call that off. */
+/**
+ * Ends the seats' tools if this daemon is killed, since no keeper would start another. Returns a function that cancels
+ * this.
+ */
 export function startGuard(home: Home): () => Promise<void> {
   const program = [process.execPath, builtFile("bundle", "daemon", "sweep-home.js")];
   const shell = spawn("/bin/sh", ["-c", SCRIPT, "cotal-pi-guard", ...program], {

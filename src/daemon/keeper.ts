@@ -33,7 +33,7 @@ export function parseRevival([history, keeperPid]: string[]): Revival {
   return history ? { history: [...JSON.parse(history), Date.now()], keeperPid: Number(keeperPid) } : { history: [] };
 }
 
-/** Has this daemon restarted if it dies. Returns how to call that off. */
+/** Restarts this daemon if it dies. Returns a function that cancels this. */
 export function startKeeper({ keeperPid, history }: Revival): () => Promise<void> {
   let dismiss = (): Promise<unknown> => Promise.resolve();
   let dismissed = false;

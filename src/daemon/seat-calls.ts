@@ -24,7 +24,7 @@ import { logFailure } from "./policies/policy.ts";
 import { Supervisor } from "./supervisor.ts";
 
 export function seatCalls(supervisor: Supervisor, backup: Backup): Handlers<typeof SEAT_CALLS> {
-  /** Nobody follows the persona of a seat at rest. */
+  /** The persona file of a stopped seat is not watched, so it is read again now. */
   const withFreshPersona = async (id: string): Promise<Seat> => {
     const seat = supervisor.require(id);
     if (!isActive(seat.status().record)) await refreshPersona(seat);

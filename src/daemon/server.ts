@@ -32,7 +32,7 @@ function readMap(url: string): SourceMap | undefined {
 }
 
 export interface ControlServer {
-  /** Each with the signal that aborts when it hangs up. */
+  /** Each client, with a signal that aborts when it disconnects. */
   clients: ReadonlyMap<Socket, AbortSignal>;
   /** The clients that only wait for changes or have finished, and that the daemon does not stay for. */
   watchers: WeakSet<AbortSignal>;

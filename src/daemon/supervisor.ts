@@ -145,13 +145,13 @@ export class Supervisor {
     for (const record of withoutPi) this.#add(record, "withoutPi");
   }
 
-  /** Lets go of those of these seats that it has, which must be at rest, and takes in the records that `work` leaves. */
+  /** Unloads these seats, which must be at rest, runs `work`, and then loads the records that it leaves. */
   async replace(ids: string[], work: () => void | Promise<void>): Promise<void> {
     try {
       await Promise.all(ids.flatMap((id) => this.#seats.get(id)?.send({ type: "leave", isHomeGone: false }) ?? []));
       await work();
     } finally {
-      // The steps of their tasks are history, which they must not hear as news.
+      // The stored steps of their tasks are old, and must not be emitted as new events.
       this.tasks.tell();
       for (const id of ids) this.#seats.delete(id);
       await this.adopt(ids);

@@ -16,7 +16,7 @@ type Action = SeatOutcome["action"];
 
 const DETAILS: Partial<Record<Action, string>> = { updating: "at the next idle moment", retiring: "after the turn" };
 
-// The second of two would find the names taken that it had just seen free.
+// Syncs run one at a time. Otherwise one could take a name that another had just found free.
 const oneAtATime = pLimit(1);
 // A new seat has only so long to join its mesh, and must not spend that time behind hundreds of others.
 const fewAtATime = pLimit(16);

@@ -51,7 +51,7 @@ function isBusy({ seat, forMs, limits }: Observed): boolean {
   }
 }
 
-// Mail that one seat has just sent is not yet the next one's work, so it takes this long a quiet to be sure.
+// Mail between two seats is briefly invisible to both, so a team counts as idle only after this long.
 const QUIET_MS = 1000;
 
 /** Resolves once nothing more can happen to a supervisor's seats without a person, or `signal` aborts. */

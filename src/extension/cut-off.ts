@@ -6,7 +6,7 @@ import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 
 // How Pi's own tools end their result when a signal makes it abort the turn.
 const ABORTED = /\b(?:Command|Operation) (?:was )?aborted\.?\s*$/;
-// The model has long since heard of earlier ones.
+// Only the latest stops matter. The model has already been told of earlier ones.
 const STOPS_OF_INTEREST = 20;
 
 /**

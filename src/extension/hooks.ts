@@ -19,7 +19,7 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
     delivery.probe.stop();
     delivery.dispatch({ type: "prompted" });
     if (!canSend(delivery.ledger)) return undefined;
-    // A person starts this turn, so chatter that was not worth one of its own comes along.
+    // A person starts this turn, so channel posts that would not start a turn by themselves are added to it.
     const batch = await delivery.port.next("prompt");
     if (!batch) return undefined;
     delivery.dispatch({ type: "riding", batch });

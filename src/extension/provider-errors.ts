@@ -131,7 +131,7 @@ const SIGNS = {
   invalid: /invalid.(request|argument)|validation.?(error|exception)|bad.?request/i,
 };
 
-// Gateways answer 400 or 500 for nearly anything, so under those the words have the most say.
+// Gateways answer 400 or 500 for nearly anything, so for those statuses the error text decides.
 const BY_WORDS = ["credit", "quota", "rate_limit", "overflow", "content", "login", "model"] as const;
 const MAX_TEXT = 8000;
 // Limits by the minute lift sooner than this.

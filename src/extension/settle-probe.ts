@@ -10,7 +10,7 @@ const RECHECK_MS = 50;
 const VANISH_CHECK_MS = 1000;
 
 interface ProbeOwner {
-  /** Pi's own word. On 0.79 it is also true during a retry back-off and during compaction. */
+  /** What Pi itself reports. On 0.79 it is also true during a retry back-off and during compaction. */
   isIdle: () => boolean;
   /** A supervisor's hints tell when a compaction is over, so its end need not be guessed. */
   getsHints: boolean;

@@ -5,7 +5,7 @@ import type { AckKind, Lease } from "../mesh/lease.ts";
 export interface AcknowledgerOwner {
   /** Resolves once everything recorded would survive a power cut. */
   sync: () => Promise<void>;
-  /** Resolves once the broker has taken the verdicts in. */
+  /** Resolves once the broker has received the acknowledgements. */
   settle: (verdicts: [Lease, AckKind][]) => Promise<void>;
   roomChanged: () => void;
   warn: Warn;
@@ -25,7 +25,7 @@ export class Acknowledger {
     this.#owner = owner;
   }
 
-  /** Leases whose verdict the broker must not hear yet. */
+  /** Leases that must not be acknowledged yet. */
   get unsaved(): Lease[] {
     return this.#unsaved.map(([lease]) => lease);
   }
@@ -64,7 +64,7 @@ export class Acknowledger {
 
   async #settle(verdicts: [Lease, AckKind][]): Promise<void> {
     this.#unconfirmed += verdicts.length;
-    // Verdicts that an outage has lost are repeated at the next bind, and the outage has a report of its own.
+    // Acknowledgements that an outage has lost are repeated at the next bind. The outage itself is reported elsewhere.
     await Promise.allSettled([this.#owner.settle(verdicts)]);
     this.#unconfirmed -= verdicts.length;
     this.#owner.roomChanged();

@@ -156,7 +156,7 @@ export class Chains {
     this.#inFlight = inFlight;
   }
 
-  /** The mesh tools are talk, and any other is work. */
+  /** A call of any tool other than the mesh tools counts as work. */
   sawTool(name: string): void {
     if (!name.startsWith("cotal_")) this.interrupt();
   }
@@ -167,7 +167,7 @@ export class Chains {
     this.#hasWorkedSinceSending = true;
   }
 
-  /** A peer that does not count is known by what it answers, or else by giving back our words or repeating its own. */
+  /** If a peer sends no count, it is inferred from the message that it answers, or from text that it repeats. */
   placeOfArrival({ chain, replyTo, text, route, from }: Message, now: number): number {
     if (chain !== undefined) return chain;
     const answered = this.#sent.get(replyTo ?? "");
@@ -198,7 +198,9 @@ export class Chains {
   }
 }
 
-/** The last two places are warned, so that each of two partners is, once. A limit of 0 is none. */
+/**
+ * The last two messages before the limit carry a warning, so each of two partners gets one. A limit of 0 means none.
+ */
 export function loopStage({ chain = 1 }: Pick<Mail, "chain">, limit: number): "free" | "warned" | "held" {
   if (limit === 0 || chain === 1 || chain < limit - 1) return "free";
   return chain > limit ? "held" : "warned";

@@ -107,7 +107,7 @@ export class Mailbox implements Recipient {
   offer(): void {
     const reader = this.#waitingReader;
     if (reader) {
-      // Those who hear of the batch may call back in, and must not dismiss the reader that it is for.
+      // Listeners may call back into the mailbox, and must not cancel the reader that this batch is for.
       this.#waitingReader = undefined;
       const batch = this.#takeBatch("idle");
       if (batch) reader(batch);

@@ -27,7 +27,7 @@ export interface TaskHooks {
   deferred: () => ReadonlySet<string>;
   /** Stores what showing this mail means, and gives lines to show before it. With none, the mail must be chosen again. */
   begin: (mails: readonly Mail[]) => string[] | undefined;
-  /** The inbox has changed, or what the session has of it. */
+  /** Called when the inbox changes, or the part of it that the session holds. */
   changed: () => void;
   /** This mail has been read. What follows for its tasks is stored in the same transaction. */
   read: (keys: readonly string[]) => void;

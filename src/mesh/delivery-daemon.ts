@@ -44,7 +44,7 @@ export function usesTakes({ authenticated, mayPublish, space }: Wire, author: Au
   return authenticated && mayPublish(`${space.prefix}.${takeRail(author)}`);
 }
 
-/** Asks leave to show a role request. It answers `granted`, or the daemon's code for why not. */
+/** Asks for permission to show a role request. It answers `granted`, or the daemon's code for why not. */
 async function requestTake(
   wire: Wire,
   author: Author,

@@ -41,7 +41,7 @@ const CONFIRM_MS = 5000;
 
 /** Pulls one durable consumer while there is room, and keeps the leases of what is held. */
 export class DurableReader {
-  /** Messages that wait in the broker, as of its last word. */
+  /** How many messages wait in the broker, as it last reported. */
   backlog = 0;
   readonly #plan: ReaderPlan;
   readonly #holder: ReaderOwner;
@@ -81,7 +81,7 @@ export class DurableReader {
     }
   }
 
-  /** While we do not pull, the broker has no occasion to say how much is waiting. */
+  /** The broker reports its backlog only with a delivery, so it has to be asked while we do not pull. */
   async refreshBacklog(): Promise<void> {
     if (!this.#bound || this.#holder.room(this.#plan.source) > 0) return;
     const { wire, info } = this.#bound;
@@ -99,7 +99,7 @@ export class DurableReader {
     if (isSameConsumer(lease, info) && !wire.nc.isClosed()) wire.nc.publish(lease.handle, ACK_PAYLOADS[verdict]);
   }
 
-  /** A consumer takes verdicts in order, so an answer to the last proves that all are in. */
+  /** A consumer handles acknowledgements in order, so an answer to the last proves that all have arrived. */
   async settleAll(verdicts: [Lease, AckKind][]): Promise<void> {
     if (!this.#bound) return;
     const { wire, info } = this.#bound;

@@ -81,7 +81,10 @@ export class Heartbeat {
     if (this.problem) throw new Failure("mesh_unreachable", this.problem);
   }
 
-  /** On each wire one beat is confirmed, and answers for the rest. That spares a reply and a timer for each seat. */
+  /**
+   * Only one heartbeat on each wire asks for confirmation, and its result counts for all. That spares a reply and a
+   * timer for each seat.
+   */
   static #beatAll(): void {
     const shown = beating.values().filter((heartbeat) => !heartbeat.#isWithheld);
     for (const [wire, [first, ...rest]] of Map.groupBy(shown, (heartbeat) => heartbeat.#wire)) {

@@ -31,7 +31,7 @@ export async function publish(
   draft: Draft,
   id: string = randomUUID(),
 ): Promise<string> {
-  // The writer of frames counts on being alone there.
+  // Nothing else may publish on an event channel, since the frame writer relies on its sequence numbers.
   if (draft.route.kind === "channel" && draft.route.channel === eventChannel(author.identity))
     throw new Failure("mesh_denied", `#${draft.route.channel} is only for this agent's events. Post elsewhere.`);
   const patience = startTimer(PATIENCE_MS).unref();

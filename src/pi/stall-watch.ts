@@ -130,7 +130,7 @@ export class StallWatch {
     if (event.type === "tool_execution_start") this.check();
   }
 
-  /** Takes a Pi's own word for what it is in the middle of. */
+  /** Starts from what a Pi that was taken over reports that it is doing. */
   resume(tools: { id: string; name: string; forMs: number }[], awaitingProvider: boolean): void {
     const running = tools.map(({ forMs, ...tool }) => ({ ...tool, since: runningTime() - forMs }));
     this.signs = { ...this.signs, tools: running, awaitingProvider };

@@ -48,7 +48,7 @@ export class PiStarter {
   #preparing: Promise<Likeness | undefined> | undefined;
   /** The variables that spares have read while they loaded. */
   #read: string[] = [];
-  /** What the last spare that was of no use had been given, so that its like is not made again and again. */
+  /** The settings of the last spare that could not be used, so that the same spare is not made again and again. */
   #useless: Likeness | undefined;
 
   /** Without `spares` it keeps none. */

@@ -2,7 +2,7 @@ import { closeSync, openSync, readdirSync, readlinkSync, readSync } from "node:f
 import { execa } from "execa";
 import { hasCode } from "../base/errors.ts";
 
-/** What a process shows of whose it is. */
+/** The marks on a process that tell which seat it belongs to. */
 export interface ProcessMarks {
   /** The marker in its environment, as `VARIABLE=value`. */
   marker?: string;
@@ -153,7 +153,8 @@ export function assignOwners(table: readonly ProcessEntry[], self: number): Owne
   const sessionOwners = new Map<number, string | undefined>();
   for (const [session, members] of Map.groupBy(ordered, (entry) => entry.session)) {
     if (session === 0 || session === byPid.get(self)?.session) continue;
-    // A living leader speaks for its session, so one marked command does not give away a person's terminal.
+    // A session belongs to the owner of its living leader, so one marked command does not give away a person's
+    // terminal.
     const leader = byPid.get(session);
     const owners = new Set((leader ? [leader] : members).flatMap(({ owner }) => owner ?? []));
     if (owners.size === 1) sessionOwners.set(session, [...owners][0]);

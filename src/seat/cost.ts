@@ -5,7 +5,7 @@ import type { SeatParts } from "./parts.ts";
 
 // Entries that cost nothing are worth a write of the record only once there are this many bytes of them.
 const UNSAVED_BYTES = 64 * 1024;
-/** How far the count has gone beyond a saved tally. */
+/** For each stored tally, the newer one that is only in memory. */
 const unsaved = new WeakMap<Tally, Tally>();
 
 /** Brings the seat's total up to its session file, which knows of spending that no supervisor has heard of. */

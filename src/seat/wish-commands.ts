@@ -29,7 +29,10 @@ import type { SeatRunner } from "./runner.ts";
 import { changeFor, draftForTeam, movesMesh, type SettingsDraft } from "./settings.ts";
 import { hasVisitor, sessionInUse } from "./visit.ts";
 
-/** What a seat's own agent asks for waits for the turn, and the command does not, since that turn waits for it. */
+/**
+ * A change that a seat's own agent asks for applies after the turn. The command returns at once, since the turn waits
+ * for it.
+ */
 export interface Asker {
   isOwn?: boolean;
 }
@@ -44,7 +47,7 @@ export function wish(seat: SeatRunner, request: Request, goal: Goal, isOwn = fal
   return isOwn && isDraining(seat.machine) ? seat.writer.saved() : fulfilled(seat, goal);
 }
 
-/** Waits for the wish that was just made. A later one that leads to the same place does as well. */
+/** Waits until the wish that was just made is met. A later wish with the same goal also satisfies it. */
 export async function fulfilled(seat: SeatRunner, goal: Goal): Promise<void> {
   const { generation } = seat.machine.record.wish;
   const wasOpen = hasOpenWish(seat.machine.record);

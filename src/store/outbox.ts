@@ -152,7 +152,7 @@ export class OutboxSender<Body> {
 
   async #send(row: OutboxRow<Body>, signal: AbortSignal): Promise<void> {
     const store = this.#store;
-    // Nobody may hear of what a power cut could still undo.
+    // A row is sent only after it is synced, so that a power cut cannot undo what was announced.
     await store.synced();
     try {
       await this.#exit.send(row, signal);

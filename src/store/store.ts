@@ -70,7 +70,8 @@ export class Store {
   }
 
   /**
-   * For what has already happened, and so cannot be refused. It is stored with all else that the running code changes, or
+   * For a change that has already happened, so that a failed write must be retried and cannot be thrown. It is stored
+   * with all else that the running code changes, or
    * as soon after as the disk allows. A later write with the same key takes its place.
    */
   changeSoon(write: () => void, key: unknown = write): void {

@@ -39,7 +39,7 @@ export async function replicateSpace(address: MeshAddress): Promise<string[]> {
         `${shownServers(address).join(", ")} is a single broker, so it cannot keep ${replicas} replicas. Ask for none, or name a cluster.`,
         { cause },
       );
-    // Why there is no connection is for the seats to tell.
+    // Each seat reports a failed connection in its own status.
     if (!wire) return [];
     return [
       `Space ${space} could not be set up with ${replicas} replicas (${describe(cause)}). That needs ${replicas} nodes that are up.`,

@@ -64,7 +64,7 @@ interface TaskFacts extends TaskTotals {
   since: number;
   needs: Need[];
   tasks: Task[];
-  /** The seats, with what only the tasks can tell of them. */
+  /** The seats, with the facts that come from their tasks. */
   statuses: SeatStatus[];
   waits: Advice[];
 }

@@ -102,7 +102,7 @@ export class LocalBroker {
 
   /** Lets go of the broker and leaves it running, with its other clients, for the next daemon. */
   async detach(): Promise<void> {
-    // A last check notes the spaces that are younger than the one before.
+    // One last check records the spaces that were created since the previous check.
     await within(LAST_CHECK_MS, this.#health.check());
     this.#stopped = true;
     this.#health.stop();

@@ -55,7 +55,7 @@ async function trimRemote(address: MeshAddress, breathe: () => Promise<void>): P
   await trimMail(wire, breathe).finally(() => wire.nc.close());
 }
 
-/** `breathe` leaves the broker to the mail for as long as it was kept busy. */
+/** `breathe` pauses for as long as the last request took, so that trimming does not slow down mail. */
 function pacer(signal: AbortSignal): { breathe: () => Promise<void>; busyMs: () => number } {
   let [since, total] = [runningTime(), 0];
   const breathe = async (): Promise<void> => {

@@ -18,7 +18,7 @@ export type News = Omit<Notification, "id" | "at">;
 
 const FORMAT = { schema: Notification, migrations: MIGRATIONS.notification };
 
-/** Owes one notification for each cause that is new in its `scope`. A cause that is forgotten is new if it comes back. */
+/** Queues one notification for each cause that is new in its `scope`. A cause that ends and comes back is new again. */
 export function setCauses(
   store: Store,
   scope: string,
@@ -39,13 +39,13 @@ export function setCauses(
   });
 }
 
-/** The time before which a listener needs no word of tasks that ended. */
+/** A listener has already been told of the tasks that ended before this time. */
 export function heardUntil({ database }: Store, listener: string): number | undefined {
   const [row] = database.rows("SELECT until FROM listeners WHERE id = ?", listener);
   return row && Number(row.until);
 }
 
-/** Owes the news only if this moves the listener on. */
+/** Queues the notification only if the listener has not already been told up to that time. */
 export function moveOn(store: Store, listener: string, until: number, owed?: { seatId: string; news: News }): void {
   const move =
     "INSERT INTO listeners VALUES (?, ?) ON CONFLICT DO UPDATE SET until = excluded.until WHERE until < excluded.until";

@@ -35,7 +35,7 @@ import {
 
 const GATHER_MS = 250;
 const COMMAND_TIMEOUT_MS = 30_000;
-// A broker that restarts is back by then, and has woken nobody.
+// Long enough for a broker to restart, so that a restart notifies nobody.
 const DISCONNECTED_MS = 30_000;
 const PARTING_MS = 2000;
 // Finds a need that no event announces.
@@ -44,7 +44,7 @@ const FIRST_RETRY_MS = 2000;
 const LONGEST_RETRY_MS = 300_000;
 
 /**
- * Tells each seat's `notify` command what needs a person. It goes by what is so, and not by what it has heard, so the
+ * Tells each seat's `notify` command what needs a person. It reads the current state, and not past events, so the
  * next supervisor finds whatever a killed one had not yet stored. It costs nothing while no seat has such a command.
  */
 export class Notifier {
@@ -69,7 +69,7 @@ export class Notifier {
     tasks.listen(() => this.#seats.size > 0 && this.#lookSoon());
   }
 
-  /** Takes a look that is due at once, so that a daemon does not outlive its last command only to find nothing. */
+  /** Runs a pending check now, so that the daemon need not stay up just to wait for it. */
   hasMoreToGive(): boolean {
     if (this.#due) this.#look();
     return this.#senders.values().some(({ isEager }) => isEager);
@@ -226,7 +226,7 @@ export class Notifier {
       command: spec.notify,
       // The news may be that this very folder is gone.
       cwd: isFolder(folder) ? folder : this.#home.root,
-      // Retiring a seat erases its own.
+      // A retired seat has no stored environment any more.
       env: readEnv(seatPaths(this.#home, seatId).env, envId) ?? captureEnv(process.env),
       timeoutMs: COMMAND_TIMEOUT_MS,
     };

@@ -96,7 +96,7 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
       checkSize(peer.connection, text);
       store.change(() => {
         const task = tasks.get(taskId);
-        // This very call has stored its answer before.
+        // This is a repeat of a call that has already stored its answer.
         if (task?.unread.includes(id)) return;
         const to = (task?.holder ?? task?.outsider)?.id;
         if (!task || !tasks.apply(taskId, { type: "answered", questionId, key: id, text }))

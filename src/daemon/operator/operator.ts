@@ -32,10 +32,10 @@ import { operatorOn, OperatorPeer } from "./peer.ts";
 const LOOK_MS = 5000;
 const COLLECT_MS = 300;
 const FIRST_COLLECT_MS = 2000;
-// Time for the next command to come, which then need not dial again.
+// How long an unused connection stays open, so that the next command need not dial again.
 const UNUSED_MS = 30_000;
 
-/** The person at the CLI, as a peer on each mesh that this home has business on. */
+/** The person at the CLI, as a peer on each mesh that this home uses. */
 export class Operator {
   readonly #supervisor: Supervisor;
   readonly #broker: LocalBroker;

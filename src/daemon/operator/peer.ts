@@ -46,7 +46,7 @@ const ANSWER_MS = 5000;
 const COLLECT_MS = 15_000;
 const LOOK_MS = 10;
 
-/** The operator on one mesh. It collects their mail, and sends what they owe, for as long as it is open. */
+/** The operator on one mesh. While it is open, it collects their mail and sends their rows of the outbox. */
 export class OperatorPeer {
   readonly mesh: MeshChoice;
   readonly connection: Connection;

@@ -21,11 +21,11 @@ const NEWS: SeatEvent["type"][] = [
   "mail.decided",
   "dialog.closed",
 ];
-// A turn changes a seat many times, and one write does for all that come together.
+// A turn changes a seat many times, so changes that come close together are published in one write.
 const GATHER_MS = 250;
 const LAST_WORDS_MS = 3000;
 
-/** Keeps the other hosts of each shared mesh told of this supervisor's seats. */
+/** Publishes the state of this supervisor's seats to the other hosts of each shared mesh. */
 export class Announcer {
   readonly #hosts: MeshHosts;
   readonly #boards = new Map<string, Board>();
@@ -62,7 +62,7 @@ interface BoardParts {
   leave: () => void;
 }
 
-/** What one mesh is told. */
+/** Publishes the seats of one mesh. */
 class Board {
   readonly #parts: BoardParts;
   readonly #summaries: Summaries;
@@ -102,7 +102,7 @@ class Board {
     return meshKey(seat.status().record.settings.spec.mesh) === this.#parts.key;
   }
 
-  /** Each beat calls it too, which tries again what an outage has left over. */
+  /** This also runs at each heartbeat, which retries the writes that failed in an outage. */
   #flush(): void {
     const { host, seats, leave } = this.#parts;
     const { buckets } = host;

@@ -78,7 +78,7 @@ export function keepTeamLimits(store: Store, spending: Spending, seats: () => Se
   };
 }
 
-/** Spending that a crash would forget is no basis for another request. */
+/** The seat also stops if spending cannot be stored, since a crash would then lose count of it. */
 function saveOrWait(store: Store, seat: Seat, hasSpent: boolean): void {
   if (hasSpent) store.flush();
   if (!store.problem) return;

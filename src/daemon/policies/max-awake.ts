@@ -77,7 +77,7 @@ class Pool {
     if (!this.#awake.has(seat) || (isRunning && !isIdle)) this.#recall(seat);
   }
 
-  /** A command makes a seat tell of its next step at once, so this is called again while it runs. */
+  /** Sending a command makes the seat emit an event at once, so this function can be re-entered. */
   settle(): void {
     if (this.#state !== "settled") return void (this.#state = "stirred");
     do {

@@ -25,7 +25,7 @@ export interface Judgement {
 // Both spans shrink with a `retry-delay` that is below its default of 2 s.
 const PATIENCE = { retryDelays: 15, maxMs: 30_000 };
 const STAY = { retryDelays: 150, maxMs: 300_000 };
-// Words of the model are no such sign, since an answer can break off.
+// Streamed text does not prove that the provider has recovered, since an answer can break off.
 const ENDS_AN_OUTAGE = ["pi.started", "tool.started", "mail.read"];
 
 /** Follows the events of a seat that is on its own model, and says when waiting for that model is no longer worth it. */
@@ -81,7 +81,7 @@ export function useFallbackModel(): Policy {
 function returnWhenDue(seat: Seat, watched: Watched): void {
   watched.timer?.cancel();
   const { record, isAtRest } = seat.status();
-  // The end of an open wish is an event, which leads here again.
+  // When the pending wish ends, its event runs this again.
   if (!record.settings.fallback || isAtRest || hasOpenWish(record)) return;
   const leftMs = Math.max(record.settings.fallback.until, watched.notBefore) - Date.now();
   if (leftMs <= 0) return moveTo(undefined, seat, watched);
@@ -144,7 +144,7 @@ export function shareProviderWaits(seats: () => Seat[], store: Store): Policy {
   };
 }
 
-/** Losing them costs one early request, so a failure stops nothing. */
+/** If the waits cannot be stored, one request may go out early. That is no reason to stop. */
 function storedWaits({ home }: Store): ProviderWait[] {
   try {
     return readSingle(home, "waits", FORMAT)?.waits ?? [];

@@ -204,7 +204,7 @@ function onReply(ledger: Ledger, given: Reply): Step {
     return [request?.toFormerModel ? next : { ...next, hold: later(next.hold, holdFor(reply)) }, []];
   }
   if (!isAnswer(reply)) return [next, []];
-  // A transport that reports no status is taken at its answer.
+  // If the transport reports no HTTP status, an answer counts as success.
   const proved = request && isSuccess(request.status ?? 200) ? request.batchIds : [];
   const batches = advance(next.batches, proved, ["entered"], "seen");
   return [

@@ -53,7 +53,7 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
     }
     switch (fact.type) {
       case "batch": {
-        // Mail that compaction dropped unseen comes again in a later batch, which then speaks for it.
+        // Mail that compaction dropped unseen comes again in a later batch, and only that later batch counts.
         const earlier = batches.filter(({ id }) => id !== fact.batchId).map((batch) => without(batch, fact.keys));
         const same = batches.find(({ id }) => id === fact.batchId);
         batches = [

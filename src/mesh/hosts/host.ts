@@ -13,7 +13,7 @@ import { AwaySeconds, Beat, BEATS_UNTIL_AWAY, DEFAULT_AWAY_MS, KEYS, looksReboot
 /**
  * Measures another host's silence without its clock or the broker's. All beats are in one stream, so a beat with a
  * lower revision than one of ours is older than that one. Only the time in which our own beats got through counts, so
- * an outage of the broker makes nobody look away.
+ * an outage of the broker makes no host seem silent.
  */
 export class SilenceTimer {
   #beats: { revision: number; witnessedMs: number }[] = [];
@@ -49,8 +49,8 @@ const BEATS_AFTER_REBOOT = 3;
 const REWRITE_MS = 86_400_000;
 
 /**
- * One supervisor on one shared mesh. It beats once for all its seats. Whoever takes something from it first writes over
- * its last beat, so as long as each beat follows on its own last one, all that it held is still its own.
+ * This supervisor as a host on one shared mesh. It writes one heartbeat for all its seats. Another host overwrites that
+ * before it takes a lease or a claim, so while each heartbeat replaces our own last one, we have lost nothing.
  */
 export class MeshHost {
   readonly key: string;
@@ -92,7 +92,10 @@ export class MeshHost {
     return this.awayMs / BEATS_UNTIL_AWAY;
   }
 
-  /** Nobody can have found it away yet. The steady clock stands still while a laptop sleeps, and the other can be set back. */
+  /**
+   * Whether it is too soon for another host to have marked this one as away. It asks both clocks, since the steady one
+   * stands still while a laptop sleeps, and the other can be set back.
+   */
   get isSure(): boolean {
     const { steady, wall } = this.#sent;
     return Math.max(performance.now() - steady, Date.now() - wall) < this.awayMs;
@@ -107,7 +110,7 @@ export class MeshHost {
     return this.#connection.problem !== undefined;
   }
 
-  /** Only while its beats get through. */
+  /** The buckets, but only while this host's heartbeats get through. */
   get buckets(): HostBuckets | undefined {
     return this.isSure && !this.problem && !this.denial ? this.#buckets : undefined;
   }
@@ -179,7 +182,7 @@ export class MeshHost {
     const buckets = (this.#buckets = { wire, hosts: new Bucket(wire, "hosts"), tasks: new Bucket(wire, "tasks") });
     if (await despiteElections(wire, () => ensureHostBuckets(wire))) this.foundedAt = performance.now();
     const { value: seconds, at } = await buckets.hosts.read(KEYS.away, AwaySeconds);
-    // It would expire like any other record.
+    // The setting is written again from time to time, or it would expire like any other record.
     if (seconds && Date.now() - at > REWRITE_MS) await buckets.hosts.put(KEYS.away, seconds);
     this.awayMs = seconds ? seconds * 1000 : DEFAULT_AWAY_MS;
     return buckets;
@@ -198,7 +201,7 @@ export class MeshHost {
         return this.#silence.note(written, performance.now(), 2 * this.beatMs, 2 * this.awayMs);
       }
       const { value: last, revision } = await hosts.read(key, Beat);
-      // Our own beat is there if only its confirmation was lost.
+      // The stored heartbeat may be our own, if the write succeeded and only its confirmation was lost.
       if (last?.run !== this.run || last.silentSince !== undefined) this.#beginEpoch();
       this.isUsurped = last !== undefined && last.run !== this.run && this.#hasBeaten;
       if (this.isUsurped) return;

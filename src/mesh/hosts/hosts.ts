@@ -22,7 +22,10 @@ export function isLocalMeshShared(home: Home, space: string): boolean {
   return existsSync(join(home.broker, "store", "jetstream", "$G", "streams", streamOf(space)));
 }
 
-/** One supervisor's hosts. A mesh has none if it is local and private, or if its creds grant no buckets of ours. */
+/**
+ * One `MeshHost` for each mesh of a supervisor. A mesh has none if it is local and private, or if its creds grant no
+ * buckets of ours.
+ */
 export class MeshHosts {
   readonly #home: Home;
   readonly #localConnection: (space: string) => Connection;

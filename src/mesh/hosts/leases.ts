@@ -74,7 +74,9 @@ const RELEASE_MS = 1500;
 // The seats of a local mesh take their leases only once our buckets exist, and so need a head start.
 const HEAD_START_MS = 2000;
 
-/** One seat's hold on its name and identity, from its start to its stop. It keeps trying while another has them. */
+/**
+ * One seat's lease on its name and identity, from its start to its stop. It keeps trying while another seat holds them.
+ */
 export class NameLease {
   readonly host: MeshHost;
   /** Set once the lease has been ours. */
@@ -193,7 +195,7 @@ export class NameLease {
       await pause(leftMs);
   }
 
-  /** An outage has a report of its own, and the next beat tries again. */
+  /** An outage is reported elsewhere, and the next heartbeat tries again. */
   #failed(error: unknown): undefined {
     if (!this.host.problem) this.#warn(`Its lease could not be read or written: ${describe(error)}`);
     return undefined;

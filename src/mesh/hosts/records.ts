@@ -26,7 +26,7 @@ export const Place = v.object({
 });
 export type Place = v.InferOutput<typeof Place>;
 
-/** A supervisor's sign of life. All its leases and claims hang on this one record. */
+/** A supervisor's heartbeat. All its leases and claims stay valid for as long as this one record is renewed. */
 export const Beat = v.object({
   place: Place,
   /** The process that wrote it. */
@@ -45,7 +45,7 @@ export const LeaseRecord = v.object({
   site: v.string(),
   run: v.string(),
   state: v.picklist(["held", "released", "retired"]),
-  /** It lasts through stops and moves, and not through a retirement, which so frees all the seat's claims at once. */
+  /** An id that survives stops and moves. Retiring ends it, which frees all of the seat's claims at once. */
   life: v.string(),
 });
 export type LeaseRecord = v.InferOutput<typeof LeaseRecord>;
@@ -100,7 +100,7 @@ export function placeOf({ root }: Home): Place {
   };
 }
 
-/** There the home's own locks see to it that a seat runs only once. */
+/** Within one home, the home's lock already keeps a seat from running twice. */
 export function isSamePlace(a: Place, b: Place): boolean {
   return a.folder === b.folder && a.boot === b.boot;
 }

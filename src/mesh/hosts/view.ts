@@ -69,7 +69,7 @@ export function seatsOf(hosts: readonly HostView[], now: number): MeshSeat[] {
   const isLive = (seat: MeshSeat): boolean => !seat.isHostAway && !isAtRest(seat);
   return [...Map.groupBy(rows, ({ principal }) => principal).values()].flatMap((copies) => {
     const live = copies.filter(isLive);
-    // Of the places that a seat has stopped in, the last is where it has spent most.
+    // A seat's cost only grows, so the copy with the highest cost is the latest.
     const last = copies.toSorted(
       (a, b) => (b.costUsd ?? 0) - (a.costUsd ?? 0) || Number(isAtRest(a)) - Number(isAtRest(b)),
     );

@@ -66,7 +66,7 @@ export function judge(machine: Machine, fault: Fault): FaultResponse {
   }
 }
 
-/** Someone asked for this start, so its failure is theirs to hear and not ours to retry. */
+/** Someone asked for this start, so its failure is reported to them and is not retried. */
 function failedCheck(record: SeatRecord, { problem, stderr }: Fault): FaultResponse {
   const { revertible, generation, by } = record.wish;
   const message = `${problem.message} ${stderr}`.trim();
@@ -86,7 +86,7 @@ function crashed(record: SeatRecord, fault: Fault): FaultResponse {
   const inquiry =
     blame(record.inquiry, fault.inFlight, cause) ?? (maySearch ? suspect(record.inquiry, fault.inFlight) : undefined);
   if (inquiry) {
-    // A culprit accounts for the crashes. Until there is one, the next crash is the last.
+    // If a message is to blame, the crashes are explained. Otherwise the next crash retires the seat.
     const counts = { crashesInRow: inquiry.culprit ? 0 : crashesInRow, restarts: record.restarts + 1 };
     return { record: { ...record, ...counts, inquiry }, setback: { message: cause } };
   }

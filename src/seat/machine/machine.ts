@@ -12,12 +12,12 @@ import { afterFinishing, judge } from "./faults.ts";
 import type { Effect, Machine, MachineEvent, Phase, Start, Step } from "./types.ts";
 import { atRest, withHalt, withLimits, withRequest, withSettings, withWishMet } from "./wishes.ts";
 
-/** A seat as it is found: with no Pi, and off the mesh. */
+/** The initial state of a seat: no Pi, and not on the mesh. */
 export function machineOf(record: SeatRecord): Machine {
   return { record, phase: { name: "resting" }, turn: "over", leaving: false, overflowed: false };
 }
 
-/** Takes in what has happened, and then moves what is so one step toward what is wanted. */
+/** Applies an event, and then moves the seat's state one step toward its wish. */
 export function advance(machine: Machine, event: MachineEvent): Step {
   const [changed, effects] = takeIn(machine, event);
   return effects.length > 0 ? [changed, effects] : pursue(changed);
@@ -32,7 +32,7 @@ export function mustRest(machine: Machine): boolean {
   return machine.leaving || (isDue(machine) && !isActive(machine.record));
 }
 
-/** It is between two states in which it could stay. */
+/** Whether the seat is in a passing state, such as starting or stopping. */
 export function isUnderWay({ phase }: Machine): boolean {
   return ["starting", "ending", "parting", "removing"].includes(phase.name);
 }
@@ -62,7 +62,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
     case "restart":
     case "resume":
     case "change": {
-      // What a person asked for in vain stays in sight through a move that the seat makes by itself.
+      // A person's rejected change stays in `status`, even if the seat then changes its own settings.
       const isOwnMove = event.type === "change" && event.by === "seat";
       const rejection = isOwnMove && machine.rejection?.by !== "seat" ? machine.rejection : undefined;
       return only({ record: withRequest(record, event), overflowed: false, rejection });

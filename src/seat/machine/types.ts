@@ -25,7 +25,7 @@ export type Phase =
   /** `barred` is being off the mesh until its lease is free. `parting` is leaving the mesh, and `resting` is being off it. */
   | { name: "barred" | "running" | "backoff" | "asleep" | "parting" | "resting" | "removing" | "gone" };
 
-/** What is so. Only `record` is stored. */
+/** The seat's actual state. Only `record` is stored. */
 export interface Machine {
   record: SeatRecord;
   phase: Phase;

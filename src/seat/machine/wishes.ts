@@ -34,7 +34,7 @@ export function withRequest(record: SeatRecord, request: Request): SeatRecord {
     }
     case "change": {
       const settings = differing(request.settings);
-      // New settings are no wish to run, nor do they hold up a restart that is under way.
+      // New settings do not start a stopped seat, and do not delay a restart that is under way.
       if (!isActive(record) || (hasOpenWish(record) && (wish.restart || !wish.revertible)))
         return next({ ...wish, settings });
       return next({ goal: "run", when: request.when ?? "afterTurn", by: request.by, revertible: true, settings });

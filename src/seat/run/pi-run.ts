@@ -235,7 +235,7 @@ export class PiRun {
 
   #onReport(activity: Activity): void {
     this.hasReported = true;
-    // This is the end of the turn before the prompt. Believed, it would let the seat sleep and lose the prompt.
+    // This event ends the turn before the prompt. Acting on it would let the seat sleep and lose the prompt.
     if (activity.status === "idle" && this.#promptsOnTheirWay > 0) return;
     const before = this.#reported;
     this.#reported = activity;

@@ -53,7 +53,7 @@ export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal
     cwd: settings.spec.cwd,
     sessionId: settings.sessionId,
   });
-  // Mail that came while Pi was ending found a reader still there, and so woke nobody.
+  // Mail that came while Pi was ending did not wake the seat, since the old Pi still counted as its reader.
   if (mailbox.hasWakingMail || seat.machine.record.prompt) seat.dispatch({ type: "wake" });
   seat.dispatch({ type: "ready" });
 }
