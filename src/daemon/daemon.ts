@@ -27,7 +27,7 @@ import { Operator } from "./operator/operator.ts";
 import { logFailure } from "./policies/policy.ts";
 import { daemonSocket, installedBuild } from "./protocol.ts";
 import { bringDown, installExtension, seatCalls } from "./seat-calls.ts";
-import { Changes, type ControlServer, serve } from "./server.ts";
+import { Changes, ControlServer } from "./server.ts";
 import { Supervisor } from "./supervisor.ts";
 import { resumeStopped, syncTeam } from "./team-sync.ts";
 
@@ -83,7 +83,7 @@ export class Daemon {
   readonly #ended = Promise.withResolvers<void>();
   #operator!: Operator;
   #foreground!: ForegroundSeats;
-  #server!: ControlServer;
+  #server!: ControlServer<typeof DAEMON_CALLS>;
   #stopChores = (): void => undefined;
   /** Keeps the broker up for a peer that has yet to join. */
   #kept: Timer | undefined;
@@ -134,13 +134,17 @@ export class Daemon {
       this.#operator.forgetUnusedMeshes();
       this.#backup.eraseDeleted().catch(logFailure);
     });
-    this.#server = await serve(daemonSocket(home), DAEMON_CALLS, this.#handlers(), {
+    this.#server = new ControlServer({
+      path: daemonSocket(home),
+      calls: DAEMON_CALLS,
+      handlers: this.#handlers(),
       beforeAnswer: (call) => {
         // A client that waits for changes must not flush the journal, or each event would be written by itself.
         if (call !== "changes") supervisor.journal.flush();
       },
       onClientGone: () => this.#linger(),
     });
+    await this.#server.listen();
     const stops = [watchHome(home, () => this.#lookAtHome()), startTrimming(this.#broker, supervisor)];
     this.#stopChores = () => stops.forEach((stop) => stop());
     this.#linger();

@@ -31,20 +31,10 @@ function readMap(url: string): SourceMap | undefined {
   return ifReadableNow(() => new SourceMap(JSON.parse(readFileSync(`${path}.map`, "utf8"))));
 }
 
-export interface ControlServer {
-  /** Each client, with a signal that aborts when it disconnects. */
-  clients: ReadonlyMap<Socket, AbortSignal>;
-  /** The clients that only wait for changes or have finished, and that the daemon does not stay for. */
-  watchers: WeakSet<AbortSignal>;
-  /** How many other clients there are. */
-  callers: () => number;
-  /** Listens anew if a cleaner has removed the socket's file. */
-  restore: (prepareFolder: () => void) => void;
-  /** Refuses new clients. Those who are connected stay until the process exits. */
-  stopListening: () => void;
-}
-
-export interface ServerHooks {
+interface ServerOptions<Calls extends CallTable> {
+  path: string;
+  calls: Calls;
+  handlers: Handlers<Calls>;
   /** Runs before each answer leaves. */
   beforeAnswer: (call: string) => void;
   onClientGone: () => void;
@@ -52,49 +42,65 @@ export interface ServerHooks {
 
 type Handler = (argument: unknown, hungUp: AbortSignal) => Promise<unknown>;
 
-/** The socket's folder is private, and that is the whole of its access control. */
-export async function serve<Calls extends CallTable>(
-  path: string,
-  calls: Calls,
-  api: Handlers<Calls>,
-  hooks: ServerHooks,
-): Promise<ControlServer> {
-  const clients = new Map<Socket, AbortSignal>();
-  const watchers = new WeakSet<AbortSignal>();
-  const welcome = (socket: Socket): void => {
+/** Answers calls on a unix socket. The socket's folder is private, and that is the whole of its access control. */
+export class ControlServer<Calls extends CallTable> {
+  /** Each client, with a signal that aborts when it disconnects. */
+  readonly clients = new Map<Socket, AbortSignal>();
+  /** The clients that only wait for changes, and that the daemon does not stay for. */
+  readonly watchers = new WeakSet<AbortSignal>();
+  readonly #options: ServerOptions<Calls>;
+  #server: Server | undefined;
+
+  constructor(options: ServerOptions<Calls>) {
+    this.#options = options;
+  }
+
+  async listen(): Promise<void> {
+    rmSync(this.#options.path, { force: true });
+    this.#server = this.#open();
+    await once(this.#server, "listening");
+  }
+
+  /** How many clients there are, apart from the watchers. */
+  callers(): number {
+    return [...this.clients.values()].filter((each) => !this.watchers.has(each)).length;
+  }
+
+  /** Listens anew if a cleaner has removed the socket's file. */
+  restore(prepareFolder: () => void): void {
+    if (!this.#server || existsSync(this.#options.path)) return;
+    this.#server.close();
+    prepareFolder();
+    this.#server = this.#open().on("error", console.error);
+  }
+
+  /** Refuses new clients. Those who are connected stay until the process exits. */
+  stopListening(): void {
+    this.#server?.close();
+    this.#server = undefined;
+  }
+
+  #open(): Server {
+    return createServer((socket) => this.#accept(socket)).listen(this.#options.path);
+  }
+
+  #accept(socket: Socket): void {
+    const { calls, handlers, beforeAnswer, onClientGone } = this.#options;
     const hungUp = new AbortController();
     setMaxListeners(0, hungUp.signal);
-    clients.set(socket, hungUp.signal);
+    this.clients.set(socket, hungUp.signal);
     socket.on("close", () => {
-      clients.delete(socket);
+      this.clients.delete(socket);
       hungUp.abort();
-      hooks.onClientGone();
+      onClientGone();
     });
-    const handlers = Object.entries(calls).map(([name, { takes }]) => {
+    const answers = Object.entries(calls).map(([name, { takes }]) => {
       const handle = (argument: unknown): Promise<unknown> =>
-        (Reflect.get(api, name) as Handler)(argument, hungUp.signal);
-      return [name, (given: unknown) => answerCall(name, takes, handle, given).finally(() => hooks.beforeAnswer(name))];
+        (Reflect.get(handlers, name) as Handler)(argument, hungUp.signal);
+      return [name, (given: unknown) => answerCall(name, takes, handle, given).finally(() => beforeAnswer(name))];
     });
-    speakOver(socket, Object.fromEntries(handlers));
-  };
-  rmSync(path, { force: true });
-  let server: Server | undefined = createServer(welcome).listen(path);
-  await once(server, "listening");
-  return {
-    clients,
-    watchers,
-    callers: () => [...clients.values()].filter((each) => !watchers.has(each)).length,
-    restore: (prepareFolder) => {
-      if (!server || existsSync(path)) return;
-      server.close();
-      prepareFolder();
-      server = createServer(welcome).on("error", console.error).listen(path);
-    },
-    stopListening: () => {
-      server?.close();
-      server = undefined;
-    },
-  };
+    speakOver(socket, Object.fromEntries(answers));
+  }
 }
 
 async function answerCall(

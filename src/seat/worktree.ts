@@ -1,22 +1,11 @@
-import type { Advice } from "../api/command-line.ts";
-import type { SeatEvent } from "../api/events.ts";
 import { hasOpenWish, isRetired } from "../api/seat-record.ts";
-import type { Home } from "../config/home.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { SeatWorktree } from "../git/seat-worktree.ts";
 import { readableEnv, readEnv } from "./env-store.ts";
-import type { Machine } from "./machine/types.ts";
-import { readSeat, type SeatPaths } from "./store.ts";
+import type { SeatParts } from "./parts.ts";
+import { readSeat } from "./store.ts";
 
-interface Owner {
-  readonly machine: Machine;
-  readonly supervisor: { home: Home };
-  readonly paths: SeatPaths;
-  readonly warnings: Map<string, Advice | string | undefined>;
-  readonly emit: (event: SeatEvent) => void;
-}
-
-export function openWorktree(seat: Owner): SeatWorktree {
+export function openWorktree(seat: SeatParts): SeatWorktree {
   return new SeatWorktree({
     folder: seat.paths.folder,
     record: () => seat.machine.record,
