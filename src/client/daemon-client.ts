@@ -4,7 +4,7 @@ import { closeSync, openSync, readFileSync, statSync } from "node:fs";
 import { connect, type Socket } from "node:net";
 import { join } from "node:path";
 import * as v from "valibot";
-import { type Build, DAEMON_CALLS, type DaemonApi, type OnMesh, PROTOCOL, Topic } from "../api/calls.ts";
+import { type Build, DAEMON_CALLS, type DaemonApi, type OnMesh, PROTOCOL, type Topic } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { describeMesh, type MeshAddress, type MeshChoice } from "../api/mesh-address.ts";

@@ -4,7 +4,7 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { SeatChanges } from "../api/seat-options.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
-import { type SeatEnv, SpawnRequest } from "../api/seat-spec.ts";
+import { type SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { absorbLaunchMaterial, underLauncher } from "../config/launch-material.ts";

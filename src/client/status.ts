@@ -1,7 +1,7 @@
 import { PROTOCOL } from "../api/calls.ts";
 import { Failure } from "../api/errors.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
-import { type HomeStatus, type MeshStatus, SeatStatus } from "../api/status.ts";
+import { type HomeStatus, type MeshStatus, type SeatStatus } from "../api/status.ts";
 import { type Context, storedSeats, throughRestarts, versionNotice } from "./daemon-client.ts";
 
 export async function status(context: Context, name?: string, { all = false } = {}): Promise<HomeStatus> {

@@ -1,4 +1,11 @@
-import { DAEMON_CALLS, type DaemonApi, DownRequest, type Handlers, PROTOCOL, Successor } from "../api/calls.ts";
+import {
+  DAEMON_CALLS,
+  type DaemonApi,
+  type DownRequest,
+  type Handlers,
+  PROTOCOL,
+  type Successor,
+} from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { LINK_VERSION } from "../api/pi-link.ts";

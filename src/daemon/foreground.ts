@@ -1,17 +1,17 @@
 import { completeIdentity } from "../api/identity.ts";
-import { MeshAddress, MeshChoice } from "../api/mesh-address.ts";
+import type { MeshAddress, MeshChoice } from "../api/mesh-address.ts";
 import { isRetired } from "../api/seat-record.ts";
-import { SpawnRequest } from "../api/seat-spec.ts";
+import type { SpawnRequest } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
 import { startTimer, within } from "../base/time.ts";
 import { EventPlane, requireEvents } from "../cotal/events/plane.ts";
 import { isAlive } from "../process/table.ts";
 import { findEarlierLife } from "../seat/admission.ts";
-import { Seat } from "../seat/seat.ts";
+import type { Seat } from "../seat/seat.ts";
 import { seatPaths } from "../seat/store.ts";
-import { LocalBroker } from "./broker/local-broker.ts";
+import type { LocalBroker } from "./broker/local-broker.ts";
 import { logFailure } from "./policies/policy.ts";
-import { Supervisor } from "./supervisor.ts";
+import type { Supervisor } from "./supervisor.ts";
 
 // Time for a caller whose daemon has been replaced to find the new one.
 const RETURN_MS = 15_000;

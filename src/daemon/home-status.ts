@@ -11,7 +11,7 @@ import { restoreNotices } from "../store/backup.ts";
 import { countUnreadMessages } from "../store/operator.ts";
 import { readPeriod } from "../store/spending.ts";
 import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
-import { readTasks, TaskQueries } from "../tasks/queries.ts";
+import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { currentOf } from "../tasks/view.ts";
 import { lossNotices } from "./broker/store.ts";
 

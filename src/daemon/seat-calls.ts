@@ -1,10 +1,10 @@
 // The calls about one seat.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { type DaemonApi, type DownRequest, type Handlers, SEAT_CALLS } from "../api/calls.ts";
+import { type DaemonApi, type DownRequest, type Handlers, type SEAT_CALLS } from "../api/calls.ts";
 import { isActive } from "../api/seat-record.ts";
-import { SeatEnv } from "../api/seat-spec.ts";
-import { SeatStatus } from "../api/status.ts";
+import type { SeatEnv } from "../api/seat-spec.ts";
+import type { SeatStatus } from "../api/status.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { digest } from "../base/text.ts";
@@ -16,12 +16,12 @@ import { readEnv } from "../seat/env-store.ts";
 import { refuseIfExported } from "../seat/exported.ts";
 import { modelToStart, planLaunch } from "../seat/launch.ts";
 import { readFindings } from "../seat/preflight.ts";
-import { type Halt, Seat } from "../seat/seat.ts";
+import { type Halt, type Seat } from "../seat/seat.ts";
 import { seatPaths } from "../seat/store.ts";
-import { Backup } from "../store/backup.ts";
+import type { Backup } from "../store/backup.ts";
 import { refreshPersona } from "./policies/persona.ts";
 import { logFailure } from "./policies/policy.ts";
-import { Supervisor } from "./supervisor.ts";
+import type { Supervisor } from "./supervisor.ts";
 
 export function seatCalls(supervisor: Supervisor, backup: Backup): Handlers<typeof SEAT_CALLS> {
   /** The persona file of a stopped seat is not watched, so it is read again now. */

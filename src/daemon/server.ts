@@ -5,7 +5,7 @@ import { createServer, type Server, type Socket } from "node:net";
 import { fileURLToPath } from "node:url";
 import { inspect } from "node:util";
 import * as v from "valibot";
-import { type CallTable, type Handlers, Topic } from "../api/calls.ts";
+import { type CallTable, type Handlers, type Topic } from "../api/calls.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import { ifReadableNow } from "../base/files.ts";
 import { within } from "../base/time.ts";

@@ -23,7 +23,7 @@ import { sweepRemoved, sweepSeats } from "../seat/sweep.ts";
 import { hasVisitor } from "../seat/visit.ts";
 import { JournalWriter } from "../store/journal/writer.ts";
 import { Spending } from "../store/spending.ts";
-import { Store } from "../store/store.ts";
+import type { Store } from "../store/store.ts";
 import { TaskStore } from "../tasks/store.ts";
 import { Notifier } from "./notify/notifier.ts";
 import { Announcer } from "./policies/announce.ts";

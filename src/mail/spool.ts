@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { decodeRecord, parseJsonLines } from "../base/records.ts";
-import { Store } from "../store/store.ts";
+import type { Store } from "../store/store.ts";
 import { type Change, Inbox } from "./inbox.ts";
 import { SpoolLine } from "./spool-lines.ts";
 

@@ -9,7 +9,7 @@ import { isSame } from "../base/records.ts";
 import { placed } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
 import { createSession } from "../pi/session-file.ts";
-import { Store } from "../store/store.ts";
+import type { Store } from "../store/store.ts";
 import { newEnvId, storeEnv } from "./env-store.ts";
 import { withRequest } from "./machine/wishes.ts";
 import { holderOn } from "./namesakes.ts";

@@ -21,7 +21,7 @@ import { elsewhere, leaseOnName } from "../mesh/hosts/leases.ts";
 import { placeOf } from "../mesh/hosts/records.ts";
 import { bindOperatorInbox, countUnread, deleteInbox } from "../mesh/topology.ts";
 import { operatorIdentity, operatorTest } from "../store/operator.ts";
-import { Store } from "../store/store.ts";
+import type { Store } from "../store/store.ts";
 import { hasLeftMesh } from "./exported.ts";
 import { learnSeatSecrets } from "./secrets.ts";
 import { seatNamedOn, type SeatPaths, seatPaths } from "./store.ts";

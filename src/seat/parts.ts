@@ -3,15 +3,15 @@ import type { SeatEvent } from "../api/events.ts";
 import type { SeatWorktree } from "../git/seat-worktree.ts";
 import type { MeshHosts } from "../mesh/hosts/hosts.ts";
 import type { PiStarter } from "../pi/starter.ts";
-import { Spending } from "../store/spending.ts";
+import type { Spending } from "../store/spending.ts";
 import type { TaskService } from "../tasks/service.ts";
 import type { TaskStore } from "../tasks/store.ts";
 import type { SeatLease } from "./lease.ts";
 import type { Machine, MachineEvent } from "./machine/types.ts";
-import { type MeshAccess, MeshLink } from "./mesh-link.ts";
-import { Preflight } from "./preflight.ts";
-import { RecordWriter } from "./record-writer.ts";
-import { PiRun } from "./run/pi-run.ts";
+import { type MeshAccess, type MeshLink } from "./mesh-link.ts";
+import type { Preflight } from "./preflight.ts";
+import type { RecordWriter } from "./record-writer.ts";
+import type { PiRun } from "./run/pi-run.ts";
 import type { SeatPaths } from "./store.ts";
 
 export interface SupervisorServices extends MeshAccess {

@@ -1,7 +1,7 @@
 import { Failure, problemOf } from "../api/errors.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
 import { describe, type Warn } from "../base/errors.ts";
-import { Store } from "../store/store.ts";
+import type { Store } from "../store/store.ts";
 import { eraseEnvs, keepOnlyEnvs } from "./env-store.ts";
 import { type SeatPaths, seatPaths, writeSeat } from "./store.ts";
 

@@ -1,6 +1,6 @@
 import { EventEmitter, once } from "node:events";
-import { Advice, adviceText, withSeatRef } from "../api/command-line.ts";
-import { Problem, problemOf } from "../api/errors.ts";
+import { type Advice, adviceText, withSeatRef } from "../api/command-line.ts";
+import { type Problem, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import { attempt, describe } from "../base/errors.ts";
@@ -17,7 +17,7 @@ import { Preflight } from "./preflight.ts";
 import { RecordWriter } from "./record-writer.ts";
 import { endPi, startFailed } from "./run/ending.ts";
 import { mailShown } from "./run/pi-events.ts";
-import { PiRun } from "./run/pi-run.ts";
+import type { PiRun } from "./run/pi-run.ts";
 import { bringUp } from "./run/starting.ts";
 import { changesBetween, type Shown, shownState } from "./status.ts";
 import { refOf, removeSeat, type SeatPaths, seatPaths } from "./store.ts";

@@ -12,7 +12,7 @@ import { encodeRecord, type Format, parseRecord } from "../base/records.ts";
 import { didYouMean, digest, shellLine } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { sumOf } from "../store/spending.ts";
-import { databaseOf, Store } from "../store/store.ts";
+import { databaseOf, type Store } from "../store/store.ts";
 import { eraseEnvs } from "./env-store.ts";
 import { meantIn, refAmong } from "./namesakes.ts";
 

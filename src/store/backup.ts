@@ -19,7 +19,7 @@ import { describe, hasCode } from "../base/errors.ts";
 import { ifPresent, listFolder, PRIVATE_FILE } from "../base/files.ts";
 import { pause } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
-import { Store } from "./store.ts";
+import type { Store } from "./store.ts";
 
 const COPY_MS = 10_000;
 // Copying takes at most this share of the daemon's time.

@@ -4,12 +4,12 @@ import { completeIdentity, Identity, OPERATOR_NAME, principalOf } from "../api/i
 import { MeshChoice } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { OperatorMessage } from "../api/operator.ts";
-import { Database, type Value } from "../base/database.ts";
+import { type Database, type Value } from "../base/database.ts";
 import { masked } from "../base/masking.ts";
 import { encodeRecord, parseRecord } from "../base/records.ts";
 import { digest } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
-import { databaseOf, readSingle, Store, writeSingle } from "./store.ts";
+import { databaseOf, readSingle, type Store, writeSingle } from "./store.ts";
 
 export interface InboxFilter {
   after: number;

@@ -1,12 +1,12 @@
 // Whatever must leave the home is a row here. It is written in the transaction that caused it, and stays until it is confirmed.
 import { Failure } from "../api/errors.ts";
 import { OPERATOR_NAME } from "../api/identity.ts";
-import { Database, type Value } from "../base/database.ts";
+import { type Database, type Value } from "../base/database.ts";
 import { describe, hasCode } from "../base/errors.ts";
 import { encodeRecord, type Format, parseRecord } from "../base/records.ts";
 import { doubling, pause } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
-import { databaseOf, Store } from "./store.ts";
+import { databaseOf, type Store } from "./store.ts";
 
 /** A `message` goes out on the mesh, a `note` or an `aside` to a seat's own model, and a `notification` to a command. */
 export type OutboxKind = "message" | "note" | "aside" | "notification";

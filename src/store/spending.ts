@@ -2,15 +2,15 @@
 import { realpathSync } from "node:fs";
 import * as v from "valibot";
 import { MIGRATIONS } from "../api/migrations.ts";
-import { SeatRecord } from "../api/seat-record.ts";
-import { Period, TeamLimits } from "../api/team-limits.ts";
-import { Database } from "../base/database.ts";
+import type { SeatRecord } from "../api/seat-record.ts";
+import { Period, type TeamLimits } from "../api/team-limits.ts";
+import type { Database } from "../base/database.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
 import { encodeRecord, type Format, parseRecord } from "../base/records.ts";
 import { digest } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
-import { databaseOf, Store } from "./store.ts";
+import { databaseOf, type Store } from "./store.ts";
 
 const PERIOD_FORMAT: Format<Omit<Period, "spentUsd">> = {
   schema: v.omit(Period, ["spentUsd"]),

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
-import { Failure, Problem, problemOf } from "../api/errors.ts";
+import { Failure, type Problem, problemOf } from "../api/errors.ts";
 import { SQL_STEPS } from "../api/migrations.ts";
 import { Database, type Value } from "../base/database.ts";
 import { describe, inBackground } from "../base/errors.ts";

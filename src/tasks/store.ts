@@ -12,7 +12,7 @@ import { learnSecrets, masked, secretsAmong } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
 import { addToOutbox, removeFromOutbox } from "../store/outbox.ts";
 import { setTotal } from "../store/spending.ts";
-import { Store } from "../store/store.ts";
+import type { Store } from "../store/store.ts";
 import { advance, created, type NewTask, type TaskEvent, type Transition } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
 import { OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";

@@ -1,4 +1,4 @@
-import { Advice, adviceText, commandLine } from "../../api/command-line.ts";
+import { type Advice, adviceText, commandLine } from "../../api/command-line.ts";
 import { problemOf } from "../../api/errors.ts";
 import type { Note, Report, SeatReport } from "../../api/report.ts";
 import { groupWarnings, type SeatStatus } from "../../api/status.ts";

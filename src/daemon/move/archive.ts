@@ -10,14 +10,14 @@ import { Failure } from "../../api/errors.ts";
 import { describeMesh, type MeshAddress, type MeshChoice } from "../../api/mesh-address.ts";
 import { MIGRATIONS } from "../../api/migrations.ts";
 import type { SeatRecord } from "../../api/seat-record.ts";
-import { SeatSpec } from "../../api/seat-spec.ts";
+import type { SeatSpec } from "../../api/seat-spec.ts";
 import { Owed, type TaskRecord, TaskStep } from "../../api/task.ts";
 import { Period } from "../../api/team-limits.ts";
 import { describe, hasCode } from "../../base/errors.ts";
 import { PRIVATE_FILE, PRIVATE_FOLDER } from "../../base/files.ts";
 import { decodeRecord, type Format, parseRecord, versionOf } from "../../base/records.ts";
 import { BranchRef, ObjectId, Snapshot } from "../../git/snapshot.ts";
-import { Inbox } from "../../mail/inbox.ts";
+import type { Inbox } from "../../mail/inbox.ts";
 import { TASK_FORMAT } from "../../tasks/queries.ts";
 
 /** By their names in the archive. A string is the path of a file. */

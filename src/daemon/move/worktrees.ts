@@ -4,7 +4,7 @@ import { join, resolve } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../../api/errors.ts";
 import { isRetired, type SeatRecord } from "../../api/seat-record.ts";
-import { type SeatEnv, SeatSpec } from "../../api/seat-spec.ts";
+import { type SeatEnv, type SeatSpec } from "../../api/seat-spec.ts";
 import { describe } from "../../base/errors.ts";
 import { listFolder, PRIVATE_FOLDER } from "../../base/files.ts";
 import { type Format, readRecord, writeRecord } from "../../base/records.ts";
@@ -27,7 +27,7 @@ import { policyOf } from "../../process/sandbox/policy.ts";
 import { markFor } from "../../process/tree.ts";
 import { requireEnv } from "../../seat/launch.ts";
 import { readSeat, seatPaths } from "../../seat/store.ts";
-import { CarriedWorktree } from "./archive.ts";
+import type { CarriedWorktree } from "./archive.ts";
 
 /** The worktree as it was exported. While it still is so, a seat that comes back may overwrite it. */
 const LEFT_FILE = "worktree-exported.json";

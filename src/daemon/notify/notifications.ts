@@ -10,7 +10,7 @@ import { masked } from "../../base/masking.ts";
 import { counted, digest } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";
 import { addToOutbox, type OutboxRow, readOutbox } from "../../store/outbox.ts";
-import { databaseOf, Store } from "../../store/store.ts";
+import { databaseOf, type Store } from "../../store/store.ts";
 import { concernOfNeed, concernsOfSeat } from "../../tasks/concerns.ts";
 import type { TaskQueries } from "../../tasks/queries.ts";
 

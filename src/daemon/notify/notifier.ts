@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import type { SeatEvent } from "../../api/events.ts";
-import { Notification } from "../../api/operator.ts";
+import type { Notification } from "../../api/operator.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
 import { isInTeamStop, type SeatStatus } from "../../api/status.ts";
 import type { Need } from "../../api/task.ts";
@@ -14,7 +14,7 @@ import { readEnv } from "../../seat/env-store.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { seatPaths, withSeats } from "../../seat/store.ts";
 import { type OutboxRow, OutboxSender } from "../../store/outbox.ts";
-import { Store } from "../../store/store.ts";
+import type { Store } from "../../store/store.ts";
 import { withWorkLeft } from "../../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import type { TaskStore } from "../../tasks/store.ts";

@@ -1,10 +1,10 @@
 // What the person at the CLI asks of the operator. Each call has the ids of what it makes, so it may be made twice.
-import { type Handlers, type OnMesh, OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
+import { type Handlers, type OnMesh, type OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
 import { Failure } from "../../api/errors.ts";
 import { covers } from "../../api/grammar.ts";
 import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
 import { describeMesh } from "../../api/mesh-address.ts";
-import { OperatorMessage } from "../../api/operator.ts";
+import type { OperatorMessage } from "../../api/operator.ts";
 import type { Cancelled } from "../../api/results.ts";
 import { isActive } from "../../api/seat-record.ts";
 import { isOpen, type Need, shortId, type Task, type TaskRecord } from "../../api/task.ts";
@@ -20,16 +20,16 @@ import type { RosterRow } from "../../mesh/presence.ts";
 import { checkSize } from "../../mesh/publish.ts";
 import { readBacklog } from "../../mesh/topology.ts";
 import { refuseMailIfLeft } from "../../seat/exported.ts";
-import { Seat } from "../../seat/seat.ts";
+import type { Seat } from "../../seat/seat.ts";
 import { markRead, repliesTo, takeOperatorMessages } from "../../store/operator.ts";
 import { isFinalRefusal } from "../../store/outbox.ts";
 import type { NewTask } from "../../tasks/machine.ts";
-import { TaskStore } from "../../tasks/store.ts";
+import type { TaskStore } from "../../tasks/store.ts";
 import { needOfParked, retriable, taskOf } from "../../tasks/view.ts";
-import { Changes } from "../server.ts";
-import { Supervisor } from "../supervisor.ts";
-import { Operator } from "./operator.ts";
-import { addressesOn, ASK_DOCTOR, operatorOn, OperatorPeer } from "./peer.ts";
+import type { Changes } from "../server.ts";
+import type { Supervisor } from "../supervisor.ts";
+import type { Operator } from "./operator.ts";
+import { addressesOn, ASK_DOCTOR, operatorOn, type OperatorPeer } from "./peer.ts";
 
 type Argument<Name extends keyof OperatorCalls> = Parameters<OperatorCalls[Name]>[0];
 type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;

@@ -1,9 +1,9 @@
 import type { OnMesh } from "../../api/calls.ts";
 import { Failure } from "../../api/errors.ts";
-import { describeMesh, MeshChoice } from "../../api/mesh-address.ts";
-import { OperatorMessage } from "../../api/operator.ts";
-import { SeatStatus } from "../../api/status.ts";
-import { hasClaim, TaskRecord } from "../../api/task.ts";
+import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
+import type { OperatorMessage } from "../../api/operator.ts";
+import type { SeatStatus } from "../../api/status.ts";
+import { hasClaim, type TaskRecord } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { runningTime, within } from "../../base/time.ts";
 import { identityFromCreds, readCreds } from "../../config/creds.ts";
@@ -13,7 +13,7 @@ import type { Wire } from "../../mesh/dial.ts";
 import { isLocalMeshShared, meshKey } from "../../mesh/hosts/hosts.ts";
 import { type StreamKind, streamName } from "../../mesh/subjects.ts";
 import { readBacklog } from "../../mesh/topology.ts";
-import { Seat } from "../../seat/seat.ts";
+import type { Seat } from "../../seat/seat.ts";
 import {
   addOperatorMessage,
   MESH_FORMAT,
@@ -24,9 +24,9 @@ import {
 import { readSingle, writeSingle } from "../../store/store.ts";
 import { outlookOf } from "../../tasks/outlook.ts";
 import { heardOf } from "../../tasks/task-mail.ts";
-import { LocalBroker } from "../broker/local-broker.ts";
+import type { LocalBroker } from "../broker/local-broker.ts";
 import { logFailure } from "../policies/policy.ts";
-import { Supervisor } from "../supervisor.ts";
+import type { Supervisor } from "../supervisor.ts";
 import { operatorOn, OperatorPeer } from "./peer.ts";
 
 const LOOK_MS = 5000;

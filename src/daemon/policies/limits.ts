@@ -3,8 +3,8 @@ import { roundDollars } from "../../api/report.ts";
 import { hasOpenWish, isActive, needsSupervisor, type SeatRecord } from "../../api/seat-record.ts";
 import { GRACE_MS, type Period } from "../../api/team-limits.ts";
 import type { Halt, Seat } from "../../seat/seat.ts";
-import { Spending } from "../../store/spending.ts";
-import { Store } from "../../store/store.ts";
+import type { Spending } from "../../store/spending.ts";
+import type { Store } from "../../store/store.ts";
 import { logFailure, type Policy } from "./policy.ts";
 
 // Sums of prices are not exact: ten times 0.1 is less than 1.

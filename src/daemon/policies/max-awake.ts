@@ -3,7 +3,7 @@ import { hasOpenWish } from "../../api/seat-record.ts";
 import { startTimer, type Timer } from "../../base/time.ts";
 import type { Home } from "../../config/home.ts";
 import type { Seat } from "../../seat/seat.ts";
-import { Spending } from "../../store/spending.ts";
+import type { Spending } from "../../store/spending.ts";
 import { jobsHaveEnded, jobsOf, logFailure, type Policy } from "./policy.ts";
 
 // Half of the memory is left to the machine, and a Pi with its tools is taken to need this much.

@@ -7,7 +7,7 @@ import { describe, hasCode } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
 import { startTimer, type Timer } from "../../base/time.ts";
 import type { Seat } from "../../seat/seat.ts";
-import { readSingle, Store, writeSingle } from "../../store/store.ts";
+import { readSingle, type Store, writeSingle } from "../../store/store.ts";
 import { logFailure, type Policy } from "./policy.ts";
 
 /** Requests have been failing since then, with a fault that may pass. */
