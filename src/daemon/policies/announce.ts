@@ -1,3 +1,4 @@
+import { currentOf } from "../../tasks/view.ts";
 import type { SeatEvent } from "../../api/events.ts";
 import { isRetired } from "../../api/seat-record.ts";
 import { describe } from "../../base/errors.ts";
@@ -148,7 +149,7 @@ class Board {
         const { shown, isGone, isAtRest } = seat.status();
         const isMember = !isGone && this.#isHere(seat);
         const need = needs.get(seat.id) ?? needs.get(shown.name);
-        const summary = isMember ? summaryOf(shown, store?.heldBy(seat.id) ?? [], need) : undefined;
+        const summary = isMember ? summaryOf(shown, currentOf(store?.heldBy(seat.id) ?? []), need) : undefined;
         // No event says that a seat has got through to the mesh again, or that a need has been dismissed.
         if (summary?.needsPerson && (need || !isAtRest)) this.#changed.add(seat);
         if (isAtRest && this.#isHere(seat)) await this.#releaseLeftover(buckets, seat);

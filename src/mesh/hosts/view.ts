@@ -3,7 +3,6 @@ import * as v from "valibot";
 import { type MeshSeat, type SeatStatus, SeatSummary } from "../../api/status.ts";
 import { type Need, stateOf, type TaskRecord } from "../../api/task.ts";
 import { masked } from "../../base/masking.ts";
-import { currentOf } from "../../tasks/view.ts";
 import type { Wire } from "../dial.ts";
 import { readBucket, unlessMissing } from "../streams.ts";
 import { bucketName } from "../subjects.ts";
@@ -134,11 +133,10 @@ const TEXT_CHARS = 200;
 const REWRITE_MS = 86_400_000;
 
 /** A retired seat has none, unless it needs a person. No address, path of a file or variable is ever part of it. */
-export function summaryOf(seat: SeatStatus, held: readonly TaskRecord[], need?: Need): SeatSummary | undefined {
+export function summaryOf(seat: SeatStatus, task: TaskRecord | undefined, need?: Need): SeatSummary | undefined {
   const { name, principal, role, state, costUsd } = seat;
   const needsPerson = seat.needsPerson || need !== undefined;
   if (state === "retired" && !needsPerson) return undefined;
-  const task = currentOf(held);
   const reason = seat.needsPerson || !need ? seat.reason : `${need.kind}: ${need.text}`;
   return {
     name,
