@@ -82,6 +82,7 @@ test("the launch spec forwards identity and rights unchanged, and keeps secrets 
     WANTED: "yes",
     OPENAI_API_KEY: "key",
     COTAL_LAUNCH_MATERIAL: material,
+    COTAL_PI_UMASK: expect.stringMatching(/^[0-7]+$/),
     COTAL_SPACE: "main",
     COTAL_NAME: "ada",
     COTAL_ROLE: "crew",
