@@ -1,14 +1,12 @@
-import { appendFileSync, cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { appendFileSync, cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { execa, execaSync } from "execa";
+import { execa } from "execa";
 import { expect, test } from "vitest";
+import { releasedCli } from "../release/released-program.ts";
 import { holdInTool } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { ROOT, type World } from "../support/world.ts";
-
-const RELEASE = "ecff1eb";
-const hasHistory = !execaSync("git", ["cat-file", "-e", RELEASE], { cwd: ROOT, reject: false }).failed;
 
 const cliIn =
   (world: World, install: string) =>
@@ -60,17 +58,11 @@ test("reload interrupts nothing, keeps the broker, and a seat takes the new exte
   expect([tool.count(), world.requests.length]).toEqual([1, 2]);
 });
 
-test.skipIf(!hasHistory)("the first release's daemon cannot hand over, and down and up replace it", async () => {
+test("the first release's daemon cannot hand over, and down and up replace it", async () => {
   const world = await testWorld();
   const tool = holdInTool(world);
-  const install = join(world.dir, "release");
-  mkdirSync(install);
-  await execa({ cwd: ROOT })`git archive ${RELEASE}`.pipe({ cwd: install })`tar -x`;
-  symlinkSync(join(ROOT, "node_modules"), join(install, "node_modules"));
-  await execa(process.execPath, ["bin/build.js"], { cwd: install });
-  const before = JSON.parse(
-    (await cliIn(world, install)("spawn", "--name", "ada", "--prompt", "hold", "--json")).stdout,
-  );
+  const release = await releasedCli(world, "ecff1eb");
+  const before = JSON.parse((await release("spawn", "--name", "ada", "--prompt", "hold", "--json")).stdout);
   await tool.begun();
 
   expect(await world.json(["status"])).toMatchObject({

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test, type TestContext } from "vitest";
+import { expect, test } from "vitest";
 import { holdInTool, PRICED } from "../support/held-tool.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
@@ -12,9 +12,9 @@ import { releasedCli } from "./released-program.ts";
 const isMigrated = (world: World) => existsSync(join(world.home.root, "state.db"));
 
 /** The released daemon, with a seat that is inside a tool for one task and has another queued. */
-async function releaseAtWork(context: TestContext) {
+async function releaseAtWork() {
   const world = await testWorld({ model: PRICED });
-  const release = await releasedCli(world, context);
+  const release = await releasedCli(world, "0a2bfce");
   const json = async (...args: string[]) => JSON.parse((await release(...args, "--json")).stdout);
   const tool = holdInTool(world);
   const holding = world.script;
@@ -32,8 +32,8 @@ async function releaseAtWork(context: TestContext) {
   return { world, tool, seat, daemon: await world.pidOf("daemon"), expectTasksDone };
 }
 
-test("reload takes a seat over from the released daemon, and does not cut its tool off", async (context) => {
-  const { world, tool, seat, daemon, expectTasksDone } = await releaseAtWork(context);
+test("reload takes a seat over from the released daemon, and does not cut its tool off", async () => {
+  const { world, tool, seat, daemon, expectTasksDone } = await releaseAtWork();
   const broker = await world.pidOf("broker");
   expect(await world.json(["reload"])).toMatchObject({
     replaced: { pid: daemon, handedOver: true },
@@ -48,8 +48,8 @@ test("reload takes a seat over from the released daemon, and does not cut its to
   expect([tool.count(), world.requests[1]?.news]).toEqual([1, expect.stringContaining("the tool finished")]);
 });
 
-test("status, doctor and down work on the released daemon, whose home is left alone while it runs", async (context) => {
-  const { world, tool, seat, daemon, expectTasksDone } = await releaseAtWork(context);
+test("status, doctor and down work on the released daemon, whose home is left alone while it runs", async () => {
+  const { world, tool, seat, daemon, expectTasksDone } = await releaseAtWork();
   expect(await world.json(["status"])).toMatchObject({
     supervisor: { pid: daemon, notice: expect.stringContaining("cotal-pi reload") },
     seats: [{ pid: seat.pid, state: "working" }],
@@ -71,9 +71,9 @@ test("status, doctor and down work on the released daemon, whose home is left al
   await expectTasksDone();
 });
 
-test("a foreground seat of the release makes the migration wait, and the command says why", async (context) => {
+test("a foreground seat of the release makes the migration wait, and the command says why", async () => {
   const world = await testWorld();
-  const release = await releasedCli(world, context);
+  const release = await releasedCli(world, "0a2bfce");
   const foreground = release("spawn", "--name", "ada", "--foreground");
   await until(async () => JSON.parse((await release("status", "--json")).stdout).seats[0]?.state === "idle");
   const { id } = JSON.parse((await release("send", "ada", "Anything", "--result", "--json")).stdout);

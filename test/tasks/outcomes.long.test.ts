@@ -2,7 +2,7 @@ import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { until } from "../support/until.ts";
-import { contextOf, PI_VERSIONS, World } from "../support/world.ts";
+import { contextOf, NEWEST_PI, PI_VERSIONS, World } from "../support/world.ts";
 import { bash, crewIn, dm, say } from "./crew.ts";
 
 // Each request costs $0.10.
@@ -270,34 +270,35 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect((await crew.client.status()).needs).toEqual([]);
   });
 
-  test.runIf(pi === "1.11.0")("a task and a message that are parked can each be sent again", async () => {
-    crew.plays(
-      "ann",
-      ...Array.from(
-        { length: 40 },
-        () =>
-          ({ news }: { news: string }) =>
-            news.includes("Hush") ? {} : say("OK"),
-      ),
-    );
-    await crew.client.restart("ann", { "retry-delay": "10ms", "max-task-cost": "off" });
-    const { task } = await crew.client.send("ann", "Hush, task", { result: true });
-    expect(task?.state).toBe("parked");
-    const { id } = await crew.client.send("ann", "Hush, message");
-    const { id: unwanted } = await crew.client.send("ann", "Hush, for good");
-    const parked = async () => (await crew.client.status()).needs.map((need) => `${need.kind} ${need.id}`).sort();
-    await until(async () => (await parked()).length === 3);
-    expect(await parked()).toEqual([task!.id, id, unwanted].map((each) => `parked ${each}`).sort());
-    expect((await crew.client.tasks(undefined, { state: "parked" })).tasks).toMatchObject([{ id: task!.id }]);
-    expect((await crew.client.report()).counts.parked).toBe(1);
-    expect((await world.cli(["cancel", unwanted.slice(0, 8)])).stdout).toMatch(/^Dismissed /);
-    const from = world.requests.length;
-    crew.plays("ann", say("Read."), dm("operator", "Done now.", DONE));
-    expect(await crew.client.retry(id)).toMatchObject({ tasks: [], messages: [{ id, seat: "ann" }] });
-    await world.untilRequest("Hush, message", from);
-    const { tasks } = await crew.client.retry(task!.id);
-    await crew.untilTask(tasks[0]!.id, "done");
-    await world.untilSeat("ann", ({ needsPerson }) => !needsPerson);
-    expect((await crew.client.status()).needs).toEqual([]);
-  });
+  if (pi === NEWEST_PI)
+    test("a task and a message that are parked can each be sent again", async () => {
+      crew.plays(
+        "ann",
+        ...Array.from(
+          { length: 40 },
+          () =>
+            ({ news }: { news: string }) =>
+              news.includes("Hush") ? {} : say("OK"),
+        ),
+      );
+      await crew.client.restart("ann", { "retry-delay": "10ms", "max-task-cost": "off" });
+      const { task } = await crew.client.send("ann", "Hush, task", { result: true });
+      expect(task?.state).toBe("parked");
+      const { id } = await crew.client.send("ann", "Hush, message");
+      const { id: unwanted } = await crew.client.send("ann", "Hush, for good");
+      const parked = async () => (await crew.client.status()).needs.map((need) => `${need.kind} ${need.id}`).sort();
+      await until(async () => (await parked()).length === 3);
+      expect(await parked()).toEqual([task!.id, id, unwanted].map((each) => `parked ${each}`).sort());
+      expect((await crew.client.tasks(undefined, { state: "parked" })).tasks).toMatchObject([{ id: task!.id }]);
+      expect((await crew.client.report()).counts.parked).toBe(1);
+      expect((await world.cli(["cancel", unwanted.slice(0, 8)])).stdout).toMatch(/^Dismissed /);
+      const from = world.requests.length;
+      crew.plays("ann", say("Read."), dm("operator", "Done now.", DONE));
+      expect(await crew.client.retry(id)).toMatchObject({ tasks: [], messages: [{ id, seat: "ann" }] });
+      await world.untilRequest("Hush, message", from);
+      const { tasks } = await crew.client.retry(task!.id);
+      await crew.untilTask(tasks[0]!.id, "done");
+      await world.untilSeat("ann", ({ needsPerson }) => !needsPerson);
+      expect((await crew.client.status()).needs).toEqual([]);
+    });
 });
