@@ -1,4 +1,3 @@
-import { currentOf } from "../../tasks/view.ts";
 import type { SeatEvent } from "../../api/events.ts";
 import { isRetired } from "../../api/seat-record.ts";
 import { describe } from "../../base/errors.ts";
@@ -10,6 +9,7 @@ import { Receipts } from "../../mesh/hosts/receipts.ts";
 import { Summaries, summaryOf } from "../../mesh/hosts/view.ts";
 import type { Seat } from "../../seat/seat.ts";
 import type { TaskStore } from "../../tasks/store.ts";
+import { currentOf } from "../../tasks/view.ts";
 import { logFailure } from "./policy.ts";
 
 const NEWS: SeatEvent["type"][] = [
