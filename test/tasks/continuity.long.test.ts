@@ -76,3 +76,13 @@ test("a new session gets the outcome of work that it handed on together with bot
   await peer.dm(seat, "Bought.", { replyTo: child!.id });
   expect((await world.untilRequest("Bought.")).news).toMatch(/Paint the shed[^]*Buy paint[^]*Bought\./);
 });
+
+test("the wait for a result ends once only a person can get the task's seat going", async () => {
+  const world = await testWorld(PRICED);
+  const crew = await crewIn(world);
+  await crew.spawn("ann", { "max-cost": 0.05 });
+  const result = () => crew.client.send("ann", "Do it", { result: true });
+  await expect(result()).rejects.toMatchObject({ code: "cost_cap" });
+  await crew.client.retire("ann");
+  await expect(result()).rejects.toThrow(/ann is retired[^]*The task waits for it/);
+});
