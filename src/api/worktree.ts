@@ -11,6 +11,10 @@ export const WorktreeSpec = v.object({
   parent: v.string(),
   /** The shell command that makes a new worktree ready. */
   setup: v.optional(v.string()),
+  /** The branch that its work lands on, if that is not cotal/NAME. */
+  land: v.optional(v.string()),
+  /** Globs of the files that a change may not weaken its check by. They take the place of the default list. */
+  protect: v.optional(v.array(v.string())),
 });
 export type WorktreeSpec = v.InferOutput<typeof WorktreeSpec>;
 
@@ -20,14 +24,16 @@ export type Commit = v.InferOutput<typeof Commit>;
 /** A seat's worktree in `status --json`, as it was at `checkedAt`. */
 export const WorktreeStatus = v.object({
   path: v.string(),
-  /** The branch that is checked out, which the agent may have changed. With a detached HEAD there is none. */
+  /** The landing branch. */
   branch: v.nullable(v.string()),
   /** The branch that the worktree was made from, or the commit if there was none. */
   base: v.string(),
-  /** The commit that is checked out. */
+  /** The tip of the landing branch. */
   head: v.string(),
   /** How many of its commits the base lacks. */
   ahead: v.number(),
+  /** How many of the base's commits it lacks. */
+  behind: v.optional(v.number(), 0),
   /** How many files those commits change, or have changes that are not committed. */
   changed: v.number(),
   uncommitted: v.number(),
@@ -39,9 +45,10 @@ export const WorktreeStatus = v.object({
 });
 export type WorktreeStatus = v.InferOutput<typeof WorktreeStatus>;
 
-export function describeBranch({ branch, ahead, base, changed, uncommitted }: WorktreeStatus): string {
+export function describeBranch({ branch, ahead, behind, base, changed, uncommitted }: WorktreeStatus): string {
+  const lag = behind > 0 ? ` and ${behind} behind` : "";
   const pending = uncommitted > 0 ? `, ${uncommitted} not committed` : "";
-  return `${branch ?? "No branch"}: ${counted(ahead, "commit")} ahead of ${base}, ${counted(changed, "file")} changed${pending}`;
+  return `${branch ?? "No branch"}: ${counted(ahead, "commit")} ahead of ${base}${lag},  ${counted(changed, "file")} changed${pending}`;
 }
 
 export function describeCommit({ hash, subject }: Commit): string {

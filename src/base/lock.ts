@@ -1,3 +1,4 @@
+import type { LimitFunction } from "p-limit";
 import type { DatabaseSync } from "node:sqlite";
 import { loadSqlite } from "./database.ts";
 import { CodedError, describe } from "./errors.ts";
@@ -42,4 +43,18 @@ export async function withLock<T>(path: string, work: () => Promise<T>): Promise
   } finally {
     unlock();
   }
+}
+
+/** Runs the work in its turn. If the signal aborts before that, it rejects at once and the work never starts. */
+export function whenFree<T>(queue: LimitFunction, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const giveUp = (): void => reject(signal.reason);
+    signal.addEventListener("abort", giveUp, { once: true });
+    queue(() => {
+      signal.removeEventListener("abort", giveUp);
+      signal.throwIfAborted();
+      return work();
+    }).then(resolve, reject);
+  });
 }

@@ -1,10 +1,10 @@
-import { existsSync, realpathSync } from "node:fs";
-import { basename, join, relative } from "node:path";
+import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { basename, join, relative, resolve } from "node:path";
 import { OptionError } from "../api/options.ts";
 import type { SeatOptions } from "../api/seat-options.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
-import { ifPresent } from "../base/files.ts";
+import { ifPresent, ifReadable } from "../base/files.ts";
 import { digest } from "../base/text.ts";
 import { locateHome } from "./home.ts";
 import { ancestors } from "./recorded-mesh.ts";
@@ -17,6 +17,17 @@ const MAX_PLAIN_CHARS = 50;
 export function findCheckout(folder: string): string | undefined {
   const real = ifPresent(() => realpathSync(folder));
   return real && ancestors(real).find((each) => existsSync(join(each, ".git")) || isBare(each));
+}
+
+/** The folder that all the checkouts of a folder's repository share. It needs no git. */
+export function repositoryOf(folder: string): string | undefined {
+  const top = findCheckout(folder);
+  if (!top || !existsSync(join(top, ".git"))) return top;
+  const read = (file: string): string =>
+    ifReadable(() => (statSync(file).isFile() ? readFileSync(file, "utf8").trim() : "")) ?? "";
+  const own = resolve(top, /^gitdir: (.+)/.exec(read(join(top, ".git")))?.[1] ?? ".git");
+  const shared = resolve(own, read(join(own, "commondir")));
+  return ifPresent(() => realpathSync(shared)) ?? shared;
 }
 
 export function chooseWorktree(

@@ -22,6 +22,8 @@ export interface GitContext {
   mark?: string;
   /** Another file than the worktree's own index. */
   index?: string;
+  /** What git reads on stdin. */
+  input?: string;
   /** Takes the place of the time limit. */
   signal?: AbortSignal;
   /** The seat's sandbox, if it has one. Git runs in it wherever it would read what the agent wrote. */
@@ -32,11 +34,22 @@ const TIME_LIMIT_MS = 60_000;
 // Given with --env, these would point git at another repository.
 const REDIRECTS = { GIT_DIR: undefined, GIT_WORK_TREE: undefined };
 
-/** The one place where we run git. With `--quiet`, git answers no by exiting with 1 and no message, which gives "". */
-export async function git(
-  { folder, env, mark, index, signal, policy }: GitContext,
-  ...args: string[]
-): Promise<string> {
+/** With `--quiet`, git answers no by exiting with 1 and no message, which gives "". */
+export async function git(context: GitContext, ...args: string[]): Promise<string> {
+  return (await runGit(context, args, ({ stderr }) => !stderr && args.includes("--quiet"))).stdout;
+}
+
+/** For a command that answers no by exiting with 1, as `merge-tree` does for a conflict. */
+export function gitAnswer(context: GitContext, ...args: string[]): Promise<{ isYes: boolean; stdout: string }> {
+  return runGit(context, args, ({ stdout, stderr }) => stdout !== "" || !stderr);
+}
+
+/** The one place where we run git. `isNo` tells an answer from an error, where git has exited with 1. */
+async function runGit(
+  { folder, env, mark, index, input, signal, policy }: GitContext,
+  args: string[],
+  isNo: (printed: { stdout: string; stderr: string }) => boolean,
+): Promise<{ isYes: boolean; stdout: string }> {
   const plain = {
     file: "git",
     args: ["-C", folder, ...args],
@@ -63,14 +76,15 @@ export async function git(
       cwd: "/",
       env: (confined ?? plain).env,
       extendEnv: false,
-      stdin: "ignore",
+      stdin: input === undefined ? "ignore" : "pipe",
+      input,
       cancelSignal: signal ?? timeLimit(TIME_LIMIT_MS),
       reject: false,
     }),
   );
   confined?.finish("");
   const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
-  if (!failed || (exitCode === 1 && !stderr && args.includes("--quiet"))) return stdout;
+  if (!failed || (exitCode === 1 && isNo(result))) return { isYes: !failed, stdout };
   if (code === "ENOENT") throw new CannotStart("worktree_failed", "git is not on PATH. Install it, and try again.");
   // It did not start, as when the machine is short of processes.
   if (code) throw result;

@@ -2,7 +2,11 @@ import { statSync } from "node:fs";
 import { join } from "node:path";
 import type { Commit, WorktreeStatus } from "../api/worktree.ts";
 import { ifPresent } from "../base/files.ts";
-import { authorEnv, commitOf, entriesOf, git } from "./git.ts";
+import { isInBase } from "./base.ts";
+import { authorEnv, entriesOf, git, gitAnswer } from "./git.ts";
+import { landingFile, readLandingRecord } from "./landing-record.ts";
+import { changesBetween, distinct, headRef, inRepository, readRefs, shortRef } from "./repository.ts";
+import { installedTest } from "./setup.ts";
 import { gitFolderOf, type WorktreeContext, type WorktreeRecord } from "./worktree.ts";
 
 const MAX_FILES = 50;
@@ -10,7 +14,8 @@ const MAX_COMMITS = 100;
 const MAX_SUBJECT_CHARS = 200;
 
 /** Changes with each commit, `git add` or checkout in the worktree, and when its base moves. It needs no git. */
-export function stampOf(context: WorktreeContext, { repository, base = "HEAD" }: WorktreeRecord): string {
+export function stampOf(context: WorktreeContext, record: WorktreeRecord): string {
+  const [{ repository }, base = "HEAD"] = [record, baseOf(context, record)];
   const own = gitFolderOf(context) ?? context.folder;
   const files = [
     ...["HEAD", "index", "logs/HEAD", "reftable/tables.list"].map((name) => join(own, name)),
@@ -22,20 +27,27 @@ export function stampOf(context: WorktreeContext, { repository, base = "HEAD" }:
   return stats.map((each) => each && `${each.ino} ${each.mtimeMs}`).join();
 }
 
-export async function lookAt(context: WorktreeContext, { base, start }: WorktreeRecord): Promise<WorktreeStatus> {
-  const head = await commitOf(context, "HEAD");
-  const branch = await git(context, "symbolic-ref", "--quiet", "HEAD");
-  // The base may have been deleted since, and a branch that the agent has just begun may have no commit.
-  const ahead = ["--ignore-missing", head || start, "--not", start, ...(base ? [base] : []), "--"];
-  const committed = entriesOf(await git(context, "log", "-z", "--format=", "--name-only", ...PLAIN_LOG, ...ahead));
+/** The landing branch beside its base, and what is not committed in the worktree. */
+export async function lookAt(context: WorktreeContext, record: WorktreeRecord): Promise<WorktreeStatus> {
+  const [repository, base] = [inRepository(context), baseOf(context, record)];
+  const refs = await readRefs(repository, headRef(context.branch), base);
+  // Either branch may have been deleted since.
+  const from = (base && refs.get(base)?.commit) || record.start;
+  const tip = refs.get(headRef(context.branch))?.commit ?? from;
+  const counts = await git(repository, "rev-list", "--count", "--left-right", `${from}...${tip}`, "--");
+  const [behind = 0, own = 0] = counts.split("\t").map(Number);
+  const ahead = own > 0 && behind > 0 && (await isInBase(repository, { tip, base: from })) ? 0 : own;
+  const fork = ahead > 0 && behind > 0 ? (await gitAnswer(repository, "merge-base", from, tip)).stdout || from : from;
+  const committed = ahead > 0 ? await changesBetween(repository, fork, tip) : [];
   const uncommitted = await uncommittedFiles(context);
-  const files = [...new Set([...uncommitted, ...committed])].sort();
+  const files = distinct([...uncommitted, ...committed.map(({ path }) => path)]).sort();
   return {
     path: context.folder,
-    branch: shortRef(branch) || null,
-    base: base ? shortRef(base) : start.slice(0, 12),
-    head,
-    ahead: Number(await git(context, "rev-list", "--count", ...ahead)),
+    branch: context.branch,
+    base: base ? shortRef(base) : record.start.slice(0, 12),
+    head: tip,
+    ahead,
+    behind,
     changed: files.length,
     uncommitted: uncommitted.length,
     files: files.slice(0, MAX_FILES),
@@ -43,10 +55,19 @@ export async function lookAt(context: WorktreeContext, { base, start }: Worktree
   };
 }
 
-/** The flags overrule any config that would hide a change. */
+/** Seats that share a landing branch share its base. */
+function baseOf(context: WorktreeContext, record: WorktreeRecord): string | undefined {
+  return readLandingRecord(landingFile(context)).base ?? record.base;
+}
+
+/** The flags overrule any config that would hide a change. What the setup installed is nobody's edit. */
 export async function uncommittedFiles(context: WorktreeContext): Promise<string[]> {
-  const flags = ["--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=none"];
-  return entriesOf(await git(context, "status", ...flags)).map((entry) => entry.slice("XY ".length));
+  const flags = ["--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"];
+  const isInstalled = installedTest(context);
+  return entriesOf(await git(context, "status", ...flags)).flatMap((entry) => {
+    const path = entry.slice("XY ".length);
+    return entry.startsWith("??") && isInstalled(path) ? [] : path;
+  });
 }
 
 /** The seat's own commits since `from`, oldest first. It leaves out what the seat only merged, picked or rebased. */
@@ -65,7 +86,3 @@ export async function commitsSince(context: WorktreeContext, from: string, to: s
 }
 
 const PLAIN_LOG = ["--no-show-signature", "--no-renames", "--no-use-mailmap"];
-
-function shortRef(ref: string): string {
-  return ref.replace(/^refs\/heads\//, "");
-}

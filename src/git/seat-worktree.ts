@@ -1,6 +1,6 @@
+import { join } from "node:path";
 import pLimit from "p-limit";
 import type { SeatEvent } from "../api/events.ts";
-import type { Refusal } from "../api/sandbox.ts";
 import type { SeatRecord, Settings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
@@ -9,11 +9,20 @@ import { replaceFile } from "../base/files.ts";
 import { within } from "../base/time.ts";
 import { policyOf } from "../process/sandbox/policy.ts";
 import { markFor } from "../process/tree.ts";
+import { Landings } from "./landing.ts";
 import { commitsSince, lookAt, stampOf } from "./look.ts";
-import { gapsIn, prepareWorktree, releaseWorktree } from "./prepare.ts";
+import { gapsIn } from "./prepare.ts";
 import { mayWrite } from "./sharing.ts";
 import { lookFile, readLook } from "./stored-look.ts";
-import { gitFolderOf, readWorktreeRecord, type WorktreeContext, worktreeContextOf } from "./worktree.ts";
+import { ownBranchOf } from "./work.ts";
+import { Workspace } from "./workspace.ts";
+import {
+  gitFolderOf,
+  readWorktreeRecord,
+  type SeatContext,
+  type WorktreeContext,
+  worktreeContextOf,
+} from "./worktree.ts";
 
 /** A seat as its worktree sees it. */
 export interface WorktreeOwner {
@@ -37,6 +46,7 @@ export class SeatWorktree {
   last: WorktreeStatus | undefined;
   readonly #seat: WorktreeOwner;
   readonly #inOrder = pLimit(1);
+  readonly #workspace = new Workspace(new Landings());
   #taskIds: string[] = [];
   /** A tool may have changed files since the last look. */
   #isTouched = false;
@@ -51,13 +61,11 @@ export class SeatWorktree {
     { settings, takesOver }: { settings: Settings; takesOver?: boolean },
     signal: AbortSignal,
   ): Promise<void> {
-    const { folder, emit, isInService, warn } = this.#seat;
+    const { warn } = this.#seat;
     const context = this.#siteFor(settings);
-    const tell = (text: string): void => emit({ type: "worktree.step", data: { text } });
-    const onRefused = (refusals: Refusal[]): void => emit({ type: "sandbox.refused", data: { refusals } });
     if (context && !takesOver)
       await this.#inOrder(async () => {
-        await prepareWorktree({ ...context, mark: markFor(folder), signal, isInService, tell, onRefused });
+        await this.#workspace.open(context, { branch: ownBranchOf(settings.spec.name), takesTip: false }, signal);
         await this.#lookIfChanged(() => context, this.#taskIds, true);
       });
     warn("worktree", (context && gapsIn(context).join(" ")) || undefined);
@@ -87,7 +95,7 @@ export class SeatWorktree {
     await this.#queueLook(true);
     this.#isReleased = true;
     const context = this.#siteFor(settings);
-    const kept = context && (await releaseWorktree(context, !provisional));
+    const kept = context && (await this.#workspace.release(context, !provisional));
     const status = readLook(this.#seat.folder, settings.spec)?.status;
     this.last = status && { ...status, kept };
   }
@@ -122,9 +130,19 @@ export class SeatWorktree {
     }
   }
 
-  #siteFor(settings: Settings): WorktreeContext | undefined {
-    const { spec } = settings;
+  #siteFor(settings: Settings): SeatContext | undefined {
+    const [{ spec }, { folder, emit, isInService }] = [settings, this.#seat];
     const context = spec.worktree && worktreeContextOf(this.#seat.record().id, spec, this.#seat.envOf(settings));
-    return context && { ...context, policy: () => policyOf(spec, this.#seat.folder, context.env) };
+    return (
+      context && {
+        ...context,
+        policy: () => policyOf(spec, folder, context.env),
+        mark: markFor(folder),
+        outputFolder: join(folder, "bodies"),
+        isInService,
+        tell: (text) => emit({ type: "worktree.step", data: { text } }),
+        onRefused: (refusals) => emit({ type: "sandbox.refused", data: { refusals } }),
+      }
+    );
   }
 }

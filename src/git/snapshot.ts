@@ -108,7 +108,7 @@ export function treeOf(context: GitContext, commit: string): Promise<string> {
 }
 
 /** Git goes by the index's own time to notice an edit that was made in the same second. */
-function copyIndex(from: string, to: string): void {
+export function copyIndex(from: string, to: string): void {
   const { atime, mtimeMs } = statSync(from);
   copyFileSync(from, to);
   utimesSync(to, atime, Math.floor(mtimeMs / 1000));

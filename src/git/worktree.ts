@@ -1,3 +1,7 @@
+import type { Refusal } from "../api/sandbox.ts";
+import { realPlace } from "../config/sandbox-choice.ts";
+import { isWithin } from "../process/sandbox/bubblewrap.ts";
+import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { existsSync, readFileSync, realpathSync, rmSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import pLimit from "p-limit";
@@ -16,12 +20,49 @@ export interface WorktreeContext extends GitContext {
   seatId: string;
   spec: SeatSpec;
   worktree: WorktreeSpec;
+  /** The landing branch. */
   branch: string;
+}
+
+/** What it takes to work in the worktree, and to land from it. */
+export interface SeatContext extends WorktreeContext {
+  mark: string;
+  /** Where the whole output of a check goes. The agent must be able to read it, also in the sandbox. */
+  outputFolder: string;
+  /** Whether the seat of that id may still work. */
+  isInService: (seatId: string) => boolean;
+  tell: (text: string) => void;
+  onRefused: (refusals: Refusal[]) => void;
 }
 
 export function worktreeContextOf(seatId: string, spec: SeatSpec, env: SeatEnv): WorktreeContext | undefined {
   const { name, worktree } = spec;
-  return worktree && { seatId, spec, env, worktree, folder: worktreePath(name, worktree), branch: branchOf(name) };
+  return (
+    worktree && {
+      seatId,
+      spec,
+      env,
+      worktree,
+      folder: worktreePath(name, worktree),
+      branch: worktree.land ?? branchOf(name),
+    }
+  );
+}
+
+/** The same seat in another checkout of ours, which takes the place of its worktree in its sandbox too. */
+export function contextAt(context: SeatContext, folder: string): SeatContext {
+  const { spec, worktree, policy } = context;
+  const movedPolicy = (): SandboxPolicy | undefined => {
+    const own = policy?.();
+    if (!own) return undefined;
+    const moved = (path: string): string => {
+      const top = [own.folder, context.folder].find((each) => isWithin(path, each));
+      return top === undefined ? path : realPlace(folder) + path.slice(top.length);
+    };
+    const [writable, readOnly] = [own.writable.map(moved), own.readOnly.map(moved)];
+    return { ...own, folder: moved(own.folder), cwd: moved(own.cwd), writable, readOnly };
+  };
+  return { ...context, folder, spec: { ...spec, cwd: join(folder, worktree.subfolder) }, policy: movedPolicy };
 }
 
 /** The folder in which git keeps the worktree's HEAD and index, as long as the two still know each other. */
@@ -51,13 +92,33 @@ export const WorktreeRecord = v.object({
   /** The ref that the checkout was on, and its commit at that time. */
   base: v.optional(v.string()),
   start: v.string(),
-  /** The seats for which the worktree and its branch were made. A branch that was found has none. */
+  /** The seat for which the worktree was made. */
   madeFor: v.optional(v.string()),
-  branchMadeFor: v.optional(v.string()),
   /** Until git has written all its files, nobody has worked there. */
   isWhole: v.boolean(),
-  /** The setup command that has succeeded there. */
+  /** The setup command that an earlier release ran there. */
   setUpBy: v.optional(v.string()),
+  /** The branch of work in it. One from an earlier release or an import has none yet. */
+  holds: v.optional(
+    v.variant("stage", [
+      // The folder has the truth. While HEAD is detached, `saved` says which state of it went into which commit.
+      v.object({
+        stage: v.literal("open"),
+        branch: v.string(),
+        saved: v.optional(v.object({ state: v.string(), commit: v.string() })),
+      }),
+      // The branch has the truth, and the ignored files are on their way out. Those of a branch that is gone are not kept.
+      v.object({
+        stage: v.literal("leaving"),
+        branch: v.string(),
+        isKept: v.boolean(),
+        files: v.optional(v.string()),
+        submodules: v.array(v.string()),
+      }),
+      // Nothing in the folder is anyone's work.
+      v.object({ stage: v.literal("empty") }),
+    ]),
+  ),
 });
 export type WorktreeRecord = v.InferOutput<typeof WorktreeRecord>;
 

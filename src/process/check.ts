@@ -1,9 +1,12 @@
 import { once } from "node:events";
-import { stripVTControlCharacters } from "node:util";
 import { execa } from "execa";
+import pLimit, { type LimitFunction } from "p-limit";
 import { describeRefusal, type Refusal } from "../api/sandbox.ts";
 import { describe } from "../base/errors.ts";
+import { whenFree } from "../base/lock.ts";
 import { within } from "../base/time.ts";
+import { repositoryOf } from "../config/checkout.ts";
+import { CheckOutput } from "./check-output.ts";
 import { confine } from "./sandbox/confine.ts";
 import type { SandboxPolicy } from "./sandbox/policy.ts";
 import { SEAT_MARKER } from "./table.ts";
@@ -17,37 +20,76 @@ export interface Check {
   mark: string;
   /** 0 is no limit. */
   timeoutMs: number;
+  /** Gets all that it prints, and is removed if it passes. */
+  outputFile?: string;
   /** `policy` gives nothing for a seat without the sandbox, and throws where the sandbox cannot work. */
   sandbox?: { policy: () => SandboxPolicy | undefined; onRefused: (refusals: Refusal[]) => void };
 }
 
 export interface Verdict {
   passed: boolean;
-  /** The end of what it printed, and how it ended. */
+  /** False if the command is missing, or could not be run at all. */
+  hasStarted: boolean;
+  /** The start and the end of what it printed, and how it ended. */
   output: string;
+  /** As far as the usual test runners name them. */
+  failedTests: string[];
+}
+
+export interface FinalVerdict extends Verdict {
+  /** It passed only on its second run. */
+  wasFlaky: boolean;
 }
 
 // Its stdin closes when the supervisor dies. Nobody would read the verdict then, so its whole group is ended.
 const ON_A_LEASH = `exec 3<&0 </dev/null 2>&1
 { read -r _ <&3; kill -s KILL -- "-$$"; } >/dev/null 2>&1 &
 exec /bin/sh -c "$1" 3<&-`;
-const TAIL_CHARS = 3000;
+// How a shell says that it cannot find or run a program.
+const NOT_STARTED: unknown[] = [126, 127];
 // Time to remove a lock file.
 const GRACE_MS = 1000;
 const LAST_OUTPUT_MS = 500;
+const CANNOT_RUN = "It could not be run:";
 
-/** The one place where a seat's check runs. It leaves no process behind, and gives no verdict once `signal` has aborted. */
+const repositoryQueues = new Map<string, LimitFunction>();
+
+/** Checks without a sandbox share the machine's ports, and one could pass against another's server. So those of one repository take turns. */
 export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdict | undefined> {
+  let policy: SandboxPolicy | undefined;
+  try {
+    policy = check.sandbox?.policy();
+  } catch (error) {
+    return notStarted(error);
+  }
+  const run = (): Promise<Verdict | undefined> => runCommand(check, signal);
+  if (policy) return run();
+  const repository = repositoryOf(check.cwd) ?? check.cwd;
+  const queue = repositoryQueues.get(repository) ?? pLimit(1);
+  repositoryQueues.set(repository, queue);
+  return whenFree(queue, signal, run).catch((error: unknown) => (signal.aborted ? undefined : Promise.reject(error)));
+}
+
+/** A check that fails gets a second run before anyone is blamed. */
+export async function runCheckTwice(check: Check, signal: AbortSignal): Promise<FinalVerdict | undefined> {
+  const first = await runCheck(check, signal);
+  const last = first?.passed === false ? await runCheck(check, signal) : first;
+  return last && { ...last, wasFlaky: last.passed && last !== first };
+}
+
+/** The one place where a check or a setup runs. It leaves no process behind, and gives no verdict once `signal` has aborted. */
+export async function runCommand(check: Check, signal: AbortSignal): Promise<Verdict | undefined> {
   const { command, cwd, env, mark, timeoutMs, sandbox } = check;
   await sweepCheck(mark);
   if (signal.aborted) return undefined;
   const plain = { file: "/bin/sh", args: ["-c", ON_A_LEASH, "check", command], env: { ...env, [SEAT_MARKER]: mark } };
-  let confined;
+  let confined, printed: CheckOutput;
   try {
+    printed = new CheckOutput(check.outputFile);
     const policy = sandbox?.policy();
     confined = policy && (await confine(policy, [plain.file, ...plain.args], plain.env, "shell"));
   } catch (error) {
-    return { passed: false, output: cannotRun(error) };
+    return notStarted(error);
   }
   const child = withUmask(env, () =>
     execa((confined ?? plain).file, (confined ?? plain).args, {
@@ -60,8 +102,7 @@ export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdi
       reject: false,
     }),
   );
-  let tail = "";
-  child.stdout?.setEncoding("utf8").on("data", (text: string) => (tail = (tail + text).slice(-TAIL_CHARS)));
+  child.stdout?.setEncoding("utf8").on("data", (text: string) => printed.add(text));
   // A background job that it left would hold the pipe open, so it is the exit that counts.
   const exited = once(child.nodeChildProcess, "exit").then(
     ([code, killer]) => (killer ? `It was ended by ${killer}.` : Number(code)),
@@ -77,15 +118,16 @@ export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdi
   await sweepCheck(mark);
   await within(LAST_OUTPUT_MS, child);
   child.stdout?.destroy();
-  const refusals = confined?.finish(tail) ?? [];
+  const refusals = confined?.finish(printed.excerpt) ?? [];
   if (refusals.length > 0) sandbox?.onRefused(refusals);
-  if (signal.aborted) return undefined;
   const how = typeof end === "number" ? `It exited with ${end}.` : end;
+  const { excerpt, failedTests } = printed.finish(how, end === 0 || signal.aborted);
+  if (signal.aborted) return undefined;
   return {
     passed: end === 0,
-    output: [stripVTControlCharacters(tail).toWellFormed().trimEnd(), ...refusals.map(describeRefusal), how]
-      .join("\n")
-      .trimStart(),
+    hasStarted: !NOT_STARTED.includes(end) && !how.startsWith(CANNOT_RUN),
+    output: [excerpt, ...refusals.map(describeRefusal), how].join("\n").trimStart(),
+    failedTests: end === 0 ? [] : failedTests,
   };
 }
 
@@ -104,9 +146,9 @@ export class CheckRunner {
   }
 
   /** `conclude` stores the verdict. Resolves when another check may start. */
-  start(round: string, check: Check, conclude: (verdict: Verdict) => Promise<unknown>): Promise<unknown> {
+  start(round: string, check: Check, conclude: (verdict: FinalVerdict) => Promise<unknown>): Promise<unknown> {
     const stop = new AbortController();
-    const over = runCheck(check, stop.signal)
+    const over = runCheckTwice(check, stop.signal)
       .then((verdict) => verdict && conclude(verdict))
       .finally(() => (this.#run = undefined));
     this.#run = { round, command: check.command, stop, over };
@@ -124,5 +166,9 @@ export async function sweepCheck(mark: string): Promise<void> {
 }
 
 function cannotRun(error: unknown): string {
-  return `It could not be run: ${describe(error)}`;
+  return `${CANNOT_RUN} ${describe(error)}`;
+}
+
+function notStarted(error: unknown): Verdict {
+  return { passed: false, hasStarted: false, output: cannotRun(error), failedTests: [] };
 }

@@ -39,7 +39,7 @@ function namedPlaces(configs: readonly string[], top: string, home: string): Nam
 }
 
 /** Reading a named pipe would never end. */
-function readIfFile(path: string): string {
+export function readIfFile(path: string): string {
   return ifReadable(() => (lstatSync(realPlace(path)).isFile() ? readFileSync(path, "utf8").trim() : "")) ?? "";
 }
 

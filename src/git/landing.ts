@@ -1,0 +1,339 @@
+import pLimit from "p-limit";
+import { type Problem, problemOf } from "../api/errors.ts";
+import { describe } from "../base/errors.ts";
+import { runningTime } from "../base/time.ts";
+import { whenFree } from "../base/lock.ts";
+import { markFor } from "../process/tree.ts";
+import { checkKey, Gate } from "./gate.ts";
+import { dropBranch } from "./keep.ts";
+import { type Proposal, findLanded, propose } from "./candidate.ts";
+import { checkedOut, failing, isAsHeld, isPersons, LandingBranch, type Standing } from "./landing-branch.ts";
+import {
+  cannotStart,
+  type Checked,
+  type LandingEvent,
+  type LandingResult,
+  type LandingState,
+  nextLanding,
+  startLanding,
+} from "./landing-machine.ts";
+import { type Hold, landingFile, StoredLanding } from "./landing-record.ts";
+import { withProtectedFiles } from "./protect.ts";
+import { distinct, inRepository } from "./repository.ts";
+import { markLanded, ownBranchOf } from "./work.ts";
+import type { SeatContext, WorktreeContext } from "./worktree.ts";
+
+export interface LandingRequest extends Proposal {
+  id: string;
+  /** A person has accepted its changes to protected files. */
+  isAccepted: boolean;
+  /** The commit that `mayMove` last said yes to, in a run whose end is not known. */
+  intended: string | undefined;
+  /** Awaited right before the branch moves. The caller stores the commit as `intended`, or says no. */
+  mayMove: (commit: string) => Promise<boolean>;
+}
+
+export const MAX_FAILED_CHECKS = 3;
+const MAX_TASKS_FAILED_ON_RED = 2;
+// What keeps a check from starting lies outside the repository, so no change of a branch tells that it is cured.
+const RESTART_CHECK_MS = 60_000;
+
+/** One landing branch of one repository, shared by its seats. Whatever may move the branch runs in one queue. */
+export class Landing {
+  readonly #stored: StoredLanding;
+  readonly #gate: Gate;
+  readonly #branch: LandingBranch;
+  readonly #mark: string;
+  readonly #queue = pLimit(1);
+  readonly #closing = new AbortController();
+  readonly #listeners = new Set<() => void>();
+  /** Each seat as it was last seen. */
+  readonly #contexts = new Map<string, SeatContext>();
+  #examination: { stop: AbortController; over: Promise<void> } | undefined;
+  #rechecking: Promise<void> | undefined;
+  #heldAt = -Infinity;
+
+  constructor(file: string) {
+    this.#stored = new StoredLanding(file, () => this.#listeners.forEach((listener) => listener()));
+    this.#gate = new Gate(this.#stored);
+    this.#branch = new LandingBranch(this.#stored, this.#gate);
+    this.#mark = markFor(file);
+  }
+
+  /** The tip is red, or its check cannot start. */
+  get notice(): Problem | undefined {
+    const verdict = this.#stored.now.red?.verdict;
+    if (verdict?.kind === "unstarted") return cannotStart(verdict);
+    return verdict && failing("The check fails before any task has changed anything.", verdict);
+  }
+
+  /** Tasks must wait, and a person is needed. */
+  get hold(): Problem | undefined {
+    return this.#stored.now.hold?.problem;
+  }
+
+  /** Hears of each change of `notice` and `hold`. */
+  onChange(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
+  }
+
+  /** Lets the branch follow the base, and gives the tip to build on. Only if there is something to do does it wait for other landings. */
+  async follow(given: SeatContext, signal: AbortSignal): Promise<string> {
+    const context = this.#own(given);
+    if (!this.#stored.now.seats.includes(context.seatId)) await this.#inQueue(signal, () => this.#branch.join(context));
+    const standing = await this.#branch.read(context);
+    if (this.#branch.isSettled(context, standing)) return standing.tip;
+    return (await this.#inQueue(signal, (stop) => this.#settle(context, stop))).tip;
+  }
+
+  /** Rejects only if `signal` aborts, or the daemon closes. */
+  land(given: SeatContext, request: LandingRequest, signal: AbortSignal): Promise<LandingResult> {
+    const context = this.#own(given);
+    return this.#inQueue(signal, async (stop) => {
+      let machine = startLanding(request.intended, request.isAccepted);
+      while (machine.state.name !== "ended") {
+        const event = await this.#perform(context, request, machine.state, stop).catch(
+          (error: unknown): LandingEvent => {
+            if (error === stop.reason || (stop.aborted && machine.state.name !== "moving")) throw stop.reason;
+            return { type: "troubled", problem: problemOf(error) };
+          },
+        );
+        machine = nextLanding(machine, event);
+      }
+      return this.#conclude(context, request, machine.state.result);
+    });
+  }
+
+  /** Checks the tip in the background, unless its verdict is known. It gives way to any landing. */
+  examineTip(given: SeatContext): void {
+    if (this.#examination || given.spec.verify === undefined) return;
+    const [context, stop] = [this.#own(given), new AbortController()];
+    const signal = AbortSignal.any([stop.signal, this.#closing.signal]);
+    const examine = async (): Promise<void> => {
+      const { tip } = await this.#branch.read(context);
+      if (tip) await this.#checkTip(context, tip, { trustsRed: true }, signal);
+    };
+    const over = examine()
+      .catch((error: unknown) =>
+        signal.aborted ? undefined : context.tell(`The tip could not be checked: ${describe(error)}`),
+      )
+      .finally(() => (this.#examination = undefined));
+    this.#examination = { stop, over };
+  }
+
+  /** Lifts the hold if its cause is gone. It takes one call of git while nothing has changed, unless `isForced`. */
+  recheck(given: SeatContext, { isForced = false } = {}): Promise<void> {
+    const own = this.#own(given);
+    const look = async (): Promise<void> => {
+      const { hold } = this.#stored.now;
+      if (!hold) return;
+      const context = (own.isInService(hold.seatId) && this.#contexts.get(hold.seatId)) || own;
+      const standing = await this.#branch.read(context);
+      const isDue = hold.cause === "unstarted" && runningTime() > this.#heldAt + RESTART_CHECK_MS;
+      const isSame = hold.cause === "checkedOut" ? standing.checkedOutIn !== "" : isAsHeld(hold, context, standing);
+      if (!isSame || isDue || isForced)
+        await this.#inQueue(this.#closing.signal, (stop) => this.#reconsider(context, stop));
+    };
+    return (this.#rechecking ??= look().finally(() => (this.#rechecking = undefined)));
+  }
+
+  /** For a task that has ended as failed before its last check, as when its agent gave up. It counts if it met a red tip. */
+  async noteFailure(context: SeatContext, id: string): Promise<void> {
+    if (this.#stored.now.red?.failures.includes(id)) await this.#countOnRed(this.#own(context), id, MAX_FAILED_CHECKS);
+  }
+
+  /** Removes a branch of work once it has landed or held nothing. One with commits or edits that have not landed stays. */
+  async drop(context: SeatContext, branch: string): Promise<void> {
+    await dropBranch({ ...context, mark: this.#mark }, branch);
+  }
+
+  /** The seat is purged. Says so if the branch has to be kept. */
+  leave(given: SeatContext, hasStarted: boolean): Promise<string | undefined> {
+    const context = this.#own(given);
+    this.#contexts.delete(context.seatId);
+    this.#examination?.stop.abort();
+    return this.#inQueue(this.#closing.signal, () => this.#branch.leave(context, hasStarted));
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await Promise.allSettled([this.#examination?.over, this.#rechecking, this.#queue(() => undefined)]);
+  }
+
+  async #perform(
+    context: SeatContext,
+    request: LandingRequest,
+    state: Exclude<LandingState, { name: "ended" }>,
+    signal: AbortSignal,
+  ): Promise<LandingEvent> {
+    switch (state.name) {
+      case "merging":
+        return this.#merge(context, request, state.intended, signal);
+      case "checking":
+        this.#examination?.stop.abort();
+        return {
+          type: "checked",
+          verdict: await this.#gate.check(context, state.candidate.commit, request.branch, signal),
+        };
+      case "guarding": {
+        const restored = await withProtectedFiles(inRepository(context), context, state.candidate);
+        const verdict =
+          restored && (await this.#gate.check(context, restored.commit, `${request.branch} restored`, signal));
+        return { type: "guarded", weakened: restored && verdict?.kind !== "passed" ? restored.files : [] };
+      }
+      case "checkingTip": {
+        // A task that changed nothing is shown the tip's failure, so that needs a fresh run and a file of its own.
+        const how = state.failure
+          ? { trustsRed: state.failure.kind === "failed" }
+          : { trustsRed: false, subject: request.branch };
+        return { type: "checked", verdict: await this.#checkTip(context, state.tip, how, signal) };
+      }
+      case "asking":
+        signal.throwIfAborted();
+        return { type: "answered", mayMove: await request.mayMove(state.candidate.commit) };
+      case "moving":
+        await this.#branch.move(context, state.candidate, state.candidate.commit, `land ${request.id}`);
+        await markLanded(context, request);
+        return { type: "moved" };
+    }
+  }
+
+  async #merge(
+    context: SeatContext,
+    request: LandingRequest,
+    intended: string | undefined,
+    signal: AbortSignal,
+  ): Promise<LandingEvent> {
+    let standing = await this.#branch.read(context);
+    if (intended && (await this.#branch.hasLanded(standing, intended))) return findLanded(context, request, intended);
+    signal.throwIfAborted();
+    if (standing.checkedOutIn) {
+      const problem = checkedOut(context, standing.checkedOutIn);
+      if (isPersons(context, standing.checkedOutIn)) this.#setHold(context, standing, { cause: "checkedOut", problem });
+      return { type: "troubled", problem };
+    }
+    if (!standing.tip || standing.tip !== standing.set) standing = await this.#settle(context, signal);
+    const { hold } = this.#stored.now;
+    // What a person has asked of a seat directly may be the very cure for a red tip.
+    const mustWait =
+      hold?.cause === "moved" || (hold?.cause === "red" && request.branch !== ownBranchOf(context.spec.name));
+    if (mustWait && isAsHeld(hold, context, standing)) return { type: "troubled", problem: hold.problem };
+    return propose(context, request, standing.tip);
+  }
+
+  async #conclude(context: SeatContext, request: LandingRequest, result: LandingResult): Promise<LandingResult> {
+    const { hold, red } = this.#stored.now;
+    try {
+      if (result.kind === "unchanged") await markLanded(context, request);
+      if (result.kind === "landed" && hold && hold.cause !== "base" && !red) this.#stored.update({ hold: undefined });
+      if (result.kind === "failed" && result.isTipRed) await this.#countOnRed(context, request.id, 1);
+      if (result.kind === "held" && !hold && red?.verdict.kind === "unstarted")
+        this.#setHold(context, await this.#branch.read(context), {
+          cause: "unstarted",
+          problem: cannotStart(red.verdict),
+        });
+      return result;
+    } catch (error) {
+      return { kind: "held", problem: problemOf(error) };
+    }
+  }
+
+  async #countOnRed(context: SeatContext, id: string, checks: number): Promise<void> {
+    const { red } = this.#stored.now;
+    if (!red) return;
+    const failures = [...red.failures, ...Array.from({ length: checks }, () => id)];
+    this.#stored.update({ red: { ...red, failures } });
+    const hasFailed = (task: string): boolean => failures.filter((each) => each === task).length >= MAX_FAILED_CHECKS;
+    if (distinct(failures).filter(hasFailed).length >= MAX_TASKS_FAILED_ON_RED)
+      this.#setHold(context, await this.#branch.read(context), holdForTip(context, { ...red.verdict, kind: "failed" }));
+  }
+
+  async #checkTip(
+    context: SeatContext,
+    tip: string,
+    how: { trustsRed: boolean; subject?: string },
+    signal: AbortSignal,
+  ): Promise<Checked> {
+    const [key, { red }] = [checkKey(context), this.#stored.now];
+    const known = red?.tip === tip && red.key === key ? red : undefined;
+    if (known && how.trustsRed) return known.verdict;
+    const verdict = await this.#gate.check(context, tip, how.subject ?? context.branch, signal);
+    if (verdict.kind === "passed") {
+      if (red && context.spec.verify !== undefined) this.#stored.update({ red: undefined });
+    } else if ((await this.#branch.read(context)).tip === tip) {
+      this.#stored.update({ red: { tip, key, verdict, failures: known?.failures ?? [] } });
+    }
+    return verdict;
+  }
+
+  /** Runs in the queue. A seat without a check of its own borrows one, so that the base is not merged unchecked. */
+  async #settle(given: SeatContext, signal: AbortSignal, { isForced = false } = {}): Promise<Standing> {
+    const checking = [given, ...this.#contexts.values()].find(
+      (each) => each.spec.verify !== undefined && (each === given || given.isInService(each.seatId)),
+    );
+    const context = checking ?? given;
+    const before = await this.#branch.read(context);
+    if (before.checkedOutIn || (!isForced && this.#branch.isSettled(context, before))) return before;
+    const hold = await this.#branch.follow(context, before, signal);
+    const after = await this.#branch.read(context);
+    const cause = this.#stored.now.hold?.cause;
+    if (hold) this.#setHold(context, { ...after, base: before.base }, hold);
+    else if (cause !== "red" && cause !== "unstarted") this.#stored.update({ hold: undefined });
+    return after;
+  }
+
+  /** The hold stays in place while this looks, so that no task starts in between. */
+  async #reconsider(context: SeatContext, signal: AbortSignal): Promise<void> {
+    const standing = await this.#settle(context, signal, { isForced: true });
+    const cause = this.#stored.now.hold?.cause;
+    if (cause !== "red" && cause !== "unstarted") return;
+    const verdict = await this.#checkTip(context, standing.tip, { trustsRed: false }, signal);
+    const isCured = verdict.kind === "passed" || (cause === "unstarted" && verdict.kind === "failed");
+    if (isCured) this.#stored.update({ hold: undefined });
+    else this.#setHold(context, standing, holdForTip(context, verdict));
+  }
+
+  #setHold(context: SeatContext, { tip, base }: Standing, why: Pick<Hold, "cause" | "problem">): void {
+    this.#heldAt = runningTime();
+    this.#stored.update({ hold: { ...why, tip, base, key: checkKey(context), seatId: context.seatId } });
+  }
+
+  /** A caller that aborts while it waits for its turn gets its answer at once. */
+  #inQueue<T>(given: AbortSignal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const signal = AbortSignal.any([given, this.#closing.signal]);
+    return whenFree(this.#queue, signal, () => work(signal));
+  }
+
+  /** Its git has a mark of its own, since the seat's processes are ended whenever its Pi is. */
+  #own(given: SeatContext): SeatContext {
+    const context = { ...given, mark: this.#mark, signal: undefined };
+    this.#contexts.set(context.seatId, context);
+    return context;
+  }
+}
+
+function holdForTip(
+  { branch }: WorktreeContext,
+  verdict: Exclude<Checked, { kind: "passed" }>,
+): Pick<Hold, "cause" | "problem"> {
+  if (verdict.kind === "unstarted") return { cause: "unstarted", problem: cannotStart(verdict) };
+  const text = `Two tasks have failed on ${branch}, which fails its check without them, so the others wait. Put the check or the code right.`;
+  return { cause: "red", problem: failing(text, verdict) };
+}
+
+/** The daemon's landing branches. */
+export class Landings {
+  readonly #all = new Map<string, Landing>();
+
+  of(context: WorktreeContext): Landing {
+    const file = landingFile(context);
+    const landing = this.#all.get(file) ?? new Landing(file);
+    this.#all.set(file, landing);
+    return landing;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.#all.values()].map((landing) => landing.close()));
+  }
+}
