@@ -54,9 +54,9 @@ export function asideFolder({ worktree }: WorktreeContext, branch: string): stri
 }
 
 /** Puts the folder's commits and edits on the branch. With edits on top of it, HEAD is detached so that they stay uncommitted. */
-export async function saveWork(context: WorktreeContext, { branch, saved }: OpenBranch): Promise<Saved> {
+export async function saveWork(context: WorktreeContext, { branch, saved, droppedAt }: OpenBranch): Promise<Saved> {
   const [checkout, found] = await Promise.all([readCheckout(context), readWork(context, branch)]);
-  const state = digest(JSON.stringify([checkout.head, checkout.edits]));
+  const state = stateOf(checkout);
   if (checkout.branch === undefined && saved?.state === state)
     return { work: found, checkout, isCurrent: found.commit === saved.commit };
   if (checkout.branch === branch && checkout.head && !checkout.edits) return { work: found, checkout, isCurrent: true };
@@ -79,7 +79,8 @@ export async function saveWork(context: WorktreeContext, { branch, saved }: Open
   const isOnBranch = commit === at && !checkout.isRebasing && !isCheckedOutElsewhere(context, found);
   if (checkout.branch !== undefined && !isOnBranch) await pointHead(context, { commit: at });
   // A worktree of an earlier release has the landing branch checked out.
-  const taken = found.commit || isTrespass || checkout.branch !== context.branch ? found.taken : at;
+  const start = droppedAt ?? (checkout.branch === context.branch && !isTrespass ? at : undefined);
+  const taken = found.commit ? found.taken : start;
   if (taken !== found.taken) updates.push({ ref: TAKEN + branch, to: taken });
   await updateRefs(repository, "keep", ...updates, { ref: headRef(branch), to: commit, from: found.commit });
   if (isOnBranch) await pointHead(context, { branch });
@@ -92,6 +93,10 @@ export async function saveWork(context: WorktreeContext, { branch, saved }: Open
   setHolds(context, { stage: "open", branch, saved: isOnBranch ? undefined : { state, commit } });
   const work = { ...known, commit, head, edits, taken };
   return { work, checkout: { ...checkout, branch: isOnBranch ? branch : undefined }, isCurrent: true };
+}
+
+function stateOf({ head, edits }: Checkout): string {
+  return digest(JSON.stringify([head, edits]));
 }
 
 /** The commit that holds the work of both the branch and the folder's HEAD, which the agent may have moved anywhere. */
@@ -146,10 +151,14 @@ export function dropBranch(context: WorktreeContext, branch: string): Promise<bo
     const saved = holds?.stage === "open" && holds.branch === branch ? await saveWork(context, holds) : undefined;
     const work = saved?.work ?? (await readWork(context, branch));
     if (work.edits || isCheckedOutElsewhere(context, work) || (await hasCommits(work, work.head))) return false;
-    if (saved) {
-      const { head, edits } = saved.checkout;
-      setHolds(context, { stage: "open", branch, saved: { state: digest(JSON.stringify([head, edits])), commit: "" } });
-      await pointHead(context, { commit: head });
+    if (saved && holds?.stage === "open") {
+      setHolds(context, {
+        stage: "open",
+        branch,
+        saved: { state: stateOf(saved.checkout), commit: "" },
+        droppedAt: work.head || holds.droppedAt,
+      });
+      await pointHead(context, { commit: saved.checkout.head || work.head });
     }
     const notes = [TAKEN, OFFERED].map((prefix) => ({ ref: prefix + branch, to: undefined }));
     await updateRefs(work.repository, "drop", { ref: headRef(branch), to: undefined, from: work.commit }, ...notes);

@@ -105,6 +105,14 @@ export class Landing {
     });
   }
 
+  /** Whether an `intended` commit has landed, for a task that must not land any more. It throws if git cannot tell. */
+  hasLanded(given: SeatContext, commit: string): Promise<boolean> {
+    const context = this.#own(given);
+    return this.#inQueue(this.#closing.signal, async () =>
+      this.#branch.hasLanded(await this.#branch.read(context), commit),
+    );
+  }
+
   /** Checks the tip in the background, unless its verdict is known. It gives way to any landing. */
   examineTip(given: SeatContext): void {
     if (this.#examination || given.spec.verify === undefined) return;

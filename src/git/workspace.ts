@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { isFolder, listFolder } from "../base/files.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { clearLocks, clearUnfinished, pointHead, restoreIndex, writeFiles } from "./checkout.ts";
-import { commitOf } from "./git.ts";
+import { commitOf, git } from "./git.ts";
 import {
   asideFolder,
   finishLeaving,
@@ -17,9 +17,9 @@ import {
 import type { Landings } from "./landing.ts";
 import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
-import { headRef, inRepository, unmergedFiles, updateRefs } from "./repository.ts";
+import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
 import { bringBack, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
-import { hasCommits, OFFERED, ownBranchOf, readWork, TAKEN, takeTip, type Work } from "./work.ts";
+import { hasCommits, OFFERED, ownBranchOf, readWork, TAKEN, takeTip, TASK_BRANCH_PREFIX, type Work } from "./work.ts";
 import { contextAt, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
 
 export interface Kept {
@@ -117,13 +117,15 @@ async function settle(context: SeatContext): Promise<Saved | undefined> {
   return holds?.stage === "open" ? saveWork(context, holds) : undefined;
 }
 
-/** A worktree from an earlier release or an import has no branch of work yet. What it holds becomes this one's. */
+/** A worktree from an earlier release or an import has no branch of work yet. What it holds becomes this one's, unless it is on another. */
 async function takeOver(context: SeatContext, { setUpBy }: WorktreeRecord, branch: string): Promise<void> {
   if (setUpBy === context.worktree.setup) {
     const key = await setupKey(inRepository(context), context, await headOf(context));
     await noteInstalled(context, key, "--ignored", "--exclude-standard");
   }
-  setHolds(context, { stage: "open", branch });
+  const found = shortRef(await git(context, "symbolic-ref", "--quiet", "HEAD"));
+  const isWork = found.startsWith(TASK_BRANCH_PREFIX) || found === ownBranchOf(context.spec.name);
+  setHolds(context, { stage: "open", branch: isWork ? found : branch });
 }
 
 async function headOf(context: SeatContext): Promise<string> {

@@ -106,6 +106,8 @@ export const WorktreeRecord = v.object({
         stage: v.literal("open"),
         branch: v.string(),
         saved: v.optional(v.object({ state: v.string(), commit: v.string() })),
+        /** The head that had landed when the branch was dropped. If the agent goes on, that is its merge base. */
+        droppedAt: v.optional(v.string()),
       }),
       // The branch has the truth, and the ignored files are on their way out. Those of a branch that is gone are not kept.
       v.object({

@@ -8,43 +8,20 @@ import { commitsSince, lookAt, stampOf } from "../../src/git/look.ts";
 import { gapsIn } from "../../src/git/prepare.ts";
 import { releaseWorktree } from "../../src/git/release.ts";
 import { sharingWarnings } from "../../src/git/sharing.ts";
+import { ownBranchOf } from "../../src/git/work.ts";
 import { readWorktreeRecord, trustFlags, worktreeContextOf } from "../../src/git/worktree.ts";
 import { markFor } from "../../src/process/tree.ts";
-import { commit, git, repository, scratch } from "./repository.ts";
-
-function project(files?: Record<string, string>) {
-  const dir = scratch();
-  // Git names a worktree by its real path.
-  mkdirSync(join(dir, "real home"));
-  symlinkSync("real home", join(dir, "home"));
-  const env = { PATH: "/usr/bin:/bin", HOME: dir, COTAL_PI_HOME: join(dir, "home") };
-  const repo = repository(join(dir, "my repo"), files);
-  const inService = new Set<string>();
-  let seats = 0;
-  const seat = (name = "ada", options = {}) => {
-    const spec = placed(buildSpawnRequest({ name, worktree: true, ...options }, env, repo).spec);
-    const context = worktreeContextOf(`seat-${++seats}`, spec, env)!;
-    const rest = { mark: markFor(context.folder), signal: new AbortController().signal, tell: () => undefined };
-    const prepare = () => prepareWorktree({ ...context, ...rest, isInService: (id) => inService.has(id) });
-    return { ...context, prepare, look: () => lookAt(context, readWorktreeRecord(context.folder)!) };
-  };
-  const ready = async (...args: Parameters<typeof seat>) => {
-    const made = seat(...args);
-    await made.prepare();
-    return made;
-  };
-  const branches = () => git(repo, "for-each-ref", "--format=%(refname:short)", "refs/heads").split("\n");
-  return { dir, env, repo, seat, ready, inService, branches };
-}
+import { project } from "./project.ts";
+import { commit, git, repository } from "./repository.ts";
 
 test("seats that are made at once each get a worktree and a branch, whatever their names", async () => {
   const { repo, ready, branches } = project();
   const config = readFileSync(join(repo, ".git/config"), "utf8");
   const names = ["ada", "v1.2", "Ada L", "Ada-L", "a..b", "x.lock", "-f", "~^:?*[", ".", "日本語", "𠮷".repeat(64)];
   const seats = await Promise.all(names.map((name) => ready(name)));
-  expect(seats.map(({ folder }) => git(folder, "branch", "--show-current"))).toEqual(seats.map((s) => s.branch));
+  expect(seats.map(({ folder }) => git(folder, "branch", "--show-current"))).toEqual(names.map(ownBranchOf));
   expect(seats.filter(({ folder }) => !existsSync(join(folder, "a.txt")))).toEqual([]);
-  expect(branches()).toHaveLength(names.length + 1);
+  expect(branches()).toHaveLength(2 * names.length + 1);
   expect(["ada", "v1.2", "日本語"].map(plainName)).toEqual(["ada", "v1.2", "日本語"]);
   expect(git(repo, "status", "--porcelain", "--branch")).toBe("## main");
   expect(readFileSync(join(repo, ".git/config"), "utf8")).toBe(config);
@@ -70,8 +47,8 @@ test("a subfolder, a bare repository, a linked or detached checkout and a branch
 test("what cannot have a worktree is told why, and nothing is left of the attempt", async () => {
   const { dir, repo, seat, branches } = project();
   const refused = async (made: ReturnType<typeof seat>, why: RegExp) => {
-    await expect(made.prepare()).rejects.toThrow(why);
-    expect(await releaseWorktree(made, false)).toBeUndefined();
+    await expect(made.open()).rejects.toThrow(why);
+    expect(await made.release(false)).toBeUndefined();
     expect(existsSync(made.folder)).toBe(false);
   };
   expect(() => seat("ada", { cwd: dir })).toThrow(/is in no git repository/);
@@ -82,7 +59,7 @@ test("what cannot have a worktree is told why, and nothing is left of the attemp
   await refused(seat("ada", { setup: "touch junk; echo broken >&2; exit 3" }), /broken\nIt exited with 3/);
   expect(branches()).toEqual(["main"]);
   git(repo, "checkout", "-qb", "cotal/ada");
-  await refused(seat(), /already (checked out|used by worktree)/);
+  await refused(seat(), /already checked out/);
   expect(branches()).toEqual(["cotal/ada", "main"]);
 });
 
@@ -91,17 +68,17 @@ test("setup runs until it has succeeded once, and again when it changes or the w
   const setup = "echo ran >> ~/runs; test -e ~/go";
   const runs = () => readFileSync(join(dir, "runs"), "utf8").split("\n").length - 1;
   const ada = seat("ada", { setup });
-  await expect(ada.prepare()).rejects.toMatchObject({ code: "setup_failed" });
+  await expect(ada.open()).rejects.toMatchObject({ code: "setup_failed" });
   writeFileSync(join(dir, "go"), "");
-  await ada.prepare();
-  await ada.prepare();
+  await ada.open();
+  await ada.open();
   expect(runs()).toBe(2);
 
   commit(ada.folder, { "work.txt": "work" });
   rmSync(ada.folder, { recursive: true });
-  await ada.prepare();
+  await ada.open();
   git(repo, "worktree", "remove", ada.folder);
-  await ada.prepare();
+  await ada.open();
   expect([runs(), existsSync(join(ada.folder, "work.txt"))]).toEqual([4, true]);
   await ready("ada", { setup: `${setup} # changed` });
   expect(runs()).toBe(5);
@@ -112,18 +89,18 @@ test("a worktree belongs to one seat, and a later seat of its name inherits the 
   const first = await ready();
   inService.add(first.seatId);
   const rival = seat();
-  await expect(rival.prepare()).rejects.toThrow(/Another seat named "ada"/);
-  await releaseWorktree(rival, false);
+  await expect(rival.open()).rejects.toThrow(/Another seat named "ada"/);
+  await rival.release(false);
   inService.clear();
 
   writeFileSync(join(first.folder, "draft.txt"), "draft");
   const failed = seat("ada", { setup: "false" });
-  await expect(failed.prepare()).rejects.toThrow(/setup failed/);
-  await releaseWorktree(failed, false);
+  await expect(failed.open()).rejects.toThrow(/setup failed/);
+  await failed.release(false);
   const heir = await ready();
   expect(await heir.look()).toMatchObject({ files: ["draft.txt"] });
   rmSync(join(first.folder, "draft.txt"));
-  await releaseWorktree(first, true);
+  await first.release();
   expect(existsSync(heir.folder)).toBe(true);
 });
 
@@ -133,19 +110,25 @@ test("a purge removes a worktree and a branch only when they hold no work", asyn
   git(repo, "commit", "-qm", "Add a library");
   git(repo, "config", "status.showUntrackedFiles", "no");
   const fill = (folder: string) => git(folder, "submodule", "update", "-q", "--init");
-  const cases: Record<string, [(folder: string) => unknown, RegExp?]> = {
+  const cases: Record<string, [(folder: string, seat: Awaited<ReturnType<typeof ready>>) => unknown, RegExp?]> = {
     clean: [(folder) => (fill(folder), writeFileSync(join(folder, "ignored"), ""))],
-    merged: [(folder) => (commit(folder, { "m.txt": "m" }), git(repo, "merge", "-q", "cotal/merged"))],
+    merged: [async (_, seat) => (await seat.finish("", { "m.txt": "m" }), git(repo, "merge", "-q", "cotal/merged"))],
     untracked: [(folder) => writeFileSync(join(folder, "new.txt"), ""), /worktree, because .* not committed/],
     edited: [(folder) => writeFileSync(join(folder, "a.txt"), "b"), /worktree, because .* not committed/],
     unmerged: [
-      (folder) => (commit(folder, { "u.txt": "u" }), git(folder, "branch", "cotal/other")),
+      async (folder, seat) => (
+        await seat.finish("", { "u.txt": "u" }),
+        git(folder, "branch", "cotal/other", "cotal/unmerged")
+      ),
       /^Kept the branch cotal\/unmerged, because it has 1 unmerged commit\.$/,
     ],
-    removed: [(folder) => (commit(folder, { "r.txt": "r" }), rmSync(folder, { recursive: true })), /1 unmerged/],
+    removed: [
+      (folder) => (commit(folder, { "r.txt": "r" }), rmSync(folder, { recursive: true })),
+      /^Kept the branch cotal-seat\/removed, because its work has not landed\.$/,
+    ],
     detached: [
       (folder) => (git(folder, "checkout", "-q", "--detach"), commit(folder, { "d.txt": "d" })),
-      /worktree, because .* on no branch/,
+      /^Kept the branch cotal-seat\/detached, because its work has not landed\.$/,
     ],
     locked: [(folder) => git(repo, "worktree", "lock", folder), /worktree, because someone has locked/],
     forgotten: [(folder) => rmSync(join(folder, ".git")), /worktree, because git no longer knows/],
@@ -161,36 +144,31 @@ test("a purge removes a worktree and a branch only when they hold no work", asyn
   for (const [name, [act, kept]] of Object.entries(cases)) {
     const seat = await ready(name);
     expect(gapsIn(seat)).toEqual([expect.stringContaining("git submodule update")]);
-    act(seat.folder);
-    expect([name, await releaseWorktree(seat, true)]).toEqual([name, kept && expect.stringMatching(kept)]);
+    await act(seat.folder, seat);
+    expect([name, await seat.release()]).toEqual([name, kept && expect.stringMatching(kept)]);
     expect([name, existsSync(seat.folder)]).toEqual([name, /worktree/.test(String(kept))]);
-    expect([name, branches().includes(seat.branch)]).toEqual([name, kept !== undefined]);
+    expect([name, branches().some((branch) => branch.endsWith(`/${name}`))]).toEqual([name, kept !== undefined]);
   }
 });
 
-test("a look counts commits and files, and a seat is credited only with the commits that it wrote", async () => {
+test("a look counts the commits and files of the landing branch, and what is not committed", async () => {
   const { repo, ready } = project();
   const ada = await ready();
   const stamp = () => stampOf(ada, readWorktreeRecord(ada.folder)!);
-  const own = (name: string) => {
-    commit(ada.folder, { [name]: name }, `Add ${name}`);
-    git(ada.folder, "commit", "-q", "--amend", "--no-edit", "--author=ada <ada@cotal-pi.invalid>");
-  };
-  own("one ü.txt");
+  await ada.finish("", { "one ü.txt": "" });
   writeFileSync(join(ada.folder, "a.txt"), "edited");
   const [before, first] = [stamp(), await ada.look()];
-  expect(first).toMatchObject({ ahead: 1, changed: 2, uncommitted: 1, files: ["a.txt", "one ü.txt"] });
+  expect(first).toMatchObject({ ahead: 1, behind: 0, changed: 2, uncommitted: 1, files: ["a.txt", "one ü.txt"] });
   expect(stamp()).toBe(before);
 
   commit(repo, { "theirs.txt": "" });
   expect(stamp()).not.toBe(before);
-  git(ada.folder, "rebase", "-q", "--autostash", "main");
-  own("two.txt");
+  expect(await ada.look()).toMatchObject({ ahead: 1, behind: 1, files: ["a.txt", "one ü.txt"] });
+  await ada.finish("", { "two.txt": "" });
   const second = await ada.look();
-  expect(second).toMatchObject({ ahead: 2, files: ["a.txt", "one ü.txt", "two.txt"] });
-  expect(await commitsSince(ada, first.head, second.head)).toEqual([{ hash: second.head, subject: "Add two.txt" }]);
+  expect(second).toMatchObject({ ahead: 3, behind: 0, files: ["a.txt", "one ü.txt", "two.txt"] });
   git(repo, "branch", "-m", "trunk");
-  expect(await ada.look()).toMatchObject({ ahead: 3 });
+  expect(await ada.look()).toMatchObject({ ahead: 4 });
 });
 
 test("a worktree is trusted just as its project is, and is told which of Pi's files it lacks", async () => {

@@ -1,0 +1,102 @@
+import { expect, test } from "vitest";
+import { LINES, project } from "./project.ts";
+import { commit, git } from "./repository.ts";
+
+const FILES = { "a.txt": LINES };
+const CHECK = "! test -e broken && ! test -e x -a -e y";
+const squash = (repo: string, what = "cotal/ada") => (
+  git(repo, "merge", "--squash", what),
+  git(repo, "commit", "-qm", "Squash")
+);
+const pick = (repo: string, what: string) => git(repo, "cherry-pick", what);
+
+test.each<[string, (repo: string) => unknown]>([
+  ["a merge", (repo) => git(repo, "merge", "--no-edit", "cotal/ada")],
+  ["a squash", squash],
+  ["a squash that was then edited", (repo) => (squash(repo), commit(repo, { "a.txt": "rewritten\n" }))],
+  ["a squash that was then reverted", (repo) => (squash(repo), git(repo, "revert", "--no-edit", "HEAD"))],
+  [
+    "cherry-picks",
+    (repo) => (pick(repo, "cotal/ada~"), commit(repo, { "a.txt": "rewritten\n" }), pick(repo, "cotal/ada")),
+  ],
+])("after %s the branch starts afresh, even from a red base", async (_, take) => {
+  const { repo, seat } = project(FILES);
+  const ada = seat("ada", { verify: CHECK });
+  await ada.finish("one", { "a.txt": LINES.replace("2", "one") });
+  await ada.finish("two", { second: "" });
+  commit(repo, { broken: "" });
+  take(repo);
+  expect(await ada.look()).toMatchObject({ ahead: 0, changed: 0 });
+  await ada.open("three");
+  expect([ada.git("rev-parse", "HEAD", "cotal/ada"), ada.landing().hold]).toEqual([
+    git(repo, "rev-parse", "main", "main"),
+    undefined,
+  ]);
+});
+
+test("otherwise the base is merged in, and work that it lacks is never dropped", async () => {
+  const { repo, seat, filesOf, subjects } = project(FILES);
+  const ada = seat("ada", { verify: CHECK });
+  await ada.finish("one", { "a.txt": "one\n" });
+  await ada.finish("two", { "a.txt": "two\n" });
+  squash(repo, "cotal/ada~");
+  commit(repo, { persons: "" });
+  expect(await ada.look()).toMatchObject({ branch: "cotal/ada", ahead: 2, behind: 2, files: ["a.txt"] });
+  await ada.open("three");
+  expect([subjects()[0], filesOf(), git(repo, "show", "cotal/ada:a.txt")]).toEqual([
+    "Merge main into cotal/ada",
+    ["a.txt", "persons"],
+    "two",
+  ]);
+  expect(await ada.look()).toMatchObject({ ahead: 3, behind: 0 });
+});
+
+test("a person may amend their own commit, and may undo a merge without losing the work", async () => {
+  const { repo, seat, filesOf } = project(FILES);
+  const ada = seat();
+  commit(repo, { secret: "" });
+  await ada.open("one");
+  git(repo, "reset", "-q", "--hard", "HEAD~");
+  await ada.finish("two", { second: "" });
+  expect(filesOf()).toEqual(["a.txt", "second"]);
+  squash(repo);
+  await ada.open("three");
+  git(repo, "reset", "-q", "--hard", "HEAD~");
+  await ada.open("four");
+  expect(filesOf()).toEqual(["a.txt", "second"]);
+});
+
+test.each([
+  ["conflicts", { x: "theirs" }, /main conflicts with cotal\/ada in x/],
+  ["fails the check", { y: "" }, /fails its check once main is merged/],
+])("a base that %s needs a person, until they have put it right", async (_, files, why) => {
+  const { repo, seat, subjects, restart, wrapGit, count } = project(FILES);
+  const ada = seat("ada", { verify: CHECK });
+  await ada.finish("one", { x: "ours" });
+  commit(repo, files);
+  await ada.open("two");
+  await restart();
+  wrapGit("echo >> ~/calls");
+  await ada.recheck();
+  expect([ada.landing().hold?.message, subjects()[0], count("calls")]).toEqual([
+    expect.stringMatching(why),
+    "Do one",
+    1,
+  ]);
+  git(repo, "revert", "--no-edit", "HEAD");
+  await ada.recheck();
+  expect([ada.landing().hold, subjects()[0]]).toEqual([undefined, "Merge main into cotal/ada"]);
+});
+
+test("a landing branch that was deleted is made again, and a base that was deleted is no longer followed", async () => {
+  const { repo, seat, subjects } = project(FILES);
+  const ada = seat();
+  await ada.finish("one", { first: "" });
+  const kept = await ada.work("two", { second: "" });
+  squash(repo);
+  git(repo, "branch", "-D", "cotal/ada");
+  await ada.landKept(kept);
+  git(repo, "branch", "-m", "trunk");
+  await ada.finish("three", { third: "" });
+  expect(subjects()).toEqual(["Do three", "Do two", "Squash", "Begin"]);
+});
