@@ -17,7 +17,7 @@ const LAYERS: Record<string, string[]> = {
   pi: ["process"],
   git: ["pi"],
   mail: ["mesh", "store"],
-  tasks: ["mail", "process"],
+  tasks: ["mail", "git"],
   extension: ["mail", "process"],
   seat: ["tasks", "git"],
   cotal: ["mesh"],

@@ -4,9 +4,10 @@ import { OperatorMessage } from "./operator.ts";
 import { Dialog } from "./pi-link.ts";
 import type { Cancelled, Retried } from "./results.ts";
 import { SandboxSpec } from "./sandbox.ts";
-import { SeatChanges } from "./seat-options.ts";
+import { SeatChanges, WorktreeChanges } from "./seat-options.ts";
 import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
 import { type HomeStatus, SeatOutcome, SeatStatus } from "./status.ts";
+import type { Task } from "./task.ts";
 import { TeamLimits } from "./team-limits.ts";
 
 /** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
@@ -16,8 +17,7 @@ export const RestartOptions = v.object({
   newSession: v.boolean(),
   updateEnv: v.boolean(),
   changes: SeatChanges,
-  /** Null takes it away. */
-  setup: v.nullish(v.string()),
+  worktree: WorktreeChanges,
   /** The whole of its new sandbox. `false` takes it away. */
   sandbox: v.optional(v.union([v.literal(false), SandboxSpec])),
   /** What the caller would give a new seat. It is used if asked for, or if the stored environment was erased. */
@@ -134,6 +134,7 @@ export const OPERATOR_CALLS = {
     gives: Names,
   },
   backlog: { takes: Nothing, gives: v.object({ waiting: v.array(WaitingRequest), warnings: Names }) },
+  accept: { takes: v.object({ ids: Names }), gives: trusted<{ tasks: Task[] }>() },
   /** `waiting` are those of the ids that only a broker knows of. With a `failure`, open tasks fail for that reason. */
   cancel: {
     takes: v.object({ ids: Names, waiting: v.array(WaitingRequest), failure: v.optional(v.string()) }),

@@ -70,6 +70,7 @@ const since = textual(
 const now = toggle("Cut off a turn that is running");
 
 export const COMMANDS = {
+  accept: { args: { ids: OneOrMore } },
   answer: {
     args: { name: AnyText, value: MaybeText },
     options: { deny: toggle("Dismiss the dialog, whatever its kind") },
@@ -274,7 +275,7 @@ export const COMMANDS = {
 export const COMMANDS_BY_JOB: Record<string, string[]> = {
   "GET STARTED": ["demo", "init", "doctor"],
   "START SEATS": ["up", "spawn", "run", "restart", "resume"],
-  "GIVE THEM WORK": ["send", "answer", "attach", "retry", "cancel"],
+  "GIVE THEM WORK": ["send", "answer", "accept", "attach", "retry", "cancel"],
   "SEE WHAT THEY DO": ["status", "tasks", "report", "inbox", "logs", "wait"],
   "STOP SEATS": ["pause", "down", "retire"],
   "MOVE SEATS": ["export", "import"],
@@ -314,6 +315,8 @@ type Seats = Promise<{ seats: SeatStatus[] }>;
  * seat is named by its name or its id. A call that fails throws a `Failure`, whose `code` says why.
  */
 export interface Client {
+  /** Returns once each task has ended, or is back with its agent. */
+  accept: (ids: string | string[]) => Promise<{ tasks: Task[] }>;
   answer: (name: string, value?: string, options?: OptionsOf<"answer">) => Promise<Answered>;
   attach: {
     (name: string): Promise<Attachment>;

@@ -171,5 +171,10 @@ export const SQL_STEPS = {
          body ->> 'isDismissed', body ->> 'retriedAs'
        FROM tasks WHERE state = 'parked' AND json_valid(body) AND body ->> 'isMessage';
      DELETE FROM tasks WHERE state = 'parked' AND id IN (SELECT id FROM parked_messages)`,
+    `CREATE TABLE task_messages (
+       seat_id TEXT NOT NULL, message_id TEXT NOT NULL, task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE,
+       PRIMARY KEY (seat_id, message_id)
+     ) WITHOUT ROWID;
+     CREATE INDEX task_messages_by_task ON task_messages (task_id)`,
   ],
 } satisfies Record<string, string[]>;

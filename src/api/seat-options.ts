@@ -54,6 +54,17 @@ const ShellCommand = v.pipe(
   v.string("must be a shell command"),
   v.transform((command) => command.trim() || null),
 );
+// As git check-ref-format has it.
+const BranchName = v.pipe(
+  Text,
+  v.check(
+    (name) =>
+      !/^[-/]|^(?:HEAD|@)$|^refs\/|^cotal-task\/|[\p{Cc} ~^:?*[\\]|\.\.|@\{|\/\/|(?:^|\/)\.|\.lock(?:\/|$)|[/.]$/u.test(
+        name,
+      ),
+    "must be the name of a git branch, like cotal/team",
+  ),
+);
 const ModelOrOff = v.pipe(
   Text,
   v.transform((model) => (model === "off" ? null : model)),
@@ -81,6 +92,10 @@ const SETTINGS = {
     v.string(),
     textual(ShellCommand, "COMMAND", "A shell command that must pass before a task counts as done"),
   ),
+  "session-per-task": setting("sessionPerTask", v.boolean(), {
+    ...toggle("Begin each task in a new session, as a seat with a worktree does"),
+    hasNo: true,
+  }),
   notify: setting(
     "notify",
     v.string(),
@@ -109,6 +124,7 @@ const LIMITS = {
   "sleep-after": limit(0, duration(Timeout, "Stop Pi after this long idle, until mail wakes it (off)")),
   "max-cost": limit(0, amount(Cost, "USD", "Stop the seat once it has spent this much (off)")),
   "max-task-cost": limit(0, amount(Cost, "USD", "Fail a task once it has cost this much (off)")),
+  "task-timeout": limit(0, duration(Timeout, "Fail a task once it has been worked on for this long (off)")),
   "verify-timeout": limit(
     30 * MINUTE_MS,
     duration(Timeout, "Count the check as failed if it runs for this long (30m)"),
@@ -118,6 +134,24 @@ const LIMITS = {
     amount(Repeats, "COUNT", "Hold a loop of messages or tool calls at this length, or off (20)"),
   ),
 };
+
+/** They make sense only for a seat with a worktree, in whose spec they are stored. */
+export const WORKTREE_OPTIONS = {
+  setup: textual(ShellCommand, "COMMAND", "A shell command that makes a new worktree ready, such as npm ci"),
+  land: textual(BranchName, "BRANCH", "The branch on which finished tasks land, which seats may share (cotal/NAME)"),
+  protect: {
+    ...list(Texts, "GLOB", "Files that a change may not pass by editing, or none (tests, and what defines the check)"),
+    inFile: listOf(Text),
+  },
+};
+
+/** The same as they cross the socket. A null setup takes it away. */
+export const WorktreeChanges = v.object({
+  setup: v.nullish(v.string()),
+  land: v.optional(v.string()),
+  protect: v.optional(v.array(v.string())),
+});
+export type WorktreeChanges = v.InferOutput<typeof WorktreeChanges>;
 
 export const SANDBOX_OPTIONS = {
   sandbox: { ...toggle("Confine its tools, its setup and its check to its own folder"), hasNo: true },
@@ -155,7 +189,7 @@ export const MESH_OPTIONS = {
 /** The options that `restart` takes too. */
 export const CHANGEABLE_OPTIONS = {
   ...SETTINGS,
-  setup: textual(ShellCommand, "COMMAND", "A shell command that makes a new worktree ready, such as npm ci"),
+  ...WORKTREE_OPTIONS,
   env: addsUp(list(Texts, "NAME[=VALUE]", "Give the seat one more variable"), EnvInFile),
   ...SANDBOX_OPTIONS,
   ...LIMITS,
@@ -168,7 +202,7 @@ export const SEAT_OPTIONS = {
   role: textual(Role, "ROLE", "Share the requests that are sent to @ROLE"),
   prompt: textual(Text, "TEXT", "The first thing to work on"),
   cwd: { ...textual(AnyText, "DIR", "The working directory (this one)"), inFile: Text },
-  worktree: toggle("Work in a git worktree of its own, on the branch cotal/NAME"),
+  worktree: toggle("Give each task a git branch and a session, and land it as one checked commit"),
   subscribe: {
     ...list(commaList(ChannelPattern), "CHANNELS", "Channels to join, separated by commas"),
     inFile: listOf(ChannelPattern),

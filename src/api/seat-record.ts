@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { digest } from "../base/text.ts";
 import { type Advice, Fix } from "./command-line.ts";
 import { ErrorCode } from "./errors.ts";
 import { Author, Goal, When } from "./events.ts";
@@ -75,6 +76,19 @@ export const Wish = v.object({
 });
 export type Wish = v.InferOutput<typeof Wish>;
 
+/** The task whose session is open, and the branch that the worktree holds. Without a task, both are the seat's own. */
+export const OpenSession = v.object({
+  taskId: v.optional(v.string()),
+  /** The task's `sessionKey`. */
+  key: v.optional(v.string()),
+  branch: v.optional(v.string()),
+  /** The keys of the mail for which the landing branch is merged in. */
+  tipFor: v.optional(Keys),
+  /** That merge has been made, and a new Pi after a crash must find the files as they are. */
+  hasTip: v.optional(v.boolean()),
+});
+export type OpenSession = v.InferOutput<typeof OpenSession>;
+
 export const Queue = v.object({
   queued: v.number(),
   oldestQueuedAt: v.optional(v.number()),
@@ -103,6 +117,9 @@ export const SeatRecord = v.object({
   settings: Settings,
   /** It needs no Pi until mail comes. That lasts through a stop, so that `up` does not start a thousand. */
   asleep: v.boolean(),
+  open: v.optional(OpenSession),
+  /** Its last Pi was ended with nothing left to finish, so the next may open another session. */
+  isBetweenTurns: v.optional(v.boolean()),
   /** Its first start has not succeeded yet. Such a seat is removed, never revived. */
   provisional: v.boolean(),
   /** It lives as long as the command that made it, which is the process `callerPid`. */
@@ -163,4 +180,13 @@ export function modelInUse({ settings, model }: SeatRecord): string | undefined 
 /** The settings that the seat has, or will have once its wish is met. */
 export function wantedSettings({ wish, settings }: SeatRecord): Settings {
   return wish.settings ?? settings;
+}
+
+/** The id of the session that is open. A task's follows from the seat's own, so that `--new-session` renews them all. */
+export function sessionIdOf({ open }: Pick<SeatRecord, "open">, { sessionId }: Settings): string {
+  return open?.key === undefined ? sessionId : `${sessionId.slice(0, 8)}-task-${digest(`${sessionId} ${open.key}`)}`;
+}
+
+export function hasTaskSessions({ worktree, sessionPerTask }: SeatSpec): boolean {
+  return worktree !== undefined || sessionPerTask === true;
 }

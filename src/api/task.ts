@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { digest } from "../base/text.ts";
 import type { Fix } from "./command-line.ts";
 import { Commit } from "./worktree.ts";
 
@@ -51,6 +52,12 @@ export interface Task {
   failedChecks: number;
   /** The commits that its holders made for it in their worktrees, oldest first. */
   commits: Commit[];
+  /** The branch that holds its work, for as long as that has not landed. */
+  branch: string | null;
+  landed: { branch: string; commit: string } | null;
+  /** It is done, and has changed nothing. */
+  noChange: boolean;
+  hasFlakyCheck: boolean;
   retryOf: string | null;
   retriedAs: string | null;
   needsPerson: boolean;
@@ -66,6 +73,11 @@ export const StepKind = v.picklist([
   "reminded",
   "checkPassed",
   "checkFailed",
+  "uncommitted",
+  "conflict",
+  "accepted",
+  "landed",
+  "stalled",
   "gaveBack",
   "lost",
   "stranded",
@@ -85,6 +97,11 @@ export const STEP_WORDS: Record<StepKind, string> = {
   reminded: "reminded",
   checkPassed: "check passed",
   checkFailed: "check failed",
+  uncommitted: "files not committed",
+  conflict: "conflict",
+  accepted: "accepted",
+  landed: "landed",
+  stalled: "its seat has stopped",
   gaveBack: "given back",
   lost: "moved on",
   stranded: "its seat is retired",
@@ -186,9 +203,17 @@ export const Owed = v.object({
 });
 export type Owed = v.InferOutput<typeof Owed>;
 
-const Question = v.object({ id: v.string(), text: v.string(), of: v.string(), isForPerson: v.boolean() });
+const Question = v.object({
+  id: v.string(),
+  text: v.string(),
+  of: v.string(),
+  isForPerson: v.boolean(),
+  /** The gate asks it, and not the agent. It is the work that `accept` would land. */
+  head: Text,
+});
 export type Question = v.InferOutput<typeof Question>;
 const Outcome = v.picklist(END_STATES);
+const Landed = v.object({ branch: v.string(), commit: v.string() });
 
 const ActiveStage = v.variant("name", [
   v.object({ name: v.literal("queued") }),
@@ -199,6 +224,10 @@ const ActiveStage = v.variant("name", [
   /** The holder has said done, and the check waits for the end of its turn. */
   v.object({ name: v.literal("saidDone") }),
   v.object({ name: v.literal("checking") }),
+  /** Its work, up to the commit `head`, is being merged and checked apart from its seat, which is free meanwhile. */
+  v.object({ name: v.literal("gate"), head: v.string(), isAccepted: v.boolean() }),
+  /** The landing branch is being moved, so nothing can stop it any more. */
+  v.object({ name: v.literal("landing"), head: v.string(), isAccepted: v.boolean() }),
   /** The holder has an outcome, which counts only once the shared mesh has recorded it. */
   v.object({
     name: v.literal("recording"),
@@ -236,7 +265,10 @@ export function stateOf({ stage }: { stage: Stage }): Pick<Task, "state" | "phas
     case "recording":
       return { state: "working", phase: null };
     case "checking":
+    case "gate":
       return { state: "working", phase: "checking" };
+    case "landing":
+      return { state: "working", phase: "landing" };
     case "asking":
       return { state: "asking", phase: null };
     case "stranded":
@@ -252,6 +284,18 @@ export function stateOf({ stage }: { stage: Stage }): Pick<Task, "state" | "phas
 export function openQuestion({ stage }: { stage: Stage }): Question | undefined {
   const active = stage.name === "stranded" ? stage.before : stage;
   return active.name === "asking" ? active.question : undefined;
+}
+
+export function isAtGate({ stage }: { stage: Stage }): boolean {
+  return stage.name === "gate" || stage.name === "landing";
+}
+
+export const TASK_BRANCH_PREFIX = "cotal-task/";
+
+/** A peer chooses its own ids, so one that is no UUID may hold anything. */
+export function taskBranch(id: string): string {
+  const short = shortId(id);
+  return TASK_BRANCH_PREFIX + (short !== id || /^[a-z\d][a-z\d_-]{0,39}$/.test(id) ? short : digest(id).slice(0, 8));
 }
 
 /** Whether the shared mesh still has a say in it. */
@@ -290,6 +334,26 @@ export const TaskRecord = v.object({
   /** The sessions in which a seat sent it and in which its holder last read of it. A new session knows nothing of it. */
   sentInSession: Text,
   readInSession: Text,
+  /** Tells its session from the others of its seat. Without one it is worked on in the seat's own. */
+  sessionKey: Text,
+  /** The branch that holds its work, until that has landed. */
+  branch: Text,
+  /** The commit that the landing branch was last about to be moved to. After a kill, it shows whether it was. */
+  intended: Text,
+  /** It is null for a task that is done with no change. */
+  landed: v.optional(v.nullable(Landed)),
+  /** How often it has come back with a conflict, and how often with one that the agent should have resolved already. */
+  conflicts: v.optional(v.object({ all: v.number(), repeated: v.number() })),
+  /** The key of the note about the last conflict, for which the tip is merged into its branch. */
+  conflictNote: Text,
+  wasToldOfUncommitted: v.optional(v.boolean()),
+
+  /** Its check failed, and passed when it was run again. */
+  hasFlakyCheck: v.optional(v.boolean()),
+  /** Its sender has been told that its seat cannot go on. */
+  isStalled: v.optional(v.boolean()),
+  /** The time in which an agent has worked on it. */
+  workedMs: Time,
   answer: Text,
   /** The secrets that stand in its text, its question or its answer. They are masked wherever it is shown. */
   secrets: v.optional(v.array(v.string())),
@@ -310,3 +374,9 @@ export const TaskRecord = v.object({
   endedAt: Time,
 });
 export type TaskRecord = v.InferOutput<typeof TaskRecord>;
+
+/** What became of the work of a task that is done. One without a worktree has nothing to say. */
+export function whereLanded({ landed, noChange }: Pick<Task, "landed" | "noChange">): string {
+  if (landed) return `Landed on ${landed.branch} as ${landed.commit.slice(0, 8)}.`;
+  return noChange ? "No change." : "";
+}

@@ -93,6 +93,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     });
 
   return {
+    accept: masking("accept", async () => (await import("./task-control.ts")).accept),
     answer: masking("answer", async () => (await import("./seat-control.ts")).answer),
     attach: method("attach", async () => {
       const { attach, attachTui } = await import("./attach.ts");

@@ -47,6 +47,10 @@ export async function send(
   options: CheckedOf<"send"> = {},
 ): Promise<Sent> {
   const { home, daemon, warn, say } = context;
+  if (options.timeout !== undefined && !options.wait && !options.reply && !options.result)
+    throw new UsageError(
+      "--timeout limits how long --wait, --reply or --result waits, and you gave none of them. To limit the work on a task, give its seat --task-timeout.",
+    );
   const timeoutMs = options.timeout ?? (options.result ? 0 : DEFAULT_TIMEOUT_MS);
   const seat = namesMesh(options) ? undefined : findSeat(home, target, context.cwd);
   refuseMailIfLeft(seat);

@@ -2,11 +2,12 @@ import * as v from "valibot";
 import type { DaemonApi } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
-import { SeatChanges } from "../api/seat-options.ts";
+import { SeatChanges, WorktreeChanges } from "../api/seat-options.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import { type SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describe, UsageError } from "../base/errors.ts";
+import { worktreeOptionAmong } from "../config/checkout.ts";
 import { absorbLaunchMaterial, underLauncher } from "../config/launch-material.ts";
 import { chooseSandbox } from "../config/sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
@@ -76,13 +77,13 @@ async function inForeground(
 export async function restart(context: Context, name: string, flags: CheckedOf<"restart"> = {}): Promise<SeatStatus> {
   const { daemon, home, env } = context;
   const record = requireSeat(home, name, context.cwd);
-  if (flags.setup && !wantedSettings(record).spec.worktree)
-    throw new UsageError("--setup: this seat has no worktree to set up.");
+  const stray = !wantedSettings(record).spec.worktree && worktreeOptionAmong(flags);
+  if (stray) throw new UsageError(`--${stray}: this seat has no worktree.`);
   const options = {
     newSession: flags["new-session"] ?? false,
     updateEnv: flags["update-env"] ?? false,
     changes: v.parse(SeatChanges, flags),
-    setup: flags.setup,
+    worktree: v.parse(WorktreeChanges, flags),
     sandbox:
       chooseSandbox(flags, env, context.cwd, wantedSettings(record).spec.sandbox) ??
       (flags.sandbox === false ? (false as const) : undefined),

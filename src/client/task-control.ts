@@ -6,15 +6,16 @@ import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
 import { isRetired } from "../api/seat-record.ts";
-import { type Need, openQuestion, shortId, stateOf, type TaskRecord } from "../api/task.ts";
+import { isAtGate, type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
 import { readSeat, seatNamedOn } from "../seat/store.ts";
 import { isForRole } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
-import { retriable } from "../tasks/view.ts";
-import type { Context } from "./daemon-client.ts";
+import { noSuchTask, retriable, taskOf } from "../tasks/view.ts";
+import { changes, type Context } from "./daemon-client.ts";
 import { asOperator, meshesOfSeats, meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
+import { status } from "./status.ts";
 import { checkId, findWaiting } from "./tasks.ts";
 import type { Cancelled, OpenQuestion, Retried } from "./types.ts";
 
@@ -33,6 +34,26 @@ export async function cancel(context: Context, given: string | string[]): Promis
     else waiting.push(await findWaiting(context, start));
   }
   return daemon.call((api) => api.cancel({ ids: [...ids, ...waiting.map(({ id }) => id)], waiting }));
+}
+
+/** Lets changes land that wait for a person, and waits for the gate while their seats can get them there. */
+export async function accept(context: Context, given: string | string[]): Promise<{ tasks: Task[] }> {
+  const { home, daemon, say } = context;
+  const ids = idsOf(given).map((start) => {
+    const task = readTasks(home, (store) => store.find(start));
+    if (!task) throw noSuchTask(start);
+    return task.id;
+  });
+  await daemon.call((api) => api.accept({ ids }));
+  say("Landing");
+  const read = (): TaskRecord[] => readTasks(home, (store) => ids.flatMap((id) => store.get(id) ?? [])) ?? [];
+  for await (const _ of changes(home, "tasks", new AbortController().signal)) {
+    const { seats } = await status(context);
+    const canLand = ({ holder }: TaskRecord): boolean =>
+      seats.some(({ id, state, needsPerson }) => id === holder?.seatId && state !== "stopped" && !needsPerson);
+    if (!read().filter(isAtGate).some(canLand)) break;
+  }
+  return { tasks: read().map(taskOf) };
 }
 
 /** A task is sent anew by the operator. A parked message goes back to the seat that parked it, from its first sender. */

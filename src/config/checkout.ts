@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, join, relative, resolve } from "node:path";
 import { OptionError } from "../api/options.ts";
-import type { SeatOptions } from "../api/seat-options.ts";
+import { type SeatOptions, WorktreeChanges } from "../api/seat-options.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
 import { ifPresent, ifReadable } from "../base/files.ts";
@@ -31,14 +31,13 @@ export function repositoryOf(folder: string): string | undefined {
 }
 
 export function chooseWorktree(
-  options: Pick<SeatOptions, "worktree" | "setup">,
+  options: Pick<SeatOptions, "worktree"> & WorktreeChanges,
   cwd: string,
   env: NodeJS.ProcessEnv,
 ): WorktreeSpec | undefined {
-  const setup = options.setup ?? undefined;
-  // A seat of a team may say no to both, where the defaults have both.
-  if (setup && options.worktree === undefined)
-    throw new OptionError("setup", "runs only in a new worktree. Turn worktree on, or leave setup out.");
+  // A seat of a team may say no to a worktree, where the defaults have one and settings for it.
+  const stray = options.worktree === undefined && worktreeOptionAmong(options);
+  if (stray) throw new OptionError(stray, `needs a worktree. Turn worktree on, or leave ${stray} out.`);
   if (!options.worktree) return undefined;
   const checkout = findCheckout(cwd);
   if (!checkout)
@@ -49,7 +48,21 @@ export function chooseWorktree(
       "worktree_failed",
     );
   const parent = join(locateHome(env).root, "worktrees", `${plainName(basename(checkout))}-${shortDigest(checkout)}`);
-  return { checkout, subfolder: isBare(checkout) ? "" : relative(checkout, realpathSync(cwd)), parent, setup };
+  const subfolder = isBare(checkout) ? "" : relative(checkout, realpathSync(cwd));
+  return withWorktreeChanges({ checkout, subfolder, parent }, options);
+}
+
+export function worktreeOptionAmong(options: WorktreeChanges): string | undefined {
+  return (["setup", "land", "protect"] as const).find((name) => options[name]);
+}
+
+export function withWorktreeChanges(worktree: WorktreeSpec, { setup, land, protect }: WorktreeChanges): WorktreeSpec {
+  return {
+    ...worktree,
+    setup: setup === undefined ? worktree.setup : (setup ?? undefined),
+    land: land ?? worktree.land,
+    protect: protect?.filter((glob) => glob !== "none") ?? worktree.protect,
+  };
 }
 
 /** Puts the `cwd` of a seat with a worktree into that worktree, so that all else need not know of the difference. */

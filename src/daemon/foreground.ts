@@ -1,6 +1,6 @@
 import { completeIdentity } from "../api/identity.ts";
 import type { MeshAddress, MeshChoice } from "../api/mesh-address.ts";
-import { isRetired } from "../api/seat-record.ts";
+import { isRetired, sessionIdOf } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import { describe } from "../base/errors.ts";
 import { startTimer, within } from "../base/time.ts";
@@ -124,7 +124,7 @@ export class ForegroundSeats {
       sessionFile: session,
       look: () => {
         const { record, isIdle, isAtRest } = seat.status();
-        return { sessionId: record.settings.sessionId, isOver: isIdle || isAtRest || record.asleep };
+        return { sessionId: sessionIdOf(record, record.settings), isOver: isIdle || isAtRest || record.asleep };
       },
       // This is logged once, and is not kept as a warning in `status`.
       warn: (text) => [text, undefined].forEach((each) => warn("frames", each)),

@@ -80,6 +80,6 @@ function currentTask(held: TaskRecord[]): SeatStatus["task"] {
   if (!task) return null;
   const { id, from, text } = task;
   const { state, phase } = stateOf(task);
-  const isChecking = phase === "checking";
+  const isChecking = phase === "checking" || phase === "landing";
   return { id, state, from: from.name, text: text.slice(0, TEXT_CHARS).toWellFormed(), isChecking };
 }

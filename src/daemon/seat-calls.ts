@@ -1,8 +1,8 @@
 // The calls about one seat.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { type DaemonApi, type DownRequest, type Handlers, type SEAT_CALLS } from "../api/calls.ts";
-import { isActive } from "../api/seat-record.ts";
+import type { DaemonApi, DownRequest, Handlers, SEAT_CALLS } from "../api/calls.ts";
+import { isActive, sessionIdOf } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
@@ -16,7 +16,7 @@ import { readEnv } from "../seat/env-store.ts";
 import { refuseIfExported } from "../seat/exported.ts";
 import { modelToStart, planLaunch } from "../seat/launch.ts";
 import { readFindings } from "../seat/preflight.ts";
-import { type Halt, type Seat } from "../seat/seat.ts";
+import type { Halt, Seat } from "../seat/seat.ts";
 import { seatPaths } from "../seat/store.ts";
 import type { Backup } from "../store/backup.ts";
 import { refreshPersona } from "./policies/persona.ts";
@@ -95,7 +95,7 @@ async function lend(
   const reason = "A person has its session open in Pi. It resumes when they quit.";
   await seat.send({ type: "halt", goal: "stop", when: "afterTurn", by: "visit", reason, paused: true });
   const [{ record }, paths] = [seat.status(), seatPaths(home, seat.id)];
-  const { settings } = record;
+  const settings = { ...record.settings, sessionId: sessionIdOf(record, record.settings) };
   const env = readEnv(paths.env, settings.envId) ?? shell.env;
   const pair = await findPair(env, readFindings(paths).pair, [shell.path]);
   const { notice } = prepareSession(paths.session(settings.sessionId), settings.sessionId, settings.spec, undefined);

@@ -11,6 +11,7 @@ import type { SpawnRequest } from "../api/seat-spec.ts";
 import { attempt, hasCode } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
+import { Landings } from "../git/landing.ts";
 import { MeshHosts } from "../mesh/hosts/hosts.ts";
 import { hasPi } from "../pi/handle.ts";
 import { PiStarter } from "../pi/starter.ts";
@@ -64,7 +65,10 @@ export class Supervisor {
   #closed = false;
 
   constructor(
-    supervisor: Omit<SupervisorServices, "inStartQueue" | "tasks" | "spending" | "hosts" | "starter">,
+    supervisor: Omit<
+      SupervisorServices,
+      "inStartQueue" | "tasks" | "spending" | "landings" | "records" | "hosts" | "starter"
+    >,
     onJournal: () => void,
   ) {
     const { home, store } = supervisor;
@@ -78,7 +82,9 @@ export class Supervisor {
     this.notifier = new Notifier(this.tasks);
     const starter = new PiStarter({ home: home.root, pipes: supervisor.sweeper && join(home.root, "spare") });
     const hosts = new MeshHosts(home, supervisor.localConnection);
-    this.#supervisor = { ...supervisor, inStartQueue, starter, tasks: this.tasks, spending: this.spending, hosts };
+    const records = (): SeatRecord[] => seats().map((seat) => seat.status().record);
+    const shared = { tasks: this.tasks, spending: this.spending, landings: new Landings() };
+    this.#supervisor = { ...supervisor, ...shared, inStartQueue, starter, hosts, records };
     this.#announcer = new Announcer(hosts, this.tasks, seats);
     this.#listeners = new Set([
       costCap,
@@ -206,6 +212,7 @@ export class Supervisor {
     if (isHomeGone) this.journal.discard();
     const told = Promise.all([this.notifier.close(), this.#supervisor.starter.close()]);
     await Promise.all(this.seats().map((seat) => seat.send({ type: "leave", isHomeGone })));
+    await this.#supervisor.landings.close();
     await this.#announcer.close();
     this.tasks.close();
     await told;

@@ -1,5 +1,6 @@
 // A branch of work: which of its commits are its own, and how they merge with the tip of the landing branch.
 import * as v from "valibot";
+import { TASK_BRANCH_PREFIX } from "../api/task.ts";
 import { BRANCH_PREFIX, plainName } from "../config/checkout.ts";
 import { entriesOf, git, type GitContext } from "./git.ts";
 import {
@@ -19,7 +20,6 @@ import {
 import { ObjectId } from "./snapshot.ts";
 import { readWorktreeRecord, type WorktreeContext } from "./worktree.ts";
 
-export const TASK_BRANCH_PREFIX = "cotal-task/";
 const OWN_BRANCH_PREFIX = "cotal-seat/";
 /** Below these, a branch's name gives what we last set a landing branch to, and the two tips that a branch of work has seen. */
 export const SET = "refs/cotal-pi/set/";

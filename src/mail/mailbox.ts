@@ -241,7 +241,7 @@ export class Mailbox implements Recipient {
 
   #takeBatch(moment: TurnMoment): Batch | undefined {
     const now = Date.now();
-    const mails = chooseBatch(this, moment, now, this.#isolated, this.tasks?.deferred());
+    const mails = chooseBatch(this, moment, now, this.#isolated, this.tasks?.deferred(moment));
     if (mails.length === 0) return undefined;
     const preface = this.tasks ? this.tasks.begin(mails) : [];
     if (!preface) return this.#takeBatch(moment);

@@ -1,7 +1,7 @@
 import type { Sender } from "../mesh/envelope.ts";
 import type { Change } from "./inbox.ts";
 import type { Arrival } from "./intake.ts";
-import type { Mail, Thread } from "./mail.ts";
+import type { Mail, Thread, TurnMoment } from "./mail.ts";
 
 /** A DM as the model wrote it. `id` is the same if the call is made again. */
 export interface OutgoingDm {
@@ -24,7 +24,9 @@ export interface TaskHooks {
   /** Lets an arrival in, perhaps under another key, or else says what becomes of it. */
   screen: (arrival: Arrival) => Arrival | Change[];
   /** The keys of mail that has to wait. */
-  deferred: () => ReadonlySet<string>;
+  deferred: (moment: TurnMoment) => ReadonlySet<string>;
+  /** A tool of the model is about to send a message with this id. */
+  sending: (id: string) => void;
   /** Stores what showing this mail means, and gives lines to show before it. With none, the mail must be chosen again. */
   begin: (mails: readonly Mail[]) => string[] | undefined;
   /** Called when the inbox changes, or the part of it that the session holds. */

@@ -6,6 +6,7 @@ import { limitsAmong } from "../api/seat-options.ts";
 import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
+import { isAtGate, isOpen } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import type { Decision, Selection } from "../mail/set-aside.ts";
 import { LINK_NAME } from "../mail/tools/port.ts";
@@ -36,8 +37,12 @@ import {
 
 async function prompt(seat: SeatRunner, { text }: { text: string }): Promise<void> {
   await refuseUnknownCommand(seat, text);
-  const { phase, record } = seat.machine;
-  if (phase.name === "running") return runningPi(seat).prompt(text);
+  const { record } = seat.machine;
+  // What is done in the session of a task that has ended would never land, so a prompt goes to the seat's own.
+  const task = record.open?.taskId === undefined ? undefined : seat.supervisor.tasks.get(record.open.taskId);
+  const isStale = task !== undefined && (!isOpen(task) || isAtGate(task));
+  if (isStale && seat.run?.activity.status === "idle") seat.dispatch({ type: "changeSession" });
+  if (seat.machine.phase.name === "running") return runningPi(seat).prompt(text);
   if (!isActive(record)) throw notRunning(record);
   seat.dispatch({ type: "prompt", text, at: Date.now() });
   await seat.writer.saved();
@@ -123,6 +128,12 @@ export const COMMANDS = {
   warn,
   countMail,
   lookAtWorktree: ({ worktree }: SeatRunner): Promise<void> => worktree.refresh(),
+  /** Resolves once the turn is over, and the commits that it made outside any task have been through the gate. */
+  untilLanded: async (seat: SeatRunner): Promise<void> => {
+    if (!seat.machine.record.settings.spec.worktree) return;
+    await seat.until(() => seat.machine.turn === "over" || seat.machine.record.open?.branch !== undefined);
+    await seat.worktree.untilOwnWorkLanded();
+  },
   hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
     link.mailbox?.inbox.finished.get(messageId) === true,
   /** Something has been put in its outbox. */

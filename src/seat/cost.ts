@@ -1,4 +1,4 @@
-import { type Tally, totalWith } from "../api/seat-record.ts";
+import { sessionIdOf, type Tally, totalWith } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
 import { tallySession } from "../pi/session-cost.ts";
 import type { SeatParts } from "./parts.ts";
@@ -11,13 +11,10 @@ const unsaved = new WeakMap<Tally, Tally>();
 /** Brings the seat's total up to its session file, which knows of spending that no supervisor has heard of. */
 export function countCost(seat: SeatParts): void {
   const { settings, tally: last } = seat.machine.record;
+  const sessionId = sessionIdOf(seat.machine.record, settings);
   let tally: Tally | undefined;
   try {
-    tally = tallySession(
-      seat.paths.session(settings.sessionId),
-      settings.sessionId,
-      last && (unsaved.get(last) ?? last),
-    );
+    tally = tallySession(seat.paths.session(sessionId), sessionId, last && (unsaved.get(last) ?? last));
     seat.warnings.delete("cost");
   } catch (error) {
     seat.warnings.set("cost", `Its cost cannot be counted until its session can be read: ${describe(error)}`);

@@ -4,7 +4,6 @@ import { type Problem, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import { attempt, describe } from "../base/errors.ts";
-import type { SeatWorktree } from "../git/seat-worktree.ts";
 import { summaryOf } from "../mail/set-aside.ts";
 import type { TaskService } from "../tasks/service.ts";
 import { countCost } from "./cost.ts";
@@ -22,7 +21,7 @@ import { bringUp } from "./run/starting.ts";
 import { changesBetween, type Shown, shownState } from "./status.ts";
 import { refOf, removeSeat, type SeatPaths, seatPaths } from "./store.ts";
 import { openTasks } from "./tasks.ts";
-import { openWorktree } from "./worktree.ts";
+import { SeatWorktree } from "./worktree.ts";
 
 /** Feeds one seat's machine, and carries out its effects. Nothing outside this folder sees it. */
 export class SeatRunner implements SeatParts {
@@ -71,7 +70,7 @@ export class SeatRunner implements SeatParts {
       (text) => emit({ type: "warning", data: { text } }),
     );
     this.tasks = openTasks(this);
-    this.worktree = openWorktree(this);
+    this.worktree = new SeatWorktree(this);
     this.link = new MeshLink(supervisor, record.id, record.queue, {
       requireLease: () => this.lease.require(),
       onOpen: (mailbox) => this.tasks.attach(mailbox),
@@ -97,6 +96,14 @@ export class SeatRunner implements SeatParts {
   }
 
   dispatch(event: MachineEvent): void {
+    // This comes first, so that a drain knows to wait for what is about to land.
+    if (
+      event.type === "turn" &&
+      event.turn === "over" &&
+      this.machine.turn === "open" &&
+      this.run?.activity.status === "idle"
+    )
+      this.worktree.putAway();
     const before = this.machine;
     const [machine, effects] = advance(before, event);
     this.machine = machine;
@@ -149,7 +156,7 @@ export class SeatRunner implements SeatParts {
         await this.#step("Counting its cost", () => countCost(this));
         return this.dispatch({ type: "ended" });
       case "part":
-        await this.#step("Looking at its worktree", () => this.worktree.refresh());
+        await this.#step("Keeping its work", () => this.worktree.part());
         await this.#step("Leaving its mesh", () => this.link.close());
         await this.#step("Releasing its lease", () =>
           this.lease.release(isRetired(this.machine.record) ? "retired" : "released"),

@@ -92,7 +92,10 @@ export class Seat {
             supervisor.store.problem && `The seat's record cannot be saved: ${supervisor.store.problem.message}`,
           ],
         };
-        return statusOf(supervisor.home, runner.record, { ...live, taskProblem: runner.tasks.problem });
+        return statusOf(supervisor.home, runner.record, {
+          ...live,
+          taskProblem: runner.tasks.problem ?? runner.worktree.hold ?? runner.tasks.heldAtGate,
+        });
       },
       record: machine.record,
       isRunning: name === "running",

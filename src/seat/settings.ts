@@ -7,7 +7,7 @@ import { requestedModel, type SeatEnv, type SpawnRequest } from "../api/seat-spe
 import type { SeatOutcome } from "../api/status.ts";
 import { isSamePath } from "../base/files.ts";
 import { isSame } from "../base/records.ts";
-import { placed } from "../config/checkout.ts";
+import { placed, withWorktreeChanges } from "../config/checkout.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
 export interface SettingsDraft extends Omit<Settings, "envId"> {
@@ -32,10 +32,7 @@ export function draftForRestart(
       ...spec,
       ...withChanges(options.changes, spec),
       envNames,
-      worktree: spec.worktree && {
-        ...spec.worktree,
-        setup: options.setup === undefined ? spec.worktree.setup : (options.setup ?? undefined),
-      },
+      worktree: spec.worktree && withWorktreeChanges(spec.worktree, options.worktree),
       sandbox: (options.sandbox ?? spec.sandbox) || undefined,
     },
     env: { ...Object.fromEntries(Object.entries(base).filter(([name]) => isKept(name))), ...options.extraEnv },

@@ -3,7 +3,7 @@ import type { ErrorCode } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
-import { adviceOf, isActive, modelInUse, type SeatRecord, type Wish } from "../api/seat-record.ts";
+import { adviceOf, isActive, modelInUse, type SeatRecord, sessionIdOf, type Wish } from "../api/seat-record.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
@@ -101,7 +101,7 @@ export interface Live {
   worktree?: WorktreeStatus;
   warnings: (Advice | string | undefined)[];
   /** Why its tasks wait. */
-  taskProblem?: string;
+  taskProblem?: Advice | string;
 }
 
 const AFTER_TURN = { run: "restart", stop: "stop", retire: "retire", purge: "retire" } as const;
@@ -156,7 +156,8 @@ export function statusOf(
   live: Live = { machine: machineOf(record), warnings: [] },
 ): SeatStatus {
   const { machine, run, mailbox } = live;
-  const { spec, identity, sessionId } = record.settings;
+  const { spec, identity } = record.settings;
+  const sessionId = sessionIdOf(record, record.settings);
   const { state, advice: why, code, condition } = shownState(machine, run);
   const running = machine.phase.name === "running" ? run : undefined;
   const tool = running?.watch.signs.tools[0];

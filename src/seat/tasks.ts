@@ -1,13 +1,14 @@
 import { join } from "node:path";
 import { principalOf } from "../api/identity.ts";
-import { describeMesh } from "../api/mesh-address.ts";
-import { isRetired } from "../api/seat-record.ts";
+import { describeMesh, isSameMesh } from "../api/mesh-address.ts";
+import { hasTaskSessions, isActive, isRetired, SeatRecord, sessionIdOf } from "../api/seat-record.ts";
 import type { Check } from "../process/check.ts";
 import { markFor } from "../process/tree.ts";
 import { operatorTest } from "../store/operator.ts";
-import { TaskService } from "../tasks/service.ts";
+import { type TaskSeat, TaskService } from "../tasks/service.ts";
 import { requireEnv, requireSandbox, toolEnv } from "./launch.ts";
 import type { Machine } from "./machine/types.ts";
+import { profileOf } from "./mesh-link.ts";
 import type { SeatParts } from "./parts.ts";
 import { readFindings } from "./preflight.ts";
 
@@ -16,18 +17,25 @@ export function openTasks(seat: SeatParts): TaskService {
   const isOperator = operatorTest(seat.supervisor.home);
   return new TaskService(seat.supervisor.tasks, {
     settings: () => {
-      const { id: seatId, settings } = seat.machine.record;
-      const { spec, identity, sessionId } = settings;
+      const { record } = seat.machine;
+      const { id: seatId, settings, open = {} } = record;
+      const { spec, identity } = settings;
       return {
         me: { seatId, name: spec.name, id: principalOf(identity) },
         mesh: describeMesh(spec.mesh),
-        sessionId,
-        hasCheck: spec.verify !== undefined,
+        sessionId: sessionIdOf(record, settings),
+        hasTaskSessions: hasTaskSessions(spec),
+        open,
+        worktree: spec.worktree && seat.worktree,
+        hasCheck: spec.verify !== undefined || spec.worktree !== undefined,
+        timeLimitMs: spec.limits["task-timeout"],
         capUsd: spec.limits["max-task-cost"],
         isOperator,
       };
     },
     standing: () => standingOf(seat.machine),
+    breakdown: () => breakdownOf(seat),
+    changeSession: () => seat.run?.activity.status === "idle" && seat.dispatch({ type: "changeSession" }),
     isQuiet: () => isQuiet(seat.machine),
     check: () => checkOf(seat, checkMark),
     checkMark,
@@ -50,6 +58,7 @@ function checkOf({ machine, paths, emit }: SeatParts, mark: string): Check | und
     env: toolEnv(spec, stored, readFindings(paths).pair),
     mark,
     timeoutMs: spec.limits["verify-timeout"],
+    outputFile: join(paths.folder, "bodies", "check.txt"),
     sandbox: {
       policy: () => requireSandbox(spec, paths.folder, stored),
       onRefused: (refusals) => emit({ type: "sandbox.refused", data: { refusals } }),
@@ -65,4 +74,16 @@ function isQuiet({ turn, phase }: Machine): boolean {
 function standingOf({ record, phase }: Machine): "present" | "retired" | "deleted" {
   if (phase.name === "removing" || phase.name === "gone") return "deleted";
   return isRetired(record) && (phase.name === "parting" || phase.name === "resting") ? "retired" : "present";
+}
+
+/** A budget stops the whole team, and a seat that has lost its lease is running elsewhere. */
+function breakdownOf({ machine: { record, phase }, supervisor }: SeatParts): ReturnType<TaskSeat["breakdown"]> {
+  const { goal, by, code, reason = "" } = record.wish;
+  const isOwnFault = by === "seat" && code !== "budget" && code !== "name_in_use" && code !== "identity_in_use";
+  if (goal !== "stop" || !isOwnFault || phase.name !== "parting") return undefined;
+  const { spec } = record.settings;
+  const { role } = profileOf(spec);
+  const isStandIn = (other: SeatRecord): boolean =>
+    isActive(other) && isSameMesh(other.settings.spec.mesh, spec.mesh) && profileOf(other.settings.spec).role === role;
+  return { reason, hasStandIn: role !== undefined && supervisor.records().some(isStandIn) };
 }

@@ -1,23 +1,312 @@
-import { hasOpenWish, isRetired } from "../api/seat-record.ts";
+import { join } from "node:path";
+import pLimit from "p-limit";
+import { Failure, Problem } from "../api/errors.ts";
+import type { SeatEvent } from "../api/events.ts";
+import { hasOpenWish, isRetired, Settings } from "../api/seat-record.ts";
+import { isOpen, TASK_BRANCH_PREFIX, TaskRecord } from "../api/task.ts";
+import { WorktreeStatus } from "../api/worktree.ts";
+import { describe } from "../base/errors.ts";
+import { replaceFile } from "../base/files.ts";
+import { startTimer, type Timer, within } from "../base/time.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { SeatWorktree } from "../git/seat-worktree.ts";
+import { dropBranch } from "../git/keep.ts";
+import type { LandingResult } from "../git/landing-machine.ts";
+import type { Landing, LandingRequest } from "../git/landing.ts";
+import { commitsSince, lookAt, stampOf } from "../git/look.ts";
+import { gapsIn } from "../git/prepare.ts";
+import { headRef } from "../git/repository.ts";
+import { mayWrite } from "../git/sharing.ts";
+import { lookFile, readLook } from "../git/stored-look.ts";
+import { ownBranchOf } from "../git/work.ts";
+import { type Kept, Workspace } from "../git/workspace.ts";
+import { gitFolderOf, readWorktreeRecord, type SeatContext, worktreeContextOf } from "../git/worktree.ts";
+import { label } from "../mail/batch.ts";
+import { policyOf } from "../process/sandbox/policy.ts";
+import { markFor } from "../process/tree.ts";
+import type { TaskWorktree } from "../tasks/task-mail.ts";
+import { mergedWithConflicts } from "../tasks/wording.ts";
 import { readableEnv, readEnv } from "./env-store.ts";
+import { toolEnv } from "./launch.ts";
+import type { Start } from "./machine/types.ts";
+import { OwnWork } from "./own-work.ts";
 import type { SeatParts } from "./parts.ts";
+import { readFindings } from "./preflight.ts";
 import { readSeat } from "./store.ts";
 
-export function openWorktree(seat: SeatParts): SeatWorktree {
-  return new SeatWorktree({
-    folder: seat.paths.folder,
-    record: () => seat.machine.record,
+// In a huge repository, the last look is better than a command that hangs.
+const PATIENCE_MS = 2000;
+const RECHECK_MS = 2000;
+// One merge moves the base of every seat.
+const looks = pLimit(4);
+
+/** Ties one seat to its worktree and its landing branch. For a seat without a worktree it does nothing. */
+export class SeatWorktree implements TaskWorktree {
+  /** Set once the seat is purged, since its stored look goes with its folder. */
+  last: WorktreeStatus | undefined;
+  readonly #seat: SeatParts;
+  readonly #workspace: Workspace;
+  readonly #own: OwnWork;
+  readonly #inOrder = pLimit(1);
+  #followed: { settings: Settings; landing: Landing; unlisten: () => void } | undefined;
+  #recheck: Timer | undefined;
+  /** What was last told of the landing branch. */
+  #shown: string | undefined;
+  /** A tool may have changed files since the last look, and since the work was last kept. */
+  #isUnseen = false;
+  #isUnkept = false;
+  /** Keeping edits has taken HEAD off the branch. */
+  #isDetached = false;
+  #isReleased = false;
+
+  constructor(seat: SeatParts) {
+    this.#seat = seat;
+    this.#workspace = new Workspace(seat.supervisor.landings);
+    this.#own = new OwnWork(
+      seat,
+      () => this.#context(),
+      () => this.#queueLook(),
+    );
+  }
+
+  /** Why its tasks wait for a person. */
+  get hold(): Problem | undefined {
+    return this.#followed?.landing.hold;
+  }
+
+  get isHeld(): boolean {
+    return this.hold !== undefined;
+  }
+
+  get isLandingOwnWork(): boolean {
+    return this.#own.isUnderWay;
+  }
+
+  get landingBranch(): string {
+    return this.#context().branch;
+  }
+
+  get verify(): string | undefined {
+    return this.#seat.machine.record.settings.spec.verify;
+  }
+
+  /** For a seat that has joined its mesh, with or without a Pi. Commits that a kill kept from landing go on their way. */
+  follow(settings: Settings): void {
+    if (this.#followed?.settings === settings) return;
+    const wasFollowing = this.#unfollow();
+    if (!settings.spec.worktree) return;
+    const landing = this.#seat.supervisor.landings.of(this.#context(settings));
+    this.#followed = { settings, landing, unlisten: landing.onChange(() => this.#showLanding()) };
+    this.#showLanding();
+    if (!wasFollowing && !this.#seat.machine.record.provisional) this.#own.land();
+  }
+
+  /** Puts the branch of the open session in the folder. No Pi may run meanwhile. */
+  async open({ settings, checks }: Start, signal: AbortSignal): Promise<void> {
+    const { machine, tasks, warnings, supervisor } = this.#seat;
+    if (!settings.spec.worktree) return void warnings.delete("worktree");
+    const context = this.#context(settings);
+    const task = this.#openTask();
+    const branch = task && isOpen(task) ? machine.record.open?.branch : undefined;
+    const takesTip =
+      branch !== undefined && Boolean(machine.record.open?.tipFor?.length) && !machine.record.open?.hasTip;
+    const landing = supervisor.landings.of(context);
+    await this.#inOrder(async () => {
+      const which = { branch: branch ?? ownBranchOf(settings.spec.name), takesTip };
+      const { conflicts } = await this.#workspace.open(context, which, signal);
+      [this.#isUnseen, this.#isDetached] = [true, false];
+      if (takesTip) this.#seat.dispatch({ type: "tookTip" });
+      // The note about a conflict at the gate names the files already.
+      const isNews =
+        takesTip && conflicts.length > 0 && !machine.record.open?.tipFor?.includes(task?.conflictNote ?? "");
+      if (isNews) tasks.tell(mergedWithConflicts(context.branch, conflicts));
+    });
+    warnings.set("worktree", gapsIn(context).join(" ") || undefined);
+    if (branch) landing.examineTip(context);
+    if (checks === undefined) return void this.#queueLook();
+    // Whoever restarts a seat may have put right what lies outside the repository.
+    this.#inBackground(landing.recheck(context, { isForced: true }));
+    await this.#inOrder(() => this.#look(settings));
+  }
+
+  hear({ type, data }: SeatEvent): void {
+    if (!this.#followed) return;
+    const isWriting = (type === "tool.started" || type === "tool.ended") && mayWrite(data.name);
+    // What Pi did while it had no supervisor was never heard.
+    if (isWriting || (type === "pi.started" && data.takenOver)) this.#isUnseen = this.#isUnkept = true;
+    if (type === "pi.started" && data.takenOver) this.#isDetached = true;
+    if (type === "task.changed" && data.step === "ended" && data.state === "failed")
+      this.#inBackground(this.#followed.landing.noteFailure(this.#context(), data.id));
+  }
+
+  /** To be called when the agent has left its files: at the end of a turn, or once its Pi is gone. */
+  putAway(): void {
+    const task = this.#openTask();
+    const isOver = task?.branch !== undefined && !isOpen(task);
+    // The gate keeps a finished task's work itself.
+    if (!this.#followed || task?.stage.name === "checking" || !(this.#isUnkept || isOver)) return;
+    const keeping = this.keep().then(async ({ branch, hasCommits, uncommitted }) => {
+      if (isOver && branch === task.branch && !hasCommits && uncommitted.length === 0 && (await this.drop(branch)))
+        this.#seat.supervisor.tasks.apply(task.id, { type: "branchDropped" });
+    });
+    const isOwn = this.#seat.machine.record.open?.branch === undefined;
+    this.#inBackground(keeping.then(() => this.#queueLook()));
+    if (isOwn) this.#own.land(keeping);
+  }
+
+  /** Resolves once the agent may touch its files again. */
+  async takeUp(): Promise<void> {
+    if (!this.#followed) return;
+    await this.#inOrder(async () => {
+      if (this.#isDetached) await this.#workspace.resume(this.#context());
+      this.#isDetached = false;
+    }).catch((error: unknown) => this.#warn(error));
+  }
+
+  keep(): Promise<Kept> {
+    const taskId = this.#seat.machine.record.open?.taskId;
+    this.#isUnkept = false;
+    return this.#inOrder(async () => {
+      const context = this.#context();
+      const kept = await this.#workspace.keep({ ...context, mark: besidePi(this.#seat) });
+      this.#isDetached = true;
+      const isOfTask = taskId !== undefined && kept.hasCommits && kept.branch.startsWith(TASK_BRANCH_PREFIX);
+      const commits = isOfTask
+        ? await commitsSince({ ...context, mark: besidePi(this.#seat) }, headRef(context.branch), kept.head)
+        : [];
+      if (taskId && commits.length > 0)
+        this.#seat.emit({ type: "worktree.commits", data: { commits, taskIds: [taskId] } });
+      return kept;
+    });
+  }
+
+  async land(request: Omit<LandingRequest, "trailers">, task: TaskRecord, signal: AbortSignal): Promise<LandingResult> {
+    const context = this.#context();
+    const trailers = [`Cotal-Task: ${label(task.id)}`];
+    const result = await this.#seat.supervisor.landings.of(context).land(context, { ...request, trailers }, signal);
+    if (result.kind === "landed") await this.#queueLook();
+    return result;
+  }
+
+  drop(branch: string): Promise<boolean> {
+    return dropBranch({ ...this.#context(), mark: besidePi(this.#seat) }, branch);
+  }
+
+  /** Resolves once the commits of the seat's own session have landed, or are known not to. */
+  untilOwnWorkLanded(): Promise<void> {
+    return this.#own.over;
+  }
+
+  /** Brings the stored look up to date, if anything may have changed. It waits only a moment. */
+  async refresh(): Promise<void> {
+    const { settings, provisional } = this.#seat.machine.record;
+    if (settings.spec.worktree && !provisional) await within(PATIENCE_MS, this.#queueLook());
+  }
+
+  /** For a seat that comes to rest. */
+  async part(): Promise<void> {
+    this.putAway();
+    this.#unfollow();
+    await this.#own.stop();
+    await this.#inOrder(() => undefined);
+    await this.refresh();
+  }
+
+  /** Removes the worktree and the seat's branches, unless they hold work. */
+  async release(): Promise<void> {
+    const { settings, provisional } = this.#seat.machine.record;
+    if (!settings.spec.worktree) return;
+    await this.#queueLook();
+    this.#isReleased = true;
+    const kept = await this.#workspace.release(this.#context(), !provisional);
+    const status = readLook(this.#seat.paths.folder, settings.spec)?.status;
+    this.last = status && { ...status, kept };
+  }
+
+  #openTask(): TaskRecord | undefined {
+    const { id, open } = this.#seat.machine.record;
+    const task = open?.taskId === undefined ? undefined : this.#seat.supervisor.tasks.get(open.taskId);
+    return task?.holder?.seatId === id ? task : undefined;
+  }
+
+  #unfollow(): boolean {
+    const followed = this.#followed;
+    followed?.unlisten();
+    this.#recheck?.cancel();
+    this.#followed = undefined;
+    return followed !== undefined;
+  }
+
+  #showLanding(): void {
+    const { landing } = this.#followed ?? {};
+    const { warnings, emit, tasks } = this.#seat;
+    const text = (landing?.hold ?? landing?.notice)?.message;
+    if (text !== undefined && text !== this.#shown) emit({ type: "warning", data: { text } });
+    this.#shown = text;
+    warnings.set("landing", landing?.hold ? undefined : text);
+    tasks.changed();
+    this.#recheck?.cancel();
+    if (!landing?.hold) return;
+    const recheck = async (): Promise<void> => landing.recheck(this.#context());
+    this.#recheck = startTimer(RECHECK_MS, () =>
+      this.#inBackground(recheck().finally(() => this.#showLanding())),
+    ).unref();
+  }
+
+  #queueLook(): Promise<void> {
+    return this.#inOrder(() => this.#look(this.#seat.machine.record.settings));
+  }
+
+  async #look(settings: Settings): Promise<void> {
+    const { folder } = this.#seat.paths;
+    try {
+      if (this.#isReleased || !settings.spec.worktree) return;
+      const context = { ...this.#context(settings), mark: besidePi(this.#seat) };
+      const record = readWorktreeRecord(context.folder);
+      if (record?.owner !== context.seatId || !record.isWhole || !gitFolderOf(context)) return;
+      const stamp = stampOf(context, record);
+      if (stamp === readLook(folder, context.spec)?.stamp && !this.#isUnseen) return;
+      this.#isUnseen = false;
+      const status = await looks(() => lookAt(context, record));
+      replaceFile(lookFile(folder), JSON.stringify({ status, stamp }), { flush: false });
+      this.#seat.warnings.delete("git");
+    } catch (error) {
+      this.#isUnseen = true;
+      this.#seat.warnings.set("git", `What is shown of its worktree may be out of date. ${describe(error)}`);
+    }
+  }
+
+  #inBackground(work: Promise<unknown>): void {
+    work.catch((error: unknown) => this.#warn(error));
+  }
+
+  #warn(error: unknown): void {
+    this.#seat.emit({ type: "warning", data: { text: `Git failed for its worktree: ${describe(error)}` } });
+  }
+
+  #context(settings = this.#seat.machine.record.settings): SeatContext {
+    const { machine, paths, supervisor, emit } = this.#seat;
+    const { spec, envId } = settings;
     // A retired seat has no environment, and git is still needed to purge it.
-    envOf: ({ envId }) =>
-      (isRetired(seat.machine.record) ? readableEnv(seat.paths.env, envId) : readEnv(seat.paths.env, envId)) ??
-      captureEnv(process.env),
-    isInService: (id) => {
-      const record = readSeat(seat.supervisor.home, id);
-      return record !== undefined && (!isRetired(record) || hasOpenWish(record));
-    },
-    emit: (event) => seat.emit(event),
-    warn: (subject, text) => void seat.warnings.set(subject, text),
-  });
+    const stored = isRetired(machine.record) ? readableEnv(paths.env, envId) : readEnv(paths.env, envId);
+    const env = stored ?? captureEnv(process.env);
+    const context = worktreeContextOf(machine.record.id, spec, toolEnv(spec, env, readFindings(paths).pair));
+    if (!context) throw new Failure("worktree_failed", `${spec.name} no longer has a worktree, so nothing can land.`);
+    return {
+      ...context,
+      policy: () => policyOf(spec, paths.folder, env),
+      mark: markFor(paths.folder),
+      outputFolder: join(paths.folder, "bodies"),
+      isInService: (id) => {
+        const record = readSeat(supervisor.home, id);
+        return record !== undefined && (!isRetired(record) || hasOpenWish(record));
+      },
+      tell: (text) => emit({ type: "worktree.step", data: { text } }),
+      onRefused: (refusals) => emit({ type: "sandbox.refused", data: { refusals } }),
+    };
+  }
+}
+
+/** For git that runs beside a Pi. With the seat's own mark it would be ended whenever that Pi is. */
+function besidePi({ paths }: SeatParts): string {
+  return markFor(join(paths.folder, "git"));
 }

@@ -17,7 +17,7 @@ import {
   type TaskContext,
   taskIdOf,
 } from "./task-mail.ts";
-import { takenOver } from "./wording.ts";
+import { takenOver, yourBranch } from "./wording.ts";
 
 export function screen(arrival: Arrival, { store, me, mailbox, claims }: TaskContext): Arrival | Change[] {
   const { message, lease } = arrival;
@@ -65,7 +65,15 @@ export function begin(mails: readonly Mail[], context: TaskContext): string[] | 
     const name = claims.formerHolder(mail) ?? task.formerHolders.at(-1)?.name;
     return name ? takenOver(label(task.id), label(name)) : [];
   });
-  return [...handovers, ...background(mails, context)];
+  const { open, worktree } = context;
+  if (open.taskId !== undefined)
+    store.noteMessages(
+      open.taskId,
+      me.seatId,
+      mails.map(({ id }) => id),
+    );
+  const branch = worktree && open.branch && begun.length > 0 ? [yourBranch(open.branch, worktree.verify)] : [];
+  return [...branch, ...handovers, ...background(mails, context)];
 }
 
 /** Finishes mail unread. The broker hears of it only if no other seat still counts on its copy. */
@@ -81,11 +89,15 @@ export function dropping(mail: Mail, task: TaskRecord, { me, claims }: TaskConte
 
 /** Makes the seat the holder, unless the task has one. Mail that only shares a task's id gives nothing. */
 export function claim(mail: Mail, context: TaskContext): TaskRecord | undefined {
-  const { store, me, claims } = context;
+  const { store, me, claims, mailbox, worktree } = context;
+  // A task that is being read was begun in the open session.
+  const hasSession = context.hasTaskSessions && !mailbox.inFlight.has(mail.key);
   const task = store.get(taskIdOf(mail)) ?? store.add(newTaskOf(mail, context));
   if (!isMessageOf(task, mail)) return undefined;
   if (task.holder || mail.key !== mailKeyOf(task)) return task;
-  const begun = store.apply(task.id, { type: "begun", holder: me, key: mail.key }) ?? task;
+  const begun =
+    store.apply(task.id, { type: "begun", holder: me, key: mail.key, hasSession, hasBranch: worktree !== undefined }) ??
+    task;
   const isContested = claims.areInForce && mail.route.kind === "anycast";
   return (isContested && store.apply(task.id, { type: "claimed", seatId: me.seatId })) || begun;
 }
@@ -106,20 +118,25 @@ function newsIn(mails: readonly Mail[], context: TaskContext): [string, TaskEven
   const held = letters.length > 0 ? store.heldBy(me.seatId) : [];
   const asking = new Set(held.filter(openQuestion));
   return letters.flatMap((mail): [string, TaskEvent][] => {
-    const { key, from, replyTo, text, receivedAt } = mail;
+    const { key, text } = mail;
     if (held.some(({ unread }) => unread.includes(key))) return [];
     const child = sentTaskOf(mail, context);
     if (child && openQuestion(child)?.id !== child.id)
       return child.parent ? [[child.parent, { type: "mailShown", seatId: me.seatId, key }]] : [];
-    const theirs = [...asking].filter((each) => openQuestion(each)?.of === from.id);
-    const task =
-      theirs.find((each) => openQuestion(each)?.id === replyTo) ??
-      theirs.find(({ changedAt }) => changedAt <= receivedAt);
+    const task = askerOf(mail, [...asking]);
     const question = task && openQuestion(task);
     if (!question) return [];
     asking.delete(task);
     return [[task.id, { type: "answered", questionId: question.id, key, text }]];
   });
+}
+
+/** The task whose question a DM answers. One that names no message answers the oldest question to its sender. */
+export function askerOf({ from, replyTo, receivedAt }: Mail, held: readonly TaskRecord[]): TaskRecord | undefined {
+  const theirs = held.filter((each) => openQuestion(each)?.of === from.id);
+  return (
+    theirs.find((each) => openQuestion(each)?.id === replyTo) ?? theirs.find(({ changedAt }) => changedAt <= receivedAt)
+  );
 }
 
 /** What this mail is about, where the seat has begun a new session since and so no longer knows. */
@@ -152,7 +169,7 @@ function clipped(text: string): string {
 }
 
 /** The task of this seat's sending that a DM replies to. */
-function sentTaskOf(mail: Mail, { store, me }: TaskContext): TaskRecord | undefined {
+export function sentTaskOf(mail: Mail, { store, me }: TaskContext): TaskRecord | undefined {
   const task = isLetter(mail) && mail.replyTo ? store.get(mail.replyTo) : undefined;
   return task?.from.seatId === me.seatId ? task : undefined;
 }

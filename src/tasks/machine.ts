@@ -1,16 +1,22 @@
 // The pure state machine of a task. Its stages are declared in api/task.ts.
+import { OPERATOR_NAME } from "../api/identity.ts";
 import {
   type EndState,
   hasClaim,
   type Holder,
   isOpen,
   type Owed,
+  shortId,
   type Stage,
   type StepKind,
+  taskBranch,
   type TaskPart,
   type TaskRecord,
+  whereLanded,
 } from "../api/task.ts";
 import type { Commit } from "../api/worktree.ts";
+import type { LandingResult } from "../git/landing-machine.ts";
+import type { Kept } from "../git/workspace.ts";
 import { outlookOf } from "./outlook.ts";
 import * as words from "./wording.ts";
 
@@ -30,7 +36,29 @@ type WorkEvent =
   | { type: "concluded"; messageId: string; text: string; outcome: "done" | "failed"; hasCheck: boolean }
   /** The holder has read all that concerns the task, ended its turn, and waits for no task that it handed on. */
   | { type: "rested" }
-  | { type: "checked"; passed: boolean; command: string; output: string };
+  | {
+      type: "checked";
+      passed: boolean;
+      command: string;
+      output: string;
+      file?: string;
+      failedTests?: string[];
+      wasFlaky?: boolean;
+    }
+  /** The turn in which it said done is over, and its work is on its branch. */
+  | ({ type: "kept" } & Kept)
+  | { type: "worked"; ms: number; limitMs: number }
+  | { type: "stalled"; reason: string };
+
+/** What the gate has made of the work up to `head`. */
+type Judged = {
+  type: "judged";
+  head: string;
+  result: LandingResult;
+  command: string | undefined;
+  landingBranch: string;
+  isBranchGone: boolean;
+};
 
 /** What happens at the holder. It counts only if `seatId` still holds the task. */
 type HolderEvent = { seatId: string } & (
@@ -40,20 +68,22 @@ type HolderEvent = { seatId: string } & (
   | { type: "said"; text: string }
   | { type: "committed"; commits: Commit[] }
   | { type: "gaveBack" | "freed" }
+  | { type: "moving"; commit: string }
   | WorkEvent
+  | Judged
   | ClaimEvent
 );
 
 export type TaskEvent =
   | HolderEvent
-  | { type: "begun"; holder: Holder; key: string }
+  | { type: "begun"; holder: Holder; key: string; hasSession?: boolean; hasBranch?: boolean }
   | { type: "reserved"; holder: Holder }
   | { type: "answered"; questionId: string; key: string; text: string }
   /** The seat that was asked has read the question and let it lie. */
   | { type: "ignored"; questionId: string }
   /** A reply from outside this home. */
   | { type: "heard"; from: { id: string; name: string }; messageId: string; text: string; part: TaskPart | undefined }
-  | { type: "seatRetired" | "seatReturned" | "dismissed" }
+  | { type: "seatRetired" | "seatReturned" | "dismissed" | "accepted" | "branchDropped" }
   /** A person or a limit ends it. `toldAs` is the id of a message that already tells the sender, who with `isSilent` needs none. */
   | {
       type: "stopped";
@@ -71,9 +101,15 @@ export interface Transition {
   owed: Owed[];
 }
 
-const MAX_COMMITS = 200;
 const WORKING: Stage = { name: "working" };
-const UNBEGUN = { stage: { name: "queued" }, holder: undefined, failedChecks: 0, isReminded: false } as const;
+const UNBEGUN = {
+  stage: { name: "queued" },
+  holder: undefined,
+  failedChecks: 0,
+  isReminded: false,
+  wasToldOfUncommitted: undefined,
+  isStalled: undefined,
+} as const;
 
 export function created(task: NewTask, now: number): Transition {
   const blank = { formerHolders: [], unread: [], isDelivered: false, isDismissed: false, costUsd: 0, steps: 0 };
@@ -125,7 +161,9 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
     case "begun": {
       if (holder || (!isOpen(task) && stage.name !== "movedOn")) return undefined;
       const begun = { ...UNBEGUN, stage: WORKING, holder: event.holder, outsider: undefined, reason: undefined };
-      return step({ ...task, ...begun, unread: [event.key] }, "begun");
+      const sessionKey = event.hasSession ? event.key : undefined;
+      const branch = task.branch ?? (event.hasBranch ? taskBranch(task.id) : undefined);
+      return step({ ...task, ...begun, sessionKey, branch, unread: [event.key] }, "begun");
     }
     case "reserved":
       return stage.name === "queued" ? only({ ...task, stage: { name: "reserved" }, holder: event.holder }) : undefined;
@@ -134,8 +172,18 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
       // A question that belonged to no task was stored as one, and is over with its answer.
       if (question.id === task.id) return end({ ...task, answer: event.text }, "done");
       const unread = holder ? [...new Set([...task.unread, event.key])] : [];
-      return step({ ...task, stage: WORKING, unread }, "answered", event.text);
+      const next = step({ ...task, stage: WORKING, unread }, "answered", event.text);
+      // The agent has not heard of what the gate asked.
+      return question.head && holder
+        ? owing(next, { kind: "aside", seatId: holder.seatId, text: words.notAccepted(question.text) })
+        : next;
     }
+    case "branchDropped":
+      return isOpen(task) ? undefined : only({ ...task, branch: undefined });
+    case "accepted":
+      return question?.head
+        ? step({ ...task, stage: { name: "gate", head: question.head, isAccepted: true } }, "accepted")
+        : undefined;
     case "ignored":
       if (question?.id !== event.questionId || question.isForPerson) return undefined;
       return step({ ...task, stage: { name: "asking", question: { ...question, isForPerson: true } } }, "ignored");
@@ -158,9 +206,9 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
   }
 }
 
-/** It is open, and has no outcome that waits for the mesh. */
+/** It is open, and has no outcome that waits for the mesh or for git. */
 export function isUndecided(task: TaskRecord): boolean {
-  return isOpen(task) && task.stage.name !== "recording";
+  return isOpen(task) && task.stage.name !== "recording" && task.stage.name !== "landing";
 }
 
 function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined {
@@ -175,8 +223,7 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
     case "said":
       return only({ ...task, lastSaid: event.text });
     case "committed": {
-      const byHash = new Map([...(task.commits ?? []), ...event.commits].map((commit) => [commit.hash, commit]));
-      return only({ ...task, commits: [...byHash.values()].slice(-MAX_COMMITS) });
+      return task.landed === undefined ? only({ ...task, commits: event.commits }) : undefined;
     }
     case "spent":
       return spent(task, event);
@@ -190,6 +237,17 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
     case "told":
     case "lost":
       return onClaim(task, event);
+    case "judged":
+      return (task.stage.name === "gate" || task.stage.name === "landing") && task.stage.head === event.head
+        ? untilRecorded(task, judged({ ...task, stage: { ...task.stage, name: "gate" } }, event))
+        : undefined;
+    case "moving":
+      return task.stage.name === "gate" || task.stage.name === "landing"
+        ? only({ ...task, stage: { ...task.stage, name: "landing" }, intended: event.commit })
+        : undefined;
+    case "kept":
+    case "worked":
+    case "stalled":
     case "mailShown":
     case "replied":
     case "asked":
@@ -229,11 +287,93 @@ function atWork(task: TaskRecord, event: WorkEvent): Transition | undefined {
       return untilRecorded(task, giveUp(task, "unanswered", words.whyUnanswered(task)));
     case "checked":
       return stage.name === "checking" ? untilRecorded(task, checked(task, event)) : undefined;
+    case "kept":
+      return stage.name === "checking" ? untilRecorded(task, kept(task, event)) : undefined;
+    case "worked": {
+      const worked = { ...task, workedMs: (task.workedMs ?? 0) + event.ms };
+      const isOver = event.limitMs > 0 && worked.workedMs >= event.limitMs;
+      return isOver ? stop(worked, { state: "failed", reason: words.tookTooLong(event.limitMs) }) : only(worked);
+    }
+    case "stalled": {
+      const { seatId } = task.from;
+      if (task.isStalled || !seatId) return undefined;
+      const next = step({ ...task, isStalled: true }, "stalled", event.reason);
+      return owing(next, { kind: "note", seatId, replyTo: task.id, text: words.stalled(task, event.reason) });
+    }
+  }
+}
+
+/** What is not committed is never checked and never lands, so the agent hears of it once. */
+function kept(task: TaskRecord, { branch, head, hasCommits, uncommitted }: Kept): Transition {
+  if (uncommitted.length > 0 && !task.wasToldOfUncommitted) {
+    const next = step(
+      { ...task, branch, stage: WORKING, wasToldOfUncommitted: true },
+      "uncommitted",
+      words.named(uncommitted),
+    );
+    return noteForHolder(next, words.uncommitted(task, uncommitted));
+  }
+  if (uncommitted.length > 0 && !hasCommits)
+    return giveUp({ ...task, branch }, "failed", words.nothingCommitted(branch, uncommitted));
+  return only({
+    ...task,
+    branch,
+
+    stage: { name: "gate", head, isAccepted: false },
+  });
+}
+
+function judged(task: TaskRecord, { result, head, command, landingBranch, isBranchGone }: Judged): Transition {
+  switch (result.kind) {
+    case "landed":
+    case "unchanged": {
+      const commit = result.kind === "landed" ? result : undefined;
+      const finished = {
+        ...task,
+        // Files that were left uncommitted are kept on the branch.
+        branch: isBranchGone ? undefined : task.branch,
+        landed: commit ? { branch: commit.branch, commit: commit.commit } : null,
+        commits: commit ? [{ hash: commit.commit, subject: commit.subject }] : [],
+        hasFlakyCheck: commit?.wasFlaky || undefined,
+      };
+      const passed = command === undefined ? only(finished) : step(finished, "checkPassed", command);
+      const where = whereLanded({ landed: finished.landed, noChange: !commit });
+      const next = andThen(commit ? andThen(passed, (now) => step(now, "landed", where)) : passed, (now) =>
+        end(now, "done"),
+      );
+      return tellSender(next, `${task.answer ?? ""}\n\n${where}`, { outcome: "done" });
+    }
+    case "conflict": {
+      const { all, repeated } = task.conflicts ?? { all: 0, repeated: 0 };
+      const conflicts = { all: all + 1, repeated: repeated + Number(result.isAgain) };
+      const next = step({ ...task, stage: WORKING, conflicts }, "conflict", words.named(result.files));
+      // A branch that keeps moving is not the agent's fault, so only what it failed to resolve counts.
+      if (conflicts.repeated >= words.MAX_UNRESOLVED)
+        return andThen(next, (now) => giveUp(now, "failed", words.unresolved(landingBranch, result.files)));
+      const told = noteForHolder(next, words.conflict(task, landingBranch, result.files));
+      return { ...told, task: { ...told.task, conflictNote: told.owed.at(-1)?.id } };
+    }
+    case "failed":
+      return checked(task, { ...result, type: "checked", passed: false });
+    case "weakened": {
+      const text = words.weakened(result.files);
+      const question = {
+        id: `${shortId(task.id)}-gate-${task.steps}`,
+        text,
+        of: OPERATOR_NAME,
+        isForPerson: true,
+        head,
+      };
+      return step({ ...task, stage: { name: "asking", question } }, "asked", text);
+    }
+    case "held":
+    case "refused":
+      return only(task);
   }
 }
 
 function hasSaidDone({ stage }: TaskRecord): boolean {
-  return stage.name === "saidDone" || stage.name === "checking";
+  return stage.name === "saidDone" || stage.name === "checking" || stage.name === "gate";
 }
 
 /** The check is due once the holder has said done and has nothing more to read for the task. */
@@ -257,15 +397,20 @@ function spent(task: TaskRecord, { usd, capUsd, seatId }: HolderEvent & { type: 
   return owing(only(task), { kind: "aside", seatId, text: words.withdrawn(task, reason) });
 }
 
-function checked(task: TaskRecord, { passed, command, output }: WorkEvent & { type: "checked" }): Transition {
+function checked(
+  task: TaskRecord,
+  { passed, command, output, file, failedTests, wasFlaky }: WorkEvent & { type: "checked" },
+): Transition {
   if (passed) {
-    const next = andThen(step(task, "checkPassed", command), (now) => end(now, "done"));
+    const next = andThen(step({ ...task, hasFlakyCheck: wasFlaky || undefined }, "checkPassed", command), (now) =>
+      end(now, "done"),
+    );
     return tellSender(next, task.answer ?? "", { outcome: "done" });
   }
   const failedChecks = task.failedChecks + 1;
   const next = step({ ...task, stage: WORKING, failedChecks }, "checkFailed", `${command}\n${output}`);
-  if (failedChecks < words.MAX_CHECKS) return noteForHolder(next, words.checkFailed(next.task, command, output));
-  return andThen(next, (now) => giveUp(now, "failed", `${command} still fails after ${words.MAX_CHECKS} tries.`));
+  if (failedChecks < words.MAX_CHECKS) return noteForHolder(next, words.checkFailed(next.task, command, output, file));
+  return andThen(next, (now) => giveUp(now, "failed", words.stillFails(command, failedTests)));
 }
 
 function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transition | undefined {
@@ -325,10 +470,19 @@ function onClaim(task: TaskRecord, event: ClaimEvent): Transition | undefined {
 
 /** Keeps the holder's outcome aside, so that nobody sees one that the mesh then refuses. */
 function untilRecorded(task: TaskRecord, next: Transition): Transition {
-  const { stage, answer, reason, lastMessageId, failedChecks } = next.task;
+  const { stage, answer, reason, lastMessageId, failedChecks, branch, landed, commits, hasFlakyCheck } = next.task;
   if (stage.name !== "telling") return next;
   const proposal = { outcome: stage.outcome, answer, reason, steps: next.steps, owed: next.owed };
-  return only({ ...task, stage: { name: "recording", proposal }, lastMessageId, failedChecks });
+  return only({
+    ...task,
+    stage: { name: "recording", proposal },
+    lastMessageId,
+    failedChecks,
+    branch,
+    landed,
+    commits,
+    hasFlakyCheck,
+  });
 }
 
 function recorded(task: TaskRecord): Transition | undefined {

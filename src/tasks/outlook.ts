@@ -1,7 +1,7 @@
 // Whether a task can still finish, or needs a person. Every command that asks this asks `outlookOf`.
 import type { Advice } from "../api/command-line.ts";
 import type { SeatStatus } from "../api/status.ts";
-import type { Need, TaskRecord } from "../api/task.ts";
+import { isAtGate, type Need, type TaskRecord } from "../api/task.ts";
 
 /** As much of a seat's status as tells whether it can do a task. */
 export type Worker = Pick<SeatStatus, "id" | "principal" | "role" | "mesh" | "state">;
@@ -32,7 +32,9 @@ export function outlookOf<Seat extends Worker>(task: TaskRecord, seats: readonly
   const running = able.filter(({ state }) => state !== "stopped");
   if (able.length > 0 && running.length === 0) return { kind: "seatsStopped", seats: able };
   if (able.length === 0 && !task.holder && stage.name !== "asking") return { kind: "noSeat" };
-  return stage.name === "queued" || stage.name === "checking" ? { kind: "due", seats: running } : { kind: "underWay" };
+  return stage.name === "queued" || stage.name === "checking" || isAtGate(task)
+    ? { kind: "due", seats: running }
+    : { kind: "underWay" };
 }
 
 function canDo({ id, principal, role, mesh }: Worker, { holder, to, mesh: taskMesh }: TaskRecord): boolean {

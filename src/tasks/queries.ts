@@ -73,8 +73,26 @@ export class TaskQueries {
     throw new Failure("ambiguous_name", `Several tasks start with "${start}": ${some.join(", ")}${more}.`);
   }
 
-  /** Oldest first. */
-  list({ states, since = 0, limit = -1 }: TaskFilter = {}): Task[] {
+  /** Who a task is from and for, without the cost of reading all of it. */
+  addressesOf(id: string): { from: { id: string }; to: { id: string } } | undefined {
+    const [row] = this.#rows(
+      "SELECT body ->> '$.from.id' AS sender, body ->> '$.to.id' AS target FROM tasks WHERE id = ?",
+      id,
+    );
+    return row && { from: { id: String(row.sender) }, to: { id: String(row.target) } };
+  }
+
+  /** The task whose session sent or received a message. */
+  taskOfMessage(messageId: string, seatId: string): string | undefined {
+    const [row] = this.#rows(
+      "SELECT task_id FROM task_messages WHERE seat_id = ? AND message_id = ?",
+      seatId,
+      messageId,
+    );
+    return row && String(row.task_id);
+  }
+
+  /** Oldest first. */ list({ states, since = 0, limit = -1 }: TaskFilter = {}): Task[] {
     const newest = "until >= ? ORDER BY until DESC LIMIT ?";
     const found = states
       ? [...new Set(states)].flatMap((state) => this.#tasks(`WHERE state = ? AND ${newest}`, state, since, limit))

@@ -56,7 +56,11 @@ export async function sendLetter(letter: OutgoingDm, sending: Sending): Promise<
   const { id, to, text, outcome, expectReply, thread } = letter;
   const { store, me, mailbox } = sending;
   const held = store.heldBy(me.seatId);
-  const task = taskAnswered(letter, held, sending);
+  const task = taskAnswered(
+    letter,
+    held.filter((each) => isOfOpenSession(each, sending)),
+    sending,
+  );
   const asked = store.askedOf(me.id).filter(({ holder, outsider }) => (holder ?? outsider)?.id === to.id);
   const questioner = outcome
     ? undefined
@@ -100,14 +104,20 @@ export async function handOn(
   return delay ?? (to.id.startsWith("@") ? undefined : `Stored for ${label(to.name)} (id ${id}). ${WAIT_FOR_IT}`);
 }
 
+/** An outcome ends the task of the session that it comes from, and no other. */
+function isOfOpenSession({ id, sessionKey }: TaskRecord, { open }: TaskContext): boolean {
+  return open.key === undefined ? sessionKey === undefined : id === open.taskId;
+}
+
 /** The recipient's task that a letter is about. One that has ended in this turn still counts, for a postscript. */
 function taskAnswered(
   letter: OutgoingDm,
   held: readonly TaskRecord[],
-  { mailbox }: TaskContext,
+  { mailbox, open: session }: TaskContext,
 ): TaskRecord | undefined {
   const { id, to, replyTo, answering, outcome } = letter;
   const theirs = held.filter(({ from }) => from.id === to.id);
+  if (outcome && session.key !== undefined) return theirs[0];
   const named = theirs.find(
     (task) => task.lastMessageId === id || (replyTo !== undefined && [task.id, ...task.unread].includes(replyTo)),
   );

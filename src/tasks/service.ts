@@ -1,27 +1,33 @@
+import { randomUUID } from "node:crypto";
+import { Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { DIALOG_TIMED_OUT } from "../api/pi-link.ts";
+import { OpenSession } from "../api/seat-record.ts";
 import { hasClaim, type Holder, isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { describe, inBackground } from "../base/errors.ts";
-import { pause } from "../base/time.ts";
+import { pause, runningTime, startTimer, type Timer } from "../base/time.ts";
 import { label } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import type { Arrival } from "../mail/intake.ts";
-import type { Mail } from "../mail/mail.ts";
+import type { Mail, TurnMoment } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
 import type { OutgoingDm, TaskHooks } from "../mail/task-hooks.ts";
 import type { Sender } from "../mesh/envelope.ts";
 import { type Check, CheckRunner, sweepCheck } from "../process/check.ts";
 import type { OutboxSender } from "../store/outbox.ts";
+import { GateRunner } from "./gate.ts";
 import { begin, deferred, screen } from "./intake.ts";
-import { mailKeyOf, type TaskEvent } from "./machine.ts";
+import { isUndecided, mailKeyOf, type TaskEvent } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
 import { handOn, nextMessage, openOutbox, type Sending, sendLetter } from "./sending.ts";
+import { mailForElsewhere, mailToTurnTo, sessionFor, sessionOf } from "./sessions.ts";
 import type { TaskStore } from "./store.ts";
 import { asksForOutcome, type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
-import { keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
+import { giveUpWork, keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
 
 const RETRY_MS = 500;
 const MAX_SAID_CHARS = 2000;
+const STORE_TIME_MS = 5000;
 
 /** What the service needs of its seat. */
 export interface TaskSeat {
@@ -29,6 +35,10 @@ export interface TaskSeat {
   settings: () => Omit<TaskContext, "mailbox" | "store" | "claims">;
   /** `retired` and `deleted` are said only once no Pi of the seat's is left. */
   standing: () => "present" | "retired" | "deleted";
+  /** Set once it has stopped by itself for good. `hasStandIn` says that another seat of the home has its role. */
+  breakdown: () => { reason: string; hasStandIn: boolean } | undefined;
+  /** Ends its Pi if that is idle, so that the next can open another session. */
+  changeSession: () => void;
   /** Whether its agent is doing nothing, so that a check sees the files as the agent left them. */
   isQuiet: () => boolean;
   check: () => Check | undefined;
@@ -65,6 +75,10 @@ export class TaskService implements TaskHooks {
   readonly #store: TaskStore;
   readonly #seat: TaskSeat;
   readonly #checks = new CheckRunner();
+  readonly #gate = new GateRunner(() => this.changed());
+  /** Runs while the model works on these tasks, if their time is limited. */
+  #stopwatch: { ids: string[]; since: number; timer: Timer } | undefined;
+  #isWorking = false;
   readonly #unlisten: (() => void)[];
   /** Changes that nobody waits for, until the store has taken them. */
   readonly #unstored: (() => void)[] = [];
@@ -96,6 +110,11 @@ export class TaskService implements TaskHooks {
     return this.#guarded(() => this.#asides().map(lineOf).join("\n")) || undefined;
   }
 
+  /** Why a finished task cannot land for now. */
+  get heldAtGate(): Problem | undefined {
+    return this.#gate.problem;
+  }
+
   /** Asked before each paid request, since a host that wakes from sleep has had no time to notice anything. */
   get isInDoubt(): boolean {
     const { claims } = this.#seat;
@@ -108,10 +127,38 @@ export class TaskService implements TaskHooks {
    */
   get workedOn(): string[] {
     const inFlight = this.#attachment && this.#mailbox?.inFlight;
+    const { open } = this.#seat.settings();
+    if (open.key !== undefined && open.taskId !== undefined) return [open.taskId];
     const isRead = (key: string): boolean => !inFlight?.size || inFlight.has(key);
     return (
       this.#guarded(() => this.#held().flatMap(({ id, unread }) => (unread.some(isRead) ? id : []))) ?? this.#focus
     );
+  }
+
+  /** The session for a new Pi that has no turn to carry on. It may begin a task. */
+  nextSession(): OpenSession | undefined {
+    this.#catchUp();
+    const context = this.#context();
+    if (!context.hasTaskSessions) return {};
+    const unkept = this.#unkeptElsewhere(context);
+    if (unkept) return sessionOf(unkept, context);
+    const mail = mailToTurnTo(context, new Set(deferred(context)));
+    return mail && sessionFor(mail, context);
+  }
+
+  /** A task from before its seat had task sessions goes on where it was begun, but on a branch of its own. */
+  sessionOfOlderTask(): OpenSession | undefined {
+    const older = this.#held().filter(
+      (task) => isOpen(task) && task.sessionKey === undefined && task.branch === undefined,
+    );
+    const task = older.find(({ unread, stage }) => unread.length > 0 || stage.name === "checking") ?? older.at(-1);
+    return task && sessionOf(task, this.#seat.settings());
+  }
+
+  /** Has the model of the open session told this when it next works. */
+  tell(text: string): void {
+    const { me, open } = this.#seat.settings();
+    this.#store.owe({ id: randomUUID(), kind: "aside", seatId: me.seatId, taskId: open.taskId ?? "", text });
   }
 
   attach(mailbox: Mailbox): void {
@@ -131,7 +178,8 @@ export class TaskService implements TaskHooks {
     this.#catchUp();
     this.#letGo();
     this.#setFinishing(false);
-    await this.#checks.stop();
+    this.#timeWork([]);
+    await Promise.all([this.#checks.stop(), this.#gate.stop()]);
   }
 
   close(): void {
@@ -145,7 +193,9 @@ export class TaskService implements TaskHooks {
     if (type === "seat.state") {
       if (data.state === "retired") this.#catchUp();
       // A check waits for the end of a turn, and a restart may have changed its command.
-      if (this.#isFinishing) this.changed();
+      this.#isWorking = data.state === "working";
+      const { hasTaskSessions, timeLimitMs } = this.#seat.settings();
+      if (this.#isFinishing || hasTaskSessions || timeLimitMs > 0) this.changed();
     } else if (type === "tool.started") {
       // Mail waits for the verdict, but a person's prompt does not. The check runs afresh after that turn.
       if (this.#checks.isRunning) void this.#checks.stop();
@@ -153,8 +203,7 @@ export class TaskService implements TaskHooks {
       const { seatId, name } = this.#me();
       this.#storeNow(() => this.#store.addMissedDialog(data.id, seatId, name, data.question));
     } else if (type === "worktree.commits") {
-      const ids = data.taskIds.length > 0 ? data.taskIds : this.workedOn;
-      this.#applyNow(ids, { type: "committed", seatId: this.#me().seatId, commits: data.commits });
+      this.#applyNow(data.taskIds, { type: "committed", seatId: this.#me().seatId, commits: data.commits });
     } else if (type === "turn.reply") {
       const text = data.text.slice(-MAX_SAID_CHARS).toWellFormed();
       this.#applyNow(this.workedOn, { type: "said", seatId: this.#me().seatId, text });
@@ -175,10 +224,14 @@ export class TaskService implements TaskHooks {
       if (tasks.length === 0) return;
       const context = this.#context();
       this.#store.change(() => moveOn(tasks, context));
-      // A drain would otherwise end the seat before the next update has found what follows from this.
-      this.#setFinishing(true);
-      this.changed();
+      this.finishing();
     });
+  }
+
+  /** Keeps a drain from ending the seat before the next update has found what is now due. */
+  finishing(): void {
+    this.#setFinishing(true);
+    this.changed();
   }
 
   screen(arrival: Arrival): Arrival | Change[] {
@@ -186,9 +239,14 @@ export class TaskService implements TaskHooks {
     return this.#guarded(() => screen(arrival, this.#context())) ?? [];
   }
 
-  deferred(): ReadonlySet<string> {
+  deferred(moment: TurnMoment): ReadonlySet<string> {
     const context = this.#context();
-    const keys = this.problem ? undefined : this.#guarded(() => deferred(context));
+    const keys = this.problem
+      ? undefined
+      : this.#guarded(() => [
+          ...deferred(context),
+          ...(context.hasTaskSessions ? mailForElsewhere(context, moment) : []),
+        ]);
     return new Set(keys ?? context.mailbox.inbox.where(mayConcernTask).map(({ key }) => key));
   }
 
@@ -207,6 +265,11 @@ export class TaskService implements TaskHooks {
       this.changed();
       return [...asides.map(lineOf), ...lines];
     });
+  }
+
+  sending(id: string): void {
+    const { me, open } = this.#seat.settings();
+    if (open.taskId !== undefined) this.#store.noteMessages(open.taskId, me.seatId, [id]);
   }
 
   keeps(mail: Mail): boolean {
@@ -271,7 +334,9 @@ export class TaskService implements TaskHooks {
       inBackground(sweepCheck(this.#seat.checkMark), "Ending an earlier check failed", (text) => this.#warn(text));
     this.#hasSwept = true;
     if (standing !== "present") leave(store, this.#me(), standing === "deleted", attachment && this.#mailbox);
-    if (standing !== "present" || !attachment) return false;
+    const breakdown = standing === "present" ? this.#seat.breakdown() : undefined;
+    if (breakdown) giveUpWork(store, this.#me(), breakdown.reason, breakdown.hasStandIn, attachment && this.#mailbox);
+    if (standing !== "present" || breakdown || !attachment) return false;
 
     const context = this.#context();
     const { mailbox, claims } = context;
@@ -285,12 +350,15 @@ export class TaskService implements TaskHooks {
     const held = this.#held();
     claims.follow(context, held, () => this.changed());
     this.#inHand = held.filter((task) => isInHand(task, mailbox));
-    this.takesRequests = this.#inHand.length === 0;
+    this.takesRequests = this.#inHand.length === 0 && !context.worktree?.isHeld;
     this.#setFocus(inFocus(held, mailbox));
     if (this.takesRequests) offerOrphan(context);
     const hasMessage = nextMessage(context) !== undefined;
     if (hasMessage) attachment.outbox.wake();
-    this.#runCheck(held, attachment);
+    if (context.worktree) this.#gate.follow(held, context, context.worktree, this.#seat.isQuiet());
+    else this.#runCheck(held, attachment);
+    this.#timeWork(this.#isWorking && context.timeLimitMs > 0 ? inFocus(held, mailbox).filter(isUndecided) : []);
+    if (context.hasTaskSessions) this.#turnToOtherSession(context);
     if (mailbox.leaveOut.length > 0) this.#seat.leaveOut(mailbox.leaveOut);
     this.#seat.setInDoubt(this.isInDoubt);
     mailbox.offer();
@@ -299,7 +367,44 @@ export class TaskService implements TaskHooks {
     const isRecording = (task: TaskRecord): boolean => task.stage.name === "recording" && !claims.isInDoubt(task);
     const isSending =
       mailbox.peer.problem === undefined && ((hasMessage && attachment.outbox.isEager) || held.some(isRecording));
-    return isSending || held.some(({ stage }) => stage.name === "checking");
+    return isSending || context.worktree?.isLandingOwnWork === true || held.some((task) => this.#gate.isUnderWay(task));
+  }
+
+  #turnToOtherSession(context: TaskContext): void {
+    const { store, me, open } = context;
+    // Nothing more is said in the session of a task that is no longer this seat's to do.
+    for (const aside of store
+      .owedBy(me.seatId)
+      .filter(({ kind, taskId }) => kind === "aside" && taskId !== open.taskId)) {
+      const task = store.get(aside.taskId);
+      if (task?.sessionKey !== undefined && !(isOpen(task) && task.holder?.seatId === me.seatId)) store.settle(aside);
+    }
+    if (!this.#seat.isQuiet() || context.mailbox.inFlight.size > 0) return;
+    if (this.#unkeptElsewhere(context) ?? mailToTurnTo(context, new Set(deferred(context)))) this.#seat.changeSession();
+  }
+
+  /** A task whose work is due at the gate, and is not in the worktree. */
+  #unkeptElsewhere({ worktree, open }: TaskContext): TaskRecord | undefined {
+    return worktree && this.#held().find(({ id, stage }) => stage.name === "checking" && id !== open.taskId);
+  }
+
+  /** The time is stored at least every few seconds, so that a crash forgets little of it. */
+  #timeWork(tasks: readonly TaskRecord[]): void {
+    const [running, ids] = [this.#stopwatch, tasks.map(({ id }) => id)];
+    if (running && running.timer.leftMs() > 0 && running.ids.join() === ids.join()) return;
+    const { me, timeLimitMs: limitMs } = this.#seat.settings();
+    running?.timer.cancel();
+    this.#stopwatch = undefined;
+    const ms = running ? runningTime() - running.since : 0;
+    for (const id of running?.ids ?? [])
+      this.#guarded(() => this.#store.apply(id, { type: "worked", seatId: me.seatId, ms, limitMs }));
+    if (ids.length === 0) return;
+    const leftMs = Math.min(...ids.map((id) => limitMs - (this.#store.get(id)?.workedMs ?? 0)), STORE_TIME_MS);
+    this.#stopwatch = {
+      ids,
+      since: runningTime(),
+      timer: startTimer(Math.max(leftMs, 1), () => this.changed()).unref(),
+    };
   }
 
   #runCheck(held: readonly TaskRecord[], attachment: Attachment): void {
@@ -308,14 +413,16 @@ export class TaskService implements TaskHooks {
     const check = task && this.#seat.check();
     this.#checks.keepOnly(due.map(roundOf), check?.command);
     if (!task || this.#checks.isRunning || !this.#seat.isQuiet()) return;
-    const conclude = (verdict: { command: string; passed: boolean; output: string }): Promise<unknown> =>
+    const conclude = (verdict: { command: string; passed: boolean; output: string; file?: string }): Promise<unknown> =>
       this.#stored(attachment, () => {
         if (roundOf(this.#store.get(task.id) ?? task) !== roundOf(task)) return;
         this.#store.apply(task.id, { type: "checked", seatId: this.#me().seatId, ...verdict });
       });
     // A person may have taken the check away since.
     const over = check
-      ? this.#checks.start(roundOf(task), check, (verdict) => conclude({ ...verdict, command: check.command }))
+      ? this.#checks.start(roundOf(task), check, (verdict) =>
+          conclude({ ...verdict, command: check.command, file: check.outputFile }),
+        )
       : conclude({ command: "(none)", passed: true, output: "" });
     over.then(
       () => this.changed(),
@@ -370,7 +477,10 @@ export class TaskService implements TaskHooks {
   }
 
   #asides(): Owed[] {
-    return this.#store.owedBy(this.#me().seatId).filter(({ kind }) => kind === "aside");
+    const { me, open } = this.#seat.settings();
+    const isForThisSession = ({ taskId }: Owed): boolean =>
+      taskId === open.taskId || this.#store.get(taskId)?.sessionKey === undefined;
+    return this.#store.owedBy(me.seatId).filter((owed) => owed.kind === "aside" && isForThisSession(owed));
   }
 
   #context(): TaskContext {

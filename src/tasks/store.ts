@@ -123,6 +123,12 @@ export class TaskStore extends TaskQueries {
     removeFromOutbox(this.store, id);
   }
 
+  /** Has replies to these messages go to a task's session. */
+  noteMessages(taskId: string, seatId: string, messageIds: readonly string[]): void {
+    const insert = "INSERT OR IGNORE INTO task_messages SELECT ?, ?, id FROM tasks WHERE id = ?";
+    this.store.changeSoon(() => messageIds.forEach((id) => this.database.run(insert, seatId, id, taskId)));
+  }
+
   addMissedDialog(id: string, seatId: string, seat: string, question: string): void {
     this.#run(
       "INSERT OR IGNORE INTO missed_dialogs VALUES (?, ?, ?, ?, ?)",
@@ -206,6 +212,12 @@ export class TaskStore extends TaskQueries {
       for (const each of this.owedBy(before.holder.seatId))
         if (each.kind === "message" && each.taskId === task.id && each.id !== task.id) this.settle(each);
     for (const each of owed) this.owe(each);
+    if (task.sessionKey && task.holder && owed.length > 0)
+      this.noteMessages(
+        task.id,
+        task.holder.seatId,
+        owed.map(({ id }) => id),
+      );
     if (!before) this.#trim();
     return task;
   }

@@ -1,8 +1,12 @@
 // How mail and tasks stand for each other.
 import { readFileSync } from "node:fs";
+import { OpenSession } from "../api/seat-record.ts";
 import { PARKED_NOTICE_PREFIX } from "../api/set-aside.ts";
 import { type Holder, isOpen, type Owed, type TaskRecord } from "../api/task.ts";
 import { ifPresent } from "../base/files.ts";
+import type { LandingResult } from "../git/landing-machine.ts";
+import type { LandingRequest } from "../git/landing.ts";
+import type { Kept } from "../git/workspace.ts";
 import type { Mail } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
 import type { Message } from "../mesh/envelope.ts";
@@ -16,13 +20,32 @@ export interface TaskContext {
   me: Holder;
   mesh: string;
   sessionId: string;
+  hasTaskSessions: boolean;
+  open: OpenSession;
+  worktree: TaskWorktree | undefined;
+  /** Whether `done` has to pass a check or the gate. */
   hasCheck: boolean;
+  /** For how long one task may be worked on. 0 is no limit. */
+  timeLimitMs: number;
   /** What one task may cost. 0 is no limit. */
   capUsd: number;
   isOperator: (principal: string) => boolean;
   mailbox: Mailbox;
   store: TaskStore;
   claims: Claims;
+}
+
+/** What the tasks of a seat need of its worktree. */
+export interface TaskWorktree {
+  /** Whether tasks must wait for a person, because nothing can land. */
+  readonly isHeld: boolean;
+  readonly isLandingOwnWork: boolean;
+  readonly landingBranch: string;
+  readonly verify: string | undefined;
+  keep: () => Promise<Kept>;
+  land: (request: Omit<LandingRequest, "trailers">, task: TaskRecord, signal: AbortSignal) => Promise<LandingResult>;
+  /** Deletes a branch unless it holds work that has not landed, and says whether it is gone. */
+  drop: (branch: string) => Promise<boolean>;
 }
 
 /** A seat's standing on a mesh that other homes share, where the mesh decides who has a role request and how it ends. */
@@ -58,7 +81,10 @@ export function routeTo(target: string): Route {
 }
 
 /** A peer chooses its own ids, so one that reuses a task's id must not act on that task. */
-export function isMessageOf(task: TaskRecord, { from, route }: Pick<Message, "from" | "route">): boolean {
+export function isMessageOf(
+  task: { from: { id: string }; to: { id: string } },
+  { from, route }: Pick<Message, "from" | "route">,
+): boolean {
   const target = route.kind === "anycast" ? `@${route.role}` : route.kind === "dm" ? route.to : undefined;
   return task.from.id === from.id && task.to.id === target;
 }

@@ -71,18 +71,38 @@ export function offerOrphan({ store, mailbox }: TaskContext): void {
 export function leave(store: TaskStore, me: Holder, isDeleted: boolean, mailbox: Mailbox | undefined): void {
   const queued = isDeleted ? store.queuedFor(me.id) : store.unstrandedFor(me.id);
   for (const task of [...store.heldBy(me.seatId), ...queued]) {
-    if (isForRole(task) || !isOpen(task)) {
-      store.apply(task.id, { type: "gaveBack", seatId: me.seatId });
-      const mail = isOpen(task) ? mailbox?.inbox.held.get(mailKeyOf(task)) : undefined;
-      if (!mailbox || !mail) continue;
-      mailbox.record({ type: "finish", keys: [mail.key], shown: false });
-      for (const lease of leasesOf([mail])) mailbox.peer.settle(lease, "giveBack");
-    } else if (isDeleted) store.apply(task.id, { type: "stopped", state: "failed", reason: `${me.name} was deleted.` });
-    else if (task.stage.name !== "stranded") store.apply(task.id, { type: "seatRetired" });
+    if (isForRole(task) || !isOpen(task)) giveBack(task, store, me, mailbox);
+    else if (isDeleted) store.apply(task.id, { type: "stopped", state: "failed", reason: `${me.name} was deleted.` });
+    else if (task.stage.name !== "stranded") {
+      store.apply(task.id, { type: "stalled", seatId: me.seatId, reason: "It is retired." });
+      store.apply(task.id, { type: "seatRetired" });
+    }
   }
   if (!isDeleted) return;
   store.forgetSeat(me.seatId);
   for (const { id } of store.parkedBy(me.id)) store.forgetParked(id);
+}
+
+/** A seat that has stopped for good gives its role requests to another. The senders of its other tasks are told. */
+export function giveUpWork(
+  store: TaskStore,
+  me: Holder,
+  reason: string,
+  hasStandIn: boolean,
+  mailbox: Mailbox | undefined,
+): void {
+  for (const task of store.heldBy(me.seatId).filter(isUndecided)) {
+    if (hasStandIn && isForRole(task)) giveBack(task, store, me, mailbox);
+    else store.apply(task.id, { type: "stalled", seatId: me.seatId, reason });
+  }
+}
+
+function giveBack(task: TaskRecord, store: TaskStore, me: Holder, mailbox: Mailbox | undefined): void {
+  store.apply(task.id, { type: "gaveBack", seatId: me.seatId });
+  const mail = isOpen(task) ? mailbox?.inbox.held.get(mailKeyOf(task)) : undefined;
+  if (!mailbox || !mail) return;
+  mailbox.record({ type: "finish", keys: [mail.key], shown: false });
+  for (const lease of leasesOf([mail])) mailbox.peer.settle(lease, "giveBack");
 }
 
 /** Stores a task that waits in the inbox, or throws it out if it has gone to another seat or has been withdrawn. */

@@ -34,6 +34,8 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
   const about = { kind, id: task.id, seat, seatId: task.holder?.seatId, mesh: task.mesh, at: iso(task.changedAt) };
   const need = (text: string, fix: Fix): Need => ({ ...about, text, fix, command: fixLine(fix) });
   const byId = { args: [shortId(task.id)] };
+  if (kind === "question" && openQuestion(task)?.head)
+    return need(openQuestion(task)?.text ?? "", { command: "accept", ...byId });
   if (kind === "question")
     return need(openQuestion(task)?.text ?? "", {
       command: "answer",
@@ -79,6 +81,10 @@ export function taskOf(task: TaskRecord): Task {
     lastSaid: task.lastSaid ?? null,
     failedChecks: task.failedChecks,
     commits: task.commits ?? [],
+    branch: task.branch ?? null,
+    landed: task.landed ?? null,
+    noChange: task.landed === null,
+    hasFlakyCheck: task.hasFlakyCheck ?? false,
     retryOf: task.retryOf ?? null,
     retriedAs: task.retriedAs ?? null,
     needsPerson: outlookOf(task).kind === "needsPerson",

@@ -1,6 +1,9 @@
 import type { EndState, TaskRecord } from "../api/task.ts";
+import { label } from "../mail/batch.ts";
 
 export const MAX_CHECKS = 3;
+export const MAX_UNRESOLVED = 3;
+const MAX_NAMED = 20;
 
 export function reminder({ id, from, answer }: TaskRecord): string {
   const gap =
@@ -14,8 +17,13 @@ export function whyUnanswered({ holder, answer }: TaskRecord): string {
   return `${holder?.name} ended its turn without ${answer === undefined ? "answering" : "an outcome"}, also after a reminder.`;
 }
 
-export function checkFailed({ id, from, failedChecks }: TaskRecord, command: string, output: string): string {
-  return `Task ${id} is not done: the check "${command}" failed (try ${failedChecks} of ${MAX_CHECKS}). Fix that, and answer ${from.name} again with cotal_dm and an outcome. The output ended:\n${output}`;
+export function checkFailed(
+  { id, from, failedChecks }: TaskRecord,
+  command: string,
+  output: string,
+  file?: string,
+): string {
+  return `Task ${id} is not done: the check "${command}" failed (try ${failedChecks} of ${MAX_CHECKS}). Fix that, and answer ${from.name} again with cotal_dm and an outcome. Its output:\n${output}${file ? `\nAll of it is in ${file}` : ""}`;
 }
 
 export function givenBack({ id, from }: TaskRecord): string {
@@ -37,4 +45,54 @@ export function endedWithoutAnswer({ id, to }: TaskRecord, state: EndState, reas
 
 export function takenOver(id: string, formerHolder: string): string {
   return `Task ${id} was begun by ${formerHolder}, who left it unfinished. Look at what is already done before you start.`;
+}
+
+export function named(items: readonly string[]): string {
+  const more = items.length > MAX_NAMED ? ` and ${items.length - MAX_NAMED} more` : "";
+  return items.slice(0, MAX_NAMED).map(label).join(", ") + more;
+}
+
+export function stillFails(command: string, failedTests: readonly string[] = []): string {
+  return `${command} still fails after ${MAX_CHECKS} tries${failedTests.length > 0 ? `: ${named(failedTests)}` : ""}.`;
+}
+
+export function yourBranch(branch: string, verify: string | undefined): string {
+  const check = verify === undefined ? "" : `, runs "${verify}"`;
+  return `You are on the branch ${branch}. Commit your work there. When you say done, cotal-pi merges it${check} and lands it.`;
+}
+
+export function uncommitted({ id }: TaskRecord, files: readonly string[]): string {
+  return `Task ${id} is not done: these files are not committed, and only commits land: ${named(files)}. Commit or remove them, and say done again.`;
+}
+
+export function nothingCommitted(branch: string, files: readonly string[]): string {
+  return `Nothing was committed. Its changes to ${named(files)} are kept on ${branch}.`;
+}
+
+export function conflict({ id }: TaskRecord, landingBranch: string, files: readonly string[]): string {
+  return `Task ${id} is not done: it conflicts with newer work on ${landingBranch}, which is now being merged into your branch. Resolve the conflict markers in ${named(files)}, keeping both sides' intent. Then commit, and say done again.`;
+}
+
+export function mergedWithConflicts(landingBranch: string, files: readonly string[]): string {
+  return `${landingBranch} is being merged into your branch. Resolve the conflict markers in ${named(files)}, and commit.`;
+}
+
+export function unresolved(landingBranch: string, files: readonly string[]): string {
+  return `Its conflict with ${landingBranch} is still not resolved after ${MAX_UNRESOLVED} tries: ${named(files)}.`;
+}
+
+export function weakened(files: readonly string[]): string {
+  return `The change passes its check only with its own edits to ${named(files)}. May it land?`;
+}
+
+export function notAccepted(question: string): string {
+  return `Your work has not landed. A person was asked this, and answers below: ${question}`;
+}
+
+export function tookTooLong(limitMs: number): string {
+  return `It has been worked on for the ${limitMs / 1000} s that one task may take.`;
+}
+
+export function stalled({ id, holder, to }: TaskRecord, reason: string): string {
+  return `Task ${id} cannot go on, because ${(holder ?? to).name} has stopped. ${reason} It waits for a person.`;
 }

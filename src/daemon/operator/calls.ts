@@ -1,5 +1,5 @@
 // What the person at the CLI asks of the operator. Each call has the ids of what it makes, so it may be made twice.
-import { type Handlers, type OnMesh, type OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
+import type { Handlers, OnMesh, OPERATOR_CALLS, WaitingRequest } from "../../api/calls.ts";
 import { Failure } from "../../api/errors.ts";
 import { covers } from "../../api/grammar.ts";
 import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
@@ -7,7 +7,7 @@ import { describeMesh } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import type { Cancelled } from "../../api/results.ts";
 import { isActive } from "../../api/seat-record.ts";
-import { isOpen, type Need, shortId, type Task, type TaskRecord } from "../../api/task.ts";
+import { isAtGate, isOpen, type Need, shortId, stateOf, type Task, type TaskRecord } from "../../api/task.ts";
 import { describe, hasCode } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
 import { didYouMean } from "../../base/text.ts";
@@ -25,7 +25,7 @@ import { markRead, repliesTo, takeOperatorMessages } from "../../store/operator.
 import { isFinalRefusal } from "../../store/outbox.ts";
 import type { NewTask } from "../../tasks/machine.ts";
 import type { TaskStore } from "../../tasks/store.ts";
-import { needOfParked, retriable, taskOf } from "../../tasks/view.ts";
+import { needOfParked, noSuchTask, retriable, taskOf } from "../../tasks/view.ts";
 import type { Changes } from "../server.ts";
 import type { Supervisor } from "../supervisor.ts";
 import type { Operator } from "./operator.ts";
@@ -36,6 +36,8 @@ type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
 
 const BACKLOG_PATIENCE_MS = 3000;
 const MOST_OF_BACKLOG = 1000;
+const LANDING_PATIENCE_MS = 15_000;
+const LANDING_POLL_MS = 20;
 
 export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
   const { store, home } = supervisor;
@@ -76,7 +78,20 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
       return Promise.race(searches).finally(() => found.abort());
     },
     backlog: () => roleBacklog(supervisor, operator),
+    accept: async ({ ids }) => {
+      const accepted = store.change(() => ids.map((id) => accept(tasks, id)));
+      await store.synced();
+      return { tasks: accepted.map(shownTask) };
+    },
     cancel: async ({ ids, waiting, failure }) => {
+      // It is too late for a task whose commit is just being put on the branch, and that takes only a moment.
+      const isLanding = (): boolean => ids.some((id) => tasks.get(id)?.stage.name === "landing");
+      for (const patience = timeLimit(LANDING_PATIENCE_MS); isLanding(); await pause(LANDING_POLL_MS))
+        if (patience.aborted)
+          throw new Failure(
+            "superseded",
+            "Nothing was cancelled, because a task may have landed already. That is settled once its seat runs.",
+          );
       const cancelled = cancel(tasks, ids, waiting, failure);
       await store.synced();
       return cancelled;
@@ -214,6 +229,17 @@ function retry(tasks: TaskStore, { id, as, to }: Argument<"retry">["retries"][nu
   addTask(tasks, peer, { id: as, to, text, retryOf: id });
 }
 
+function accept(tasks: TaskStore, id: string): TaskRecord {
+  const task = tasks.apply(id, { type: "accepted" }) ?? tasks.get(id);
+  if (!task) throw noSuchTask(id);
+  if (tasks.story(task).steps.some(({ kind }) => kind === "accepted") && (isAtGate(task) || task.landed)) return task;
+  throw new Failure(
+    "no_dialog",
+    `Task ${shortId(id)} is ${stateOf(task).state}, and has no change that waits to be accepted.`,
+    { fix: { lead: "See:", command: "tasks", args: [shortId(id)] } },
+  );
+}
+
 function retryParked(tasks: TaskStore, id: string, as: string): Need {
   const message = tasks.decideOnParked(id, as);
   if (message?.retriedAs === as) return needOfParked(message);
@@ -258,16 +284,19 @@ function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], fail
 /** The seats that have read a message. If none has, it waits for one until `over` aborts. */
 async function readersHere(supervisor: Supervisor, messageId: string, over: AbortSignal): Promise<string[]> {
   const nameOf = (seat: Seat): string => seat.status().record.settings.spec.name;
-  const next = Promise.withResolvers<string[]>();
+  const next = Promise.withResolvers<Seat[]>();
   const stopListening = supervisor.listen(({ type, data }, seat) => {
-    if (type === "mail.read" && data.ids.includes(messageId)) next.resolve([nameOf(seat)]);
+    if (type === "mail.read" && data.ids.includes(messageId)) next.resolve([seat]);
   });
   over.addEventListener("abort", () => next.resolve([]));
   try {
     const seats = supervisor.seats();
     const haveRead = await Promise.all(seats.map((seat) => seat.send({ type: "hasRead", messageId })));
-    const earlier = seats.filter((_, index) => haveRead[index]).map(nameOf);
-    return earlier.length > 0 || over.aborted ? earlier : await next.promise;
+    const earlier = seats.filter((_, index) => haveRead[index]);
+    const readers = earlier.length > 0 || over.aborted ? earlier : await next.promise;
+    // Whoever has waited for a message may merge its work next.
+    await Promise.all(readers.map((seat) => seat.send({ type: "untilLanded" })));
+    return readers.map(nameOf);
   } finally {
     stopListening();
   }

@@ -98,7 +98,21 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return record.asleep ? noting({ asleep: false }) : unchanged;
     case "sleep":
       if (phase.name !== "running" || machine.turn === "open") return unchanged;
-      return enter({ ...machine, record: { ...record, asleep: true } }, { name: "ending" }, { type: "end" });
+      return enter(
+        { ...machine, record: { ...record, asleep: true, isBetweenTurns: true } },
+        { name: "ending" },
+        { type: "end" },
+      );
+    case "changeSession":
+      if (phase.name !== "running" || machine.turn === "open" || machine.givesWay || hasOpenWish(record))
+        return unchanged;
+      return enter({ ...machine, record: { ...record, isBetweenTurns: true } }, { name: "ending" }, { type: "end" });
+    case "tookTip":
+      return noting({ open: { ...record.open, hasTip: true } });
+    case "opened":
+      return phase.name === "starting"
+        ? noting({ open: event.open, tally: event.tally, isBetweenTurns: undefined })
+        : unchanged;
     case "renew":
       if (phase.name !== "running" || machine.turn === "open") return unchanged;
       return enter({ ...machine, setback: { message: event.reason } }, { name: "ending" }, { type: "end" });
@@ -225,7 +239,13 @@ function ready(
   const { prompt } = machine.record;
   const model = start.settings.fallback || start.takesOver ? machine.record.model : running;
   const started: Partial<SeatRecord> = start.withPi
-    ? { model, asleep: false, withhold: undefined, prompt: prompt && lastPromptAt < prompt.at ? prompt : undefined }
+    ? {
+        model,
+        asleep: false,
+        isBetweenTurns: undefined,
+        withhold: undefined,
+        prompt: prompt && lastPromptAt < prompt.at ? prompt : undefined,
+      }
     : {};
   const isAsStored = !start.withPi && start.checks === undefined;
   const record = isAsStored

@@ -1,7 +1,7 @@
 import type { Advice } from "../../api/command-line.ts";
 import type { Problem } from "../../api/errors.ts";
 import type { Limits } from "../../api/seat-options.ts";
-import type { SeatRecord, Settings, Tally, Wish } from "../../api/seat-record.ts";
+import { OpenSession, type SeatRecord, type Settings, type Tally, type Wish } from "../../api/seat-record.ts";
 
 /** One attempt to bring a seat up. */
 export interface Start {
@@ -81,6 +81,9 @@ export type MachineEvent =
   | { type: "finishing"; isFinishing: boolean }
   | { type: "barred"; by: string | undefined }
   | { type: "renew"; reason: string }
+  /** Another session has work. `opened` says which the next Pi gets, and what has been spent in it so far. */
+  | { type: "changeSession" | "tookTip" }
+  | { type: "opened"; open: OpenSession; tally: Tally | undefined }
   | { type: "prompt"; text: string; at: number }
   | { type: "ready"; model?: string; lastPromptAt?: number }
   | { type: "turn"; turn: Machine["turn"] }

@@ -1,4 +1,5 @@
 import { type Problem, problemOf } from "../../api/errors.ts";
+import { sessionIdOf } from "../../api/seat-record.ts";
 import { describe } from "../../base/errors.ts";
 import { removePipes } from "../../pi/handle.ts";
 import { CannotStart, noteStop } from "../../pi/session-file.ts";
@@ -13,7 +14,7 @@ import { sweepEvents } from "../sweep.ts";
 /** Returns once Pi and all that it started are dead. */
 export async function endPi(seat: SeatParts): Promise<void> {
   try {
-    const { sessionId } = seat.machine.record.settings;
+    const sessionId = sessionIdOf(seat.machine.record, seat.machine.record.settings);
     // A Pi that the last supervisor left may be in a turn that we have not heard of.
     if (seat.machine.turn === "open" || !seat.run?.hasReported) noteStop(seat.paths.session(sessionId));
   } catch (error) {

@@ -22,6 +22,8 @@ export interface RunOwner {
   aside: () => string | undefined;
   /** Whether the turn works on a role request that may have moved on to another host. */
   isInDoubt: () => boolean;
+  /** Its work may be being put on its branch, which a tool must not disturb. */
+  untilFilesReady: () => Promise<void>;
   activityChanged: () => void;
   inquiry: () => CrashInquiry | undefined;
   /** The model has produced a message. */
@@ -80,7 +82,7 @@ export class SessionService {
       mayGoOn: () => {
         this.#owner.mayHaveSpent();
         if (this.#owner.isInDoubt()) return this.#untilSure().then(api.mayGoOn);
-        return this.#isEnding ? new Promise(() => undefined) : Promise.resolve();
+        return this.#isEnding ? new Promise(() => undefined) : this.#owner.untilFilesReady();
       },
       open: (state) => {
         const unknown = state.committed.filter((key) => !mailbox.inbox.finished.has(key));

@@ -1,4 +1,5 @@
-import { modelInUse, type Settings } from "../../api/seat-record.ts";
+import { existsSync } from "node:fs";
+import { hasTaskSessions, modelInUse, sessionIdOf, type Settings } from "../../api/seat-record.ts";
 import type { SeatEnv } from "../../api/seat-spec.ts";
 import { projectFolder } from "../../config/checkout.ts";
 import { trustWarning } from "../../config/pi-project.ts";
@@ -6,6 +7,8 @@ import type { Mailbox } from "../../mail/mailbox.ts";
 import { reachPi } from "../../pi/handle.ts";
 import { type Model, modelName } from "../../pi/model-check.ts";
 import { isCommand } from "../../pi/process.ts";
+import { tallySession } from "../../pi/session-cost.ts";
+import { createSession } from "../../pi/session-file.ts";
 import { probeWarning } from "../../pi/spare-probe.ts";
 import { markFor } from "../../process/tree.ts";
 import { countCost } from "../cost.ts";
@@ -40,38 +43,37 @@ export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal
   if (settings.spec.sandbox && start.checks !== undefined)
     requireSandbox(settings.spec, seat.paths.folder, requireEnv(settings, seat.paths));
   await seat.lease.take(start, signal);
-  await seat.worktree.prepare(start, signal);
+  if (start.checks !== undefined) await openSession(seat, start, signal);
   const mailbox = await seat.link.open(settings, signal);
   // A launcher takes the first presence for success, and after that reports no cause of a failure.
   if (settings.spec.launcher && start.checks !== undefined && start.withPi) mailbox.peer.heartbeat.withhold();
   if (start.isNewcomer || mailbox.peer.heartbeat.isWithheld) await seat.link.introduceOperator(mailbox);
   signal.throwIfAborted();
+  seat.worktree.follow(settings);
   if (start.takesOver || !start.withPi) seat.supervisor.starter.expect(() => likenessOf(settings, seat.paths));
   if (start.withPi) return startPi(seat, start, mailbox, signal);
   mailbox.describeSession({
     model: modelInUse({ ...seat.machine.record, settings }),
     cwd: settings.spec.cwd,
-    sessionId: settings.sessionId,
+    sessionId: sessionIdOf(seat.machine.record, settings),
   });
   // Mail that came while Pi was ending did not wake the seat, since the old Pi still counted as its reader.
   if (mailbox.hasWakingMail || seat.machine.record.prompt) seat.dispatch({ type: "wake" });
   seat.dispatch({ type: "ready" });
 }
 
-async function startPi(
-  seat: SeatParts,
-  { settings, checks, takesOver }: Start,
-  mailbox: Mailbox,
-  signal: AbortSignal,
-): Promise<void> {
-  const { spec, sessionId } = settings;
+async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
+  const { settings, checks, takesOver } = start;
+  const { spec } = settings;
   const { withhold = [] } = seat.machine.record;
   mailbox.withhold(withhold);
   countCost(seat);
   const env = requireEnv(settings, seat.paths);
+  if (!takesOver && checks === undefined) await openSession(seat, start, signal);
+  const sessionId = sessionIdOf(seat.machine.record, settings);
   const { run, model } = takesOver
     ? await takeOver(seat, sessionId, mailbox)
-    : await launchPi(seat, settings, checks !== undefined, env, mailbox, signal);
+    : await launchPi(seat, { ...settings, sessionId }, checks !== undefined, env, mailbox, signal);
   if (!takesOver) await verifyModel(run.pi, seat.machine.record, { settings, checks }, model);
   signal.throwIfAborted();
 
@@ -107,6 +109,28 @@ async function startPi(
     await seat.writer.saved();
   }
   if (!signal.aborted) await run.begin(prompt);
+}
+
+/** Chooses the session of the next Pi, and puts its branch in the worktree. After a crash, both stay what they were. */
+async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): Promise<void> {
+  const { settings, checks } = start;
+  const { paths, tasks, worktree } = seat;
+  const { record } = seat.machine;
+  const mayChange = record.isBetweenTurns && checks === undefined;
+  const next = mayChange ? (record.prompt ? {} : tasks.nextSession()) : undefined;
+  const open = next ?? record.open ?? (hasTaskSessions(settings.spec) ? (tasks.sessionOfOlderTask() ?? {}) : undefined);
+  const sessionId = sessionIdOf({ open }, settings);
+  const isNew = open !== record.open || settings.sessionId !== record.settings.sessionId;
+  if (isNew) countCost(seat);
+  if (isNew && open?.key !== undefined && !existsSync(paths.session(sessionId)))
+    createSession(paths.session(sessionId), sessionId, settings.spec.cwd);
+  if (open && open !== record.open) {
+    // What was spent in it earlier has been counted.
+    seat.dispatch({ type: "opened", open, tally: tallySession(paths.session(sessionId), sessionId, record.tally) });
+    await seat.writer.saved();
+    signal.throwIfAborted();
+  }
+  await worktree.open(start, signal);
 }
 
 async function launchPi(
@@ -160,6 +184,7 @@ function ownerOf(seat: SeatParts, mailbox: Mailbox): RunOwner {
     limits: () => seat.machine.record.settings.spec.limits,
     aside: () => seat.tasks.aside,
     isInDoubt: () => seat.tasks.isInDoubt,
+    untilFilesReady: () => seat.worktree.takeUp(),
     activityChanged: () => activityChanged(seat),
     inquiry: () => seat.machine.record.inquiry,
     // The session holds the stored prompt once the model has answered anything after it.

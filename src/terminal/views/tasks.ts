@@ -1,5 +1,13 @@
 import { dollars } from "../../api/report.ts";
-import { type Need, shortId, STEP_WORDS, type Task, type TaskState, type TaskStep } from "../../api/task.ts";
+import {
+  type Need,
+  shortId,
+  STEP_WORDS,
+  type Task,
+  type TaskState,
+  type TaskStep,
+  whereLanded,
+} from "../../api/task.ts";
 import { describeCommit } from "../../api/worktree.ts";
 import { fit, labelled, pad, table, withCommand } from "../layout.ts";
 import { age, clock, type Colour, oneLine, paint, visible } from "../style.ts";
@@ -44,6 +52,9 @@ export function storyView(task: Task, steps: readonly TaskStep[], children: read
     ["text", task.text],
     ["question", task.question],
     ["answer", task.answer],
+    ["result", whereLanded(task)],
+    ["branch", task.branch],
+    ["check", task.hasFlakyCheck ? "It is flaky: it failed, and passed when it was run again." : null],
     ["commits", task.commits.map(describeCommit).join("\n")],
     ["last said", task.state === "done" ? null : task.lastSaid],
   ];

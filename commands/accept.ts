@@ -1,0 +1,28 @@
+import { Args } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
+import type { Client } from "../src/api/commands.ts";
+import { shortId, whereLanded } from "../src/api/task.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { oneLine } from "../src/terminal/style.ts";
+
+export default class Accept extends BaseCommand {
+  static override summary = "Let a change land that passes its check only with its own edits to protected files";
+  static override examples = ["<%= config.bin %> accept 3f2a"];
+  static override strict = false;
+  static override args = {
+    ids: Args.string({ description: "The ids of the tasks, or their starts", required: true, ignoreStdin: true }),
+  };
+
+  async run(): ReturnType<Client["accept"]> {
+    const { argv } = await this.parse(Accept);
+    const result = await this.withProgress("Accepting", () => this.client.accept(argv.map(String)));
+    for (const task of result.tasks) {
+      const rest =
+        task.state === "done"
+          ? whereLanded(task)
+          : `It is ${task.state}, and has not landed. See: ${commandLine("tasks", [shortId(task.id)])}`;
+      this.log(oneLine(`Accepted ${shortId(task.id)}. ${rest}`));
+    }
+    return result;
+  }
+}

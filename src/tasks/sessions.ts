@@ -1,0 +1,92 @@
+// Which session each piece of mail belongs in, for a seat that gives each task a session of its own.
+import { OpenSession } from "../api/seat-record.ts";
+import { isAtGate, isOpen, taskBranch, TaskRecord } from "../api/task.ts";
+import { type Mail, triggers, type TurnMoment } from "../mail/mail.ts";
+import { askerOf, claim, sentTaskOf } from "./intake.ts";
+import { asksForOutcome, isMessageOf, type TaskContext, taskIdOf } from "./task-mail.ts";
+
+/** A place for mail. With nothing in it, that is the seat's own session on its own branch. */
+const OWN: OpenSession = {};
+
+/** The keys of the mail that belongs in another session than the open one, or that must wait for the gate. */
+export function mailForElsewhere(context: TaskContext, moment: TurnMoment): string[] {
+  const { mailbox, open } = context;
+  const held = context.store.heldBy(context.me.seatId);
+  const belongsHere = (mail: Mail): boolean => {
+    const task = taskOfMail(mail, held, context);
+    // A plain message goes to the turn that is running, and otherwise to the seat's own session.
+    if (!task) return moment === "midrun" || moment === "prompt" || open.taskId === undefined;
+    return task !== "unbegun" && !mustWait(task, context) && isIn(open, task, mail, context);
+  };
+  return mailbox.inbox.where((mail) => !mailbox.inFlight.has(mail.key) && !belongsHere(mail)).map(({ key }) => key);
+}
+
+/** The mail that the seat should turn to in another session. There is none while the open session has any to read. */
+export function mailToTurnTo(context: TaskContext, deferred: ReadonlySet<string>): Mail | undefined {
+  const { mailbox, store, me, open } = context;
+  const { inbox } = mailbox;
+  const held = store.heldBy(me.seatId);
+  const due = inbox
+    .where(({ key, lane }) => !deferred.has(key) && triggers(lane, "idle", inbox.preferences.attention))
+    .map((mail) => ({ mail, task: taskOfMail(mail, held, context) }))
+    .filter(({ task }) => !task || !mustWait(task, context));
+  const isHere = ({ mail, task }: (typeof due)[number]): boolean =>
+    task ? task !== "unbegun" && isIn(open, task, mail, context) : open.taskId === undefined;
+  // What has been begun goes before what has not.
+  return due.some(isHere) ? undefined : (due.find(({ task }) => task !== "unbegun") ?? due[0])?.mail;
+}
+
+/** The session and the branch for a piece of mail. If it is a task that nobody has begun, this begins it. */
+export function sessionFor(mail: Mail, context: TaskContext): OpenSession {
+  const { mailbox, store, me } = context;
+  const held = store.heldBy(me.seatId);
+  const found = taskOfMail(mail, held, context);
+  const task = found === "unbegun" ? store.change(() => claim(mail, context)) : found;
+  if (!task || task.holder?.seatId !== me.seatId) return OWN;
+  const tipFor = mailbox.inbox.where((each) => takesTip(each, task, context)).map(({ key }) => key);
+  return { ...sessionOf(task, context), tipFor };
+}
+
+/** A task that has ended keeps its conversation, but nothing more is done on its branch. */
+export function sessionOf(task: TaskRecord, { worktree }: Pick<TaskContext, "worktree">): OpenSession {
+  const branch = worktree && isOpen(task) ? (task.branch ?? taskBranch(task.id)) : undefined;
+  return { taskId: task.id, key: task.sessionKey, branch };
+}
+
+function isIn(open: OpenSession, task: TaskRecord, mail: Mail, context: TaskContext): boolean {
+  // The turn that has ended a task may still read what came for it.
+  const isOnBranch = open.branch === sessionOf(task, context).branch || task.unread.includes(mail.key);
+  const hasTip = !takesTip(mail, task, context) || open.tipFor?.includes(mail.key) === true;
+  return open.taskId === task.id && open.key === task.sessionKey && isOnBranch && hasTip;
+}
+
+/** While nothing can land, no money is spent on a task. One at the gate is not to be changed. */
+function mustWait(task: TaskRecord | "unbegun", { worktree }: TaskContext): boolean {
+  if (task !== "unbegun" && isAtGate(task)) return true;
+  return worktree?.isHeld === true && (task === "unbegun" || isOpen(task));
+}
+
+/** Whether the agent is to find the landing branch merged in: after a conflict, and when work that it handed on is done. */
+function takesTip(mail: Mail, task: TaskRecord, context: TaskContext): boolean {
+  if (!context.worktree || !isOpen(task)) return false;
+  if (mail.key === task.conflictNote) return true;
+  return mail.task?.outcome === "done" && sentTaskOf(mail, context)?.parent === task.id;
+}
+
+/** The task of this seat's in whose session a piece of mail belongs. Plain mail has none. */
+function taskOfMail(mail: Mail, held: readonly TaskRecord[], context: TaskContext): TaskRecord | "unbegun" | undefined {
+  const { store, me } = context;
+  const reading = held.find(({ unread }) => unread.includes(mail.key));
+  if (reading) return reading;
+  // Mail that only shares its id with a task is plain.
+  if (asksForOutcome(mail)) return isImpostor(mail, context) ? undefined : "unbegun";
+  const id = mail.replyTo && (sentTaskOf(mail, context)?.parent ?? store.taskOfMessage(mail.replyTo, me.seatId));
+  const threaded = id ? store.get(id) : undefined;
+  if (threaded?.holder?.seatId === me.seatId) return threaded;
+  return mail.route.kind === "dm" && !sentTaskOf(mail, context) ? askerOf(mail, held) : undefined;
+}
+
+function isImpostor(mail: Mail, { store }: TaskContext): boolean {
+  const addresses = store.addressesOf(taskIdOf(mail));
+  return addresses !== undefined && !isMessageOf(addresses, mail);
+}
