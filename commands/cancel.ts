@@ -11,7 +11,7 @@ export default class Cancel extends BaseCommand {
   static override strict = false;
   static override args = {
     ids: Args.string({
-      description: "The ids of tasks, parked messages or missed dialogs, or their starts",
+      description: "The keys of tasks, or the ids of tasks, parked messages or missed dialogs, or their starts",
       required: true,
       ignoreStdin: true,
     }),

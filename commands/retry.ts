@@ -10,7 +10,11 @@ export default class Retry extends BaseCommand {
   static override examples = ["<%= config.bin %> retry 91bc"];
   static override strict = false;
   static override args = {
-    ids: Args.string({ description: "Their ids, or the starts of them", required: true, ignoreStdin: true }),
+    ids: Args.string({
+      description: "Their keys, or their ids or the starts of them",
+      required: true,
+      ignoreStdin: true,
+    }),
   };
   static override flags = flagsOf(COMMANDS.retry);
 

@@ -45,7 +45,11 @@ export default class Send extends BaseCommand {
       this.#showResult(sent.task);
       return sent;
     }
-    const outcome = sent.committedBy ? `Committed by ${sent.committedBy.join(", ")}` : `Sent to ${args.target}`;
+    const outcome = sent.committedBy
+      ? `Committed by ${sent.committedBy.join(", ")}`
+      : sent.isRepeat
+        ? `Not sent again: a task already has the key ${flags.key}`
+        : `Sent to ${args.target}`;
     if (sent.closingText !== undefined)
       this.caution(
         sent.closingText

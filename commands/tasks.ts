@@ -14,7 +14,9 @@ export default class Tasks extends BaseCommand {
     "<%= config.bin %> tasks --state failed,unanswered --since 8h",
     "<%= config.bin %> tasks 3f2a",
   ];
-  static override args = { id: Args.string({ description: "A task's id, or the start of it", ignoreStdin: true }) };
+  static override args = {
+    id: Args.string({ description: "A task's key, or its id or the start of it", ignoreStdin: true }),
+  };
   static override flags = flagsOf(COMMANDS.tasks);
 
   async run(): Promise<TaskList> {

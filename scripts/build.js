@@ -50,10 +50,24 @@ const plainSort = {
     })),
 };
 
-async function bundle(options) {
+// Every command reads the CLI's whole bundle, so the libraries that only `add` needs have files of their own.
+const BACKLOG_LIBRARIES = ["markdown-it", "csv-parse/sync", "jsonc-parser", "@exodus/bytes/encoding-lite.js"];
+const fileOfLibrary = (name) => `./${name.replace(/\W+/g, "-").replace(/^-/, "")}.cjs`;
+const backlogLibrariesApart = {
+  name: "backlog-libraries-apart",
+  setup: ({ onResolve }) =>
+    onResolve({ filter: new RegExp(`^(?:${BACKLOG_LIBRARIES.join("|")})$`) }, ({ path }) => ({
+      path: fileOfLibrary(path),
+      external: true,
+    })),
+};
+
+async function bundle({ morePlugins = [], ...options }) {
   const common = { bundle: true, platform: "node", target: "node22", format: "esm", minify: true, metafile: true };
-  const plugins = [declarationsAsData, onlyAscii, plainSort];
-  const result = await build({ ...common, logLevel: "warning", plugins, ...options });
+  // Its main file loads its parts in a way that a bundler cannot follow.
+  const alias = { "jsonc-parser": "jsonc-parser/lib/esm/main.js" };
+  const plugins = [declarationsAsData, onlyAscii, plainSort, ...morePlugins];
+  const result = await build({ ...common, logLevel: "warning", plugins, alias, ...options });
   for (const input of Object.keys(result.metafile.inputs)) {
     const [folder] = /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(input) ?? [];
     if (folder) bundledPackages.add(folder);
@@ -90,7 +104,14 @@ await bundle({
   // oclif reads the names of command classes, and asks for TypeScript only to transpile, which is switched off.
   keepNames: true,
   external: ["typescript"],
+  morePlugins: [backlogLibrariesApart],
 });
+for (const name of BACKLOG_LIBRARIES)
+  await bundle({
+    stdin: { contents: `module.exports = require("${name}");`, resolveDir: "." },
+    outfile: `dist/bundle/cli/${fileOfLibrary(name)}`,
+    format: "cjs",
+  });
 mkdirSync("dist/bundle/commands");
 for (const [name] of parts)
   writeFileSync(`dist/bundle/${name}.cjs`, `module.exports = require("../cli/main.cjs")["${name}"]();\n`);

@@ -7,3 +7,8 @@ test.each(["cli/main.cjs", "daemon/main.js"])("%s is all ASCII, or V8 would keep
   const text = readFileSync(join(ROOT, "dist/bundle", file), "utf8");
   expect(text.match(/.{0,20}[\u0080-\uffff]/g)).toBeNull();
 });
+
+test("no command but add reads the libraries for backlogs", () => {
+  const text = readFileSync(join(ROOT, "dist/bundle/cli/main.cjs"), "utf8");
+  expect(text.match(/CSV_QUOTE_NOT_CLOSED|bullet_list_open/)).toBeNull();
+});

@@ -96,7 +96,7 @@ export const SEAT_CALLS = {
 };
 
 export const OPERATOR_CALLS = {
-  /** `seatId` is the seat of this home that the target names. It `hasMoved` if it runs on another host now. */
+  /** `seatId` is the seat of this home that the target names. It `hasMoved` if it runs on another host now. `earlier` has the same key. */
   send: {
     takes: v.object({
       ...OnMesh.entries,
@@ -106,8 +106,23 @@ export const OPERATOR_CALLS = {
       text: v.string(),
       isTask: v.boolean(),
       asksOtherHosts: v.boolean(),
+      key: v.optional(v.string()),
+      project: v.optional(v.string()),
+      after: v.optional(Names),
     }),
-    gives: v.object({ isShared: v.boolean(), hasMoved: v.boolean(), warnings: Names }),
+    gives: v.object({ earlier: v.optional(v.string()), isShared: v.boolean(), hasMoved: v.boolean(), warnings: Names }),
+  },
+  /** `after` and `closed` are keys. It gives the ids of the items whose keys were `known` already. */
+  add: {
+    takes: v.object({
+      ...OnMesh.entries,
+      target: v.string(),
+      seatId: v.optional(id),
+      project: v.string(),
+      items: v.array(v.object({ id: v.string(), key: v.string(), line: v.number(), text: v.string(), after: Names })),
+      closed: Names,
+    }),
+    gives: v.object({ known: Names, warnings: Names }),
   },
   maxPayload: { takes: OnMesh, gives: v.optional(v.number()) },
   /** Keeps the operator on the roster, and hears the answers that are posted to the channel, until the caller hangs up. */

@@ -1,6 +1,7 @@
 // What each command takes and gives. Its flags, and the client's types and checking, come from here.
 import * as v from "valibot";
 import { UsageError } from "../base/errors.ts";
+import { type Added, TaskKey } from "./backlog.ts";
 import type { JournalEvent, LogEntry } from "./events.ts";
 import { checked, commaList, Text } from "./grammar.ts";
 import { LineCount, Moment, Timeout, wholeNumber } from "./limits.ts";
@@ -70,6 +71,14 @@ const since = textual(
 const now = toggle("Cut off a turn that is running");
 
 export const COMMANDS = {
+  add: {
+    args: { file: TextOrStream },
+    options: {
+      to: textual(Text, "TARGET", "The seat or @role that does the items (the team's only role that builds)"),
+      "dry-run": toggle("Show how the file is understood, and add nothing"),
+      ...MESH_OPTIONS,
+    },
+  },
   answer: {
     args: { name: AnyText, value: MaybeText },
     options: { deny: toggle("Dismiss the dialog, whatever its kind") },
@@ -202,6 +211,15 @@ export const COMMANDS = {
         ),
         excludes: "reply",
       },
+      key: textual(TaskKey, "KEY", "Send it as a task with this key, unless the project has had one with that key"),
+      after: list<string | string[]>(
+        v.pipe(
+          OneOrMore,
+          v.transform((ids) => [ids].flat()),
+        ),
+        "ID",
+        "Send it as a task that begins once this one is done",
+      ),
       timeout: duration(Timeout, "How long to wait (10m, or no limit with --result)"),
       ...MESH_OPTIONS,
     },
@@ -274,7 +292,7 @@ export const COMMANDS = {
 export const COMMANDS_BY_JOB: Record<string, string[]> = {
   "GET STARTED": ["demo", "init", "doctor"],
   "START SEATS": ["up", "spawn", "run", "restart", "resume"],
-  "GIVE THEM WORK": ["send", "answer", "attach", "retry", "cancel"],
+  "GIVE THEM WORK": ["add", "send", "answer", "attach", "retry", "cancel"],
   "SEE WHAT THEY DO": ["status", "tasks", "report", "inbox", "logs", "wait"],
   "STOP SEATS": ["pause", "down", "retire"],
   "MOVE SEATS": ["export", "import"],
@@ -314,6 +332,8 @@ type Seats = Promise<{ seats: SeatStatus[] }>;
  * seat is named by its name or its id. A call that fails throws a `Failure`, whose `code` says why.
  */
 export interface Client {
+  /** The backlog is the path of a file, or a stream. */
+  add: (file: string | AsyncIterable<Uint8Array | string>, options?: OptionsOf<"add">) => Promise<Added>;
   answer: (name: string, value?: string, options?: OptionsOf<"answer">) => Promise<Answered>;
   attach: {
     (name: string): Promise<Attachment>;

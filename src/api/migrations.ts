@@ -171,5 +171,12 @@ export const SQL_STEPS = {
          body ->> 'isDismissed', body ->> 'retriedAs'
        FROM tasks WHERE state = 'parked' AND json_valid(body) AND body ->> 'isMessage';
      DELETE FROM tasks WHERE state = 'parked' AND id IN (SELECT id FROM parked_messages)`,
+    `CREATE TABLE task_keys (
+       project TEXT NOT NULL, key TEXT NOT NULL, task_id TEXT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (project, key)
+     ) WITHOUT ROWID;
+     CREATE TABLE blockers (
+       blocker TEXT NOT NULL, task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE, PRIMARY KEY (blocker, task_id)
+     ) WITHOUT ROWID;
+     CREATE INDEX blockers_by_task ON blockers (task_id)`,
   ],
 } satisfies Record<string, string[]>;

@@ -88,8 +88,9 @@ export function tally(counts: Record<TaskState, number>): string {
 }
 
 /** What came of a task, or where it stands. */
-export function outcomeOf({ state, to, seat, answer, reason, question, retriedAs }: Task): string {
+export function outcomeOf({ state, phase, to, seat, answer, reason, question, retriedAs }: Task): string {
   const again = retriedAs ? `Sent again as ${shortId(retriedAs)}. ` : "";
+  if (phase === "blocked") return "Waits for other tasks.";
   if (state === "queued") return `Waits for ${to}.`;
   if (state === "asking") return `Asks: ${question}`;
   if (state === "working") return answer ?? `${seat} has it.`;

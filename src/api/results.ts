@@ -10,6 +10,8 @@ import type { TeamStatus } from "./team-limits.ts";
 export interface Sent {
   id: string;
   to: string;
+  /** With `key`: an earlier task has that key, so nothing was sent, and `id` is that task's. */
+  isRepeat?: boolean;
   committedBy?: string[];
   /** With `result`, the task as it ended or asked. */
   task?: Task;

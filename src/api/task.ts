@@ -23,6 +23,10 @@ export function shortId(id: string): string {
 /** A task in `tasks --json`. Times are ISO 8601. */
 export interface Task {
   id: string;
+  /** The person's own name for it, such as `#12` or `ABC-12`. */
+  key: string | null;
+  /** The ids of the tasks that must be done before it begins. */
+  after: string[];
   state: TaskState;
   phase: TaskPhase | null;
   from: string;
@@ -58,6 +62,7 @@ export interface Task {
 
 export const StepKind = v.picklist([
   "sent",
+  "unblocked",
   "begun",
   "replied",
   "asked",
@@ -77,6 +82,7 @@ export type StepKind = v.InferOutput<typeof StepKind>;
 
 export const STEP_WORDS: Record<StepKind, string> = {
   sent: "sent",
+  unblocked: "no longer blocked",
   begun: "begun",
   replied: "replied",
   asked: "asked",
@@ -116,8 +122,8 @@ export interface TaskStory {
 
 /** Something that waits for a person until it is answered, retried or dismissed with `cancel`. */
 export interface Need {
-  /** `stranded` is an open task whose seat is retired, and `dialog` a dialog that timed out. */
-  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog";
+  /** `stranded` is an open task whose seat is retired, `dialog` a dialog that timed out, and `blocking` a task that others wait for and that did not end as done. */
+  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog" | "blocking";
   /** The id of the task, of the parked message or of the dialog. */
   id: string;
   seat: string | null;
@@ -191,6 +197,8 @@ export type Question = v.InferOutput<typeof Question>;
 const Outcome = v.picklist(END_STATES);
 
 const ActiveStage = v.variant("name", [
+  /** Its message is put in the outbox of `sender` once these tasks are done. */
+  v.object({ name: v.literal("blocked"), waitsFor: v.array(v.string()), sender: v.string() }),
   v.object({ name: v.literal("queued") }),
   /** It went unbegun into the archive of its holder, so no seat here may take it. */
   v.object({ name: v.literal("reserved") }),
@@ -228,6 +236,8 @@ export type Stage = v.InferOutput<typeof Stage>;
 /** The public words for a stage. */
 export function stateOf({ stage }: { stage: Stage }): Pick<Task, "state" | "phase"> {
   switch (stage.name) {
+    case "blocked":
+      return { state: "queued", phase: "blocked" };
     case "queued":
     case "reserved":
       return { state: "queued", phase: null };
@@ -274,6 +284,12 @@ export const TaskRecord = v.object({
   contextId: Text,
   parent: Text,
   retryOf: Text,
+  /** A key names one task in one project, which is a folder. */
+  key: Text,
+  project: Text,
+  after: v.optional(v.array(v.string())),
+  /** How many tasks are blocked by it. Like its cost, that is counted when it is read. */
+  blocks: v.optional(v.number()),
   createdAt: v.number(),
 
   holder: v.optional(Holder),

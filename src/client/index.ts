@@ -13,6 +13,7 @@ import { openHome, reportDamage } from "./open-home.ts";
 import { status, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions } from "./types.ts";
 
+export type { Added, AddedItem, SkippedItem } from "../api/backlog.ts";
 export type { Advice, Fix } from "../api/command-line.ts";
 export type { Dialog } from "../api/pi-link.ts";
 export { type ErrorCode, Failure } from "../api/errors.ts";
@@ -93,6 +94,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     });
 
   return {
+    add: masking("add", async () => (await import("./add.ts")).add),
     answer: masking("answer", async () => (await import("./seat-control.ts")).answer),
     attach: method("attach", async () => {
       const { attach, attachTui } = await import("./attach.ts");

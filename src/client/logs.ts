@@ -1,5 +1,6 @@
 import type { CheckedOf } from "../api/commands.ts";
 import { type JournalEvent, type LogEntry, logEntryOf } from "../api/events.ts";
+import { projectOf } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
 import { requireSeatId } from "../seat/store.ts";
 import { belongsToTask, JournalReader } from "../store/journal/reader.ts";
@@ -14,7 +15,7 @@ export async function logs(
   { since, lines, task }: CheckedOf<"logs"> = {},
 ): Promise<{ entries: LogEntry[] }> {
   const seatId = name === undefined ? undefined : requireSeatId(home, name, cwd);
-  const taskId = task === undefined ? undefined : requireTaskId(home, task);
+  const taskId = task === undefined ? undefined : requireTaskId(home, task, cwd);
   await daemon.revive();
   if (taskId !== undefined) {
     const entries = entriesOf(new JournalReader(home, { after: 0, seatId }, false), (reader) =>
@@ -32,8 +33,8 @@ export function readLog(home: Home, seatId: string | undefined, since?: number, 
   );
 }
 
-export function requireTaskId(home: Home, start: string): string {
-  const task = readTasks(home, (tasks) => tasks.find(checkId(start)));
+export function requireTaskId(home: Home, start: string, cwd: string): string {
+  const task = readTasks(home, (tasks) => tasks.find(checkId(start), projectOf(cwd)));
   if (!task) throw noSuchTask(start);
   return task.id;
 }

@@ -7,12 +7,16 @@ import type { MeshChoice } from "../api/mesh-address.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { timeLimit } from "../base/time.ts";
+import { projectOf } from "../config/checkout.ts";
 import { exportedAdvice, refuseMailIfLeft } from "../seat/exported.ts";
 import { findSeat, refOf } from "../seat/store.ts";
 import { JournalReader } from "../store/journal/reader.ts";
+import { readTasks } from "../tasks/queries.ts";
+import { noSuchTask } from "../tasks/view.ts";
 import type { Context } from "./daemon-client.ts";
 import { meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
 import { answerTo, readers, resultOf } from "./replies.ts";
+import { checkId } from "./tasks.ts";
 import type { Sent } from "./types.ts";
 
 // Shorter input is simply read, and the send itself refuses what the broker would.
@@ -50,7 +54,9 @@ export async function send(
   const timeoutMs = options.timeout ?? (options.result ? 0 : DEFAULT_TIMEOUT_MS);
   const seat = namesMesh(options) ? undefined : findSeat(home, target, context.cwd);
   refuseMailIfLeft(seat);
-  const isTask = options.task === true || options.result === true;
+  const { key } = options;
+  const isTask = Boolean(options.task || options.result || key || options.after?.length);
+  const blockers = options.after?.flatMap((start) => blockerNamed(context, checkId(start)));
   if (isTask && target.startsWith("#"))
     throw new UsageError("A task has one holder, so it cannot go to a channel. Send it to a seat or an @role.");
   const address = seat ? target : checkedTarget(target);
@@ -61,16 +67,22 @@ export async function send(
   if (!text.trim()) throw new UsageError("The message is empty. Give some text.");
   const isForRole = address.startsWith("@");
   if (options.reply || options.result) await listen(context, mesh, address);
-  const [id, after] = [randomUUID(), options.reply ? JournalReader.end(home) : 0];
+  const [newId, after] = [randomUUID(), options.reply ? JournalReader.end(home) : 0];
   const request = {
-    id,
+    id: newId,
+    key,
+    project: key && projectOf(context.cwd),
+    after: blockers,
     target: address,
     seatId: seat?.id,
     text,
     isTask: isTask || isForRole,
     asksOtherHosts: options.wait === true,
   };
-  const { isShared, hasMoved, warnings } = await daemon.call((api) => api.send({ ...where, ...request }));
+  const { earlier, isShared, hasMoved, warnings } = await daemon.call((api) => api.send({ ...where, ...request }));
+  const id = earlier ?? newId;
+  // This throws if the earlier task has been deleted, and so cannot be waited for.
+  if (key && earlier && options.result) readTasks(home, (tasks) => tasks.find(key, request.project));
   if (seat?.exported && !hasMoved)
     warn(`The message waits until ${target} runs again. ${adviceText(exportedAdvice(refOf(home, seat)))}`);
   else if (seat && !isActive(seat) && !hasMoved) {
@@ -98,10 +110,23 @@ export async function send(
       `Timed out waiting for ${target}. The message is stored (id ${id}), so do not send it again. See ${look}.`,
     );
   }
-  return { id, to: target, committedBy, task, ...answer };
+  return { id, to: target, isRepeat: earlier === undefined ? undefined : true, committedBy, task, ...answer };
 }
 
-function checkedTarget(target: string): string {
+/** A task that is done and deleted need not be waited for. */
+function blockerNamed({ home, cwd }: Context, start: string): string[] {
+  const project = projectOf(cwd);
+  const ids = readTasks(home, (tasks) => {
+    const keyed = tasks.keyed(project, start);
+    if (keyed?.state === "done" && !tasks.get(keyed.id)) return [];
+    const task = tasks.find(start, project);
+    return task && [task.id];
+  });
+  if (!ids) throw noSuchTask(start);
+  return ids;
+}
+
+export function checkedTarget(target: string): string {
   if (target.startsWith("#")) return `#${checked(Channel, target, "channel")}`;
   return target.startsWith("@") ? `@${checked(Role, target.slice(1), "role")}` : target;
 }

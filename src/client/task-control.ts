@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { plainKey } from "../api/backlog.ts";
 import type { OnMesh, WaitingRequest } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
@@ -8,6 +9,7 @@ import type { MeshFlags } from "../api/seat-options.ts";
 import { isRetired } from "../api/seat-record.ts";
 import { type Need, openQuestion, shortId, stateOf, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
+import { projectOf } from "../config/checkout.ts";
 import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
 import { readSeat, seatNamedOn } from "../seat/store.ts";
 import { isForRole } from "../tasks/machine.ts";
@@ -58,9 +60,12 @@ export async function retry(context: Context, given: string | string[], flags: M
 }
 
 /** The task, the missed dialog or the parked message whose id starts so. */
-function named({ home }: Context, start: string): TaskRecord | Need | undefined {
-  const found = readTasks(home, (store) => [store.find(start) ?? [], store.findOtherNeeds(start)].flat()) ?? [];
-  const exact = found.find(({ id }) => id === start);
+function named({ home, cwd }: Context, start: string): TaskRecord | Need | undefined {
+  const found =
+    readTasks(home, (store) => [store.find(start, projectOf(cwd)) ?? [], store.findOtherNeeds(start)].flat()) ?? [];
+  const exact = found.find(
+    (each) => each.id === start || ("key" in each && plainKey(each.key ?? "") === plainKey(start)),
+  );
   if (!exact && found.length > 1)
     throw new Failure("ambiguous_name", `Several ids start with "${start}". Give more of the one you mean.`);
   return exact ?? found[0];
@@ -76,8 +81,11 @@ export function questionOf({ home }: Context, who: { seatId: string } | { name: 
 }
 
 /** The task whose id starts so, which must have a question. */
-export function askingTask({ home }: Context, start: string): TaskRecord | undefined {
-  const task = start.length < MIN_ID_CHARS ? undefined : readTasks(home, (store) => store.find(start));
+export function askingTask({ home, cwd }: Context, start: string): TaskRecord | undefined {
+  const project = projectOf(cwd);
+  const task = readTasks(home, (store) =>
+    start.length >= MIN_ID_CHARS || store.keyed(project, start) ? store.find(start, project) : undefined,
+  );
   if (!task || openQuestion(task)) return task;
   const id = shortId(task.id);
   throw new Failure("no_dialog", `Task ${id} is ${stateOf(task).state}, and asks nothing.`, {

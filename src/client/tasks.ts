@@ -3,6 +3,7 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { isOpen, type Task, TaskState } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
+import { projectOf } from "../config/checkout.ts";
 import { created } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
@@ -54,7 +55,7 @@ export function checkId(id: string): string {
 async function story(context: Context, given: string): Promise<TaskList> {
   const start = checkId(given);
   const stored = readTasks(context.home, (store) => {
-    const task = store.find(start);
+    const task = store.find(start, projectOf(context.cwd));
     return task && store.story(task);
   });
   const { task, ...rest } = stored ?? {

@@ -31,6 +31,7 @@ export type ForegroundOptions = OptionsOf<"spawn"> & { foreground: true };
 export type TuiOptions = OptionsOf<"attach"> & { tui: true };
 export type ExportOptions = OptionsOf<"export"> & Required<Pick<OptionsOf<"export">, "output">>;
 export type RestartFlags = OptionsOf<"restart">;
+export type AddOptions = OptionsOf<"add">;
 export type EventOptions = OptionsOf<"events">;
 export type ImportOptions = OptionsOf<"import">;
 export type InboxOptions = OptionsOf<"inbox">;

@@ -2,7 +2,7 @@ import { existsSync, realpathSync } from "node:fs";
 import { basename, join, relative } from "node:path";
 import { OptionError } from "../api/options.ts";
 import type { SeatOptions } from "../api/seat-options.ts";
-import type { SeatSpec } from "../api/seat-spec.ts";
+import { type SeatSpec, TEAM_FILE } from "../api/seat-spec.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
 import { ifPresent } from "../base/files.ts";
 import { digest } from "../base/text.ts";
@@ -74,4 +74,10 @@ function shortDigest(text: string): string {
 
 function isBare(folder: string): boolean {
   return ["HEAD", "objects", "refs"].every((name) => existsSync(join(folder, name)));
+}
+
+/** The folder to which the keys of tasks belong: that of the nearest team file, or else the checkout, or else this one. */
+export function projectOf(folder: string): string {
+  const real = ifPresent(() => realpathSync(folder)) ?? folder;
+  return ancestors(real).find((each) => existsSync(join(each, TEAM_FILE))) ?? findCheckout(real) ?? real;
 }

@@ -41,5 +41,5 @@ export interface TaskHooks {
   senders: () => Sender[];
   /** Each gives what the model is to be told, where that is not the usual. */
   sendLetter: (dm: OutgoingDm) => Promise<string | undefined>;
-  sendRequest: (id: string, role: string, text: string) => Promise<string | undefined>;
+  sendRequest: (id: string, role: string, text: string, after?: string[]) => Promise<string | undefined>;
 }

@@ -10,6 +10,7 @@ const WORDING: Record<Need["kind"], (seat: string, text: string) => string> = {
   unanswered: (seat, text) => `${seat} did not answer.${text && ` It last said: "${text}"`}`,
   parked: (seat, text) => `${seat} parked it. ${text}`,
   stranded: (seat, text) => `${seat} is retired, and still has: ${text}`,
+  blocking: (_, text) => text,
   dialog: (seat, text) => `${seat} was denied, because nobody answered: ${text}`,
 };
 

@@ -46,7 +46,10 @@ export function deferred({ mailbox, store, me, claims }: TaskContext): string[] 
   const begun = new Set(held.flatMap(({ unread }) => unread));
   const unbegun = inbox.where((mail) => asksForOutcome(mail) && !inFlight.has(mail.key) && !begun.has(mail.key));
   const isBusy = held.some((task) => isInHand(task, mailbox));
-  return [...undecided, ...unbegun.slice(isBusy ? 0 : 1)].map(({ key }) => key);
+  // A task that was blocked comes late, and keeps its place in the order.
+  const first = !isBusy && unbegun.length > 1 ? store.firstUnblockedOf(me.id)?.id : undefined;
+  const next = isBusy ? undefined : (unbegun.find(({ key }) => key === first) ?? unbegun[0]);
+  return [...undecided, ...unbegun.filter((mail) => mail !== next)].map(({ key }) => key);
 }
 
 /** Gives the lines to show before this mail, or nothing if it had to throw some away. Plain mail writes nothing. */

@@ -11,12 +11,25 @@ import {
   type TaskRecord,
 } from "../api/task.ts";
 import type { Commit } from "../api/worktree.ts";
+import { afterBlocker, type BlockerEvent } from "./dependencies.ts";
 import { outlookOf } from "./outlook.ts";
 import * as words from "./wording.ts";
 
 export type NewTask = Pick<
   TaskRecord,
-  "id" | "mesh" | "from" | "origin" | "to" | "text" | "contextId" | "parent" | "retryOf" | "sentInSession"
+  | "id"
+  | "mesh"
+  | "from"
+  | "origin"
+  | "to"
+  | "text"
+  | "contextId"
+  | "parent"
+  | "retryOf"
+  | "key"
+  | "project"
+  | "after"
+  | "sentInSession"
 >;
 
 /** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
@@ -46,6 +59,7 @@ type HolderEvent = { seatId: string } & (
 
 export type TaskEvent =
   | HolderEvent
+  | BlockerEvent
   | { type: "begun"; holder: Holder; key: string }
   | { type: "reserved"; holder: Holder }
   | { type: "answered"; questionId: string; key: string; text: string }
@@ -75,9 +89,13 @@ const MAX_COMMITS = 200;
 const WORKING: Stage = { name: "working" };
 const UNBEGUN = { stage: { name: "queued" }, holder: undefined, failedChecks: 0, isReminded: false } as const;
 
-export function created(task: NewTask, now: number): Transition {
+export function created(task: NewTask, now: number, stage: Stage = UNBEGUN.stage): Transition {
   const blank = { formerHolders: [], unread: [], isDelivered: false, isDismissed: false, costUsd: 0, steps: 0 };
-  return step({ ...task, ...UNBEGUN, ...blank, decidedBy: "home", createdAt: now, changedAt: now }, "sent", task.text);
+  return step(
+    { ...task, ...UNBEGUN, ...blank, stage, decidedBy: "home", createdAt: now, changedAt: now },
+    "sent",
+    task.text,
+  );
 }
 
 export function isForRole({ to }: Pick<TaskRecord, "to">): boolean {
@@ -122,8 +140,14 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
   const { stage, holder } = task;
   const question = stage.name === "asking" ? stage.question : undefined;
   switch (event.type) {
+    case "blockerDone":
+    case "blockerWaived":
+    case "blockerRetried": {
+      const next = afterBlocker(task, event);
+      return next && (next.stage.name === "queued" ? step(next, "unblocked") : only(next));
+    }
     case "begun": {
-      if (holder || (!isOpen(task) && stage.name !== "movedOn")) return undefined;
+      if (holder || stage.name === "blocked" || (!isOpen(task) && stage.name !== "movedOn")) return undefined;
       const begun = { ...UNBEGUN, stage: WORKING, holder: event.holder, outsider: undefined, reason: undefined };
       return step({ ...task, ...begun, unread: [event.key] }, "begun");
     }
@@ -140,9 +164,9 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
       if (question?.id !== event.questionId || question.isForPerson) return undefined;
       return step({ ...task, stage: { name: "asking", question: { ...question, isForPerson: true } } }, "ignored");
     case "heard":
-      return isOpen(task) ? heard(task, event) : undefined;
+      return isOpen(task) && stage.name !== "blocked" ? heard(task, event) : undefined;
     case "seatRetired":
-      return isUndecided(task) ? step(stranded(task), "stranded") : undefined;
+      return isUndecided(task) && stage.name !== "blocked" ? step(stranded(task), "stranded") : undefined;
     case "seatReturned":
       return undefined;
     case "stopped":

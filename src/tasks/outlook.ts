@@ -23,9 +23,12 @@ export function outlookOf<Seat extends Worker>(task: TaskRecord, seats: readonly
   const { stage } = task;
   if ("outcome" in stage) {
     const { outcome } = stage;
+    if (task.blocks) return { kind: "needsPerson", need: "blocking" };
     const isNeed = outcome === "parked" || (outcome === "unanswered" && task.origin === "operator");
     return isNeed && !task.isDismissed && !task.retriedAs ? { kind: "needsPerson", need: outcome } : { kind: "over" };
   }
+  // Whatever holds it up is said of the task that it waits for.
+  if (stage.name === "blocked") return { kind: "underWay" };
   if (stage.name === "stranded") return { kind: "needsPerson", need: "stranded" };
   if (stage.name === "asking" && stage.question.isForPerson) return { kind: "needsPerson", need: "question" };
   const able = task.outsider ? [] : seats.filter((seat) => seat.state !== "retired" && canDo(seat, task));

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { plainKey } from "../api/backlog.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
@@ -22,6 +23,7 @@ import type { Home } from "../config/home.ts";
 import { readOutbox } from "../store/outbox.ts";
 import { sumOf } from "../store/spending.ts";
 import { databaseOf } from "../store/store.ts";
+import { requestText } from "./dependencies.ts";
 import { iso, needOfParked, needsOf, taskOf } from "./view.ts";
 
 export interface TaskFilter {
@@ -39,6 +41,7 @@ export const STILL_OPEN = Number.MAX_SAFE_INTEGER;
 const COST = sumOf("task_id", "tasks.id");
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
+const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 /** Reads a home's tasks in one snapshot. A home that has no database yet gives `undefined`. */
@@ -64,8 +67,46 @@ export class TaskQueries {
     return this.needs().filter(({ id }) => id.startsWith(start) && !this.get(id));
   }
 
-  /** The task with this id, or the only one whose id starts so. */
-  find(start: string): TaskRecord | undefined {
+  /** The latest task that has had this key, which may have been deleted since. */
+  keyed(project: string, key: string): { id: string; state: string } | undefined {
+    const [row] = this.#rows(
+      "SELECT task_id, state FROM task_keys WHERE project = ? AND key = ?",
+      project,
+      plainKey(key),
+    );
+    return row && { id: String(row.task_id), state: String(row.state) };
+  }
+
+  keysOf(project: string): string[] {
+    return this.#rows("SELECT key FROM task_keys WHERE project = ?", project).map(({ key }) => String(key));
+  }
+
+  /** The ids of the tasks that still wait for this one, oldest first. */
+  blockedBy(id: string): string[] {
+    const sql = "SELECT task_id FROM blockers JOIN tasks ON tasks.id = task_id WHERE blocker = ? ORDER BY seq";
+    return this.#rows(sql, id).map((row) => String(row.task_id));
+  }
+
+  /** The text of a task's message. */
+  requestOf(task: TaskRecord): string {
+    return requestText(
+      task,
+      (task.after ?? []).flatMap((id) => this.get(id) ?? []),
+    );
+  }
+
+  /** The task that is first in a queue but was blocked, so that the broker has later ones ahead of it. */
+  firstUnblockedOf(target: string): TaskRecord | undefined {
+    const sql =
+      "SELECT id, body ->> 'after' AS after FROM tasks WHERE waits_for = ? AND is_delivered = 0 ORDER BY seq LIMIT 2";
+    const [first, second] = this.#rows(sql, target);
+    return first?.after && second ? this.get(String(first.id)) : undefined;
+  }
+
+  /** The task with this key in the project, or with this id, or the only one whose id starts so. */
+  find(start: string, project?: string): TaskRecord | undefined {
+    const keyed = project === undefined ? undefined : this.keyed(project, start);
+    if (keyed) return this.get(keyed.id) ?? refuseDeleted(start, keyed.state);
     const found = this.#tasks("WHERE id >= ? AND id < ? ORDER BY id LIMIT 6", start, `${start}\u{10ffff}`);
     if (found.length <= 1 || found[0]?.id === start) return found[0];
     const some = found.slice(0, 5).map(({ id }) => id);
@@ -145,7 +186,8 @@ export class TaskQueries {
         fix: { command: "cancel", args: [shortId(String(id))] },
       }),
     );
-    const tasks = needsOf(this.#tasks("WHERE needs_person = 1"));
+    const blocking = "WHERE id IN (SELECT blocker FROM blockers) AND +until < ? AND +needs_person = 0";
+    const tasks = needsOf([...this.#tasks("WHERE needs_person = 1"), ...this.#tasks(blocking, STILL_OPEN)]);
     const messages = this.#parked(`WHERE ${UNDECIDED}`).map(needOfParked);
     return [...tasks, ...messages, ...dialogs].sort((a, b) => compareText(a.at, b.at));
   }
@@ -176,7 +218,7 @@ export class TaskQueries {
     const queued = this.#rows("SELECT id, waits_for, body ->> 'mesh' AS mesh FROM tasks WHERE waits_for IS NOT NULL");
     const samples = new Map(queued.map(({ id, waits_for: target, mesh }) => [JSON.stringify([target, mesh]), id]));
     return [
-      ...this.#tasks("WHERE until = ? AND waits_for IS NULL", STILL_OPEN),
+      ...this.#tasks("WHERE until = ? AND waits_for IS NULL AND id NOT IN (SELECT task_id FROM blockers)", STILL_OPEN),
       ...samples.values().flatMap((id) => this.#tasks("WHERE id = ?", String(id))),
     ];
   }
@@ -218,11 +260,13 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    return this.#rows(`SELECT body, ${COST} AS costUsd FROM tasks ${clauses}`, ...values).map(({ body, costUsd }) => {
-      const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), costUsd });
-      if (task.secrets) learnSecrets(task.secrets);
-      return task;
-    });
+    return this.#rows(`SELECT body, ${COST} AS costUsd, ${BLOCKS} AS blocks FROM tasks ${clauses}`, ...values).map(
+      ({ body, ...counted }) => {
+        const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), ...counted });
+        if (task.secrets) learnSecrets(task.secrets);
+        return task;
+      },
+    );
   }
 
   #parked(clauses: string, ...values: Value[]): ParkedMessage[] {
@@ -247,4 +291,8 @@ export class TaskQueries {
   #rows(sql: string, ...values: Value[]): Record<string, unknown>[] {
     return this.database.rows(sql, ...values);
   }
+}
+
+function refuseDeleted(key: string, state: string): never {
+  throw new Failure("no_such_task", `Task ${key} ended as ${state}, and has since been deleted.`);
 }

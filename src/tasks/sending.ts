@@ -88,14 +88,24 @@ export async function handOn(
   to: TaskRecord["to"],
   text: string,
   sending: Sending,
+  earlier: readonly string[] = [],
 ): Promise<string | undefined> {
   const { store, me, mesh, mailbox, sessionId: sentInSession } = sending;
+  const after = earlier.map((start) => {
+    const task = start.trim() ? store.find(start.trim()) : undefined;
+    if (task?.mesh === mesh && task.holder?.seatId !== me.seatId) return task.id;
+    throw new Error(`Nothing was sent: "${label(start)}" in after is not the id of a request that you have given.`);
+  });
   await sending.stored(() => {
     if (store.get(id)) return;
     const parent = inFocus(store.heldBy(me.seatId), mailbox).findLast(isOpen)?.id;
-    store.add({ id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text, parent, sentInSession });
-    store.owe({ id, kind: "message", seatId: me.seatId, taskId: id, to: to.id, text, part: { expectReply: true } });
+    store.send(
+      { id, mesh, from: me, origin: "seat", to: { id: to.id, name: to.name }, text, parent, sentInSession, after },
+      me.seatId,
+    );
   });
+  if (store.get(id)?.stage.name === "blocked")
+    return `Kept (id ${id}). It goes to ${label(to.name)} once those are done.`;
   const delay = await sendOwed(id, sending);
   return delay ?? (to.id.startsWith("@") ? undefined : `Stored for ${label(to.name)} (id ${id}). ${WAIT_FOR_IT}`);
 }

@@ -237,9 +237,9 @@ export class TaskService implements TaskHooks {
     return sending.mailbox.send({ route: { kind: "dm", to: to.id }, text, ...thread }, id).then(() => undefined);
   }
 
-  async sendRequest(id: string, role: string, text: string): Promise<string | undefined> {
+  async sendRequest(id: string, role: string, text: string, after?: string[]): Promise<string | undefined> {
     const sending = this.#sending();
-    return handOn(id, { id: `@${role}`, name: `@${role}` }, text, sending).finally(sending.changed);
+    return handOn(id, { id: `@${role}`, name: `@${role}` }, text, sending, after).finally(sending.changed);
   }
 
   #applyNow(ids: readonly string[], event: TaskEvent): void {

@@ -1,3 +1,4 @@
+import { plainKey } from "../api/backlog.ts";
 import {
   isOpen,
   openQuestion,
@@ -13,6 +14,7 @@ import { versionOf } from "../base/records.ts";
 import { addToOutbox, removeFromOutbox } from "../store/outbox.ts";
 import { setTotal } from "../store/spending.ts";
 import { Store } from "../store/store.ts";
+import type { BlockerEvent } from "./dependencies.ts";
 import { advance, created, type NewTask, type TaskEvent, type Transition } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
 import { OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";
@@ -88,6 +90,39 @@ export class TaskStore extends TaskQueries {
     return this.get(task.id) ?? this.change(() => this.get(task.id) ?? this.#save(created(task, this.#now())));
   }
 
+  /**
+   * Stores a new task with its message, so that neither can be there without the other. The message of one that comes
+   * `after` others is owed once they are done. They may be tasks that the same transaction has yet to store.
+   */
+  send(task: NewTask, sender: string): void {
+    this.change(() => {
+      if (this.get(task.id)) return;
+      const after = [...new Set(task.after?.map((id) => this.#latestRetryOf(id)))];
+      const waitsFor = after.filter((id) => !isDone(this.get(id)));
+      const stage = waitsFor.length > 0 ? ({ name: "blocked", waitsFor, sender } as const) : undefined;
+      const saved = this.#save(created({ ...task, after: after.length > 0 ? after : undefined }, this.#now(), stage));
+      if (!stage) this.oweRequest(saved, sender);
+    });
+  }
+
+  oweRequest(task: TaskRecord, sender: string): void {
+    const { id, to } = task;
+    this.owe({
+      id,
+      kind: "message",
+      seatId: sender,
+      taskId: id,
+      to: to.id,
+      text: this.requestOf(task),
+      part: { expectReply: true },
+    });
+  }
+
+  /** Tells the tasks that wait for another what has become of it. */
+  tellBlocked(event: BlockerEvent): void {
+    for (const id of this.blockedBy(event.id)) this.apply(id, event);
+  }
+
   /** Returns the task as the event has left it, or `undefined` if the event did not count. */
   apply(id: string, event: TaskEvent): TaskRecord | undefined {
     return this.change(() => {
@@ -110,9 +145,12 @@ export class TaskStore extends TaskQueries {
     });
   }
 
-  /** Takes back a task whose message could not be sent. */
+  /** Takes back a task whose message could not be sent. One whose sender may no longer be there to hear that fails. */
   discard(id: string): void {
-    this.#run("DELETE FROM tasks WHERE id = ? AND state = 'queued'", id);
+    const { key, after, blocks } = this.get(id) ?? {};
+    if (key || after || blocks)
+      this.apply(id, { type: "stopped", state: "failed", reason: "The broker refused its message." });
+    else this.#run("DELETE FROM tasks WHERE id = ? AND state = 'queued'", id);
   }
 
   owe(owed: Owed): void {
@@ -172,11 +210,17 @@ export class TaskStore extends TaskQueries {
 
       parent: task.parent,
       holder: isOpen(task) || task.unread.length > 0 || task.stage.name === "telling" ? task.holder?.seatId : undefined,
-      waits_for: stateOf(task).state === "queued" && !task.holder ? task.to.id : undefined,
+      waits_for:
+        stateOf(task).state === "queued" && !task.holder && task.stage.name !== "blocked" ? task.to.id : undefined,
       is_delivered: Number(task.isDelivered),
       asks: openQuestion(task)?.of,
-      needs_person: Number(outlookOf(task).kind === "needsPerson"),
-      body: JSON.stringify({ version: versionOf(TASK_FORMAT), ...storedForm(task), costUsd: undefined }),
+      needs_person: Number(outlookOf({ ...task, blocks: 0 }).kind === "needsPerson"),
+      body: JSON.stringify({
+        version: versionOf(TASK_FORMAT),
+        ...storedForm(task),
+        costUsd: undefined,
+        blocks: undefined,
+      }),
     };
     const names = Object.keys(columns);
     this.#run(
@@ -207,11 +251,38 @@ export class TaskStore extends TaskQueries {
         if (each.kind === "message" && each.taskId === task.id && each.id !== task.id) this.settle(each);
     for (const each of owed) this.owe(each);
     if (!before) this.#trim();
-    return task;
+    return this.#link(task, before);
+  }
+
+  /** Keeps the tables of keys and blockers in step with a task, and passes its end on to those that wait for it. */
+  #link(task: TaskRecord, before: TaskRecord | undefined): TaskRecord {
+    const { id, key, project, stage, retriedAs } = task;
+    if (key && project && !retriedAs)
+      this.#run(
+        "INSERT OR REPLACE INTO task_keys VALUES (?, ?, ?, ?)",
+        project,
+        plainKey(key),
+        id,
+        stateOf(task).state,
+      );
+    if (task.after || before?.after) this.#run("DELETE FROM blockers WHERE task_id = ?", id);
+    if (stage.name === "blocked")
+      for (const blocker of stage.waitsFor) this.#run("INSERT INTO blockers VALUES (?, ?)", blocker, id);
+    if (before?.stage.name === "blocked" && stage.name === "queued" && !task.isDelivered)
+      this.oweRequest(task, before.stage.sender);
+    if (isDone(task)) this.tellBlocked({ type: "blockerDone", id });
+    else if (retriedAs) this.tellBlocked({ type: "blockerRetried", id, as: retriedAs });
+    else return task;
+    return { ...task, blocks: 0 };
+  }
+
+  #latestRetryOf(id: string): string {
+    const { retriedAs } = this.get(id) ?? {};
+    return retriedAs && this.get(retriedAs) ? this.#latestRetryOf(retriedAs) : id;
   }
 
   #trim(): void {
-    const isSpare = "needs_person = 0 AND holder IS NULL";
+    const isSpare = "needs_person = 0 AND holder IS NULL AND id NOT IN (SELECT blocker FROM blockers)";
     this.#run(`DELETE FROM tasks WHERE until < ? AND ${isSpare}`, this.#now() - KEEP_ENDED_MS);
     this.#run(
       `DELETE FROM tasks WHERE seq <= (SELECT max(seq) FROM tasks) - ${KEEP_TASKS} AND +until < ${STILL_OPEN} AND ${isSpare}`,
@@ -231,4 +302,8 @@ function storedForm(task: TaskRecord): TaskRecord {
   const work = { text: task.text, answer: task.answer, stage: task.stage };
   const secrets = secretsAmong(work);
   return { ...masked(task), ...work, secrets: secrets.length > 0 ? secrets : undefined };
+}
+
+function isDone(task: TaskRecord | undefined): boolean {
+  return task !== undefined && stateOf(task).state === "done";
 }

@@ -60,11 +60,21 @@ export function takeBackStranded({ store, me }: TaskContext): void {
 }
 
 /** Offers the seat a request that another gave back after the broker had let go of it. */
-export function offerOrphan({ store, mailbox }: TaskContext): void {
+export function offerOrphan(context: TaskContext): void {
+  const { store, mailbox } = context;
   const { inbox, profile } = mailbox;
-  const orphan = profile.role ? store.firstOrphanOf(`@${profile.role}`) : undefined;
+  const orphan = profile.role
+    ? (store.firstOrphanOf(`@${profile.role}`) ?? unblockedFor(`@${profile.role}`, context))
+    : undefined;
   if (orphan && !inbox.held.values().some(({ lane }) => lane === "direct") && !inbox.setAside.has(mailKeyOf(orphan)))
-    mailbox.record({ type: "hold", mail: mailOfOrphan(orphan, Date.now()) });
+    mailbox.record({ type: "hold", mail: mailOfOrphan({ ...orphan, text: store.requestOf(orphan) }, Date.now()) });
+}
+
+/** A request that was blocked keeps its place in the order. Where others share the role's queue, only the broker may give it out. */
+function unblockedFor(role: string, { store, mailbox, mesh, claims }: TaskContext): TaskRecord | undefined {
+  const task =
+    claims.areInForce || mailbox.peer.connection.wire?.authenticated ? undefined : store.firstUnblockedOf(role);
+  return task?.mesh === mesh ? task : undefined;
 }
 
 /** A retired seat gives its role requests back. What was sent to it by name waits for it, unless it is deleted. */

@@ -40,6 +40,11 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
       ...(asksMore ? byId : { seat }),
       takesText: true,
     });
+  if (kind === "blocking") {
+    const waiting = task.blocks === 1 ? "1 task waits" : `${task.blocks} tasks wait`;
+    const ended = `${task.key ?? shortId(task.id)} ended as ${stateOf(task).state}, and ${waiting} for it.`;
+    return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byId });
+  }
   if (kind === "stranded") return need(task.text, { command: "restart", seat });
   return need((kind === "unanswered" ? (task.answer ?? task.lastSaid) : task.reason) ?? "", {
     command: "retry",
@@ -61,6 +66,8 @@ export function currentOf(held: readonly TaskRecord[]): TaskRecord | undefined {
 export function taskOf(task: TaskRecord): Task {
   return {
     id: task.id,
+    key: task.key ?? null,
+    after: task.after ?? [],
     ...stateOf(task),
     from: task.from.name,
     to: task.to.name,
@@ -90,7 +97,10 @@ export function iso(time: number): string {
 }
 
 export function noSuchTask(start: string): Failure {
-  return new Failure("no_such_task", `No task has an id that starts with "${start}". See ${commandLine("tasks")}.`);
+  return new Failure(
+    "no_such_task",
+    `No task has an id that starts with "${start}", or that key in this project. See ${commandLine("tasks")}.`,
+  );
 }
 
 /** Throws why a task cannot be sent again. `start` is what a person has called it. */

@@ -291,7 +291,7 @@ async function addTasks({
     const [holderMoves, senderMoves] = [isDoneBy(task, movers), movers.seatIds.has(task.from.seatId ?? "")];
     if (!holderMoves && !senderMoves) continue;
     carried.push({ task: asCarried(task, movers, local.has(task.mesh)), steps: tasks.story(task).steps });
-    if (holderMoves && stateOf(task).state === "queued" && isForRole(task))
+    if (holderMoves && stateOf(task).state === "queued" && task.stage.name !== "blocked" && isForRole(task))
       requests.get(takerOf(task.mesh, task.to.id) ?? "")?.push(task.id);
     if (isOpen(task) && task.from.seatId && holderMoves !== senderMoves && local.has(task.mesh))
       warn(

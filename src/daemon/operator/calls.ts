@@ -1,12 +1,12 @@
 // What the person at the CLI asks of the operator. Each call has the ids of what it makes, so it may be made twice.
 import { type Handlers, type OnMesh, OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
-import { Failure } from "../../api/errors.ts";
+import { ErrorCode, Failure, problemOf } from "../../api/errors.ts";
 import { covers } from "../../api/grammar.ts";
 import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
 import { describeMesh } from "../../api/mesh-address.ts";
 import { OperatorMessage } from "../../api/operator.ts";
 import type { Cancelled } from "../../api/results.ts";
-import { isActive } from "../../api/seat-record.ts";
+import { isActive, SeatRecord } from "../../api/seat-record.ts";
 import { isOpen, type Need, shortId, type Task, type TaskRecord } from "../../api/task.ts";
 import { describe, hasCode } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
@@ -44,6 +44,7 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
   const channelReplies = new WeakMap<AbortSignal, Map<string, OperatorMessage>>();
   return {
     send: async (request) => send(supervisor, await operator.join(request), request),
+    add: async (request) => add(supervisor, await operator.join(request), request),
     maxPayload: async (request) => (await (await operator.join(request)).joined()).nc.info?.max_payload,
     listen: async ({ channel, ...where }, hungUp) => {
       const replies = channelReplies.get(hungUp) ?? new Map<string, OperatorMessage>();
@@ -127,14 +128,10 @@ async function send(
   request: Argument<"send">,
 ): ReturnType<OperatorCalls["send"]> {
   const { home, store } = supervisor;
-  const { id, mesh, target, seatId, text, isTask, asksOtherHosts } = request;
+  const { id, mesh, target, seatId, text, isTask, asksOtherHosts, key, project, after } = request;
   const wire = await peer.joined();
   const record = seatId === undefined ? undefined : supervisor.require(seatId).status().record;
-  const to = record
-    ? principalOf(record.settings.identity)
-    : /^[#@]/.test(target)
-      ? target
-      : await peer.resolve(target);
+  const to = await recipientOf(peer, target, record);
   const isShared = mesh.kind === "remote" || isLocalMeshShared(home, mesh.space);
   const hasMoved =
     record !== undefined &&
@@ -142,39 +139,90 @@ async function send(
     !isActive(record) &&
     (await despitePauses(() => elsewhere(wire, record.settings, placeOf(home)))) !== undefined;
   checkSize(peer.connection, text);
-  store.change(() => {
+  const earlier = store.change(() => {
+    const keyed = key && project ? supervisor.tasks.keyed(project, key) : undefined;
+    if (keyed && keyed.id !== id) return keyed.id;
     const seat = seatId === undefined ? undefined : supervisor.find(seatId)?.status().record;
     refuseMailIfLeft(seat);
-    if (isTask) addTask(supervisor.tasks, peer, { id, to: { id: to, name: seat?.settings.spec.name ?? target }, text });
-    else supervisor.tasks.owe({ id, kind: "message", seatId: operatorOn(mesh), taskId: "", to, text });
+    if (isTask) addTask(supervisor.tasks, peer, { id, to, text, key, project, after });
+    else supervisor.tasks.owe({ id, kind: "message", seatId: operatorOn(mesh), taskId: "", to: to.id, text });
+    return undefined;
   });
-  await confirmed(peer, id);
+  if (earlier) return { earlier, isShared, hasMoved, warnings: [] };
+  await (supervisor.tasks.get(id)?.stage.name === "blocked" ? store.synced() : confirmed(peer, id));
   // The message is out, and a command that failed now would be run again.
-  const warnings = await warningsAbout(peer, target, asksOtherHosts && isShared && !record).catch((error: unknown) => [
-    `Whether anybody is there to read it is not known. ${describe(error)}`,
-  ]);
+  const warnings = await warningsAbout(peer, target, asksOtherHosts && isShared && !record).catch(notKnown);
   return { isShared, hasMoved, warnings };
 }
 
-/** The task is stored with its message, so that neither can be there without the other. */
+/** It returns once the tasks are on the disk. Their messages leave one by one after that. */
+async function add(
+  supervisor: Supervisor,
+  peer: OperatorPeer,
+  request: Argument<"add">,
+): ReturnType<OperatorCalls["add"]> {
+  const { store, tasks } = supervisor;
+  const { target, seatId, project, items, closed } = request;
+  const record = seatId === undefined ? undefined : supervisor.require(seatId).status().record;
+  const to = await recipientOf(peer, target, record);
+  const refusal = (code: ErrorCode, line: number, why: string): Failure =>
+    new Failure(code, `Line ${line}: ${why} Nothing was added.`);
+  for (const { line, text } of items) {
+    try {
+      checkSize(peer.connection, text);
+    } catch (error) {
+      throw refusal(problemOf(error).code, line, describe(error));
+    }
+  }
+  const known = store.change(() => {
+    refuseMailIfLeft(record);
+    const ids = new Map(items.map(({ id, key }) => [key, id]));
+    const taken = new Set(items.filter(({ id, key }) => (tasks.keyed(project, key)?.id ?? id) !== id));
+    for (const { id, key, line, text, after: keys } of items.filter((item) => !taken.has(item))) {
+      const after = keys.flatMap((blocker) => {
+        const keyed = tasks.keyed(project, blocker);
+        if (!keyed) return ids.get(blocker) ?? [];
+        if (tasks.get(keyed.id)) return keyed.id;
+        if (keyed.state === "done") return [];
+        throw refusal(
+          "no_such_task",
+          line,
+          `${key} waits for ${blocker}, which ended as ${keyed.state} and has since been deleted. List it as closed.`,
+        );
+      });
+      addTask(tasks, peer, { id, to, text, key, project, after });
+    }
+    // The person has done these, or has given them up, after their tasks ended otherwise.
+    for (const task of closed.flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? []))
+      if (!isOpen(task)) tasks.tellBlocked({ type: "blockerWaived", id: task.id });
+    return [...taken].map(({ id }) => id);
+  });
+  await store.synced();
+  peer.outbox.hurry();
+  const warnings = items.length === 0 ? [] : await warningsAbout(peer, target, false).catch(notKnown);
+  return { known, warnings };
+}
+
+async function recipientOf(
+  peer: OperatorPeer,
+  target: string,
+  seat: SeatRecord | undefined,
+): Promise<TaskRecord["to"]> {
+  if (seat) return { id: principalOf(seat.settings.identity), name: seat.settings.spec.name };
+  return { id: /^[#@]/.test(target) ? target : await peer.resolve(target), name: target };
+}
+
+function notKnown(error: unknown): string[] {
+  return [`Whether anybody is there to read it is not known. ${describe(error)}`];
+}
+
 function addTask(
   tasks: TaskStore,
   { mesh, identity }: OperatorPeer,
-  task: Pick<NewTask, "id" | "to" | "text" | "retryOf">,
+  task: Omit<NewTask, "mesh" | "from" | "origin">,
 ): void {
-  const { id, to, text } = task;
-  if (tasks.get(id)) return;
   const from = { id: principalOf(identity), name: OPERATOR_NAME };
-  tasks.add({ ...task, mesh: describeMesh(mesh), from, origin: "operator" });
-  tasks.owe({
-    id,
-    kind: "message",
-    seatId: operatorOn(mesh),
-    taskId: id,
-    to: to.id,
-    text,
-    part: { expectReply: true },
-  });
+  tasks.send({ ...task, mesh: describeMesh(mesh), from, origin: "operator" }, operatorOn(mesh));
 }
 
 async function confirmed(peer: OperatorPeer, id: string): Promise<void> {
@@ -209,9 +257,17 @@ async function warningsAbout(peer: OperatorPeer, target: string, asksOtherHosts:
 function retry(tasks: TaskStore, { id, as, to }: Argument<"retry">["retries"][number], peer: OperatorPeer): void {
   const old = tasks.get(id);
   if (old?.retriedAs === as) return;
-  const { text } = retriable(old, id);
+  const { text, key, project, after } = retriable(old, id);
   tasks.apply(id, { type: "retried", as });
-  addTask(tasks, peer, { id: as, to, text, retryOf: id });
+  addTask(tasks, peer, {
+    id: as,
+    to,
+    text,
+    key,
+    project,
+    after: after?.filter((each) => tasks.get(each)),
+    retryOf: id,
+  });
 }
 
 function retryParked(tasks: TaskStore, id: string, as: string): Need {
@@ -244,10 +300,18 @@ function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], fail
     const cancelled = named.filter(isOpen).flatMap(({ id }) => withdraw(id, false));
     const ended = named.filter((task) => !isOpen(task));
     const dismissed = ended.flatMap(({ id }) => tasks.apply(id, { type: "dismissed" }) ?? []);
+    // Giving up a task that others wait for gives them up too. A set also visits what is added to it meanwhile.
+    const blocked = new Set(ended.flatMap(({ id }) => tasks.blockedBy(id)));
+    for (const id of blocked) {
+      const reason = "The operator gave up a task that it waited for.";
+      cancelled.push(...[tasks.apply(id, { type: "stopped", state: "cancelled", reason }) ?? []].flat());
+      for (const next of tasks.blockedBy(id)) blocked.add(next);
+    }
+    const shownNow = (task: TaskRecord): Task => shownTask(tasks.get(task.id) ?? task);
     const unchanged = ended.filter(({ id }) => !dismissed.some((task) => task.id === id));
     return {
-      cancelled: cancelled.map(shownTask),
-      dismissed: dismissed.map(shownTask),
+      cancelled: cancelled.map(shownNow),
+      dismissed: dismissed.map(shownNow),
       unchanged: unchanged.map(shownTask),
       dialogs,
       messages,

@@ -55,6 +55,11 @@ export class Operator {
       if (type === "seat.state" && (data.state === "idle" || data.state === "asleep" || data.state === "working"))
         this.#openBeside(seat);
     });
+    supervisor.tasks.listen(({ kind }, { origin, mesh }) => {
+      if (kind !== "unblocked" || origin !== "operator") return;
+      // On a mesh that is not open, the next look finds the message.
+      for (const { peer } of this.#peers.values()) if (describeMesh(peer.mesh) === mesh) peer.outbox.wake();
+    });
     this.#look();
   }
 
@@ -176,20 +181,9 @@ export class Operator {
     const supervisor = this.#supervisor;
     const isWaiting = ({ stage, isDelivered }: TaskRecord): boolean => stage.name === "queued" && !isDelivered;
     supervisor.store.change(() => {
-      for (const { id, from, origin, to, text } of tasks.filter(
-        (task) => isWaiting(task) && task.mesh === describeMesh(mesh),
-      )) {
-        const seatId = origin === "operator" ? operatorOn(mesh) : from.seatId;
-        if (seatId)
-          supervisor.tasks.owe({
-            id,
-            kind: "message",
-            seatId,
-            taskId: id,
-            to: to.id,
-            text,
-            part: { expectReply: true },
-          });
+      for (const task of tasks.filter((each) => isWaiting(each) && each.mesh === describeMesh(mesh))) {
+        const sender = task.origin === "operator" ? operatorOn(mesh) : task.from.seatId;
+        if (sender) supervisor.tasks.oweRequest(task, sender);
       }
     });
     for (const { peer } of this.#peers.values()) peer.outbox.wake();

@@ -110,12 +110,18 @@ export const post = defineTool({
 
 export const anycast = defineTool({
   description: "Give a request to one peer that holds a role.",
-  takes: { role: v.string(), text: v.string() },
-  async run(mailbox, { role: given, text }, callId) {
+  takes: {
+    role: v.string(),
+    text: v.string(),
+    after: v.optional(v.array(described("Id of a request that must be done first"))),
+  },
+  async run(mailbox, { role: given, text, after }, callId) {
     requireText(text);
     const role = checked(Role, given.replace(/^@/, ""), "role");
+    if (!mailbox.tasks && after?.length)
+      throw new Error("Nothing was sent: after needs a supervisor. Send it once the others have answered.");
     if (!mailbox.tasks) await mailbox.send({ route: { kind: "anycast", role }, text }, callId);
-    const news = await mailbox.tasks?.sendRequest(callId, role, text);
+    const news = await mailbox.tasks?.sendRequest(callId, role, text, after);
     return news ?? `Queued for one holder of the role ${role} (id ${callId}). It waits if none is online.`;
   },
 });

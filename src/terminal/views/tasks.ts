@@ -21,25 +21,27 @@ const NEED_COLUMNS = 300;
 const LABEL_COLUMNS = 9;
 
 export function taskTable(tasks: readonly Task[], width: number): string {
-  const rows = tasks.map(({ id, state, createdAt, from, to, seat, costUsd, text }) => [
+  const rows = tasks.map(({ id, key, phase, state, createdAt, from, to, seat, costUsd, text }) => [
     fit(oneLine(shortId(id)), 40),
-    paint(STATE_COLOURS[state], state),
+    paint(STATE_COLOURS[state], phase === "blocked" ? phase : state),
     age(createdAt),
     ...[from, to, seat ?? "-"].map((name) => fit(oneLine(name), NAME_COLUMNS)),
     dollars(costUsd),
-    brief(text, TEXT_COLUMNS),
+    brief(key ? `${key} ${text}` : text, TEXT_COLUMNS),
   ]);
   return table([HEADINGS.map((heading) => paint("dim", heading)), ...rows], width).join("\n");
 }
 
 export function storyView(task: Task, steps: readonly TaskStep[], children: readonly Task[], width: number): string {
   const facts: [string, string | null][] = [
-    ["state", task.state + (task.reason ? `: ${task.reason}` : "")],
+    ["key", task.key],
+    ["state", task.state + (task.phase ? `, ${task.phase}` : "") + (task.reason ? `: ${task.reason}` : "")],
     ["from", task.from],
     ["to", task.to],
     ["seat", task.seat],
     ["cost", dollars(task.costUsd)],
     ["parent", task.parent && shortId(task.parent)],
+    ["after", task.after.map(shortId).join(", ")],
     ["retry of", task.retryOf && shortId(task.retryOf)],
     ["text", task.text],
     ["question", task.question],
@@ -67,6 +69,7 @@ export function needNote({ kind, id, seat, text, command }: Need, width: number)
     unanswered: `did not answer task ${task}.${words ? ` It last said: ${words}` : ""}`,
     parked: `parked ${task}: ${words}`,
     stranded: `is retired, and task ${task} waits for it: ${words}`,
+    blocking: words,
     dialog: `had a dialog denied, since nobody answered in time: ${words}`,
   }[kind];
   return withCommand(paint("red", `! ${fit(oneLine(seat ?? task), 24)}`), oneLine(what), oneLine(command), width);
