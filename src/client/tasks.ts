@@ -24,10 +24,11 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
         count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
       };
     }) ?? {};
-  const shown = [...stored, ...waiting.map(taskOfWaiting)]
-    .sort((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null))
-    .slice(-(filter.limit ?? Infinity))
-    .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+  const all = [...stored, ...waiting.map(taskOfWaiting)];
+  const kept = new Set(
+    all.toSorted((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null)).slice(-(filter.limit ?? Infinity)),
+  );
+  const shown = all.filter((task) => kept.has(task)).sort((a, b) => a.createdAt.localeCompare(b.createdAt));
   return { tasks: shown, more: count + waiting.length - shown.length };
 }
 

@@ -177,7 +177,7 @@ async function createMissing(wire: Wire): Promise<void> {
 }
 
 /** The role requests that nobody has acknowledged, oldest first. Reading them takes none from its queue. */
-export async function* readBacklog({ jsm, space }: Wire): AsyncGenerator<Message> {
+export async function* readBacklog({ jsm, space }: Wire, after = 0): AsyncGenerator<Message & { seq: number }> {
   const next = (seq: number): Promise<StoredMsg | null | undefined> => {
     const query = { seq, next_by_subj: `${space.prefix}.svc.>` };
     return unlessMissing(jsm.streams.getMessage(streamName(space, "TASK"), query)).catch((error: unknown) =>
@@ -186,8 +186,8 @@ export async function* readBacklog({ jsm, space }: Wire): AsyncGenerator<Message
         : Promise.reject(error),
     );
   };
-  for (let stored = await next(1); stored; stored = await next(stored.seq + 1)) {
+  for (let stored = await next(after + 1); stored; stored = await next(stored.seq + 1)) {
     const message = decodeMessage({ subject: stored.subject, data: stored.data, headers: stored.header });
-    if (typeof message !== "string" && message.id) yield message;
+    if (typeof message !== "string" && message.id) yield { ...message, seq: stored.seq };
   }
 }

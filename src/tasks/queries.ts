@@ -116,14 +116,21 @@ export class TaskQueries {
 
   /** Oldest first. */
   list({ states, since = 0, limit = -1 }: TaskFilter = {}): Task[] {
-    const newest = "until >= ? ORDER BY until DESC LIMIT ?";
-    const found = states
-      ? [...new Set(states)].flatMap((state) => this.#tasks(`WHERE state = ? AND ${newest}`, state, since, limit))
-      : this.#tasks(`WHERE ${newest}`, since, limit);
-    return found
-      .sort((a, b) => (b.endedAt ?? STILL_OPEN) - (a.endedAt ?? STILL_OPEN))
-      .slice(0, limit < 0 ? undefined : limit)
-      .reverse()
+    const newest = (where: string, ...values: Value[]): Record<string, unknown>[] =>
+      this.#rows(
+        `SELECT seq, until FROM tasks WHERE ${where} until >= ? ORDER BY until DESC LIMIT ?`,
+        ...values,
+        since,
+        limit,
+      );
+    const chosen = (states ? [...new Set(states)].flatMap((state) => newest("state = ? AND", state)) : newest(""))
+      .sort((a, b) => Number(b.until) - Number(a.until) || Number(b.seq) - Number(a.seq))
+      .slice(0, limit < 0 ? undefined : limit);
+    // The items of a backlog are made within the same millisecond, and keep the order of their file.
+    return chosen
+      .map(({ seq }) => Number(seq))
+      .sort((a, b) => a - b)
+      .flatMap((seq) => this.#tasks("WHERE seq = ?", seq))
       .sort((a, b) => a.createdAt - b.createdAt)
       .map(taskOf);
   }
@@ -186,8 +193,7 @@ export class TaskQueries {
         fix: { command: "cancel", args: [shortId(String(id))] },
       }),
     );
-    const blocking = "WHERE id IN (SELECT blocker FROM blockers) AND +until < ? AND +needs_person = 0";
-    const tasks = needsOf([...this.#tasks("WHERE needs_person = 1"), ...this.#tasks(blocking, STILL_OPEN)]);
+    const tasks = needsOf(this.#tasks("WHERE needs_person = 1"));
     const messages = this.#parked(`WHERE ${UNDECIDED}`).map(needOfParked);
     return [...tasks, ...messages, ...dialogs].sort((a, b) => compareText(a.at, b.at));
   }
@@ -218,7 +224,7 @@ export class TaskQueries {
     const queued = this.#rows("SELECT id, waits_for, body ->> 'mesh' AS mesh FROM tasks WHERE waits_for IS NOT NULL");
     const samples = new Map(queued.map(({ id, waits_for: target, mesh }) => [JSON.stringify([target, mesh]), id]));
     return [
-      ...this.#tasks("WHERE until = ? AND waits_for IS NULL AND id NOT IN (SELECT task_id FROM blockers)", STILL_OPEN),
+      ...this.#tasks("WHERE until = ? AND waits_for IS NULL AND body ->> '$.stage.name' <> 'blocked'", STILL_OPEN),
       ...samples.values().flatMap((id) => this.#tasks("WHERE id = ?", String(id))),
     ];
   }

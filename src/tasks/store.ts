@@ -214,7 +214,7 @@ export class TaskStore extends TaskQueries {
         stateOf(task).state === "queued" && !task.holder && task.stage.name !== "blocked" ? task.to.id : undefined,
       is_delivered: Number(task.isDelivered),
       asks: openQuestion(task)?.of,
-      needs_person: Number(outlookOf({ ...task, blocks: 0 }).kind === "needsPerson"),
+      needs_person: needsPerson(task),
       body: JSON.stringify({
         version: versionOf(TASK_FORMAT),
         ...storedForm(task),
@@ -265,9 +265,7 @@ export class TaskStore extends TaskQueries {
         id,
         stateOf(task).state,
       );
-    if (task.after || before?.after) this.#run("DELETE FROM blockers WHERE task_id = ?", id);
-    if (stage.name === "blocked")
-      for (const blocker of stage.waitsFor) this.#run("INSERT INTO blockers VALUES (?, ?)", blocker, id);
+    if (task.after) this.#setBlockers(id, stage.name === "blocked" ? stage.waitsFor : []);
     if (before?.stage.name === "blocked" && stage.name === "queued" && !task.isDelivered)
       this.oweRequest(task, before.stage.sender);
     if (isDone(task)) this.tellBlocked({ type: "blockerDone", id });
@@ -276,13 +274,30 @@ export class TaskStore extends TaskQueries {
     return { ...task, blocks: 0 };
   }
 
+  /** A blocker that has ended needs a person for just as long as some task waits for it. */
+  #setBlockers(id: string, blockers: readonly string[]): void {
+    const old = new Set(
+      this.database.rows("SELECT blocker FROM blockers WHERE task_id = ?", id).map(({ blocker }) => String(blocker)),
+    );
+    const wanted = new Set(blockers);
+    const gone = old.values().filter((blocker) => !wanted.has(blocker));
+    for (const blocker of [...gone, ...blockers.filter((each) => !old.has(each))]) {
+      const change = old.has(blocker)
+        ? "DELETE FROM blockers WHERE blocker = ? AND task_id = ?"
+        : "INSERT INTO blockers VALUES (?, ?)";
+      this.#run(change, blocker, id);
+      const task = this.get(blocker);
+      if (task) this.#run("UPDATE tasks SET needs_person = ? WHERE id = ?", needsPerson(task), blocker);
+    }
+  }
+
   #latestRetryOf(id: string): string {
     const { retriedAs } = this.get(id) ?? {};
     return retriedAs && this.get(retriedAs) ? this.#latestRetryOf(retriedAs) : id;
   }
 
   #trim(): void {
-    const isSpare = "needs_person = 0 AND holder IS NULL AND id NOT IN (SELECT blocker FROM blockers)";
+    const isSpare = "needs_person = 0 AND holder IS NULL ";
     this.#run(`DELETE FROM tasks WHERE until < ? AND ${isSpare}`, this.#now() - KEEP_ENDED_MS);
     this.#run(
       `DELETE FROM tasks WHERE seq <= (SELECT max(seq) FROM tasks) - ${KEEP_TASKS} AND +until < ${STILL_OPEN} AND ${isSpare}`,
@@ -306,4 +321,8 @@ function storedForm(task: TaskRecord): TaskRecord {
 
 function isDone(task: TaskRecord | undefined): boolean {
   return task !== undefined && stateOf(task).state === "done";
+}
+
+function needsPerson(task: TaskRecord): number {
+  return Number(outlookOf(task).kind === "needsPerson");
 }

@@ -2,7 +2,9 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "cotal-pi/client";
 import { expect, onTestFinished, test } from "vitest";
+import { isOperatorOwing } from "../../src/store/outbox.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
+import { until } from "../support/until.ts";
 import { contextOf, World } from "../support/world.ts";
 import { crewIn, dm, say } from "./crew.ts";
 
@@ -12,15 +14,15 @@ async function team() {
   const crew = await crewIn(world);
   await crew.spawn("bob", { role: "builder" });
   const task = async (key: string) => (await crew.client.tasks(key)).tasks[0]!;
-  const until = async (key: string, state: string) => (await crew.untilTask((await task(key)).id, state)).task;
-  return { world, crew, client: crew.client, task, until };
+  const untilKey = async (key: string, state: string) => (await crew.untilTask((await task(key)).id, state)).task;
+  return { world, crew, client: crew.client, task, untilKey };
 }
 
 const answers = (to: string, ...texts: string[]) =>
   texts.flatMap((text) => [dm(to, text, { outcome: text === "No." ? "failed" : "done" }), say("Over.")]);
 
 test("a backlog is done in the order of its file, an item is told the answer that it waited for, and adding again adds only the new", async () => {
-  const { world, crew, client, task, until } = await team();
+  const { world, crew, client, task, untilKey } = await team();
   const backlog = "- [ ] #1 Parse\n- [ ] #2 Print (after #1)\n- [x] #3 Old\n- [ ] #4 Polish\n- [ ] #5 Pack\n";
   world.write("BACKLOG.md", backlog);
   expect((await world.cli(["add", "BACKLOG.md", "--dry-run"])).stdout).toMatch(
@@ -30,7 +32,7 @@ test("a backlog is done in the order of its file, an item is told the answer tha
 
   crew.plays("bob", ...answers("operator", "It is in parse.ts", "b", "c", "d", "e"));
   expect((await world.cli(["add", "BACKLOG.md"])).stdout).toMatch(/Added 4 tasks[^]*Skipped 1 checked or closed: #3/);
-  await until("5", "done");
+  await untilKey("5", "done");
   expect((await client.tasks()).tasks.map(({ key, answer }) => `${key} ${answer}`)).toEqual([
     "#1 It is in parse.ts",
     "#2 b",
@@ -42,40 +44,40 @@ test("a backlog is done in the order of its file, an item is told the answer tha
 
   world.write("BACKLOG.md", `${backlog}- [ ] Ship (after #5)\n`);
   expect((await world.cli(["add", "BACKLOG.md"])).stdout).toMatch(/Added 1 task [^]*4 already added: #1, #2, #4, #5/);
-  expect(await until("ship", "done")).toMatchObject({ answer: "e" });
+  expect(await untilKey("ship", "done")).toMatchObject({ answer: "e" });
 });
 
 test("a failed blocker needs a person once, also after a restart, and its retry takes its place", async () => {
-  const { world, crew, client, task, until } = await team();
+  const { world, crew, client, task, untilKey } = await team();
   crew.plays("bob", ...answers("operator", "No.", "a", "b", "c"));
   await client.add(world.write("b.csv", "Key,Title,After\nAB-3,Third,AB-2\nAB-1,First,\nAB-2,Second,AB-1"));
-  const failed = await until("AB-1", "failed");
+  const failed = await untilKey("AB-1", "failed");
   await client.reload();
   expect((await client.wait()).needs).toMatchObject([{ kind: "blocking", id: failed.id }]);
   expect((await world.cli(["report"])).stdout.match(/AB-1 ended as failed/g)).toHaveLength(1);
   expect(await task("ab-3")).toMatchObject({ state: "queued", phase: "blocked" });
 
   const [again] = (await client.retry("AB-1")).tasks;
-  expect(await until("AB-3", "done")).toMatchObject({ answer: "c" });
+  expect(await untilKey("AB-3", "done")).toMatchObject({ answer: "c" });
   expect(await task("AB-1")).toMatchObject({ id: again!.id, state: "done" });
   expect(await task("AB-2")).toMatchObject({ after: [again!.id] });
   expect((await client.wait()).needs).toEqual([]);
 });
 
 test("checking a failed blocker off frees what waits for it, and cancelling one gives that up", async () => {
-  const { world, crew, client, until } = await team();
+  const { world, crew, client, untilKey } = await team();
   crew.plays("bob", ...answers("operator", "No.", "No.", "b"));
   const backlog = "- [ ] #1 a\n- [ ] #2 b (after #1)\n- [ ] #3 c\n- [ ] #4 d (after #3)\n- [ ] #5 e (after #4)";
   await client.add(world.write("b.md", backlog));
-  await until("3", "failed");
+  await untilKey("3", "failed");
   await client.add(world.write("b.md", backlog.replace("[ ]", "[x]")));
-  await until("2", "done");
+  await untilKey("2", "done");
   expect((await client.cancel("3")).cancelled.map(({ key }) => key)).toEqual(["#4", "#5"]);
   expect(await client.wait()).toMatchObject({ openTasks: 0, needs: [] });
 });
 
 test("send --key sends once in each project, and --after holds a task back", async () => {
-  const { world, crew, client, task, until } = await team();
+  const { world, crew, client, task, untilKey } = await team();
   await client.pause("bob");
   const first = await client.send("bob", "First", { key: "k-1" });
   expect(await client.send("bob", "First", { key: "K-1" })).toMatchObject({ id: first.id, isRepeat: true });
@@ -84,7 +86,7 @@ test("send --key sends once in each project, and --after holds a task back", asy
   await expect(client.send("bob", "x", { after: "k-9" })).rejects.toMatchObject({ code: "no_such_task" });
   crew.plays("bob", ...answers("operator", "a", "b"));
   await client.resume("bob");
-  await until("k-2", "done");
+  await untilKey("k-2", "done");
 
   const cwd = join(world.cwd, "../other");
   mkdirSync(cwd);
@@ -130,4 +132,14 @@ test("add lists the choices when several roles build, and takes 5,000 items whol
   expect((await client.status()).openTasks).toBe(0);
   expect((await client.add(file, { to: "@later" })).added).toHaveLength(5000);
   expect((await client.status()).openTasks).toBe(5000);
+  await until(
+    () => !isOperatorOwing(world.home),
+    () => "the messages to leave",
+    60_000,
+  );
+  // The first look may be slow, since it reads each request at the broker once.
+  await until(
+    async () => (await world.cli(["tasks", "--limit", "1"])).stderr === "",
+    () => "tasks to list them with no warning",
+  );
 });

@@ -74,6 +74,49 @@ test("old tasks are trimmed with their stories, unless they are open or need a p
   expect(store.needs()).toMatchObject([{ kind: "parked", text: "Refused.", command: "cotal-pi retry parked" }]);
 });
 
+test("a key belongs to one project, wins over the start of an id, and outlasts its task", () => {
+  const { store, clock, finish } = open();
+  store.send(request("12ab"), "operator");
+  store.send(request("keyed", { key: "#12", project: "/a" }), "operator");
+  expect(["/a", "/b"].map((project) => store.find("12", project)?.id)).toEqual(["keyed", "12ab"]);
+  finish("keyed");
+  clock.now += KEEP_ENDED_MS + 1;
+  store.add(request("new"));
+  expect(store.keysOf("/a")).toEqual(["12"]);
+  expect(() => store.find("#12", "/a")).toThrow("ended as done, and has since been deleted");
+});
+
+test("a blocked task owes its message only once all its blockers are done, and a failed one is kept for it", () => {
+  const { store, clock, finish } = open();
+  const owed = () => store.owedBy("operator").map(({ id }) => id);
+  store.send(request("last", { after: ["a", "b"] }), "operator");
+  for (const id of ["a", "b"]) store.send(request(id), "operator");
+  finish("a");
+  store.apply("b", { type: "stopped", state: "failed", reason: "No." });
+  expect(store.apply("last", { type: "begun", holder: holderNamed("ann"), key: "last" })).toBeUndefined();
+  clock.now += KEEP_ENDED_MS + 1;
+  store.add(request("again"));
+  expect([owed(), store.needs()]).toMatchObject([["a", "b"], [{ kind: "blocking", id: "b" }]]);
+  store.apply("b", { type: "retried", as: "again" });
+  expect(store.needs()).toEqual([]);
+  finish("again");
+  expect(store.owedBy("operator").at(-1)).toMatchObject({
+    id: "last",
+    text: expect.stringContaining("(Do again): 42"),
+  });
+});
+
+test("tasks that were made in one millisecond are listed in the order in which they were made", () => {
+  const { store, clock, finish } = open();
+  for (const id of ["c", "a", "b"]) {
+    clock.now = 1000;
+    store.add(request(id));
+  }
+  expect(store.list({ states: ["queued"] }).map(({ id }) => id)).toEqual(["c", "a", "b"]);
+  finish("b");
+  expect(store.list().map(({ id }) => id)).toEqual(["c", "a", "b"]);
+});
+
 test("no question reads the whole table of tasks or of steps", () => {
   const { store, finish } = open();
   const spies = (["rows", "run"] as const).map((method) => vi.spyOn(store.database, method));
@@ -95,6 +138,9 @@ test("no question reads the whole table of tasks or of steps", () => {
     "parkedMessage",
     "askedOf",
     "owedBy",
+    "keysOf",
+    "blockedBy",
+    "firstUnblockedOf",
   ] as const)
     store[query]("x");
   const plans = [...new Set<string>(spies.flatMap(({ mock }) => mock.calls.map(([sql]) => sql)))].flatMap((sql) =>

@@ -99,7 +99,13 @@ export async function relocateArchive(importer: Importer): Promise<Arrival> {
     task.from.id !== manifest.operator ||
     fromHere.has(task.id);
   const tasks = fromArchive(TASKS, () => decodeTasks(readFileSync(join(folder, TASKS), "utf8"))).map(
-    ({ task, steps }) => ({ task: isOursNow(task) ? withOperator(task, swap) : task, steps }),
+    ({ task, steps }) => ({
+      task: {
+        ...(isOursNow(task) ? withOperator(task, swap) : task),
+        project: task.project && realPlace(here(task.project)),
+      },
+      steps,
+    }),
   );
   const principals = new Set(records.map(({ settings }) => principalOf(settings.identity)));
   const isCutOff = (task: TaskRecord): boolean =>

@@ -12,6 +12,7 @@ import { describe, hasCode } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, pause, timeLimit, within } from "../../base/time.ts";
+import type { Wire } from "../../mesh/dial.ts";
 import { isLocalMeshShared } from "../../mesh/hosts/hosts.ts";
 import { elsewhere } from "../../mesh/hosts/leases.ts";
 import { mayAskHosts, readersOnMesh } from "../../mesh/hosts/receipts.ts";
@@ -36,6 +37,8 @@ type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
 
 const BACKLOG_PATIENCE_MS = 3000;
 const MOST_OF_BACKLOG = 1000;
+/** Up to here, a broker's role requests are all in the store, so thousands of our own are read only once. */
+const knownThrough = new WeakMap<Wire, number>();
 
 export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
   const { store, home } = supervisor;
@@ -349,11 +352,13 @@ async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnTy
   for (const [name, mesh] of new Map(meshes.map((each) => [describeMesh(each), each]))) {
     const read = async (): Promise<string> => {
       let count = 0;
-      for await (const { id, ts, from, route, text, task } of readBacklog(
-        await (await operator.join({ mesh })).joined(),
-      )) {
+      const wire = await (await operator.join({ mesh })).joined();
+      for await (const { id, ts, from, route, text, task, seq } of readBacklog(wire, knownThrough.get(wire))) {
+        if (supervisor.tasks.get(id)) {
+          if (count === 0) knownThrough.set(wire, seq);
+          continue;
+        }
         if (++count > MOST_OF_BACKLOG) return `It has more than ${MOST_OF_BACKLOG}.`;
-        if (supervisor.tasks.get(id)) continue;
         const role = route.kind === "anycast" ? `@${route.role}` : "";
         const [to, origin] = [{ id: role, name: role }, task ? "elsewhere" : "foreign"] as const;
         waiting.push({
