@@ -10,7 +10,11 @@ export default class Accept extends BaseCommand {
   static override examples = ["<%= config.bin %> accept 3f2a"];
   static override strict = false;
   static override args = {
-    ids: Args.string({ description: "The ids of the tasks, or their starts", required: true, ignoreStdin: true }),
+    ids: Args.string({
+      description: "The keys or the ids of the tasks, or the starts of the ids",
+      required: true,
+      ignoreStdin: true,
+    }),
   };
 
   async run(): ReturnType<Client["accept"]> {

@@ -176,5 +176,12 @@ export const SQL_STEPS = {
        PRIMARY KEY (seat_id, message_id)
      ) WITHOUT ROWID;
      CREATE INDEX task_messages_by_task ON task_messages (task_id)`,
+    `CREATE TABLE task_keys (
+       project TEXT NOT NULL, key TEXT NOT NULL, task_id TEXT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (project, key)
+     ) WITHOUT ROWID;
+     CREATE TABLE blockers (
+       blocker TEXT NOT NULL, task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE, PRIMARY KEY (blocker, task_id)
+     ) WITHOUT ROWID;
+     CREATE INDEX blockers_by_task ON blockers (task_id)`,
   ],
 } satisfies Record<string, string[]>;

@@ -24,6 +24,10 @@ export function shortId(id: string): string {
 /** A task in `tasks --json`. Times are ISO 8601. */
 export interface Task {
   id: string;
+  /** The person's own name for it, such as `#12` or `ABC-12`. */
+  key: string | null;
+  /** The ids of the tasks that must be done before it begins. */
+  after: string[];
   state: TaskState;
   phase: TaskPhase | null;
   from: string;
@@ -65,6 +69,7 @@ export interface Task {
 
 export const StepKind = v.picklist([
   "sent",
+  "unblocked",
   "begun",
   "replied",
   "asked",
@@ -89,6 +94,7 @@ export type StepKind = v.InferOutput<typeof StepKind>;
 
 export const STEP_WORDS: Record<StepKind, string> = {
   sent: "sent",
+  unblocked: "no longer blocked",
   begun: "begun",
   replied: "replied",
   asked: "asked",
@@ -133,8 +139,8 @@ export interface TaskStory {
 
 /** Something that waits for a person until it is answered, retried or dismissed with `cancel`. */
 export interface Need {
-  /** `stranded` is an open task whose seat is retired, and `dialog` a dialog that timed out. */
-  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog";
+  /** `stranded` is an open task whose seat is retired, `dialog` a dialog that timed out, and `blocking` a task that others wait for and that did not end as done. */
+  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog" | "blocking";
   /** The id of the task, of the parked message or of the dialog. */
   id: string;
   seat: string | null;
@@ -216,6 +222,8 @@ const Outcome = v.picklist(END_STATES);
 const Landed = v.object({ branch: v.string(), commit: v.string() });
 
 const ActiveStage = v.variant("name", [
+  /** Its message is put in the outbox of `sender` once these tasks are done. */
+  v.object({ name: v.literal("blocked"), waitsFor: v.array(v.string()), sender: v.string() }),
   v.object({ name: v.literal("queued") }),
   /** It went unbegun into the archive of its holder, so no seat here may take it. */
   v.object({ name: v.literal("reserved") }),
@@ -257,6 +265,8 @@ export type Stage = v.InferOutput<typeof Stage>;
 /** The public words for a stage. */
 export function stateOf({ stage }: { stage: Stage }): Pick<Task, "state" | "phase"> {
   switch (stage.name) {
+    case "blocked":
+      return { state: "queued", phase: "blocked" };
     case "queued":
     case "reserved":
       return { state: "queued", phase: null };
@@ -318,6 +328,12 @@ export const TaskRecord = v.object({
   contextId: Text,
   parent: Text,
   retryOf: Text,
+  /** A key names one task in one project, which is a folder. */
+  key: Text,
+  project: Text,
+  after: v.optional(v.array(v.string())),
+  /** How many tasks are blocked by it. Like its cost, that is counted when it is read. */
+  blocks: v.optional(v.number()),
   createdAt: v.number(),
 
   holder: v.optional(Holder),

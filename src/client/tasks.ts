@@ -3,6 +3,7 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { isOpen, type Task, TaskState } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
+import { projectOf } from "../config/checkout.ts";
 import { created } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
@@ -23,10 +24,11 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
         count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
       };
     }) ?? {};
-  const shown = [...stored, ...waiting.map(taskOfWaiting)]
-    .sort((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null))
-    .slice(-(filter.limit ?? Infinity))
-    .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+  const all = [...stored, ...waiting.map(taskOfWaiting)];
+  const kept = new Set(
+    all.toSorted((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null)).slice(-(filter.limit ?? Infinity)),
+  );
+  const shown = all.filter((task) => kept.has(task)).sort((a, b) => a.createdAt.localeCompare(b.createdAt));
   return { tasks: shown, more: count + waiting.length - shown.length };
 }
 
@@ -54,7 +56,7 @@ export function checkId(id: string): string {
 async function story(context: Context, given: string): Promise<TaskList> {
   const start = checkId(given);
   const stored = readTasks(context.home, (store) => {
-    const task = store.find(start);
+    const task = store.find(start, projectOf(context.cwd));
     return task && store.story(task);
   });
   const { task, ...rest } = stored ?? {

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { TASK_BRANCH_PREFIX } from "../api/task.ts";
 import { isFolder, listFolder } from "../base/files.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { clearLocks, clearUnfinished, pointHead, restoreIndex, writeFiles } from "./checkout.ts";
@@ -19,7 +20,7 @@ import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
 import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
 import { bringBack, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
-import { hasCommits, OFFERED, ownBranchOf, readWork, TAKEN, takeTip, TASK_BRANCH_PREFIX, type Work } from "./work.ts";
+import { hasCommits, OFFERED, ownBranchOf, readWork, TAKEN, takeTip, type Work } from "./work.ts";
 import { contextAt, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
 
 export interface Kept {

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import pLimit from "p-limit";
+import { closingTrailer } from "../api/backlog.ts";
 import { Failure, Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { hasOpenWish, isRetired, Settings } from "../api/seat-record.ts";
@@ -181,7 +182,7 @@ export class SeatWorktree implements TaskWorktree {
 
   async land(request: Omit<LandingRequest, "trailers">, task: TaskRecord, signal: AbortSignal): Promise<LandingResult> {
     const context = this.#context();
-    const trailers = [`Cotal-Task: ${label(task.id)}`];
+    const trailers = [`Cotal-Task: ${label(task.id)}`, closingTrailer(task) ?? []].flat();
     const result = await this.#seat.supervisor.landings.of(context).land(context, { ...request, trailers }, signal);
     if (result.kind === "landed") await this.#queueLook();
     return result;

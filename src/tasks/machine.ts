@@ -17,12 +17,25 @@ import {
 import type { Commit } from "../api/worktree.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Kept } from "../git/workspace.ts";
+import { afterBlocker, type BlockerEvent } from "./dependencies.ts";
 import { outlookOf } from "./outlook.ts";
 import * as words from "./wording.ts";
 
 export type NewTask = Pick<
   TaskRecord,
-  "id" | "mesh" | "from" | "origin" | "to" | "text" | "contextId" | "parent" | "retryOf" | "sentInSession"
+  | "id"
+  | "mesh"
+  | "from"
+  | "origin"
+  | "to"
+  | "text"
+  | "contextId"
+  | "parent"
+  | "retryOf"
+  | "key"
+  | "project"
+  | "after"
+  | "sentInSession"
 >;
 
 /** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
@@ -77,6 +90,7 @@ type HolderEvent = { seatId: string } & (
 export type TaskEvent =
   | HolderEvent
   | { type: "begun"; holder: Holder; key: string; hasSession?: boolean; hasBranch?: boolean }
+  | BlockerEvent
   | { type: "reserved"; holder: Holder }
   | { type: "answered"; questionId: string; key: string; text: string }
   /** The seat that was asked has read the question and let it lie. */
@@ -111,9 +125,13 @@ const UNBEGUN = {
   isStalled: undefined,
 } as const;
 
-export function created(task: NewTask, now: number): Transition {
+export function created(task: NewTask, now: number, stage: Stage = UNBEGUN.stage): Transition {
   const blank = { formerHolders: [], unread: [], isDelivered: false, isDismissed: false, costUsd: 0, steps: 0 };
-  return step({ ...task, ...UNBEGUN, ...blank, decidedBy: "home", createdAt: now, changedAt: now }, "sent", task.text);
+  return step(
+    { ...task, ...UNBEGUN, ...blank, stage, decidedBy: "home", createdAt: now, changedAt: now },
+    "sent",
+    task.text,
+  );
 }
 
 export function isForRole({ to }: Pick<TaskRecord, "to">): boolean {
@@ -158,8 +176,14 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
   const { stage, holder } = task;
   const question = stage.name === "asking" ? stage.question : undefined;
   switch (event.type) {
+    case "blockerDone":
+    case "blockerWaived":
+    case "blockerRetried": {
+      const next = afterBlocker(task, event);
+      return next && (next.stage.name === "queued" ? step(next, "unblocked") : only(next));
+    }
     case "begun": {
-      if (holder || (!isOpen(task) && stage.name !== "movedOn")) return undefined;
+      if (holder || stage.name === "blocked" || (!isOpen(task) && stage.name !== "movedOn")) return undefined;
       const begun = { ...UNBEGUN, stage: WORKING, holder: event.holder, outsider: undefined, reason: undefined };
       const sessionKey = event.hasSession ? event.key : undefined;
       const branch = task.branch ?? (event.hasBranch ? taskBranch(task.id) : undefined);
@@ -188,9 +212,9 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
       if (question?.id !== event.questionId || question.isForPerson) return undefined;
       return step({ ...task, stage: { name: "asking", question: { ...question, isForPerson: true } } }, "ignored");
     case "heard":
-      return isOpen(task) ? heard(task, event) : undefined;
+      return isOpen(task) && stage.name !== "blocked" ? heard(task, event) : undefined;
     case "seatRetired":
-      return isUndecided(task) ? step(stranded(task), "stranded") : undefined;
+      return isUndecided(task) && stage.name !== "blocked" ? step(stranded(task), "stranded") : undefined;
     case "seatReturned":
       return undefined;
     case "stopped":
