@@ -22,7 +22,6 @@ export const Snapshot = v.object({
 export type Snapshot = v.InferOutput<typeof Snapshot>;
 
 const UNFINISHED = {
-  MERGE_HEAD: "merge",
   CHERRY_PICK_HEAD: "cherry-pick",
   REVERT_HEAD: "revert",
   BISECT_LOG: "bisect",
@@ -58,7 +57,7 @@ export async function takeSnapshot(context: WorktreeContext, repository: string)
   }
 }
 
-/** What the worktree holds that no snapshot does. */
+/** What the worktree holds that does not move with it. */
 export async function leftOutOf(context: WorktreeContext, { head, files }: Snapshot): Promise<string[]> {
   const gitFolder = gitFolderOf(context);
   if (!gitFolder) return [];
@@ -73,21 +72,22 @@ export async function leftOutOf(context: WorktreeContext, { head, files }: Snaps
   ];
 }
 
-/** One commit from which all of a snapshot can be reached. It is on no branch. */
+/** One commit from which all of a snapshot can be reached, and the `others` too. It is on no branch. */
 export async function anchorOf(
   context: WorktreeContext,
   repository: string,
   { tips, head, staged, files }: Snapshot,
+  others: readonly string[],
 ): Promise<string> {
   const author = { ...context, folder: repository, env: { ...context.env, ...authorEnv(context.spec) } };
   const commit = (tree: string, ...parents: string[]): Promise<string> =>
     git(author, "commit-tree", "--no-gpg-sign", "-m", "Moved", tree, ...parents.flatMap((parent) => ["-p", parent]));
-  return commit(files, await commit(staged, ...new Set([head, ...Object.values(tips)])));
+  return commit(files, await commit(staged, ...new Set([head, ...Object.values(tips), ...others])));
 }
 
-/** Makes the worktree match, whatever it holds and however an earlier try was cut off. Ignored files stay. */
+/** Makes the worktree match, whatever it holds and however an earlier try was cut off. Ignored files and refs stay. */
 export async function restoreSnapshot(context: WorktreeContext, repository: string, snapshot: Snapshot): Promise<void> {
-  const { tips, branch, head, staged, files } = snapshot;
+  const { branch, head, staged, files } = snapshot;
   const inRepository = { ...context, folder: repository };
   mkdirSync(context.worktree.parent, PRIVATE_FOLDER);
   if (listFolder(context.folder).length === 0) {
@@ -95,7 +95,6 @@ export async function restoreSnapshot(context: WorktreeContext, repository: stri
     await git(inRepository, "worktree", "add", "--quiet", "--no-checkout", "--detach", context.folder, head);
   }
   rmSync(join(gitFolderOf(context) ?? context.folder, "index.lock"), { force: true });
-  for (const [ref, tip] of Object.entries(tips)) await git(inRepository, "update-ref", ref, tip);
   await git(context, ...(branch ? ["symbolic-ref", "HEAD", branch] : ["update-ref", "--no-deref", "HEAD", head]));
   // Git removes only the files that it tracks.
   await git(context, "-c", "core.safecrlf=false", "add", "--all");

@@ -27,7 +27,7 @@ export const TAKEN = "refs/cotal-pi/taken/";
 export const OFFERED = "refs/cotal-pi/offered/";
 
 /** What was not committed. It lies on top of the branch as one commit, whose message holds this. */
-const Edits = v.object({
+export const Edits = v.object({
   /** The commit that was checked out, and the trees of the files and of the index. */
   at: ObjectId,
   files: ObjectId,

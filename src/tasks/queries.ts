@@ -133,6 +133,18 @@ export class TaskQueries {
     return row && String(row.task_id);
   }
 
+  /** The messages whose replies go to a task's session. */
+  messagesOf({ id, holder }: TaskRecord): string[] {
+    const sql = "SELECT message_id FROM task_messages WHERE task_id = ? AND seat_id = ?";
+    return this.#rows(sql, id, holder?.seatId ?? "").map(({ message_id }) => String(message_id));
+  }
+
+  /** The `sessionKey` of each task that a seat holds, or held when it ended. It reads every task. */
+  sessionKeysOf(seatId: string): string[] {
+    const sql = "SELECT body ->> 'sessionKey' AS key FROM tasks WHERE body ->> '$.holder.seatId' = ? AND key NOT NULL";
+    return this.#rows(sql, seatId).map(({ key }) => String(key));
+  }
+
   /** Oldest first. */
   list({ states, since = 0, limit = -1 }: TaskFilter = {}): Task[] {
     const newest = (where: string, ...values: Value[]): Record<string, unknown>[] =>

@@ -479,7 +479,7 @@ export class TaskService implements TaskHooks {
   #asides(): Owed[] {
     const { me, open } = this.#seat.settings();
     const isForThisSession = ({ taskId }: Owed): boolean =>
-      taskId === open.taskId || this.#store.get(taskId)?.sessionKey === undefined;
+      taskId === open.taskId || (open.key === undefined && this.#store.get(taskId)?.sessionKey === undefined);
     return this.#store.owedBy(me.seatId).filter((owed) => owed.kind === "aside" && isForThisSession(owed));
   }
 

@@ -17,6 +17,7 @@ import { describe, hasCode } from "../../base/errors.ts";
 import { PRIVATE_FILE, PRIVATE_FOLDER } from "../../base/files.ts";
 import { decodeRecord, type Format, parseRecord, versionOf } from "../../base/records.ts";
 import { BranchRef, ObjectId, Snapshot } from "../../git/snapshot.ts";
+import { Edits } from "../../git/work.ts";
 import type { Inbox } from "../../mail/inbox.ts";
 import { TASK_FORMAT } from "../../tasks/queries.ts";
 
@@ -34,8 +35,31 @@ const MESH_FILES = ["creds", "ca", "extraCa", "cert", "key"];
 export const Word = v.pipe(v.string(), v.regex(/^\w[\w-]{0,99}$/));
 const Folder = v.pipe(v.string(), v.check(isAbsolute));
 
+const WorkBranch = v.pipe(v.string(), v.regex(/^cotal-(?:task|seat)\/\S+$/));
+
+/** The branches of work, and what cotal-pi has noted of them and of the landing branch, each with its commit. */
+export const WorkRefs = v.optional(
+  v.record(v.pipe(v.string(), v.regex(/^refs\/(?:heads\/cotal-(?:task|seat)|cotal-pi)\/\S+$/)), ObjectId),
+  () => ({}),
+);
+
 export const CarriedWorktree = v.object({
   snapshot: Snapshot,
+  refs: WorkRefs,
+  /** The edits in the folder, if they are an unfinished merge. */
+  merge: v.optional(Edits),
+  /** The branch of work in the folder. */
+  holds: v.optional(
+    v.variant("stage", [
+      v.object({
+        stage: v.literal("open"),
+        branch: WorkBranch,
+        saved: v.optional(v.object({ state: v.string(), commit: v.union([ObjectId, v.literal("")]) })),
+        droppedAt: v.optional(ObjectId),
+      }),
+      v.object({ stage: v.literal("empty") }),
+    ]),
+  ),
   /** The name of the bundle in the archive, and the commit in it from which the snapshot can be reached. */
   bundle: v.pipe(v.string(), v.regex(/^git\/\d+\.bundle$/)),
   anchor: ObjectId,
@@ -72,6 +96,8 @@ const MANIFEST_FORMAT: Format<Manifest> = { schema: Manifest, migrations: [] };
 export interface CarriedTask {
   task: TaskRecord;
   steps: TaskStep[];
+  /** The ids of the messages whose replies go to its session. */
+  messages: string[];
 }
 
 /** The archive's bytes. They end only if all has been read, so that a failure never leaves an archive that looks whole. */
@@ -136,16 +162,20 @@ export async function unpackArchive(source: AsyncIterable<Uint8Array>, folder: s
 }
 
 export function encodeTasks(tasks: readonly CarriedTask[]): Buffer {
-  return jsonLines(tasks.map(({ task, steps }) => ({ task: { ...task, version: versionOf(TASK_FORMAT) }, steps })));
+  return jsonLines(tasks.map(({ task, ...rest }) => ({ task: { ...task, version: versionOf(TASK_FORMAT) }, ...rest })));
 }
 
 /** The tasks of the first archives had no version. Parked messages stood among them, which their seats' mail has too. */
 export function decodeTasks(text: string): CarriedTask[] {
-  const Line = v.object({ task: v.looseObject({}), steps: v.array(TaskStep) });
+  const Line = v.object({
+    task: v.looseObject({}),
+    steps: v.array(TaskStep),
+    messages: v.optional(v.array(v.string()), () => []),
+  });
   const lines = text.split("\n").flatMap((line) => (line ? v.parse(Line, JSON.parse(line)) : []));
   return lines
     .filter(({ task }) => !task.isMessage)
-    .map(({ task, steps }) => ({ task: decodeRecord(TASKS, TASK_FORMAT, { version: 1, ...task }), steps }));
+    .map(({ task, ...rest }) => ({ task: decodeRecord(TASKS, TASK_FORMAT, { version: 1, ...task }), ...rest }));
 }
 
 export function encodeMail(inbox: Inbox): Buffer {

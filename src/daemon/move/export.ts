@@ -12,7 +12,7 @@ import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import { isRetired, type SeatRecord, type Settings } from "../../api/seat-record.ts";
 import type { SeatSpec } from "../../api/seat-spec.ts";
 import type { SeatStatus } from "../../api/status.ts";
-import { isOpen, openQuestion, shortId, type Stage, stateOf, type TaskRecord } from "../../api/task.ts";
+import { isOpen, openQuestion, shortId, taskBranch, type Stage, stateOf, type TaskRecord } from "../../api/task.ts";
 import { describe, type Warn } from "../../base/errors.ts";
 import { listFolder } from "../../base/files.ts";
 import { encodeRecord } from "../../base/records.ts";
@@ -120,9 +120,9 @@ export async function exportSeats(
   };
   const unread = new Map<string, number>();
   for (const record of records) unread.set(record.id, await addSeat(leaving, record));
-  const requests = await addTasks(leaving);
+  const { requests, branches } = await addTasks(leaving);
   const manifest = {
-    ...(await addProject(leaving)),
+    ...(await addProject(leaving, branches)),
     id: randomUUID(),
     host: hostname(),
     at,
@@ -252,7 +252,7 @@ async function* unacknowledged(
   }
 }
 
-/** Gives the role requests that each seat takes along, by its id. */
+/** Gives the role requests and the branches of tasks that each seat takes along, by its id. */
 async function addTasks({
   supervisor,
   records,
@@ -260,7 +260,7 @@ async function addTasks({
   entries,
   wireOf,
   warn,
-}: Leaving): Promise<Map<string, string[]>> {
+}: Leaving): Promise<Record<"requests" | "branches", Map<string, string[]>>> {
   const [tasks, local] = [supervisor.tasks, localMeshesOf(records)];
   // A mesh's own name stands for any role. The last seats to leave one take the requests that nobody is there for.
   const keysOf = ({ settings: { spec } }: SeatRecord): string[] =>
@@ -286,11 +286,19 @@ async function addTasks({
     }
   }
   const [carried, requests]: [CarriedTask[], Map<string, string[]>] = [[], new Map(records.map(({ id }) => [id, []]))];
+  const branches = new Map<string, string[]>(records.map(({ id }) => [id, []]));
   // Ended tasks go too, or a seat that moves back would find open what it has finished.
   for (const task of tasks.list().flatMap(({ id }) => tasks.get(id) ?? [])) {
     const [holderMoves, senderMoves] = [isDoneBy(task, movers), movers.seatIds.has(task.from.seatId ?? "")];
     if (!holderMoves && !senderMoves) continue;
-    carried.push({ task: asCarried(task, movers, local.has(task.mesh)), steps: tasks.story(task).steps });
+    carried.push({
+      task: asCarried(task, movers, local.has(task.mesh)),
+      steps: tasks.story(task).steps,
+      messages: tasks.messagesOf(task),
+    });
+    // A task from before there were branches gets one without noting it.
+    const branch = task.branch ?? (task.holder && task.landed === undefined ? taskBranch(task.id) : undefined);
+    if (holderMoves && branch) branches.get(task.holder?.seatId ?? takerOf(task.mesh, task.to.id) ?? "")?.push(branch);
     if (holderMoves && stateOf(task).state === "queued" && task.stage.name !== "blocked" && isForRole(task))
       requests.get(takerOf(task.mesh, task.to.id) ?? "")?.push(task.id);
     if (isOpen(task) && task.from.seatId && holderMoves !== senderMoves && local.has(task.mesh))
@@ -299,7 +307,7 @@ async function addTasks({
       );
   }
   entries.set(TASKS, encodeTasks(carried));
-  return requests;
+  return { requests, branches };
 }
 
 function isDoneBy(task: TaskRecord, { seatIds, principals, takesRole }: Movers): boolean {
@@ -332,17 +340,13 @@ function seenFromOutside(task: TaskRecord): Stage {
 }
 
 /** Adds the worktrees and the files that the settings name, and gives what the manifest says of the seats' project. */
-async function addProject({
-  supervisor,
-  records,
-  staying,
-  scratch,
-  entries,
-  warn,
-}: Leaving): Promise<Omit<Manifest, "id" | "host" | "at" | "userHome" | "files">> {
+async function addProject(
+  { supervisor, records, staying, scratch, entries, warn }: Leaving,
+  branches: ReadonlyMap<string, string[]>,
+): Promise<Omit<Manifest, "id" | "host" | "at" | "userHome" | "files">> {
   const { home, store, spending, tasks } = supervisor;
   const owed = records.flatMap(({ id }) => tasks.owedBy(id));
-  const worktrees = await bundleWorktrees(home, records, scratch);
+  const worktrees = await bundleWorktrees(home, records, branches, scratch);
   for (const { id, settings } of records) {
     const { bundle, leftOut = [] } = worktrees.get(id) ?? {};
     if (bundle) entries.set(bundle, join(scratch, bundle));

@@ -237,11 +237,12 @@ function storeArrival(
     replaceMail(store, record.id, inbox);
   }
   for (const each of owed) taskStore.owe(each);
-  for (const { task, steps } of tasks) {
+  for (const { task, steps, messages } of tasks) {
     const here = taskStore.get(task.id);
     // What a seat that never left has done with a task, this home knows best.
     if (here?.holder && !seatIds.includes(here.holder.seatId) && !task.holder) continue;
     taskStore.put(here?.from.seatId ? { ...task, from: here.from, origin: here.origin } : task, steps);
+    if (task.holder) taskStore.noteMessages(task.id, task.holder.seatId, messages);
     const reason = "Its sender moved to another host, where the answer cannot reach it.";
     if (cutOff.includes(task.id)) taskStore.apply(task.id, { type: "stopped", state: "failed", reason });
   }

@@ -99,12 +99,12 @@ export async function relocateArchive(importer: Importer): Promise<Arrival> {
     task.from.id !== manifest.operator ||
     fromHere.has(task.id);
   const tasks = fromArchive(TASKS, () => decodeTasks(readFileSync(join(folder, TASKS), "utf8"))).map(
-    ({ task, steps }) => ({
+    ({ task, ...rest }) => ({
       task: {
         ...(isOursNow(task) ? withOperator(task, swap) : task),
         project: task.project && realPlace(here(task.project)),
       },
-      steps,
+      ...rest,
     }),
   );
   const principals = new Set(records.map(({ settings }) => principalOf(settings.identity)));
@@ -118,7 +118,15 @@ export async function relocateArchive(importer: Importer): Promise<Arrival> {
     .filter(({ id, kind }) => !id.startsWith(NOTE_PREFIX) && !(kind === "message" && cutOff.includes(id)))
     .map((each) => ({ ...each, to: each.to && swap(each.to) }));
   const periods = manifest.periods.map((period) => ({ ...period, team: here(period.team) }));
-  return { seats, tasks, cutOff, owed: [...owed, ...seats.map(({ note }) => note)], periods };
+  // Each session that will go on needs the note of its own.
+  const inSessions = tasks.map(({ task }) => task).filter((task) => isOpen(task) && task.sessionKey !== undefined);
+  const notes = seats.flatMap(({ note }) => [
+    note,
+    ...inSessions
+      .filter(({ holder }) => holder?.seatId === note.seatId)
+      .map(({ id }) => ({ ...note, id: `${note.id}-${id}`, taskId: id })),
+  ]);
+  return { seats, tasks, cutOff, owed: [...owed, ...notes], periods };
 }
 
 /** A seat's files until they take their place in the home. */
@@ -142,7 +150,8 @@ async function seatHere(arriving: Arriving, id: string): Promise<{ record: SeatR
   for (const other of listFolder(paths.folder).filter((each) => !CARRIED.test(each)))
     rmSync(join(paths.folder, other), { recursive: true });
   const spec = specHere(arriving, old.settings.spec, id);
-  await moveSession(paths.session(old.settings.sessionId), spec.cwd);
+  for (const file of listFolder(paths.folder).filter((each) => each.endsWith(".jsonl")))
+    await moveSession(join(paths.folder, file), spec.cwd);
 
   const waiting = inbox.where(({ lane }) => lane !== "quiet");
   const generation = old.wish.generation + 1;
@@ -191,12 +200,13 @@ function specHere(arriving: Arriving, old: SeatSpec, id: string): SeatSpec {
     return join(seatPaths(home, id).folder, copy);
   };
   const { sandbox, worktree, team } = old;
+  const place = worktree && chooseWorktree({ worktree: true }, cwd, { ...env, COTAL_PI_HOME: home.root });
   return placed({
     ...withAttached(old, attach),
     cwd,
     team: team && realPlace(here(team)),
-    worktree:
-      worktree && chooseWorktree({ worktree: true, setup: worktree.setup }, cwd, { ...env, COTAL_PI_HOME: home.root }),
+    worktree: worktree &&
+      place && { ...worktree, checkout: place.checkout, subfolder: place.subfolder, parent: place.parent },
     sandbox: sandbox && {
       ...sandbox,
       writable: sandbox.writable.map((path) => realPlace(here(path))),

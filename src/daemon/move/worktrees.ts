@@ -10,8 +10,11 @@ import { listFolder, PRIVATE_FOLDER } from "../../base/files.ts";
 import { type Format, readRecord, writeRecord } from "../../base/records.ts";
 import type { Home } from "../../config/home.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
+import { clearUnfinished, readCheckout, restoreIndex } from "../../git/checkout.ts";
 import { commitOf, git } from "../../git/git.ts";
+import { distinct, headRef, inRepository, readRefs, shortRef, updateRefs } from "../../git/repository.ts";
 import { anchorOf, leftOutOf, restoreSnapshot, Snapshot, takeSnapshot, treeOf } from "../../git/snapshot.ts";
+import { commitEdits, Edits, OFFERED, ownBranchOf, SET, TAKEN } from "../../git/work.ts";
 import {
   exclusively,
   forgetMissing,
@@ -27,19 +30,21 @@ import { policyOf } from "../../process/sandbox/policy.ts";
 import { markFor } from "../../process/tree.ts";
 import { requireEnv } from "../../seat/launch.ts";
 import { readSeat, seatPaths } from "../../seat/store.ts";
-import type { CarriedWorktree } from "./archive.ts";
+import { type CarriedWorktree, WorkRefs } from "./archive.ts";
 
 /** The worktree as it was exported. While it still is so, a seat that comes back may overwrite it. */
 const LEFT_FILE = "worktree-exported.json";
-const LEFT_FORMAT: Format<Snapshot> = { schema: Snapshot, migrations: [] };
+const Left = v.object({ ...Snapshot.entries, refs: WorkRefs });
+const LEFT_FORMAT: Format<v.InferOutput<typeof Left>> = { schema: Left, migrations: [] };
 /** A large repository takes longer than git's usual time limit. */
 const NO_TIME_LIMIT: AbortSignal = new AbortController().signal;
 
-/** How a worktree was before the import touched it. A branch that did not exist has an empty tip. */
+/** How a worktree was before the import touched it. `tips` has the refs that it changes, with "" for a new one. */
 export const Before = v.object({
   repository: v.string(),
   tips: v.record(v.string(), v.string()),
   snapshot: v.optional(Snapshot),
+  merge: v.optional(Edits),
   claim: v.optional(WorktreeRecord),
 });
 export type Before = v.InferOutput<typeof Before>;
@@ -48,6 +53,7 @@ export type Before = v.InferOutput<typeof Before>;
 export async function bundleWorktrees(
   home: Home,
   records: readonly SeatRecord[],
+  taskBranches: ReadonlyMap<string, string[]>,
   folder: string,
 ): Promise<Map<string, CarriedWorktree>> {
   const carried = new Map<string, CarriedWorktree>();
@@ -59,7 +65,7 @@ export async function bundleWorktrees(
     rmSync(join(paths.folder, LEFT_FILE), { force: true });
     if (!plain || claim?.owner !== id || !claim.isWhole) continue;
     const context = { ...plain, signal: NO_TIME_LIMIT, policy: () => policyOf(settings.spec, paths.folder, plain.env) };
-    const { repository, base, start } = claim;
+    const { repository, base, start, holds: held } = claim;
     const snapshot = await takeSnapshot(context, repository);
     if (!snapshot) continue;
     const shared = repositories.get(repository) ?? {
@@ -67,39 +73,58 @@ export async function bundleWorktrees(
       bundle: `git/${repositories.size}.bundle`,
       anchors: new Map(),
     };
-    const anchor = await anchorOf(context, repository, snapshot);
+    const open = held?.stage === "open" ? held : undefined;
+    const refs = await workRefs(context, [
+      ownBranchOf(settings.spec.name),
+      open?.branch,
+      ...(taskBranches.get(id) ?? []),
+    ]);
+    const merge = await mergeIn(context);
+    const ofMerge = merge && (await commitEdits(inRepository(context), merge.at, merge));
+    const anchor = await anchorOf(
+      context,
+      repository,
+      snapshot,
+      distinct([...Object.values(refs), open?.droppedAt, ofMerge]),
+    );
     repositories.set(repository, shared).get(repository)?.anchors.set(`refs/cotal-pi/export/${id}`, anchor);
     carried.set(id, {
       snapshot,
+      refs,
+      merge,
+      holds: held && (open ?? { stage: "empty" }),
       bundle: shared.bundle,
       anchor,
       base,
       start,
       leftOut: await leftOutOf(context, snapshot),
     });
-    writeRecord(join(paths.folder, LEFT_FILE), LEFT_FORMAT, snapshot);
+    writeRecord(join(paths.folder, LEFT_FILE), LEFT_FORMAT, { ...snapshot, refs });
   }
   mkdirSync(join(folder, "git"), PRIVATE_FOLDER);
   for (const [repository, { context, bundle, anchors }] of repositories) {
-    const inRepository = { ...context, folder: repository };
+    const here = { ...context, folder: repository };
     try {
       // A bundle holds only what a ref leads to. What a remote has, the other host can fetch.
-      for (const [ref, anchor] of anchors) await git(inRepository, "update-ref", ref, anchor);
-      await git(
-        inRepository,
-        "bundle",
-        "create",
-        "--quiet",
-        join(folder, bundle),
-        ...anchors.keys(),
-        "--not",
-        "--remotes",
-      );
+      for (const [ref, anchor] of anchors) await git(here, "update-ref", ref, anchor);
+      await git(here, "bundle", "create", "--quiet", join(folder, bundle), ...anchors.keys(), "--not", "--remotes");
     } finally {
-      for (const ref of anchors.keys()) await git(inRepository, "update-ref", "-d", ref);
+      for (const ref of anchors.keys()) await git(here, "update-ref", "-d", ref);
     }
   }
   return carried;
+}
+
+async function workRefs(context: WorktreeContext, branches: (string | undefined)[]): Promise<Record<string, string>> {
+  const names = distinct(branches).flatMap((branch) => [headRef(branch), TAKEN + branch, OFFERED + branch]);
+  const refs = await readRefs(inRepository(context), SET + context.branch, ...names);
+  return Object.fromEntries([...refs].map(([name, { commit }]) => [name, commit]));
+}
+
+/** A task that came back with a conflict is in the middle of a merge, and lands only if it can finish that. */
+async function mergeIn(context: WorktreeContext): Promise<Edits | undefined> {
+  const { head = "", edits } = gitFolderOf(context) ? await readCheckout(context) : {};
+  return edits && edits.merging.length > 0 ? { at: head, ...edits } : undefined;
 }
 
 /** The import's folder lies as deep in the home as a seat's, and stands in for the one that the seat has yet to get. */
@@ -122,9 +147,9 @@ export async function examine(
     worktree.checkout,
     await git({ ...context, folder: worktree.checkout }, "rev-parse", "--git-common-dir"),
   );
-  const inRepository = { ...context, folder: repository };
-  if (!(await commitOf(inRepository, carried.anchor)))
-    await git(inRepository, "bundle", "unbundle", join(folder, carried.bundle)).catch((error: unknown) => {
+  const here = { ...context, folder: repository };
+  if (!(await commitOf(here, carried.anchor)))
+    await git(here, "bundle", "unbundle", join(folder, carried.bundle)).catch((error: unknown) => {
       throw refusal(
         `${worktree.checkout} cannot take the commits of ${spec.name}. If it is the same project, run "git fetch" there and try again. ${describe(error)}`,
       );
@@ -141,59 +166,86 @@ export async function examine(
   const left = readRecord(join(seatPaths(home, seatId).folder, LEFT_FILE), LEFT_FORMAT);
   if (
     snapshot &&
-    JSON.stringify(snapshot) !== JSON.stringify(left) &&
+    JSON.stringify(snapshot) !== JSON.stringify({ ...left, refs: undefined }) &&
     !(await losesNothing(context, snapshot, carried.snapshot))
   )
     throw refusal(
       `The worktree ${context.folder} holds work that ${spec.name} does not bring. Save that, and remove it with "git worktree remove --force".`,
     );
 
-  const others = (await git(inRepository, "worktree", "list", "--porcelain"))
+  const others = (await git(here, "worktree", "list", "--porcelain"))
     .split("\n\n")
     .map((block) => block.split("\n"))
     .filter(([first]) => first !== `worktree ${realPlace(context.folder)}`);
+  const [arriving, exported] = [refsOf(carried), { ...left?.refs, ...left?.tips }];
   const tips: Before["tips"] = {};
-  for (const [ref, tip] of Object.entries(carried.snapshot.tips)) {
-    const [found, name] = [await commitOf(inRepository, ref), ref.replace("refs/heads/", "")];
+  for (const ref of distinct([...Object.keys(arriving), ...Object.keys(left?.refs ?? {})])) {
+    const [found, tip, name] = [await commitOf(here, ref), arriving[ref], shortRef(ref)];
     const user = others.find((lines) => lines.includes(`branch ${ref}`));
+    if (tip === undefined) {
+      // Its work has landed on the other host.
+      if (found === exported[ref] && !user) tips[ref] = found;
+      continue;
+    }
     if (user) throw refusal(`The branch ${name} is checked out in the ${user[0]}. Switch to another there.`);
-    if (found && found !== left?.tips[ref] && !(await holds(inRepository, tip, found)))
+    const isBranch = name !== ref;
+    if (isBranch && found && found !== exported[ref] && !(await holds(here, tip, found))) {
+      // Another seat has landed more on the branch that they share.
+      if (name === context.branch && ref !== carried.snapshot.branch && (await holds(here, found, tip))) continue;
       throw refusal(
         `The branch ${name} of ${worktree.checkout} has commits that ${spec.name} does not bring. Rename it with "git branch -m".`,
       );
+    }
     tips[ref] = found;
   }
-  return { repository, tips, snapshot, claim };
+  if (!(headRef(context.branch) in tips)) delete tips[SET + context.branch];
+  return { repository, tips, snapshot, merge: snapshot && (await mergeIn(context)), claim };
 }
 
 export async function putInPlace(
   context: WorktreeContext,
-  { repository, claim }: Before,
+  { repository, tips, claim }: Before,
   carried: CarriedWorktree,
 ): Promise<void> {
   const { seatId: owner, folder } = context;
+  const arriving = refsOf(carried);
   mkdirSync(context.worktree.parent, PRIVATE_FOLDER);
   await exclusively(folder, async () => {
-    await restoreSnapshot(context, repository, carried.snapshot);
+    const updates = Object.keys(tips).map((ref) => ({ ref, to: arriving[ref] }));
+    await updateRefs({ ...context, folder: repository }, "import", ...updates);
+    await restore(context, repository, carried.snapshot, carried.merge);
     const { base, start } = carried;
-    writeWorktreeRecord(folder, { repository, base, start, madeFor: claim?.madeFor ?? owner, owner, isWhole: true });
+    const madeFor = claim?.madeFor ?? owner;
+    writeWorktreeRecord(folder, { repository, base, start, madeFor, owner, isWhole: true, holds: carried.holds });
   });
 }
 
-export async function takeBack(context: WorktreeContext, { repository, tips, snapshot, claim }: Before): Promise<void> {
-  const inRepository = { ...context, folder: repository };
+export async function takeBack(
+  context: WorktreeContext,
+  { repository, tips, snapshot, merge, claim }: Before,
+): Promise<void> {
   mkdirSync(context.worktree.parent, PRIVATE_FOLDER);
   await exclusively(context.folder, async () => {
-    if (snapshot) await restoreSnapshot(context, repository, snapshot);
+    const updates = Object.entries(tips).map(([ref, tip]) => ({ ref, to: tip || undefined }));
+    await updateRefs({ ...context, folder: repository }, "undo an import", ...updates);
+    if (snapshot) await restore(context, repository, snapshot, merge);
     else {
       rmSync(context.folder, { recursive: true, force: true });
       await forgetMissing(context, repository);
     }
-    for (const [ref, tip] of Object.entries(tips))
-      await git(inRepository, "update-ref", ...(tip ? [ref, tip] : ["-d", ref]));
     if (claim) writeWorktreeRecord(context.folder, claim);
     else removeWorktreeRecord(context.folder);
   });
+}
+
+function refsOf({ snapshot, refs }: CarriedWorktree): Record<string, string> {
+  return { ...refs, ...snapshot.tips };
+}
+
+async function restore(context: WorktreeContext, repository: string, snapshot: Snapshot, merge?: Edits): Promise<void> {
+  await restoreSnapshot(context, repository, snapshot);
+  clearUnfinished(context);
+  if (merge) await restoreIndex(context, merge);
 }
 
 async function losesNothing(context: WorktreeContext, here: Snapshot, arriving: Snapshot): Promise<boolean> {
