@@ -1,6 +1,7 @@
 import { text as readText } from "node:stream/consumers";
 import { Args } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
+import { whereLanded } from "../src/api/task.ts";
 import { describeBranch } from "../src/api/worktree.ts";
 import type { Client, SeatStatus } from "../src/client/index.ts";
 import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
@@ -37,8 +38,10 @@ export default class Run extends BaseCommand {
     const said = state === "asking" ? question : (answer ?? lastSaid);
     if (said) this.log(process.stdout.isTTY ? visible(said) : said);
     const { worktree } = result.seat;
-    if (worktree && worktree.ahead + worktree.changed > 0)
-      this.logToStderr(visible(`Its work is on ${describeBranch(worktree)}.`));
+    const landed = whereLanded(result.task);
+    if (landed) this.logToStderr(visible(landed));
+    if (worktree && worktree.ahead > 0) this.logToStderr(visible(`Its work is on ${describeBranch(worktree)}.`));
+    if (worktree?.kept && (result.task.branch || worktree.uncommitted > 0)) this.logToStderr(visible(worktree.kept));
     if (state === "done") return result;
     process.exitCode = 1;
     const what =

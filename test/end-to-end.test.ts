@@ -6,8 +6,9 @@ import { describe, expect, test } from "vitest";
 import { git, repository } from "./git/repository.ts";
 import { testWorld } from "./support/test-world.ts";
 import { occurrences, until } from "./support/until.ts";
-import { contextOf, PI_VERSIONS, type World } from "./support/world.ts";
+import { contextOf, PI_VERSIONS } from "./support/world.ts";
 import { bash, crewIn, dm, say } from "./tasks/crew.ts";
+import { commits, done } from "./tasks/workshop.ts";
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   test("a bare NATS client DMs a seat and gets a valid reply, with the persona in every request", async () => {
@@ -84,27 +85,34 @@ test("a task asks, is answered, fails its check once, and is done when the check
   ]);
 });
 
-test("a seat works and commits in its worktree, which outlasts removal, retiring and a purge", async () => {
+test("a task lands from a worktree, which outlasts removal, retiring and a purge", async () => {
   const world = await testWorld();
   const client = await connect({ env: world.env, cwd: world.cwd });
   repository(world.cwd, { "pkg/a.txt": "a", ".gitignore": "installed\n" });
   world.write("../bin/git", `#!/bin/sh\necho "$*" >> ${world.dir}/git-calls\nexec /usr/bin/git "$@"\n`, 0o755);
   const gitCalls = () => readFileSync(join(world.dir, "git-calls"), "utf8");
-  obey(world);
-  const { cwd, worktree, sessionId } = await world.spawn("Ada L", "--worktree", "--cwd=pkg", "--setup=touch installed");
+  const moves = [commits("echo b > b.txt", "Add b"), ...done()];
+  world.script = () => moves.shift() ?? say("Bye.");
+  const flags = ["--worktree", "--cwd=pkg", "--setup=touch installed", "--verify=test -e installed"];
+  const { cwd, worktree } = await world.spawn("Ada L", ...flags);
   const branch = worktree!.branch!;
   expect([cwd, existsSync(join(cwd, "installed"))]).toEqual([join(worktree!.path, "pkg"), true]);
 
-  await client.send("Ada L", "RUN `echo b > b.txt; git add -A; git commit -qm 'Add b'; echo c > c.txt`", {
-    reply: true,
-  });
-  const worked = await world.untilSeat("Ada L", (seat) => seat.state === "idle" && seat.worktree?.changed === 2);
-  expect(worked.worktree).toMatchObject({ ahead: 1, uncommitted: 1, files: ["pkg/b.txt", "pkg/c.txt"] });
+  await client.send("Ada L", "Add b", { result: true });
+  const { sessionId, ...worked } = await world.untilSeat(
+    "Ada L",
+    (seat) => seat.state === "idle" && seat.worktree?.ahead,
+  );
+  expect(worked.worktree).toMatchObject({ ahead: 1, uncommitted: 0, files: ["pkg/b.txt"] });
+  expect((await client.tasks()).tasks).toMatchObject([
+    { state: "done", branch: null, landed: { branch, commit: git(world.cwd, "rev-parse", branch) } },
+  ]);
   expect(git(world.cwd, "log", "-1", "--format=%an|%cn|%s", branch)).toBe("Ada L|Ada L|Add b");
   expect(git(world.cwd, "status", "--porcelain")).toBe("");
   expect(world.log("Ada L")).toMatch(/Committed \w+ Add b/);
+  expect((await world.cli(["status"])).stdout).toMatch(new RegExp(`${branch} +1 `));
   const calls = gitCalls();
-  expect((await world.cli(["status"])).stdout).toMatch(new RegExp(`${branch} +1 +2 +1`));
+  await client.status();
   expect(gitCalls()).toBe(calls);
 
   rmSync(worktree!.path, { recursive: true });
@@ -119,18 +127,6 @@ test("a seat works and commits in its worktree, which outlasts removal, retiring
   expect(await client.status()).toMatchObject({ supervisor: null, seats: [{ worktree: { branch, ahead: 0 } }] });
   writeFileSync(join(cwd, "draft.txt"), "draft");
   const { stdout } = await world.cli(["retire", "Ada L", "--purge"]);
-  expect(stdout).toContain(`Kept the branch ${branch} and its worktree`);
+  expect(stdout).toContain("and its worktree, because the changes to 1 file are not committed");
   expect(readFileSync(join(cwd, "draft.txt"), "utf8")).toBe("draft");
 });
-
-/** The model runs what a message has between backticks, and then answers. */
-function obey(world: World) {
-  world.script = ({ news }) => {
-    const [, command] = /RUN `(.*)`/.exec(news) ?? [];
-    if (command) return { call: ["bash", { command }] };
-    const hasAnswered = answered;
-    answered = !hasAnswered;
-    return hasAnswered ? { say: "Done." } : { call: ["cotal_dm", { to: "operator", text: "Finished." }] };
-  };
-  let answered = false;
-}

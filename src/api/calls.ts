@@ -9,6 +9,7 @@ import { SeatEnv, SpawnRequest, Team } from "./seat-spec.ts";
 import { type HomeStatus, SeatOutcome, SeatStatus } from "./status.ts";
 import type { Task } from "./task.ts";
 import { TeamLimits } from "./team-limits.ts";
+import { WorktreeStatus } from "./worktree.ts";
 
 /** Raise it whenever a call changes. `hello`, `down` and `handOver` only gain optional fields, for any CLI to use. */
 export const PROTOCOL = 4;
@@ -84,6 +85,8 @@ export const SEAT_CALLS = {
   pause: { takes: v.object({ id, now: v.boolean(), reason: v.optional(v.string()), caller }), gives: SeatStatus },
   /** `force` starts an exported seat too. It is what the caller would give a new seat, in case retiring erased that. */
   resume: { takes: v.object({ id, force: v.optional(SeatEnv) }), gives: SeatStatus },
+  /** Removes the worktree of a retired seat unless it holds work, and gives the last look at it. */
+  releaseWorktree: { takes: v.object({ id }), gives: v.optional(WorktreeStatus) },
   /** Pauses a seat after its turn, for as long as the caller holds the lock of a visit. Gives how to start Pi on it. */
   lend: {
     takes: v.object({ id, env: SeatEnv, path: v.string() }),

@@ -55,6 +55,9 @@ export const EVENT_DATA = {
     model: v.optional(v.string()),
     sessionId: v.string(),
     takenOver: v.optional(v.boolean()),
+    /** The task whose session it has open, and whether it was started only to open that session or the seat's own. */
+    taskId: v.optional(v.string()),
+    changedSession: v.optional(v.boolean()),
     isFallback: v.optional(v.boolean()),
   }),
   "pi.crashed": v.object({ reason: v.string(), stderr: v.string() }),
@@ -142,6 +145,10 @@ function lineOf({ type, data }: SeatEvent): Line | undefined {
         : undefined;
     case "pi.started":
       if (data.takenOver) return ["seat", `A new daemon has taken over pid ${data.pid}.`];
+      if (data.changedSession) {
+        const session = data.taskId ? `the session of task ${shortId(data.taskId)}` : "its own session";
+        return ["seat", `Opened ${session}, as pid ${data.pid}.`];
+      }
       return ["seat", `Running as pid ${data.pid} with ${data.model}, in session ${data.sessionId}.`];
     case "model.moved":
       return ["seat", `Moved from ${data.from} to ${data.to}. ${data.reason}`];

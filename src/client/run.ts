@@ -3,6 +3,7 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { isOpen, openQuestion, type Task } from "../api/task.ts";
+import type { WorktreeStatus } from "../api/worktree.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { startTimer, timeLimit, type Timer } from "../base/time.ts";
 import { patienceOf } from "../daemon/until-idle.ts";
@@ -51,6 +52,8 @@ export async function run(
   );
   const id = randomUUID();
   let failure: string | undefined;
+  let result: { task: Task; seat: SeatStatus };
+  let worktree: WorktreeStatus | undefined;
   try {
     onReady?.(started);
     const where = context.daemon.on(meshForOperator(context, {}, requireSeat(context.home, started.id, context.cwd)));
@@ -62,7 +65,7 @@ export async function run(
     if (isOpen(task)) failure = `Nobody was there to answer its question: ${task.question}`;
     // The agent may still be tidying up after its answer.
     if (!isOpen(task)) await Promise.race([dismiss(context, started.id), gone]);
-    return { task, seat: await seatStatus(context, started.id) };
+    result = { task, seat: await seatStatus(context, started.id) };
   } catch (error) {
     if (!signal?.aborted) failure = describe(error);
     throw error;
@@ -71,7 +74,9 @@ export async function run(
     await gone;
     // Nobody is left to answer or retry the task, so it must not go on asking for a person.
     await context.daemon.call((api) => api.cancel({ ids: [id], waiting: [], failure }));
+    if (started.worktree) worktree = await context.daemon.call((api) => api.releaseWorktree({ id: started.id }));
   }
+  return worktree ? { ...result, seat: { ...result.seat, worktree } } : result;
 }
 
 async function dismiss({ daemon }: Context, id: string): Promise<void> {

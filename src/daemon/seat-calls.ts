@@ -51,6 +51,7 @@ export function seatCalls(supervisor: Supervisor, backup: Backup): Handlers<type
       await seat.send({ type: "resume", by: "person", force });
       return seat.status().shown;
     },
+    releaseWorktree: async ({ id }) => supervisor.require(id).send({ type: "releaseWorktree" }),
     lend: ({ id, ...shell }) => lend(supervisor, supervisor.require(id), shell),
     prompt: async ({ id, text }) => supervisor.require(id).send({ type: "prompt", text }),
     abort: async ({ id }) => supervisor.require(id).send({ type: "abort" }),

@@ -20,8 +20,8 @@ import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
 import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
 import { bringBack, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
-import { hasCommits, OFFERED, ownBranchOf, readWork, TAKEN, takeTip, type Work } from "./work.ts";
-import { contextAt, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
+import { hasCommits, OFFERED, ownBranchOf, readWork, SET, TAKEN, takeTip, type Work } from "./work.ts";
+import { contextAt, gitFolderOf, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
 
 export interface Kept {
   branch: string;
@@ -78,6 +78,14 @@ export class Workspace {
     });
   }
 
+  /** For a Pi of an earlier release that is still at work. What it has in the folder is from now on this branch's. */
+  adopt(context: SeatContext, branch: string): Promise<void> {
+    return inTurn(context.folder, async () => {
+      const record = readWorktreeRecord(context.folder);
+      if (record && !record.holds && gitFolderOf(context)) await takeOver(context, record, branch);
+    });
+  }
+
   /** Puts the commits and the uncommitted edits on the branch. The files and the index stay as they are, so Pi may be idle there. */
   keep(context: SeatContext): Promise<Kept> {
     return inTurn(context.folder, async () => {
@@ -126,6 +134,9 @@ async function takeOver(context: SeatContext, { setUpBy }: WorktreeRecord, branc
   }
   const found = shortRef(await git(context, "symbolic-ref", "--quiet", "HEAD"));
   const isWork = found.startsWith(TASK_BRANCH_PREFIX) || found === ownBranchOf(context.spec.name);
+  // Whatever the agent still commits on the landing branch is then its work, and goes through the gate.
+  if (found === context.branch)
+    await updateRefs(inRepository(context), "take as it is", { ref: SET + found, to: await headOf(context) });
   setHolds(context, { stage: "open", branch: isWork ? found : branch });
 }
 

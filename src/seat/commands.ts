@@ -7,6 +7,7 @@ import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from 
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import { isAtGate, isOpen } from "../api/task.ts";
+import type { WorktreeStatus } from "../api/worktree.ts";
 import { UsageError } from "../base/errors.ts";
 import type { Decision, Selection } from "../mail/set-aside.ts";
 import { LINK_NAME } from "../mail/tools/port.ts";
@@ -128,6 +129,8 @@ export const COMMANDS = {
   warn,
   countMail,
   lookAtWorktree: ({ worktree }: SeatRunner): Promise<void> => worktree.refresh(),
+  releaseWorktree: async ({ machine, worktree }: SeatRunner): Promise<WorktreeStatus | undefined> =>
+    isRetired(machine.record) && machine.phase.name === "resting" ? worktree.releaseAfterRun() : undefined,
   /** Resolves once the turn is over, and the commits that it made outside any task have been through the gate. */
   untilLanded: async (seat: SeatRunner): Promise<void> => {
     if (!seat.machine.record.settings.spec.worktree) return;

@@ -1,16 +1,22 @@
+import { rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, isSameMesh } from "../api/mesh-address.ts";
 import { hasTaskSessions, isActive, isRetired, SeatRecord, sessionIdOf } from "../api/seat-record.ts";
+import { listFolder } from "../base/files.ts";
 import type { Check } from "../process/check.ts";
 import { markFor } from "../process/tree.ts";
 import { operatorTest } from "../store/operator.ts";
 import { type TaskSeat, TaskService } from "../tasks/service.ts";
+import { KEEP_ENDED_MS } from "../tasks/store.ts";
 import { requireEnv, requireSandbox, toolEnv } from "./launch.ts";
 import type { Machine } from "./machine/types.ts";
 import { profileOf } from "./mesh-link.ts";
 import type { SeatParts } from "./parts.ts";
 import { readFindings } from "./preflight.ts";
+
+const DAY_MS = 86_400_000;
+const sweptAt = new WeakMap<SeatParts, number>();
 
 export function openTasks(seat: SeatParts): TaskService {
   const checkMark = markFor(join(seat.paths.folder, "check"));
@@ -45,6 +51,25 @@ export function openTasks(seat: SeatParts): TaskService {
     setFinishing: (isFinishing) => seat.dispatch({ type: "finishing", isFinishing }),
     emit: seat.emit,
   });
+}
+
+/** Removes the sessions and the output of checks that have outlived their tasks. It looks once a day at most. */
+export function removeFilesOfDeletedTasks(seat: SeatParts): void {
+  const { paths, machine, supervisor } = seat;
+  const { id, settings } = machine.record;
+  const now = Date.now();
+  if (now - (sweptAt.get(seat) ?? 0) < DAY_MS) return;
+  sweptAt.set(seat, now);
+  const oldIn = (folder: string, names: RegExp): string[] =>
+    listFolder(folder)
+      .filter((name) => names.test(name))
+      .map((name) => join(folder, name))
+      .filter((file) => now - statSync(file).mtimeMs > KEEP_ENDED_MS);
+  const sessions = oldIn(paths.folder, /^session-\w+-task-/);
+  const keys = sessions.length > 0 ? supervisor.tasks.sessionKeysOf(id) : [];
+  const wanted = new Set(keys.map((key) => paths.session(sessionIdOf({ open: { key } }, settings))));
+  const spare = sessions.filter((file) => !wanted.has(file.replace(/(?<=\.jsonl)[^/]+$/, "")));
+  for (const file of [...spare, ...oldIn(paths.bodies, /^check-/)]) rmSync(file, { force: true });
 }
 
 function checkOf({ machine, paths, emit }: SeatParts, mark: string): Check | undefined {

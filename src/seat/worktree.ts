@@ -1,13 +1,14 @@
+import { rmSync } from "node:fs";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { closingTrailer } from "../api/backlog.ts";
 import { Failure, Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import { hasOpenWish, isRetired, Settings } from "../api/seat-record.ts";
+import { hasOpenWish, isRetired, type OpenSession, Settings } from "../api/seat-record.ts";
 import { isOpen, TASK_BRANCH_PREFIX, TaskRecord } from "../api/task.ts";
 import { WorktreeStatus } from "../api/worktree.ts";
 import { describe } from "../base/errors.ts";
-import { replaceFile } from "../base/files.ts";
+import { isFolder, replaceFile } from "../base/files.ts";
 import { startTimer, type Timer, within } from "../base/time.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { dropBranch } from "../git/keep.ts";
@@ -129,6 +130,13 @@ export class SeatWorktree implements TaskWorktree {
     await this.#inOrder(() => this.#look(settings));
   }
 
+  /** Takes the place of `open` for a Pi that was started before there were branches of work. */
+  async adopt(settings: Settings, { branch = ownBranchOf(settings.spec.name) }: OpenSession): Promise<void> {
+    if (!settings.spec.worktree) return;
+    const context = { ...this.#context(settings), mark: besidePi(this.#seat) };
+    await this.#inOrder(() => this.#workspace.adopt(context, branch));
+  }
+
   hear({ type, data }: SeatEvent): void {
     if (!this.#followed) return;
     const isWriting = (type === "tool.started" || type === "tool.ended") && mayWrite(data.name);
@@ -221,6 +229,16 @@ export class SeatWorktree implements TaskWorktree {
     const kept = await this.#workspace.release(this.#context(), !provisional);
     const status = readLook(this.#seat.paths.folder, settings.spec)?.status;
     this.last = status && { ...status, kept };
+  }
+
+  /** For a seat whose `run` has ended. It keeps its log, and a restart makes the worktree again. */
+  async releaseAfterRun(): Promise<WorktreeStatus | undefined> {
+    await this.release();
+    const { last } = this;
+    [this.last, this.#isReleased] = [undefined, false];
+    // Nothing would bring the look at a worktree that is gone up to date.
+    if (last && !isFolder(last.path)) rmSync(lookFile(this.#seat.paths.folder), { force: true });
+    return last;
   }
 
   #openTask(): TaskRecord | undefined {

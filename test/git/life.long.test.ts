@@ -52,7 +52,7 @@ test("what cannot have a worktree is told why, and nothing is left of the attemp
     expect(existsSync(made.folder)).toBe(false);
   };
   expect(() => seat("ada", { cwd: dir })).toThrow(/is in no git repository/);
-  expect(() => seat("ada", { worktree: undefined, setup: "true" })).toThrow(/only in a new worktree/);
+  expect(() => seat("ada", { worktree: undefined, setup: "true" })).toThrow(/needs a worktree/);
   await refused(seat("ada", { cwd: repository(join(dir, "empty"), {}) }), /has no commit yet/);
   mkdirSync(join(repo, "new"));
   await refused(seat("ada", { cwd: "new" }), /has no folder new/);

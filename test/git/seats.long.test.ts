@@ -67,5 +67,5 @@ test("up warns of a shared checkout, and moves each seat of a count into its own
   expect([moved.warnings, moved.seats.map(({ action }) => action)]).toEqual([[], ["replaced", "replaced"]]);
   expect((await client.up()).seats.map(({ action }) => action)).toEqual(["unchanged", "unchanged"]);
   const { seats } = await client.status();
-  expect(seats.map(({ cwd }) => git(cwd, "branch", "--show-current"))).toEqual(["cotal/b-1", "cotal/b-2"]);
+  expect(seats.map(({ cwd }) => git(cwd, "branch", "--show-current"))).toEqual(["cotal-seat/b-1", "cotal-seat/b-2"]);
 });

@@ -98,7 +98,8 @@ export class FrameWriter {
     await this.#deliver(channel, true);
     while (this.#now.progress.threadId !== look().sessionId) {
       await this.#publishThread(wire, channel, true);
-      this.#moveTo({ threadId: look().sessionId, seq: this.#now.progress.seq });
+      // The next may be one that was open earlier, and of that only what is later than this place is new.
+      this.#moveTo({ ...this.#now.progress, threadId: look().sessionId });
     }
     await this.#publishThread(wire, channel, look().isOver);
   }

@@ -106,7 +106,11 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
     case "changeSession":
       if (phase.name !== "running" || machine.turn === "open" || machine.givesWay || hasOpenWish(record))
         return unchanged;
-      return enter({ ...machine, record: { ...record, isBetweenTurns: true } }, { name: "ending" }, { type: "end" });
+      return enter(
+        { ...machine, record: { ...record, isBetweenTurns: true }, setback: { message: "Opening another session." } },
+        { name: "ending" },
+        { type: "end" },
+      );
     case "tookTip":
       return noting({ open: { ...record.open, hasTip: true } });
     case "opened":

@@ -26,6 +26,7 @@ import { isDraining } from "../machine/machine.ts";
 import type { Start } from "../machine/types.ts";
 import type { SeatParts } from "../parts.ts";
 import { readFindings } from "../preflight.ts";
+import { removeFilesOfDeletedTasks } from "../tasks.ts";
 import { clearUpVisit } from "../visit.ts";
 import { fail } from "./ending.ts";
 import { PiRun } from "./pi-run.ts";
@@ -44,6 +45,7 @@ export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal
     requireSandbox(settings.spec, seat.paths.folder, requireEnv(settings, seat.paths));
   await seat.lease.take(start, signal);
   if (start.checks !== undefined) await openSession(seat, start, signal);
+  else if (start.takesOver) await adoptSession(seat, settings, signal);
   const mailbox = await seat.link.open(settings, signal);
   // A launcher takes the first presence for success, and after that reports no cause of a failure.
   if (settings.spec.launcher && start.checks !== undefined && start.withPi) mailbox.peer.heartbeat.withhold();
@@ -69,6 +71,7 @@ async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: 
   mailbox.withhold(withhold);
   countCost(seat);
   const env = requireEnv(settings, seat.paths);
+  const { open: former } = seat.machine.record;
   if (!takesOver && checks === undefined) await openSession(seat, start, signal);
   const sessionId = sessionIdOf(seat.machine.record, settings);
   const { run, model } = takesOver
@@ -86,6 +89,7 @@ async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: 
   mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
   if (mailbox.peer.heartbeat.isWithheld) await mailbox.peer.heartbeat.announce();
   signal.throwIfAborted();
+  const { open } = seat.machine.record;
   seat.emit({
     type: "pi.started",
     data: {
@@ -93,6 +97,8 @@ async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: 
       model: name,
       sessionId,
       takenOver: takesOver,
+      taskId: open?.taskId,
+      changedSession: (former && open !== former) || undefined,
       isFallback: settings.fallback && true,
     },
   });
@@ -122,8 +128,10 @@ async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): 
   const sessionId = sessionIdOf({ open }, settings);
   const isNew = open !== record.open || settings.sessionId !== record.settings.sessionId;
   if (isNew) countCost(seat);
-  if (isNew && open?.key !== undefined && !existsSync(paths.session(sessionId)))
+  if (isNew && open?.key !== undefined && !existsSync(paths.session(sessionId))) {
+    removeFilesOfDeletedTasks(seat);
     createSession(paths.session(sessionId), sessionId, settings.spec.cwd);
+  }
   if (open && open !== record.open) {
     // What was spent in it earlier has been counted.
     seat.dispatch({ type: "opened", open, tally: tallySession(paths.session(sessionId), sessionId, record.tally) });
@@ -131,6 +139,16 @@ async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): 
     signal.throwIfAborted();
   }
   await worktree.open(start, signal);
+}
+
+/** A Pi of an earlier release has no open session on record. Its edits must not pass for those of the next task. */
+async function adoptSession(seat: SeatParts, settings: Settings, signal: AbortSignal): Promise<void> {
+  const { record } = seat.machine;
+  if (record.open || !hasTaskSessions(settings.spec)) return;
+  const open = seat.tasks.sessionOfOlderTask() ?? {};
+  await seat.worktree.adopt(settings, open);
+  signal.throwIfAborted();
+  seat.dispatch({ type: "opened", open, tally: record.tally });
 }
 
 async function launchPi(

@@ -90,6 +90,7 @@ export function belongsToTask(taskId: string): (event: JournalEvent) => boolean 
   return ({ type, data, seatId }) => {
     if (type === "task.changed") return data.id === taskId;
     if (type === "mail.shown" && data.id === taskId) return true;
+    if (type === "pi.started" && data.taskId === taskId && data.changedSession) return true;
     if (type === "task.focus" && data.ids.includes(taskId)) atWork.add(seatId);
     // A daemon that was killed may not have written that the turn was over.
     else if (type === "task.focus" || (type === "seat.state" && data.state === "asleep")) atWork.delete(seatId);

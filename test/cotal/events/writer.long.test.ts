@@ -112,6 +112,16 @@ test.each([true, false])("a frame with no known outcome is stored once (with cre
   expect(broker.violations()).toEqual([]);
 });
 
+test("a session that is opened again goes on where it was left", async () => {
+  const { seat, add, catchUp, events } = await rig(false);
+  for (const [index, sessionId] of ["one", "two", "one"].entries()) {
+    seat.sessionId = sessionId;
+    add(said(`turn ${index}`));
+    await catchUp();
+  }
+  expect(textsIn(await events())).toEqual(["turn 0", "turn 1", "turn 2"]);
+});
+
 test("a mended session, a half-written line, a new session and a huge answer each keep the stream whole", async () => {
   const { seat, folder, warnings, add, catchUp, events } = await rig(false, "max_payload: 4096");
   const file = join(folder, "one");
