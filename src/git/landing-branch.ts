@@ -175,7 +175,10 @@ export class LandingBranch {
     this.#stored.update({ seats });
     if (seats.some(context.isInService)) return undefined;
     await this.#gate.remove(context);
-    if (!existsSync(inRepository(context).folder)) return void this.#stored.remove();
+    if (!existsSync(inRepository(context).folder)) {
+      this.#stored.remove();
+      return undefined;
+    }
     const { repository, tip, base, checkedOutIn } = await this.read(context);
     const { madeFor, followed } = this.#stored.now;
     const isOurs = hasStarted ? madeFor !== undefined || branch.startsWith(BRANCH_PREFIX) : madeFor === seatId;

@@ -83,7 +83,8 @@ export class Landing {
     const context = this.#own(given);
     if (!this.#stored.now.seats.includes(context.seatId)) await this.#inQueue(signal, () => this.#branch.join(context));
     const standing = await this.#branch.read(context);
-    if (this.#branch.isSettled(context, standing)) return standing.tip;
+    // What was committed on it while someone has it checked out is not checked yet.
+    if (this.#branch.isSettled(context, standing)) return (standing.checkedOutIn && standing.set) || standing.tip;
     return (await this.#inQueue(signal, (stop) => this.#settle(context, stop))).tip;
   }
 

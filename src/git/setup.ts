@@ -97,11 +97,10 @@ export function commandIn({ spec, env, mark, policy, onRefused }: SeatContext, c
 /** Takes the files that git does not track, or those of them that the flags choose, for what the setup installed. */
 export async function noteInstalled(context: WorktreeContext, key: string, ...flags: string[]): Promise<void> {
   const files: [string, string][] = [];
-  await walk(
-    context.folder,
-    await untracked(context, ...flags),
-    (path, stats) => files.push([path, stampOf(stats)]) > 0,
-  );
+  await walk(context.folder, await untracked(context, ...flags), (path, stats) => {
+    files.push([path, stampOf(stats)]);
+    return true;
+  });
   // If it is lost, the setup only runs again.
   replaceFile(installedFile(context), JSON.stringify({ key, files }), { flush: false });
 }
@@ -132,8 +131,10 @@ export async function sweep(
   const installed = readInstalled(context)?.files ?? new Map<string, string>();
   const made = [...submodules];
   await walk(context.folder, await untracked(context), (path, stats) => {
-    if (installed.get(path) !== stampOf(stats)) return made.push(path) < 0;
-    return installed.delete(path);
+    const isInstalled = installed.get(path) === stampOf(stats);
+    if (isInstalled) installed.delete(path);
+    else made.push(path);
+    return isInstalled;
   });
   // What is left of the list was not met, though it may only have become tracked.
   const isIntact =

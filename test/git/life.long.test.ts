@@ -1,16 +1,13 @@
-import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { placed, plainName } from "../../src/config/checkout.ts";
-import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
 import { readTeam } from "../../src/config/team.ts";
-import { commitsSince, lookAt, stampOf } from "../../src/git/look.ts";
+import { stampOf } from "../../src/git/look.ts";
 import { gapsIn } from "../../src/git/prepare.ts";
-import { releaseWorktree } from "../../src/git/release.ts";
 import { sharingWarnings } from "../../src/git/sharing.ts";
 import { ownBranchOf } from "../../src/git/work.ts";
-import { readWorktreeRecord, trustFlags, worktreeContextOf } from "../../src/git/worktree.ts";
-import { markFor } from "../../src/process/tree.ts";
+import { readWorktreeRecord, trustFlags } from "../../src/git/worktree.ts";
 import { project } from "./project.ts";
 import { commit, git, repository } from "./repository.ts";
 

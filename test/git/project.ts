@@ -62,8 +62,15 @@ export function project(files?: Record<string, string>) {
       workspace().open(context, { branch: branchOf(task), takesTip }, NEVER);
     const keep = () => workspace().keep(context);
     const requestFor = ({ branch, head }: { branch: string; head: string }, more: Partial<LandingRequest> = {}) => ({
-      ...{ id: branch, branch, head, fallbackMessage: "Do the task", trailers: [`Cotal-Task: ${branch}`] },
-      ...{ isAccepted: false, intended: undefined, mayMove: async () => true, ...more },
+      id: branch,
+      branch,
+      head,
+      fallbackMessage: "Do the task",
+      trailers: [`Cotal-Task: ${branch}`],
+      isAccepted: false,
+      intended: undefined,
+      mayMove: async () => true,
+      ...more,
     });
     const landKept = (kept: { branch: string; head: string }, more?: Partial<LandingRequest>, signal = NEVER) =>
       landing().land(context, requestFor(kept, more), signal);
@@ -74,7 +81,13 @@ export function project(files?: Record<string, string>) {
     };
     return {
       ...context,
-      ...{ context, told, landing, open, keep, work, landKept },
+      context,
+      told,
+      landing,
+      open,
+      keep,
+      work,
+      landKept,
       land: async (more?: Partial<LandingRequest>) => landKept(await keep(), more),
       finish: async (...args: Parameters<typeof work>) => landKept(await work(...args)),
       resume: () => workspace().resume(context),
@@ -91,7 +104,12 @@ export function project(files?: Record<string, string>) {
     return made;
   };
   return {
-    ...{ dir, env, repo, seat, ready, inService },
+    dir,
+    env,
+    repo,
+    seat,
+    ready,
+    inService,
     branches: () => git(repo, "for-each-ref", "--format=%(refname:short)", "refs/heads").split("\n"),
     subjects: (branch = "cotal/ada") => git(repo, "log", "--first-parent", "--format=%s", branch).split("\n"),
     filesOf: (branch = "cotal/ada") => git(repo, "ls-tree", "-r", "--name-only", branch).split("\n"),
