@@ -119,6 +119,17 @@ async function chooseHead(
   return { head: here, updates: [{ ref: headRef(`${branch}-${kept.slice(0, 8)}`), to: kept }] };
 }
 
+/** Detaches HEAD, so that the branch can move or go. Otherwise the folder's old files would pass for edits that undo the move. */
+export async function letGo(context: WorktreeContext, { work, checkout }: Saved, droppedAt?: string): Promise<void> {
+  setHolds(context, {
+    stage: "open",
+    branch: work.branch,
+    saved: { state: stateOf(checkout), commit: work.commit },
+    droppedAt,
+  });
+  await pointHead(context, { commit: checkout.head || work.head });
+}
+
 /** Takes the branch that was just saved out of the folder, along with the files that git ignores. */
 export async function leaveBranch(context: WorktreeContext, { work, checkout }: Saved): Promise<void> {
   const { edits, submodules } = checkout;
@@ -151,15 +162,7 @@ export function dropBranch(context: WorktreeContext, branch: string): Promise<bo
     const saved = holds?.stage === "open" && holds.branch === branch ? await saveWork(context, holds) : undefined;
     const work = saved?.work ?? (await readWork(context, branch));
     if (work.edits || isCheckedOutElsewhere(context, work) || (await hasCommits(work, work.head))) return false;
-    if (saved && holds?.stage === "open") {
-      setHolds(context, {
-        stage: "open",
-        branch,
-        saved: { state: stateOf(saved.checkout), commit: "" },
-        droppedAt: work.head || holds.droppedAt,
-      });
-      await pointHead(context, { commit: saved.checkout.head || work.head });
-    }
+    if (saved && holds?.stage === "open") await letGo(context, saved, work.head || holds.droppedAt);
     const notes = [TAKEN, OFFERED].map((prefix) => ({ ref: prefix + branch, to: undefined }));
     await updateRefs(work.repository, "drop", { ref: headRef(branch), to: undefined, from: work.commit }, ...notes);
     await rm(asideFolder(context, branch), { recursive: true, force: true });

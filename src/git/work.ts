@@ -186,7 +186,11 @@ export function literally(path: string): string {
 }
 
 /** Merges the tip into the branch, in the repository alone. A conflict becomes an unfinished merge among its edits. */
-export async function takeTip(work: Work, tip: string): Promise<{ work: Work; conflicts: string[] }> {
+export async function takeTip(
+  work: Work,
+  tip: string,
+  beforeMoving: () => Promise<void>,
+): Promise<{ work: Work; conflicts: string[] }> {
   const { repository, branch, head, edits } = work;
   // The agent has to finish the merge that it is in, and a second one could not be told apart from it.
   if (edits && edits.merging.length > 0) return { work, conflicts: unmergedFiles(edits.unmerged) };
@@ -218,6 +222,7 @@ export async function takeTip(work: Work, tip: string): Promise<{ work: Work; co
   }
   const commit = next.edits ? await commitEdits(repository, next.head, next.edits) : next.head;
   const notOwn = await commitTree(repository, tip, [tip, work.notOwn, work.taken, ...history.shared], "Offered");
+  await beforeMoving();
   await updateRefs(
     repository,
     "take the tip",

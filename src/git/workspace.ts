@@ -9,6 +9,7 @@ import {
   holdsOf,
   inTurn,
   leaveBranch,
+  letGo,
   refuseIfCheckedOut,
   type Saved,
   saveWork,
@@ -63,8 +64,9 @@ export class Workspace {
       // The seat's own session has nothing to come back to once its work has landed.
       const isSpent = branch === ownBranchOf(context.spec.name) && !work.edits && !(await hasCommits(work, work.head));
       let conflicts = unmergedFiles(work.edits?.unmerged ?? []);
+      const detach = async (): Promise<void> => (isHere ? letGo(context, saved) : undefined);
       if (isNew) work = await cut(work, tip);
-      else if (takesTip || isSpent) ({ work, conflicts } = await takeTip(work, tip));
+      else if (takesTip || isSpent) ({ work, conflicts } = await takeTip(work, tip, detach));
 
       const key = await setupKey(work.repository, context, work.edits?.files ?? work.head);
       if (isHere && work.commit === saved.work.commit && isSetUp(context, key)) await reattach(context, saved);

@@ -4,16 +4,17 @@ import { expect, test } from "vitest";
 import { LINES, project, read, write } from "./project.ts";
 import { commit, git } from "./repository.ts";
 
-/**
- * From the nth call on, every git dies, as if the daemon had been killed there. That call itself has either not begun or
- * done its work unheard, and whatever we would do without git between two calls has been done.
- */
+// Any other call of git only reads or adds objects, so a kill there leaves what a kill before the next of these leaves.
+const STEPS = "update-ref|symbolic-ref|read-tree|update-index|ls-files|worktree";
+
+/** From the nth step on, every git dies, as if the daemon had been killed. That step has not begun, or has ended unheard. */
 function killer({ dir, wrapGit, count, restart }: ReturnType<typeof project>) {
   return async (step: number, work: () => Promise<unknown>) => {
     const [nth, hasRun] = [Math.floor(step / 2) + 1, step % 2 === 1];
-    rmSync(join(dir, "calls"), { force: true });
-    wrapGit(`echo >> ~/calls; n=$(wc -l < ~/calls)
-      if [ $n -ge ${nth} ]; then ${hasRun ? `[ $n -gt ${nth} ] || /usr/bin/git "$@" > /dev/null;` : ""} kill -9 $$; fi`);
+    for (const name of ["calls", "dead"]) rmSync(join(dir, name), { force: true });
+    const lastWork = hasRun ? '/usr/bin/git "$@" > /dev/null;' : "";
+    wrapGit(`test -e ~/dead && kill -9 $$
+      case $3 in ${STEPS}) echo >> ~/calls; [ $(wc -l < ~/calls) -lt ${nth} ] || { touch ~/dead; ${lastWork} kill -9 $$; }; esac`);
     await work().catch((error: Error) => expect(error.message).toMatch(/SIGKILL/));
     rmSync(join(dir, "bin/git"));
     await restart();
@@ -21,7 +22,7 @@ function killer({ dir, wrapGit, count, restart }: ReturnType<typeof project>) {
   };
 }
 
-test("a kill at any step of a landing lands it exactly once", { timeout: 600_000 }, async () => {
+test("a kill at any step of a landing lands it exactly once", async () => {
   const world = project();
   const [ada, killAt] = [world.seat("ada", { verify: "true" }), killer(world)];
   let step = 0;
@@ -37,45 +38,41 @@ test("a kill at any step of a landing lands it exactly once", { timeout: 600_000
     ]);
     await ada.drop(task);
   }
-  expect([step > 20, world.subjects().length, world.branches()]).toEqual([true, step + 1, ["cotal/ada", "main"]]);
+  expect([step > 8, world.subjects().length, world.branches()]).toEqual([true, step + 1, ["cotal/ada", "main"]]);
 });
 
-test(
-  "a kill at any step of a change of task loses nothing and shows nothing to the other",
-  { timeout: 600_000 },
-  async () => {
-    const world = project({ "a.txt": LINES, ".gitignore": "*.log\n" });
-    const [ada, killAt] = [world.seat(), killer(world)];
-    const seen = () => [
-      ada.git("status", "--porcelain", "--branch", "--ignored"),
-      ada.git("diff", "HEAD"),
-      ada.git("rev-parse", "HEAD"),
-    ];
-    const left = new Map<string, string[]>();
-    for (const task of ["two", "one"]) {
-      await ada.work(task, { [task]: "" });
-      write(ada.folder, { "a.txt": task, [`${task}.draft`]: "", [`${task}.log`]: "", [`${task}.staged`]: "" });
-      ada.git("add", `${task}.staged`);
-      left.set(task, seen());
+test("a kill at any step of a change of task loses nothing and shows nothing to the other", async () => {
+  const world = project({ "a.txt": LINES, ".gitignore": "*.log\n" });
+  const [ada, killAt] = [world.seat(), killer(world)];
+  const seen = () => [
+    ada.git("status", "--porcelain", "--branch", "--ignored"),
+    ada.git("diff", "HEAD"),
+    ada.git("rev-parse", "HEAD"),
+  ];
+  const left = new Map<string, string[]>();
+  for (const task of ["two", "one"]) {
+    await ada.work(task, { [task]: "" });
+    write(ada.folder, { "a.txt": task, [`${task}.draft`]: "", [`${task}.log`]: "", [`${task}.staged`]: "" });
+    ada.git("add", `${task}.staged`);
+    left.set(task, seen());
+  }
+  let step = 0;
+  for (let wasKilled = true; wasKilled; step++) {
+    wasKilled = await killAt(step, () => ada.open("two"));
+    for (const task of step % 4 < 2 ? ["two", "one"] : ["one"]) {
+      await ada.open(task);
+      expect([step, seen()]).toEqual([step, left.get(task)]);
     }
-    let step = 0;
-    for (let wasKilled = true; wasKilled; step++) {
-      wasKilled = await killAt(step, () => ada.open("two"));
-      for (const task of step % 4 < 2 ? ["two", "one"] : ["one"]) {
-        await ada.open(task);
-        expect([step, seen()]).toEqual([step, left.get(task)]);
-      }
-    }
-    expect(step).toBeGreaterThan(20);
-  },
-);
+  }
+  expect(step).toBeGreaterThan(12);
+});
 
-test("a kill at any step of following the base and taking the tip loses nothing", { timeout: 600_000 }, async () => {
+test("a kill at any step of following the base and taking the tip loses nothing", async () => {
   const world = project();
   const [ada, killAt] = [world.seat(), killer(world)];
   await ada.finish("landed", { landed: "" });
   await ada.work("one", { first: "" });
-  for (let [step, wasKilled] = [1, true]; wasKilled; step += 2) {
+  for (let [step, wasKilled] = [0, true]; wasKilled; step++) {
     commit(world.repo, { persons: `${step}` });
     wasKilled = await killAt(step, () => ada.open("one", true));
     await ada.open("one", true);
