@@ -159,8 +159,8 @@ export async function historyOf(work: Work, head: string, tip: string): Promise<
   const newer = roots.filter((root) => root !== took);
   if (took && (await wasResetTo(work, newer)))
     return { ...plain, took, shared: [took], side: await commitTree(repository, head, [took], "this task") };
-  const foreign: string[] = [];
-  for (const root of newer) if (!(await contains(repository, known, root))) foreign.push(root);
+  const unknown = newer.length > 0 ? await git(repository, "rev-list", ...newer, "--not", ...known, "--") : "";
+  const foreign = newer.filter((root) => unknown.includes(root));
   const merged =
     foreign.length > 1 ? (await git(repository, "merge-base", "--independent", ...foreign)).split("\n") : foreign;
   return { ...plain, took, shared: distinct([took]), merged };
