@@ -15,7 +15,7 @@ export default class Init extends BaseCommand {
       ...team.written.map((path) => `Wrote ${relative(".", path)}`),
       ...team.kept.map((path) => `Kept your ${relative(".", path)}`),
       "",
-      "The team is a lead, two builders and a reviewer, each in its own worktree.",
+      "The team is two builders, a reviewer and a lead. Each finished task lands on cotal/team as one commit.",
       team.sandbox.isOn
         ? `They work in a sandbox, and can reach ${team.sandbox.hosts.join(", ") || "no host"}.`
         : `They have no sandbox. ${team.sandbox.reason}`,
@@ -25,8 +25,9 @@ export default class Init extends BaseCommand {
         : `Nothing checks its work yet. Set verify to your test command in ${TEAM_FILE}.`,
       "",
       "Next:",
-      `  ${commandLine("up")}`,
-      `  ${commandLine("send", ["lead", "What you want done"], ["--result"])}`,
+      `  ${commandLine("up", [], ["--until", "07:00"])}`,
+      `  ${commandLine("add", ["BACKLOG.md"])}`,
+      `  ${commandLine("report")}`,
     ];
     this.log(lines.join("\n"));
     return team;

@@ -1,17 +1,20 @@
 # Copy these files to the top of a git repository, and start the team there with: cotal-pi up
 # "cotal-pi init" does the copying for you, and finds your project's own commands.
+budget: 20 # In dollars, for one night. It is counted afresh by each "up" with --until or --budget.
+
 defaults:
   # model: anthropic/claude-sonnet-4-6
-  worktree: true # Each seat works in its own checkout, on the branch cotal/NAME.
-  setup: npm ci # Runs once in each new worktree.
+  worktree: true # Each task has a branch and a session of its own.
+  land: cotal/team # Each finished task becomes one commit on this branch.
+  setup: npm ci # Runs in each new worktree, and when a lockfile has changed.
+  verify: npm test # Must pass before a task lands.
   sleep-after: 10m
-  max-cost: 5
+  max-task-cost: 3 # In dollars.
 
 seats:
-  - persona: lead.md
-    verify: npm test # Must pass before a task counts as done.
   - persona: builder.md
     count: 2
-    verify: npm test
+    review: "@reviewer"
   - persona: reviewer.md
-    max-cost: 2
+  - persona: lead.md
+    review: "@reviewer"

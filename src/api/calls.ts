@@ -152,6 +152,7 @@ export const OPERATOR_CALLS = {
     gives: Names,
   },
   backlog: { takes: Nothing, gives: v.object({ waiting: v.array(WaitingRequest), warnings: Names }) },
+  reject: { takes: v.object({ ids: Names }), gives: trusted<{ tasks: Task[] }>() },
   accept: { takes: v.object({ ids: Names }), gives: trusted<{ tasks: Task[] }>() },
   /** `waiting` are those of the ids that only a broker knows of. With a `failure`, open tasks fail for that reason. */
   cancel: {
@@ -161,7 +162,9 @@ export const OPERATOR_CALLS = {
   /** `as` is the new id. A parked message goes back to its seat, and so needs no address. */
   retry: {
     takes: v.object({
-      retries: v.array(v.object({ id: v.string(), as: v.string(), to: Party, on: OnMesh })),
+      retries: v.array(
+        v.object({ id: v.string(), as: v.string(), to: Party, on: OnMesh, note: v.optional(v.string()) }),
+      ),
       messages: v.array(v.object({ id: v.string(), as: v.string() })),
     }),
     gives: trusted<Retried>(),

@@ -155,6 +155,7 @@ export const COMMANDS = {
     args: { names: OneOrMore },
     options: { all: toggle("Pause every seat"), now, reason: textual(Text, "TEXT", "Why, which status then shows") },
   },
+  reject: { args: { ids: OneOrMore } },
   reload: {},
   report: {
     options: {
@@ -187,7 +188,13 @@ export const COMMANDS = {
       purge: toggle("Also delete session, logs and mail, and a worktree that holds no work"),
     },
   },
-  retry: { args: { ids: OneOrMore }, options: MESH_OPTIONS },
+  retry: {
+    args: { ids: OneOrMore },
+    options: {
+      note: textual(Text, "TEXT", "Send it back with this comment, to go on in its conversation and from its work"),
+      ...MESH_OPTIONS,
+    },
+  },
   run: {
     args: { task: AnyText },
     options: {
@@ -293,7 +300,7 @@ export const COMMANDS = {
 export const COMMANDS_BY_JOB: Record<string, string[]> = {
   "GET STARTED": ["demo", "init", "doctor"],
   "START SEATS": ["up", "spawn", "run", "restart", "resume"],
-  "GIVE THEM WORK": ["add", "send", "answer", "accept", "attach", "retry", "cancel"],
+  "GIVE THEM WORK": ["add", "send", "answer", "accept", "reject", "attach", "retry", "cancel"],
   "SEE WHAT THEY DO": ["status", "tasks", "report", "inbox", "logs", "wait"],
   "STOP SEATS": ["pause", "down", "retire"],
   "MOVE SEATS": ["export", "import"],
@@ -361,6 +368,7 @@ export interface Client {
   ) => Promise<{ link: string; space: string; servers: string[]; warnings: string[] }>;
   logs: (name?: string, options?: OptionsOf<"logs">) => Promise<{ entries: LogEntry[] }>;
   pause: (names: string | string[], options?: OptionsOf<"pause">) => Seats;
+  reject: (ids: string | string[]) => Promise<{ tasks: Task[] }>;
   /** `replaced` is the daemon that was running. */
   reload: () => Promise<HomeStatus & { replaced: { pid: number; handedOver: boolean } | null }>;
   report: (options?: OptionsOf<"report">) => Promise<Report>;

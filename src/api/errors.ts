@@ -19,6 +19,7 @@ export const ErrorCode = v.picklist([
   "no_such_peer",
   "no_such_task",
   "not_retriable",
+  "not_rejectable",
   "ambiguous_name",
   "name_in_use",
   "identity_in_use",

@@ -65,9 +65,9 @@ const BranchName = v.pipe(
     "must be the name of a git branch, like cotal/team",
   ),
 );
-const ModelOrOff = v.pipe(
+const TextOrOff = v.pipe(
   Text,
-  v.transform((model) => (model === "off" ? null : model)),
+  v.transform((text) => (text === "off" ? null : text)),
 );
 
 /** Each is stored in the seat's spec, as the `field` that it names. `restart` can change them. */
@@ -80,7 +80,7 @@ const SETTINGS = {
   "fallback-model": setting(
     "fallbackModel",
     v.string(),
-    textual(ModelOrOff, "PROVIDER/ID", "The model to use during an outage or a spent quota, or off (off)"),
+    textual(TextOrOff, "PROVIDER/ID", "The model to use during an outage or a spent quota, or off (off)"),
   ),
   tools: setting(
     "tools",
@@ -138,6 +138,7 @@ const LIMITS = {
 /** They make sense only for a seat with a worktree, in whose spec they are stored. */
 export const WORKTREE_OPTIONS = {
   setup: textual(ShellCommand, "COMMAND", "A shell command that makes a new worktree ready, such as npm ci"),
+  review: textual(TextOrOff, "TARGET", "The seat or @role that reviews each task before it lands, or off (off)"),
   land: textual(BranchName, "BRANCH", "The branch on which finished tasks land, which seats may share (cotal/NAME)"),
   protect: {
     ...list(Texts, "GLOB", "Files that a change may not pass by editing, or none (tests, and what defines the check)"),
@@ -149,6 +150,7 @@ export const WORKTREE_OPTIONS = {
 export const WorktreeChanges = v.object({
   setup: v.nullish(v.string()),
   land: v.optional(v.string()),
+  review: v.nullish(v.string()),
   protect: v.optional(v.array(v.string())),
 });
 export type WorktreeChanges = v.InferOutput<typeof WorktreeChanges>;

@@ -190,3 +190,10 @@ export function sessionIdOf({ open }: Pick<SeatRecord, "open">, { sessionId }: S
 export function hasTaskSessions({ worktree, sessionPerTask }: SeatSpec): boolean {
   return worktree !== undefined || sessionPerTask === true;
 }
+
+/** It has stopped by itself, for good. A team's limit stops all its seats, and one that has lost its lease runs elsewhere. */
+export function hasBrokenDown({ wish: { goal, by, code } }: SeatRecord): boolean {
+  return (
+    goal === "stop" && by === "seat" && !["budget", "deadline", "name_in_use", "identity_in_use"].includes(code ?? "")
+  );
+}

@@ -62,6 +62,10 @@ export interface Task {
   /** It is done, and has changed nothing. */
   noChange: boolean;
   hasFlakyCheck: boolean;
+  /** A person has taken its landed change out again. */
+  rejected: boolean;
+  /** It is the review of its `parent`. `done` approves, and `failed` with no `reason` has findings. */
+  isReview: boolean;
   retryOf: string | null;
   retriedAs: string | null;
   needsPerson: boolean;
@@ -80,8 +84,15 @@ export const StepKind = v.picklist([
   "checkFailed",
   "uncommitted",
   "conflict",
+  "checking",
+  "askedOfNoChange",
+  "reviewAsked",
+  "approved",
+  "changesAsked",
+  "noVerdict",
   "accepted",
   "landed",
+  "rejected",
   "stalled",
   "gaveBack",
   "lost",
@@ -105,7 +116,14 @@ export const STEP_WORDS: Record<StepKind, string> = {
   checkFailed: "check failed",
   uncommitted: "files not committed",
   conflict: "conflict",
+  checking: "at the gate",
+  askedOfNoChange: "asked whether no change is right",
+  reviewAsked: "sent for review",
+  approved: "approved",
+  changesAsked: "changes asked for",
+  noVerdict: "review ended with no verdict",
   accepted: "accepted",
+  rejected: "rejected",
   landed: "landed",
   stalled: "its seat has stopped",
   gaveBack: "given back",
@@ -185,6 +203,10 @@ export type Holder = v.InferOutput<typeof Holder>;
 /** What cotal-pi adds to a message, in a part that other peers ignore. A plain reply to another home has an empty one. */
 export const TaskPart = v.object({
   expectReply: v.optional(v.boolean()),
+  /** The request is for the review of this commit. */
+  reviewOf: v.optional(v.pipe(v.string(), v.regex(/^[\da-f]{40,64}$/))),
+  /** The outcome is not the holder's own word, but that of a limit or a person. */
+  isStopped: v.optional(v.boolean()),
   outcome: v.optional(v.picklist(["question", ...END_STATES])),
 });
 export type TaskPart = v.InferOutput<typeof TaskPart>;
@@ -234,6 +256,14 @@ const ActiveStage = v.variant("name", [
   v.object({ name: v.literal("checking") }),
   /** Its work, up to the commit `head`, is being merged and checked apart from its seat, which is free meanwhile. */
   v.object({ name: v.literal("gate"), head: v.string(), isAccepted: v.boolean() }),
+  /** Its work has passed the check as `commit`, and waits for the review that is the task `id`. */
+  v.object({
+    name: v.literal("reviewing"),
+    id: v.string(),
+    head: v.string(),
+    commit: v.string(),
+    weakened: v.array(v.string()),
+  }),
   /** The landing branch is being moved, so nothing can stop it any more. */
   v.object({ name: v.literal("landing"), head: v.string(), isAccepted: v.boolean() }),
   /** The holder has an outcome, which counts only once the shared mesh has recorded it. */
@@ -277,6 +307,8 @@ export function stateOf({ stage }: { stage: Stage }): Pick<Task, "state" | "phas
     case "checking":
     case "gate":
       return { state: "working", phase: "checking" };
+    case "reviewing":
+      return { state: "working", phase: "reviewing" };
     case "landing":
       return { state: "working", phase: "landing" };
     case "asking":
@@ -296,11 +328,17 @@ export function openQuestion({ stage }: { stage: Stage }): Question | undefined 
   return active.name === "asking" ? active.question : undefined;
 }
 
+export function isReview({ reviewOf }: Pick<TaskRecord, "reviewOf">): boolean {
+  return reviewOf !== undefined;
+}
+
 export function isAtGate({ stage }: { stage: Stage }): boolean {
   return stage.name === "gate" || stage.name === "landing";
 }
 
 export const TASK_BRANCH_PREFIX = "cotal-task/";
+/** What is on such a branch is nobody's work. */
+export const THROWAWAY_PREFIX = "cotal-scratch/";
 
 /** A peer chooses its own ids, so one that is no UUID may hold anything. */
 export function taskBranch(id: string): string {
@@ -354,6 +392,16 @@ export const TaskRecord = v.object({
   sessionKey: Text,
   /** The branch that holds its work, until that has landed. */
   branch: Text,
+  /** The git folder that has its branch and its commits. */
+  repository: Text,
+  /** It is a review, of this commit. */
+  reviewOf: Text,
+  /** How many reviews it has had that did not approve it. */
+  reviews: v.optional(v.number()),
+  /** The work that a reviewer or a person has let pass. */
+  approvedHead: Text,
+  isRejected: v.optional(v.boolean()),
+  wasAskedOfNoChange: v.optional(v.boolean()),
   /** The commit that the landing branch was last about to be moved to. After a kill, it shows whether it was. */
   intended: Text,
   /** It is null for a task that is done with no change. */

@@ -13,6 +13,8 @@ export const WorktreeSpec = v.object({
   setup: v.optional(v.string()),
   /** The branch that its work lands on, if that is not cotal/NAME. */
   land: v.optional(v.string()),
+  /** The name or the `@role` that reviews each task before it lands. */
+  review: v.optional(v.string()),
   /** Globs of the files that a change may not weaken its check by. They take the place of the default list. */
   protect: v.optional(v.array(v.string())),
 });

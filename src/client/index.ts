@@ -111,6 +111,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     init: method("init", async () => (await import("./init.ts")).init),
     link: method("link", async () => (await import("./mesh/link.ts")).link),
     logs: masking("logs", async () => (await import("./logs.ts")).logs),
+    reject: masking("reject", async () => (await import("./task-control.ts")).reject),
     reload: method("reload", async () => (await import("./lifetime.ts")).reload),
     report: masking("report", async () => (await import("./report/report.ts")).report),
     pause: method("pause", async () => (await import("./seat-control.ts")).pause),

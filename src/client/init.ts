@@ -55,7 +55,7 @@ async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
       ),
       ...(otherTeam
         ? [
-            `This repository also has ${otherTeam}. Seats of one name want the same branch, so rename some before you run both teams.`,
+            `This repository also has ${otherTeam}. Two teams cannot land on one branch, so change land and the names of the seats before you run both.`,
           ]
         : []),
     ],

@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
-import { plainKey } from "../api/backlog.ts";
+import { closingTrailer, plainKey } from "../api/backlog.ts";
 import type { OnMesh, WaitingRequest } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
-import { isRetired } from "../api/seat-record.ts";
+import { hasBrokenDown, isRetired } from "../api/seat-record.ts";
 import { isAtGate, type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
@@ -41,11 +42,7 @@ export async function cancel(context: Context, given: string | string[]): Promis
 /** Lets changes land that wait for a person, and waits for the gate while their seats can get them there. */
 export async function accept(context: Context, given: string | string[]): Promise<{ tasks: Task[] }> {
   const { home, daemon, say } = context;
-  const ids = idsOf(given).map((start) => {
-    const task = readTasks(home, (store) => store.find(start, projectOf(context.cwd)));
-    if (!task) throw noSuchTask(start);
-    return task.id;
-  });
+  const ids = storedIds(context, given);
   await daemon.call((api) => api.accept({ ids }));
   say("Landing");
   const read = (): TaskRecord[] => readTasks(home, (store) => ids.flatMap((id) => store.get(id) ?? [])) ?? [];
@@ -58,8 +55,30 @@ export async function accept(context: Context, given: string | string[]): Promis
   return { tasks: read().map(taskOf) };
 }
 
+export async function reject(context: Context, given: string | string[]): Promise<{ tasks: Task[] }> {
+  const ids = storedIds(context, given);
+  const result = await context.daemon.call((api) => api.reject({ ids }));
+  for (const task of result.tasks.filter(closingTrailer))
+    context.warn(
+      `Its first commit is still in the history of ${task.landed?.branch} and says "${closingTrailer(task)}", so merging that branch closes the issue. Reopen it afterwards, or squash and leave that line out.`,
+    );
+  return result;
+}
+
+function storedIds({ home, cwd }: Context, given: string | string[]): string[] {
+  return idsOf(given).map((start) => {
+    const task = readTasks(home, (store) => store.find(start, projectOf(cwd)));
+    if (!task) throw noSuchTask(start);
+    return task.id;
+  });
+}
+
 /** A task is sent anew by the operator. A parked message goes back to the seat that parked it, from its first sender. */
-export async function retry(context: Context, given: string | string[], flags: MeshFlags = {}): Promise<Retried> {
+export async function retry(
+  context: Context,
+  given: string | string[],
+  { note, ...flags }: CheckedOf<"retry"> = {},
+): Promise<Retried> {
   const { home, daemon } = context;
   const found = idsOf(given).map((start) => {
     const one = named(context, start);
@@ -67,14 +86,19 @@ export async function retry(context: Context, given: string | string[], flags: M
       ? one
       : retriable(one && "stage" in one ? one : undefined, start);
   });
-  const [retries, messages]: [(ReturnType<typeof destination> & Retry)[], Retry[]] = [[], []];
+  const [retries, messages]: [(ReturnType<typeof destination> & Retry & { note?: string })[], Retry[]] = [[], []];
   for (const old of new Map(found.map((each) => [each.id, each])).values()) {
     const isTask = "stage" in old;
     const seat = isTask ? old.holder && readSeat(home, old.holder.seatId) : seatNamedOn(home, old.seat ?? "", old.mesh);
     // Its copy has moved with it, and is the one to send again.
     if (seat && !isRetired(seat)) refuseIfExported(seat);
     const ids = { id: old.id, as: randomUUID() };
-    if (isTask) retries.push({ ...ids, ...destination(context, old, flags) });
+    if (!isTask && note !== undefined)
+      throw new UsageError(`${shortId(old.id)} is a parked message and no task, so it takes no --note.`);
+    // Its conversation is with the seat that had it.
+    const goesBack = note !== undefined && seat && !isRetired(seat) && !hasBrokenDown(seat);
+    const to = goesBack && { id: principalOf(seat.settings.identity), name: seat.settings.spec.name };
+    if (isTask) retries.push({ ...ids, note, ...destination(context, to ? { ...old, to } : old, flags) });
     else messages.push(ids);
   }
   return daemon.call((api) => api.retry({ retries, messages }));

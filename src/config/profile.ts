@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { Actor, Channel, ChannelPattern, checked, covers, LifecycleUid, listOf, Role } from "../api/grammar.ts";
 import type { Identity } from "../api/identity.ts";
 import { OptionError } from "../api/options.ts";
-import type { ProfileLayer } from "../api/seat-spec.ts";
+import type { ProfileLayer, SeatSpec } from "../api/seat-spec.ts";
 import { type Creds, identityFromCreds, readCreds } from "./creds.ts";
 
 /** How a peer presents itself on the mesh, and which channels it may use. */
@@ -95,4 +95,8 @@ export function meshDefaults(
   const creds: Creds = readCreds(mesh.creds);
   const { role, allowSubscribe, allowPublish } = creds;
   return { identity: identityFromCreds(creds, given), layer: { subscribe, role, allowSubscribe, allowPublish } };
+}
+
+export function profileOf({ name, overrides, persona, fallbacks, launcher }: SeatSpec): Profile {
+  return { ...composeProfile(name, [overrides, persona, fallbacks]), backfillFloor: launcher?.backfillFloor };
 }

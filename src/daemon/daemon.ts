@@ -31,6 +31,7 @@ import { startSuccessor } from "./keeper.ts";
 import { MoveService } from "./move/service.ts";
 import { operatorCalls } from "./operator/calls.ts";
 import { Operator } from "./operator/operator.ts";
+import { Reviews } from "./operator/reviews.ts";
 import { logFailure } from "./policies/policy.ts";
 import { daemonSocket, installedBuild } from "./protocol.ts";
 import { bringDown, installExtension, seatCalls } from "./seat-calls.ts";
@@ -89,6 +90,7 @@ export class Daemon {
   readonly #inodes: { lock: number | undefined; state: number | undefined };
   readonly #ended = Promise.withResolvers<void>();
   #operator!: Operator;
+  #reviews!: Reviews;
   #foreground!: ForegroundSeats;
   #server!: ControlServer<typeof DAEMON_CALLS>;
   #stopChores = (): void => undefined;
@@ -132,6 +134,7 @@ export class Daemon {
     await sweepLostSeats(home);
     this.#foreground = new ForegroundSeats(supervisor, this.#broker);
     this.#operator = new Operator(supervisor, this.#broker, () => changes.announce("tasks"));
+    this.#reviews = new Reviews(supervisor, this.#operator);
     supervisor.tasks.listen(() => changes.announce("tasks"));
     supervisor.tasks.onParked(() => changes.announce("tasks"));
     supervisor.listen(({ type }, seat) => {
@@ -160,6 +163,7 @@ export class Daemon {
   /** Stops every Pi and the broker, and leaves the seats wanting to run. */
   leave(): Promise<void> {
     return this.#exitAfter(async () => {
+      this.#reviews.close();
       await this.#operator.close();
       this.#operator.forgetUnusedMeshes();
       await this.supervisor.suspend();
@@ -288,6 +292,7 @@ export class Daemon {
     if (inodeOf(home.lock) !== this.#inodes.lock) {
       const stopAll = [
         this.#backup.close(false),
+        this.#reviews.close(),
         this.#operator.close(),
         this.supervisor.suspend(true),
         this.#broker.stop(),

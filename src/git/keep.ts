@@ -3,18 +3,19 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
 import { Failure } from "../api/errors.ts";
-import { digest } from "../base/text.ts";
+import { THROWAWAY_PREFIX } from "../api/task.ts";
 import { isSamePath } from "../base/files.ts";
+import { digest } from "../base/text.ts";
 import { type Checkout, clearUnfinished, pointHead, readCheckout } from "./checkout.ts";
 import { git } from "./git.ts";
 import { commitTree, contains, headRef, mergeCommits, type RefUpdate, updateRefs } from "./repository.ts";
 import { sweep } from "./setup.ts";
 import { commitEdits, hasCommits, OFFERED, readWork, TAKEN, type Work } from "./work.ts";
 import {
-  type WorktreeRecord,
   gitFolderOf,
   readWorktreeRecord,
   type WorktreeContext,
+  type WorktreeRecord,
   writeWorktreeRecord,
 } from "./worktree.ts";
 
@@ -161,7 +162,9 @@ export function dropBranch(context: WorktreeContext, branch: string): Promise<bo
     const holds = holdsOf(context);
     const saved = holds?.stage === "open" && holds.branch === branch ? await saveWork(context, holds) : undefined;
     const work = saved?.work ?? (await readWork(context, branch));
-    if (work.edits || isCheckedOutElsewhere(context, work) || (await hasCommits(work, work.head))) return false;
+    const holdsWork =
+      !branch.startsWith(THROWAWAY_PREFIX) && (work.edits !== undefined || (await hasCommits(work, work.head)));
+    if (holdsWork || isCheckedOutElsewhere(context, work)) return false;
     if (saved && holds?.stage === "open") await letGo(context, saved, work.head || holds.droppedAt);
     const notes = [TAKEN, OFFERED].map((prefix) => ({ ref: prefix + branch, to: undefined }));
     await updateRefs(work.repository, "drop", { ref: headRef(branch), to: undefined, from: work.commit }, ...notes);

@@ -18,10 +18,10 @@ export type LandingResult =
   /** `isAgain`: the agent has had this tip already, or has not finished its last merge. A busy branch alone never sets it. */
   | { kind: "conflict"; files: string[]; isAgain: boolean }
   | ({ kind: "failed"; isTipRed: boolean } & CheckFailure)
-  | { kind: "weakened"; files: string[] }
+  | { kind: "weakened"; files: string[]; commit: string }
   /** Nothing is known, so it is tried again later, with the same `intended`. */
   | { kind: "held"; problem: Problem }
-  | { kind: "refused" };
+  | { kind: "refused"; commit: string };
 
 /** The work as one commit on top of a tip. */
 export interface Candidate {
@@ -97,11 +97,11 @@ function nextState({ state, isAccepted }: LandingMachine, event: LandingEvent): 
     case "guarding":
       if (event.type !== "guarded") break;
       return event.weakened.length > 0
-        ? end({ kind: "weakened", files: event.weakened })
+        ? end({ kind: "weakened", files: event.weakened, commit: state.candidate.commit })
         : { ...state, name: "asking" };
     case "asking":
       if (event.type !== "answered") break;
-      return event.mayMove ? { ...state, name: "moving" } : end({ kind: "refused" });
+      return event.mayMove ? { ...state, name: "moving" } : end({ kind: "refused", commit: state.candidate.commit });
     case "moving":
       if (event.type !== "moved") break;
       return landed(state.candidate, state.wasFlaky);

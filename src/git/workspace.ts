@@ -42,12 +42,12 @@ export class Workspace {
   }
 
   /**
-   * Puts the branch in the folder, from whatever state a kill has left: cut from the tip if it is new, and otherwise as
+   * Puts the branch in the folder, from whatever state a kill has left: cut from the tip, or `from` a commit that the repository has, if it is new, and otherwise as
    * it was left. What was there is kept on its own branch. No Pi may run there meanwhile.
    */
   async open(
     given: SeatContext,
-    { branch, takesTip }: { branch: string; takesTip: boolean },
+    { branch, takesTip, from }: { branch: string; takesTip: boolean; from?: string },
     signal: AbortSignal,
   ): Promise<{ conflicts: string[] }> {
     const context = { ...given, signal };
@@ -66,7 +66,7 @@ export class Workspace {
       const isSpent = branch === ownBranchOf(context.spec.name) && !work.edits && !(await hasCommits(work, work.head));
       let conflicts = unmergedFiles(work.edits?.unmerged ?? []);
       const detach = async (): Promise<void> => (isHere ? letGo(context, saved) : undefined);
-      if (isNew) work = await cut(work, tip);
+      if (isNew) work = await cut(work, (from && (await commitOf(work.repository, from))) || tip);
       else if (takesTip || isSpent) ({ work, conflicts } = await takeTip(work, tip, detach));
 
       const key = await setupKey(work.repository, context, work.edits?.files ?? work.head);

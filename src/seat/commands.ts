@@ -9,6 +9,7 @@ import type { SetAsideMail } from "../api/set-aside.ts";
 import { isAtGate, isOpen } from "../api/task.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
 import { UsageError } from "../base/errors.ts";
+import type { LandingResult } from "../git/landing-machine.ts";
 import type { Decision, Selection } from "../mail/set-aside.ts";
 import { LINK_NAME } from "../mail/tools/port.ts";
 import { commandNameOf, sourceOf } from "../pi/process.ts";
@@ -137,6 +138,9 @@ export const COMMANDS = {
     await seat.until(() => seat.machine.turn === "over" || seat.machine.record.open?.branch !== undefined);
     await seat.worktree.untilOwnWorkLanded();
   },
+  /** Takes a task's commit out of the seat's landing branch. The seat need not be running. */
+  revert: ({ worktree }: SeatRunner, { id, commit }: { id: string; commit: string }): Promise<LandingResult> =>
+    worktree.revert(id, commit),
   hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
     link.mailbox?.inbox.finished.get(messageId) === true,
   /** Something has been put in its outbox. */

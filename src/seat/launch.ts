@@ -9,6 +9,7 @@ import { hasCode } from "../base/errors.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { digest, isOlder } from "../base/text.ts";
+import { profileOf } from "../config/profile.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, toolArguments } from "../config/tool-choice.ts";
 import { authorEnv } from "../git/git.ts";
@@ -34,7 +35,6 @@ import { SEAT_MARKER } from "../process/table.ts";
 import { markFor } from "../process/tree.ts";
 import { readEnv } from "./env-store.ts";
 import type { Start } from "./machine/types.ts";
-import { profileOf } from "./mesh-link.ts";
 import { readFindings } from "./preflight.ts";
 import type { SeatPaths } from "./store.ts";
 

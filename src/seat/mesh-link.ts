@@ -1,13 +1,12 @@
 import { OPERATOR_NAME, principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type Queue, type Settings } from "../api/seat-record.ts";
-import type { SeatSpec } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { isSame } from "../base/records.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
-import { composeProfile, type Profile } from "../config/profile.ts";
+import { profileOf } from "../config/profile.ts";
 import type { Inbox } from "../mail/inbox.ts";
 import type { Mail, SetAside } from "../mail/mail.ts";
 import { Mailbox } from "../mail/mailbox.ts";
@@ -197,10 +196,6 @@ export class MeshLink {
           actor: identity.actor,
         });
   }
-}
-
-export function profileOf({ name, overrides, persona, fallbacks, launcher }: SeatSpec): Profile {
-  return { ...composeProfile(name, [overrides, persona, fallbacks]), backfillFloor: launcher?.backfillFloor };
 }
 
 function queueOf(inbox: Inbox, backlog: number): Queue {

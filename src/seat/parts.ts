@@ -14,7 +14,7 @@ import type { Preflight } from "./preflight.ts";
 import type { RecordWriter } from "./record-writer.ts";
 import type { PiRun } from "./run/pi-run.ts";
 import type { SeatPaths } from "./store.ts";
-import type { SeatWorktree } from "./worktree.ts";
+
 
 export interface SupervisorServices extends MeshAccess {
   /** The file that Pi loads as our extension. */
@@ -40,7 +40,7 @@ export interface SeatParts {
   readonly paths: SeatPaths;
   readonly link: MeshLink;
   readonly lease: SeatLease;
-  readonly worktree: SeatWorktree;
+  
   readonly tasks: TaskService;
   readonly preflight: Preflight;
   readonly writer: RecordWriter;

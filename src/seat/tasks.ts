@@ -2,8 +2,9 @@ import { rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, isSameMesh } from "../api/mesh-address.ts";
-import { hasTaskSessions, isActive, isRetired, SeatRecord, sessionIdOf } from "../api/seat-record.ts";
+import { hasBrokenDown, hasTaskSessions, isActive, isRetired, SeatRecord, sessionIdOf } from "../api/seat-record.ts";
 import { listFolder } from "../base/files.ts";
+import { profileOf } from "../config/profile.ts";
 import type { Check } from "../process/check.ts";
 import { markFor } from "../process/tree.ts";
 import { operatorTest } from "../store/operator.ts";
@@ -11,14 +12,14 @@ import { type TaskSeat, TaskService } from "../tasks/service.ts";
 import { KEEP_ENDED_MS } from "../tasks/store.ts";
 import { requireEnv, requireSandbox, toolEnv } from "./launch.ts";
 import type { Machine } from "./machine/types.ts";
-import { profileOf } from "./mesh-link.ts";
 import type { SeatParts } from "./parts.ts";
 import { readFindings } from "./preflight.ts";
+import type { SeatWithWorktree } from "./worktree.ts";
 
 const DAY_MS = 86_400_000;
 const sweptAt = new WeakMap<SeatParts, number>();
 
-export function openTasks(seat: SeatParts): TaskService {
+export function openTasks(seat: SeatWithWorktree): TaskService {
   const checkMark = markFor(join(seat.paths.folder, "check"));
   const isOperator = operatorTest(seat.supervisor.home);
   return new TaskService(seat.supervisor.tasks, {
@@ -101,11 +102,9 @@ function standingOf({ record, phase }: Machine): "present" | "retired" | "delete
   return isRetired(record) && (phase.name === "parting" || phase.name === "resting") ? "retired" : "present";
 }
 
-/** A budget stops the whole team, and a seat that has lost its lease is running elsewhere. */
 function breakdownOf({ machine: { record, phase }, supervisor }: SeatParts): ReturnType<TaskSeat["breakdown"]> {
-  const { goal, by, code, reason = "" } = record.wish;
-  const isOwnFault = by === "seat" && code !== "budget" && code !== "name_in_use" && code !== "identity_in_use";
-  if (goal !== "stop" || !isOwnFault || phase.name !== "parting") return undefined;
+  if (!hasBrokenDown(record) || phase.name !== "parting") return undefined;
+  const { reason = "" } = record.wish;
   const { spec } = record.settings;
   const { role } = profileOf(spec);
   const isStandIn = (other: SeatRecord): boolean =>

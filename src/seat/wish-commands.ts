@@ -17,6 +17,7 @@ import type { SeatOutcome } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { isSame } from "../base/records.ts";
 import { within } from "../base/time.ts";
+import { profileOf } from "../config/profile.ts";
 import { countUnread } from "../mesh/topology.ts";
 import { createSession } from "../pi/session-file.ts";
 import { readEnv, storeEnv } from "./env-store.ts";
@@ -24,7 +25,6 @@ import { exportedAdvice, exportedFailure, refuseIfExported, reserveRequests } fr
 import { isDraining } from "./machine/machine.ts";
 import type { Request } from "./machine/types.ts";
 import { satisfies } from "./machine/wishes.ts";
-import { profileOf } from "./mesh-link.ts";
 import type { SeatRunner } from "./runner.ts";
 import { changeFor, draftForTeam, movesMesh, type SettingsDraft } from "./settings.ts";
 import { hasVisitor, sessionInUse } from "./visit.ts";

@@ -5,18 +5,19 @@ import { closingTrailer } from "../api/backlog.ts";
 import { Failure, Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { hasOpenWish, isRetired, type OpenSession, Settings } from "../api/seat-record.ts";
-import { isOpen, TASK_BRANCH_PREFIX, TaskRecord } from "../api/task.ts";
+import { isOpen, isReview, TASK_BRANCH_PREFIX, TaskRecord, THROWAWAY_PREFIX } from "../api/task.ts";
 import { WorktreeStatus } from "../api/worktree.ts";
 import { describe } from "../base/errors.ts";
 import { isFolder, replaceFile } from "../base/files.ts";
 import { startTimer, type Timer, within } from "../base/time.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { dropBranch } from "../git/keep.ts";
+import { dropBranch, holdsOf } from "../git/keep.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Landing, LandingRequest } from "../git/landing.ts";
 import { commitsSince, lookAt, stampOf } from "../git/look.ts";
 import { gapsIn } from "../git/prepare.ts";
-import { headRef } from "../git/repository.ts";
+import { headRef, inRepository } from "../git/repository.ts";
+import { revert } from "../git/revert.ts";
 import { mayWrite } from "../git/sharing.ts";
 import { lookFile, readLook } from "../git/stored-look.ts";
 import { ownBranchOf } from "../git/work.ts";
@@ -40,6 +41,8 @@ const PATIENCE_MS = 2000;
 const RECHECK_MS = 2000;
 // One merge moves the base of every seat.
 const looks = pLimit(4);
+
+export type SeatWithWorktree = SeatParts & { readonly worktree: SeatWorktree };
 
 /** Ties one seat to its worktree and its landing branch. For a seat without a worktree it does nothing. */
 export class SeatWorktree implements TaskWorktree {
@@ -87,6 +90,14 @@ export class SeatWorktree implements TaskWorktree {
     return this.#context().branch;
   }
 
+  get repository(): string {
+    return inRepository(this.#context()).folder;
+  }
+
+  get hasReview(): boolean {
+    return this.#seat.machine.record.settings.spec.worktree?.review !== undefined;
+  }
+
   get verify(): string | undefined {
     return this.#seat.machine.record.settings.spec.verify;
   }
@@ -113,8 +124,11 @@ export class SeatWorktree implements TaskWorktree {
       branch !== undefined && Boolean(machine.record.open?.tipFor?.length) && !machine.record.open?.hasTip;
     const landing = supervisor.landings.of(context);
     await this.#inOrder(async () => {
-      const which = { branch: branch ?? ownBranchOf(settings.spec.name), takesTip };
+      const which = { branch: branch ?? ownBranchOf(settings.spec.name), takesTip, from: branch && task?.reviewOf };
+      const holds = holdsOf(context);
       const { conflicts } = await this.#workspace.open(context, which, signal);
+      if (holds?.stage === "open" && holds.branch !== branch && holds.branch.startsWith(THROWAWAY_PREFIX))
+        await dropBranch(context, holds.branch);
       [this.#isUnseen, this.#isDetached] = [true, false];
       if (takesTip) this.#seat.dispatch({ type: "tookTip" });
       // The note about a conflict at the gate names the files already.
@@ -123,7 +137,7 @@ export class SeatWorktree implements TaskWorktree {
       if (isNews) tasks.tell(mergedWithConflicts(context.branch, conflicts));
     });
     warnings.set("worktree", gapsIn(context).join(" ") || undefined);
-    if (branch) landing.examineTip(context);
+    if (branch && task && !isReview(task)) landing.examineTip(context);
     if (checks === undefined) return void this.#queueLook();
     // Whoever restarts a seat may have put right what lies outside the repository.
     this.#inBackground(landing.recheck(context, { isForced: true }));
@@ -150,6 +164,9 @@ export class SeatWorktree implements TaskWorktree {
   /** To be called when the agent has left its files: at the end of a turn, or once its Pi is gone. */
   putAway(): void {
     const task = this.#openTask();
+    const { branch: opened } = this.#seat.machine.record.open ?? {};
+    if (this.#followed && task && isReview(task) && opened)
+      return this.#inBackground(isOpen(task) ? Promise.resolve() : this.#inOrder(() => this.drop(opened)));
     const isOver = task?.branch !== undefined && !isOpen(task);
     // The gate keeps a finished task's work itself.
     if (!this.#followed || task?.stage.name === "checking" || !(this.#isUnkept || isOver)) return;
@@ -157,9 +174,9 @@ export class SeatWorktree implements TaskWorktree {
       if (isOver && branch === task.branch && !hasCommits && uncommitted.length === 0 && (await this.drop(branch)))
         this.#seat.supervisor.tasks.apply(task.id, { type: "branchDropped" });
     });
-    const isOwn = this.#seat.machine.record.open?.branch === undefined;
+
     this.#inBackground(keeping.then(() => this.#queueLook()));
-    if (isOwn) this.#own.land(keeping);
+    if (opened === undefined) this.#own.land(keeping);
   }
 
   /** Resolves once the agent may touch its files again. */
@@ -193,6 +210,18 @@ export class SeatWorktree implements TaskWorktree {
     const trailers = [`Cotal-Task: ${label(task.id)}`, closingTrailer(task) ?? []].flat();
     const result = await this.#seat.supervisor.landings.of(context).land(context, { ...request, trailers }, signal);
     if (result.kind === "landed") await this.#queueLook();
+    return result;
+  }
+
+  async revert(id: string, commit: string): Promise<LandingResult> {
+    const context = { ...this.#context(), mark: besidePi(this.#seat) };
+    const result = await revert(
+      context,
+      this.#seat.supervisor.landings.of(context),
+      { id: label(id), commit },
+      new AbortController().signal,
+    );
+    await this.#queueLook();
     return result;
   }
 

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { Problem, problemOf } from "../api/errors.ts";
 import { isAtGate, taskBranch, TaskRecord } from "../api/task.ts";
 import { pause } from "../base/time.ts";
@@ -61,7 +62,13 @@ export class GateRunner {
       if (isAtGate(task)) problem = await land(task, context, worktree, signal);
       else {
         const kept = await worktree.keep();
-        if (!signal.aborted) context.store.apply(task.id, { type: "kept", seatId: context.me.seatId, ...kept });
+        if (!signal.aborted)
+          context.store.apply(task.id, {
+            type: "kept",
+            seatId: context.me.seatId,
+            repository: worktree.repository,
+            ...kept,
+          });
       }
     } catch (error) {
       // An error says nothing of the work, so the task neither lands nor fails.
@@ -85,8 +92,12 @@ async function land(
   const { id, stage, branch = taskBranch(id), intended } = task;
   const { seatId } = context.me;
   if (stage.name !== "gate" && stage.name !== "landing") return undefined;
+  // One that is landing had leave to land before a restart.
+  const reviewId =
+    worktree.hasReview && task.approvedHead !== stage.head && stage.name === "gate" ? randomUUID() : undefined;
   const mayMove = async (commit: string): Promise<boolean> => {
-    if (signal.aborted || claims.isInDoubt(task) || !store.apply(id, { type: "moving", seatId, commit })) return false;
+    if (reviewId || signal.aborted || claims.isInDoubt(task) || !store.apply(id, { type: "moving", seatId, commit }))
+      return false;
     // The next daemon must know which commit to look for.
     await store.store.synced();
     return true;
@@ -98,8 +109,8 @@ async function land(
   // The branch goes first. After a kill, `intended` still shows that the task has landed.
   const isBranchGone = (result.kind === "landed" || result.kind === "unchanged") && (await worktree.drop(branch));
   const { verify: command, landingBranch } = worktree;
-  store.apply(id, { type: "judged", seatId, head, result, command, landingBranch, isBranchGone });
+  store.apply(id, { type: "judged", seatId, head, result, command, landingBranch, isBranchGone, reviewId });
   if (result.kind === "held") return result.problem;
-  if (result.kind === "refused") await pause(HELD_RETRY_MS, signal);
+  if (result.kind === "refused" && !reviewId) await pause(HELD_RETRY_MS, signal);
   return undefined;
 }

@@ -1,5 +1,5 @@
 // The way from the broker to the model: which copies come in, which mail waits, and what showing it begins.
-import { hasClaim, isOpen, openQuestion, type TaskRecord } from "../api/task.ts";
+import { hasClaim, isOpen, isReview, openQuestion, type TaskRecord } from "../api/task.ts";
 import { label, MAX_BODY_CHARS, quoted } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import { type Arrival, keyOf, leasesOf } from "../mail/intake.ts";
@@ -13,6 +13,7 @@ import {
   isLost,
   isMessageOf,
   isOver,
+  needsOwnSession,
   newTaskOf,
   type TaskContext,
   taskIdOf,
@@ -75,7 +76,10 @@ export function begin(mails: readonly Mail[], context: TaskContext): string[] | 
       me.seatId,
       mails.map(({ id }) => id),
     );
-  const branch = worktree && open.branch && begun.length > 0 ? [yourBranch(open.branch, worktree.verify)] : [];
+  const branch =
+    worktree && open.branch && begun.some(({ task }) => !isReview(task))
+      ? [yourBranch(open.branch, worktree.verify)]
+      : [];
   return [...branch, ...handovers, ...background(mails, context)];
 }
 
@@ -94,12 +98,12 @@ export function dropping(mail: Mail, task: TaskRecord, { me, claims }: TaskConte
 export function claim(mail: Mail, context: TaskContext): TaskRecord | undefined {
   const { store, me, claims, mailbox, worktree } = context;
   // A task that is being read was begun in the open session.
-  const hasSession = context.hasTaskSessions && !mailbox.inFlight.has(mail.key);
+  const hasSession = needsOwnSession(mail, context) && !mailbox.inFlight.has(mail.key);
   const task = store.get(taskIdOf(mail)) ?? store.add(newTaskOf(mail, context));
   if (!isMessageOf(task, mail)) return undefined;
   if (task.holder || mail.key !== mailKeyOf(task)) return task;
   const begun =
-    store.apply(task.id, { type: "begun", holder: me, key: mail.key, hasSession, hasBranch: worktree !== undefined }) ??
+    store.apply(task.id, { type: "begun", holder: me, key: mail.key, hasSession, repository: worktree?.repository }) ??
     task;
   const isContested = claims.areInForce && mail.route.kind === "anycast";
   return (isContested && store.apply(task.id, { type: "claimed", seatId: me.seatId })) || begun;

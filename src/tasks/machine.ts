@@ -5,9 +5,11 @@ import {
   hasClaim,
   type Holder,
   isOpen,
+  isReview,
   type Owed,
   shortId,
   type Stage,
+  stateOf,
   type StepKind,
   taskBranch,
   type TaskPart,
@@ -36,6 +38,10 @@ export type NewTask = Pick<
   | "project"
   | "after"
   | "sentInSession"
+  | "reviewOf"
+  | "sessionKey"
+  | "branch"
+  | "repository"
 >;
 
 /** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
@@ -59,7 +65,7 @@ type WorkEvent =
       wasFlaky?: boolean;
     }
   /** The turn in which it said done is over, and its work is on its branch. */
-  | ({ type: "kept" } & Kept)
+  | ({ type: "kept"; repository?: string } & Kept)
   | { type: "worked"; ms: number; limitMs: number }
   | { type: "stalled"; reason: string };
 
@@ -71,7 +77,15 @@ type Judged = {
   command: string | undefined;
   landingBranch: string;
   isBranchGone: boolean;
+  /** The id for the review that it must have before it lands. */
+  reviewId?: string;
 };
+
+type ReviewEvent =
+  | { type: "accepted" }
+  | { type: "rejected" }
+  | { type: "reviewed"; review: TaskRecord }
+  | { type: "unreviewable"; id: string; why: string };
 
 /** What happens at the holder. It counts only if `seatId` still holds the task. */
 type HolderEvent = { seatId: string } & (
@@ -89,7 +103,8 @@ type HolderEvent = { seatId: string } & (
 
 export type TaskEvent =
   | HolderEvent
-  | { type: "begun"; holder: Holder; key: string; hasSession?: boolean; hasBranch?: boolean }
+  | { type: "begun"; holder: Holder; key: string; hasSession?: boolean; repository?: string }
+  | ReviewEvent
   | BlockerEvent
   | { type: "reserved"; holder: Holder }
   | { type: "answered"; questionId: string; key: string; text: string }
@@ -97,7 +112,7 @@ export type TaskEvent =
   | { type: "ignored"; questionId: string }
   /** A reply from outside this home. */
   | { type: "heard"; from: { id: string; name: string }; messageId: string; text: string; part: TaskPart | undefined }
-  | { type: "seatRetired" | "seatReturned" | "dismissed" | "accepted" | "branchDropped" }
+  | { type: "seatRetired" | "seatReturned" | "dismissed" | "branchDropped" }
   /** A person or a limit ends it. `toldAs` is the id of a message that already tells the sender, who with `isSilent` needs none. */
   | {
       type: "stopped";
@@ -106,7 +121,7 @@ export type TaskEvent =
       toldAs?: string;
       isSilent?: boolean;
     }
-  | { type: "retried"; as: string };
+  | { type: "retried"; as: string; takesBranch?: boolean };
 
 /** A task after an event, the lines that its story gains, and what seats now owe because of it. */
 export interface Transition {
@@ -185,9 +200,13 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
     case "begun": {
       if (holder || stage.name === "blocked" || (!isOpen(task) && stage.name !== "movedOn")) return undefined;
       const begun = { ...UNBEGUN, stage: WORKING, holder: event.holder, outsider: undefined, reason: undefined };
-      const sessionKey = event.hasSession ? event.key : undefined;
-      const branch = task.branch ?? (event.hasBranch ? taskBranch(task.id) : undefined);
-      return step({ ...task, ...begun, sessionKey, branch, unread: [event.key] }, "begun");
+      // A task that was sent back with a note has the session of the one before it.
+      const sessionKey = event.hasSession
+        ? (task.formerHolders.length === 0 && task.sessionKey) || event.key
+        : undefined;
+      const { repository = task.repository } = event;
+      const branch = task.branch ?? (event.repository && !isReview(task) ? taskBranch(task.id) : undefined);
+      return step({ ...task, ...begun, sessionKey, branch, repository, unread: [event.key] }, "begun");
     }
     case "reserved":
       return stage.name === "queued" ? only({ ...task, stage: { name: "reserved" }, holder: event.holder }) : undefined;
@@ -196,7 +215,12 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
       // A question that belonged to no task was stored as one, and is over with its answer.
       if (question.id === task.id) return end({ ...task, answer: event.text }, "done");
       const unread = holder ? [...new Set([...task.unread, event.key])] : [];
-      const next = step({ ...task, stage: WORKING, unread }, "answered", event.text);
+      // A person who sends work back gives it a new set of reviews.
+      const next = step(
+        { ...task, stage: WORKING, unread, reviews: question.head ? 0 : task.reviews },
+        "answered",
+        event.text,
+      );
       // The agent has not heard of what the gate asked.
       return question.head && holder
         ? owing(next, { kind: "aside", seatId: holder.seatId, text: words.notAccepted(question.text) })
@@ -205,9 +229,10 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
     case "branchDropped":
       return isOpen(task) ? undefined : only({ ...task, branch: undefined });
     case "accepted":
-      return question?.head
-        ? step({ ...task, stage: { name: "gate", head: question.head, isAccepted: true } }, "accepted")
-        : undefined;
+    case "rejected":
+    case "reviewed":
+    case "unreviewable":
+      return decided(task, event);
     case "ignored":
       if (question?.id !== event.questionId || question.isForPerson) return undefined;
       return step({ ...task, stage: { name: "asking", question: { ...question, isForPerson: true } } }, "ignored");
@@ -226,7 +251,13 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
         ? step({ ...task, isDismissed: true }, "dismissed")
         : undefined;
     case "retried":
-      return isOpen(task) ? undefined : step({ ...task, retriedAs: event.as }, "retried", event.as);
+      return isOpen(task)
+        ? undefined
+        : step(
+            { ...task, retriedAs: event.as, branch: event.takesBranch ? undefined : task.branch },
+            "retried",
+            event.as,
+          );
   }
 }
 
@@ -328,7 +359,10 @@ function atWork(task: TaskRecord, event: WorkEvent): Transition | undefined {
 }
 
 /** What is not committed is never checked and never lands, so the agent hears of it once. */
-function kept(task: TaskRecord, { branch, head, hasCommits, uncommitted }: Kept): Transition {
+function kept(
+  task: TaskRecord,
+  { branch, head, hasCommits, uncommitted, repository = task.repository }: Kept & { repository?: string },
+): Transition {
   if (uncommitted.length > 0 && !task.wasToldOfUncommitted) {
     const next = step(
       { ...task, branch, stage: WORKING, wasToldOfUncommitted: true },
@@ -339,15 +373,65 @@ function kept(task: TaskRecord, { branch, head, hasCommits, uncommitted }: Kept)
   }
   if (uncommitted.length > 0 && !hasCommits)
     return giveUp({ ...task, branch }, "failed", words.nothingCommitted(branch, uncommitted));
-  return only({
-    ...task,
-    branch,
-
-    stage: { name: "gate", head, isAccepted: false },
-  });
+  if (!hasCommits && task.key !== undefined && !task.wasAskedOfNoChange)
+    return noteForHolder(
+      step({ ...task, branch, stage: WORKING, wasAskedOfNoChange: true }, "askedOfNoChange"),
+      words.noChange(task),
+    );
+  return step({ ...task, branch, repository, stage: { name: "gate", head, isAccepted: false } }, "checking");
 }
 
-function judged(task: TaskRecord, { result, head, command, landingBranch, isBranchGone }: Judged): Transition {
+function askToAccept(task: TaskRecord, head: string, text: string): Transition {
+  const question = { id: `${shortId(task.id)}-gate-${task.steps}`, text, of: OPERATOR_NAME, isForPerson: true, head };
+  return step({ ...task, stage: { name: "asking", question } }, "asked", text);
+}
+
+/** What a reviewer or a person has decided about the work. */
+function decided(task: TaskRecord, event: ReviewEvent): Transition | undefined {
+  const { stage } = task;
+  const toGate = (head: string, isAccepted: boolean): TaskRecord => ({
+    ...task,
+    approvedHead: head,
+    stage: { name: "gate", head, isAccepted },
+  });
+  if (event.type === "rejected")
+    return task.landed && !task.isRejected ? step({ ...task, isRejected: true }, "rejected") : undefined;
+  if (event.type === "accepted")
+    return stage.name === "asking" && stage.question.head
+      ? step(toGate(stage.question.head, true), "accepted")
+      : undefined;
+  if (stage.name !== "reviewing" || stage.id !== (event.type === "reviewed" ? event.review.id : event.id))
+    return undefined;
+  const { head, weakened } = stage;
+  if (event.type === "unreviewable") return askToAccept(task, head, words.mayLand(event.why, weakened));
+  const { review } = event;
+  const [{ state }, said] = [stateOf(review), review.answer ?? ""];
+  // An approval covers the edits to protected files that the reviewer was told of.
+  if (state === "done") return step(toGate(head, weakened.length > 0), "approved", said);
+  const counted = { ...task, reviews: (task.reviews ?? 0) + 1 };
+  const hasFindings = state === "failed" && review.reason === undefined;
+  const next = hasFindings ? step(counted, "changesAsked", said) : step(counted, "noVerdict", review.reason);
+  if (counted.reviews >= words.MAX_REVIEWS || state === "cancelled") {
+    const why = hasFindings
+      ? `After ${words.MAX_REVIEWS} reviews, the reviewer still says: ${said}`
+      : `Its review has no verdict. ${review.reason ?? ""}`;
+    return andThen(next, (now) => askToAccept(now, head, words.mayLand(why, weakened)));
+  }
+  if (!hasFindings) return { ...next, task: { ...next.task, stage: { name: "gate", head, isAccepted: false } } };
+  return noteForHolder({ ...next, task: { ...next.task, stage: WORKING } }, words.findings(task, said));
+}
+
+function judged(
+  task: TaskRecord,
+  { result, head, command, landingBranch, isBranchGone, reviewId }: Judged,
+): Transition {
+  if (reviewId && (result.kind === "refused" || result.kind === "weakened")) {
+    const weakened = result.kind === "weakened" ? result.files : [];
+    return step(
+      { ...task, stage: { name: "reviewing", id: reviewId, head, commit: result.commit, weakened } },
+      "reviewAsked",
+    );
+  }
   switch (result.kind) {
     case "landed":
     case "unchanged": {
@@ -379,17 +463,8 @@ function judged(task: TaskRecord, { result, head, command, landingBranch, isBran
     }
     case "failed":
       return checked(task, { ...result, type: "checked", passed: false });
-    case "weakened": {
-      const text = words.weakened(result.files);
-      const question = {
-        id: `${shortId(task.id)}-gate-${task.steps}`,
-        text,
-        of: OPERATOR_NAME,
-        isForPerson: true,
-        head,
-      };
-      return step({ ...task, stage: { name: "asking", question } }, "asked", text);
-    }
+    case "weakened":
+      return askToAccept(task, head, words.mayLand("", result.files));
     case "held":
     case "refused":
       return only(task);
@@ -397,7 +472,7 @@ function judged(task: TaskRecord, { result, head, command, landingBranch, isBran
 }
 
 function hasSaidDone({ stage }: TaskRecord): boolean {
-  return stage.name === "saidDone" || stage.name === "checking" || stage.name === "gate";
+  return stage.name === "saidDone" || stage.name === "checking" || stage.name === "gate" || stage.name === "reviewing";
 }
 
 /** The check is due once the holder has said done and has nothing more to read for the task. */
@@ -449,12 +524,14 @@ function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transiti
   if (task.holder || !isFromHolder || messageId === task.lastMessageId) return undefined;
   const told = { ...task, outsider: from, lastMessageId: messageId };
   // A peer that knows nothing of outcomes can only ever reply.
+  if (!part && isReview(task)) return end({ ...told, answer: text }, "unanswered", "Its reply has no outcome.");
   const outcome = part ? part.outcome : "done";
   if (outcome === "question") {
     const question = { id: messageId, text, of: task.from.id, isForPerson: task.origin === "operator" };
     return step({ ...told, stage: { name: "asking", question } }, "asked", text);
   }
-  if (outcome === "done" || outcome === "failed") return end({ ...told, answer: text }, outcome);
+  if (outcome === "done" || outcome === "failed")
+    return end({ ...told, answer: text }, outcome, part?.isStopped && isReview(task) ? text : undefined);
   if (outcome) return end(told, outcome, text);
   return step({ ...told, stage: task.stage.name === "asking" ? task.stage : WORKING, answer: text }, "replied", text);
 }
@@ -559,7 +636,10 @@ function giveUp(task: TaskRecord, outcome: EndState, reason: string): Transition
   const next = end(task, outcome, reason);
   const text = words.endedWithoutAnswer(task, outcome, reason);
   const { seatId } = task.from;
-  if (!seatId) return task.origin === "operator" ? next : tellSender(next, text, { outcome });
+  if (!seatId)
+    return task.origin === "operator"
+      ? next
+      : tellSender(next, text, { outcome, isStopped: isReview(task) || undefined });
   return asLastMessage(owing(next, { kind: "note", seatId, text, replyTo: task.id }));
 }
 
@@ -573,7 +653,8 @@ function endStage(task: TaskRecord, outcome: EndState): Stage {
 
 function tellSender(next: Transition, text: string, part: TaskPart, id?: string): Transition {
   const { holder, from, contextId, id: replyTo } = next.task;
-  if (!holder) return next;
+  // The operator reads a review's verdict in the store, and not as mail.
+  if (!holder || (isReview(next.task) && next.task.origin === "operator")) return next;
   const message = { kind: "message", seatId: holder.seatId, to: from.id, text, replyTo, contextId, part } as const;
   return asLastMessage(owing(next, message, id));
 }

@@ -1,7 +1,7 @@
 // Whether a task can still finish, or needs a person. Every command that asks this asks `outlookOf`.
 import type { Advice } from "../api/command-line.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { isAtGate, type Need, type TaskRecord } from "../api/task.ts";
+import { isAtGate, isReview, type Need, type TaskRecord } from "../api/task.ts";
 
 /** As much of a seat's status as tells whether it can do a task. */
 export type Worker = Pick<SeatStatus, "id" | "principal" | "role" | "mesh" | "state">;
@@ -23,6 +23,8 @@ export function outlookOf<Seat extends Worker>(task: TaskRecord, seats: readonly
   const { stage } = task;
   if ("outcome" in stage) {
     const { outcome } = stage;
+    // What came of a review is told of the task that it reviewed.
+    if (isReview(task)) return { kind: "over" };
     if (task.blocks) return { kind: "needsPerson", need: "blocking" };
     const isNeed = outcome === "parked" || (outcome === "unanswered" && task.origin === "operator");
     return isNeed && !task.isDismissed && !task.retriedAs ? { kind: "needsPerson", need: outcome } : { kind: "over" };

@@ -87,6 +87,11 @@ export class TaskQueries {
     return this.#rows(sql, id).map((row) => String(row.task_id));
   }
 
+  /** The tasks that were sent to come after this one. It reads every task, so it is only for a person's command. */
+  dependentsOf(id: string): TaskRecord[] {
+    return this.#tasks("WHERE EXISTS (SELECT 1 FROM json_each(body, '$.after') WHERE value = ?) ORDER BY seq", id);
+  }
+
   /** The text of a task's message. */
   requestOf(task: TaskRecord): string {
     return requestText(

@@ -1,5 +1,5 @@
 // What a message from the model does: it hands a task on, answers a question, or replies to the task in hand.
-import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task.ts";
+import { isOpen, isReview, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { label } from "../mail/batch.ts";
@@ -175,7 +175,8 @@ async function conclude(
   task: TaskRecord,
   sending: Sending,
 ): Promise<string> {
-  const { me, mailbox, hasCheck } = sending;
+  const { me, mailbox } = sending;
+  const hasCheck = sending.hasCheck && !isReview(task);
   checkSize(mailbox.peer.connection, text);
   await apply(task, { type: "concluded", seatId: me.seatId, messageId: id, text, outcome, hasCheck }, sending);
   await untilRecorded(task.id, sending);

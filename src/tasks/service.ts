@@ -20,7 +20,7 @@ import { begin, deferred, screen } from "./intake.ts";
 import { isUndecided, mailKeyOf, type TaskEvent } from "./machine.ts";
 import { outlookOf } from "./outlook.ts";
 import { handOn, nextMessage, openOutbox, type Sending, sendLetter } from "./sending.ts";
-import { mailForElsewhere, mailToTurnTo, sessionFor, sessionOf } from "./sessions.ts";
+import { mailForElsewhere, mailToTurnTo, sessionFor, sessionOf, usesSessions } from "./sessions.ts";
 import type { TaskStore } from "./store.ts";
 import { asksForOutcome, type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
 import { giveUpWork, keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
@@ -88,6 +88,7 @@ export class TaskService implements TaskHooks {
   #focus: string[] = [];
   #inHand: TaskRecord[] = [];
   #isFinishing = false;
+  #usesSessions = false;
   #reported: string | undefined;
   #due: NodeJS.Immediate | undefined;
   #retry: NodeJS.Timeout | undefined;
@@ -139,7 +140,7 @@ export class TaskService implements TaskHooks {
   nextSession(): OpenSession | undefined {
     this.#catchUp();
     const context = this.#context();
-    if (!context.hasTaskSessions) return {};
+    if (!usesSessions(context)) return {};
     const unkept = this.#unkeptElsewhere(context);
     if (unkept) return sessionOf(unkept, context);
     const mail = mailToTurnTo(context, new Set(deferred(context)));
@@ -194,8 +195,7 @@ export class TaskService implements TaskHooks {
       if (data.state === "retired") this.#catchUp();
       // A check waits for the end of a turn, and a restart may have changed its command.
       this.#isWorking = data.state === "working";
-      const { hasTaskSessions, timeLimitMs } = this.#seat.settings();
-      if (this.#isFinishing || hasTaskSessions || timeLimitMs > 0) this.changed();
+      if (this.#isFinishing || this.#usesSessions || this.#seat.settings().timeLimitMs > 0) this.changed();
     } else if (type === "tool.started") {
       // Mail waits for the verdict, but a person's prompt does not. The check runs afresh after that turn.
       if (this.#checks.isRunning) void this.#checks.stop();
@@ -245,7 +245,7 @@ export class TaskService implements TaskHooks {
       ? undefined
       : this.#guarded(() => [
           ...deferred(context),
-          ...(context.hasTaskSessions ? mailForElsewhere(context, moment) : []),
+          ...(usesSessions(context) ? mailForElsewhere(context, moment) : []),
         ]);
     return new Set(keys ?? context.mailbox.inbox.where(mayConcernTask).map(({ key }) => key));
   }
@@ -358,7 +358,8 @@ export class TaskService implements TaskHooks {
     if (context.worktree) this.#gate.follow(held, context, context.worktree, this.#seat.isQuiet());
     else this.#runCheck(held, attachment);
     this.#timeWork(this.#isWorking && context.timeLimitMs > 0 ? inFocus(held, mailbox).filter(isUndecided) : []);
-    if (context.hasTaskSessions) this.#turnToOtherSession(context);
+    this.#usesSessions = usesSessions(context);
+    if (this.#usesSessions) this.#turnToOtherSession(context);
     if (mailbox.leaveOut.length > 0) this.#seat.leaveOut(mailbox.leaveOut);
     this.#seat.setInDoubt(this.isInDoubt);
     mailbox.offer();

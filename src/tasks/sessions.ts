@@ -1,12 +1,30 @@
 // Which session each piece of mail belongs in, for a seat that gives each task a session of its own.
 import { OpenSession } from "../api/seat-record.ts";
-import { isAtGate, isOpen, taskBranch, TaskRecord } from "../api/task.ts";
+import {
+  isAtGate,
+  isOpen,
+  isReview,
+  TASK_BRANCH_PREFIX,
+  taskBranch,
+  TaskRecord,
+  THROWAWAY_PREFIX,
+} from "../api/task.ts";
 import { type Mail, triggers, type TurnMoment } from "../mail/mail.ts";
 import { askerOf, claim, sentTaskOf } from "./intake.ts";
-import { asksForOutcome, isMessageOf, type TaskContext, taskIdOf } from "./task-mail.ts";
+import { asksForOutcome, isMessageOf, needsOwnSession, type TaskContext, taskIdOf } from "./task-mail.ts";
 
 /** A place for mail. With nothing in it, that is the seat's own session on its own branch. */
 const OWN: OpenSession = {};
+
+/** Whether the seat has any session to think of but its own. */
+export function usesSessions(context: TaskContext): boolean {
+  const { hasTaskSessions, open, mailbox, store, me } = context;
+  if (hasTaskSessions || open.taskId !== undefined) return true;
+  if (mailbox.inbox.held.size === 0) return false;
+  return (
+    mailbox.inbox.held.values().some((mail) => needsOwnSession(mail, context)) || store.heldBy(me.seatId).some(isReview)
+  );
+}
 
 /** The keys of the mail that belongs in another session than the open one, or that must wait for the gate. */
 export function mailForElsewhere(context: TaskContext, moment: TurnMoment): string[] {
@@ -15,7 +33,8 @@ export function mailForElsewhere(context: TaskContext, moment: TurnMoment): stri
   const belongsHere = (mail: Mail): boolean => {
     const task = taskOfMail(mail, held, context);
     // A plain message goes to the turn that is running, and otherwise to the seat's own session.
-    if (!task) return moment === "midrun" || moment === "prompt" || open.taskId === undefined;
+    if (!task)
+      return open.taskId === undefined || (!asksForOutcome(mail) && (moment === "midrun" || moment === "prompt"));
     return task !== "unbegun" && !mustWait(task, context) && isIn(open, task, mail, context);
   };
   return mailbox.inbox.where((mail) => !mailbox.inFlight.has(mail.key) && !belongsHere(mail)).map(({ key }) => key);
@@ -49,7 +68,13 @@ export function sessionFor(mail: Mail, context: TaskContext): OpenSession {
 
 /** A task that has ended keeps its conversation, but nothing more is done on its branch. */
 export function sessionOf(task: TaskRecord, { worktree }: Pick<TaskContext, "worktree">): OpenSession {
-  const branch = worktree && isOpen(task) ? (task.branch ?? taskBranch(task.id)) : undefined;
+  const own = task.branch ?? taskBranch(task.id);
+  const branch =
+    worktree && isOpen(task)
+      ? isReview(task)
+        ? own.replace(TASK_BRANCH_PREFIX, `${THROWAWAY_PREFIX}review-${task.formerHolders.length}-`)
+        : own
+      : undefined;
   return { taskId: task.id, key: task.sessionKey, branch };
 }
 
@@ -62,7 +87,7 @@ function isIn(open: OpenSession, task: TaskRecord, mail: Mail, context: TaskCont
 
 /** While nothing can land, no money is spent on a task. One at the gate is not to be changed. */
 function mustWait(task: TaskRecord | "unbegun", { worktree }: TaskContext): boolean {
-  if (task !== "unbegun" && isAtGate(task)) return true;
+  if (task !== "unbegun" && (isAtGate(task) || task.stage.name === "reviewing")) return true;
   return worktree?.isHeld === true && (task === "unbegun" || isOpen(task));
 }
 
@@ -73,8 +98,19 @@ function takesTip(mail: Mail, task: TaskRecord, context: TaskContext): boolean {
   return mail.task?.outcome === "done" && sentTaskOf(mail, context)?.parent === task.id;
 }
 
-/** The task of this seat's in whose session a piece of mail belongs. Plain mail has none. */
+/** The task of this seat's in whose session a piece of mail belongs. Mail for the seat's own session has none. */
 function taskOfMail(mail: Mail, held: readonly TaskRecord[], context: TaskContext): TaskRecord | "unbegun" | undefined {
+  const task = taskConcerned(mail, held, context);
+  const hasSession =
+    task === "unbegun" ? needsOwnSession(mail, context) : context.hasTaskSessions || (task && isReview(task));
+  return hasSession ? task : undefined;
+}
+
+function taskConcerned(
+  mail: Mail,
+  held: readonly TaskRecord[],
+  context: TaskContext,
+): TaskRecord | "unbegun" | undefined {
   const { store, me } = context;
   const reading = held.find(({ unread }) => unread.includes(mail.key));
   if (reading) return reading;

@@ -1,6 +1,7 @@
 import { plainKey } from "../api/backlog.ts";
 import {
   isOpen,
+  isReview,
   openQuestion,
   type Owed,
   type ParkedMessage,
@@ -114,7 +115,7 @@ export class TaskStore extends TaskQueries {
       taskId: id,
       to: to.id,
       text: this.requestOf(task),
-      part: { expectReply: true },
+      part: { expectReply: true, reviewOf: task.reviewOf },
     });
   }
 
@@ -277,6 +278,7 @@ export class TaskStore extends TaskQueries {
         id,
         stateOf(task).state,
       );
+    if (isReview(task) && task.parent && !isOpen(task)) this.apply(task.parent, { type: "reviewed", review: task });
     if (task.after) this.#setBlockers(id, stage.name === "blocked" ? stage.waitsFor : []);
     if (before?.stage.name === "blocked" && stage.name === "queued" && !task.isDelivered)
       this.oweRequest(task, before.stage.sender);
@@ -332,7 +334,7 @@ function storedForm(task: TaskRecord): TaskRecord {
 }
 
 function isDone(task: TaskRecord | undefined): boolean {
-  return task !== undefined && stateOf(task).state === "done";
+  return task !== undefined && stateOf(task).state === "done" && !task.isRejected;
 }
 
 function needsPerson(task: TaskRecord): number {

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { OpenSession } from "../api/seat-record.ts";
 import { PARKED_NOTICE_PREFIX } from "../api/set-aside.ts";
-import { type Holder, isOpen, type Owed, type TaskRecord } from "../api/task.ts";
+import { type Holder, isOpen, isReview, type Owed, type TaskRecord } from "../api/task.ts";
 import { ifPresent } from "../base/files.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { LandingRequest } from "../git/landing.ts";
@@ -20,6 +20,7 @@ export interface TaskContext {
   me: Holder;
   mesh: string;
   sessionId: string;
+  /** A review has a session of its own even without this. */
   hasTaskSessions: boolean;
   open: OpenSession;
   worktree: TaskWorktree | undefined;
@@ -42,6 +43,8 @@ export interface TaskWorktree {
   readonly isLandingOwnWork: boolean;
   readonly landingBranch: string;
   readonly verify: string | undefined;
+  readonly repository: string;
+  readonly hasReview: boolean;
   keep: () => Promise<Kept>;
   land: (request: Omit<LandingRequest, "trailers">, task: TaskRecord, signal: AbortSignal) => Promise<LandingResult>;
   /** Deletes a branch unless it holds work that has not landed, and says whether it is gone. */
@@ -100,6 +103,7 @@ export function newTaskOf(mail: Mail, { me, mesh, isOperator }: TaskContext): Ne
     to: { id: role ?? me.id, name: role ?? me.name },
     text: (file && ifPresent(() => readFileSync(file, "utf8"))) ?? mail.text,
     contextId,
+    reviewOf: mail.task?.reviewOf,
   };
 }
 
@@ -127,6 +131,7 @@ export function mailOfOrphan(task: TaskRecord, now: number): Mail {
     route: routeTo(to.id),
     text,
     contextId,
+    task: isReview(task) ? { reviewOf: task.reviewOf } : undefined,
     lane: "direct",
   };
 }
@@ -155,4 +160,8 @@ export function inFocus(held: readonly TaskRecord[], { inFlight }: Pick<Mailbox,
 /** Whether a task keeps the seat busy. One that waits for an answer, or for other tasks, does not. */
 export function isInHand({ stage, unread }: TaskRecord, { inbox }: Mailbox): boolean {
   return stage.name === "checking" || unread.some((key) => inbox.held.has(key));
+}
+
+export function needsOwnSession({ task }: Mail, { hasTaskSessions }: TaskContext): boolean {
+  return hasTaskSessions || task?.reviewOf !== undefined;
 }

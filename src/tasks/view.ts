@@ -2,6 +2,7 @@ import { commandLine, type Fix, fixLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import {
   isOpen,
+  isReview,
   type Need,
   openQuestion,
   type ParkedMessage,
@@ -44,7 +45,7 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
     });
   if (kind === "blocking") {
     const waiting = task.blocks === 1 ? "1 task waits" : `${task.blocks} tasks wait`;
-    const ended = `${task.key ?? shortId(task.id)} ended as ${stateOf(task).state}, and ${waiting} for it.`;
+    const ended = `${task.key ?? shortId(task.id)} ${task.isRejected ? "was rejected" : `ended as ${stateOf(task).state}`}, and ${waiting} for it.`;
     return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byId });
   }
   if (kind === "stranded") return need(task.text, { command: "restart", seat });
@@ -92,6 +93,8 @@ export function taskOf(task: TaskRecord): Task {
     landed: task.landed ?? null,
     noChange: task.landed === null,
     hasFlakyCheck: task.hasFlakyCheck ?? false,
+    rejected: task.isRejected ?? false,
+    isReview: isReview(task),
     retryOf: task.retryOf ?? null,
     retriedAs: task.retriedAs ?? null,
     needsPerson: outlookOf(task).kind === "needsPerson",
@@ -117,7 +120,9 @@ export function retriable(task: TaskRecord | undefined, start: string): TaskReco
     ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
     : task.retriedAs
       ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
-      : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
+      : isReview(task)
+        ? "it is a review. Send the task that it reviewed again."
+        : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
   if (refusal) throw new Failure("not_retriable", `Task ${id} cannot be sent again: ${refusal}`);
   return task;
 }

@@ -3,6 +3,7 @@ import { label } from "../mail/batch.ts";
 
 export const MAX_CHECKS = 3;
 export const MAX_UNRESOLVED = 3;
+export const MAX_REVIEWS = 3;
 const MAX_NAMED = 20;
 
 export function reminder({ id, from, answer }: TaskRecord): string {
@@ -81,8 +82,31 @@ export function unresolved(landingBranch: string, files: readonly string[]): str
   return `Its conflict with ${landingBranch} is still not resolved after ${MAX_UNRESOLVED} tries: ${named(files)}.`;
 }
 
-export function weakened(files: readonly string[]): string {
-  return `The change passes its check only with its own edits to ${named(files)}. May it land?`;
+export function mayLand(why: string, weakened: readonly string[]): string {
+  return [why.trim(), ownEdits(weakened), "May it land?"].filter(Boolean).join(" ");
+}
+
+function ownEdits(files: readonly string[]): string {
+  return files.length > 0 ? `The change passes its check only with its own edits to ${named(files)}.` : "";
+}
+
+export function noChange({ id }: TaskRecord): string {
+  return `Task ${id} has no commit. If no change is right, say done again, and why. Otherwise make the change and commit it.`;
+}
+
+export function findings({ id }: TaskRecord, text: string): string {
+  return `Task ${id} is not done: its reviewer asks for changes. Make them, commit, and say done again. The reviewer wrote:\n${text}`;
+}
+
+export function reviewRequest({ text }: TaskRecord, commit: string, diff: string, weakened: readonly string[]): string {
+  const warning = weakened.length > 0 ? ` ${ownEdits(weakened)} Approve that only if the task calls for it.` : "";
+  const request = `Review commit ${commit}, which has passed its check.${warning} Change nothing. Answer with cotal_dm: the outcome done lands it, and failed sends your text to its author.`;
+  return [request, "The task:", text, "The change:", diff].join("\n\n");
+}
+
+export function sentBack({ text, landed, isRejected }: TaskRecord, note: string): string {
+  const where = landed ? ` What was done for it ${isRejected ? "has been reverted" : "has landed"}.` : "";
+  return `${text}\n\nThe operator sends this task back.${where} Their note:\n${note}`;
 }
 
 export function notAccepted(question: string): string {

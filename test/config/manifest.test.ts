@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { profileOf } from "../../src/config/profile.ts";
 import { readTeam } from "../../src/config/team.ts";
-import { profileOf } from "../../src/seat/mesh-link.ts";
 import { recordMesh, standInCotalUp } from "../mesh/support/stand-in-cotal-up.ts";
 import { testWorld } from "../support/test-world.ts";
 

@@ -133,16 +133,14 @@ test("a question that belongs to no task is over with its answer", () => {
   expect(play([BEGUN, ASKED, answered]).story).toBe("begun asked answered");
 });
 
-test("a task lists each commit once, and keeps the latest 200", () => {
+test("a task lists the commits that its branch has now", () => {
   const committed = (...hashes: string[]): TaskEvent => ({
     type: "committed",
     seatId,
     commits: hashes.map((hash) => ({ hash, subject: "" })),
   });
   const hashesAfter = (...events: TaskEvent[]) => play([BEGUN, ...events]).commits?.map(({ hash }) => hash);
-  expect(hashesAfter(committed("a", "b"), conclude("done"), committed("b", "c"))).toEqual(["a", "b", "c"]);
-  const many = Array.from({ length: 201 }, (_, index) => String(index));
-  expect(hashesAfter(committed(...many))).toEqual(many.slice(1));
+  expect(hashesAfter(committed("a", "b"), conclude("done"), committed("b", "c"))).toEqual(["b", "c"]);
 });
 
 test("a holder's turn is not over until it has read its reminder", () => {

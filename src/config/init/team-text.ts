@@ -78,26 +78,30 @@ export interface TeamPlan {
 export function teamText({ space, cwd, setup, verify, sandbox }: TeamPlan): string {
   const indented = (lines: string[]): string => lines.map((line) => `  ${line}`).join("\n");
   return `# Start this team, and apply any change to this file, with: cotal-pi up
+budget: 20 # In dollars, for one night. It is counted afresh by each "up" with --until or --budget.
+
 defaults:
 ${indented([
   "# model: PROVIDER/ID # Without this line, Pi's default model is used.",
   `${setting("space", space)} # Keeps its mail apart from other teams'.`,
   ...(cwd ? [setting("cwd", cwd)] : []),
-  "worktree: true # Each seat has its own checkout, on the branch cotal/NAME.",
-  commandSetting("setup", setup, "Runs once in each new worktree."),
+  "worktree: true # Each task has a branch and a session of its own.",
+  "land: cotal/team # Each finished task becomes one commit on this branch.",
+  commandSetting("setup", setup, "Runs in each new worktree, and when a lockfile has changed."),
+  commandSetting("verify", verify, "Must pass before a task lands."),
   ...sandboxSettings(sandbox),
   "sleep-after: 10m",
-  "max-cost: 5 # In dollars, for each seat.",
+  "max-task-cost: 3 # In dollars.",
 ])}
 
 seats:
 ${indented([
-  `- persona: ${PERSONA_FOLDER}/lead.md`,
-  `  ${commandSetting("verify", verify, "Must pass before a task counts as done.")}`,
   `- persona: ${PERSONA_FOLDER}/builder.md`,
   "  count: 2",
-  `  ${commandSetting("verify", verify, "")}`.trimEnd(),
+  '  review: "@reviewer"',
   `- persona: ${PERSONA_FOLDER}/reviewer.md`,
+  `- persona: ${PERSONA_FOLDER}/lead.md`,
+  '  review: "@reviewer"',
 ])}
 `;
 }

@@ -10,15 +10,14 @@ import { covers } from "../../api/grammar.ts";
 import { principalOf } from "../../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import { isRetired, type SeatRecord, type Settings } from "../../api/seat-record.ts";
-import type { SeatSpec } from "../../api/seat-spec.ts";
 import type { SeatStatus } from "../../api/status.ts";
-import { isOpen, openQuestion, shortId, taskBranch, type Stage, stateOf, type TaskRecord } from "../../api/task.ts";
+import { isOpen, openQuestion, shortId, type Stage, stateOf, taskBranch, type TaskRecord } from "../../api/task.ts";
 import { describe, type Warn } from "../../base/errors.ts";
 import { listFolder } from "../../base/files.ts";
 import { encodeRecord } from "../../base/records.ts";
 import { findCheckout, projectFolder } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
-import { composeProfile } from "../../config/profile.ts";
+import { profileOf } from "../../config/profile.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { MAX_BODY_CHARS } from "../../mail/batch.ts";
 import { Bodies } from "../../mail/bodies.ts";
@@ -381,10 +380,6 @@ async function addProject(
     periods,
     owed,
   };
-}
-
-function profileOf(spec: SeatSpec): ReturnType<typeof composeProfile> {
-  return composeProfile(spec.name, [spec.overrides, spec.persona, spec.fallbacks]);
 }
 
 function commonFolder([first = sep, ...rest]: readonly string[]): string {

@@ -24,13 +24,14 @@ import { refuseMailIfLeft } from "../../seat/exported.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { markRead, repliesTo, takeOperatorMessages } from "../../store/operator.ts";
 import { isFinalRefusal } from "../../store/outbox.ts";
-import type { NewTask } from "../../tasks/machine.ts";
 import type { TaskStore } from "../../tasks/store.ts";
 import { needOfParked, noSuchTask, retriable, taskOf } from "../../tasks/view.ts";
+import { sentBack } from "../../tasks/wording.ts";
 import type { Changes } from "../server.ts";
 import type { Supervisor } from "../supervisor.ts";
 import type { Operator } from "./operator.ts";
 import { addressesOn, ASK_DOCTOR, operatorOn, type OperatorPeer } from "./peer.ts";
+import { reject } from "./reject.ts";
 
 type Argument<Name extends keyof OperatorCalls> = Parameters<OperatorCalls[Name]>[0];
 type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
@@ -82,6 +83,7 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
       return Promise.race(searches).finally(() => found.abort());
     },
     backlog: () => roleBacklog(supervisor, operator),
+    reject: async ({ ids }) => ({ tasks: (await reject(supervisor, ids)).map(shownTask) }),
     accept: async ({ ids }) => {
       const accepted = store.change(() => ids.map((id) => accept(tasks, id)));
       await store.synced();
@@ -162,7 +164,7 @@ async function send(
     if (keyed && keyed.id !== id) return keyed.id;
     const seat = seatId === undefined ? undefined : supervisor.find(seatId)?.status().record;
     refuseMailIfLeft(seat);
-    if (isTask) addTask(supervisor.tasks, peer, { id, to, text, key, project, after });
+    if (isTask) peer.sendTask(supervisor.tasks, { id, to, text, key, project, after });
     else supervisor.tasks.owe({ id, kind: "message", seatId: operatorOn(mesh), taskId: "", to: to.id, text });
     return undefined;
   });
@@ -208,7 +210,7 @@ async function add(
           `${key} waits for ${blocker}, which ended as ${keyed.state} and has since been deleted. List it as closed.`,
         );
       });
-      addTask(tasks, peer, { id, to, text, key, project, after });
+      peer.sendTask(tasks, { id, to, text, key, project, after });
     }
     // The person has done these, or has given them up, after their tasks ended otherwise.
     for (const task of closed.flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? []))
@@ -232,15 +234,6 @@ async function recipientOf(
 
 function notKnown(error: unknown): string[] {
   return [`Whether anybody is there to read it is not known. ${describe(error)}`];
-}
-
-function addTask(
-  tasks: TaskStore,
-  { mesh, identity }: OperatorPeer,
-  task: Omit<NewTask, "mesh" | "from" | "origin">,
-): void {
-  const from = { id: principalOf(identity), name: OPERATOR_NAME };
-  tasks.send({ ...task, mesh: describeMesh(mesh), from, origin: "operator" }, operatorOn(mesh));
 }
 
 async function confirmed(peer: OperatorPeer, id: string): Promise<void> {
@@ -272,15 +265,21 @@ async function warningsAbout(peer: OperatorPeer, target: string, asksOtherHosts:
   return warnings;
 }
 
-function retry(tasks: TaskStore, { id, as, to }: Argument<"retry">["retries"][number], peer: OperatorPeer): void {
+function retry(tasks: TaskStore, { id, as, to, note }: Argument<"retry">["retries"][number], peer: OperatorPeer): void {
   const old = tasks.get(id);
   if (old?.retriedAs === as) return;
-  const { text, key, project, after } = retriable(old, id);
-  tasks.apply(id, { type: "retried", as });
-  addTask(tasks, peer, {
+  const task = retriable(old, id);
+  const { key, project, after, sessionKey, branch, repository } = task;
+  const goesOn =
+    note === undefined
+      ? { text: task.text }
+      : { text: sentBack(task, note), sessionKey, branch: task.landed === undefined ? branch : undefined, repository };
+  checkSize(peer.connection, goesOn.text);
+  tasks.apply(id, { type: "retried", as, takesBranch: goesOn.branch !== undefined });
+  peer.sendTask(tasks, {
+    ...goesOn,
     id: as,
     to,
-    text,
     key,
     project,
     after: after?.filter((each) => tasks.get(each)),

@@ -3,7 +3,7 @@ import type { Msg, Subscription } from "@nats-io/nats-core";
 import pLimit from "p-limit";
 import { commandLine } from "../../api/command-line.ts";
 import { Failure, problemOf } from "../../api/errors.ts";
-import { type Identity, OPERATOR_NAME } from "../../api/identity.ts";
+import { type Identity, OPERATOR_NAME, principalOf } from "../../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import type { Owed } from "../../api/task.ts";
@@ -24,7 +24,9 @@ import { bindOperatorInbox, ensureSpace } from "../../mesh/topology.ts";
 import { writersIn } from "../../store/operator.ts";
 import { OutboxSender, readOutbox } from "../../store/outbox.ts";
 import type { Store } from "../../store/store.ts";
+import type { NewTask } from "../../tasks/machine.ts";
 import { OWED_FORMAT } from "../../tasks/queries.ts";
+import type { TaskStore } from "../../tasks/store.ts";
 import { routeTo } from "../../tasks/task-mail.ts";
 
 export interface PeerOwner {
@@ -128,6 +130,12 @@ export class OperatorPeer {
       didYouMean(target, addressesOn(await this.roster())) ||
       ` See ${commandLine("status")}. A channel is written '#name', in quotes.`;
     throw new Failure("no_such_peer", `No seat or peer is named "${target}".${hint}`);
+  }
+
+  /** Stores a task with its message, which leaves once the outbox is woken. */
+  sendTask(tasks: TaskStore, task: Omit<NewTask, "mesh" | "from" | "origin">): void {
+    const from = { id: principalOf(this.identity), name: OPERATOR_NAME };
+    tasks.send({ ...task, mesh: describeMesh(this.mesh), from, origin: "operator" }, operatorOn(this.mesh));
   }
 
   async roster(): Promise<RosterRow[]> {

@@ -13,6 +13,7 @@ import { defineTool, described } from "./tool.ts";
 const ROSTER_PATIENCE_MS = 15_000;
 
 export const directMessage = defineTool({
+  sends: true,
   description:
     "Send a private message to one peer on the Cotal mesh. Peers never see your chat text, so answer their mail with this.",
   takes: {
@@ -63,6 +64,7 @@ export const directMessage = defineTool({
 });
 
 export const post = defineTool({
+  sends: true,
   description: "Post to a channel. Mentioned peers are woken.",
   takes: {
     text: v.string(),
@@ -109,6 +111,7 @@ export const post = defineTool({
 });
 
 export const anycast = defineTool({
+  sends: true,
   description: "Give a request to one peer that holds a role.",
   takes: {
     role: v.string(),

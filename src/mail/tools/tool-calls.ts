@@ -21,8 +21,6 @@ export const TOOLS = {
 } satisfies Record<string, Tool>;
 export type ToolName = keyof typeof TOOLS;
 
-const SENDING_TOOLS: ToolName[] = ["cotal_dm", "cotal_send", "cotal_anycast"];
-
 export interface ToolCall {
   /** A call that is made again, of the next supervisor, keeps it. A message takes it as its id, and so is stored once. */
   id: string;
@@ -32,6 +30,5 @@ export interface ToolCall {
 }
 
 export function callTool(mailbox: Mailbox, { id, name, args }: ToolCall): Promise<ToolReply> {
-  if (SENDING_TOOLS.includes(name)) mailbox.tasks?.sending(id);
   return TOOLS[name].call(mailbox, args, id);
 }

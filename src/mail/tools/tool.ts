@@ -20,6 +20,8 @@ type Arguments<Entries extends v.ObjectEntries> = v.InferOutput<v.StrictObjectSc
 export function defineTool<Entries extends v.ObjectEntries>(tool: {
   description: string;
   takes: Entries;
+  /** It sends a message with the id of its call, so replies to that belong in the session that called it. */
+  sends?: boolean;
   run: (mailbox: Mailbox, args: Arguments<Entries>, callId: string) => string | ToolReply | Promise<string>;
 }): Tool {
   const schema = v.strictObject(tool.takes);
@@ -29,6 +31,7 @@ export function defineTool<Entries extends v.ObjectEntries>(tool: {
     call: async (mailbox, args, callId) => {
       const checked = v.safeParse(schema, args);
       if (!checked.success) throw new Error(`Nothing was done: ${v.summarize(checked.issues)}`);
+      if (tool.sends) mailbox.tasks?.sending(callId);
       const reply = await tool.run(mailbox, checked.output, callId);
       return typeof reply === "string" ? { text: reply } : reply;
     },

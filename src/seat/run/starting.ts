@@ -24,10 +24,10 @@ import {
 } from "../launch.ts";
 import { isDraining } from "../machine/machine.ts";
 import type { Start } from "../machine/types.ts";
-import type { SeatParts } from "../parts.ts";
 import { readFindings } from "../preflight.ts";
 import { removeFilesOfDeletedTasks } from "../tasks.ts";
 import { clearUpVisit } from "../visit.ts";
+import type { SeatWithWorktree } from "../worktree.ts";
 import { fail } from "./ending.ts";
 import { PiRun } from "./pi-run.ts";
 import type { RunOwner } from "./session-service.ts";
@@ -38,7 +38,7 @@ interface Opened {
 }
 
 /** Carries out a start: joins the mesh, and then launches a Pi or takes one over, unless the seat is to be asleep. */
-export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal): Promise<void> {
+export async function bringUp(seat: SeatWithWorktree, start: Start, signal: AbortSignal): Promise<void> {
   const { settings } = start;
   // A start that is being tried fails now, before it makes a worktree or goes to sleep.
   if (settings.spec.sandbox && start.checks !== undefined)
@@ -64,7 +64,7 @@ export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal
   seat.dispatch({ type: "ready" });
 }
 
-async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
+async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
   const { settings, checks, takesOver } = start;
   const { spec } = settings;
   const { withhold = [] } = seat.machine.record;
@@ -118,7 +118,7 @@ async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: 
 }
 
 /** Chooses the session of the next Pi, and puts its branch in the worktree. After a crash, both stay what they were. */
-async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): Promise<void> {
+async function openSession(seat: SeatWithWorktree, start: Start, signal: AbortSignal): Promise<void> {
   const { settings, checks } = start;
   const { paths, tasks, worktree } = seat;
   const { record } = seat.machine;
@@ -142,7 +142,7 @@ async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): 
 }
 
 /** A Pi of an earlier release has no open session on record. Its edits must not pass for those of the next task. */
-async function adoptSession(seat: SeatParts, settings: Settings, signal: AbortSignal): Promise<void> {
+async function adoptSession(seat: SeatWithWorktree, settings: Settings, signal: AbortSignal): Promise<void> {
   const { record } = seat.machine;
   if (record.open || !hasTaskSessions(settings.spec)) return;
   const open = seat.tasks.sessionOfOlderTask() ?? {};
@@ -152,7 +152,7 @@ async function adoptSession(seat: SeatParts, settings: Settings, signal: AbortSi
 }
 
 async function launchPi(
-  seat: SeatParts,
+  seat: SeatWithWorktree,
   settings: Settings,
   isAwaited: boolean,
   env: SeatEnv,
@@ -182,18 +182,18 @@ async function launchPi(
   });
 }
 
-async function takeOver(seat: SeatParts, sessionId: string, mailbox: Mailbox): Promise<Opened> {
+async function takeOver(seat: SeatWithWorktree, sessionId: string, mailbox: Mailbox): Promise<Opened> {
   const run = (seat.run = new PiRun(reachPi(seat.paths.pipes), ownerOf(seat, mailbox)));
   run.service.setDraining(isDraining(seat.machine));
   await run.rejoin(seat.supervisor.extension);
   return { run, model: (await run.ready(sessionId)).model };
 }
 
-function activityChanged(seat: SeatParts): void {
+function activityChanged(seat: SeatWithWorktree): void {
   seat.dispatch({ type: "turn", turn: seat.run?.isTurnOver ? "over" : "open" });
 }
 
-function ownerOf(seat: SeatParts, mailbox: Mailbox): RunOwner {
+function ownerOf(seat: SeatWithWorktree, mailbox: Mailbox): RunOwner {
   return {
     mailbox,
     mark: markFor(seat.paths.folder),

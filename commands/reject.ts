@@ -1,0 +1,26 @@
+import { Args } from "@oclif/core";
+import type { Client } from "../src/api/commands.ts";
+import { shortId } from "../src/api/task.ts";
+import { BaseCommand } from "../src/terminal/base-command.ts";
+import { oneLine } from "../src/terminal/style.ts";
+
+export default class Reject extends BaseCommand {
+  static override summary = "Take a landed change out again, by a revert that passes the check";
+  static override examples = ["<%= config.bin %> reject 12"];
+  static override strict = false;
+  static override args = {
+    ids: Args.string({
+      description: "The keys or the ids of the tasks, or the starts of the ids",
+      required: true,
+      ignoreStdin: true,
+    }),
+  };
+
+  async run(): ReturnType<Client["reject"]> {
+    const { argv } = await this.parse(Reject);
+    const result = await this.withProgress("Reverting and checking", () => this.client.reject(argv.map(String)));
+    for (const { id, key, landed } of result.tasks)
+      this.log(oneLine(`Rejected ${key ?? shortId(id)}. Its change is no longer on ${landed?.branch}.`));
+    return result;
+  }
+}

@@ -1,0 +1,146 @@
+import { expect, test } from "vitest";
+import type { ModelRequest, Move } from "../../src/terminal/demo/scripted-model.ts";
+import { commit } from "../git/repository.ts";
+import { contextOf } from "../support/world.ts";
+import { bash, dm, say } from "./crew.ts";
+import { commits, done, workshop } from "./workshop.ts";
+
+const finds = (text: string) => dm("operator", text, { outcome: "failed" });
+const approves = dm("operator", "Fine.", { outcome: "done" });
+
+/** Each review plays the next list of moves. Gives the requests of the reviews. */
+function reviewer({ world }: Awaited<ReturnType<typeof workshop>>, ...reviews: Move[][]) {
+  const [builder, seen] = [world.script, [] as ModelRequest[]];
+  let moves: Move[] = [];
+  world.script = (request) => {
+    if (!contextOf(request).includes("Review commit")) return builder(request);
+    seen.push(request);
+    if (!request.messages.some(({ role }) => role === "assistant")) moves = reviews.shift() ?? [];
+    return moves.shift() ?? say("Bye.");
+  };
+  return seen;
+}
+
+test("findings go back to the builder's session, and what is approved lands while the reviewer's edits do not", async () => {
+  const shop = await workshop({ code: "1\n", "test/check.sh": "grep -q 1 code\n" });
+  await shop.client.spawn({
+    name: "ada",
+    worktree: true,
+    land: "cotal/team",
+    verify: "sh test/check.sh",
+    review: "@reviewer",
+  });
+  await shop.client.spawn({ name: "rev", role: "reviewer", worktree: true, land: "cotal/team" });
+  const seen = reviewer(shop, [commits("cat code; touch mine", "Mine"), finds("It must be 2.")], [approves]);
+  const id = await shop.send(
+    "ada",
+    "two",
+    commits("echo 12 > code", "Make it two"),
+    done(),
+    commits("echo 2 > code; echo 'grep -q 2 code' > test/check.sh", "Only two"),
+    done(),
+  );
+  await shop.until(id, "done");
+  expect(seen[0]!.news).toMatch(/from operator[^]*JOB two[^]*\+12/);
+  expect(seen[1]!.news.trim()).toBe("12");
+  expect(shop.requestsOf("two").some(({ news }) => /reviewer asks for changes[^]*It must be 2/.test(news))).toBe(true);
+  const second = seen.findLast(({ messages }) => !messages.some(({ role }) => role === "assistant"))!;
+  expect(second.news).toContain("only with its own edits to test/check.sh");
+  expect(contextOf(second)).not.toContain("It must be 2");
+  expect(second.news).toContain(shop.git("rev-parse", "cotal/team"));
+  expect([shop.subjects("cotal/team"), shop.git("ls-tree", "--name-only", "cotal/team")]).toEqual([
+    ["Make it two"],
+    "code\ntest",
+  ]);
+  expect((await shop.client.tasks(id)).children).toMatchObject([
+    { isReview: true, state: "failed" },
+    { state: "done", landed: null },
+  ]);
+  expect((await shop.client.status()).needs).toEqual([]);
+  await shop.client.down();
+  expect(shop.git("branch", "--list", "cotal-scratch/*", "cotal-task/*")).toBe("");
+});
+
+test("with no reviewer, or after three reviews without approval, a person is asked and accept lands it", async () => {
+  const shop = await workshop();
+  const { client } = shop;
+  await client.spawn({ name: "ada", worktree: true, review: "rev" });
+  const alone = await shop.send("ada", "alone", commits("touch one", "One"), done());
+  expect((await shop.until(alone, "asking")).question).toBe("There is no rev to review it. May it land?");
+  expect((await client.accept(alone)).tasks).toMatchObject([{ state: "done" }]);
+
+  await client.spawn({ name: "rev" });
+  const seen = reviewer(shop, [finds("No.")], [say("Looks good to me."), say("As I said.")], [finds("Still no.")]);
+  const disputed = await shop.send("ada", "disputed", commits("touch two", "Two"), done(), done());
+  expect((await shop.until(disputed, "asking")).question).toContain(
+    "After 3 reviews, the reviewer still says: Still no.",
+  );
+  expect(seen.filter(({ messages }) => !messages.some(({ role }) => role === "assistant"))).toHaveLength(3);
+  expect(shop.subjects("cotal/ada")).toEqual(["One"]);
+  await client.accept(disputed);
+  expect(shop.subjects("cotal/ada")).toEqual(["One", "Two"]);
+  await client.send("rev", "Anything else?", { wait: true });
+  expect(contextOf(shop.world.requests.at(-1))).not.toContain("Review commit");
+});
+
+test("reject reverts a change unless later work needs it, and retry --note goes on in the task's conversation", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  await client.spawn({ name: "ada", role: "builder", worktree: true, verify: "test ! -e needs-b || test -e b" });
+  const send = async (key: string, text: string, after?: string[]) => {
+    const { id } = await client.send("@builder", text, { key, after });
+    return shop.until(id, ({ endedAt }) => endedAt);
+  };
+  await send(
+    "#1",
+    shop.job("one", commits("touch one", "One"), done(), bash("ls"), commits("touch better", "Better"), done()),
+  );
+  await send("#2", shop.job("two", commits("touch two", "Two"), done()), ["1"]);
+  await send("#3", shop.job("b", commits("touch b", "B"), done()));
+  await send("#4", shop.job("needs", commits("touch needs-b", "Needs b"), done()));
+  expect(await send("#5", shop.job("nothing", done(), done()))).toMatchObject({ state: "done", noChange: true });
+  expect(shop.requestsOf("nothing")[2]!.news).toContain("If no change is right");
+  expect(shop.git("log", "-1", "--format=%b", "cotal/ada")).toContain("Closes #4");
+
+  await client.down();
+  shop.git("merge", "--squash", "cotal/ada");
+  commit(world.cwd, { mine: "" }, "The night");
+  const refusal = async (key: string) => (await world.cli(["reject", key])).stderr;
+  expect(await refusal("1")).toContain("later work depends on it: #2");
+  expect(await refusal("3")).toContain("fails its check without it");
+  expect(await refusal("5")).toContain("landed no change");
+  expect(await world.cli(["reject", "1", "2"])).toMatchObject({
+    exitCode: 0,
+    stderr: expect.stringContaining("Closes #1"),
+  });
+  expect(shop.subjects("cotal/ada")).toEqual(['Revert "Two"', 'Revert "One"']);
+  expect((await client.tasks("1")).tasks).toMatchObject([{ state: "done", rejected: true }]);
+
+  await client.up();
+  const { tasks } = await client.retry("1", { note: "Name it better" });
+  await shop.until(tasks[0]!.id, "done");
+  expect(shop.requestsOf("one")[3]!.news).toMatch(/has been reverted[^]*Name it better/);
+  expect(shop.requestsOf("one")[4]!.news.trim().split("\n")).toEqual(["a.txt", "b", "mine", "needs-b"]);
+  expect(shop.subjects("cotal/ada").at(-1)).toBe("Better");
+});
+
+test("a failed task that is sent back with a note goes on from its branch", async () => {
+  const shop = await workshop();
+  await shop.client.spawn({ name: "ada", worktree: true });
+  const id = await shop.send(
+    "ada",
+    "half",
+    commits("touch half", "Half"),
+    bash("touch rest"),
+    finds("Stuck."),
+    say("Bye."),
+    commits("true", "Rest"),
+    done(),
+  );
+  await shop.until(id, "failed");
+  await shop.world.untilSeat("ada", "idle");
+  const { tasks } = await shop.client.retry(id, { note: "Just commit" });
+  await shop.until(tasks[0]!.id, "done");
+  expect(shop.git("ls-tree", "--name-only", "cotal/ada")).toBe("a.txt\nhalf\nrest");
+  expect([shop.git("branch", "--list", "cotal-task/*"), (await shop.until(id, "failed")).branch]).toEqual(["", null]);
+});
