@@ -37,6 +37,8 @@ export class Database {
     this.#sqlite = this.#explaining(() => new (loadSqlite().DatabaseSync)(path, { readOnly: access === "read" }));
     try {
       this.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; PRAGMA cache_size = -512`);
+      // On macOS, a plain fsync leaves the data in the disk's own cache.
+      this.exec("PRAGMA fullfsync = ON");
       if (this.version > steps.length)
         throw new CodedError(
           "newer_format",

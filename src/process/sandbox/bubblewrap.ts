@@ -86,6 +86,6 @@ export function probe({ bwrap }: Programs): void {
   if (status !== 0)
     throw new Failure(
       "sandbox_failed",
-      `The sandbox does not work here (${stderr.trim()}). Install the system's own bubblewrap package, and let it use user namespaces. A container, or AppArmor on Ubuntu, may forbid those.`,
+      `The sandbox does not work here (${stderr.trim()}). bubblewrap must be allowed to use user namespaces, which a container may forbid. On Ubuntu 24.04, install apparmor-profiles and load its profile bwrap-userns-restrict.`,
     );
 }

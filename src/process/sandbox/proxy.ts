@@ -1,11 +1,14 @@
 // A command's only way out of its own network: an HTTP proxy on a socket that lives as long as the command.
+import { lookup as resolveName, type LookupAddress } from "node:dns";
 import { once } from "node:events";
 import { closeSync, mkdtempSync, openSync, rmSync } from "node:fs";
-import { createServer, type IncomingMessage, request, type ServerResponse } from "node:http";
-import { connect, type Socket } from "node:net";
+import { BlockList, isIP, type LookupFunction } from "node:net";
+import { networkInterfaces } from "node:os";
 import { join } from "node:path";
-import { unescape } from "node:querystring";
+import { promisify } from "node:util";
+import { type PrepareRequestFunction, RequestError, Server } from "proxy-chain";
 import { describeRefusal, type Refusal } from "../../api/sandbox.ts";
+import { describe } from "../../base/errors.ts";
 
 export interface Proxy {
   /** Holds its socket. */
@@ -17,6 +20,14 @@ export interface Proxy {
 export const SOCKET_NAME = "proxy";
 export const LOOPBACK = /^(?:localhost|127\.[\d.]+|\[::1\])$/;
 const MAX_REFUSALS = 100;
+// Loopback, the unspecified address and the link, on which clouds serve a machine's credentials.
+const NEAR = [
+  ["0.0.0.0", 8],
+  ["127.0.0.0", 8],
+  ["169.254.0.0", 16],
+  ["::", 127],
+  ["fe80::", 10],
+] as const;
 
 function isAllowed(rules: readonly string[], host: string, port: number): boolean {
   return rules.some((rule) => {
@@ -30,87 +41,84 @@ export function hostRefusal(host: string, port: number): Refusal {
   return { kind: "reach", target: `${host}:${port}`, allow: port === 80 || port === 443 ? host : `${host}:${port}` };
 }
 
+/** A name that is allowed may lead to this machine or its own link only if that address is allowed too. */
+export function mayLeadTo(
+  rules: readonly string[],
+  host: string,
+  port: number,
+  address: string,
+  own: readonly string[],
+): boolean {
+  const near = new BlockList();
+  for (const [network, prefix] of NEAR) near.addSubnet(network, prefix, familyOf(network));
+  for (const each of own) near.addAddress(each, familyOf(each));
+  return LOOPBACK.test(host) || !near.check(address, familyOf(address)) || isAllowed(rules, asHost(address), port);
+}
+
 /** `env` may name a proxy of the user's own, through which allowed traffic then goes on. */
 export async function openProxy(parent: string, rules: readonly string[], env: NodeJS.ProcessEnv): Promise<Proxy> {
   const refusals: Refusal[] = [];
-  const sockets = new Set<Socket>();
-  const keep = (socket: Socket): Socket => (sockets.add(socket), socket.on("close", () => sockets.delete(socket)));
-  const objection = (url: URL | null): string | undefined => {
-    if (url?.protocol !== "http:") return "That is no HTTP address.\n";
-    if (isAllowed(rules, url.hostname, portOf(url))) return undefined;
-    const refusal = hostRefusal(url.hostname, portOf(url));
+  const refuse = (host: string, port: number): never => {
+    const refusal = hostRefusal(host, port);
     if (refusals.length < MAX_REFUSALS) refusals.push(refusal);
-    return `${describeRefusal(refusal)}\n`;
+    throw new RequestError(`${describeRefusal(refusal)}\n`, 403);
   };
-
-  const forward = (asked: IncomingMessage, answer: ServerResponse): void => {
-    const url = URL.parse(asked.url ?? "");
-    const why = objection(url);
-    if (why || !url) return void answer.writeHead(403).end(why);
-    const next = nextProxy(url, env.http_proxy ?? env.HTTP_PROXY, env);
-    const headers = { ...asked.headers, host: url.host, ...loginFor(next) };
-    const path = next ? url.href : url.pathname + url.search;
-    const onward = request({ ...addressOf(next ?? url), path, method: asked.method, headers, agent: false }, (reply) =>
-      reply
-        .on("error", () => answer.destroy())
-        .pipe(answer.writeHead(Math.max(reply.statusCode ?? 502, 200), reply.headers)),
+  const prepareRequestFunction: PrepareRequestFunction = async ({ hostname, port: given, isHttp }) => {
+    const [host, port] = [hostname.toLowerCase(), Number(given || 80)];
+    if (!isAllowed(rules, host, port)) refuse(host, port);
+    const next = nextProxy(
+      host,
+      isHttp ? (env.http_proxy ?? env.HTTP_PROXY) : (env.https_proxy ?? env.HTTPS_PROXY),
+      env,
     );
-    onward.on("socket", keep);
-    onward.on("error", ({ message }) => (answer.headersSent ? answer.destroy() : answer.writeHead(502).end(message)));
-    asked.pipe(onward);
-  };
-
-  const tunnel = (asked: IncomingMessage, client: Socket, head: Buffer): void => {
-    client.on("error", () => client.destroy());
-    const url = URL.parse(`http://${asked.url}`);
-    const why = objection(url);
-    if (why || !url) return void client.end(`HTTP/1.1 403 Forbidden\r\n\r\n${why}`);
-    const next = nextProxy(url, env.https_proxy ?? env.HTTPS_PROXY, env);
-    const target = `${url.hostname}:${portOf(url)}`;
-    const onward = keep(connect({ ...addressOf(next ?? url), allowHalfOpen: true }));
-    onward.on("error", () =>
-      onward.bytesRead > 0 ? client.destroy() : client.end("HTTP/1.1 502 Bad Gateway\r\n\r\n"),
-    );
-    onward.on("connect", () => {
-      const lines = Object.entries({ host: target, ...loginFor(next) }).map(([name, value]) => `${name}: ${value}\r\n`);
-      if (next) onward.write(`CONNECT ${target} HTTP/1.1\r\n${lines.join("")}\r\n`);
-      else client.write("HTTP/1.1 200 OK\r\n\r\n");
-      onward.write(head);
-      client.pipe(onward).pipe(client);
-    });
-    client.on("close", () => onward.destroy());
+    if (next) return { upstreamProxyUrl: next };
+    const found = await addressesOf(host);
+    const own = Object.values(networkInterfaces()).flatMap((each = []) => each.map(({ address }) => address));
+    const usable = found.filter(({ address }) => mayLeadTo(rules, host, port, address, own));
+    const [first = refuse(asHost(found[0]?.address ?? host), port)] = usable;
+    // It connects to what was checked, since a second lookup could give another address.
+    const dnsLookup: LookupFunction = (_, { all }, done) =>
+      all ? done(null, usable) : done(null, first.address, first.family);
+    return { dnsLookup: dnsLookup as typeof resolveName };
   };
 
   const folder = mkdtempSync(join(parent, "run-"));
   // A socket's path may have only 108 bytes, and this way to it is short wherever the home is.
   const handle = openSync(folder, "r");
-  const server = createServer({ requestTimeout: 0 }, forward).on("connect", tunnel).on("connection", keep);
+  const proxy = new Server({ prepareRequestFunction });
+  const { server } = proxy;
+  server.requestTimeout = 0;
+  // The library drops a connection that has no address, as one on a unix socket has not.
+  server.prependListener("connection", (socket) =>
+    Object.defineProperty(socket, "remoteAddress", { value: "sandbox" }),
+  );
   await once(server.listen(`/proc/self/fd/${handle}/${SOCKET_NAME}`), "listening");
   const close = (): void => {
     server.close();
-    for (const socket of sockets) socket.destroy();
+    proxy.closeConnections();
     closeSync(handle);
     rmSync(folder, { recursive: true, force: true });
   };
   return { folder, refusals, close };
 }
 
-function nextProxy({ hostname }: URL, proxy: string | undefined, env: NodeJS.ProcessEnv): URL | undefined {
+function addressesOf(host: string): Promise<LookupAddress[]> {
+  return promisify(resolveName)(host.replace(/^\[|\]$/g, ""), { all: true }).catch((error: unknown) => {
+    throw new RequestError(describe(error), 502);
+  });
+}
+
+function nextProxy(host: string, proxy: string | undefined, env: NodeJS.ProcessEnv): string | undefined {
   const direct = (env.no_proxy ?? env.NO_PROXY ?? "").split(/[\s,]+/).map((name) => name.replace(/^\*?\./, ""));
-  if (!proxy || LOOPBACK.test(hostname) || direct.some((name) => name === "*" || `.${hostname}`.endsWith(`.${name}`)))
+  if (!proxy || LOOPBACK.test(host) || direct.some((name) => name === "*" || `.${host}`.endsWith(`.${name}`)))
     return undefined;
-  return URL.parse(proxy.includes("://") ? proxy : `http://${proxy}`) ?? undefined;
+  return proxy.includes("://") ? proxy : `http://${proxy}`;
 }
 
-function loginFor(proxy: URL | undefined): Record<string, string> {
-  const login = proxy?.username && Buffer.from(unescape(`${proxy.username}:${proxy.password}`)).toString("base64");
-  return login ? { "proxy-authorization": `Basic ${login}` } : {};
+function familyOf(address: string): "ipv4" | "ipv6" {
+  return isIP(address) === 6 ? "ipv6" : "ipv4";
 }
 
-function addressOf(url: URL): { host: string; port: number } {
-  return { host: url.hostname.replace(/^\[|\]$/g, ""), port: portOf(url) };
-}
-
-function portOf({ port }: URL): number {
-  return Number(port || 80);
+function asHost(address: string): string {
+  return isIP(address) === 6 ? `[${address}]` : address;
 }
