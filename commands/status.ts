@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
 import { COMMANDS, type OptionsOf } from "../src/api/commands.ts";
 import { type Problem, problemOf } from "../src/api/errors.ts";
@@ -8,8 +7,6 @@ import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth, visible } from "../src/terminal/style.ts";
 import { meshScreen } from "../src/terminal/views/mesh.ts";
 import { seatDetail, statusScreen, teamLine, totalsLine } from "../src/terminal/views/status.ts";
-
-const WATCH_MS = 1000;
 
 interface Look {
   status: HomeStatus | MeshStatus;
@@ -47,11 +44,11 @@ export default class Status extends BaseCommand {
     const look = (maxLines?: number): Promise<Look> =>
       flags.mesh ? this.#lookAtMesh(args.name, flags, maxLines) : this.#lookAtHome(args.name, flags, maxLines);
 
-    for (; watch; await sleep(WATCH_MS)) {
-      const { status, screen } = await look(process.stdout.rows).catch(outage);
-      if (this.jsonEnabled()) await this.stream(JSON.stringify(status));
-      else await this.stream(process.stdout.isTTY ? `\u001b[H\u001b[J${screen()}` : `${screen()}\n`);
-    }
+    if (watch)
+      return this.watch(async () => {
+        const { status, screen } = await look(process.stdout.rows).catch(outage);
+        return { result: status, screen };
+      });
     const { status, screen, cautions, isWell } = await look();
     if (!this.jsonEnabled()) this.log(screen());
     for (const caution of [...cautions, ...status.problems]) if (caution) this.caution(caution);

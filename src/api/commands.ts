@@ -159,7 +159,9 @@ export const COMMANDS = {
   report: {
     options: {
       since,
-      html: textual(Text, "FILE", "Also write a page with a timeline, spending and each task's story"),
+      html: textual(Text, "FILE", "Also write a page with each task's diff, review and check, and a timeline"),
+      /** How many tasks of each result `items` may hold. By default it holds all. */
+      limit: { schema: wholeNumber(1, 1_000_000) },
     },
   },
   restart: {
@@ -254,6 +256,7 @@ export const COMMANDS = {
     options: {
       state: list<string | string[]>(States, "STATES", "Only these states, separated by commas, or open or ended"),
       since,
+      diff: toggle("With an id, show the task's change as a patch"),
       limit: {
         ...amount(
           wholeNumber(1, 1_000_000),

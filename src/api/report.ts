@@ -1,8 +1,9 @@
+import * as v from "valibot";
 import { counted } from "../base/text.ts";
 import type { Advice } from "./command-line.ts";
 import type { SeatState } from "./status.ts";
 import { type Need, shortId, type Task, type TaskState } from "./task.ts";
-import type { WorktreeStatus } from "./worktree.ts";
+import type { Commit, WorktreeStatus } from "./worktree.ts";
 
 /** Something that waits for a person. The kinds that a task can have are joined by those of a seat and of the home. */
 export interface Concern {
@@ -40,6 +41,48 @@ export interface SeatReport {
   worktree: WorktreeStatus | null;
 }
 
+/** A task's state, with the ways of being done and the blocked tasks told apart. They are counted in this order. */
+export const ItemResult = v.picklist([
+  "landed",
+  "done",
+  "noChange",
+  "rejected",
+  "failed",
+  "asking",
+  "unanswered",
+  "parked",
+  "blocked",
+  "working",
+  "queued",
+  "cancelled",
+]);
+export type ItemResult = v.InferOutput<typeof ItemResult>;
+export type ItemCounts = Partial<Record<ItemResult, number>>;
+
+/** A task with all that was done for it. */
+export interface Item {
+  result: ItemResult;
+  task: Task;
+  /** What was handed on for it, its reviews and its earlier tries, oldest first. */
+  folded: Task[];
+  /** The commits that it and those have landed. */
+  commits: Commit[];
+  /** The keys or short ids of the tasks that block it. */
+  waitsFor: string[];
+}
+
+/** A branch with work that has not landed, and that no open task is working on. */
+export interface UnlandedWork {
+  repository: string;
+  branch: string;
+  /** The subject of its first commit. */
+  subject: string;
+  commits: number;
+  uncommitted: string[];
+  taskId: string | null;
+  key: string | null;
+}
+
 /** What `report --json` prints. Times are ISO 8601. */
 export interface Report {
   since: string;
@@ -48,6 +91,15 @@ export interface Report {
   work: { from: string; to: string } | null;
   /** Of the tasks that are open, or that ended in the period. */
   counts: Record<TaskState, number>;
+  /** Those of them that fold into no other task, oldest first. */
+  items: Item[];
+  /** How many such tasks the person has sent, and how many anybody else has. */
+  ownCounts: ItemCounts;
+  otherCounts: ItemCounts;
+  /** Whatever the period. */
+  unlanded: UnlandedWork[];
+  /** The shell command that merges what has landed, unless that is merged already. */
+  takeCommand: string | null;
   costUsd: number;
   /** All that needs a person now, however old it is. */
   needs: Concern[];
@@ -65,25 +117,64 @@ export interface Report {
 
 // The wording that the terminal, the page and notifications share.
 
-const STATE_ORDER: TaskState[] = ["done", "failed", "asking", "unanswered", "parked", "working", "queued", "cancelled"];
+export const FAILURES: ItemResult[] = ["failed", "unanswered", "parked"];
+
+/** The headings under which the person's own tasks stand, the most urgent first. */
+export const ITEM_GROUPS: { title: string; results: ItemResult[] }[] = [
+  { title: "Failed", results: FAILURES },
+  { title: "Blocked", results: ["blocked"] },
+  { title: "Still open", results: ["asking", "working", "queued"] },
+  { title: "Landed", results: ["landed"] },
+  { title: "Done", results: ["done"] },
+  { title: "No change", results: ["noChange"] },
+  { title: "Rejected", results: ["rejected"] },
+  { title: "Cancelled", results: ["cancelled"] },
+];
+export const OTHERS_TITLE = "Sent by others";
+
+export function countOf(counts: ItemCounts, results: readonly ItemResult[] = ItemResult.options): number {
+  return results.reduce((sum, result) => sum + (counts[result] ?? 0), 0);
+}
+
+/** Whether the report may say that nothing needs the person. */
+export function isAllWell({ needs, waits, unlanded, ownCounts, otherCounts }: Report): boolean {
+  const failures = countOf(ownCounts, FAILURES) + countOf(otherCounts, FAILURES);
+  return needs.length + waits.length + unlanded.length + failures === 0;
+}
+
+export function resultWord(result: ItemResult): string {
+  return result === "noChange" ? "no change" : result;
+}
+
+/** The one word that says most of where a task stands. */
+export function standingOf({ state, phase, rejected, landed, noChange }: Task): string {
+  if (state !== "done") return phase ?? state;
+  return resultWord(rejected ? "rejected" : landed ? "landed" : noChange ? "noChange" : "done");
+}
+
+/** The first line of a task's text, since the rest is the body of an issue. */
+export function titleOf({ text }: Pick<Task, "text">): string {
+  return /\S.*/.exec(text)?.[0] ?? "";
+}
 
 /** Such as "10 tasks: 8 done, 2 failed.", "$1.25 in 7h 40m." and "1 crash, recovered." */
-export function headline({ counts, costUsd, work, seats }: Report): string[] {
+export function headline({ ownCounts, otherCounts, costUsd, work, seats }: Report): string[] {
   const crashed = seats.filter(({ crashes }) => crashes > 0);
   const crashes = crashed.reduce((sum, seat) => sum + seat.crashes, 0);
   const down = crashed.filter(({ hasRecovered }) => !hasRecovered).length;
   const outcome = down === 0 ? "recovered" : `and ${counted(down, "seat")} did not come back`;
   return [
-    tally(counts),
+    countOf(ownCounts) === 0 && countOf(otherCounts) > 0 ? "No tasks of yours." : tally(ownCounts),
     `${dollars(costUsd)}${work ? ` in ${span(Date.parse(work.to) - Date.parse(work.from))}` : ""}.`,
     ...(crashes > 0 ? [`${counted(crashes, "crash", "crashes")}, ${outcome}.`] : []),
   ];
 }
 
-export function tally(counts: Record<TaskState, number>): string {
-  const states = STATE_ORDER.filter((state) => counts[state] > 0);
-  const total = states.reduce((sum, state) => sum + counts[state], 0);
-  const each = states.map((state) => `${counts[state]} ${state}`).join(", ");
+export function tally(counts: ItemCounts): string {
+  const total = countOf(counts);
+  const each = ItemResult.options
+    .flatMap((result) => (counts[result] ? `${counts[result]} ${resultWord(result)}` : []))
+    .join(", ");
   return total === 0 ? "No tasks." : `${counted(total, "task")}: ${each}.`;
 }
 
@@ -93,8 +184,42 @@ export function outcomeOf({ state, phase, to, seat, answer, reason, question, re
   if (phase === "blocked") return "Waits for other tasks.";
   if (state === "queued") return `Waits for ${to}.`;
   if (state === "asking") return `Asks: ${question}`;
+  if (phase === "reviewing") return "Waits for its review.";
+  if (phase) return "Is being checked.";
   if (state === "working") return answer ?? `${seat} has it.`;
   return again + (state === "unanswered" ? "Gave no answer." : (reason ?? answer ?? ""));
+}
+
+/** As `outcomeOf`, after its commits and a count of what is folded into it. */
+export function itemOutcome({ task, folded, commits, waitsFor }: Item): string {
+  const reviews = folded.filter(({ isReview }) => isReview).length;
+  const retries = [task, ...folded].filter(({ retryOf }) => retryOf).length;
+  const handedOn = folded.filter(({ parent, isReview }) => parent && !isReview);
+  const failed = handedOn.filter(({ state }) => FAILURES.includes(state)).length;
+  const notes = [
+    handedOn.length > 0 && `${handedOn.length} handed on${failed > 0 ? `, of which ${failed} failed` : ""}`,
+    reviews > 0 && counted(reviews, "review"),
+    retries > 0 && counted(retries, "retry", "retries"),
+  ].filter(Boolean);
+  return [
+    ...commits.map(({ hash }) => hash.slice(0, 8)),
+    ...(notes.length > 0 ? [`(${notes.join(", ")})`] : []),
+    waitsFor.length > 0 ? `Waits for ${waitsFor.join(", ")}.` : outcomeOf(task),
+  ].join(" ");
+}
+
+/** The name to put before a need's text. That of a task which blocks others begins with it already. */
+export function needName({ kind, taskId }: Pick<Concern, "kind" | "taskId">, { items }: Report): string | undefined {
+  if (!taskId || kind === "blocking") return undefined;
+  return items.find(({ task }) => task.id === taskId)?.task.key ?? shortId(taskId);
+}
+
+export function describeUnlanded({ branch, key, subject, commits, uncommitted }: UnlandedWork): string {
+  const amounts = [
+    commits > 0 && counted(commits, "commit"),
+    uncommitted.length > 0 && `${counted(uncommitted.length, "file")} not committed`,
+  ];
+  return `${branch}${key ? ` (${key})` : ""}: ${amounts.filter(Boolean).join(", ")}.${subject && ` ${subject}`}`;
 }
 
 export function dollars(amount: number): string {
@@ -106,7 +231,7 @@ export function roundDollars(amount: number): string {
   return Number(amount.toFixed(2)) === amount && !Number.isInteger(amount) ? dollars(amount) : `$${amount}`;
 }
 
-function span(ms: number): string {
+export function span(ms: number): string {
   const minutes = Math.floor(ms / 60_000);
   const hours = Math.floor(minutes / 60);
   if (minutes < 1) return `${Math.max(Math.round(ms / 1000), 1)}s`;

@@ -4,7 +4,7 @@ import type { JournalEvent, LogEntry } from "./events.ts";
 import type { OperatorMessage } from "./operator.ts";
 import type { Dialog } from "./pi-link.ts";
 import type { SeatOutcome, SeatStatus } from "./status.ts";
-import type { Need, Task, TaskStep } from "./task.ts";
+import type { Need, Task, TaskStep, TimeSpent } from "./task.ts";
 import type { TeamStatus } from "./team-limits.ts";
 
 export interface Sent {
@@ -27,6 +27,9 @@ export interface TaskList {
   /** For one task: its story, and the tasks that were handed on for it. */
   steps?: TaskStep[];
   children?: Task[];
+  time?: TimeSpent;
+  /** With `diff`: its change and those of the tasks that it handed on, as a patch. */
+  diff?: string;
 }
 
 export interface Cancelled {

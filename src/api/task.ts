@@ -43,6 +43,8 @@ export interface Task {
   parent: string | null;
   /** What its holders spent on it, without the tasks that they handed on. */
   costUsd: number;
+  /** The same with all that was handed on for it, its reviews and its earlier tries. */
+  totalCostUsd: number;
   createdAt: string;
   begunAt: string | null;
   endedAt: string | null;
@@ -135,6 +137,14 @@ export interface TaskStory {
   steps: TaskStep[];
   /** The tasks that were handed on for it. */
   children: Task[];
+}
+
+/** Where the time since a task was sent has gone. `otherMs` is the rest, such as a wait for an answer or for a seat. */
+export type TimeSpent = Record<"queueMs" | "modelMs" | "toolsMs" | "reviewMs" | "checkMs" | "otherMs", number>;
+
+/** What a person calls a task, which every command takes for its id. */
+export function nameOf({ id, key }: { id: string; key?: string | null }): string {
+  return key ?? shortId(id);
 }
 
 /** Something that waits for a person until it is answered, retried or dismissed with `cancel`. */
@@ -334,6 +344,8 @@ export const TaskRecord = v.object({
   after: v.optional(v.array(v.string())),
   /** How many tasks are blocked by it. Like its cost, that is counted when it is read. */
   blocks: v.optional(v.number()),
+  /** What the tasks that fold into it have cost, which is also counted when it is read. */
+  foldedCostUsd: v.optional(v.number()),
   createdAt: v.number(),
 
   holder: v.optional(Holder),

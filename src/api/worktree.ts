@@ -1,3 +1,4 @@
+import { dirname } from "node:path";
 import * as v from "valibot";
 import { counted } from "../base/text.ts";
 
@@ -48,7 +49,21 @@ export type WorktreeStatus = v.InferOutput<typeof WorktreeStatus>;
 export function describeBranch({ branch, ahead, behind, base, changed, uncommitted }: WorktreeStatus): string {
   const lag = behind > 0 ? ` and ${behind} behind` : "";
   const pending = uncommitted > 0 ? `, ${uncommitted} not committed` : "";
-  return `${branch ?? "No branch"}: ${counted(ahead, "commit")} ahead of ${base}${lag},  ${counted(changed, "file")} changed${pending}`;
+  return `${branch ?? "No branch"}: ${counted(ahead, "commit")} ahead of ${base}${lag}, ${counted(changed, "file")} changed${pending}`;
+}
+
+/** Seats that land on one branch of one checkout, with that branch as it was last seen and the edits of them all. */
+export function byLandingBranch<Seat extends { worktree: WorktreeStatus | null }>(
+  seats: readonly Seat[],
+): { seat: Seat; worktree: WorktreeStatus }[] {
+  const all = seats.flatMap((seat) => (seat.worktree ? { seat, worktree: seat.worktree } : []));
+  const groups = Map.groupBy(all, ({ worktree }) => JSON.stringify([dirname(worktree.path), worktree.branch]));
+  return [...groups.values()].map((group) => {
+    const { seat, worktree } = group.reduce((a, b) => (b.worktree.checkedAt > a.worktree.checkedAt ? b : a));
+    const uncommitted = group.reduce((sum, each) => sum + each.worktree.uncommitted, 0);
+    const changed = worktree.changed + uncommitted - worktree.uncommitted;
+    return { seat, worktree: { ...worktree, changed, uncommitted } };
+  });
 }
 
 export function describeCommit({ hash, subject }: Commit): string {

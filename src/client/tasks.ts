@@ -1,18 +1,22 @@
 import type { WaitingRequest } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
-import { Failure } from "../api/errors.ts";
-import { isOpen, type Task, TaskState } from "../api/task.ts";
+import { Failure, problemOf } from "../api/errors.ts";
+import type { JournalEvent } from "../api/events.ts";
+import { isOpen, type Task, TaskState, type TaskStep } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
+import { JournalReader } from "../store/journal/reader.ts";
 import { created } from "../tasks/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
+import { timeSpent } from "../tasks/time-spent.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
 import { type Context, throughRestarts } from "./daemon-client.ts";
 import type { TaskList } from "./types.ts";
 
 export async function tasks(context: Context, id?: string, options: CheckedOf<"tasks"> = {}): Promise<TaskList> {
   await context.daemon.catchUp();
-  if (id !== undefined) return story(context, id);
+  if (id !== undefined) return story(context, id, options.diff);
+  if (options.diff) throw new UsageError("--diff shows the change of one task, so give its key or id too.");
   const states = options.state && statesOf(options.state);
   const filter = { states, since: options.since, limit: options.limit };
   const waiting = !states || states.includes("queued") ? await unstoredBacklog(context) : [];
@@ -53,18 +57,48 @@ export function checkId(id: string): string {
   return id.trim();
 }
 
-async function story(context: Context, given: string): Promise<TaskList> {
+async function story(context: Context, given: string, wantsDiff = false): Promise<TaskList> {
   const start = checkId(given);
   const stored = readTasks(context.home, (store) => {
     const task = store.find(start, projectOf(context.cwd));
-    return task && store.story(task);
+    return task && { ...store.story(task), family: wantsDiff ? [...store.foldedInto(task), task] : [] };
   });
-  const { task, ...rest } = stored ?? {
+  const { task, steps, children, family } = stored ?? {
     task: taskOfWaiting(await findWaiting(context, start)),
     steps: [],
     children: [],
+    family: [],
   };
-  return { tasks: [task], more: 0, ...rest };
+  const end = task.endedAt ? Date.parse(task.endedAt) : Date.now();
+  const told = { tasks: [task], more: 0, steps, children, time: timeSpent(steps, eventsOf(context, steps, end), end) };
+  if (!wantsDiff) return told;
+  const { diffOf } = await import("../git/results.ts");
+  const diffs: string[] = [];
+  // What an earlier try left on its branch is in the later one, or was given up.
+  for (const each of family)
+    if (each.id === task.id || (!each.isReview && (each.landed || !each.retriedAs))) diffs.push(await diffOf(each, context.env));
+  return { ...told, diff: diffs.filter(Boolean).join("\n\n") };
+}
+
+/** What the holders of a task did while it was open. A journal that cannot be read is worth only a warning. */
+function* eventsOf({ home, warn }: Context, steps: TaskStep[], end: number): Generator<JournalEvent> {
+  for (const [seatId, [first]] of Map.groupBy(steps, (step) => step.seatId)) {
+    if (!seatId || !first) continue;
+    let reader: JournalReader | undefined;
+    try {
+      reader = new JournalReader(home, { after: 0, seatId, since: Date.parse(first.at) }, false);
+      for (const event of reader.read()) {
+        if (Date.parse(event.at) > end) break;
+        yield event;
+      }
+    } catch (error) {
+      const { code, message } = problemOf(error);
+      if (code === "internal") throw error;
+      warn(`The time of the model and its tools is not known. ${message}`);
+    } finally {
+      reader?.close();
+    }
+  }
 }
 
 function taskOfWaiting({ sentAt, ...task }: WaitingRequest): Task {

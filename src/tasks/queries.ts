@@ -3,6 +3,7 @@ import { plainKey } from "../api/backlog.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
+import { ItemResult } from "../api/report.ts";
 import {
   type Need,
   Owed,
@@ -42,6 +43,24 @@ const COST = sumOf("task_id", "tasks.id");
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
+const FOLDS = "body ->> 'retryOf' IS NOT NULL OR EXISTS (SELECT 1 FROM tasks AS child WHERE child.parent = tasks.id)";
+/** The ids of a task and of all that folds into it: what was handed on for it, its reviews and its earlier tries. */
+const FAMILY = `WITH RECURSIVE family (id) AS (
+  VALUES (?)
+  UNION SELECT tasks.id FROM family CROSS JOIN tasks ON parent = family.id
+  UNION SELECT body ->> 'retryOf' FROM family CROSS JOIN tasks USING (id))`;
+/** A task that only handed its work on has landed if some of that work has. */
+const HAS_LANDED = `EXISTS (WITH RECURSIVE family (id, landed) AS (
+  SELECT tasks.id, tasks.body ->> 'landed'
+  UNION SELECT child.id, child.body ->> 'landed' FROM family CROSS JOIN tasks AS child ON child.parent = family.id)
+  SELECT 1 FROM family WHERE landed IS NOT NULL)`;
+const RESULT = `CASE
+  WHEN body ->> '$.stage.name' = 'blocked' THEN 'blocked'
+  WHEN state <> 'done' THEN state
+  WHEN body ->> 'isRejected' THEN 'rejected'
+  WHEN ${HAS_LANDED} THEN 'landed'
+  WHEN json_type(body, '$.landed') = 'null' THEN 'noChange'
+  ELSE 'done' END`;
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 /** Reads a home's tasks in one snapshot. A home that has no database yet gives `undefined`. */
@@ -161,6 +180,39 @@ export class TaskQueries {
       counts: Object.fromEntries(rows.map(([state, row]) => [state, Number(row?.count)])) as TaskTotals["counts"],
       costUsd: rows.reduce((sum, [, row]) => sum + Number(row?.cost), 0),
     };
+  }
+
+  /** The tasks that fold into no other, by result and sender. Each group has at most `limit`: the next open ones, or the latest. */
+  items(since: number, limit: number): { result: ItemResult; isOwn: boolean; count: number; tasks: TaskRecord[] }[] {
+    const sql = `SELECT ${RESULT} AS result, body ->> 'origin' = 'operator' AS isOwn, max(until) AS until, json_group_array(seq) AS seqs
+      FROM tasks WHERE until >= ? AND +parent IS NULL AND body ->> 'retriedAs' IS NULL GROUP BY 1, 2`;
+    return this.#rows(sql, since).map(({ result, isOwn, until, seqs }) => {
+      const all = v.parse(v.array(v.number()), JSON.parse(String(seqs))).sort((a, b) => a - b);
+      const chosen = until === STILL_OPEN ? all.slice(0, limit) : all.slice(-limit);
+      const tasks = chosen.flatMap((seq) => this.#tasks("WHERE seq = ?", seq));
+      return { result: v.parse(ItemResult, result), isOwn: isOwn === 1, count: all.length, tasks };
+    });
+  }
+
+  /** What was handed on for a task at any depth, its reviews and its earlier tries, oldest first. */
+  foldedInto({ id, foldedCostUsd }: TaskRecord): TaskRecord[] {
+    if (foldedCostUsd === undefined) return [];
+    return this.#tasks(`WHERE id IN (${FAMILY} SELECT id FROM family) AND id <> ? ORDER BY seq`, id, id);
+  }
+
+  /** Every repository that a task has been worked on in, with each branch that one has landed on. */
+  landingBranches(): { repository: string; branch: string | undefined }[] {
+    const sql = `SELECT DISTINCT body ->> 'repository' AS repository, body ->> '$.landed.branch' AS branch
+      FROM tasks WHERE repository IS NOT NULL`;
+    return this.#rows(sql).map(({ repository, branch }) => ({
+      repository: String(repository),
+      branch: typeof branch === "string" ? branch : undefined,
+    }));
+  }
+
+  /** The tasks whose work is on a branch of their own, oldest first. */
+  withBranch(): TaskRecord[] {
+    return this.#tasks("WHERE body ->> 'branch' IS NOT NULL ORDER BY seq");
   }
 
   open(): TaskRecord[] {
@@ -285,13 +337,18 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    return this.#rows(`SELECT body, ${COST} AS costUsd, ${BLOCKS} AS blocks FROM tasks ${clauses}`, ...values).map(
-      ({ body, ...counted }) => {
-        const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), ...counted });
-        if (task.secrets) learnSecrets(task.secrets);
-        return task;
-      },
-    );
+    const sql = `SELECT id, body, ${COST} AS costUsd, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks ${clauses}`;
+    return this.#rows(sql, ...values).map(({ id, body, folds, ...counted }) => {
+      const folded = folds ? { foldedCostUsd: this.#foldedCost(String(id)) } : {};
+      const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), ...counted, ...folded });
+      if (task.secrets) learnSecrets(task.secrets);
+      return task;
+    });
+  }
+
+  #foldedCost(id: string): number {
+    const sql = `${FAMILY} SELECT total(${sumOf("task_id", "family.id")}) AS cost FROM family WHERE id <> ?`;
+    return Number(this.#rows(sql, id, id)[0]?.cost);
   }
 
   #parked(clauses: string, ...values: Value[]): ParkedMessage[] {

@@ -6,7 +6,7 @@ import {
   type ParkedMessage,
   stateOf,
   type TaskRecord,
-  type TaskStep,
+  type StepKind, type TaskStep,
 } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
 import { learnSecrets, masked, secretsAmong } from "../base/masking.ts";
@@ -226,6 +226,7 @@ export class TaskStore extends TaskQueries {
         ...storedForm(task),
         costUsd: undefined,
         blocks: undefined,
+        foldedCostUsd: undefined,
       }),
     };
     const names = Object.keys(columns);
@@ -248,7 +249,7 @@ export class TaskStore extends TaskQueries {
         stateOf(kind === "ended" || isOpen(task) ? task : (before ?? task)).state,
         (holder ?? task.outsider)?.name,
         holder?.seatId,
-        text.length > MAX_STEP_CHARS ? `${text.slice(0, MAX_STEP_CHARS).toWellFormed()}…` : text,
+        stepText(kind, text),
       );
     }
     // The seat that has the task now tells its outcome, so the one that has lost it must not.
@@ -329,6 +330,12 @@ function storedForm(task: TaskRecord): TaskRecord {
   const work = { text: task.text, answer: task.answer, stage: task.stage };
   const secrets = secretsAmong(work);
   return { ...masked(task), ...work, secrets: secrets.length > 0 ? secrets : undefined };
+}
+
+/** A check's output is an excerpt already, and its end says what failed. */
+function stepText(kind: StepKind, text: string): string {
+  const isWhole = kind === "checkFailed" || text.length <= MAX_STEP_CHARS;
+  return isWhole ? text : `${text.slice(0, MAX_STEP_CHARS).toWellFormed()}…`;
 }
 
 function isDone(task: TaskRecord | undefined): boolean {

@@ -79,6 +79,7 @@ export function taskOf(task: TaskRecord): Task {
     answer: task.answer ?? null,
     parent: task.parent ?? null,
     costUsd: task.costUsd,
+    totalCostUsd: task.costUsd + (task.foldedCostUsd ?? 0),
     createdAt: iso(task.createdAt),
     begunAt: task.begunAt === undefined ? null : iso(task.begunAt),
     endedAt: task.endedAt === undefined ? null : iso(task.endedAt),

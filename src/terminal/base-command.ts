@@ -1,7 +1,10 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Errors, Flags, type Interfaces } from "@oclif/core";
 import type { Given, Option, OptionTable } from "../api/options.ts";
 import { type Client, connect } from "../client/index.ts";
 import { forStderr, problemOfCommand, showProblem } from "./failure.ts";
+
+const WATCH_MS = 1000;
 
 type Fields = Record<string, unknown>;
 
@@ -47,6 +50,15 @@ export abstract class BaseCommand extends Command {
   /** Waits for a slow reader, so that a stream of output does not pile up in memory. */
   protected async stream(line: string): Promise<void> {
     await new Promise((resolve) => process.stdout.write(`${line}\n`, resolve));
+  }
+
+  /** Shows a new look every second, until Ctrl-C. With `--json`, each is one line. */
+  protected async watch(look: () => Promise<{ result: unknown; screen: () => string }>): Promise<never> {
+    for (; ; await sleep(WATCH_MS)) {
+      const { result, screen } = await look();
+      if (this.jsonEnabled()) await this.stream(JSON.stringify(result));
+      else await this.stream(process.stdout.isTTY ? `\u001b[H\u001b[J${screen()}` : `${screen()}\n`);
+    }
   }
 
   protected override async catch(error: unknown): Promise<void> {

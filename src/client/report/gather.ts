@@ -1,8 +1,8 @@
 import { type Advice, adviceText, commandLine } from "../../api/command-line.ts";
 import { problemOf } from "../../api/errors.ts";
-import type { Note, Report, SeatReport } from "../../api/report.ts";
+import type { Item, ItemCounts, Note, Report, SeatReport } from "../../api/report.ts";
 import { groupWarnings, type SeatStatus } from "../../api/status.ts";
-import { type Need, type Task, TaskState, type TaskTotals } from "../../api/task.ts";
+import { nameOf, type Need, type Task, type TaskRecord, TaskState, type TaskTotals } from "../../api/task.ts";
 import { counted } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";
 import { Outline, type SeatOutline } from "../../store/journal/outline.ts";
@@ -10,7 +10,7 @@ import { JournalStore } from "../../store/journal/store.ts";
 import { concernsOf } from "../../tasks/concerns.ts";
 import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
-import { iso } from "../../tasks/view.ts";
+import { iso, taskOf } from "../../tasks/view.ts";
 
 export interface Facts {
   home: Home;
@@ -18,6 +18,8 @@ export interface Facts {
   since: number;
   seats: (SeatReport & { refusals?: string[]; status: SeatStatus })[];
   tasks: Task[];
+  /** By command, the names of the tasks for which it failed and then passed. */
+  flakyChecks: Map<string, string[]>;
   unreadMail: number;
   problems: string[];
 }
@@ -27,6 +29,11 @@ const MAX_REFUSALS = 10;
 /** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
 const SOURCES: ((facts: Facts) => Note[])[] = [
   ({ problems }) => problems.map((text) => ({ seat: null, text })),
+  ({ flakyChecks }) =>
+    [...flakyChecks].map(([command, names]) => ({
+      seat: null,
+      text: `The check "${command}" is flaky: it failed and then passed for ${names.join(", ")}.`,
+    })),
   ({ seats }) =>
     groupWarnings(seats.map(({ status }) => status)).map(({ first, more, text }) =>
       more > 0 ? { seat: null, text: `${first.name} and ${more} more: ${text}` } : { seat: first.name, text },
@@ -60,7 +67,9 @@ export interface Roll {
   problems: string[];
 }
 
-interface TaskFacts extends TaskTotals {
+type ItemFacts = Pick<Report, "items" | "ownCounts" | "otherCounts"> & Pick<Facts, "flakyChecks">;
+
+interface TaskFacts extends TaskTotals, ItemFacts {
   since: number;
   needs: Need[];
   tasks: Task[];
@@ -74,9 +83,9 @@ const DAY_MS = 86_400_000;
 const NO_HISTORY: SeatOutline = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
-export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
-  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(home, (stored) =>
-    taskFacts(stored, roll.seats, from, now),
+export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now(), limit: number = TASKS_PER_STATE): Report {
+  const { since, counts, needs, tasks, statuses, waits, items, ownCounts, otherCounts, flakyChecks, ...totals } = readTasks(home, (stored) =>
+    taskFacts(stored, roll.seats, from, now, limit),
   ) ?? {
     ...NO_TASKS,
     statuses: roll.seats,
@@ -99,6 +108,11 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     at: iso(now),
     work: times.length > 0 ? { from: iso(Math.min(...times)), to: iso(Math.max(...times)) } : null,
     counts,
+    items,
+    ownCounts,
+    otherCounts,
+    unlanded: [],
+    takeCommand: null,
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
     needs: concernsOf(statuses, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
@@ -110,6 +124,7 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
       since,
       problems,
       tasks,
+      flakyChecks,
       unreadMail: roll.unreadMail,
       seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
     }),
@@ -148,9 +163,13 @@ const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
   needs: [],
   tasks: [],
   waits: [],
+  items: [],
+  ownCounts: {},
+  otherCounts: {},
+  flakyChecks: new Map(),
 };
 
-function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number): TaskFacts {
+function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number, limit: number): TaskFacts {
   const [latest] = stored.stepsAfter(stored.lastStep - 1, 1);
   const since = from ?? (latest ? Date.parse(latest.at) : now) - DAY_MS;
   const tasks = TaskState.options
@@ -160,12 +179,42 @@ function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | unde
   const statuses = withWorkLeft(seats, open);
   return {
     ...stored.totals(since),
+    ...itemFacts(stored, since, limit),
     since,
     needs: stored.needs(),
     tasks,
     statuses,
     waits: whyTasksWait(statuses, open),
   };
+}
+
+function itemFacts(stored: TaskQueries, since: number, limit: number): ItemFacts {
+  const groups = stored.items(since, limit);
+  const countsOf = (isOwn: boolean): ItemCounts =>
+    Object.fromEntries(groups.flatMap((group) => (group.isOwn === isOwn ? [[group.result, group.count]] : [])));
+  const flakyChecks = new Map<string, string[]>();
+  const items = groups
+    .flatMap(({ result, tasks }) => tasks.map((task) => ({ result, task })))
+    .sort((a, b) => a.task.createdAt - b.task.createdAt)
+    .map(({ result, task }): Item => {
+      const folded = stored.foldedInto(task);
+      const all = [...folded, task];
+      for (const command of new Set(all.flatMap((each) => flakyCheckOf(stored, each) ?? [])))
+        flakyChecks.set(command, [...(flakyChecks.get(command) ?? []), nameOf(task)]);
+      const blockers = task.stage.name === "blocked" ? task.stage.waitsFor : [];
+      return {
+        result,
+        task: taskOf(task),
+        folded: folded.map(taskOf),
+        commits: all.flatMap(({ landed, commits = [] }) => (landed ? commits : [])),
+        waitsFor: blockers.map((id) => nameOf(stored.get(id) ?? { id })),
+      };
+    });
+  return { items, ownCounts: countsOf(true), otherCounts: countsOf(false), flakyChecks };
+}
+
+function flakyCheckOf(stored: TaskQueries, task: TaskRecord): string | undefined {
+  return task.hasFlakyCheck ? stored.story(task).steps.findLast(({ kind }) => kind === "checkPassed")?.text : undefined;
 }
 
 function seatReport(

@@ -1,21 +1,36 @@
+import { commandLine } from "../../api/command-line.ts";
 import {
   clip,
   type Concern,
+  countOf,
   dayAndTime,
+  describeUnlanded,
   dollars,
   headline,
+  isAllWell,
+  type Item,
+  ITEM_GROUPS,
+  itemOutcome,
+  needName,
+  OTHERS_TITLE,
   outcomeOf,
+  resultWord,
+  standingOf,
+  titleOf,
   type Report,
   type SeatReport,
 } from "../../api/report.ts";
 import { shownName } from "../../api/status.ts";
-import { shortId, STEP_WORDS, type TaskStep, type TaskStory } from "../../api/task.ts";
+import { shortId, STEP_WORDS, type Task, type TaskStep, type TaskStory } from "../../api/task.ts";
 import { describeBranch, describeCommit, type WorktreeStatus } from "../../api/worktree.ts";
+import { describe } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
 import { counted } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";
+import { diffOf } from "../../git/results.ts";
 import type { Outline } from "../../store/journal/outline.ts";
-import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { readTasks } from "../../tasks/queries.ts";
+import type { Caller } from "../daemon-client.ts";
 import { type ChartLane, COLUMNS, Markup, markup, spendingChart, timelineChart, type TimeSpan } from "./charts.ts";
 import { readOutlines } from "./gather.ts";
 
@@ -72,57 +87,94 @@ summary .dim { font-size: 13px } summary .outcome { grid-column: 2 / 4 }
 .is-asking, .is-unanswered, .is-parked { color: var(--ask) }
 .story { margin-bottom: 8px; padding: 8px 12px; background: var(--panel); font-size: 14px }
 .story li { margin-top: 6px } .story .text { padding-left: 12px }
+.story h3 { margin: 12px 0 4px; font-size: 14px }
+.story pre { max-height: 70vh; margin: 4px 0; padding: 6px 0; overflow-y: auto; background: var(--page);
+  font: 12px/1.4 ui-monospace, monospace; white-space: pre-wrap; tab-size: 2 }
+pre > * { display: block; padding: 0 6px 0 calc(6px + 2ch); text-indent: -2ch; text-decoration: none }
+ins { background: color-mix(in srgb, var(--good) 16%, transparent) }
+del { background: color-mix(in srgb, var(--bad) 16%, transparent) }
+pre i { color: var(--working); font-style: normal } pre b { margin-top: 8px }
+.take { padding: 8px 12px; border-left: 3px solid var(--good); background: var(--panel) }
 .lines li { padding: 6px 0; border-top: 1px solid var(--rule) }
 @media (max-width: 520px) { summary { grid-template-columns: minmax(0, 1fr) auto }
   summary .title { order: 1 } summary .outcome { order: 2 } summary .title, summary .outcome { grid-column: 1 / 3 } }
 `;
 
-type Story = Omit<TaskStory, "children">;
+/** What the page holds beyond the report, by the id of each task. */
+interface Details {
+  stories: ReadonlyMap<string, TaskStory>;
+  diffs: ReadonlyMap<string, string>;
+}
 
-const MAX_PAGE_TASKS = 2000;
-const MANY_TASKS = 30;
+const MAX_PAGE_ITEMS = 2000;
+// A phone must still open the page.
+const MAX_DIFFS = 300;
+const MAX_DIFF_CHARS = 30_000;
 const MAX_STEPS = 50;
 const ROW_CHARS = 200;
 // The page has no script and fetches nothing, and this holds it to that.
 const POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
+/** The changes of the page's tasks. One that git cannot give says why in its place. */
+export async function diffsFor({ home, env }: Caller, report: Report): Promise<Map<string, string>> {
+  const changed = tasksOf(groupsOf(report)).filter(({ landed, branch, isReview }) => !isReview && (landed ?? branch));
+  const records = readTasks(home, (stored) => changed.slice(0, MAX_DIFFS).flatMap(({ id }) => stored.get(id) ?? []));
+  const diffs = new Map<string, string>();
+  for (const record of records ?? []) diffs.set(record.id, masked(await diffOf(record, env).catch(describe)));
+  return diffs;
+}
+
 /** The report as one page that needs no other file. */
-export function reportPage(home: Home, report: Report): string {
+export function reportPage(home: Home, report: Report, diffs: Details["diffs"] = new Map()): string {
   const [tasks, ...rest] = headline(report);
-  const stories = masked(readTasks(home, (stored) => storiesOf(stored, report)) ?? []);
-  const leftOut = Object.values(report.counts).reduce((sum, count) => sum + count, 0) - stories.length;
+  const groups = groupsOf(report);
+  const records = readTasks(home, (stored) =>
+    tasksOf(groups)
+      .flatMap(({ id }) => stored.get(id) ?? [])
+      .map((record) => stored.story(record)),
+  );
+  const details = { diffs, stories: new Map(masked(records ?? []).map((story) => [story.task.id, story])) };
+  const shown = groups.reduce((sum, { items }) => sum + items.length, 0);
+  const leftOut = countOf(report.ownCounts) + countOf(report.otherCounts) - shown;
+  const unlanded = report.unlanded.map((work) => markup`<li class="text">${describeUnlanded(work)}</li>`);
   const period = periodOf(report);
   const lanes = lanesOf(home, report, period);
   const notes = report.notes.map(
     ({ seat, text }) => markup`<li class="text">${seat && markup`<b>${seat}</b> `}${text}</li>`,
   );
-  const needs = [...report.needs.map(needRow), ...report.waits.map((why) => markup`<li class="text">${why}</li>`)];
+  const needs = [...report.needs.map((need) => needRow(need, report)), ...report.waits.map((why) => markup`<li class="text">${why}</li>`)];
   return markup`<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
 <title>cotal-pi report, ${dayAndTime(report.at)}</title><style>${new Markup(STYLE)}</style></head><body>
 <h1>${tasks}</h1>
 <p>${rest.join(" ")} <span class="dim">From ${dayAndTime(report.since)} to ${dayAndTime(report.at)}.</span></p>
-<h2>Needs you${needs.length > 3 && ` (${needs.length})`}</h2>
-${needs.length > 0 ? markup`<ul class="needs">${needs}</ul>` : markup`<p>Nothing needs you.</p>`}
+${needs.length > 0 && markup`<h2>Needs you${needs.length > 3 && ` (${needs.length})`}</h2><ul class="needs">${needs}</ul>`}
+${isAllWell(report) && markup`<p>Nothing needs you.</p>`}
+${report.takeCommand && markup`<h2>Take the work</h2><p class="take"><code class="run">${report.takeCommand}</code></p>`}
+<div class="tree">${groups.map(({ title, items }) => markup`<h2>${title}</h2><ol>${items.map((item) => itemRow(item, details))}</ol>`)}</div>
+${leftOut > 0 && markup`<p class="dim">This leaves out ${counted(leftOut, "task")}. See <code>cotal-pi tasks</code>.</p>`}
+${unlanded.length > 0 && markup`<h2>Not landed</h2><ul class="lines">${unlanded}</ul>`}
 ${lanes.length > 0 && markup`<h2>Timeline of ${counted(lanes.length, "seat")}</h2>${timelineChart(lanes, period)}<h2>Spending</h2>${spendingChart(lanes, period)}`}
-${stories.length > 0 && markup`<h2>Tasks</h2><div class="tree">${tree(stories)}</div>`}
-${leftOut > 0 && markup`<p class="dim">This leaves out ${counted(leftOut, "older task")}. See <code>cotal-pi tasks</code>.</p>`}
 ${notes.length > 0 && markup`<h2>Notes</h2><ul class="lines">${notes}</ul>`}
 ${lanes.length > 0 && markup`<h2>Last said</h2><ul class="lines">${report.seats.map(seatRow)}</ul>`}
 </body></html>
 `.source;
 }
 
-/** The latest tasks, and those of the report, so that a flood of tasks that went well hides none that failed. */
-function storiesOf(stored: TaskQueries, report: Report): Story[] {
-  const tasks = [...stored.list({ since: Date.parse(report.since), limit: MAX_PAGE_TASKS }), ...report.tasks];
-  return [...new Set(tasks.sort((a, b) => a.createdAt.localeCompare(b.createdAt)).map(({ id }) => id))].flatMap(
-    (id) => {
-      const record = stored.get(id);
-      return record ? stored.story(record) : [];
-    },
-  );
+/** Each group has a limit of its own, so that a flood of one kind of task hides no other. */
+function groupsOf({ items }: Report): { title: string; items: Item[] }[] {
+  const groups = ITEM_GROUPS.map(({ title, results }) => ({
+    title,
+    items: items.filter(({ task, result }) => task.byOperator && results.includes(result)),
+  }));
+  groups.push({ title: OTHERS_TITLE, items: items.filter(({ task }) => !task.byOperator) });
+  const most = items.length > MAX_PAGE_ITEMS ? MAX_PAGE_ITEMS / 4 : MAX_PAGE_ITEMS;
+  return groups.flatMap((group) => (group.items.length > 0 ? { ...group, items: group.items.slice(0, most) } : []));
+}
+
+function tasksOf(groups: { items: Item[] }[]): Task[] {
+  return groups.flatMap(({ items }) => items.flatMap(({ task, folded }) => [task, ...folded]));
 }
 
 function lanesOf(home: Home, { seats, since, at }: Report, { from, to }: TimeSpan): ChartLane[] {
@@ -147,40 +199,71 @@ function periodOf({ since, at, work }: Report): TimeSpan {
   return { from: from - margin, to: to + margin };
 }
 
-function needRow({ taskId, text, command }: Concern): Markup {
-  return markup`<li><span class="text">${taskId && markup`<code class="dim">${shortId(taskId)}</code> `}${clip(text, 2000)}</span><code class="run">${command}</code></li>\n`;
+function needRow(need: Concern, report: Report): Markup {
+  const name = needName(need, report);
+  return markup`<li><span class="text">${name && markup`<code class="dim">${name}</code> `}${clip(need.text, 2000)}</span><code class="run">${need.command}</code></li>\n`;
 }
 
-function tree(stories: Story[]): Markup {
-  const ids = new Set(stories.map(({ task }) => task.id));
-  // In a long list, the few that did not go well would never be found.
-  const ordered =
-    stories.length > MANY_TASKS ? stories.toSorted((a, b) => Number(isSettled(a)) - Number(isSettled(b))) : stories;
-  const byParent = Map.groupBy(ordered, ({ task: { parent } }) => (parent !== null && ids.has(parent) ? parent : null));
-  const branch = (parent: string | null): Markup | undefined => {
-    const rows = byParent.get(parent)?.map((story) => markup`<li>${taskRow(story)}${branch(story.task.id)}</li>\n`);
-    return rows && (parent === null ? markup`<ol>${rows}</ol>` : markup`<ul>${rows}</ul>`);
+/** What was handed on and the earlier tries stand under their task. A review stands inside the task that it is of. */
+function itemRow(item: Item, details: Details): Markup {
+  const row = (task: Task, word: string, outcome: string): Markup => {
+    const below = item.folded
+      .filter(({ id, parent, isReview }) => !isReview && (parent === task.id || id === task.retryOf))
+      .map((each) => row(each, standingOf(each), outcomeOf(each)));
+    const { state, key, seat, to, totalCostUsd } = task;
+    return markup`<li><details><summary><span class="state is-${state}">${word}</span><span class="title">${key && markup`<b>${key}</b> `}${clip(titleOf(task), ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${dollars(totalCostUsd)}</span><span class="dim outcome">${clip(outcome, ROW_CHARS)}</span></summary>
+${storyOf(task, details)}</details>${below.length > 0 && markup`<ul>${below}</ul>`}</li>\n`;
   };
-  return markup`${branch(null)}`;
+  return row(item.task, item.task.phase ?? resultWord(item.result), itemOutcome(item));
 }
 
-function isSettled({ task: { state } }: Story): boolean {
-  return state === "done" || state === "cancelled";
-}
-
-function taskRow({ task, steps }: Story): Markup {
-  const { id, state, text, seat, from, to, costUsd, lastSaid, commits } = task;
-  const skipped = steps.length - MAX_STEPS;
+function storyOf(task: Task, { stories, diffs }: Details): Markup {
+  const { id, from, to, text, answer, reason, lastSaid, commits, hasFlakyCheck } = task;
+  const { steps = [], children = [] } = stories.get(id) ?? {};
+  const part = (title: string, body: Markup | Markup[] | false | undefined): Markup | false =>
+    !!body && !(Array.isArray(body) && body.length === 0) && markup`<h3>${title}</h3>${body}`;
+  const said = (words: string | null): Markup | false => !!words && markup`<p class="text">${words}</p>`;
+  const check = steps.findLast(({ kind }) => kind === "checkPassed" || kind === "checkFailed");
   const rows = steps.map(stepRow);
+  const skipped = steps.length - MAX_STEPS;
   if (skipped > 0) rows.splice(1, skipped, markup`<li class="dim">${counted(skipped, "step")} left out</li>`);
-  if (commits.length > 0)
-    rows.push(markup`<li><b>commits</b><p class="text">${commits.map(describeCommit).join("\n")}</p></li>`);
-  return markup`<details><summary><span class="state is-${state}">${state}</span><span class="title">${clip(text, ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${dollars(costUsd)}</span><span class="dim outcome">${clip(outcomeOf(task), ROW_CHARS)}</span></summary>
-<div class="story"><p class="dim"><code>${id}</code> from ${from} to ${to}</p><ol>${rows}${lastSaid && markup`<li><b>last said</b><p class="text">${lastSaid}</p></li>`}</ol></div></details>`;
+  return markup`<div class="story"><p class="dim"><code>${id}</code> from ${from} to ${to}</p>
+${part("Task", said(clip(text, MAX_DIFF_CHARS)))}${part("Outcome", said(clip([reason, answer].filter(Boolean).join("\n"), MAX_DIFF_CHARS)))}
+${part("Check", check && checkView(check, hasFlakyCheck))}${part("Review", children.filter(({ isReview }) => isReview).map(reviewView))}
+${part("Commits", said(commits.map(describeCommit).join("\n")))}${part("Diff", diffView(task, diffs.get(id)))}
+${part("Story", markup`<ol>${rows}</ol>`)}${part("Last said", task.state !== "done" && said(lastSaid))}</div>`;
+}
+
+function checkView({ kind, text }: TaskStep, isFlaky: boolean): Markup {
+  const [command, ...lines] = text.split("\n");
+  const verdict = kind === "checkPassed" ? markup`<b class="is-done">passed</b>` : markup`<b class="is-failed">failed</b>`;
+  return markup`<p><code>${command}</code> ${verdict}${isFlaky && ", but only when it was run again"}</p>${lines.length > 0 && markup`<pre>${lines.map((line) => markup`<span>${line}\n</span>`)}</pre>`}`;
+}
+
+function reviewView({ state, seat, to, answer, reason, endedAt }: Task): Markup {
+  const isVerdict = reason === null && (state === "done" || state === "failed");
+  const word = isVerdict ? (state === "done" ? "approved" : "asked for changes") : endedAt ? "gave no verdict" : "is asked";
+  return markup`<p>${seat ?? to} <b class="is-${state}">${word}</b></p><p class="text">${clip(reason ?? answer ?? "", MAX_DIFF_CHARS)}</p>`;
+}
+
+function diffView(task: Task, diff: string | undefined): Markup | false {
+  const whole = markup`<p class="dim">See all of it with <code class="run">${commandLine("tasks", [shortId(task.id)], ["--diff"])}</code></p>`;
+  if (!diff) return diff === undefined && (task.landed ?? task.branch) !== null && whole;
+  const lines = clip(diff, MAX_DIFF_CHARS)
+    .split("\n")
+    .map((line) => {
+      if (/^(diff |index |--- (a\/|\/dev\/null)|\+\+\+ (b\/|\/dev\/null))/.test(line))
+        return line.startsWith("diff ") && markup`<b>${line}\n</b>`;
+      if (line.startsWith("+")) return markup`<ins>${line}\n</ins>`;
+      if (line.startsWith("-")) return markup`<del>${line}\n</del>`;
+      return line.startsWith("@@") ? markup`<i>${line}\n</i>` : markup`<span>${line}\n</span>`;
+    });
+  return markup`<pre class="diff">${lines}</pre>${diff.length > MAX_DIFF_CHARS && whole}`;
 }
 
 function stepRow({ at, kind, state, seat, text }: TaskStep): Markup {
-  return markup`<li><time>${dayAndTime(at)}</time> <b>${kind === "ended" ? state : STEP_WORDS[kind]}</b> ${seat}${text && markup`<p class="text">${text}</p>`}</li>`;
+  const isToldAbove = kind === "sent" || kind === "ended";
+  return markup`<li><time>${dayAndTime(at)}</time> <b>${kind === "ended" ? state : STEP_WORDS[kind]}</b> ${seat}${!isToldAbove && text && markup`<p class="text">${text}</p>`}</li>`;
 }
 
 function branchRow(worktree: WorktreeStatus): Markup {

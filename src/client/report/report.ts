@@ -11,18 +11,20 @@ import { unsentNotifications } from "../../daemon/notify/notifications.ts";
 import { withSeats } from "../../seat/store.ts";
 import type { Context } from "../daemon-client.ts";
 import { storedStatus } from "../stored-seats.ts";
+import { withBranches } from "./branches.ts";
 import { gatherReport, type Roll } from "./gather.ts";
 
 const PATIENCE_MS = 10_000;
 
-export async function report(context: Context, { since, html: file }: CheckedOf<"report"> = {}): Promise<Report> {
+export async function report(context: Context, { since, html: file, limit = Infinity }: CheckedOf<"report"> = {}): Promise<Report> {
   await context.daemon.catchUp();
-  const gathered = gatherReport(context.home, await callRoll(context), since);
+  const roll = await callRoll(context);
+  const gathered = await withBranches(context, gatherReport(context.home, roll, since, Date.now(), limit));
   if (file === undefined) return gathered;
   const html = resolve(context.cwd, file);
-  const { reportPage } = await import("./page.ts");
+  const { diffsFor, reportPage } = await import("./page.ts");
   mkdirSync(dirname(html), { recursive: true });
-  writeFileSync(html, reportPage(context.home, masked(gathered)), PRIVATE_FILE);
+  writeFileSync(html, reportPage(context.home, masked(gathered), await diffsFor(context, gathered)), PRIVATE_FILE);
   return { ...gathered, html };
 }
 

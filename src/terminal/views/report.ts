@@ -2,16 +2,27 @@ import { type Advice, commandLine, fixLine } from "../../api/command-line.ts";
 import {
   clip,
   type Concern,
+  countOf,
   dayAndTime,
+  describeUnlanded,
   dollars,
+  FAILURES,
   headline,
-  outcomeOf,
+  isAllWell,
+  type Item,
+  ITEM_GROUPS,
+  itemOutcome,
+  type ItemResult,
+  needName,
+  OTHERS_TITLE,
+  resultWord,
+  titleOf,
   type Report,
   type SeatReport,
 } from "../../api/report.ts";
 import { shownName } from "../../api/status.ts";
-import { shortId, type Task, type TaskState } from "../../api/task.ts";
-import { describeBranch } from "../../api/worktree.ts";
+import { nameOf } from "../../api/task.ts";
+import { byLandingBranch, describeBranch } from "../../api/worktree.ts";
 import { fit, fitName, pad, widthOf, wrap } from "../layout.ts";
 import { type Colour, oneLine, paint } from "../style.ts";
 
@@ -29,48 +40,57 @@ interface Section {
 
 const INDENT = "  ";
 const NAME_COLUMNS = 16;
-// What a line holds when no terminal sets a width.
-const PIPED_COLUMNS = 160;
+const MAX_COLUMNS = 160;
+// Where no terminal sets a width, nothing is cut, and a longer cell than this sticks out of its column.
+const PADDED_COLUMNS = 60;
 const MIN_TEXT_COLUMNS = 12;
 const NEED_LINES = 3;
+const GROUP_COLOURS: Record<string, Colour> = { Failed: "red", Blocked: "yellow", "Still open": "cyan", Landed: "green", Done: "green" };
 
-/** The whole report in at most `height` lines. What needs a person gets its room first. */
+/** The report in at most `height` lines, which like `columns` may be infinite. What needs a person gets its room first. */
 export function reportScreen(report: Report, columns: number, height: number): string {
-  const width = Math.min(columns, PIPED_COLUMNS);
+  const width = Number.isFinite(columns) ? Math.min(columns, MAX_COLUMNS) : columns;
   const top = fill([...headline(report), paint("dim", `Since ${dayAndTime(report.since)}.`)], width);
-  if (report.needs.length + report.waits.length === 0) top.push(paint("green", "Nothing needs you."));
+  if (isAllWell(report)) top.push(paint("green", "Nothing needs you."));
   const sections = sectionsOf(report, width, height).filter(({ total }) => total > 0);
-  const counts = share(sections, height - top.length);
+  const last = report.takeCommand ? [`Take the work with: ${paint("bold", oneLine(report.takeCommand))}`] : [];
+  const room = height - last.length;
+  const counts = Number.isFinite(room) ? share(sections, room - top.length) : [];
   const body = sections.flatMap(({ title, colour, entries, total, rest }, index) => {
     const shown = entries.slice(0, counts[index]);
     const more = shown.length < total ? paint("dim", `  ${shown.length} of ${total}. See: ${rest}`) : "";
     return [fit(paint(colour, title) + more, width), ...shown.flat()];
   });
-  return [...top, ...body].slice(0, height).join("\n");
+  return [...[...top, ...body].slice(0, room), ...last].join("\n");
 }
 
 function sectionsOf(report: Report, width: number, height: number): Section[] {
-  const { needs, waitAdvice: waits, notes, seats, tasks, counts } = report;
+  const { needs, waitAdvice: waits, notes, seats, items, ownCounts, otherCounts, unlanded } = report;
   const inNeed = new Set(needs.map(({ taskId }) => taskId));
-  const ofTasks = (title: string, colour: Colour, states: TaskState[]): Section => {
-    const all = states.flatMap((state) => tasks.filter((task) => task.state === state).reverse());
-    const others = all.filter(({ id }) => !inNeed.has(id));
-    const present = states.filter((state) => counts[state] > 0);
+  const ofItems = (title: string, all: Item[], count: number, states: readonly string[]): Section => {
+    const others = all.filter(({ task }) => !inNeed.has(task.id));
     return {
-      title,
-      colour,
-      entries: taskLines(others.slice(0, height), width),
+      title: title.toUpperCase(),
+      colour: GROUP_COLOURS[title] ?? "bold",
+      entries: itemLines(others.slice(0, height), width),
       // Where even the latest all need a person, the older ones are found with those.
-      total: others.length && states.reduce((sum, state) => sum + counts[state], 0) - (all.length - others.length),
-      rest: commandLine("tasks", [], present.length === 1 ? ["--state", ...present] : []),
+      total: others.length && count - (all.length - others.length),
+      rest: commandLine("tasks", [], states.length === 1 ? ["--state", ...states] : []),
     };
   };
+  const own = ITEM_GROUPS.map(({ title, results }) => {
+    const all = results.flatMap((wanted) => items.filter(({ task, result }) => task.byOperator && result === wanted));
+    return ofItems(title, all, countOf(ownCounts, results), [...new Set(all.map(({ task }) => task.state))]);
+  });
+  const ofOthers = items
+    .filter(({ task }) => !task.byOperator)
+    .sort((a, b) => Number(isFailure(b.result)) - Number(isFailure(a.result)));
   const speakers = seats.toSorted((a, b) => (b.lastSaidAt ?? "").localeCompare(a.lastSaidAt ?? "")).slice(0, height);
-  const branches = seats
-    .flatMap(({ name, ref, worktree }) => {
-      const shown = shownName({ name, ref });
-      const owner = shown === name ? "" : `${shown}, on `;
-      return worktree && worktree.ahead + worktree.changed > 0 ? { ...worktree, owner } : [];
+  const branches = byLandingBranch(seats)
+    .flatMap(({ seat, worktree }) => {
+      const shown = shownName(seat);
+      const owner = shown === seat.name ? "" : `${shown}, on `;
+      return worktree.ahead + worktree.changed > 0 ? { ...worktree, owner } : [];
     })
     .sort((a, b) => b.ahead - a.ahead);
   const noteLines = notes.slice(0, height).map(({ seat, text }) => [line(seat ? `${seat}: ${text}` : text, width)]);
@@ -78,7 +98,7 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
     {
       title: "NEEDS YOU",
       colour: "yellow",
-      entries: needs.slice(0, height).map((need) => needLines(need, width)),
+      entries: needs.slice(0, height).map((need) => needLines(need, needName(need, report), width)),
       total: needs.length,
       rest: commandLine("report", [], ["--html", "report.html"]),
     },
@@ -89,9 +109,15 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
       total: waits.length,
       rest: commandLine("status"),
     },
-    ofTasks("FAILED", "red", ["failed", "unanswered", "parked"]),
-    ofTasks("STILL OPEN", "cyan", ["asking", "working", "queued"]),
-    ofTasks("DONE", "green", ["done"]),
+    ...own,
+    ofItems(OTHERS_TITLE, ofOthers, countOf(otherCounts), []),
+    {
+      title: "NOT LANDED",
+      colour: "yellow",
+      entries: unlanded.slice(0, height).map((work) => [line(describeUnlanded(work), width)]),
+      total: unlanded.length,
+      rest: `${commandLine("report")} | less`,
+    },
     {
       title: "BRANCHES",
       colour: "bold",
@@ -137,8 +163,8 @@ function share(sections: Section[], height: number): number[] {
 }
 
 /** A command is never cut. It gets a line of its own when it would crowd out the text. */
-function needLines({ kind, taskId, text, command }: Omit<Concern, "seat">, width: number): string[] {
-  const said = plain(taskId ? `${shortId(taskId)}  ${text}` : text);
+function needLines({ kind, text, command }: Pick<Concern, "kind" | "text" | "command">, name: string | undefined, width: number): string[] {
+  const said = plain(name ? `${name}  ${text}` : text, width);
   const run = oneLine(command);
   const room = width - INDENT.length - widthOf(run) - 2;
   return widthOf(said) <= room
@@ -151,8 +177,8 @@ function needLines({ kind, taskId, text, command }: Omit<Concern, "seat">, width
 
 function waitLines({ message, fix }: Advice, width: number): string[] {
   return fix
-    ? needLines({ kind: "stopped", taskId: null, text: message, command: fixLine(fix) }, width)
-    : paragraph(plain(message), width);
+    ? needLines({ kind: "stopped", text: message, command: fixLine(fix) }, undefined, width)
+    : paragraph(plain(message, width), width);
 }
 
 /** A question or a reason that is cut after one line cannot be acted on. */
@@ -163,35 +189,38 @@ function paragraph(text: string, width: number): string[] {
   return [line(first, width), ...later.map((each) => fit(INDENT.repeat(2) + each, width))];
 }
 
-function taskLines(tasks: Task[], width: number): string[][] {
-  const names = column(
-    tasks.map(({ seat, to }) => seat ?? to),
-    NAME_COLUMNS,
+function isFailure(result: ItemResult): boolean {
+  return FAILURES.includes(result);
+}
+
+function itemLines(items: Item[], width: number): string[][] {
+  const cells = (most: number, textOf: (item: Item) => string): string[] => column(items.map(textOf), most);
+  const keys = cells(Infinity, ({ task }) => nameOf(task));
+  const seats = cells(Number.isFinite(width) ? NAME_COLUMNS : width, ({ task }) => task.seat ?? task.to);
+  const costs = cells(Infinity, ({ task }) => dollars(task.totalCostUsd));
+  const said = items.map((item) =>
+    plain((item.task.byOperator ? "" : `${resultWord(item.result)}: `) + itemOutcome(item), width),
   );
-  const ids = column(
-    tasks.map(({ id }) => shortId(id)),
-    NAME_COLUMNS,
-  );
-  const costs = column(
-    tasks.map(({ costUsd }) => dollars(costUsd)),
-    Infinity,
-  );
-  const taken = INDENT.length + widthOf(`${ids[0]}${names[0]}${costs[0]}`) + 8;
-  const room = Math.max(width - taken, 2 * MIN_TEXT_COLUMNS);
-  const spare = room - widthOf(column(tasks.map(outcomeOf), room)[0] ?? "");
-  const texts = column(
-    tasks.map(({ text }) => text),
-    Math.max(Math.floor(room / 3), MIN_TEXT_COLUMNS, spare),
-  );
-  const outcomes = column(tasks.map(outcomeOf), room - widthOf(texts[0] ?? ""));
-  return tasks.map((_, index) => [
-    fit(INDENT + [ids, names, texts, outcomes, costs].map((cells) => cells[index]).join("  "), width),
-  ]);
+  const room = Math.max(width - INDENT.length - widthOf(`${keys[0]}${seats[0]}${costs[0]}`) - 8, 2 * MIN_TEXT_COLUMNS);
+  const spare = Number.isFinite(room) ? room - widthOf(column(said, room)[0] ?? "") : room;
+  const titles = cells(Math.max(Math.floor(room * 0.4), MIN_TEXT_COLUMNS, spare), ({ task }) => titleOf(task));
+  const outcomeRoom = room - widthOf(titles[0] ?? "");
+  const outcomes = column(said, outcomeRoom);
+  const row = (...parts: (string | undefined)[]): string => fit(INDENT + parts.join("  "), width);
+  return items.map(({ result, task }, at) => {
+    const why = said[at] ?? "";
+    if (!isFailure(result) || widthOf(why) <= outcomeRoom)
+      return [row(keys[at], seats[at], titles[at], outcomes[at], costs[at])];
+    // The end of a reason names the test that failed.
+    const title = pad(fit(plain(titleOf(task), width), room + 2), room + 2);
+    const reason = paragraph(why, width - 2 * INDENT.length).map((each) => INDENT.repeat(2) + each);
+    return [row(keys[at], seats[at], title, costs[at]), ...reason];
+  });
 }
 
 function seatLines(seats: SeatReport[], width: number): string[][] {
   const names = column(
-    seats.map((seat) => fitName(plain(shownName(seat)), NAME_COLUMNS)),
+    seats.map((seat) => fitName(oneLine(shownName(seat)), NAME_COLUMNS)),
     NAME_COLUMNS,
   );
   const states = column(
@@ -204,17 +233,19 @@ function seatLines(seats: SeatReport[], width: number): string[][] {
 }
 
 function column(texts: string[], most: number): string[] {
-  const cells = texts.map((text) => fit(plain(text), most));
-  const widest = Math.max(...cells.map((cell) => widthOf(cell)));
+  const cells = texts.map((text) => fit(plain(text, most), most));
+  const widths = cells.map((cell) => widthOf(cell)).filter((each) => Number.isFinite(most) || each <= PADDED_COLUMNS);
+  const widest = widths.reduce((a, b) => Math.max(a, b), 0);
   return cells.map((cell) => pad(cell, widest));
 }
 
 function line(text: string, width: number): string {
-  return fit(INDENT + plain(text), width);
+  return fit(INDENT + plain(text, width), width);
 }
 
-function plain(text: string): string {
-  return oneLine(clip(text, 2 * PIPED_COLUMNS));
+/** A text may be a megabyte long, of which a screen shows only the start. */
+function plain(text: string, width: number): string {
+  return oneLine(Number.isFinite(width) ? clip(text, NEED_LINES * MAX_COLUMNS) : text);
 }
 
 /** As many sentences on a line as fit. */

@@ -11,26 +11,23 @@ import {
 } from "../../api/status.ts";
 import { type Need, shortId } from "../../api/task.ts";
 import type { TeamStatus } from "../../api/team-limits.ts";
-import { describeBranch, type WorktreeStatus } from "../../api/worktree.ts";
+import { byLandingBranch, describeBranch, type WorktreeStatus } from "../../api/worktree.ts";
 import { counted } from "../../base/text.ts";
 import { advised, fit, fitName, labelled, pad, table } from "../layout.ts";
 import { age, clock, type Colour, oneLine, paint, visible } from "../style.ts";
 import { brief, needNote } from "./tasks.ts";
 
-const BRANCH_HEADINGS = ["BRANCH", "COMMITS AHEAD", "FILES CHANGED", "NOT COMMITTED"];
+const BRANCH_HEADINGS = ["BRANCH", "AHEAD", "BEHIND", "FILES CHANGED", "NOT COMMITTED"];
 const FILES_SHOWN = 15;
 
-/** A row for each seat that has a worktree, or nothing. */
+/** A row for each landing branch, or nothing. */
 function branchTable(seats: readonly SeatStatus[], width: number): string[] {
-  const rows = seats.flatMap((seat) => {
-    const { name, worktree } = seat;
-    if (!worktree) return [];
-    const { branch, ahead, changed, uncommitted } = worktree;
-    // An agent may have left the branch that bears its name, and another project may have a branch of the same name.
+  const rows = byLandingBranch(seats).map(({ seat, worktree: { branch, ahead, behind, changed, uncommitted } }) => {
+    // Another project may have a branch of the same name.
     const shown = shownName(seat);
-    const space = shown === name ? "" : ` (${shown.slice(0, -name.length - 1)})`;
-    const label = branch?.startsWith("cotal/") ? branch + space : `${shown}: ${branch ?? "no branch"}`;
-    return [[fit(oneLine(label), Math.max(width - 48, 20)), ...[ahead, changed, uncommitted].map(String)]];
+    const space = shown === seat.name ? "" : ` (${shown.slice(0, -seat.name.length - 1)})`;
+    const label = branch ? branch + space : `${shown}: no branch`;
+    return [fit(oneLine(label), Math.max(width - 46, 20)), ...[ahead, behind, changed, uncommitted].map(String)];
   });
   return rows.length > 0 ? table([BRANCH_HEADINGS.map((heading) => paint("dim", heading)), ...rows], width) : [];
 }

@@ -1,4 +1,5 @@
-import { dollars } from "../../api/report.ts";
+import { dollars, span, standingOf } from "../../api/report.ts";
+import type { TaskList } from "../../api/results.ts";
 import {
   type Need,
   shortId,
@@ -6,9 +7,11 @@ import {
   type Task,
   type TaskState,
   type TaskStep,
+  type TimeSpent,
   whereLanded,
 } from "../../api/task.ts";
 import { describeCommit } from "../../api/worktree.ts";
+import { counted } from "../../base/text.ts";
 import { fit, labelled, pad, table, withCommand } from "../layout.ts";
 import { age, clock, type Colour, oneLine, paint, visible } from "../style.ts";
 
@@ -22,32 +25,58 @@ const STATE_COLOURS: Record<TaskState, Colour> = {
   parked: "yellow",
   cancelled: "dim",
 };
-const HEADINGS = ["ID", "STATE", "AGE", "FROM", "TO", "SEAT", "COST", "TEXT"];
+const HEADINGS = ["ID", "KEY", "STATE", "AGE", "FROM", "TO", "SEAT", "COST", "TEXT"];
 const NAME_COLUMNS = 20;
 const TEXT_COLUMNS = 120;
 const NEED_COLUMNS = 300;
 const LABEL_COLUMNS = 9;
+const OUTPUT_LINES = 3;
+const DIFF_COLOURS: Record<string, Colour> = { "+": "green", "-": "red", "@": "cyan", d: "bold" };
 
 export function taskTable(tasks: readonly Task[], width: number): string {
-  const rows = tasks.map(({ id, key, phase, state, createdAt, from, to, seat, costUsd, text }) => [
-    fit(oneLine(shortId(id)), 40),
-    paint(STATE_COLOURS[state], phase === "blocked" ? phase : state),
-    age(createdAt),
-    ...[from, to, seat ?? "-"].map((name) => fit(oneLine(name), NAME_COLUMNS)),
-    dollars(costUsd),
-    brief(key ? `${key} ${text}` : text, TEXT_COLUMNS),
+  const rows = tasks.map((task) => [
+    fit(oneLine(shortId(task.id)), 40),
+    oneLine(task.key ?? "-"),
+    paint(STATE_COLOURS[task.state], standingOf(task)),
+    age(task.createdAt),
+    ...[task.from, task.to, task.seat ?? "-"].map((name) => fit(oneLine(name), NAME_COLUMNS)),
+    dollars(task.costUsd),
+    brief(task.text, TEXT_COLUMNS),
   ]);
-  return table([HEADINGS.map((heading) => paint("dim", heading)), ...rows], width).join("\n");
+  const all = [HEADINGS.map((heading) => paint("dim", heading)), ...rows];
+  const hasKeys = tasks.some(({ key }) => key);
+  return table(hasKeys ? all : all.map((row) => row.toSpliced(1, 1)), width).join("\n");
 }
 
-export function storyView(task: Task, steps: readonly TaskStep[], children: readonly Task[], width: number): string {
+/** What `tasks --watch` shows. Tasks under way get their rows first, and the others share the rest. */
+export function taskBoard(begun: TaskList, queued: TaskList, ended: TaskList, width: number, height: number): string {
+  const count = ({ tasks, more }: TaskList): number => tasks.length + more;
+  const room = Math.max(height - 3, 1);
+  const active = begun.tasks.slice(0, room);
+  const left = room - active.length;
+  const next = queued.tasks.slice(0, Math.max(Math.floor(left / 2), left - ended.tasks.length));
+  const latest = ended.tasks.toSorted((a, b) => (b.endedAt ?? "").localeCompare(a.endedAt ?? ""));
+  const shown = [...active, ...next, ...latest.slice(0, left - next.length)];
+  const top = fit(`${count(begun)} under way, ${count(queued)} queued, ${count(ended)} ended.`, width);
+  return shown.length > 0 ? `${top}\n${taskTable(shown, width)}` : top;
+}
+
+/** For a terminal. A patch that is piped stays as git wrote it, so that it applies. */
+export function diffView(diff: string): string {
+  const lines = visible(diff).split("\n");
+  return lines.map((line) => paint(DIFF_COLOURS[line.charAt(0)] ?? "none", line)).join("\n");
+}
+
+export function storyView(task: Task, { steps = [], children = [], time }: TaskList, width: number): string {
+  const total = task.totalCostUsd > task.costUsd ? `, and ${dollars(task.totalCostUsd)} with all that was done for it` : "";
   const facts: [string, string | null][] = [
     ["key", task.key],
-    ["state", task.state + (task.phase ? `, ${task.phase}` : "") + (task.reason ? `: ${task.reason}` : "")],
+    ["state", [...new Set([task.state, standingOf(task)])].join(", ") + (task.reason ? `: ${task.reason}` : "")],
     ["from", task.from],
     ["to", task.to],
     ["seat", task.seat],
-    ["cost", dollars(task.costUsd)],
+    ["cost", dollars(task.costUsd) + total],
+    ["time", time ? timeText(time) : null],
     ["parent", task.parent && shortId(task.parent)],
     ["after", task.after.map(shortId).join(", ")],
     ["retry of", task.retryOf && shortId(task.retryOf)],
@@ -67,7 +96,7 @@ export function storyView(task: Task, steps: readonly TaskStep[], children: read
   const parts = [
     [paint("bold", oneLine(task.id)), ...lines],
     story,
-    children.length > 0 ? ["Handed on:", taskTable(children, width)] : [],
+    children.length > 0 ? [children.some(({ isReview }) => isReview) ? "Handed on and reviews:" : "Handed on:", taskTable(children, width)] : [],
   ];
   return parts.flatMap((part) => part.join("\n") || []).join("\n\n");
 }
@@ -91,9 +120,26 @@ export function brief(text: string, columns: number): string {
   return fit(oneLine(text.slice(0, columns * 4).trim()), columns);
 }
 
+/** Such as "12m: queue 3m, model 6m, tools 2m, check 40s". */
+function timeText(time: TimeSpent): string {
+  const parts = Object.entries(time).filter(([, ms]) => ms > 0);
+  const length = (ms: number): string => (ms < 1000 ? `${ms}ms` : span(ms));
+  const total = parts.reduce((sum, [, ms]) => sum + ms, 0);
+  return total > 0 ? `${length(total)}: ${parts.map(([name, ms]) => `${name.replace(/Ms$/, "")} ${length(ms)}`).join(", ")}` : "";
+}
+
+/** The command, and the end of what it printed. */
+function checkText(text: string): string {
+  const [command = "", ...lines] = text.split("\n").filter((line) => line.trim());
+  const leftOut = lines.length - OUTPUT_LINES;
+  const gap = leftOut > 0 ? [`(${counted(leftOut, "more line")} with --json)`] : [];
+  return [command, ...gap, ...lines.slice(-OUTPUT_LINES).map((line) => brief(line, NEED_COLUMNS))].join("\n");
+}
+
 function stepText({ kind, state, seat, text }: TaskStep): string {
   if (kind === "sent") return STEP_WORDS.sent;
   if (kind === "ended") return state;
+  if (kind === "checkFailed") return `${STEP_WORDS[kind]}: ${checkText(text)}`;
   if (kind === "begun" || kind === "gaveBack") return `${STEP_WORDS[kind]} by ${seat}`;
   const words = kind === "replied" || kind === "asked" ? `${seat} ${STEP_WORDS[kind]}` : STEP_WORDS[kind];
   return text ? `${words}: ${text}` : words;

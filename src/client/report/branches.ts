@@ -1,0 +1,61 @@
+// The part of the report that only git knows: the work that has not landed, and the command that takes what has.
+import { existsSync } from "node:fs";
+import { basename, dirname } from "node:path";
+import type { Note, Report, SeatReport, UnlandedWork } from "../../api/report.ts";
+import { isOpen } from "../../api/task.ts";
+import { describe } from "../../base/errors.ts";
+import { shellLine } from "../../base/text.ts";
+import { findCheckout, repositoryOf } from "../../config/checkout.ts";
+import { personsGit, type Unmerged, unmergedOf } from "../../git/results.ts";
+import { unlandedBranches } from "../../git/work.ts";
+import { readTasks } from "../../tasks/queries.ts";
+import type { Caller } from "../daemon-client.ts";
+
+interface Place {
+  repository: string;
+  /** A landing branch, and its base if a seat still names that. */
+  branch?: string;
+  base?: string;
+}
+
+/** Whatever the period. A repository that git cannot read gives a note, since the rest is worth a report without it. */
+export async function withBranches({ home, cwd, env }: Caller, report: Report): Promise<Report> {
+  const { landings = [], holders = [] } =
+    readTasks(home, (stored) => ({ landings: stored.landingBranches(), holders: stored.withBranch() })) ?? {};
+  const here = repositoryOf(cwd);
+  const places: Place[] = [...report.seats.flatMap(placeOf), ...landings, ...(here ? [{ repository: here }] : [])];
+  const [unlanded, commands, notes]: [UnlandedWork[], string[], Note[]] = [[], [], []];
+  for (const [repository, all] of Map.groupBy(places, (place) => place.repository)) {
+    if (!existsSync(repository)) continue;
+    const context = personsGit(repository, env);
+    try {
+      for (const work of await unlandedBranches(context)) {
+        const task = holders.findLast((each) => each.branch === work.branch);
+        if (!task || !isOpen(task))
+          unlanded.push({ ...work, repository, taskId: task?.id ?? null, key: task?.key ?? null });
+      }
+      const branches = [...new Set(all.flatMap(({ branch }) => branch ?? []))];
+      for (const [base, ofBase] of Map.groupBy(branches, (name) => all.find(({ branch }) => branch === name)?.base)) {
+        const unmerged = await unmergedOf(context, ofBase, base);
+        if (unmerged) commands.push(...mergeCommands(repository, unmerged, cwd));
+      }
+    } catch (error) {
+      notes.push({ seat: null, text: `The branches of ${repository} are left out. ${describe(error)}` });
+    }
+  }
+  return { ...report, unlanded, takeCommand: commands.join(" && ") || null, notes: [...notes, ...report.notes] };
+}
+
+function placeOf({ worktree }: SeatReport): Place[] {
+  const repository = worktree && repositoryOf(worktree.path);
+  return worktree && repository ? [{ repository, branch: worktree.branch ?? undefined, base: worktree.base }] : [];
+}
+
+/** They can be pasted in `cwd`. A bare repository with no checkout has nowhere to merge. */
+function mergeCommands(repository: string, { branches, base, checkedOutIn }: Unmerged, cwd: string): string[] {
+  const checkout = checkedOutIn || (basename(repository) === ".git" ? dirname(repository) : undefined);
+  if (!checkout) return [];
+  const git = checkout === findCheckout(cwd) ? ["git"] : ["git", "-C", checkout];
+  const toBase = base && !checkedOutIn ? [["switch", base]] : [];
+  return [...toBase, ...branches.map((branch) => ["merge", branch])].map((words) => shellLine([...git, ...words]));
+}
