@@ -15,6 +15,7 @@ const AFTER: Partial<Record<StepKind, Part | "work">> = {
   uncommitted: "work",
   conflict: "work",
   changesAsked: "work",
+  askedOfNoChange: "work",
   asked: "otherMs",
   checking: "checkMs",
   accepted: "checkMs",

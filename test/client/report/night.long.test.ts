@@ -103,7 +103,7 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
       expect(lines, screen).toHaveLength(patterns.length);
     };
     const cost = (world.requests.length - 1) / 100;
-    expect(screen).toContain(`10 tasks: 5 done, 2 failed, 1 asking, 2 unanswered.  $${cost.toFixed(2)} in `);
+    expect(screen).toContain(`8 tasks: 3 done, 2 failed, 1 asking, 2 unanswered.  $${cost.toFixed(2)} in `);
     expect(screen).toContain("1 crash, recovered.");
     expectSection(
       "NEEDS YOU",
@@ -113,8 +113,7 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
       `reviewer did not answer. It last said: "There is no changelog."  cotal-pi retry ${short("Check changelog")}`,
     );
     expectSection("FAILED", "Parse negatives +sh test.sh still fails after 3 tries", "Publish it +There is no remote");
-    const answers = ["Ship dates +Dates are in", "Parse dates +Dates parse", "Review dates +Approved"];
-    expectSection("DONE", ...answers, "Allow commas +Commas work", "Name lines +Lines are named");
+    expectSection("DONE", "Ship dates +\\(2 handed on\\) Dates are in", "Allow commas +Commas work", "Name lines +Lines are named");
     expect(sectionOf(screen, "LAST SAID"), screen).toHaveLength(4);
   };
   expectEveryOutcome(morning);

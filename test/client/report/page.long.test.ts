@@ -7,7 +7,7 @@ import { gatherReport } from "../../../src/client/report/gather.ts";
 import { reportPage } from "../../../src/client/report/page.ts";
 import { suiteRequires } from "../../support/requirements.ts";
 import { launchBrowser } from "./browser.ts";
-import { bigNight, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
+import { backlogNight, bigNight, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 const PHONE = { viewport: { width: 360, height: 740 }, isMobile: true, colorScheme: "dark" } as const;
 const DESK = { viewport: { width: 1100, height: 800 } };
@@ -15,9 +15,9 @@ let browser: Browser;
 suiteRequires(["browser"], async () => (browser = await launchBrowser()));
 afterAll(() => browser?.close());
 
-async function open(night: StoredHome, device: BrowserContextOptions) {
+async function open(night: StoredHome, device: BrowserContextOptions, diffs?: Map<string, string>) {
   const file = join(night.dir, "report.html");
-  writeFileSync(file, reportPage(night.home, gatherReport(night.home, night.roll, undefined, night.now)));
+  writeFileSync(file, reportPage(night.home, gatherReport(night.home, night.roll, undefined, night.now), diffs));
   const page = await browser.newPage(device);
   const noise: string[] = [];
   page.on("request", (request) =>
@@ -62,6 +62,20 @@ test("on a phone in dark mode nothing is wider than the screen", async () => {
   await page.locator("summary", { hasText: "Parse ISO dates" }).click();
   await keep(page, "4-phone");
   expect([await widthOf(page), await background(page)]).toEqual([360, "rgb(19, 22, 28)"]);
+});
+
+test("on a phone an item opens to its review, its check and its diff, and a long line stays on the screen", async () => {
+  const added = `+  return /^\\d{4}-\\d\\d-\\d\\d$/.test(text) ? new Date(text) : undefined; // <script>${"w".repeat(80)}`;
+  const diff = `diff --git a/dates.js b/dates.js\n--- a/dates.js\n+++ b/dates.js\n@@ -1,3 +1,3 @@\n function parse(text) {\n-  return undefined;\n${added}\n }`;
+  const { page, noise } = await open(backlogNight(), PHONE, new Map([["12", diff]]));
+  expect(await page.locator(".tree h2").allTextContents()).toEqual(["Failed", "Blocked", "Still open", "Landed", "No change", "Rejected"]);
+  const item = (key: string) => page.locator("details", { has: page.locator("summary", { hasText: key }) });
+  for (const key of ["#12", "#14"]) await item(key).locator("summary").click();
+  expect(await item("#12").innerText()).toMatch(/reviewer asked for changes\s+A leap day is refused\.\s+reviewer approved/);
+  expect((await item("#12").locator("ins").innerText()).trimEnd()).toBe(added);
+  expect(await item("#14").innerText()).toMatch(/Check\s+npm test failed\s+not ok 4 - keeps the sign/);
+  await keep(page, "items-phone");
+  expect([await widthOf(page), noise]).toEqual([360, []]);
 });
 
 test("200 seats each have a lane, and the tasks are still near the top", async () => {

@@ -3,13 +3,14 @@ import { join } from "node:path";
 import { gatherReport } from "../../../src/client/report/gather.ts";
 import { reportPage } from "../../../src/client/report/page.ts";
 import { launchBrowser } from "./browser.ts";
-import { smallNight } from "./stored-home.ts";
+import { backlogNight } from "./stored-home.ts";
 
-const night = smallNight();
+const night = backlogNight();
 const browser = await launchBrowser();
 try {
-  const page = await browser.newPage({ viewport: { width: 820, height: 760 } });
-  await page.setContent(reportPage(night.home, gatherReport(night.home, night.roll, undefined, night.now)));
+  const page = await browser.newPage({ viewport: { width: 820, height: 1120 } });
+  const report = gatherReport(night.home, night.roll, undefined, night.now);
+  await page.setContent(reportPage(night.home, { ...report, takeCommand: "git merge cotal/team" }));
   await page.screenshot({ path: join(import.meta.dirname, "..", "..", "..", "docs", "report.png") });
 } finally {
   await browser.close();

@@ -12,8 +12,9 @@ import { concernsOf } from "../../../src/tasks/concerns.ts";
 import { isAnyStuck } from "../../../src/tasks/outlook.ts";
 import { reportScreen } from "../../../src/terminal/views/report.ts";
 import { statusScreen } from "../../../src/terminal/views/status.ts";
+import { storyView, taskBoard, taskTable } from "../../../src/terminal/views/tasks.ts";
 import { request } from "../../tasks/samples.ts";
-import { because, bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
+import { backlogNight, because, bigNight, MINUTE, seatNamed, smallNight, StoredHome } from "./stored-home.ts";
 
 function kept(night: StoredHome) {
   onTestFinished(() => night.close());
@@ -24,13 +25,86 @@ const reportOf = ({ home, roll, now }: StoredHome, since?: number) => gatherRepo
 test("a night of ten tasks fits 80 by 24, with every outcome and every command", () => {
   const screen = reportScreen(reportOf(kept(smallNight())), 80, 23);
   expect(screen).toMatch(
-    /^10 tasks: 6 done, 2 failed, 1 asking, 1 unanswered\. {2}\$1\.23 in 7h 26m\.\s+1 crash, recovered\./,
+    /^8 tasks: 4 done, 2 failed, 1 asking, 1 unanswered\. {2}\$1\.23 in 7h 26m\.\s+1 crash, recovered\./,
   );
   expect(screen).toMatch(/NEEDS YOU\n[^]*FAILED\n[^]*DONE\n[^]*LAST SAID/);
   expect(screen).toMatch(/3f2a8e64 +builder-1 asks: Should 0x1F stay a number\?\s+cotal-pi answer builder-1 "…"/);
   expect(screen).toMatch(/91bc40d8 +builder-2 did not answer\. It last said: "The profile.*\s+cotal-pi retry 91bc40d8/);
-  expect(screen).toMatch(/77d0b3c9 +builder-1 .* npm test still fails.* \$0\.24/);
-  expect(screen.match(/^ {2}[\da-f]{8} /gm)).toHaveLength(10);
+  expect(screen).toMatch(/77d0b3c9 +builder-1 +Parse negative numbers +\$0\.24\n +npm test still fails after 3 tries/);
+  expect(screen.match(/^ {2}[\da-f]{8} /gm)).toHaveLength(8);
+});
+
+test("each of the person's own tasks counts once, by key, with all that was done for it", () => {
+  const night = kept(backlogNight());
+  night.fill(() => night.work("lead", "theirs", "done", { origin: "foreign", says: "Sure." }));
+  const report = { ...reportOf(night), takeCommand: "git merge cotal/team" };
+  const screen = reportScreen(report, Infinity, Infinity);
+  expect(screen).toMatch(/^8 tasks: 3 landed, 1 no change, 1 rejected, 1 failed, 1 asking, 1 blocked\./);
+  for (const part of [
+    /NEEDS YOU\n {2}#16 +builder-2 asks/,
+    /FAILED\n {2}#14 .* keeps the sign\. .*\nBLOCKED\n {2}#15 .* Waits for #16\. .*\nLANDED\n/,
+    /#12 +builder-1 +Parse ISO dates +5be19d20 \(2 reviews\) Dates parse.* \$0\.26\n/,
+    /#13 .* 0d7721fe \(1 retry\) Allowed.* \$0\.24\n/,
+    /#18 .* 48aa07d2 \(1 handed on\) Errors.* \$0\.14\nNO CHANGE\n {2}#17 .*\nREJECTED\n {2}#19 /,
+    /SENT BY OTHERS\n {2}theirs .* done: Sure\./,
+  ])
+    expect(screen).toMatch(part);
+  expect(reportScreen(report, 80, 23)).toContain("keeps the sign");
+  for (const rows of [5, 23, Infinity]) expect(reportScreen(report, 80, rows)).toMatch(/\n.*git merge cotal\/team$/);
+  expect(taskTable(night.tasks.list(), 200)).toMatch(/ID +KEY +STATE[^]*#15 +blocked[^]*#17 +no change/);
+});
+
+test("a failure is never below the words that nothing needs you, and a review's findings are no failure", () => {
+  const night = kept(new StoredHome());
+  const shown = () => [reportScreen(reportOf(night), 80, 24), reportPage(night.home, reportOf(night))];
+  night.work("ada", "good", "done");
+  night.work("bob", "review", "failed", { parent: "good" });
+  for (const each of shown()) expect(each).toContain("Nothing needs you");
+  night.work("ada", "bad", "failed");
+  for (const each of shown()) expect(each).not.toContain("Nothing needs you");
+});
+
+test("a piped report has every task and cuts no text", () => {
+  const night = kept(bigNight(20, 10));
+  const says = `${"and so on ".repeat(100)}to the end.`;
+  night.work("ada", "long", "failed", { says });
+  const screen = reportScreen(gatherReport(night.home, night.roll, undefined, night.now, Infinity), Infinity, Infinity);
+  expect(screen.match(/^ {2}[\da-f]{8} /gm)).toHaveLength(200);
+  expect(screen).toContain(says);
+  expect(screen).not.toContain("See:");
+});
+
+test("a task's story shows only the end of a check's output, and keeps that end however long the output is", () => {
+  const night = kept(new StoredHome());
+  night.work("ada", "t", "working");
+  const apply = (event: object) => night.tasks.apply("t", { seatId: "ada", ...event } as never);
+  apply({ type: "concluded", outcome: "done", hasCheck: true, text: "", messageId: "m" });
+  apply({ type: "read", keys: ["t"] });
+  apply({ type: "checked", passed: false, command: "npm test", output: `${"ok so far\n".repeat(450)}1 failed` });
+  const { task, steps } = night.tasks.story(night.tasks.get("t")!);
+  expect(storyView(task, { tasks: [task], more: 0, steps }, 80)).toMatch(
+    /check failed: npm test\n +\(448 more lines with --json\)\n( +ok so far\n){2} +1 failed$/,
+  );
+});
+
+test("the board fits its screen, and a long queue hides neither what is under way nor what has just ended", () => {
+  const night = kept(new StoredHome());
+  for (let id = 0; id < 50; id++) night.tasks.add(request(`later-${id}`));
+  night.work("ada", "now", "working");
+  night.work("bob", "over", "done");
+  const list = (state: "working" | "queued" | "done") => ({ tasks: night.tasks.list({ states: [state] }), more: 0 });
+  const board = taskBoard(list("working"), list("queued"), list("done"), 80, 10);
+  expect(board).toMatch(/^1 under way, 50 queued, 1 ended\.\nID .*\nnow .*\n(later-.*\n){5}over .*$/);
+});
+
+test("seats that share a landing branch have one row for it, with how far it is ahead and behind", () => {
+  const night = kept(new StoredHome());
+  for (const name of ["ada", "bob"]) {
+    const branch = { branch: "cotal/team", base: "main", ahead: 3, behind: 2, changed: 5, uncommitted: 1 };
+    night.seats.set(name, seatNamed(name, { worktree: { ...branch, path: `/trees/${name}`, files: [] } as never }));
+  }
+  expect(statusScreen(night.roll.seats, [], 80)).toMatch(/AHEAD +BEHIND .*\ncotal\/team +3 +2 +6 +2$/);
+  expect(reportScreen(reportOf(night), 80, 24).match(/cotal\/team: 3 commits ahead of main and 2 behind/g)).toHaveLength(1);
 });
 
 test("it fits any screen for 200 seats, and says what it leaves out", () => {
@@ -144,7 +218,7 @@ test("the seats and branches of two projects with the same names can be told apa
   const night = kept(new StoredHome());
   for (const ref of ["webshop-6b8a/builder-1", "webshop-6b8a/builder-2", "parser-fc38/builder-1"]) {
     const name = ref.split("/")[1]!;
-    const worktree = { branch: `cotal/${name}`, base: "main", ahead: 1, changed: 1, uncommitted: 0, files: [] };
+    const worktree = { branch: `cotal/${name}`, base: "main", ahead: 1, behind: 0, changed: 1, uncommitted: 0, files: [], path: ref };
     night.seats.set(ref, seatNamed(name, { id: ref, ref, worktree: worktree as never }));
   }
   for (const screen of [statusScreen(night.roll.seats, [], 80), reportScreen(reportOf(night), 80, 24)]) {
@@ -228,7 +302,9 @@ test("four times the tasks are no more rows to read, and no query scans a table 
       (/FROM (tasks|steps)/.test(sql) ? night.tasks : night.journal).database.rows(`EXPLAIN QUERY PLAN ${sql}`),
     );
     expect(plans.length).toBeGreaterThan(8);
-    expect(plans.filter(({ detail }) => !/^(SEARCH|CORRELATED SCALAR SUBQUERY)/.test(String(detail)))).toEqual([]);
+    // Besides look-ups, there is the walk through one task's family, and the grouping of the period's tasks by result.
+    const bounded = /^(SEARCH|CORRELATED SCALAR SUBQUERY|(CO-ROUTINE|SCAN) family$|SETUP|RECURSIVE STEP|SCAN CONSTANT ROW|USE TEMP B-TREE FOR GROUP BY)/;
+    expect(plans.filter(({ detail }) => !bounded.test(String(detail)))).toEqual([]);
     return rows;
   };
   expect(rowsRead(400)).toBe(rowsRead(100));

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { adviceText, type Fix } from "../../../src/api/command-line.ts";
 import type { SeatEvent } from "../../../src/api/events.ts";
 import type { SeatStatus } from "../../../src/api/status.ts";
+import type { TaskRecord } from "../../../src/api/task.ts";
 import { locateHome } from "../../../src/config/home.ts";
 import { JournalStore } from "../../../src/store/journal/store.ts";
 import { setTotal } from "../../../src/store/spending.ts";
@@ -193,5 +194,44 @@ export function bigNight(seats: number, tasksEach: number) {
       latest = Math.max(latest, night.now);
     }
     night.now = latest;
+  });
+}
+
+/** A made-up night with a backlog of eight items, which ends in every way that an item can. */
+export function backlogNight() {
+  const night = new StoredHome();
+  const amend = (id: string, more: Partial<TaskRecord>) => night.tasks.put({ ...night.tasks.get(id)!, ...more });
+  const landed = (hash: string, subject: string) => ({
+    landed: { branch: "cotal/team", commit: hash },
+    commits: [{ hash, subject }],
+  });
+  const item = (seat: string, key: string, ending: Ending, text: string, says: string, minutes: number, more?: Job) =>
+    night.work(seat, key, ending, { key: `#${key}`, text, says, minutes, usd: minutes * 0.004, ...more });
+  const review = (parent: string, id: string, ending: Ending, says: string) => {
+    night.work("reviewer", id, ending, { parent, text: "Review it", says, minutes: 9, usd: 0.02 });
+    amend(id, { reviewOf: "0".repeat(40) });
+  };
+  return night.fill(() => {
+    item("builder-1", "12", "done", "Parse ISO dates\n\nSuch as 2026-01-30.", "Dates parse, with 12 new tests.", 55);
+    review("12", "first-review", "failed", "A leap day is refused.");
+    review("12", "second-review", "done", "Good now.");
+    amend("12", landed("5be19d20c4", "Parse ISO dates"));
+    item("builder-2", "13", "failed", "Allow trailing commas", "The grammar is unclear.", 20);
+    night.tasks.apply("13", { type: "retried", as: "13b" });
+    item("builder-2", "13b", "done", "Allow trailing commas", "Allowed in lists.", 40, { key: "#13", retryOf: "13" });
+    amend("13b", landed("0d7721fe9a", "Allow trailing commas"));
+    night.crash("builder-1");
+    item("builder-1", "14", "checkFails", "Parse negative numbers", "That should do it.", 80);
+    amend("14", { reason: "npm test still fails after 3 tries: keeps the sign." });
+    night.tasks.send(request("15", { key: "#15", text: "Parse ranges", after: ["16"] }), "operator");
+    item("builder-2", "16", "asking", "Parse hex numbers", "Should 0x1F stay a number?", 35);
+    item("builder-1", "17", "done", "Accept tabs", "Tabs are accepted already.", 12);
+    amend("17", { landed: null });
+    item("lead", "18", "done", "Name the line in errors", "Errors give line and column.", 10);
+    const from = { id: "local.lead", name: "lead", seatId: "lead" };
+    night.work("builder-2", "lines", "done", { parent: "18", from, origin: "seat", text: "Count lines", minutes: 45 });
+    amend("lines", landed("48aa07d2e1", "Count lines"));
+    item("builder-1", "19", "done", "Drop the old lexer", "It is gone.", 30);
+    amend("19", { ...landed("c6158f3b77", "Drop the old lexer"), isRejected: true });
   });
 }
