@@ -60,7 +60,9 @@ function screenOf(list: TaskList, isFiltered: boolean): string {
   const { tasks, more, steps, diff } = list;
   if (diff !== undefined) return process.stdout.isTTY ? diffView(diff) : diff;
   if (!tasks[0])
-    return isFiltered ? "No such tasks." : `No tasks. Send one with: ${commandLine("send", ["NAME", "TEXT"], ["--task"])}`;
+    return isFiltered
+      ? "No such tasks."
+      : `No tasks. Send one with: ${commandLine("send", ["NAME", "TEXT"], ["--task"])}`;
   if (steps) return storyView(tasks[0], list, terminalWidth());
   const rest = more > 0 ? `\nand ${more} more. Add --limit ${tasks.length + more} to see them all.` : "";
   return taskTable(tasks, terminalWidth()) + rest;

@@ -223,7 +223,7 @@ test("the demo tells its story, and cleans up after itself, on Ctrl-C too", asyn
   const leftovers = () => readdirSync(world.dir).filter((name) => name.startsWith("cotal-pi-demo"));
   const { stdout, exitCode } = await world.cli(["demo"], { env });
   expect(stdout).toMatch(/model is scripted[^]*kill -9[^]*back at work in \d[^]*Kill anything\. Lose nothing\./);
-  expect(stdout).toMatch(/cotal-pi report\n3 tasks: 3 done\..*1 crash, recovered\.[^]*LAST SAID/);
+  expect(stdout).toMatch(/cotal-pi report\n1 task: 1 done\..*1 crash, recovered\.[^]*LAST SAID/);
   expect([exitCode, world.processes(), leftovers()]).toEqual([0, [], []]);
 
   const interrupted = world.cli(["demo"], { env });

@@ -76,7 +76,8 @@ async function story(context: Context, given: string, wantsDiff = false): Promis
   const diffs: string[] = [];
   // What an earlier try left on its branch is in the later one, or was given up.
   for (const each of family)
-    if (each.id === task.id || (!each.isReview && (each.landed || !each.retriedAs))) diffs.push(await diffOf(each, context.env));
+    if (each.id === task.id || (!each.isReview && (each.landed || !each.retriedAs)))
+      diffs.push(await diffOf(each, context.env));
   return { ...told, diff: diffs.filter(Boolean).join("\n\n") };
 }
 

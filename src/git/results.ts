@@ -7,7 +7,14 @@ import { contains, headRef, readRefs, shortRef } from "./repository.ts";
 import { OFFERED, TAKEN } from "./work.ts";
 
 // The flags overrule any config that would change the patch or run a program on what an agent wrote.
-const PATCH = ["--patch-with-stat", "--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/"];
+const PATCH = [
+  "--patch-with-stat",
+  "--no-color",
+  "--no-ext-diff",
+  "--no-textconv",
+  "--src-prefix=a/",
+  "--dst-prefix=b/",
+];
 const WHO = { NAME: "cotal-pi", EMAIL: "cotal-pi@cotal-pi.invalid" };
 
 /** Git with the person's own variables. A trial merge makes commits that nothing keeps, and they need an author. */
@@ -20,7 +27,10 @@ export function personsGit(folder: string, env: NodeJS.ProcessEnv): GitContext {
 }
 
 /** The commit that a task landed as, or else all that its branch holds beyond the tip that it last took. */
-export async function diffOf({ repository: folder, landed, branch }: TaskRecord, env: NodeJS.ProcessEnv): Promise<string> {
+export async function diffOf(
+  { repository: folder, landed, branch }: TaskRecord,
+  env: NodeJS.ProcessEnv,
+): Promise<string> {
   if (!folder) return "";
   const repository = personsGit(folder, env);
   if (landed) return git(repository, "diff", ...PATCH, `${landed.commit}^`, landed.commit, "--");

@@ -352,7 +352,11 @@ export class TaskQueries {
     const sql = `SELECT id, body, ${COST} AS costUsd, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks ${clauses}`;
     return this.#rows(sql, ...values).map(({ id, body, folds, ...counted }) => {
       const folded = folds ? { foldedCostUsd: this.#foldedCost(String(id)) } : {};
-      const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), ...counted, ...folded });
+      const task = decodeRecord(this.database.path, TASK_FORMAT, {
+        ...JSON.parse(String(body)),
+        ...counted,
+        ...folded,
+      });
       if (task.secrets) learnSecrets(task.secrets);
       return task;
     });

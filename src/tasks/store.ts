@@ -6,7 +6,8 @@ import {
   type ParkedMessage,
   stateOf,
   type TaskRecord,
-  type StepKind, type TaskStep,
+  type StepKind,
+  type TaskStep,
 } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
 import { learnSecrets, masked, secretsAmong } from "../base/masking.ts";

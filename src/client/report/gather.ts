@@ -83,14 +83,19 @@ const DAY_MS = 86_400_000;
 const NO_HISTORY: SeatOutline = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
-export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now(), limit: number = TASKS_PER_STATE): Report {
-  const { since, counts, needs, tasks, statuses, waits, items, ownCounts, otherCounts, flakyChecks, ...totals } = readTasks(home, (stored) =>
-    taskFacts(stored, roll.seats, from, now, limit),
-  ) ?? {
-    ...NO_TASKS,
-    statuses: roll.seats,
-    since: from ?? now - DAY_MS,
-  };
+export function gatherReport(
+  home: Home,
+  roll: Roll,
+  from: number | undefined,
+  now: number = Date.now(),
+  limit: number = TASKS_PER_STATE,
+): Report {
+  const { since, counts, needs, tasks, statuses, waits, items, ownCounts, otherCounts, flakyChecks, ...totals } =
+    readTasks(home, (stored) => taskFacts(stored, roll.seats, from, now, limit)) ?? {
+      ...NO_TASKS,
+      statuses: roll.seats,
+      since: from ?? now - DAY_MS,
+    };
   const problems = [...roll.problems];
   const summaries = readOutlines(home, roll.seats, since, (outline) => outline.summary(), problems);
   const seats = roll.seats.flatMap((status) => {
@@ -169,7 +174,13 @@ const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
   flakyChecks: new Map(),
 };
 
-function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number, limit: number): TaskFacts {
+function taskFacts(
+  stored: TaskQueries,
+  seats: SeatStatus[],
+  from: number | undefined,
+  now: number,
+  limit: number,
+): TaskFacts {
   const [latest] = stored.stepsAfter(stored.lastStep - 1, 1);
   const since = from ?? (latest ? Date.parse(latest.at) : now) - DAY_MS;
   const tasks = TaskState.options

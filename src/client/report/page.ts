@@ -142,7 +142,10 @@ export function reportPage(home: Home, report: Report, diffs: Details["diffs"] =
   const notes = report.notes.map(
     ({ seat, text }) => markup`<li class="text">${seat && markup`<b>${seat}</b> `}${text}</li>`,
   );
-  const needs = [...report.needs.map((need) => needRow(need, report)), ...report.waits.map((why) => markup`<li class="text">${why}</li>`)];
+  const needs = [
+    ...report.needs.map((need) => needRow(need, report)),
+    ...report.waits.map((why) => markup`<li class="text">${why}</li>`),
+  ];
   return markup`<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
@@ -236,13 +239,20 @@ ${part("Story", markup`<ol>${rows}</ol>`)}${part("Last said", task.state !== "do
 
 function checkView({ kind, text }: TaskStep, isFlaky: boolean): Markup {
   const [command, ...lines] = text.split("\n");
-  const verdict = kind === "checkPassed" ? markup`<b class="is-done">passed</b>` : markup`<b class="is-failed">failed</b>`;
+  const verdict =
+    kind === "checkPassed" ? markup`<b class="is-done">passed</b>` : markup`<b class="is-failed">failed</b>`;
   return markup`<p><code>${command}</code> ${verdict}${isFlaky && ", but only when it was run again"}</p>${lines.length > 0 && markup`<pre>${lines.map((line) => markup`<span>${line}\n</span>`)}</pre>`}`;
 }
 
 function reviewView({ state, seat, to, answer, reason, endedAt }: Task): Markup {
   const isVerdict = reason === null && (state === "done" || state === "failed");
-  const word = isVerdict ? (state === "done" ? "approved" : "asked for changes") : endedAt ? "gave no verdict" : "is asked";
+  const word = isVerdict
+    ? state === "done"
+      ? "approved"
+      : "asked for changes"
+    : endedAt
+      ? "gave no verdict"
+      : "is asked";
   return markup`<p>${seat ?? to} <b class="is-${state}">${word}</b></p><p class="text">${clip(reason ?? answer ?? "", MAX_DIFF_CHARS)}</p>`;
 }
 

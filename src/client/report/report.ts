@@ -16,7 +16,10 @@ import { gatherReport, type Roll } from "./gather.ts";
 
 const PATIENCE_MS = 10_000;
 
-export async function report(context: Context, { since, html: file, limit = Infinity }: CheckedOf<"report"> = {}): Promise<Report> {
+export async function report(
+  context: Context,
+  { since, html: file, limit = Infinity }: CheckedOf<"report"> = {},
+): Promise<Report> {
   await context.daemon.catchUp();
   const roll = await callRoll(context);
   const gathered = await withBranches(context, gatherReport(context.home, roll, since, Date.now(), limit));

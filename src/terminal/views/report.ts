@@ -45,7 +45,13 @@ const MAX_COLUMNS = 160;
 const PADDED_COLUMNS = 60;
 const MIN_TEXT_COLUMNS = 12;
 const NEED_LINES = 3;
-const GROUP_COLOURS: Record<string, Colour> = { Failed: "red", Blocked: "yellow", "Still open": "cyan", Landed: "green", Done: "green" };
+const GROUP_COLOURS: Record<string, Colour> = {
+  Failed: "red",
+  Blocked: "yellow",
+  "Still open": "cyan",
+  Landed: "green",
+  Done: "green",
+};
 
 /** The report in at most `height` lines, which like `columns` may be infinite. What needs a person gets its room first. */
 export function reportScreen(report: Report, columns: number, height: number): string {
@@ -163,7 +169,11 @@ function share(sections: Section[], height: number): number[] {
 }
 
 /** A command is never cut. It gets a line of its own when it would crowd out the text. */
-function needLines({ kind, text, command }: Pick<Concern, "kind" | "text" | "command">, name: string | undefined, width: number): string[] {
+function needLines(
+  { kind, text, command }: Pick<Concern, "kind" | "text" | "command">,
+  name: string | undefined,
+  width: number,
+): string[] {
   const said = plain(name ? `${name}  ${text}` : text, width);
   const run = oneLine(command);
   const room = width - INDENT.length - widthOf(run) - 2;

@@ -68,7 +68,8 @@ export function diffView(diff: string): string {
 }
 
 export function storyView(task: Task, { steps = [], children = [], time }: TaskList, width: number): string {
-  const total = task.totalCostUsd > task.costUsd ? `, and ${dollars(task.totalCostUsd)} with all that was done for it` : "";
+  const total =
+    task.totalCostUsd > task.costUsd ? `, and ${dollars(task.totalCostUsd)} with all that was done for it` : "";
   const facts: [string, string | null][] = [
     ["key", task.key],
     ["state", [...new Set([task.state, standingOf(task)])].join(", ") + (task.reason ? `: ${task.reason}` : "")],
@@ -96,7 +97,12 @@ export function storyView(task: Task, { steps = [], children = [], time }: TaskL
   const parts = [
     [paint("bold", oneLine(task.id)), ...lines],
     story,
-    children.length > 0 ? [children.some(({ isReview }) => isReview) ? "Handed on and reviews:" : "Handed on:", taskTable(children, width)] : [],
+    children.length > 0
+      ? [
+          children.some(({ isReview }) => isReview) ? "Handed on and reviews:" : "Handed on:",
+          taskTable(children, width),
+        ]
+      : [],
   ];
   return parts.flatMap((part) => part.join("\n") || []).join("\n\n");
 }
@@ -125,7 +131,9 @@ function timeText(time: TimeSpent): string {
   const parts = Object.entries(time).filter(([, ms]) => ms > 0);
   const length = (ms: number): string => (ms < 1000 ? `${ms}ms` : span(ms));
   const total = parts.reduce((sum, [, ms]) => sum + ms, 0);
-  return total > 0 ? `${length(total)}: ${parts.map(([name, ms]) => `${name.replace(/Ms$/, "")} ${length(ms)}`).join(", ")}` : "";
+  return total > 0
+    ? `${length(total)}: ${parts.map(([name, ms]) => `${name.replace(/Ms$/, "")} ${length(ms)}`).join(", ")}`
+    : "";
 }
 
 /** The command, and the end of what it printed. */

@@ -113,7 +113,12 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
       `reviewer did not answer. It last said: "There is no changelog."  cotal-pi retry ${short("Check changelog")}`,
     );
     expectSection("FAILED", "Parse negatives +sh test.sh still fails after 3 tries", "Publish it +There is no remote");
-    expectSection("DONE", "Ship dates +\\(2 handed on\\) Dates are in", "Allow commas +Commas work", "Name lines +Lines are named");
+    expectSection(
+      "DONE",
+      "Ship dates +\\(2 handed on\\) Dates are in",
+      "Allow commas +Commas work",
+      "Name lines +Lines are named",
+    );
     expect(sectionOf(screen, "LAST SAID"), screen).toHaveLength(4);
   };
   expectEveryOutcome(morning);

@@ -68,10 +68,19 @@ test("on a phone an item opens to its review, its check and its diff, and a long
   const added = `+  return /^\\d{4}-\\d\\d-\\d\\d$/.test(text) ? new Date(text) : undefined; // <script>${"w".repeat(80)}`;
   const diff = `diff --git a/dates.js b/dates.js\n--- a/dates.js\n+++ b/dates.js\n@@ -1,3 +1,3 @@\n function parse(text) {\n-  return undefined;\n${added}\n }`;
   const { page, noise } = await open(backlogNight(), PHONE, new Map([["12", diff]]));
-  expect(await page.locator(".tree h2").allTextContents()).toEqual(["Failed", "Blocked", "Still open", "Landed", "No change", "Rejected"]);
+  expect(await page.locator(".tree h2").allTextContents()).toEqual([
+    "Failed",
+    "Blocked",
+    "Still open",
+    "Landed",
+    "No change",
+    "Rejected",
+  ]);
   const item = (key: string) => page.locator("details", { has: page.locator("summary", { hasText: key }) });
   for (const key of ["#12", "#14"]) await item(key).locator("summary").click();
-  expect(await item("#12").innerText()).toMatch(/reviewer asked for changes\s+A leap day is refused\.\s+reviewer approved/);
+  expect(await item("#12").innerText()).toMatch(
+    /reviewer asked for changes\s+A leap day is refused\.\s+reviewer approved/,
+  );
   expect((await item("#12").locator("ins").innerText()).trimEnd()).toBe(added);
   expect(await item("#14").innerText()).toMatch(/Check\s+npm test failed\s+not ok 4 - keeps the sign/);
   await keep(page, "items-phone");

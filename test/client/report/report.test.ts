@@ -104,7 +104,9 @@ test("seats that share a landing branch have one row for it, with how far it is 
     night.seats.set(name, seatNamed(name, { worktree: { ...branch, path: `/trees/${name}`, files: [] } as never }));
   }
   expect(statusScreen(night.roll.seats, [], 80)).toMatch(/AHEAD +BEHIND .*\ncotal\/team +3 +2 +6 +2$/);
-  expect(reportScreen(reportOf(night), 80, 24).match(/cotal\/team: 3 commits ahead of main and 2 behind/g)).toHaveLength(1);
+  expect(
+    reportScreen(reportOf(night), 80, 24).match(/cotal\/team: 3 commits ahead of main and 2 behind/g),
+  ).toHaveLength(1);
 });
 
 test("it fits any screen for 200 seats, and says what it leaves out", () => {
@@ -218,7 +220,16 @@ test("the seats and branches of two projects with the same names can be told apa
   const night = kept(new StoredHome());
   for (const ref of ["webshop-6b8a/builder-1", "webshop-6b8a/builder-2", "parser-fc38/builder-1"]) {
     const name = ref.split("/")[1]!;
-    const worktree = { branch: `cotal/${name}`, base: "main", ahead: 1, behind: 0, changed: 1, uncommitted: 0, files: [], path: ref };
+    const worktree = {
+      branch: `cotal/${name}`,
+      base: "main",
+      ahead: 1,
+      behind: 0,
+      changed: 1,
+      uncommitted: 0,
+      files: [],
+      path: ref,
+    };
     night.seats.set(ref, seatNamed(name, { id: ref, ref, worktree: worktree as never }));
   }
   for (const screen of [statusScreen(night.roll.seats, [], 80), reportScreen(reportOf(night), 80, 24)]) {
@@ -303,7 +314,8 @@ test("four times the tasks are no more rows to read, and no query scans a table 
     );
     expect(plans.length).toBeGreaterThan(8);
     // Besides look-ups, there is the walk through one task's family, and the grouping of the period's tasks by result.
-    const bounded = /^(SEARCH|CORRELATED SCALAR SUBQUERY|(CO-ROUTINE|SCAN) family$|SETUP|RECURSIVE STEP|SCAN CONSTANT ROW|USE TEMP B-TREE FOR GROUP BY)/;
+    const bounded =
+      /^(SEARCH|CORRELATED SCALAR SUBQUERY|(CO-ROUTINE|SCAN) family$|SETUP|RECURSIVE STEP|SCAN CONSTANT ROW|USE TEMP B-TREE FOR GROUP BY)/;
     expect(plans.filter(({ detail }) => !bounded.test(String(detail)))).toEqual([]);
     return rows;
   };
