@@ -43,7 +43,7 @@ export default class Tasks extends BaseCommand {
     if (watch) return this.watch(isBoard ? () => this.#board({ ...flags, limit }) : look);
     const { result, screen } = await look();
     if (this.jsonEnabled()) return result;
-    if (result.diff === "") this.logToStderr("It has no change to show.");
+    if (result.diff === "") this.logToStderr("There is no change to show.");
     else this.log(screen());
     return result;
   }

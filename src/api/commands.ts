@@ -161,7 +161,7 @@ export const COMMANDS = {
       since,
       html: textual(Text, "FILE", "Also write a page with each task's diff, review and check, and a timeline"),
       /** How many tasks of each result `items` may hold. By default it holds all. */
-      limit: { schema: wholeNumber(1, 1_000_000) },
+      limit: { schema: amount(wholeNumber(1, 1_000_000), "COUNT", "").schema },
     },
   },
   restart: {

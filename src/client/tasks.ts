@@ -2,7 +2,7 @@ import type { WaitingRequest } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import type { JournalEvent } from "../api/events.ts";
-import { isOpen, type Task, TaskState, type TaskStep } from "../api/task.ts";
+import { isOpen, isReview, type Task, type TaskRecord, TaskState, type TaskStep } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
 import { JournalReader } from "../store/journal/reader.ts";
@@ -75,9 +75,8 @@ async function story(context: Context, given: string, wantsDiff = false): Promis
   const { diffOf } = await import("../git/results.ts");
   const diffs: string[] = [];
   // What an earlier try left on its branch is in the later one, or was given up.
-  for (const each of family)
-    if (each.id === task.id || (!each.isReview && (each.landed || !each.retriedAs)))
-      diffs.push(await diffOf(each, context.env));
+  const counts = (each: TaskRecord): boolean => !isReview(each) && !each.isRejected && (!!each.landed || !each.retriedAs);
+  for (const each of family) if (each.id === task.id || counts(each)) diffs.push(await diffOf(each, context.env));
   return { ...told, diff: diffs.filter(Boolean).join("\n\n") };
 }
 

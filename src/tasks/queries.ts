@@ -52,7 +52,8 @@ const FAMILY = `WITH RECURSIVE family (id) AS (
 /** A task that only handed its work on has landed if some of that work has. */
 const HAS_LANDED = `EXISTS (WITH RECURSIVE family (id, landed) AS (
   SELECT tasks.id, tasks.body ->> 'landed'
-  UNION SELECT child.id, child.body ->> 'landed' FROM family CROSS JOIN tasks AS child ON child.parent = family.id)
+  UNION SELECT child.id, child.body ->> 'landed' FROM family CROSS JOIN tasks AS child ON child.parent = family.id
+    WHERE child.body ->> 'isRejected' IS NOT 1)
   SELECT 1 FROM family WHERE landed IS NOT NULL)`;
 const RESULT = `CASE
   WHEN body ->> '$.stage.name' = 'blocked' THEN 'blocked'

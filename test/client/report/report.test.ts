@@ -315,7 +315,7 @@ test("four times the tasks are no more rows to read, and no query scans a table 
     expect(plans.length).toBeGreaterThan(8);
     // Besides look-ups, there is the walk through one task's family, and the grouping of the period's tasks by result.
     const bounded =
-      /^(SEARCH|CORRELATED SCALAR SUBQUERY|(CO-ROUTINE|SCAN) family$|SETUP|RECURSIVE STEP|SCAN CONSTANT ROW|USE TEMP B-TREE FOR GROUP BY)/;
+      /^(SEARCH|CORRELATED SCALAR SUBQUERY|(MATERIALIZE|SCAN) family$|SETUP|RECURSIVE STEP|SCAN CONSTANT ROW|USE TEMP B-TREE FOR GROUP BY)/;
     expect(plans.filter(({ detail }) => !bounded.test(String(detail)))).toEqual([]);
     return rows;
   };
