@@ -75,7 +75,8 @@ async function story(context: Context, given: string, wantsDiff = false): Promis
   const { diffOf } = await import("../git/results.ts");
   const diffs: string[] = [];
   // What an earlier try left on its branch is in the later one, or was given up.
-  const counts = (each: TaskRecord): boolean => !isReview(each) && !each.isRejected && (!!each.landed || !each.retriedAs);
+  const counts = (each: TaskRecord): boolean =>
+    !isReview(each) && !each.isRejected && (!!each.landed || !each.retriedAs);
   for (const each of family) if (each.id === task.id || counts(each)) diffs.push(await diffOf(each, context.env));
   return { ...told, diff: diffs.filter(Boolean).join("\n\n") };
 }

@@ -217,7 +217,9 @@ function itemFacts(stored: TaskQueries, since: number, limit: number): ItemFacts
         result,
         task: taskOf(task),
         folded: folded.map(taskOf),
-        commits: all.flatMap((each) => (each.landed && (each === task || !each.isRejected) ? (each.commits ?? []) : [])),
+        commits: all.flatMap((each) =>
+          each.landed && (each === task || !each.isRejected) ? (each.commits ?? []) : [],
+        ),
         waitsFor: blockers.map((id) => nameOf(stored.get(id) ?? { id })),
       };
     });

@@ -15,7 +15,11 @@ test("the morning shows each item's change and time, and what is left to take, a
   const flaky = join(world.cwd, "..", "has-failed");
   const verify = `test ! -e one || test -e ${flaky} || { touch ${flaky}; false; }`;
   await client.spawn({ name: "ada", worktree: true, land: "cotal/team", verify });
-  const board = await runInTerminal(world, { command: process.execPath, args: [CLI, "tasks", "--watch"], env: { ...world.env, NO_COLOR: "1" } });
+  const board = await runInTerminal(world, {
+    command: process.execPath,
+    args: [CLI, "tasks", "--watch"],
+    env: { ...world.env, NO_COLOR: "1" },
+  });
   await until(() => board.screen().includes("0 under way, 0 queued, 0 ended."), board.screen);
   const send = async (key: string, job: string) => (await client.send("ada", job, { task: true, key })).id;
   const givesUp = [dm("operator", "Too hard.", { outcome: "failed" }), say("Bye.")];

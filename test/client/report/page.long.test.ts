@@ -17,7 +17,7 @@ afterAll(() => browser?.close());
 
 async function open(night: StoredHome, device: BrowserContextOptions, diffs?: Map<string, string>) {
   const file = join(night.dir, "report.html");
-  writeFileSync(file, reportPage(night.home, gatherReport(night.home, night.roll, undefined, night.now), diffs));
+  writeFileSync(file, reportPage(night.home, gatherReport(night.home, night.roll, undefined, night.now, Infinity), diffs));
   const page = await browser.newPage(device);
   const noise: string[] = [];
   page.on("request", (request) =>
