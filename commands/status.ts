@@ -7,7 +7,7 @@ import { describe } from "../src/base/errors.ts";
 import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth, visible } from "../src/terminal/style.ts";
 import { meshScreen } from "../src/terminal/views/mesh.ts";
-import { seatDetail, statusScreen, teamLine, totalsLine } from "../src/terminal/views/status.ts";
+import { elsewhereLine, seatDetail, statusScreen, teamLine, totalsLine } from "../src/terminal/views/status.ts";
 
 const WATCH_MS = 1000;
 
@@ -76,11 +76,13 @@ export default class Status extends BaseCommand {
                 seats,
                 hidden,
                 terminalWidth(),
-                maxLines && maxLines - 2 - (rest.teams ? rest.teams.length + 1 : 0),
+                maxLines &&
+                  maxLines - 2 - (rest.teams ? rest.teams.length + 1 : 0) - (rest.project?.seatsElsewhere ? 2 : 0),
                 rest.needs,
               ),
               ...(rest.teams ? [rest.teams.map((team) => teamLine(team, terminalWidth())).join("\n")] : []),
               ...(all.length + rest.openTasks > 0 ? [totalsLine({ ...rest, seats: all }, terminalWidth())] : []),
+              ...elsewhereLine(rest, terminalWidth()),
             ].join("\n\n"),
       cautions: [rest.supervisor?.notice, ...(rest.waits ?? [])],
       isWell:

@@ -203,7 +203,11 @@ export const DAEMON_CALLS = {
   },
   /** Stops its seats and exits. Gives their names. */
   down: { takes: v.optional(DownRequest), gives: Names },
-  status: { takes: v.object({ id: v.optional(id) }), gives: trusted<Omit<HomeStatus, "supervisor">>() },
+  /** Of one seat, of the project that `folder` is in, or else of the home. */
+  status: {
+    takes: v.object({ id: v.optional(id), folder: v.optional(v.string()) }),
+    gives: trusted<Omit<HomeStatus, "supervisor">>(),
+  },
   /** Gives a number once that differs from `seen`, or after a while. A connection that asks this keeps no daemon running. */
   changes: { takes: v.object({ topic: Topic, seen: v.optional(v.number()) }), gives: v.number() },
   spawn: { takes: SpawnRequest, gives: SeatStatus },

@@ -70,6 +70,8 @@ const since = textual(
 );
 const now = toggle("Cut off a turn that is running");
 
+const everywhere = toggle("Mean the whole home, also in a team's folder");
+
 export const COMMANDS = {
   accept: { args: { ids: OneOrMore } },
   add: {
@@ -160,6 +162,7 @@ export const COMMANDS = {
     options: {
       since,
       html: textual(Text, "FILE", "Also write a page with a timeline, spending and each task's story"),
+      everywhere,
     },
   },
   restart: {
@@ -182,7 +185,8 @@ export const COMMANDS = {
   retire: {
     args: { names: OneOrMore },
     options: {
-      all: toggle("Retire every seat. With --purge, that includes those already retired"),
+      all: toggle("Retire every seat, or in a team's folder that project's. With --purge, also those already retired"),
+      everywhere,
       drain: toggle("Let the current turn finish first"),
       purge: toggle("Also delete session, logs and mail, and a worktree that holds no work"),
     },
@@ -245,6 +249,7 @@ export const COMMANDS = {
     args: { name: MaybeText },
     options: {
       all: toggle("Include retired seats"),
+      everywhere,
       mesh: { ...toggle("Show the seats of every host on the mesh"), excludes: "all" },
       ...MESH_OPTIONS,
     },
@@ -263,6 +268,7 @@ export const COMMANDS = {
         char: "n",
         aliases: ["lines"],
       },
+      everywhere,
     },
   },
   up: {
@@ -286,7 +292,7 @@ export const COMMANDS = {
       forceSignal: SIGNAL,
     },
   },
-  wait: { options: { timeout: duration(Timeout, "How long to wait (no limit)") } },
+  wait: { options: { timeout: duration(Timeout, "How long to wait (no limit)"), everywhere } },
 } satisfies Record<string, Command>;
 
 /** The groups of `--help` and of the manual's page of commands. Every command is in exactly one. */
@@ -384,7 +390,7 @@ export interface Client {
   status: {
     /** The seats of every host on one mesh. */
     (name: string | undefined, options: { mesh: true } & Given<typeof MESH_OPTIONS>): Promise<MeshStatus>;
-    (name?: string, options?: { all?: boolean }): Promise<HomeStatus>;
+    (name?: string, options?: Pick<OptionsOf<"status">, "all" | "everywhere">): Promise<HomeStatus>;
   };
   tasks: (id?: string, options?: OptionsOf<"tasks">) => Promise<TaskList>;
   up: (file?: string, options?: OptionsOf<"up">) => Promise<TeamUp>;

@@ -85,6 +85,8 @@ export interface HomeStatus {
   /** `notice` is set when it is not the build that this client is, and says what to do. */
   supervisor: { pid: number; notice?: string } | null;
   seats: SeatStatus[];
+  /** Set when all this is about one project, with how many seats of the home are left out. */
+  project?: { folder: string; seatsElsewhere: number };
   /** The teams of those seats that have limits, if any has. */
   teams?: TeamStatus[];
   /** What waits for a person, beside the seats that need one. */

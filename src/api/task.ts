@@ -328,7 +328,7 @@ export const TaskRecord = v.object({
   contextId: Text,
   parent: Text,
   retryOf: Text,
-  /** A key names one task in one project, which is a folder. */
+  /** A key names one task in one project, which is the folder that the operator sent it from. */
   key: Text,
   project: Text,
   after: v.optional(v.array(v.string())),

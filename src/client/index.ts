@@ -10,7 +10,7 @@ import { locateHome } from "../config/home.ts";
 import { type Caller, type Context, DaemonClient } from "./daemon-client.ts";
 import { events } from "./events.ts";
 import { openHome, reportDamage } from "./open-home.ts";
-import { status, statusOfMesh } from "./status.ts";
+import { statusHere, statusOfMesh } from "./status.ts";
 import type { Client, ConnectOptions } from "./types.ts";
 
 export type { Added, AddedItem, SkippedItem } from "../api/backlog.ts";
@@ -125,7 +125,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     status: method("status", async () => (context, name, flags = {}) => {
       const stray = Object.keys(flags).find((flag) => flag in MESH_OPTIONS);
       if (stray && !flags.mesh) throw new UsageError(`--${stray} says which mesh to show, so give --mesh too.`);
-      return (flags.mesh ? statusOfMesh : status)(context, name, flags);
+      return (flags.mesh ? statusOfMesh : statusHere)(context, name, flags);
     }),
     tasks: masking("tasks", async () => (await import("./tasks.ts")).tasks),
     up: method("up", async () => (await import("./team/up.ts")).up),

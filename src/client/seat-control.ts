@@ -12,7 +12,9 @@ import { Disconnected } from "../daemon/protocol.ts";
 import { SEAT_MARKER } from "../process/table.ts";
 import { markFor } from "../process/tree.ts";
 import { refuseIfExported } from "../seat/exported.ts";
+import { projectHere, seatsIn } from "../seat/project.ts";
 import { findSeat, readSeat, readSeats, requireSeatId, seatIds, seatPaths } from "../seat/store.ts";
+import type { Project } from "../tasks/queries.ts";
 import type { Context } from "./daemon-client.ts";
 import { seatStatus, status } from "./status.ts";
 import type { Answered } from "./types.ts";
@@ -50,8 +52,9 @@ export async function retire(
   const { all = false, drain = false, purge = false } = options;
   const names = [given].flat();
   if (all === names.length > 0) throw new UsageError("Name the seats to retire, or give --all.");
+  if (options.everywhere && !all) throw new UsageError("--everywhere needs --all.");
   const ids = all
-    ? await allSeats(context, purge)
+    ? await allSeats(context, purge, projectHere(context, options.everywhere))
     : names.map((name) => requireSeatId(context.home, name, context.cwd));
   await warnOfLateMail(context, [...new Set(ids)]);
   const caller = ownSeat(context);
@@ -87,10 +90,10 @@ async function warnOfLateMail({ home, daemon, warn }: Context, ids: string[]): P
   }
 }
 
-/** A purge also takes the folders that `status` cannot show. */
-async function allSeats(context: Context, purge: boolean): Promise<string[]> {
-  const shown = (await status(context, undefined, { all: purge })).seats.map(({ id }) => id);
-  return purge ? [...shown, ...seatIds(context.home), ...listFolder(context.home.seats)] : shown;
+/** A purge of the home also takes the folders that `status` cannot show. Nothing tells which project those were of. */
+async function allSeats(context: Context, purge: boolean, project: Project | undefined): Promise<string[]> {
+  const shown = seatsIn(project, (await status(context, undefined, { all: purge })).seats).map(({ id }) => id);
+  return purge && !project ? [...shown, ...seatIds(context.home), ...listFolder(context.home.seats)] : shown;
 }
 
 export async function pause(

@@ -75,7 +75,7 @@ export async function send(
   const request = {
     id: newId,
     key,
-    project: key && projectOf(context.cwd),
+    project: projectOf(context.cwd),
     after: blockers,
     target: address,
     seatId: seat?.id,

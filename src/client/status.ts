@@ -1,12 +1,27 @@
 import { PROTOCOL } from "../api/calls.ts";
+import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
 import { type HomeStatus, type MeshStatus, type SeatStatus } from "../api/status.ts";
 import { type Context, storedSeats, throughRestarts, versionNotice } from "./daemon-client.ts";
 
-export async function status(context: Context, name?: string, { all = false } = {}): Promise<HomeStatus> {
-  const whole = await throughRestarts(() => look(context, name));
+/** With `folder`, it is about the project that the folder is in, if there is one. */
+export async function status(
+  context: Context,
+  name?: string,
+  { all = false, folder }: { all?: boolean; folder?: string } = {},
+): Promise<HomeStatus> {
+  const whole = await throughRestarts(() => look(context, name, folder));
   return { ...whole, seats: whole.seats.filter(({ state }) => all || name !== undefined || state !== "retired") };
+}
+
+/** What the command shows. A name finds its seat in any project. */
+export function statusHere(
+  context: Context,
+  name: string | undefined,
+  { all, everywhere }: CheckedOf<"status">,
+): Promise<HomeStatus> {
+  return status(context, name, { all, folder: everywhere || name !== undefined ? undefined : context.cwd });
 }
 
 export async function statusOfMesh(context: Context, name: string | undefined, flags: MeshFlags): Promise<MeshStatus> {
@@ -20,7 +35,11 @@ export async function seatStatus(context: Context, name: string): Promise<SeatSt
   return seat;
 }
 
-async function look({ daemon, home, cwd }: Context, name: string | undefined): Promise<HomeStatus> {
+async function look(
+  { daemon, home, cwd }: Context,
+  name: string | undefined,
+  folder: string | undefined,
+): Promise<HomeStatus> {
   await daemon.revive();
   await daemon.catchUp();
   const running = await daemon.ofAnyVersion();
@@ -32,5 +51,8 @@ async function look({ daemon, home, cwd }: Context, name: string | undefined): P
     return { supervisor, seats, problems, needs: [], openTasks: 0, unreadMail: 0 };
   }
   const id = name === undefined ? undefined : (await storedSeats()).requireSeat(home, name, cwd).id;
-  return { supervisor, ...(running ? await running.api.status({ id }) : (await storedSeats()).storedStatus(home, id)) };
+  return {
+    supervisor,
+    ...(running ? await running.api.status({ id, folder }) : (await storedSeats()).storedStatus(home, { id, folder })),
+  };
 }

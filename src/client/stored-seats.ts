@@ -4,6 +4,7 @@ import type { HomeStatus } from "../api/status.ts";
 import { listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
 import { homeStatus } from "../daemon/home-status.ts";
+import { projectAt } from "../seat/project.ts";
 import { statusOf } from "../seat/status.ts";
 import { readSeats, seatIds } from "../seat/store.ts";
 import { isDamaged } from "../store/backup.ts";
@@ -15,14 +16,17 @@ export { isDamaged };
 export { readSeat, requireSeat, requireSeatId, seatIds } from "../seat/store.ts";
 
 /** What the records say while no daemon runs. */
-export function storedStatus(home: Home, id?: string): Omit<HomeStatus, "supervisor"> {
+export function storedStatus(
+  home: Home,
+  { id, folder }: { id?: string; folder?: string } = {},
+): Omit<HomeStatus, "supervisor"> {
   const problems: string[] = [];
   const records = readSeats(home, id === undefined ? seatIds(home) : [id], (problem) => problems.push(problem));
   return homeStatus(
     home,
     records.map((record) => statusOf(home, record)),
     problems,
-    id,
+    { id, project: folder === undefined ? undefined : projectAt(folder, records) },
   );
 }
 

@@ -4,8 +4,9 @@ import { Failure } from "../api/errors.ts";
 import { isOpen, type Task, TaskState } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
+import { projectHere } from "../seat/project.ts";
 import { created } from "../tasks/machine.ts";
-import { readTasks } from "../tasks/queries.ts";
+import { type Project, readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
 import { type Context, throughRestarts } from "./daemon-client.ts";
 import type { TaskList } from "./types.ts";
@@ -15,15 +16,20 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
   if (id !== undefined) return story(context, id);
   const states = options.state && statesOf(options.state);
   const filter = { states, since: options.since, limit: options.limit };
-  const waiting = !states || states.includes("queued") ? await unstoredBacklog(context) : [];
+  const project = projectHere(context, options.everywhere);
+  const waiting = !states || states.includes("queued") ? await unstoredBacklog(context, project) : [];
   const { stored = [], count = 0 } =
-    readTasks(context.home, (store) => {
-      const { counts } = store.totals(filter.since);
-      return {
-        stored: store.list(filter),
-        count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
-      };
-    }) ?? {};
+    readTasks(
+      context.home,
+      (store) => {
+        const { counts } = store.totals(filter.since);
+        return {
+          stored: store.list(filter),
+          count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
+        };
+      },
+      project,
+    ) ?? {};
   const all = [...stored, ...waiting.map(taskOfWaiting)];
   const kept = new Set(
     all.toSorted((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null)).slice(-(filter.limit ?? Infinity)),
@@ -33,11 +39,11 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
 }
 
 /** The role requests that only the broker knows of. It is asked only where a daemon runs anyway. */
-export async function unstoredBacklog({ daemon, warn }: Context): Promise<WaitingRequest[]> {
+export async function unstoredBacklog({ daemon, warn }: Context, project?: Project): Promise<WaitingRequest[]> {
   const { waiting = [], warnings = [] } =
     (await throughRestarts(async () => (await daemon.running())?.api.backlog())) ?? {};
   for (const warning of warnings) warn(warning);
-  return waiting;
+  return waiting.filter(({ mesh }) => project?.meshes.includes(mesh) ?? true);
 }
 
 export async function findWaiting(context: Context, start: string): Promise<WaitingRequest> {

@@ -5,9 +5,10 @@ import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { counted } from "../base/text.ts";
 import { pause, timeLimit } from "../base/time.ts";
+import { projectHere } from "../seat/project.ts";
 import { withSeats } from "../seat/store.ts";
 import { isAnyStuck } from "../tasks/outlook.ts";
-import { readTasks } from "../tasks/queries.ts";
+import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { changes, type Context } from "./daemon-client.ts";
 import { status } from "./status.ts";
 import { meshOfTask } from "./task-control.ts";
@@ -20,7 +21,10 @@ const COLLECT_MS = 2000;
 // An `up` or a peer may be on its way.
 const STUCK_MS = 30_000;
 
-export async function wait(context: Context, { timeout: timeoutMs = 0 }: CheckedOf<"wait"> = {}): Promise<Waited> {
+export async function wait(
+  context: Context,
+  { timeout: timeoutMs = 0, everywhere }: CheckedOf<"wait"> = {},
+): Promise<Waited> {
   const { home, say, warn } = context;
   const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
   const told = new Set<string>();
@@ -35,17 +39,25 @@ export async function wait(context: Context, { timeout: timeoutMs = 0 }: Checked
       rolesOfPeers = await hearFromOutside(context, warnOnce);
       collectedAt = performance.now();
     }
-    const { seats: all, needs, openTasks, waits = [], waitAdvice } = await status(context, undefined, { all: true });
+    const project = projectHere(context, everywhere);
+    const read = <T>(ask: (store: TaskQueries) => T): T | undefined => readTasks(home, ask, project);
+    const {
+      seats: all,
+      needs,
+      openTasks,
+      waits = [],
+      waitAdvice,
+    } = await status(context, undefined, { all: true, folder: project && context.cwd });
     const seats = [...all.filter(({ state }) => state !== "retired"), ...retiredUnderOwnName(all)].filter(
       needsPersonForGood,
     );
     open = openTasks;
     if (needs.length + seats.length > 0) return { openTasks, needs, seats };
-    if (open === 0) open = (await unstoredBacklog(context)).length + (readTasks(home, (store) => store.openCount) ?? 0);
+    if (open === 0) open = (await unstoredBacklog(context, project)).length + (read((store) => store.openCount) ?? 0);
     // A task that has ended in the meantime may need a person.
-    if (open === 0)
-      return { openTasks: 0, needs: withSeats(home, readTasks(home, (store) => store.needs()) ?? []), seats };
-    if (!readTasks(home, (store) => isAnyStuck(all, store.openSamples(), rolesOfPeers))) movedAt = performance.now();
+    if (open === 0) return { openTasks: 0, needs: withSeats(home, read((store) => store.needs()) ?? []), seats };
+    if (waits.length === 0 || !read((store) => isAnyStuck(all, store.openSamples(), rolesOfPeers)))
+      movedAt = performance.now();
     if (performance.now() - movedAt > STUCK_MS) return { openTasks, needs, seats, waits, waitAdvice };
     for (const why of waits) warnOnce(why);
     say(`Waiting for ${counted(open, "open task")}`);

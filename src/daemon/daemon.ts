@@ -17,6 +17,7 @@ import { builtFile } from "../base/package-files.ts";
 import { pause, startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, isOldHome, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
+import { seatsIn } from "../seat/project.ts";
 import type { Halt, Seat } from "../seat/seat.ts";
 import { sweepLostSeats } from "../seat/sweep.ts";
 import { Backup, restoreIfDamaged } from "../store/backup.ts";
@@ -196,7 +197,7 @@ export class Daemon {
         this.#server.watchers.add(hungUp);
         return this.#changes.after(topic, seen);
       },
-      status: ({ id }) => this.#status(id),
+      status: ({ id, folder }) => this.#status(id, folder),
       spawn: async (request) => (await supervisor.start(request)).status().shown,
       spawnInForeground: async ({ request, pid }, hungUp) =>
         (await foreground.spawn(request, pid, hungUp)).status().shown,
@@ -226,20 +227,24 @@ export class Daemon {
     };
   }
 
-  async #status(id: string | undefined): ReturnType<DaemonApi["status"]> {
+  async #status(id: string | undefined, folder: string | undefined): ReturnType<DaemonApi["status"]> {
     const { supervisor } = this;
     const seats = id === undefined ? supervisor.seats() : [supervisor.require(id)];
+    const project = supervisor.projectAt(folder);
     const [brokerProblems] = await Promise.all([
       this.#broker.problems(),
       this.#operator.catchUp(),
-      ...seats.flatMap((seat) => [seat.send({ type: "countMail" }), seat.send({ type: "lookAtWorktree" })]),
+      ...seatsIn(project, seats).flatMap((seat) => [
+        seat.send({ type: "countMail" }),
+        seat.send({ type: "lookAtWorktree" }),
+      ]),
     ]);
     const problems = [...supervisor.problems, ...brokerProblems, ...this.#moves.problems];
     return homeStatus(
       this.#home,
       seats.map((seat) => seat.status().shown),
       problems,
-      id,
+      { id, project },
     );
   }
 

@@ -6,23 +6,30 @@ import { describe } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { sortedNaturally } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
+import { seatsIn } from "../seat/project.ts";
 import { withSeats } from "../seat/store.ts";
 import { restoreNotices } from "../store/backup.ts";
 import { countUnreadMessages } from "../store/operator.ts";
 import { readPeriod } from "../store/spending.ts";
 import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
-import { readTasks, type TaskQueries } from "../tasks/queries.ts";
+import { type Project, readTasks, type TaskQueries } from "../tasks/queries.ts";
 import { currentOf } from "../tasks/view.ts";
 import { lossNotices } from "./broker/store.ts";
 
 const TEXT_CHARS = 200;
 
-/** The seats with all that is stored beside them, which is as true when no daemon runs. With `id`, that one seat's. */
+/** One seat, one project, or else the whole home. */
+interface Wanted {
+  id?: string;
+  project?: Project;
+}
+
+/** The seats with all that is stored beside them, which is as true when no daemon runs. */
 export function homeStatus(
   home: Home,
   all: SeatStatus[],
   troubles: string[],
-  id: string | undefined,
+  { id, project }: Wanted,
 ): Omit<HomeStatus, "supervisor"> {
   const problems = [...troubles, ...lossNotices(home), ...restoreNotices(home)];
   /** What cannot be read must not hide the seats. */
@@ -35,12 +42,16 @@ export function homeStatus(
   };
   const sorted = sortedNaturally(all, (seat) => `${seat.name}\0${seat.id}`);
   const {
-    seats = sorted,
+    seats: everywhere = sorted,
     needs = [],
     openTasks = 0,
     waitAdvice = [],
-  } = orNothing("The tasks", () => readTasks(home, (tasks) => withTasks(home, sorted, tasks, id))) ?? {};
-  const files = new Set(all.flatMap(({ team, state }) => (team && state !== "retired" ? team : [])));
+  } = orNothing("The tasks", () => readTasks(home, (tasks) => withTasks(home, sorted, tasks, id), project)) ?? {};
+  const seats = seatsIn(project, everywhere);
+  const seatsElsewhere = all.filter(
+    (seat) => seat.state !== "retired" && project?.seatIds.has(seat.id) === false,
+  ).length;
+  const files = new Set(seats.flatMap(({ team, state }) => (team && state !== "retired" ? team : [])));
   const teams = [...files].flatMap((file) => {
     const period = orNothing(`The limits of ${file}`, () => readPeriod(home, file));
     return period && hasLimits(period.limits) ? teamStatusOf(period) : [];
@@ -52,6 +63,7 @@ export function homeStatus(
     openTasks,
     unreadMail,
     problems,
+    ...(project && { project: { folder: project.folder, seatsElsewhere } }),
     ...(teams.length > 0 && { teams }),
     ...(waitAdvice.length > 0 && { waits: waitAdvice.map(adviceText), waitAdvice }),
   };

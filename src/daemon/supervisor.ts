@@ -17,6 +17,7 @@ import { hasPi } from "../pi/handle.ts";
 import { PiStarter } from "../pi/starter.ts";
 import { addSeat, findEarlierLife, mayBeRevived, type NewSeat, refuseTakenName, revived } from "../seat/admission.ts";
 import { storeEnv } from "../seat/env-store.ts";
+import { projectAt } from "../seat/project.ts";
 import { type Found, Seat, type SupervisorServices } from "../seat/seat.ts";
 import { learnHomeSecrets } from "../seat/secrets.ts";
 import { readSeat, readSeats, removeSeat, seatIds, seatPaths, writeSeat } from "../seat/store.ts";
@@ -25,6 +26,7 @@ import { hasVisitor } from "../seat/visit.ts";
 import { JournalWriter } from "../store/journal/writer.ts";
 import { Spending } from "../store/spending.ts";
 import type { Store } from "../store/store.ts";
+import type { Project } from "../tasks/queries.ts";
 import { TaskStore } from "../tasks/store.ts";
 import { Notifier } from "./notify/notifier.ts";
 import { Announcer } from "./policies/announce.ts";
@@ -203,6 +205,11 @@ export class Supervisor {
     this.#unreadable.delete(id);
     this.journal.erase(id);
     return true;
+  }
+
+  /** There is none outside any team's folder. */
+  projectAt(folder: string | undefined): Project | undefined {
+    return folder === undefined ? undefined : projectAt(folder, this.#supervisor.records());
   }
 
   /** Ends every Pi and leaves the wishes as they are, so that the next supervisor brings the seats back. */

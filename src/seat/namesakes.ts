@@ -2,6 +2,7 @@ import { basename, dirname, sep } from "node:path";
 import { isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import { TEAM_FILE } from "../api/seat-spec.ts";
+import { projectFolder } from "../config/checkout.ts";
 
 // A name is unique in one space of one mesh. Namesakes are the seats of a home that have had one name, oldest first.
 
@@ -34,7 +35,7 @@ export function teamAt(cwd: string, records: readonly SeatRecord[]): { seats: Se
   const ranks = records.map(({ settings: { spec } }) => {
     if (!spec.team) return 0;
     // At one depth, the file that a bare `up` would read comes first, then other files, and then a seat's own folder.
-    const [ofFile, ofSeat] = [depthOf(dirname(spec.team)), depthOf(spec.cwd)];
+    const [ofFile, ofSeat] = [depthOf(dirname(spec.team)), Math.max(depthOf(spec.cwd), depthOf(projectFolder(spec)))];
     return Math.max(ofFile && ofFile + (basename(spec.team) === TEAM_FILE ? 0.5 : 0.25), ofSeat);
   });
   const best = Math.max(0, ...ranks);

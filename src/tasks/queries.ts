@@ -34,6 +34,18 @@ export interface TaskFilter {
   limit?: number;
 }
 
+/** The part of a home that a command in a team's folder means. */
+export interface Project {
+  /** That of its team file. */
+  folder: string;
+  seatIds: ReadonlySet<string>;
+  principals: string[];
+  meshes: string[];
+  /** What the `project` of a task is that was sent from one of its folders, and from those of other teams. */
+  folders: string[];
+  otherFolders: string[];
+}
+
 export const TASK_FORMAT = { schema: TaskRecord, migrations: MIGRATIONS.task };
 export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
 /** The `until` of an open task, so that one index finds all that was open at or after any time. */
@@ -44,22 +56,44 @@ export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
-/** Reads a home's tasks in one snapshot. A home that has no database yet gives `undefined`. */
-export function readTasks<T>(home: Home, read: (tasks: TaskQueries) => T): T | undefined {
+const LIST = "(SELECT value FROM json_each(?))";
+// A project's tasks were sent from its folders, are from or for its seats, or wait for a role on its mesh and are no
+// other team's. In a query, this takes the place of the table.
+const TASKS_OF_PROJECT = `tasks AS NOT MATERIALIZED (
+  SELECT * FROM main.tasks WHERE body ->> 'project' IN ${LIST} OR body ->> '$.holder.seatId' IN ${LIST}
+    OR body ->> '$.from.id' IN ${LIST} OR body ->> '$.to.id' IN ${LIST}
+    OR (body ->> 'holder' IS NULL AND body ->> '$.to.id' LIKE '@%' AND body ->> 'mesh' IN ${LIST}
+      AND coalesce(body ->> 'project', '') NOT IN ${LIST}))`;
+
+/** Reads the tasks of a home or of one project, in one snapshot. A home that has no database yet gives `undefined`. */
+export function readTasks<T>(home: Home, read: (tasks: TaskQueries) => T, project?: Project): T | undefined {
   const database = databaseOf(home);
-  return database?.transaction(() => read(new TaskQueries(database)));
+  return database?.transaction(() => read(new TaskQueries(database, project)));
 }
 
-/** All that can be asked of a home's tasks. Each question has an index, so its cost follows the size of its answer. */
+/**
+ * All that can be asked of a home's tasks. Each question has an index, so its cost follows the size of its answer.
+ * With a project, lists and counts have only its tasks, and an id still finds any task.
+ */
 export class TaskQueries {
   readonly database: Database;
+  readonly #project: Project | undefined;
+  /** The values of `TASKS_OF_PROJECT`. */
+  readonly #lists: string[] = [];
+  readonly #everywhere: TaskQueries = this;
 
-  constructor(database: Database) {
+  constructor(database: Database, project?: Project) {
     this.database = database;
+    this.#project = project;
+    if (!project) return;
+    const { folders, seatIds, principals, meshes, otherFolders } = project;
+    const lists = [folders, [...seatIds], principals, principals, meshes, otherFolders];
+    this.#lists = lists.map((list) => JSON.stringify(list));
+    this.#everywhere = new TaskQueries(database);
   }
 
   get(id: string): TaskRecord | undefined {
-    return this.#tasks("WHERE id = ?", id)[0];
+    return this.#everywhere.#tasks("WHERE id = ?", id)[0];
   }
 
   /** The missed dialogs and the parked messages whose ids start so. They need a person, and are no tasks. */
@@ -149,7 +183,7 @@ export class TaskQueries {
     return chosen
       .map(({ seq }) => Number(seq))
       .sort((a, b) => a - b)
-      .flatMap((seq) => this.#tasks("WHERE seq = ?", seq))
+      .flatMap((seq) => this.#everywhere.#tasks("WHERE seq = ?", seq))
       .sort((a, b) => a.createdAt - b.createdAt)
       .map(taskOf);
   }
@@ -213,13 +247,23 @@ export class TaskQueries {
       }),
     );
     const tasks = needsOf(this.#tasks("WHERE needs_person = 1"));
-    const messages = this.#parked(`WHERE ${UNDECIDED}`).map(needOfParked);
-    return [...tasks, ...messages, ...dialogs].sort((a, b) => compareText(a.at, b.at));
+    const messages = this.#parked(`WHERE ${UNDECIDED}`)
+      .filter(({ principal }) => this.#project?.principals.includes(principal) ?? true)
+      .map(needOfParked);
+    const ownDialogs = dialogs.filter(({ seatId = "" }) => this.#project?.seatIds.has(seatId) ?? true);
+    return [...tasks, ...messages, ...ownDialogs].sort((a, b) => compareText(a.at, b.at));
   }
 
   /** The steps of all tasks, in order. A reader that keeps its place misses none.  */
   stepsAfter(seq: number, limit = 500): TaskStep[] {
     return this.#steps("WHERE seq > ? ORDER BY seq LIMIT ?", seq, limit);
+  }
+
+  /** When a task last changed. */
+  get changedAt(): number | undefined {
+    const sql = "SELECT at FROM steps WHERE EXISTS (SELECT 1 FROM tasks WHERE id = task_id) ORDER BY seq DESC LIMIT 1";
+    const [row] = this.#rows(sql);
+    return row && Number(row.at);
   }
 
   get lastStep(): number {
@@ -230,7 +274,7 @@ export class TaskQueries {
   heldBy(seatId?: string): TaskRecord[] {
     return seatId
       ? this.#tasks("WHERE holder = ? ORDER BY seq", seatId)
-      : this.#tasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
+      : this.#everywhere.#tasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
   }
 
   /** The tasks that wait for a principal or an `@role` to begin them. */
@@ -314,7 +358,12 @@ export class TaskQueries {
   }
 
   #rows(sql: string, ...values: Value[]): Record<string, unknown>[] {
-    return this.database.rows(sql, ...values);
+    if (!this.#project) return this.database.rows(sql, ...values);
+    const scoped = sql.replace(
+      /^\s*(WITH(?: RECURSIVE)?)?/,
+      (_, start?: string) => `${start ?? "WITH"} ${TASKS_OF_PROJECT}${start ? "," : ""} `,
+    );
+    return this.database.rows(scoped, ...this.#lists, ...values);
   }
 }
 

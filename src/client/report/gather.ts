@@ -5,11 +5,12 @@ import { groupWarnings, type SeatStatus } from "../../api/status.ts";
 import { type Need, type Task, TaskState, type TaskTotals } from "../../api/task.ts";
 import { counted } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";
+import { seatsIn } from "../../seat/project.ts";
 import { Outline, type SeatOutline } from "../../store/journal/outline.ts";
 import { JournalStore } from "../../store/journal/store.ts";
 import { concernsOf } from "../../tasks/concerns.ts";
 import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
-import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { type Project, readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { iso } from "../../tasks/view.ts";
 
 export interface Facts {
@@ -52,6 +53,8 @@ function notesOf(facts: Facts): Note[] {
 /** The seats as they are now, in the order of `status`. */
 export interface Roll {
   seats: SeatStatus[];
+  /** The report is about this part of the home. A seat outside it may still be what one of its tasks waits for. */
+  project?: Project;
   /** The ids of those that should be running, and that no process runs. */
   unsupervised: ReadonlySet<string>;
   /** Makes the command of each need name its seat, whatever namesakes that has. */
@@ -75,16 +78,24 @@ const NO_HISTORY: SeatOutline = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
 export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
-  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(home, (stored) =>
-    taskFacts(stored, roll.seats, from, now),
+  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(
+    home,
+    (stored) => taskFacts(stored, roll.seats, from, now),
+    roll.project,
   ) ?? {
     ...NO_TASKS,
     statuses: roll.seats,
     since: from ?? now - DAY_MS,
   };
   const problems = [...roll.problems];
-  const summaries = readOutlines(home, roll.seats, since, (outline) => outline.summary(), problems);
-  const seats = roll.seats.flatMap((status) => {
+  const summaries = readOutlines(
+    home,
+    seatsIn(roll.project, roll.seats),
+    since,
+    (outline) => outline.summary(),
+    problems,
+  );
+  const seats = seatsIn(roll.project, roll.seats).flatMap((status) => {
     const summary = summaries.get(status.id) ?? NO_HISTORY;
     if (status.state === "retired" && (summary.lastEventAt ?? 0) < since) return [];
     const isSupervised = !roll.unsupervised.has(status.id);
@@ -101,7 +112,7 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     counts,
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
-    needs: concernsOf(statuses, roll.unsupervised, roll.withSeats?.(needs) ?? needs),
+    needs: concernsOf(seatsIn(roll.project, statuses), roll.unsupervised, roll.withSeats?.(needs) ?? needs),
     waits: waits.map(adviceText),
     waitAdvice: waits,
     tasks,
@@ -151,8 +162,7 @@ const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
 };
 
 function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number): TaskFacts {
-  const [latest] = stored.stepsAfter(stored.lastStep - 1, 1);
-  const since = from ?? (latest ? Date.parse(latest.at) : now) - DAY_MS;
+  const since = from ?? (stored.changedAt ?? now) - DAY_MS;
   const tasks = TaskState.options
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
     .sort((a, b) => a.createdAt.localeCompare(b.createdAt));

@@ -8,16 +8,21 @@ import { PRIVATE_FILE } from "../../base/files.ts";
 import { masked } from "../../base/masking.ts";
 import { within } from "../../base/time.ts";
 import { unsentNotifications } from "../../daemon/notify/notifications.ts";
+import { projectHere, seatsIn } from "../../seat/project.ts";
 import { withSeats } from "../../seat/store.ts";
+import type { Project } from "../../tasks/queries.ts";
 import type { Context } from "../daemon-client.ts";
 import { storedStatus } from "../stored-seats.ts";
 import { gatherReport, type Roll } from "./gather.ts";
 
 const PATIENCE_MS = 10_000;
 
-export async function report(context: Context, { since, html: file }: CheckedOf<"report"> = {}): Promise<Report> {
+export async function report(
+  context: Context,
+  { since, html: file, everywhere }: CheckedOf<"report"> = {},
+): Promise<Report> {
   await context.daemon.catchUp();
-  const gathered = gatherReport(context.home, await callRoll(context), since);
+  const gathered = gatherReport(context.home, await callRoll(context, projectHere(context, everywhere)), since);
   if (file === undefined) return gathered;
   const html = resolve(context.cwd, file);
   const { reportPage } = await import("./page.ts");
@@ -27,7 +32,7 @@ export async function report(context: Context, { since, html: file }: CheckedOf<
 }
 
 /** Asks the daemon if one runs, and otherwise reads the records. It starts nothing. */
-async function callRoll({ home, daemon }: Context): Promise<Roll> {
+async function callRoll({ home, daemon }: Context, project: Project | undefined): Promise<Roll> {
   const ask = async (): Promise<Omit<HomeStatus, "supervisor"> | ""> =>
     (await (await daemon.running())?.api.status({})) ?? "";
   const answer = (await within(PATIENCE_MS, ask()).catch(describe)) ?? `It was given ${PATIENCE_MS / 1000} s.`;
@@ -36,8 +41,11 @@ async function callRoll({ home, daemon }: Context): Promise<Roll> {
   const silence = !isLive && answer ? [`The supervisor did not answer. ${answer}`] : [];
   return {
     seats,
+    project,
     unsupervised: new Set(
-      seats.flatMap(({ id, state }) => (isLive || state === "stopped" || state === "retired" ? [] : id)),
+      seatsIn(project, seats).flatMap(({ id, state }) =>
+        isLive || state === "stopped" || state === "retired" ? [] : id,
+      ),
     ),
     withSeats: (needs) => withSeats(home, needs),
     unreadMail,

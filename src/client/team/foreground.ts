@@ -37,7 +37,9 @@ export async function runTeamHere(
     if (stopsWhenIdle) await untilIdle(daemon.supervisor, told);
     else if (!told.aborted) await once(told, "abort");
     if (!stopsWhenIdle) return up;
-    const seen = (await tasks(context, undefined, { since })).tasks.filter(({ retriedAs }) => !retriedAs);
+    const seen = (await tasks(context, undefined, { since, everywhere: true })).tasks.filter(
+      ({ retriedAs }) => !retriedAs,
+    );
     const needy = told.aborted ? [] : (await status(context)).seats.filter(({ needsPerson }) => needsPerson);
     const isDone = !told.aborted && !hasFailed && needy.length === 0 && seen.every(({ state }) => state === "done");
     return { ...up, tasks: seen, isDone };

@@ -105,6 +105,14 @@ export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: 
   return fit(spent + mail, width);
 }
 
+/** In a team's folder, the seats of other projects are only counted. */
+export function elsewhereLine({ project }: Pick<HomeStatus, "project">, width: number): string[] {
+  const more = counted(project?.seatsElsewhere ?? 0, "more seat");
+  return project?.seatsElsewhere
+    ? [fit(`${more} outside this project: ${commandLine("status", [], ["--everywhere"])}`, width)]
+    : [];
+}
+
 export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need[] = []): string {
   const facts: [string, string | false | null][] = [
     ["task", seat.task && `${taskText(seat.task)} (from ${seat.task.from})`],
