@@ -29,7 +29,7 @@ export function homeStatus(
   home: Home,
   all: SeatStatus[],
   troubles: string[],
-  { id, project }: Wanted,
+  { id, project }: Wanted = {},
 ): Omit<HomeStatus, "supervisor"> {
   const problems = [...troubles, ...lossNotices(home), ...restoreNotices(home)];
   /** What cannot be read must not hide the seats. */

@@ -261,8 +261,9 @@ export class TaskQueries {
 
   /** When a task last changed. */
   get changedAt(): number | undefined {
-    const sql = "SELECT at FROM steps WHERE EXISTS (SELECT 1 FROM tasks WHERE id = task_id) ORDER BY seq DESC LIMIT 1";
-    const [row] = this.#rows(sql);
+    const isOwn = "EXISTS (SELECT 1 FROM tasks WHERE id = task_id)";
+    const sql = `SELECT at FROM steps WHERE seq <= ? AND ${isOwn} ORDER BY seq DESC LIMIT 1`;
+    const [row] = this.#rows(sql, this.lastStep);
     return row && Number(row.at);
   }
 
