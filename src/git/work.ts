@@ -27,7 +27,7 @@ export const TAKEN = "refs/cotal-pi/taken/";
 export const OFFERED = "refs/cotal-pi/offered/";
 
 /** What was not committed. It lies on top of the branch as one commit, whose message holds this. */
-const Edits = v.object({
+export const Edits = v.object({
   /** The commit that was checked out, and the trees of the files and of the index. */
   at: ObjectId,
   files: ObjectId,
@@ -159,8 +159,8 @@ export async function historyOf(work: Work, head: string, tip: string): Promise<
   const newer = roots.filter((root) => root !== took);
   if (took && (await wasResetTo(work, newer)))
     return { ...plain, took, shared: [took], side: await commitTree(repository, head, [took], "this task") };
-  const foreign: string[] = [];
-  for (const root of newer) if (!(await contains(repository, known, root))) foreign.push(root);
+  const unknown = newer.length > 0 ? await git(repository, "rev-list", ...newer, "--not", ...known, "--") : "";
+  const foreign = newer.filter((root) => unknown.includes(root));
   const merged =
     foreign.length > 1 ? (await git(repository, "merge-base", "--independent", ...foreign)).split("\n") : foreign;
   return { ...plain, took, shared: distinct([took]), merged };
@@ -186,7 +186,11 @@ export function literally(path: string): string {
 }
 
 /** Merges the tip into the branch, in the repository alone. A conflict becomes an unfinished merge among its edits. */
-export async function takeTip(work: Work, tip: string): Promise<{ work: Work; conflicts: string[] }> {
+export async function takeTip(
+  work: Work,
+  tip: string,
+  beforeMoving: () => Promise<void>,
+): Promise<{ work: Work; conflicts: string[] }> {
   const { repository, branch, head, edits } = work;
   // The agent has to finish the merge that it is in, and a second one could not be told apart from it.
   if (edits && edits.merging.length > 0) return { work, conflicts: unmergedFiles(edits.unmerged) };
@@ -218,6 +222,7 @@ export async function takeTip(work: Work, tip: string): Promise<{ work: Work; co
   }
   const commit = next.edits ? await commitEdits(repository, next.head, next.edits) : next.head;
   const notOwn = await commitTree(repository, tip, [tip, work.notOwn, work.taken, ...history.shared], "Offered");
+  await beforeMoving();
   await updateRefs(
     repository,
     "take the tip",

@@ -10,6 +10,7 @@ import {
   holdsOf,
   inTurn,
   leaveBranch,
+  letGo,
   refuseIfCheckedOut,
   type Saved,
   saveWork,
@@ -20,8 +21,8 @@ import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
 import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
 import { bringBack, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
-import { hasCommits, OFFERED, ownBranchOf, readWork, TAKEN, takeTip, type Work } from "./work.ts";
-import { contextAt, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
+import { hasCommits, OFFERED, ownBranchOf, readWork, SET, TAKEN, takeTip, type Work } from "./work.ts";
+import { contextAt, gitFolderOf, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
 
 export interface Kept {
   branch: string;
@@ -41,12 +42,12 @@ export class Workspace {
   }
 
   /**
-   * Puts the branch in the folder, from whatever state a kill has left: cut from the tip if it is new, and otherwise as
+   * Puts the branch in the folder, from whatever state a kill has left: cut from the tip, or `from` a commit that the repository has, if it is new, and otherwise as
    * it was left. What was there is kept on its own branch. No Pi may run there meanwhile.
    */
   async open(
     given: SeatContext,
-    { branch, takesTip }: { branch: string; takesTip: boolean },
+    { branch, takesTip, from }: { branch: string; takesTip: boolean; from?: string },
     signal: AbortSignal,
   ): Promise<{ conflicts: string[] }> {
     const context = { ...given, signal };
@@ -64,8 +65,9 @@ export class Workspace {
       // The seat's own session has nothing to come back to once its work has landed.
       const isSpent = branch === ownBranchOf(context.spec.name) && !work.edits && !(await hasCommits(work, work.head));
       let conflicts = unmergedFiles(work.edits?.unmerged ?? []);
-      if (isNew) work = await cut(work, tip);
-      else if (takesTip || isSpent) ({ work, conflicts } = await takeTip(work, tip));
+      const detach = async (): Promise<void> => (isHere ? letGo(context, saved) : undefined);
+      if (isNew) work = await cut(work, (from && (await commitOf(work.repository, from))) || tip);
+      else if (takesTip || isSpent) ({ work, conflicts } = await takeTip(work, tip, detach));
 
       const key = await setupKey(work.repository, context, work.edits?.files ?? work.head);
       if (isHere && work.commit === saved.work.commit && isSetUp(context, key)) await reattach(context, saved);
@@ -75,6 +77,14 @@ export class Workspace {
       }
       await bringBack(context, asideFolder(context, branch));
       return { conflicts };
+    });
+  }
+
+  /** For a Pi of an earlier release that is still at work. What it has in the folder is from now on this branch's. */
+  adopt(context: SeatContext, branch: string): Promise<void> {
+    return inTurn(context.folder, async () => {
+      const record = readWorktreeRecord(context.folder);
+      if (record && !record.holds && gitFolderOf(context)) await takeOver(context, record, branch);
     });
   }
 
@@ -126,6 +136,9 @@ async function takeOver(context: SeatContext, { setUpBy }: WorktreeRecord, branc
   }
   const found = shortRef(await git(context, "symbolic-ref", "--quiet", "HEAD"));
   const isWork = found.startsWith(TASK_BRANCH_PREFIX) || found === ownBranchOf(context.spec.name);
+  // Whatever the agent still commits on the landing branch is then its work, and goes through the gate.
+  if (found === context.branch)
+    await updateRefs(inRepository(context), "take as it is", { ref: SET + found, to: await headOf(context) });
   setHolds(context, { stage: "open", branch: isWork ? found : branch });
 }
 

@@ -7,7 +7,9 @@ import { hasOpenWish, isActive, isRetired, type Settings, wantedSettings } from 
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
 import { isAtGate, isOpen } from "../api/task.ts";
+import type { WorktreeStatus } from "../api/worktree.ts";
 import { UsageError } from "../base/errors.ts";
+import type { LandingResult } from "../git/landing-machine.ts";
 import type { Decision, Selection } from "../mail/set-aside.ts";
 import { LINK_NAME } from "../mail/tools/port.ts";
 import { commandNameOf, sourceOf } from "../pi/process.ts";
@@ -128,12 +130,17 @@ export const COMMANDS = {
   warn,
   countMail,
   lookAtWorktree: ({ worktree }: SeatRunner): Promise<void> => worktree.refresh(),
+  releaseWorktree: async ({ machine, worktree }: SeatRunner): Promise<WorktreeStatus | undefined> =>
+    isRetired(machine.record) && machine.phase.name === "resting" ? worktree.releaseAfterRun() : undefined,
   /** Resolves once the turn is over, and the commits that it made outside any task have been through the gate. */
   untilLanded: async (seat: SeatRunner): Promise<void> => {
     if (!seat.machine.record.settings.spec.worktree) return;
     await seat.until(() => seat.machine.turn === "over" || seat.machine.record.open?.branch !== undefined);
     await seat.worktree.untilOwnWorkLanded();
   },
+  /** Takes a task's commit out of the seat's landing branch. The seat need not be running. */
+  revert: ({ worktree }: SeatRunner, { id, commit }: { id: string; commit: string }): Promise<LandingResult> =>
+    worktree.revert(id, commit),
   hasRead: ({ link }: SeatRunner, { messageId }: { messageId: string }): boolean =>
     link.mailbox?.inbox.finished.get(messageId) === true,
   /** Something has been put in its outbox. */

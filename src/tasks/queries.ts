@@ -121,6 +121,11 @@ export class TaskQueries {
     return this.#rows(sql, id).map((row) => String(row.task_id));
   }
 
+  /** The tasks that were sent to come after this one. It reads every task, so it is only for a person's command. */
+  dependentsOf(id: string): TaskRecord[] {
+    return this.#tasks("WHERE EXISTS (SELECT 1 FROM json_each(body, '$.after') WHERE value = ?) ORDER BY seq", id);
+  }
+
   /** The text of a task's message. */
   requestOf(task: TaskRecord): string {
     return requestText(
@@ -165,6 +170,18 @@ export class TaskQueries {
       messageId,
     );
     return row && String(row.task_id);
+  }
+
+  /** The messages whose replies go to a task's session. */
+  messagesOf({ id, holder }: TaskRecord): string[] {
+    const sql = "SELECT message_id FROM task_messages WHERE task_id = ? AND seat_id = ?";
+    return this.#rows(sql, id, holder?.seatId ?? "").map(({ message_id }) => String(message_id));
+  }
+
+  /** The `sessionKey` of each task that a seat holds, or held when it ended. It reads every task. */
+  sessionKeysOf(seatId: string): string[] {
+    const sql = "SELECT body ->> 'sessionKey' AS key FROM tasks WHERE body ->> '$.holder.seatId' = ? AND key NOT NULL";
+    return this.#rows(sql, seatId).map(({ key }) => String(key));
   }
 
   /** Oldest first. */

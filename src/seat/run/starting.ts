@@ -24,9 +24,10 @@ import {
 } from "../launch.ts";
 import { isDraining } from "../machine/machine.ts";
 import type { Start } from "../machine/types.ts";
-import type { SeatParts } from "../parts.ts";
 import { readFindings } from "../preflight.ts";
+import { removeFilesOfDeletedTasks } from "../tasks.ts";
 import { clearUpVisit } from "../visit.ts";
+import type { SeatWithWorktree } from "../worktree.ts";
 import { fail } from "./ending.ts";
 import { PiRun } from "./pi-run.ts";
 import type { RunOwner } from "./session-service.ts";
@@ -37,13 +38,14 @@ interface Opened {
 }
 
 /** Carries out a start: joins the mesh, and then launches a Pi or takes one over, unless the seat is to be asleep. */
-export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal): Promise<void> {
+export async function bringUp(seat: SeatWithWorktree, start: Start, signal: AbortSignal): Promise<void> {
   const { settings } = start;
   // A start that is being tried fails now, before it makes a worktree or goes to sleep.
   if (settings.spec.sandbox && start.checks !== undefined)
     requireSandbox(settings.spec, seat.paths.folder, requireEnv(settings, seat.paths));
   await seat.lease.take(start, signal);
   if (start.checks !== undefined) await openSession(seat, start, signal);
+  else if (start.takesOver) await adoptSession(seat, settings, signal);
   const mailbox = await seat.link.open(settings, signal);
   // A launcher takes the first presence for success, and after that reports no cause of a failure.
   if (settings.spec.launcher && start.checks !== undefined && start.withPi) mailbox.peer.heartbeat.withhold();
@@ -62,13 +64,14 @@ export async function bringUp(seat: SeatParts, start: Start, signal: AbortSignal
   seat.dispatch({ type: "ready" });
 }
 
-async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
+async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
   const { settings, checks, takesOver } = start;
   const { spec } = settings;
   const { withhold = [] } = seat.machine.record;
   mailbox.withhold(withhold);
   countCost(seat);
   const env = requireEnv(settings, seat.paths);
+  const { open: former } = seat.machine.record;
   if (!takesOver && checks === undefined) await openSession(seat, start, signal);
   const sessionId = sessionIdOf(seat.machine.record, settings);
   const { run, model } = takesOver
@@ -86,6 +89,7 @@ async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: 
   mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
   if (mailbox.peer.heartbeat.isWithheld) await mailbox.peer.heartbeat.announce();
   signal.throwIfAborted();
+  const { open } = seat.machine.record;
   seat.emit({
     type: "pi.started",
     data: {
@@ -93,6 +97,8 @@ async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: 
       model: name,
       sessionId,
       takenOver: takesOver,
+      taskId: open?.taskId,
+      changedSession: (former && open !== former) || undefined,
       isFallback: settings.fallback && true,
     },
   });
@@ -112,7 +118,7 @@ async function startPi(seat: SeatParts, start: Start, mailbox: Mailbox, signal: 
 }
 
 /** Chooses the session of the next Pi, and puts its branch in the worktree. After a crash, both stay what they were. */
-async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): Promise<void> {
+async function openSession(seat: SeatWithWorktree, start: Start, signal: AbortSignal): Promise<void> {
   const { settings, checks } = start;
   const { paths, tasks, worktree } = seat;
   const { record } = seat.machine;
@@ -122,8 +128,10 @@ async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): 
   const sessionId = sessionIdOf({ open }, settings);
   const isNew = open !== record.open || settings.sessionId !== record.settings.sessionId;
   if (isNew) countCost(seat);
-  if (isNew && open?.key !== undefined && !existsSync(paths.session(sessionId)))
+  if (isNew && open?.key !== undefined && !existsSync(paths.session(sessionId))) {
+    removeFilesOfDeletedTasks(seat);
     createSession(paths.session(sessionId), sessionId, settings.spec.cwd);
+  }
   if (open && open !== record.open) {
     // What was spent in it earlier has been counted.
     seat.dispatch({ type: "opened", open, tally: tallySession(paths.session(sessionId), sessionId, record.tally) });
@@ -133,8 +141,18 @@ async function openSession(seat: SeatParts, start: Start, signal: AbortSignal): 
   await worktree.open(start, signal);
 }
 
+/** A Pi of an earlier release has no open session on record. Its edits must not pass for those of the next task. */
+async function adoptSession(seat: SeatWithWorktree, settings: Settings, signal: AbortSignal): Promise<void> {
+  const { record } = seat.machine;
+  if (record.open || !hasTaskSessions(settings.spec)) return;
+  const open = seat.tasks.sessionOfOlderTask() ?? {};
+  await seat.worktree.adopt(settings, open);
+  signal.throwIfAborted();
+  seat.dispatch({ type: "opened", open, tally: record.tally });
+}
+
 async function launchPi(
-  seat: SeatParts,
+  seat: SeatWithWorktree,
   settings: Settings,
   isAwaited: boolean,
   env: SeatEnv,
@@ -164,18 +182,18 @@ async function launchPi(
   });
 }
 
-async function takeOver(seat: SeatParts, sessionId: string, mailbox: Mailbox): Promise<Opened> {
+async function takeOver(seat: SeatWithWorktree, sessionId: string, mailbox: Mailbox): Promise<Opened> {
   const run = (seat.run = new PiRun(reachPi(seat.paths.pipes), ownerOf(seat, mailbox)));
   run.service.setDraining(isDraining(seat.machine));
   await run.rejoin(seat.supervisor.extension);
   return { run, model: (await run.ready(sessionId)).model };
 }
 
-function activityChanged(seat: SeatParts): void {
+function activityChanged(seat: SeatWithWorktree): void {
   seat.dispatch({ type: "turn", turn: seat.run?.isTurnOver ? "over" : "open" });
 }
 
-function ownerOf(seat: SeatParts, mailbox: Mailbox): RunOwner {
+function ownerOf(seat: SeatWithWorktree, mailbox: Mailbox): RunOwner {
   return {
     mailbox,
     mark: markFor(seat.paths.folder),
