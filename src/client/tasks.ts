@@ -5,9 +5,10 @@ import type { JournalEvent } from "../api/events.ts";
 import { isOpen, isReview, type Task, type TaskRecord, TaskState, type TaskStep } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
+import { projectHere } from "../seat/project.ts";
 import { JournalReader } from "../store/journal/reader.ts";
 import { created } from "../tasks/machine.ts";
-import { readTasks } from "../tasks/queries.ts";
+import { type Project, readTasks } from "../tasks/queries.ts";
 import { timeSpent } from "../tasks/time-spent.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
 import { type Context, throughRestarts } from "./daemon-client.ts";
@@ -19,15 +20,20 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
   if (options.diff) throw new UsageError("--diff shows the change of one task, so give its key or id too.");
   const states = options.state && statesOf(options.state);
   const filter = { states, since: options.since, limit: options.limit };
-  const waiting = !states || states.includes("queued") ? await unstoredBacklog(context) : [];
+  const project = projectHere(context, options.everywhere);
+  const waiting = !states || states.includes("queued") ? await unstoredBacklog(context, project) : [];
   const { stored = [], count = 0 } =
-    readTasks(context.home, (store) => {
-      const { counts } = store.totals(filter.since);
-      return {
-        stored: store.list(filter),
-        count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
-      };
-    }) ?? {};
+    readTasks(
+      context.home,
+      (store) => {
+        const { counts } = store.totals(filter.since);
+        return {
+          stored: store.list(filter),
+          count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
+        };
+      },
+      project,
+    ) ?? {};
   const all = [...stored, ...waiting.map(taskOfWaiting)];
   const kept = new Set(
     all.toSorted((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null)).slice(-(filter.limit ?? Infinity)),
@@ -37,11 +43,11 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
 }
 
 /** The role requests that only the broker knows of. It is asked only where a daemon runs anyway. */
-export async function unstoredBacklog({ daemon, warn }: Context): Promise<WaitingRequest[]> {
+export async function unstoredBacklog({ daemon, warn }: Context, project?: Project): Promise<WaitingRequest[]> {
   const { waiting = [], warnings = [] } =
     (await throughRestarts(async () => (await daemon.running())?.api.backlog())) ?? {};
   for (const warning of warnings) warn(warning);
-  return waiting;
+  return waiting.filter(({ mesh }) => project?.meshes.includes(mesh) ?? true);
 }
 
 export async function findWaiting(context: Context, start: string): Promise<WaitingRequest> {

@@ -214,7 +214,7 @@ function itemRow(item: Item, details: Details): Markup {
       .filter(({ id, parent, isReview }) => !isReview && (parent === task.id || id === task.retryOf))
       .map((each) => row(each, standingOf(each), outcomeOf(each)));
     const { state, key, seat, to, totalCostUsd } = task;
-    return markup`<li><details><summary><span class="state is-${state}">${word}</span><span class="title">${key && markup`<b>${key}</b> `}${clip(titleOf(task), ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${dollars(totalCostUsd)}</span><span class="dim outcome">${clip(outcome, ROW_CHARS)}</span></summary>
+    return markup`<li><details><summary><span class="state is-${task.rejected ? "rejected" : state}">${word}</span><span class="title">${key && markup`<b>${key}</b> `}${clip(titleOf(task), ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${dollars(totalCostUsd)}</span><span class="dim outcome">${clip(outcome, ROW_CHARS)}</span></summary>
 ${storyOf(task, details)}</details>${below.length > 0 && markup`<ul>${below}</ul>`}</li>\n`;
   };
   return row(item.task, item.task.phase ?? resultWord(item.result), itemOutcome(item));

@@ -8,7 +8,7 @@ import { backlogNight } from "./stored-home.ts";
 const night = backlogNight();
 const browser = await launchBrowser();
 try {
-  const page = await browser.newPage({ viewport: { width: 820, height: 1120 } });
+  const page = await browser.newPage({ viewport: { width: 900, height: 860 } });
   const report = gatherReport(night.home, night.roll, undefined, night.now);
   await page.setContent(reportPage(night.home, { ...report, takeCommand: "git merge cotal/team" }));
   await page.screenshot({ path: join(import.meta.dirname, "..", "..", "..", "docs", "report.png") });

@@ -51,6 +51,18 @@ test("each of the person's own tasks counts once, by key, with all that was done
     expect(screen).toMatch(part);
   expect(reportScreen(report, 80, 23)).toContain("keeps the sign");
   for (const rows of [5, 23, Infinity]) expect(reportScreen(report, 80, rows)).toMatch(/\n.*git merge cotal\/team$/);
+  const project = {
+    folder: "/",
+    seatIds: new Set(["lead"]),
+    principals: [],
+    meshes: [],
+    folders: [],
+    otherFolders: [],
+  };
+  expect(gatherReport(night.home, { ...night.roll, project }, undefined).items[0]).toMatchObject({
+    task: { key: "#18" },
+    commits: [{ subject: "Count lines" }],
+  });
   expect(taskTable(night.tasks.list(), 200)).toMatch(/ID +KEY +STATE[^]*#15 +blocked[^]*#17 +no change/);
 });
 
