@@ -168,6 +168,7 @@ test("a task that was cancelled never lands, and one that is stopped leaves no c
   const ada = seat("ada", { verify: "! test -e slow || { echo $$ > ~/pid; sleep 600; }" });
   expect(await ada.landKept(await ada.work("one", { first: "" }), { mayMove: async () => false })).toEqual({
     kind: "refused",
+    commit: expect.any(String),
   });
   const [slow, waiting] = [new AbortController(), new AbortController()];
   const [two, three] = [await ada.work("two", { slow: "" }), await ada.work("three", { third: "" })];
