@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import { execa } from "execa";
+import { Failure } from "../api/errors.ts";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { timeLimit } from "../base/time.ts";
 import { plainName } from "../config/checkout.ts";
@@ -31,6 +32,7 @@ export interface GitContext {
 }
 
 const TIME_LIMIT_MS = 60_000;
+const KILLED_IN_SANDBOX = 137;
 // Given with --env, these would point git at another repository.
 const REDIRECTS = { GIT_DIR: undefined, GIT_WORK_TREE: undefined };
 
@@ -89,7 +91,9 @@ async function runGit(
   // It did not start, as when the machine is short of processes.
   if (code) throw result;
   const why = isCanceled ? "It took too long." : stderr.trim().slice(-2000) || result.shortMessage;
-  throw new CannotStart("worktree_failed", `git ${args[0]} failed in ${folder}: ${why}`);
+  // A kill says nothing of the repository, so the next try may well work.
+  const wasKilled = !isCanceled && (result.isTerminated || exitCode === KILLED_IN_SANDBOX);
+  throw new (wasKilled ? Failure : CannotStart)("worktree_failed", `git ${args[0]} failed in ${folder}: ${why}`);
 }
 
 /** The commit that a name means, or "" if there is none. */

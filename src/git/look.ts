@@ -77,7 +77,7 @@ export async function commitsSince(context: WorktreeContext, from: string, to: s
   const own = ["--fixed-strings", `--author=<${email}>`, "--cherry-pick", "--right-only", `--max-count=${MAX_COMMITS}`];
   const range = ["--ignore-missing", `${from}...${to}`, "--"];
   const lines = entriesOf(
-    await git(context, "log", "-z", "--format=%H %s", "--reverse", ...PLAIN_LOG, ...own, ...range),
+    await git(context, "log", "-z", "--format=%H %s", "--reverse", "--no-merges", ...PLAIN_LOG, ...own, ...range),
   );
   return lines.map((line) => {
     const [hash = "", ...words] = line.split(" ");

@@ -152,9 +152,13 @@ async function takeFromOtherSeats(context: SeatContext, branch: string): Promise
   for (const name of listFolder(parent)) {
     const other = contextAt(context, join(parent, name));
     const holdsIt = (holds = holdsOf(other)): boolean => !!holds && holds.stage !== "empty" && holds.branch === branch;
-    if (name.startsWith(".") || other.folder === context.folder || !holdsIt()) continue;
+    // A folder that was cut off on its way into or out of the branch holds none of its work, but has it checked out.
+    const isOnIt = async (): Promise<boolean> =>
+      holdsOf(other)?.stage === "empty" && (await git(other, "symbolic-ref", "--quiet", "HEAD")) === headRef(branch);
+    if (name.startsWith(".") || other.folder === context.folder || !(holdsIt() || (await isOnIt()))) continue;
     await inTurn(other.folder, async () => {
       const saved = holdsIt() ? await settle(other) : undefined;
+      if (await isOnIt()) await pointHead(other, { commit: await headOf(other) });
       if (!saved) return;
       await pointHead(other, { commit: saved.checkout.head || saved.work.head });
       await leaveBranch(other, saved);

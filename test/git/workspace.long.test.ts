@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { CannotStart } from "../../src/pi/session-file.ts";
 import { unlandedBranches } from "../../src/git/work.ts";
 import { writeWorktreeRecord } from "../../src/git/worktree.ts";
 import { LINES, project, read, write } from "./project.ts";
@@ -134,6 +135,18 @@ test("a task moves to another seat with its commits, its edits and its ignored f
   expect(status(bo.folder)).toBe(left);
   await ada.open("two");
   expect([status(ada.folder), status(bo.folder)]).toEqual(["## cotal-task/two", left]);
+});
+
+test("a git that is killed is worth another try, and the task that it was opening can move to another seat", async () => {
+  const { seat, ready, wrapGit } = project(FILES);
+  const [ada, bo] = [await ready(), seat("bo")];
+  wrapGit('test "$3" != read-tree || kill -KILL $$');
+  const error: unknown = await ada.open("one").catch((thrown: unknown) => thrown);
+  expect([error instanceof CannotStart, String(error)]).toEqual([false, expect.stringContaining("SIGKILL")]);
+  wrapGit("");
+  await bo.open("one");
+  await ada.open("two");
+  expect([status(ada.folder), status(bo.folder)]).toEqual(["## cotal-task/two", "## cotal-task/one"]);
 });
 
 test("a person's commit on a task's branch is kept, and their checkout of it is left alone", async () => {
