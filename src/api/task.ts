@@ -346,6 +346,11 @@ export function isAtGate({ stage }: { stage: Stage }): boolean {
   return stage.name === "gate" || stage.name === "landing";
 }
 
+/** Its commit may be on the landing branch already, and only its holder's gate can find out. */
+export function isLanding({ stage }: { stage: Stage }): boolean {
+  return (stage.name === "stranded" ? stage.before : stage).name === "landing";
+}
+
 export const TASK_BRANCH_PREFIX = "cotal-task/";
 /** What is on such a branch is nobody's work. */
 export const THROWAWAY_PREFIX = "cotal-scratch/";
@@ -422,6 +427,8 @@ export const TaskRecord = v.object({
   conflicts: v.optional(v.object({ all: v.number(), repeated: v.number() })),
   /** The key of the note about the last conflict, for which the tip is merged into its branch. */
   conflictNote: Text,
+  /** The same for the last failed check, which may fail only together with what has landed since. */
+  checkNote: Text,
   wasToldOfUncommitted: v.optional(v.boolean()),
 
   /** Its check failed, and passed when it was run again. */

@@ -8,7 +8,7 @@ import { summaryOf } from "../mail/set-aside.ts";
 import type { TaskService } from "../tasks/service.ts";
 import { countCost } from "./cost.ts";
 import { SeatLease } from "./lease.ts";
-import { advance, isDraining, machineOf } from "./machine/machine.ts";
+import { advance, isDraining, machineOf, mayChangeSession } from "./machine/machine.ts";
 import type { Effect, Machine, MachineEvent } from "./machine/types.ts";
 import { MeshLink } from "./mesh-link.ts";
 import type { SeatParts, SupervisorServices } from "./parts.ts";
@@ -110,6 +110,8 @@ export class SeatRunner implements SeatParts {
     if (machine.record !== before.record) this.writer.save();
     for (const effect of effects) void this.#perform(effect);
     this.run?.service.setDraining(isDraining(machine), machine.givesWay);
+    // Mail for another session may have waited for this, and nothing else need happen to an idle seat.
+    if (machine.record.open && mayChangeSession(machine) && !mayChangeSession(before)) this.tasks.changed();
     // A listener may send a command, so it hears of this step only once the step is whole.
     for (const change of changesBetween(before, machine, (advice) => adviceText(this.named(advice)))) this.emit(change);
     this.#publishState();

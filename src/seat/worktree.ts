@@ -157,8 +157,11 @@ export class SeatWorktree implements TaskWorktree {
     // What Pi did while it had no supervisor was never heard.
     if (isWriting || (type === "pi.started" && data.takenOver)) this.#isUnseen = this.#isUnkept = true;
     if (type === "pi.started" && data.takenOver) this.#isDetached = true;
-    if (type === "task.changed" && data.step === "ended" && data.state === "failed")
-      this.#inBackground(this.#followed.landing.noteFailure(this.#context(), data.id));
+    if (type !== "task.changed" || data.step !== "ended") return;
+    if (data.state === "failed") this.#inBackground(this.#followed.landing.noteFailure(this.#context(), data.id));
+    // While its agent is at the files, this waits for the end of the turn.
+    const { turn, record } = this.#seat.machine;
+    if (turn === "over" || record.open?.taskId !== data.id) this.#inBackground(this.#dropIfEmpty(data.id));
   }
 
   /** To be called when the agent has left its files: at the end of a turn, or once its Pi is gone. */
@@ -170,11 +173,7 @@ export class SeatWorktree implements TaskWorktree {
     const isOver = task?.branch !== undefined && !isOpen(task);
     // The gate keeps a finished task's work itself.
     if (!this.#followed || task?.stage.name === "checking" || !(this.#isUnkept || isOver)) return;
-    const keeping = this.keep().then(async ({ branch, hasCommits, uncommitted }) => {
-      if (isOver && branch === task.branch && !hasCommits && uncommitted.length === 0 && (await this.drop(branch)))
-        this.#seat.supervisor.tasks.apply(task.id, { type: "branchDropped" });
-    });
-
+    const keeping = this.keep().then(() => (isOver ? this.#dropIfEmpty(task.id) : undefined));
     this.#inBackground(keeping.then(() => this.#queueLook()));
     if (opened === undefined) this.#own.land(keeping);
   }
@@ -268,6 +267,16 @@ export class SeatWorktree implements TaskWorktree {
     // Nothing would bring the look at a worktree that is gone up to date.
     if (last && !isFolder(last.path)) rmSync(lookFile(this.#seat.paths.folder), { force: true });
     return last;
+  }
+
+  /** A task that has ended with no work leaves no branch. */
+  #dropIfEmpty(taskId: string): Promise<void> {
+    const { supervisor, machine } = this.#seat;
+    return this.#inOrder(async () => {
+      const { branch, holder } = supervisor.tasks.get(taskId) ?? {};
+      if (branch && holder?.seatId === machine.record.id && (await this.drop(branch)))
+        supervisor.tasks.apply(taskId, { type: "branchDropped" });
+    });
   }
 
   #openTask(): TaskRecord | undefined {

@@ -4,6 +4,7 @@ import {
   type EndState,
   hasClaim,
   type Holder,
+  isLanding,
   isOpen,
   isReview,
   type Owed,
@@ -107,6 +108,7 @@ export type TaskEvent =
   | ReviewEvent
   | BlockerEvent
   | { type: "reserved"; holder: Holder }
+  | { type: "seatDeleted"; name: string }
   | { type: "answered"; questionId: string; key: string; text: string }
   /** The seat that was asked has read the question and let it lie. */
   | { type: "ignored"; questionId: string }
@@ -239,7 +241,13 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
     case "heard":
       return isOpen(task) && stage.name !== "blocked" ? heard(task, event) : undefined;
     case "seatRetired":
-      return isUndecided(task) && stage.name !== "blocked" ? step(stranded(task), "stranded") : undefined;
+      return (isUndecided(task) && stage.name !== "blocked") || isLanding(task)
+        ? step(stranded(task), "stranded")
+        : undefined;
+    case "seatDeleted":
+      return isUndecided(task) || isLanding(task)
+        ? stop(task, { state: "failed", reason: words.deleted(task, event.name) })
+        : undefined;
     case "seatReturned":
       return undefined;
     case "stopped":
@@ -293,6 +301,8 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
     case "lost":
       return onClaim(task, event);
     case "judged":
+      // An error from git does not say that the branch has not moved, so a task that is landing stays so.
+      if (event.result.kind === "held") return undefined;
       return (task.stage.name === "gate" || task.stage.name === "landing") && task.stage.head === event.head
         ? untilRecorded(task, judged({ ...task, stage: { ...task.stage, name: "gate" } }, event))
         : undefined;
@@ -461,8 +471,10 @@ function judged(
       const told = noteForHolder(next, words.conflict(task, landingBranch, result.files));
       return { ...told, task: { ...told.task, conflictNote: told.owed.at(-1)?.id } };
     }
-    case "failed":
-      return checked(task, { ...result, type: "checked", passed: false });
+    case "failed": {
+      const told = checked(task, { ...result, type: "checked", passed: false });
+      return { ...told, task: { ...told.task, checkNote: told.task.unread.at(-1) } };
+    }
     case "weakened":
       return askToAccept(task, head, words.mayLand("", result.files));
     case "held":
@@ -542,7 +554,7 @@ function gaveBack(task: TaskRecord): Transition | undefined {
     return task.unread.length > 0 || stage.name === "telling"
       ? only({ ...task, stage: { name: "ended", outcome: stage.outcome }, unread: [], isDelivered: true })
       : undefined;
-  if (!isForRole(task) || !holder) return undefined;
+  if (!isForRole(task) || !holder || isLanding(task)) return undefined;
   const formerHolders = [...task.formerHolders, holder];
   const back = step({ ...task, ...UNBEGUN, unread: [], answer: undefined, formerHolders }, "gaveBack");
   const next = owing(back, { kind: "aside", seatId: holder.seatId, text: words.givenBack(task) });

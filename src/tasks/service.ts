@@ -131,9 +131,9 @@ export class TaskService implements TaskHooks {
     const { open } = this.#seat.settings();
     if (open.key !== undefined && open.taskId !== undefined) return [open.taskId];
     const isRead = (key: string): boolean => !inFlight?.size || inFlight.has(key);
-    return (
-      this.#guarded(() => this.#held().flatMap(({ id, unread }) => (unread.some(isRead) ? id : []))) ?? this.#focus
-    );
+    // A task that has a session of its own is not worked on in this one, whatever mail waits for it.
+    const isWorkedOn = ({ sessionKey, unread }: TaskRecord): boolean => sessionKey === undefined && unread.some(isRead);
+    return this.#guarded(() => this.#held().flatMap((task) => (isWorkedOn(task) ? task.id : []))) ?? this.#focus;
   }
 
   /** The session for a new Pi that has no turn to carry on. It may begin a task. */

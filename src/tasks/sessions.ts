@@ -4,6 +4,7 @@ import {
   isAtGate,
   isOpen,
   isReview,
+  openQuestion,
   TASK_BRANCH_PREFIX,
   taskBranch,
   TaskRecord,
@@ -30,11 +31,13 @@ export function usesSessions(context: TaskContext): boolean {
 export function mailForElsewhere(context: TaskContext, moment: TurnMoment): string[] {
   const { mailbox, open } = context;
   const held = context.store.heldBy(context.me.seatId);
+  // What is committed on the branch of a task that has ended would never land.
+  const isBranchLive = open.branch === undefined || held.some((task) => task.id === open.taskId && isOpen(task));
+  const takesPlainMail = isBranchLive && (moment === "midrun" || moment === "prompt");
   const belongsHere = (mail: Mail): boolean => {
     const task = taskOfMail(mail, held, context);
     // A plain message goes to the turn that is running, and otherwise to the seat's own session.
-    if (!task)
-      return open.taskId === undefined || (!asksForOutcome(mail) && (moment === "midrun" || moment === "prompt"));
+    if (!task) return open.taskId === undefined || (takesPlainMail && !asksForOutcome(mail));
     return task !== "unbegun" && !mustWait(task, context) && isIn(open, task, mail, context);
   };
   return mailbox.inbox.where((mail) => !mailbox.inFlight.has(mail.key) && !belongsHere(mail)).map(({ key }) => key);
@@ -91,10 +94,10 @@ function mustWait(task: TaskRecord | "unbegun", { worktree }: TaskContext): bool
   return worktree?.isHeld === true && (task === "unbegun" || isOpen(task));
 }
 
-/** Whether the agent is to find the landing branch merged in: after a conflict, and when work that it handed on is done. */
+/** Whether the agent is to find the landing branch merged in: after a conflict or a failed check, and when work that it handed on is done. */
 function takesTip(mail: Mail, task: TaskRecord, context: TaskContext): boolean {
   if (!context.worktree || !isOpen(task)) return false;
-  if (mail.key === task.conflictNote) return true;
+  if (mail.key === task.conflictNote || mail.key === task.checkNote) return true;
   return mail.task?.outcome === "done" && sentTaskOf(mail, context)?.parent === task.id;
 }
 
@@ -119,7 +122,9 @@ function taskConcerned(
   const id = mail.replyTo && (sentTaskOf(mail, context)?.parent ?? store.taskOfMessage(mail.replyTo, me.seatId));
   const threaded = id ? store.get(id) : undefined;
   if (threaded?.holder?.seatId === me.seatId) return threaded;
-  return mail.route.kind === "dm" && !sentTaskOf(mail, context) ? askerOf(mail, held) : undefined;
+  const asker = mail.route.kind === "dm" && !sentTaskOf(mail, context) ? askerOf(mail, held) : undefined;
+  // A question that belongs to no task is stored as one, but has no session and no branch.
+  return asker && openQuestion(asker)?.id !== asker.id ? asker : undefined;
 }
 
 function isImpostor(mail: Mail, { store }: TaskContext): boolean {

@@ -1,5 +1,5 @@
 // Brings a seat's tasks and its inbox into line. It goes only by what is stored, so it may run at any time, and again.
-import { type Holder, isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
+import { type Holder, isLanding, isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
 import { leasesOf } from "../mail/intake.ts";
 import type { Mail, SetAside } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
@@ -81,8 +81,8 @@ function unblockedFor(role: string, { store, mailbox, mesh, claims }: TaskContex
 export function leave(store: TaskStore, me: Holder, isDeleted: boolean, mailbox: Mailbox | undefined): void {
   const queued = isDeleted ? store.queuedFor(me.id) : store.unstrandedFor(me.id);
   for (const task of [...store.heldBy(me.seatId), ...queued]) {
-    if (isForRole(task) || !isOpen(task)) giveBack(task, store, me, mailbox);
-    else if (isDeleted) store.apply(task.id, { type: "stopped", state: "failed", reason: `${me.name} was deleted.` });
+    if ((isForRole(task) && !isLanding(task)) || !isOpen(task)) giveBack(task, store, me, mailbox);
+    else if (isDeleted) store.apply(task.id, { type: "seatDeleted", name: me.name });
     else if (task.stage.name !== "stranded") {
       store.apply(task.id, { type: "stalled", seatId: me.seatId, reason: "It is retired." });
       store.apply(task.id, { type: "seatRetired" });

@@ -1,4 +1,4 @@
-import type { EndState, TaskRecord } from "../api/task.ts";
+import { type EndState, isLanding, type TaskRecord } from "../api/task.ts";
 import { label } from "../mail/batch.ts";
 
 export const MAX_CHECKS = 3;
@@ -111,6 +111,11 @@ export function sentBack({ text, landed, isRejected }: TaskRecord, note: string)
 
 export function notAccepted(question: string): string {
   return `Your work has not landed. A person was asked this, and answers below: ${question}`;
+}
+
+export function deleted(task: TaskRecord, name: string): string {
+  if (!isLanding(task)) return `${name} was deleted.`;
+  return `${name} was deleted while it landed ${task.intended?.slice(0, 8)}, so the landing branch may have that commit.`;
 }
 
 export function tookTooLong(limitMs: number): string {

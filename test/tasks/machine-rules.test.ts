@@ -2,7 +2,22 @@
 import { expect, test } from "vitest";
 import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
-import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, RESTED, seatId } from "./moves.ts";
+import {
+  ASKED,
+  BEGUN,
+  CANCEL,
+  conclude,
+  hear,
+  judged,
+  kept,
+  MOVING,
+  play,
+  READ,
+  reply,
+  RESTED,
+  RESULTS,
+  seatId,
+} from "./moves.ts";
 import { holderNamed, request } from "./samples.ts";
 
 const TO_FAR = { to: { id: "local.far", name: "far" } };
@@ -220,5 +235,17 @@ test("the story tells what a check printed, and why a task has ended", () => {
   expect(advance({ ...awaiting, costUsd: 3 }, { type: "spent", seatId, usd: 3, capUsd: 2 }, 3)).toMatchObject({
     task: { stage: { name: "ended" } },
     steps: [{ kind: "ended", text: "It cost $3.00, and one task may cost $2." }],
+  });
+});
+
+test("a task that may have landed stays with its seat, and cannot be cancelled, until git has said", () => {
+  const landing = [BEGUN, conclude("done", true), READ, kept(), MOVING];
+  const unknown = [...landing, judged(RESULTS.held), CANCEL, GAVE_BACK, { type: "seatRetired" } as const, CANCEL];
+  expect(play(unknown)).toMatchObject({ stage: { name: "stranded" }, holder: { seatId } });
+  expect(play([...unknown, judged(RESULTS.landed)]).state).toBe("done");
+  expect(play([...landing, judged(RESULTS.refused), CANCEL]).state).toBe("cancelled");
+  expect(play([...unknown, { type: "seatDeleted", name: "ann" }])).toMatchObject({
+    state: "failed",
+    reason: expect.stringContaining("landed c0ffee, so the landing branch may have that commit"),
   });
 });

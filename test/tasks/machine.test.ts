@@ -1,8 +1,9 @@
 import { expect, test } from "vitest";
-import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../../src/api/task.ts";
+import { isAtGate, isLanding, isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../../src/api/task.ts";
 import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
 import { outlookOf } from "../../src/tasks/outlook.ts";
+import { CANCEL, conclude, judged, kept, MOVING, RESULTS } from "./moves.ts";
 import { holderNamed, request } from "./samples.ts";
 
 const seatId = "ann";
@@ -78,7 +79,14 @@ test("the cap counts what every holder has spent", () => {
   expect(play([spent("ann"), ...handover, spent("bob")]).task).toMatchObject({ state: "failed", costUsd: 1.2 });
 });
 
-function anyEvent(task: TaskRecord, pick: <T>(choices: readonly T[]) => T, id: string): TaskEvent {
+type Picker = <T>(choices: readonly T[]) => T;
+
+function picker(seed: number): Picker {
+  let state = seed;
+  return (choices) => choices[((state = (state * 48_271) % 2_147_483_647) >> 4) % choices.length]!;
+}
+
+function anyEvent(task: TaskRecord, pick: Picker, id: string): TaskEvent {
   const by = { seatId: pick(["ann", "bob"]) };
   const [text, messageId, hasCheck, questionId] = [id, id, pick([true, false]), openQuestion(task)?.id ?? ""];
   const often: TaskEvent[] = [
@@ -118,9 +126,7 @@ function anyEvent(task: TaskRecord, pick: <T>(choices: readonly T[]) => T, id: s
 test("under any kills a task has one holder at a time, ends exactly once, and its sender hears one outcome", () => {
   const endings = new Set<string>();
   for (let seed = 1; seed <= 1500; seed++) {
-    let state = seed;
-    const pick = <T>(choices: readonly T[]) =>
-      choices[((state = (state * 48_271) % 2_147_483_647) >> 4) % choices.length]!;
+    const pick = picker(seed);
     let { task } = created(request("t", pick([{}, FROM_LEAD, { origin: "elsewhere" as const }])), 0);
     const [past, owed, faults]: [TaskEvent[], Owed[], string[]] = [[], [], []];
     let ends = 0;
@@ -158,4 +164,110 @@ test("under any kills a task has one holder at a time, ends exactly once, and it
     endings.add(stateOf(task).state);
   }
   expect([...endings].sort()).toEqual(["cancelled", "done", "failed", "parked", "unanswered"]);
+});
+
+/** The next event of a task that nothing goes wrong with. */
+function dueEvent(task: TaskRecord, id: string): TaskEvent {
+  const { stage, unread } = task;
+  const by = { seatId: task.holder?.seatId ?? "" };
+  if (stage.name === "stranded") return { type: "seatReturned" };
+  if (stage.name === "blocked") return { type: "blockerDone", id: stage.waitsFor[0]! };
+  if (!task.holder) return { type: "begun", holder: holderNamed(seatId), key: mailKeyOf(task), hasSession: true };
+  if (stage.name === "asking") {
+    const { head, id: questionId } = stage.question;
+    return head ? { type: "accepted" } : { type: "answered", questionId, key: id, text: "" };
+  }
+  if (stage.name === "working") return { ...conclude("done", true), ...by, messageId: id } as TaskEvent;
+  if (stage.name === "checking") return { ...kept(id), ...by };
+  if (stage.name === "gate") return { ...MOVING, ...by };
+  if (stage.name === "landing") return { ...judged(RESULTS.landed, stage.head), ...by };
+  return { type: "read", ...by, keys: unread };
+}
+
+function anyGateEvent(task: TaskRecord, pick: Picker, id: string): TaskEvent {
+  const by = { seatId: pick([seatId, seatId, "bob"]) };
+  const stage = task.stage.name === "stranded" ? task.stage.before : task.stage;
+  const head = pick(["head" in stage ? stage.head : "", "head" in stage ? stage.head : "", "older"]);
+  // Git reports a commit as landed only if it was allowed to move the branch.
+  const results = Object.values(RESULTS).filter(({ kind }) => kind !== "landed" || task.intended !== undefined);
+  const verdict = { ...judged(pick(results), head), ...by };
+  const blocker = pick(["a", "b", "a2"]);
+  return pick<TaskEvent>([
+    ...Array.from({ length: 5 }, () => dueEvent(task, id)),
+    verdict,
+    verdict,
+    verdict,
+    { ...kept(id, pick([true, false]), pick([[], ["draft"]])), ...by },
+    { ...MOVING, ...by },
+    { type: "accepted" },
+    { type: "worked", ...by, ms: 1, limitMs: 4 },
+    { type: "stalled", ...by, reason: "It is at its cap." },
+    pick<TaskEvent>([
+      { type: pick(["blockerDone", "blockerWaived"] as const), id: blocker },
+      { type: "blockerRetried", id: blocker, as: "a2" },
+    ]),
+    pick<TaskEvent>([CANCEL, { type: "gaveBack", ...by }, { type: "seatRetired" }, { type: "branchDropped" }]),
+    anyEvent(task, pick, id),
+  ]);
+}
+
+/** What is wrong with one step of a task of a worktree seat. */
+function faultsOfStep(before: TaskRecord, event: TaskEvent, after: TaskRecord): string[] {
+  const verdict = event.type === "judged" ? event.result.kind : undefined;
+  const waitsFor = before.stage.name === "blocked" ? before.stage.waitsFor : [];
+  const faults = {
+    "it came back": !isOpen(before) && stateOf(after).state !== stateOf(before).state,
+    "it began to land after it had ended": !isOpen(before) && (isAtGate(after) || after.intended !== before.intended),
+    "it began to land from outside the gate":
+      isLanding(after) && !isLanding(before) && (event.type !== "moving" || stateOf(before).state !== "working"),
+    "it stopped landing without word from git":
+      isLanding(before) && !isLanding(after) && (verdict ?? "held") === "held",
+    "it has landed without being done": Boolean(after.landed) && stateOf(after).state !== "done",
+    "it has landed without moving the branch": Boolean(after.landed) && after.intended === undefined,
+    "a person has not accepted it":
+      "isAccepted" in after.stage &&
+      after.stage.isAccepted &&
+      before.stage.name === "asking" &&
+      event.type !== "accepted",
+    "it was begun while it was blocked": waitsFor.length > 0 && after.holder !== undefined,
+    "it left a blocker behind": waitsFor.length > 1 && after.stage.name === "queued",
+    "it outlived its third failed check": after.failedChecks >= 3 && isOpen(after),
+    "it lost its branch while it was open": isOpen(after) && before.branch !== undefined && after.branch === undefined,
+  };
+  return Object.entries(faults).flatMap(([fault, isSo]) => (isSo ? fault : []));
+}
+
+test("under any kills a task at the gate lands at most once, never after a cancel, and ends once", () => {
+  const seen = new Set<string>();
+  for (let seed = 1; seed <= 1500; seed++) {
+    const pick = picker(seed);
+    const stage = pick([undefined, { name: "blocked" as const, waitsFor: ["a", "b"], sender: "lead" }]);
+    let { task } = created(request("t", pick([{}, FROM_LEAD, { to: holderNamed(seatId) }])), 0, stage);
+    const [past, owed, faults, story]: [TaskEvent[], string[], string[], string[]] = [[], [], [], []];
+    const apply = (event: TaskEvent) => {
+      const next = advance(task, event, past.length);
+      if (!next) return;
+      faults.push(...faultsOfStep(task, event, next.task));
+      story.push(...next.steps.map(({ kind }) => kind));
+      owed.push(...next.owed.map(({ id }) => id));
+      task = next.task;
+    };
+    for (let round = 0; round < 50; round++) {
+      const event = anyGateEvent(task, pick, `m${round}`);
+      past.push(event);
+      for (const each of pick([[event], [event], [event, event], [], [pick(past)]])) apply(each);
+    }
+    for (let round = 0; round < 12; round++) apply(dueEvent(task, `last${round}`));
+    const count = (kind: string) => story.filter((each) => each === kind).length;
+    if (new Set(owed).size < owed.length) faults.push("something was sent twice");
+    expect({ seed, faults, ends: count("ended"), landings: count("landed") }).toEqual({
+      seed,
+      faults: [],
+      ends: 1,
+      landings: Number(Boolean(task.landed)),
+    });
+    for (const each of [...story, stateOf(task).state]) seen.add(each);
+  }
+  const wanted = ["unblocked", "uncommitted", "conflict", "accepted", "stalled", "landed", "cancelled", "failed"];
+  expect(wanted.filter((each) => !seen.has(each))).toEqual([]);
 });

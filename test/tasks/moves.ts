@@ -1,5 +1,6 @@
 // Events for the task machine, and a way to play them.
 import { openQuestion, type Owed, stateOf, type TaskPart } from "../../src/api/task.ts";
+import type { LandingResult } from "../../src/git/landing-machine.ts";
 import { advance, created } from "../../src/tasks/machine.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
 import { holderNamed, request } from "./samples.ts";
@@ -32,6 +33,35 @@ export const hear = (part?: TaskPart, name = "far", messageId = "h"): TaskEvent 
   messageId,
   text: "Heard.",
   part,
+});
+
+export const kept = (head = "head", hasCommits = true, uncommitted: string[] = []): TaskEvent => ({
+  type: "kept",
+  seatId,
+  branch: "cotal-task/t",
+  head,
+  hasCommits,
+  uncommitted,
+});
+export const MOVING: TaskEvent = { type: "moving", seatId, commit: "c0ffee" };
+export const RESULTS = {
+  landed: { kind: "landed", branch: "cotal/ann", commit: "c0ffee", subject: "Do t", wasFlaky: false },
+  unchanged: { kind: "unchanged" },
+  conflict: { kind: "conflict", files: ["a"], isAgain: false },
+  unresolved: { kind: "conflict", files: ["a"], isAgain: true },
+  failed: { kind: "failed", isTipRed: false, command: "make", output: "", file: "out", failedTests: [] },
+  weakened: { kind: "weakened", files: ["test"] },
+  held: { kind: "held", problem: { code: "worktree_failed", message: "Git was killed." } },
+  refused: { kind: "refused" },
+} satisfies Record<string, LandingResult>;
+export const judged = (result: LandingResult, head = "head"): TaskEvent => ({
+  type: "judged",
+  seatId,
+  head,
+  result,
+  command: "make",
+  landingBranch: "cotal/ann",
+  isBranchGone: true,
 });
 
 /** Each event happens at the time that is its place in the list, counted from 1. */

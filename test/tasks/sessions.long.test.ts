@@ -2,8 +2,10 @@ import { existsSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import which from "which";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { requires } from "../support/requirements.ts";
-import { bash } from "./crew.ts";
+import { until } from "../support/until.ts";
+import { bash, dm } from "./crew.ts";
 import { asks, commits, done, workshop } from "./workshop.ts";
 
 test("run lands its task, says where, and leaves a worktree only if that holds work", async () => {
@@ -58,4 +60,62 @@ test("a task of a sandboxed seat keeps its edits while it waits, and lands", asy
   await shop.client.answer(id, "That one");
   await shop.until(id, "done");
   expect(shop.subjects("cotal/ada")).toEqual(["Add c", "Add b"]);
+});
+
+test("a plain answer to a question from the seat's own session finds its edits, and its commits land", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  await client.spawn({ name: "ada", worktree: true });
+  const job = shop.job("own", bash("echo b > b.txt"), asks("Which?"), commits("true", "Add b"));
+  await client.send("ada", job, { wait: true });
+  await client.send("ada", "That one", { wait: true });
+  expect([shop.subjects("cotal/ada"), shop.git("branch", "--list", "cotal-task/*")]).toEqual([["Add b"], ""]);
+  expect(await world.seat("ada")).toMatchObject({ warnings: [] });
+});
+
+test("a task that waits pays nothing for a prompt, and leaves no empty branch when it is cancelled", async () => {
+  const shop = await workshop(undefined, { model: { cost: { input: 1000, output: 0, cacheRead: 0, cacheWrite: 0 } } });
+  const { client, world } = shop;
+  await client.spawn({ name: "ada", worktree: true });
+  const id = await shop.send("ada", "waits", asks("Which?"), done());
+  await shop.until(await shop.send("ada", "other", done()), "done");
+  await world.untilSeat("ada", "idle");
+  const { costUsd } = await shop.until(id, "asking");
+  const answered = Promise.withResolvers<Move>();
+  const attached = await client.attach("ada");
+  await attached.prompt(shop.job("own", () => answered.promise, bash("sleep 600")));
+  attached.detach();
+  await until(() => shop.requestsOf("own").length === 1);
+  await client.answer(id, "That one");
+  answered.resolve(bash("true"));
+  await until(() => shop.requestsOf("own").length === 2);
+  expect((await shop.until(id, "working")).costUsd).toBe(costUsd);
+
+  await client.cancel(id);
+  await shop.until(id, ({ branch }) => branch === null);
+  expect(shop.git("branch", "--list", "cotal-task/*")).toBe("");
+});
+
+test("a plain message that comes as a task gives up is not worked on in that task's branch", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  await client.spawn({ name: "ada", worktree: true });
+  const givesUp = Promise.withResolvers<Move>();
+  await shop.send("ada", "fails", () => givesUp.promise);
+  await until(() => shop.requestsOf("fails").length === 1);
+  const sent = client.send("ada", shop.job("plain", commits("touch b", "Add b")), { wait: true });
+  await world.untilSeat("ada", ({ queued }) => queued === 2);
+  givesUp.resolve(dm("operator", "I cannot.", { outcome: "failed" }));
+  await sent;
+  expect(shop.subjects("cotal/ada")).toEqual(["Add b"]);
+});
+
+test("after a check that fails only with newer work, the agent has that work in its files", async () => {
+  const shop = await workshop();
+  await shop.client.spawn({ name: "ada", worktree: true, verify: "test $(ls | grep -c part) -le 1" });
+  const plays = [commits("touch part1", "Add one"), asks("Now?"), done(), commits("mv part2 two", "Make way"), done()];
+  const slow = await shop.send("ada", "slow", ...plays);
+  await shop.until(await shop.send("ada", "quick", commits("touch part2", "Add two"), done()), "done");
+  await shop.client.answer(slow, "Yes");
+  expect(await shop.until(slow, ({ endedAt }) => endedAt)).toMatchObject({ state: "done", failedChecks: 1 });
 });

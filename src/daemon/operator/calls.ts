@@ -7,7 +7,16 @@ import { describeMesh } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import type { Cancelled } from "../../api/results.ts";
 import { isActive, SeatRecord } from "../../api/seat-record.ts";
-import { isAtGate, isOpen, type Need, shortId, stateOf, type Task, type TaskRecord } from "../../api/task.ts";
+import {
+  isAtGate,
+  isLanding,
+  isOpen,
+  type Need,
+  shortId,
+  stateOf,
+  type Task,
+  type TaskRecord,
+} from "../../api/task.ts";
 import { describe, hasCode } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
 import { didYouMean } from "../../base/text.ts";
@@ -91,8 +100,8 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
     },
     cancel: async ({ ids, waiting, failure }) => {
       // It is too late for a task whose commit is just being put on the branch, and that takes only a moment.
-      const isLanding = (): boolean => ids.some((id) => tasks.get(id)?.stage.name === "landing");
-      for (const patience = timeLimit(LANDING_PATIENCE_MS); isLanding(); await pause(LANDING_POLL_MS))
+      const isAnyLanding = (): boolean => ids.flatMap((id) => tasks.get(id) ?? []).some(isLanding);
+      for (const patience = timeLimit(LANDING_PATIENCE_MS); isAnyLanding(); await pause(LANDING_POLL_MS))
         if (patience.aborted)
           throw new Failure(
             "superseded",

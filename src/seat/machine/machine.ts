@@ -28,6 +28,10 @@ export function isDraining(machine: Machine): boolean {
   return hasOpenWish(machine.record) && !isDue(machine);
 }
 
+export function mayChangeSession({ phase, turn, givesWay, record }: Machine): boolean {
+  return phase.name === "running" && turn === "over" && !givesWay && !hasOpenWish(record);
+}
+
 export function mustRest(machine: Machine): boolean {
   return machine.leaving || (isDue(machine) && !isActive(machine.record));
 }
@@ -104,8 +108,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
         { type: "end" },
       );
     case "changeSession":
-      if (phase.name !== "running" || machine.turn === "open" || machine.givesWay || hasOpenWish(record))
-        return unchanged;
+      if (!mayChangeSession(machine)) return unchanged;
       return enter(
         { ...machine, record: { ...record, isBetweenTurns: true }, setback: { message: "Opening another session." } },
         { name: "ending" },
