@@ -1,11 +1,17 @@
 import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
 import { churn } from "./churn.ts";
 import { hostsSoak } from "./hosts.ts";
+import { landingPlan, landingSoak } from "./landing.ts";
 import { soak } from "./soak.ts";
 import { takeovers } from "./takeovers.ts";
 
 if (process.argv[2] === "hosts") process.exit((await hostsSoak(process.argv.slice(3))) ? 0 : 1);
 closeWorldsOnInterrupt();
+if (process.argv[2] === "landing") {
+  const result = await landingSoak(landingPlan(process.argv.slice(3)), console.log);
+  console.log(result);
+  process.exit(result.faults.length > 0 ? 1 : 0);
+}
 const seed = Number(process.argv[2] ?? 1);
 const { sent, kills, cliKills, tasks, seconds, ...soakFaults } = await soak({
   seed,

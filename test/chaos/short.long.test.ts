@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { churn } from "./churn.ts";
+import { landingSoak } from "./landing.ts";
 import { soak } from "./soak.ts";
 import { takeovers } from "./takeovers.ts";
 
@@ -34,4 +35,10 @@ test("daemon kills and reloads under running tools restart no Pi, and nothing is
 test("spawning and retiring leaves the daemon no descriptor and no process", async () => {
   const [first, , last] = await churn(6);
   expect(last).toMatchObject({ descriptors: first!.descriptors, processes: 3 });
+});
+
+test("under kills, each task lands as one checked commit or not at all", { timeout: 400_000 }, async () => {
+  const result = await landingSoak({ seed: 7, tasks: 14, seats: 3, kills: 6 });
+  expect(result).toMatchObject({ tasks: 14, faults: [], failed: 2, noChange: 1 });
+  expect(result.kills.pi).toBeGreaterThan(0);
 });
