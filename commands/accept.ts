@@ -19,7 +19,12 @@ export default class Accept extends BaseCommand {
 
   async run(): ReturnType<Client["accept"]> {
     const { argv } = await this.parse(Accept);
-    const result = await this.withProgress("Accepting", () => this.client.accept(argv.map(String)));
+    const result = await this.withProgress(
+      "Accepting",
+      () => this.client.accept(argv.map(String)),
+      () =>
+        `What you accepted goes on to be checked and landed.\nFollow it with: ${commandLine("tasks", argv.length === 1 ? argv.map(String) : [])}\nUntil it has landed, withdraw it with: ${commandLine("cancel", argv.map(String))}`,
+    );
     for (const task of result.tasks) {
       const rest =
         task.state === "done"

@@ -1,4 +1,5 @@
 import { Args } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import { UsageError } from "../src/base/errors.ts";
 import type { Client } from "../src/client/index.ts";
@@ -19,8 +20,11 @@ export default class Import extends BaseCommand {
     const file = args.file === "-" ? undefined : args.file;
     if (file === undefined && process.stdin.isTTY)
       throw new UsageError("Name an archive, or pipe one in from cotal-pi export. Do not give ssh the flag -t.");
-    const imported = await this.withProgress("Reading the archive", () =>
-      this.client.import(file ?? process.stdin, flags),
+    const imported = await this.withProgress(
+      "Reading the archive",
+      () => this.client.import(file ?? process.stdin, flags),
+      () =>
+        `An archive that was read to its end is still imported. See what has arrived with: ${commandLine("status", [], ["--everywhere"])}`,
     );
     const { seats, from } = imported;
     this.log(`Imported ${nameList(seats)} from ${oneLine(from)}.`);

@@ -15,7 +15,14 @@ export default class Pause extends BaseCommand {
   async run(): ReturnType<Client["pause"]> {
     const { argv, flags } = await this.parse(Pause);
     const step = flags.now ? "Pausing" : "Waiting for the turn to finish";
-    const { seats } = await this.withProgress(step, () => this.client.pause(argv.map(String), flags));
+    const { seats } = await this.withProgress(
+      step,
+      () => this.client.pause(argv.map(String), flags),
+      () => {
+        const undo = commandLine("resume", argv.map(String), flags.all ? ["--all"] : []);
+        return `Pausing goes on${flags.now ? "" : ", after each turn"}.\nFollow it with: ${commandLine("status", [], ["--watch"])}\nUndo it with: ${undo}`;
+      },
+    );
     const resume = flags.all
       ? commandLine("resume", [], ["--all"])
       : commandLine(

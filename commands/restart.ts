@@ -1,4 +1,5 @@
 import { Args } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { SeatStatus } from "../src/client/index.ts";
 import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
@@ -14,7 +15,11 @@ export default class Restart extends BaseCommand {
 
   async run(): Promise<SeatStatus> {
     const { args, flags } = await this.parse(Restart);
-    const seat = await this.withProgress("Restarting Pi", () => this.client.restart(args.name, flags));
+    const seat = await this.withProgress(
+      "Restarting Pi",
+      () => this.client.restart(args.name, flags),
+      () => `The restart goes on.\nFollow it with: ${commandLine("status", [args.name], ["--watch"])}`,
+    );
     if (seat.afterTurn) this.log(`${seat.name} restarts when its turn has ended. Do not run this again.`);
     else
       this.log(

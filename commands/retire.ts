@@ -15,7 +15,16 @@ export default class Retire extends BaseCommand {
   async run(): ReturnType<Client["retire"]> {
     const { argv, flags } = await this.parse(Retire);
     const step = flags.drain ? "Waiting for the turn to finish" : "Retiring";
-    const { seats } = await this.withProgress(step, () => this.client.retire(argv.map(String), flags));
+    const { seats } = await this.withProgress(
+      step,
+      () => this.client.retire(argv.map(String), flags),
+      () => {
+        const undo = flags.purge
+          ? "A purge cannot be undone."
+          : `Bring a seat back with: ${commandLine("restart", [argv.length === 1 ? String(argv[0]) : "NAME"])}`;
+        return `Retiring goes on${flags.drain ? ", after each turn" : ""}.\nFollow it with: ${commandLine("status", [], ["--watch"])}\n${undo}`;
+      },
+    );
     for (const { ref, name, afterTurn, worktree } of seats) {
       if (afterTurn) this.log(`${name} retires when its turn has ended.`);
       else

@@ -39,8 +39,12 @@ export default class Send extends BaseCommand {
       );
     });
     const text = args.text === "-" ? process.stdin : args.text;
-    const send = (): Promise<Sent> => this.client.send(args.target, text, flags);
-    const sent = await (flags.wait || flags.reply || flags.result ? this.withProgress("Sending", send) : send());
+    let sentId: string | undefined;
+    const send = (): Promise<Sent> => this.client.send(args.target, text, { ...flags, onSent: (id) => (sentId = id) });
+    const isTask = Boolean(flags.result || flags.task || flags.key || flags.after) || args.target.startsWith("@");
+    const sent = await (flags.wait || flags.reply || flags.result
+      ? this.withProgress("Sending", send, () => whatGoesOn(sentId, isTask))
+      : send());
     if (sent.task) {
       this.#showResult(sent.task);
       return sent;
@@ -76,4 +80,15 @@ export default class Send extends BaseCommand {
           ];
     this.logToStderr(visible(lines.filter(Boolean).join("\n")));
   }
+}
+
+function whatGoesOn(id: string | undefined, isTask: boolean): string {
+  const look = commandLine(isTask ? "tasks" : "logs");
+  if (id === undefined) return `It may have been sent already. Before you send it again, see: ${look}`;
+  if (!isTask) return `The message is stored, so do not send it again. Read any answer with: ${commandLine("inbox")}`;
+  return [
+    "The task goes on, so do not send it again.",
+    `Follow it with: ${commandLine("tasks", [shortId(id)])}`,
+    `Withdraw it with: ${commandLine("cancel", [shortId(id)])}`,
+  ].join("\n");
 }

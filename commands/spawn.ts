@@ -34,7 +34,12 @@ export default class Spawn extends BaseCommand {
     const options = { ...flags, ...args };
     if (foreground) return this.#runHere(options);
 
-    const seat = await this.withProgress("Starting", () => this.client.spawn(options));
+    const seat = await this.withProgress(
+      "Starting",
+      () => this.client.spawn(options),
+      () =>
+        `The seat goes on starting.\nFollow it with: ${commandLine("status", [], ["--watch"])}\nEnd it with: ${commandLine("retire", [flags.name ?? "NAME"])}`,
+    );
     this.#announce(seat);
     const next = [
       commandLine("send", [seat.ref, "Hello"], ["--reply"]),

@@ -36,13 +36,12 @@ export default class Status extends BaseCommand {
       char: "f",
       aliases: ["follow"],
     }),
-    check: Flags.boolean({ summary: "Exit 1 if a seat or a task needs a person" }),
   };
 
   async run(): Promise<HomeStatus | MeshStatus> {
     const {
       args,
-      flags: { watch, check, ...flags },
+      flags: { watch, ...flags },
     } = await this.parse(Status);
     const look = (maxLines?: number): Promise<Look> =>
       flags.mesh ? this.#lookAtMesh(args.name, flags, maxLines) : this.#lookAtHome(args.name, flags, maxLines);
@@ -55,7 +54,7 @@ export default class Status extends BaseCommand {
     const { status, screen, cautions, isWell } = await look();
     if (!this.jsonEnabled()) this.log(screen());
     for (const caution of [...cautions, ...status.problems]) if (caution) this.caution(caution);
-    if (check && !isWell) process.exitCode = 1;
+    if (flags.check && !isWell) process.exitCode = 1;
     return status;
   }
 
@@ -86,6 +85,7 @@ export default class Status extends BaseCommand {
             ].join("\n\n"),
       cautions: [rest.supervisor?.notice, ...(rest.waits ?? [])],
       isWell:
+        !rest.isStuck &&
         rest.problems.length + rest.needs.length === 0 &&
         ![...active, ...retiredUnderOwnName(all)].some(({ needsPerson }) => needsPerson),
     };

@@ -3,12 +3,13 @@ import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import { TEAM_FILE } from "../src/api/seat-spec.ts";
+import type { SettingChange } from "../src/api/status.ts";
 import { TaskState } from "../src/api/task.ts";
 import type { LogEntry, SeatOutcome, TeamUp, UpOptions } from "../src/client/index.ts";
 import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { exitSoon, followLog, stopSignals } from "../src/terminal/foreground.ts";
 import { advised, labelled, nameList, pad } from "../src/terminal/layout.ts";
-import { paint, terminalWidth } from "../src/terminal/style.ts";
+import { oneLine, paint, terminalWidth } from "../src/terminal/style.ts";
 import { logLine } from "../src/terminal/views/log.ts";
 import { limitsLine } from "../src/terminal/views/status.ts";
 
@@ -31,7 +32,9 @@ export default class Up extends BaseCommand {
     const { args, flags } = await this.parse(Up);
     if (flags.foreground) return this.#runHere(args.file, flags);
     const up = (): Promise<TeamUp> => this.client.up(args.file, flags);
-    const result = await (flags["dry-run"] ? up() : this.withProgress("Starting seats", up));
+    const afterCtrlC = (): string =>
+      `The seats go on starting.\nFollow it with: ${commandLine("status", [], ["--watch"])}\nStop them with: ${commandLine("down", args.file ? [args.file] : existsSync(TEAM_FILE) ? [TEAM_FILE] : [])}`;
+    const result = await (flags["dry-run"] ? up() : this.withProgress("Starting seats", up, afterCtrlC));
     if (flags["dry-run"]) this.log("Nothing has been changed. Without --dry-run, the result would be:");
     this.#show(result, args.file);
     if (result.seats.some(({ action }) => action === "failed")) process.exitCode = 1;
@@ -62,8 +65,11 @@ export default class Up extends BaseCommand {
     return result;
   }
 
-  #show({ seats, limits, warnings }: TeamUp, file: string | undefined): void {
-    for (const alike of Map.groupBy(seats, ({ action, detail }) => `${action} ${detail}`).values()) this.#report(alike);
+  #show({ seats, limits, limitsBefore, warnings }: TeamUp, file: string | undefined): void {
+    for (const alike of Map.groupBy(seats, ({ action, detail, changes }) =>
+      JSON.stringify([action, detail, changes]),
+    ).values())
+      this.#report(alike);
     // With no team and no seats, the only warning is the one that names a team file further up.
     const advice = warnings.length > 0 ? "" : ` Write a team with: ${commandLine("init")}`;
     if (seats.length === 0)
@@ -73,10 +79,11 @@ export default class Up extends BaseCommand {
           : `No ${TEAM_FILE} here, and no stopped seat to resume.${advice}`,
       );
     if (limits) this.log(labelled(paint("dim", pad("limits", 9)), limitsLine(limits), terminalWidth()));
+    if (limitsBefore) this.log(labelled(paint("dim", pad("until now", 9)), limitsLine(limitsBefore), terminalWidth()));
   }
 
   #report(alike: SeatOutcome[]): void {
-    const [{ action, detail, problem }] = alike as [SeatOutcome];
+    const [{ action, detail, problem, changes = [] }] = alike as [SeatOutcome];
     const names = nameList(alike);
     const { message, fix } = problem ?? { message: detail };
     this.log(
@@ -86,5 +93,14 @@ export default class Up extends BaseCommand {
         terminalWidth(),
       ),
     );
+    for (const change of changes) this.log(labelled(pad("", 9), oneLine(changeText(change)), terminalWidth()));
   }
+}
+
+function changeText({ setting, from, to }: SettingChange): string {
+  const shown = (value: string | null): string =>
+    value === null ? "not set" : /\s/.test(value) ? `"${value}"` : value;
+  return from === undefined || to === undefined
+    ? `${setting}: changed`
+    : `${setting}: from ${shown(from)} to ${shown(to)}`;
 }

@@ -214,6 +214,8 @@ export const DAEMON_CALLS = {
     takes: v.object({ id: v.optional(id), folder: v.optional(v.string()) }),
     gives: trusted<Omit<HomeStatus, "supervisor">>(),
   },
+  /** Returns once nothing more can happen without a person, in the project that `folder` is in or else in the home. */
+  untilIdle: { takes: v.object({ folder: v.optional(v.string()) }), gives: v.void() },
   /** Gives a number once that differs from `seen`, or after a while. A connection that asks this keeps no daemon running. */
   changes: { takes: v.object({ topic: Topic, seen: v.optional(v.number()) }), gives: v.number() },
   spawn: { takes: SpawnRequest, gives: SeatStatus },

@@ -233,6 +233,8 @@ export const COMMANDS = {
         "Send it as a task that begins once this one is done",
       ),
       timeout: duration(Timeout, "How long to wait (10m, or no limit with --result)"),
+      /** Hears the message's id once it is stored, before any wait. */
+      onSent: callback<(id: string) => void>(),
       ...MESH_OPTIONS,
     },
   },
@@ -256,6 +258,9 @@ export const COMMANDS = {
     args: { name: MaybeText },
     options: {
       all: toggle("Include retired seats"),
+      check: toggle(
+        "Exit 1 if a seat or a task needs a person, or a task waits for a stopped seat or for nobody's role",
+      ),
       everywhere,
       mesh: { ...toggle("Show the seats of every host on the mesh"), excludes: "all" },
       ...MESH_OPTIONS,
@@ -299,7 +304,19 @@ export const COMMANDS = {
       forceSignal: SIGNAL,
     },
   },
-  wait: { options: { timeout: duration(Timeout, "How long to wait (no limit)"), everywhere } },
+  wait: {
+    options: {
+      timeout: duration(Timeout, "How long to wait (no limit)"),
+      "until-idle": toggle(
+        "Wait on until nothing more can happen without you, and exit 0 only if all your tasks are done",
+      ),
+      since: {
+        ...since,
+        summary: "With --until-idle, leave out the tasks that had ended by then (the same as report)",
+      },
+      everywhere,
+    },
+  },
 } satisfies Record<string, Command>;
 
 /** The groups of `--help` and of the manual's page of commands. Every command is in exactly one. */
@@ -398,7 +415,7 @@ export interface Client {
   status: {
     /** The seats of every host on one mesh. */
     (name: string | undefined, options: { mesh: true } & Given<typeof MESH_OPTIONS>): Promise<MeshStatus>;
-    (name?: string, options?: Pick<OptionsOf<"status">, "all" | "everywhere">): Promise<HomeStatus>;
+    (name?: string, options?: Pick<OptionsOf<"status">, "all" | "check" | "everywhere">): Promise<HomeStatus>;
   };
   tasks: (id?: string, options?: OptionsOf<"tasks">) => Promise<TaskList>;
   up: (file?: string, options?: OptionsOf<"up">) => Promise<TeamUp>;

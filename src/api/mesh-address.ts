@@ -64,8 +64,15 @@ export function isSameMesh(a: MeshChoice, b: MeshChoice): boolean {
   return a.address.domain === b.address.domain && a.address.servers.some((each) => b.address.servers.includes(each));
 }
 
+const LOCAL_MESH = "the local mesh";
+
 export function describeMesh(mesh: MeshChoice): string {
-  if (mesh.kind === "local") return `the local mesh (space ${mesh.space})`;
+  if (mesh.kind === "local") return `${LOCAL_MESH} (space ${mesh.space})`;
   const { domain } = mesh.address;
   return `${shownServers(mesh.address).join(", ")} (space ${mesh.space}${domain ? `, domain ${domain}` : ""})`;
+}
+
+/** Takes a mesh as `describeMesh` names it. */
+export function isLocalMesh(described: string): boolean {
+  return described.startsWith(LOCAL_MESH);
 }

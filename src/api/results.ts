@@ -4,7 +4,7 @@ import type { JournalEvent, LogEntry } from "./events.ts";
 import type { OperatorMessage } from "./operator.ts";
 import type { Dialog } from "./pi-link.ts";
 import type { SeatOutcome, SeatStatus } from "./status.ts";
-import type { Need, Task, TaskStep } from "./task.ts";
+import type { Need, Task, TaskState, TaskStep } from "./task.ts";
 import type { TeamStatus } from "./team-limits.ts";
 
 export interface Sent {
@@ -58,7 +58,7 @@ export interface Answered {
   answered: boolean;
 }
 
-/** All is well if `needs` and `seats` are both empty. */
+/** All is well if `needs` and `seats` are both empty, or with `until-idle` if `isDone`. */
 export interface Waited {
   openTasks: number;
   needs: Need[];
@@ -68,6 +68,10 @@ export interface Waited {
   waits?: string[];
   /** The same as data. */
   waitAdvice?: Advice[];
+  /** With `until-idle`: the person's own tasks, each as its latest retry. */
+  counts?: Record<TaskState, number>;
+  /** With `until-idle`: all of those are done, and no seat needs a person. */
+  isDone?: boolean;
 }
 
 /** With `until-idle`, `tasks` are those that were open at any time of the run, and `isDone` says that all went well. */
@@ -75,6 +79,8 @@ export interface TeamUp {
   seats: SeatOutcome[];
   warnings: string[];
   limits?: TeamStatus;
+  /** The limits that were in force before, if this has changed them. */
+  limitsBefore?: TeamStatus;
   tasks?: Task[];
   isDone?: boolean;
 }

@@ -33,6 +33,11 @@ function entriesOf(switches: Record<string, string>): string[] {
 }
 
 const MINUTE_MS = 60_000;
+const DURATION_UNITS = [
+  ["h", 60 * MINUTE_MS],
+  ["m", MINUTE_MS],
+  ["s", 1000],
+] as const;
 
 const EnvInFile = v.union(
   [
@@ -255,6 +260,19 @@ export function withChanges(
     changes[name] === null ? undefined : (changes[name] ?? before[field]),
   ]);
   return { ...(settings as SettingFields), limits: { ...before.limits, ...limitsAmong(changes) } };
+}
+
+/** The settings and limits of a spec under the names of their options. A limit is spelt as a person would type it. */
+export function optionsAmong(spec: SettingFields & { limits: Limits }): Record<string, unknown> {
+  const spell = (size: number, kind: string | undefined): string => {
+    if (size === 0) return kind === "COUNT" ? "0" : "off";
+    const [unit, ms] = DURATION_UNITS.find(([, each]) => size % each === 0) ?? ["ms", 1];
+    return kind === "DURATION" ? `${size / ms}${unit}` : String(size);
+  };
+  return {
+    ...mapTable(SETTINGS, (name, { field }) => [name, spec[field]]),
+    ...mapTable(LIMITS, (name, { value }) => [name, spell(spec.limits[name], value)]),
+  };
 }
 
 export function limitsAmong(changes: SeatChanges): Partial<Limits> {

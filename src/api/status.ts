@@ -34,7 +34,7 @@ export const SeatStatus = v.object({
   reason: Maybe,
   /** The reason as data, with the command that it ends with kept apart. */
   advice: v.nullish(Advice, null),
-  /** What kind of thing it waits for, such as `rate_limit`, `approval` or `disconnected`. */
+  /** What kind of thing it waits for, such as `rate_limit`, `approval`, `disconnected` or `held`. */
   condition: v.nullish(v.string(), null),
   /** Set when the seat has stopped or retired by itself. */
   reasonCode: v.nullable(ErrorCode),
@@ -66,6 +66,10 @@ export const SeatStatus = v.object({
     v.object({ id: v.string(), state: TaskState, from: v.string(), text: v.string(), isChecking: v.boolean() }),
     null,
   ),
+  /** The command that must pass before a task counts as done. */
+  verify: v.nullish(v.string(), null),
+  /** Its tasks that are being checked or landed, which goes on while it does other work. */
+  checks: v.optional(v.array(v.object({ id: v.string(), phase: v.picklist(["checking", "landing"]) })), []),
   /** What the agent has said that it is doing. */
   activity: v.nullish(v.string(), null),
   restarts: v.number(),
@@ -96,11 +100,16 @@ export interface HomeStatus {
   waits?: string[];
   /** The same as data. */
   waitAdvice?: Advice[];
+  /** With `check`: a task waits for a stopped or paused seat, or for a role that nobody has. */
+  isStuck?: boolean;
   /** Messages to the operator that no command has shown yet. */
   unreadMail: number;
   /** What is wrong beside the seats, such as a record that cannot be read. */
   problems: string[];
 }
+
+const SettingChange = v.object({ setting: v.string(), from: v.optional(Maybe), to: v.optional(Maybe) });
+export type SettingChange = v.InferOutput<typeof SettingChange>;
 
 /** What `up` did to one seat. */
 export const SeatOutcome = v.object({
@@ -119,6 +128,8 @@ export const SeatOutcome = v.object({
     "failed",
   ]),
   detail: v.optional(v.string()),
+  /** The settings that differ from before. A setting that is not set is null. One that may hold a secret has no values. */
+  changes: v.optional(v.array(SettingChange)),
   /** Why it failed. */
   code: v.optional(ErrorCode),
   /** That and its detail as data. */
@@ -173,15 +184,23 @@ export interface MeshStatus {
   problems: string[];
 }
 
-/** Whether its team's `budget` or `until` has stopped it, and that needs a person. */
-export function isInTeamStop({ state, reasonCode, needsPerson }: SeatStatus): boolean {
-  return needsPerson && state === "stopped" && (reasonCode === "budget" || reasonCode === "deadline");
+/** Whether its tasks wait for a person though it runs, as when its landing branch is checked out. */
+export function isHeld({ condition }: Pick<SeatStatus, "condition">): boolean {
+  return condition === "held";
 }
 
-/** A limit that stops a whole team is worth one note, so its seats are one group. Any other seat is a group of its own. */
+/** What needs a person of a whole team at once: its `budget` or `until` has stopped it, or its landing branch is held. */
+export function teamCauseOf(seat: SeatStatus): string | undefined {
+  const { state, reasonCode, needsPerson, team, reason } = seat;
+  if (team && isHeld(seat) && seat.setAside.length === 0) return `held ${reason}`;
+  const isAtLimit = needsPerson && state === "stopped" && (reasonCode === "budget" || reasonCode === "deadline");
+  return isAtLimit ? reasonCode : undefined;
+}
+
+/** A cause that a team has in common is worth one note, so its seats are one group. Any other seat is a group of its own. */
 export function groupTeamStops(seats: readonly SeatStatus[]): { first: SeatStatus; more: number }[] {
   const groups = Map.groupBy(seats, (seat, index) =>
-    isInTeamStop(seat) && seat.setAside.length === 0 ? JSON.stringify([seat.team, seat.reasonCode]) : index,
+    teamCauseOf(seat) && seat.setAside.length === 0 ? JSON.stringify([seat.team, teamCauseOf(seat)]) : index,
   );
   return [...groups.values()].flatMap(([first, ...others]) => (first ? { first, more: others.length } : []));
 }

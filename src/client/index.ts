@@ -123,10 +123,13 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     send: masking("send", async () => (await import("./send.ts")).send),
     service: method("service", async () => (await import("./service.ts")).service),
     spawn: method("spawn", async () => (await import("./start.ts")).spawn),
-    status: method("status", async () => (context, name, flags = {}) => {
+    status: method("status", async () => async (context, name, flags = {}) => {
       const stray = Object.keys(flags).find((flag) => flag in MESH_OPTIONS);
       if (stray && !flags.mesh) throw new UsageError(`--${stray} says which mesh to show, so give --mesh too.`);
-      return (flags.mesh ? statusOfMesh : statusHere)(context, name, flags);
+      if (flags.mesh) return statusOfMesh(context, name, flags);
+      const found = await statusHere(context, name, flags);
+      if (!flags.check || !found.waits) return found;
+      return { ...found, isStuck: await (await import("./wait.ts")).isAnyTaskStuck(context, flags.everywhere) };
     }),
     tasks: masking("tasks", async () => (await import("./tasks.ts")).tasks),
     up: method("up", async () => (await import("./team/up.ts")).up),

@@ -100,6 +100,7 @@ export async function send(
     warn(`${target} is ${state}. The message waits for: ${cure ?? commandLine(verb, [refOf(home, seat)])}`);
   }
   for (const warning of warnings) warn(warning);
+  options.onSent?.(id);
 
   if (options.wait || options.reply || options.result) say(`Waiting for ${target}`);
   const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;

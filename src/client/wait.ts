@@ -1,8 +1,10 @@
+import { once } from "node:events";
 import { commandLine } from "../api/command-line.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
-import { describe } from "../base/errors.ts";
+import { TaskState } from "../api/task.ts";
+import { describe, UsageError } from "../base/errors.ts";
 import { counted } from "../base/text.ts";
 import { pause, timeLimit } from "../base/time.ts";
 import { projectHere } from "../seat/project.ts";
@@ -21,12 +23,34 @@ const COLLECT_MS = 2000;
 // An `up` or a peer may be on its way.
 const STUCK_MS = 30_000;
 
-export async function wait(
-  context: Context,
-  { timeout: timeoutMs = 0, everywhere }: CheckedOf<"wait"> = {},
-): Promise<Waited> {
-  const { home, say, warn } = context;
+export async function wait(context: Context, options: CheckedOf<"wait"> = {}): Promise<Waited> {
+  const { timeout: timeoutMs = 0, "until-idle": isUntilIdle, since, everywhere } = options;
+  if (since !== undefined && !isUntilIdle) throw new UsageError("--since needs --until-idle.");
   const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
+  return isUntilIdle ? waitUntilIdle(context, options, deadline) : waitForTasks(context, deadline, everywhere);
+}
+
+async function waitUntilIdle(
+  context: Context,
+  { since, everywhere }: CheckedOf<"wait">,
+  deadline: AbortSignal,
+): Promise<Waited> {
+  const { home, daemon, say, warn } = context;
+  const folder = everywhere ? undefined : context.cwd;
+  const timedOut = once(deadline, "abort");
+  await hearFromOutside(context, warn);
+  say("Waiting until nothing more can happen without you");
+  await Promise.race([daemon.call((api) => api.untilIdle({ folder })), timedOut]);
+  const { seats: all, needs, openTasks, waits, waitAdvice } = await status(context, undefined, { all: true, folder });
+  if (deadline.aborted) throw timeout(openTasks);
+  const seats = needingPerson(all);
+  const own = readTasks(home, (store) => store.own(since ?? store.latestDay()), projectHere(context, everywhere));
+  const isDone = seats.length === 0 && TaskState.options.every((state) => state === "done" || !own?.counts[state]);
+  return { openTasks, needs, seats, waits, waitAdvice, counts: own?.counts, isDone };
+}
+
+async function waitForTasks(context: Context, deadline: AbortSignal, everywhere: boolean | undefined): Promise<Waited> {
+  const { home, say, warn } = context;
   const told = new Set<string>();
   const warnOnce = (text: string): void => {
     if (!told.has(text)) warn(text);
@@ -48,9 +72,7 @@ export async function wait(
       waits = [],
       waitAdvice,
     } = await status(context, undefined, { all: true, folder: project && context.cwd });
-    const seats = [...all.filter(({ state }) => state !== "retired"), ...retiredUnderOwnName(all)].filter(
-      needsPersonForGood,
-    );
+    const seats = needingPerson(all);
     open = openTasks;
     if (needs.length + seats.length > 0) return { openTasks, needs, seats };
     if (open === 0) open = (await unstoredBacklog(context, project)).length + (read((store) => store.openCount) ?? 0);
@@ -63,15 +85,28 @@ export async function wait(
     say(`Waiting for ${counted(open, "open task")}`);
     await pause(BREATHER_MS, deadline);
   }
-  throw new Failure(
+  throw timeout(open);
+}
+
+function timeout(open: number): Failure {
+  return new Failure(
     "timeout",
     `Timed out with ${open} still open. See ${commandLine("tasks", [], ["--state", "open"])}.`,
   );
 }
 
 /** A seat that has lost its broker gets it back by itself. */
-function needsPersonForGood({ needsPerson, connected, state }: SeatStatus): boolean {
-  return needsPerson && (connected || state === "stopped" || state === "retired");
+function needingPerson(all: SeatStatus[]): SeatStatus[] {
+  return [...all.filter(({ state }) => state !== "retired"), ...retiredUnderOwnName(all)].filter(
+    ({ needsPerson, connected, state }) => needsPerson && (connected || state === "stopped" || state === "retired"),
+  );
+}
+
+/** For `status --check`. A role that a peer or another host has is somebody's. */
+export async function isAnyTaskStuck(context: Context, everywhere: boolean | undefined): Promise<boolean> {
+  const { seats } = await status(context, undefined, { all: true });
+  const open = readTasks(context.home, (store) => store.openSamples(), projectHere(context, everywhere)) ?? [];
+  return isAnyStuck(seats, open, await hearFromOutside(context, context.warn), { withPaused: true });
 }
 
 /** Takes in the answers of peers, and gives each `@role`  that somebody has on a mesh where tasks wait. */

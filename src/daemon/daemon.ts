@@ -202,6 +202,7 @@ export class Daemon {
         return this.#changes.after(topic, seen);
       },
       status: ({ id, folder }) => this.#status(id, folder),
+      untilIdle: ({ folder }, hungUp) => supervisor.untilIdle(hungUp, folder),
       spawn: async (request) => (await supervisor.start(request)).status().shown,
       spawnInForeground: async ({ request, pid }, hungUp) =>
         (await foreground.spawn(request, pid, hungUp)).status().shown,

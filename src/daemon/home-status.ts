@@ -80,6 +80,7 @@ function withTasks(
   const seats = withWorkLeft(shown, open).map((seat) => ({
     ...seat,
     task: masked(currentTask(held.get(seat.id) ?? [])),
+    checks: (held.get(seat.id) ?? []).flatMap(checkOf),
   }));
   const isWanted = (need: Need): boolean =>
     id === undefined || (need.seatId ? need.seatId === id : need.seat === shown[0]?.name);
@@ -91,7 +92,17 @@ function currentTask(held: TaskRecord[]): SeatStatus["task"] {
   const task = currentOf(held);
   if (!task) return null;
   const { id, from, text } = task;
-  const { state, phase } = stateOf(task);
-  const isChecking = phase === "checking" || phase === "landing";
-  return { id, state, from: from.name, text: text.slice(0, TEXT_CHARS).toWellFormed(), isChecking };
+  const isChecking = checkOf(task).length > 0;
+  return {
+    id,
+    state: stateOf(task).state,
+    from: from.name,
+    text: text.slice(0, TEXT_CHARS).toWellFormed(),
+    isChecking,
+  };
+}
+
+function checkOf(task: TaskRecord): SeatStatus["checks"] {
+  const { phase } = stateOf(task);
+  return phase === "checking" || phase === "landing" ? [{ id: task.id, phase }] : [];
 }

@@ -37,6 +37,7 @@ import { followPersonas } from "./policies/persona.ts";
 import type { Policy } from "./policies/policy.ts";
 import { shareProviderWaits, useFallbackModel } from "./policies/provider.ts";
 import { watchSurroundings } from "./policies/surroundings.ts";
+import { IdleWatch } from "./until-idle.ts";
 
 // A Pi that is waiting, and not computing, must not keep the others from starting.
 const SLOT_MS = 3000;
@@ -81,7 +82,7 @@ export class Supervisor {
     this.tasks = new TaskStore(store);
     this.spending = new Spending(store);
     this.journal = new JournalWriter(home, onJournal);
-    this.notifier = new Notifier(this.tasks);
+    this.notifier = new Notifier(this.tasks, seats);
     const starter = new PiStarter({ home: home.root, pipes: supervisor.sweeper && join(home.root, "spare") });
     const hosts = new MeshHosts(home, supervisor.localConnection);
     const records = (): SeatRecord[] => seats().map((seat) => seat.status().record);
@@ -210,6 +211,13 @@ export class Supervisor {
   /** There is none outside any team's folder. */
   projectAt(folder: string | undefined): Project | undefined {
     return folder === undefined ? undefined : projectAt(folder, this.#supervisor.records());
+  }
+
+  /** Resolves once nothing more can happen without a person in the project of `folder` or in the home, or `signal` aborts. */
+  async untilIdle(signal: AbortSignal, folder?: string): Promise<void> {
+    const watch = new IdleWatch(this.home, () => this.seats());
+    const stopListening = this.listen((event, seat) => watch.hear(event, seat));
+    await watch.untilIdle(() => this.projectAt(folder), signal).finally(stopListening);
   }
 
   /** Ends every Pi and leaves the wishes as they are, so that the next supervisor brings the seats back. */

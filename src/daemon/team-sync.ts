@@ -13,6 +13,7 @@ import { logFailure } from "./policies/policy.ts";
 import type { Supervisor } from "./supervisor.ts";
 
 type Action = SeatOutcome["action"];
+type Done = Action | Pick<SeatOutcome, "action" | "changes">;
 
 const DETAILS: Partial<Record<Action, string>> = { updating: "at the next idle moment", retiring: "after the turn" };
 
@@ -81,7 +82,7 @@ function syncGroup(
     const twin = await first;
     return canBeginAsleep ? fewAtATime(() => supervisor.start(own, twin)) : supervisor.start(own);
   };
-  const syncSeat = async (name: string): Promise<Action> => {
+  const syncSeat = async (name: string): Promise<Done> => {
     const [record, own] = [listed.get(name), { ...request, spec: { ...request.spec, name } }];
     if (record instanceof Failure) throw record;
     if (!record) return create(own).then(() => "started");
@@ -97,11 +98,12 @@ function syncGroup(
   return Promise.all(names.map(withCaps));
 }
 
-async function outcomeOf(name: string, work: () => Promise<Action>): Promise<SeatOutcome> {
+async function outcomeOf(name: string, work: () => Promise<Done>): Promise<SeatOutcome> {
   try {
-    const action = await work();
-    const detail = DETAILS[action];
-    return detail ? { name, action, detail } : { name, action };
+    const done = await work();
+    const outcome = { name, ...(typeof done === "string" ? { action: done } : done) };
+    const detail = DETAILS[outcome.action];
+    return detail ? { ...outcome, detail } : outcome;
   } catch (error) {
     const problem = problemOf(error);
     return { name, action: "failed", detail: adviceText(problem), code: problem.code, problem };

@@ -35,6 +35,8 @@ export interface SeatView {
   /** It needs a Pi, and starts none until it is admitted. */
   readonly isQueued: boolean;
   readonly isGivingWay: boolean;
+  /** Commits of its own session are at the gate. */
+  readonly isLandingOwnWork: boolean;
   /** A new Pi would run newer code than this one. */
   readonly isOutdated: boolean;
   /** It has no process and is off the mesh. */
@@ -104,6 +106,7 @@ export class Seat {
         name === "running" || name === "ending" || (machine.phase.name === "starting" && machine.phase.start.withPi),
       isQueued: name === "queued",
       isGivingWay: machine.givesWay ?? false,
+      isLandingOwnWork: runner.worktree.isLandingOwnWork,
       isOutdated: run?.isOutdated ?? false,
       isAtRest: name === "resting" || name === "gone",
       isGone: name === "gone",

@@ -1,13 +1,15 @@
 import type { RestartOptions } from "../api/calls.ts";
 import { completeIdentity } from "../api/identity.ts";
-import { isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
-import { type Limits, withChanges } from "../api/seat-options.ts";
+import { describeMesh, isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
+import { type Limits, optionsAmong, withChanges, WORKTREE_OPTIONS } from "../api/seat-options.ts";
 import { isActive, type SeatRecord, type Settings, wantedSettings } from "../api/seat-record.ts";
-import { requestedModel, type SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
-import type { SeatOutcome } from "../api/status.ts";
+import { requestedModel, type SeatEnv, type SeatSpec, type SpawnRequest } from "../api/seat-spec.ts";
+import type { SeatOutcome, SettingChange } from "../api/status.ts";
 import { isSamePath } from "../base/files.ts";
+import { masked } from "../base/masking.ts";
 import { isSame } from "../base/records.ts";
-import { placed, withWorktreeChanges } from "../config/checkout.ts";
+import { placed, projectFolder, withWorktreeChanges } from "../config/checkout.ts";
+import { learnEnvSecrets } from "../config/seat-env.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
 export interface SettingsDraft extends Omit<Settings, "envId"> {
@@ -124,4 +126,60 @@ export function overruledBy(record: SeatRecord, byHand: Partial<Limits>): Overru
 export function keptCaps(overruled: Overruled, limits: Limits): string | undefined {
   const kept = CAPS.filter((cap) => overruled?.[cap] !== undefined).map((cap) => `${cap} ${limits[cap] || "off"}`);
   return kept.length > 0 ? `keeps ${kept.join(" and ")}, as set by hand` : undefined;
+}
+
+/** How a team file's entry differs from what the seat has, for the outcome of `up`. */
+export function changedSettings(
+  record: SeatRecord,
+  storedEnv: SeatEnv | undefined,
+  draft: SettingsDraft,
+): SettingChange[] | undefined {
+  const current = wantedSettings(record);
+  // A command may quote a secret.
+  for (const env of [storedEnv ?? {}, draft.env]) learnEnvSecrets(env);
+  const [before, after] = [shownSettings(current.spec), shownSettings(draft.spec)];
+
+  const names = [...new Set([...current.spec.envNames, ...draft.spec.envNames])];
+
+  const valued = Object.keys(after)
+    .filter((setting) => before[setting] !== after[setting])
+    .map((setting) => ({ setting, from: masked(before[setting] ?? null), to: masked(after[setting] ?? null) }));
+  const unshown = ({ spec, identity }: Omit<Settings, "envId">, env: SeatEnv | undefined): Record<string, unknown> => ({
+    // It often holds the address of a webhook.
+    notify: spec.notify,
+    "persona's text": [spec.persona, spec.instructions],
+    channels: [{ ...spec.overrides, role: undefined }, spec.fallbacks],
+    "access to the mesh": [spec.mesh.kind === "remote" && { ...spec.mesh.address, replicas: undefined }, identity],
+    // A retired seat has no values left to compare.
+    ...Object.fromEntries(
+      names.map((name) => [`env ${name}`, spec.envNames.includes(name) && (env ?? draft.env)[name]]),
+    ),
+  });
+  const [was, is] = [unshown(current, storedEnv), unshown(draft, draft.env)];
+  const changes = [
+    ...valued,
+    ...Object.keys(is).flatMap((setting) => (isSame(was[setting], is[setting]) ? [] : { setting })),
+  ];
+  return changes.length > 0 ? changes : undefined;
+}
+
+function shownSettings(spec: SeatSpec): Record<string, string | undefined> {
+  const { worktree, sandbox, mesh } = spec;
+  const values = {
+    ...optionsAmong(spec),
+    notify: undefined,
+    persona: spec.persona?.path,
+    role: spec.overrides.role,
+    cwd: projectFolder(spec),
+    worktree: worktree !== undefined,
+    ...Object.fromEntries(Object.keys(WORKTREE_OPTIONS).map((name) => [name, worktree && Reflect.get(worktree, name)])),
+    sandbox: sandbox !== undefined,
+    "allow-host": sandbox?.hosts,
+    "allow-write": sandbox?.writable,
+    mesh: describeMesh(mesh),
+    replicas: mesh.kind === "remote" ? mesh.address.replicas : undefined,
+  };
+  const text = (value: unknown): string | undefined =>
+    value === undefined ? undefined : Array.isArray(value) ? value.join(", ") || "none" : String(value as string);
+  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, text(value)]));
 }

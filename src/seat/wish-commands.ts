@@ -26,7 +26,7 @@ import { isDraining } from "./machine/machine.ts";
 import type { Request } from "./machine/types.ts";
 import { satisfies } from "./machine/wishes.ts";
 import type { SeatRunner } from "./runner.ts";
-import { changeFor, draftForTeam, movesMesh, type SettingsDraft } from "./settings.ts";
+import { changedSettings, changeFor, draftForTeam, movesMesh, type SettingsDraft } from "./settings.ts";
 import { hasVisitor, sessionInUse } from "./visit.ts";
 
 /**
@@ -97,17 +97,21 @@ export function notRunning(record: SeatRecord): Failure {
 }
 
 /** Makes the seat match its entry in a team file. A turn that is running finishes first, and is not waited for. */
-export async function sync(seat: SeatRunner, { request }: { request: SpawnRequest }): Promise<SeatOutcome["action"]> {
-  if (seat.machine.record.exported && !isRetired(seat.machine.record)) return "paused";
+export async function sync(
+  seat: SeatRunner,
+  { request }: { request: SpawnRequest },
+): Promise<Pick<SeatOutcome, "action" | "changes">> {
+  if (seat.machine.record.exported && !isRetired(seat.machine.record)) return { action: "paused" };
   refuseIfExported(seat.machine.record);
   await refuseToStrandMail(requirePresent(seat), request);
   const { record } = requirePresent(seat).machine;
   const storedEnv = readEnv(seat.paths.env, wantedSettings(record).envId);
   const { draft, isChanged, overruled, action } = changeFor(record, storedEnv, request);
+  const changes = changedSettings(record, storedEnv, draft);
   seat.dispatch({ type: "limit", limits: draft.spec.limits, overruled });
   if (record.wish.paused) {
     if (isChanged) seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
-    return seat.writer.saved().then(() => "paused");
+    return seat.writer.saved().then(() => ({ action: "paused", changes }));
   }
   const wasActive = isActive(record);
   if (!wasActive) seat.dispatch({ type: "resume", by: "team", settings: store(seat, draft) });
@@ -115,9 +119,9 @@ export async function sync(seat: SeatRunner, { request }: { request: SpawnReques
     seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
   // A limit may have stopped it again at once.
   if (isDraining(seat.machine) && !isActive(seat.machine.record)) throw refusalOf(seat.machine.record.wish);
-  if (isDraining(seat.machine)) return seat.writer.saved().then(() => "updating");
+  if (isDraining(seat.machine)) return seat.writer.saved().then(() => ({ action: "updating", changes }));
   await fulfilled(seat, "run");
-  return action;
+  return { action, changes };
 }
 
 export async function setPersona(seat: SeatRunner, { persona }: { persona: Persona }): Promise<void> {

@@ -2,7 +2,7 @@
 // whether a task does by the store's `needs()`. A new cause of either shows here by itself.
 import { commandLine, fixLine } from "../api/command-line.ts";
 import type { Concern } from "../api/report.ts";
-import { groupTeamStops, retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
+import { groupTeamStops, isHeld, retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
 import type { Need } from "../api/task.ts";
 
 const WORDING: Record<Need["kind"], (seat: string, text: string) => string> = {
@@ -45,13 +45,18 @@ export function concernsOfSeat(seat: SeatStatus, hasTaskNeed: boolean, more = 0)
   const loop = partners ? about("loop", `is held in a loop with ${partners}.`, commandLine("restart", [ref])) : [];
   if (dialog)
     return [...about("openDialog", `has a dialog: ${dialog.question}`, commandLine("answer", [ref])), ...loop];
-  const hasOwnCause = isAtRest ? reasonCode !== null : state === "waiting" || (!connected && state !== "starting");
+  const hasOwnCause = isAtRest
+    ? reasonCode !== null
+    : state === "waiting" || isHeld(seat) || (!connected && state !== "starting");
   if (!hasOwnCause && (hasTaskNeed || seat.setAside.length > 0)) return loop;
   const why = advice?.message.trimEnd() ?? "Disconnected.";
   const command = fixLine(advice?.fix ?? { command: isAtRest ? "restart" : "status", seat: ref });
   const verb = more > 0 ? `and ${more} more are` : "is";
   const left = reasonCode === "deadline" ? " with tasks still open" : "";
-  return [...about(isAtRest ? "stopped" : "stuck", `${verb} ${state}${left}. ${why}`, command), ...loop];
+  return [
+    ...about(isAtRest ? "stopped" : "stuck", `${verb} ${isHeld(seat) ? "held" : state}${left}. ${why}`, command),
+    ...loop,
+  ];
 }
 
 const NO_SUPERVISOR: Concern = {

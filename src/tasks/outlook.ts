@@ -42,7 +42,7 @@ export function outlookOf<Seat extends Worker>(task: TaskRecord, seats: readonly
     : { kind: "underWay" };
 }
 
-function canDo({ id, principal, role, mesh }: Worker, { holder, to, mesh: taskMesh }: TaskRecord): boolean {
+export function canDo({ id, principal, role, mesh }: Worker, { holder, to, mesh: taskMesh }: TaskRecord): boolean {
   if (holder) return holder.seatId === id;
   return principal === to.id || (mesh === taskMesh && role !== null && `@${role}` === to.id);
 }
@@ -76,10 +76,15 @@ export function whyTasksWait(seats: SeatStatus[], open: OpenTasks): Advice[] {
   ];
 }
 
-/** Whether only a person can get a task going. Whoever paused a seat knows of it, and peers may hold `rolesOfPeers`. */
-export function isAnyStuck(seats: SeatStatus[], open: OpenTasks, rolesOfPeers: ReadonlySet<string>): boolean {
+/** Whether only a person can get a task going. Peers may hold `rolesOfPeers`. Whoever paused a seat knows of it. */
+export function isAnyStuck(
+  seats: SeatStatus[],
+  open: OpenTasks,
+  rolesOfPeers: ReadonlySet<string>,
+  { withPaused = false } = {},
+): boolean {
   const { stopped, roles } = heldUp(seats, open);
-  return stopped.some(({ paused }) => !paused) || roles.some((role) => !rolesOfPeers.has(role));
+  return stopped.some(({ paused }) => withPaused || !paused) || roles.some((role) => !rolesOfPeers.has(role));
 }
 
 /** The stopped seats that tasks wait for, and the roles that tasks wait for and no seat has. */

@@ -54,8 +54,11 @@ const COST = sumOf("task_id", "tasks.id");
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
+export const DAY_MS = 86_400_000;
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
+// Its latest retry stands for a task. What was handed on for it and its reviews are only steps on its way.
+const IS_OWN = "parent IS NULL AND body ->> 'origin' = 'operator' AND body ->> 'retriedAs' IS NULL ";
 const LIST = "(SELECT value FROM json_each(?))";
 // A project's tasks were sent from its folders, are from or for its seats, or wait for a role on its mesh and are no
 // other team's. In a query, this takes the place of the table.
@@ -222,13 +225,17 @@ export class TaskQueries {
     return Number(this.#rows("SELECT count(*) AS count FROM tasks WHERE until = ?", STILL_OPEN)[0]?.count);
   }
 
-  /** The operator's task that ended last, if that was at `since` or later and none of the operator's is open. */
-  lastOfOperator(since: number): TaskRecord | undefined {
-    const [last] = this.#tasks(
-      "WHERE until >= ? AND body ->> 'origin' = 'operator' ORDER BY until DESC LIMIT 1",
-      since,
-    );
-    return last?.endedAt === undefined ? undefined : last;
+  /** The person's own tasks that were open at `since` or later. `movedAt` is the last change that was more than a sending. */
+  own(since: number): { counts: TaskTotals["counts"]; changedAt: number; movedAt: number } {
+    const last = "max(body ->> 'changedAt')";
+    const columns = `state, count(*) AS count, ${last} AS changed, ${last} FILTER (WHERE body ->> 'steps' > 1) AS moved`;
+    const rows = this.#rows(`SELECT ${columns} FROM tasks WHERE until >= ? AND ${IS_OWN} GROUP BY +state`, since);
+    const counts = TaskState.options.map((state) => [
+      state,
+      Number(rows.find((row) => row.state === state)?.count ?? 0),
+    ]);
+    const latest = (column: string): number => Math.max(0, ...rows.map((row) => Number(row[column])));
+    return { counts: Object.fromEntries(counts), changedAt: latest("changed"), movedAt: latest("moved") };
   }
 
   story(task: TaskRecord): TaskStory {
@@ -276,12 +283,11 @@ export class TaskQueries {
     return this.#steps("WHERE seq > ? ORDER BY seq LIMIT ?", seq, limit);
   }
 
-  /** When a task last changed. */
-  get changedAt(): number | undefined {
-    const isOwn = "EXISTS (SELECT 1 FROM tasks WHERE id = task_id)";
-    const sql = `SELECT at FROM steps WHERE seq <= ? AND ${isOwn} ORDER BY seq DESC LIMIT 1`;
-    const [row] = this.#rows(sql, this.lastStep);
-    return row && Number(row.at);
+  /** The start of the day that led up to the latest change of a task, which is the period of a report. */
+  latestDay(now: number = Date.now()): number {
+    const isOurs = "EXISTS (SELECT 1 FROM tasks WHERE id = task_id)";
+    const sql = `SELECT at FROM steps WHERE seq <= ? AND ${isOurs} ORDER BY seq DESC LIMIT 1`;
+    return Number(this.#rows(sql, this.lastStep)[0]?.at ?? now) - DAY_MS;
   }
 
   get lastStep(): number {

@@ -1,3 +1,4 @@
+import { writeSync } from "node:fs";
 import { Command, Errors, Flags, type Interfaces } from "@oclif/core";
 import type { Given, Option, OptionTable } from "../api/options.ts";
 import { type Client, connect } from "../client/index.ts";
@@ -34,14 +35,28 @@ export abstract class BaseCommand extends Command {
     this.logToStderr(forStderr(`Warning: ${message}`));
   }
 
-  /** Shows a spinner on stderr while the work runs, if a person is watching. */
-  protected async withProgress<T>(text: string, work: () => Promise<T>): Promise<T> {
-    if (this.jsonEnabled() || !process.stderr.isTTY) return work();
-    const { withSpinner } = await import("./progress.ts");
-    return withSpinner(text, (showStep) => {
-      this.#showStep = showStep;
-      return work();
-    });
+  /**
+   * Shows a spinner on stderr while the work runs, if a person is watching. Ctrl-C ends only the command and not what it
+   * has asked of the daemon, so `afterCtrlC` says what goes on, and how to follow or undo it.
+   */
+  protected async withProgress<T>(text: string, work: () => Promise<T>, afterCtrlC?: () => string): Promise<T> {
+    const isWatched = !this.jsonEnabled() && process.stderr.isTTY;
+    const spinner = isWatched
+      ? (await import("yocto-spinner")).default({ text, handleSignals: false }).start()
+      : undefined;
+    this.#showStep = spinner && ((step) => (spinner.text = step));
+    const interrupted = (): void => {
+      spinner?.stop();
+      if (afterCtrlC) writeSync(process.stderr.fd, `${forStderr(`Stopped waiting. ${afterCtrlC()}`)}\n`);
+      process.kill(process.pid, "SIGINT");
+    };
+    if (spinner || afterCtrlC) process.once("SIGINT", interrupted);
+    try {
+      return await work();
+    } finally {
+      process.off("SIGINT", interrupted);
+      spinner?.stop();
+    }
   }
 
   /** Waits for a slow reader, so that a stream of output does not pile up in memory. */

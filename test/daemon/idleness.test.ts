@@ -40,6 +40,28 @@ test.each([
   ["a request for a role that nobody has", false, [seat("idle")], [task("@biulder")]],
   ["the same on a shared mesh", true, [seat("idle", {}, { isOnLocalMesh: false })], [task("@biulder")]],
   ["a request for a seat at its cap", false, [seat("stopped", {}, { isOnLocalMesh: false })], [task("@builder")]],
+  ["a task at the gate of a sleeper", true, [seat("asleep")], [held({ stage: { name: "gate" } })]],
+  [
+    "a hold that may just have been lifted",
+    true,
+    [seat("idle", { condition: "held" })],
+    [held({ stage: { name: "gate" } })],
+  ],
+  [
+    "a hold that lasts",
+    false,
+    [seat("idle", { condition: "held" }, { forMs: 6000 })],
+    [held({ stage: { name: "gate" } }), task("@builder")],
+  ],
+  [
+    "a seat that has only parked some mail",
+    true,
+    [seat("idle", { needsPerson: true }, { forMs: 6000 })],
+    [task("@builder")],
+  ],
+  ["commits of a plain message at the gate", true, [seat("idle", {}, { isLanding: true })], []],
+  ["a review on its way", true, [seat("asleep")], [held({ stage: { name: "reviewing" } }), task("@builder")]],
+  ["a request to the peers of a home with no seats", true, [], [task("@builder", { mesh: "nats://hub (space main)" })]],
   ["a check that is running", true, [seat("idle")], [held({ stage: { name: "checking" } })]],
   [
     "a holder that waits for a question to be answered",

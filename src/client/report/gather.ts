@@ -10,7 +10,7 @@ import { Outline, type SeatOutline } from "../../store/journal/outline.ts";
 import { JournalStore } from "../../store/journal/store.ts";
 import { concernsOf } from "../../tasks/concerns.ts";
 import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
-import { type Project, readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { DAY_MS, type Project, readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { iso } from "../../tasks/view.ts";
 
 export interface Facts {
@@ -73,7 +73,7 @@ interface TaskFacts extends TaskTotals {
 }
 
 const TASKS_PER_STATE = 50;
-const DAY_MS = 86_400_000;
+
 const NO_HISTORY: SeatOutline = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
@@ -162,7 +162,7 @@ const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
 };
 
 function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number): TaskFacts {
-  const since = from ?? (stored.changedAt ?? now) - DAY_MS;
+  const since = from ?? stored.latestDay(now);
   const tasks = TaskState.options
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
     .sort((a, b) => a.createdAt.localeCompare(b.createdAt));

@@ -6,7 +6,6 @@ import { isActive } from "../../api/seat-record.ts";
 import { isSamePath } from "../../base/files.ts";
 import { pause } from "../../base/time.ts";
 import { type Daemon, startDaemon } from "../../daemon/daemon.ts";
-import { untilIdle } from "../../daemon/until-idle.ts";
 import { readSeats, seatIds } from "../../seat/store.ts";
 import { type Context, throughRestarts } from "../daemon-client.ts";
 import { status } from "../status.ts";
@@ -34,14 +33,19 @@ export async function runTeamHere(
     onReady?.(up);
     const hasFailed = up.seats.some(({ action }) => action === "failed");
     if (hasFailed && !daemon.supervisor.hasWork) return { ...up, isDone: false };
-    if (stopsWhenIdle) await untilIdle(daemon.supervisor, told);
+    if (stopsWhenIdle) await daemon.supervisor.untilIdle(told);
     else if (!told.aborted) await once(told, "abort");
     if (!stopsWhenIdle) return up;
     const seen = (await tasks(context, undefined, { since, everywhere: true })).tasks.filter(
-      ({ retriedAs }) => !retriedAs,
+      ({ retriedAs, isReview }) => !retriedAs && !isReview,
     );
     const needy = told.aborted ? [] : (await status(context)).seats.filter(({ needsPerson }) => needsPerson);
-    const isDone = !told.aborted && !hasFailed && needy.length === 0 && seen.every(({ state }) => state === "done");
+    // What was handed on for a task counts only through that task.
+    const isDone =
+      !told.aborted &&
+      !hasFailed &&
+      needy.length === 0 &&
+      seen.every(({ state, parent }) => state === "done" || parent !== null);
     return { ...up, tasks: seen, isDone };
   } finally {
     if (!over.signal.aborted) await daemon.down({ drain: { timeoutMs: 0 } });

@@ -7,7 +7,7 @@ import type { Home } from "../../config/home.ts";
 import { haltFor } from "../../daemon/policies/limits.ts";
 import { isResumedBy, type Resume } from "../../daemon/team-sync.ts";
 import { readEnv } from "../../seat/env-store.ts";
-import { changeFor, keptCaps, movesMesh } from "../../seat/settings.ts";
+import { changedSettings, changeFor, keptCaps, movesMesh } from "../../seat/settings.ts";
 import { readHome, seatPaths } from "../../seat/store.ts";
 import { matchTeam } from "../../seat/team-match.ts";
 import { readPeriod } from "../../store/spending.ts";
@@ -40,11 +40,8 @@ function planSeat(home: Home, record: SeatRecord | Failure | undefined, request:
   if (!record) return { name, action: "started" };
   if (record instanceof Failure) return { name, action: "failed", code: record.code, detail: record.message };
   const current = wantedSettings(record);
-  const { action, draft, overruled } = changeFor(
-    record,
-    readEnv(seatPaths(home, record.id).env, current.envId),
-    request,
-  );
+  const storedEnv = readEnv(seatPaths(home, record.id).env, current.envId);
+  const { action, draft, overruled } = changeFor(record, storedEnv, request);
   if (!isRetired(record) && record.queue.queued > 0 && movesMesh(current, draft))
     return {
       name,
@@ -52,7 +49,12 @@ function planSeat(home: Home, record: SeatRecord | Failure | undefined, request:
       code: "unread_mail",
       detail: "It has unread mail, which another mesh would strand.",
     };
-  return { name, action, detail: keptCaps(overruled, draft.spec.limits) };
+  return {
+    name,
+    action,
+    detail: keptCaps(overruled, draft.spec.limits),
+    changes: changedSettings(record, storedEnv, draft),
+  };
 }
 
 function within(period: Period | undefined, outcome: SeatOutcome): SeatOutcome {

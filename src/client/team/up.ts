@@ -9,6 +9,7 @@ import { type Team, TEAM_FILE } from "../../api/seat-spec.ts";
 import type { SeatOutcome } from "../../api/status.ts";
 import { hasLimits, type Period, periodAfterUp, teamStatusOf } from "../../api/team-limits.ts";
 import { UsageError } from "../../base/errors.ts";
+import { isSame } from "../../base/records.ts";
 import type { Home } from "../../config/home.ts";
 import { placerFor, readTeam, teamFileAbove, withReplicas } from "../../config/team.ts";
 import { sharingWarnings } from "../../git/sharing.ts";
@@ -61,7 +62,13 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
     ];
     for (const warning of warnings) warn(warning);
     const limits = period && hasLimits(period.limits) && { limits: teamStatusOf(period) };
-    return { seats: [...seats, ...skipped], warnings, ...limits };
+    const isChanged = before && period && hasLimits(before.limits) && !isSame(before.limits, period.limits);
+    return {
+      seats: [...seats, ...skipped],
+      warnings,
+      ...limits,
+      ...(isChanged && { limitsBefore: teamStatusOf(before) }),
+    };
   };
   if (options["dry-run"]) {
     const period = team && periodAfterUp(before, team.path, team.limits, flags, Date.now());

@@ -3,8 +3,8 @@ import { commandLine } from "../../api/command-line.ts";
 import { MIGRATIONS } from "../../api/migrations.ts";
 import { Notification } from "../../api/operator.ts";
 import { clip, type Concern, tally } from "../../api/report.ts";
-import { groupTeamStops, type SeatStatus } from "../../api/status.ts";
-import type { Need } from "../../api/task.ts";
+import { groupTeamStops, type SeatStatus, teamCauseOf } from "../../api/status.ts";
+import { isOpen, type Need, TaskState } from "../../api/task.ts";
 import type { Database } from "../../base/database.ts";
 import { masked } from "../../base/masking.ts";
 import { counted, digest } from "../../base/text.ts";
@@ -39,7 +39,7 @@ export function setCauses(
   });
 }
 
-/** A listener has already been told of the tasks that ended before this time. */
+/** A listener has already been told of what became of the tasks before this time. */
 export function heardUntil({ database }: Store, listener: string): number | undefined {
   const [row] = database.rows("SELECT until FROM listeners WHERE id = ?", listener);
   return row && Number(row.until);
@@ -107,22 +107,31 @@ export function causesOfNeeds(needs: readonly Need[]): Map<string, News> {
   );
 }
 
-/** The news that none of the operator's tasks is open, if the last of them ended at `since` or later. */
-export function endOfTasks(tasks: TaskQueries, since: number): { at: number; news: News } | undefined {
-  const at = tasks.lastOfOperator(since)?.endedAt;
-  if (at === undefined) return undefined;
-  const text = `Your last task has ended. ${tally(tasks.totals(since).counts)}`;
+/**
+ * The news for a project that has gone idle, if one of the person's own tasks has changed at `since` or later.
+ * Whoever sends work to a team that `isDown` has just been told that it waits, so that alone is no news.
+ */
+export function endOfTasks(
+  tasks: TaskQueries,
+  since: number,
+  isDown: boolean,
+): { at: number; isAnyOpen: boolean; news: News } | undefined {
+  const { counts, changedAt: at, movedAt } = tasks.own(since);
+  if ((isDown ? movedAt : at) < since) return undefined;
+  const isAnyOpen = TaskState.options.some((state) => isOpen({ state }) && counts[state] > 0);
+  const text = `${isAnyOpen ? "Nothing more can happen without you." : "Your last task has ended."} ${tally(counts)}`;
   return {
     at,
+    isAnyOpen,
     news: { type: "tasksEnded", kind: null, seat: null, taskId: null, text, command: commandLine("report") },
   };
 }
 
-/** `seats` are those of one team that its limit has stopped, which is news once however many they are. */
+/** `seats` are those of one team that have a cause in common, which is news once however many they are. */
 export function causesOfTeamStop(seats: readonly SeatStatus[]): Map<string, News> {
   return new Map(
     groupTeamStops(seats).flatMap(({ first, more }) =>
-      concernsOfSeat(first, false, more).map((concern) => [`${concern.kind} ${first.reasonCode}`, newsOf(concern)]),
+      concernsOfSeat(first, false, more).map((concern) => [`${concern.kind} ${teamCauseOf(first)}`, newsOf(concern)]),
     ),
   );
 }

@@ -2,23 +2,26 @@ import { dirname } from "node:path";
 import type { SeatEvent } from "../../api/events.ts";
 import type { Notification } from "../../api/operator.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
-import { isInTeamStop, type SeatStatus } from "../../api/status.ts";
+import { type SeatStatus, teamCauseOf } from "../../api/status.ts";
 import type { Need } from "../../api/task.ts";
 import { attempt, describe } from "../../base/errors.ts";
 import { isFolder } from "../../base/files.ts";
 import { digest } from "../../base/text.ts";
 import { runningTime, within } from "../../base/time.ts";
+import { projectFolder } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
 import { captureEnv } from "../../config/seat-env.ts";
 import { readEnv } from "../../seat/env-store.ts";
+import { projectAt, seatsIn } from "../../seat/project.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { seatPaths, withSeats } from "../../seat/store.ts";
 import { type OutboxRow, OutboxSender } from "../../store/outbox.ts";
 import type { Store } from "../../store/store.ts";
 import { withWorkLeft } from "../../tasks/outlook.ts";
-import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { type Project, readTasks } from "../../tasks/queries.ts";
 import type { TaskStore } from "../../tasks/store.ts";
 import { logFailure } from "../policies/policy.ts";
+import { IdleWatch } from "../until-idle.ts";
 import { endLeftovers, type NotifyCommand, runNotifyCommand } from "./command.ts";
 import {
   causesOfNeeds,
@@ -52,6 +55,9 @@ export class Notifier {
   problem: string | undefined;
   readonly #home: Home;
   readonly #store: Store;
+  readonly #allSeats: () => Seat[];
+  readonly #idleness: IdleWatch;
+  /** The seats that have a command. */
   readonly #seats = new Map<string, Seat>();
   /** Each distinct command of the seats that are not retired, and the first seat that has it. */
   #listeners = new Map<string, string>();
@@ -63,9 +69,11 @@ export class Notifier {
   #due: NodeJS.Timeout | undefined;
   #ticker: NodeJS.Timeout | undefined;
 
-  constructor(tasks: TaskStore) {
+  constructor(tasks: TaskStore, allSeats: () => Seat[]) {
     this.#store = tasks.store;
     this.#home = this.#store.home;
+    this.#allSeats = allSeats;
+    this.#idleness = new IdleWatch(this.#home, allSeats);
     tasks.listen(() => this.#seats.size > 0 && this.#lookSoon());
   }
 
@@ -83,8 +91,9 @@ export class Notifier {
     this.hear({ type: "seat.settings", data: {} }, seat);
   }
 
-  hear({ type }: SeatEvent, seat: Seat): void {
-    if (/^(?:tool|turn|cost)\./.test(type) || this.#closed.signal.aborted) return;
+  hear(event: SeatEvent, seat: Seat): void {
+    this.#idleness.hear(event, seat);
+    if (/^(?:tool|turn|cost)\./.test(event.type) || this.#closed.signal.aborted) return;
     if (listenerOf(seat.status().record)) this.#seats.set(seat.id, seat);
     if (!this.#seats.has(seat.id)) return;
     this.#lookSoon();
@@ -124,7 +133,7 @@ export class Notifier {
       for (const seat of this.#seats.values()) this.#lookAtSeat(seat, named);
       this.#lookAtTeams(shown, hasTasks);
       if (hasTasks) this.#lookAtNeeds(needs, listeners);
-      if (hasTasks) readTasks(this.#home, (tasks) => this.#lookForEnd(tasks, listeners));
+      if (hasTasks) for (const [listener, seatId] of listeners) this.#lookForEnd(listener, seatId);
       this.#wakeSenders();
     });
   }
@@ -157,7 +166,7 @@ export class Notifier {
       return;
     // A seat that tries a refused login again is working for a moment, and has not recovered for that.
     const isSettled = !["starting", "working", "backoff"].includes(shown.state);
-    const causes = isInTeamStop(shown)
+    const causes = teamCauseOf(shown)
       ? new Map<string, News>()
       : causesOfSeat(shown, record.wish.generation, withTaskNeeds.has(shown.name));
     setCauses(this.#store, `seat ${seat.id}`, seat.id, causes, isSettled);
@@ -166,25 +175,41 @@ export class Notifier {
   #lookAtTeams(all: SeatStatus[], forget: boolean): void {
     const inTeams = all.filter(({ id, team }) => team && this.#seats.has(id));
     for (const [scope, seats] of Map.groupBy(inTeams, ({ id, team }) => `team ${this.#listenerOfSeat(id)} ${team}`)) {
-      const stopped = seats.filter(isInTeamStop);
+      const stopped = seats.filter(teamCauseOf);
       setCauses(this.#store, scope, (stopped[0] ?? seats[0])?.id ?? "", causesOfTeamStop(stopped), forget);
     }
   }
 
-  /** A task's need goes to its seat's command. One that no seat of this home has goes to every command. */
+  /** A task's need goes to its seat's command. One that no seat of this home has goes to every command of its project. */
   #lookAtNeeds(needs: Need[], listeners: Map<string, string>): void {
     const bySeat = Map.groupBy(withSeats(this.#home, needs), ({ seatId }) => seatId);
     for (const id of this.#seats.keys())
       setCauses(this.#store, `tasks ${id}`, id, causesOfNeeds(bySeat.get(id) ?? []), true);
-    for (const [listener, id] of listeners)
-      setCauses(this.#store, `tasks ${listener}`, id, causesOfNeeds(bySeat.get(undefined) ?? []), true);
+    const unheld = bySeat.get(undefined) ?? [];
+    for (const [listener, id] of listeners) {
+      const ofProject = unheld.length > 0 ? readTasks(this.#home, (tasks) => tasks.needs(), this.#projectOf(id)) : [];
+      const own = new Set(ofProject?.map((need) => need.id));
+      setCauses(this.#store, `tasks ${listener}`, id, causesOfNeeds(unheld.filter((need) => own.has(need.id))), true);
+    }
   }
 
-  #lookForEnd(tasks: TaskQueries, listeners: Map<string, string>): void {
-    for (const [listener, seatId] of listeners) {
-      const end = endOfTasks(tasks, heardUntil(this.#store, listener) ?? Date.now());
-      if (end) moveOn(this.#store, listener, end.at + 1, { seatId, news: end.news });
-    }
+  #lookForEnd(listener: string, seatId: string): void {
+    const project = this.#projectOf(seatId);
+    // A listener whose last seat has retired gets no later look, so it cannot wait for the other seats.
+    const found = this.#listeners.has(listener) ? this.#idleness.look(project) : "leaving";
+    if (found === "settling") this.#lookSoon();
+    if (found === "settling" || found === "busy") return;
+    const since = heardUntil(this.#store, listener) ?? Date.now();
+    const isDown = seatsIn(project, this.#allSeats()).every((seat) => seat.status().isAtRest);
+    const end = readTasks(this.#home, (tasks) => endOfTasks(tasks, since, isDown), project);
+    if (end && (found === "idle" || !end.isAnyOpen))
+      moveOn(this.#store, listener, end.at + 1, { seatId, news: end.news });
+  }
+
+  #projectOf(seatId: string): Project | undefined {
+    const spec = this.#seats.get(seatId)?.status().record.settings.spec;
+    const records = this.#allSeats().map((seat) => seat.status().record);
+    return spec && projectAt(spec.team ? dirname(spec.team) : projectFolder(spec), records);
   }
 
   #wakeSenders(): void {

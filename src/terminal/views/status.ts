@@ -5,6 +5,7 @@ import {
   groupTeamStops,
   groupWarnings,
   type HomeStatus,
+  isHeld,
   type SeatState,
   type SeatStatus,
   shownName,
@@ -73,7 +74,7 @@ export function statusScreen(
     .join("\n")
     .split("\n")
     .filter(Boolean);
-  const branches = branchTable(seats, width);
+  const branches = [...branchTable(seats, width), ...checkLines(seats, width)];
   const footer = [...notes, ...(notes.length > 0 && branches.length > 0 ? [""] : []), ...branches].slice(
     0,
     Math.floor(maxLines / 2),
@@ -115,7 +116,9 @@ export function elsewhereLine({ project }: Pick<HomeStatus, "project">, width: n
 
 export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need[] = []): string {
   const facts: [string, string | false | null][] = [
-    ["task", seat.task && `${taskText(seat.task)} (from ${seat.task.from})`],
+    ["pending", pendingText(seat)],
+    ["task", seat.task && `${taskTexts(seat).join("\n")} (from ${seat.task.from})`],
+    ["check", seat.verify],
     ["activity", seat.activity],
     ["tool", seat.tool && `${seat.tool.name}, for ${age(seat.tool.since)}`],
     ["progress", seat.lastProgressAt && `${age(seat.lastProgressAt)} ago`],
@@ -160,8 +163,8 @@ export function dialogView({ question, choices, kind }: Dialog): string {
 function statusRow(seat: SeatStatus, width: number): string[] {
   const disconnected = !seat.connected && ["idle", "working", "waiting", "asleep"].includes(seat.state);
   const now = seat.tool && !seat.dialog ? `${seat.tool.name} ${age(seat.tool.since)}` : (seat.reason ?? "");
-  const work = [seat.activity && brief(seat.activity, TASK_COLUMNS), seat.task && taskText(seat.task)];
-  const doing = [now, ...work].filter(Boolean).join(" · ");
+  const work = [seat.activity && brief(seat.activity, TASK_COLUMNS), ...taskTexts(seat)];
+  const doing = [pendingText(seat), now, ...work].filter(Boolean).join(" · ");
   return [
     fitName(oneLine(shownName(seat)), Math.max(width / 4, 8)),
     paint(STATE_COLOURS[seat.state], seat.state),
@@ -173,11 +176,11 @@ function statusRow(seat: SeatStatus, width: number): string[] {
   ];
 }
 
-/** One seat stands for all that its team's limit has stopped. */
+/** One seat stands for all of a team that have the same cause. */
 export function attentionNotes(seats: readonly SeatStatus[], width: number): string[] {
   return groupTeamStops(seats.filter(({ needsPerson }) => needsPerson)).map(({ first, more }) => {
     const next = nextStep(first);
-    const message = `${first.state}: ${first.advice?.message ?? "disconnected"}`;
+    const message = `${isHeld(first) ? "held" : first.state}: ${first.advice?.message ?? "disconnected"}`;
     const advice = { message, fix: first.advice?.fix };
     return advised(noteLabel("red", first, more), next ? { message: `${adviceText(advice)}\n${next}` } : advice, width);
   });
@@ -199,9 +202,28 @@ function needNotes(needs: readonly Need[], width: number): string[] {
   return [...needs.slice(0, MAX_NEEDS).map((need) => needNote(need, width)), ...more];
 }
 
-function taskText({ id, state, text, isChecking }: NonNullable<SeatStatus["task"]>): string {
-  const stage = isChecking ? "checking " : state === "asking" ? "asking about " : "";
-  return `${stage}${shortId(id)}: ${brief(text, TASK_COLUMNS)}`;
+/** Its other tasks that are being checked or landed, and then the one that it is busy with. */
+function taskTexts({ task, checks }: SeatStatus): string[] {
+  if (!task) return [];
+  const others = checks.filter(({ id }) => id !== task.id).map(({ id, phase }) => `${phase} ${shortId(id)}`);
+  const stage = checks.find(({ id }) => id === task.id)?.phase ?? (task.state === "asking" ? "asking about" : "");
+  return [...others, `${stage} ${shortId(task.id)}: ${brief(task.text, TASK_COLUMNS)}`.trimStart()];
+}
+
+function pendingText({ afterTurn }: SeatStatus): string | null {
+  return afterTurn && `${afterTurn}s after its turn`;
+}
+
+/** A line for each check, with the seats that have it. */
+function checkLines(seats: readonly SeatStatus[], width: number): string[] {
+  return [...Map.groupBy(seats, ({ verify }) => verify)].flatMap(([verify, [first, ...more]]) =>
+    verify && first
+      ? fit(
+          oneLine(`Check of ${shownName(first)}${more.length > 0 ? ` and ${more.length} more` : ""}: ${verify}`),
+          width,
+        )
+      : [],
+  );
 }
 
 function nextStep({ ref: name, dialog, state, needsPerson }: SeatStatus): string | undefined {

@@ -41,6 +41,7 @@ test("a command hears of each need once, and again only if it failed or its daem
   const [first, again] = await until(() => copiesOf("question").length === 2 && copiesOf("question"));
   expect(first).toMatchObject({ type: "needsPerson", seat: "ada", taskId: id, text: "ada asks: Which colour?" });
   expect([again, isSleeping()]).toEqual([first, false]);
+  await until(() => copiesOf("tasksEnded").length > 0);
 
   // One that fails shows as a warning until it works.
   world.write("fail", "");
@@ -51,7 +52,10 @@ test("a command hears of each need once, and again only if it failed or its daem
   expect((await client.report()).notes.map(({ text }) => text).join()).toContain("1 notification has not been given");
   rmSync(file("fail"));
   await world.untilSeat("ada", ({ warnings }) => warnings.length === 0);
-  expect(copiesOf("tasksEnded")[0]?.text).toBe("Your last task has ended. 1 task: 1 done.");
+  expect([...new Set(copiesOf("tasksEnded").map(({ text }) => text))]).toEqual([
+    "Nothing more can happen without you. 1 task: 1 asking.",
+    "Your last task has ended. 1 task: 1 done.",
+  ]);
 
   // The last seat stops by itself, and the daemon stays until that has been told.
   await client.send("ada", "Spend it all");
@@ -62,7 +66,7 @@ test("a command hears of each need once, and again only if it failed or its daem
   await world.spawn("bob");
   await client.down();
   expect(events()).toEqual(told);
-  expect(new Set(told.map((event) => event.id)).size).toBe(3);
+  expect(new Set(told.map((event) => event.id)).size).toBe(4);
 });
 
 test("run gives its notification, and leaves no daemon behind for it", async () => {
