@@ -1,4 +1,5 @@
 import { Args } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
 import type { Client } from "../src/api/commands.ts";
 import { shortId } from "../src/api/task.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
@@ -18,7 +19,12 @@ export default class Reject extends BaseCommand {
 
   async run(): ReturnType<Client["reject"]> {
     const { argv } = await this.parse(Reject);
-    const result = await this.withProgress("Reverting and checking", () => this.client.reject(argv.map(String)));
+    const result = await this.withProgress(
+      "Reverting and checking",
+      () => this.client.reject(argv.map(String)),
+      () =>
+        `The revert goes on, and lands if it passes the check.\nFollow it with: ${commandLine("tasks", argv.length === 1 ? argv.map(String) : [])}\nOnce it has landed, have the work done again with: ${commandLine("retry", argv.map(String))}`,
+    );
     for (const { id, key, landed } of result.tasks)
       this.log(oneLine(`Rejected ${key ?? shortId(id)}. Its change is no longer on ${landed?.branch}.`));
     return result;

@@ -162,8 +162,10 @@ export const COMMANDS = {
   report: {
     options: {
       since,
-      html: textual(Text, "FILE", "Also write a page with a timeline, spending and each task's story"),
+      html: textual(Text, "FILE", "Also write a page with each task's diff, review and check, and a timeline"),
       everywhere,
+      /** How many tasks of each result `items` may hold. By default it holds all. */
+      limit: { schema: amount(wholeNumber(1, 1_000_000), "COUNT", "").schema },
     },
   },
   restart: {
@@ -271,6 +273,7 @@ export const COMMANDS = {
     options: {
       state: list<string | string[]>(States, "STATES", "Only these states, separated by commas, or open or ended"),
       since,
+      diff: toggle("With an id, show the task's change as a patch"),
       limit: {
         ...amount(
           wholeNumber(1, 1_000_000),

@@ -3,6 +3,7 @@ import { plainKey } from "../api/backlog.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
+import { ItemResult } from "../api/report.ts";
 import {
   type Need,
   Owed,
@@ -55,10 +56,29 @@ const COST = sumOf("task_id", "tasks.id");
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
 export const DAY_MS = 86_400_000;
+const FOLDS = "body ->> 'retryOf' IS NOT NULL OR EXISTS (SELECT 1 FROM tasks AS child WHERE child.parent = tasks.id)";
+/** The ids of a task and of all that folds into it: what was handed on for it, its reviews and its earlier tries. */
+const FAMILY = `WITH RECURSIVE family (id) AS (
+  VALUES (?)
+  UNION SELECT tasks.id FROM family CROSS JOIN tasks ON parent = family.id
+  UNION SELECT body ->> 'retryOf' FROM family CROSS JOIN tasks USING (id))`;
+/** A task that only handed its work on has landed if some of that work has. */
+const HAS_LANDED = `EXISTS (WITH RECURSIVE family (id, landed) AS (
+  SELECT tasks.id, tasks.body ->> 'landed'
+  UNION SELECT child.id, child.body ->> 'landed' FROM family CROSS JOIN tasks AS child ON child.parent = family.id
+    WHERE child.body ->> 'isRejected' IS NOT 1)
+  SELECT 1 FROM family WHERE landed IS NOT NULL)`;
+const RESULT = `CASE
+  WHEN body ->> '$.stage.name' = 'blocked' THEN 'blocked'
+  WHEN state <> 'done' THEN state
+  WHEN body ->> 'isRejected' THEN 'rejected'
+  WHEN ${HAS_LANDED} THEN 'landed'
+  WHEN json_type(body, '$.landed') = 'null' THEN 'noChange'
+  ELSE 'done' END`;
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 // Its latest retry stands for a task. What was handed on for it and its reviews are only steps on its way.
-const IS_OWN = "parent IS NULL AND body ->> 'origin' = 'operator' AND body ->> 'retriedAs' IS NULL ";
+const IS_ITEM = "+parent IS NULL AND body ->> 'retriedAs' IS NULL";
 const LIST = "(SELECT value FROM json_each(?))";
 // A project's tasks were sent from its folders, are from or for its seats, or wait for a role on its mesh and are no
 // other team's. In a query, this takes the place of the table.
@@ -217,6 +237,39 @@ export class TaskQueries {
     };
   }
 
+  /** The tasks that fold into no other, by result and sender. Each group has at most `limit`: the next open ones, or the latest. */
+  items(since: number, limit: number): { result: ItemResult; isOwn: boolean; count: number; tasks: TaskRecord[] }[] {
+    const sql = `SELECT ${RESULT} AS result, body ->> 'origin' = 'operator' AS isOwn, max(until) AS until, json_group_array(seq) AS seqs
+      FROM tasks WHERE until >= ? AND ${IS_ITEM} GROUP BY 1, 2`;
+    return this.#rows(sql, since).map(({ result, isOwn, until, seqs }) => {
+      const all = v.parse(v.array(v.number()), JSON.parse(String(seqs))).sort((a, b) => a - b);
+      const chosen = until === STILL_OPEN ? all.slice(0, limit) : all.slice(-limit);
+      const tasks = chosen.flatMap((seq) => this.#everywhere.#tasks("WHERE seq = ?", seq));
+      return { result: v.parse(ItemResult, result), isOwn: isOwn === 1, count: all.length, tasks };
+    });
+  }
+
+  /** What was handed on for a task at any depth, its reviews and its earlier tries, oldest first. */
+  foldedInto({ id, foldedCostUsd }: TaskRecord): TaskRecord[] {
+    if (foldedCostUsd === undefined) return [];
+    return this.#everywhere.#tasks(`WHERE id IN (${FAMILY} SELECT id FROM family) AND id <> ? ORDER BY seq`, id, id);
+  }
+
+  /** Every repository that a task has been worked on in, with each branch that one has landed on. */
+  landingBranches(): { repository: string; branch: string | undefined }[] {
+    const sql = `SELECT DISTINCT body ->> 'repository' AS repository, body ->> '$.landed.branch' AS branch
+      FROM tasks WHERE repository IS NOT NULL`;
+    return this.#rows(sql).map(({ repository, branch }) => ({
+      repository: String(repository),
+      branch: typeof branch === "string" ? branch : undefined,
+    }));
+  }
+
+  /** The tasks whose work is on a branch of their own, oldest first. */
+  withBranch(): TaskRecord[] {
+    return this.#tasks("WHERE body ->> 'branch' IS NOT NULL ORDER BY seq");
+  }
+
   open(): TaskRecord[] {
     return this.#tasks("WHERE until = ? ORDER BY seq", STILL_OPEN);
   }
@@ -229,7 +282,10 @@ export class TaskQueries {
   own(since: number): { counts: TaskTotals["counts"]; changedAt: number; movedAt: number } {
     const last = "max(body ->> 'changedAt')";
     const columns = `state, count(*) AS count, ${last} AS changed, ${last} FILTER (WHERE body ->> 'steps' > 1) AS moved`;
-    const rows = this.#rows(`SELECT ${columns} FROM tasks WHERE until >= ? AND ${IS_OWN} GROUP BY +state`, since);
+    const rows = this.#rows(
+      `SELECT ${columns} FROM tasks WHERE until >= ? AND ${IS_ITEM} AND body ->> 'origin' = 'operator' GROUP BY +state`,
+      since,
+    );
     const counts = TaskState.options.map((state) => [
       state,
       Number(rows.find((row) => row.state === state)?.count ?? 0),
@@ -353,13 +409,22 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    return this.#rows(`SELECT body, ${COST} AS costUsd, ${BLOCKS} AS blocks FROM tasks ${clauses}`, ...values).map(
-      ({ body, ...counted }) => {
-        const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), ...counted });
-        if (task.secrets) learnSecrets(task.secrets);
-        return task;
-      },
-    );
+    const sql = `SELECT id, body, ${COST} AS costUsd, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks ${clauses}`;
+    return this.#rows(sql, ...values).map(({ id, body, folds, ...counted }) => {
+      const folded = folds ? { foldedCostUsd: this.#foldedCost(String(id)) } : {};
+      const task = decodeRecord(this.database.path, TASK_FORMAT, {
+        ...JSON.parse(String(body)),
+        ...counted,
+        ...folded,
+      });
+      if (task.secrets) learnSecrets(task.secrets);
+      return task;
+    });
+  }
+
+  #foldedCost(id: string): number {
+    const sql = `${FAMILY} SELECT total(${sumOf("task_id", "family.id")}) AS cost FROM family WHERE id <> ?`;
+    return Number(this.#everywhere.#rows(sql, id, id)[0]?.cost);
   }
 
   #parked(clauses: string, ...values: Value[]): ParkedMessage[] {

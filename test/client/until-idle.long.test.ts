@@ -108,7 +108,7 @@ test("up says which settings it changes, and no secret", async () => {
   ];
   for (const flags of [["--dry-run"], []]) {
     const said = await up("second-secret-value", "--budget", "7", ...flags);
-    expect(said.match(/(?<=^ {10}).*/gm)).toEqual(changes);
+    expect(said.match(/(?<=^ {11}).*/gm)).toEqual(changes);
     expect(said).toMatch(/limits .* of \$7\nuntil now .* of \$5$/);
   }
   expect(await up("second-secret-value")).toMatch(/^unchanged ada\nlimits .*$/);

@@ -1,8 +1,8 @@
 import { type Advice, adviceText, commandLine } from "../../api/command-line.ts";
 import { problemOf } from "../../api/errors.ts";
-import type { Note, Report, SeatReport } from "../../api/report.ts";
+import type { Item, ItemCounts, Note, Report, SeatReport } from "../../api/report.ts";
 import { groupWarnings, type SeatStatus } from "../../api/status.ts";
-import { type Need, type Task, TaskState, type TaskTotals } from "../../api/task.ts";
+import { nameOf, type Need, type Task, type TaskRecord, TaskState, type TaskTotals } from "../../api/task.ts";
 import { counted } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";
 import { seatsIn } from "../../seat/project.ts";
@@ -11,7 +11,7 @@ import { JournalStore } from "../../store/journal/store.ts";
 import { concernsOf } from "../../tasks/concerns.ts";
 import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
 import { DAY_MS, type Project, readTasks, type TaskQueries } from "../../tasks/queries.ts";
-import { iso } from "../../tasks/view.ts";
+import { iso, taskOf } from "../../tasks/view.ts";
 
 export interface Facts {
   home: Home;
@@ -19,6 +19,8 @@ export interface Facts {
   since: number;
   seats: (SeatReport & { refusals?: string[]; status: SeatStatus })[];
   tasks: Task[];
+  /** By command, the names of the tasks for which it failed and then passed. */
+  flakyChecks: Map<string, string[]>;
   unreadMail: number;
   problems: string[];
 }
@@ -28,6 +30,11 @@ const MAX_REFUSALS = 10;
 /** To give the report another line, add its source here. The terminal, the page and the JSON all show it, in this order. */
 const SOURCES: ((facts: Facts) => Note[])[] = [
   ({ problems }) => problems.map((text) => ({ seat: null, text })),
+  ({ flakyChecks }) =>
+    [...flakyChecks].map(([command, names]) => ({
+      seat: null,
+      text: `The check "${command}" is flaky: it failed and then passed for ${names.join(", ")}.`,
+    })),
   ({ seats }) =>
     groupWarnings(seats.map(({ status }) => status)).map(({ first, more, text }) =>
       more > 0 ? { seat: null, text: `${first.name} and ${more} more: ${text}` } : { seat: first.name, text },
@@ -63,7 +70,9 @@ export interface Roll {
   problems: string[];
 }
 
-interface TaskFacts extends TaskTotals {
+type ItemFacts = Pick<Report, "items" | "ownCounts" | "otherCounts"> & Pick<Facts, "flakyChecks">;
+
+interface TaskFacts extends TaskTotals, ItemFacts {
   since: number;
   needs: Need[];
   tasks: Task[];
@@ -77,16 +86,19 @@ const TASKS_PER_STATE = 50;
 const NO_HISTORY: SeatOutline = { spentUsd: 0, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
-export function gatherReport(home: Home, roll: Roll, from: number | undefined, now: number = Date.now()): Report {
-  const { since, counts, needs, tasks, statuses, waits, ...totals } = readTasks(
-    home,
-    (stored) => taskFacts(stored, roll.seats, from, now),
-    roll.project,
-  ) ?? {
-    ...NO_TASKS,
-    statuses: roll.seats,
-    since: from ?? now - DAY_MS,
-  };
+export function gatherReport(
+  home: Home,
+  roll: Roll,
+  from: number | undefined,
+  now: number = Date.now(),
+  limit: number = TASKS_PER_STATE,
+): Report {
+  const { since, counts, needs, tasks, statuses, waits, items, ownCounts, otherCounts, flakyChecks, ...totals } =
+    readTasks(home, (stored) => taskFacts(stored, roll.seats, from, now, limit), roll.project) ?? {
+      ...NO_TASKS,
+      statuses: roll.seats,
+      since: from ?? now - DAY_MS,
+    };
   const problems = [...roll.problems];
   const summaries = readOutlines(
     home,
@@ -110,6 +122,11 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
     at: iso(now),
     work: times.length > 0 ? { from: iso(Math.min(...times)), to: iso(Math.max(...times)) } : null,
     counts,
+    items,
+    ownCounts,
+    otherCounts,
+    unlanded: [],
+    takeCommand: null,
     // A seat that has been purged is known only by its tasks.
     costUsd: Math.max(spent, totals.costUsd),
     needs: concernsOf(seatsIn(roll.project, statuses), roll.unsupervised, roll.withSeats?.(needs) ?? needs),
@@ -121,6 +138,7 @@ export function gatherReport(home: Home, roll: Roll, from: number | undefined, n
       since,
       problems,
       tasks,
+      flakyChecks,
       unreadMail: roll.unreadMail,
       seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
     }),
@@ -159,9 +177,19 @@ const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
   needs: [],
   tasks: [],
   waits: [],
+  items: [],
+  ownCounts: {},
+  otherCounts: {},
+  flakyChecks: new Map(),
 };
 
-function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | undefined, now: number): TaskFacts {
+function taskFacts(
+  stored: TaskQueries,
+  seats: SeatStatus[],
+  from: number | undefined,
+  now: number,
+  limit: number,
+): TaskFacts {
   const since = from ?? stored.latestDay(now);
   const tasks = TaskState.options
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
@@ -170,12 +198,44 @@ function taskFacts(stored: TaskQueries, seats: SeatStatus[], from: number | unde
   const statuses = withWorkLeft(seats, open);
   return {
     ...stored.totals(since),
+    ...itemFacts(stored, since, limit),
     since,
     needs: stored.needs(),
     tasks,
     statuses,
     waits: whyTasksWait(statuses, open),
   };
+}
+
+function itemFacts(stored: TaskQueries, since: number, limit: number): ItemFacts {
+  const groups = stored.items(since, limit);
+  const countsOf = (isOwn: boolean): ItemCounts =>
+    Object.fromEntries(groups.flatMap((group) => (group.isOwn === isOwn ? [[group.result, group.count]] : [])));
+  const flakyChecks = new Map<string, string[]>();
+  const items = groups
+    .flatMap(({ result, tasks }) => tasks.map((task) => ({ result, task })))
+    .sort((a, b) => a.task.createdAt - b.task.createdAt)
+    .map(({ result, task }): Item => {
+      const folded = stored.foldedInto(task);
+      const all = [...folded, task];
+      for (const command of new Set(all.flatMap((each) => flakyCheckOf(stored, each) ?? [])))
+        flakyChecks.set(command, [...(flakyChecks.get(command) ?? []), nameOf(task)]);
+      const blockers = task.stage.name === "blocked" ? task.stage.waitsFor : [];
+      return {
+        result,
+        task: taskOf(task),
+        folded: folded.map(taskOf),
+        commits: all.flatMap((each) =>
+          each.landed && (each === task || !each.isRejected) ? (each.commits ?? []) : [],
+        ),
+        waitsFor: blockers.map((id) => nameOf(stored.get(id) ?? { id })),
+      };
+    });
+  return { items, ownCounts: countsOf(true), otherCounts: countsOf(false), flakyChecks };
+}
+
+function flakyCheckOf(stored: TaskQueries, task: TaskRecord): string | undefined {
+  return task.hasFlakyCheck ? stored.story(task).steps.findLast(({ kind }) => kind === "checkPassed")?.text : undefined;
 }
 
 function seatReport(
