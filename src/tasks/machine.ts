@@ -337,7 +337,7 @@ function kept(task: TaskRecord, { branch, head, hasCommits, uncommitted }: Kept)
     );
     return noteForHolder(next, words.uncommitted(task, uncommitted));
   }
-  if (uncommitted.length > 0 && !hasCommits)
+  if (uncommitted.length > 0 && !hasCommits && !commitOfOlderTask(task))
     return giveUp({ ...task, branch }, "failed", words.nothingCommitted(branch, uncommitted));
   return only({
     ...task,
@@ -347,11 +347,18 @@ function kept(task: TaskRecord, { branch, head, hasCommits, uncommitted }: Kept)
   });
 }
 
+/** A task from before there was a gate has made its commits straight on the landing branch. */
+function commitOfOlderTask({ sessionKey, commits }: TaskRecord): Commit | undefined {
+  return sessionKey === undefined ? commits?.at(-1) : undefined;
+}
+
 function judged(task: TaskRecord, { result, head, command, landingBranch, isBranchGone }: Judged): Transition {
   switch (result.kind) {
     case "landed":
     case "unchanged": {
-      const commit = result.kind === "landed" ? result : undefined;
+      const older = commitOfOlderTask(task);
+      const earlier = older && { branch: landingBranch, commit: older.hash, subject: older.subject, wasFlaky: false };
+      const commit = result.kind === "landed" ? result : earlier;
       const finished = {
         ...task,
         // Files that were left uncommitted are kept on the branch.

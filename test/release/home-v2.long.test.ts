@@ -6,7 +6,7 @@ import { git } from "../git/repository.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, sessionOf, type World } from "../support/world.ts";
-import { dm } from "../tasks/crew.ts";
+import { bash, dm } from "../tasks/crew.ts";
 import { type Expected, HOME_V2, unpack, unpackArchive } from "./fixture-v2.ts";
 import { PRICED } from "./home-fixture.ts";
 
@@ -62,6 +62,8 @@ function scriptTheRest(world: World) {
   const open = new Set(["<working>", "<queued by name>", "<queued by role>", "<green>"]);
   world.script = async (request) => {
     await opened.promise;
+    if (request.news.includes("are not committed")) return bash("git commit -qam Edit && echo '<committed>'");
+    if (request.news.trim() === "<committed>") return dm("operator", "Built.", { outcome: "done" });
     const next = [...open].find((text) => contextOf(request).includes(text));
     return next && open.delete(next)
       ? dm("operator", `Did ${next.slice(1, -1)}.`, { outcome: "done" })
@@ -78,7 +80,10 @@ async function expectWhole(world: World, client: Client, expected: Expected, sea
   for (const { task, steps } of Object.values(expected.tasks)) {
     const story = await client.tasks(task.id);
     expect(story.tasks).toMatchObject([task]);
-    expect(story.steps).toMatchObject(steps.map(({ at, kind, text }) => ({ at, kind, text })));
+    // The gate needs no model to tell a task of its uncommitted files.
+    expect(story.steps?.filter(({ kind }) => kind !== "uncommitted")).toMatchObject(
+      steps.map(({ at, kind, text }) => ({ at, kind, text })),
+    );
   }
   const { cwd } = status.seats.find(({ name }) => name === "cy")!;
   expect(git(world.cwd, "log", "--format=%s", "cotal/cy")).toBe("Add the feature\nBegin");
@@ -101,6 +106,10 @@ async function expectFinished(world: World, client: Client, expected: Expected, 
     await until(async () => (await taskOf(text)).endedAt, `${text} to end`);
     expect(await taskOf(text)).toMatchObject({ state: "done", answer });
   }
+  const { landed, branch } = await taskOf("<checking>");
+  expect(landed).toEqual({ branch: "cotal/cy", commit: git(world.cwd, "rev-parse", "cotal/cy") });
+  expect(git(world.cwd, "show", "cotal/cy:draft.txt")).toBe("draft\nedited");
+  expect(git(world.cwd, "diff", "--name-only", "cotal/cy", branch!)).toBe("loose.txt");
   await client.retry(expected.parkedMessage);
   await world.untilRequest("<parked message>");
 

@@ -39,6 +39,20 @@ test.each(["reload", "down"])(
   },
 );
 
+test("a task that made all its commits before the upgrade is done with them, whatever else lies in its folder", async () => {
+  const { shop, release, send } = await releaseWithWorktree();
+  const plays = [commits("echo 1 > one", "Add one"), bash("touch stray"), asks("Enough?"), done(), done()];
+  const id = await send(shop.job("old", ...plays));
+  await release("wait");
+  await release("down", "--drain");
+  await shop.client.up();
+  await shop.client.answer(id, "Yes");
+  expect(await shop.until(id, "done")).toMatchObject({
+    noChange: false,
+    landed: { branch: "cotal/ada", commit: shop.git("rev-parse", "cotal/ada") },
+  });
+});
+
 test("a task whose Pi is taken over inside a tool, with cotal/NAME checked out, lands through the gate", async () => {
   const { shop, seat, send } = await releaseWithWorktree();
   const { world } = shop;

@@ -174,9 +174,13 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
     bytes: readFileSync(join(folder, "bïn ary")),
     link: readlinkSync(join(folder, "link")),
   });
-  const state = stateOf(there);
   await laptop.client.down();
   await laptop.client.up();
+  await laptop.untilSeat("ada", ({ state, worktree }) => state === "idle" && worktree?.ahead === 1);
+  // A start puts the edits on top of the commit that has landed.
+  await laptop.client.restart("ada");
+  const state = stateOf(there);
+  expect(state.git[0]!.split("\n")).toHaveLength(4);
   const archive = join(laptop.dir, "ada.tar.gz");
   await laptop.client.export("ada", { output: archive });
   expect(stateOf(there)).toEqual(state);
@@ -217,7 +221,8 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   expect(moved).toMatchObject({
     reason: null,
     sandbox: { writable: [join(server.dir, "cache")] },
-    worktree: { ahead: 1 },
+    // The server's main lacks the unpushed commit too.
+    worktree: { ahead: 2 },
   });
   const here = moved!.cwd;
   expect(here).toContain(server.home.root);
