@@ -3,18 +3,19 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
 import { Failure } from "../api/errors.ts";
-import { digest } from "../base/text.ts";
+import { THROWAWAY_PREFIX } from "../api/task.ts";
 import { isSamePath } from "../base/files.ts";
+import { digest } from "../base/text.ts";
 import { type Checkout, clearUnfinished, pointHead, readCheckout } from "./checkout.ts";
 import { git } from "./git.ts";
 import { commitTree, contains, headRef, mergeCommits, type RefUpdate, updateRefs } from "./repository.ts";
 import { sweep } from "./setup.ts";
 import { commitEdits, hasCommits, OFFERED, readWork, TAKEN, type Work } from "./work.ts";
 import {
-  type WorktreeRecord,
   gitFolderOf,
   readWorktreeRecord,
   type WorktreeContext,
+  type WorktreeRecord,
   writeWorktreeRecord,
 } from "./worktree.ts";
 
@@ -119,6 +120,17 @@ async function chooseHead(
   return { head: here, updates: [{ ref: headRef(`${branch}-${kept.slice(0, 8)}`), to: kept }] };
 }
 
+/** Detaches HEAD, so that the branch can move or go. Otherwise the folder's old files would pass for edits that undo the move. */
+export async function letGo(context: WorktreeContext, { work, checkout }: Saved, droppedAt?: string): Promise<void> {
+  setHolds(context, {
+    stage: "open",
+    branch: work.branch,
+    saved: { state: stateOf(checkout), commit: work.commit },
+    droppedAt,
+  });
+  await pointHead(context, { commit: checkout.head || work.head });
+}
+
 /** Takes the branch that was just saved out of the folder, along with the files that git ignores. */
 export async function leaveBranch(context: WorktreeContext, { work, checkout }: Saved): Promise<void> {
   const { edits, submodules } = checkout;
@@ -150,16 +162,10 @@ export function dropBranch(context: WorktreeContext, branch: string): Promise<bo
     const holds = holdsOf(context);
     const saved = holds?.stage === "open" && holds.branch === branch ? await saveWork(context, holds) : undefined;
     const work = saved?.work ?? (await readWork(context, branch));
-    if (work.edits || isCheckedOutElsewhere(context, work) || (await hasCommits(work, work.head))) return false;
-    if (saved && holds?.stage === "open") {
-      setHolds(context, {
-        stage: "open",
-        branch,
-        saved: { state: stateOf(saved.checkout), commit: "" },
-        droppedAt: work.head || holds.droppedAt,
-      });
-      await pointHead(context, { commit: saved.checkout.head || work.head });
-    }
+    const holdsWork =
+      !branch.startsWith(THROWAWAY_PREFIX) && (work.edits !== undefined || (await hasCommits(work, work.head)));
+    if (holdsWork || isCheckedOutElsewhere(context, work)) return false;
+    if (saved && holds?.stage === "open") await letGo(context, saved, work.head || holds.droppedAt);
     const notes = [TAKEN, OFFERED].map((prefix) => ({ ref: prefix + branch, to: undefined }));
     await updateRefs(work.repository, "drop", { ref: headRef(branch), to: undefined, from: work.commit }, ...notes);
     await rm(asideFolder(context, branch), { recursive: true, force: true });
