@@ -35,11 +35,11 @@ const MESH_FILES = ["creds", "ca", "extraCa", "cert", "key"];
 export const Word = v.pipe(v.string(), v.regex(/^\w[\w-]{0,99}$/));
 const Folder = v.pipe(v.string(), v.check(isAbsolute));
 
-const WorkBranch = v.pipe(v.string(), v.regex(/^cotal-(?:task|seat)\/\S+$/));
+const WorkBranch = v.pipe(v.string(), v.regex(/^cotal-(?:task|seat|scratch)\/\S+$/));
 
 /** The branches of work, and what cotal-pi has noted of them and of the landing branch, each with its commit. */
 export const WorkRefs = v.optional(
-  v.record(v.pipe(v.string(), v.regex(/^refs\/(?:heads\/cotal-(?:task|seat)|cotal-pi)\/\S+$/)), ObjectId),
+  v.record(v.pipe(v.string(), v.regex(/^refs\/(?:heads\/cotal-(?:task|seat|scratch)|cotal-pi)\/\S+$/)), ObjectId),
   () => ({}),
 );
 

@@ -11,7 +11,7 @@ import { principalOf } from "../../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import { isRetired, type SeatRecord, type Settings } from "../../api/seat-record.ts";
 import type { SeatStatus } from "../../api/status.ts";
-import { isOpen, openQuestion, shortId, type Stage, stateOf, taskBranch, type TaskRecord } from "../../api/task.ts";
+import { isOpen, openQuestion, shortId, type Stage, stateOf, type TaskRecord } from "../../api/task.ts";
 import { describe, type Warn } from "../../base/errors.ts";
 import { listFolder } from "../../base/files.ts";
 import { encodeRecord } from "../../base/records.ts";
@@ -119,9 +119,9 @@ export async function exportSeats(
   };
   const unread = new Map<string, number>();
   for (const record of records) unread.set(record.id, await addSeat(leaving, record));
-  const { requests, branches } = await addTasks(leaving);
+  const { requests, work } = await addTasks(leaving);
   const manifest = {
-    ...(await addProject(leaving, branches)),
+    ...(await addProject(leaving, work)),
     id: randomUUID(),
     host: hostname(),
     at,
@@ -251,7 +251,7 @@ async function* unacknowledged(
   }
 }
 
-/** Gives the role requests and the branches of tasks that each seat takes along, by its id. */
+/** Gives the role requests and the tasks whose work in git each seat takes along, by its id. */
 async function addTasks({
   supervisor,
   records,
@@ -259,7 +259,7 @@ async function addTasks({
   entries,
   wireOf,
   warn,
-}: Leaving): Promise<Record<"requests" | "branches", Map<string, string[]>>> {
+}: Leaving): Promise<{ requests: Map<string, string[]>; work: Map<string, TaskRecord[]> }> {
   const [tasks, local] = [supervisor.tasks, localMeshesOf(records)];
   // A mesh's own name stands for any role. The last seats to leave one take the requests that nobody is there for.
   const keysOf = ({ settings: { spec } }: SeatRecord): string[] =>
@@ -285,7 +285,8 @@ async function addTasks({
     }
   }
   const [carried, requests]: [CarriedTask[], Map<string, string[]>] = [[], new Map(records.map(({ id }) => [id, []]))];
-  const branches = new Map<string, string[]>(records.map(({ id }) => [id, []]));
+  const work = new Map<string, TaskRecord[]>(records.map(({ id }) => [id, []]));
+  const byPrincipal = new Map(records.map(({ id, settings }) => [principalOf(settings.identity), id]));
   // Ended tasks go too, or a seat that moves back would find open what it has finished.
   for (const task of tasks.list().flatMap(({ id }) => tasks.get(id) ?? [])) {
     const [holderMoves, senderMoves] = [isDoneBy(task, movers), movers.seatIds.has(task.from.seatId ?? "")];
@@ -295,9 +296,8 @@ async function addTasks({
       steps: tasks.story(task).steps,
       messages: tasks.messagesOf(task),
     });
-    // A task from before there were branches gets one without noting it.
-    const branch = task.branch ?? (task.holder && task.landed === undefined ? taskBranch(task.id) : undefined);
-    if (holderMoves && branch) branches.get(task.holder?.seatId ?? takerOf(task.mesh, task.to.id) ?? "")?.push(branch);
+    if (holderMoves)
+      work.get(task.holder?.seatId ?? byPrincipal.get(task.to.id) ?? takerOf(task.mesh, task.to.id) ?? "")?.push(task);
     if (holderMoves && stateOf(task).state === "queued" && task.stage.name !== "blocked" && isForRole(task))
       requests.get(takerOf(task.mesh, task.to.id) ?? "")?.push(task.id);
     if (isOpen(task) && task.from.seatId && holderMoves !== senderMoves && local.has(task.mesh))
@@ -306,7 +306,7 @@ async function addTasks({
       );
   }
   entries.set(TASKS, encodeTasks(carried));
-  return { requests, branches };
+  return { requests, work };
 }
 
 function isDoneBy(task: TaskRecord, { seatIds, principals, takesRole }: Movers): boolean {
@@ -341,11 +341,11 @@ function seenFromOutside(task: TaskRecord): Stage {
 /** Adds the worktrees and the files that the settings name, and gives what the manifest says of the seats' project. */
 async function addProject(
   { supervisor, records, staying, scratch, entries, warn }: Leaving,
-  branches: ReadonlyMap<string, string[]>,
+  work: ReadonlyMap<string, TaskRecord[]>,
 ): Promise<Omit<Manifest, "id" | "host" | "at" | "userHome" | "files">> {
   const { home, store, spending, tasks } = supervisor;
   const owed = records.flatMap(({ id }) => tasks.owedBy(id));
-  const worktrees = await bundleWorktrees(home, records, branches, scratch);
+  const worktrees = await bundleWorktrees(home, records, work, scratch);
   for (const { id, settings } of records) {
     const { bundle, leftOut = [] } = worktrees.get(id) ?? {};
     if (bundle) entries.set(bundle, join(scratch, bundle));

@@ -13,7 +13,7 @@ import { isOpen, openQuestion, type Owed, type Stage, type TaskRecord } from "..
 import { describe, type Warn } from "../../base/errors.ts";
 import { ifPresent, isFolder, listFolder, PRIVATE_FILE, replaceFile } from "../../base/files.ts";
 import { parseJsonLines, parseRecord } from "../../base/records.ts";
-import { chooseWorktree, findCheckout, placed, projectFolder } from "../../config/checkout.ts";
+import { chooseWorktree, findCheckout, placed, projectFolder, repositoryOf } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { captureEnv, resolveExtraEnv } from "../../config/seat-env.ts";
@@ -98,11 +98,15 @@ export async function relocateArchive(importer: Importer): Promise<Arrival> {
     !isOpen(task) ||
     task.from.id !== manifest.operator ||
     fromHere.has(task.id);
+  const repositories = new Map<string | undefined, string | undefined>(
+    records.map(({ id, settings: { spec } }) => [id, spec.worktree && repositoryOf(spec.worktree.checkout)]),
+  );
   const tasks = fromArchive(TASKS, () => decodeTasks(readFileSync(join(folder, TASKS), "utf8"))).map(
     ({ task, ...rest }) => ({
       task: {
         ...(isOursNow(task) ? withOperator(task, swap) : task),
         project: task.project && realPlace(here(task.project)),
+        repository: task.repository && (repositories.get(task.holder?.seatId) ?? here(task.repository)),
       },
       ...rest,
     }),

@@ -5,6 +5,7 @@ import * as v from "valibot";
 import { Failure } from "../../api/errors.ts";
 import { isRetired, type SeatRecord } from "../../api/seat-record.ts";
 import { type SeatEnv, type SeatSpec } from "../../api/seat-spec.ts";
+import { taskBranch, type TaskRecord } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { listFolder, PRIVATE_FOLDER } from "../../base/files.ts";
 import { type Format, readRecord, writeRecord } from "../../base/records.ts";
@@ -53,7 +54,7 @@ export type Before = v.InferOutput<typeof Before>;
 export async function bundleWorktrees(
   home: Home,
   records: readonly SeatRecord[],
-  taskBranches: ReadonlyMap<string, string[]>,
+  tasksOf: ReadonlyMap<string, TaskRecord[]>,
   folder: string,
 ): Promise<Map<string, CarriedWorktree>> {
   const carried = new Map<string, CarriedWorktree>();
@@ -73,19 +74,20 @@ export async function bundleWorktrees(
       bundle: `git/${repositories.size}.bundle`,
       anchors: new Map(),
     };
+    const tasks = tasksOf.get(id) ?? [];
     const open = held?.stage === "open" ? held : undefined;
-    const refs = await workRefs(context, [
-      ownBranchOf(settings.spec.name),
-      open?.branch,
-      ...(taskBranches.get(id) ?? []),
-    ]);
+    const refs = await workRefs(context, [ownBranchOf(settings.spec.name), open?.branch, ...tasks.map(branchOf)]);
     const merge = await mergeIn(context);
+    // A commit that is under review is on no branch.
+    const reviewed = await Promise.all(
+      tasks.flatMap(({ stage }) => (stage.name === "reviewing" ? commitOf(inRepository(context), stage.commit) : [])),
+    );
     const ofMerge = merge && (await commitEdits(inRepository(context), merge.at, merge));
     const anchor = await anchorOf(
       context,
       repository,
       snapshot,
-      distinct([...Object.values(refs), open?.droppedAt, ofMerge]),
+      distinct([...Object.values(refs), open?.droppedAt, ofMerge, ...reviewed]),
     );
     repositories.set(repository, shared).get(repository)?.anchors.set(`refs/cotal-pi/export/${id}`, anchor);
     carried.set(id, {
@@ -113,6 +115,11 @@ export async function bundleWorktrees(
     }
   }
   return carried;
+}
+
+/** A task from before there were branches gets one without noting it. */
+function branchOf({ id, branch, holder, sessionKey }: TaskRecord): string | undefined {
+  return branch ?? (holder && sessionKey === undefined ? taskBranch(id) : undefined);
 }
 
 async function workRefs(context: WorktreeContext, branches: (string | undefined)[]): Promise<Record<string, string>> {

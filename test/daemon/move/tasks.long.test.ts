@@ -1,5 +1,7 @@
 import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
+import { readTasks } from "../../../src/tasks/queries.ts";
 import { git } from "../../git/repository.ts";
 import { occurrences } from "../../support/until.ts";
 import { contextOf } from "../../support/world.ts";
@@ -37,7 +39,8 @@ test("tasks that wait find their files and their conversations on another host, 
     done(),
   );
   await laptop.until(clash, "asking");
-  await laptop.until(await laptop.send("ada", "first", commits("echo first > a.txt", "Say first"), done()), "done");
+  const first = await laptop.send("ada", "first", commits("echo first > a.txt", "Say first"), done());
+  await laptop.until(first, "done");
   await laptop.client.answer(clash, "Yes");
   await laptop.until(clash, ({ question }) => question === "Whose?");
 
@@ -54,6 +57,8 @@ test("tasks that wait find their files and their conversations on another host, 
     expect(requests[1]!.news.trim().split("\n")).toEqual([cwd, status]);
   }
   expect(server.subjects("night")).toEqual(["Say first", "Add one", "Say mine"]);
+
+  expect(readTasks(server.world.home, (tasks) => tasks.get(first)?.repository)).toBe(join(server.world.cwd, ".git"));
 
   await move(server.world, laptop.world, ["ada"]);
   expect(laptop.git("rev-parse", "night")).toBe(server.git("rev-parse", "night"));
