@@ -95,6 +95,12 @@ async function expectFinished(world: World, client: Client, expected: Expected, 
   world.write("../pass", "");
   await client.answer("ada", "<green>");
   const taskOf = async (text: string) => (await client.tasks(expected.tasks[text]!.task.id)).tasks[0]!;
+  // Its check names the file that it has edited.
+  const checking = await until(async () => {
+    const task = await taskOf("<checking>");
+    return task.question?.includes("draft.txt") && task;
+  });
+  await world.json(["accept", checking.id]);
   const answers = {
     "<working>": "Did working.",
     "<queued by name>": "Did queued by name.",
