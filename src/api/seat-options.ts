@@ -65,6 +65,15 @@ const BranchName = v.pipe(
     "must be the name of a git branch, like cotal/team",
   ),
 );
+// A URL is refused, since it may hold a password and the seat's settings are shown.
+const RemoteOrOff = v.pipe(
+  Text,
+  v.check(
+    (name) => /^[\p{L}\p{N}_][\p{L}\p{N}_./+-]*$/u.test(name),
+    "must be the name of a git remote, like origin, or off",
+  ),
+  v.transform((name) => (name === "off" ? null : name)),
+);
 const TextOrOff = v.pipe(
   Text,
   v.transform((text) => (text === "off" ? null : text)),
@@ -144,14 +153,16 @@ export const WORKTREE_OPTIONS = {
     ...list(Texts, "GLOB", "Files that a change may not pass by editing, or none (tests, and what defines the check)"),
     inFile: listOf(Text),
   },
+  push: textual(RemoteOrOff, "REMOTE", "The git remote whose branch finished tasks land on, or off"),
 };
 
-/** The same as they cross the socket. A null setup takes it away. */
+/** The same as they cross the socket. A null takes the setting away. */
 export const WorktreeChanges = v.object({
   setup: v.nullish(v.string()),
   land: v.optional(v.string()),
   review: v.nullish(v.string()),
   protect: v.optional(v.array(v.string())),
+  push: v.nullish(v.string()),
 });
 export type WorktreeChanges = v.InferOutput<typeof WorktreeChanges>;
 

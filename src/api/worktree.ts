@@ -17,6 +17,8 @@ export const WorktreeSpec = v.object({
   review: v.optional(v.string()),
   /** Globs of the files that a change may not weaken its check by. They take the place of the default list. */
   protect: v.optional(v.array(v.string())),
+  /** The remote whose branch is the landing branch. */
+  push: v.optional(v.string()),
 });
 export type WorktreeSpec = v.InferOutput<typeof WorktreeSpec>;
 

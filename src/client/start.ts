@@ -10,7 +10,7 @@ import { describe, UsageError } from "../base/errors.ts";
 import { worktreeOptionAmong } from "../config/checkout.ts";
 import { absorbLaunchMaterial, underLauncher } from "../config/launch-material.ts";
 import { chooseSandbox } from "../config/sandbox-choice.ts";
-import { captureEnv, resolveExtraEnv } from "../config/seat-env.ts";
+import { captureEnv, capturePushEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv } from "../config/team.ts";
 import { Disconnected } from "../daemon/protocol.ts";
@@ -87,7 +87,10 @@ export async function restart(context: Context, name: string, flags: CheckedOf<"
     sandbox:
       chooseSandbox(flags, env, context.cwd, wantedSettings(record).spec.sandbox) ??
       (flags.sandbox === false ? (false as const) : undefined),
-    freshEnv: captureEnv(env, namedVariables(context, record), wantedSettings(record).spec.cwd),
+    freshEnv: {
+      ...captureEnv(env, namedVariables(context, record), wantedSettings(record).spec.cwd),
+      ...capturePushEnv(env),
+    },
     extraEnv: resolveExtraEnv(flags.env ?? [], env),
     unsetEnv: variablesToUnset(context, record, flags["unset-env"] ?? []),
   };

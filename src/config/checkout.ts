@@ -53,12 +53,12 @@ export function chooseWorktree(
 }
 
 export function worktreeOptionAmong(options: WorktreeChanges): string | undefined {
-  return (["setup", "land", "protect", "review"] as const).find((name) => options[name]);
+  return (["setup", "land", "protect", "review", "push"] as const).find((name) => options[name]);
 }
 
 export function withWorktreeChanges(
   worktree: WorktreeSpec,
-  { setup, land, protect, review }: WorktreeChanges,
+  { setup, land, protect, review, push }: WorktreeChanges,
 ): WorktreeSpec {
   return {
     ...worktree,
@@ -66,6 +66,7 @@ export function withWorktreeChanges(
     land: land ?? worktree.land,
     review: review === undefined ? worktree.review : (review ?? undefined),
     protect: protect?.filter((glob) => glob !== "none") ?? worktree.protect,
+    push: push === undefined ? worktree.push : (push ?? undefined),
   };
 }
 

@@ -19,6 +19,11 @@ const PROVIDER_SETTINGS =
 // Where to go, and never the keys of a whole cloud account. Azure's are all among the provider settings.
 const CLOUD_PLACES =
   /^(?:AWS_(?:DEFAULT_)?REGION|AWS_PROFILE|AWS_BEDROCK_\w+|AWS_ENDPOINT_URL_BEDROCK_RUNTIME|GCLOUD_PROJECT|GOOGLE_CLOUD_QUOTA_PROJECT)$/;
+// What git and its helpers log in with. None of it points git at another repository, or opens a window that asks.
+const GIT_LOGIN =
+  /^(?:SSH_(?:AUTH_SOCK|ASKPASS)|GIT_(?:ASKPASS|SSH\w*|SSL_\w+|PROXY_\w+|HTTP_\w+|CONFIG_\w+|USER\w*|PASS\w*|TOKEN)|(?:GH|GITHUB|GITLAB|GITEA|FORGEJO|BITBUCKET|CI_JOB)_(?:\w+_)?TOKEN|GH_(?:HOST|CONFIG_DIR)|GITLAB_HOST|GCM_(?!INTERACTIVE)\w+|DBUS_SESSION_BUS_ADDRESS|GNUPGHOME|KRB5CCNAME)$/;
+/** A seat that pushes has those stored under this prefix, and `readEnv` leaves them out. */
+const FOR_PUSH = "COTAL_PI_PUSH_";
 const IDENTITY = /^COTAL_(?:NAME|LINK|AGENT_FILE|LAUNCH_MATERIAL|PI_SEAT)$/;
 
 /** Each variable, its value when nobody is there to answer, and the more general ones that it would override. */
@@ -67,6 +72,30 @@ export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}, cwd?: st
     value !== undefined && allowed(name) ? [[name, value]] : [],
   );
   return { ...Object.fromEntries(captured), ...extra, [UMASK]: ownUmask() };
+}
+
+/** The person's git credentials, as they are stored with the environment of a seat that pushes. */
+export function capturePushEnv(env: NodeJS.ProcessEnv): SeatEnv {
+  return Object.fromEntries(
+    Object.entries(env).flatMap(([name, value]) =>
+      value !== undefined && GIT_LOGIN.test(name) ? [[FOR_PUSH + name, value]] : [],
+    ),
+  );
+}
+
+/** Parts a stored environment into what the seat's processes get, and what only a push gets. */
+export function splitEnv(stored: SeatEnv): { own: SeatEnv; forPush: SeatEnv } {
+  const { own = [], forPush = [] } = Object.groupBy(Object.entries(stored), ([name]) =>
+    name.startsWith(FOR_PUSH) ? "forPush" : "own",
+  );
+  return { own: Object.fromEntries(own), forPush: Object.fromEntries(forPush) };
+}
+
+/** The environment in which the supervisor talks to a remote. The person's variables beat those given to the agent. */
+export function pushEnv(stored: SeatEnv): SeatEnv {
+  const { own, forPush } = splitEnv(stored);
+  const persons = Object.entries(forPush).map(([name, value]) => [name.slice(FOR_PUSH.length), value]);
+  return { ...own, ...Object.fromEntries(persons) };
 }
 
 /** Node reads the umask by clearing it for a moment, in which another thread may make a file. Linux shows it without that. */
@@ -123,7 +152,14 @@ export function learnMeshSecrets(home: Home, mesh?: MeshChoice): void {
 
 export function secretsOfVariable(name: string, value: string): string[] {
   const isFile = (): boolean => value.startsWith("/") && existsSync(value);
-  return [...(isNamedLikeSecret(name) && !isFile() ? [value] : []), ...secretsInAddress(value)];
+  // As git takes them in GIT_CONFIG_VALUE_0 and GIT_CONFIG_KEY_0.
+  const [, header] = /^authorization: *\w+ +(\S+)$/i.exec(value) ?? [];
+  const address = value.replace(/^url\./, "");
+  return [
+    ...(isNamedLikeSecret(name) && !isFile() && !/GIT_CONFIG_KEY_/.test(name) ? [value] : []),
+    ...(header ? [header] : []),
+    ...secretsInAddress(address),
+  ];
 }
 
 /** Leaves out what only says where the key is: a variable or a command. */

@@ -12,7 +12,7 @@ import { locatePersona, readPersona } from "./persona.ts";
 import { composeProfile, layerFromVariables, meshDefaults, variable } from "./profile.ts";
 import { findRecordedMesh } from "./recorded-mesh.ts";
 import { chooseSandbox } from "./sandbox-choice.ts";
-import { captureEnv, resolveExtraEnv } from "./seat-env.ts";
+import { captureEnv, capturePushEnv, resolveExtraEnv } from "./seat-env.ts";
 
 const DEFAULT_NAME = "pi";
 
@@ -58,7 +58,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       envNames: Object.keys(extra),
     },
     identity,
-    env: captureEnv(env, extra, cwd),
+    env: { ...captureEnv(env, extra, cwd), ...(options.worktree && options.push ? capturePushEnv(env) : {}) },
     prompt: options.prompt,
   };
 }

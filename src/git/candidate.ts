@@ -5,6 +5,8 @@ import { changesBetween, commitTree, distinct, mergeCommits, type Merged, unmerg
 import { type History, historyOf, INDEX_MESSAGE, literally, markLanded, readWork, type Work } from "./work.ts";
 import type { WorktreeContext } from "./worktree.ts";
 
+export const TASK_TRAILER = "Cotal-Task:";
+
 export interface Proposal {
   branch: string;
   head: string;
@@ -64,19 +66,19 @@ export async function findLanded(context: WorktreeContext, proposal: Proposal, c
 
 /** The agent's own words: the first commit's message, with those of the later ones as a list. */
 function messageOf({ own }: History, fallback: string, trailers: readonly string[]): string {
-  const keys = trailers.map((trailer) => trailer.slice(0, trailer.indexOf(":") + 1).toLowerCase());
+  const keys = [TASK_TRAILER, ...trailers].map((trailer) => trailer.slice(0, trailer.indexOf(":") + 1).toLowerCase());
   // Only we say which task a commit belongs to.
   const isForged = (line: string): boolean => keys.some((key) => key && line.toLowerCase().startsWith(key));
+  const cleaned = (message: string): string =>
+    message
+      .split("\n")
+      .filter((line) => !isForged(line))
+      .join("\n")
+      .trim();
   const messages = own
     .filter(({ parents, message }) => parents.length < 2 && message !== INDEX_MESSAGE)
-    .map(({ message }) =>
-      message
-        .split("\n")
-        .filter((line) => !isForged(line))
-        .join("\n")
-        .trim(),
-    );
-  const [first = fallback.trim(), ...rest] = distinct(messages);
+    .map(({ message }) => cleaned(message));
+  const [first = cleaned(fallback), ...rest] = distinct(messages);
   const later = rest.map((message) => `* ${message.replace(/\n(?=.)/g, "\n  ")}`).join("\n");
   return [first, later, trailers.join("\n")].filter(Boolean).join("\n\n").replaceAll("\0", "");
 }

@@ -8,37 +8,34 @@ import { realPlace } from "../config/sandbox-choice.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { isInBase, mergeBase, type Sides } from "./base.ts";
 import { checkKey, type Gate } from "./gate.ts";
-import { commitOf, git, type GitContext } from "./git.ts";
+import { commitOf, git } from "./git.ts";
 import type { CheckFailure } from "./landing-machine.ts";
-import { type Hold, rivalTeam, type StoredLanding } from "./landing-record.ts";
-import { contains, distinct, headRef, inRepository, readRefs, shortRef, updateRefs } from "./repository.ts";
+import { type Hold, rivalTeam, type Standing, type StoredLanding } from "./landing-record.ts";
+import { type Remote, REMOTE_BASE, REMOTE_TIP } from "./remote.ts";
+import { commitTree, contains, distinct, headRef, inRepository, readRefs, shortRef, updateRefs } from "./repository.ts";
+import { treeOf } from "./snapshot.ts";
 import { SET } from "./work.ts";
 import { readWorktreeRecord, type SeatContext } from "./worktree.ts";
-
-/** Each commit is "" where there is no such ref. */
-export interface Standing {
-  repository: GitContext;
-  tip: string;
-  /** What we last set the branch to. */
-  set: string;
-  base: string;
-  checkedOutIn: string;
-}
 
 const FORMER_TIPS_KEPT = 20;
 
 export class LandingBranch {
   readonly #stored: StoredLanding;
   readonly #gate: Gate;
+  readonly #remote: Remote;
 
-  constructor(stored: StoredLanding, gate: Gate) {
+  constructor(stored: StoredLanding, gate: Gate, remote: Remote) {
+    this.#remote = remote;
     this.#stored = stored;
     this.#gate = gate;
   }
 
   async read(context: SeatContext): Promise<Standing> {
-    const [repository, own, { base }] = [inRepository(context), headRef(context.branch), this.#stored.now];
-    const refs = await readRefs(repository, own, SET + context.branch, base);
+    const [repository, own, { push }] = [inRepository(context), headRef(context.branch), context.worktree];
+    const [base, fetched] = push
+      ? [REMOTE_BASE + context.branch, REMOTE_TIP + context.branch]
+      : [this.#stored.now.base, own];
+    const refs = await readRefs(repository, own, SET + context.branch, base, fetched);
     const at = (ref = ""): string => refs.get(ref)?.commit ?? "";
     const checkedOutIn = refs.get(own)?.checkedOutIn ?? "";
     return {
@@ -46,6 +43,7 @@ export class LandingBranch {
       tip: at(own),
       set: at(SET + context.branch),
       base: base === own ? "" : at(base),
+      wanted: at(fetched) || (push && at(base)) || at(own),
       checkedOutIn,
     };
   }
@@ -83,7 +81,8 @@ export class LandingBranch {
   isSettled(context: SeatContext, standing: Standing): boolean {
     const { tip, set, base, checkedOutIn } = standing;
     const { hold, followed } = this.#stored.now;
-    if (tip === "") return false;
+    if (tip === "" || (hold?.cause === "remote" && checkedOutIn === "")) return false;
+    if (tip !== standing.wanted && checkedOutIn === "") return false;
     if (checkedOutIn !== "" || (tip === set && (base === "" || base === followed))) return true;
     return (hold?.cause === "base" || hold?.cause === "moved") && isAsHeld(hold, context, standing);
   }
@@ -97,7 +96,7 @@ export class LandingBranch {
     const { repository, tip, set, base } = standing;
     const { branch } = context;
     if (tip === "") {
-      await this.move(context, standing, base || (readWorktreeRecord(context.folder)?.start ?? ""), "make");
+      await this.move(context, standing, base || (readWorktreeRecord(context.folder)?.start ?? ""), "make", signal);
       this.#stored.update({ followed: base || undefined, madeFor: context.seatId });
       return undefined;
     }
@@ -106,23 +105,24 @@ export class LandingBranch {
       const { formerTips, absorbedBy } = this.#stored.now;
       const hadWork = tip !== sides.followed && tip !== base;
       if (hadWork) this.#stored.update({ formerTips: [...formerTips, tip].slice(-FORMER_TIPS_KEPT) });
-      await this.move(context, standing, base, "start afresh");
+      await this.move(context, standing, await this.#freshTip(context, standing), "start afresh", signal);
       this.#stored.update({ followed: base, absorbedBy: tip === sides.followed ? absorbedBy : base });
       return undefined;
     }
     if (tip !== set) {
       // A branch that we have never set is taken as it is, like a base.
-      const verdict = set ? await this.#gate.check(context, tip, branch, signal) : undefined;
+      const isBase = base !== "" && (await treeOf(repository, tip)) === (await treeOf(repository, base));
+      const verdict = set && !isBase ? await this.#gate.check(context, tip, branch, signal) : undefined;
       if (verdict && verdict.kind !== "passed")
         return {
           cause: "moved",
           problem: failing(`Someone has moved ${branch}, and it no longer passes its check. Put it right.`, verdict),
         };
-      await this.move(context, standing, tip, "take as it is");
+      await this.move(context, standing, tip, "take as it is", signal);
     }
     if (!sides) return undefined;
     if (!(await contains(repository, [tip], base))) {
-      const name = shortRef(this.#stored.now.base ?? "");
+      const name = this.#baseName(context);
       const merged = await mergeBase(repository, sides, `Merge ${name} into ${branch}`);
       const advice = `Merge ${branch} into ${name} yourself, and it starts afresh from there.`;
       if ("conflicts" in merged)
@@ -142,29 +142,37 @@ export class LandingBranch {
             verdict,
           ),
         };
-      await this.move(context, standing, merged.commit, "follow the base");
+      await this.move(context, standing, merged.commit, "follow the base", signal);
     }
     this.#stored.update({ followed: base });
     return undefined;
   }
 
   /** The compare-and-swap. A check takes long, so it looks once more whether someone has checked the branch out. */
-  async move(context: SeatContext, { tip }: { tip: string }, to: string, reason: string): Promise<void> {
+  async move(
+    context: SeatContext,
+    { tip }: { tip: string },
+    to: string,
+    reason: string,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { repository, checkedOutIn } = await this.read(context);
     if (checkedOutIn && to !== tip) throw CannotStart.of(checkedOut(context, checkedOutIn));
+    const pushes = context.worktree.push !== undefined && to !== tip;
+    if (pushes) await this.#remote.push(context, tip, to, signal);
     await updateRefs(
       repository,
       reason,
       { ref: headRef(context.branch), to, from: tip },
       { ref: SET + context.branch, to },
     );
-    if (to !== tip) this.#stored.update({ red: undefined });
+    if (to !== tip) this.#stored.update({ red: undefined, mirrored: pushes ? to : undefined });
   }
 
   /** Whether a commit that was about to land did so, also if the branch has since started afresh. */
-  async hasLanded({ repository, tip }: Standing, commit: string): Promise<boolean> {
+  async hasLanded({ repository, tip, wanted }: Standing, commit: string): Promise<boolean> {
     if (!(await commitOf(repository, commit))) return false;
-    const tips = [tip, ...this.#stored.now.formerTips];
+    const tips = distinct([tip, wanted, ...this.#stored.now.formerTips]);
     return (await git(repository, "rev-list", "-1", "--ignore-missing", commit, "--not", ...tips, "--")) === "";
   }
 
@@ -199,9 +207,29 @@ export class LandingBranch {
       if (checkedOutIn) return `Kept the branch ${branch}, because it is checked out in ${checkedOutIn}.`;
     }
     const own = tip && isOurs ? [{ ref: headRef(branch), to: undefined, from: tip }] : [];
-    await updateRefs(repository, "remove", ...own, { ref: SET + branch, to: undefined });
+    await updateRefs(
+      repository,
+      "remove",
+      ...own,
+      ...[SET, REMOTE_TIP, REMOTE_BASE].map((prefix) => ({ ref: prefix + branch, to: undefined })),
+    );
     this.#stored.remove();
     return undefined;
+  }
+
+  /** A remote's branch is never rewritten, so there a merge whose files are those of the base takes the place of the base. */
+  async #freshTip(context: SeatContext, { repository, tip, base }: Standing): Promise<string> {
+    if (!context.worktree.push || (await contains(repository, [base], tip))) return base;
+    if (
+      (await contains(repository, [tip], base)) &&
+      (await treeOf(repository, tip)) === (await treeOf(repository, base))
+    )
+      return tip;
+    return commitTree(repository, base, [tip, base], `Start ${context.branch} afresh from ${this.#baseName(context)}`);
+  }
+
+  #baseName({ worktree: { push } }: SeatContext): string {
+    return (push ? `${push}/` : "") + shortRef(this.#stored.now.base ?? "HEAD");
   }
 
   /** If the base has lost work that it once took from us, its earlier commits are no longer just the person's to drop. */

@@ -53,6 +53,9 @@ export type LandingEvent =
   | { type: "guarded"; weakened: string[] }
   | { type: "answered"; mayMove: boolean }
   | { type: "moved" }
+  /** A remote's answers: another host was quicker, or it will not take the commit for now. */
+  | { type: "overtaken" }
+  | { type: "turnedDown"; problem: Problem }
   | { type: "troubled"; problem: Problem };
 
 export interface LandingMachine {
@@ -71,16 +74,21 @@ export function startLanding(intended: string | undefined, isAccepted: boolean):
 export function nextLanding(machine: LandingMachine, event: LandingEvent): LandingMachine {
   const { state, misses } = machine;
   // Someone else has moved the branch, or git was killed after it moved it. Only another look tells which.
-  if (state.name === "moving" && event.type === "troubled" && misses < MAX_MISSES) {
+  const isMiss = event.type === "troubled" && misses < MAX_MISSES;
+  if (state.name === "moving" && (isMiss || event.type === "overtaken")) {
     const { candidate, wasFlaky } = state;
-    return { ...machine, misses: misses + 1, state: { name: "merging", intended: candidate.commit, wasFlaky } };
+    return {
+      ...machine,
+      misses: misses + Number(isMiss),
+      state: { name: "merging", intended: candidate.commit, wasFlaky },
+    };
   }
   return { ...machine, state: nextState(machine, event) };
 }
 
 function nextState({ state, isAccepted }: LandingMachine, event: LandingEvent): LandingState {
   if (state.name === "ended") return state;
-  if (event.type === "troubled") return end({ kind: "held", problem: event.problem });
+  if (event.type === "troubled" || event.type === "turnedDown") return end({ kind: "held", problem: event.problem });
   switch (state.name) {
     case "merging":
       if (event.type === "merged") return { name: "checking", candidate: event.candidate };

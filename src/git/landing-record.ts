@@ -6,6 +6,7 @@ import { Problem } from "../api/errors.ts";
 import { digest } from "../base/text.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
+import type { GitContext } from "./git.ts";
 import { inRepository } from "./repository.ts";
 import type { WorktreeContext } from "./worktree.ts";
 
@@ -23,6 +24,9 @@ const LandingRecord = v.object({
   /** The commit of the base that last took the branch's work, and the tips that the branch had before it started afresh. */
   absorbedBy: v.optional(v.string()),
   formerTips: Names,
+  /** The remote of each seat that pushes, and the last commit that the branch had here because the remote had it. */
+  pushes: v.optional(v.record(v.string(), v.string()), () => ({})),
+  mirrored: v.optional(v.string()),
   /** The last checks that passed, each as a commit and the key of the check. */
   passed: Names,
   gates: Names,
@@ -38,7 +42,7 @@ const LandingRecord = v.object({
   /** Why tasks wait, and how things stood then. It needs another look only when one of these has changed. */
   hold: v.optional(
     v.object({
-      cause: v.picklist(["checkedOut", "moved", "base", "red", "unstarted"]),
+      cause: v.picklist(["checkedOut", "moved", "base", "red", "unstarted", "remote"]),
       problem: Problem,
       tip: v.string(),
       base: v.string(),
@@ -50,6 +54,18 @@ const LandingRecord = v.object({
 export type LandingRecord = v.InferOutput<typeof LandingRecord>;
 export type Hold = NonNullable<LandingRecord["hold"]>;
 const RecordText = v.pipe(v.string(), v.parseJson(), LandingRecord);
+
+/** How the branch stands in git. Each commit is "" where there is no such ref. */
+export interface Standing {
+  repository: GitContext;
+  tip: string;
+  /** What we last set the branch to. */
+  set: string;
+  base: string;
+  /** The tip. For a seat that pushes, it is what was last fetched: the remote's tip, or else its base. */
+  wanted: string;
+  checkedOutIn: string;
+}
 
 export function landingFile(context: WorktreeContext): string {
   const name = digest(`${realPlace(inRepository(context).folder)}\0${context.branch}`);

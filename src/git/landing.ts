@@ -3,11 +3,12 @@ import { type Problem, problemOf } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { runningTime } from "../base/time.ts";
 import { whenFree } from "../base/lock.ts";
+import { CannotStart } from "../pi/session-file.ts";
 import { markFor } from "../process/tree.ts";
 import { checkKey, Gate } from "./gate.ts";
 import { dropBranch } from "./keep.ts";
 import { type Proposal, findLanded, propose } from "./candidate.ts";
-import { checkedOut, failing, isAsHeld, isPersons, LandingBranch, type Standing } from "./landing-branch.ts";
+import { checkedOut, failing, isAsHeld, isPersons, LandingBranch } from "./landing-branch.ts";
 import {
   cannotStart,
   type Checked,
@@ -17,8 +18,9 @@ import {
   nextLanding,
   startLanding,
 } from "./landing-machine.ts";
-import { type Hold, landingFile, StoredLanding } from "./landing-record.ts";
+import { type Hold, landingFile, type Standing, StoredLanding } from "./landing-record.ts";
 import { withProtectedFiles } from "./protect.ts";
+import { findPushed, Pause, Remote, RemoteMoved, RemoteTrouble, requireRemote } from "./remote.ts";
 import { distinct, inRepository } from "./repository.ts";
 import { markLanded, ownBranchOf } from "./work.ts";
 import type { SeatContext, WorktreeContext } from "./worktree.ts";
@@ -43,6 +45,7 @@ export class Landing {
   readonly #stored: StoredLanding;
   readonly #gate: Gate;
   readonly #branch: LandingBranch;
+  readonly #remote: Remote;
   readonly #mark: string;
   readonly #queue = pLimit(1);
   readonly #closing = new AbortController();
@@ -52,11 +55,15 @@ export class Landing {
   #examination: { stop: AbortController; over: Promise<void> } | undefined;
   #rechecking: Promise<void> | undefined;
   #heldAt = -Infinity;
+  /** Callers ask again every few seconds, which is too often for a remote. These are for a hold, and for each held branch. */
+  #fetchPause = new Pause();
+  readonly #paused = new Map<string, { pause: Pause; result: LandingResult }>();
 
   constructor(file: string) {
     this.#stored = new StoredLanding(file, () => this.#listeners.forEach((listener) => listener()));
     this.#gate = new Gate(this.#stored);
-    this.#branch = new LandingBranch(this.#stored, this.#gate);
+    this.#remote = new Remote(this.#stored);
+    this.#branch = new LandingBranch(this.#stored, this.#gate, this.#remote);
     this.#mark = markFor(file);
   }
 
@@ -81,8 +88,16 @@ export class Landing {
   /** Lets the branch follow the base, and gives the tip to build on. Only if there is something to do does it wait for other landings. */
   async follow(given: SeatContext, signal: AbortSignal): Promise<string> {
     const context = this.#own(given);
-    if (!this.#stored.now.seats.includes(context.seatId)) await this.#inQueue(signal, () => this.#branch.join(context));
+    const isNew = !this.#stored.now.seats.includes(context.seatId);
+    if (context.worktree.push) await requireRemote(context);
+    const disagreement = this.#remote.disagreement(context);
+    if (isNew && disagreement) throw new CannotStart("worktree_failed", disagreement);
+    if (isNew) await this.#inQueue(signal, () => this.#branch.join(context));
+    const trouble = await this.#fetch(context, AbortSignal.any([signal, this.#closing.signal]));
     const standing = await this.#branch.read(context);
+    if (trouble && (isNew || !standing.tip)) throw CannotStart.of(trouble);
+    if (trouble) this.#holdForRemote(context, standing, trouble);
+    if (trouble || disagreement) return standing.set || standing.tip;
     // What was committed on it while someone has it checked out is not checked yet.
     if (this.#branch.isSettled(context, standing)) return (standing.checkedOutIn && standing.set) || standing.tip;
     return (await this.#inQueue(signal, (stop) => this.#settle(context, stop))).tip;
@@ -91,27 +106,36 @@ export class Landing {
   /** Rejects only if `signal` aborts, or the daemon closes. */
   land(given: SeatContext, request: LandingRequest, signal: AbortSignal): Promise<LandingResult> {
     const context = this.#own(given);
+    const paused = this.#paused.get(request.branch);
+    if (paused && !paused.pause.isOver) return Promise.resolve(paused.result);
     return this.#inQueue(signal, async (stop) => {
       let machine = startLanding(request.intended, request.isAccepted);
       while (machine.state.name !== "ended") {
         const event = await this.#perform(context, request, machine.state, stop).catch(
           (error: unknown): LandingEvent => {
             if (error === stop.reason || (stop.aborted && machine.state.name !== "moving")) throw stop.reason;
-            return { type: "troubled", problem: problemOf(error) };
+            if (error instanceof RemoteMoved) return { type: "overtaken" };
+            return { type: error instanceof RemoteTrouble ? "turnedDown" : "troubled", problem: problemOf(error) };
           },
         );
         machine = nextLanding(machine, event);
       }
-      return this.#conclude(context, request, machine.state.result);
+      const result = await this.#conclude(context, request, machine.state.result);
+      this.#paused.delete(request.branch);
+      if (result.kind === "held" && context.worktree.push) {
+        this.#paused.set(request.branch, { pause: (paused?.pause ?? new Pause()).begin(), result });
+      }
+      return result;
     });
   }
 
   /** Whether an `intended` commit has landed, for a task that must not land any more. It throws if git cannot tell. */
   hasLanded(given: SeatContext, commit: string): Promise<boolean> {
     const context = this.#own(given);
-    return this.#inQueue(this.#closing.signal, async () =>
-      this.#branch.hasLanded(await this.#branch.read(context), commit),
-    );
+    return this.#inQueue(this.#closing.signal, async (stop) => {
+      if (context.worktree.push) await this.#remote.fetch(context, stop);
+      return this.#branch.hasLanded(await this.#branch.read(context), commit);
+    });
   }
 
   /** Checks the tip in the background, unless its verdict is known. It gives way to any landing. */
@@ -136,13 +160,25 @@ export class Landing {
     const own = this.#own(given);
     const look = async (): Promise<void> => {
       const { hold } = this.#stored.now;
+      if (isForced) this.#paused.clear();
       if (!hold) return;
       const context = (own.isInService(hold.seatId) && this.#contexts.get(hold.seatId)) || own;
+      // What cures a hold may happen on the remote.
+      if (context.worktree.push && hold.cause !== "checkedOut") {
+        if (!isForced && !this.#fetchPause.isOver) return;
+        this.#fetchPause.begin();
+        const trouble = await this.#fetch(context, this.#closing.signal);
+        if (trouble) return this.#holdForRemote(context, await this.#branch.read(context), trouble);
+      }
       const standing = await this.#branch.read(context);
-      const isDue = hold.cause === "unstarted" && runningTime() > this.#heldAt + RESTART_CHECK_MS;
+      const isDue =
+        hold.cause === "remote" ||
+        (hold.cause !== "checkedOut" && standing.tip !== standing.wanted) ||
+        (hold.cause === "unstarted" && runningTime() > this.#heldAt + RESTART_CHECK_MS);
       const isSame = hold.cause === "checkedOut" ? standing.checkedOutIn !== "" : isAsHeld(hold, context, standing);
       if (!isSame || isDue || isForced)
         await this.#inQueue(this.#closing.signal, (stop) => this.#reconsider(context, stop));
+      if (!this.#stored.now.hold) this.#paused.clear();
     };
     return (this.#rechecking ??= look().finally(() => (this.#rechecking = undefined)));
   }
@@ -202,7 +238,7 @@ export class Landing {
         signal.throwIfAborted();
         return { type: "answered", mayMove: await request.mayMove(state.candidate.commit) };
       case "moving":
-        await this.#branch.move(context, state.candidate, state.candidate.commit, `land ${request.id}`);
+        await this.#branch.move(context, state.candidate, state.candidate.commit, `land ${request.id}`, signal);
         await markLanded(context, request);
         return { type: "moved" };
     }
@@ -214,16 +250,31 @@ export class Landing {
     intended: string | undefined,
     signal: AbortSignal,
   ): Promise<LandingEvent> {
+    const trouble = await this.#fetch(context, signal);
     let standing = await this.#branch.read(context);
-    if (intended && (await this.#branch.hasLanded(standing, intended))) return findLanded(context, request, intended);
+    const hasLanded = intended && (await this.#branch.hasLanded(standing, intended));
+    const landed = hasLanded ? intended : context.worktree.push && (await findPushed(standing, request.trailers));
+    if (landed) {
+      // Whoever hears that it has landed expects it on the branch here too.
+      if (standing.tip !== standing.wanted && !standing.checkedOutIn) await this.#remote.mirror(context, standing);
+      return findLanded(context, request, landed);
+    }
     signal.throwIfAborted();
+    if (trouble) {
+      this.#holdForRemote(context, standing, trouble);
+      return { type: "troubled", problem: trouble };
+    }
+    const disagreement = this.#remote.disagreement(context);
+    if (disagreement) return { type: "troubled", problem: { code: "worktree_failed", message: disagreement } };
     if (standing.checkedOutIn) {
       const problem = checkedOut(context, standing.checkedOutIn);
       if (isPersons(context, standing.checkedOutIn)) this.#setHold(context, standing, { cause: "checkedOut", problem });
       return { type: "troubled", problem };
     }
-    if (!standing.tip || standing.tip !== standing.set) standing = await this.#settle(context, signal);
+    const isCurrent = standing.tip !== "" && standing.tip === standing.set && standing.tip === standing.wanted;
+    if (!isCurrent || this.#stored.now.hold?.cause === "remote") standing = await this.#settle(context, signal);
     const { hold } = this.#stored.now;
+    if (standing.tip !== standing.wanted && hold) return { type: "troubled", problem: hold.problem };
     // What a person has asked of a seat directly may be the very cure for a red tip.
     const mustWait =
       hold?.cause === "moved" || (hold?.cause === "red" && request.branch !== ownBranchOf(context.spec.name));
@@ -279,17 +330,53 @@ export class Landing {
   /** Runs in the queue. A seat without a check of its own borrows one, so that the base is not merged unchecked. */
   async #settle(given: SeatContext, signal: AbortSignal, { isForced = false } = {}): Promise<Standing> {
     const checking = [given, ...this.#contexts.values()].find(
-      (each) => each.spec.verify !== undefined && (each === given || given.isInService(each.seatId)),
+      (each) =>
+        each.spec.verify !== undefined &&
+        each.worktree.push === given.worktree.push &&
+        (each === given || given.isInService(each.seatId)),
     );
     const context = checking ?? given;
     const before = await this.#branch.read(context);
     if (before.checkedOutIn || (!isForced && this.#branch.isSettled(context, before))) return before;
-    const hold = await this.#branch.follow(context, before, signal);
+    const hold = await this.#followRemote(context, signal);
     const after = await this.#branch.read(context);
     const cause = this.#stored.now.hold?.cause;
     if (hold) this.#setHold(context, { ...after, base: before.base }, hold);
     else if (cause !== "red" && cause !== "unstarted") this.#stored.update({ hold: undefined });
     return after;
+  }
+
+  /** Mirrors what was fetched and follows the base, again whenever another host has moved the branch meanwhile. */
+  async #followRemote(context: SeatContext, signal: AbortSignal): Promise<Pick<Hold, "cause" | "problem"> | undefined> {
+    for (;;) {
+      try {
+        const standing = await this.#branch.read(context);
+        if (standing.tip === standing.wanted) return await this.#branch.follow(context, standing, signal);
+        await this.#remote.mirror(context, standing);
+      } catch (error) {
+        if (error instanceof RemoteTrouble) return { cause: "remote", problem: problemOf(error) };
+        if (!(error instanceof RemoteMoved)) throw error;
+      }
+    }
+  }
+
+  /** Says why not, if the seat has a remote that cannot be fetched from. */
+  async #fetch(context: SeatContext, signal: AbortSignal): Promise<Problem | undefined> {
+    try {
+      if (context.worktree.push) await this.#remote.fetch(context, signal);
+      return undefined;
+    } catch (error) {
+      if (error instanceof RemoteTrouble) return problemOf(error);
+      throw error;
+    }
+  }
+
+  /** Another hold stays, since its cause would outlast this one. So do the first words, as git's differ with each try. */
+  #holdForRemote(context: SeatContext, standing: Standing, problem: Problem): void {
+    const { hold } = this.#stored.now;
+    const gist = ({ message }: Problem): string => message.replace(/\d+/g, "");
+    if (!hold || (hold.cause === "remote" && gist(hold.problem) !== gist(problem)))
+      this.#setHold(context, standing, { cause: "remote", problem });
   }
 
   /** The hold stays in place while this looks, so that no task starts in between. */
@@ -305,6 +392,7 @@ export class Landing {
 
   #setHold(context: SeatContext, { tip, base }: Standing, why: Pick<Hold, "cause" | "problem">): void {
     this.#heldAt = runningTime();
+    if (!this.#stored.now.hold) this.#fetchPause = new Pause();
     this.#stored.update({ hold: { ...why, tip, base, key: checkKey(context), seatId: context.seatId } });
   }
 

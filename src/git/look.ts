@@ -5,6 +5,7 @@ import { ifPresent } from "../base/files.ts";
 import { isInBase } from "./base.ts";
 import { authorEnv, entriesOf, git, gitAnswer } from "./git.ts";
 import { landingFile, readLandingRecord } from "./landing-record.ts";
+import { REMOTE_BASE } from "./remote.ts";
 import { changesBetween, distinct, headRef, inRepository, readRefs, shortRef } from "./repository.ts";
 import { installedTest } from "./setup.ts";
 import { gitFolderOf, type WorktreeContext, type WorktreeRecord } from "./worktree.ts";
@@ -15,7 +16,7 @@ const MAX_SUBJECT_CHARS = 200;
 
 /** Changes with each commit, `git add` or checkout in the worktree, and when its base moves. It needs no git. */
 export function stampOf(context: WorktreeContext, record: WorktreeRecord): string {
-  const [{ repository }, base = "HEAD"] = [record, baseOf(context, record)];
+  const [{ repository }, base = "HEAD"] = [record, baseRefOf(context, record)];
   const own = gitFolderOf(context) ?? context.folder;
   const files = [
     ...["HEAD", "index", "logs/HEAD", "reftable/tables.list"].map((name) => join(own, name)),
@@ -29,7 +30,7 @@ export function stampOf(context: WorktreeContext, record: WorktreeRecord): strin
 
 /** The landing branch beside its base, and what is not committed in the worktree. */
 export async function lookAt(context: WorktreeContext, record: WorktreeRecord): Promise<WorktreeStatus> {
-  const [repository, base] = [inRepository(context), baseOf(context, record)];
+  const [repository, base] = [inRepository(context), baseRefOf(context, record)];
   const refs = await readRefs(repository, headRef(context.branch), base);
   // Either branch may have been deleted since.
   const from = (base && refs.get(base)?.commit) || record.start;
@@ -44,7 +45,7 @@ export async function lookAt(context: WorktreeContext, record: WorktreeRecord): 
   return {
     path: context.folder,
     branch: context.branch,
-    base: base ? shortRef(base) : record.start.slice(0, 12),
+    base: baseNameOf(context, record),
     head: tip,
     ahead,
     behind,
@@ -58,6 +59,16 @@ export async function lookAt(context: WorktreeContext, record: WorktreeRecord): 
 /** Seats that share a landing branch share its base. */
 function baseOf(context: WorktreeContext, record: WorktreeRecord): string | undefined {
   return readLandingRecord(landingFile(context)).base ?? record.base;
+}
+
+function baseRefOf(context: WorktreeContext, record: WorktreeRecord): string | undefined {
+  return context.worktree.push ? REMOTE_BASE + context.branch : baseOf(context, record);
+}
+
+function baseNameOf(context: WorktreeContext, record: WorktreeRecord): string {
+  const [{ push }, base] = [context.worktree, baseOf(context, record)];
+  if (push) return `${push}/${shortRef(base ?? "HEAD")}`;
+  return base ? shortRef(base) : record.start.slice(0, 12);
 }
 
 /** The flags overrule any config that would hide a change. What the setup installed is nobody's edit. */

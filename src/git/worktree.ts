@@ -29,6 +29,8 @@ export interface SeatContext extends WorktreeContext {
   mark: string;
   /** Where the whole output of a check goes. The agent must be able to read it, also in the sandbox. */
   outputFolder: string;
+  /** The environment in which git talks to the remote, for a seat that pushes. Nothing else may get it. */
+  pushEnv?: SeatEnv;
   /** Whether the seat of that id may still work. */
   isInService: (seatId: string) => boolean;
   tell: (text: string) => void;

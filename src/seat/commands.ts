@@ -16,7 +16,7 @@ import { commandNameOf, sourceOf } from "../pi/process.ts";
 import { DENIAL, responseTo } from "../pi/rpc.ts";
 import { signal } from "../process/tree.ts";
 import { countCost } from "./cost.ts";
-import { readEnv } from "./env-store.ts";
+import { readWholeEnv } from "./env-store.ts";
 import { closeMovedTasks, freeRequests, refuseIfExported } from "./exported.ts";
 import { isUnderWay, mustRest } from "./machine/machine.ts";
 import type { Halt } from "./machine/types.ts";
@@ -168,7 +168,7 @@ async function countMail(seat: SeatRunner): Promise<void> {
 async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartOptions } & Asker): Promise<void> {
   refuseIfExported(seat.machine.record);
   const current = wantedSettings(requirePresent(seat).machine.record);
-  const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
+  const settings = store(seat, draftForRestart(current, readWholeEnv(seat.paths.env, current.envId), options));
   const { record } = seat.machine;
   const { changes } = options;
   seat.dispatch({

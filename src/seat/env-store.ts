@@ -7,7 +7,7 @@ import { SeatEnv } from "../api/seat-spec.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifReadableNow, listFolder } from "../base/files.ts";
 import { isSame, readRecord, writeRecord } from "../base/records.ts";
-import { learnEnvSecrets } from "../config/seat-env.ts";
+import { learnEnvSecrets, splitEnv } from "../config/seat-env.ts";
 
 // A seat's environments lie apart from its record, where `retire` can erase them. Each has an id, and is written before
 // any record names it, so that a crash between the two files never pairs settings with the wrong one.
@@ -17,14 +17,21 @@ export function newEnvId(): string {
   return randomBytes(4).toString("hex");
 }
 
+/** What the seat's processes may get. */
 export function readEnv(path: string, id: string | undefined): SeatEnv | undefined {
+  const stored = readWholeEnv(path, id);
+  return stored && splitEnv(stored).own;
+}
+
+/** With the credentials that only a push may get. */
+export function readWholeEnv(path: string, id: string | undefined): SeatEnv | undefined {
   return id === undefined ? undefined : readAll(path)[id];
 }
 
 /** For work that must go on with a damaged file, which the seat's next start reports. */
-export function readableEnv(path: string, id: string | undefined): SeatEnv | undefined {
+export function readableEnv(path: string, id: string | undefined, read = readEnv): SeatEnv | undefined {
   try {
-    return ifReadableNow(() => readEnv(path, id));
+    return ifReadableNow(() => read(path, id));
   } catch (error) {
     if (hasCode(error, "damaged_record", "newer_format")) return undefined;
     throw error;

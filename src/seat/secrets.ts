@@ -1,13 +1,13 @@
 import type { Settings } from "../api/seat-record.ts";
 import type { Home } from "../config/home.ts";
 import { learnEnvSecrets, learnMeshSecrets } from "../config/seat-env.ts";
-import { readableEnv } from "./env-store.ts";
+import { readableEnv, readWholeEnv } from "./env-store.ts";
 import { readSeats, seatIds, type SeatPaths, seatPaths } from "./store.ts";
 
 /** From now on this process masks what the seat was given. */
 export function learnSeatSecrets(home: Home, paths: SeatPaths, settings: Settings): void {
   learnMeshSecrets(home, settings.spec.mesh);
-  const env = readableEnv(paths.env, settings.envId);
+  const env = readableEnv(paths.env, settings.envId, readWholeEnv);
   if (env) learnEnvSecrets(env);
 }
 

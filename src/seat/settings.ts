@@ -8,6 +8,7 @@ import type { SeatOutcome } from "../api/status.ts";
 import { isSamePath } from "../base/files.ts";
 import { isSame } from "../base/records.ts";
 import { placed, withWorktreeChanges } from "../config/checkout.ts";
+import { splitEnv } from "../config/seat-env.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
 export interface SettingsDraft extends Omit<Settings, "envId"> {
@@ -22,7 +23,10 @@ export function draftForRestart(
 ): SettingsDraft {
   const { spec } = current;
   const named = Object.entries(stored ?? {}).filter(([name]) => spec.envNames.includes(name));
-  const base = stored && !options.updateEnv ? stored : { ...Object.fromEntries(named), ...options.freshEnv };
+  const worktree = spec.worktree && withWorktreeChanges(spec.worktree, options.worktree);
+  const fresh = splitEnv({ ...Object.fromEntries(named), ...options.freshEnv });
+  const kept = stored && !options.updateEnv ? splitEnv(stored) : fresh;
+  const base = { ...kept.own, ...(worktree?.push ? (options.worktree.push ? fresh : kept).forPush : {}) };
   const isKept = (name: string): boolean => !options.unsetEnv?.includes(name);
   const envNames = [...new Set([...spec.envNames.filter(isKept), ...Object.keys(options.extraEnv)])];
   return {
@@ -32,7 +36,7 @@ export function draftForRestart(
       ...spec,
       ...withChanges(options.changes, spec),
       envNames,
-      worktree: spec.worktree && withWorktreeChanges(spec.worktree, options.worktree),
+      worktree,
       sandbox: (options.sandbox ?? spec.sandbox) || undefined,
     },
     env: { ...Object.fromEntries(Object.entries(base).filter(([name]) => isKept(name))), ...options.extraEnv },

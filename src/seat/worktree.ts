@@ -10,7 +10,8 @@ import { WorktreeStatus } from "../api/worktree.ts";
 import { describe } from "../base/errors.ts";
 import { isFolder, replaceFile } from "../base/files.ts";
 import { startTimer, type Timer, within } from "../base/time.ts";
-import { captureEnv } from "../config/seat-env.ts";
+import { captureEnv, pushEnv } from "../config/seat-env.ts";
+import { TASK_TRAILER } from "../git/candidate.ts";
 import { dropBranch, holdsOf } from "../git/keep.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Landing, LandingRequest } from "../git/landing.ts";
@@ -28,7 +29,7 @@ import { policyOf } from "../process/sandbox/policy.ts";
 import { markFor } from "../process/tree.ts";
 import type { TaskWorktree } from "../tasks/task-mail.ts";
 import { mergedWithConflicts } from "../tasks/wording.ts";
-import { readableEnv, readEnv } from "./env-store.ts";
+import { readableEnv, readEnv, readWholeEnv } from "./env-store.ts";
 import { toolEnv } from "./launch.ts";
 import type { Start } from "./machine/types.ts";
 import { OwnWork } from "./own-work.ts";
@@ -82,6 +83,11 @@ export class SeatWorktree implements TaskWorktree {
     return this.hold !== undefined;
   }
 
+  get lacksTip(): boolean {
+    const { settings } = this.#seat.machine.record;
+    return settings.spec.worktree?.push !== undefined && this.#wantsTip(settings);
+  }
+
   get isLandingOwnWork(): boolean {
     return this.#own.isUnderWay;
   }
@@ -120,8 +126,7 @@ export class SeatWorktree implements TaskWorktree {
     const context = this.#context(settings);
     const task = this.#openTask();
     const branch = task && isOpen(task) ? machine.record.open?.branch : undefined;
-    const takesTip =
-      branch !== undefined && Boolean(machine.record.open?.tipFor?.length) && !machine.record.open?.hasTip;
+    const takesTip = this.#wantsTip(settings);
     const landing = supervisor.landings.of(context);
     await this.#inOrder(async () => {
       const which = { branch: branch ?? ownBranchOf(settings.spec.name), takesTip, from: branch && task?.reviewOf };
@@ -130,7 +135,8 @@ export class SeatWorktree implements TaskWorktree {
       if (holds?.stage === "open" && holds.branch !== branch && holds.branch.startsWith(THROWAWAY_PREFIX))
         await dropBranch(context, holds.branch);
       [this.#isUnseen, this.#isDetached] = [true, false];
-      if (takesTip) this.#seat.dispatch({ type: "tookTip" });
+      // While it is held, the tip may lack what other hosts have landed. The session is then opened once more.
+      if (takesTip && !(context.worktree.push && landing.hold)) this.#seat.dispatch({ type: "tookTip" });
       // The note about a conflict at the gate names the files already.
       const isNews =
         takesTip && conflicts.length > 0 && !machine.record.open?.tipFor?.includes(task?.conflictNote ?? "");
@@ -207,7 +213,7 @@ export class SeatWorktree implements TaskWorktree {
 
   async land(request: Omit<LandingRequest, "trailers">, task: TaskRecord, signal: AbortSignal): Promise<LandingResult> {
     const context = this.#context();
-    const trailers = [`Cotal-Task: ${label(task.id)}`, closingTrailer(task) ?? []].flat();
+    const trailers = [`${TASK_TRAILER} ${label(task.id)}`, closingTrailer(task) ?? []].flat();
     const result = await this.#seat.supervisor.landings.of(context).land(context, { ...request, trailers }, signal);
     if (result.kind === "landed") await this.#queueLook();
     return result;
@@ -274,6 +280,13 @@ export class SeatWorktree implements TaskWorktree {
     const { id, open } = this.#seat.machine.record;
     const task = open?.taskId === undefined ? undefined : this.#seat.supervisor.tasks.get(open.taskId);
     return task?.holder?.seatId === id ? task : undefined;
+  }
+
+  #wantsTip({ spec }: Settings): boolean {
+    const [{ open }, task] = [this.#seat.machine.record, this.#openTask()];
+    if (!task || !isOpen(task) || open?.branch === undefined || open.hasTip) return false;
+    const isUnbegun = !task.isDelivered && task.reviewOf === undefined;
+    return Boolean(open.tipFor?.length) || (spec.worktree?.push !== undefined && isUnbegun);
   }
 
   #unfollow(): boolean {
@@ -343,6 +356,7 @@ export class SeatWorktree implements TaskWorktree {
       ...context,
       policy: () => policyOf(spec, paths.folder, env),
       mark: markFor(paths.folder),
+      pushEnv: spec.worktree?.push ? pushEnv(readableEnv(paths.env, envId, readWholeEnv) ?? env) : undefined,
       outputFolder: join(paths.folder, "bodies"),
       isInService: (id) => {
         const record = readSeat(supervisor.home, id);

@@ -82,7 +82,7 @@ function isIn(open: OpenSession, task: TaskRecord, mail: Mail, context: TaskCont
   // The turn that has ended a task may still read what came for it.
   const isOnBranch = open.branch === sessionOf(task, context).branch || task.unread.includes(mail.key);
   const hasTip = !takesTip(mail, task, context) || open.tipFor?.includes(mail.key) === true;
-  return open.taskId === task.id && open.key === task.sessionKey && isOnBranch && hasTip;
+  return open.taskId === task.id && open.key === task.sessionKey && isOnBranch && hasTip && !context.worktree?.lacksTip;
 }
 
 /** While nothing can land, no money is spent on a task. One at the gate is not to be changed. */

@@ -40,6 +40,8 @@ export interface TaskContext {
 export interface TaskWorktree {
   /** Whether tasks must wait for a person, because nothing can land. */
   readonly isHeld: boolean;
+  /** The open task's branch has yet to get what the remote has, which was out of reach when it was opened. */
+  readonly lacksTip: boolean;
   readonly isLandingOwnWork: boolean;
   readonly landingBranch: string;
   readonly verify: string | undefined;
