@@ -8,8 +8,13 @@ import type { SeatOutcome, SettingChange } from "../api/status.ts";
 import { isSamePath } from "../base/files.ts";
 import { masked } from "../base/masking.ts";
 import { isSame } from "../base/records.ts";
+<<<<<<< HEAD
 import { placed, projectFolder, withWorktreeChanges } from "../config/checkout.ts";
 import { learnEnvSecrets } from "../config/seat-env.ts";
+=======
+import { placed, withWorktreeChanges } from "../config/checkout.ts";
+import { splitEnv } from "../config/seat-env.ts";
+>>>>>>> next
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
 export interface SettingsDraft extends Omit<Settings, "envId"> {
@@ -24,7 +29,10 @@ export function draftForRestart(
 ): SettingsDraft {
   const { spec } = current;
   const named = Object.entries(stored ?? {}).filter(([name]) => spec.envNames.includes(name));
-  const base = stored && !options.updateEnv ? stored : { ...Object.fromEntries(named), ...options.freshEnv };
+  const worktree = spec.worktree && withWorktreeChanges(spec.worktree, options.worktree);
+  const fresh = splitEnv({ ...Object.fromEntries(named), ...options.freshEnv });
+  const kept = stored && !options.updateEnv ? splitEnv(stored) : fresh;
+  const base = { ...kept.own, ...(worktree?.push ? (options.worktree.push ? fresh : kept).forPush : {}) };
   const isKept = (name: string): boolean => !options.unsetEnv?.includes(name);
   const envNames = [...new Set([...spec.envNames.filter(isKept), ...Object.keys(options.extraEnv)])];
   return {
@@ -34,7 +42,7 @@ export function draftForRestart(
       ...spec,
       ...withChanges(options.changes, spec),
       envNames,
-      worktree: spec.worktree && withWorktreeChanges(spec.worktree, options.worktree),
+      worktree,
       sandbox: (options.sandbox ?? spec.sandbox) || undefined,
     },
     env: { ...Object.fromEntries(Object.entries(base).filter(([name]) => isKept(name))), ...options.extraEnv },

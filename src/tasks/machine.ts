@@ -371,7 +371,7 @@ function kept(
     );
     return noteForHolder(next, words.uncommitted(task, uncommitted));
   }
-  if (uncommitted.length > 0 && !hasCommits)
+  if (uncommitted.length > 0 && !hasCommits && !commitOfOlderTask(task))
     return giveUp({ ...task, branch }, "failed", words.nothingCommitted(branch, uncommitted));
   if (!hasCommits && task.key !== undefined && !task.wasAskedOfNoChange)
     return noteForHolder(
@@ -379,6 +379,11 @@ function kept(
       words.noChange(task),
     );
   return step({ ...task, branch, repository, stage: { name: "gate", head, isAccepted: false } }, "checking");
+}
+
+/** A task from before there was a gate has made its commits straight on the landing branch. */
+function commitOfOlderTask({ sessionKey, commits }: TaskRecord): Commit | undefined {
+  return sessionKey === undefined ? commits?.at(-1) : undefined;
 }
 
 function askToAccept(task: TaskRecord, head: string, text: string): Transition {
@@ -435,7 +440,9 @@ function judged(
   switch (result.kind) {
     case "landed":
     case "unchanged": {
-      const commit = result.kind === "landed" ? result : undefined;
+      const older = commitOfOlderTask(task);
+      const earlier = older && { branch: landingBranch, commit: older.hash, subject: older.subject, wasFlaky: false };
+      const commit = result.kind === "landed" ? result : earlier;
       const finished = {
         ...task,
         // Files that were left uncommitted are kept on the branch.

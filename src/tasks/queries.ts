@@ -75,6 +75,7 @@ const RESULT = `CASE
   WHEN ${HAS_LANDED} THEN 'landed'
   WHEN json_type(body, '$.landed') = 'null' THEN 'noChange'
   ELSE 'done' END`;
+const SELECT_TASKS = `SELECT body, ${COST} AS costUsd, ${BLOCKS} AS blocks FROM tasks`;
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 // Its latest retry stands for a task. What was handed on for it and its reviews are only steps on its way.
@@ -103,7 +104,6 @@ export class TaskQueries {
   readonly #project: Project | undefined;
   /** The values of `TASKS_OF_PROJECT`. */
   readonly #lists: string[] = [];
-  readonly #everywhere: TaskQueries = this;
 
   constructor(database: Database, project?: Project) {
     this.database = database;
@@ -112,11 +112,10 @@ export class TaskQueries {
     const { folders, seatIds, principals, meshes, otherFolders } = project;
     const lists = [folders, [...seatIds], principals, principals, meshes, otherFolders];
     this.#lists = lists.map((list) => JSON.stringify(list));
-    this.#everywhere = new TaskQueries(database);
   }
 
   get(id: string): TaskRecord | undefined {
-    return this.#everywhere.#tasks("WHERE id = ?", id)[0];
+    return this.#anyTasks("WHERE id = ?", id)[0];
   }
 
   /** The missed dialogs and the parked messages whose ids start so. They need a person, and are no tasks. */
@@ -223,7 +222,7 @@ export class TaskQueries {
     return chosen
       .map(({ seq }) => Number(seq))
       .sort((a, b) => a - b)
-      .flatMap((seq) => this.#everywhere.#tasks("WHERE seq = ?", seq))
+      .flatMap((seq) => this.#anyTasks("WHERE seq = ?", seq))
       .sort((a, b) => a.createdAt - b.createdAt)
       .map(taskOf);
   }
@@ -244,7 +243,7 @@ export class TaskQueries {
     return this.#rows(sql, since).map(({ result, isOwn, until, seqs }) => {
       const all = v.parse(v.array(v.number()), JSON.parse(String(seqs))).sort((a, b) => a - b);
       const chosen = until === STILL_OPEN ? all.slice(0, limit) : all.slice(-limit);
-      const tasks = chosen.flatMap((seq) => this.#everywhere.#tasks("WHERE seq = ?", seq));
+      const tasks = chosen.flatMap((seq) => this.#anyTasks("WHERE seq = ?", seq));
       return { result: v.parse(ItemResult, result), isOwn: isOwn === 1, count: all.length, tasks };
     });
   }
@@ -252,7 +251,7 @@ export class TaskQueries {
   /** What was handed on for a task at any depth, its reviews and its earlier tries, oldest first. */
   foldedInto({ id, foldedCostUsd }: TaskRecord): TaskRecord[] {
     if (foldedCostUsd === undefined) return [];
-    return this.#everywhere.#tasks(`WHERE id IN (${FAMILY} SELECT id FROM family) AND id <> ? ORDER BY seq`, id, id);
+    return this.#anyTasks(`WHERE id IN (${FAMILY} SELECT id FROM family) AND id <> ? ORDER BY seq`, id, id);
   }
 
   /** Every repository that a task has been worked on in, with each branch that one has landed on. */
@@ -354,7 +353,7 @@ export class TaskQueries {
   heldBy(seatId?: string): TaskRecord[] {
     return seatId
       ? this.#tasks("WHERE holder = ? ORDER BY seq", seatId)
-      : this.#everywhere.#tasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
+      : this.#anyTasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
   }
 
   /** The tasks that wait for a principal or an `@role` to begin them. */
@@ -409,8 +408,16 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    const sql = `SELECT id, body, ${COST} AS costUsd, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks ${clauses}`;
-    return this.#rows(sql, ...values).map(({ id, body, folds, ...counted }) => {
+    return this.#decoded(this.#rows(`${SELECT_TASKS} ${clauses}`, ...values));
+  }
+
+  /** Whichever project they are of. */
+  #anyTasks(clauses: string, ...values: Value[]): TaskRecord[] {
+    return this.#decoded(this.database.rows(`${SELECT_TASKS} ${clauses}`, ...values));
+  }
+
+  #decoded(rows: Record<string, unknown>[]): TaskRecord[] {
+    return rows.map(({ id, body, folds, ...counted }) => {
       const folded = folds ? { foldedCostUsd: this.#foldedCost(String(id)) } : {};
       const task = decodeRecord(this.database.path, TASK_FORMAT, {
         ...JSON.parse(String(body)),
