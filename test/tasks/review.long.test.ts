@@ -41,6 +41,10 @@ test("findings go back to the builder's session, and what is approved lands whil
     done(),
   );
   await shop.until(id, "done");
+  expect((await shop.world.cli(["report"])).stdout).toMatch(
+    /^1 task: 1 landed\.[^]*Nothing needs you[^]*\(2 reviews\)/,
+  );
+  expect((await shop.client.tasks(id)).time?.reviewMs).toBeGreaterThan(0);
   expect(seen[0]!.news).toMatch(/from operator[^]*JOB two[^]*\+12/);
   expect(seen[1]!.news.trim()).toBe("12");
   expect(shop.requestsOf("two").some(({ news }) => /reviewer asks for changes[^]*It must be 2/.test(news))).toBe(true);

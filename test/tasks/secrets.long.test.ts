@@ -12,7 +12,8 @@ test("a secret in a task reaches the agents whole, and never the operator, also 
   const world = await testWorld();
   const { client, spawn, plays, requestsOf, untilTask } = await crewIn(world);
   const told = (name: string, from = 0) => JSON.stringify(requestsOf(name, from));
-  const verify = `test -e tried || { touch tried; echo "No answer from ${ADDRESS.replace("postgres", "$PGPASSWORD")}"; exit 1; }`;
+  // It fails twice, since a check that passes when it is run again is only flaky.
+  const verify = `test -e twice || { test -e once && touch twice; touch once; echo "No answer from ${ADDRESS.replace("postgres", "$PGPASSWORD")}"; exit 1; }`;
   await spawn("ada", { env, verify });
   await spawn("lead");
 
