@@ -8,13 +8,8 @@ import type { SeatOutcome, SettingChange } from "../api/status.ts";
 import { isSamePath } from "../base/files.ts";
 import { masked } from "../base/masking.ts";
 import { isSame } from "../base/records.ts";
-<<<<<<< HEAD
 import { placed, projectFolder, withWorktreeChanges } from "../config/checkout.ts";
-import { learnEnvSecrets } from "../config/seat-env.ts";
-=======
-import { placed, withWorktreeChanges } from "../config/checkout.ts";
-import { splitEnv } from "../config/seat-env.ts";
->>>>>>> next
+import { learnEnvSecrets, splitEnv } from "../config/seat-env.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
 export interface SettingsDraft extends Omit<Settings, "envId"> {

@@ -75,7 +75,7 @@ const RESULT = `CASE
   WHEN ${HAS_LANDED} THEN 'landed'
   WHEN json_type(body, '$.landed') = 'null' THEN 'noChange'
   ELSE 'done' END`;
-const SELECT_TASKS = `SELECT body, ${COST} AS costUsd, ${BLOCKS} AS blocks FROM tasks`;
+const SELECT_TASKS = `SELECT id, body, ${COST} AS costUsd, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks`;
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 // Its latest retry stands for a task. What was handed on for it and its reviews are only steps on its way.
@@ -431,7 +431,7 @@ export class TaskQueries {
 
   #foldedCost(id: string): number {
     const sql = `${FAMILY} SELECT total(${sumOf("task_id", "family.id")}) AS cost FROM family WHERE id <> ?`;
-    return Number(this.#everywhere.#rows(sql, id, id)[0]?.cost);
+    return Number(this.database.rows(sql, id, id)[0]?.cost);
   }
 
   #parked(clauses: string, ...values: Value[]): ParkedMessage[] {
