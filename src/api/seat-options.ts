@@ -33,6 +33,11 @@ function entriesOf(switches: Record<string, string>): string[] {
 }
 
 const MINUTE_MS = 60_000;
+const DURATION_UNITS = [
+  ["h", 60 * MINUTE_MS],
+  ["m", MINUTE_MS],
+  ["s", 1000],
+] as const;
 
 const EnvInFile = v.union(
   [
@@ -64,6 +69,15 @@ const BranchName = v.pipe(
       ),
     "must be the name of a git branch, like cotal/team",
   ),
+);
+// A URL is refused, since it may hold a password and the seat's settings are shown.
+const RemoteOrOff = v.pipe(
+  Text,
+  v.check(
+    (name) => /^[\p{L}\p{N}_][\p{L}\p{N}_./+-]*$/u.test(name),
+    "must be the name of a git remote, like origin, or off",
+  ),
+  v.transform((name) => (name === "off" ? null : name)),
 );
 const TextOrOff = v.pipe(
   Text,
@@ -144,14 +158,16 @@ export const WORKTREE_OPTIONS = {
     ...list(Texts, "GLOB", "Files that a change may not pass by editing, or none (tests, and what defines the check)"),
     inFile: listOf(Text),
   },
+  push: textual(RemoteOrOff, "REMOTE", "The git remote whose branch finished tasks land on, or off"),
 };
 
-/** The same as they cross the socket. A null setup takes it away. */
+/** The same as they cross the socket. A null takes the setting away. */
 export const WorktreeChanges = v.object({
   setup: v.nullish(v.string()),
   land: v.optional(v.string()),
   review: v.nullish(v.string()),
   protect: v.optional(v.array(v.string())),
+  push: v.nullish(v.string()),
 });
 export type WorktreeChanges = v.InferOutput<typeof WorktreeChanges>;
 
@@ -255,6 +271,19 @@ export function withChanges(
     changes[name] === null ? undefined : (changes[name] ?? before[field]),
   ]);
   return { ...(settings as SettingFields), limits: { ...before.limits, ...limitsAmong(changes) } };
+}
+
+/** The settings and limits of a spec under the names of their options. A limit is spelt as a person would type it. */
+export function optionsAmong(spec: SettingFields & { limits: Limits }): Record<string, unknown> {
+  const spell = (size: number, kind: string | undefined): string => {
+    if (size === 0) return kind === "COUNT" ? "0" : "off";
+    const [unit, ms] = DURATION_UNITS.find(([, each]) => size % each === 0) ?? ["ms", 1];
+    return kind === "DURATION" ? `${size / ms}${unit}` : String(size);
+  };
+  return {
+    ...mapTable(SETTINGS, (name, { field }) => [name, spec[field]]),
+    ...mapTable(LIMITS, (name, { value }) => [name, spell(spec.limits[name], value)]),
+  };
 }
 
 export function limitsAmong(changes: SeatChanges): Partial<Limits> {

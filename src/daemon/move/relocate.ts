@@ -13,10 +13,10 @@ import { isOpen, openQuestion, type Owed, type Stage, type TaskRecord } from "..
 import { describe, type Warn } from "../../base/errors.ts";
 import { ifPresent, isFolder, listFolder, PRIVATE_FILE, replaceFile } from "../../base/files.ts";
 import { parseJsonLines, parseRecord } from "../../base/records.ts";
-import { chooseWorktree, findCheckout, placed, projectFolder } from "../../config/checkout.ts";
+import { chooseWorktree, findCheckout, placed, projectFolder, repositoryOf } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
-import { captureEnv, resolveExtraEnv } from "../../config/seat-env.ts";
+import { captureEnv, capturePushEnv, resolveExtraEnv } from "../../config/seat-env.ts";
 import { declaredEnv } from "../../config/team.ts";
 import { type Change, Inbox } from "../../mail/inbox.ts";
 import type { Mail } from "../../mail/mail.ts";
@@ -98,11 +98,15 @@ export async function relocateArchive(importer: Importer): Promise<Arrival> {
     !isOpen(task) ||
     task.from.id !== manifest.operator ||
     fromHere.has(task.id);
+  const repositories = new Map<string | undefined, string | undefined>(
+    records.map(({ id, settings: { spec } }) => [id, spec.worktree && repositoryOf(spec.worktree.checkout)]),
+  );
   const tasks = fromArchive(TASKS, () => decodeTasks(readFileSync(join(folder, TASKS), "utf8"))).map(
     ({ task, ...rest }) => ({
       task: {
         ...(isOursNow(task) ? withOperator(task, swap) : task),
         project: task.project && realPlace(here(task.project)),
+        repository: task.repository && (repositories.get(task.holder?.seatId) ?? here(task.repository)),
       },
       ...rest,
     }),
@@ -234,7 +238,7 @@ function envHere({ env, warn }: Arriving, spec: SeatSpec): SeatEnv {
     missing.flatMap((variable) => ["--env", variable]),
   );
   if (missing.length > 0) warn(`${name} runs without ${missing.join(", ")}. Set that in this shell, and run: ${fix}`);
-  return captureEnv(env, named, projectFolder(spec));
+  return { ...captureEnv(env, named, projectFolder(spec)), ...(spec.worktree?.push ? capturePushEnv(env) : {}) };
 }
 
 /** Pi works in the folder that its session's header names. A session with no header is left for the start to report. */
