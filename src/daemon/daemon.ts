@@ -296,9 +296,9 @@ export class Daemon {
   #lookAtHome(): void {
     const home = this.#home;
     if (inodeOf(home.lock) !== this.#inodes.lock) {
+      this.#reviews.close();
       const stopAll = [
         this.#backup.close(false),
-        this.#reviews.close(),
         this.#operator.close(),
         this.supervisor.suspend(true),
         this.#broker.stop(),
