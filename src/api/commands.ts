@@ -70,6 +70,8 @@ const since = textual(
 );
 const now = toggle("Cut off a turn that is running");
 
+const everywhere = toggle("Mean the whole home, also in a team's folder");
+
 export const COMMANDS = {
   accept: { args: { ids: OneOrMore } },
   add: {
@@ -160,7 +162,10 @@ export const COMMANDS = {
   report: {
     options: {
       since,
-      html: textual(Text, "FILE", "Also write a page with a timeline, spending and each task's story"),
+      html: textual(Text, "FILE", "Also write a page with each task's diff, review and check, and a timeline"),
+      everywhere,
+      /** How many tasks of each result `items` may hold. By default it holds all. */
+      limit: { schema: amount(wholeNumber(1, 1_000_000), "COUNT", "").schema },
     },
   },
   restart: {
@@ -183,7 +188,8 @@ export const COMMANDS = {
   retire: {
     args: { names: OneOrMore },
     options: {
-      all: toggle("Retire every seat. With --purge, that includes those already retired"),
+      all: toggle("Retire every seat, or in a team's folder that project's. With --purge, also those already retired"),
+      everywhere,
       drain: toggle("Let the current turn finish first"),
       purge: toggle("Also delete session, logs and mail, and a worktree that holds no work"),
     },
@@ -229,6 +235,8 @@ export const COMMANDS = {
         "Send it as a task that begins once this one is done",
       ),
       timeout: duration(Timeout, "How long to wait (10m, or no limit with --result)"),
+      /** Hears the message's id once it is stored, before any wait. */
+      onSent: callback<(id: string) => void>(),
       ...MESH_OPTIONS,
     },
   },
@@ -252,6 +260,10 @@ export const COMMANDS = {
     args: { name: MaybeText },
     options: {
       all: toggle("Include retired seats"),
+      check: toggle(
+        "Exit 1 if a seat or a task needs a person, or a task waits for a stopped seat or for nobody's role",
+      ),
+      everywhere,
       mesh: { ...toggle("Show the seats of every host on the mesh"), excludes: "all" },
       ...MESH_OPTIONS,
     },
@@ -261,6 +273,7 @@ export const COMMANDS = {
     options: {
       state: list<string | string[]>(States, "STATES", "Only these states, separated by commas, or open or ended"),
       since,
+      diff: toggle("With an id, show the task's change as a patch"),
       limit: {
         ...amount(
           wholeNumber(1, 1_000_000),
@@ -270,6 +283,7 @@ export const COMMANDS = {
         char: "n",
         aliases: ["lines"],
       },
+      everywhere,
     },
   },
   up: {
@@ -293,7 +307,19 @@ export const COMMANDS = {
       forceSignal: SIGNAL,
     },
   },
-  wait: { options: { timeout: duration(Timeout, "How long to wait (no limit)") } },
+  wait: {
+    options: {
+      timeout: duration(Timeout, "How long to wait (no limit)"),
+      "until-idle": toggle(
+        "Wait on until nothing more can happen without you, and exit 0 only if all your tasks are done",
+      ),
+      since: {
+        ...since,
+        summary: "With --until-idle, leave out the tasks that had ended by then (the same as report)",
+      },
+      everywhere,
+    },
+  },
 } satisfies Record<string, Command>;
 
 /** The groups of `--help` and of the manual's page of commands. Every command is in exactly one. */
@@ -392,7 +418,7 @@ export interface Client {
   status: {
     /** The seats of every host on one mesh. */
     (name: string | undefined, options: { mesh: true } & Given<typeof MESH_OPTIONS>): Promise<MeshStatus>;
-    (name?: string, options?: { all?: boolean }): Promise<HomeStatus>;
+    (name?: string, options?: Pick<OptionsOf<"status">, "all" | "check" | "everywhere">): Promise<HomeStatus>;
   };
   tasks: (id?: string, options?: OptionsOf<"tasks">) => Promise<TaskList>;
   up: (file?: string, options?: OptionsOf<"up">) => Promise<TeamUp>;

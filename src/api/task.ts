@@ -43,6 +43,8 @@ export interface Task {
   parent: string | null;
   /** What its holders spent on it, without the tasks that they handed on. */
   costUsd: number;
+  /** The same with all that was handed on for it, its reviews and its earlier tries. */
+  totalCostUsd: number;
   createdAt: string;
   begunAt: string | null;
   endedAt: string | null;
@@ -153,6 +155,14 @@ export interface TaskStory {
   steps: TaskStep[];
   /** The tasks that were handed on for it. */
   children: Task[];
+}
+
+/** Where the time since a task was sent has gone. `otherMs` is the rest, such as a wait for an answer or for a seat. */
+export type TimeSpent = Record<"queueMs" | "modelMs" | "toolsMs" | "reviewMs" | "checkMs" | "otherMs", number>;
+
+/** What a person calls a task, which every command takes for its id. */
+export function nameOf({ id, key }: { id: string; key?: string | null }): string {
+  return key ?? shortId(id);
 }
 
 /** Something that waits for a person until it is answered, retried or dismissed with `cancel`. */
@@ -336,6 +346,11 @@ export function isAtGate({ stage }: { stage: Stage }): boolean {
   return stage.name === "gate" || stage.name === "landing";
 }
 
+/** Its commit may be on the landing branch already, and only its holder's gate can find out. */
+export function isLanding({ stage }: { stage: Stage }): boolean {
+  return (stage.name === "stranded" ? stage.before : stage).name === "landing";
+}
+
 export const TASK_BRANCH_PREFIX = "cotal-task/";
 /** What is on such a branch is nobody's work. */
 export const THROWAWAY_PREFIX = "cotal-scratch/";
@@ -366,12 +381,14 @@ export const TaskRecord = v.object({
   contextId: Text,
   parent: Text,
   retryOf: Text,
-  /** A key names one task in one project, which is a folder. */
+  /** A key names one task in one project, which is the folder that the operator sent it from. */
   key: Text,
   project: Text,
   after: v.optional(v.array(v.string())),
   /** How many tasks are blocked by it. Like its cost, that is counted when it is read. */
   blocks: v.optional(v.number()),
+  /** What the tasks that fold into it have cost, which is also counted when it is read. */
+  foldedCostUsd: v.optional(v.number()),
   createdAt: v.number(),
 
   holder: v.optional(Holder),
@@ -410,6 +427,8 @@ export const TaskRecord = v.object({
   conflicts: v.optional(v.object({ all: v.number(), repeated: v.number() })),
   /** The key of the note about the last conflict, for which the tip is merged into its branch. */
   conflictNote: Text,
+  /** The same for the last failed check, which may fail only together with what has landed since. */
+  checkNote: Text,
   wasToldOfUncommitted: v.optional(v.boolean()),
 
   /** Its check failed, and passed when it was run again. */

@@ -7,12 +7,14 @@ import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { listFolder } from "../base/files.ts";
-import { captureEnv } from "../config/seat-env.ts";
+import { captureEnv, capturePushEnv } from "../config/seat-env.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { SEAT_MARKER } from "../process/table.ts";
 import { markFor } from "../process/tree.ts";
 import { refuseIfExported } from "../seat/exported.ts";
+import { projectHere, seatsIn } from "../seat/project.ts";
 import { findSeat, readSeat, readSeats, requireSeatId, seatIds, seatPaths } from "../seat/store.ts";
+import type { Project } from "../tasks/queries.ts";
 import type { Context } from "./daemon-client.ts";
 import { seatStatus, status } from "./status.ts";
 import type { Answered } from "./types.ts";
@@ -50,8 +52,9 @@ export async function retire(
   const { all = false, drain = false, purge = false } = options;
   const names = [given].flat();
   if (all === names.length > 0) throw new UsageError("Name the seats to retire, or give --all.");
+  if (options.everywhere && !all) throw new UsageError("--everywhere needs --all.");
   const ids = all
-    ? await allSeats(context, purge)
+    ? await allSeats(context, purge, projectHere(context, options.everywhere))
     : names.map((name) => requireSeatId(context.home, name, context.cwd));
   await warnOfLateMail(context, [...new Set(ids)]);
   const caller = ownSeat(context);
@@ -87,10 +90,10 @@ async function warnOfLateMail({ home, daemon, warn }: Context, ids: string[]): P
   }
 }
 
-/** A purge also takes the folders that `status` cannot show. */
-async function allSeats(context: Context, purge: boolean): Promise<string[]> {
-  const shown = (await status(context, undefined, { all: purge })).seats.map(({ id }) => id);
-  return purge ? [...shown, ...seatIds(context.home), ...listFolder(context.home.seats)] : shown;
+/** A purge of the home also takes the folders that `status` cannot show. Nothing tells which project those were of. */
+async function allSeats(context: Context, purge: boolean, project: Project | undefined): Promise<string[]> {
+  const shown = seatsIn(project, (await status(context, undefined, { all: purge })).seats).map(({ id }) => id);
+  return purge && !project ? [...shown, ...seatIds(context.home), ...listFolder(context.home.seats)] : shown;
 }
 
 export async function pause(
@@ -122,7 +125,10 @@ export async function resume(
     );
   const envOf = (id: string): SeatEnv | undefined => {
     const record = exported.get(id);
-    return record && captureEnv(context.env, {}, record.settings.spec.cwd);
+    const spec = record?.settings.spec;
+    return (
+      spec && { ...captureEnv(context.env, {}, spec.cwd), ...(spec.worktree?.push ? capturePushEnv(context.env) : {}) }
+    );
   };
   // The local broker is found on this caller's PATH, which the daemon may not have.
   const meshes = readSeats(context.home, ids, () => undefined).map((record) => wantedSettings(record).spec.mesh);

@@ -3,6 +3,7 @@ import { plainKey } from "../api/backlog.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
+import { ItemResult } from "../api/report.ts";
 import {
   type Need,
   Owed,
@@ -34,6 +35,18 @@ export interface TaskFilter {
   limit?: number;
 }
 
+/** The part of a home that a command in a team's folder means. */
+export interface Project {
+  /** That of its team file. */
+  folder: string;
+  seatIds: ReadonlySet<string>;
+  principals: string[];
+  meshes: string[];
+  /** What the `project` of a task is that was sent from one of its folders, and from those of other teams. */
+  folders: string[];
+  otherFolders: string[];
+}
+
 export const TASK_FORMAT = { schema: TaskRecord, migrations: MIGRATIONS.task };
 export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
 /** The `until` of an open task, so that one index finds all that was open at or after any time. */
@@ -42,24 +55,67 @@ const COST = sumOf("task_id", "tasks.id");
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
+export const DAY_MS = 86_400_000;
+const FOLDS = "body ->> 'retryOf' IS NOT NULL OR EXISTS (SELECT 1 FROM tasks AS child WHERE child.parent = tasks.id)";
+/** The ids of a task and of all that folds into it: what was handed on for it, its reviews and its earlier tries. */
+const FAMILY = `WITH RECURSIVE family (id) AS (
+  VALUES (?)
+  UNION SELECT tasks.id FROM family CROSS JOIN tasks ON parent = family.id
+  UNION SELECT body ->> 'retryOf' FROM family CROSS JOIN tasks USING (id))`;
+/** A task that only handed its work on has landed if some of that work has. */
+const HAS_LANDED = `EXISTS (WITH RECURSIVE family (id, landed) AS (
+  SELECT tasks.id, tasks.body ->> 'landed'
+  UNION SELECT child.id, child.body ->> 'landed' FROM family CROSS JOIN tasks AS child ON child.parent = family.id
+    WHERE child.body ->> 'isRejected' IS NOT 1)
+  SELECT 1 FROM family WHERE landed IS NOT NULL)`;
+const RESULT = `CASE
+  WHEN body ->> '$.stage.name' = 'blocked' THEN 'blocked'
+  WHEN state <> 'done' THEN state
+  WHEN body ->> 'isRejected' THEN 'rejected'
+  WHEN ${HAS_LANDED} THEN 'landed'
+  WHEN json_type(body, '$.landed') = 'null' THEN 'noChange'
+  ELSE 'done' END`;
+const SELECT_TASKS = `SELECT id, body, ${COST} AS costUsd, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks`;
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
-/** Reads a home's tasks in one snapshot. A home that has no database yet gives `undefined`. */
-export function readTasks<T>(home: Home, read: (tasks: TaskQueries) => T): T | undefined {
+// Its latest retry stands for a task. What was handed on for it and its reviews are only steps on its way.
+const IS_ITEM = "+parent IS NULL AND body ->> 'retriedAs' IS NULL";
+const LIST = "(SELECT value FROM json_each(?))";
+// A project's tasks were sent from its folders, are from or for its seats, or wait for a role on its mesh and are no
+// other team's. In a query, this takes the place of the table.
+const TASKS_OF_PROJECT = `tasks AS NOT MATERIALIZED (
+  SELECT * FROM main.tasks WHERE body ->> 'project' IN ${LIST} OR body ->> '$.holder.seatId' IN ${LIST}
+    OR body ->> '$.from.id' IN ${LIST} OR body ->> '$.to.id' IN ${LIST}
+    OR (body ->> 'holder' IS NULL AND body ->> '$.to.id' LIKE '@%' AND body ->> 'mesh' IN ${LIST}
+      AND coalesce(body ->> 'project', '') NOT IN ${LIST}))`;
+
+/** Reads the tasks of a home or of one project, in one snapshot. A home that has no database yet gives `undefined`. */
+export function readTasks<T>(home: Home, read: (tasks: TaskQueries) => T, project?: Project): T | undefined {
   const database = databaseOf(home);
-  return database?.transaction(() => read(new TaskQueries(database)));
+  return database?.transaction(() => read(new TaskQueries(database, project)));
 }
 
-/** All that can be asked of a home's tasks. Each question has an index, so its cost follows the size of its answer. */
+/**
+ * All that can be asked of a home's tasks. Each question has an index, so its cost follows the size of its answer.
+ * With a project, lists and counts have only its tasks, and an id still finds any task.
+ */
 export class TaskQueries {
   readonly database: Database;
+  readonly #project: Project | undefined;
+  /** The values of `TASKS_OF_PROJECT`. */
+  readonly #lists: string[] = [];
 
-  constructor(database: Database) {
+  constructor(database: Database, project?: Project) {
     this.database = database;
+    this.#project = project;
+    if (!project) return;
+    const { folders, seatIds, principals, meshes, otherFolders } = project;
+    const lists = [folders, [...seatIds], principals, principals, meshes, otherFolders];
+    this.#lists = lists.map((list) => JSON.stringify(list));
   }
 
   get(id: string): TaskRecord | undefined {
-    return this.#tasks("WHERE id = ?", id)[0];
+    return this.#anyTasks("WHERE id = ?", id)[0];
   }
 
   /** The missed dialogs and the parked messages whose ids start so. They need a person, and are no tasks. */
@@ -166,7 +222,7 @@ export class TaskQueries {
     return chosen
       .map(({ seq }) => Number(seq))
       .sort((a, b) => a - b)
-      .flatMap((seq) => this.#tasks("WHERE seq = ?", seq))
+      .flatMap((seq) => this.#anyTasks("WHERE seq = ?", seq))
       .sort((a, b) => a.createdAt - b.createdAt)
       .map(taskOf);
   }
@@ -180,6 +236,39 @@ export class TaskQueries {
     };
   }
 
+  /** The tasks that fold into no other, by result and sender. Each group has at most `limit`: the next open ones, or the latest. */
+  items(since: number, limit: number): { result: ItemResult; isOwn: boolean; count: number; tasks: TaskRecord[] }[] {
+    const sql = `SELECT ${RESULT} AS result, body ->> 'origin' = 'operator' AS isOwn, max(until) AS until, json_group_array(seq) AS seqs
+      FROM tasks WHERE until >= ? AND ${IS_ITEM} GROUP BY 1, 2`;
+    return this.#rows(sql, since).map(({ result, isOwn, until, seqs }) => {
+      const all = v.parse(v.array(v.number()), JSON.parse(String(seqs))).sort((a, b) => a - b);
+      const chosen = until === STILL_OPEN ? all.slice(0, limit) : all.slice(-limit);
+      const tasks = chosen.flatMap((seq) => this.#anyTasks("WHERE seq = ?", seq));
+      return { result: v.parse(ItemResult, result), isOwn: isOwn === 1, count: all.length, tasks };
+    });
+  }
+
+  /** What was handed on for a task at any depth, its reviews and its earlier tries, oldest first. */
+  foldedInto({ id, foldedCostUsd }: TaskRecord): TaskRecord[] {
+    if (foldedCostUsd === undefined) return [];
+    return this.#anyTasks(`WHERE id IN (${FAMILY} SELECT id FROM family) AND id <> ? ORDER BY seq`, id, id);
+  }
+
+  /** Every repository that a task has been worked on in, with each branch that one has landed on. */
+  landingBranches(): { repository: string; branch: string | undefined }[] {
+    const sql = `SELECT DISTINCT body ->> 'repository' AS repository, body ->> '$.landed.branch' AS branch
+      FROM tasks WHERE repository IS NOT NULL`;
+    return this.#rows(sql).map(({ repository, branch }) => ({
+      repository: String(repository),
+      branch: typeof branch === "string" ? branch : undefined,
+    }));
+  }
+
+  /** The tasks whose work is on a branch of their own, oldest first. */
+  withBranch(): TaskRecord[] {
+    return this.#tasks("WHERE body ->> 'branch' IS NOT NULL ORDER BY seq");
+  }
+
   open(): TaskRecord[] {
     return this.#tasks("WHERE until = ? ORDER BY seq", STILL_OPEN);
   }
@@ -188,13 +277,20 @@ export class TaskQueries {
     return Number(this.#rows("SELECT count(*) AS count FROM tasks WHERE until = ?", STILL_OPEN)[0]?.count);
   }
 
-  /** The operator's task that ended last, if that was at `since` or later and none of the operator's is open. */
-  lastOfOperator(since: number): TaskRecord | undefined {
-    const [last] = this.#tasks(
-      "WHERE until >= ? AND body ->> 'origin' = 'operator' ORDER BY until DESC LIMIT 1",
+  /** The person's own tasks that were open at `since` or later. `movedAt` is the last change that was more than a sending. */
+  own(since: number): { counts: TaskTotals["counts"]; changedAt: number; movedAt: number } {
+    const last = "max(body ->> 'changedAt')";
+    const columns = `state, count(*) AS count, ${last} AS changed, ${last} FILTER (WHERE body ->> 'steps' > 1) AS moved`;
+    const rows = this.#rows(
+      `SELECT ${columns} FROM tasks WHERE until >= ? AND ${IS_ITEM} AND body ->> 'origin' = 'operator' GROUP BY +state`,
       since,
     );
-    return last?.endedAt === undefined ? undefined : last;
+    const counts = TaskState.options.map((state) => [
+      state,
+      Number(rows.find((row) => row.state === state)?.count ?? 0),
+    ]);
+    const latest = (column: string): number => Math.max(0, ...rows.map((row) => Number(row[column])));
+    return { counts: Object.fromEntries(counts), changedAt: latest("changed"), movedAt: latest("moved") };
   }
 
   story(task: TaskRecord): TaskStory {
@@ -230,13 +326,23 @@ export class TaskQueries {
       }),
     );
     const tasks = needsOf(this.#tasks("WHERE needs_person = 1"));
-    const messages = this.#parked(`WHERE ${UNDECIDED}`).map(needOfParked);
-    return [...tasks, ...messages, ...dialogs].sort((a, b) => compareText(a.at, b.at));
+    const messages = this.#parked(`WHERE ${UNDECIDED}`)
+      .filter(({ principal }) => this.#project?.principals.includes(principal) ?? true)
+      .map(needOfParked);
+    const ownDialogs = dialogs.filter(({ seatId = "" }) => this.#project?.seatIds.has(seatId) ?? true);
+    return [...tasks, ...messages, ...ownDialogs].sort((a, b) => compareText(a.at, b.at));
   }
 
   /** The steps of all tasks, in order. A reader that keeps its place misses none.  */
   stepsAfter(seq: number, limit = 500): TaskStep[] {
     return this.#steps("WHERE seq > ? ORDER BY seq LIMIT ?", seq, limit);
+  }
+
+  /** The start of the day that led up to the latest change of a task, which is the period of a report. */
+  latestDay(now: number = Date.now()): number {
+    const isOurs = "EXISTS (SELECT 1 FROM tasks WHERE id = task_id)";
+    const sql = `SELECT at FROM steps WHERE seq <= ? AND ${isOurs} ORDER BY seq DESC LIMIT 1`;
+    return Number(this.#rows(sql, this.lastStep)[0]?.at ?? now) - DAY_MS;
   }
 
   get lastStep(): number {
@@ -247,7 +353,7 @@ export class TaskQueries {
   heldBy(seatId?: string): TaskRecord[] {
     return seatId
       ? this.#tasks("WHERE holder = ? ORDER BY seq", seatId)
-      : this.#tasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
+      : this.#anyTasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
   }
 
   /** The tasks that wait for a principal or an `@role` to begin them. */
@@ -302,13 +408,30 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    return this.#rows(`SELECT body, ${COST} AS costUsd, ${BLOCKS} AS blocks FROM tasks ${clauses}`, ...values).map(
-      ({ body, ...counted }) => {
-        const task = decodeRecord(this.database.path, TASK_FORMAT, { ...JSON.parse(String(body)), ...counted });
-        if (task.secrets) learnSecrets(task.secrets);
-        return task;
-      },
-    );
+    return this.#decoded(this.#rows(`${SELECT_TASKS} ${clauses}`, ...values));
+  }
+
+  /** Whichever project they are of. */
+  #anyTasks(clauses: string, ...values: Value[]): TaskRecord[] {
+    return this.#decoded(this.database.rows(`${SELECT_TASKS} ${clauses}`, ...values));
+  }
+
+  #decoded(rows: Record<string, unknown>[]): TaskRecord[] {
+    return rows.map(({ id, body, folds, ...counted }) => {
+      const folded = folds ? { foldedCostUsd: this.#foldedCost(String(id)) } : {};
+      const task = decodeRecord(this.database.path, TASK_FORMAT, {
+        ...JSON.parse(String(body)),
+        ...counted,
+        ...folded,
+      });
+      if (task.secrets) learnSecrets(task.secrets);
+      return task;
+    });
+  }
+
+  #foldedCost(id: string): number {
+    const sql = `${FAMILY} SELECT total(${sumOf("task_id", "family.id")}) AS cost FROM family WHERE id <> ?`;
+    return Number(this.database.rows(sql, id, id)[0]?.cost);
   }
 
   #parked(clauses: string, ...values: Value[]): ParkedMessage[] {
@@ -331,7 +454,12 @@ export class TaskQueries {
   }
 
   #rows(sql: string, ...values: Value[]): Record<string, unknown>[] {
-    return this.database.rows(sql, ...values);
+    if (!this.#project) return this.database.rows(sql, ...values);
+    const scoped = sql.replace(
+      /^\s*(WITH(?: RECURSIVE)?)?/,
+      (_, start?: string) => `${start ?? "WITH"} ${TASKS_OF_PROJECT}${start ? "," : ""} `,
+    );
+    return this.database.rows(scoped, ...this.#lists, ...values);
   }
 }
 
