@@ -22,8 +22,10 @@ const CLOUD_PLACES =
 // What git and its helpers log in with. None of it points git at another repository, or opens a window that asks.
 const GIT_LOGIN =
   /^(?:SSH_(?:AUTH_SOCK|ASKPASS)|GIT_(?:ASKPASS|SSH\w*|SSL_\w+|PROXY_\w+|HTTP_\w+|CONFIG_\w+|USER\w*|PASS\w*|TOKEN)|(?:GH|GITHUB|GITLAB|GITEA|FORGEJO|BITBUCKET|CI_JOB)_(?:\w+_)?TOKEN|GH_(?:HOST|CONFIG_DIR)|GITLAB_HOST|GCM_(?!INTERACTIVE)\w+|DBUS_SESSION_BUS_ADDRESS|GNUPGHOME|KRB5CCNAME)$/;
-/** A seat that pushes has those stored under this prefix, and `readEnv` leaves them out. */
+const DESKTOP = /^(?:DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS)$/;
+// What only a push or the notify command gets is stored under these prefixes, and `readEnv` leaves it out.
 const FOR_PUSH = "COTAL_PI_PUSH_";
+const FOR_NOTIFY = "COTAL_PI_NOTIFY_";
 const IDENTITY = /^COTAL_(?:NAME|LINK|AGENT_FILE|LAUNCH_MATERIAL|PI_SEAT)$/;
 
 /** Each variable, its value when nobody is there to answer, and the more general ones that it would override. */
@@ -71,31 +73,52 @@ export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}, cwd?: st
   const captured = Object.entries(env).flatMap(([name, value]) =>
     value !== undefined && allowed(name) ? [[name, value]] : [],
   );
-  return { ...Object.fromEntries(captured), ...extra, [UMASK]: ownUmask() };
+  return { ...Object.fromEntries(captured), ...withPrefix(FOR_NOTIFY, DESKTOP, env), ...extra, [UMASK]: ownUmask() };
 }
 
 /** The person's git credentials, as they are stored with the environment of a seat that pushes. */
 export function capturePushEnv(env: NodeJS.ProcessEnv): SeatEnv {
-  return Object.fromEntries(
-    Object.entries(env).flatMap(([name, value]) =>
-      value !== undefined && GIT_LOGIN.test(name) ? [[FOR_PUSH + name, value]] : [],
-    ),
-  );
+  return withPrefix(FOR_PUSH, GIT_LOGIN, env);
 }
 
-/** Parts a stored environment into what the seat's processes get, and what only a push gets. */
-export function splitEnv(stored: SeatEnv): { own: SeatEnv; forPush: SeatEnv } {
-  const { own = [], forPush = [] } = Object.groupBy(Object.entries(stored), ([name]) =>
-    name.startsWith(FOR_PUSH) ? "forPush" : "own",
+/** Parts a stored environment into what the seat's processes get, and what only a push or the notify command gets. */
+export function splitEnv(stored: SeatEnv): Record<"own" | "forPush" | "forNotify", SeatEnv> {
+  const {
+    own = [],
+    forPush = [],
+    forNotify = [],
+  } = Object.groupBy(Object.entries(stored), ([name]) =>
+    name.startsWith(FOR_PUSH) ? "forPush" : name.startsWith(FOR_NOTIFY) ? "forNotify" : "own",
   );
-  return { own: Object.fromEntries(own), forPush: Object.fromEntries(forPush) };
+  return {
+    own: Object.fromEntries(own),
+    forPush: Object.fromEntries(forPush),
+    forNotify: Object.fromEntries(forNotify),
+  };
 }
 
 /** The environment in which the supervisor talks to a remote. The person's variables beat those given to the agent. */
 export function pushEnv(stored: SeatEnv): SeatEnv {
   const { own, forPush } = splitEnv(stored);
-  const persons = Object.entries(forPush).map(([name, value]) => [name.slice(FOR_PUSH.length), value]);
-  return { ...own, ...Object.fromEntries(persons) };
+  return { ...own, ...withoutPrefix(FOR_PUSH, forPush) };
+}
+
+/** The notify command can reach the person's desktop, which the agent cannot. */
+export function notifyEnv(stored: SeatEnv): SeatEnv {
+  const { own, forNotify } = splitEnv(stored);
+  return { ...withoutPrefix(FOR_NOTIFY, forNotify), ...own };
+}
+
+function withPrefix(prefix: string, names: RegExp, env: NodeJS.ProcessEnv): SeatEnv {
+  return Object.fromEntries(
+    Object.entries(env).flatMap(([name, value]) =>
+      value !== undefined && names.test(name) ? [[prefix + name, value]] : [],
+    ),
+  );
+}
+
+function withoutPrefix(prefix: string, env: SeatEnv): SeatEnv {
+  return Object.fromEntries(Object.entries(env).map(([name, value]) => [name.slice(prefix.length), value]));
 }
 
 /** Node reads the umask by clearing it for a moment, in which another thread may make a file. Linux shows it without that. */

@@ -27,7 +27,12 @@ export function draftForRestart(
   const worktree = spec.worktree && withWorktreeChanges(spec.worktree, options.worktree);
   const fresh = splitEnv({ ...Object.fromEntries(named), ...options.freshEnv });
   const kept = stored && !options.updateEnv ? splitEnv(stored) : fresh;
-  const base = { ...kept.own, ...(worktree?.push ? (options.worktree.push ? fresh : kept).forPush : {}) };
+  const base = {
+    ...kept.own,
+    ...kept.forNotify,
+    ...fresh.forNotify,
+    ...(worktree?.push ? (options.worktree.push ? fresh : kept).forPush : {}),
+  };
   const isKept = (name: string): boolean => !options.unsetEnv?.includes(name);
   const envNames = [...new Set([...spec.envNames.filter(isKept), ...Object.keys(options.extraEnv)])];
   return {

@@ -10,8 +10,8 @@ import { digest } from "../../base/text.ts";
 import { runningTime, within } from "../../base/time.ts";
 import { projectFolder } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
-import { captureEnv } from "../../config/seat-env.ts";
-import { readEnv } from "../../seat/env-store.ts";
+import { captureEnv, notifyEnv } from "../../config/seat-env.ts";
+import { readWholeEnv } from "../../seat/env-store.ts";
 import { projectAt, seatsIn } from "../../seat/project.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { seatPaths, withSeats } from "../../seat/store.ts";
@@ -252,7 +252,7 @@ export class Notifier {
       // The news may be that this very folder is gone.
       cwd: isFolder(folder) ? folder : this.#home.root,
       // A retired seat has no stored environment any more.
-      env: readEnv(seatPaths(this.#home, seatId).env, envId) ?? captureEnv(process.env),
+      env: notifyEnv(readWholeEnv(seatPaths(this.#home, seatId).env, envId) ?? captureEnv(process.env)),
       timeoutMs: COMMAND_TIMEOUT_MS,
     };
   }
