@@ -19,8 +19,8 @@ export type LandingResult =
   | { kind: "conflict"; files: string[]; isAgain: boolean }
   | ({ kind: "failed"; isTipRed: boolean } & CheckFailure)
   | { kind: "weakened"; files: string[]; commit: string }
-  /** Nothing is known, so it is tried again later, with the same `intended`. */
-  | { kind: "held"; problem: Problem }
+  /** It is tried again later, with the same `intended`. After an error, nobody knows whether that has landed. */
+  | { kind: "held"; problem: Problem; isError?: boolean }
   | { kind: "refused"; commit: string };
 
 /** The work as one commit on top of a tip. */
@@ -56,7 +56,7 @@ export type LandingEvent =
   /** A remote's answers: another host was quicker, or it will not take the commit for now. */
   | { type: "overtaken" }
   | { type: "turnedDown"; problem: Problem }
-  | { type: "troubled"; problem: Problem };
+  | { type: "troubled"; problem: Problem; isError?: boolean };
 
 export interface LandingMachine {
   state: LandingState;
@@ -88,7 +88,8 @@ export function nextLanding(machine: LandingMachine, event: LandingEvent): Landi
 
 function nextState({ state, isAccepted }: LandingMachine, event: LandingEvent): LandingState {
   if (state.name === "ended") return state;
-  if (event.type === "troubled" || event.type === "turnedDown") return end({ kind: "held", problem: event.problem });
+  if (event.type === "troubled") return end({ kind: "held", problem: event.problem, isError: event.isError });
+  if (event.type === "turnedDown") return end({ kind: "held", problem: event.problem });
   switch (state.name) {
     case "merging":
       if (event.type === "merged") return { name: "checking", candidate: event.candidate };

@@ -115,7 +115,8 @@ export class Landing {
           (error: unknown): LandingEvent => {
             if (error === stop.reason || (stop.aborted && machine.state.name !== "moving")) throw stop.reason;
             if (error instanceof RemoteMoved) return { type: "overtaken" };
-            return { type: error instanceof RemoteTrouble ? "turnedDown" : "troubled", problem: problemOf(error) };
+            if (error instanceof RemoteTrouble) return { type: "turnedDown", problem: problemOf(error) };
+            return { type: "troubled", problem: problemOf(error), isError: true };
           },
         );
         machine = nextLanding(machine, event);
@@ -295,7 +296,7 @@ export class Landing {
         });
       return result;
     } catch (error) {
-      return { kind: "held", problem: problemOf(error) };
+      return { kind: "held", problem: problemOf(error), isError: true };
     }
   }
 

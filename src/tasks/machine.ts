@@ -302,7 +302,7 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
       return onClaim(task, event);
     case "judged":
       // An error from git does not say that the branch has not moved, so a task that is landing stays so.
-      if (event.result.kind === "held") return undefined;
+      if (event.result.kind === "held" && event.result.isError) return undefined;
       return (task.stage.name === "gate" || task.stage.name === "landing") && task.stage.head === event.head
         ? untilRecorded(task, judged({ ...task, stage: { ...task.stage, name: "gate" } }, event))
         : undefined;

@@ -217,7 +217,7 @@ test("an error from git is never taken for merged", async () => {
     const intended = command === "rev-list" ? kept.head : undefined;
     expect([command, await ada.landKept(kept, { intended })]).toMatchObject([
       command,
-      { kind: "held", problem: { code: "worktree_failed" } },
+      { kind: "held", problem: { code: "worktree_failed" }, isError: true },
     ]);
   }
   wrapGit("");

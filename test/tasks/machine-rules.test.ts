@@ -240,10 +240,10 @@ test("the story tells what a check printed, and why a task has ended", () => {
 
 test("a task that may have landed stays with its seat, and cannot be cancelled, until git has said", () => {
   const landing = [BEGUN, conclude("done", true), READ, kept(), MOVING];
-  const unknown = [...landing, judged(RESULTS.held), CANCEL, GAVE_BACK, { type: "seatRetired" } as const, CANCEL];
+  const unknown = [...landing, judged(RESULTS.unknown), CANCEL, GAVE_BACK, { type: "seatRetired" } as const, CANCEL];
   expect(play(unknown)).toMatchObject({ stage: { name: "stranded" }, holder: { seatId } });
   expect(play([...unknown, judged(RESULTS.landed)]).state).toBe("done");
-  expect(play([...landing, judged(RESULTS.refused), CANCEL]).state).toBe("cancelled");
+  expect(play([...landing, judged(RESULTS.held), CANCEL]).state).toBe("cancelled");
   expect(play([...unknown, { type: "seatDeleted", name: "ann" }])).toMatchObject({
     state: "failed",
     reason: expect.stringContaining("landed c0ffee, so the landing branch may have that commit"),

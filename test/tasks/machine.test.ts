@@ -213,15 +213,14 @@ function anyGateEvent(task: TaskRecord, pick: Picker, id: string): TaskEvent {
 
 /** What is wrong with one step of a task of a worktree seat. */
 function faultsOfStep(before: TaskRecord, event: TaskEvent, after: TaskRecord): string[] {
-  const verdict = event.type === "judged" ? event.result.kind : undefined;
+  const isVerdict = event.type === "judged" && event.result !== RESULTS.unknown;
   const waitsFor = before.stage.name === "blocked" ? before.stage.waitsFor : [];
   const faults = {
     "it came back": !isOpen(before) && stateOf(after).state !== stateOf(before).state,
     "it began to land after it had ended": !isOpen(before) && (isAtGate(after) || after.intended !== before.intended),
     "it began to land from outside the gate":
       isLanding(after) && !isLanding(before) && (event.type !== "moving" || stateOf(before).state !== "working"),
-    "it stopped landing without word from git":
-      isLanding(before) && !isLanding(after) && (verdict ?? "held") === "held",
+    "it stopped landing without word from git": isLanding(before) && !isLanding(after) && !isVerdict,
     "it has landed without being done": Boolean(after.landed) && stateOf(after).state !== "done",
     "it has landed without moving the branch": Boolean(after.landed) && after.intended === undefined,
     "a person has not accepted it":

@@ -50,9 +50,10 @@ export const RESULTS = {
   conflict: { kind: "conflict", files: ["a"], isAgain: false },
   unresolved: { kind: "conflict", files: ["a"], isAgain: true },
   failed: { kind: "failed", isTipRed: false, command: "make", output: "", file: "out", failedTests: [] },
-  weakened: { kind: "weakened", files: ["test"] },
-  held: { kind: "held", problem: { code: "worktree_failed", message: "Git was killed." } },
-  refused: { kind: "refused" },
+  weakened: { kind: "weakened", files: ["test"], commit: "c0ffee" },
+  held: { kind: "held", problem: { code: "worktree_failed", message: "The push was refused." } },
+  unknown: { kind: "held", problem: { code: "worktree_failed", message: "Git was killed." }, isError: true },
+  refused: { kind: "refused", commit: "c0ffee" },
 } satisfies Record<string, LandingResult>;
 export const judged = (result: LandingResult, head = "head"): TaskEvent => ({
   type: "judged",
