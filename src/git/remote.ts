@@ -226,7 +226,9 @@ function gitSaid(error: unknown): string {
   const lines = masked(describe(error).replace(/(?<=:\/\/)\S*@/g, ""))
     .replace(/^git \S+ failed in .*?: /, "")
     .split(/[\r\n]+/);
-  return distinct(lines.map((line) => (/^hint:|askpass response/.test(line) ? "" : line.trim()))).join("\n");
+  return distinct(
+    lines.map((line) => (/^hint:|^remote:( error:)? *$|askpass response/.test(line) ? "" : line.trim())),
+  ).join("\n");
 }
 
 function trouble(message: string): RemoteTrouble {
