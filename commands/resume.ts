@@ -1,4 +1,5 @@
 import { Args } from "@oclif/core";
+import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
@@ -13,7 +14,14 @@ export default class Resume extends BaseCommand {
 
   async run(): ReturnType<Client["resume"]> {
     const { argv, flags } = await this.parse(Resume);
-    const { seats } = await this.withProgress("Resuming", () => this.client.resume(argv.map(String), flags));
+    const { seats } = await this.withProgress(
+      "Resuming",
+      () => this.client.resume(argv.map(String), flags),
+      () => {
+        const undo = commandLine("pause", argv.map(String), flags.all ? ["--all"] : []);
+        return `The seats go on starting.\nFollow it with: ${commandLine("status", [], ["--watch"])}\nUndo it with: ${undo}`;
+      },
+    );
     this.log(seats.length > 0 ? `Resumed ${nameList(seats)}.` : "No seat is paused.");
     return { seats };
   }
