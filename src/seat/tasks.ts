@@ -109,5 +109,5 @@ function breakdownOf({ machine: { record, phase }, supervisor }: SeatParts): Ret
   const { role } = profileOf(spec);
   const isStandIn = (other: SeatRecord): boolean =>
     isActive(other) && isSameMesh(other.settings.spec.mesh, spec.mesh) && profileOf(other.settings.spec).role === role;
-  return { reason, hasStandIn: role !== undefined && supervisor.records().some(isStandIn) };
+  return { reason, role, hasStandIn: role !== undefined && supervisor.records().some(isStandIn) };
 }

@@ -67,8 +67,7 @@ type WorkEvent =
     }
   /** The turn in which it said done is over, and its work is on its branch. */
   | ({ type: "kept"; repository?: string } & Kept)
-  | { type: "worked"; ms: number; limitMs: number }
-  | { type: "stalled"; reason: string };
+  | { type: "worked"; ms: number; limitMs: number };
 
 /** What the gate has made of the work up to `head`. */
 type Judged = {
@@ -108,6 +107,8 @@ export type TaskEvent =
   | ReviewEvent
   | BlockerEvent
   | { type: "reserved"; holder: Holder }
+  /** The only seat that could go on with it has stopped for good. */
+  | { type: "stalled"; reason: string }
   | { type: "seatDeleted"; name: string }
   | { type: "answered"; questionId: string; key: string; text: string }
   /** The seat that was asked has read the question and let it lie. */
@@ -248,6 +249,12 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
       return isUndecided(task) || isLanding(task)
         ? stop(task, { state: "failed", reason: words.deleted(task, event.name) })
         : undefined;
+    case "stalled": {
+      const { seatId } = task.from;
+      if (task.isStalled || !seatId || !isUndecided(task)) return undefined;
+      const next = step({ ...task, isStalled: true }, "stalled", event.reason);
+      return owing(next, { kind: "note", seatId, replyTo: task.id, text: words.stalled(task, event.reason) });
+    }
     case "seatReturned":
       return undefined;
     case "stopped":
@@ -312,7 +319,6 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
         : undefined;
     case "kept":
     case "worked":
-    case "stalled":
     case "mailShown":
     case "replied":
     case "asked":
@@ -358,12 +364,6 @@ function atWork(task: TaskRecord, event: WorkEvent): Transition | undefined {
       const worked = { ...task, workedMs: (task.workedMs ?? 0) + event.ms };
       const isOver = event.limitMs > 0 && worked.workedMs >= event.limitMs;
       return isOver ? stop(worked, { state: "failed", reason: words.tookTooLong(event.limitMs) }) : only(worked);
-    }
-    case "stalled": {
-      const { seatId } = task.from;
-      if (task.isStalled || !seatId) return undefined;
-      const next = step({ ...task, isStalled: true }, "stalled", event.reason);
-      return owing(next, { kind: "note", seatId, replyTo: task.id, text: words.stalled(task, event.reason) });
     }
   }
 }

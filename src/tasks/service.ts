@@ -23,7 +23,7 @@ import { handOn, nextMessage, openOutbox, type Sending, sendLetter } from "./sen
 import { mailForElsewhere, mailToTurnTo, sessionFor, sessionOf, usesSessions } from "./sessions.ts";
 import type { TaskStore } from "./store.ts";
 import { asksForOutcome, type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
-import { giveUpWork, keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
+import { type Breakdown, giveUpWork, keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
 
 const RETRY_MS = 500;
 const MAX_SAID_CHARS = 2000;
@@ -35,8 +35,7 @@ export interface TaskSeat {
   settings: () => Omit<TaskContext, "mailbox" | "store" | "claims">;
   /** `retired` and `deleted` are said only once no Pi of the seat's is left. */
   standing: () => "present" | "retired" | "deleted";
-  /** Set once it has stopped by itself for good. `hasStandIn` says that another seat of the home has its role. */
-  breakdown: () => { reason: string; hasStandIn: boolean } | undefined;
+  breakdown: () => Breakdown | undefined;
   /** Ends its Pi if that is idle, so that the next can open another session. */
   changeSession: () => void;
   /** Whether its agent is doing nothing, so that a check sees the files as the agent left them. */
@@ -335,7 +334,7 @@ export class TaskService implements TaskHooks {
     this.#hasSwept = true;
     if (standing !== "present") leave(store, this.#me(), standing === "deleted", attachment && this.#mailbox);
     const breakdown = standing === "present" ? this.#seat.breakdown() : undefined;
-    if (breakdown) giveUpWork(store, this.#me(), breakdown.reason, breakdown.hasStandIn, attachment && this.#mailbox);
+    if (breakdown) giveUpWork(store, this.#me(), breakdown, attachment && this.#mailbox);
     if (standing !== "present" || breakdown || !attachment) return false;
 
     const context = this.#context();

@@ -84,7 +84,7 @@ export function leave(store: TaskStore, me: Holder, isDeleted: boolean, mailbox:
     if ((isForRole(task) && !isLanding(task)) || !isOpen(task)) giveBack(task, store, me, mailbox);
     else if (isDeleted) store.apply(task.id, { type: "seatDeleted", name: me.name });
     else if (task.stage.name !== "stranded") {
-      store.apply(task.id, { type: "stalled", seatId: me.seatId, reason: "It is retired." });
+      store.apply(task.id, { type: "stalled", reason: "It is retired." });
       store.apply(task.id, { type: "seatRetired" });
     }
   }
@@ -93,18 +93,26 @@ export function leave(store: TaskStore, me: Holder, isDeleted: boolean, mailbox:
   for (const { id } of store.parkedBy(me.id)) store.forgetParked(id);
 }
 
+/** Why a seat has stopped by itself for good. `hasStandIn` says that another seat of the home has its role. */
+export interface Breakdown {
+  reason: string;
+  role: string | undefined;
+  hasStandIn: boolean;
+}
+
 /** A seat that has stopped for good gives its role requests to another. The senders of its other tasks are told. */
 export function giveUpWork(
   store: TaskStore,
   me: Holder,
-  reason: string,
-  hasStandIn: boolean,
+  { reason, role, hasStandIn }: Breakdown,
   mailbox: Mailbox | undefined,
 ): void {
   for (const task of store.heldBy(me.seatId).filter(isUndecided)) {
     if (hasStandIn && isForRole(task)) giveBack(task, store, me, mailbox);
-    else store.apply(task.id, { type: "stalled", seatId: me.seatId, reason });
+    else store.apply(task.id, { type: "stalled", reason });
   }
+  const queued = [...store.queuedFor(me.id), ...(role && !hasStandIn ? store.queuedFor(`@${role}`) : [])];
+  for (const { id, from } of queued) if (from.seatId) store.apply(id, { type: "stalled", reason });
 }
 
 function giveBack(task: TaskRecord, store: TaskStore, me: Holder, mailbox: Mailbox | undefined): void {

@@ -1,8 +1,9 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { commit } from "../git/repository.ts";
-import { until } from "../support/until.ts";
+import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS } from "../support/world.ts";
 import { bash, dm, say } from "./crew.ts";
 import { asks, commits, done, workshop } from "./workshop.ts";
@@ -249,4 +250,16 @@ test("--task-timeout counts only work, and --session-per-task needs no worktree"
     exitCode: 2,
     stderr: expect.stringContaining("--task-timeout"),
   });
+});
+
+test("a task wakes when the work that it handed on waits for a seat that has reached its cap", async () => {
+  const shop = await workshop(undefined, { model: { cost: { input: 1000, output: 0, cacheRead: 0, cacheWrite: 0 } } });
+  await shop.client.spawn({ name: "lead", "session-per-task": true });
+  await shop.client.spawn({ name: "bob", role: "builder", "max-cost": 0.05 });
+  const bothAreSent = () => until(() => shop.requestsOf("whole").length === 3).then(() => bash("true"));
+  const give = (name: string): Move => ({
+    call: ["cotal_anycast", { role: "builder", text: shop.job(name, bothAreSent) }],
+  });
+  await shop.send("lead", "whole", give("begun"), give("queued"), say("Waiting."));
+  await until(() => occurrences(contextOf(shop.requestsOf("whole").at(-1)), "cannot go on") === 2);
 });

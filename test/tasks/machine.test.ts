@@ -201,7 +201,7 @@ function anyGateEvent(task: TaskRecord, pick: Picker, id: string): TaskEvent {
     { ...MOVING, ...by },
     { type: "accepted" },
     { type: "worked", ...by, ms: 1, limitMs: 4 },
-    { type: "stalled", ...by, reason: "It is at its cap." },
+    { type: "stalled", reason: "It is at its cap." },
     pick<TaskEvent>([
       { type: pick(["blockerDone", "blockerWaived"] as const), id: blocker },
       { type: "blockerRetried", id: blocker, as: "a2" },
