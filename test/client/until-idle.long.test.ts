@@ -111,5 +111,5 @@ test("up says which settings it changes, and no secret", async () => {
     expect(said.match(/(?<=^ {11}).*/gm)).toEqual(changes);
     expect(said).toMatch(/limits .* of \$7\nuntil now .* of \$5$/);
   }
-  expect(await up("second-secret-value")).toMatch(/^unchanged ada\nlimits .*$/);
+  expect(await up("second-secret-value")).toMatch(/^unchanged +ada\nlimits .*$/);
 });
