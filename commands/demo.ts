@@ -7,10 +7,10 @@ import { labelled, pad } from "../src/terminal/layout.ts";
 import { paint, terminalWidth, visible } from "../src/terminal/style.ts";
 import { reportScreen } from "../src/terminal/views/report.ts";
 
-const REPORT_ROWS = 24;
+const REPORT_ROWS = 40;
 
 export default class Demo extends BaseCommand {
-  static override summary = "Watch two seats share a task while one of them is killed. Needs no API key";
+  static override summary = "Watch a team work through a small backlog, in a throwaway repository. Needs no API key";
   static override flags = {
     model: Flags.string({ summary: "Use this real model instead of the scripted one", helpValue: "PROVIDER/ID" }),
   };
@@ -26,10 +26,10 @@ export default class Demo extends BaseCommand {
       cli: cliEntry(),
       model: flags.model,
       signal: interrupted.signal,
-      say: (text) => this.log(text.startsWith("$") ? paint("bold", text) : visible(text)),
+      say: (text) => this.log(text.startsWith("\n$") ? paint("bold", text) : visible(text)),
       show: (report) => this.log(reportScreen(report, terminalWidth(), REPORT_ROWS)),
       quote: (speaker, text) =>
-        this.log(labelled(paint("cyan", `  ${pad(speaker, 8)}`), visible(text), terminalWidth())),
+        this.log(labelled(paint("cyan", `  ${pad(speaker, 3)}`), visible(text), terminalWidth())),
     });
   }
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs the package in each way that users do, outside the checkout, and runs its demo with only Node, Pi and the
-# broker on PATH. Run it with "npm run check-install", which puts those three on PATH here.
+# Installs the package in each way that users do, outside the checkout, and runs its demo with only Node, Pi, git, sh and the
+# broker on PATH. Run it with "npm run check-install", which puts Node, Pi and the broker on PATH here.
 # It first checks the client from a project of its own. "npm run check-install -- client" stops after that.
 set -eu
 cd "$(dirname "$0")/.."
@@ -13,7 +13,7 @@ fail() { echo "check-install: $*" >&2; exit 1; }
 for name in $(env | sed -nE 's/^(npm_(package|lifecycle)_[A-Za-z0-9_]+|npm_config_(local_|global_)?prefix|INIT_CWD)=.*/\1/p'); do unset "$name"; done
 
 mkdir "$work/path" "$work/home" "$work/repo"
-for program in node pi nats-server; do ln -s "$(command -v $program)" "$work/path/$program"; done
+for program in node pi nats-server git sh; do ln -s "$(command -v $program)" "$work/path/$program"; done
 
 # A repository of the files as they are now, committed or not.
 git ls-files --cached --others --exclude-standard | while read -r file; do [ ! -f "$file" ] || echo "$file"; done | tar -cf - -T - | tar -xf - -C "$work/repo"
