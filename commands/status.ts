@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { Args, Flags } from "@oclif/core";
 import { COMMANDS, type OptionsOf } from "../src/api/commands.ts";
 import { type Problem, problemOf } from "../src/api/errors.ts";
@@ -8,8 +7,6 @@ import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth, visible } from "../src/terminal/style.ts";
 import { meshScreen } from "../src/terminal/views/mesh.ts";
 import { elsewhereLine, seatDetail, statusScreen, teamLine, totalsLine } from "../src/terminal/views/status.ts";
-
-const WATCH_MS = 1000;
 
 interface Look {
   status: HomeStatus | MeshStatus;
@@ -36,26 +33,25 @@ export default class Status extends BaseCommand {
       char: "f",
       aliases: ["follow"],
     }),
-    check: Flags.boolean({ summary: "Exit 1 if a seat or a task needs a person" }),
   };
 
   async run(): Promise<HomeStatus | MeshStatus> {
     const {
       args,
-      flags: { watch, check, ...flags },
+      flags: { watch, ...flags },
     } = await this.parse(Status);
     const look = (maxLines?: number): Promise<Look> =>
       flags.mesh ? this.#lookAtMesh(args.name, flags, maxLines) : this.#lookAtHome(args.name, flags, maxLines);
 
-    for (; watch; await sleep(WATCH_MS)) {
-      const { status, screen } = await look(process.stdout.rows).catch(outage);
-      if (this.jsonEnabled()) await this.stream(JSON.stringify(status));
-      else await this.stream(process.stdout.isTTY ? `\u001b[H\u001b[J${screen()}` : `${screen()}\n`);
-    }
+    if (watch)
+      return this.watch(async () => {
+        const { status, screen } = await look(process.stdout.rows).catch(outage);
+        return { result: status, screen };
+      });
     const { status, screen, cautions, isWell } = await look();
     if (!this.jsonEnabled()) this.log(screen());
     for (const caution of [...cautions, ...status.problems]) if (caution) this.caution(caution);
-    if (check && !isWell) process.exitCode = 1;
+    if (flags.check && !isWell) process.exitCode = 1;
     return status;
   }
 
@@ -86,6 +82,7 @@ export default class Status extends BaseCommand {
             ].join("\n\n"),
       cautions: [rest.supervisor?.notice, ...(rest.waits ?? [])],
       isWell:
+        !rest.isStuck &&
         rest.problems.length + rest.needs.length === 0 &&
         ![...active, ...retiredUnderOwnName(all)].some(({ needsPerson }) => needsPerson),
     };

@@ -10,7 +10,8 @@ import { WorktreeStatus } from "../api/worktree.ts";
 import { describe } from "../base/errors.ts";
 import { isFolder, replaceFile } from "../base/files.ts";
 import { startTimer, type Timer, within } from "../base/time.ts";
-import { captureEnv } from "../config/seat-env.ts";
+import { captureEnv, pushEnv } from "../config/seat-env.ts";
+import { TASK_TRAILER } from "../git/candidate.ts";
 import { dropBranch, holdsOf } from "../git/keep.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Landing, LandingRequest } from "../git/landing.ts";
@@ -28,7 +29,7 @@ import { policyOf } from "../process/sandbox/policy.ts";
 import { markFor } from "../process/tree.ts";
 import type { TaskWorktree } from "../tasks/task-mail.ts";
 import { mergedWithConflicts } from "../tasks/wording.ts";
-import { readableEnv, readEnv } from "./env-store.ts";
+import { readableEnv, readEnv, readWholeEnv } from "./env-store.ts";
 import { toolEnv } from "./launch.ts";
 import type { Start } from "./machine/types.ts";
 import { OwnWork } from "./own-work.ts";
@@ -82,6 +83,11 @@ export class SeatWorktree implements TaskWorktree {
     return this.hold !== undefined;
   }
 
+  get lacksTip(): boolean {
+    const { settings } = this.#seat.machine.record;
+    return settings.spec.worktree?.push !== undefined && this.#wantsTip(settings);
+  }
+
   get isLandingOwnWork(): boolean {
     return this.#own.isUnderWay;
   }
@@ -120,8 +126,7 @@ export class SeatWorktree implements TaskWorktree {
     const context = this.#context(settings);
     const task = this.#openTask();
     const branch = task && isOpen(task) ? machine.record.open?.branch : undefined;
-    const takesTip =
-      branch !== undefined && Boolean(machine.record.open?.tipFor?.length) && !machine.record.open?.hasTip;
+    const takesTip = this.#wantsTip(settings);
     const landing = supervisor.landings.of(context);
     await this.#inOrder(async () => {
       const which = { branch: branch ?? ownBranchOf(settings.spec.name), takesTip, from: branch && task?.reviewOf };
@@ -130,7 +135,8 @@ export class SeatWorktree implements TaskWorktree {
       if (holds?.stage === "open" && holds.branch !== branch && holds.branch.startsWith(THROWAWAY_PREFIX))
         await dropBranch(context, holds.branch);
       [this.#isUnseen, this.#isDetached] = [true, false];
-      if (takesTip) this.#seat.dispatch({ type: "tookTip" });
+      // While it is held, the tip may lack what other hosts have landed. The session is then opened once more.
+      if (takesTip && !(context.worktree.push && landing.hold)) this.#seat.dispatch({ type: "tookTip" });
       // The note about a conflict at the gate names the files already.
       const isNews =
         takesTip && conflicts.length > 0 && !machine.record.open?.tipFor?.includes(task?.conflictNote ?? "");
@@ -157,8 +163,11 @@ export class SeatWorktree implements TaskWorktree {
     // What Pi did while it had no supervisor was never heard.
     if (isWriting || (type === "pi.started" && data.takenOver)) this.#isUnseen = this.#isUnkept = true;
     if (type === "pi.started" && data.takenOver) this.#isDetached = true;
-    if (type === "task.changed" && data.step === "ended" && data.state === "failed")
-      this.#inBackground(this.#followed.landing.noteFailure(this.#context(), data.id));
+    if (type !== "task.changed" || data.step !== "ended") return;
+    if (data.state === "failed") this.#inBackground(this.#followed.landing.noteFailure(this.#context(), data.id));
+    // While its agent is at the files, this waits for the end of the turn.
+    const { turn, record } = this.#seat.machine;
+    if (turn === "over" || record.open?.taskId !== data.id) this.#inBackground(this.#dropIfEmpty(data.id));
   }
 
   /** To be called when the agent has left its files: at the end of a turn, or once its Pi is gone. */
@@ -170,11 +179,7 @@ export class SeatWorktree implements TaskWorktree {
     const isOver = task?.branch !== undefined && !isOpen(task);
     // The gate keeps a finished task's work itself.
     if (!this.#followed || task?.stage.name === "checking" || !(this.#isUnkept || isOver)) return;
-    const keeping = this.keep().then(async ({ branch, hasCommits, uncommitted }) => {
-      if (isOver && branch === task.branch && !hasCommits && uncommitted.length === 0 && (await this.drop(branch)))
-        this.#seat.supervisor.tasks.apply(task.id, { type: "branchDropped" });
-    });
-
+    const keeping = this.keep().then(() => (isOver ? this.#dropIfEmpty(task.id) : undefined));
     this.#inBackground(keeping.then(() => this.#queueLook()));
     if (opened === undefined) this.#own.land(keeping);
   }
@@ -207,7 +212,7 @@ export class SeatWorktree implements TaskWorktree {
 
   async land(request: Omit<LandingRequest, "trailers">, task: TaskRecord, signal: AbortSignal): Promise<LandingResult> {
     const context = this.#context();
-    const trailers = [`Cotal-Task: ${label(task.id)}`, closingTrailer(task) ?? []].flat();
+    const trailers = [`${TASK_TRAILER} ${label(task.id)}`, closingTrailer(task) ?? []].flat();
     const result = await this.#seat.supervisor.landings.of(context).land(context, { ...request, trailers }, signal);
     if (result.kind === "landed") await this.#queueLook();
     return result;
@@ -270,10 +275,27 @@ export class SeatWorktree implements TaskWorktree {
     return last;
   }
 
+  /** A task that has ended with no work leaves no branch. */
+  #dropIfEmpty(taskId: string): Promise<void> {
+    const { supervisor, machine } = this.#seat;
+    return this.#inOrder(async () => {
+      const { branch, holder } = supervisor.tasks.get(taskId) ?? {};
+      if (branch && holder?.seatId === machine.record.id && (await this.drop(branch)))
+        supervisor.tasks.apply(taskId, { type: "branchDropped" });
+    });
+  }
+
   #openTask(): TaskRecord | undefined {
     const { id, open } = this.#seat.machine.record;
     const task = open?.taskId === undefined ? undefined : this.#seat.supervisor.tasks.get(open.taskId);
     return task?.holder?.seatId === id ? task : undefined;
+  }
+
+  #wantsTip({ spec }: Settings): boolean {
+    const [{ open }, task] = [this.#seat.machine.record, this.#openTask()];
+    if (!task || !isOpen(task) || open?.branch === undefined || open.hasTip) return false;
+    const isUnbegun = !task.isDelivered && task.reviewOf === undefined;
+    return Boolean(open.tipFor?.length) || (spec.worktree?.push !== undefined && isUnbegun);
   }
 
   #unfollow(): boolean {
@@ -343,6 +365,7 @@ export class SeatWorktree implements TaskWorktree {
       ...context,
       policy: () => policyOf(spec, paths.folder, env),
       mark: markFor(paths.folder),
+      pushEnv: spec.worktree?.push ? pushEnv(readableEnv(paths.env, envId, readWholeEnv) ?? env) : undefined,
       outputFolder: join(paths.folder, "bodies"),
       isInService: (id) => {
         const record = readSeat(supervisor.home, id);
