@@ -2,27 +2,37 @@ import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
+import type { Move, Script } from "../src/terminal/demo/scripted-model.ts";
 import { runInTerminal } from "./cotal/support/stand-in-manager.ts";
+import { commit, git } from "./git/repository.ts";
 import { testWorld } from "./support/test-world.ts";
 import { until } from "./support/until.ts";
-import { ROOT } from "./support/world.ts";
+import { ROOT, type World } from "./support/world.ts";
+import { bash, dm } from "./tasks/crew.ts";
+import { commits } from "./tasks/workshop.ts";
 
-/** Runs each command of a guide in a small project, and gives all that they printed. */
-async function follow(guide: string) {
+const DONE = dm("operator", "It is done.", { outcome: "done" });
+
+/** Runs each command of a guide in a small project, and gives all that they printed. `write` is given each list that it shows. */
+async function follow(guide: string, script?: Script, write?: (world: World, list: string) => void) {
   const world = await testWorld();
   world.env.PATH += `:${dirname(process.execPath)}`;
-  world.script = ({ news }) =>
-    news.includes("Your operator:")
-      ? { call: ["cotal_dm", { to: "operator", text: "It is done.", outcome: "done" }] }
-      : { say: "All tidy." };
+  world.script = script ?? (({ news }) => (news.includes("Your operator:") ? DONE : { say: "All tidy." }));
   const shell = (line: string) =>
     execa("sh", ["-c", line], { cwd: world.cwd, env: world.env, extendEnv: false, stdin: "ignore" });
   world.write("package.json", JSON.stringify({ scripts: { test: "true" } }));
   await shell("git init -q && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm Begin");
 
-  const blocks = readFileSync(join(ROOT, "docs", guide), "utf8").matchAll(/^```sh\n([^`]+)\n```$/gm);
+  const blocks = readFileSync(join(ROOT, "docs", guide), "utf8").matchAll(/^```(sh|markdown)\n([^`]+)\n```$/gm);
   let printed = "";
-  for (const line of [...blocks].flatMap(([, block]) => block!.split("\n"))) {
+  const steps = [...blocks].flatMap(([, kind, block]) =>
+    (kind === "sh" ? block!.split("\n") : [block!]).map((line) => ({ kind, line })),
+  );
+  for (const { kind, line } of steps) {
+    if (kind === "markdown") {
+      write?.(world, `${line}\n`);
+      continue;
+    }
     if (!line.includes(" attach ")) {
       printed += `${(await shell(line)).stdout}\n`;
       continue;
@@ -40,10 +50,40 @@ async function follow(guide: string) {
   return { world, printed };
 }
 
-test("the guide to a night's work", { timeout: 240_000 }, async () => {
-  const { world, printed } = await follow("guide-night.md");
-  expect([printed, world.processes()]).toEqual([expect.stringContaining("2 tasks: 2 done"), []]);
-});
+test(
+  "the guide to a night's work, over two nights with the person's own commits in between",
+  { timeout: 400_000 },
+  async () => {
+    const work: [cue: string, move: Move][] = [
+      ["Review commit", bash("true")],
+      ["Give an example", commits("test -e mine && echo example >> docs", "Examples")],
+      ["Format dates", commits("test -e mine && touch format", "Format")],
+      ["Document the date", commits("test -e parse && touch docs", "Document")],
+      ["Cache the parsed", commits("touch cache", "Cache")],
+      ["Parse dates", commits("touch parse", "Parse")],
+    ];
+    const script: Script = ({ messages }) => {
+      const asked = messages.findLastIndex(({ role }) => role === "user");
+      const moves = [work.find(([cue]) => messages[asked]!.text.includes(cue))?.[1], DONE];
+      return moves[messages.slice(asked).filter(({ role }) => role === "assistant").length] ?? { say: "Bye." };
+    };
+    let backlog = "";
+    const { world, printed } = await follow("guide-night.md", script, ({ cwd }, list) => {
+      if (backlog) commit(cwd, { mine: "" }, "My own work");
+      commit(cwd, { "BACKLOG.md": (backlog += list) }, "Plan the night");
+    });
+    const log = git(world.cwd, "log", "--reverse", "--format=%s").split("\n");
+    expect([log.slice(0, 2), log.slice(2, 5).toSorted(), log.slice(5, 8), log.slice(8).toSorted()], printed).toEqual([
+      ["Begin", "Plan the night"],
+      ["Cache", "Document", "Parse"],
+      ['Revert "Cache"', "My own work", "Plan the night"],
+      ["Examples", "Format"],
+    ]);
+    expect(git(world.cwd, "ls-files", "cache", "docs", "format", "parse")).toBe("docs\nformat\nparse");
+    expect(git(world.cwd, "log", "--format=%b")).toContain("Closes #4");
+    expect(world.processes()).toEqual([]);
+  },
+);
 
 test("the guide to CI", { timeout: 240_000 }, async () => {
   const { world, printed } = await follow("guide-ci.md");

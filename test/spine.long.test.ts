@@ -217,13 +217,21 @@ test("usage errors exit 2, and the unsupported options are refused by name", asy
   ]);
 });
 
-test("the demo tells its story, and cleans up after itself, on Ctrl-C too", async () => {
+test("the demo tells its story, and cleans up after itself, on Ctrl-C too", { timeout: 300_000 }, async () => {
   const world = await testWorld();
   const env = { TMPDIR: world.dir };
   const leftovers = () => readdirSync(world.dir).filter((name) => name.startsWith("cotal-pi-demo"));
-  const { stdout, exitCode } = await world.cli(["demo"], { env });
-  expect(stdout).toMatch(/model is scripted[^]*kill -9[^]*back at work in \d[^]*Kill anything\. Lose nothing\./);
-  expect(stdout).toMatch(/cotal-pi report\n1 task: 1 done\..*1 crash, recovered\.[^]*LAST SAID/);
+  const { stdout, stderr, exitCode } = await world.cli(["demo"], { env });
+  expect(stdout, stderr).toMatch(/model is scripted[^]*#1 .*Landed[^]*#3 .*begins[^]*kill -9[^]*back at work in \d/);
+  expect(stdout).toMatch(/#[12] +conflicts in CHANGELOG\.md/);
+  expect(stdout).toMatch(/#4 +the reviewer sends it back: It deletes the test/);
+  expect(stdout).toMatch(/cotal-pi report\n4 tasks: 4 landed\.[^]*1 crash, recovered\.[^]*git log[^]*git merge/);
+  expect(stdout.match(/(?<=^[\da-f]{7,} builder-\d: ).*/gm)?.toSorted()).toEqual([
+    "Add initials",
+    "Add permalink",
+    "Add slug",
+    "Count hyphenated words apart",
+  ]);
   expect([exitCode, world.processes(), leftovers()]).toEqual([0, [], []]);
 
   const interrupted = world.cli(["demo"], { env });

@@ -79,7 +79,7 @@ function withTasks(
   const held = Map.groupBy(tasks.heldBy(id).filter(isOpen), ({ holder }) => holder?.seatId);
   const seats = withWorkLeft(shown, open).map((seat) => ({
     ...seat,
-    task: masked(currentTask(held.get(seat.id) ?? [])),
+    task: masked(currentTask(held.get(seat.id) ?? [], seat.inFlight)),
     checks: (held.get(seat.id) ?? []).flatMap(checkOf),
   }));
   const isWanted = (need: Need): boolean =>
@@ -88,8 +88,8 @@ function withTasks(
   return { seats, needs, openTasks: tasks.openCount, waitAdvice: id === undefined ? whyTasksWait(seats, open) : [] };
 }
 
-function currentTask(held: TaskRecord[]): SeatStatus["task"] {
-  const task = currentOf(held);
+function currentTask(held: TaskRecord[], inFlight: string[]): SeatStatus["task"] {
+  const task = currentOf(held, inFlight);
   if (!task) return null;
   const { id, from, text } = task;
   const isChecking = checkOf(task).length > 0;

@@ -60,10 +60,14 @@ export function needOfParked({ id, seat, mesh, at, reason }: ParkedMessage): Nee
   return { kind: "parked", id, seat, mesh, at: iso(at), text: reason, fix, command: fixLine(fix) };
 }
 
-/** The one of a seat's tasks that it is busy with, or else its oldest open one. */
-export function currentOf(held: readonly TaskRecord[]): TaskRecord | undefined {
+/** The one of a seat's tasks whose mail it is reading, or else one that is under way, or else its oldest open one. */
+export function currentOf(held: readonly TaskRecord[], inFlight: readonly string[]): TaskRecord | undefined {
   const open = held.filter(isOpen);
-  return open.findLast((task) => stateOf(task).phase !== null || task.unread.length > 0) ?? open[0];
+  return (
+    open.findLast(({ unread }) => unread.some((key) => inFlight.includes(key))) ??
+    open.findLast((task) => stateOf(task).phase !== null || task.unread.length > 0) ??
+    open[0]
+  );
 }
 
 export function taskOf(task: TaskRecord): Task {

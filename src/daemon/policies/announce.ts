@@ -149,7 +149,9 @@ class Board {
         const { shown, isGone, isAtRest } = seat.status();
         const isMember = !isGone && this.#isHere(seat);
         const need = needs.get(seat.id) ?? needs.get(shown.name);
-        const summary = isMember ? summaryOf(shown, currentOf(store?.heldBy(seat.id) ?? []), need) : undefined;
+        const summary = isMember
+          ? summaryOf(shown, currentOf(store?.heldBy(seat.id) ?? [], shown.inFlight), need)
+          : undefined;
         // No event says that a seat has got through to the mesh again, or that a need has been dismissed.
         if (summary?.needsPerson && (need || !isAtRest)) this.#changed.add(seat);
         if (isAtRest && this.#isHere(seat)) await this.#releaseLeftover(buckets, seat);

@@ -12,7 +12,7 @@ import { type Client, connect } from "../../client/index.ts";
 import { BACKLOG, FILES, isMomentToKill, KILLED_KEY, play } from "./project.ts";
 import { ScriptedModel } from "./scripted-model.ts";
 
-const TIME_LIMIT_MS = 900_000;
+const TIME_LIMIT_MS = 600_000;
 const LOOK_MS = 200;
 const PRICES = { input: 3, output: 15, cacheRead: 0, cacheWrite: 0 };
 const GIT_CONFIG = {
