@@ -6,7 +6,8 @@ import { BaseCommand } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
 export default class Accept extends BaseCommand {
-  static override summary = "Let a change land that passes its check only with its own edits to protected files";
+  static override summary =
+    "Let a change land that waits for you, because it edits protected files or no review approved it";
   static override examples = ["<%= config.bin %> accept 3f2a"];
   static override strict = false;
   static override args = {
@@ -29,8 +30,10 @@ export default class Accept extends BaseCommand {
       const rest =
         task.state === "done"
           ? whereLanded(task)
-          : `It is ${task.state}, and has not landed. See: ${commandLine("tasks", [shortId(task.id)])}`;
-      this.log(oneLine(`Accepted ${shortId(task.id)}. ${rest}`));
+          : task.phase === "checking" || task.phase === "landing"
+            ? `It will land once ${task.seat} can go on. See: ${commandLine("status")}`
+            : `It is ${task.state}, and has not landed. See: ${commandLine("tasks", [shortId(task.id)])}`;
+      this.log(oneLine(`Accepted ${task.key ?? shortId(task.id)}. ${rest}`));
     }
     return result;
   }

@@ -148,3 +148,18 @@ test("a failed task that is sent back with a note goes on from its branch", asyn
   expect(shop.git("ls-tree", "--name-only", "cotal/ada")).toBe("a.txt\nhalf\nrest");
   expect([shop.git("branch", "--list", "cotal-task/*"), (await shop.until(id, "failed")).branch]).toEqual(["", null]);
 });
+
+test("a task that cannot be reviewed says why, and one that is accepted while the team is down lands after up", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  await client.spawn({ name: "ada", role: "builder", worktree: true, review: "builder" });
+  const first = await shop.send("ada", "one", commits("touch one", "One"), done());
+  expect((await shop.until(first, "asking")).question).toContain("set review to @builder");
+  await client.restart("ada", { review: "@builder" });
+  const second = await shop.send("ada", "two", commits("touch two", "Two"), done());
+  expect((await shop.until(second, "asking")).question).toContain("ada cannot review its own work");
+  await client.down();
+  expect((await world.cli(["accept", first])).stdout).toContain("It will land once ada can go on");
+  await client.up();
+  await shop.until(first, "done");
+});

@@ -77,7 +77,7 @@ export class Reviews {
     }
     if (!peer || !to) {
       const why = peer
-        ? `There is no ${target ?? "reviewer"} to review it.`
+        ? whyNoReviewer(target ?? "reviewer", builder, this.#seatsOn(peer.mesh))
         : "The operator has no creds with which to ask for its review.";
       return void tasks.apply(task.id, { type: "unreviewable", id, why });
     }
@@ -98,28 +98,48 @@ export class Reviews {
     return mesh && this.#operator.join({ mesh });
   }
 
-  /** One that is paused or down counts, since it will be back. */
-  async #reviewer(target: string, builder: SeatRecord, peer: OperatorPeer): Promise<TaskRecord["to"] | undefined> {
-    const records = this.#supervisor
+  #seatsOn(mesh: MeshChoice): SeatRecord[] {
+    return this.#supervisor
       .seats()
       .map((seat) => seat.status().record)
-      .filter(({ settings }) => isSameMesh(settings.spec.mesh, peer.mesh));
+      .filter(({ settings }) => isSameMesh(settings.spec.mesh, mesh));
+  }
+
+  /** One that is paused or down counts, since it will be back. */
+  async #reviewer(target: string, builder: SeatRecord, peer: OperatorPeer): Promise<TaskRecord["to"] | undefined> {
+    const records = this.#seatsOn(peer.mesh);
     const ours = new Set(records.map(({ settings }) => principalOf(settings.identity)));
-    const isNamed = ({ name, role }: { name: string; role?: string }): boolean =>
-      target === name || target === `@${role}`;
     const seat = records.find(
       (record) =>
         record.id !== builder.id &&
         !isRetired(record) &&
         !hasBrokenDown(record) &&
-        isNamed(profileOf(record.settings.spec)),
+        isNamed(target, profileOf(record.settings.spec)),
     );
     const id = seat
       ? principalOf(seat.settings.identity)
-      : (await peer.roster()).find(({ card, status }) => status !== "offline" && !ours.has(card.id) && isNamed(card))
-          ?.card.id;
+      : (await peer.roster()).find(
+          ({ card, status }) => status !== "offline" && !ours.has(card.id) && isNamed(target, card),
+        )?.card.id;
     return id === undefined ? undefined : { id: target.startsWith("@") ? target : id, name: target };
   }
+}
+
+function isNamed(target: string, { name, role }: { name: string; role?: string }): boolean {
+  return target === name || target === `@${role}`;
+}
+
+/** The person reads this in the morning, and must be able to tell a slip in the setting from a reviewer that gave out. */
+function whyNoReviewer(target: string, builder: SeatRecord, records: SeatRecord[]): string {
+  const seatsFor = (wanted: string): SeatRecord[] =>
+    records.filter((record) => !isRetired(record) && isNamed(wanted, profileOf(record.settings.spec)));
+  const stopped = seatsFor(target).find(hasBrokenDown);
+  if (stopped) return `${stopped.settings.spec.name} has stopped, and cannot review it.`;
+  if (seatsFor(target).some(({ id }) => id === builder.id))
+    return `${builder.settings.spec.name} cannot review its own work.`;
+  return seatsFor(`@${target}`).length > 0
+    ? `No seat is named ${target}, so it has had no review. To name the role, set review to @${target}.`
+    : `There is no ${target} to review it.`;
 }
 
 function isUnderReview(task: TaskRecord): task is UnderReview {
