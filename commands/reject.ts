@@ -26,7 +26,11 @@ export default class Reject extends BaseCommand {
         `The revert goes on, and lands if it passes the check.\nFollow it with: ${commandLine("tasks", argv.length === 1 ? argv.map(String) : [])}\nOnce it has landed, have the work done again with: ${commandLine("retry", argv.map(String))}`,
     );
     for (const { id, key, landed } of result.tasks)
-      this.log(oneLine(`Rejected ${key ?? shortId(id)}. Its change is no longer on ${landed?.branch}.`));
+      this.log(
+        oneLine(
+          `Rejected ${key ?? shortId(id)}. What ${landed?.commit.slice(0, 8)} changed is no longer on ${landed?.branch}.`,
+        ),
+      );
     return result;
   }
 }

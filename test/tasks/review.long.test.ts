@@ -101,7 +101,10 @@ test("reject reverts a change unless later work needs it, and retry --note goes 
   );
   await send("#2", shop.job("two", commits("touch two", "Two"), done()), ["1"]);
   await send("#3", shop.job("b", commits("touch b", "B"), done()));
-  await send("#4", shop.job("needs", commits("touch needs-b", "Needs b"), done()));
+  await send(
+    "#4",
+    shop.job("needs", commits("touch needs-b", "Needs b"), done(), commits("touch more", "More"), done()),
+  );
   expect(await send("#5", shop.job("nothing", done(), done()))).toMatchObject({ state: "done", noChange: true });
   expect(shop.requestsOf("nothing")[2]!.news).toContain("If no change is right");
   expect(shop.git("log", "-1", "--format=%b", "cotal/ada")).toContain("Closes #4");
@@ -126,6 +129,10 @@ test("reject reverts a change unless later work needs it, and retry --note goes 
   expect(shop.requestsOf("one")[3]!.news).toMatch(/has been reverted[^]*Name it better/);
   expect(shop.requestsOf("one")[4]!.news.trim().split("\n")).toEqual(["a.txt", "b", "mine", "needs-b"]);
   expect(shop.subjects("cotal/ada").at(-1)).toBe("Better");
+
+  await shop.until((await client.retry("4", { note: "Add more" })).tasks[0]!.id, "done");
+  await client.reject("4");
+  expect(shop.subjects("cotal/ada").slice(-2)).toEqual(['Revert "More"', 'Revert "Needs b"']);
 });
 
 test("a failed task that is sent back with a note goes on from its branch", async () => {

@@ -10,8 +10,16 @@ import { named } from "../../tasks/wording.ts";
 import type { Supervisor } from "../supervisor.ts";
 
 /** Reverts landed tasks, the latest first. It stops at the first that it must refuse, and those before it stay rejected. */
-export async function reject(supervisor: Supervisor, ids: readonly string[]): Promise<TaskRecord[]> {
+export async function reject(supervisor: Supervisor, given: readonly string[]): Promise<TaskRecord[]> {
   const { tasks, store } = supervisor;
+  // An item that was sent back with a note may have landed more than once.
+  const triesOf = (task: TaskRecord | undefined): TaskRecord[] =>
+    task ? [task, ...triesOf(tasks.get(task.retryOf ?? ""))] : [];
+  const ids = given.flatMap((id) => {
+    const tries = triesOf(tasks.get(id));
+    const landed = tries.some(isOpen) ? [] : tries.filter((task) => task.landed && !task.isRejected);
+    return landed.length > 0 ? landed.map((task) => task.id) : id;
+  });
   const chosen = [...new Set(ids)].map((id) => {
     const task = tasks.get(id);
     if (!task) throw noSuchTask(id);
