@@ -13,6 +13,7 @@ import { withLock } from "../base/lock.ts";
 import { readRecord, writeRecord } from "../base/records.ts";
 import { branchOf, projectFolder, worktreePath } from "../config/checkout.ts";
 import { isTrusted } from "../config/pi-project.ts";
+import { movedEnv } from "./environment.ts";
 import { git, type GitContext } from "./git.ts";
 
 /** One seat's worktree, whose top is `folder`. */
@@ -49,7 +50,7 @@ export function worktreeContextOf(seatId: string, spec: SeatSpec, env: SeatEnv):
   );
 }
 
-/** The same seat in another checkout of ours, which takes the place of its worktree in its sandbox too. */
+/** The same seat in another checkout of ours, which takes the place of its worktree in its variables and its sandbox too. */
 export function contextAt(context: SeatContext, folder: string): SeatContext {
   const { spec, worktree, policy } = context;
   const movedPolicy = (): SandboxPolicy | undefined => {
@@ -62,7 +63,8 @@ export function contextAt(context: SeatContext, folder: string): SeatContext {
     const [writable, readOnly] = [own.writable.map(moved), own.readOnly.map(moved)];
     return { ...own, folder: moved(own.folder), cwd: moved(own.cwd), writable, readOnly };
   };
-  return { ...context, folder, spec: { ...spec, cwd: join(folder, worktree.subfolder) }, policy: movedPolicy };
+  const env = movedEnv(context.env, context.folder, folder);
+  return { ...context, folder, env, spec: { ...spec, cwd: join(folder, worktree.subfolder) }, policy: movedPolicy };
 }
 
 /** The folder in which git keeps the worktree's HEAD and index, as long as the two still know each other. */

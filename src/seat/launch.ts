@@ -9,9 +9,11 @@ import { hasCode } from "../base/errors.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { digest, isOlder } from "../base/text.ts";
+import { worktreePath } from "../config/checkout.ts";
 import { profileOf } from "../config/profile.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, toolArguments } from "../config/tool-choice.ts";
+import { movedEnv } from "../git/environment.ts";
 import { authorEnv } from "../git/git.ts";
 import { trustFlags } from "../git/worktree.ts";
 import { INTRODUCTION } from "../mail/tools/port.ts";
@@ -98,14 +100,17 @@ export function planLaunch(
 
 /** The variables that the agent's tools have, and so its check too. */
 export function toolEnv(spec: SeatSpec, env: SeatEnv, pair: Pair | undefined): SeatEnv {
-  return { ...authorEnv(spec), ...unattendedEnv(env), ...(pair && { PATH: pair.searchPath }) };
+  const { name, worktree } = spec;
+  const all = { ...authorEnv(spec), ...unattendedEnv(env), ...(pair && { PATH: pair.searchPath }) };
+  if (!worktree) return all;
+  return movedEnv(all, worktree.checkout, worktreePath(name, worktree), pair?.node && dirname(pair.node.path));
 }
 
 /** What its next launch will be like, going by its last. */
-export function likenessOf({ envId }: Settings, paths: SeatPaths): Likeness | undefined {
+export function likenessOf({ spec, envId }: Settings, paths: SeatPaths): Likeness | undefined {
   const { pair } = readFindings(paths);
   const env = pair && readEnv(paths.env, envId);
-  return pair && env && { pair, env: { ...unattendedEnv(env), PATH: pair.searchPath } };
+  return pair && env && { pair, env: toolEnv(spec, env, pair) };
 }
 
 /** It depends on the settings alone, so the system prompt stays the same from one start to the next. */

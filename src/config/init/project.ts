@@ -19,8 +19,9 @@ export interface Folder {
   read: (name: string) => string;
 }
 
+export const REQUIREMENTS = ["requirements.txt", "requirements-dev.txt", "requirements-test.txt"];
 /** The files whose text matters, and not only their being there. */
-export const READ_FILES = ["package.json", "pyproject.toml", "Makefile"];
+export const READ_FILES = ["package.json", "pyproject.toml", "Makefile", ...REQUIREMENTS];
 
 const step = (command: string): Step => ({ program: command.split(" ")[0] ?? "", command });
 const recipe = (setup: string | false, verify: string | false): Recipe => ({
@@ -58,8 +59,27 @@ const KINDS: [file: string, recipeFor: (folder: Folder) => Recipe][] = [
 export function recipeOf(folder: Folder): Recipe | undefined {
   const found = KINDS.find(([file]) => folder.has(file))?.[1](folder);
   const [, target] = /^(test|check)[ \t]*:(?!=)/m.exec(folder.read("Makefile")) ?? [];
-  const other = target ? `make ${target}` : !found && usesPytest(folder) && "python3 -m pytest";
-  return other ? { ...found, verify: found?.verify ?? step(other) } : found;
+  if (!found && usesPytest(folder)) return pipRecipe(folder, target);
+  return target ? { ...found, verify: found?.verify ?? step(`make ${target}`) } : found;
+}
+
+/** Each worktree gets a virtual environment, since the person's own imports the code of their checkout. */
+function pipRecipe({ has, read }: Folder, makeTarget: string | undefined): Recipe {
+  const manifest = read("pyproject.toml");
+  const [, optional = ""] = /^\[project\.optional-dependencies\]([^]*?)(?=^\[|(?![^]))/m.exec(manifest) ?? [];
+  const extras = optional.match(/^(?:dev|tests?|testing)(?=\s*=)/gm);
+  const isPackage = has("setup.py") || /^\[(?:project|build-system)\]/m.test(manifest);
+  const wanted = [
+    ...REQUIREMENTS.filter(has).map((file) => `-r ${file}`),
+    ...(isPackage ? [extras ? `-e '.[${extras.join()}]'` : "-e ."] : []),
+  ];
+  const install = [".venv/bin/pip install", ...wanted, "pytest"].join(" ");
+  return {
+    setup: step(`python3 -m venv .venv && echo '*' > .venv/.gitignore && ${install}`),
+    verify: makeTarget
+      ? { program: "make", command: `. .venv/bin/activate && make ${makeTarget}` }
+      : { program: "python3", command: ".venv/bin/python -m pytest" },
+  };
 }
 
 function nodeRecipe({ has, read }: Folder): Recipe {
@@ -77,5 +97,9 @@ function hasTestScript(manifest: string): boolean {
 }
 
 function usesPytest({ has, read }: Folder): boolean {
-  return has("pytest.ini") || has("conftest.py") || read("pyproject.toml").includes("pytest");
+  return (
+    has("pytest.ini") ||
+    has("conftest.py") ||
+    ["pyproject.toml", ...REQUIREMENTS].some((file) => read(file).includes("pytest"))
+  );
 }

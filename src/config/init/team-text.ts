@@ -6,7 +6,7 @@ import type { SeatEnv } from "../../api/seat-spec.ts";
 import { describe, hasCode } from "../../base/errors.ts";
 import { ifPresent } from "../../base/files.ts";
 import { findPrograms, probe } from "../../process/sandbox/bubblewrap.ts";
-import type { Folder } from "./project.ts";
+import { type Folder, REQUIREMENTS } from "./project.ts";
 
 interface SandboxPlan {
   /** Why the team is written without the sandbox. */
@@ -17,13 +17,13 @@ interface SandboxPlan {
 }
 
 const PYPI = ["pypi.org", "files.pythonhosted.org"];
-const REGISTRIES: [file: string, hosts: string[], env: string[]][] = [
+type Registry = [file: string, hosts: string[], env: string[]];
+const REGISTRIES: Registry[] = [
   ["yarn.lock", ["registry.yarnpkg.com"], ["YARN_GLOBAL_FOLDER=/tmp/.cache/yarn-global"]],
   ["pnpm-lock.yaml", [], ["XDG_DATA_HOME=/tmp/.cache/data"]],
   ["Cargo.toml", ["index.crates.io", "static.crates.io"], ["CARGO_HOME=/tmp/.cache/cargo"]],
   ["go.mod", ["proxy.golang.org", "sum.golang.org"], ["GOPATH=/tmp/.cache/go", "GOFLAGS=-modcacherw"]],
-  ["pyproject.toml", PYPI, []],
-  ["requirements.txt", PYPI, []],
+  ...["pyproject.toml", "pytest.ini", "conftest.py", ...REQUIREMENTS].map((file): Registry => [file, PYPI, []]),
   ["Gemfile", ["rubygems.org", "index.rubygems.org"], ["BUNDLE_PATH=/tmp/.cache/gems"]],
   ["mix.exs", ["repo.hex.pm", "builds.hex.pm"], ["HEX_HOME=/tmp/.cache/hex"]],
 ];

@@ -6,6 +6,7 @@ import { readTeam } from "../../../src/config/team.ts";
 import { repository } from "../../git/repository.ts";
 import { testWorld } from "../../support/test-world.ts";
 
+const PIP = "python3 -m venv .venv && echo '*' > .venv/.gitignore && .venv/bin/pip install";
 const TESTED = '{"scripts": {"test": "node --test"}}';
 
 test.each<[Record<string, string>, string?, string?]>([
@@ -15,7 +16,17 @@ test.each<[Record<string, string>, string?, string?]>([
   [{ "package.json": '{"scripts": {"test": "echo \\"Error: no test specified\\""}}' }, undefined, undefined],
   [{ "package.json": "{broken", Makefile: "all:\ncheck: all\n" }, undefined, "make check"],
   [{ "uv.lock": "", "pyproject.toml": "[tool.pytest.ini_options]" }, "uv sync --frozen", "uv run pytest"],
-  [{ "pytest.ini": "" }, undefined, "python3 -m pytest"],
+  [{ "pytest.ini": "" }, `${PIP} pytest`, ".venv/bin/python -m pytest"],
+  [
+    { "pyproject.toml": '[project]\n[project.optional-dependencies]\ntest = ["pytest"]\n[tool.x]\ndev = 1' },
+    `${PIP} -e '.[test]' pytest`,
+    ".venv/bin/python -m pytest",
+  ],
+  [
+    { "requirements.txt": "pytest", Makefile: "test:\n" },
+    `${PIP} -r requirements.txt pytest`,
+    ". .venv/bin/activate && make test",
+  ],
   [{ "go.mod": "", Makefile: "test:\n" }, undefined, "go test ./..."],
   [{ Makefile: "test := 1\n" }, undefined, undefined],
 ])("the commands of %j are found", (files, setup, verify) => {
