@@ -12,8 +12,9 @@ import { clearUnfinished, pointHead, writeFiles } from "./checkout.ts";
 import { git } from "./git.ts";
 import type { Checked } from "./landing-machine.ts";
 import type { StoredLanding } from "./landing-record.ts";
+import { findLocalFiles } from "./local-files.ts";
 import { distinct, inRepository } from "./repository.ts";
-import { commandIn, forgetInstalled, isSetUp, runSetup, setupKey, sweep } from "./setup.ts";
+import { commandIn, finishCheckout, forgetInstalled, isSetUp, runSetup, setupKey, sweep } from "./setup.ts";
 import {
   contextAt,
   exclusively,
@@ -92,8 +93,12 @@ export class Gate {
     this.#swept.add(gate.folder);
     await checkOut(context, gate, commit, signal);
     const key = await setupKey(inRepository(context), context, commit);
-    const failure = isSetUp(gate, key) ? undefined : await runSetup(gate, { key, files: commit, outputFile }, signal);
+    const local = await findLocalFiles(context);
+    const failure = isSetUp(gate, key)
+      ? undefined
+      : await runSetup(gate, { key, files: commit, local, outputFile }, signal);
     if (failure) return { command: context.worktree.setup ?? "", verdict: failure, isSetup: true };
+    await finishCheckout(gate, { head: commit, files: commit, local }, signal);
     const command = context.spec.verify ?? "";
     const verdict = await runCheck({ ...commandIn(gate, command), outputFile }, signal);
     if (!verdict) throw signal.reason;

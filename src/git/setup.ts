@@ -10,6 +10,7 @@ import { digest } from "../base/text.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { type Check, runCommand, type Verdict } from "../process/check.ts";
 import { authorEnv, entriesOf, git, type GitContext } from "./git.ts";
+import { copyLocalFiles, type LocalFiles } from "./local-files.ts";
 import { filesNamedBy } from "./protect.ts";
 import { changesBetween } from "./repository.ts";
 import type { SeatContext, WorktreeContext } from "./worktree.ts";
@@ -68,13 +69,14 @@ export function isSetUp(context: WorktreeContext, key: string): boolean {
 /** The one place where `--setup` runs. It starts with nothing installed, and gives the verdict if it fails. */
 export async function runSetup(
   context: SeatContext,
-  { key, files, outputFile }: { key: string; files: string; outputFile?: string },
+  { key, files, local, outputFile }: { key: string; files: string; local: LocalFiles; outputFile?: string },
   signal: AbortSignal,
 ): Promise<Verdict | undefined> {
   const command = context.worktree.setup;
   forgetInstalled(context);
   await sweep(context);
   if (command === undefined) return undefined;
+  await copyLocalFiles(context, local);
   const verdict = await heavyWork(() => {
     signal.throwIfAborted();
     context.tell(`Setting its worktree up: ${command}`);
@@ -87,6 +89,21 @@ export async function runSetup(
   if (verdict?.passed) await noteInstalled(context, key);
   else await sweep(context);
   return verdict?.passed ? undefined : verdict;
+}
+
+/** Copies the local files and runs `post-checkout`, as `git worktree add` would. As with git, a hook that fails undoes nothing. */
+export async function finishCheckout(
+  context: SeatContext,
+  { head, files, local }: { head: string; files: string; local: LocalFiles },
+  signal: AbortSignal,
+): Promise<void> {
+  await copyLocalFiles(context, local);
+  if (!local.hasPostCheckout()) return;
+  const command = `git hook run --ignore-missing post-checkout -- ${"0".repeat(head.length)} ${head} 1`;
+  const verdict = await runCommand(commandIn(context, command), signal);
+  signal.throwIfAborted();
+  if (verdict?.passed === false) context.tell(`The post-checkout hook failed:\n${verdict.output}`);
+  await git(context, "read-tree", "--reset", "-u", "--no-recurse-submodules", files);
 }
 
 export function commandIn({ spec, env, mark, policy, onRefused }: SeatContext, command: string): Check {

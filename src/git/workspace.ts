@@ -17,10 +17,11 @@ import {
   setHolds,
 } from "./keep.ts";
 import type { Landings } from "./landing.ts";
+import { copyLocalFiles, findLocalFiles, type LocalFiles } from "./local-files.ts";
 import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
 import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
-import { bringBack, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
+import { bringBack, finishCheckout, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
 import { hasCommits, OFFERED, ownBranchOf, readWork, SET, TAKEN, takeTip, type Work } from "./work.ts";
 import { contextAt, gitFolderOf, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
 
@@ -70,12 +71,14 @@ export class Workspace {
       else if (takesTip || isSpent) ({ work, conflicts } = await takeTip(work, tip, detach));
 
       const key = await setupKey(work.repository, context, work.edits?.files ?? work.head);
+      const local = await findLocalFiles(context);
       if (isHere && work.commit === saved.work.commit && isSetUp(context, key)) await reattach(context, saved);
       else {
         if (saved) await leaveBranch(context, saved);
-        await enter(context, work, { key, tip, isSwept: saved !== undefined }, signal);
+        await enter(context, work, { key, tip, local, isSwept: saved !== undefined }, signal);
       }
       await bringBack(context, asideFolder(context, branch));
+      await copyLocalFiles(context, local);
       return { conflicts };
     });
   }
@@ -177,7 +180,7 @@ async function cut(work: Work, tip: string): Promise<Work> {
 async function enter(
   context: SeatContext,
   work: Work,
-  { key, tip, isSwept }: { key: string; tip: string; isSwept: boolean },
+  { key, tip, local, isSwept }: { key: string; tip: string; local: LocalFiles; isSwept: boolean },
   signal: AbortSignal,
 ): Promise<void> {
   const { branch, head, edits } = work;
@@ -191,13 +194,14 @@ async function enter(
       "worktree_failed",
       `The branch ${context.branch} has no folder ${context.worktree.subfolder}, and a worktree holds only what is committed. Commit something in that folder, or choose another.`,
     );
-  const failure = isSetUp(context, key) ? undefined : await runSetup(context, { key, files }, signal);
+  const failure = isSetUp(context, key) ? undefined : await runSetup(context, { key, files, local }, signal);
   if (failure) {
     const text = `The setup failed: ${context.worktree.setup}\n${failure.output}`;
     // Only the agent can mend a lockfile that its own work has broken, or that has conflict markers.
     if (key === (await setupKey(work.repository, context, tip))) throw new CannotStart("setup_failed", text);
     context.tell(text);
   }
+  await finishCheckout(context, { head: edits?.at ?? head, files, local }, signal);
   if (edits) await restoreIndex(context, edits);
   setHolds(context, { stage: "open", branch });
   if (edits?.at === head) await takeEditsOff(context, work);

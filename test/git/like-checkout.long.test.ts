@@ -2,8 +2,11 @@ import { chmodSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { movedEnv } from "../../src/git/environment.ts";
-import { done, commits, workshop } from "../tasks/workshop.ts";
-import { project, read, write } from "./project.ts";
+import { commandIn } from "../../src/git/setup.ts";
+import { runCommand } from "../../src/process/check.ts";
+import { requires } from "../support/requirements.ts";
+import { commits, done, workshop } from "../tasks/workshop.ts";
+import { NEVER, project, read, write } from "./project.ts";
 import { commit, git, scratch } from "./repository.ts";
 
 test("paths into the checkout move to the worktree, and an environment that imports the checkout leaves PATH", () => {
@@ -45,4 +48,30 @@ test("Pi, the setup and the check each use their own checkout", async () => {
     "old\n",
     undefined,
   ]);
+});
+
+test.each([false, true])("hooks in an ignored folder run, with sandbox: %s", async (sandbox) => {
+  if (sandbox) requires("sandbox");
+  const { repo, seat } = project({
+    ".gitignore": "made\n",
+    ".husky/pre-commit": "echo refused by the hook; exit 1",
+    ".husky/post-checkout": 'echo "$@" > made; echo spoiled > a.txt',
+    "a.txt": "a",
+  });
+  write(repo, { ".husky/_/.gitignore": "*" });
+  for (const name of ["pre-commit", "post-checkout"]) {
+    write(repo, { [`.husky/_/${name}`]: `#!/bin/sh\nexec sh "$(dirname "$0")/../${name}" "$@"` });
+    chmodSync(join(repo, ".husky/_", name), 0o755);
+  }
+  git(repo, "config", "core.hooksPath", ".husky/_");
+  const ada = seat("ada", { sandbox, verify: "test -s made && ! grep spoiled a.txt" });
+  for (const task of ["one", "two"]) {
+    await ada.open(task);
+    expect(read(ada.folder, "made")).toBe(`${"0".repeat(40)} ${ada.git("rev-parse", "HEAD")} 1\n`);
+    expect(ada.git("status", "--porcelain")).toBe("");
+    const command = `touch ${task} && git add -A && git -c user.name=a -c user.email=a@b commit -m Work`;
+    expect((await runCommand(commandIn(ada.context, command), NEVER))?.output).toContain("refused by the hook");
+    ada.git("commit", "--no-verify", "-m", "Work");
+    expect((await ada.land()).kind).toBe("landed");
+  }
 });
