@@ -65,6 +65,10 @@ const BranchName = v.pipe(
     "must be the name of a git branch, like cotal/team",
   ),
 );
+const ProjectPath = v.pipe(
+  Text,
+  v.check((path) => !/^[/~]/.test(path), "must be a path from the seat's folder, like .env"),
+);
 const TextOrOff = v.pipe(
   Text,
   v.transform((text) => (text === "off" ? null : text)),
@@ -138,6 +142,14 @@ const LIMITS = {
 /** They make sense only for a seat with a worktree, in whose spec they are stored. */
 export const WORKTREE_OPTIONS = {
   setup: textual(ShellCommand, "COMMAND", "A shell command that makes a new worktree ready, such as npm ci"),
+  copy: {
+    ...list(
+      v.array(ProjectPath, "must be a list"),
+      "GLOB",
+      "Ignored files that a worktree needs, such as .env, or none",
+    ),
+    inFile: listOf(ProjectPath),
+  },
   review: textual(TextOrOff, "TARGET", "The seat or @role that reviews each task before it lands, or off (off)"),
   land: textual(BranchName, "BRANCH", "The branch on which finished tasks land, which seats may share (cotal/NAME)"),
   protect: {
@@ -149,6 +161,7 @@ export const WORKTREE_OPTIONS = {
 /** The same as they cross the socket. A null setup takes it away. */
 export const WorktreeChanges = v.object({
   setup: v.nullish(v.string()),
+  copy: v.optional(v.array(v.string())),
   land: v.optional(v.string()),
   review: v.nullish(v.string()),
   protect: v.optional(v.array(v.string())),

@@ -12,6 +12,8 @@ export const WorktreeSpec = v.object({
   parent: v.string(),
   /** The shell command that makes a new worktree ready. */
   setup: v.optional(v.string()),
+  /** Globs of the ignored files that are copied from the checkout. */
+  copy: v.optional(v.array(v.string())),
   /** The branch that its work lands on, if that is not cotal/NAME. */
   land: v.optional(v.string()),
   /** The name or the `@role` that reviews each task before it lands. */

@@ -53,16 +53,17 @@ export function chooseWorktree(
 }
 
 export function worktreeOptionAmong(options: WorktreeChanges): string | undefined {
-  return (["setup", "land", "protect", "review"] as const).find((name) => options[name]);
+  return (["setup", "copy", "land", "protect", "review"] as const).find((name) => options[name]);
 }
 
 export function withWorktreeChanges(
   worktree: WorktreeSpec,
-  { setup, land, protect, review }: WorktreeChanges,
+  { setup, copy, land, protect, review }: WorktreeChanges,
 ): WorktreeSpec {
   return {
     ...worktree,
     setup: setup === undefined ? worktree.setup : (setup ?? undefined),
+    copy: copy?.filter((glob) => glob !== "none") ?? worktree.copy,
     land: land ?? worktree.land,
     review: review === undefined ? worktree.review : (review ?? undefined),
     protect: protect?.filter((glob) => glob !== "none") ?? worktree.protect,

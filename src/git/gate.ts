@@ -28,7 +28,15 @@ const VERDICTS_KEPT = 100;
 
 /** Stands for all that a verdict depends on, apart from the commit. */
 export function checkKey({ spec, worktree }: WorktreeContext): string {
-  return digest(JSON.stringify([spec.verify, worktree.setup, worktree.subfolder, spec.sandbox !== undefined]));
+  return digest(
+    JSON.stringify([
+      spec.verify,
+      worktree.setup,
+      worktree.subfolder,
+      spec.sandbox !== undefined,
+      ...(worktree.copy ?? []),
+    ]),
+  );
 }
 
 /** Checks commits for one landing branch, one at a time, in checkouts that no agent works in. */
@@ -110,7 +118,7 @@ export class Gate {
 function gateFolder(context: WorktreeContext): string {
   const { branch, worktree, spec } = context;
   const key = [inRepository(context).folder, branch, worktree.setup, worktree.subfolder, spec.sandbox !== undefined];
-  return join(dirname(worktree.parent), "gates", digest(JSON.stringify(key)));
+  return join(dirname(worktree.parent), "gates", digest(JSON.stringify([...key, ...(worktree.copy ?? [])])));
 }
 
 /** It has a mark of its own, since the seat's processes are ended whenever its Pi is. */

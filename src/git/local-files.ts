@@ -1,9 +1,12 @@
 // Gives one of our checkouts what the person's has and no commit holds: hooks, instructions and ignored files.
 import { existsSync, lstatSync, mkdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
-import { dirname, isAbsolute, join, posix, resolve } from "node:path";
-import { ifReadable } from "../base/files.ts";
+import { dirname, isAbsolute, join, posix, relative, resolve } from "node:path";
+import type { WorktreeSpec } from "../api/worktree.ts";
+import { ifReadable, replaceFile } from "../base/files.ts";
+import { ancestors } from "../config/recorded-mesh.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
+import { readIfFile } from "../process/sandbox/git-places.ts";
 import { entriesOf, git, gitAnswer } from "./git.ts";
 import { inRepository } from "./repository.ts";
 import { literally } from "./work.ts";
@@ -15,17 +18,26 @@ export interface LocalFiles {
   hasPostCheckout: () => boolean;
 }
 
+/** Pi reads the first of these in its folder, and in each folder above it. */
+const INSTRUCTIONS = ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
 const HOOK_SETTINGS = String.raw`^(core\.hookspath|hook\..*\.event)$`;
 
 export async function findLocalFiles(context: SeatContext): Promise<LocalFiles> {
-  const { checkout } = context.worktree;
+  const { checkout, subfolder, copy = [] } = context.worktree;
   const repository = inRepository(context);
   const { stdout } = await gitAnswer(repository, "config", "-z", "--type=path", "--get-regexp", HOOK_SETTINGS);
   const settings = entriesOf(stdout).map((entry) => entry.split("\n"));
   const [, hooks = join(repository.folder, "hooks")] = settings.findLast(([key]) => key === "core.hookspath") ?? [];
   // Git looks for a relative folder in each worktree, where husky's is missing because it is ignored.
   const isInCheckout = !isAbsolute(hooks) && /^(?!\.\.?(?:\/|$))/.test(posix.normalize(hooks));
-  const wanted = isInCheckout ? [literally(hooks)] : [];
+  const instructions = ancestors(join(checkout, subfolder))
+    .filter((folder) => isWithin(folder, checkout))
+    .flatMap(instructionsIn);
+  const wanted = [
+    ...(isInCheckout ? [literally(hooks)] : []),
+    ...instructions.map((path) => literally(relative(checkout, path))),
+    ...copy.map((glob) => `:(glob)${posix.join(subfolder, glob)}`),
+  ];
   const flags = ["-z", "--others", "--ignored", "--exclude-standard"];
   const hasFiles = wanted.length > 0 && existsSync(join(checkout, ".git"));
   return {
@@ -65,6 +77,25 @@ export async function copyLocalFiles(context: SeatContext, { paths }: LocalFiles
     rmSync(join(to, path));
     context.tell(`It goes without ${path}, which its branch does not ignore. Commit the rule that ignores it.`);
   }
+}
+
+/** Puts the instructions from above the checkout into the folder above its worktrees, where Pi finds them. */
+export function copyInstructionsAbove({ checkout, parent }: WorktreeSpec): void {
+  const text = ancestors(dirname(checkout))
+    .filter((folder) => !isWithin(parent, folder))
+    .flatMap((folder) => instructionsIn(folder).slice(0, 1))
+    .map((path) => `From ${path}:\n\n${readIfFile(path)}`)
+    .toReversed()
+    .join("\n\n")
+    .trim();
+  const file = join(parent, "AGENTS.md");
+  if (text === readIfFile(file)) return;
+  if (text) replaceFile(file, text, { flush: false });
+  else rmSync(file);
+}
+
+function instructionsIn(folder: string): string[] {
+  return INSTRUCTIONS.map((name) => join(folder, name)).filter(isFile);
 }
 
 function isCopied(source: string, target: string): boolean {

@@ -84,8 +84,9 @@ async function askCheckout(context: WorktreeContext): Promise<Pick<WorktreeRecor
 /** What the worktree lacks that a person would expect it to have. */
 export function gapsIn({ folder, worktree, spec }: WorktreeContext): string[] {
   const given = join(worktree.checkout, worktree.subfolder, ".pi");
-  const missing = listFolder(given).filter((name) => !existsSync(join(spec.cwd, ".pi", name)));
-  const lacksPi = `Its worktree lacks ${missing.map((name) => `.pi/${name}`).join(", ")}, so any permission checks in there are skipped. Commit that to its branch, or have its setup copy it.`;
+  // The sandbox writes a .gitignore there, which Pi does not read.
+  const missing = listFolder(given).filter((name) => name !== ".gitignore" && !existsSync(join(spec.cwd, ".pi", name)));
+  const lacksPi = `Its worktree lacks ${missing.map((name) => `.pi/${name}`).join(", ")}, so any permission checks in there are skipped. Commit that to its branch, or if git ignores it, name it with "copy".`;
   const lacksModules = `Git leaves the submodules of a new worktree empty. To fill them, make its setup: git submodule update --init --recursive`;
   return [
     ...(missing.length > 0 ? [lacksPi] : []),

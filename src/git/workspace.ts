@@ -17,7 +17,7 @@ import {
   setHolds,
 } from "./keep.ts";
 import type { Landings } from "./landing.ts";
-import { copyLocalFiles, findLocalFiles, type LocalFiles } from "./local-files.ts";
+import { copyInstructionsAbove, copyLocalFiles, findLocalFiles, type LocalFiles } from "./local-files.ts";
 import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
 import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
@@ -79,6 +79,7 @@ export class Workspace {
       }
       await bringBack(context, asideFolder(context, branch));
       await copyLocalFiles(context, local);
+      copyInstructionsAbove(context.worktree);
       return { conflicts };
     });
   }
@@ -155,7 +156,7 @@ async function takeFromOtherSeats(context: SeatContext, branch: string): Promise
   for (const name of listFolder(parent)) {
     const other = contextAt(context, join(parent, name));
     const holdsIt = (holds = holdsOf(other)): boolean => !!holds && holds.stage !== "empty" && holds.branch === branch;
-    if (name.startsWith(".") || other.folder === context.folder || !holdsIt()) continue;
+    if (name.startsWith(".") || !isFolder(other.folder) || other.folder === context.folder || !holdsIt()) continue;
     await inTurn(other.folder, async () => {
       const saved = holdsIt() ? await settle(other) : undefined;
       if (!saved) return;

@@ -179,6 +179,9 @@ test("a worktree is trusted just as its project is, and is told which of Pi's fi
   expect(flagsWith({ [repo]: true })).toEqual(["--approve"]);
   expect(flagsWith({ [dir]: true, [repo]: false })).toEqual(["--no-approve"]);
   expect(flagsWith({})).toEqual([]);
+  mkdirSync(join(repo, ".pi"));
+  writeFileSync(join(repo, ".pi/.gitignore"), "/.gitignore\n");
+  expect(gapsIn(ada)).toEqual([]);
   mkdirSync(join(repo, ".pi/extensions"), { recursive: true });
   expect(gapsIn(ada)).toEqual([expect.stringContaining("lacks .pi/extensions")]);
 });

@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, symlinkSync } from "node:fs";
+import { chmodSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { movedEnv } from "../../src/git/environment.ts";
@@ -7,7 +7,7 @@ import { runCommand } from "../../src/process/check.ts";
 import { requires } from "../support/requirements.ts";
 import { commits, done, workshop } from "../tasks/workshop.ts";
 import { NEVER, project, read, write } from "./project.ts";
-import { commit, git, scratch } from "./repository.ts";
+import { commit, git, repository, scratch } from "./repository.ts";
 
 test("paths into the checkout move to the worktree, and an environment that imports the checkout leaves PATH", () => {
   const dir = scratch();
@@ -74,4 +74,40 @@ test.each([false, true])("hooks in an ignored folder run, with sandbox: %s", asy
     ada.git("commit", "--no-verify", "-m", "Work");
     expect((await ada.land()).kind).toBe("landed");
   }
+});
+
+test("named files reach the setup, each task and the check, but never a commit or a place behind a link", async () => {
+  const { dir, repo, seat, filesOf } = project({ ".gitignore": ".env\nkeys/\nother\n" });
+  write(repo, { ".env": "A=1", "keys/a": "key", other: "", loose: "", ".gitignore": ".env\nkeys/\nother\nloose\n" });
+  const ada = seat("ada", { copy: [".env", "keys", "loose"], setup: "test -s .env", verify: "grep A=2 .env" });
+  await ada.open("one");
+  expect([".env", "keys/a", "other", "loose"].map((name) => read(ada.folder, name))).toEqual([
+    "A=1",
+    "key",
+    undefined,
+    undefined,
+  ]);
+  expect(ada.told.join()).toContain("It goes without loose");
+  write(repo, { ".env": "A=2" });
+  expect((await ada.finish("two", { b: "" })).kind).toBe("landed");
+  expect([read(ada.folder, ".env"), filesOf()]).toEqual(["A=2", [".gitignore", "b"]]);
+
+  mkdirSync(join(dir, "outside"));
+  rmSync(join(ada.folder, "keys"), { recursive: true });
+  symlinkSync(join(dir, "outside"), join(ada.folder, "keys"));
+  await ada.open("two");
+  expect(read(dir, "outside/a")).toBeUndefined();
+});
+
+test("an AGENTS.md that is ignored or lies above reaches the model once", async () => {
+  const { world, client, send, until, requestsOf } = await workshop();
+  const cwd = repository(join(world.cwd, "group/repo"), { ".gitignore": "AGENTS.md\n" });
+  write(world.cwd, { "../AGENTS.md": "RULE-TOP", "group/AGENTS.md": "RULE-ABOVE", "group/repo/AGENTS.md": "RULE-OWN" });
+  await client.spawn({ name: "ada", worktree: true, cwd });
+  await until(await send("ada", "one", commits("touch b", "Add b"), done()), "done");
+  expect(JSON.stringify(requestsOf("one")[0]?.messages).match(/RULE-[A-Z]+/g)).toEqual([
+    "RULE-TOP",
+    "RULE-ABOVE",
+    "RULE-OWN",
+  ]);
 });
