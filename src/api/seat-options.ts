@@ -25,9 +25,12 @@ export const ToolList: v.GenericSchema<unknown, string[]> = v.pipe(
   v.maxLength(MAX_TOOLS, `must have at most ${MAX_TOOLS} entries`),
 );
 
-/** A map that switches some tool off changes the default set. One that does not is the whole set. */
+/** A map that switches some tool off changes the default set. One that does not is the whole set, with `read`. */
 function entriesOf(switches: Record<string, string>): string[] {
   const entries = Object.entries(switches).map(([name, value]) => ({ name, isOn: value.toLowerCase() === "true" }));
+  // Such a map lists what an agent may do beyond reading.
+  if (entries.length > 0 && entries.every(({ name, isOn }) => isOn && !/^(?:read|\*)$/i.test(name)))
+    entries.unshift({ name: "read", isOn: true });
   const isChange = entries.some(({ isOn }) => !isOn) && !entries.some(({ name, isOn }) => name === "*" && !isOn);
   return entries.flatMap(({ name, isOn }) => (isOn ? (isChange ? `+${name}` : name) : name === "*" ? [] : `-${name}`));
 }

@@ -35,6 +35,7 @@ export const Persona = v.object({
   tools: List,
   disallowedTools: List,
   thinking: v.optional(v.picklist(THINKING_LEVELS)),
+  isolation: v.optional(v.literal("worktree")),
   /** Keys of the file that are not applied, and may have been meant as limits. */
   ignored: List,
   path: v.string(),

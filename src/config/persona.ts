@@ -142,11 +142,12 @@ export function readPersona(path: string): Persona {
   const problem = findUnsupported(all) ?? findAccessProblem(header);
   if (problem) throw new Failure("bad_persona", document.problem([problem[0]], problem[1]));
   const body = text.slice(headerEnd + closing[0].length).trim();
+  const isolation = all.isolation === "worktree" ? all.isolation : undefined;
   const limits = readLimits(
     document,
-    Object.keys(all).filter((key) => !Object.hasOwn(Header.entries, key)),
+    Object.keys(all).filter((key) => !Object.hasOwn(Header.entries, key) && !(isolation && key === "isolation")),
   );
-  return { ...header, ...limits, name: header.name ?? basename(path).replace(/\.md$/i, ""), path, body };
+  return { ...header, ...limits, isolation, name: header.name ?? basename(path).replace(/\.md$/i, ""), path, body };
 }
 
 /** Reads the keys that other tools' agent files have, in whichever of their spellings. */

@@ -43,12 +43,13 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
     ? { allowPublish: options.subscribe, ...layer }
     : { allowSubscribe: [">"], allowPublish: [">"], ...layer };
   composeProfile(name, [overrides, persona, fallbacks]);
+  const worktree = chooseWorktree({ ...options, worktree: options.worktree ?? (persona?.isolation && true) }, cwd, env);
   const extra = resolveExtraEnv(options.env ?? [], env);
   return {
     spec: {
       name,
       cwd,
-      worktree: chooseWorktree(options, cwd, env),
+      worktree,
       sandbox: chooseSandbox(options, env, base),
       mesh,
       persona,

@@ -37,6 +37,7 @@ test.each([
   ["tools: -bash", undefined, ["bash"]],
   ["tools: +grep, -write", ["read", "bash", "edit", "write", "grep"], ["write"]],
   ["tools:\n  write: false\n  bash: true", undefined, ["write"]],
+  ["tools: {edit: true, bash: true}", ["read", "edit", "bash"], []],
   ["tools:\n  read: true\n  glob: true", ["read", "find"], []],
   ['tools:\n  "*": false\n  read: true', ["read"], []],
   ["tools: Read, Write\ndisallowedTools: Write", ["read", "write"], ["write"]],

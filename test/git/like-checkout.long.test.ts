@@ -1,6 +1,8 @@
 import { chmodSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import type { SeatOptions } from "../../src/api/seat-options.ts";
+import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
 import { movedEnv } from "../../src/git/environment.ts";
 import { commandIn } from "../../src/git/setup.ts";
 import { runCommand } from "../../src/process/check.ts";
@@ -110,4 +112,14 @@ test("an AGENTS.md that is ignored or lies above reaches the model once", async 
     "RULE-ABOVE",
     "RULE-OWN",
   ]);
+});
+
+test("isolation: worktree in an agent file gives a worktree, unless the seat says no", () => {
+  const { repo, env } = project();
+  write(repo, { "a.md": "---\nisolation: worktree\n---\n", "b.md": "---\nisolation: remote\n---\n" });
+  const specOf = (options: SeatOptions) => buildSpawnRequest(options, env, repo).spec;
+  const { worktree, persona } = specOf({ persona: "a.md", setup: "true" });
+  expect([worktree?.checkout, worktree?.setup, persona?.ignored]).toEqual([repo, "true", undefined]);
+  expect(specOf({ persona: "a.md", worktree: false }).worktree).toBeUndefined();
+  expect(specOf({ persona: "b.md" })).toMatchObject({ worktree: undefined, persona: { ignored: ["isolation"] } });
 });
