@@ -21,7 +21,7 @@ import {
 import { ancestors } from "../config/recorded-mesh.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { teamFileAbove } from "../config/team.ts";
-import { commitOf, entriesOf, git, type GitContext } from "../git/git.ts";
+import { commitOf, entriesOf, git, type GitContext, requireGit } from "../git/git.ts";
 import type { Context } from "./daemon-client.ts";
 
 const SUBMODULES = "git submodule update --init --recursive";
@@ -76,6 +76,7 @@ async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan & { otherT
       "This repository has a team already, whose branches a second one would want too.",
       { fix: { lead: "Start it with:", command: "up", args: [relative(here, above)] } },
     );
+  await requireGit(env);
   const context = { folder: checkout, env };
   if (!(await commitOf(context, "HEAD")))
     throw new Failure(

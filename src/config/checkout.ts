@@ -101,7 +101,7 @@ function shortDigest(text: string): string {
   return digest(text).slice(0, 6);
 }
 
-function isBare(folder: string): boolean {
+export function isBare(folder: string): boolean {
   return ["HEAD", "objects", "refs"].every((name) => existsSync(join(folder, name)));
 }
 

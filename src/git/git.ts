@@ -1,8 +1,10 @@
-import { dirname } from "node:path";
+import { existsSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { execa } from "execa";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
+import { isOlder } from "../base/text.ts";
 import { timeLimit } from "../base/time.ts";
-import { plainName } from "../config/checkout.ts";
+import { isBare, plainName } from "../config/checkout.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { CannotStart } from "../pi/session-file.ts";
@@ -31,8 +33,10 @@ export interface GitContext {
 }
 
 const TIME_LIMIT_MS = 60_000;
-// Given with --env, these would point git at another repository.
-const REDIRECTS = { GIT_DIR: undefined, GIT_WORK_TREE: undefined };
+/** The first with `merge-tree --write-tree`. */
+const OLDEST_GIT = "2.38";
+/** By the PATH that it was found on. */
+const versions = new Map<string | undefined, string>();
 
 /** With `--quiet`, git answers no by exiting with 1 and no message, which gives "". */
 export async function git(context: GitContext, ...args: string[]): Promise<string> {
@@ -46,16 +50,20 @@ export function gitAnswer(context: GitContext, ...args: string[]): Promise<{ isY
 
 /** The one place where we run git. `isNo` tells an answer from an error, where git has exited with 1. */
 async function runGit(
-  { folder, env, mark, index, input, signal, policy }: GitContext,
+  { folder, spec, env, mark, index, input, signal, policy }: GitContext,
   args: string[],
   isNo: (printed: { stdout: string; stderr: string }) => boolean,
 ): Promise<{ isYes: boolean; stdout: string }> {
+  // Git judges the checkout by safe.directory and safe.bareRepository. Unless it is named, it would judge its .git again.
+  const isNamed = folder !== spec?.worktree?.checkout && isBare(folder) && !existsSync(join(folder, ".git"));
   const plain = {
     file: "git",
     args: ["-C", folder, ...args],
     env: {
       ...unattendedEnv(env),
-      ...REDIRECTS,
+      // Given with --env, these two would point git at another repository.
+      GIT_DIR: isNamed ? folder : undefined,
+      GIT_WORK_TREE: undefined,
       GIT_INDEX_FILE: index,
       [SEAT_MARKER]: mark,
       // A look must not hold the index's lock just when the agent commits.
@@ -90,6 +98,18 @@ async function runGit(
   if (code) throw result;
   const why = isCanceled ? "It took too long." : stderr.trim().slice(-2000) || result.shortMessage;
   throw new CannotStart("worktree_failed", `git ${args[0]} failed in ${folder}: ${why}`);
+}
+
+/** Gives git's version, unless that is too old for worktrees. */
+export async function requireGit(env: SeatEnv): Promise<string> {
+  const version = versions.get(env.PATH) ?? (await git({ folder: "/", env }, "version")).replace(/^git version /, "");
+  if (isOlder(version, OLDEST_GIT))
+    throw new CannotStart(
+      "worktree_failed",
+      `A worktree needs git ${OLDEST_GIT} or newer, and this is ${version}. Upgrade git.`,
+    );
+  versions.set(env.PATH, version);
+  return version;
 }
 
 /** The commit that a name means, or "" if there is none. */

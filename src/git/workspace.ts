@@ -3,7 +3,7 @@ import { TASK_BRANCH_PREFIX } from "../api/task.ts";
 import { isFolder, listFolder } from "../base/files.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { clearLocks, clearUnfinished, pointHead, restoreIndex, writeFiles } from "./checkout.ts";
-import { commitOf, git } from "./git.ts";
+import { commitOf, git, requireGit } from "./git.ts";
 import {
   asideFolder,
   finishLeaving,
@@ -52,6 +52,7 @@ export class Workspace {
     signal: AbortSignal,
   ): Promise<{ conflicts: string[] }> {
     const context = { ...given, signal };
+    await requireGit(context.env);
     await takeFromOtherSeats(context, branch);
     return inTurn(context.folder, async () => {
       const record = await claimWorktree(context);

@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
+import { chmodSync, chownSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { SeatOptions } from "../../src/api/seat-options.ts";
@@ -122,4 +122,21 @@ test("isolation: worktree in an agent file gives a worktree, unless the seat say
   expect([worktree?.checkout, worktree?.setup, persona?.ignored]).toEqual([repo, "true", undefined]);
   expect(specOf({ persona: "a.md", worktree: false }).worktree).toBeUndefined();
   expect(specOf({ persona: "b.md" })).toMatchObject({ worktree: undefined, persona: { ignored: ["isolation"] } });
+});
+
+test("work lands under safe.bareRepository=explicit, and with one safe.directory for the checkout", async () => {
+  const { dir, repo, seat } = project();
+  write(dir, { ".gitconfig": `[safe]\nbareRepository = explicit\ndirectory = ${repo}\n` });
+  // Only root can give the repository to another user.
+  if (process.getuid?.() === 0) for (const path of [repo, `${repo}/.git`]) chownSync(path, 12345, 12345);
+  const ada = seat("ada", { verify: "git status" });
+  await ada.open("one");
+  commit(ada.folder, { b: "" });
+  expect((await ada.land()).kind).toBe("landed");
+});
+
+test("a git that is too old is refused by its version", async () => {
+  const { seat, wrapGit } = project();
+  wrapGit('test "$3" = version && { echo git version 2.34.1; exit; }');
+  await expect(seat().open()).rejects.toThrow("needs git 2.38 or newer, and this is 2.34.1");
 });
