@@ -2,6 +2,7 @@ import { chmodSync, chownSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { SeatOptions } from "../../src/api/seat-options.ts";
+import { planSandbox } from "../../src/config/init/team-text.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
 import { movedEnv } from "../../src/git/environment.ts";
 import { commandIn } from "../../src/git/setup.ts";
@@ -139,4 +140,15 @@ test("a git that is too old is refused by its version", async () => {
   const { seat, wrapGit } = project();
   wrapGit('test "$3" = version && { echo git version 2.34.1; exit; }');
   await expect(seat().open()).rejects.toThrow("needs git 2.38 or newer, and this is 2.34.1");
+});
+
+test("a private scope keeps its registry in the sandbox, without its login, and init allows its host", async () => {
+  requires("sandbox");
+  const { dir, repo, env, ready } = project({ "package.json": "{}", ".npmrc": "@own:registry=https://own.example/" });
+  write(dir, { ".npmrc": "@acme:registry=https://me:SECRET@npm.example:8443/a/\n//npm.example/:_authToken=SECRET\n" });
+  const { hosts } = planSandbox({ has: (name) => name === "package.json", read: () => "" }, false, repo, env);
+  expect(hosts).toEqual(["registry.npmjs.org", "npm.example:8443", "own.example"]);
+  const ada = await ready("ada", { sandbox: true });
+  const verdict = await runCommand(commandIn(ada.context, 'cat "$npm_config_userconfig"'), NEVER);
+  expect(verdict?.output).toMatch(/^@acme:registry=https:\/\/npm.example:8443\/a\/\s+It exited with 0.$/);
 });

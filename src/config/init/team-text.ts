@@ -1,11 +1,9 @@
-import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
-import { join } from "node:path";
 import { stringify } from "yaml";
 import type { SeatEnv } from "../../api/seat-spec.ts";
 import { describe, hasCode } from "../../base/errors.ts";
-import { ifPresent } from "../../base/files.ts";
 import { findPrograms, probe } from "../../process/sandbox/bubblewrap.ts";
+import { npmRegistries } from "../npm-registries.ts";
 import { type Folder, REQUIREMENTS } from "./project.ts";
 
 interface SandboxPlan {
@@ -46,15 +44,12 @@ export function planSandbox({ has }: Folder, hasSubmodules: boolean, project: st
   };
 }
 
-/** The sandbox hides the user's `.npmrc`, so a registry that only that file names is passed on as a variable. */
+/** The sandbox hides the user's `.npmrc`, but for its scopes, so a general registry that only it names is passed on as a variable. */
 function npmRegistry(project: string, env: SeatEnv): [hosts: string[], env: string[]] {
-  const [own, users] = [project, env.HOME || homedir()].map((folder) => {
-    const text = ifPresent(() => readFileSync(join(folder, ".npmrc"), "utf8")) ?? "";
-    return URL.parse(/^\s*registry\s*=\s*["']?(https?:[^\s"']+)/m.exec(text)?.[1] ?? "");
-  });
-  const registry = own ?? users;
-  if (!registry) return [["registry.npmjs.org"], []];
-  return [[registry.host], own ? [] : [`npm_config_registry=${registry.origin}${registry.pathname}`]];
+  const [own, users] = [npmRegistries(project), npmRegistries(env.HOME || homedir())];
+  const all = new Map([["", new URL("https://registry.npmjs.org")], ...users, ...own]);
+  const passed = own.has("") ? undefined : users.get("");
+  return [[...all.values()].map(({ host }) => host), passed ? [`npm_config_registry=${passed.href}`] : []];
 }
 
 export const PERSONA_FOLDER = ".cotal-pi";

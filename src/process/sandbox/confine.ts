@@ -6,7 +6,7 @@ import { ifReadable, isFolder } from "../../base/files.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
 import { type Layout, layoutOf, putBack } from "./layout.ts";
-import type { SandboxPolicy } from "./policy.ts";
+import { NPM_SCOPES, type SandboxPolicy } from "./policy.ts";
 import { hostRefusal, LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
 
 // The kernel does not tell us what it refused, so that is read from the command's complaints and checked against the rules.
@@ -152,7 +152,7 @@ function gitSettingsBefore(given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   return { ...Object.fromEntries(variables), GIT_CONFIG_COUNT: String(all.length) };
 }
 
-function envInside({ withheld, hosts }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+function envInside({ withheld, hosts, seat }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const kept = Object.entries(given).filter(([name]) => !withheld.includes(name) && name !== POLICY_VARIABLE);
   const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
     (name) => !(LOOPBACK.test(name) && hosts.includes(name)),
@@ -163,6 +163,7 @@ function envInside({ withheld, hosts }: SandboxPolicy, given: NodeJS.ProcessEnv)
     // The usual caches are read-only.
     XDG_CACHE_HOME: "/tmp/.cache",
     npm_config_cache: "/tmp/.cache/npm",
+    npm_config_userconfig: existsSync(join(seat, NPM_SCOPES)) ? join(seat, NPM_SCOPES) : undefined,
     npm_config_update_notifier: "false",
     NODE_USE_ENV_PROXY: hosts.length > 0 ? "1" : undefined,
     // Root's tar would give files to their first owners, who do not exist here.
