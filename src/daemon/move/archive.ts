@@ -25,6 +25,7 @@ import { TASK_FORMAT } from "../../tasks/queries.ts";
 export type Entries = Map<string, string | Buffer>;
 
 const MANIFEST = "manifest.json";
+export const LFS_FOLDER = "git/lfs";
 export const TASKS = "tasks.jsonl";
 const MAX_MANIFEST_BYTES = 64 * 1024 * 1024;
 const CHUNK_BYTES = 256 * 1024;
@@ -63,6 +64,8 @@ export const CarriedWorktree = v.object({
   /** The name of the bundle in the archive, and the commit in it from which the snapshot can be reached. */
   bundle: v.pipe(v.string(), v.regex(/^git\/\d+\.bundle$/)),
   anchor: ObjectId,
+  /** The ids of the Git LFS files in the archive that its commits point to. */
+  lfs: v.optional(v.array(v.pipe(v.string(), v.regex(/^[\da-f]{64}$/))), () => []),
   base: v.optional(BranchRef),
   start: ObjectId,
   leftOut: v.array(v.string()),

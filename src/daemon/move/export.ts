@@ -345,10 +345,9 @@ async function addProject(
 ): Promise<Omit<Manifest, "id" | "host" | "at" | "userHome" | "files">> {
   const { home, store, spending, tasks } = supervisor;
   const owed = records.flatMap(({ id }) => tasks.owedBy(id));
-  const worktrees = await bundleWorktrees(home, records, branches, scratch);
+  const worktrees = await bundleWorktrees(home, records, branches, scratch, entries);
   for (const { id, settings } of records) {
-    const { bundle, leftOut = [] } = worktrees.get(id) ?? {};
-    if (bundle) entries.set(bundle, join(scratch, bundle));
+    const { leftOut = [] } = worktrees.get(id) ?? {};
     if (leftOut.length > 0) warn(`The worktree of ${settings.spec.name} moves without ${leftOut.join(" and ")}.`);
   }
   const specs = records.map(({ settings }) => settings.spec);

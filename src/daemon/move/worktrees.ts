@@ -12,6 +12,7 @@ import type { Home } from "../../config/home.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { clearUnfinished, readCheckout, restoreIndex } from "../../git/checkout.ts";
 import { commitOf, git } from "../../git/git.ts";
+import { addLfsContent, lfsContentOf } from "../../git/lfs.ts";
 import { distinct, headRef, inRepository, readRefs, shortRef, updateRefs } from "../../git/repository.ts";
 import { anchorOf, leftOutOf, restoreSnapshot, Snapshot, takeSnapshot, treeOf } from "../../git/snapshot.ts";
 import { commitEdits, Edits, OFFERED, ownBranchOf, SET, TAKEN } from "../../git/work.ts";
@@ -30,7 +31,7 @@ import { policyOf } from "../../process/sandbox/policy.ts";
 import { markFor } from "../../process/tree.ts";
 import { requireEnv } from "../../seat/launch.ts";
 import { readSeat, seatPaths } from "../../seat/store.ts";
-import { type CarriedWorktree, WorkRefs } from "./archive.ts";
+import { type CarriedWorktree, type Entries, LFS_FOLDER, WorkRefs } from "./archive.ts";
 
 /** The worktree as it was exported. While it still is so, a seat that comes back may overwrite it. */
 const LEFT_FILE = "worktree-exported.json";
@@ -49,12 +50,13 @@ export const Before = v.object({
 });
 export type Before = v.InferOutput<typeof Before>;
 
-/** Writes one bundle for each repository into the folder, and gives what each seat has in it, by the seat's id. */
+/** Adds one bundle for each repository, written into the folder, and its LFS content. Gives what each seat has, by its id. */
 export async function bundleWorktrees(
   home: Home,
   records: readonly SeatRecord[],
   taskBranches: ReadonlyMap<string, string[]>,
   folder: string,
+  entries: Entries,
 ): Promise<Map<string, CarriedWorktree>> {
   const carried = new Map<string, CarriedWorktree>();
   const repositories = new Map<string, { context: WorktreeContext; bundle: string; anchors: Map<string, string> }>();
@@ -88,6 +90,9 @@ export async function bundleWorktrees(
       distinct([...Object.values(refs), open?.droppedAt, ofMerge]),
     );
     repositories.set(repository, shared).get(repository)?.anchors.set(`refs/cotal-pi/export/${id}`, anchor);
+    const lfs = await lfsContentOf(inRepository(context), anchor);
+    for (const [name, file] of Object.entries(lfs)) entries.set(`${LFS_FOLDER}/${name}`, file);
+    entries.set(shared.bundle, join(folder, shared.bundle));
     carried.set(id, {
       snapshot,
       refs,
@@ -95,6 +100,7 @@ export async function bundleWorktrees(
       holds: held && (open ?? { stage: "empty" }),
       bundle: shared.bundle,
       anchor,
+      lfs: Object.keys(lfs),
       base,
       start,
       leftOut: await leftOutOf(context, snapshot),
@@ -154,6 +160,7 @@ export async function examine(
         `${worktree.checkout} cannot take the commits of ${spec.name}. If it is the same project, run "git fetch" there and try again. ${describe(error)}`,
       );
     });
+  await addLfsContent(here, join(folder, LFS_FOLDER), carried.lfs);
 
   const claim = readWorktreeRecord(context.folder);
   const owner = claim && claim.owner !== seatId ? readSeat(home, claim.owner) : undefined;

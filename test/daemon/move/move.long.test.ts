@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
@@ -289,3 +290,22 @@ test("a shared mesh that is reached but will not give the waiting mail does not 
   await server.client.resume("ada");
   await server.untilRequest("Sent before the move");
 }, 120_000);
+
+test("the content of Git LFS files moves with their pointers", async () => {
+  const [laptop, server] = [await host(), await host()];
+  const origin = repository(join(laptop.dir, "origin"));
+  for (const { cwd } of [laptop, server]) git(origin, "clone", "-q", origin, cwd);
+  const { cwd: there } = await laptop.hire("ada", { worktree: true });
+  const [used, unused] = ["large", "other"].map((content) => {
+    const id = createHash("sha256").update(content).digest("hex");
+    const path = `.git/lfs/objects/${id.slice(0, 2)}/${id.slice(2, 4)}/${id}`;
+    laptop.write(path, content);
+    return { path, pointer: `version https://git-lfs.github.com/spec/v1\noid sha256:${id}\nsize 5\n` };
+  });
+  commit(there, { "a.bin": used!.pointer });
+  const archive = join(laptop.dir, "ada.tar.gz");
+  await laptop.client.export("ada", { output: archive });
+  await server.client.import(archive, { cwd: server.cwd });
+  expect(readFileSync(join(server.cwd, used!.path), "utf8")).toBe("large");
+  expect(existsSync(join(server.cwd, unused!.path))).toBe(false);
+});
