@@ -108,11 +108,7 @@ test("an AGENTS.md that is ignored or lies above reaches the model once", async 
   write(world.cwd, { "../AGENTS.md": "RULE-TOP", "group/AGENTS.md": "RULE-ABOVE", "group/repo/AGENTS.md": "RULE-OWN" });
   await client.spawn({ name: "ada", worktree: true, cwd });
   await until(await send("ada", "one", commits("touch b", "Add b"), done()), "done");
-  expect(JSON.stringify(requestsOf("one")[0]?.messages).match(/RULE-[A-Z]+/g)).toEqual([
-    "RULE-TOP",
-    "RULE-ABOVE",
-    "RULE-OWN",
-  ]);
+  expect(requestsOf("one")[0]?.system.match(/RULE-[A-Z]+/g)).toEqual(["RULE-TOP", "RULE-ABOVE", "RULE-OWN"]);
 });
 
 test("isolation: worktree in an agent file gives a worktree, unless the seat says no", () => {

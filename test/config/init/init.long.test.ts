@@ -57,7 +57,7 @@ test("init writes a valid team from what is committed, and overwrites nothing", 
   expect(readFileSync(own, "utf8")).toContain("Mine.");
   const file = join(cwd, "cotal-pi.yaml");
   const { groups } = readTeam(file, world.env);
-  expect(groups.flatMap(({ names }) => names)).toEqual(["lead", "builder-1", "builder-2", "reviewer"]);
+  expect(groups.flatMap(({ names }) => names)).toEqual(["builder-1", "builder-2", "reviewer", "lead"]);
   expect(groups[1]!.request.spec).toMatchObject({ cwd: world.cwd, verify: "npm test", worktree: { setup } });
 
   writeFileSync(file, "mine");
