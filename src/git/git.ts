@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
+import { Failure } from "../api/errors.ts";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { isOlder } from "../base/text.ts";
 import { timeLimit } from "../base/time.ts";
@@ -33,6 +34,7 @@ export interface GitContext {
 }
 
 const TIME_LIMIT_MS = 60_000;
+const KILLED_IN_SANDBOX = 137;
 /** The first with `merge-tree --write-tree`. */
 const OLDEST_GIT = "2.38";
 /** By the PATH that it was found on. */
@@ -97,7 +99,9 @@ async function runGit(
   // It did not start, as when the machine is short of processes.
   if (code) throw result;
   const why = isCanceled ? "It took too long." : stderr.trim().slice(-2000) || result.shortMessage;
-  throw new CannotStart("worktree_failed", `git ${args[0]} failed in ${folder}: ${why}`);
+  // A kill says nothing of the repository, so the next try may well work.
+  const wasKilled = !isCanceled && (result.isTerminated || exitCode === KILLED_IN_SANDBOX);
+  throw new (wasKilled ? Failure : CannotStart)("worktree_failed", `git ${args[0]} failed in ${folder}: ${why}`);
 }
 
 /** Gives git's version, unless that is too old for worktrees. */
