@@ -1,5 +1,6 @@
 import type { Refusal } from "../api/sandbox.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
+import { movedEnv } from "../process/moved-env.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { existsSync, readFileSync, realpathSync, rmSync } from "node:fs";
@@ -13,7 +14,6 @@ import { withLock } from "../base/lock.ts";
 import { readRecord, writeRecord } from "../base/records.ts";
 import { branchOf, projectFolder, worktreePath } from "../config/checkout.ts";
 import { isTrusted } from "../config/pi-project.ts";
-import { movedEnv } from "./environment.ts";
 import { git, type GitContext } from "./git.ts";
 
 /** One seat's worktree, whose top is `folder`. */

@@ -13,7 +13,6 @@ import { worktreePath } from "../config/checkout.ts";
 import { profileOf } from "../config/profile.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, toolArguments } from "../config/tool-choice.ts";
-import { movedEnv } from "../git/environment.ts";
 import { authorEnv } from "../git/git.ts";
 import { trustFlags } from "../git/worktree.ts";
 import { INTRODUCTION } from "../mail/tools/port.ts";
@@ -31,6 +30,7 @@ import {
 import type { PiProcess } from "../pi/process.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import type { Likeness } from "../pi/spare.ts";
+import { movedEnv } from "../process/moved-env.ts";
 import { probe } from "../process/sandbox/bubblewrap.ts";
 import { policyOf, type SandboxPolicy } from "../process/sandbox/policy.ts";
 import { SEAT_MARKER } from "../process/table.ts";
@@ -102,7 +102,8 @@ export function planLaunch(
 export function toolEnv(spec: SeatSpec, env: SeatEnv, pair: Pair | undefined): SeatEnv {
   const { name, worktree } = spec;
   const all = { ...authorEnv(spec), ...unattendedEnv(env), ...(pair && { PATH: pair.searchPath }) };
-  if (!worktree) return all;
+  // The sandbox moves them itself. Pi and our git run outside it, and must find no program that the agent wrote.
+  if (!worktree || spec.sandbox) return all;
   return movedEnv(all, worktree.checkout, worktreePath(name, worktree), pair?.node && dirname(pair.node.path));
 }
 

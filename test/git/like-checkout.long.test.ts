@@ -4,9 +4,10 @@ import { expect, test } from "vitest";
 import type { SeatOptions } from "../../src/api/seat-options.ts";
 import { planSandbox } from "../../src/config/init/team-text.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
-import { movedEnv } from "../../src/git/environment.ts";
+import { movedEnv } from "../../src/process/moved-env.ts";
 import { commandIn } from "../../src/git/setup.ts";
 import { runCommand } from "../../src/process/check.ts";
+import { toolEnv } from "../../src/seat/launch.ts";
 import { requires } from "../support/requirements.ts";
 import { commits, done, workshop } from "../tasks/workshop.ts";
 import { NEVER, project, read, write } from "./project.ts";
@@ -147,4 +148,13 @@ test("a private scope keeps its registry in the sandbox, without its login, and 
   const ada = await ready("ada", { sandbox: true });
   const verdict = await runCommand(commandIn(ada.context, 'cat "$npm_config_userconfig"'), NEVER);
   expect(verdict?.output).toMatch(/^@acme:registry=https:\/\/npm.example:8443\/a\/\s+It exited with 0.$/);
+});
+
+test("only inside the sandbox does PATH lead to programs that the agent can write", async () => {
+  requires("sandbox");
+  const { repo, env, seat } = project();
+  env.PATH = `${repo}/bin:${env.PATH}`;
+  const ada = seat("ada", { sandbox: true, verify: 'test "${PATH%%:*}" -ef bin' });
+  expect(toolEnv(ada.spec, env, undefined).PATH).toBe(env.PATH);
+  expect((await ada.finish("one", { "bin/a": "" })).kind).toBe("landed");
 });

@@ -4,6 +4,7 @@ import { dirname, join, resolve } from "node:path";
 import { POLICY_VARIABLE, type Refusal } from "../../api/sandbox.ts";
 import { ifReadable, isFolder } from "../../base/files.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
+import { movedEnv } from "../moved-env.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
 import { type Layout, layoutOf, putBack } from "./layout.ts";
 import { NPM_SCOPES, type SandboxPolicy } from "./policy.ts";
@@ -100,7 +101,7 @@ export async function confine(
   given: NodeJS.ProcessEnv,
   kind: "shell" | "plain",
 ): Promise<Confined> {
-  const { programs, hosts, seat, cwd } = policy;
+  const { programs, hosts, seat, cwd, checkout, folder } = policy;
   const layout = layoutOf(policy);
   const proxy = kind === "shell" ? await openProxy(join(seat, "proxy"), hosts, given) : undefined;
   const mounts = mountArguments(layout.rules);
@@ -119,7 +120,7 @@ export async function confine(
     args: proxy
       ? ["-c", OUTSIDE, "sandbox", programs.bwrap, ...bwrap, ...shell, ...bridges(hosts), "--", ...command]
       : [...bwrap, ...command],
-    env: envInside(policy, given),
+    env: envInside(policy, checkout ? movedEnv(given, checkout, folder, dirname(process.execPath)) : given),
     layout,
     finish,
   };

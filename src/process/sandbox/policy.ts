@@ -21,6 +21,8 @@ export const SandboxPolicy = v.object({
   cwd: v.string(),
   /** The seat's folder, or the top of its worktree. */
   folder: v.string(),
+  /** The person's checkout, if `folder` is a worktree of it. */
+  checkout: v.optional(v.string()),
   /** The folder of the seat's own files in our home. */
   seat: v.string(),
   /** The user's home, and the files of git's config that apply to every repository. */
@@ -88,6 +90,7 @@ export function policyOf(spec: SeatSpec, seat: string, env: SeatEnv): SandboxPol
     programs,
     cwd: spec.cwd,
     folder,
+    checkout: worktree?.checkout,
     seat: realpathSync(seat),
     user,
     gitConfigs: ["/etc/gitconfig", join(user, ".gitconfig"), join(config, "git", "config")],

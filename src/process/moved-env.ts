@@ -5,8 +5,8 @@ import type { SeatEnv } from "../api/seat-spec.ts";
 import { ifReadable } from "../base/files.ts";
 import { isNamedLikeSecret } from "../base/masking.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
-import { isWithin } from "../process/sandbox/bubblewrap.ts";
-import { readIfFile } from "../process/sandbox/git-places.ts";
+import { isWithin } from "./sandbox/bubblewrap.ts";
+import { readIfFile } from "./sandbox/git-places.ts";
 
 /** These name the person's settings and certificates, and never the project's code. */
 const STAYING = /^(?:HOME|SHELL|TE?MP|TMPDIR|(?:XDG|PI|COTAL|SSL_CERT)_\w+|NODE_EXTRA_CA_CERTS|\w+_TOKEN_FILE)$/;
@@ -16,7 +16,10 @@ const EDITABLE_INSTALLS = "lib/python*/site-packages/{*.pth,*.egg-link,__editabl
  * Each path into the checkout `from` becomes the same path in `to`. `nodeFolder` stays on PATH as well, since Pi
  * cannot start without it.
  */
-export function movedEnv(env: SeatEnv, from: string, to: string, nodeFolder?: string): SeatEnv {
+export function movedEnv(given: NodeJS.ProcessEnv, from: string, to: string, nodeFolder?: string): SeatEnv {
+  const env: SeatEnv = Object.fromEntries(
+    Object.entries(given).flatMap(([name, value]) => (value === undefined ? [] : [[name, value]])),
+  );
   const top = realPlace(from);
   // In a repository of dotfiles, every program that the person has installed would count as the project's.
   if (env.HOME && isWithin(realPlace(env.HOME), top)) return env;
