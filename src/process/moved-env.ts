@@ -8,8 +8,8 @@ import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "./sandbox/bubblewrap.ts";
 import { readIfFile } from "./sandbox/git-places.ts";
 
-/** These name the person's settings and certificates, and never the project's code. */
-const STAYING = /^(?:HOME|SHELL|TE?MP|TMPDIR|(?:XDG|PI|COTAL|SSL_CERT)_\w+|NODE_EXTRA_CA_CERTS|\w+_TOKEN_FILE)$/;
+/** These name settings, certificates and the files of git, and never the project's code. */
+const STAYING = /^(?:HOME|SHELL|TE?MP|TMPDIR|(?:XDG|PI|COTAL|GIT|SSL_CERT)_\w+|NODE_EXTRA_CA_CERTS|\w+_TOKEN_FILE)$/;
 const EDITABLE_INSTALLS = "lib/python*/site-packages/{*.pth,*.egg-link,__editable__*.py}";
 
 /**
