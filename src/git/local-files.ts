@@ -38,12 +38,11 @@ export async function findLocalFiles(context: SeatContext): Promise<LocalFiles> 
     ...instructions.map((path) => literally(relative(checkout, path))),
     ...copy.map((glob) => `:(glob)${posix.join(subfolder, glob)}`),
   ];
-  const flags = ["-z", "--others", "--ignored", "--exclude-standard"];
+  // This runs outside the sandbox, so it must start no program that the config names.
+  const list = ["-c", "core.fsmonitor=false", "ls-files", "-z", "--others", "--ignored", "--exclude-standard"];
   const hasFiles = wanted.length > 0 && existsSync(join(checkout, ".git"));
   return {
-    paths: hasFiles
-      ? entriesOf(await git({ ...context, folder: checkout }, "ls-files", ...flags, "--", ...wanted))
-      : [],
+    paths: hasFiles ? entriesOf(await git({ ...context, folder: checkout }, ...list, "--", ...wanted)) : [],
     hasPostCheckout: () =>
       existsSync(resolve(context.folder, hooks, "post-checkout")) ||
       settings.some(([, event]) => event === "post-checkout"),
