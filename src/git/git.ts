@@ -66,6 +66,8 @@ async function runGit(
       // Given with --env, these two would point git at another repository.
       GIT_DIR: isNamed ? folder : undefined,
       GIT_WORK_TREE: undefined,
+      // Or git would take a named repository for its own checkout, and start the file monitor outside the sandbox.
+      GIT_IMPLICIT_WORK_TREE: isNamed ? "0" : undefined,
       GIT_INDEX_FILE: index,
       [SEAT_MARKER]: mark,
       // A look must not hold the index's lock just when the agent commits.
