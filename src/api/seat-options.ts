@@ -25,9 +25,12 @@ export const ToolList: v.GenericSchema<unknown, string[]> = v.pipe(
   v.maxLength(MAX_TOOLS, `must have at most ${MAX_TOOLS} entries`),
 );
 
-/** A map that switches some tool off changes the default set. One that does not is the whole set. */
+/** A map that switches some tool off changes the default set. One that does not is the whole set, with `read`. */
 function entriesOf(switches: Record<string, string>): string[] {
   const entries = Object.entries(switches).map(([name, value]) => ({ name, isOn: value.toLowerCase() === "true" }));
+  // Such a map lists what an agent may do beyond reading.
+  if (entries.length > 0 && entries.every(({ name, isOn }) => isOn && !/^(?:read|\*)$/i.test(name)))
+    entries.unshift({ name: "read", isOn: true });
   const isChange = entries.some(({ isOn }) => !isOn) && !entries.some(({ name, isOn }) => name === "*" && !isOn);
   return entries.flatMap(({ name, isOn }) => (isOn ? (isChange ? `+${name}` : name) : name === "*" ? [] : `-${name}`));
 }
@@ -69,6 +72,10 @@ const BranchName = v.pipe(
       ),
     "must be the name of a git branch, like cotal/team",
   ),
+);
+const ProjectPath = v.pipe(
+  Text,
+  v.check((path) => !/^[/~]/.test(path), "must be a path from the seat's folder, like .env"),
 );
 // A URL is refused, since it may hold a password and the seat's settings are shown.
 const RemoteOrOff = v.pipe(
@@ -152,6 +159,14 @@ const LIMITS = {
 /** They make sense only for a seat with a worktree, in whose spec they are stored. */
 export const WORKTREE_OPTIONS = {
   setup: textual(ShellCommand, "COMMAND", "A shell command that makes a new worktree ready, such as npm ci"),
+  copy: {
+    ...list(
+      v.array(ProjectPath, "must be a list"),
+      "GLOB",
+      "Ignored files that a worktree needs, such as .env, or none",
+    ),
+    inFile: listOf(ProjectPath),
+  },
   review: textual(TextOrOff, "TARGET", "The seat or @role that reviews each task before it lands, or off (off)"),
   land: textual(BranchName, "BRANCH", "The branch on which finished tasks land, which seats may share (cotal/NAME)"),
   protect: {
@@ -164,6 +179,7 @@ export const WORKTREE_OPTIONS = {
 /** The same as they cross the socket. A null takes the setting away. */
 export const WorktreeChanges = v.object({
   setup: v.nullish(v.string()),
+  copy: v.optional(v.array(v.string())),
   land: v.optional(v.string()),
   review: v.nullish(v.string()),
   protect: v.optional(v.array(v.string())),

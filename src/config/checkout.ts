@@ -53,16 +53,17 @@ export function chooseWorktree(
 }
 
 export function worktreeOptionAmong(options: WorktreeChanges): string | undefined {
-  return (["setup", "land", "protect", "review", "push"] as const).find((name) => options[name]);
+  return (["setup", "copy", "land", "protect", "review", "push"] as const).find((name) => options[name]);
 }
 
 export function withWorktreeChanges(
   worktree: WorktreeSpec,
-  { setup, land, protect, review, push }: WorktreeChanges,
+  { setup, copy, land, protect, review, push }: WorktreeChanges,
 ): WorktreeSpec {
   return {
     ...worktree,
     setup: setup === undefined ? worktree.setup : (setup ?? undefined),
+    copy: copy?.filter((glob) => glob !== "none") ?? worktree.copy,
     land: land ?? worktree.land,
     review: review === undefined ? worktree.review : (review ?? undefined),
     protect: protect?.filter((glob) => glob !== "none") ?? worktree.protect,
@@ -101,7 +102,7 @@ function shortDigest(text: string): string {
   return digest(text).slice(0, 6);
 }
 
-function isBare(folder: string): boolean {
+export function isBare(folder: string): boolean {
   return ["HEAD", "objects", "refs"].every((name) => existsSync(join(folder, name)));
 }
 

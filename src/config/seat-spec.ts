@@ -43,12 +43,13 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
     ? { allowPublish: options.subscribe, ...layer }
     : { allowSubscribe: [">"], allowPublish: [">"], ...layer };
   composeProfile(name, [overrides, persona, fallbacks]);
+  const worktree = chooseWorktree({ ...options, worktree: options.worktree ?? (persona?.isolation && true) }, cwd, env);
   const extra = resolveExtraEnv(options.env ?? [], env);
   return {
     spec: {
       name,
       cwd,
-      worktree: chooseWorktree(options, cwd, env),
+      worktree,
       sandbox: chooseSandbox(options, env, base),
       mesh,
       persona,
@@ -58,7 +59,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
       envNames: Object.keys(extra),
     },
     identity,
-    env: { ...captureEnv(env, extra, cwd), ...(options.worktree && options.push ? capturePushEnv(env) : {}) },
+    env: { ...captureEnv(env, extra, cwd), ...(worktree?.push ? capturePushEnv(env) : {}) },
     prompt: options.prompt,
   };
 }

@@ -12,8 +12,9 @@ import { clearUnfinished, pointHead, writeFiles } from "./checkout.ts";
 import { git } from "./git.ts";
 import type { Checked } from "./landing-machine.ts";
 import type { StoredLanding } from "./landing-record.ts";
+import { findLocalFiles } from "./local-files.ts";
 import { distinct, inRepository } from "./repository.ts";
-import { commandIn, forgetInstalled, isSetUp, runSetup, setupKey, sweep } from "./setup.ts";
+import { commandIn, finishCheckout, forgetInstalled, isSetUp, runSetup, setupKey, sweep } from "./setup.ts";
 import {
   contextAt,
   exclusively,
@@ -27,7 +28,15 @@ const VERDICTS_KEPT = 100;
 
 /** Stands for all that a verdict depends on, apart from the commit. */
 export function checkKey({ spec, worktree }: WorktreeContext): string {
-  return digest(JSON.stringify([spec.verify, worktree.setup, worktree.subfolder, spec.sandbox !== undefined]));
+  return digest(
+    JSON.stringify([
+      spec.verify,
+      worktree.setup,
+      worktree.subfolder,
+      spec.sandbox !== undefined,
+      ...(worktree.copy ?? []),
+    ]),
+  );
 }
 
 /** Checks commits for one landing branch, one at a time, in checkouts that no agent works in. */
@@ -92,8 +101,12 @@ export class Gate {
     this.#swept.add(gate.folder);
     await checkOut(context, gate, commit, signal);
     const key = await setupKey(inRepository(context), context, commit);
-    const failure = isSetUp(gate, key) ? undefined : await runSetup(gate, { key, files: commit, outputFile }, signal);
+    const local = await findLocalFiles(context);
+    const failure = isSetUp(gate, key)
+      ? undefined
+      : await runSetup(gate, { key, files: commit, local, outputFile }, signal);
     if (failure) return { command: context.worktree.setup ?? "", verdict: failure, isSetup: true };
+    await finishCheckout(gate, { head: commit, files: commit, local }, signal);
     const command = context.spec.verify ?? "";
     const verdict = await runCheck({ ...commandIn(gate, command), outputFile }, signal);
     if (!verdict) throw signal.reason;
@@ -105,7 +118,7 @@ export class Gate {
 function gateFolder(context: WorktreeContext): string {
   const { branch, worktree, spec } = context;
   const key = [inRepository(context).folder, branch, worktree.setup, worktree.subfolder, spec.sandbox !== undefined];
-  return join(dirname(worktree.parent), "gates", digest(JSON.stringify(key)));
+  return join(dirname(worktree.parent), "gates", digest(JSON.stringify([...key, ...(worktree.copy ?? [])])));
 }
 
 /** It has a mark of its own, since the seat's processes are ended whenever its Pi is. */

@@ -3,7 +3,7 @@ import { TASK_BRANCH_PREFIX } from "../api/task.ts";
 import { isFolder, listFolder } from "../base/files.ts";
 import { CannotStart } from "../pi/session-file.ts";
 import { clearLocks, clearUnfinished, pointHead, restoreIndex, writeFiles } from "./checkout.ts";
-import { commitOf, git } from "./git.ts";
+import { commitOf, git, requireGit } from "./git.ts";
 import {
   asideFolder,
   finishLeaving,
@@ -17,10 +17,11 @@ import {
   setHolds,
 } from "./keep.ts";
 import type { Landings } from "./landing.ts";
+import { copyInstructionsAbove, copyLocalFiles, findLocalFiles, type LocalFiles } from "./local-files.ts";
 import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
 import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
-import { bringBack, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
+import { bringBack, finishCheckout, heavyWork, isSetUp, noteInstalled, runSetup, setupKey, sweep } from "./setup.ts";
 import { hasCommits, OFFERED, ownBranchOf, readWork, SET, TAKEN, takeTip, type Work } from "./work.ts";
 import { contextAt, gitFolderOf, readWorktreeRecord, type SeatContext, type WorktreeRecord } from "./worktree.ts";
 
@@ -51,6 +52,7 @@ export class Workspace {
     signal: AbortSignal,
   ): Promise<{ conflicts: string[] }> {
     const context = { ...given, signal };
+    await requireGit(context.env);
     await takeFromOtherSeats(context, branch);
     return inTurn(context.folder, async () => {
       const record = await claimWorktree(context);
@@ -70,12 +72,15 @@ export class Workspace {
       else if (takesTip || isSpent) ({ work, conflicts } = await takeTip(work, tip, detach));
 
       const key = await setupKey(work.repository, context, work.edits?.files ?? work.head);
+      const local = await findLocalFiles(context);
       if (isHere && work.commit === saved.work.commit && isSetUp(context, key)) await reattach(context, saved);
       else {
         if (saved) await leaveBranch(context, saved);
-        await enter(context, work, { key, tip, isSwept: saved !== undefined }, signal);
+        await enter(context, work, { key, tip, local, isSwept: saved !== undefined }, signal);
       }
       await bringBack(context, asideFolder(context, branch));
+      await copyLocalFiles(context, local);
+      copyInstructionsAbove(context.worktree);
       return { conflicts };
     });
   }
@@ -155,7 +160,8 @@ async function takeFromOtherSeats(context: SeatContext, branch: string): Promise
     // A folder that was cut off on its way into or out of the branch holds none of its work, but has it checked out.
     const isOnIt = async (): Promise<boolean> =>
       holdsOf(other)?.stage === "empty" && (await git(other, "symbolic-ref", "--quiet", "HEAD")) === headRef(branch);
-    if (name.startsWith(".") || other.folder === context.folder || !(holdsIt() || (await isOnIt()))) continue;
+    if (name.startsWith(".") || !isFolder(other.folder) || other.folder === context.folder) continue;
+    if (!(holdsIt() || (await isOnIt()))) continue;
     await inTurn(other.folder, async () => {
       const saved = holdsIt() ? await settle(other) : undefined;
       if (await isOnIt()) await pointHead(other, { commit: await headOf(other) });
@@ -181,7 +187,7 @@ async function cut(work: Work, tip: string): Promise<Work> {
 async function enter(
   context: SeatContext,
   work: Work,
-  { key, tip, isSwept }: { key: string; tip: string; isSwept: boolean },
+  { key, tip, local, isSwept }: { key: string; tip: string; local: LocalFiles; isSwept: boolean },
   signal: AbortSignal,
 ): Promise<void> {
   const { branch, head, edits } = work;
@@ -195,13 +201,14 @@ async function enter(
       "worktree_failed",
       `The branch ${context.branch} has no folder ${context.worktree.subfolder}, and a worktree holds only what is committed. Commit something in that folder, or choose another.`,
     );
-  const failure = isSetUp(context, key) ? undefined : await runSetup(context, { key, files }, signal);
+  const failure = isSetUp(context, key) ? undefined : await runSetup(context, { key, files, local }, signal);
   if (failure) {
     const text = `The setup failed: ${context.worktree.setup}\n${failure.output}`;
     // Only the agent can mend a lockfile that its own work has broken, or that has conflict markers.
     if (key === (await setupKey(work.repository, context, tip))) throw new CannotStart("setup_failed", text);
     context.tell(text);
   }
+  await finishCheckout(context, { head: edits?.at ?? head, files, local }, signal);
   if (edits) await restoreIndex(context, edits);
   setHolds(context, { stage: "open", branch });
   if (edits?.at === head) await takeEditsOff(context, work);

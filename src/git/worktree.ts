@@ -1,5 +1,6 @@
 import type { Refusal } from "../api/sandbox.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
+import { movedEnv } from "../process/moved-env.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { existsSync, readFileSync, realpathSync, rmSync } from "node:fs";
@@ -51,7 +52,7 @@ export function worktreeContextOf(seatId: string, spec: SeatSpec, env: SeatEnv):
   );
 }
 
-/** The same seat in another checkout of ours, which takes the place of its worktree in its sandbox too. */
+/** The same seat in another checkout of ours, which takes the place of its worktree in its variables and its sandbox too. */
 export function contextAt(context: SeatContext, folder: string): SeatContext {
   const { spec, worktree, policy } = context;
   const movedPolicy = (): SandboxPolicy | undefined => {
@@ -64,7 +65,8 @@ export function contextAt(context: SeatContext, folder: string): SeatContext {
     const [writable, readOnly] = [own.writable.map(moved), own.readOnly.map(moved)];
     return { ...own, folder: moved(own.folder), cwd: moved(own.cwd), writable, readOnly };
   };
-  return { ...context, folder, spec: { ...spec, cwd: join(folder, worktree.subfolder) }, policy: movedPolicy };
+  const env = movedEnv(context.env, context.folder, folder);
+  return { ...context, folder, env, spec: { ...spec, cwd: join(folder, worktree.subfolder) }, policy: movedPolicy };
 }
 
 /** The folder in which git keeps the worktree's HEAD and index, as long as the two still know each other. */

@@ -1,12 +1,10 @@
-import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
-import { join } from "node:path";
 import { stringify } from "yaml";
 import type { SeatEnv } from "../../api/seat-spec.ts";
 import { describe, hasCode } from "../../base/errors.ts";
-import { ifPresent } from "../../base/files.ts";
 import { findPrograms, probe } from "../../process/sandbox/bubblewrap.ts";
-import type { Folder } from "./project.ts";
+import { npmRegistries } from "../npm-registries.ts";
+import { type Folder, REQUIREMENTS } from "./project.ts";
 
 interface SandboxPlan {
   /** Why the team is written without the sandbox. */
@@ -17,13 +15,13 @@ interface SandboxPlan {
 }
 
 const PYPI = ["pypi.org", "files.pythonhosted.org"];
-const REGISTRIES: [file: string, hosts: string[], env: string[]][] = [
+type Registry = [file: string, hosts: string[], env: string[]];
+const REGISTRIES: Registry[] = [
   ["yarn.lock", ["registry.yarnpkg.com"], ["YARN_GLOBAL_FOLDER=/tmp/.cache/yarn-global"]],
   ["pnpm-lock.yaml", [], ["XDG_DATA_HOME=/tmp/.cache/data"]],
   ["Cargo.toml", ["index.crates.io", "static.crates.io"], ["CARGO_HOME=/tmp/.cache/cargo"]],
   ["go.mod", ["proxy.golang.org", "sum.golang.org"], ["GOPATH=/tmp/.cache/go", "GOFLAGS=-modcacherw"]],
-  ["pyproject.toml", PYPI, []],
-  ["requirements.txt", PYPI, []],
+  ...["pyproject.toml", "pytest.ini", "conftest.py", ...REQUIREMENTS].map((file): Registry => [file, PYPI, []]),
   ["Gemfile", ["rubygems.org", "index.rubygems.org"], ["BUNDLE_PATH=/tmp/.cache/gems"]],
   ["mix.exs", ["repo.hex.pm", "builds.hex.pm"], ["HEX_HOME=/tmp/.cache/hex"]],
 ];
@@ -46,15 +44,12 @@ export function planSandbox({ has }: Folder, hasSubmodules: boolean, project: st
   };
 }
 
-/** The sandbox hides the user's `.npmrc`, so a registry that only that file names is passed on as a variable. */
+/** The sandbox hides the user's `.npmrc`, but for its scopes, so a general registry that only it names is passed on as a variable. */
 function npmRegistry(project: string, env: SeatEnv): [hosts: string[], env: string[]] {
-  const [own, users] = [project, env.HOME || homedir()].map((folder) => {
-    const text = ifPresent(() => readFileSync(join(folder, ".npmrc"), "utf8")) ?? "";
-    return URL.parse(/^\s*registry\s*=\s*["']?(https?:[^\s"']+)/m.exec(text)?.[1] ?? "");
-  });
-  const registry = own ?? users;
-  if (!registry) return [["registry.npmjs.org"], []];
-  return [[registry.host], own ? [] : [`npm_config_registry=${registry.origin}${registry.pathname}`]];
+  const [own, users] = [npmRegistries(project), npmRegistries(env.HOME || homedir())];
+  const all = new Map([["", new URL("https://registry.npmjs.org")], ...users, ...own]);
+  const passed = own.has("") ? undefined : users.get("");
+  return [[...all.values()].map(({ host }) => host), passed ? [`npm_config_registry=${passed.href}`] : []];
 }
 
 export const PERSONA_FOLDER = ".cotal-pi";

@@ -4,9 +4,10 @@ import { dirname, join, resolve } from "node:path";
 import { POLICY_VARIABLE, type Refusal } from "../../api/sandbox.ts";
 import { ifReadable, isFolder } from "../../base/files.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
+import { movedEnv } from "../moved-env.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
 import { type Layout, layoutOf, putBack } from "./layout.ts";
-import type { SandboxPolicy } from "./policy.ts";
+import { NPM_SCOPES, type SandboxPolicy } from "./policy.ts";
 import { hostRefusal, LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
 
 // The kernel does not tell us what it refused, so that is read from the command's complaints and checked against the rules.
@@ -100,7 +101,7 @@ export async function confine(
   given: NodeJS.ProcessEnv,
   kind: "shell" | "plain",
 ): Promise<Confined> {
-  const { programs, hosts, seat, cwd } = policy;
+  const { programs, hosts, seat, cwd, checkout, folder } = policy;
   const layout = layoutOf(policy);
   const proxy = kind === "shell" ? await openProxy(join(seat, "proxy"), hosts, given) : undefined;
   const mounts = mountArguments(layout.rules);
@@ -119,7 +120,7 @@ export async function confine(
     args: proxy
       ? ["-c", OUTSIDE, "sandbox", programs.bwrap, ...bwrap, ...shell, ...bridges(hosts), "--", ...command]
       : [...bwrap, ...command],
-    env: envInside(policy, given),
+    env: envInside(policy, checkout ? movedEnv(given, checkout, folder, dirname(process.execPath)) : given),
     layout,
     finish,
   };
@@ -152,7 +153,7 @@ function gitSettingsBefore(given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   return { ...Object.fromEntries(variables), GIT_CONFIG_COUNT: String(all.length) };
 }
 
-function envInside({ withheld, hosts }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+function envInside({ withheld, hosts, seat }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const kept = Object.entries(given).filter(([name]) => !withheld.includes(name) && name !== POLICY_VARIABLE);
   const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
     (name) => !(LOOPBACK.test(name) && hosts.includes(name)),
@@ -163,6 +164,7 @@ function envInside({ withheld, hosts }: SandboxPolicy, given: NodeJS.ProcessEnv)
     // The usual caches are read-only.
     XDG_CACHE_HOME: "/tmp/.cache",
     npm_config_cache: "/tmp/.cache/npm",
+    npm_config_userconfig: existsSync(join(seat, NPM_SCOPES)) ? join(seat, NPM_SCOPES) : undefined,
     npm_config_update_notifier: "false",
     NODE_USE_ENV_PROXY: hosts.length > 0 ? "1" : undefined,
     // Root's tar would give files to their first owners, who do not exist here.
