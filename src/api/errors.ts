@@ -40,6 +40,7 @@ export const ErrorCode = v.picklist([
   "parked",
   "cost_cap",
   "budget",
+  "no_price",
   "deadline",
   "crash_loop",
   "context_full",

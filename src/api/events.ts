@@ -3,6 +3,7 @@ import { ErrorCode } from "./errors.ts";
 import { Dialog, ProviderTrouble } from "./pi-link.ts";
 import { describeRefusal, Refusal } from "./sandbox.ts";
 import { SetAsideMail } from "./set-aside.ts";
+import { Spent } from "./spent.ts";
 import { SeatState } from "./status.ts";
 import { shortId, STEP_WORDS, StepKind, TaskState } from "./task.ts";
 import { Commit, describeCommit } from "./worktree.ts";
@@ -87,7 +88,7 @@ export const EVENT_DATA = {
   "sandbox.refused": v.object({ refusals: v.array(Refusal) }),
   "dialog.opened": Dialog,
   "dialog.closed": v.object({ id: v.string(), question: v.string(), how: v.string() }),
-  "cost.spent": v.object({ usd: v.number(), totalUsd: v.number() }),
+  "cost.spent": v.object({ ...Spent.entries, totalUsd: v.number(), total: v.optional(Spent) }),
   /** A step in the story of a task that the seat holds, or of one that it sent and that no seat here holds. */
   "task.changed": v.object({
     id: v.string(),

@@ -86,6 +86,16 @@ export const Cost = v.pipe(
   v.transform((text) => (text === "off" ? 0 : Number(text.replace("$", "")))),
 );
 
+const TOKENS_ADVICE = "must be a number of tokens above 0, like 500k or 20M, or off";
+const TOKEN_UNITS: Record<string, number> = { k: 1e3, m: 1e6, b: 1e9 };
+export const Tokens = v.pipe(
+  v.string(TOKENS_ADVICE),
+  v.regex(/^(?:off|(?=.*[1-9])(?:\d{1,15}|\d{1,6}(?:\.\d{1,3})?[kKmMbB]))$/, TOKENS_ADVICE),
+  v.transform((text) =>
+    text === "off" ? 0 : Math.round(Number.parseFloat(text) * (TOKEN_UNITS[text.slice(-1).toLowerCase()] ?? 1)),
+  ),
+);
+
 const REPEATS_ADVICE = `must be a whole number from ${FEWEST_REPEATS} to 999999, or off`;
 export const Repeats = v.pipe(
   v.string(REPEATS_ADVICE),

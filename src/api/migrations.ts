@@ -183,5 +183,16 @@ export const SQL_STEPS = {
        blocker TEXT NOT NULL, task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE, PRIMARY KEY (blocker, task_id)
      ) WITHOUT ROWID;
      CREATE INDEX blockers_by_task ON blockers (task_id)`,
+    `ALTER TABLE spending ADD COLUMN tokens REAL NOT NULL DEFAULT 0;
+     ALTER TABLE spending ADD COLUMN estimatedTokens REAL NOT NULL DEFAULT 0;
+     DROP INDEX spending_by_task;
+     CREATE INDEX spending_by_task ON spending (task_id, usd, tokens, estimatedTokens);
+     DROP TRIGGER spending_outlasts_its_task;
+     CREATE TRIGGER spending_outlasts_its_task AFTER DELETE ON tasks BEGIN
+       INSERT INTO spending SELECT seat_id, '', period, usd, tokens, estimatedTokens FROM spending WHERE task_id = old.id
+         ON CONFLICT DO UPDATE SET usd = usd + excluded.usd, tokens = tokens + excluded.tokens,
+           estimatedTokens = estimatedTokens + excluded.estimatedTokens;
+       DELETE FROM spending WHERE task_id = old.id;
+     END`,
   ],
 } satisfies Record<string, string[]>;

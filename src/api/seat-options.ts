@@ -2,7 +2,7 @@
 // the stored settings all come from these tables.
 import * as v from "valibot";
 import { ChannelPattern, commaList, listOf, Name, Role, Text } from "./grammar.ts";
-import { Cost, DEFAULT_MAX_REPEATS, Duration, Repeats, Timeout, wholeNumber } from "./limits.ts";
+import { Cost, DEFAULT_MAX_REPEATS, Duration, Repeats, Timeout, Tokens, wholeNumber } from "./limits.ts";
 import { Domain, Replicas } from "./mesh-address.ts";
 import { amount, AnyText, type Checked, duration, list, type Option, Texts, textual, toggle } from "./options.ts";
 import { HostRule } from "./sandbox.ts";
@@ -124,6 +124,8 @@ const LIMITS = {
   "sleep-after": limit(0, duration(Timeout, "Stop Pi after this long idle, until mail wakes it (off)")),
   "max-cost": limit(0, amount(Cost, "USD", "Stop the seat once it has spent this much (off)")),
   "max-task-cost": limit(0, amount(Cost, "USD", "Fail a task once it has cost this much (off)")),
+  "max-tokens": limit(0, amount(Tokens, "TOKENS", "Stop the seat once it has used this many tokens, like 20M (off)")),
+  "max-task-tokens": limit(0, amount(Tokens, "TOKENS", "Fail a task once it has used this many, like 500k (off)")),
   "task-timeout": limit(0, duration(Timeout, "Fail a task once it has been worked on for this long (off)")),
   "verify-timeout": limit(
     30 * MINUTE_MS,

@@ -6,6 +6,7 @@ import { Author, Goal, When } from "./events.ts";
 import { Identity } from "./identity.ts";
 import { SeatSpec } from "./seat-spec.ts";
 import { SetAsideMail } from "./set-aside.ts";
+import { eachAmount, NOTHING, Spent, TOKEN_FIELDS } from "./spent.ts";
 
 /** The search for a message that kills its reader. It begins where the seat would otherwise retire. */
 export const CrashInquiry = v.object({
@@ -26,7 +27,9 @@ export const Tally = v.object({
   bytes: v.pipe(v.number(), v.integer(), v.minValue(0)),
   /** A checksum of the last bytes that were read, which shows whether the file has been rewritten since. */
   mark: v.number(),
-  usd: v.number(),
+  ...Spent.entries,
+  /** About how many tokens the next request will carry. */
+  context: v.optional(v.number()),
 });
 export type Tally = v.InferOutput<typeof Tally>;
 
@@ -34,10 +37,23 @@ export type Tally = v.InferOutput<typeof Tally>;
  * A seat's total once a new tally is taken in. The same tally twice adds nothing, and a session that has lost entries
  * takes nothing away. A total from before there were tallies already holds some or all of its session's cost.
  */
-export function totalWith(totalUsd: number, last: Tally | undefined, tally: Tally): number {
-  if (!last) return Math.max(totalUsd, tally.usd);
-  return totalUsd + Math.max(tally.usd - (last.sessionId === tally.sessionId ? last.usd : 0), 0);
+export function totalWith(total: Spent, last: Tally | undefined, tally: Tally): Spent {
+  if (!last) return eachAmount((name) => Math.max(total[name], tally[name]));
+  const counted = last.sessionId === tally.sessionId ? last : NOTHING;
+  return eachAmount((name) => total[name] + Math.max(tally[name] - counted[name], 0));
 }
+
+/** What a seat's last Pi said of its models. */
+export const Pricing = v.object({
+  /** Dollars for a million tokens of the model in use. */
+  input: v.number(),
+  output: v.number(),
+  /** It is used through a subscription, so those dollars are not what is paid. */
+  isListPrice: v.boolean(),
+  /** Those of its models that have no price, and that are not known to be free. */
+  unpriced: v.array(v.string()),
+});
+export type Pricing = v.InferOutput<typeof Pricing>;
 
 const Keys = v.array(v.string());
 
@@ -139,6 +155,8 @@ export const SeatRecord = v.object({
   /** Its own model, as Pi reported it. A seat that names no model keeps this one. */
   model: v.optional(v.string()),
   costUsd: v.number(),
+  ...TOKEN_FIELDS,
+  pricing: v.optional(Pricing),
   /** What its team file said of the caps that a person has since set by hand. */
   overruled: v.optional(v.record(v.string(), v.number())),
   /** The part of its session that `costUsd` has taken in. */

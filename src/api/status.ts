@@ -3,6 +3,7 @@ import { Advice } from "./command-line.ts";
 import { ErrorCode, Problem } from "./errors.ts";
 import { Dialog } from "./pi-link.ts";
 import { SetAsideMail } from "./set-aside.ts";
+import { TOKEN_FIELDS } from "./spent.ts";
 import { type Need, TaskState } from "./task.ts";
 import type { TeamStatus } from "./team-limits.ts";
 import { WorktreeStatus } from "./worktree.ts";
@@ -77,6 +78,10 @@ export const SeatStatus = v.object({
   lastProgressAt: Maybe,
   costUsd: v.number(),
   maxCostUsd: v.nullable(v.number()),
+  ...TOKEN_FIELDS,
+  maxTokens: v.nullish(v.number(), null),
+  /** Its model is used through a subscription, so its dollars are not what is paid. */
+  isListPrice: v.optional(v.boolean(), false),
 });
 export type SeatStatus = v.InferOutput<typeof SeatStatus>;
 

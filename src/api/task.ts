@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { digest } from "../base/text.ts";
 import type { Fix } from "./command-line.ts";
+import { type Costed, TOKEN_FIELDS } from "./spent.ts";
 import { Commit } from "./worktree.ts";
 
 const OPEN_STATES = ["queued", "working", "asking"] as const;
@@ -43,6 +44,9 @@ export interface Task {
   parent: string | null;
   /** What its holders spent on it, without the tasks that they handed on. */
   costUsd: number;
+  tokens: number;
+  /** The part of `tokens` that no provider reported. If there is one, `costUsd` is an estimate too. */
+  estimatedTokens: number;
   /** The same with all that was handed on for it, its reviews and its earlier tries. */
   totalCostUsd: number;
   createdAt: string;
@@ -197,9 +201,8 @@ export interface ParkedMessage {
   retriedAs?: string;
 }
 
-export interface TaskTotals {
+export interface TaskTotals extends Costed {
   counts: Record<TaskState, number>;
-  costUsd: number;
 }
 
 const Text = v.optional(v.string());
@@ -443,6 +446,7 @@ export const TaskRecord = v.object({
   lastSaid: Text,
   commits: v.optional(v.array(Commit)),
   costUsd: v.number(),
+  ...TOKEN_FIELDS,
   /** How many steps its story has, which makes the ids of what is sent about it unique. */
   steps: v.number(),
   begunAt: Time,

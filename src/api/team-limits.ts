@@ -1,6 +1,7 @@
 import * as v from "valibot";
-import { Cost, Duration, Timeout } from "./limits.ts";
+import { Cost, Duration, Timeout, Tokens } from "./limits.ts";
 import { amount, textual } from "./options.ts";
+import { NOTHING, type Spent, TOKEN_FIELDS } from "./spent.ts";
 
 /** How long a turn may run on after `until`. */
 export const GRACE_MS = 300_000;
@@ -11,7 +12,7 @@ const Amount = v.pipe(v.number(), v.minValue(0));
 const Until = v.object({ text: v.string(), at: Amount });
 
 /** What a team file or the flags of `up` say. 0 switches a limit off. */
-export const TeamLimits = v.partial(v.object({ budget: Amount, until: Until, "max-awake": Amount }));
+export const TeamLimits = v.partial(v.object({ budget: Amount, "token-budget": Amount, until: Until, "max-awake": Amount }));
 export type TeamLimits = v.InferOutput<typeof TeamLimits>;
 
 /** What is stored of a team. */
@@ -21,6 +22,7 @@ export const Period = v.object({
   startedAt: v.number(),
 
   spentUsd: Amount,
+  ...TOKEN_FIELDS,
 
   limits: TeamLimits,
   /** What the file said at the last `up`, which tells a change in it from a limit that a flag has set. */
@@ -28,12 +30,23 @@ export const Period = v.object({
 });
 export type Period = v.InferOutput<typeof Period>;
 
+export function spentIn({ spentUsd, tokens, estimatedTokens }: Period): Spent {
+  return { usd: spentUsd, tokens, estimatedTokens };
+}
+
+export function withSpent(period: Omit<Period, "spentUsd" | keyof Spent>, { usd, ...tokens }: Spent): Period {
+  return { ...period, spentUsd: usd, ...tokens };
+}
+
 /** A team's limits in the JSON of `up` and `status`. Times are ISO 8601. */
 export interface TeamStatus {
   team: string;
   startedAt: string;
   budgetUsd: number | null;
   spentUsd: number | null;
+  tokenBudget: number | null;
+  tokens: number;
+  estimatedTokens: number;
   until: string | null;
   /** 0 is no bound, and null is the home's. */
   maxAwake: number | null;
@@ -58,6 +71,7 @@ const AwakeCount = v.pipe(
 /** Flags of `up`, and keys at the top of a team file. A flag stays in force until the file's own value changes. */
 export const TEAM_LIMIT_OPTIONS = {
   budget: amount(Cost, "USD", "Start a period in which the team may spend this much, or off"),
+  "token-budget": amount(Tokens, "TOKENS", "Start a period in which the team may use this many tokens, or off"),
   until: textual(Deadline, "WHEN", "Start a period that ends at a time like 06:00, after a duration like 8h, or off"),
   "max-awake": amount(AwakeCount, "COUNT", "How many seats with sleep-after may be awake at once, or off"),
 };
@@ -85,25 +99,32 @@ export function periodAfterUp(
     flags[key] !== undefined || written(declared[key]) !== written(last?.declared[key]);
   const pick = <Key extends keyof TeamLimits>(key: Key): TeamLimits[Key] =>
     isSet(key) ? (flags[key] ?? declared[key]) : last?.limits[key];
-  const limits = { budget: pick("budget"), until: pick("until"), "max-awake": pick("max-awake") };
-  if (last && !isSet("budget") && !isSet("until")) return { ...last, team, declared, limits };
+  const limits = { budget: pick("budget"), "token-budget": pick("token-budget"), until: pick("until"), "max-awake": pick("max-awake") };
+  if (last && !isSet("budget") && !isSet("token-budget") && !isSet("until")) return { ...last, team, declared, limits };
   // A new budget leaves a deadline that is still ahead where it is, and does not begin with one that has passed.
   const { until } = limits;
   if (until && until.at > 0 && until.at <= now && !isSet("until"))
     limits.until = until.text === declared.until?.text ? declared.until : { ...until, at: deadlineOf(until.text, now) };
-  return { team, startedAt: now, spentUsd: 0, declared, limits };
+  return withSpent({ team, startedAt: now, declared, limits }, NOTHING);
 }
 
-export function hasLimits({ budget, until, "max-awake": maxAwake }: TeamLimits): boolean {
-  return Boolean(budget || until?.at) || maxAwake !== undefined;
+export function hasBudget(limits: TeamLimits): boolean {
+  return Boolean(limits.budget || limits["token-budget"]);
 }
 
-export function teamStatusOf({ team, startedAt, spentUsd, limits }: Period): TeamStatus {
+export function hasLimits(limits: TeamLimits): boolean {
+  return hasBudget(limits) || Boolean(limits.until?.at) || limits["max-awake"] !== undefined;
+}
+
+export function teamStatusOf({ team, startedAt, spentUsd, tokens, estimatedTokens, limits }: Period): TeamStatus {
   return {
     team,
     startedAt: new Date(startedAt).toISOString(),
     budgetUsd: limits.budget || null,
     spentUsd: limits.budget ? spentUsd : null,
+    tokenBudget: limits["token-budget"] || null,
+    tokens,
+    estimatedTokens,
     until: limits.until?.at ? new Date(limits.until.at).toISOString() : null,
     maxAwake: limits["max-awake"] ?? null,
   };

@@ -49,7 +49,7 @@ const File = v.strictObject(
       Array.isArray(seats) ? v.array(Seat) : v.record(v.string(), v.nullable(Seat), "must be a list of seats"),
     ),
   },
-  "a team file has `seats`, and optionally `defaults`, `budget`, `until`, `max-awake`, `notify` and `replicas`",
+  "a team file has `seats`, and optionally `defaults`, `budget`, `token-budget`, `until`, `max-awake`, `notify` and `replicas`",
 );
 
 /** A team is known by where its file really is, whichever link led there. */

@@ -1,6 +1,7 @@
 export interface Model {
   provider: string;
   id: string;
+  baseUrl?: string;
   cost?: { input?: number; output?: number };
 }
 

@@ -4,6 +4,7 @@ import { Failure } from "../api/errors.ts";
 import { completeIdentity } from "../api/identity.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
+import { costed, NOTHING } from "../api/spent.ts";
 import { isSamePath, PRIVATE_FOLDER } from "../base/files.ts";
 import { isSame } from "../base/records.ts";
 import { placed } from "../config/checkout.ts";
@@ -73,7 +74,7 @@ function newRecord({ spec, identity, prompt }: SpawnRequest, { callerPid, proved
     suspects: [],
     prompt: prompt ? { text: prompt, at: Date.now() } : undefined,
     model: provedModel,
-    costUsd: 0,
+    ...costed(NOTHING),
     queue: { queued: 0 },
   };
 }

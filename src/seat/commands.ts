@@ -168,7 +168,9 @@ async function countMail(seat: SeatRunner): Promise<void> {
 async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartOptions } & Asker): Promise<void> {
   refuseIfExported(seat.machine.record);
   const current = wantedSettings(requirePresent(seat).machine.record);
-  const settings = store(seat, draftForRestart(current, readEnv(seat.paths.env, current.envId), options));
+  const draft = draftForRestart(current, readEnv(seat.paths.env, current.envId), options);
+  refuseUncountedCap(seat, draft.spec);
+  const settings = store(seat, draft);
   const { record } = seat.machine;
   const { changes } = options;
   seat.dispatch({

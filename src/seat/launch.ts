@@ -3,8 +3,9 @@ import { dirname, join } from "node:path";
 import type { Advice, Fix } from "../api/command-line.ts";
 import { type Problem, problemOf } from "../api/errors.ts";
 import { POLICY_VARIABLE } from "../api/sandbox.ts";
-import type { SeatRecord, Settings } from "../api/seat-record.ts";
+import type { Pricing, SeatRecord, Settings } from "../api/seat-record.ts";
 import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
+import { type TeamLimits } from "../api/team-limits.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
@@ -36,6 +37,8 @@ import { markFor } from "../process/tree.ts";
 import { readEnv } from "./env-store.ts";
 import type { Start } from "./machine/types.ts";
 import { readFindings } from "./preflight.ts";
+import { findCapProblem, pricingOf } from "./pricing.ts";
+import { hasSameModels } from "./settings.ts";
 import type { SeatPaths } from "./store.ts";
 
 /** The seat's policy, once this machine has been seen to honour it. */
@@ -114,11 +117,6 @@ function introductionOf(spec: SeatSpec): string {
   return `On the Cotal mesh you are ${name}${role ? `, with the role ${role}` : ""}.`;
 }
 
-export function priceWarning({ limits }: SeatSpec, model: Model | undefined): string | undefined {
-  if (!model || model.cost?.input || model.cost?.output || limits["max-cost"] === 0) return undefined;
-  return `Pi has no price for ${modelName(model)}, so --max-cost will never stop this seat. Give it a cost in Pi's models.json.`;
-}
-
 export function envWarning({ name, envNames }: SeatSpec, env: SeatEnv): Advice | undefined {
   const missing = envNames.filter((variable) => env[variable] === undefined);
   if (missing.length === 0) return undefined;
@@ -156,6 +154,25 @@ export async function verifyModel(
   if (problem) throw new CannotStart("model_unavailable", problem, { option: "model" });
   const ofFallback = isFallbackNew && findFallbackProblem(fallbackModel, models);
   if (ofFallback) throw new CannotStart("model_unavailable", ofFallback, { option: "fallback-model" });
+}
+
+/** A new seat or a new model is refused if its caps cannot count it. A seat that is stored goes on as it is. */
+export async function verifyPricing(
+  pi: PiProcess,
+  record: SeatRecord,
+  { settings: { spec }, checks }: Pick<Start, "settings" | "checks">,
+  running: Model,
+  env: SeatEnv,
+  ofTeam: TeamLimits,
+): Promise<Pricing> {
+  const names = spec.fallbackModel ? [spec.fallbackModel, requestedModel(spec) ?? record.model] : [];
+  const listed = spec.fallbackModel ? await pi.request<{ models: Model[] }>({ type: "get_available_models" }) : undefined;
+  const others = names.flatMap((name) => listed?.models.find((model) => name && isNamedBy(name, model)) ?? []);
+  const pricing = pricingOf(running, others, env);
+  const isNew = checks !== undefined && (record.provisional || !hasSameModels(spec, record.settings.spec));
+  const problem = isNew && findCapProblem(pricing, spec, ofTeam);
+  if (problem) throw new CannotStart(problem.code, problem.message, { option: problem.option });
+  return pricing;
 }
 
 /** Pi exits at once for a model whose provider it does not know. A new seat's spawn passes on Pi's own words. */

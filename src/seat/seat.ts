@@ -6,6 +6,7 @@ import { COMMANDS } from "./commands.ts";
 import { abandoned } from "./machine/machine.ts";
 import type { Halt } from "./machine/types.ts";
 import type { SupervisorServices } from "./parts.ts";
+import { findCapProblem } from "./pricing.ts";
 import { SeatRunner } from "./runner.ts";
 import { statusOf } from "./status.ts";
 
@@ -82,11 +83,14 @@ export class Seat {
     return {
       // Policies ask often, and seldom for this.
       get shown() {
+        const { pricing, settings } = machine.record;
+        const uncapped = isActive(machine.record) && findCapProblem(pricing, settings.spec, supervisor.spending.limitsOf(settings.spec.team));
         const live = {
           machine,
           run,
           mailbox: link.mailbox,
           worktree: runner.worktree.last,
+          capProblem: uncapped ? { message: uncapped.message } : undefined,
           warnings: [
             ...warnings.values(),
             supervisor.store.problem && `The seat's record cannot be saved: ${supervisor.store.problem.message}`,

@@ -3,7 +3,7 @@ import { completeIdentity } from "../api/identity.ts";
 import { isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { type Limits, withChanges } from "../api/seat-options.ts";
 import { isActive, type SeatRecord, type Settings, wantedSettings } from "../api/seat-record.ts";
-import { requestedModel, type SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
+import { requestedModel, type SeatEnv, type SeatSpec, type SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
 import { isSamePath } from "../base/files.ts";
 import { isSame } from "../base/records.ts";
@@ -47,17 +47,19 @@ export function draftForTeam(current: Settings, { spec: asked, env, identity: gi
   const identity = keepsIdentity
     ? { ...current.identity, lifecycleUid: given.lifecycleUid ?? current.identity.lifecycleUid }
     : completeIdentity(given);
-  const keepsModels =
-    requestedModel(spec) === requestedModel(current.spec) && spec.fallbackModel === current.spec.fallbackModel;
   return {
     ...current,
-    fallback: keepsModels ? current.fallback : undefined,
+    fallback: hasSameModels(spec, current.spec) ? current.fallback : undefined,
     spec,
     env,
     identity,
     ownsInbox: given.lifecycleUid === undefined,
     newSession: !isSamePath(spec.cwd, current.spec.cwd),
   };
+}
+
+export function hasSameModels(one: SeatSpec, other: SeatSpec): boolean {
+  return requestedModel(one) === requestedModel(other) && one.fallbackModel === other.fallbackModel;
 }
 
 /** Whether a team file asks for anything that only a new Pi can take up. */
@@ -81,7 +83,7 @@ function keepingReplicas(old: MeshChoice, mesh: MeshChoice): MeshChoice {
 
 type Overruled = SeatRecord["overruled"];
 
-const CAPS = ["max-cost", "max-task-cost"] as const;
+const CAPS = ["max-cost", "max-task-cost", "max-tokens", "max-task-tokens"] as const;
 
 export interface TeamChange {
   draft: SettingsDraft;

@@ -5,6 +5,7 @@ import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { adviceOf, isActive, modelInUse, type SeatRecord, sessionIdOf, type Wish } from "../api/seat-record.ts";
 import type { SetAsideMail } from "../api/set-aside.ts";
+import { minus, spentBy } from "../api/spent.ts";
 import type { SeatState, SeatStatus } from "../api/status.ts";
 import type { WorktreeStatus } from "../api/worktree.ts";
 import { masked } from "../base/masking.ts";
@@ -60,8 +61,9 @@ export function changesBetween(
       type: "warning",
       data: { text: `Pi keeps crashing, so it is tried without this mail: ${record.inquiry.suspects.join(", ")}.` },
     });
-  if (record.costUsd > before.costUsd)
-    events.push({ type: "cost.spent", data: { usd: record.costUsd - before.costUsd, totalUsd: record.costUsd } });
+  const total = spentBy(record);
+  if (record.costUsd > before.costUsd || record.tokens > before.tokens)
+    events.push({ type: "cost.spent", data: { ...minus(total, spentBy(before)), totalUsd: total.usd, total } });
   if (record.wish.generation !== before.wish.generation) {
     const { goal, by, generation } = record.wish;
     events.push({ type: "seat.wish", data: { goal, by, generation, when: isDraining(machine) ? "afterTurn" : "now" } });
@@ -102,6 +104,8 @@ export interface Live {
   warnings: (Advice | string | undefined)[];
   /** Why its tasks wait. */
   taskProblem?: Advice | string;
+  /** Why its caps cannot stop it. */
+  capProblem?: Advice;
 }
 
 const AFTER_TURN = { run: "restart", stop: "stop", retire: "retire", purge: "retire" } as const;
@@ -177,7 +181,7 @@ export function statusOf(
     const given = asAdvice(part);
     return given ? [withSeatRef(given, () => ref)] : [];
   };
-  const advice = joined([isCutOff ? `Disconnected. ${meshProblem}` : why, keptMail, live.taskProblem].flatMap(named));
+  const advice = joined([isCutOff ? `Disconnected. ${meshProblem}` : why, keptMail, live.capProblem, live.taskProblem].flatMap(named));
   const status: SeatStatus = {
     id: record.id,
     name: spec.name,
@@ -192,7 +196,7 @@ export function statusOf(
     afterTurn: isDraining(machine) ? AFTER_TURN[record.wish.goal] : null,
     paused: state === "stopped" && record.wish.paused === true,
     needsPerson:
-      (keptMail ?? live.taskProblem) !== undefined ||
+      (keptMail ?? live.capProblem ?? live.taskProblem) !== undefined ||
       (state === "stopped" && Boolean(record.exported?.late)) ||
       (state === "stopped" || state === "retired" ? record.wish.by === "seat" : isStuck),
     warnings: [...live.warnings, rejection, fallbackWarning(record), mailbox?.warning].flatMap((warning) =>
@@ -225,6 +229,10 @@ export function statusOf(
     lastProgressAt: record.lastProgressAt ? iso(record.lastProgressAt) : null,
     costUsd: record.costUsd,
     maxCostUsd: spec.limits["max-cost"] || null,
+    tokens: record.tokens,
+    estimatedTokens: record.estimatedTokens,
+    maxTokens: spec.limits["max-tokens"] || null,
+    isListPrice: record.pricing?.isListPrice ?? false,
   };
   return masked(status);
 }

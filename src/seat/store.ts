@@ -5,13 +5,14 @@ import { Failure, problemOf } from "../api/errors.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { adviceOf, isRetired, SeatRecord } from "../api/seat-record.ts";
+import { costed, NOTHING } from "../api/spent.ts";
 import type { Need } from "../api/task.ts";
 import { describe, hasCode, type Warn } from "../base/errors.ts";
 import { ifPresent, isFolder } from "../base/files.ts";
 import { encodeRecord, type Format, parseRecord } from "../base/records.ts";
 import { didYouMean, digest, shellLine } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
-import { sumOf } from "../store/spending.ts";
+import { spentInRow, sumsOf } from "../store/spending.ts";
 import { databaseOf, type Store } from "../store/store.ts";
 import { eraseEnvs } from "./env-store.ts";
 import { meantIn, refAmong } from "./namesakes.ts";
@@ -57,9 +58,9 @@ export function seatIds(home: Home): string[] {
 
 export function readSeat(home: Home, id: string): SeatRecord | undefined {
   const [row] =
-    databaseOf(home)?.rows(`SELECT body, ${sumOf("seat_id", "seats.id")} AS usd FROM seats WHERE id = ?`, id) ?? [];
+    databaseOf(home)?.rows(`SELECT body, ${sumsOf("seat_id", "seats.id")} FROM seats WHERE id = ?`, id) ?? [];
   try {
-    return row && { ...parseRecord("Its record", SEAT_FORMAT, String(row.body)), id, costUsd: Number(row.usd) };
+    return row && { ...parseRecord("Its record", SEAT_FORMAT, String(row.body)), id, ...costed(spentInRow(row)) };
   } catch (cause) {
     if (!hasCode(cause, "damaged_record")) throw cause;
     const fix = { lead: "Delete the seat with:", command: "retire", args: [id], flags: ["--purge"] };
@@ -77,7 +78,7 @@ export function writeSeat(store: Store, record: SeatRecord): void {
   store.run(
     "INSERT OR REPLACE INTO seats VALUES (?, ?)",
     record.id,
-    encodeRecord(SEAT_FORMAT, { ...record, costUsd: 0 }),
+    encodeRecord(SEAT_FORMAT, { ...record, ...costed(NOTHING) }),
   );
 }
 

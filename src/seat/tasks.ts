@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh, isSameMesh } from "../api/mesh-address.ts";
 import { hasBrokenDown, hasTaskSessions, isActive, isRetired, SeatRecord, sessionIdOf } from "../api/seat-record.ts";
+import { CAP_NAMES, capsIn } from "../api/spent.ts";
 import { listFolder } from "../base/files.ts";
 import { profileOf } from "../config/profile.ts";
 import type { Check } from "../process/check.ts";
@@ -36,7 +37,7 @@ export function openTasks(seat: SeatWithWorktree): TaskService {
         worktree: spec.worktree && seat.worktree,
         hasCheck: spec.verify !== undefined || spec.worktree !== undefined,
         timeLimitMs: spec.limits["task-timeout"],
-        capUsd: spec.limits["max-task-cost"],
+        caps: capsIn(spec.limits, CAP_NAMES.task),
         isOperator,
       };
     },

@@ -12,7 +12,7 @@ import {
   wantedSettings,
   type Wish,
 } from "../api/seat-record.ts";
-import type { Persona, SpawnRequest } from "../api/seat-spec.ts";
+import type { Persona, SeatSpec, SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { isSame } from "../base/records.ts";
@@ -25,8 +25,9 @@ import { exportedAdvice, exportedFailure, refuseIfExported, reserveRequests } fr
 import { isDraining } from "./machine/machine.ts";
 import type { Request } from "./machine/types.ts";
 import { satisfies } from "./machine/wishes.ts";
+import { findCapProblem } from "./pricing.ts";
 import type { SeatRunner } from "./runner.ts";
-import { changeFor, draftForTeam, movesMesh, type SettingsDraft } from "./settings.ts";
+import { changeFor, draftForTeam, hasSameModels, movesMesh, type SettingsDraft } from "./settings.ts";
 import { hasVisitor, sessionInUse } from "./visit.ts";
 
 /**
@@ -104,6 +105,7 @@ export async function sync(seat: SeatRunner, { request }: { request: SpawnReques
   const { record } = requirePresent(seat).machine;
   const storedEnv = readEnv(seat.paths.env, wantedSettings(record).envId);
   const { draft, isChanged, overruled, action } = changeFor(record, storedEnv, request);
+  refuseUncountedCap(seat, draft.spec);
   seat.dispatch({ type: "limit", limits: draft.spec.limits, overruled });
   if (record.wish.paused) {
     if (isChanged) seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
@@ -129,6 +131,15 @@ export async function setPersona(seat: SeatRunner, { persona }: { persona: Perso
   profileOf(spec);
   seat.dispatch({ type: "change", by: "persona", settings: { ...current, spec } });
   await seat.writer.saved();
+}
+
+/** Before anything is changed, so that the seat goes on as it was. Only a start can tell the price of another model. */
+export function refuseUncountedCap({ machine, supervisor }: SeatRunner, spec: SeatSpec): void {
+  const { pricing, settings } = machine.record;
+  const ofTeam = supervisor.spending.limitsOf(spec.team);
+  if (!hasSameModels(spec, settings.spec) || findCapProblem(pricing, settings.spec, ofTeam)) return;
+  const problem = findCapProblem(pricing, spec, ofTeam);
+  if (problem) throw Failure.of(problem);
 }
 
 async function refuseToStrandMail({ link, machine: { record } }: SeatRunner, request: SpawnRequest): Promise<void> {

@@ -101,7 +101,7 @@ function fill(database: Database, home: Home): void {
     for (const id of listFolder(home.seats)) addSeat(database, home, id);
     for (const file of listFolder(old("teams")).filter((name) => name.endsWith(".json"))) {
       const period = readRecord(old(`teams/${file}`), { schema: Period, migrations: MIGRATIONS.period });
-      if (period) writePeriod(database, basename(file, ".json"), period);
+      if (period) writePeriod(database, basename(file, ".json"), period, { usd: period.spentUsd });
     }
     for (const [key, file] of Object.entries({ operator: "operator/identity.json", waits: "provider-waits.json" })) {
       const text = textOf(old(file));
@@ -128,7 +128,7 @@ function addSeat(database: Database, home: Home, id: string): void {
   if (record === undefined) return;
   database.run("INSERT INTO seats VALUES (?, ?)", id, record);
   const cost = v.safeParse(v.pipe(v.string(), v.parseJson(), v.object({ costUsd: v.number() })), record);
-  if (cost.success) setTotal(database, "seat_id", id, cost.output.costUsd);
+  if (cost.success) setTotal(database, "seat_id", id, { usd: cost.output.costUsd });
   const { entries } = parseJsonLines(textOf(join(home.seats, id, "spool.jsonl")) ?? "");
   for (const entry of entries)
     database.run("INSERT INTO mail (seat_id, change) VALUES (?, ?)", id, JSON.stringify(entry));

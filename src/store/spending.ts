@@ -3,7 +3,8 @@ import { realpathSync } from "node:fs";
 import * as v from "valibot";
 import { MIGRATIONS } from "../api/migrations.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
-import { Period, type TeamLimits } from "../api/team-limits.ts";
+import { AMOUNTS, eachAmount, NOTHING, type Spent, sum } from "../api/spent.ts";
+import { Period, spentIn, type TeamLimits, withSpent } from "../api/team-limits.ts";
 import type { Database } from "../base/database.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
@@ -12,27 +13,44 @@ import { digest } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { databaseOf, type Store } from "./store.ts";
 
-const PERIOD_FORMAT: Format<Omit<Period, "spentUsd">> = {
-  schema: v.omit(Period, ["spentUsd"]),
+const PERIOD_FORMAT: Format<Omit<Period, "spentUsd" | keyof Spent>> = {
+  schema: v.omit(Period, ["spentUsd", "tokens", "estimatedTokens"]),
   migrations: MIGRATIONS.period,
 };
 
 /** What a sum can be taken of. */
 type Account = "seat_id" | "task_id" | "period";
+/** A home of an older format has only dollars, and its table has no other column yet. */
+type Amounts = Pick<Spent, "usd"> & Partial<Spent>;
 
-const ADD = `INSERT INTO spending (seat_id, task_id, period, usd) VALUES (?, ?, ?, ?)
-  ON CONFLICT DO UPDATE SET usd = usd + excluded.usd`;
+function addRow(database: Database, accounts: readonly string[], amounts: Amounts): void {
+  const names = AMOUNTS.filter((name) => name in amounts);
+  const sql = `INSERT INTO spending (seat_id, task_id, period, ${names.join()}) VALUES (?, ?, ?${", ?".repeat(names.length)})
+    ON CONFLICT DO UPDATE SET ${names.map((name) => `${name} = ${name} + excluded.${name}`).join()}`;
+  database.run(sql, ...accounts, ...names.map((name) => amounts[name]));
+}
 
 /** The SQL for what has been spent on the account that another expression names. */
-export function sumOf(account: Account, key: string): string {
-  return `(SELECT total(usd) FROM spending WHERE spending.${account} = ${key})`;
+export function sumOf(account: Account, key: string, amount: keyof Spent = "usd"): string {
+  return `(SELECT total(${amount}) FROM spending WHERE spending.${account} = ${key})`;
+}
+
+/** The same for every amount, as the columns that `spentInRow` reads. */
+export function sumsOf(account: Account, key: string): string {
+  return AMOUNTS.map((name) => `${sumOf(account, key, name)} AS ${name}`).join();
+}
+
+/** Tasks that shared a turn have fractions of its tokens. */
+export function spentInRow(row: Record<string, unknown> | undefined): Spent {
+  return eachAmount((name) => (name === "usd" ? Number(row?.usd) : Math.round(Number(row?.[name]))));
 }
 
 /** For what was spent in another home, or in an older format, of which only each total is known. */
-export function setTotal(database: Database, account: Account, key: string, usd: number): void {
-  const missing = usd - totalOf(database, account, key);
-  const [seat, task, period] = ["seat_id", "task_id", "period"].map((each) => (each === account ? key : ""));
-  if (missing !== 0) database.run(ADD, seat, task, period, missing);
+export function setTotal(database: Database, account: Account, key: string, total: Amounts): void {
+  const missing = { ...total };
+  for (const name of AMOUNTS) if (missing[name] !== undefined) missing[name] -= totalOf(database, account, key, name);
+  const accounts = ["seat_id", "task_id", "period"].map((each) => (each === account ? key : ""));
+  if (Object.values(missing).some(Boolean)) addRow(database, accounts, missing);
 }
 
 /** The same for every path that leads to one team file. */
@@ -42,15 +60,16 @@ function teamKey(team: string): string {
 
 /** Throws if its record is damaged. */
 export function readPeriod(home: Home, team: string, key: string = teamKey(team)): Period | undefined {
-  const sql = `SELECT body, ${sumOf("period", "periods.id")} AS usd FROM periods WHERE team = ?`;
+  const sql = `SELECT body, ${sumsOf("period", "periods.id")} FROM periods WHERE team = ?`;
   const [row] = databaseOf(home)?.rows(sql, key) ?? [];
-  return row && { ...parseRecord(home.state, PERIOD_FORMAT, String(row.body)), spentUsd: Number(row.usd) };
+  return row && withSpent(parseRecord(home.state, PERIOD_FORMAT, String(row.body)), spentInRow(row));
 }
 
-export function writePeriod(database: Database, key: string, { spentUsd, ...period }: Period): void {
+export function writePeriod(database: Database, key: string, period: Period, spent: Amounts = spentIn(period)): void {
+  const { team, startedAt, limits, declared } = period;
   const id = periodId(key, period);
-  database.run("INSERT OR REPLACE INTO periods VALUES (?, ?, ?)", key, id, encodeRecord(PERIOD_FORMAT, period));
-  setTotal(database, "period", id, spentUsd);
+  database.run("INSERT OR REPLACE INTO periods VALUES (?, ?, ?)", key, id, encodeRecord(PERIOD_FORMAT, { team, startedAt, limits, declared }));
+  setTotal(database, "period", id, spent);
 }
 
 /** The daemon's way to write spending, and each team's period as it stands. */
@@ -65,14 +84,15 @@ export class Spending {
   }
 
   /** The tasks that one turn was about share its cost. */
-  add({ id: seatId, settings }: SeatRecord, taskIds: readonly string[], usd: number): void {
+  add({ id: seatId, settings }: SeatRecord, taskIds: readonly string[], spent: Spent): void {
     const { team } = settings.spec;
     const period = team === undefined ? undefined : this.#readable(team);
     const account = period ? periodId(this.keyOf(period.team), period) : "";
-    if (period) this.#periods.set(this.keyOf(period.team), { ...period, spentUsd: period.spentUsd + usd });
+    if (period) this.#periods.set(this.keyOf(period.team), withSpent(period, sum([spentIn(period), spent])));
     const tasks = taskIds.length > 0 ? taskIds : [""];
+    const share = eachAmount((name) => spent[name] / tasks.length);
     this.#store.changeSoon(() => {
-      for (const taskId of tasks) this.#store.database.run(ADD, seatId, taskId, account, usd / tasks.length);
+      for (const taskId of tasks) addRow(this.#store.database, [seatId, taskId, account], share);
     });
   }
 
@@ -83,8 +103,8 @@ export class Spending {
     return this.#periods.get(key);
   }
 
-  limitsOf(team: string): TeamLimits {
-    return this.#readable(team)?.limits ?? {};
+  limitsOf(team: string | undefined): TeamLimits {
+    return (team === undefined ? undefined : this.#readable(team)?.limits) ?? {};
   }
 
   keyOf(team: string): string {
@@ -101,33 +121,35 @@ export class Spending {
   }
 
   /** All that these seats, and any other that has spent in the period, have ever spent. */
-  seatTotals(period: Period, seatIds: readonly string[]): Record<string, number> {
+  seatTotals(period: Period, seatIds: readonly string[]): Record<string, Spent> {
     const { database } = this.#store;
     this.#store.flush();
     const sql = "SELECT DISTINCT seat_id FROM spending WHERE period = ? AND seat_id <> ''";
     const spenders = database.rows(sql, periodId(this.keyOf(period.team), period)).map((row) => String(row.seat_id));
-    return Object.fromEntries([...seatIds, ...spenders].map((id) => [id, totalOf(database, "seat_id", id)]));
+    return Object.fromEntries([...seatIds, ...spenders].map((id) => [id, seatTotal(database, id)]));
   }
 
   /**
    * Stores a period of another home, given with its `seatTotals`. Of two periods the later holds, and the same one
    * counts what either home has spent. `readPeriodsAgain` must follow the transaction.
    */
-  mergePeriod(arriving: Period, seatTotals: Record<string, number>): void {
+  mergePeriod(arriving: Period, seatTotals: Record<string, Spent>): void {
     const { home, database } = this.#store;
     const key = this.keyOf(arriving.team);
     const here = readPeriod(home, arriving.team, key);
     if (here && here.startedAt > arriving.startedAt) return;
-    let news = 0;
+    let news = NOTHING;
     for (const [seatId, total] of Object.entries(seatTotals)) {
-      const more = Math.max(total - totalOf(database, "seat_id", seatId), 0);
+      const known = seatTotal(database, seatId);
+      const more = eachAmount((name) => Math.max(total[name] - known[name], 0));
       // A seat that stays behind is noted too, so that only what it spends from now on is news if it follows.
-      database.run(ADD, seatId, "", periodId(key, arriving), more);
-      news += more;
+      addRow(database, [seatId, "", periodId(key, arriving)], more);
+      news = sum([news, more]);
     }
     if (here?.startedAt !== arriving.startedAt) return writePeriod(database, key, arriving);
-    const spentUsd = Math.max(here.spentUsd + Math.min(news, arriving.spentUsd), arriving.spentUsd);
-    writePeriod(database, key, { ...here, spentUsd });
+    const [ours, theirs] = [spentIn(here), spentIn(arriving)];
+    const spent = eachAmount((name) => Math.max(ours[name] + Math.min(news[name], theirs[name]), theirs[name]));
+    writePeriod(database, key, here, spent);
   }
 
   readPeriodsAgain(): void {
@@ -151,8 +173,12 @@ export class Spending {
   }
 }
 
-function totalOf(database: Database, account: Account, key: string): number {
-  return Number(database.rows(`SELECT ${sumOf(account, "?")} AS usd`, key)[0]?.usd);
+function totalOf(database: Database, account: Account, key: string, amount: keyof Spent): number {
+  return Number(database.rows(`SELECT ${sumOf(account, "?", amount)} AS total`, key)[0]?.total);
+}
+
+function seatTotal(database: Database, seatId: string): Spent {
+  return eachAmount((name) => totalOf(database, "seat_id", seatId, name));
 }
 
 function periodId(key: string, { startedAt }: Pick<Period, "startedAt">): string {

@@ -1,5 +1,6 @@
 // The pure state machine of a task. Its stages are declared in api/task.ts.
 import { OPERATOR_NAME } from "../api/identity.ts";
+import { type Caps, costed, minus, NOTHING, reachedCap, type Spent, spentBy, spentText, tokenCount } from "../api/spent.ts";
 import {
   type EndState,
   hasClaim,
@@ -90,8 +91,8 @@ type ReviewEvent =
 /** What happens at the holder. It counts only if `seatId` still holds the task. */
 type HolderEvent = { seatId: string } & (
   | { type: "read"; keys: string[]; sessionId?: string }
-  /** The task's cost has grown by `usd`, and already includes that. */
-  | { type: "spent"; usd: number; capUsd: number }
+  /** The task's cost has grown by `added`, and already includes that. */
+  | { type: "spent"; added: Spent; caps: Caps }
   | { type: "said"; text: string }
   | { type: "committed"; commits: Commit[] }
   | { type: "gaveBack" | "freed" }
@@ -141,7 +142,7 @@ const UNBEGUN = {
 } as const;
 
 export function created(task: NewTask, now: number, stage: Stage = UNBEGUN.stage): Transition {
-  const blank = { formerHolders: [], unread: [], isDelivered: false, isDismissed: false, costUsd: 0, steps: 0 };
+  const blank = { formerHolders: [], unread: [], isDelivered: false, isDismissed: false, ...costed(NOTHING), steps: 0 };
   return step(
     { ...task, ...UNBEGUN, ...blank, stage, decidedBy: "home", createdAt: now, changedAt: now },
     "sent",
@@ -481,17 +482,20 @@ function withUnread(task: TaskRecord, unread: string[]): TaskRecord {
   return { ...task, unread, stage: hasSaidDone(task) ? afterDone : task.stage };
 }
 
-export function hasReachedCap({ costUsd }: TaskRecord, capUsd: number): boolean {
-  return capUsd > 0 && costUsd >= capUsd;
+export function hasReachedCap(task: TaskRecord, caps: Caps): boolean {
+  return reachedCap(spentBy(task), caps) !== undefined;
 }
 
-/** The task's cost has grown by `usd` already. */
-function spent(task: TaskRecord, { usd, capUsd, seatId }: HolderEvent & { type: "spent" }): Transition | undefined {
-  if (!hasReachedCap(task, capUsd)) return undefined;
-  const reason = `It cost $${task.costUsd.toFixed(2)}, and one task may cost $${capUsd}.`;
+/** The task's cost has grown by `added` already. */
+function spent(task: TaskRecord, { added, caps, seatId }: HolderEvent & { type: "spent" }): Transition | undefined {
+  const total = spentBy(task);
+  const reached = reachedCap(total, caps);
+  if (!reached) return undefined;
+  const { measure, cap } = reached;
+  const reason = `It cost ${spentText(total, measure)}, and one task may cost ${measure === "usd" ? `$${cap}` : tokenCount(cap)}.`;
   if (isUndecided(task)) return stop(task, { state: "failed", reason });
   // The outcome stands, but the turn that went on after it is ended, and the model is told why.
-  const hadReachedIt = hasReachedCap({ ...task, costUsd: task.costUsd - usd }, capUsd);
+  const hadReachedIt = reachedCap(minus(total, added), caps);
   if (hadReachedIt || task.reason !== undefined) return undefined;
   return owing(only(task), { kind: "aside", seatId, text: words.withdrawn(task, reason) });
 }

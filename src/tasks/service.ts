@@ -3,6 +3,7 @@ import { Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { DIALOG_TIMED_OUT } from "../api/pi-link.ts";
 import { OpenSession } from "../api/seat-record.ts";
+import { eachAmount } from "../api/spent.ts";
 import { hasClaim, type Holder, isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { describe, inBackground } from "../base/errors.ts";
 import { pause, runningTime, startTimer, type Timer } from "../base/time.ts";
@@ -208,9 +209,10 @@ export class TaskService implements TaskHooks {
       const text = data.text.slice(-MAX_SAID_CHARS).toWellFormed();
       this.#applyNow(this.workedOn, { type: "said", seatId: this.#me().seatId, text });
     } else if (type === "cost.spent") {
-      const { me, capUsd } = this.#seat.settings();
-      const ids = capUsd > 0 ? this.workedOn : [];
-      this.#applyNow(ids, { type: "spent", seatId: me.seatId, usd: data.usd / ids.length, capUsd });
+      const { me, caps } = this.#seat.settings();
+      const ids = caps.usd || caps.tokens ? this.workedOn : [];
+      const added = eachAmount((name) => data[name] / ids.length);
+      this.#applyNow(ids, { type: "spent", seatId: me.seatId, added, caps });
     }
   }
 

@@ -1,4 +1,5 @@
 import { plainKey } from "../api/backlog.ts";
+import { spentBy } from "../api/spent.ts";
 import {
   isOpen,
   isReview,
@@ -139,7 +140,7 @@ export class TaskStore extends TaskQueries {
     this.change(() => {
       learnSecrets(task.secrets ?? []);
       this.#save({ task, steps: [], owed: [] }, task);
-      setTotal(this.database, "task_id", task.id, task.costUsd);
+      setTotal(this.database, "task_id", task.id, spentBy(task));
       if (story) this.#run("DELETE FROM steps WHERE task_id = ?", task.id);
       const insert = "INSERT INTO steps (at, task_id, kind, state, seat, seat_id, text) VALUES (?, ?, ?, ?, ?, ?, ?)";
       for (const { at, kind, state, seat, seatId, text } of story ?? [])
@@ -227,6 +228,8 @@ export class TaskStore extends TaskQueries {
         version: versionOf(TASK_FORMAT),
         ...storedForm(task),
         costUsd: undefined,
+tokens: undefined,
+estimatedTokens: undefined,
         blocks: undefined,
         foldedCostUsd: undefined,
       }),

@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import { OpenSession } from "../api/seat-record.ts";
 import { PARKED_NOTICE_PREFIX } from "../api/set-aside.ts";
+import { type Caps } from "../api/spent.ts";
 import { type Holder, isOpen, isReview, type Owed, type TaskRecord } from "../api/task.ts";
 import { ifPresent } from "../base/files.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
@@ -28,8 +29,8 @@ export interface TaskContext {
   hasCheck: boolean;
   /** For how long one task may be worked on. 0 is no limit. */
   timeLimitMs: number;
-  /** What one task may cost. 0 is no limit. */
-  capUsd: number;
+  /** What one task may cost. */
+  caps: Caps;
   isOperator: (principal: string) => boolean;
   mailbox: Mailbox;
   store: TaskStore;

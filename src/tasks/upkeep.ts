@@ -38,10 +38,10 @@ export function keepUp(context: TaskContext, reviewed: WeakSet<Mail>): void {
 
 /** Takes in what the holder has read of these tasks, and gives it the notes that follow from that. */
 export function moveOn(held: readonly TaskRecord[], context: TaskContext): void {
-  const { store, mailbox, me, sessionId, capUsd } = context;
+  const { store, mailbox, me, sessionId, caps } = context;
   const { seatId } = me;
   for (const task of held) {
-    const isCutOff = wasStopped(task) || (!isUndecided(task) && hasReachedCap(task, capUsd));
+    const isCutOff = wasStopped(task) || (!isUndecided(task) && hasReachedCap(task, caps));
     if (isCutOff)
       for (const mail of task.unread.flatMap((key) => mailbox.inbox.held.get(key) ?? []))
         mailbox.record(dropping(mail, task, context));

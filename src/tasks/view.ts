@@ -80,6 +80,8 @@ export function taskOf(task: TaskRecord): Task {
     answer: task.answer ?? null,
     parent: task.parent ?? null,
     costUsd: task.costUsd,
+tokens: task.tokens,
+estimatedTokens: task.estimatedTokens,
     totalCostUsd: task.costUsd + (task.foldedCostUsd ?? 0),
     createdAt: iso(task.createdAt),
     begunAt: task.begunAt === undefined ? null : iso(task.begunAt),

@@ -6,6 +6,7 @@ import { Failure } from "../../api/errors.ts";
 import { dollars } from "../../api/report.ts";
 import { isActive, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
 import { type Team, TEAM_FILE } from "../../api/seat-spec.ts";
+import { tokenCount } from "../../api/spent.ts";
 import type { SeatOutcome } from "../../api/status.ts";
 import { hasLimits, type Period, periodAfterUp, teamStatusOf } from "../../api/team-limits.ts";
 import { UsageError } from "../../base/errors.ts";
@@ -33,7 +34,7 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
   if (options["until-idle"] && !options.foreground) throw new UsageError("--until-idle needs --foreground.");
   const path = resolve(cwd, file ?? TEAM_FILE);
   const declared = file !== undefined || existsSync(path) ? readTeam(path, env) : undefined;
-  const { replicas, budget, until, "max-awake": maxAwake } = options;
+  const { replicas, budget, "token-budget": tokenBudget, until, "max-awake": maxAwake } = options;
   const above = declared ? undefined : teamFileAbove(cwd);
   const advice = above
     ? `Name the nearest one with: ${commandLine("up", [relative(cwd, above)])}`
@@ -41,7 +42,7 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
   const noTeam = `there is no ${TEAM_FILE} here. ${advice}`;
   if (replicas && !declared) throw new UsageError(`--replicas belongs to a team, and ${noTeam}`);
   const team = declared && replicas ? withReplicas(declared, replicas) : declared;
-  const flags = { budget, until, "max-awake": maxAwake };
+  const flags = { budget, "token-budget": tokenBudget, until, "max-awake": maxAwake };
   if (!team && Object.values(flags).some((limit) => limit !== undefined))
     throw new UsageError(`These limits belong to a team, and ${noTeam}`);
   // A job in the foreground must not start another project's seat, outside its budget.
@@ -54,6 +55,9 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
       ...(above ? [`This resumes the stopped seats of every project, because ${noTeam}`] : []),
       ...(before?.limits.budget && before.spentUsd && period?.limits.budget && period.startedAt !== before.startedAt
         ? [`The budget starts again from nothing. The ${dollars(before.spentUsd)} spent so far no longer counts.`]
+        : []),
+      ...(before?.limits["token-budget"] && before.tokens && period?.limits["token-budget"] && period.startedAt !== before.startedAt
+        ? [`The token budget starts again from nothing. The ${tokenCount(before.tokens)} used so far no longer count.`]
         : []),
       ...ofMeshes,
       ...sharedCheckouts(home, seats),

@@ -11,6 +11,7 @@ import { describeMesh, type MeshAddress, type MeshChoice } from "../../api/mesh-
 import { MIGRATIONS } from "../../api/migrations.ts";
 import type { SeatRecord } from "../../api/seat-record.ts";
 import type { SeatSpec } from "../../api/seat-spec.ts";
+import { NOTHING, Spent } from "../../api/spent.ts";
 import { Owed, type TaskRecord, TaskStep } from "../../api/task.ts";
 import { Period } from "../../api/team-limits.ts";
 import { describe, hasCode } from "../../base/errors.ts";
@@ -69,6 +70,8 @@ export const CarriedWorktree = v.object({
 });
 export type CarriedWorktree = v.InferOutput<typeof CarriedWorktree>;
 
+const DollarsOnly = v.pipe(v.number(), v.transform((usd): Spent => ({ ...NOTHING, usd })));
+
 const Manifest = v.object({
   id: Word,
   host: v.string(),
@@ -83,7 +86,7 @@ const Manifest = v.object({
   /** The files that the seats' settings name: for each path that one had, its name in the archive. */
   attached: v.record(Folder, v.pipe(v.string(), v.regex(/^attached\/\d+$/))),
   /** `counted` has what each seat of the team had spent in its whole life, by its id. */
-  periods: v.array(v.object({ ...Period.entries, counted: v.record(Word, v.number()) })),
+  periods: v.array(v.object({ ...Period.entries, counted: v.record(Word, v.union([Spent, DollarsOnly])) })),
   owed: v.array(Owed),
   /** Every other entry of the archive, with its size. */
   files: v.record(v.string(), v.number()),

@@ -12,6 +12,7 @@ import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import { isRetired, type SeatRecord, type Settings } from "../../api/seat-record.ts";
 import type { SeatStatus } from "../../api/status.ts";
 import { isOpen, openQuestion, shortId, type Stage, stateOf, taskBranch, type TaskRecord } from "../../api/task.ts";
+import { hasBudget } from "../../api/team-limits.ts";
 import { describe, type Warn } from "../../base/errors.ts";
 import { listFolder } from "../../base/files.ts";
 import { encodeRecord } from "../../base/records.ts";
@@ -359,7 +360,7 @@ async function addProject(
     const period = spending.periodOf(team);
     const idsIn = (seats: readonly SeatRecord[]): string[] =>
       seats.flatMap(({ id, settings }) => (settings.spec.team === team ? id : []));
-    if (period?.limits.budget && idsIn(staying).length > 0)
+    if (period && hasBudget(period.limits) && idsIn(staying).length > 0)
       warn(`Some seats of ${team} stay here, so each host may now spend what is left of its budget.`);
     return period
       ? { ...period, team: realPlace(team), counted: spending.seatTotals(period, idsIn([...records, ...staying])) }

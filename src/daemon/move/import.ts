@@ -11,6 +11,7 @@ import { describeMesh } from "../../api/mesh-address.ts";
 import type { Imported } from "../../api/results.ts";
 import { hasOpenWish, isActive, isRetired, type SeatRecord } from "../../api/seat-record.ts";
 import { type SeatEnv, SeatSpec } from "../../api/seat-spec.ts";
+import { spentBy } from "../../api/spent.ts";
 import { describe } from "../../base/errors.ts";
 import { ifPresent, PRIVATE_FOLDER } from "../../base/files.ts";
 import { type Format, parseRecord, readRecord, writeRecord } from "../../base/records.ts";
@@ -233,7 +234,7 @@ function storeArrival(
   for (const { counted, ...period } of periods) spending.mergePeriod(period, counted);
   for (const { record, inbox } of seats) {
     writeSeat(store, record);
-    setTotal(store.database, "seat_id", record.id, record.costUsd);
+    setTotal(store.database, "seat_id", record.id, spentBy(record));
     replaceMail(store, record.id, inbox);
   }
   for (const each of owed) taskStore.owe(each);

@@ -1,20 +1,27 @@
 import { problemOf } from "../../api/errors.ts";
 import { roundDollars } from "../../api/report.ts";
 import { hasOpenWish, isActive, needsSupervisor, type SeatRecord } from "../../api/seat-record.ts";
-import { GRACE_MS, type Period } from "../../api/team-limits.ts";
+import { CAP_NAMES, capsIn, reachedCap, spentBy, spentText, tokenCount } from "../../api/spent.ts";
+import { GRACE_MS, hasBudget, type Period, spentIn } from "../../api/team-limits.ts";
+import { hasTokenCap } from "../../seat/pricing.ts";
 import type { Halt, Seat } from "../../seat/seat.ts";
 import type { Spending } from "../../store/spending.ts";
 import type { Store } from "../../store/store.ts";
 import { logFailure, type Policy } from "./policy.ts";
 
-// Sums of prices are not exact: ten times 0.1 is less than 1.
-const ROUNDING_USD = 1e-9;
+const PLACEHOLDERS = { usd: "USD", tokens: "TOKENS" };
 
 /** How the team's seats are to be stopped at this time, if they are. */
-export function haltFor({ team, spentUsd, limits: { budget, until } }: Period, now: number): Halt | undefined {
-  if (budget && spentUsd + ROUNDING_USD >= budget) {
-    const fix = { lead: "Allow it more with:", command: "up", args: [team], flags: ["--budget", "USD"] };
-    const reason = `The team has spent $${spentUsd.toFixed(2)}, which reaches its budget of ${roundDollars(budget)}.`;
+export function haltFor(period: Period, now: number): Halt | undefined {
+  const { team, limits } = period;
+  const { until } = limits;
+  const reached = reachedCap(spentIn(period), capsIn(limits, CAP_NAMES.team));
+  if (reached) {
+    const { measure, cap } = reached;
+    const flags = [`--${CAP_NAMES.team[measure]}`, PLACEHOLDERS[measure]];
+    const fix = { lead: "Allow it more with:", command: "up", args: [team], flags };
+    const budget = measure === "usd" ? roundDollars(cap) : tokenCount(cap);
+    const reason = `The team has spent ${spentText(spentIn(period), measure)}, which reaches its budget of ${budget}.`;
     return { goal: "stop", when: "now", by: "seat", code: "budget", reason, fix };
   }
   if (!until?.at || now < until.at) return undefined;
@@ -60,7 +67,7 @@ export function keepTeamLimits(store: Store, spending: Spending, seats: () => Se
       const change = period && nextChange(period, now);
       if (change) timer ??= setTimeout(enforceAll, Math.min(change - now, LOOK_AT_CLOCK_MS)).unref();
       halt = period && haltFor(period, now);
-      if (period?.limits.budget) saveOrWait(store, seat, hasSpent);
+      if (period && hasBudget(period.limits)) saveOrWait(store, seat, hasSpent);
     } catch (error) {
       const { code, message } = problemOf(error);
       halt = { goal: "stop", when: "now", by: "seat", code, reason: `Its team's limits cannot be read. ${message}` };
@@ -94,15 +101,16 @@ export function warnOfNoPrice(spending: Spending): Policy {
     const { costUsd, model, settings } = seat.status().record;
     const { team } = settings.spec;
     if (!team) return;
-    const isUncounted = costUsd === 0 && Boolean(spending.limitsOf(team).budget);
+    const limits = spending.limitsOf(team);
+    const isUncounted = costUsd === 0 && Boolean(limits.budget) && !hasTokenCap(settings.spec, limits);
     const text = isUncounted
-      ? `Pi reports no cost for ${model}, so the team's budget does not limit this seat.`
+      ? `Pi reports no cost for ${model}, so the team's budget does not limit this seat. A token-budget would.`
       : undefined;
     seat.send({ type: "warn", subject: "budget", text }).catch(logFailure);
   };
 }
 
-/** Stops a seat that has spent its `max-cost`, before Pi can make another request. */
+/** Stops a seat that has spent its `max-cost` or `max-tokens`, before Pi can make another request. */
 export const costCap: Policy = ({ type }, seat) => {
   if (type !== "cost.spent" && type !== "seat.state" && type !== "seat.settings") return;
   const { record } = seat.status();
@@ -111,10 +119,14 @@ export const costCap: Policy = ({ type }, seat) => {
   if (halt && !isHalting && !seat.status().isAtRest) seat.send({ type: "halt", ...halt }).catch(logFailure);
 };
 
-function haltAtCap({ settings: { spec }, costUsd }: SeatRecord): Halt | undefined {
-  const cap = spec.limits["max-cost"];
-  if (cap === 0 || costUsd < cap) return undefined;
-  const fix = { lead: "Raise it with:", command: "restart", seat: spec.name, flags: ["--max-cost", "USD"] };
-  const reason = `Spent $${costUsd.toFixed(2)}, which reaches its cost cap of $${cap}.`;
+function haltAtCap(record: SeatRecord): Halt | undefined {
+  const { name, limits } = record.settings.spec;
+  const reached = reachedCap(spentBy(record), capsIn(limits, CAP_NAMES.seat));
+  if (!reached) return undefined;
+  const { measure, cap } = reached;
+  const flags = [`--${CAP_NAMES.seat[measure]}`, PLACEHOLDERS[measure]];
+  const fix = { lead: "Raise it with:", command: "restart", seat: name, flags };
+  const limit = measure === "usd" ? `cost cap of $${cap}` : `cap of ${tokenCount(cap)}`;
+  const reason = `Spent ${spentText(spentBy(record), measure)}, which reaches its ${limit}.`;
   return { goal: "stop", when: "now", by: "seat", code: "cost_cap", reason, fix };
 }

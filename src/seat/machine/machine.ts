@@ -7,6 +7,7 @@ import {
   wantedSettings,
 } from "../../api/seat-record.ts";
 import { requestedModel } from "../../api/seat-spec.ts";
+import { costed, spentBy } from "../../api/spent.ts";
 import { isSame } from "../../base/records.ts";
 import { afterFinishing, judge } from "./faults.ts";
 import type { Effect, Machine, MachineEvent, Phase, Start, Step } from "./types.ts";
@@ -127,7 +128,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
     case "promptTaken":
       return phase.name === "running" && record.prompt ? noting({ prompt: undefined }) : unchanged;
     case "tallied":
-      return noting({ tally: event.tally, costUsd: totalWith(record.costUsd, record.tally, event.tally) });
+      return noting({ tally: event.tally, ...costed(totalWith(spentBy(record), record.tally, event.tally)) });
     case "finished":
       return record.inquiry
         ? noting({ inquiry: afterFinishing(record.inquiry, event.keys, event.wasRead) })
@@ -238,13 +239,14 @@ function withNoPi(machine: Machine, isAdmitted = false): Step {
 function ready(
   machine: Machine,
   start: Start,
-  { model: running, lastPromptAt = 0 }: Extract<MachineEvent, { type: "ready" }>,
+  { model: running, pricing, lastPromptAt = 0 }: Extract<MachineEvent, { type: "ready" }>,
 ): Machine {
   const { prompt } = machine.record;
   const model = start.settings.fallback || start.takesOver ? machine.record.model : running;
   const started: Partial<SeatRecord> = start.withPi
     ? {
         model,
+        pricing,
         asleep: false,
         isBetweenTurns: undefined,
         withhold: undefined,

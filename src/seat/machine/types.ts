@@ -1,7 +1,7 @@
 import type { Advice } from "../../api/command-line.ts";
 import type { Problem } from "../../api/errors.ts";
 import type { Limits } from "../../api/seat-options.ts";
-import { OpenSession, type SeatRecord, type Settings, type Tally, type Wish } from "../../api/seat-record.ts";
+import { OpenSession, type Pricing, SeatRecord, type Settings, type Tally, type Wish } from "../../api/seat-record.ts";
 
 /** One attempt to bring a seat up. */
 export interface Start {
@@ -85,7 +85,7 @@ export type MachineEvent =
   | { type: "changeSession" | "tookTip" }
   | { type: "opened"; open: OpenSession; tally: Tally | undefined }
   | { type: "prompt"; text: string; at: number }
-  | { type: "ready"; model?: string; lastPromptAt?: number }
+  | { type: "ready"; model?: string; pricing?: Pricing; lastPromptAt?: number }
   | { type: "turn"; turn: Machine["turn"] }
   /** The stored prompt is not to be given again. */
   | { type: "promptTaken" }

@@ -17,14 +17,15 @@ import {
   likenessOf,
   modelToStart,
   planLaunch,
-  priceWarning,
   requireEnv,
   requireSandbox,
   verifyModel,
+  verifyPricing,
 } from "../launch.ts";
 import { isDraining } from "../machine/machine.ts";
 import type { Start } from "../machine/types.ts";
 import { readFindings } from "../preflight.ts";
+import { priceWarning } from "../pricing.ts";
 import { removeFilesOfDeletedTasks } from "../tasks.ts";
 import { clearUpVisit } from "../visit.ts";
 import type { SeatWithWorktree } from "../worktree.ts";
@@ -78,6 +79,8 @@ async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, s
     ? await takeOver(seat, sessionId, mailbox)
     : await launchPi(seat, { ...settings, sessionId }, checks !== undefined, env, mailbox, signal);
   if (!takesOver) await verifyModel(run.pi, seat.machine.record, { settings, checks }, model);
+  const ofTeam = seat.supervisor.spending.limitsOf(spec.team);
+  const pricing = model && (await verifyPricing(run.pi, seat.machine.record, start, model, env, ofTeam));
   signal.throwIfAborted();
 
   const name = model && modelName(model);
@@ -85,7 +88,7 @@ async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, s
   seat.warnings
     .set("pi", pair && probeWarning(seat.supervisor.home.root, pair))
     .set("trust", trustWarning(env, projectFolder(spec)));
-  seat.warnings.set("price", priceWarning(spec, model)).set("env", envWarning(spec, env));
+  seat.warnings.set("price", priceWarning(spec, ofTeam, model)).set("env", envWarning(spec, env));
   mailbox.describeSession({ model: name, cwd: spec.cwd, sessionId });
   if (mailbox.peer.heartbeat.isWithheld) await mailbox.peer.heartbeat.announce();
   signal.throwIfAborted();
@@ -103,7 +106,7 @@ async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, s
     },
   });
   void run.pi.exited.then((message) => signal.aborted || fail(seat, "crash", { code: "pi_failed", message }));
-  seat.dispatch({ type: "ready", model: name, lastPromptAt: run.lastPromptAt });
+  seat.dispatch({ type: "ready", model: name, pricing, lastPromptAt: run.lastPromptAt });
   if (takesOver) activityChanged(seat);
   // The next supervisor takes a Pi that has begun to be running on the settings that are stored.
   if (checks !== undefined) await seat.writer.saved();
@@ -134,7 +137,7 @@ async function openSession(seat: SeatWithWorktree, start: Start, signal: AbortSi
   }
   if (open && open !== record.open) {
     // What was spent in it earlier has been counted.
-    seat.dispatch({ type: "opened", open, tally: tallySession(paths.session(sessionId), sessionId, record.tally) });
+    seat.dispatch({ type: "opened", open, tally: tallySession(paths.session(sessionId), sessionId, record.tally, record.pricing) });
     await seat.writer.saved();
     signal.throwIfAborted();
   }

@@ -2,16 +2,18 @@
 import * as v from "valibot";
 import type { SeatEvent } from "../../api/events.ts";
 import { describeRefusal } from "../../api/sandbox.ts";
+import { AMOUNTS, eachAmount, NOTHING, type Spent } from "../../api/spent.ts";
 import { SeatState } from "../../api/status.ts";
 import type { Database } from "../../base/database.ts";
 
 const KEEP_MARKS = 50_000;
-const KINDS = ["state", "crash", "cost", "refusal"] as const;
+const KINDS = ["state", "crash", "cost", "tokens", "estimate", "refusal"] as const;
+const SPENDING = { usd: "cost", tokens: "tokens", estimatedTokens: "estimate" } as const;
 type Kind = (typeof KINDS)[number];
 const READY = "'idle', 'working', 'waiting', 'asleep'";
 const MAX_TEXT_CHARS = 1000;
 
-/** For a `cost`, which covers one second, `amount` is what was spent in it and `base` all that was spent before. */
+/** For a mark of spending, which covers one second, `amount` is what was spent in it and `base` all that was spent before. */
 const Mark = v.object({ at: v.number(), text: v.string(), amount: v.number(), base: v.number() });
 export type Mark = v.InferOutput<typeof Mark>;
 
@@ -22,7 +24,7 @@ export interface StateChange {
 
 /** Times are epoch milliseconds. */
 export interface SeatOutline {
-  spentUsd: number;
+  spent: Spent;
   crashes: number;
   lastCrash?: Mark;
   hasRecovered: boolean;
@@ -52,7 +54,11 @@ export function addToOutline(database: Database, seatId: string, at: number, { t
   if (type === "sandbox.refused")
     data.refusals.forEach((refusal, index) => mark("refusal", { at: at + index, text: describeRefusal(refusal) }));
   if (type === "pi.crashed") mark("crash", { text: data.reason });
-  if (type === "cost.spent") mark("cost", { at: secondOf(at), amount: data.usd, base: data.totalUsd - data.usd });
+  if (type === "cost.spent") {
+    const total = data.total ?? { ...NOTHING, usd: data.totalUsd };
+    for (const name of AMOUNTS.filter((each) => data[each] > 0))
+      mark(SPENDING[name], { at: secondOf(at), amount: data[name], base: total[name] - data[name] });
+  }
   if (type === "turn.reply" && data.text.trim()) {
     database.run("DELETE FROM outline WHERE seat_id = ? AND kind = 'said'", seatId);
     mark("said", { text: data.text.trim() });
@@ -86,13 +92,16 @@ export class Outline {
       this.#marks("state", `at >= ? AND text = 'working' ORDER BY at ${order} LIMIT 1`, since)[0];
     const lastWork = work("DESC") ?? (wasWorking ? earlier : undefined);
     const crashes = this.#marks("crash", "at >= ? ORDER BY at", since);
-    const [firstCost, lastCost] = ["ASC", "DESC"].map(
-      (order) => this.#marks("cost", `at >= ? ORDER BY at ${order} LIMIT 1`, secondOf(since))[0],
-    );
+    const spent = eachAmount((name) => {
+      const [first, last] = ["ASC", "DESC"].map(
+        (order) => this.#marks(SPENDING[name], `at >= ? ORDER BY at ${order} LIMIT 1`, secondOf(since))[0],
+      );
+      return first && last ? last.base + last.amount - first.base : 0;
+    });
     const lastCrash = crashes.at(-1);
     const lastEvent = this.#rows("SELECT at FROM events WHERE seat_id = ? ORDER BY seq DESC LIMIT 1")[0];
     return {
-      spentUsd: firstCost && lastCost ? lastCost.base + lastCost.amount - firstCost.base : 0,
+      spent,
       crashes: crashes.reduce((sum, { amount }) => sum + amount, 0),
       lastCrash,
       hasRecovered:
