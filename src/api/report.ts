@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { counted } from "../base/text.ts";
 import type { Advice } from "./command-line.ts";
+import { about, type Costed, tokenCount } from "./spent.ts";
 import type { SeatState } from "./status.ts";
 import { type Need, shortId, type Task, type TaskState } from "./task.ts";
 import type { Commit, WorktreeStatus } from "./worktree.ts";
@@ -31,6 +32,9 @@ export interface SeatReport {
   state: SeatState | null;
   /** This and the rest cover only the period of the report. */
   costUsd: number;
+  tokens: number;
+  estimatedTokens: number;
+  isListPrice: boolean;
   crashes: number;
   lastCrash: string | null;
   /** Whether a Pi has been ready since its last crash. */
@@ -101,6 +105,11 @@ export interface Report {
   /** The shell command that merges what has landed, unless that is merged already. */
   takeCommand: string | null;
   costUsd: number;
+  tokens: number;
+  /** The part of `tokens` that no provider reported. If there is one, `costUsd` is an estimate too. */
+  estimatedTokens: number;
+  /** Some of `costUsd` was spent through a subscription, and is not what is paid. */
+  isListPrice: boolean;
   /** All that needs a person now, however old it is. */
   needs: Concern[];
   /** Why open tasks cannot go on, such as a team that is down or a role that no seat has. */
@@ -157,15 +166,16 @@ export function titleOf({ text }: Pick<Task, "text">): string {
   return /\S.*/.exec(text)?.[0] ?? "";
 }
 
-/** Such as "10 tasks: 8 done, 2 failed.", "$1.25 in 7h 40m." and "1 crash, recovered." */
-export function headline({ ownCounts, otherCounts, costUsd, work, seats }: Report): string[] {
+/** Such as "10 tasks: 8 done, 2 failed.", "$1.25 and 2M tokens in 7h 40m." and "1 crash, recovered." */
+export function headline(report: Report): string[] {
+  const { ownCounts, otherCounts, work, seats } = report;
   const crashed = seats.filter(({ crashes }) => crashes > 0);
   const crashes = crashed.reduce((sum, seat) => sum + seat.crashes, 0);
   const down = crashed.filter(({ hasRecovered }) => !hasRecovered).length;
   const outcome = down === 0 ? "recovered" : `and ${counted(down, "seat")} did not come back`;
   return [
     countOf(ownCounts) === 0 && countOf(otherCounts) > 0 ? "No tasks of yours." : tally(ownCounts),
-    `${dollars(costUsd)}${work ? ` in ${span(Date.parse(work.to) - Date.parse(work.from))}` : ""}.`,
+    `${costAndTokens(report)}${work ? ` in ${span(Date.parse(work.to) - Date.parse(work.from))}` : ""}.`,
     ...(crashes > 0 ? [`${counted(crashes, "crash", "crashes")}, ${outcome}.`] : []),
   ];
 }
@@ -224,6 +234,12 @@ export function describeUnlanded({ branch, key, subject, commits, uncommitted }:
 
 export function dollars(amount: number): string {
   return `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`;
+}
+
+/** Such as "~$1.25 at list prices and ~2M tokens". */
+export function costAndTokens(spent: Costed & { isListPrice?: boolean }): string {
+  const cost = about(spent, dollars(spent.costUsd)) + (spent.isListPrice ? " at list prices" : "");
+  return spent.tokens > 0 ? `${cost} and ${about(spent, tokenCount(spent.tokens))}` : cost;
 }
 
 /** A limit as a person would type it: $10, or $0.50. */

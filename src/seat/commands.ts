@@ -29,6 +29,7 @@ import {
   fulfilled,
   handOut,
   notRunning,
+  refuseUncountedCap,
   requirePresent,
   sealExport,
   setPersona,

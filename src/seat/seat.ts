@@ -1,6 +1,6 @@
 import { Failure, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { SeatRecord } from "../api/seat-record.ts";
+import { isActive, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { COMMANDS } from "./commands.ts";
 import { abandoned } from "./machine/machine.ts";

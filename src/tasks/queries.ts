@@ -4,6 +4,7 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS } from "../api/migrations.ts";
 import { ItemResult } from "../api/report.ts";
+import { AMOUNTS, costed, sum } from "../api/spent.ts";
 import {
   type Need,
   Owed,
@@ -22,7 +23,7 @@ import { decodeRecord } from "../base/records.ts";
 import { compareText } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { readOutbox } from "../store/outbox.ts";
-import { sumOf } from "../store/spending.ts";
+import { spentInRow, sumOf, sumsOf } from "../store/spending.ts";
 import { databaseOf } from "../store/store.ts";
 import { requestText } from "./dependencies.ts";
 import { iso, needOfParked, needsOf, taskOf } from "./view.ts";
@@ -51,7 +52,8 @@ export const TASK_FORMAT = { schema: TaskRecord, migrations: MIGRATIONS.task };
 export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
 /** The `until` of an open task, so that one index finds all that was open at or after any time. */
 export const STILL_OPEN = Number.MAX_SAFE_INTEGER;
-const COST = sumOf("task_id", "tasks.id");
+const SPENT = sumsOf("task_id", "tasks.id");
+const ALL_SPENT = AMOUNTS.map((name) => `total(${sumOf("task_id", "tasks.id", name)}) AS ${name}`).join();
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
@@ -226,11 +228,11 @@ export class TaskQueries {
   }
 
   totals(since = 0): TaskTotals {
-    const sql = `SELECT count(*) AS count, total(${COST}) AS cost FROM tasks WHERE state = ? AND until >= ?`;
+    const sql = `SELECT count(*) AS count, ${ALL_SPENT} FROM tasks WHERE state = ? AND until >= ?`;
     const rows = TaskState.options.map((state) => [state, this.#rows(sql, state, since)[0]] as const);
     return {
       counts: Object.fromEntries(rows.map(([state, row]) => [state, Number(row?.count)])) as TaskTotals["counts"],
-      costUsd: rows.reduce((sum, [, row]) => sum + Number(row?.cost), 0),
+      ...costed(sum(rows.map(([, row]) => spentInRow(row)))),
     };
   }
 
@@ -400,12 +402,13 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    const sql = `SELECT id, body, ${COST} AS costUsd, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks ${clauses}`;
-    return this.#rows(sql, ...values).map(({ id, body, folds, ...counted }) => {
+    const sql = `SELECT id, body, ${SPENT}, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks ${clauses}`;
+    return this.#rows(sql, ...values).map(({ id, body, folds, blocks, ...spent }) => {
       const folded = folds ? { foldedCostUsd: this.#foldedCost(String(id)) } : {};
       const task = decodeRecord(this.database.path, TASK_FORMAT, {
         ...JSON.parse(String(body)),
-        ...counted,
+        blocks,
+        ...costed(spentInRow(spent)),
         ...folded,
       });
       if (task.secrets) learnSecrets(task.secrets);

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import * as fc from "fast-check";
 import { afterAll, expect, test } from "vitest";
 import { type Tally, totalWith } from "../../src/api/seat-record.ts";
+import { NOTHING } from "../../src/api/spent.ts";
 import { tallySession } from "../../src/pi/session-cost.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "cotal-pi-cost-"));
@@ -18,7 +19,7 @@ function meter(total = 0) {
   let last: Tally | undefined;
   return (sessionId = "one") => {
     const tally = tallySession(path, sessionId, last);
-    if (tally) [total, last] = [totalWith(total, last, tally), tally];
+    if (tally) [total, last] = [totalWith({ ...NOTHING, usd: total }, last, tally).usd, tally];
     return total;
   };
 }
@@ -67,4 +68,23 @@ test("the total never falls, and goes on rising, through a mended, a shortened, 
 test("a total from before tallies is raised to its session's, and not doubled", () => {
   writeFileSync(path, reply(5));
   expect([meter(2)(), meter(5)(), meter(9)()]).toEqual([5, 5, 9]);
+});
+
+test("a request without usage is estimated from its size, and a refused one costs nothing", () => {
+  const message = (role: string, content: unknown, used: object = { input: 0, output: 0, cost: { total: 0 } }) =>
+    line({ type: "message", message: { role, content, usage: used } });
+  const tokens = (count: number) => "x".repeat(count * 4 - 2);
+  let last: Tally | undefined;
+  const after = (entry: string) => {
+    appendFileSync(path, entry);
+    return (last = tallySession(path, "one", last, { input: 1000, output: 2000 }));
+  };
+  writeFileSync(path, "");
+  const reported = { input: 400, cacheRead: 500, output: 100, cost: { total: 1 } };
+  expect(after(message("assistant", "Hello", reported))).toMatchObject({ usd: 1, tokens: 1000, estimatedTokens: 0 });
+  after(message("toolResult", [tokens(800), { type: "image", data: tokens(90_000) }]));
+  expect(after(message("assistant", []))).toMatchObject({ usd: 1, tokens: 1000 });
+  expect(after(message("assistant", [tokens(500)]))).toMatchObject({ usd: 5, tokens: 4500, estimatedTokens: 3500 });
+  const compaction = line({ type: "compaction", summary: tokens(500), tokensBefore: 9000 });
+  expect(after(compaction)).toMatchObject({ usd: 15, estimatedTokens: 13_000 });
 });

@@ -1,6 +1,7 @@
 // The rules of a seat's machine that its property test, which looks only at the end, does not pin down.
 import { expect, test } from "vitest";
 import { hasOpenWish } from "../../src/api/seat-record.ts";
+import { NOTHING } from "../../src/api/spent.ts";
 import { abandoned, advance, isUnderWay, machineOf } from "../../src/seat/machine/machine.ts";
 import type { Halt, MachineEvent } from "../../src/seat/machine/types.ts";
 import { asleep, change, halt, inBackoff, type Move, OPEN, play, restart, SLEEPER } from "./moves.ts";
@@ -208,7 +209,7 @@ test("a seat that is handed back leaves the foreground, and keeps no environment
 test("a seat's cost adds up over its sessions, and a tally that comes twice counts once", () => {
   const tallied = (sessionId: string, usd: number): Move => ({
     type: "tallied",
-    tally: { sessionId, usd, bytes: 0, mark: 0 },
+    tally: { ...NOTHING, sessionId, usd, bytes: 0, mark: 0 },
   });
   expect(play([tallied("one", 2), tallied("one", 2), tallied("two", 1)]).record.costUsd).toBe(3);
 });

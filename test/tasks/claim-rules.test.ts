@@ -1,5 +1,6 @@
 // The rules of the task machine for a role request on a shared mesh, which says who holds it and how it ends.
 import { expect, test } from "vitest";
+import { NOTHING } from "../../src/api/spent.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
 import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, seatId } from "./moves.ts";
 import { holderNamed } from "./samples.ts";
@@ -24,7 +25,7 @@ test("nobody sees an outcome until the mesh has recorded it", () => {
 });
 
 test("an outcome that awaits its record is not changed by the holder, a person or the cap", () => {
-  const late: TaskEvent[] = [reply("P.S."), CANCEL, { type: "spent", seatId, usd: 2, capUsd: 1 }];
+  const late: TaskEvent[] = [reply("P.S."), CANCEL, { type: "spent", seatId, added: { ...NOTHING, usd: 2 }, caps: { usd: 1 } }];
   expect(play([...CONCLUDED, ...late, mesh("recorded")])).toMatchObject({ state: "done", story: "begun ended" });
 });
 

@@ -1,5 +1,6 @@
 // The rules of the task machine about questions, peers outside the home, and ends over the holder's head.
 import { expect, test } from "vitest";
+import { NOTHING } from "../../src/api/spent.ts";
 import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
 import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, RESTED, seatId } from "./moves.ts";
@@ -56,7 +57,7 @@ test("a check is run only on a done, and what follows that done is not the answe
 });
 
 test("the cap fails a task as it is reached, and what is spent after the end is still counted", () => {
-  const spent = (usd: number, capUsd: number): TaskEvent => ({ type: "spent", seatId, usd, capUsd });
+  const spent = (usd: number, capUsd: number): TaskEvent => ({ type: "spent", seatId, added: { ...NOTHING, usd }, caps: { usd: capUsd } });
   expect([spent(1, 0), spent(1, 2), spent(2, 2)].map((event) => play([BEGUN, event]).state)).toEqual([
     "working",
     "working",
@@ -217,7 +218,7 @@ test("the story tells what a check printed, and why a task has ended", () => {
   const awaiting = play([BEGUN, READ, conclude("done", true)]);
   const checked: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
   expect(advance(awaiting, checked, 3)?.steps).toEqual([{ kind: "checkFailed", text: "make\nboom" }]);
-  expect(advance({ ...awaiting, costUsd: 3 }, { type: "spent", seatId, usd: 3, capUsd: 2 }, 3)).toMatchObject({
+  expect(advance({ ...awaiting, costUsd: 3 }, { type: "spent", seatId, added: { ...NOTHING, usd: 3 }, caps: { usd: 2 } }, 3)).toMatchObject({
     task: { stage: { name: "ended" } },
     steps: [{ kind: "ended", text: "It cost $3.00, and one task may cost $2." }],
   });

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { NOTHING } from "../../src/api/spent.ts";
 import { isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../../src/api/task.ts";
 import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
 import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
@@ -15,7 +16,7 @@ function play(events: (TaskEvent | "endTurn")[], more: Partial<NewTask> = {}) {
   const owed: Owed[] = [];
   const apply = (event: TaskEvent) => {
     // The store reads a task's cost from the spending table.
-    if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.usd };
+    if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.added.usd };
     const next = advance(task, event, 1);
     task = next?.task ?? task;
     owed.push(...(next?.owed ?? []));
@@ -70,7 +71,7 @@ test("done goes out only after the check, and the third failed check fails the t
 });
 
 test("the cap counts what every holder has spent", () => {
-  const spent = (by: string): TaskEvent => ({ type: "spent", seatId: by, usd: 0.6, capUsd: 1 });
+  const spent = (by: string): TaskEvent => ({ type: "spent", seatId: by, added: { ...NOTHING, usd: 0.6 }, caps: { usd: 1 } });
   const handover: TaskEvent[] = [
     { type: "gaveBack", seatId },
     { type: "begun", holder: holderNamed("bob"), key: "t~1" },
@@ -94,7 +95,7 @@ function anyEvent(task: TaskRecord, pick: <T>(choices: readonly T[]) => T, id: s
     ...often,
     ...often,
     { type: "mailShown", ...by, key: id },
-    { type: "spent", ...by, usd: 1, capUsd: 3 },
+    { type: "spent", ...by, added: { ...NOTHING, usd: 1 }, caps: { usd: 3 } },
     { type: "asked", ...by, messageId, text, of: task.from.id, isForPerson: hasCheck },
     { type: "concluded", ...by, messageId, text, outcome: pick(["done", "failed"] as const), hasCheck },
     { type: "gaveBack", ...by },
@@ -125,7 +126,7 @@ test("under any kills a task has one holder at a time, ends exactly once, and it
     const [past, owed, faults]: [TaskEvent[], Owed[], string[]] = [[], [], []];
     let ends = 0;
     const apply = (event: TaskEvent) => {
-      if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.usd };
+      if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.added.usd };
       const next = advance(task, event, past.length);
       if (!next) return;
       if ("seatId" in event && task.holder?.seatId !== event.seatId) faults.push("a stranger acted");

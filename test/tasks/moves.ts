@@ -40,7 +40,7 @@ export function play(events: TaskEvent[], more: Partial<NewTask> = {}) {
   const [owed, story]: [Owed[], string[]] = [[], []];
   events.forEach((event, index) => {
     // The store reads a task's cost from the spending table.
-    if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.usd };
+    if (event.type === "spent") task = { ...task, costUsd: task.costUsd + event.added.usd };
     const next = advance(task, event, index + 1);
     task = next?.task ?? task;
     owed.push(...(next?.owed ?? []));

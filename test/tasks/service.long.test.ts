@@ -53,7 +53,7 @@ async function openSeat(role = "builder", claims: Claims = new RoleClaims(ignore
   });
   const me = { seatId: "ada", name: "ada", id: mailbox.principal };
   const service = new TaskService(store, {
-    settings: () => ({ me, mesh: "local", sessionId: "s", hasCheck: false, capUsd: 0, isOperator: () => false }),
+    settings: () => ({ me, mesh: "local", sessionId: "s", hasCheck: false, caps: {}, isOperator: () => false }),
     standing: () => "present",
     isQuiet: () => true,
     checkMark: "",

@@ -1,6 +1,7 @@
 import { type Advice, adviceText, commandLine } from "../../api/command-line.ts";
 import { problemOf } from "../../api/errors.ts";
 import type { Item, ItemCounts, Note, Report, SeatReport } from "../../api/report.ts";
+import { costed, eachAmount, NOTHING, spentBy, sum } from "../../api/spent.ts";
 import { groupWarnings, type SeatStatus } from "../../api/status.ts";
 import { nameOf, type Need, type Task, type TaskRecord, TaskState, type TaskTotals } from "../../api/task.ts";
 import { counted } from "../../base/text.ts";
@@ -83,7 +84,7 @@ interface TaskFacts extends TaskTotals, ItemFacts {
 
 const TASKS_PER_STATE = 50;
 const DAY_MS = 86_400_000;
-const NO_HISTORY: SeatOutline = { spentUsd: 0, crashes: 0, hasRecovered: true };
+const NO_HISTORY: SeatOutline = { spent: NOTHING, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
 export function gatherReport(
@@ -116,7 +117,7 @@ export function gatherReport(
     return { report: seatReport(status, summary, isSupervised), status, work };
   });
   const times = seats.flatMap(({ work }) => work);
-  const spent = seats.reduce((sum, { report }) => sum + report.costUsd, 0);
+  const spent = sum(seats.map(({ report }) => spentBy(report)));
   return {
     since: iso(since),
     at: iso(now),
@@ -128,7 +129,8 @@ export function gatherReport(
     unlanded: [],
     takeCommand: null,
     // A seat that has been purged is known only by its tasks.
-    costUsd: Math.max(spent, totals.costUsd),
+    ...costed(eachAmount((name) => Math.max(spent[name], spentBy(totals)[name]))),
+    isListPrice: seats.some(({ report }) => report.isListPrice),
     needs: concernsOf(seatsIn(roll.project, statuses), roll.unsupervised, roll.withSeats?.(needs) ?? needs),
     waits: waits.map(adviceText),
     waitAdvice: waits,
@@ -173,7 +175,7 @@ export function readOutlines<T>(
 
 const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
   counts: Object.fromEntries(TaskState.options.map((state) => [state, 0])) as TaskTotals["counts"],
-  costUsd: 0,
+  ...costed(NOTHING),
   needs: [],
   tasks: [],
   waits: [],
@@ -239,17 +241,18 @@ function flakyCheckOf(stored: TaskQueries, task: TaskRecord): string | undefined
 }
 
 function seatReport(
-  { id, name, ref, state, worktree }: SeatStatus,
+  { id, name, ref, state, worktree, isListPrice }: SeatStatus,
   summary: SeatOutline,
   isSupervised: boolean,
 ): SeatReport {
-  const { spentUsd, crashes, lastCrash, hasRecovered, lastSaid } = summary;
+  const { spent, crashes, lastCrash, hasRecovered, lastSaid } = summary;
   return {
     id,
     name,
     ref,
     state: isSupervised ? state : null,
-    costUsd: spentUsd,
+    ...costed(spent),
+    isListPrice: isListPrice && spent.usd > 0,
     crashes,
     lastCrash: lastCrash?.text ?? null,
     hasRecovered,

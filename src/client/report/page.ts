@@ -3,6 +3,7 @@ import {
   clip,
   type Concern,
   countOf,
+  costAndTokens,
   dayAndTime,
   describeUnlanded,
   dollars,
@@ -20,6 +21,7 @@ import {
   type Report,
   type SeatReport,
 } from "../../api/report.ts";
+import { about } from "../../api/spent.ts";
 import { shownName } from "../../api/status.ts";
 import { shortId, STEP_WORDS, type Task, type TaskStep, type TaskStory } from "../../api/task.ts";
 import { describeBranch, describeCommit, type WorktreeStatus } from "../../api/worktree.ts";
@@ -214,7 +216,7 @@ function itemRow(item: Item, details: Details): Markup {
       .filter(({ id, parent, isReview }) => !isReview && (parent === task.id || id === task.retryOf))
       .map((each) => row(each, standingOf(each), outcomeOf(each)));
     const { state, key, seat, to, totalCostUsd } = task;
-    return markup`<li><details><summary><span class="state is-${task.rejected ? "rejected" : state}">${word}</span><span class="title">${key && markup`<b>${key}</b> `}${clip(titleOf(task), ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${dollars(totalCostUsd)}</span><span class="dim outcome">${clip(outcome, ROW_CHARS)}</span></summary>
+    return markup`<li><details><summary><span class="state is-${task.rejected ? "rejected" : state}">${word}</span><span class="title">${key && markup`<b>${key}</b> `}${clip(titleOf(task), ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${about(task, dollars(totalCostUsd))}</span><span class="dim outcome">${clip(outcome, ROW_CHARS)}</span></summary>
 ${storyOf(task, details)}</details>${below.length > 0 && markup`<ul>${below}</ul>`}</li>\n`;
   };
   return row(item.task, item.task.phase ?? resultWord(item.result), itemOutcome(item));
@@ -280,6 +282,7 @@ function branchRow(worktree: WorktreeStatus): Markup {
   return markup`<p class="dim text">${[describeBranch(worktree), ...worktree.files].join("\n")}</p>`;
 }
 
-function seatRow({ name, ref, state, costUsd, lastSaid, worktree }: SeatReport): Markup {
-  return markup`<li><b>${shownName({ name, ref })}</b> <span class="dim">${state ?? "down"} · ${dollars(costUsd)}</span><p class="text">${lastSaid ?? "(nothing)"}</p>${worktree && branchRow(worktree)}</li>\n`;
+function seatRow(seat: SeatReport): Markup {
+  const { name, ref, state, lastSaid, worktree } = seat;
+  return markup`<li><b>${shownName({ name, ref })}</b> <span class="dim">${state ?? "down"} · ${costAndTokens(seat)}</span><p class="text">${lastSaid ?? "(nothing)"}</p>${worktree && branchRow(worktree)}</li>\n`;
 }

@@ -20,6 +20,7 @@ import {
   type Report,
   type SeatReport,
 } from "../../api/report.ts";
+import { about } from "../../api/spent.ts";
 import { shownName } from "../../api/status.ts";
 import { nameOf } from "../../api/task.ts";
 import { byLandingBranch, describeBranch } from "../../api/worktree.ts";
@@ -207,7 +208,7 @@ function itemLines(items: Item[], width: number): string[][] {
   const cells = (most: number, textOf: (item: Item) => string): string[] => column(items.map(textOf), most);
   const keys = cells(Infinity, ({ task }) => nameOf(task));
   const seats = cells(Number.isFinite(width) ? NAME_COLUMNS : width, ({ task }) => task.seat ?? task.to);
-  const costs = cells(Infinity, ({ task }) => dollars(task.totalCostUsd));
+  const costs = cells(Infinity, ({ task }) => about(task, dollars(task.totalCostUsd)));
   const said = items.map((item) =>
     plain((item.task.byOperator ? "" : `${resultWord(item.result)}: `) + itemOutcome(item), width),
   );

@@ -1,6 +1,7 @@
 import { adviceText, commandLine } from "../../api/command-line.ts";
 import type { Dialog } from "../../api/pi-link.ts";
-import { dollars, roundDollars } from "../../api/report.ts";
+import { costAndTokens, dollars, roundDollars } from "../../api/report.ts";
+import { about, costed, spentBy, sum, tokenCount } from "../../api/spent.ts";
 import {
   groupTeamStops,
   groupWarnings,
@@ -96,7 +97,8 @@ export function statusScreen(
 
 /** The last line. Its cost is that of all the seats, the retired ones too. */
 export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: number): string {
-  const spent = `${dollars(seats.reduce((sum, { costUsd }) => sum + costUsd, 0))} spent, ${counted(openTasks, "open task")}`;
+  const isListPrice = seats.some((seat) => seat.isListPrice && seat.costUsd > 0);
+  const spent = `${costAndTokens({ ...costed(sum(seats.map(spentBy))), isListPrice })} spent, ${counted(openTasks, "open task")}`;
   const mail =
     unreadMail > 0 ? `, ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}` : ".";
   return fit(spent + mail, width);
@@ -117,7 +119,9 @@ export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need
     ["tool", seat.tool && `${seat.tool.name}, for ${age(seat.tool.since)}`],
     ["progress", seat.lastProgressAt && `${age(seat.lastProgressAt)} ago`],
     ["queue", queue(seat) + (seat.inFlight.length > 0 ? `, ${seat.inFlight.length} in flight` : "")],
-    ["cost", dollars(seat.costUsd) + (seat.maxCostUsd ? ` of ${dollars(seat.maxCostUsd)}` : "")],
+    ["cost", about(seat, dollars(seat.costUsd)) + (seat.maxCostUsd ? ` of ${dollars(seat.maxCostUsd)}` : "") + (seat.isListPrice ? ", at list prices" : "")],
+    ["tokens", about(seat, tokenCount(seat.tokens)) + (seat.maxTokens ? ` of ${tokenCount(seat.maxTokens)}` : "")],
+    ["estimate", seat.estimatedTokens > 0 && `${tokenCount(seat.estimatedTokens)}, for requests that reported no usage`],
     ["restarts", String(seat.restarts)],
     ["model", seat.model],
     ["role", seat.role],
@@ -165,7 +169,7 @@ function statusRow(seat: SeatStatus, width: number): string[] {
     seat.lastProgressAt ? `${age(seat.lastProgressAt)} ago` : "-",
     queue(seat),
     String(seat.restarts),
-    dollars(seat.costUsd),
+    about(seat, dollars(seat.costUsd)),
     oneLine(disconnected && seat.condition !== "disconnected" ? `Disconnected. ${doing}` : doing),
   ];
 }
@@ -217,10 +221,12 @@ function queue({ queued, oldestQueuedAt }: SeatStatus): string {
 }
 
 /** A team's limits in words, such as "$1.20 spent of $10, until Sun 06:00". */
-export function limitsLine({ budgetUsd, spentUsd, until, maxAwake }: TeamStatus): string {
+export function limitsLine(team: TeamStatus): string {
+  const { budgetUsd, spentUsd, tokenBudget, tokens, until, maxAwake } = team;
   const time = { weekday: "short", hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
   return [
-    budgetUsd !== null && `$${(spentUsd ?? 0).toFixed(2)} spent of ${roundDollars(budgetUsd)}`,
+    budgetUsd !== null && about(team, `$${(spentUsd ?? 0).toFixed(2)} spent of ${roundDollars(budgetUsd)}`),
+    tokenBudget !== null && about(team, `${tokenCount(tokens)} of ${tokenCount(tokenBudget)}`),
     until !== null && `until ${new Date(until).toLocaleString("en", time)}`,
     maxAwake !== null && (maxAwake > 0 ? `at most ${maxAwake} awake` : "any number awake"),
   ]

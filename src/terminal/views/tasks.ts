@@ -1,5 +1,6 @@
 import { dollars, span, standingOf } from "../../api/report.ts";
 import type { TaskList } from "../../api/results.ts";
+import { about, tokenCount } from "../../api/spent.ts";
 import {
   type Need,
   shortId,
@@ -40,7 +41,7 @@ export function taskTable(tasks: readonly Task[], width: number): string {
     paint(STATE_COLOURS[task.state], standingOf(task)),
     age(task.createdAt),
     ...[task.from, task.to, task.seat ?? "-"].map((name) => fit(oneLine(name), NAME_COLUMNS)),
-    dollars(task.costUsd),
+    about(task, dollars(task.costUsd)),
     brief(task.text, TEXT_COLUMNS),
   ]);
   const all = [HEADINGS.map((heading) => paint("dim", heading)), ...rows];
@@ -76,7 +77,8 @@ export function storyView(task: Task, { steps = [], children = [], time }: TaskL
     ["from", task.from],
     ["to", task.to],
     ["seat", task.seat],
-    ["cost", dollars(task.costUsd) + total],
+    ["cost", about(task, dollars(task.costUsd)) + total],
+    ["tokens", task.tokens > 0 ? about(task, tokenCount(task.tokens)) : null],
     ["time", time ? timeText(time) : null],
     ["parent", task.parent && shortId(task.parent)],
     ["after", task.after.map(shortId).join(", ")],

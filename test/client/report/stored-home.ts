@@ -3,6 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { adviceText, type Fix } from "../../../src/api/command-line.ts";
 import type { SeatEvent } from "../../../src/api/events.ts";
+import { NOTHING } from "../../../src/api/spent.ts";
 import type { SeatStatus } from "../../../src/api/status.ts";
 import type { TaskRecord } from "../../../src/api/task.ts";
 import { locateHome } from "../../../src/config/home.ts";
@@ -29,6 +30,8 @@ export function seatNamed(name: string, more: Partial<SeatStatus> = {}) {
     warnings: [],
     setAside: [],
     costUsd: 0,
+tokens: 0,
+estimatedTokens: 0,
     advice: more.reason ? { message: more.reason } : null,
     ...more,
   } as SeatStatus;
@@ -71,7 +74,7 @@ export class StoredHome {
 
   spend(name: string, usd: number) {
     const totalUsd = (this.seats.get(name)!.costUsd += usd);
-    this.emit(name, { type: "cost.spent", data: { usd, totalUsd } });
+    this.emit(name, { type: "cost.spent", data: { ...NOTHING, usd, totalUsd } });
   }
 
   crash(name: string, reason = "Pi was killed by SIGKILL.") {

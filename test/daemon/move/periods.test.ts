@@ -9,8 +9,8 @@ function host() {
   const store = testStore();
   const spending = new Spending(store);
   return {
-    begin: (startedAt: number) => spending.setPeriod({ team, startedAt, spentUsd: 0, limits: {}, declared: {} }),
-    spend: (id: string, usd: number) => spending.add({ id, settings: { spec: { team } } } as SeatRecord, [], usd),
+    begin: (startedAt: number) => spending.setPeriod({ team, startedAt, spentUsd: 0, tokens: 0, estimatedTokens: 0, limits: {}, declared: {} }),
+    spend: (id: string, usd: number) => spending.add({ id, settings: { spec: { team } } } as SeatRecord, [], { usd, tokens: usd * 100, estimatedTokens: 0 }),
     spent: () => spending.periodOf(team)?.spentUsd,
     /** `seatIds` are the team's seats in the other home. */
     importFrom(other: { spending: Spending }, ...seatIds: string[]) {
@@ -39,6 +39,7 @@ test("a period counts what either host has spent, once, however its seats move",
   laptop.importFrom(server, "ada", "bob", "new");
   laptop.importFrom(server, "ada", "bob", "new");
   expect(laptop.spent()).toBe(15);
+  expect(laptop.spending.periodOf(team)?.tokens).toBe(1500);
 });
 
 test("of two periods the later holds", () => {
