@@ -12,7 +12,9 @@ const Amount = v.pipe(v.number(), v.minValue(0));
 const Until = v.object({ text: v.string(), at: Amount });
 
 /** What a team file or the flags of `up` say. 0 switches a limit off. */
-export const TeamLimits = v.partial(v.object({ budget: Amount, "token-budget": Amount, until: Until, "max-awake": Amount }));
+export const TeamLimits = v.partial(
+  v.object({ budget: Amount, "token-budget": Amount, until: Until, "max-awake": Amount }),
+);
 export type TeamLimits = v.InferOutput<typeof TeamLimits>;
 
 /** What is stored of a team. */
@@ -99,7 +101,12 @@ export function periodAfterUp(
     flags[key] !== undefined || written(declared[key]) !== written(last?.declared[key]);
   const pick = <Key extends keyof TeamLimits>(key: Key): TeamLimits[Key] =>
     isSet(key) ? (flags[key] ?? declared[key]) : last?.limits[key];
-  const limits = { budget: pick("budget"), "token-budget": pick("token-budget"), until: pick("until"), "max-awake": pick("max-awake") };
+  const limits = {
+    budget: pick("budget"),
+    "token-budget": pick("token-budget"),
+    until: pick("until"),
+    "max-awake": pick("max-awake"),
+  };
   if (last && !isSet("budget") && !isSet("token-budget") && !isSet("until")) return { ...last, team, declared, limits };
   // A new budget leaves a deadline that is still ahead where it is, and does not begin with one that has passed.
   const { until } = limits;

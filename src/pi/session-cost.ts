@@ -16,7 +16,11 @@ const Usage = v.fallback(
         cacheWrite: Amount,
         cost: v.fallback(v.object({ total: Amount }), { total: 0 }),
       }),
-      v.transform(({ input, output, cacheRead, cacheWrite, cost }): Spent => ({ ...NOTHING, usd: cost.total, tokens: input + output + cacheRead + cacheWrite })),
+      v.transform(({ input, output, cacheRead, cacheWrite, cost }): Spent => ({
+        ...NOTHING,
+        usd: cost.total,
+        tokens: input + output + cacheRead + cacheWrite,
+      })),
     ),
   ),
   undefined,
@@ -29,7 +33,13 @@ const Entry = v.pipe(
   v.variant("type", [
     v.object({ type: v.literal("message"), message: v.object({ role: v.string(), content: Content, usage: Usage }) }),
     v.object({ type: v.literal("custom_message"), content: Content }),
-    v.object({ type: v.literal("compaction"), summary: Content, tokensBefore: Amount, fromHook: Content, usage: Usage }),
+    v.object({
+      type: v.literal("compaction"),
+      summary: Content,
+      tokensBefore: Amount,
+      fromHook: Content,
+      usage: Usage,
+    }),
     v.object({ type: v.picklist(["usage", "branch_summary"]), usage: Usage }),
   ]),
 );
@@ -50,12 +60,20 @@ interface Count {
 }
 
 /** Adds up a session's cost, reading only what is new since the last tally. A missing file has no tally. */
-export function tallySession(path: string, sessionId: string, last: Tally | undefined, price?: Price): Tally | undefined {
+export function tallySession(
+  path: string,
+  sessionId: string,
+  last: Tally | undefined,
+  price?: Price,
+): Tally | undefined {
   const file = ifPresent(() => openSync(path, "r"));
   if (file === undefined) return undefined;
   try {
     const markAt = (end: number): number => crc32(read(file, Math.max(end - MARK_BYTES, 0), end));
-    const from = last?.sessionId === sessionId && markAt(last.bytes) === last.mark ? last : { ...NOTHING, bytes: 0, context: undefined };
+    const from =
+      last?.sessionId === sessionId && markAt(last.bytes) === last.mark
+        ? last
+        : { ...NOTHING, bytes: 0, context: undefined };
     const added = read(file, from.bytes, fstatSync(file).size);
     let count: Count = { spent: sum([from]), context: from.context ?? PREAMBLE_TOKENS };
     let start = 0;
@@ -83,7 +101,8 @@ function withEntry({ spent, context }: Count, line: string, price: Price | undef
     case "compaction": {
       const size = tokensIn(entry.summary);
       // Pi 0.79 records no usage for it. An extension's own summary may have taken no request.
-      const more = isReported(entry.usage) || entry.fromHook ? entry.usage : estimate(entry.tokensBefore || context, size, price);
+      const more =
+        isReported(entry.usage) || entry.fromHook ? entry.usage : estimate(entry.tokensBefore || context, size, price);
       return adding(more, Math.min(context, PREAMBLE_TOKENS + KEPT_TOKENS) + size);
     }
     case "message": {

@@ -22,7 +22,10 @@ export function countCost(seat: SeatParts): void {
   }
   if (!tally) return;
   const isNews =
-    tally.sessionId !== last?.sessionId || tally.usd !== last.usd || tally.tokens !== last.tokens || tally.bytes - last.bytes > UNSAVED_BYTES;
+    tally.sessionId !== last?.sessionId ||
+    tally.usd !== last.usd ||
+    tally.tokens !== last.tokens ||
+    tally.bytes - last.bytes > UNSAVED_BYTES;
   if (!isNews) return void unsaved.set(last, tally);
   // The spending and the tally that has counted it are stored together, so that no crash counts it twice.
   const [taskIds, { record }] = [seat.tasks.workedOn, seat.machine];

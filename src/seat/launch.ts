@@ -166,7 +166,9 @@ export async function verifyPricing(
   ofTeam: TeamLimits,
 ): Promise<Pricing> {
   const names = spec.fallbackModel ? [spec.fallbackModel, requestedModel(spec) ?? record.model] : [];
-  const listed = spec.fallbackModel ? await pi.request<{ models: Model[] }>({ type: "get_available_models" }) : undefined;
+  const listed = spec.fallbackModel
+    ? await pi.request<{ models: Model[] }>({ type: "get_available_models" })
+    : undefined;
   const others = names.flatMap((name) => listed?.models.find((model) => name && isNamedBy(name, model)) ?? []);
   const pricing = pricingOf(running, others, env);
   const isNew = checks !== undefined && (record.provisional || !hasSameModels(spec, record.settings.spec));

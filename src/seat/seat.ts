@@ -84,7 +84,9 @@ export class Seat {
       // Policies ask often, and seldom for this.
       get shown() {
         const { pricing, settings } = machine.record;
-        const uncapped = isActive(machine.record) && findCapProblem(pricing, settings.spec, supervisor.spending.limitsOf(settings.spec.team));
+        const uncapped =
+          isActive(machine.record) &&
+          findCapProblem(pricing, settings.spec, supervisor.spending.limitsOf(settings.spec.team));
         const live = {
           machine,
           run,

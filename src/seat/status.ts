@@ -181,7 +181,9 @@ export function statusOf(
     const given = asAdvice(part);
     return given ? [withSeatRef(given, () => ref)] : [];
   };
-  const advice = joined([isCutOff ? `Disconnected. ${meshProblem}` : why, keptMail, live.capProblem, live.taskProblem].flatMap(named));
+  const advice = joined(
+    [isCutOff ? `Disconnected. ${meshProblem}` : why, keptMail, live.capProblem, live.taskProblem].flatMap(named),
+  );
   const status: SeatStatus = {
     id: record.id,
     name: spec.name,

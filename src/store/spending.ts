@@ -68,7 +68,12 @@ export function readPeriod(home: Home, team: string, key: string = teamKey(team)
 export function writePeriod(database: Database, key: string, period: Period, spent: Amounts = spentIn(period)): void {
   const { team, startedAt, limits, declared } = period;
   const id = periodId(key, period);
-  database.run("INSERT OR REPLACE INTO periods VALUES (?, ?, ?)", key, id, encodeRecord(PERIOD_FORMAT, { team, startedAt, limits, declared }));
+  database.run(
+    "INSERT OR REPLACE INTO periods VALUES (?, ?, ?)",
+    key,
+    id,
+    encodeRecord(PERIOD_FORMAT, { team, startedAt, limits, declared }),
+  );
   setTotal(database, "period", id, spent);
 }
 

@@ -1,6 +1,16 @@
 // The pure state machine of a task. Its stages are declared in api/task.ts.
 import { OPERATOR_NAME } from "../api/identity.ts";
-import { type Caps, costed, minus, NOTHING, reachedCap, type Spent, spentBy, spentText, tokenCount } from "../api/spent.ts";
+import {
+  type Caps,
+  costed,
+  minus,
+  NOTHING,
+  reachedCap,
+  type Spent,
+  spentBy,
+  spentText,
+  tokenCount,
+} from "../api/spent.ts";
 import {
   type EndState,
   hasClaim,

@@ -17,16 +17,21 @@ test("a number of tokens takes a unit, and is never zero", () => {
 });
 
 test("a model without a price passes only on this machine, or with a price that is stated", () => {
-  const isUnpriced = (baseUrl: string, id = "model") => pricingOf({ provider: "p", id, baseUrl }, [], env).unpriced.length > 0;
+  const isUnpriced = (baseUrl: string, id = "model") =>
+    pricingOf({ provider: "p", id, baseUrl }, [], env).unpriced.length > 0;
   expect(["http://localhost:1", "http://127.0.0.1/v1", "http://[::1]:1"].filter((url) => isUnpriced(url))).toEqual([]);
   expect(["https://127.0.0.1.invalid", "https://localhost.invalid", ""].every((url) => isUnpriced(url))).toBe(true);
-  writeFileSync(join(folder, "models.json"), '// Mine.\n{"providers":{"p":{"modelOverrides":{"free":{"cost":{"input":0}}}}}}');
+  writeFileSync(
+    join(folder, "models.json"),
+    '// Mine.\n{"providers":{"p":{"modelOverrides":{"free":{"cost":{"input":0}}}}}}',
+  );
   expect([isUnpriced("", "free"), isUnpriced("")]).toEqual([false, true]);
 });
 
 test("the dollars of a subscription are list prices, and are shown so", () => {
   writeFileSync(join(folder, "auth.json"), JSON.stringify({ plan: { type: "oauth" }, key: { type: "api_key" } }));
-  const isListPrice = (provider: string) => pricingOf({ provider, id: "model", cost: { input: 3 } }, [], env).isListPrice;
+  const isListPrice = (provider: string) =>
+    pricingOf({ provider, id: "model", cost: { input: 3 } }, [], env).isListPrice;
   expect(["plan", "key", "other"].map(isListPrice)).toEqual([true, false, false]);
   expect(costAndTokens({ costUsd: 1.25, tokens: 2_040_000, estimatedTokens: 0, isListPrice: true })).toBe(
     "$1.25 at list prices and 2.04M tokens",

@@ -52,8 +52,8 @@ export class Simulation {
       crashes: [],
       suspects: [],
       costUsd: 0,
-tokens: 0,
-estimatedTokens: 0,
+      tokens: 0,
+      estimatedTokens: 0,
       queue: { queued: 0 },
     };
     this.machine = machineOf(record);

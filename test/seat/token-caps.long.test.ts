@@ -6,7 +6,10 @@ const cost = { input: 10, output: 10, cacheRead: 0, cacheWrite: 0 };
 
 test("a cap stops a seat whose server sends no usage, and its figures are shown as estimates", async () => {
   const world = await testWorld({ model: { cost } });
-  world.script = () => ({ call: ["bash", { command: `echo ${world.requests.length}` }], usage: { input: 0, output: 0 } });
+  world.script = () => ({
+    call: ["bash", { command: `echo ${world.requests.length}` }],
+    usage: { input: 0, output: 0 },
+  });
   await world.spawn("ada", "--max-cost", "0.1", "--prompt", "Go on for ever");
   const seat = await world.untilSeat("ada", "stopped");
   expect(seat).toMatchObject({ reasonCode: "cost_cap", estimatedTokens: seat.tokens });
@@ -47,7 +50,9 @@ test("tokens cap a task, a seat and a team on a model that costs nothing", async
 
   await world.json(["down"]);
   await world.cli(["restart", "ada", "--max-tokens", "20M"]);
-  expect((await world.untilSeat("ada", ({ reasonCode }) => reasonCode === "budget")).reason).toContain("--token-budget");
+  expect((await world.untilSeat("ada", ({ reasonCode }) => reasonCode === "budget")).reason).toContain(
+    "--token-budget",
+  );
   expect(world.requests).toHaveLength(4);
   expect((await world.cli(["status"])).stdout).toMatch(/4k tokens of 4k tokens[^]*\$0\.00 and 4k tokens spent/);
   expect(await world.json(["report"])).toMatchObject({ tokens: 4000, seats: [{ tokens: 4000 }] });
@@ -63,7 +68,8 @@ test("a cap in dollars is refused on a model without a price, and a stored seat 
   expect(refused).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(/far\/model[^]*--max-tokens\s+20M/) });
   await world.spawn("free", "--model", "far/free", "--max-cost", "1");
 
-  const team = (top: string, own = "") => world.write("cotal-pi.yaml", `${top}\nseats:\n  ada:\n    model: far/model\n    ${own}\n`);
+  const team = (top: string, own = "") =>
+    world.write("cotal-pi.yaml", `${top}\nseats:\n  ada:\n    model: far/model\n    ${own}\n`);
   team("budget: 20", "max-task-cost: 3");
   expect((await world.cli(["up", "--json"])).stdout).toContain(
     "write `token-budget: 20M` beside `budget`, and `max-task-tokens: 3M` beside `max-task-cost`",
@@ -76,7 +82,10 @@ test("a cap in dollars is refused on a model without a price, and a stored seat 
 
   await world.json(["down"]);
   await world.json(["up", "--budget", "5"]);
-  expect(await world.untilSeat("ada", "idle")).toMatchObject({ needsPerson: true, reason: expect.stringContaining("token-budget") });
+  expect(await world.untilSeat("ada", "idle")).toMatchObject({
+    needsPerson: true,
+    reason: expect.stringContaining("token-budget"),
+  });
   await world.json(["up", "--token-budget", "1M"]);
   expect((await world.untilSeat("ada", "idle")).needsPerson).toBe(false);
 });

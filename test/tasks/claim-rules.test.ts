@@ -25,7 +25,11 @@ test("nobody sees an outcome until the mesh has recorded it", () => {
 });
 
 test("an outcome that awaits its record is not changed by the holder, a person or the cap", () => {
-  const late: TaskEvent[] = [reply("P.S."), CANCEL, { type: "spent", seatId, added: { ...NOTHING, usd: 2 }, caps: { usd: 1 } }];
+  const late: TaskEvent[] = [
+    reply("P.S."),
+    CANCEL,
+    { type: "spent", seatId, added: { ...NOTHING, usd: 2 }, caps: { usd: 1 } },
+  ];
   expect(play([...CONCLUDED, ...late, mesh("recorded")])).toMatchObject({ state: "done", story: "begun ended" });
 });
 

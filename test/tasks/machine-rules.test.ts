@@ -57,7 +57,12 @@ test("a check is run only on a done, and what follows that done is not the answe
 });
 
 test("the cap fails a task as it is reached, and what is spent after the end is still counted", () => {
-  const spent = (usd: number, capUsd: number): TaskEvent => ({ type: "spent", seatId, added: { ...NOTHING, usd }, caps: { usd: capUsd } });
+  const spent = (usd: number, capUsd: number): TaskEvent => ({
+    type: "spent",
+    seatId,
+    added: { ...NOTHING, usd },
+    caps: { usd: capUsd },
+  });
   expect([spent(1, 0), spent(1, 2), spent(2, 2)].map((event) => play([BEGUN, event]).state)).toEqual([
     "working",
     "working",
@@ -218,7 +223,9 @@ test("the story tells what a check printed, and why a task has ended", () => {
   const awaiting = play([BEGUN, READ, conclude("done", true)]);
   const checked: TaskEvent = { type: "checked", seatId, passed: false, command: "make", output: "boom" };
   expect(advance(awaiting, checked, 3)?.steps).toEqual([{ kind: "checkFailed", text: "make\nboom" }]);
-  expect(advance({ ...awaiting, costUsd: 3 }, { type: "spent", seatId, added: { ...NOTHING, usd: 3 }, caps: { usd: 2 } }, 3)).toMatchObject({
+  expect(
+    advance({ ...awaiting, costUsd: 3 }, { type: "spent", seatId, added: { ...NOTHING, usd: 3 }, caps: { usd: 2 } }, 3),
+  ).toMatchObject({
     task: { stage: { name: "ended" } },
     steps: [{ kind: "ended", text: "It cost $3.00, and one task may cost $2." }],
   });

@@ -71,7 +71,12 @@ test("done goes out only after the check, and the third failed check fails the t
 });
 
 test("the cap counts what every holder has spent", () => {
-  const spent = (by: string): TaskEvent => ({ type: "spent", seatId: by, added: { ...NOTHING, usd: 0.6 }, caps: { usd: 1 } });
+  const spent = (by: string): TaskEvent => ({
+    type: "spent",
+    seatId: by,
+    added: { ...NOTHING, usd: 0.6 },
+    caps: { usd: 1 },
+  });
   const handover: TaskEvent[] = [
     { type: "gaveBack", seatId },
     { type: "begun", holder: holderNamed("bob"), key: "t~1" },

@@ -56,7 +56,10 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
       ...(before?.limits.budget && before.spentUsd && period?.limits.budget && period.startedAt !== before.startedAt
         ? [`The budget starts again from nothing. The ${dollars(before.spentUsd)} spent so far no longer counts.`]
         : []),
-      ...(before?.limits["token-budget"] && before.tokens && period?.limits["token-budget"] && period.startedAt !== before.startedAt
+      ...(before?.limits["token-budget"] &&
+      before.tokens &&
+      period?.limits["token-budget"] &&
+      period.startedAt !== before.startedAt
         ? [`The token budget starts again from nothing. The ${tokenCount(before.tokens)} used so far no longer count.`]
         : []),
       ...ofMeshes,

@@ -70,7 +70,10 @@ export const CarriedWorktree = v.object({
 });
 export type CarriedWorktree = v.InferOutput<typeof CarriedWorktree>;
 
-const DollarsOnly = v.pipe(v.number(), v.transform((usd): Spent => ({ ...NOTHING, usd })));
+const DollarsOnly = v.pipe(
+  v.number(),
+  v.transform((usd): Spent => ({ ...NOTHING, usd })),
+);
 
 const Manifest = v.object({
   id: Word,

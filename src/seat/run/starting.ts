@@ -137,7 +137,11 @@ async function openSession(seat: SeatWithWorktree, start: Start, signal: AbortSi
   }
   if (open && open !== record.open) {
     // What was spent in it earlier has been counted.
-    seat.dispatch({ type: "opened", open, tally: tallySession(paths.session(sessionId), sessionId, record.tally, record.pricing) });
+    seat.dispatch({
+      type: "opened",
+      open,
+      tally: tallySession(paths.session(sessionId), sessionId, record.tally, record.pricing),
+    });
     await seat.writer.saved();
     signal.throwIfAborted();
   }

@@ -119,9 +119,17 @@ export function seatDetail(seat: SeatStatus, width: number, needs: readonly Need
     ["tool", seat.tool && `${seat.tool.name}, for ${age(seat.tool.since)}`],
     ["progress", seat.lastProgressAt && `${age(seat.lastProgressAt)} ago`],
     ["queue", queue(seat) + (seat.inFlight.length > 0 ? `, ${seat.inFlight.length} in flight` : "")],
-    ["cost", about(seat, dollars(seat.costUsd)) + (seat.maxCostUsd ? ` of ${dollars(seat.maxCostUsd)}` : "") + (seat.isListPrice ? ", at list prices" : "")],
+    [
+      "cost",
+      about(seat, dollars(seat.costUsd)) +
+        (seat.maxCostUsd ? ` of ${dollars(seat.maxCostUsd)}` : "") +
+        (seat.isListPrice ? ", at list prices" : ""),
+    ],
     ["tokens", about(seat, tokenCount(seat.tokens)) + (seat.maxTokens ? ` of ${tokenCount(seat.maxTokens)}` : "")],
-    ["estimate", seat.estimatedTokens > 0 && `${tokenCount(seat.estimatedTokens)}, for requests that reported no usage`],
+    [
+      "estimate",
+      seat.estimatedTokens > 0 && `${tokenCount(seat.estimatedTokens)}, for requests that reported no usage`,
+    ],
     ["restarts", String(seat.restarts)],
     ["model", seat.model],
     ["role", seat.role],

@@ -30,8 +30,8 @@ export function seatNamed(name: string, more: Partial<SeatStatus> = {}) {
     warnings: [],
     setAside: [],
     costUsd: 0,
-tokens: 0,
-estimatedTokens: 0,
+    tokens: 0,
+    estimatedTokens: 0,
     advice: more.reason ? { message: more.reason } : null,
     ...more,
   } as SeatStatus;

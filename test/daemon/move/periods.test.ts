@@ -9,8 +9,14 @@ function host() {
   const store = testStore();
   const spending = new Spending(store);
   return {
-    begin: (startedAt: number) => spending.setPeriod({ team, startedAt, spentUsd: 0, tokens: 0, estimatedTokens: 0, limits: {}, declared: {} }),
-    spend: (id: string, usd: number) => spending.add({ id, settings: { spec: { team } } } as SeatRecord, [], { usd, tokens: usd * 100, estimatedTokens: 0 }),
+    begin: (startedAt: number) =>
+      spending.setPeriod({ team, startedAt, spentUsd: 0, tokens: 0, estimatedTokens: 0, limits: {}, declared: {} }),
+    spend: (id: string, usd: number) =>
+      spending.add({ id, settings: { spec: { team } } } as SeatRecord, [], {
+        usd,
+        tokens: usd * 100,
+        estimatedTokens: 0,
+      }),
     spent: () => spending.periodOf(team)?.spentUsd,
     /** `seatIds` are the team's seats in the other home. */
     importFrom(other: { spending: Spending }, ...seatIds: string[]) {
