@@ -138,13 +138,15 @@ export const SQL_STEPS = {
      );
      CREATE INDEX outbox_by_sender ON outbox (sender);
      CREATE TABLE spending (
-       seat_id TEXT NOT NULL, task_id TEXT NOT NULL, period TEXT NOT NULL, usd REAL NOT NULL,
+       seat_id TEXT NOT NULL, task_id TEXT NOT NULL, period TEXT NOT NULL,
+       usd REAL NOT NULL, tokens REAL NOT NULL, estimatedTokens REAL NOT NULL,
        PRIMARY KEY (seat_id, task_id, period)
      ) WITHOUT ROWID;
-     CREATE INDEX spending_by_task ON spending (task_id, usd);
+     CREATE INDEX spending_by_task ON spending (task_id, usd, tokens, estimatedTokens);
      CREATE TRIGGER spending_outlasts_its_task AFTER DELETE ON tasks BEGIN
-       INSERT INTO spending SELECT seat_id, '', period, usd FROM spending WHERE task_id = old.id
-         ON CONFLICT DO UPDATE SET usd = usd + excluded.usd;
+       INSERT INTO spending SELECT seat_id, '', period, usd, tokens, estimatedTokens FROM spending WHERE task_id = old.id
+         ON CONFLICT DO UPDATE SET usd = usd + excluded.usd, tokens = tokens + excluded.tokens,
+           estimatedTokens = estimatedTokens + excluded.estimatedTokens;
        DELETE FROM spending WHERE task_id = old.id;
      END;
      CREATE TABLE periods (team TEXT PRIMARY KEY, id TEXT NOT NULL, body TEXT NOT NULL);
@@ -183,16 +185,5 @@ export const SQL_STEPS = {
        blocker TEXT NOT NULL, task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE, PRIMARY KEY (blocker, task_id)
      ) WITHOUT ROWID;
      CREATE INDEX blockers_by_task ON blockers (task_id)`,
-    `ALTER TABLE spending ADD COLUMN tokens REAL NOT NULL DEFAULT 0;
-     ALTER TABLE spending ADD COLUMN estimatedTokens REAL NOT NULL DEFAULT 0;
-     DROP INDEX spending_by_task;
-     CREATE INDEX spending_by_task ON spending (task_id, usd, tokens, estimatedTokens);
-     DROP TRIGGER spending_outlasts_its_task;
-     CREATE TRIGGER spending_outlasts_its_task AFTER DELETE ON tasks BEGIN
-       INSERT INTO spending SELECT seat_id, '', period, usd, tokens, estimatedTokens FROM spending WHERE task_id = old.id
-         ON CONFLICT DO UPDATE SET usd = usd + excluded.usd, tokens = tokens + excluded.tokens,
-           estimatedTokens = estimatedTokens + excluded.estimatedTokens;
-       DELETE FROM spending WHERE task_id = old.id;
-     END`,
   ],
 } satisfies Record<string, string[]>;

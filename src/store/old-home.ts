@@ -5,6 +5,7 @@ import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { LogKind } from "../api/events.ts";
 import { MIGRATIONS, SQL_STEPS } from "../api/migrations.ts";
+import { NOTHING } from "../api/spent.ts";
 import { Period } from "../api/team-limits.ts";
 import { Database, removeDatabase } from "../base/database.ts";
 import { describe, hasCode } from "../base/errors.ts";
@@ -33,7 +34,7 @@ const OLD_DATABASES = {
   "tasks/tasks.db": `
     INSERT INTO tasks (seq, id, state, until, parent, holder, waits_for, is_delivered, asks, needs_person, body)
       SELECT seq, id, state, until, parent, holder, waits_for, is_delivered, asks, needs_person, body FROM old.tasks;
-    INSERT INTO spending SELECT '', id, '', cost FROM old.tasks WHERE cost <> 0;
+    INSERT INTO spending SELECT '', id, '', cost, 0, 0 FROM old.tasks WHERE cost <> 0;
     INSERT INTO steps SELECT * FROM old.steps;
     INSERT INTO missed_dialogs SELECT * FROM old.missed_dialogs;
     INSERT INTO outbox (id, kind, sender, body) SELECT id, body ->> 'kind', seat_id, body FROM old.owed ORDER BY seq`,
@@ -101,7 +102,7 @@ function fill(database: Database, home: Home): void {
     for (const id of listFolder(home.seats)) addSeat(database, home, id);
     for (const file of listFolder(old("teams")).filter((name) => name.endsWith(".json"))) {
       const period = readRecord(old(`teams/${file}`), { schema: Period, migrations: MIGRATIONS.period });
-      if (period) writePeriod(database, basename(file, ".json"), period, { usd: period.spentUsd });
+      if (period) writePeriod(database, basename(file, ".json"), period);
     }
     for (const [key, file] of Object.entries({ operator: "operator/identity.json", waits: "provider-waits.json" })) {
       const text = textOf(old(file));
@@ -128,7 +129,7 @@ function addSeat(database: Database, home: Home, id: string): void {
   if (record === undefined) return;
   database.run("INSERT INTO seats VALUES (?, ?)", id, record);
   const cost = v.safeParse(v.pipe(v.string(), v.parseJson(), v.object({ costUsd: v.number() })), record);
-  if (cost.success) setTotal(database, "seat_id", id, { usd: cost.output.costUsd });
+  if (cost.success) setTotal(database, "seat_id", id, { ...NOTHING, usd: cost.output.costUsd });
   const { entries } = parseJsonLines(textOf(join(home.seats, id, "spool.jsonl")) ?? "");
   for (const entry of entries)
     database.run("INSERT INTO mail (seat_id, change) VALUES (?, ?)", id, JSON.stringify(entry));

@@ -3,7 +3,7 @@ import { realpathSync } from "node:fs";
 import * as v from "valibot";
 import { MIGRATIONS } from "../api/migrations.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
-import { AMOUNTS, eachAmount, NOTHING, type Spent, sum } from "../api/spent.ts";
+import { AMOUNTS, eachAmount, minus, NOTHING, type Spent, sum } from "../api/spent.ts";
 import { Period, spentIn, type TeamLimits, withSpent } from "../api/team-limits.ts";
 import type { Database } from "../base/database.ts";
 import { hasCode } from "../base/errors.ts";
@@ -20,14 +20,12 @@ const PERIOD_FORMAT: Format<Omit<Period, "spentUsd" | keyof Spent>> = {
 
 /** What a sum can be taken of. */
 type Account = "seat_id" | "task_id" | "period";
-/** A home of an older format has only dollars, and its table has no other column yet. */
-type Amounts = Pick<Spent, "usd"> & Partial<Spent>;
 
-function addRow(database: Database, accounts: readonly string[], amounts: Amounts): void {
-  const names = AMOUNTS.filter((name) => name in amounts);
-  const sql = `INSERT INTO spending (seat_id, task_id, period, ${names.join()}) VALUES (?, ?, ?${", ?".repeat(names.length)})
-    ON CONFLICT DO UPDATE SET ${names.map((name) => `${name} = ${name} + excluded.${name}`).join()}`;
-  database.run(sql, ...accounts, ...names.map((name) => amounts[name]));
+const ADD = `INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?)
+  ON CONFLICT DO UPDATE SET ${AMOUNTS.map((name) => `${name} = ${name} + excluded.${name}`).join()}`;
+
+function addRow(database: Database, accounts: readonly string[], spent: Spent): void {
+  database.run(ADD, ...accounts, ...AMOUNTS.map((name) => spent[name]));
 }
 
 /** The SQL for what has been spent on the account that another expression names. */
@@ -46,9 +44,8 @@ export function spentInRow(row: Record<string, unknown> | undefined): Spent {
 }
 
 /** For what was spent in another home, or in an older format, of which only each total is known. */
-export function setTotal(database: Database, account: Account, key: string, total: Amounts): void {
-  const missing = { ...total };
-  for (const name of AMOUNTS) if (missing[name] !== undefined) missing[name] -= totalOf(database, account, key, name);
+export function setTotal(database: Database, account: Account, key: string, total: Spent): void {
+  const missing = minus(total, totalOf(database, account, key));
   const accounts = ["seat_id", "task_id", "period"].map((each) => (each === account ? key : ""));
   if (Object.values(missing).some(Boolean)) addRow(database, accounts, missing);
 }
@@ -65,7 +62,7 @@ export function readPeriod(home: Home, team: string, key: string = teamKey(team)
   return row && withSpent(parseRecord(home.state, PERIOD_FORMAT, String(row.body)), spentInRow(row));
 }
 
-export function writePeriod(database: Database, key: string, period: Period, spent: Amounts = spentIn(period)): void {
+export function writePeriod(database: Database, key: string, period: Period): void {
   const { team, startedAt, limits, declared } = period;
   const id = periodId(key, period);
   database.run(
@@ -74,7 +71,7 @@ export function writePeriod(database: Database, key: string, period: Period, spe
     id,
     encodeRecord(PERIOD_FORMAT, { team, startedAt, limits, declared }),
   );
-  setTotal(database, "period", id, spent);
+  setTotal(database, "period", id, spentIn(period));
 }
 
 /** The daemon's way to write spending, and each team's period as it stands. */
@@ -131,7 +128,7 @@ export class Spending {
     this.#store.flush();
     const sql = "SELECT DISTINCT seat_id FROM spending WHERE period = ? AND seat_id <> ''";
     const spenders = database.rows(sql, periodId(this.keyOf(period.team), period)).map((row) => String(row.seat_id));
-    return Object.fromEntries([...seatIds, ...spenders].map((id) => [id, seatTotal(database, id)]));
+    return Object.fromEntries([...seatIds, ...spenders].map((id) => [id, totalOf(database, "seat_id", id)]));
   }
 
   /**
@@ -145,7 +142,7 @@ export class Spending {
     if (here && here.startedAt > arriving.startedAt) return;
     let news = NOTHING;
     for (const [seatId, total] of Object.entries(seatTotals)) {
-      const known = seatTotal(database, seatId);
+      const known = totalOf(database, "seat_id", seatId);
       const more = eachAmount((name) => Math.max(total[name] - known[name], 0));
       // A seat that stays behind is noted too, so that only what it spends from now on is news if it follows.
       addRow(database, [seatId, "", periodId(key, arriving)], more);
@@ -154,7 +151,7 @@ export class Spending {
     if (here?.startedAt !== arriving.startedAt) return writePeriod(database, key, arriving);
     const [ours, theirs] = [spentIn(here), spentIn(arriving)];
     const spent = eachAmount((name) => Math.max(ours[name] + Math.min(news[name], theirs[name]), theirs[name]));
-    writePeriod(database, key, here, spent);
+    writePeriod(database, key, withSpent(here, spent));
   }
 
   readPeriodsAgain(): void {
@@ -178,12 +175,8 @@ export class Spending {
   }
 }
 
-function totalOf(database: Database, account: Account, key: string, amount: keyof Spent): number {
-  return Number(database.rows(`SELECT ${sumOf(account, "?", amount)} AS total`, key)[0]?.total);
-}
-
-function seatTotal(database: Database, seatId: string): Spent {
-  return eachAmount((name) => totalOf(database, "seat_id", seatId, name));
+function totalOf(database: Database, account: Account, key: string): Spent {
+  return spentInRow(database.rows(`SELECT ${sumsOf(account, "?")}`, ...AMOUNTS.map(() => key))[0]);
 }
 
 function periodId(key: string, { startedAt }: Pick<Period, "startedAt">): string {

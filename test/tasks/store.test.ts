@@ -2,6 +2,7 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { NOTHING } from "../../src/api/spent.ts";
 import { locateHome } from "../../src/config/home.ts";
 import { setTotal } from "../../src/store/spending.ts";
 import { Store } from "../../src/store/store.ts";
@@ -23,7 +24,7 @@ function open() {
   const finish = (id: string) => {
     store.add(request(id));
     store.apply(id, { type: "begun", holder: holderNamed("ann"), key: id });
-    setTotal(store.database, "task_id", id, 0.25);
+    setTotal(store.database, "task_id", id, { ...NOTHING, usd: 0.25 });
     store.apply(id, {
       type: "concluded",
       seatId: "ann",

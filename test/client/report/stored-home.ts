@@ -94,7 +94,7 @@ export class StoredHome {
       this.now += (minutes * MINUTE) / 2;
       this.spend(seatId, usd / 2);
     }
-    setTotal(this.store.database, "task_id", id, usd);
+    setTotal(this.store.database, "task_id", id, { ...NOTHING, usd });
     this.emit(seatId, { type: "turn.reply", data: { text: says } });
     const read = () => apply({ type: "read", keys: this.tasks.get(id)!.unread });
     const said = { text: says, messageId: `${id}-answer` };
