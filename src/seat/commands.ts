@@ -16,7 +16,7 @@ import { commandNameOf, sourceOf } from "../pi/process.ts";
 import { DENIAL, responseTo } from "../pi/rpc.ts";
 import { signal } from "../process/tree.ts";
 import { countCost } from "./cost.ts";
-import { readEnv } from "./env-store.ts";
+import { readWholeEnv } from "./env-store.ts";
 import { closeMovedTasks, freeRequests, refuseIfExported } from "./exported.ts";
 import { isUnderWay, mustRest } from "./machine/machine.ts";
 import type { Halt } from "./machine/types.ts";
@@ -169,7 +169,7 @@ async function countMail(seat: SeatRunner): Promise<void> {
 async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartOptions } & Asker): Promise<void> {
   refuseIfExported(seat.machine.record);
   const current = wantedSettings(requirePresent(seat).machine.record);
-  const draft = draftForRestart(current, readEnv(seat.paths.env, current.envId), options);
+  const draft = draftForRestart(current, readWholeEnv(seat.paths.env, current.envId), options);
   refuseUncountedCap(seat, draft.spec);
   const settings = store(seat, draft);
   const { record } = seat.machine;

@@ -57,6 +57,7 @@ const ALL_SPENT = AMOUNTS.map((name) => `total(${sumOf("task_id", "tasks.id", na
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
 const BLOCKS = "(SELECT count(*) FROM blockers WHERE blocker = tasks.id)";
+export const DAY_MS = 86_400_000;
 const FOLDS = "body ->> 'retryOf' IS NOT NULL OR EXISTS (SELECT 1 FROM tasks AS child WHERE child.parent = tasks.id)";
 /** The ids of a task and of all that folds into it: what was handed on for it, its reviews and its earlier tries. */
 const FAMILY = `WITH RECURSIVE family (id) AS (
@@ -76,8 +77,11 @@ const RESULT = `CASE
   WHEN ${HAS_LANDED} THEN 'landed'
   WHEN json_type(body, '$.landed') = 'null' THEN 'noChange'
   ELSE 'done' END`;
+const SELECT_TASKS = `SELECT body, ${SPENT}, ${BLOCKS} AS blocks FROM tasks`;
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
+// Its latest retry stands for a task. What was handed on for it and its reviews are only steps on its way.
+const IS_ITEM = "+parent IS NULL AND body ->> 'retriedAs' IS NULL";
 const LIST = "(SELECT value FROM json_each(?))";
 // A project's tasks were sent from its folders, are from or for its seats, or wait for a role on its mesh and are no
 // other team's. In a query, this takes the place of the table.
@@ -102,7 +106,6 @@ export class TaskQueries {
   readonly #project: Project | undefined;
   /** The values of `TASKS_OF_PROJECT`. */
   readonly #lists: string[] = [];
-  readonly #everywhere: TaskQueries = this;
 
   constructor(database: Database, project?: Project) {
     this.database = database;
@@ -111,11 +114,10 @@ export class TaskQueries {
     const { folders, seatIds, principals, meshes, otherFolders } = project;
     const lists = [folders, [...seatIds], principals, principals, meshes, otherFolders];
     this.#lists = lists.map((list) => JSON.stringify(list));
-    this.#everywhere = new TaskQueries(database);
   }
 
   get(id: string): TaskRecord | undefined {
-    return this.#everywhere.#tasks("WHERE id = ?", id)[0];
+    return this.#anyTasks("WHERE id = ?", id)[0];
   }
 
   /** The missed dialogs and the parked messages whose ids start so. They need a person, and are no tasks. */
@@ -222,7 +224,7 @@ export class TaskQueries {
     return chosen
       .map(({ seq }) => Number(seq))
       .sort((a, b) => a - b)
-      .flatMap((seq) => this.#everywhere.#tasks("WHERE seq = ?", seq))
+      .flatMap((seq) => this.#anyTasks("WHERE seq = ?", seq))
       .sort((a, b) => a.createdAt - b.createdAt)
       .map(taskOf);
   }
@@ -239,11 +241,11 @@ export class TaskQueries {
   /** The tasks that fold into no other, by result and sender. Each group has at most `limit`: the next open ones, or the latest. */
   items(since: number, limit: number): { result: ItemResult; isOwn: boolean; count: number; tasks: TaskRecord[] }[] {
     const sql = `SELECT ${RESULT} AS result, body ->> 'origin' = 'operator' AS isOwn, max(until) AS until, json_group_array(seq) AS seqs
-      FROM tasks WHERE until >= ? AND +parent IS NULL AND body ->> 'retriedAs' IS NULL GROUP BY 1, 2`;
+      FROM tasks WHERE until >= ? AND ${IS_ITEM} GROUP BY 1, 2`;
     return this.#rows(sql, since).map(({ result, isOwn, until, seqs }) => {
       const all = v.parse(v.array(v.number()), JSON.parse(String(seqs))).sort((a, b) => a - b);
       const chosen = until === STILL_OPEN ? all.slice(0, limit) : all.slice(-limit);
-      const tasks = chosen.flatMap((seq) => this.#everywhere.#tasks("WHERE seq = ?", seq));
+      const tasks = chosen.flatMap((seq) => this.#anyTasks("WHERE seq = ?", seq));
       return { result: v.parse(ItemResult, result), isOwn: isOwn === 1, count: all.length, tasks };
     });
   }
@@ -251,7 +253,7 @@ export class TaskQueries {
   /** What was handed on for a task at any depth, its reviews and its earlier tries, oldest first. */
   foldedInto({ id, foldedCostUsd }: TaskRecord): TaskRecord[] {
     if (foldedCostUsd === undefined) return [];
-    return this.#everywhere.#tasks(`WHERE id IN (${FAMILY} SELECT id FROM family) AND id <> ? ORDER BY seq`, id, id);
+    return this.#anyTasks(`WHERE id IN (${FAMILY} SELECT id FROM family) AND id <> ? ORDER BY seq`, id, id);
   }
 
   /** Every repository that a task has been worked on in, with each branch that one has landed on. */
@@ -277,13 +279,20 @@ export class TaskQueries {
     return Number(this.#rows("SELECT count(*) AS count FROM tasks WHERE until = ?", STILL_OPEN)[0]?.count);
   }
 
-  /** The operator's task that ended last, if that was at `since` or later and none of the operator's is open. */
-  lastOfOperator(since: number): TaskRecord | undefined {
-    const [last] = this.#tasks(
-      "WHERE until >= ? AND body ->> 'origin' = 'operator' ORDER BY until DESC LIMIT 1",
+  /** The person's own tasks that were open at `since` or later. `movedAt` is the last change that was more than a sending. */
+  own(since: number): { counts: TaskTotals["counts"]; changedAt: number; movedAt: number } {
+    const last = "max(body ->> 'changedAt')";
+    const columns = `state, count(*) AS count, ${last} AS changed, ${last} FILTER (WHERE body ->> 'steps' > 1) AS moved`;
+    const rows = this.#rows(
+      `SELECT ${columns} FROM tasks WHERE until >= ? AND ${IS_ITEM} AND body ->> 'origin' = 'operator' GROUP BY +state`,
       since,
     );
-    return last?.endedAt === undefined ? undefined : last;
+    const counts = TaskState.options.map((state) => [
+      state,
+      Number(rows.find((row) => row.state === state)?.count ?? 0),
+    ]);
+    const latest = (column: string): number => Math.max(0, ...rows.map((row) => Number(row[column])));
+    return { counts: Object.fromEntries(counts), changedAt: latest("changed"), movedAt: latest("moved") };
   }
 
   story(task: TaskRecord): TaskStory {
@@ -331,12 +340,11 @@ export class TaskQueries {
     return this.#steps("WHERE seq > ? ORDER BY seq LIMIT ?", seq, limit);
   }
 
-  /** When a task last changed. */
-  get changedAt(): number | undefined {
-    const isOwn = "EXISTS (SELECT 1 FROM tasks WHERE id = task_id)";
-    const sql = `SELECT at FROM steps WHERE seq <= ? AND ${isOwn} ORDER BY seq DESC LIMIT 1`;
-    const [row] = this.#rows(sql, this.lastStep);
-    return row && Number(row.at);
+  /** The start of the day that led up to the latest change of a task, which is the period of a report. */
+  latestDay(now: number = Date.now()): number {
+    const isOurs = "EXISTS (SELECT 1 FROM tasks WHERE id = task_id)";
+    const sql = `SELECT at FROM steps WHERE seq <= ? AND ${isOurs} ORDER BY seq DESC LIMIT 1`;
+    return Number(this.#rows(sql, this.lastStep)[0]?.at ?? now) - DAY_MS;
   }
 
   get lastStep(): number {
@@ -347,7 +355,7 @@ export class TaskQueries {
   heldBy(seatId?: string): TaskRecord[] {
     return seatId
       ? this.#tasks("WHERE holder = ? ORDER BY seq", seatId)
-      : this.#everywhere.#tasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
+      : this.#anyTasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
   }
 
   /** The tasks that wait for a principal or an `@role` to begin them. */
@@ -402,8 +410,16 @@ export class TaskQueries {
   }
 
   #tasks(clauses: string, ...values: Value[]): TaskRecord[] {
-    const sql = `SELECT id, body, ${SPENT}, ${BLOCKS} AS blocks, ${FOLDS} AS folds FROM tasks ${clauses}`;
-    return this.#rows(sql, ...values).map(({ id, body, folds, blocks, ...spent }) => {
+    return this.#decoded(this.#rows(`${SELECT_TASKS} ${clauses}`, ...values));
+  }
+
+  /** Whichever project they are of. */
+  #anyTasks(clauses: string, ...values: Value[]): TaskRecord[] {
+    return this.#decoded(this.database.rows(`${SELECT_TASKS} ${clauses}`, ...values));
+  }
+
+  #decoded(rows: Record<string, unknown>[]): TaskRecord[] {
+    return rows.map(({ id, body, folds, blocks, ...spent }) => {
       const folded = folds ? { foldedCostUsd: this.#foldedCost(String(id)) } : {};
       const task = decodeRecord(this.database.path, TASK_FORMAT, {
         ...JSON.parse(String(body)),

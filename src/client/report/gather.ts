@@ -11,7 +11,7 @@ import { Outline, type SeatOutline } from "../../store/journal/outline.ts";
 import { JournalStore } from "../../store/journal/store.ts";
 import { concernsOf } from "../../tasks/concerns.ts";
 import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
-import { type Project, readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { DAY_MS, type Project, readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import { iso, taskOf } from "../../tasks/view.ts";
 
 export interface Facts {
@@ -83,7 +83,6 @@ interface TaskFacts extends TaskTotals, ItemFacts {
 }
 
 const TASKS_PER_STATE = 50;
-const DAY_MS = 86_400_000;
 const NO_HISTORY: SeatOutline = { spent: NOTHING, crashes: 0, hasRecovered: true };
 
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
@@ -192,7 +191,7 @@ function taskFacts(
   now: number,
   limit: number,
 ): TaskFacts {
-  const since = from ?? (stored.changedAt ?? now) - DAY_MS;
+  const since = from ?? stored.latestDay(now);
   const tasks = TaskState.options
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
     .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
