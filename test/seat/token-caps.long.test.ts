@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { testWorld } from "../support/test-world.ts";
-import { PI_VERSIONS, until } from "../support/world.ts";
+import { until } from "../support/until.ts";
+import { PI_VERSIONS } from "../support/world.ts";
 
 const cost = { input: 10, output: 10, cacheRead: 0, cacheWrite: 0 };
 
@@ -39,7 +40,7 @@ test("tokens cap a task, a seat and a team on a model that costs nothing", async
   world.script = () => ({ call: ["bash", { command: `echo ${world.requests.length}` }], usage });
   world.write("cotal-pi.yaml", "token-budget: 4k\nseats: { ada: { max-task-tokens: 2k, max-tokens: 3000 } }\n");
   await world.json(["up"]);
-  await world.cli(["send", "ada", "one", "--wait"]);
+  await world.cli(["send", "ada", "one", "--result"]);
   expect((await world.json(["report"])).tasks).toMatchObject([
     { state: "failed", tokens: 2000, reason: "It cost 2k tokens, and one task may cost 2k tokens." },
   ]);

@@ -103,7 +103,8 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
       expect(lines, screen).toHaveLength(patterns.length);
     };
     const cost = (world.requests.length - 1) / 100;
-    expect(screen).toContain(`8 tasks: 3 done, 2 failed, 1 asking, 2 unanswered.  $${cost.toFixed(2)} in `);
+    expect(screen).toContain(`8 tasks: 3 done, 2 failed, 1 asking, 2 unanswered.  $${cost.toFixed(2)} and `);
+    expect(screen).toMatch(/ and [\d.]+k? tokens in /);
     expect(screen).toContain("1 crash, recovered.");
     expectSection(
       "NEEDS YOU",
