@@ -1,11 +1,12 @@
 import { Failure, problemOf } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import type { SeatRecord } from "../api/seat-record.ts";
+import { isActive, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { COMMANDS } from "./commands.ts";
 import { abandoned } from "./machine/machine.ts";
 import type { Halt } from "./machine/types.ts";
 import type { SupervisorServices } from "./parts.ts";
+import { findCapProblem } from "./pricing.ts";
 import { SeatRunner } from "./runner.ts";
 import { statusOf } from "./status.ts";
 
@@ -84,11 +85,16 @@ export class Seat {
     return {
       // Policies ask often, and seldom for this.
       get shown() {
+        const { pricing, settings } = machine.record;
+        const uncapped =
+          isActive(machine.record) &&
+          findCapProblem(pricing, settings.spec, supervisor.spending.limitsOf(settings.spec.team));
         const live = {
           machine,
           run,
           mailbox: link.mailbox,
           worktree: runner.worktree.last,
+          capProblem: uncapped ? { message: uncapped.message } : undefined,
           warnings: [
             ...warnings.values(),
             supervisor.store.problem && `The seat's record cannot be saved: ${supervisor.store.problem.message}`,

@@ -57,17 +57,19 @@ export function draftForTeam(current: Settings, { spec: asked, env, identity: gi
   const identity = keepsIdentity
     ? { ...current.identity, lifecycleUid: given.lifecycleUid ?? current.identity.lifecycleUid }
     : completeIdentity(given);
-  const keepsModels =
-    requestedModel(spec) === requestedModel(current.spec) && spec.fallbackModel === current.spec.fallbackModel;
   return {
     ...current,
-    fallback: keepsModels ? current.fallback : undefined,
+    fallback: hasSameModels(spec, current.spec) ? current.fallback : undefined,
     spec,
     env,
     identity,
     ownsInbox: given.lifecycleUid === undefined,
     newSession: !isSamePath(spec.cwd, current.spec.cwd),
   };
+}
+
+export function hasSameModels(one: SeatSpec, other: SeatSpec): boolean {
+  return requestedModel(one) === requestedModel(other) && one.fallbackModel === other.fallbackModel;
 }
 
 /** Whether a team file asks for anything that only a new Pi can take up. */
@@ -91,7 +93,7 @@ function keepingReplicas(old: MeshChoice, mesh: MeshChoice): MeshChoice {
 
 type Overruled = SeatRecord["overruled"];
 
-const CAPS = ["max-cost", "max-task-cost"] as const;
+const CAPS = ["max-cost", "max-task-cost", "max-tokens", "max-task-tokens"] as const;
 
 export interface TeamChange {
   draft: SettingsDraft;
