@@ -13,7 +13,7 @@ import { statusOf } from "../seat/status.ts";
 import { readSeat, reasonOf, seatNamedOn, withSeats } from "../seat/store.ts";
 import { JournalReader } from "../store/journal/reader.ts";
 import { repliesTo } from "../store/operator.ts";
-import { isForRole } from "../tasks/machine.ts";
+import { isForRole } from "../tasks/machine/machine.ts";
 import { outlookOf } from "../tasks/outlook.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";

@@ -13,7 +13,7 @@ import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
 import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
 import { readSeat, seatNamedOn } from "../seat/store.ts";
-import { isForRole } from "../tasks/machine.ts";
+import { isForRole } from "../tasks/machine/machine.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask, retriable, taskOf } from "../tasks/view.ts";
 import { changes, type Context } from "./daemon-client.ts";

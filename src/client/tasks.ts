@@ -7,7 +7,7 @@ import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
 import { projectHere } from "../seat/project.ts";
 import { JournalReader } from "../store/journal/reader.ts";
-import { created } from "../tasks/machine.ts";
+import { created } from "../tasks/machine/machine.ts";
 import { type Project, readTasks } from "../tasks/queries.ts";
 import { timeSpent } from "../tasks/time-spent.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";

@@ -4,7 +4,8 @@ import { label, MAX_BODY_CHARS, quoted } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import { type Arrival, keyOf, leasesOf } from "../mail/intake.ts";
 import type { Mail } from "../mail/mail.ts";
-import { mailKeyOf, type TaskEvent } from "./machine.ts";
+import type { TaskEvent } from "./machine/machine.ts";
+import { mailKeyOf } from "./machine/transitions.ts";
 import {
   asksForOutcome,
   heardOf,

@@ -7,7 +7,7 @@ import type { HostBuckets, MeshHost } from "../mesh/hosts/host.ts";
 import type { NameLease } from "../mesh/hosts/leases.ts";
 import { type ClaimAnswer, KEYS, LeaseRecord, type Outcome, RoleClaim } from "../mesh/hosts/records.ts";
 import { ACK_PAYLOADS, type Lease, readHandle } from "../mesh/lease.ts";
-import { isForRole } from "./machine.ts";
+import { isForRole } from "./machine/machine.ts";
 import { type Claims, routeTo, type TaskContext, taskIdOf } from "./task-mail.ts";
 
 // Who gets a role request, and whose outcome counts.

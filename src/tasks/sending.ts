@@ -7,7 +7,7 @@ import type { OutgoingDm } from "../mail/task-hooks.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { checkSize } from "../mesh/publish.ts";
 import { isFinalRefusal, type OutboxRow, OutboxSender, readOutbox } from "../store/outbox.ts";
-import type { TaskEvent } from "./machine.ts";
+import type { TaskEvent } from "./machine/machine.ts";
 import { OWED_FORMAT } from "./queries.ts";
 import { inFocus, routeTo, type TaskContext, wasStopped } from "./task-mail.ts";
 

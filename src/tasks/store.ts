@@ -7,8 +7,8 @@ import {
   type Owed,
   type ParkedMessage,
   stateOf,
-  type TaskRecord,
   type StepKind,
+  type TaskRecord,
   type TaskStep,
 } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
@@ -18,7 +18,8 @@ import { addToOutbox, removeFromOutbox } from "../store/outbox.ts";
 import { setTotal } from "../store/spending.ts";
 import { Store } from "../store/store.ts";
 import type { BlockerEvent } from "./dependencies.ts";
-import { advance, created, type NewTask, type TaskEvent, type Transition } from "./machine.ts";
+import { advance, created, type NewTask, type TaskEvent } from "./machine/machine.ts";
+import type { Transition } from "./machine/transitions.ts";
 import { outlookOf } from "./outlook.ts";
 import { OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";
 

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { OpenSession } from "../api/seat-record.ts";
 import { PARKED_NOTICE_PREFIX } from "../api/set-aside.ts";
-import { type Caps } from "../api/spent.ts";
+import type { Caps } from "../api/spent.ts";
 import { type Holder, isOpen, isReview, type Owed, type TaskRecord } from "../api/task.ts";
 import { ifPresent } from "../base/files.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
@@ -13,7 +13,8 @@ import type { Mailbox } from "../mail/mailbox.ts";
 import type { Message } from "../mesh/envelope.ts";
 import type { Lease } from "../mesh/lease.ts";
 import type { Route } from "../mesh/subjects.ts";
-import { mailKeyOf, type NewTask, type TaskEvent } from "./machine.ts";
+import type { NewTask, TaskEvent } from "./machine/machine.ts";
+import { mailKeyOf } from "./machine/transitions.ts";
 import type { TaskStore } from "./store.ts";
 
 /** A seat that is on its mesh, as the work on its tasks needs it. */

@@ -5,7 +5,8 @@ import type { Mail, SetAside } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
 import { changeFor, noticeFor } from "../mail/set-aside.ts";
 import { claim, dropping, hearReply } from "./intake.ts";
-import { hasReachedCap, isForRole, isUndecided, mailKeyOf } from "./machine.ts";
+import { hasReachedCap, isForRole, isUndecided } from "./machine/machine.ts";
+import { mailKeyOf } from "./machine/transitions.ts";
 import type { TaskStore } from "./store.ts";
 import {
   asksForOutcome,

@@ -11,7 +11,7 @@ import {
   type Task,
   type TaskRecord,
 } from "../api/task.ts";
-import { isForRole } from "./machine.ts";
+import { isForRole } from "./machine/machine.ts";
 import { outlookOf } from "./outlook.ts";
 
 /** A seat's name stands for its oldest question, so a seat that has several has each answered by its task's id. */

@@ -1,7 +1,7 @@
 // The rules of the task machine for a role request on a shared mesh, which says who holds it and how it ends.
 import { expect, test } from "vitest";
 import { NOTHING } from "../../src/api/spent.ts";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
+import type { NewTask, TaskEvent } from "../../src/tasks/machine/machine.ts";
 import { ASKED, BEGUN, CANCEL, conclude, hear, play, READ, reply, seatId } from "./moves.ts";
 import { holderNamed } from "./samples.ts";
 

@@ -1,8 +1,8 @@
 // The rules of the task machine about questions, peers outside the home, and ends over the holder's head.
 import { expect, test } from "vitest";
 import { NOTHING } from "../../src/api/spent.ts";
-import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
+import { advance, created, type NewTask, type TaskEvent } from "../../src/tasks/machine/machine.ts";
+import { mailKeyOf } from "../../src/tasks/machine/transitions.ts";
 import {
   ASKED,
   BEGUN,

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { NOTHING } from "../../src/api/spent.ts";
 import { isAtGate, isLanding, isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../../src/api/task.ts";
-import { advance, created, mailKeyOf } from "../../src/tasks/machine.ts";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
+import { advance, created, type NewTask, type TaskEvent } from "../../src/tasks/machine/machine.ts";
+import { mailKeyOf } from "../../src/tasks/machine/transitions.ts";
 import { outlookOf } from "../../src/tasks/outlook.ts";
 import { CANCEL, conclude, judged, kept, MOVING, RESULTS } from "./moves.ts";
 import { holderNamed, request } from "./samples.ts";

@@ -1,8 +1,7 @@
 // Events for the task machine, and a way to play them.
 import { openQuestion, type Owed, stateOf, type TaskPart } from "../../src/api/task.ts";
 import type { LandingResult } from "../../src/git/landing-machine.ts";
-import { advance, created } from "../../src/tasks/machine.ts";
-import type { NewTask, TaskEvent } from "../../src/tasks/machine.ts";
+import { advance, created, type NewTask, type TaskEvent } from "../../src/tasks/machine/machine.ts";
 import { holderNamed, request } from "./samples.ts";
 
 export const seatId = "ann";

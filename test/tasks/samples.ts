@@ -1,4 +1,4 @@
-import type { NewTask } from "../../src/tasks/machine.ts";
+import type { NewTask } from "../../src/tasks/machine/machine.ts";
 
 export function request(id: string, more: Partial<NewTask> = {}): NewTask {
   const from = { id: "local.operator", name: "operator" };

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import type { TaskRecord } from "../../src/api/task.ts";
-import { created } from "../../src/tasks/machine.ts";
+import { created } from "../../src/tasks/machine/machine.ts";
 import { currentOf } from "../../src/tasks/view.ts";
 
 function held(id: string, stage: TaskRecord["stage"], unread: string[]): TaskRecord {

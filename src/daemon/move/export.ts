@@ -35,7 +35,7 @@ import { countUnread, readBacklog } from "../../mesh/topology.ts";
 import { readHome, SEAT_FORMAT, seatPaths } from "../../seat/store.ts";
 import { hasVisitor, sessionInUse } from "../../seat/visit.ts";
 import { operatorIdentity, operatorTest } from "../../store/operator.ts";
-import { isForRole } from "../../tasks/machine.ts";
+import { isForRole } from "../../tasks/machine/machine.ts";
 import type { Operator } from "../operator/operator.ts";
 import type { Supervisor } from "../supervisor.ts";
 import {

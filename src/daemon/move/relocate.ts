@@ -8,7 +8,7 @@ import { commandLine } from "../../api/command-line.ts";
 import { Failure } from "../../api/errors.ts";
 import { principalOf } from "../../api/identity.ts";
 import type { SeatRecord, Wish } from "../../api/seat-record.ts";
-import { type SeatEnv, type SeatSpec } from "../../api/seat-spec.ts";
+import type { SeatEnv, SeatSpec } from "../../api/seat-spec.ts";
 import { isOpen, openQuestion, type Owed, type Stage, type TaskRecord } from "../../api/task.ts";
 import { describe, type Warn } from "../../base/errors.ts";
 import { ifPresent, isFolder, listFolder, PRIVATE_FILE, replaceFile } from "../../base/files.ts";
@@ -24,7 +24,7 @@ import { summaryOf } from "../../mail/set-aside.ts";
 import { inboxOf } from "../../mail/spool.ts";
 import { storeEnv } from "../../seat/env-store.ts";
 import { idPrefix, SEAT_FORMAT, seatPaths, type SeatPaths } from "../../seat/store.ts";
-import { isForRole } from "../../tasks/machine.ts";
+import { isForRole } from "../../tasks/machine/machine.ts";
 import { taskIdOf } from "../../tasks/task-mail.ts";
 import {
   badArchive,

@@ -24,7 +24,7 @@ import { bindOperatorInbox, ensureSpace } from "../../mesh/topology.ts";
 import { writersIn } from "../../store/operator.ts";
 import { OutboxSender, readOutbox } from "../../store/outbox.ts";
 import type { Store } from "../../store/store.ts";
-import type { NewTask } from "../../tasks/machine.ts";
+import type { NewTask } from "../../tasks/machine/machine.ts";
 import { OWED_FORMAT } from "../../tasks/queries.ts";
 import type { TaskStore } from "../../tasks/store.ts";
 import { routeTo } from "../../tasks/task-mail.ts";

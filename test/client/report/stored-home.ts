@@ -10,7 +10,7 @@ import { locateHome } from "../../../src/config/home.ts";
 import { JournalStore } from "../../../src/store/journal/store.ts";
 import { setTotal } from "../../../src/store/spending.ts";
 import { Store } from "../../../src/store/store.ts";
-import type { NewTask } from "../../../src/tasks/machine.ts";
+import type { NewTask } from "../../../src/tasks/machine/machine.ts";
 import { TaskStore } from "../../../src/tasks/store.ts";
 import { holderNamed, request } from "../../tasks/samples.ts";
 

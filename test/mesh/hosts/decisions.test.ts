@@ -7,7 +7,7 @@ import { type HostBuckets, type MeshHost, SilenceTimer } from "../../../src/mesh
 import { releaseLease, takeLease } from "../../../src/mesh/hosts/leases.ts";
 import { type ClaimAnswer, KEYS, type Place, type RoleClaim } from "../../../src/mesh/hosts/records.ts";
 import { type HostView, nameClashes, seatsOf } from "../../../src/mesh/hosts/view.ts";
-import { advance, created, type TaskEvent } from "../../../src/tasks/machine.ts";
+import { advance, created, type TaskEvent } from "../../../src/tasks/machine/machine.ts";
 import { contest } from "../../../src/tasks/role-claims.ts";
 import { holderNamed, request } from "../../tasks/samples.ts";
 

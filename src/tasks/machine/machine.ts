@@ -1,5 +1,4 @@
 // The pure state machine of a task. Its stages are declared in api/task.ts.
-import { OPERATOR_NAME } from "../api/identity.ts";
 import {
   type Caps,
   costed,
@@ -10,30 +9,41 @@ import {
   spentBy,
   spentText,
   tokenCount,
-} from "../api/spent.ts";
+} from "../../api/spent.ts";
 import {
-  type EndState,
   hasClaim,
   type Holder,
   isLanding,
   isOpen,
   isReview,
-  type Owed,
-  shortId,
   type Stage,
-  stateOf,
-  type StepKind,
   taskBranch,
   type TaskPart,
   type TaskRecord,
-  whereLanded,
-} from "../api/task.ts";
-import type { Commit } from "../api/worktree.ts";
-import type { LandingResult } from "../git/landing-machine.ts";
-import type { Kept } from "../git/workspace.ts";
-import { afterBlocker, type BlockerEvent } from "./dependencies.ts";
-import { outlookOf } from "./outlook.ts";
-import * as words from "./wording.ts";
+} from "../../api/task.ts";
+import type { Commit } from "../../api/worktree.ts";
+import type { Kept } from "../../git/workspace.ts";
+import { afterBlocker, type BlockerEvent } from "../dependencies.ts";
+import { outlookOf } from "../outlook.ts";
+import * as words from "../wording.ts";
+import { type ClaimEvent, lost, onClaim, outOfSight, untilRecorded } from "./claim-steps.ts";
+import { checked, type CheckedEvent, decided, judged, type Judged, kept, type ReviewEvent } from "./gate-steps.ts";
+import {
+  andThen,
+  end,
+  giveUp,
+  mailKeyOf,
+  noteForHolder,
+  only,
+  owing,
+  step,
+  stop,
+  type Stop,
+  tellSender,
+  type Transition,
+  UNBEGUN,
+  WORKING,
+} from "./transitions.ts";
 
 export type NewTask = Pick<
   TaskRecord,
@@ -56,9 +66,6 @@ export type NewTask = Pick<
   | "repository"
 >;
 
-/** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
-type ClaimEvent = { type: "claimed" | "unclaimed" | "recorded" | "told" } | { type: "lost"; to: string };
-
 /** The holder's work, which counts only until the task has an outcome. */
 type WorkEvent =
   | { type: "mailShown"; key: string }
@@ -67,36 +74,10 @@ type WorkEvent =
   | { type: "concluded"; messageId: string; text: string; outcome: "done" | "failed"; hasCheck: boolean }
   /** The holder has read all that concerns the task, ended its turn, and waits for no task that it handed on. */
   | { type: "rested" }
-  | {
-      type: "checked";
-      passed: boolean;
-      command: string;
-      output: string;
-      file?: string;
-      failedTests?: string[];
-      wasFlaky?: boolean;
-    }
+  | CheckedEvent
   /** The turn in which it said done is over, and its work is on its branch. */
   | ({ type: "kept"; repository?: string } & Kept)
   | { type: "worked"; ms: number; limitMs: number };
-
-/** What the gate has made of the work up to `head`. */
-type Judged = {
-  type: "judged";
-  head: string;
-  result: LandingResult;
-  command: string | undefined;
-  landingBranch: string;
-  isBranchGone: boolean;
-  /** The id for the review that it must have before it lands. */
-  reviewId?: string;
-};
-
-type ReviewEvent =
-  | { type: "accepted" }
-  | { type: "rejected" }
-  | { type: "reviewed"; review: TaskRecord }
-  | { type: "unreviewable"; id: string; why: string };
 
 /** What happens at the holder. It counts only if `seatId` still holds the task. */
 type HolderEvent = { seatId: string } & (
@@ -128,31 +109,8 @@ export type TaskEvent =
   | { type: "heard"; from: { id: string; name: string }; messageId: string; text: string; part: TaskPart | undefined }
   | { type: "seatRetired" | "seatReturned" | "dismissed" | "branchDropped" }
   /** A person or a limit ends it. `toldAs` is the id of a message that already tells the sender, who with `isSilent` needs none. */
-  | {
-      type: "stopped";
-      state: Exclude<EndState, "done" | "unanswered">;
-      reason: string;
-      toldAs?: string;
-      isSilent?: boolean;
-    }
+  | ({ type: "stopped" } & Stop)
   | { type: "retried"; as: string; takesBranch?: boolean };
-
-/** A task after an event, the lines that its story gains, and what seats now owe because of it. */
-export interface Transition {
-  task: TaskRecord;
-  steps: { kind: StepKind; text: string }[];
-  owed: Owed[];
-}
-
-const WORKING: Stage = { name: "working" };
-const UNBEGUN = {
-  stage: { name: "queued" },
-  holder: undefined,
-  failedChecks: 0,
-  isReminded: false,
-  wasToldOfUncommitted: undefined,
-  isStalled: undefined,
-} as const;
 
 export function created(task: NewTask, now: number, stage: Stage = UNBEGUN.stage): Transition {
   const blank = { formerHolders: [], unread: [], isDelivered: false, isDismissed: false, ...costed(NOTHING), steps: 0 };
@@ -165,11 +123,6 @@ export function created(task: NewTask, now: number, stage: Stage = UNBEGUN.stage
 
 export function isForRole({ to }: Pick<TaskRecord, "to">): boolean {
   return to.id.startsWith("@");
-}
-
-/** The key of the task's own mail. It changes with each handover, since a former holder has finished with the old one. */
-export function mailKeyOf({ id, formerHolders }: TaskRecord): string {
-  return formerHolders.length === 0 ? id : `${id}~${formerHolders.length}`;
 }
 
 /** Takes in one event. One that comes twice, too late or from the wrong seat gives `undefined`. */
@@ -379,128 +332,6 @@ function atWork(task: TaskRecord, event: WorkEvent): Transition | undefined {
   }
 }
 
-/** What is not committed is never checked and never lands, so the agent hears of it once. */
-function kept(
-  task: TaskRecord,
-  { branch, head, hasCommits, uncommitted, repository = task.repository }: Kept & { repository?: string },
-): Transition {
-  if (uncommitted.length > 0 && !task.wasToldOfUncommitted) {
-    const next = step(
-      { ...task, branch, stage: WORKING, wasToldOfUncommitted: true },
-      "uncommitted",
-      words.named(uncommitted),
-    );
-    return noteForHolder(next, words.uncommitted(task, uncommitted));
-  }
-  if (uncommitted.length > 0 && !hasCommits && !commitOfOlderTask(task))
-    return giveUp({ ...task, branch }, "failed", words.nothingCommitted(branch, uncommitted));
-  if (!hasCommits && task.key !== undefined && !task.wasAskedOfNoChange)
-    return noteForHolder(
-      step({ ...task, branch, stage: WORKING, wasAskedOfNoChange: true }, "askedOfNoChange"),
-      words.noChange(task),
-    );
-  return step({ ...task, branch, repository, stage: { name: "gate", head, isAccepted: false } }, "checking");
-}
-
-/** A task from before there was a gate has made its commits straight on the landing branch. */
-function commitOfOlderTask({ sessionKey, commits }: TaskRecord): Commit | undefined {
-  return sessionKey === undefined ? commits?.at(-1) : undefined;
-}
-
-function askToAccept(task: TaskRecord, head: string, text: string): Transition {
-  const question = { id: `${shortId(task.id)}-gate-${task.steps}`, text, of: OPERATOR_NAME, isForPerson: true, head };
-  return step({ ...task, stage: { name: "asking", question } }, "asked", text);
-}
-
-/** What a reviewer or a person has decided about the work. */
-function decided(task: TaskRecord, event: ReviewEvent): Transition | undefined {
-  const { stage } = task;
-  const toGate = (head: string, isAccepted: boolean): TaskRecord => ({
-    ...task,
-    approvedHead: head,
-    stage: { name: "gate", head, isAccepted },
-  });
-  if (event.type === "rejected")
-    return task.landed && !task.isRejected ? step({ ...task, isRejected: true }, "rejected") : undefined;
-  if (event.type === "accepted")
-    return stage.name === "asking" && stage.question.head
-      ? step(toGate(stage.question.head, true), "accepted")
-      : undefined;
-  if (stage.name !== "reviewing" || stage.id !== (event.type === "reviewed" ? event.review.id : event.id))
-    return undefined;
-  const { head, weakened } = stage;
-  if (event.type === "unreviewable") return askToAccept(task, head, words.mayLand(event.why, weakened));
-  const { review } = event;
-  const [{ state }, said] = [stateOf(review), review.answer ?? ""];
-  // An approval covers the edits to protected files that the reviewer was told of.
-  if (state === "done") return step(toGate(head, weakened.length > 0), "approved", said);
-  const counted = { ...task, reviews: (task.reviews ?? 0) + 1 };
-  const hasFindings = state === "failed" && review.reason === undefined;
-  const next = hasFindings ? step(counted, "changesAsked", said) : step(counted, "noVerdict", review.reason);
-  if (counted.reviews >= words.MAX_REVIEWS || state === "cancelled") {
-    const why = hasFindings
-      ? `After ${words.MAX_REVIEWS} reviews, the reviewer still says: ${said}`
-      : `Its review has no verdict. ${review.reason ?? ""}`;
-    return andThen(next, (now) => askToAccept(now, head, words.mayLand(why, weakened)));
-  }
-  if (!hasFindings) return { ...next, task: { ...next.task, stage: { name: "gate", head, isAccepted: false } } };
-  return noteForHolder({ ...next, task: { ...next.task, stage: WORKING } }, words.findings(task, said));
-}
-
-function judged(
-  task: TaskRecord,
-  { result, head, command, landingBranch, isBranchGone, reviewId }: Judged,
-): Transition {
-  if (reviewId && (result.kind === "refused" || result.kind === "weakened")) {
-    const weakened = result.kind === "weakened" ? result.files : [];
-    return step(
-      { ...task, stage: { name: "reviewing", id: reviewId, head, commit: result.commit, weakened } },
-      "reviewAsked",
-    );
-  }
-  switch (result.kind) {
-    case "landed":
-    case "unchanged": {
-      const older = commitOfOlderTask(task);
-      const earlier = older && { branch: landingBranch, commit: older.hash, subject: older.subject, wasFlaky: false };
-      const commit = result.kind === "landed" ? result : earlier;
-      const finished = {
-        ...task,
-        // Files that were left uncommitted are kept on the branch.
-        branch: isBranchGone ? undefined : task.branch,
-        landed: commit ? { branch: commit.branch, commit: commit.commit } : null,
-        commits: commit ? [{ hash: commit.commit, subject: commit.subject }] : [],
-        hasFlakyCheck: commit?.wasFlaky || undefined,
-      };
-      const passed = command === undefined ? only(finished) : step(finished, "checkPassed", command);
-      const where = whereLanded({ landed: finished.landed, noChange: !commit });
-      const next = andThen(commit ? andThen(passed, (now) => step(now, "landed", where)) : passed, (now) =>
-        end(now, "done"),
-      );
-      return tellSender(next, `${task.answer ?? ""}\n\n${where}`, { outcome: "done" });
-    }
-    case "conflict": {
-      const { all, repeated } = task.conflicts ?? { all: 0, repeated: 0 };
-      const conflicts = { all: all + 1, repeated: repeated + Number(result.isAgain) };
-      const next = step({ ...task, stage: WORKING, conflicts }, "conflict", words.named(result.files));
-      // A branch that keeps moving is not the agent's fault, so only what it failed to resolve counts.
-      if (conflicts.repeated >= words.MAX_UNRESOLVED)
-        return andThen(next, (now) => giveUp(now, "failed", words.unresolved(landingBranch, result.files)));
-      const told = noteForHolder(next, words.conflict(task, landingBranch, result.files));
-      return { ...told, task: { ...told.task, conflictNote: told.owed.at(-1)?.id } };
-    }
-    case "failed": {
-      const told = checked(task, { ...result, type: "checked", passed: false });
-      return { ...told, task: { ...told.task, checkNote: told.task.unread.at(-1) } };
-    }
-    case "weakened":
-      return askToAccept(task, head, words.mayLand("", result.files));
-    case "held":
-    case "refused":
-      return only(task);
-  }
-}
-
 function hasSaidDone({ stage }: TaskRecord): boolean {
   return stage.name === "saidDone" || stage.name === "checking" || stage.name === "gate" || stage.name === "reviewing";
 }
@@ -527,22 +358,6 @@ function spent(task: TaskRecord, { added, caps, seatId }: HolderEvent & { type: 
   const hadReachedIt = reachedCap(minus(total, added), caps);
   if (hadReachedIt || task.reason !== undefined) return undefined;
   return owing(only(task), { kind: "aside", seatId, text: words.withdrawn(task, reason) });
-}
-
-function checked(
-  task: TaskRecord,
-  { passed, command, output, file, failedTests, wasFlaky }: WorkEvent & { type: "checked" },
-): Transition {
-  if (passed) {
-    const next = andThen(step({ ...task, hasFlakyCheck: wasFlaky || undefined }, "checkPassed", command), (now) =>
-      end(now, "done"),
-    );
-    return tellSender(next, task.answer ?? "", { outcome: "done" });
-  }
-  const failedChecks = task.failedChecks + 1;
-  const next = step({ ...task, stage: WORKING, failedChecks }, "checkFailed", `${command}\n${output}`);
-  if (failedChecks < words.MAX_CHECKS) return noteForHolder(next, words.checkFailed(next.task, command, output, file));
-  return andThen(next, (now) => giveUp(now, "failed", words.stillFails(command, failedTests)));
 }
 
 function heard(task: TaskRecord, event: TaskEvent & { type: "heard" }): Transition | undefined {
@@ -580,145 +395,4 @@ function gaveBack(task: TaskRecord): Transition | undefined {
   const back = step({ ...task, ...UNBEGUN, unread: [], answer: undefined, formerHolders }, "gaveBack");
   const next = owing(back, { kind: "aside", seatId: holder.seatId, text: words.givenBack(task) });
   return hasClaim(task) && !task.isDelivered ? outOfSight(next, "It went back to the queue of its role.") : next;
-}
-
-function onClaim(task: TaskRecord, event: ClaimEvent): Transition | undefined {
-  if (event.type === "claimed")
-    return isOpen(task) && !hasClaim(task) ? only({ ...task, decidedBy: "mesh" }) : undefined;
-  if (!hasClaim(task)) return undefined;
-  const { stage } = task;
-  const told = stage.name === "telling" ? { ...task, stage: { ...stage, name: "ended" as const } } : task;
-  switch (event.type) {
-    case "recorded":
-      return recorded(task);
-    case "told":
-      return isOpen(task) ? undefined : only({ ...told, isDelivered: true });
-    case "unclaimed": {
-      const ours = { ...told, decidedBy: "home" as const, isDelivered: !task.unread.includes(mailKeyOf(task)) };
-      return recorded(ours) ?? only(ours);
-    }
-    case "lost":
-      return lost(task, event.to);
-  }
-}
-
-/** Keeps the holder's outcome aside, so that nobody sees one that the mesh then refuses. */
-function untilRecorded(task: TaskRecord, next: Transition): Transition {
-  const { stage, answer, reason, lastMessageId, failedChecks, branch, landed, commits, hasFlakyCheck } = next.task;
-  if (stage.name !== "telling") return next;
-  const proposal = { outcome: stage.outcome, answer, reason, steps: next.steps, owed: next.owed };
-  return only({
-    ...task,
-    stage: { name: "recording", proposal },
-    lastMessageId,
-    failedChecks,
-    branch,
-    landed,
-    commits,
-    hasFlakyCheck,
-  });
-}
-
-function recorded(task: TaskRecord): Transition | undefined {
-  if (task.stage.name !== "recording") return undefined;
-  const { outcome, answer, reason, steps, owed } = task.stage.proposal;
-  const stage = endStage(task, outcome);
-  return { task: { ...task, stage, answer, reason, steps: task.steps + steps.length }, steps, owed };
-}
-
-function lost(task: TaskRecord, to: string): Transition {
-  const { holder, stage } = task;
-  const formerHolders = [...task.formerHolders, ...(holder ? [holder] : [])];
-  const taken = { ...task, holder: undefined, unread: [], formerHolders, lastMessageId: undefined };
-  if ("outcome" in stage)
-    return step(
-      { ...taken, stage: { ...stage, name: isSentFromHere(task) ? "ended" : "movedOn" } },
-      "lost",
-      `to ${to}`,
-    );
-  const moved = step({ ...taken, ...UNBEGUN, answer: undefined }, "lost", `to ${to}`);
-  const next = owing(moved, { kind: "aside", seatId: holder?.seatId ?? "", text: words.movedOn(task, to) });
-  return outOfSight(next, `It has moved on to ${to}.`);
-}
-
-/** Only its sender's home hears how a request ends on another host, so any other home closes its copy. */
-function outOfSight(next: Transition, reason: string): Transition {
-  if (isSentFromHere(next.task)) return next;
-  const stage: Stage = { name: "movedOn", outcome: "cancelled" };
-  return andThen(next, (task) => step({ ...task, stage, reason }, "ended", reason));
-}
-
-function isSentFromHere({ origin, from }: TaskRecord): boolean {
-  return origin === "operator" || from.seatId !== undefined;
-}
-
-/** Ends a task over its holder's head. */
-function stop(task: TaskRecord, how: Omit<TaskEvent & { type: "stopped" }, "type">): Transition {
-  const { state, reason, toldAs, isSilent } = how;
-  const over = { ...task, isDelivered: task.isDelivered || !(hasClaim(task) && task.holder) };
-  const next =
-    toldAs || isSilent ? end({ ...over, lastMessageId: toldAs }, state, reason) : giveUp(over, state, reason);
-  const seatId = task.holder?.seatId;
-  return seatId && seatId !== task.from.seatId
-    ? owing(next, { kind: "aside", seatId, text: words.withdrawn(task, reason) })
-    : next;
-}
-
-/** Ends a task that has no final answer, and tells whoever waits for one. The operator sees it in the store. */
-function giveUp(task: TaskRecord, outcome: EndState, reason: string): Transition {
-  const next = end(task, outcome, reason);
-  const text = words.endedWithoutAnswer(task, outcome, reason);
-  const { seatId } = task.from;
-  if (!seatId)
-    return task.origin === "operator"
-      ? next
-      : tellSender(next, text, { outcome, isStopped: isReview(task) || undefined });
-  return asLastMessage(owing(next, { kind: "note", seatId, text, replyTo: task.id }));
-}
-
-function end(task: TaskRecord, outcome: EndState, reason?: string): Transition {
-  return step({ ...task, stage: endStage(task, outcome), reason }, "ended", reason ?? task.answer);
-}
-
-function endStage(task: TaskRecord, outcome: EndState): Stage {
-  return { name: hasClaim(task) && task.holder ? "telling" : "ended", outcome };
-}
-
-function tellSender(next: Transition, text: string, part: TaskPart, id?: string): Transition {
-  const { holder, from, contextId, id: replyTo } = next.task;
-  // The operator reads a review's verdict in the store, and not as mail.
-  if (!holder || (isReview(next.task) && next.task.origin === "operator")) return next;
-  const message = { kind: "message", seatId: holder.seatId, to: from.id, text, replyTo, contextId, part } as const;
-  return asLastMessage(owing(next, message, id));
-}
-
-function asLastMessage(next: Transition): Transition {
-  return { ...next, task: { ...next.task, lastMessageId: next.owed.at(-1)?.id } };
-}
-
-/** Wakes the holder with a note, which it must read before its turn counts as over. */
-function noteForHolder(next: Transition, text: string): Transition {
-  const told = owing(next, { kind: "note", seatId: next.task.holder?.seatId ?? "", text });
-  const unread = [...told.task.unread, ...told.owed.slice(-1).map(({ id }) => id)];
-  return { ...told, task: { ...told.task, unread } };
-}
-
-function owing(next: Transition, owed: Omit<Owed, "id" | "taskId">, id?: string): Transition {
-  const { id: taskId, steps } = next.task;
-  // Short enough to be a key as it is, and never the id of the task itself.
-  const ownId = `${taskId.slice(-100).replace(/[^\w-]/g, "_")}-${owed.kind}-${steps}`;
-  return { ...next, owed: [...next.owed, { ...owed, taskId, id: id ?? ownId }] };
-}
-
-function andThen(first: Transition, second: (task: TaskRecord) => Transition): Transition {
-  const { task, steps, owed } = second(first.task);
-  return { task, steps: [...first.steps, ...steps], owed: [...first.owed, ...owed] };
-}
-
-function step(task: TaskRecord, kind: StepKind, text = ""): Transition {
-  return { task: { ...task, steps: task.steps + 1 }, steps: [{ kind, text }], owed: [] };
-}
-
-function only(task: TaskRecord): Transition {
-  return { task, steps: [], owed: [] };
 }
