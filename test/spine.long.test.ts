@@ -74,10 +74,9 @@ test("send, inbox, logs, link, status, retire, down and up work together", async
 
   expect(await world.json(["down"])).toEqual({ stopped: ["ada"], daemon: true });
   expect(world.processes()).toEqual([]);
-  expect(await world.json(["status", "--check"])).toMatchObject({
-    supervisor: null,
-    seats: [{ state: "stopped", pid: null }],
-  });
+  const checked = await world.cli(["status", "--check", "--json"]);
+  expect(checked.exitCode, "tasks wait for roles that nobody has").toBe(1);
+  expect(JSON.parse(checked.stdout)).toMatchObject({ supervisor: null, seats: [{ state: "stopped", pid: null }] });
   expect((await world.cli(["send", "ada", "sent while down"])).stderr).toContain("ada is stopped");
   expect(await world.json(["up"])).toEqual({ seats: [{ name: "ada", action: "resumed" }], warnings: [] });
   await world.untilRequest("sent while down");

@@ -31,7 +31,7 @@ export function homeStatus(
   troubles: string[],
   { id, project }: Wanted = {},
 ): Omit<HomeStatus, "supervisor"> {
-  const problems = [...troubles, ...lossNotices(home), ...restoreNotices(home)];
+  const problems = [...troubles];
   /** What cannot be read must not hide the seats. */
   const orNothing = <T>(what: string, read: () => T): T | undefined => {
     try {
@@ -40,6 +40,7 @@ export function homeStatus(
       return void problems.push(`${what} cannot be read. ${describe(error)}`);
     }
   };
+  problems.push(...(orNothing("The notes of lost data", () => [...lossNotices(home), ...restoreNotices(home)]) ?? []));
   const sorted = sortedNaturally(all, (seat) => `${seat.name}\0${seat.id}`);
   const {
     seats: everywhere = sorted,

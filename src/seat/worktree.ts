@@ -134,6 +134,8 @@ export class SeatWorktree implements TaskWorktree {
       const { conflicts } = await this.#workspace.open(context, which, signal);
       if (holds?.stage === "open" && holds.branch !== branch && holds.branch.startsWith(THROWAWAY_PREFIX))
         await dropBranch(context, holds.branch);
+      // A task that has landed meanwhile had its branch removed, and it has just been cut again.
+      if (branch && task && supervisor.tasks.get(task.id)?.landed !== undefined) await dropBranch(context, branch);
       [this.#isUnseen, this.#isDetached] = [true, false];
       // While it is held, the tip may lack what other hosts have landed. The session is then opened once more.
       if (takesTip && !(context.worktree.push && landing.hold)) this.#seat.dispatch({ type: "tookTip" });

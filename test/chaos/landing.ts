@@ -80,7 +80,8 @@ export async function landingSoak(plan: LandingPlan, tell: (line: string) => voi
       if (kinds[job] !== "cancelled" || progress < cancelAfter[job]!) return;
       await sleep(roll(300));
       await client.cancel(id).then(
-        () => cancelled.add(id),
+        // A task whose branch was being moved just then has landed, and the cancel says so.
+        (result) => result.cancelled.length > 0 && cancelled.add(id),
         (error: Error) => tell(`Job ${job} was not cancelled: ${error.message}`),
       );
     };

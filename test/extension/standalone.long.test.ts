@@ -138,10 +138,11 @@ describe.each(PI_VERSIONS)("the copied file on Pi %s", (pi) => {
   test("stands back for a managed seat's own copy", async () => {
     const { world, identity, connections } = await setUp(pi);
     await world.spawn("ada", "--link", identity.COTAL_LINK);
+    await world.json(["inbox"]);
     const before = await connections();
     await world.json(["send", "ada", "Hello", "--wait"]);
     expect(world.requests[0]!.tools.filter(({ name }) => name === "cotal_dm")).toHaveLength(1);
-    expect(await connections(), "only the operator has joined since").toBe(before + 1);
+    expect(await connections(), "the seat and the operator had joined already").toBe(before);
   });
 
   test("delivers into the SDK example's idle session, and lets it exit", async () => {

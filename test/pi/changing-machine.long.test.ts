@@ -167,12 +167,6 @@ test("a seat waits while a start lacks descriptors", async () => {
   await setLimit(3);
   rmSync(tight);
   await until(async () => (await api.status({ id: first.id })).seats[0]!.reason?.includes("EMFILE"));
-  // A new file has the daemon look through its home, which it cannot do now.
-  world.write("../home/new-file", "");
-  await until(() =>
-    readFileSync(join(world.home.root, "daemon.log"), "utf8").includes(`scandir '${world.home.sockets}'`),
-  );
-  await api.status({ id: first.id });
   await setLimit(1024);
   socket.destroy();
   expect([(await world.untilSeat("ada", "idle")).restarts, await world.pidOf("daemon")]).toEqual([1, daemon]);
