@@ -183,6 +183,10 @@ async function faultsInGit(world: World, tasks: Task[], kinds: Kind[]): Promise<
     if (own.length !== Number(isToLand) || own[0] !== landed?.commit) fault(`has the commits [${own.join()}]`);
     const files = own.flatMap((commit) => lines("show", "--format=", "--name-only", "--no-renames", commit));
     if (own.length > 0 && files.join() !== filesOf(job, kind).join()) fault(`has changed ${files.join()}`);
+    const added = own
+      .flatMap((commit) => lines("show", "--format=", "-U0", commit, "--", "shared.txt"))
+      .filter((line) => /^[+-]\d/.test(line));
+    if (added.some((line) => line !== `+${job}`)) fault(`has changed the lines ${added.join()} of shared.txt`);
     const hasBranch = branches.includes(`cotal-task/${id.slice(0, 8)}`);
     if (state === "done" && (hasBranch || branch)) fault("still has its branch");
     if (state === "cancelled" && hasBranch !== (branch !== null)) fault("does not name the branch that it has");
