@@ -314,7 +314,7 @@ export class Daemon {
     const isIdle = (): boolean => !supervisor.hasWork && this.#server.callers() === 0;
     if (!this.#isInBackground || !isIdle()) return false;
     const isNeeded =
-      supervisor.notifier.hasMoreToGive() ||
+      (await supervisor.notifier.hasMoreToGive()) ||
       this.#operator.isSending ||
       this.#moves.isImporting ||
       (this.#kept?.leftMs() ?? 0) > 0 ||

@@ -49,7 +49,7 @@ test("the example team starts", async () => {
   repository(world.cwd);
   // The example sets each worktree up with the npm of the user.
   world.write("../bin/npm", "#!/bin/sh\n", 0o755);
-  expect((await world.cli(["up"])).stdout).toMatch(/^started +lead, builder-1, builder-2, reviewer$/);
+  expect((await world.cli(["up"])).stdout).toMatch(/^started +builder-1, builder-2, reviewer, lead\n/);
 });
 
 test("a persona edit applies at the next idle moment in the same session, and a broken one changes nothing", async () => {

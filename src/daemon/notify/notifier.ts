@@ -77,9 +77,10 @@ export class Notifier {
     tasks.listen(() => this.#seats.size > 0 && this.#lookSoon());
   }
 
-  /** Runs a pending check now, so that the daemon need not stay up just to wait for it. */
-  hasMoreToGive(): boolean {
+  /** Runs a pending check now and gives the commands a moment, so that the daemon need not stay up just for them. */
+  async hasMoreToGive(): Promise<boolean> {
     if (this.#due) this.#look();
+    await this.#letCommandsFinish();
     return this.#senders.values().some(({ isEager }) => isEager);
   }
 
@@ -107,9 +108,14 @@ export class Notifier {
     this.#closed.abort();
     clearInterval(this.#ticker);
     const senders = [...this.#senders.values()];
-    await within(PARTING_MS, Promise.allSettled(senders.filter(({ isEager }) => isEager).map(({ done }) => done)));
+    await this.#letCommandsFinish();
     for (const sender of senders) sender.stop();
     await Promise.allSettled(senders.map(({ done }) => done));
+  }
+
+  #letCommandsFinish(): Promise<unknown> {
+    const eager = [...this.#senders.values()].filter(({ isEager }) => isEager);
+    return within(PARTING_MS, Promise.allSettled(eager.map(({ done }) => done)));
   }
 
   #lookSoon(): void {

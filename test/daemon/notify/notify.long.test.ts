@@ -75,7 +75,7 @@ test("run gives its notification, and leaves no daemon behind for it", async () 
     news.includes("Greet me")
       ? { call: ["cotal_dm", { to: "operator", text: "Hi", outcome: "done" }] }
       : { say: "Bye." };
-  const { exitCode } = await world.cli(["run", "Greet me", "--notify", COMMAND]);
+  const { exitCode } = await world.cli(["run", "Greet me", "--notify", `sleep 0.5; ${COMMAND}`]);
   expect([exitCode, world.processes()]).toEqual([0, []]);
   expect(readFileSync(join(world.cwd, "events"), "utf8")).toContain("tasksEnded");
 });
