@@ -15,7 +15,6 @@ import type { RecordWriter } from "./record-writer.ts";
 import type { PiRun } from "./run/pi-run.ts";
 import type { SeatPaths } from "./store.ts";
 
-
 export interface SupervisorServices extends MeshAccess {
   /** The file that Pi loads as our extension. */
   extension: string;
@@ -40,7 +39,7 @@ export interface SeatParts {
   readonly paths: SeatPaths;
   readonly link: MeshLink;
   readonly lease: SeatLease;
-  
+
   readonly tasks: TaskService;
   readonly preflight: Preflight;
   readonly writer: RecordWriter;

@@ -29,12 +29,16 @@ test("a change that passes only by weakening its check waits for a person", asyn
   for (const [file, text] of Object.entries(tricks))
     expect(await ada.finish(file.replace("/", "-"), { ...WRONG, [file]: text })).toEqual({
       kind: "weakened",
+      commit: expect.any(String),
       files: [file],
     });
   await ada.work("deletes", WRONG);
   ada.git("rm", "-q", "test/sum.sh");
   ada.git("commit", "-qm", "Delete");
-  expect([await ada.land(), subjects()]).toEqual([{ kind: "weakened", files: ["test/sum.sh"] }, ["Begin"]]);
+  expect([await ada.land(), subjects()]).toEqual([
+    { kind: "weakened", commit: expect.any(String), files: ["test/sum.sh"] },
+    ["Begin"],
+  ]);
   expect(await ada.land({ isAccepted: true })).toMatchObject({ kind: "landed" });
 });
 

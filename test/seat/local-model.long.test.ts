@@ -44,7 +44,9 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
 
 test("the operator can be addressed as the mail calls them, and a made-up name gets the right one", async () => {
   const world = await testWorld();
-  const moves = ["sender", "your operator"].map((to): Move => ({ call: ["cotal_dm", { to, text: "Paris." }] }));
+  const moves = ["sender", "your operator"].map((to): Move => ({
+    call: ["cotal_dm", { to, text: "Paris.", outcome: "done" }],
+  }));
   world.script = () => moves.shift() ?? { say: "Done." };
   await world.spawn("ada");
   const result = await world.cli(["send", "ada", "What is the capital of France?", "--result"]);

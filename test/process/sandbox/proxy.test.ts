@@ -39,6 +39,9 @@ test.each([
   const client = connect(join(proxy.folder, SOCKET_NAME)).resume();
   client.write("CONNECT cache.test:443 HTTP/1.1\r\nHost: cache.test:443\r\n\r\n");
   const [socket] = await once(upstream, "connection");
-  onTestFinished(() => void [client.destroy(), socket.destroy(), upstream.close(), proxy.close()]);
+  onTestFinished(() => {
+    for (const each of [client, socket]) each.destroy();
+    for (const each of [upstream, proxy]) each.close();
+  });
   expect(isRight((await once(socket, "data"))[0])).toBe(true);
 });
