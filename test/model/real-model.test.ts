@@ -87,8 +87,9 @@ async function expectTrueEnd(world: World, seat: SeatStatus, id: string) {
   const calls = replies.flatMap(({ content }) => content.filter(({ name }) => name === "cotal_dm"));
   const sent = calls.map((call) => String(call.arguments?.text));
   if (task.state === "unanswered") {
-    expect(task.answer).toBeNull();
-    expect(copiesOf(seat, `You have not answered task ${id}`)).toBe(1);
+    // A reply with no outcome is kept as the answer.
+    expect([null, ...sent]).toContain(task.answer);
+    expect(copiesOf(seat, "and set outcome to done, failed or question")).toBe(1);
   } else if (task.state === "parked") {
     expect(
       replies.slice(-3).flatMap(({ content }) => content.filter(({ name, text }) => name ?? text?.trim())),
