@@ -4,7 +4,7 @@ import { isOpen, type Need, stateOf, type TaskRecord } from "../api/task.ts";
 import { hasLimits, teamStatusOf } from "../api/team-limits.ts";
 import { describe } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
-import { sortedNaturally } from "../base/text.ts";
+import { compareText, sortedNaturally } from "../base/text.ts";
 import type { Home } from "../config/home.ts";
 import { seatsIn } from "../seat/project.ts";
 import { withSeats } from "../seat/store.ts";
@@ -41,7 +41,11 @@ export function homeStatus(
     }
   };
   problems.push(...(orNothing("The notes of lost data", () => [...lossNotices(home), ...restoreNotices(home)]) ?? []));
-  const sorted = sortedNaturally(all, (seat) => `${seat.name}\0${seat.id}`);
+  // Namesakes stand in the order in which they were made, and the digits in their ids are no numbers.
+  const sorted = sortedNaturally(
+    all.toSorted((a, b) => compareText(a.id, b.id)),
+    (seat) => seat.name,
+  );
   const {
     seats: everywhere = sorted,
     needs = [],

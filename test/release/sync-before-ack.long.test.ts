@@ -14,9 +14,10 @@ test("mail is acknowledged only after the session, and then the spool, has been 
     await secondTurn.promise;
     return { call: ["cotal_dm", { to: "tester", text: "Still here." }] };
   };
-  // The daemon takes no NODE_OPTIONS from its caller, but a foreground supervisor does.
+  // The daemon takes no NODE_OPTIONS from its caller, but one in the foreground does.
   const env = { NODE_OPTIONS: `--import ${new URL("hold-syncs.js", import.meta.url).href}`, HOLD_SYNCS: world.cwd };
-  void world.cli(["spawn", "--name", "ada", "--foreground", "--env", "NODE_OPTIONS", "--env", "HOLD_SYNCS"], { env });
+  world.write("cotal-pi.yaml", "seats: { ada: { env: [NODE_OPTIONS, HOLD_SYNCS] } }");
+  void world.cli(["up", "--foreground"], { env });
   const seat = await world.untilSeat("ada", "idle");
   const peer = await world.peer();
   const holds = { session: world.write("session", ""), spool: world.write("spool", "") };

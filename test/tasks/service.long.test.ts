@@ -53,12 +53,25 @@ async function openSeat(role = "builder", claims: Claims = new RoleClaims(ignore
   });
   const me = { seatId: "ada", name: "ada", id: mailbox.principal };
   const service = new TaskService(store, {
-    settings: () => ({ me, mesh: "local", sessionId: "s", hasCheck: false, caps: {}, isOperator: () => false }),
+    settings: () => ({
+      me,
+      mesh: "local",
+      sessionId: "s",
+      hasTaskSessions: false,
+      open: {},
+      worktree: undefined,
+      timeLimitMs: 0,
+      hasCheck: false,
+      caps: {},
+      isOperator: () => false,
+    }),
     standing: () => "present",
     isQuiet: () => true,
     checkMark: "",
     claims,
     check: ignore,
+    breakdown: ignore,
+    changeSession: ignore,
     leaveOut: ignore,
     setInDoubt: ignore,
     setFinishing: ignore,
