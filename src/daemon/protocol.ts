@@ -41,10 +41,15 @@ export function daemonSocket(home: Home): string {
 }
 
 export function speakOver<Api extends object>(socket: Socket, local: object): Remote<Api> {
-  const { remote, receive } = openChannel<Api>(local, (line) => socket.writable && socket.write(`${line}\n`));
   let cause: Error | undefined;
+  // The channel's own way to close would fail a later call with an error that does not say why.
+  const failCalls = (): void => void remote.$rejectPendingCalls(({ reject }) => reject(new Disconnected(cause)));
+  const { remote, receive } = openChannel<Api>(local, (line) => {
+    if (socket.writable) socket.write(`${line}\n`);
+    else if (socket.closed) failCalls();
+  });
   socket.on("error", (error) => (cause = error));
-  socket.on("close", () => remote.$close(new Disconnected(cause)));
+  socket.on("close", failCalls);
   linesOf(socket).on("data", (line: string) => void receive(line).catch((error: Error) => socket.destroy(error)));
   return remote;
 }
