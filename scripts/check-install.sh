@@ -56,10 +56,8 @@ check_client() {
 
   said=$(env -i PATH="$work/path" node --input-type=module --eval 'import "cotal-pi"' 2>&1) ||
     fail "importing cotal-pi without Cotal failed: $said"
-  case $said in
-    *cotal-pi/client*) ;;
-    *) fail "importing cotal-pi without Cotal does not point to the client: $said" ;;
-  esac
+  # Cotal's plugin contract has a host import us where its core is absent, and that must do nothing.
+  [ -z "$said" ] || fail "importing cotal-pi without Cotal printed: $said"
   echo "check-install: the client passes"
 }
 
