@@ -60,7 +60,7 @@ export class PiRun {
   #stage: "opening" | "begun" | "ending" = "opening";
   /** Until Pi has answered this, what it says was meant for a supervisor that is gone, and will be said again. */
   #rejoining: { statusKey: string; answered: (words?: string) => void } | undefined;
-  #stderrBudget = { second: 0, left: 0 };
+  #stderrBudget = { second: 0, left: STDERR_ENTRIES_PER_SECOND };
 
   constructor(handle: PiHandle, owner: RunOwner) {
     this.#owner = owner;
