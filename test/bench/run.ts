@@ -1,6 +1,7 @@
 // Prints the table of docs/benchmarks.md. Names given as arguments run only those benchmarks.
 import { availableParallelism, cpus } from "node:os";
 import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
+import * as backlog from "./backlog.ts";
 import * as footprint from "./footprint.ts";
 import * as latency from "./latency.ts";
 import * as recovery from "./recovery.ts";
@@ -8,7 +9,7 @@ import * as scale from "./scale.ts";
 import * as throughput from "./throughput.ts";
 import * as tokens from "./tokens.ts";
 
-const all = Object.entries({ ...recovery, ...latency, ...footprint, ...tokens, ...scale, ...throughput });
+const all = Object.entries({ ...backlog, ...recovery, ...latency, ...footprint, ...tokens, ...scale, ...throughput });
 const wanted = process.argv.slice(2);
 const unknown = wanted.find((name) => !all.some(([known]) => known === name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". They are: ${all.map(([name]) => name).join(", ")}.`);
