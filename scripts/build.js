@@ -1,10 +1,11 @@
 // Builds dist/. Everything is bundled, because loading many small modules costs start-up time and memory.
 import { hash } from "node:crypto";
-import { globSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, globSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { build } from "esbuild";
 import { DECLARATIONS } from "../src/mail/tools/declarations.ts";
 import { buildTypes } from "./build-types.js";
+import { noticeComment, noticesOf, packagesIn, sbomOf } from "./notices.js";
 
 // The NATS client and oclif are CommonJS, and an ESM bundle has no require of its own.
 const withRequire = {
@@ -17,7 +18,7 @@ const asCommonJs = {
   banner: { js: '"use strict"; const __url = require("node:url").pathToFileURL(__filename).href;' },
 };
 const withSourceMaps = { sourcemap: true, sourcesContent: false };
-const bundledPackages = new Set();
+const bundledPackages = [];
 
 // The tools' schemas stand beside their handlers, and Pi needs only the JSON that they come to.
 const declarationsAsData = {
@@ -64,21 +65,22 @@ const backlogLibrariesApart = {
 
 async function bundle({ morePlugins = [], ...options }) {
   const common = { bundle: true, platform: "node", target: "node22", format: "esm", minify: true, metafile: true };
-  // Its main file loads its parts in a way that a bundler cannot follow.
-  const alias = { "jsonc-parser": "jsonc-parser/lib/esm/main.js" };
+  const alias = {
+    // Its main file loads its parts in a way that a bundler cannot follow.
+    "jsonc-parser": "jsonc-parser/lib/esm/main.js",
+    // Its main file is a bundle of other packages, which the bill of materials would miss.
+    minimatch: "minimatch/raw",
+  };
   const plugins = [declarationsAsData, onlyAscii, plainSort, ...morePlugins];
   const result = await build({ ...common, logLevel: "warning", plugins, alias, ...options });
-  for (const input of Object.keys(result.metafile.inputs)) {
-    const [folder] = /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(input) ?? [];
-    if (folder) bundledPackages.add(folder);
-  }
+  bundledPackages.push(...packagesIn(result));
   return result;
 }
 
-function licenceOf(folder) {
-  const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
-  const texts = globSync(`${folder}/{LICEN[CS]E,licen[cs]e,NOTICE}*`).map((file) => readFileSync(file, "utf8"));
-  return [`${name} ${version} (${license})`, ...texts].join("\n\n");
+/** A bundle that works when it is copied by itself, and so carries its own notices. */
+async function bundleAlone(entry, outfile, external) {
+  const result = await bundle({ entryPoints: [entry], outfile, external, ...withSourceMaps });
+  appendFileSync(outfile, noticeComment(packagesIn(result)));
 }
 
 rmSync("dist", { recursive: true, force: true });
@@ -132,18 +134,19 @@ await bundle({
 // The keeper of an older daemon starts main.js by that name.
 writeFileSync("dist/bundle/daemon/package.json", JSON.stringify({ type: "commonjs" }));
 await bundle({ entryPoints: ["src/pi/spare-program.ts"], outdir: "dist/bundle/pi", banner: withRequire });
-await bundle({
-  entryPoints: ["src/cotal/index.ts"],
-  outfile: "dist/bundle/connector/index.js",
-  external: ["@cotal-ai/core"],
+await bundleAlone("src/cotal/index.ts", "dist/bundle/connector/index.js", ["@cotal-ai/core"]);
+await bundleAlone("src/extension/managed.ts", "dist/managed.mjs");
+await bundleAlone("src/extension/sandboxed.ts", "dist/sandboxed.mjs", ["@earendil-works/*"]);
+// The file holds this code as a string, and stack traces count its lines and columns from the start of that.
+const standalone = await bundle({
+  entryPoints: ["src/extension/standalone.ts"],
+  outfile: "dist/standalone.js",
+  format: "cjs",
+  write: false,
+  ...withSourceMaps,
 });
-await bundle({ entryPoints: ["src/extension/managed.ts"], outfile: "dist/managed.mjs" });
-await bundle({
-  entryPoints: ["src/extension/sandboxed.ts"],
-  outfile: "dist/sandboxed.mjs",
-  external: ["@earendil-works/*"],
-});
-const standalone = await bundle({ entryPoints: ["src/extension/standalone.ts"], format: "cjs", write: false });
+const [standaloneMap, standaloneCode] = standalone.outputFiles;
+writeFileSync(standaloneMap.path, standaloneMap.contents);
 const id = hash(
   "sha256",
   readFileSync("dist/bundle/daemon/main.js", "utf8") +
@@ -152,12 +155,14 @@ const id = hash(
 );
 const { version } = JSON.parse(readFileSync("package.json", "utf8"));
 writeFileSync("dist/build.json", JSON.stringify({ version, id: id.slice(0, 16) }));
-writeFileSync("dist/LICENSES.txt", [...bundledPackages].map(licenceOf).join("\n\n----\n\n"));
+writeFileSync("dist/LICENSES.txt", noticesOf(bundledPackages));
+writeFileSync("dist/sbom.cdx.json", JSON.stringify(sbomOf(bundledPackages), null, 2));
 
 await bundle({
   entryPoints: ["src/extension/loader.ts"],
   outfile: "dist/standalone.js",
   minify: false,
   external: ["@earendil-works/*"],
-  define: { STANDALONE_BUNDLE: JSON.stringify(standalone.outputFiles[0].text) },
+  define: { STANDALONE_BUNDLE: JSON.stringify(standaloneCode.text) },
+  footer: { js: noticeComment(packagesIn(standalone)) },
 });

@@ -13,7 +13,7 @@ export default function cotal(pi: ExtensionAPI): void {
   // After the first load the identity has left the environment, and lives under this key.
   if (!hasIdentity && !(Symbol.for("cotal-pi.extension") in globalThis)) return;
   const module = { exports: {} as typeof Standalone };
-  compileFunction(STANDALONE_BUNDLE, ["module", "exports", "require"], { filename: "cotal-pi" })(
+  compileFunction(STANDALONE_BUNDLE, ["module", "exports", "require"], { filename: "standalone.js" })(
     module,
     module.exports,
     createRequire(import.meta.url),
