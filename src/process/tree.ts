@@ -43,6 +43,8 @@ const MAX_NAMED = 200;
 const MAX_COMMAND_CHARS = 200;
 const POLL_MS = 5;
 const SHORTAGE_WAIT_MS = 500;
+// It gets no SIGTERM, because its end kills all inside before that can clean up. It ends by itself with its command.
+const BUBBLEWRAP = /^(?:(?! -).)*\bbwrap --/;
 
 export function markFor(folder: string): string {
   return digest(folder);
@@ -136,7 +138,7 @@ async function endOwned(variable: string, marks: string[], graceMs: number): Pro
 async function terminate(find: () => Promise<OwnedProcess[]>, graceMs: number): Promise<OwnedProcess[]> {
   const deadline = runningTime() + graceMs;
   // Parents are told first, or a shell would go on to its next command.
-  const told = (await find()).filter(({ pid }) => trySignal(pid, "SIGTERM"));
+  const told = (await find()).filter(({ pid, command }) => trySignal(pid, BUBBLEWRAP.test(command) ? 0 : "SIGTERM"));
   for (const { pid } of told) signal(pid, "SIGCONT");
   // What they start in order to clean up is waited for too, and is not signalled.
   for (let left = told; left.length > 0 && runningTime() < deadline;) {

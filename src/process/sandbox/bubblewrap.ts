@@ -80,7 +80,7 @@ export function findPrograms(env: NodeJS.ProcessEnv, writable: readonly string[]
 
 /** Throws unless this machine lets bubblewrap make a sandbox. */
 export function probe({ bwrap }: Programs): void {
-  const args = [...ISOLATION, ...SYSTEM_MOUNTS, "/usr/bin/env", "--default-signal=TERM", "/bin/sh", "-c", ":"];
+  const args = [...ISOLATION, ...SYSTEM_MOUNTS, "/bin/sh", "-c", ":"];
   const { status, stderr, error } = spawnSync(bwrap, args, { env: {}, cwd: "/", encoding: "utf8", timeout: PROBE_MS });
   if (error) throw error;
   if (status !== 0)

@@ -78,8 +78,8 @@ const PROXY_FOLDER = "/run/cotal-pi";
 const MAX_REFUSALS = 10;
 // The keys to sign with are hidden. Upkeep in the background would be killed with its command, and leave its locks behind.
 const GIT_SETTINGS = { "commit.gpgSign": "false", "tag.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false" };
-// When bubblewrap ends, all inside is killed. So it ignores SIGTERM, and the command gets its moment to clean up.
-const OUTSIDE = `trap '' TERM; exec "$@" 2>&1`;
+const OUTSIDE = `exec "$@" 2>&1`;
+// All inside is killed when this shell ends, so after a SIGTERM it leaves the command's children a moment to clean up.
 const INSIDE = `
 socat=$1; shift
 while [ "$1" != -- ]; do
@@ -108,7 +108,7 @@ export async function confine(
   const sealing = mounts.indexOf("--remount-ro");
   if (proxy) mounts.splice(sealing, 0, "--ro-bind", proxy.folder, PROXY_FOLDER);
   const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", join(seat, "tmp"), "/tmp", ...mounts, "--chdir", cwd, "--"];
-  const shell = ["/usr/bin/env", "--default-signal=TERM", "/bin/sh", "-c", INSIDE, "sandbox", programs.socat];
+  const shell = ["/bin/sh", "-c", INSIDE, "sandbox", programs.socat];
   const finish = (output: string): Refusal[] => {
     proxy?.close();
     const undone = putBack(layout.loose).map((target): Refusal => ({ kind: "write", target }));

@@ -6,7 +6,10 @@ import { expect, onTestFinished, test } from "vitest";
 import { buildSpawnRequest } from "../../../src/config/seat-spec.ts";
 import { confine } from "../../../src/process/sandbox/confine.ts";
 import { policyOf } from "../../../src/process/sandbox/policy.ts";
+import { SEAT_MARKER } from "../../../src/process/table.ts";
+import { markFor, reap } from "../../../src/process/tree.ts";
 import { requires, suiteRequires } from "../../support/requirements.ts";
+import { until } from "../../support/until.ts";
 import { sandboxWorld } from "./confined.ts";
 
 suiteRequires(["sandbox"]);
@@ -19,7 +22,7 @@ async function project() {
     const policy = policyOf(spec, join(world.home.seats, "ada"), env)!;
     const confined = await confine(policy, ["/bin/sh", "-c", command], env, "shell");
     const { stdout } = await execa(confined.file, confined.args, {
-      env: confined.env,
+      env: { ...confined.env, [SEAT_MARKER]: markFor(world.dir) },
       extendEnv: false,
       reject: false,
     });
@@ -59,6 +62,15 @@ test("a user who signs commits can commit, git starts no upkeep, and --env has t
   expect(trace).not.toMatch(/maintenance|gc --auto/);
   const own = ["GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=gc.auto", "GIT_CONFIG_VALUE_0=7"];
   expect(await run("git config gc.auto; git config commit.gpgSign", own)).toBe("7\nfalse");
+});
+
+test("a command that is stopped gets SIGTERM, and time to clean up", async () => {
+  const { world, run } = await project();
+  const printed = run("trap 'sleep 0.2; echo cleaned; exit' TERM; (touch began; exec sleep 300) & wait");
+  await until(() => existsSync(join(world.cwd, "began")));
+  await reap(SEAT_MARKER, new Set([markFor(world.dir)]), 20_000);
+  expect(await printed).toContain("cleaned");
+  expect(world.processes()).toEqual([]);
 });
 
 test("an archive of another user's files unpacks", async () => {
