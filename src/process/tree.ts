@@ -113,12 +113,31 @@ export async function reapEach(variable: string, marks: Iterable<string>, graceM
   return new Map([...byMark].map(([mark, ended]) => [mark, summarise(ended)]));
 }
 
-async function endOwned(variable: string, marks: string[], graceMs: number): Promise<OwnedProcess[]> {
+/**
+ * Ends what the tools of an idle Pi have left running, and spares Pi. `pi` is the process that we started, which may be
+ * a wrapper of `realPi`. Helpers, such as MCP servers, are spared too, since they can only be ended along with Pi.
+ */
+export async function reapJobs(mark: string, pi: number, realPi: number): Promise<Sweep & { hasHelpers: boolean }> {
+  let hasHelpers = false;
+  const ended = await endOwned(SEAT_MARKER, [mark], TOOL_GRACE_MS, (owned) => {
+    const jobs = withoutHelpers(owned, pi, takesRequests);
+    hasHelpers = owned.some((each) => each.pid !== pi && each.pid !== realPi && !jobs.includes(each));
+    return jobs;
+  });
+  return { ...summarise(ended), hasHelpers };
+}
+
+async function endOwned(
+  variable: string,
+  marks: string[],
+  graceMs: number,
+  choose = (owned: OwnedProcess[]): OwnedProcess[] => owned,
+): Promise<OwnedProcess[]> {
   const find = async (): Promise<OwnedProcess[]> => {
     // Looking takes a descriptor, and nothing may start again before it is done.
     for (; ; await pause(SHORTAGE_WAIT_MS)) {
       const found = await findOwned(variable, marks).catch(unlessShortage);
-      if (found) return found;
+      if (found) return choose(found);
     }
   };
   const ended = graceMs > 0 ? await terminate(find, graceMs) : [];
