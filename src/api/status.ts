@@ -164,6 +164,8 @@ export const SeatSummary = v.object({
   needsPerson: v.boolean(),
   task: v.nullable(v.object({ id: v.string(), state: TaskState, from: v.string(), text: v.string() })),
   costUsd: v.number(),
+  ...TOKEN_FIELDS,
+  isListPrice: v.optional(v.boolean(), false),
 });
 export type SeatSummary = v.InferOutput<typeof SeatSummary>;
 

@@ -4,7 +4,7 @@ import { completeIdentity, OPERATOR_NAME } from "../api/identity.ts";
 import { describeMesh, type MeshAddress, type MeshChoice } from "../api/mesh-address.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
 import { isRetired } from "../api/seat-record.ts";
-import type { SeatEnv } from "../api/seat-spec.ts";
+import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import type { Finding } from "../api/status.ts";
 import { describe } from "../base/errors.ts";
 import { isOlder } from "../base/text.ts";
@@ -19,6 +19,7 @@ import { captureEnv } from "../config/seat-env.ts";
 import { diagnoseBroker } from "../daemon/broker/health.ts";
 import { addressOf, brokerPids, findBroker, readSettings, versionWarning } from "../daemon/broker/process.ts";
 import { fullDiskProblem, lossNotices } from "../daemon/broker/store.ts";
+import { requireGit } from "../git/git.ts";
 import { explainRefusal } from "../mesh/advice.ts";
 import { dial, type Wire } from "../mesh/dial.ts";
 import { unlessMissing, warningsForDoctor } from "../mesh/streams.ts";
@@ -98,14 +99,9 @@ function examine(caller: Caller, flags: MeshFlags): Promise<Finding[]> {
     models: () => checkModels(env, cwd),
     broker: () => checkBroker(caller, flags),
     home: () => checkHome(home),
+    git: () => checkGit(home, env),
     sandbox: () => checkSandbox(home, env),
-    trust: () =>
-      checkTrust(env, [
-        cwd,
-        ...readSeats(home, seatIds(home), () => undefined).flatMap((record) =>
-          isRetired(record) ? [] : projectFolder(record.settings.spec),
-        ),
-      ]),
+    trust: () => checkTrust(env, [cwd, ...activeSpecs(home).map((spec) => projectFolder(spec))]),
   };
   return Promise.all(
     Object.entries(checks).map(async ([check, run]): Promise<Finding> => {
@@ -193,6 +189,22 @@ function checkHome(home: Home): CheckResult {
     : ok(home.root);
 }
 
+/** Without a seat that has a worktree, a git that is missing or too old stops nothing yet. */
+async function checkGit(home: Home, env: SeatEnv): Promise<CheckResult> {
+  try {
+    return ok(`git ${await requireGit(env)}`);
+  } catch (error) {
+    if (activeSpecs(home).some(({ worktree }) => worktree)) throw error;
+    return warn(`--worktree and init would not work here. ${describe(error)}`);
+  }
+}
+
+function activeSpecs(home: Home): SeatSpec[] {
+  return readSeats(home, seatIds(home), () => undefined).flatMap((record) =>
+    isRetired(record) ? [] : record.settings.spec,
+  );
+}
+
 /** Without a seat that wants it, nothing is wrong with a machine that has no sandbox. */
 function checkSandbox(home: Home, env: SeatEnv): CheckResult {
   try {
@@ -200,8 +212,7 @@ function checkSandbox(home: Home, env: SeatEnv): CheckResult {
     probe(programs);
     return ok(`--sandbox works, with ${programs.bwrap}`);
   } catch (error) {
-    const seats = readSeats(home, seatIds(home), () => undefined);
-    if (seats.some((record) => record.settings.spec.sandbox && !isRetired(record))) throw error;
+    if (activeSpecs(home).some(({ sandbox }) => sandbox)) throw error;
     return ok(`No seat needs one. --sandbox would not work here. ${describe(error)}`);
   }
 }

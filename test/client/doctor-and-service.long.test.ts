@@ -23,16 +23,19 @@ test("doctor passes a healthy machine, and gives each fault its fix", async () =
     models: like(/^ok.*scripted/),
     broker: like(/nats-server 2\./),
     home: like(/^ok/),
+    git: like(/^ok: git \d/),
     sandbox: like(/^ok/),
     trust: like(/^warning.*Run pi there/),
   });
   world.write("../agent/trust.json", JSON.stringify({ [world.dir]: true }));
   rmSync(join(world.agent, "models.json"));
   rmSync(join(world.bin, "nats-server"));
+  world.write("../bin/git", "#!/bin/sh\necho git version 2.34.1\n", 0o755);
   expect(await findings()).toMatchObject({
     exitCode: 1,
     models: like(/^problem.*API key/),
     broker: like(/^problem.*Install/),
+    git: like(/^warning.*needs git 2\.38 or newer, and this is 2\.34\.1/),
     sandbox: like(/^ok/),
     trust: like(/^ok/),
   });

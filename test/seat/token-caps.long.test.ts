@@ -17,6 +17,9 @@ test("a cap stops a seat whose server sends no usage, and its figures are shown 
   expect(seat.reason).toMatch(/^Spent ~\$0\.1\d/);
   expect(world.requests).toHaveLength(4);
   expect((await world.cli(["report"])).stdout).toMatch(/~\$0\.1\d and ~1[\d.]+k tokens in /);
+  expect((await world.cli(["status", "--mesh"])).stdout).toMatch(
+    /stopped +~\$0\.1\d[^]*~\$0\.1\d and ~1[\d.]+k tokens spent/,
+  );
 });
 
 test("on Pi 0.79 a compaction is counted as an estimate", async () => {

@@ -62,8 +62,8 @@ async function seatsOnMesh(
   const current = hosts.map((host) => {
     if (!place || !isSamePlace(host.beat.place, place)) return host;
     const seats = host.seats.map((seat) => {
-      const { state, reason, needsPerson, task, costUsd } = newer.get(seat.principal) ?? seat;
-      return { ...seat, state, reason, needsPerson, task, costUsd: costUsd ?? seat.costUsd };
+      const { state, reason, needsPerson, task, costUsd, tokens, estimatedTokens } = newer.get(seat.principal) ?? seat;
+      return { ...seat, state, reason, needsPerson, task, costUsd: costUsd ?? seat.costUsd, tokens, estimatedTokens };
     });
     return { ...host, seats };
   });
@@ -75,14 +75,17 @@ async function seatsOnMesh(
 function ownSeats({ home }: Context, { seats, needs, supervisor }: HomeStatus, mesh: MeshChoice): MeshSeat[] {
   const lastHeardAt = supervisor && new Date().toJSON();
   const where = { host: hostname(), home: home.root, lastHeardAt, isHostAway: false };
-  return seats.flatMap(({ id, name, principal, role, state, task, costUsd, ...seat }) => {
-    const need = needs.find(({ seatId }) => seatId === id);
-    const needsPerson = seat.needsPerson || need !== undefined;
-    if (seat.mesh !== describeMesh(mesh) || (state === "retired" && !needsPerson)) return [];
-    const reason = seat.needsPerson || !need ? seat.reason : `${need.kind}: ${need.text}`;
-    const current = task && { id: task.id, state: task.state, from: task.from, text: task.text };
-    return { name, principal, role, state, reason, needsPerson, task: current, costUsd, ...where };
-  });
+  return seats.flatMap(
+    ({ id, name, principal, role, state, task, costUsd, tokens, estimatedTokens, isListPrice, ...seat }) => {
+      const need = needs.find(({ seatId }) => seatId === id);
+      const needsPerson = seat.needsPerson || need !== undefined;
+      if (seat.mesh !== describeMesh(mesh) || (state === "retired" && !needsPerson)) return [];
+      const reason = seat.needsPerson || !need ? seat.reason : `${need.kind}: ${need.text}`;
+      const current = task && { id: task.id, state: task.state, from: task.from, text: task.text };
+      const spent = { costUsd, tokens, estimatedTokens, isListPrice };
+      return { name, principal, role, state, reason, needsPerson, task: current, ...spent, ...where };
+    },
+  );
 }
 
 async function withWire<T>({ daemon }: Context, mesh: MeshChoice, work: (wire: Wire) => Promise<T>): Promise<T> {

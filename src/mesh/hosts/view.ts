@@ -68,9 +68,9 @@ export function seatsOf(hosts: readonly HostView[], now: number): MeshSeat[] {
   const isLive = (seat: MeshSeat): boolean => !seat.isHostAway && !isAtRest(seat);
   return [...Map.groupBy(rows, ({ principal }) => principal).values()].flatMap((copies) => {
     const live = copies.filter(isLive);
-    // A seat's cost only grows, so the copy with the highest cost is the latest.
+    // What a seat has spent only grows, so the copy that has spent most is the latest.
     const last = copies.toSorted(
-      (a, b) => (b.costUsd ?? 0) - (a.costUsd ?? 0) || Number(isAtRest(a)) - Number(isAtRest(b)),
+      (a, b) => (b.costUsd ?? 0) - (a.costUsd ?? 0) || b.tokens - a.tokens || Number(isAtRest(a)) - Number(isAtRest(b)),
     );
     return live.length > 0 ? live : last.slice(0, 1);
   });
@@ -94,6 +94,9 @@ export async function seatsOnRoster(wire: Wire): Promise<MeshSeat[]> {
       needsPerson: NEEDS_A_PERSON.includes(condition?.code ?? ""),
       task: null,
       costUsd: null,
+      tokens: 0,
+      estimatedTokens: 0,
+      isListPrice: false,
       host: card.meta.host,
       home: null,
       lastHeardAt: new Date(ts).toJSON(),
@@ -134,7 +137,7 @@ const REWRITE_MS = 86_400_000;
 
 /** A retired seat has none, unless it needs a person. No address, path of a file or variable is ever part of it. */
 export function summaryOf(seat: SeatStatus, task: TaskRecord | undefined, need?: Need): SeatSummary | undefined {
-  const { name, principal, role, state, costUsd } = seat;
+  const { name, principal, role, state, costUsd, tokens, estimatedTokens, isListPrice } = seat;
   const needsPerson = seat.needsPerson || need !== undefined;
   if (state === "retired" && !needsPerson) return undefined;
   const reason = seat.needsPerson || !need ? seat.reason : `${need.kind}: ${need.text}`;
@@ -149,6 +152,9 @@ export function summaryOf(seat: SeatStatus, task: TaskRecord | undefined, need?:
       ? { id: short(task.id), state: stateOf(task).state, from: short(task.from.name), text: short(task.text) }
       : null,
     costUsd,
+    tokens,
+    estimatedTokens,
+    isListPrice,
   };
 }
 

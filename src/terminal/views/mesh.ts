@@ -1,11 +1,12 @@
 import { basename } from "node:path";
 import { dollars } from "../../api/report.ts";
+import { about } from "../../api/spent.ts";
 import type { MeshSeat, MeshStatus } from "../../api/status.ts";
 import { shortId } from "../../api/task.ts";
 import { counted } from "../../base/text.ts";
 import { fit, labelled, table } from "../layout.ts";
 import { age, oneLine, paint, visible } from "../style.ts";
-import { STATE_COLOURS } from "./status.ts";
+import { STATE_COLOURS, totalSpent } from "./status.ts";
 import { brief } from "./tasks.ts";
 
 const HEADINGS = ["NAME", "HOST", "HEARD", "STATE", "COST", "NOW"];
@@ -29,7 +30,7 @@ export function meshScreen({ mesh, seats }: MeshStatus, width: number, maxLines 
   const room = Math.max(maxLines - notes.length - 7, 1);
   const shown = seats.length <= room ? seats : [...new Set([...needy, ...seats])].slice(0, room);
   const rows = shown.map((seat) => row(seat, hostOf(seat), width));
-  const spent = dollars(seats.reduce((sum, { costUsd }) => sum + (costUsd ?? 0), 0));
+  const spent = totalSpent(seats.map((seat) => ({ ...seat, costUsd: seat.costUsd ?? 0 })));
   const hosts = counted(new Set(seats.map(hostOf)).size, "host");
   return [
     ...table([HEADINGS.map((heading) => paint("dim", heading)), ...rows], width),
@@ -54,7 +55,7 @@ function row(seat: MeshSeat, host: string, width: number): string[] {
     isHostAway && needsPerson && state !== "stopped"
       ? paint("red", `was ${state}`)
       : paint(STATE_COLOURS[state], state),
-    costUsd === null ? "-" : dollars(costUsd),
+    costUsd === null ? "-" : about(seat, dollars(costUsd)),
     oneLine([needsPerson ? null : reason, work].filter(Boolean).join(" · ")),
   ];
 }

@@ -1,7 +1,7 @@
 import { adviceText, commandLine } from "../../api/command-line.ts";
 import type { Dialog } from "../../api/pi-link.ts";
 import { costAndTokens, dollars, roundDollars } from "../../api/report.ts";
-import { about, costed, spentBy, sum, tokenCount } from "../../api/spent.ts";
+import { about, type Costed, costed, spentBy, sum, tokenCount } from "../../api/spent.ts";
 import {
   groupTeamStops,
   groupWarnings,
@@ -96,10 +96,14 @@ export function statusScreen(
   return [...lines, ...(footer.length > 0 ? ["", ...footer] : [])].join("\n");
 }
 
+export function totalSpent(seats: readonly (Costed & { isListPrice: boolean })[]): string {
+  const isListPrice = seats.some((seat) => seat.isListPrice && seat.costUsd > 0);
+  return costAndTokens({ ...costed(sum(seats.map(spentBy))), isListPrice });
+}
+
 /** The last line. Its cost is that of all the seats, the retired ones too. */
 export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: number): string {
-  const isListPrice = seats.some((seat) => seat.isListPrice && seat.costUsd > 0);
-  const spent = `${costAndTokens({ ...costed(sum(seats.map(spentBy))), isListPrice })} spent, ${counted(openTasks, "open task")}`;
+  const spent = `${totalSpent(seats)} spent, ${counted(openTasks, "open task")}`;
   const mail =
     unreadMail > 0 ? `, ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}` : ".";
   return fit(spent + mail, width);

@@ -165,6 +165,9 @@ const siteOn = (place: Place, silentMs: number, ...seats: Partial<SeatSummary>[]
     needsPerson: false,
     task: null,
     costUsd: 0,
+    tokens: 0,
+    estimatedTokens: 0,
+    isListPrice: false,
     ...seat,
   })),
 });
@@ -179,6 +182,7 @@ test("the view shows a seat where it runs, and a silent host's seats as needing 
   expect(rows(siteOn(a, 0, { state: "stopped" }), siteOn(b, 0, {}))).toEqual(["ada b"]);
   expect(rows(siteOn(a, 90_000, {}), siteOn(b, 0, {}))).toEqual(["ada b"]);
   expect(rows(siteOn(a, 90_000, bob), siteOn(placeOn("a", "rebooted"), 0, {}))).toEqual(["ada a"]);
+  expect(rows(siteOn(a, 0, bob), siteOn(b, 0, { ...bob, tokens: 5 }))).toEqual(["bob b"]);
   const namesakes = seatsOf([siteOn(a, 0, {}), siteOn(b, 0, { name: "Ada", principal: "local.other" })], 0);
   expect(nameClashes(namesakes)).toEqual([expect.stringContaining("on a and b")]);
 });

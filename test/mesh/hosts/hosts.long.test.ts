@@ -54,6 +54,7 @@ test("a home that joins by link makes a local mesh shared: each sees and waits f
     return seats.find(({ task, costUsd }) => task && costUsd);
   });
   expect(seen).toMatchObject({ name: "ada", host: hostname(), home: laptop.home.root, state: "working", costUsd: 1 });
+  expect(seen.tokens).toBe(101);
   expect(seen).toMatchObject({ needsPerson: false, task: { text: "hold, with [secret]" } });
   expect(Date.now() - Date.parse(seen.lastHeardAt!)).toBeLessThan(60_000);
   tool.finish();
