@@ -2,6 +2,8 @@ import { execa } from "execa";
 import type { DaemonApi } from "../api/calls.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { VISIT } from "../mail/tools/port.ts";
+import { noteChild } from "../process/notes.ts";
+import { SEAT_MARKER } from "../process/table.ts";
 import { withUmask } from "../process/tree.ts";
 import { requireSeat, seatPaths } from "../seat/store.ts";
 import { beginVisit } from "../seat/visit.ts";
@@ -31,7 +33,7 @@ async function runPi(
 ): Promise<void> {
   if (notice) warn(notice);
   const terminal = Object.fromEntries(Object.entries(shell).filter(([variable]) => OF_THE_TERMINAL.test(variable)));
-  const { exitCode, signal } = await withUmask(launch.env, () =>
+  const pi = withUmask(launch.env, () =>
     execa(launch.binary, launch.args, {
       cwd: launch.cwd,
       env: { ...launch.env, ...terminal, [VISIT]: "1" },
@@ -40,5 +42,7 @@ async function runPi(
       reject: false,
     }),
   );
+  noteChild(pi.nodeChildProcess, launch.env[SEAT_MARKER]);
+  const { exitCode, signal } = await pi;
   if (exitCode !== 0) warn(`Pi ended with ${signal ?? `code ${exitCode}`}.`);
 }

@@ -3,6 +3,7 @@ import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-a
 import type { Rejoined } from "../api/pi-link.ts";
 import { runningTime, startTimer, type Timer } from "../base/time.ts";
 import { type ExtensionApi, LINK_NAME, VISIT } from "../mail/tools/port.ts";
+import { noteEveryChild } from "../process/notes.ts";
 import { holdTurnAtShutdown } from "./cut-off.ts";
 import { claimProcess, registerHooks } from "./hooks.ts";
 import { recover } from "./ledger/recovery.ts";
@@ -84,6 +85,7 @@ function visitSeat(pi: ExtensionAPI): void {
 export default function managedSeat(pi: ExtensionAPI): void {
   refuseUnconfinedTools(pi);
   if (!claimProcess("managed", () => true)) return;
+  noteEveryChild();
   // A seat is one session. Another extension must not move it to one that the supervisor would not reopen.
   pi.on("session_before_switch", () => ({ cancel: true }));
   pi.on("session_before_fork", () => ({ cancel: true }));

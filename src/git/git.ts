@@ -9,6 +9,7 @@ import { isBare, plainName } from "../config/checkout.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { CannotStart } from "../pi/session-file.ts";
+import { noteChild } from "../process/notes.ts";
 import { confine } from "../process/sandbox/confine.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { SEAT_MARKER } from "../process/table.ts";
@@ -83,7 +84,7 @@ async function runGit(
     sandbox && isConfined
       ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "plain")
       : undefined;
-  const result = await withUmask(env, () =>
+  const child = withUmask(env, () =>
     execa((confined ?? plain).file, (confined ?? plain).args, {
       cwd: "/",
       env: (confined ?? plain).env,
@@ -94,6 +95,8 @@ async function runGit(
       reject: false,
     }),
   );
+  noteChild(child.nodeChildProcess, mark);
+  const result = await child;
   confined?.finish("");
   const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
   if (!failed || (exitCode === 1 && isNo(result))) return { isYes: !failed, stdout };

@@ -6,7 +6,8 @@ import { execa, execaSync } from "execa";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { describe, hasCode } from "../base/errors.ts";
 import { PRIVATE_FOLDER } from "../base/files.ts";
-import { isAlive } from "../process/table.ts";
+import { noteChild } from "../process/notes.ts";
+import { isAlive, SEAT_MARKER } from "../process/table.ts";
 import { withUmask } from "../process/tree.ts";
 
 /** A supervisor's ends of Pi's pipes. */
@@ -102,6 +103,7 @@ export function spawnPi({ binary, args, cwd, env, pipes }: PiLaunch, withChannel
     // execa takes any descriptor, though its types know only those below 10.
     const subprocess = withUmask(env, () => execa(binary, args, { ...options, stdio: stdio as "pipe" }));
     const child = subprocess.nodeChildProcess;
+    noteChild(child, env[SEAT_MARKER]);
     // The subprocess's own promise stays pending for as long as a grandchild holds a pipe.
     const ended = new Promise<string>((resolve) => {
       child.once("exit", (code, signal) =>

@@ -7,6 +7,7 @@ import { whenFree } from "../base/lock.ts";
 import { within } from "../base/time.ts";
 import { repositoryOf } from "../config/checkout.ts";
 import { CheckOutput } from "./check-output.ts";
+import { noteChild } from "./notes.ts";
 import { confine } from "./sandbox/confine.ts";
 import type { SandboxPolicy } from "./sandbox/policy.ts";
 import { SEAT_MARKER } from "./table.ts";
@@ -102,6 +103,7 @@ export async function runCommand(check: Check, signal: AbortSignal): Promise<Ver
       reject: false,
     }),
   );
+  noteChild(child.nodeChildProcess, mark);
   child.stdout?.setEncoding("utf8").on("data", (text: string) => printed.add(text));
   // A background job that it left would hold the pipe open, so it is the exit that counts.
   const exited = once(child.nodeChildProcess, "exit").then(

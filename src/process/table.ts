@@ -1,12 +1,13 @@
 import { closeSync, openSync, readdirSync, readlinkSync, readSync } from "node:fs";
 import { execa } from "execa";
 import { hasCode } from "../base/errors.ts";
+import { IS_LINUX, provenOwners, readNotes, removeNote, SEAT_MARKER, type Started } from "./notes.ts";
 
 /** The marks on a process that tell which seat it belongs to. */
 export interface ProcessMarks {
   /** The marker in its environment, as `VARIABLE=value`. */
   marker?: string;
-  /** The marker that its limit on file locks stands for. It outlasts a cleared or overwritten environment. */
+  /** The marker that its limit on file locks stands for, or on macOS a note. It needs no readable environment. */
   brand?: string;
 }
 
@@ -17,12 +18,14 @@ interface ProcessEntry extends ProcessMarks {
   /** macOS does not show sessions, so the group stands in. */
   session: number;
   command: string;
+  /** Known only where processes are noted. */
+  startedAt?: number;
 }
 
-export const SEAT_MARKER = "COTAL_PI_SEAT";
+export { SEAT_MARKER };
 export const SPARE = "spare";
 
-const IS_LINUX = process.platform === "linux";
+const PS_ROW = /^ *(\d+) +(\d+) +(\d+) +(\S)\S* +\w+ (\w+ +\d+ [\d:]+ \d+) *(.*)$/s;
 const MARKER = /(?:^|[\0 ])(COTAL_PI_(?:SEAT|BROKER)=(?:[0-9a-f]{16}|spare))/;
 const LOCK_LIMIT = /^Max file locks +(\d+)/m;
 // An administrator's own limit is far lower than any mark.
@@ -32,15 +35,7 @@ const chunk = Buffer.allocUnsafe(16 * 1024);
 
 /** Every living process, or none if no claim is of interest. That is the usual case, and takes half the reading. */
 export async function readProcesses(isOfInterest: (claim: ProcessMarks) => boolean): Promise<ProcessEntry[]> {
-  if (!IS_LINUX) {
-    const list = (flags: string, columns: string): Promise<{ stdout: string[] }> =>
-      execa("/bin/ps", [flags, "-o", columns], { lines: true });
-    const [plain, withEnv] = await Promise.all([
-      list("-xww", "pid=,ppid=,pgid=,stat=,command="),
-      list("-xEww", "pid=,command="),
-    ]);
-    return parsePs(plain.stdout, withEnv.stdout);
-  }
+  if (!IS_LINUX) return readWithPs();
   const claims = readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) ? readClaim(Number(name)) : []));
   if (!claims.some(isOfInterest)) return [];
   return claims.flatMap((claim) => {
@@ -49,14 +44,34 @@ export async function readProcesses(isOfInterest: (claim: ProcessMarks) => boole
   });
 }
 
+async function readWithPs(): Promise<ProcessEntry[]> {
+  // Before the listing, so that a note which it does not bear out is of something that has ended.
+  const notes = readNotes();
+  const options = { lines: true, env: { LC_ALL: "C", TZ: "UTC0" }, extendEnv: false } as const;
+  const plain = execa("/bin/ps", ["-xww", "-o", "pid=,ppid=,pgid=,stat=,lstart=,command="], options);
+  const withEnv = execa("/bin/ps", ["-xEww", "-o", "pid=,command="], options);
+  const [rows, rowsWithEnv] = await Promise.all([plain, withEnv]);
+  const table = parsePs(rows.stdout, rowsWithEnv.stdout).filter(({ pid }) => pid !== plain.pid && pid !== withEnv.pid);
+  const inUse = new Set(table.flatMap(({ pid, group }) => [pid, group]));
+  for (const note of notes) if (!inUse.has(note.id)) removeNote(note);
+  const owners = provenOwners(notes, table);
+  return table.map((entry) => ({ ...entry, brand: owners.get(entry.pid) }));
+}
+
 /** Commands come from a listing without environments, because they are logged. */
-export function parsePs(plain: string[], withEnv: string[]): ProcessEntry[] {
+export function parsePs(plain: string[], withEnv: string[]): (ProcessEntry & Started)[] {
   const markers = new Map(withEnv.map((line) => [Number.parseInt(line), MARKER.exec(line)?.[1]]));
   return plain.flatMap((line) => {
-    const [, pid, parent, group, state, command = ""] = /^ *(\d+) +(\d+) +(\d+) +(\S)\S* *(.*)$/.exec(line) ?? [];
+    const [, pid, parent, group, state, start, command = ""] = PS_ROW.exec(line) ?? [];
     if (!pid || state === "Z") return [];
     const place = { parent: Number(parent), group: Number(group), session: Number(group) };
-    return { pid: Number(pid), ...place, command, marker: markers.get(Number(pid)) };
+    return {
+      pid: Number(pid),
+      ...place,
+      startedAt: Date.parse(`${start} UTC`),
+      command,
+      marker: markers.get(Number(pid)),
+    };
   });
 }
 

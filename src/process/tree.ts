@@ -6,6 +6,7 @@ import { UMASK } from "../api/seat-spec.ts";
 import { hasCode } from "../base/errors.ts";
 import { digest } from "../base/text.ts";
 import { pause, runningTime } from "../base/time.ts";
+import { IS_LINUX, writeNote } from "./notes.ts";
 import { unlessShortage } from "./shortage.ts";
 import {
   assignOwners,
@@ -20,8 +21,8 @@ import {
 } from "./table.ts";
 
 /**
- * Processes are found by a marker in their environment, which all their descendants inherit. No pid is ever stored,
- * so a recycled one is never signalled.
+ * Processes are found by a marker in their environment, which all their descendants inherit, and on macOS by notes
+ * too. No pid is trusted without its start time, so a recycled one is never signalled.
  */
 export interface Marked {
   pid: number;
@@ -95,8 +96,13 @@ export async function findMarked(variable: string): Promise<Marked[]> {
 /** All that belongs to one of these marks, parents first. */
 export async function findOwned(variable: string, marks: Iterable<string>): Promise<OwnedProcess[]> {
   const owners = new Set<string | undefined>([...marks].map((mark) => `${variable}=${mark}`));
+  const lookedAt = Date.now();
   const table = await readProcesses((claim) => owners.has(claim.marker) || owners.has(claim.brand));
-  return assignOwners(table, process.pid).filter(({ pid, owner }) => owners.has(owner) && pid !== process.pid);
+  const owned = assignOwners(table, process.pid).filter(({ pid, owner }) => owners.has(owner) && pid !== process.pid);
+  // What was found by its parent must be found again after that parent has been ended.
+  for (const { pid, owner, startedAt } of owned)
+    if (owner && startedAt) writeNote({ owner, id: pid, from: startedAt, until: lookedAt });
+  return owned;
 }
 
 /**
@@ -182,7 +188,7 @@ export function summarise(processes: Sweep["ended"], more = 0): Sweep {
 /** Kills a program of our own, such as a Pi that is only asked its version, with its descendants. It has no mark to sweep by. */
 export async function killTree(pid: number): Promise<void> {
   // tree-kill ends its caller when the program that it lists children with is missing.
-  if (!which.sync(process.platform === "linux" ? "ps" : "pgrep", { nothrow: true })) return signal(pid, "SIGKILL");
+  if (!which.sync(IS_LINUX ? "ps" : "pgrep", { nothrow: true })) return signal(pid, "SIGKILL");
   await promisify<number, string>(treeKill)(pid, "SIGKILL").catch(unlessGone);
 }
 
@@ -200,7 +206,7 @@ export const TOOL_GRACE_MS = 1000;
 /** The pids of what an idle Pi has left running. Helpers that come back with Pi, such as MCP servers, are not jobs. */
 export async function findJobs(mark: string, pi: number): Promise<number[]> {
   // No command runs in an idle Pi, so where a server cannot be told by its input, any child is taken for one.
-  const isServer = process.platform === "linux" ? takesRequests : () => true;
+  const isServer = IS_LINUX ? takesRequests : () => true;
   return withoutHelpers(await findOwned(SEAT_MARKER, [mark]), pi, isServer).map(({ pid }) => pid);
 }
 

@@ -169,8 +169,9 @@ test("macOS's listing gives owners by marker, parent and group, and never logs a
     "23 1 20 Z (gone)",
     "30 1 30 S -zsh",
     "31 30 30 S marked",
-  ];
+  ].map((row) => row.replace(/ [SZ]s? /, "$&  Sat Jan  2 11:25:15 2027     "));
   const withEnv = ["10 pi", "21 make", "31 marked"].map((row) => ` ${row} KEY=secret ${SEAT_MARKER}=${markFor("a")}`);
+  expect(parsePs(rows, [])[0]?.startedAt).toBe(Date.UTC(2027, 0, 2, 11, 25, 15));
   const owned = assignOwners(parsePs(rows, withEnv), 99).filter(({ owner }) => owner);
   expect(owned.map(({ command }) => command).toSorted()).toEqual(["make", "marked", "nginx: master", "pi", "puma"]);
 });

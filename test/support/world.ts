@@ -44,6 +44,8 @@ export interface WorldOptions {
   /** A long run reads requests in its script, and keeps none. */
   keepRequests?: boolean;
   spares?: boolean;
+  /** Processes are listed as on macOS. `TEST_AS_MACOS=1` does that to every world. */
+  asMacos?: boolean;
 }
 
 /** A machine of its own for one test: home, Pi folder, PATH and scripted model. Everything else is real. */
@@ -72,9 +74,18 @@ export class World {
   provider!: Record<string, unknown>;
   readonly #cleanUps: (() => unknown)[] = [];
 
-  static async create({ pi = NEWEST_PI, settings = {}, model = {}, keepRequests = true, spares }: WorldOptions = {}) {
+  static async create({
+    pi = NEWEST_PI,
+    settings = {},
+    model = {},
+    keepRequests = true,
+    spares,
+    asMacos = Boolean(process.env.TEST_AS_MACOS),
+  }: WorldOptions = {}) {
     const world = new World();
     if (spares) delete world.env.COTAL_PI_SPARES;
+    if (asMacos)
+      world.env.NODE_OPTIONS = `--require ${JSON.stringify(join(import.meta.dirname, "macos", "preload.cjs"))}`;
     World.open.add(world);
     for (const folder of [world.agent, world.cwd, world.bin]) mkdirSync(folder);
     const programs = {

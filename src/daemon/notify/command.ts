@@ -3,6 +3,7 @@ import { execa } from "execa";
 import type { Notification } from "../../api/operator.ts";
 import { describe } from "../../base/errors.ts";
 import { within } from "../../base/time.ts";
+import { noteChild } from "../../process/notes.ts";
 import { SEAT_MARKER } from "../../process/table.ts";
 import { reap, withUmask } from "../../process/tree.ts";
 
@@ -34,6 +35,7 @@ export async function runNotifyCommand(
       reject: false,
     }),
   );
+  noteChild(child.nodeChildProcess, markOf(notification));
   let tail = "";
   child.stderr.setEncoding("utf8").on("data", (text: string) => (tail = (tail + text).slice(-TAIL_CHARS)));
   // A background job that it left would hold the pipe open, so it is the exit that counts.
