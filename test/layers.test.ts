@@ -15,7 +15,7 @@ const LAYERS: Record<string, string[]> = {
   process: ["config"],
   "config/init": ["process"],
   pi: ["process"],
-  git: ["pi"],
+  git: ["process"],
   mail: ["mesh", "store"],
   tasks: ["mail", "git"],
   extension: ["mail", "process"],

@@ -96,6 +96,9 @@ export class Failure extends CodedError<ErrorCode> {
   }
 }
 
+/** The seat cannot run until a person has put something right, so trying again would not help. */
+export class CannotStart extends Failure {}
+
 export function problemOf(error: unknown): Problem {
   if (error instanceof CodedError && v.is(Problem, error.details)) return error.details;
   return { code: codeOf(error), message: describe(error) };

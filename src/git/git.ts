@@ -1,14 +1,13 @@
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
-import { Failure } from "../api/errors.ts";
+import { CannotStart, Failure } from "../api/errors.ts";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { isOlder } from "../base/text.ts";
 import { timeLimit } from "../base/time.ts";
 import { isBare, plainName } from "../config/checkout.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import { confine } from "../process/sandbox/confine.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { SEAT_MARKER } from "../process/table.ts";

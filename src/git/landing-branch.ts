@@ -1,11 +1,10 @@
 // Looks after a landing branch between landings: who may use it, how it follows its base, and when it is removed.
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
-import type { Problem } from "../api/errors.ts";
+import { CannotStart, type Problem } from "../api/errors.ts";
 import { counted } from "../base/text.ts";
 import { BRANCH_PREFIX } from "../config/checkout.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import { isInBase, mergeBase, type Sides } from "./base.ts";
 import { checkKey, type Gate } from "./gate.ts";
 import { commitOf, git } from "./git.ts";

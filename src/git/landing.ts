@@ -1,9 +1,8 @@
 import pLimit from "p-limit";
-import { type Problem, problemOf } from "../api/errors.ts";
+import { CannotStart, type Problem, problemOf } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { runningTime } from "../base/time.ts";
 import { whenFree } from "../base/lock.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import { markFor } from "../process/tree.ts";
 import { checkKey, Gate } from "./gate.ts";
 import { dropBranch } from "./keep.ts";

@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, rmSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import { CannotStart } from "../api/errors.ts";
 import type { Fix } from "../api/command-line.ts";
 import { listFolder, PRIVATE_FOLDER } from "../base/files.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import { commitOf, git } from "./git.ts";
 import { forgetInstalled } from "./setup.ts";
 import {

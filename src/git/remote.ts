@@ -1,10 +1,10 @@
 // The remote of a landing branch, for seats with `push`. Its branch is the real one, and ours only mirrors it.
 import pLimit from "p-limit";
+import { CannotStart } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { whenFree } from "../base/lock.ts";
 import { learnSecrets, masked, secretsInAddress } from "../base/masking.ts";
 import { doubling, runningTime, timeLimit } from "../base/time.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import { SEAT_MARKER } from "../process/table.ts";
 import { markFor, reap } from "../process/tree.ts";
 import { isInBase } from "./base.ts";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
+import { CannotStart } from "../api/errors.ts";
 import { TASK_BRANCH_PREFIX } from "../api/task.ts";
 import { isFolder, listFolder } from "../base/files.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import { clearLocks, clearUnfinished, pointHead, restoreIndex, writeFiles } from "./checkout.ts";
 import { commitOf, git, requireGit } from "./git.ts";
 import {

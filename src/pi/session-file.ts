@@ -12,7 +12,7 @@ import {
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import * as v from "valibot";
-import { Failure } from "../api/errors.ts";
+import { CannotStart, Failure } from "../api/errors.ts";
 import { stopTimePath } from "../api/pi-link.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import { ifPresent, isFolder, PRIVATE_FILE, replaceFile } from "../base/files.ts";
@@ -106,9 +106,6 @@ function asNote({ id, parentId, timestamp, message }: Entry): Entry {
   const content = [lead, ...(Array.isArray(message?.content) ? message.content : [])];
   return { type: "custom_message", customType: "cotal-pi-mended", content, display: true, id, parentId, timestamp };
 }
-
-/** The seat cannot run until a person has put something right, so trying again would not help. */
-export class CannotStart extends Failure {}
 
 /** How much of a session was found whole. Next time that part needs only a checksum, which is far quicker than parsing. */
 export const SessionCheckpoint = v.object({

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Advice, Fix } from "../api/command-line.ts";
-import { type Problem, problemOf } from "../api/errors.ts";
+import { CannotStart, type Problem, problemOf } from "../api/errors.ts";
 import { POLICY_VARIABLE } from "../api/sandbox.ts";
 import type { Pricing, SeatRecord, Settings } from "../api/seat-record.ts";
 import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
@@ -29,7 +29,6 @@ import {
   THINKING_SUFFIX,
 } from "../pi/model-check.ts";
 import type { PiProcess } from "../pi/process.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import type { Likeness } from "../pi/spare.ts";
 import { movedEnv } from "../process/moved-env.ts";
 import { probe } from "../process/sandbox/bubblewrap.ts";

@@ -1,12 +1,12 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import * as v from "valibot";
-import { Failure, type Problem, problemOf } from "../api/errors.ts";
+import { CannotStart, Failure, type Problem, problemOf } from "../api/errors.ts";
 import type { Settings } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import { hasCode, type Warn } from "../base/errors.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
 import { findPair, Pair } from "../pi/install.ts";
-import { CannotStart, prepareSession, SessionCheckpoint } from "../pi/session-file.ts";
+import { prepareSession, SessionCheckpoint } from "../pi/session-file.ts";
 import { findShortage } from "../process/shortage.ts";
 import type { SeatPaths } from "./store.ts";
 

@@ -1,7 +1,7 @@
 import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { CannotStart } from "../api/errors.ts";
 import { PRIVATE_FILE } from "../base/files.ts";
 import { tryLock, type Unlock } from "../base/lock.ts";
-import { CannotStart } from "../pi/session-file.ts";
 import { SEAT_MARKER } from "../process/table.ts";
 import { markFor, reap, TOOL_GRACE_MS } from "../process/tree.ts";
 import type { SeatPaths } from "./store.ts";

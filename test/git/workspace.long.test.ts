@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { CannotStart } from "../../src/pi/session-file.ts";
+import { CannotStart } from "../../src/api/errors.ts";
 import { unlandedBranches } from "../../src/git/work.ts";
 import { writeWorktreeRecord } from "../../src/git/worktree.ts";
 import { LINES, project, read, write } from "./project.ts";

@@ -1,8 +1,8 @@
-import { type Problem, problemOf } from "../../api/errors.ts";
+import { CannotStart, type Problem, problemOf } from "../../api/errors.ts";
 import { sessionIdOf } from "../../api/seat-record.ts";
 import { describe } from "../../base/errors.ts";
 import { removePipes } from "../../pi/handle.ts";
-import { CannotStart, noteStop } from "../../pi/session-file.ts";
+import { noteStop } from "../../pi/session-file.ts";
 import { SEAT_MARKER } from "../../process/table.ts";
 import { markFor, reap, TOOL_GRACE_MS } from "../../process/tree.ts";
 import { findLostModel } from "../launch.ts";
