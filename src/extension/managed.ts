@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext, ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Rejoined } from "../api/pi-link.ts";
 import { runningTime, startTimer, type Timer } from "../base/time.ts";
 import { type ExtensionApi, LINK_NAME, VISIT } from "../mail/tools/port.ts";
@@ -83,14 +83,22 @@ function visitSeat(pi: ExtensionAPI): void {
 /** The entry for a supervised seat. The supervisor holds the mailbox, so this Pi gets no secret and no connection. */
 export default function managedSeat(pi: ExtensionAPI): void {
   refuseUnconfinedTools(pi);
-  if (!claimProcess("managed", () => true)) return;
-  // A seat is one session. Another extension must not move it to one that the supervisor would not reopen.
-  pi.on("session_before_switch", () => ({ cancel: true }));
+  // Pi runs this function again for each session, and only this outlasts one.
+  const lasting = claimProcess<{ sweep?: string[] }>("managed", () => ({}));
+  if (!lasting) return;
+  let allowedFile: string | undefined;
+  // Another extension must not move the seat to a session that the supervisor would not reopen.
+  pi.on("session_before_switch", ({ targetSessionFile }) => ({
+    cancel: allowedFile === undefined || targetSessionFile !== allowedFile,
+  }));
   pi.on("session_before_fork", () => ({ cancel: true }));
   if (process.env[VISIT]) return visitSeat(pi);
   let delivery: SessionDelivery | undefined;
   let link: SupervisorLink | undefined;
-  let outliving: { pid: number; watch: OrphanWatch } | undefined;
+  let orphanWatch: OrphanWatch | undefined;
+  /** Set while the next supervisor may take this Pi over. */
+  let pid: number | undefined;
+  let keptUi: ExtensionUIContext | undefined;
   const work = watchWork(pi);
 
   const rejoin = (answer: (words: Rejoined) => void): void => {
@@ -98,7 +106,7 @@ export default function managedSeat(pi: ExtensionAPI): void {
     const { tools, lastPromptAt } = work();
     answer({
       link: 1,
-      pid: outliving?.watch.hasGivenUp ? undefined : outliving?.pid,
+      pid: orphanWatch?.hasGivenUp ? undefined : pid,
       extension: import.meta.filename,
       lastPromptAt: Math.max(lastPromptAt, delivery.recovery.lastPromptAt),
       tools,
@@ -109,12 +117,29 @@ export default function managedSeat(pi: ExtensionAPI): void {
   };
 
   const connect = (ctx: ExtensionContext): void => {
+    // A supervisor answers this question at once, even while it holds requests back.
+    const watch = (): void =>
+      void (orphanWatch ??= lasting.sweep && new OrphanWatch(supervisor.whoWaits, lasting.sweep));
     const api: ExtensionApi = {
-      // A supervisor answers this question at once, even while it holds requests back.
-      outlive: ({ pid, sweep }) => (outliving ??= { pid, watch: new OrphanWatch(supervisor.whoWaits, sweep) }),
+      outlive: (terms) => {
+        [pid, lasting.sweep] = [terms.pid, terms.sweep];
+        watch();
+      },
       // The last answers of the supervisor that died are still on their way through promises.
       rejoin: (key) => setImmediate(rejoin, (words) => ui.setStatus(key, JSON.stringify(words))),
       begin: (options) => delivery?.begin(options),
+      leave: async () => {
+        if (!ctx.isIdle()) throw new Error("It has begun another turn.");
+        pid = undefined;
+        link?.leave();
+        await delivery?.stop();
+        return { pid: process.pid };
+      },
+      allowSwitch: ({ file, cwd }) => {
+        // A change of branch may have removed the folder and made it again.
+        process.chdir(cwd);
+        allowedFile = file;
+      },
       leaveOut: (keys) => delivery?.dispatch({ type: "leftOut", keys }),
       holdUntil: (until, reason) => delivery?.dispatch({ type: "held", hold: { until, reason } }),
       hint: (hint) => delivery?.probe.hint(hint),
@@ -124,7 +149,6 @@ export default function managedSeat(pi: ExtensionAPI): void {
     // The context goes stale when the session is replaced, and the bare UI object does not.
     const { ui } = ctx;
     link = new SupervisorLink(api, (line) => ui.setStatus(LINK_NAME, line));
-    keepDialogs(ui, link.questions);
     const { supervisor } = link;
     const { progress, fault } = supervisor;
     delivery = new SessionDelivery(pi, ctx, {
@@ -135,6 +159,7 @@ export default function managedSeat(pi: ExtensionAPI): void {
       fault,
       warn: console.error,
     });
+    watch();
     supervisor.hello({ lastPromptAt: delivery.recovery.lastPromptAt });
   };
 
@@ -143,9 +168,13 @@ export default function managedSeat(pi: ExtensionAPI): void {
     handler: async (line) => link?.receive(line),
   });
   holdTurnAtShutdown(pi);
-  pi.on("session_start", (_event, ctx) => (delivery ? undefined : connect(ctx)));
+  // After a switch 0.79 fires this twice, each time with another UI object.
+  pi.on("session_start", (_event, ctx) => {
+    if (!delivery) connect(ctx);
+    if (link && ctx.ui !== keptUi) keepDialogs((keptUi = ctx.ui), link.questions);
+  });
   pi.on("session_shutdown", () => {
-    outliving?.watch.stop();
+    orphanWatch?.stop();
     return delivery?.stop();
   });
   registerHooks(pi, () => delivery);

@@ -54,6 +54,7 @@ export class SupervisorLink {
   #activity: Activity | undefined;
   #fault: Parameters<SupervisorApi["fault"]> | undefined;
   #permitUntil = 0;
+  #isLeft = false;
 
   constructor(api: ExtensionApi, send: (line: string) => void) {
     const channel = openChannel<SupervisorApi>(api, send, NOTICES);
@@ -97,15 +98,20 @@ export class SupervisorLink {
     };
   }
 
+  /** No request is allowed from here on. */
+  leave(): void {
+    this.#isLeft = true;
+  }
+
   /** Holds a paid request back until a supervisor allows it, or the run is aborted. */
   async permit(signal: AbortSignal | undefined): Promise<void> {
-    const isPermitted = performance.now() < this.#permitUntil;
+    const isPermitted = !this.#isLeft && performance.now() < this.#permitUntil;
     this.#permitUntil = 0;
     if (isPermitted || signal?.aborted) return;
     const { promise: aborted, resolve } = Promise.withResolvers<void>();
     const onAbort = (): void => resolve();
     signal?.addEventListener("abort", onAbort);
-    await Promise.race([this.supervisor.mayGoOn(), aborted]);
+    await (this.#isLeft ? aborted : Promise.race([this.supervisor.mayGoOn(), aborted]));
     signal?.removeEventListener("abort", onAbort);
   }
 

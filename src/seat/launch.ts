@@ -5,12 +5,13 @@ import { type Problem, problemOf } from "../api/errors.ts";
 import { POLICY_VARIABLE } from "../api/sandbox.ts";
 import type { Pricing, SeatRecord, Settings } from "../api/seat-record.ts";
 import { requestedModel, type SeatEnv, type SeatSpec } from "../api/seat-spec.ts";
-import { type TeamLimits } from "../api/team-limits.ts";
+import type { TeamLimits } from "../api/team-limits.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { digest, isOlder } from "../base/text.ts";
-import { worktreePath } from "../config/checkout.ts";
+import { projectFolder, worktreePath } from "../config/checkout.ts";
+import { trustWarning } from "../config/pi-project.ts";
 import { profileOf } from "../config/profile.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, toolArguments } from "../config/tool-choice.ts";
@@ -19,7 +20,7 @@ import { trustFlags } from "../git/worktree.ts";
 import { INTRODUCTION } from "../mail/tools/port.ts";
 import { TOOLS } from "../mail/tools/tool-calls.ts";
 import type { PiLaunch } from "../pi/handle.ts";
-import type { Pair } from "../pi/install.ts";
+import { fingerprintNow, type Pair } from "../pi/install.ts";
 import {
   findFallbackProblem,
   findModelProblem,
@@ -99,6 +100,17 @@ export function planLaunch(
     [INTRODUCTION]: instructions ? "" : introductionOf(spec),
   };
   return { binary: pair.pi.path, args, cwd: spec.cwd, env: { ...toolEnv(spec, env, pair), ...ours } };
+}
+
+/**
+ * Sums up what a running Pi cannot change, and a new one would find anew. The session and the model are left out, since
+ * both are checked once a session is open.
+ */
+export function launchKey({ args, ...launch }: PiLaunch, spec: SeatSpec, pair: Pair): string {
+  const fixed = args.filter(
+    (arg, at) => ![arg, args[at - 1]].some((flag) => flag === "--session" || flag === "--model"),
+  );
+  return digest(JSON.stringify([fixed, launch, fingerprintNow(pair), trustWarning(launch.env, projectFolder(spec))]));
 }
 
 /** The variables that the agent's tools have, and so its check too. */

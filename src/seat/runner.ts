@@ -18,6 +18,7 @@ import { endPi, startFailed } from "./run/ending.ts";
 import { mailShown } from "./run/pi-events.ts";
 import type { PiRun } from "./run/pi-run.ts";
 import { bringUp } from "./run/starting.ts";
+import { switchSession } from "./run/switching.ts";
 import { changesBetween, type Shown, shownState } from "./status.ts";
 import { refOf, removeSeat, type SeatPaths, seatPaths } from "./store.ts";
 import { openTasks } from "./tasks.ts";
@@ -131,8 +132,9 @@ export class SeatRunner implements SeatParts {
     const { signal } = (this.#effect = new AbortController());
     switch (effect.type) {
       case "start":
-        return bringUp(this, effect.start, signal).catch((error: unknown) =>
-          signal.aborted ? undefined : startFailed(this, error),
+      case "switch":
+        return (effect.type === "start" ? bringUp : switchSession)(this, effect.start, signal).catch(
+          (error: unknown) => (signal.aborted ? undefined : startFailed(this, error)),
         );
       case "join": {
         // Peers can write to it while it waits. If joining fails, the start that follows fails too, and says why.

@@ -108,8 +108,7 @@ export class Seat {
       record: machine.record,
       isRunning: name === "running",
       isIdle: name === "running" && machine.turn === "over" && run?.activity.status === "idle",
-      hasPi:
-        name === "running" || name === "ending" || (machine.phase.name === "starting" && machine.phase.start.withPi),
+      hasPi: name === "running" || name === "ending" || ("start" in machine.phase && machine.phase.start.withPi),
       isQueued: name === "queued",
       isGivingWay: machine.givesWay ?? false,
       isLandingOwnWork: runner.worktree.isLandingOwnWork,

@@ -118,6 +118,7 @@ export function shownState(machine: Machine, run: PiRun | undefined): Shown {
     case "running":
       return run?.hasReported ? shownActivity(run.activity) : { state: "starting" };
     case "starting":
+    case "switching":
       return phase.start.withPi || record.provisional ? { state: "starting", advice: setback } : { state: "asleep" };
     case "ending":
       if (mustRest(machine) || record.asleep) return { state: turn === "open" ? "working" : "idle" };

@@ -95,7 +95,7 @@ function checkOf({ machine, paths, emit }: SeatParts, mark: string): Check | und
 
 /** A Pi that is starting may find a turn to carry on. */
 function isQuiet({ turn, phase }: Machine): boolean {
-  return turn === "over" && !(phase.name === "starting" && phase.start.withPi);
+  return turn === "over" && !("start" in phase && phase.start.withPi);
 }
 
 function standingOf({ record, phase }: Machine): "present" | "retired" | "deleted" {

@@ -119,7 +119,7 @@ export class SeatWorktree implements TaskWorktree {
     if (!wasFollowing && !this.#seat.machine.record.provisional) this.#own.land();
   }
 
-  /** Puts the branch of the open session in the folder. No Pi may run meanwhile. */
+  /** Puts the branch of the open session in the folder. No tool may run meanwhile. */
   async open({ settings, checks }: Start, signal: AbortSignal): Promise<void> {
     const { machine, tasks, warnings, supervisor } = this.#seat;
     if (!settings.spec.worktree) return void warnings.delete("worktree");

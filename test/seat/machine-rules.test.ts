@@ -9,6 +9,9 @@ import { fault, settingsOf } from "./simulation.ts";
 
 const BARRED: MachineEvent = { type: "barred", by: "there" };
 const FREED: MachineEvent = { type: "barred", by: undefined };
+const SWITCH: MachineEvent = { type: "changeSession" };
+const failedSwitch: Move[] = [SWITCH, fault("switch"), "settle"];
+const thrice: Move[] = [...failedSwitch, ...failedSwitch, ...failedSwitch];
 const standingBy: Move[] = [OPEN, BARRED, "complete"];
 const startingAfterCrash: Move[] = [fault("crash"), "complete"];
 
@@ -16,6 +19,14 @@ test.each<[string, Move[], string]>([
   ["sleep does not cut a turn off", [OPEN, { type: "sleep" }], "running"],
   ["a new extension does not cut a turn off", [OPEN, { type: "renew", reason: "" }], "running"],
   ["a new extension is taken when idle", [{ type: "renew", reason: "" }], "ending"],
+  ["another session does not cut a turn off", [OPEN, SWITCH], "running"],
+  ["another session needs no new Pi", [SWITCH], "switching"],
+  ["a stop calls a switch off", [SWITCH, halt("stop")], "ending"],
+  ["so does a change", [SWITCH, change("b")], "ending"],
+  ["and a Pi that has to be renewed", [SWITCH, { type: "renew" }], "ending"],
+  ["switches that keep failing are given up", [...thrice, SWITCH], "ending"],
+  ["until a restart", [...thrice, restart(), "settle", SWITCH], "switching"],
+  ["one that works forgives the others", [...thrice.slice(3), SWITCH, "settle", ...failedSwitch, SWITCH], "switching"],
   ["a stop after the turn waits", [OPEN, halt("stop", { when: "afterTurn" })], "running"],
   ["a stop does not wait", [OPEN, halt("stop")], "ending"],
   ["a restart does not wait", [OPEN, restart()], "ending"],
@@ -49,7 +60,7 @@ test.each<[string, Move[], string]>([
 ])("%s", (_rule, moves, phase) => {
   const { machine } = play(moves);
   expect(machine.phase.name).toBe(phase);
-  expect(isUnderWay(machine)).toBe(["starting", "ending", "parting", "removing"].includes(phase));
+  expect(isUnderWay(machine)).toBe(["starting", "switching", "ending", "parting", "removing"].includes(phase));
 });
 
 test("an event that is meant for another phase changes nothing", () => {
@@ -73,6 +84,11 @@ test("an event that is meant for another phase changes nothing", () => {
     for (const [event, phases] of meantFor)
       if (!phases.includes(machine.phase.name))
         expect(advance(machine, event), `${event.type} in ${machine.phase.name}`).toEqual([machine, []]);
+});
+
+test("a switch that fails is no crash", () => {
+  const { record, waits } = play(thrice, { "max-restarts": 0 });
+  expect([record.wish.goal, record.restarts, record.crashes, waits]).toEqual(["run", 0, [], []]);
 });
 
 test("a seat that is being removed cannot be brought back", () => {

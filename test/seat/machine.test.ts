@@ -31,6 +31,7 @@ const anyHappening = fc.oneof(
   fc.constantFrom<MachineEvent>(
     { type: "wake" },
     { type: "sleep" },
+    { type: "changeSession" },
     { type: "giveWay", isAsked: true },
     { type: "renew", reason: "" },
     { type: "progress" },
@@ -38,7 +39,7 @@ const anyHappening = fc.oneof(
   ),
   fc.constantFrom<MachineEvent>({ type: "turn", turn: "open" }, { type: "turn", turn: "over" }),
   fc
-    .constantFrom(...(["crash", "crash", "silence", "shortage", "overflow", "lasting", "takeover"] as const))
+    .constantFrom(...(["crash", "crash", "silence", "shortage", "overflow", "lasting", "takeover", "switch"] as const))
     .map((kind) => fault(kind)),
 );
 const anyStep = fc.oneof(

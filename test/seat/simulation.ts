@@ -75,10 +75,11 @@ export class Simulation {
     this.machine = machine;
     for (const effect of effects) {
       // Only a start and a wait, for a time, a place or a lease, can be called off.
-      expect([undefined, "start", "wait", "join", "standBy"]).toContain(this.effect?.type);
+      expect([undefined, "start", "switch", "wait", "join", "standBy"]).toContain(this.effect?.type);
       if (effect.type === "start" && effect.start.withPi && !effect.start.takesOver && this.isSleeper)
         expect(event.type).toBe("admit");
-      if (effect.type !== "end") expect(this.piMayLive).toBe(effect.type === "start" && !!effect.start.takesOver);
+      if (effect.type !== "end")
+        expect(this.piMayLive).toBe(effect.type === "switch" || (effect.type === "start" && !!effect.start.takesOver));
       if (effect.type === "start") this.piMayLive = effect.start.withPi;
       if (effect.type === "wait") this.waits.push(effect.ms);
       this.effect = effect;
@@ -102,6 +103,7 @@ export class Simulation {
     const done = {
       join: "admit",
       start: "ready",
+      switch: "ready",
       wait: "backoffOver",
       end: "ended",
       part: "parted",

@@ -73,6 +73,10 @@ export interface ExtensionApi {
   /** Pi answers with a `Rejoined` as this status key, and then says again all that is still open. */
   rejoin: (statusKey: string) => void;
   begin: (options: BeginOptions) => void;
+  /** Gives up the session for good, or throws if it is busy. The pid is Pi's own, and not that of a wrapper. */
+  leave: () => Promise<{ pid: number }>;
+  /** Lets one switch through, to this file. */
+  allowSwitch: (to: { file: string; cwd: string }) => void;
   /** Takes this mail out of the context and releases it. A turn that works on it is ended. */
   leaveOut: (keys: string[]) => void;
   /** Lets no provider request out before this Unix time in ms, unless the model is changed. It may precede `begin`. */

@@ -47,6 +47,8 @@ export function judge(machine: Machine, fault: Fault): FaultResponse {
       return { record: halted(record, "stop", problem) };
     case "takeover":
       return { setback: problem };
+    case "switch":
+      return { setback: problem, failedSwitches: (machine.failedSwitches ?? 0) + 1 };
     case "shortage":
       return { setback: problem, backoffMs: Math.max(limits["restart-delay"], MIN_SHORTAGE_DELAY_MS) };
     case "silence":

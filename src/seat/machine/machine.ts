@@ -13,6 +13,9 @@ import { afterFinishing, judge } from "./faults.ts";
 import type { Effect, Machine, MachineEvent, Phase, Start, Step } from "./types.ts";
 import { atRest, withHalt, withLimits, withRequest, withSettings, withWishMet } from "./wishes.ts";
 
+// An extension that hangs at each switch would otherwise hold up every task.
+const MAX_FAILED_SWITCHES = 3;
+
 /** The initial state of a seat: no Pi, and not on the mesh. */
 export function machineOf(record: SeatRecord): Machine {
   return { record, phase: { name: "resting" }, turn: "over", leaving: false, overflowed: false };
@@ -39,7 +42,7 @@ export function mustRest(machine: Machine): boolean {
 
 /** Whether the seat is in a passing state, such as starting or stopping. */
 export function isUnderWay({ phase }: Machine): boolean {
-  return ["starting", "ending", "parting", "removing"].includes(phase.name);
+  return ["starting", "switching", "ending", "parting", "removing"].includes(phase.name);
 }
 
 /** A Pi that has outlived its supervisor goes on, unless a wish was to end it at once. */
@@ -70,7 +73,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       // A person's rejected change stays in `status`, even if the seat then changes its own settings.
       const isOwnMove = event.type === "change" && event.by === "seat";
       const rejection = isOwnMove && machine.rejection?.by !== "seat" ? machine.rejection : undefined;
-      return only({ record: withRequest(record, event), overflowed: false, rejection });
+      return only({ record: withRequest(record, event), overflowed: false, failedSwitches: undefined, rejection });
     }
     case "halt":
       return only({ record: withRequest(record, event) });
@@ -109,23 +112,20 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
         { type: "end" },
       );
     case "changeSession":
-      if (!mayChangeSession(machine)) return unchanged;
-      return enter(
-        { ...machine, record: { ...record, isBetweenTurns: true }, setback: { message: "Opening another session." } },
-        { name: "ending" },
-        { type: "end" },
-      );
+      return mayChangeSession(machine) ? changeSession(machine) : unchanged;
     case "tookTip":
       return noting({ open: { ...record.open, hasTip: true } });
     case "opened":
-      return phase.name === "starting"
-        ? noting({ open: event.open, tally: event.tally, isBetweenTurns: undefined })
-        : unchanged;
+      return "start" in phase ? noting({ open: event.open, tally: event.tally, isBetweenTurns: undefined }) : unchanged;
     case "renew":
-      if (phase.name !== "running" || machine.turn === "open") return unchanged;
-      return enter({ ...machine, setback: { message: event.reason } }, { name: "ending" }, { type: "end" });
+      if (phase.name !== "switching" && (phase.name !== "running" || machine.turn === "open")) return unchanged;
+      return enter(
+        { ...machine, setback: event.reason ? { message: event.reason } : machine.setback },
+        { name: "ending" },
+        { type: "end" },
+      );
     case "ready":
-      return phase.name === "starting" ? [ready(machine, phase.start, event), []] : unchanged;
+      return "start" in phase ? [ready(machine, phase.start, event), []] : unchanged;
     case "turn":
       return phase.name === "running" && event.turn !== machine.turn ? only({ turn: event.turn }) : unchanged;
     case "promptTaken":
@@ -144,7 +144,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return only({ overflowed: false, record: { ...record, crashesInRow: 0, suspects: [], inquiry } });
     }
     case "failed": {
-      if (phase.name !== "starting" && phase.name !== "running") return unchanged;
+      if (!("start" in phase) && phase.name !== "running") return unchanged;
       const { backoffMs, ...verdict } = judge(machine, event.fault);
       return enter({ ...machine, ...verdict }, { name: "ending", backoffMs }, { type: "end" });
     }
@@ -176,7 +176,8 @@ function pursue(machine: Machine): Step {
   const wantsNewPi = due && (wish.restart || wish.settings !== undefined);
   const end = (): Step => enter(machine, { name: "ending" }, { type: "end" });
   switch (phase.name) {
-    case "starting": {
+    case "starting":
+    case "switching": {
       const { checks, settings } = phase.start;
       const isOutdated =
         due && checks !== wish.generation && (wantsNewPi || checks !== undefined || settings !== record.settings);
@@ -207,6 +208,18 @@ function pursue(machine: Machine): Step {
     case "gone":
       return [machine, []];
   }
+}
+
+function changeSession(machine: Machine): Step {
+  const { record, failedSwitches = 0 } = machine;
+  const next = {
+    ...machine,
+    record: { ...record, isBetweenTurns: true },
+    setback: { message: "Opening another session." },
+  };
+  if (failedSwitches >= MAX_FAILED_SWITCHES) return enter(next, { name: "ending" }, { type: "end" });
+  const start: Start = { settings: record.settings, withPi: true, isNewcomer: false };
+  return enter(next, { name: "switching", start }, { type: "switch", start });
 }
 
 /** The one place where a Pi is started, which is reached only when the last one is known to be dead. */
@@ -266,6 +279,7 @@ function ready(
     phase: { name: start.withPi ? "running" : "asleep" },
     turn: start.withPi ? "open" : "over",
     setback: undefined,
+    failedSwitches: machine.phase.name === "switching" ? undefined : machine.failedSwitches,
   };
   return start.checks === record.wish.generation ? met(next) : next;
 }

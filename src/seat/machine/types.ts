@@ -19,6 +19,8 @@ export interface Start {
 /** Every path away from a Pi goes through `ending`, which lasts until that Pi and all that it left are proved dead. */
 export type Phase =
   | { name: "starting"; start: Start }
+  /** The same Pi leaves its session and opens another. */
+  | { name: "switching"; start: Start }
   | { name: "ending"; backoffMs?: number }
   /** It needs a Pi, and waits for a place. If it was `woken`, what woke it would do so again. */
   | { name: "queued"; woken: boolean }
@@ -41,6 +43,8 @@ export interface Machine {
   barredBy?: string;
   /** An overflow has had its one restart. */
   overflowed: boolean;
+  /** How many switches in a row have failed. */
+  failedSwitches?: number;
   /** Why Pi is being started again. */
   setback?: Advice;
   /** Why the settings of a wish were given up. */
@@ -63,9 +67,9 @@ export type Request =
 export interface Fault {
   /**
    * A `crash` counts toward `max-restarts`. `silence` is the provider's, `shortage` the machine's, and `overflow` the
-   * context's. What is `lasting` only a person can mend. A `takeover` that fails is nobody's fault.
+   * context's. What is `lasting` only a person can mend. A `takeover` or a `switch` that fails is nobody's fault.
    */
-  kind: "crash" | "silence" | "shortage" | "overflow" | "lasting" | "takeover";
+  kind: "crash" | "silence" | "shortage" | "overflow" | "lasting" | "takeover" | "switch";
   problem: Problem;
   stderr: string;
   inFlight: string[];
@@ -80,8 +84,8 @@ export type MachineEvent =
   | { type: "giveWay"; isAsked: boolean }
   | { type: "finishing"; isFinishing: boolean }
   | { type: "barred"; by: string | undefined }
-  | { type: "renew"; reason: string }
-  /** Another session has work. `opened` says which the next Pi gets, and what has been spent in it so far. */
+  | { type: "renew"; reason?: string }
+  /** Another session has work. `opened` says which Pi opens next, and what has been spent in it so far. */
   | { type: "changeSession" | "tookTip" }
   | { type: "opened"; open: OpenSession; tally: Tally | undefined }
   | { type: "prompt"; text: string; at: number }
@@ -98,7 +102,7 @@ export type MachineEvent =
   | { type: "ended" | "backoffOver" | "parted" | "removed" };
 
 export type Effect =
-  | { type: "start"; start: Start }
+  | { type: "start" | "switch"; start: Start }
   | { type: "wait"; ms: number }
   | { type: "join" | "standBy" | "end" | "part" | "remove" };
 

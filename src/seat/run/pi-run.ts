@@ -27,6 +27,9 @@ import { OpenDialogs, type RunOwner, SessionService } from "./session-service.ts
 // A lock that a killed Pi left behind makes 1.10 wait 30 s.
 const READY_TIMEOUT_MS = 90_000;
 const REJOIN_TIMEOUT_MS = 20_000;
+// Each switch leaves up to 1 MB behind in Pi.
+const MAX_SWITCHES = 50;
+const SWITCHING = "denied: the seat is opening another session";
 const STOPPING = "denied: the seat is stopping";
 const IN_DOUBT = "Its task may have moved on to another host, so it waits until the mesh can say.";
 const STDERR_ENTRIES_PER_SECOND = 10;
@@ -52,12 +55,15 @@ export class PiRun {
   hasReported = false;
   /** It runs another extension than a new Pi would. */
   isOutdated = false;
+  /** Unknown for a Pi that was taken over. */
+  launchKey: string | undefined;
   readonly #owner: RunOwner;
   readonly #handle: PiHandle;
   readonly #link: Channel<ExtensionApi>;
   #reported: Activity = { status: "working" };
   #promptsOnTheirWay = 0;
-  #stage: "opening" | "begun" | "ending" = "opening";
+  #switches = 0;
+  #stage: "opening" | "begun" | "switching" | "ending" = "opening";
   /** Until Pi has answered this, what it says was meant for a supervisor that is gone, and will be said again. */
   #rejoining: { statusKey: string; answered: (words?: string) => void } | undefined;
   #stderrBudget = { second: 0, left: STDERR_ENTRIES_PER_SECOND };
@@ -110,6 +116,31 @@ export class PiRun {
       this.dialogs.all.length === 0 &&
       (status === "waiting" || (status === "idle" && this.#owner.mailbox.inFlight.size === 0))
     );
+  }
+
+  get maySwitch(): boolean {
+    return this.launchKey !== undefined && this.#switches < MAX_SWITCHES;
+  }
+
+  /** Once this resolves, the session gets no mail and makes no request, and no supervisor would take this Pi over. */
+  leaveSession(): Promise<{ pid: number }> {
+    this.#stage = "switching";
+    this.watch.stop();
+    this.service.end();
+    return this.#whileAlive(this.#link.remote.leave());
+  }
+
+  /** Follows `leaveSession`, and is followed by `ready` and `begin`, as a launch is. */
+  async enterSession(file: string, cwd: string): Promise<void> {
+    this.#switches++;
+    this.lastPromptAt = undefined;
+    this.hasReported = false;
+    this.#reported = { status: "working" };
+    this.service.reopen();
+    await this.#whileAlive(this.#link.remote.allowSwitch({ file, cwd }));
+    const { cancelled } = await this.pi.request<{ cancelled: boolean }>({ type: "switch_session", sessionPath: file });
+    if (cancelled) throw new Failure("pi_failed", "An extension has cancelled the switch.");
+    if (this.#stage === "switching") this.#stage = "opening";
   }
 
   /** Takes over a Pi that has outlived its supervisor, or throws why that is not safe. */
@@ -216,6 +247,11 @@ export class PiRun {
     });
   }
 
+  /** A Pi that dies answers no call of the link. */
+  #whileAlive<T>(call: Promise<T>): Promise<T> {
+    return Promise.race([call, this.pi.exited.then((how) => Promise.reject(new Failure("pi_failed", how)))]);
+  }
+
   #api(): SupervisorApi {
     return {
       ...this.service.api(),
@@ -280,6 +316,7 @@ export class PiRun {
       );
     this.dialogs.open(request, this.#owner.limits()["dialog-timeout"]);
     if (this.#stage === "ending") this.dialogs.denyAll(STOPPING);
+    if (this.#stage === "switching") this.dialogs.denyAll(SWITCHING);
   }
 
   #fault(fault: keyof typeof FAULT_KINDS, message: string): void {

@@ -76,6 +76,12 @@ export class SessionService {
     this.#owner.mailbox.dismissReader();
   }
 
+  /** For the next session of the same Pi. What the last one still asked stays unanswered. */
+  reopen(): void {
+    this.#isEnding = false;
+    this.#drain = this.#doubt = undefined;
+  }
+
   api(): Omit<SupervisorApi, "hello" | "report" | "streaming" | "fault"> {
     const { mailbox } = this.#owner;
     const api: ReturnType<SessionService["api"]> = {

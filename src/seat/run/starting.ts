@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { hasTaskSessions, modelInUse, sessionIdOf, type Settings } from "../../api/seat-record.ts";
+import { hasTaskSessions, modelInUse, type OpenSession, sessionIdOf, type Settings } from "../../api/seat-record.ts";
 import type { SeatEnv } from "../../api/seat-spec.ts";
 import { projectFolder } from "../../config/checkout.ts";
 import { trustWarning } from "../../config/pi-project.ts";
@@ -14,6 +14,7 @@ import { markFor } from "../../process/tree.ts";
 import { countCost } from "../cost.ts";
 import {
   envWarning,
+  launchKey,
   likenessOf,
   modelToStart,
   planLaunch,
@@ -67,7 +68,6 @@ export async function bringUp(seat: SeatWithWorktree, start: Start, signal: Abor
 
 async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, signal: AbortSignal): Promise<void> {
   const { settings, checks, takesOver } = start;
-  const { spec } = settings;
   const { withhold = [] } = seat.machine.record;
   mailbox.withhold(withhold);
   countCost(seat);
@@ -79,6 +79,19 @@ async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, s
     ? await takeOver(seat, sessionId, mailbox)
     : await launchPi(seat, { ...settings, sessionId }, checks !== undefined, env, mailbox, signal);
   if (!takesOver) await verifyModel(run.pi, seat.machine.record, { settings, checks }, model);
+  await beginSession(seat, start, { run, model, mailbox, env, former }, signal);
+}
+
+/** Tells the machine of a Pi that has opened the session on record, and lets it work. `former` was open before. */
+export async function beginSession(
+  seat: SeatWithWorktree,
+  start: Start,
+  { run, model, mailbox, env, former }: Opened & { mailbox: Mailbox; env: SeatEnv; former: OpenSession | undefined },
+  signal: AbortSignal,
+): Promise<void> {
+  const { settings, checks, takesOver } = start;
+  const { spec } = settings;
+  const sessionId = sessionIdOf(seat.machine.record, settings);
   const ofTeam = seat.supervisor.spending.limitsOf(spec.team);
   const pricing = model && (await verifyPricing(run.pi, seat.machine.record, start, model, env, ofTeam));
   signal.throwIfAborted();
@@ -120,8 +133,8 @@ async function startPi(seat: SeatWithWorktree, start: Start, mailbox: Mailbox, s
   if (!signal.aborted) await run.begin(prompt);
 }
 
-/** Chooses the session of the next Pi, and puts its branch in the worktree. After a crash, both stay what they were. */
-async function openSession(seat: SeatWithWorktree, start: Start, signal: AbortSignal): Promise<void> {
+/** Chooses the session that Pi opens next, and puts its branch in the worktree. After a crash, both stay what they were. */
+export async function openSession(seat: SeatWithWorktree, start: Start, signal: AbortSignal): Promise<void> {
   const { settings, checks } = start;
   const { paths, tasks, worktree } = seat;
   const { record } = seat.machine;
@@ -185,6 +198,7 @@ async function launchPi(
       seat.supervisor.starter.start({ ...launch, args: ["--mode", "rpc", ...launch.args], pipes }, pair),
       ownerOf(seat, mailbox),
     ));
+    run.launchKey = launchKey(launch, settings.spec, pair);
     return { run, model: (await run.ready(settings.sessionId)).model };
   });
 }

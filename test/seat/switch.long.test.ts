@@ -1,0 +1,159 @@
+import { existsSync, readFileSync, rmSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import which from "which";
+import { isAlive } from "../../src/process/table.ts";
+import { requires } from "../support/requirements.ts";
+import { occurrences, until } from "../support/until.ts";
+import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
+import { bash } from "../tasks/crew.ts";
+import { asks, commits, done, workshop } from "../tasks/workshop.ts";
+
+type Shop = Awaited<ReturnType<typeof workshop>>;
+
+/** Has a task done, and checks that it was shown once, and alone in its session. */
+async function expectDone(shop: Shop, name: string, id?: string) {
+  await shop.until(id ?? (await shop.send("ada", name, done())), "done");
+  const seat = await shop.world.untilSeat("ada", "idle");
+  expect(occurrences(contextOf(shop.requestsOf(name).at(-1)), "JOB ")).toBe(1);
+  expect(occurrences(sessionOf(seat), `JOB ${name}`)).toBe(1);
+  expect(seat).toMatchObject({ restarts: 0, crashes: [], queued: 0 });
+  return seat;
+}
+
+describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
+  test.for([false, true])("tasks take turns in one Pi, with sandbox: %s", async (sandbox) => {
+    if (sandbox) requires("sandbox");
+    const shop = await workshop({ "AGENTS.md": "First rule.\n" }, { pi });
+    const { client, world } = shop;
+    if (sandbox) for (const name of ["bwrap", "socat", "rg"]) symlinkSync(which.sync(name), join(world.bin, name));
+    const { pid } = await client.spawn({ name: "ada", worktree: true, sandbox });
+    const outside = join(world.agent, "outside");
+
+    const waits = await shop.send("ada", "waits", bash("touch b"), asks("Which?"), commits("true", "Add b"), done());
+    await shop.until(waits, "asking");
+    await shop.until(await shop.send("ada", "rule", commits("echo Second rule. > AGENTS.md", "Rule"), done()), "done");
+    await expectDone(shop, "next", await shop.send("ada", "next", bash(`touch ${outside}`), done()));
+    await client.answer(waits, "That one");
+
+    expect(await expectDone(shop, "waits", waits)).toMatchObject({ pid });
+    expect(shop.subjects("cotal/ada")).toEqual(["Rule", "Add b"]);
+    const [before, after] = ["rule", "next"].map((name) => shop.requestsOf(name)[0]!);
+    expect(after!.system).toContain("Second rule.");
+    expect([after!.system, after!.tools]).toEqual([before!.system.replace("First rule", "Second rule"), before!.tools]);
+    expect(existsSync(outside)).toBe(!sandbox);
+  });
+
+  test("a dialog in a later session outlives the daemon", async () => {
+    const shop = await workshop(undefined, { pi });
+    const { client, world } = shop;
+    world.extension(
+      "gate",
+      `pi.on("tool_call", async (event, { ui }) => void (event.toolName === "bash" && await ui.confirm("Run?", "")));`,
+    );
+    const { pid } = await client.spawn({ name: "ada", "session-per-task": true });
+    const id = await shop.send("ada", "one", bash("true"), done());
+    const { dialog } = await world.untilSeat("ada", (seat) => seat.dialog);
+    await world.json(["reload"]);
+    await world.untilSeat("ada", (seat) => seat.dialog && seat.dialog.id !== dialog!.id);
+    await world.json(["answer", "ada", "yes"]);
+    expect(await expectDone(shop, "one", id)).toMatchObject({ pid });
+  });
+
+  test("another extension cannot switch, before or after ours", async () => {
+    const shop = await workshop(undefined, { pi });
+    const { client, world } = shop;
+    const results = join(world.dir, "results");
+    world.extension(
+      "mover",
+      `pi.registerCommand("move", { handler: async (file, ctx) =>
+        fs.appendFileSync("${results}", [await ctx.switchSession(file), await ctx.newSession()].map((each) => each.cancelled) + "\\n") });`,
+    );
+    const own = await client.spawn({ name: "ada", "session-per-task": true });
+    const { sessionFile } = await expectDone(shop, "one");
+    const attached = await client.attach("ada");
+    for (const file of [sessionFile, own.sessionFile]) await attached.prompt(`/move ${file}`);
+    attached.detach();
+    await until(() => existsSync(results) && occurrences(readFileSync(results, "utf8"), "\n") === 2);
+    expect(readFileSync(results, "utf8")).toBe("true,true\ntrue,true\n");
+    expect(await expectDone(shop, "two")).toMatchObject({ pid: own.pid });
+  });
+});
+
+test("what a task left running is ended before the next has the files, and a helper of Pi's takes Pi with it", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  const [job, helper] = [join(world.dir, "job"), join(world.dir, "helper")];
+  world.extension(
+    "helper",
+    `pi.on("tool_call", async ({ input }) => {
+      if (input.command === ": help") fs.writeFileSync("${helper}", String((await import("node:child_process")).spawn("sleep", ["600"]).pid));
+    });`,
+  );
+  const { pid } = await client.spawn({ name: "ada", worktree: true });
+  const leaves = bash(
+    `sh -c 'trap "touch last-words; exit" TERM; echo $$ > ${job}; sleep 600 & wait' >/dev/null 2>&1 &`,
+  );
+  await shop.until(await shop.send("ada", "leaves", leaves, asks("Which?")), "asking");
+  await until(() => existsSync(job) && readFileSync(job, "utf8"));
+
+  const helped = await expectDone(shop, "helped", await shop.send("ada", "helped", bash(": help"), done()));
+  expect([helped.pid, isAlive(Number(readFileSync(job, "utf8")))]).toEqual([pid, false]);
+  expect(shop.git("log", "--all", "--format=%D", "--", "last-words")).toContain("cotal-task/");
+
+  expect((await expectDone(shop, "last")).pid).not.toBe(pid);
+  expect(isAlive(Number(readFileSync(helper, "utf8")))).toBe(false);
+});
+
+test.each([
+  ["cancels it", `pi.on("session_before_switch", () => ({ cancel: true }));`],
+  [
+    "asks first",
+    `pi.on("session_before_switch", async (_event, { ui }) => ({ cancel: !(await ui.confirm("Go?", "")) }));`,
+  ],
+  ["hangs", `pi.on("session_shutdown", ({ reason }) => (reason === "quit" ? undefined : new Promise(() => {})));`],
+  ["loads only once", `if (globalThis.loaded) throw new Error("The port is taken."); globalThis.loaded = true;`],
+])("a switch gives way to a new Pi, and is no crash, when an extension %s", async (_how, body) => {
+  const shop = await workshop();
+  shop.world.extension("theirs", body);
+  const { pid } = await shop.client.spawn({ name: "ada", "session-per-task": true, "max-restarts": 0 });
+  expect((await expectDone(shop, "one")).pid).not.toBe(pid);
+  expect(shop.world.log("ada")).toContain("could not open another session");
+});
+
+test.each([
+  ["Pi", "session_shutdown"],
+  ["daemon", "session_before_switch"],
+  ["daemon", "session_start"],
+  ["reload", "session_shutdown"],
+])("the end of %s during %s loses and doubles nothing", async (victim, event) => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  const [hold, held] = [join(world.dir, "hold"), join(world.dir, "held")];
+  world.extension(
+    "slow",
+    `pi.on("${event}", async ({ reason }) => {
+      if (reason !== "resume" || !fs.existsSync("${hold}")) return;
+      fs.writeFileSync("${held}", "");
+      while (fs.existsSync("${hold}")) await new Promise((resolve) => setTimeout(resolve, 10));
+    });`,
+  );
+  const { pid } = await client.spawn({ name: "ada", worktree: true });
+  const first = await shop.send("ada", "first", bash("touch b"), asks("Which?"), commits("true", "Add b"), done());
+  await shop.until(first, "asking");
+  world.write("../hold", "");
+  const second = await shop.send("ada", "second", commits("touch c", "Add c"), done());
+  await until(() => existsSync(held));
+
+  const reloaded = victim === "reload" && world.json(["reload"]);
+  if (!reloaded) process.kill(victim === "Pi" ? pid! : await world.pidOf("daemon"), "SIGKILL");
+  if (victim !== "reload") await until(() => !isAlive(pid!));
+  rmSync(hold);
+  await reloaded;
+
+  await expectDone(shop, "second", second);
+  await client.answer(first, "That one");
+  await expectDone(shop, "first", first);
+  expect(shop.subjects("cotal/ada")).toEqual(["Add c", "Add b"]);
+  expect(shop.git("show", "--format=", "--name-only", "cotal/ada~")).toBe("c");
+});
