@@ -43,6 +43,8 @@ const MAX_NAMED = 200;
 const MAX_COMMAND_CHARS = 200;
 const POLL_MS = 5;
 const SHORTAGE_WAIT_MS = 500;
+// It gets no SIGTERM, because its end kills all inside before that can clean up. It ends by itself with its command.
+const BUBBLEWRAP = /^(?:(?! -).)*\bbwrap --/;
 
 export function markFor(folder: string): string {
   return digest(folder);
@@ -113,12 +115,31 @@ export async function reapEach(variable: string, marks: Iterable<string>, graceM
   return new Map([...byMark].map(([mark, ended]) => [mark, summarise(ended)]));
 }
 
-async function endOwned(variable: string, marks: string[], graceMs: number): Promise<OwnedProcess[]> {
+/**
+ * Ends what the tools of an idle Pi have left running, and spares Pi. `pi` is the process that we started, which may be
+ * a wrapper of `realPi`. Helpers, such as MCP servers, are spared too, since they can only be ended along with Pi.
+ */
+export async function reapJobs(mark: string, pi: number, realPi: number): Promise<Sweep & { hasHelpers: boolean }> {
+  let hasHelpers = false;
+  const ended = await endOwned(SEAT_MARKER, [mark], TOOL_GRACE_MS, (owned) => {
+    const jobs = withoutHelpers(owned, pi, takesRequests);
+    hasHelpers = owned.some((each) => each.pid !== pi && each.pid !== realPi && !jobs.includes(each));
+    return jobs;
+  });
+  return { ...summarise(ended), hasHelpers };
+}
+
+async function endOwned(
+  variable: string,
+  marks: string[],
+  graceMs: number,
+  choose = (owned: OwnedProcess[]): OwnedProcess[] => owned,
+): Promise<OwnedProcess[]> {
   const find = async (): Promise<OwnedProcess[]> => {
     // Looking takes a descriptor, and nothing may start again before it is done.
     for (; ; await pause(SHORTAGE_WAIT_MS)) {
       const found = await findOwned(variable, marks).catch(unlessShortage);
-      if (found) return found;
+      if (found) return choose(found);
     }
   };
   const ended = graceMs > 0 ? await terminate(find, graceMs) : [];
@@ -136,7 +157,7 @@ async function endOwned(variable: string, marks: string[], graceMs: number): Pro
 async function terminate(find: () => Promise<OwnedProcess[]>, graceMs: number): Promise<OwnedProcess[]> {
   const deadline = runningTime() + graceMs;
   // Parents are told first, or a shell would go on to its next command.
-  const told = (await find()).filter(({ pid }) => trySignal(pid, "SIGTERM"));
+  const told = (await find()).filter(({ pid, command }) => trySignal(pid, BUBBLEWRAP.test(command) ? 0 : "SIGTERM"));
   for (const { pid } of told) signal(pid, "SIGCONT");
   // What they start in order to clean up is waited for too, and is not signalled.
   for (let left = told; left.length > 0 && runningTime() < deadline;) {
