@@ -21,7 +21,7 @@ export default class Add extends BaseCommand {
   static override examples = [
     "<%= config.bin %> add BACKLOG.md",
     "<%= config.bin %> add Jira.csv --to @builder --dry-run",
-    "gh issue list --json number,title,body | <%= config.bin %> add -",
+    "gh issue list --state all --limit 1000 --json number,title,body,state | <%= config.bin %> add -",
   ];
   static override args = {
     file: Args.string({

@@ -12,7 +12,7 @@ const captures = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].
 
 /** Each as a path from the root, with its anchor if it has one. */
 const linksOf = (page: string) =>
-  captures(proseOf(page), /\]\((?![a-z]+:)([^)\s]+)\)/g).map((link) =>
+  captures(proseOf(page), /(?:\]\(|<img src=")(?![a-z]+:)([^)"\s]+)/g).map((link) =>
     link.startsWith("#") ? page + link : join(dirname(page), link),
   );
 
@@ -29,14 +29,27 @@ test("the troubleshooting page has one row for each error code, and for no other
   expect(rows.toSorted()).toEqual(ErrorCode.options.toSorted());
 });
 
+function isBroken({ link }: { link: string }) {
+  const [file, anchor] = link.split("#") as [string, string?];
+  return !existsSync(join(ROOT, file)) || (anchor !== undefined && !anchorsOf(file).includes(anchor));
+}
+
 test("every relative link leads to a file, and to a heading that it has", () => {
-  const links = PAGES.flatMap((page) => linksOf(page).map((link) => ({ page, link })));
-  const broken = links.filter(({ link }) => {
-    const [file, anchor] = link.split("#") as [string, string?];
-    return !existsSync(join(ROOT, file)) || (anchor !== undefined && !anchorsOf(file).includes(anchor));
-  });
+  const links = [...PAGES, "CHANGELOG.md"].flatMap((page) => linksOf(page).map((link) => ({ page, link })));
   expect(links).not.toEqual([]);
-  expect(broken).toEqual([]);
+  expect(links.filter(isBroken)).toEqual([]);
+});
+
+test("every page and heading that the code, the help or an example names exists", () => {
+  const files = globSync(["{src,commands,scripts,examples}/**/*.*", "test/{,bench/,chaos/}*.ts"], { cwd: ROOT });
+  const links = files.flatMap((file) =>
+    captures(readFileSync(join(ROOT, file), "utf8"), /\b(docs\/[\w-]+\.md(?:#[\w-]+)?)/g).map((link) => ({
+      file,
+      link,
+    })),
+  );
+  expect(links).not.toEqual([]);
+  expect(links.filter(isBroken)).toEqual([]);
 });
 
 test("the README links to every page", () => {

@@ -13,6 +13,14 @@ import { commits } from "./tasks/workshop.ts";
 
 const DONE = dm("operator", "It is done.", { outcome: "done" });
 
+/** The part of a page that lies between two of its headings. */
+function guideIn(page: string, from: string, to: string) {
+  const text = readFileSync(join(ROOT, "docs", page), "utf8");
+  const [start, end] = [text.indexOf(`# ${from}\n`), text.indexOf(`# ${to}\n`)];
+  if (start === -1 || end < start) throw new Error(`${page} does not lead from "${from}" to "${to}"`);
+  return text.slice(start, end);
+}
+
 /** Runs each command of a guide in a small project, and gives all that they printed. `write` is given each list that it shows. */
 async function follow(guide: string, script?: Script, write?: (world: World, list: string) => void) {
   const world = await testWorld();
@@ -23,7 +31,7 @@ async function follow(guide: string, script?: Script, write?: (world: World, lis
   world.write("package.json", JSON.stringify({ scripts: { test: "true" } }));
   await shell("git init -q && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm Begin");
 
-  const blocks = readFileSync(join(ROOT, "docs", guide), "utf8").matchAll(/^```(sh|markdown)\n([^`]+)\n```$/gm);
+  const blocks = guide.matchAll(/^```(sh|markdown)\n([^`]+)\n```$/gm);
   let printed = "";
   const steps = [...blocks].flatMap(([, kind, block]) =>
     (kind === "sh" ? block!.split("\n") : [block!]).map((line) => ({ kind, line })),
@@ -68,7 +76,8 @@ test(
       return moves[messages.slice(asked).filter(({ role }) => role === "assistant").length] ?? { say: "Bye." };
     };
     let backlog = "";
-    const { world, printed } = await follow("guide-night.md", script, ({ cwd }, list) => {
+    const guide = guideIn("backlog.md", "Get a backlog done overnight", "Write a backlog");
+    const { world, printed } = await follow(guide, script, ({ cwd }, list) => {
       if (backlog) commit(cwd, { mine: "" }, "My own work");
       commit(cwd, { "BACKLOG.md": (backlog += list) }, "Plan the night");
     });
@@ -86,13 +95,13 @@ test(
 );
 
 test("the guide to CI", { timeout: 240_000 }, async () => {
-  const { world, printed } = await follow("guide-ci.md");
+  const { world, printed } = await follow(guideIn("client.md", "Run it from CI or a program", "Use the client"));
   expect([printed, world.processes()]).toEqual([expect.stringMatching(/^It is done\.\n[^]*Tasks: 1 done\./), []]);
   expect(readFileSync(join(world.cwd, "report.html"), "utf8")).toContain("Update the changelog");
 });
 
 test("the guide to taking over by hand", async () => {
-  const { world, printed } = await follow("guide-by-hand.md");
+  const { world, printed } = await follow(guideIn("seats.md", "Take over by hand", "Recover from a crash"));
   expect(printed).toContain("bea has resumed.");
   expect(await world.untilSeat("bea", "idle")).toMatchObject({ paused: false, restarts: 0 });
 });

@@ -216,7 +216,7 @@ export const COMMANDS = {
   send: {
     args: { target: AnyText, text: TextOrStream },
     options: {
-      wait: toggle("Return once a seat has committed the message"),
+      wait: toggle("Wait until the agent has read the message and finished its turn"),
       reply: toggle("Wait for the answer, and print it. If the agent only answers in its chat, print that"),
       task: toggle("Send it as a task, which must end with an outcome. A role request always is one"),
       result: {
@@ -249,7 +249,7 @@ export const COMMANDS = {
     options: {
       ...SEAT_OPTIONS,
       /** The call then returns only when the seat has retired. */
-      foreground: toggle("Supervise the seat in this process, and show its log"),
+      foreground: toggle("Show the seat's log, and retire the seat when this command ends"),
       onReady: callback<(seat: SeatStatus) => void>(),
       /** Retires a seat in the foreground. */
       signal: SIGNAL,

@@ -1,4 +1,4 @@
-// Draws the README's picture of a report, from the made-up night of the tests. Run it with: npm run picture
+// Draws the manual's picture of a report, from the made-up night of the tests. Run it with: npm run picture
 import { join } from "node:path";
 import { gatherReport } from "../../../src/client/report/gather.ts";
 import { reportPage } from "../../../src/client/report/page.ts";
