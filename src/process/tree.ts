@@ -128,7 +128,7 @@ export async function reapEach(variable: string, marks: Iterable<string>, graceM
 export async function reapJobs(mark: string, pi: number, realPi: number): Promise<Sweep & { hasHelpers: boolean }> {
   let hasHelpers = false;
   const ended = await endOwned(SEAT_MARKER, [mark], TOOL_GRACE_MS, (owned) => {
-    const jobs = withoutHelpers(owned, pi, takesRequests);
+    const jobs = withoutHelpers(owned, pi, servesIdlePi);
     hasHelpers = owned.some((each) => each.pid !== pi && each.pid !== realPi && !jobs.includes(each));
     return jobs;
   });
@@ -205,9 +205,7 @@ export const TOOL_GRACE_MS = 1000;
 
 /** The pids of what an idle Pi has left running. Helpers that come back with Pi, such as MCP servers, are not jobs. */
 export async function findJobs(mark: string, pi: number): Promise<number[]> {
-  // No command runs in an idle Pi, so where a server cannot be told by its input, any child is taken for one.
-  const isServer = IS_LINUX ? takesRequests : () => true;
-  return withoutHelpers(await findOwned(SEAT_MARKER, [mark]), pi, isServer).map(({ pid }) => pid);
+  return withoutHelpers(await findOwned(SEAT_MARKER, [mark]), pi, servesIdlePi).map(({ pid }) => pid);
 }
 
 /**
@@ -250,6 +248,11 @@ function withoutHelpers(
   const servers = withDescendants(processes, ({ pid, parent }) => besidePi.has(parent) && isServer(pid, pi));
   const sessions = new Set([pi, ...servers.map(({ session }) => session)]);
   return processes.filter(({ session }) => !sessions.has(session));
+}
+
+/** No command runs in an idle Pi, so where a server cannot be told by its input, any child is taken for one. */
+function servesIdlePi(pid: number, pi: number): boolean {
+  return !IS_LINUX || takesRequests(pid, pi);
 }
 
 /** Pi gives a shell command no input, and a wrapper hands Pi its own. */

@@ -69,19 +69,21 @@ test("a daemon without a keeper leaves no Pi, tool or job when it is killed", as
   await world.json(["send", "ada", "Get busy"]);
   await untilSleepers(world, 3);
   up.kill("SIGKILL");
-  await until(() => !world.processes().some(({ command }) => /^(pi$|sleep)/.test(command)));
+  // This Pi ends its running command by itself, so the child that left the group may lose its parent before any look.
+  await until(() => !world.processes().some(({ command }) => /^(pi|sleep 900[13])$/.test(command)));
 });
 
 test("a setup and a check leave nothing running, and the next task finds no job of the last", async () => {
   const { world, send, until: untilTask } = await workshop(undefined, { asMacos: true });
   const [setup, check] = ["sleep 9004 &", "sleep 9005 &"];
-  await world.spawn("ada", "--worktree", "--setup", setup, "--check", check);
+  const { pid } = await world.spawn("ada", "--worktree", "--setup", setup, "--verify", check);
   const job = bash("sleep 9006 >/dev/null 2>&1 &");
   await untilTask(await send("ada", "one", job, commits("echo b > b.txt", "Add b"), done()), "done");
   let left: unknown;
   const look = () => ((left = sleepers(world)), commits("echo c > c.txt", "Add c"));
   await untilTask(await send("ada", "two", look, done()), "done");
   expect([left, sleepers(world)]).toEqual([[], []]);
+  expect((await world.untilSeat("ada", "idle")).pid).toBe(pid);
 });
 
 test("a job is found after all that was first in its group has ended", async () => {
