@@ -19,7 +19,7 @@ const LAYERS: Record<string, string[]> = {
   mail: ["mesh", "store"],
   tasks: ["mail", "git"],
   extension: ["mail", "process"],
-  seat: ["tasks", "git"],
+  seat: ["tasks", "pi"],
   cotal: ["mesh"],
   daemon: ["seat", "cotal"],
   client: ["daemon", "config/init"],
