@@ -1,4 +1,4 @@
-import { type FSWatcher, watch } from "chokidar";
+import type { FSWatcher } from "chokidar";
 import { isRetired, wantedSettings } from "../../api/seat-record.ts";
 import type { SeatSpec } from "../../api/seat-spec.ts";
 import { attempt, describe } from "../../base/errors.ts";
@@ -13,7 +13,7 @@ const SETTLE_MS = 200;
 
 /** Follows the persona files of seats, with one watcher for each file however many seats share it. */
 export function followPersonas(): Policy {
-  const files = new Map<string, { watcher: FSWatcher; users: Set<Seat> }>();
+  const files = new Map<string, { watcher: Promise<FSWatcher>; users: Set<Seat> }>();
   const followed = new WeakMap<Seat, string | undefined>();
   return ({ type }, seat) => {
     if (type !== "seat.state" && type !== "seat.settings") return;
@@ -28,7 +28,7 @@ export function followPersonas(): Policy {
     const old = before === undefined ? undefined : files.get(before);
     if (before !== undefined && old?.users.delete(seat) && old.users.size === 0) {
       files.delete(before);
-      old.watcher.close().catch(logFailure);
+      old.watcher.then((watcher) => watcher.close()).catch(logFailure);
     }
     if (path === undefined) return;
     const users = files.get(path)?.users ?? new Set();
@@ -58,7 +58,8 @@ function warnOfLostLimits(seat: Seat, spec: SeatSpec): void {
 }
 
 /** A new watcher reports the file at once, which catches up on edits that were made while nobody watched. */
-function watchFile(path: string, users: ReadonlySet<Seat>): FSWatcher {
+async function watchFile(path: string, users: ReadonlySet<Seat>): Promise<FSWatcher> {
+  const { watch } = await import("chokidar");
   let timer: NodeJS.Timeout | undefined;
   const tellUsers = (tell: (seat: Seat) => Promise<void>): void =>
     users.forEach((seat) => void tell(seat).catch(logFailure));

@@ -1,12 +1,12 @@
 // A command's only way out of its own network: an HTTP proxy on a socket that lives as long as the command.
-import { lookup as resolveName, type LookupAddress } from "node:dns";
+import { lookup as resolveName } from "node:dns";
 import { once } from "node:events";
 import { closeSync, mkdtempSync, openSync, rmSync } from "node:fs";
 import { BlockList, isIP, type LookupFunction } from "node:net";
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { type PrepareRequestFunction, RequestError, Server } from "proxy-chain";
+import type { PrepareRequestFunction } from "proxy-chain";
 import { describeRefusal, type Refusal } from "../../api/sandbox.ts";
 import { describe } from "../../base/errors.ts";
 
@@ -57,6 +57,7 @@ export function mayLeadTo(
 
 /** `env` may name a proxy of the user's own, through which allowed traffic then goes on. */
 export async function openProxy(parent: string, rules: readonly string[], env: NodeJS.ProcessEnv): Promise<Proxy> {
+  const { RequestError, Server } = await import("proxy-chain");
   const refusals: Refusal[] = [];
   const refuse = (host: string, port: number): never => {
     const refusal = hostRefusal(host, port);
@@ -72,7 +73,9 @@ export async function openProxy(parent: string, rules: readonly string[], env: N
       env,
     );
     if (next) return { upstreamProxyUrl: next };
-    const found = await addressesOf(host);
+    const found = await promisify(resolveName)(host.replace(/^\[|\]$/g, ""), { all: true }).catch((error: unknown) => {
+      throw new RequestError(describe(error), 502);
+    });
     const own = Object.values(networkInterfaces()).flatMap((each = []) => each.map(({ address }) => address));
     const usable = found.filter(({ address }) => mayLeadTo(rules, host, port, address, own));
     const [first = refuse(asHost(found[0]?.address ?? host), port)] = usable;
@@ -100,12 +103,6 @@ export async function openProxy(parent: string, rules: readonly string[], env: N
     rmSync(folder, { recursive: true, force: true });
   };
   return { folder, refusals, close };
-}
-
-function addressesOf(host: string): Promise<LookupAddress[]> {
-  return promisify(resolveName)(host.replace(/^\[|\]$/g, ""), { all: true }).catch((error: unknown) => {
-    throw new RequestError(describe(error), 502);
-  });
 }
 
 function nextProxy(host: string, proxy: string | undefined, env: NodeJS.ProcessEnv): string | undefined {
