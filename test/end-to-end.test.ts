@@ -71,8 +71,8 @@ test("a task asks, is answered, fails its check once, and is done when the check
   const world = await testWorld();
   const crew = await crewIn(world);
   await crew.spawn("ada", { role: "builder", verify: "grep green shed" });
-  const done = (text: string) => [dm("operator", text, { outcome: "done" }), say("Bye.")];
-  const ask = [dm("operator", "Which colour?", { outcome: "question" }), say("Waiting.")];
+  const done = (text: string) => [dm("operator", text, { outcome: "done" })];
+  const ask = [dm("operator", "Which colour?", { outcome: "question" })];
   crew.plays("ada", ...ask, ...done("Painted."), bash("echo green > shed"), ...done("Painted green."));
 
   const { id } = await world.json(["send", "@builder", "Paint the shed"]);

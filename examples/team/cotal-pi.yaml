@@ -14,7 +14,9 @@ defaults:
 seats:
   - persona: builder.md
     count: 2
+    mesh-tools: cotal_dm # Every request pays for each tool, and this one is enough to answer a task.
     review: "@reviewer"
   - persona: reviewer.md
+    mesh-tools: cotal_dm
   - persona: lead.md
     review: "@reviewer"

@@ -1,6 +1,7 @@
 // Every option of a seat. The flags of `spawn`, `run` and `restart`, the keys of a team file, the client's types and
 // the stored settings all come from these tables.
 import * as v from "valibot";
+import { didYouMean } from "../base/text.ts";
 import { ChannelPattern, commaList, listOf, Name, Role, Text } from "./grammar.ts";
 import { Cost, DEFAULT_MAX_REPEATS, Duration, Repeats, Timeout, Tokens, wholeNumber } from "./limits.ts";
 import { Domain, Replicas } from "./mesh-address.ts";
@@ -34,6 +35,36 @@ function entriesOf(switches: Record<string, string>): string[] {
   const isChange = entries.some(({ isOn }) => !isOn) && !entries.some(({ name, isOn }) => name === "*" && !isOn);
   return entries.flatMap(({ name, isOn }) => (isOn ? (isChange ? `+${name}` : name) : name === "*" ? [] : `-${name}`));
 }
+
+export const MESH_TOOLS = [
+  "cotal_dm",
+  "cotal_send",
+  "cotal_anycast",
+  "cotal_inbox",
+  "cotal_roster",
+  "cotal_orientation",
+  "cotal_status",
+  "cotal_channels",
+  "cotal_channel_info",
+  "cotal_channel_mode",
+  "cotal_join",
+  "cotal_leave",
+  "cotal_connection_status",
+] as const;
+export type MeshTool = (typeof MESH_TOOLS)[number];
+
+const MeshToolList = v.pipe(
+  ToolList,
+  v.rawCheck<string[]>(({ dataset, addIssue }) => {
+    if (!dataset.typed) return;
+    const unknown = dataset.value.find((name) => name !== "*" && !v.is(v.picklist(MESH_TOOLS), name));
+    if (unknown !== undefined) {
+      const near = didYouMean(unknown.replace(/^(?:cotal_)?/, "cotal_"), MESH_TOOLS);
+      addIssue({ message: `has "${unknown}", which is no mesh tool.${near || ` They are ${MESH_TOOLS.join(", ")}`}` });
+    } else if (!dataset.value.some((name) => name === "cotal_dm" || name === "*"))
+      addIssue({ message: "must have cotal_dm, without which a seat can answer no message and end no task" });
+  }),
+);
 
 const MINUTE_MS = 60_000;
 const DURATION_UNITS = [
@@ -107,6 +138,11 @@ const SETTINGS = {
     "tools",
     v.array(v.string()),
     list(ToolList, "TOOLS", "The only tools that it may use beside the mesh's, separated by commas, or all, or none"),
+  ),
+  "mesh-tools": setting(
+    "meshTools",
+    v.array(v.string()),
+    list(MeshToolList, "LIST", "The only cotal_* tools that it gets, separated by commas, or all (all)"),
   ),
   verify: setting(
     "verify",

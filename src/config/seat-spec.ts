@@ -13,6 +13,7 @@ import { composeProfile, layerFromVariables, meshDefaults, variable } from "./pr
 import { findRecordedMesh } from "./recorded-mesh.ts";
 import { chooseSandbox } from "./sandbox-choice.ts";
 import { captureEnv, capturePushEnv, resolveExtraEnv } from "./seat-env.ts";
+import { checkMeshTools } from "./tool-choice.ts";
 
 const DEFAULT_NAME = "pi";
 
@@ -45,19 +46,21 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
   composeProfile(name, [overrides, persona, fallbacks]);
   const worktree = chooseWorktree({ ...options, worktree: options.worktree ?? (persona?.isolation && true) }, cwd, env);
   const extra = resolveExtraEnv(options.env ?? [], env);
+  const spec = {
+    name,
+    cwd,
+    worktree,
+    sandbox: chooseSandbox(options, env, base),
+    mesh,
+    persona,
+    overrides,
+    fallbacks,
+    ...withChanges(options),
+    envNames: Object.keys(extra),
+  };
+  checkMeshTools(spec);
   return {
-    spec: {
-      name,
-      cwd,
-      worktree,
-      sandbox: chooseSandbox(options, env, base),
-      mesh,
-      persona,
-      overrides,
-      fallbacks,
-      ...withChanges(options),
-      envNames: Object.keys(extra),
-    },
+    spec,
     identity,
     env: { ...captureEnv(env, extra, cwd), ...(worktree?.push ? capturePushEnv(env) : {}) },
     prompt: options.prompt,

@@ -1,4 +1,7 @@
+import { OptionError } from "../api/options.ts";
+import { MESH_TOOLS, type MeshTool } from "../api/seat-options.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
+import { profileOf } from "./profile.ts";
 
 /** A seat's tools in Pi's spelling. With no `allowed`, it has all that Pi would give it. */
 export interface ToolChoice {
@@ -42,8 +45,44 @@ export function chooseTools({ tools, persona }: Pick<SeatSpec, "tools" | "person
   return { allowed, denied: denied.filter((name) => name !== "*"), warnings: warnings.flatMap((each) => each ?? []) };
 }
 
+type Right = "allowSubscribe" | "allowPublish";
+
+/** A tool is of use only to a seat that has one of these rights, for some channel. */
+const NEEDED_RIGHTS: Partial<Record<MeshTool, Right[]>> = {
+  cotal_send: ["allowPublish"],
+  cotal_inbox: ["allowSubscribe"],
+  cotal_channels: ["allowSubscribe", "allowPublish"],
+  cotal_channel_info: ["allowSubscribe", "allowPublish"],
+  cotal_channel_mode: ["allowSubscribe"],
+  cotal_join: ["allowSubscribe"],
+  cotal_leave: ["allowSubscribe"],
+};
+
+/** The mesh tools that a seat gets. Every request pays for each of them. */
+export function meshToolsOf(spec: SeatSpec): MeshTool[] {
+  const { meshTools: listed = ["*"] } = spec;
+  return MESH_TOOLS.filter((tool) => listed.some((name) => matches(name, tool)) && !whyUnusable(tool, spec));
+}
+
+/** Refuses a list that names a tool which the seat would not get. */
+export function checkMeshTools(spec: SeatSpec): void {
+  for (const tool of MESH_TOOLS) {
+    const why = spec.meshTools?.includes(tool) && whyUnusable(tool, spec);
+    if (why) throw new OptionError("mesh-tools", `has ${tool}, but ${why}.`);
+  }
+}
+
+function whyUnusable(tool: MeshTool, spec: SeatSpec): string | undefined {
+  if (chooseTools(spec).denied.some((name) => matches(name, tool))) return "its tools or its persona deny that";
+  const [profile, rights] = [profileOf(spec), NEEDED_RIGHTS[tool]];
+  return rights?.every((right) => profile[right].length === 0)
+    ? `the seat has no channel to use it on. Give its persona ${rights.join(" or ")}`
+    : undefined;
+}
+
 /** Pi's flags for a choice. Its list of allowed tools also applies to those of extensions, such as ours. */
-export function toolArguments({ allowed, denied }: ToolChoice, meshTools: readonly string[]): string[] {
+export function toolArguments({ allowed, denied: named }: ToolChoice, meshTools: readonly string[]): string[] {
+  const denied = [...named, ...MESH_TOOLS.filter((tool) => !meshTools.includes(tool))];
   // Pi 0.79 knows no patterns.
   const spelledOut = (names: string[]): string[] => [
     ...new Set([...names, ...BUILT_IN.filter((tool) => names.some((name) => matches(name, tool)))]),

@@ -3,6 +3,7 @@ import { appendFileSync, readFileSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
 import { stopTimePath } from "../api/pi-link.ts";
 import { ifPresent, PRIVATE_FILE } from "../base/files.ts";
+import { endsTurn } from "./session-facts.ts";
 
 // How Pi's own tools end their result when a signal makes it abort the turn.
 const ABORTED = /\b(?:Command|Operation) (?:was )?aborted\.?\s*$/;
@@ -35,8 +36,8 @@ export function finishedEntries(session: ExtensionContext["sessionManager"]): Se
     if (entry.type !== "message") return true;
     const { message } = entry;
     if (message.role === "assistant") calledAt = Date.parse(entry.timestamp);
-    // This result acknowledges the mail that it shows.
-    if (message.role !== "toolResult" || message.toolName === "cotal_inbox") return true;
+    // These results acknowledge mail, and no stop can have given them.
+    if (message.role !== "toolResult" || message.toolName === "cotal_inbox" || endsTurn(message)) return true;
     if (stops.some((at) => calledAt <= at && at <= message.timestamp)) return false;
     return !(message.isError && message.content.some((part) => part.type === "text" && ABORTED.test(part.text)));
   });

@@ -4,7 +4,15 @@ import { canSend } from "./ledger/ledger.ts";
 import { needsCredentials } from "./ledger/state.ts";
 import { ResponseWatch, wordedForPi } from "./provider-errors.ts";
 import { batchMessage, type SessionDelivery } from "./session-delivery.ts";
-import { batchIdOf, keysShownBy, replyOf, requestContext, roundOf, withoutWithdrawn } from "./session-facts.ts";
+import {
+  batchIdOf,
+  endsTurn,
+  keysShownBy,
+  replyOf,
+  requestContext,
+  roundOf,
+  withoutWithdrawn,
+} from "./session-facts.ts";
 import { reloadCredentials } from "./waits.ts";
 
 /** Turns Pi's events into the ledger's. `current` yields nothing until the session has started. */
@@ -75,7 +83,8 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
   pi.on("turn_end", async ({ message, toolResults }, { signal }) => {
     const delivery = current();
     delivery?.acknowledge(toolResults.flatMap(keysShownBy));
-    delivery?.dispatch({ type: "turnEnded", aborted: signal?.aborted ?? false });
+    const byTools = toolResults.length > 0 && toolResults.every(endsTurn);
+    delivery?.dispatch({ type: "turnEnded", aborted: signal?.aborted ?? false, byTools });
     const ending = delivery?.ledger.reply?.kind;
     if (ending === "toolUse" && message.role === "assistant")
       delivery?.dispatch({ type: "toolsRan", round: roundOf(message, toolResults, performance.now() - repliedAt) });

@@ -24,6 +24,7 @@ export const REMINDER_ENTRY = "cotal-reminder";
 const Ids = v.object({ ids: v.array(v.string()) });
 const BatchDetails = v.object({ batchId: v.string(), ids: v.array(v.string()) });
 const BatchIds = v.object({ batchIds: v.array(v.string()) });
+const TurnEnd = v.object({ isError: v.literal(false), details: v.object({ endsTurn: v.literal(true) }) });
 const Reminder = v.object({ text: v.string() });
 const BATCH_FACTS = new Map<string, "seen" | "withdrawn" | "held">([
   [SEEN_ENTRY, "seen"],
@@ -68,6 +69,20 @@ export function keysShownBy(message: AgentMessage): string[] {
   return v.is(Ids, details) ? details.ids : [];
 }
 
+/** Whether a tool's result asks Pi to end the turn. Pi does so only if every result of the reply does. */
+export function endsTurn(message: AgentMessage): boolean {
+  return v.is(TurnEnd, message);
+}
+
+/** Mail can come into a turn that a person began. An outcome for it must not cut the person's work short. */
+export function isWorkingOnPrompt(entries: readonly SessionEntry[]): boolean {
+  for (const fact of factsOf(entries.toReversed())) {
+    if (fact.type === "prompt") return true;
+    if (fact.type === "commit" || (fact.type === "reply" && fact.reply.kind === "stop")) break;
+  }
+  return false;
+}
+
 function factOf(entry: SessionEntry): Fact | undefined {
   if (entry.type === "compaction") return { type: "compaction" };
   if (entry.type === "message") return factOfMessage(entry.message);
@@ -90,7 +105,7 @@ function factOf(entry: SessionEntry): Fact | undefined {
 function factOfMessage(message: AgentMessage): Fact | undefined {
   if (message.role === "user") return { type: "prompt", at: message.timestamp };
   if (message.role === "toolResult")
-    return { type: "toolResult", callId: message.toolCallId, keys: keysShownBy(message) };
+    return { type: "toolResult", callId: message.toolCallId, keys: keysShownBy(message), endsTurn: endsTurn(message) };
   if (message.role !== "assistant") return undefined;
   return { type: "reply", reply: replyOf(message, {}, message.timestamp), calls: callsOf(message) };
 }

@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, SessionEntry, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
+import type { MeshTool } from "../api/seat-options.ts";
 import type { Warn } from "../base/errors.ts";
 import { DECLARATIONS } from "../mail/tools/declarations.ts";
 import { INTRODUCTION, type MailPort } from "../mail/tools/port.ts";
-import type { ToolName } from "../mail/tools/tool-calls.ts";
+import { isWorkingOnPrompt } from "./session-facts.ts";
 
-export type ToolViews = (name: ToolName) => Pick<ToolDefinition, "renderCall" | "renderResult">;
+export type ToolViews = (name: MeshTool) => Pick<ToolDefinition, "renderCall" | "renderResult">;
 
 export function registerTools(
   pi: ExtensionAPI,
@@ -21,12 +22,17 @@ export function registerTools(
       description,
       parameters,
       promptGuidelines: name === "cotal_dm" && introduction ? [introduction] : undefined,
-      execute: async (_callId, args) => {
+      // Pi then runs the whole reply in order, so a message cannot overtake the commit that it tells of.
+      executionMode: "sequential",
+      execute: async (_callId, args, _signal, _onUpdate, ctx) => {
         const mailbox = port();
         if (!mailbox)
           throw new Error("This session is not on the mesh. Its host must call session.bindExtensions({}) first.");
         const reply = await mailbox.callTool({ id: randomUUID(), name, args });
-        return { content: [{ type: "text", text: reply.text }], details: { ids: reply.keys } };
+        const terminate = (reply.endsTurn && !isWorkingOnPrompt(ctx.sessionManager.getBranch())) || undefined;
+        // Pi does not save `terminate`, and whoever reads the session must know that the turn has ended.
+        const details = { ids: reply.keys, endsTurn: terminate };
+        return { content: [{ type: "text", text: reply.text }], details, terminate };
       },
       ...views?.(name),
     });

@@ -33,6 +33,8 @@ export class Mailbox implements Recipient {
   readonly peer: Peer;
   /** Messages in flight that have had a reply. */
   readonly answered = new Set<string>();
+  /** Those of them whose reply had an outcome. */
+  readonly concluded = new Set<string>();
   tasks: TaskHooks | undefined;
   readonly #options: MailboxOptions;
   readonly #receiver: MailReceiver;
@@ -236,7 +238,8 @@ export class Mailbox implements Recipient {
 
   /** The session is done with this mail, in one way or another. */
   #land(keys: readonly string[]): void {
-    for (const set of [this.inFlight, this.answered, this.#isolated]) for (const key of keys) set.delete(key);
+    for (const set of [this.inFlight, this.answered, this.concluded, this.#isolated])
+      for (const key of keys) set.delete(key);
   }
 
   #takeBatch(moment: TurnMoment): Batch | undefined {

@@ -39,6 +39,8 @@ export interface TaskHooks {
   isUndecided: (mail: Mail) => boolean;
   /** Whether it takes on the acknowledgement of mail that has been read, which then comes only with its task's outcome. */
   retains: (mail: Mail) => boolean;
+  /** Whether the task that this mail belongs to has had its outcome. It is undefined for mail that belongs to none. */
+  isConcluded: (mail: Mail) => boolean | undefined;
   /** Those who wait for the outcome of a task. */
   senders: () => Sender[];
   /** Each gives what the model is to be told, where that is not the usual. */

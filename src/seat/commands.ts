@@ -11,6 +11,7 @@ import type { WorktreeStatus } from "../api/worktree.ts";
 import { UsageError } from "../base/errors.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Decision, Selection } from "../mail/set-aside.ts";
+import { checkMeshTools } from "../config/tool-choice.ts";
 import { LINK_NAME } from "../mail/tools/port.ts";
 import { commandNameOf, sourceOf } from "../pi/process.ts";
 import { DENIAL, responseTo } from "../pi/rpc.ts";
@@ -170,6 +171,7 @@ async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartO
   refuseIfExported(seat.machine.record);
   const current = wantedSettings(requirePresent(seat).machine.record);
   const draft = draftForRestart(current, readWholeEnv(seat.paths.env, current.envId), options);
+  if (options.changes["mesh-tools"]) checkMeshTools(draft.spec);
   refuseUncountedCap(seat, draft.spec);
   const settings = store(seat, draft);
   const { record } = seat.machine;

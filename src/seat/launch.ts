@@ -14,11 +14,10 @@ import { projectFolder, worktreePath } from "../config/checkout.ts";
 import { trustWarning } from "../config/pi-project.ts";
 import { profileOf } from "../config/profile.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
-import { chooseTools, toolArguments } from "../config/tool-choice.ts";
+import { chooseTools, meshToolsOf, toolArguments } from "../config/tool-choice.ts";
 import { authorEnv } from "../git/git.ts";
 import { trustFlags } from "../git/worktree.ts";
 import { INTRODUCTION } from "../mail/tools/port.ts";
-import { TOOLS } from "../mail/tools/tool-calls.ts";
 import type { PiLaunch } from "../pi/handle.ts";
 import { fingerprintNow, type Pair } from "../pi/install.ts";
 import {
@@ -85,7 +84,7 @@ export function planLaunch(
   if (model) args.push("--model", model);
   const thinking = THINKING_SUFFIX.test(spec.model ?? "") ? undefined : spec.persona?.thinking;
   if (thinking) args.push("--thinking", thinking === "max" && isOlder(pair.version, "1.0.0") ? "xhigh" : thinking);
-  args.push(...toolArguments(chooseTools(spec), Object.keys(TOOLS)));
+  args.push(...toolArguments(chooseTools(spec), meshToolsOf(spec)));
   args.push(...trustFlags(spec, env));
   const instructions = spec.instructions ?? spec.persona?.body;
   if (instructions) {

@@ -183,7 +183,8 @@ async function conclude(
   const now = sending.store.get(task.id);
   if (now?.lastMessageId !== id) throw noLongerYours(task);
   if (now.stage.name === "recording") return kept(id);
-  if (isOpen(now)) return `End your turn now. Your work is then checked, and ${label(to.name)} gets this if it passes.`;
+  if (isOpen(now))
+    return `Your work is checked once your turn has ended, and ${label(to.name)} gets this if it passes.`;
   return (await sendOwed(id, sending)) ?? `Stored for ${label(to.name)} (id ${id}). The task has ended as ${outcome}.`;
 }
 

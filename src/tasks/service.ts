@@ -290,6 +290,11 @@ export class TaskService implements TaskHooks {
     return task !== undefined;
   }
 
+  isConcluded({ key }: Mail): boolean | undefined {
+    const task = this.#guarded(() => this.#held().find(({ unread }) => unread.includes(key)));
+    return task && task.stage.name !== "working";
+  }
+
   senders(): Sender[] {
     return this.#guarded(() => this.#held().flatMap((task) => (isOpen(task) ? task.from : []))) ?? [];
   }

@@ -13,10 +13,11 @@ const textOf = (index: number) => `Work out job ${index}.`;
 function answerWithTool(world: World, onAnswered: () => void) {
   const file = world.write("note.txt", "A note.");
   world.script = ({ messages, tools }) => {
-    if (messages.at(-1)?.role === "tool") return (onAnswered(), { say: "Done." });
+    if (messages.at(-1)?.role !== "tool") return { call: ["read", { path: file }] };
+    onAnswered();
     return tools.some(({ name }) => name === "cotal_dm")
       ? { call: ["cotal_dm", { to: "tester", text: "It is done.", outcome: "done" }] }
-      : { call: ["read", { path: file }] };
+      : { say: "Done." };
   };
 }
 

@@ -80,7 +80,8 @@ export function nextMove(request: ModelRequest): Move {
   const cues = [`JOB ${job} `, "is not done:", "set outcome to", ANSWER];
   const cue = messages.findLastIndex(({ role, text }) => role === "user" && cues.some((each) => text.includes(each)));
   const results = messages.slice(cue).flatMap(({ role, text }) => (role === "tool" ? text : []));
-  if (results.some((text) => /End your turn|Stored for|Nothing was sent/.test(text))) return { say: "Bye." };
+  if (results.some((text) => /Your work is checked|End your turn|Stored for|Nothing was sent/.test(text)))
+    return { say: "Bye." };
   if (!results.some((text) => /^worked$/m.test(text)))
     return { call: ["bash", { command: `${workFor(job, kind, heard)} && echo worked` }] };
   const outcome = kind === "asks" && !heard.includes(ANSWER) ? "question" : "done";

@@ -44,7 +44,7 @@ test("wait --until-idle outlasts a question and a check, ends at a hold, and cou
   shop.git("switch", "-q", "main");
   expect(await world.cli(["wait", "--until-idle"])).toMatchObject({ exitCode: 0, stdout: "2 tasks: 2 done." });
 
-  const three = await shop.send("ada", "three", dm("operator", "No.", { outcome: "failed" }), say("Bye."));
+  const three = await shop.send("ada", "three", dm("operator", "No.", { outcome: "failed" }));
   expect(await client.wait({ "until-idle": true })).toMatchObject({ isDone: false, counts: { failed: 1 } });
   shop.job("three", commits("touch three", "Three"), done());
   await client.retry(three);

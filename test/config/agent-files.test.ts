@@ -2,6 +2,7 @@ import { mkdirSync, mkdtempSync, realpathSync, rmSync, symlinkSync, writeFileSyn
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
+import { MESH_TOOLS } from "../../src/api/seat-options.ts";
 import { ignoredKeysWarning } from "../../src/config/agent-keys.ts";
 import { readPersona } from "../../src/config/persona.ts";
 import { trustWarning } from "../../src/config/pi-project.ts";
@@ -48,8 +49,8 @@ test.each([
 });
 
 test("--tools replaces a persona's tools, but not what it disallows, and the mesh tools stay", () => {
-  const args = (tools: string[]) => toolArguments(choice("tools: Read\ndisallowedTools: w*", tools), ["cotal_dm"]);
-  expect(args(["Bash"])).toEqual(["--tools", "bash,mcp__,cotal_dm", "--exclude-tools", "w*,write"]);
+  const args = (tools: string[]) => toolArguments(choice("tools: Read\ndisallowedTools: w*", tools), MESH_TOOLS);
+  expect(args(["Bash"])).toEqual(["--tools", `bash,mcp__,${MESH_TOOLS.join()}`, "--exclude-tools", "w*,write"]);
   expect(args(["*"])).toEqual(["--exclude-tools", "w*,write"]);
 });
 

@@ -199,3 +199,19 @@ test("a session that makes room after an overflow is working, and waits only onc
   seat.tell({ type: "rescueEnded", failure: failure("Nothing to compact") });
   expect(status()).toBe("waiting");
 });
+
+test.each([
+  ["all results ended the turn", [true, true], ["mail"]],
+  ["one result did not", [false, true], []],
+  ["one result is missing", [true], []],
+])("after a crash, the mail of a reply with two calls is done, or kept: %s", (_, results, dueForCommit) => {
+  const calls = ["0", "1"].map((id) => ({ id, name: "cotal_dm", args: {} }));
+  const facts: Fact[] = [
+    { type: "batch", batchId: "b", keys: ["mail"] },
+    { type: "seen", batchIds: ["b"] },
+    { type: "reply", reply: { kind: "toolUse" }, calls },
+    ...results.map((endsTurn, index): Fact => ({ type: "toolResult", callId: String(index), keys: [], endsTurn })),
+  ];
+  const recovery = recover(facts, true);
+  expect([recovery.dueForCommit, recovery.note === undefined]).toEqual([dueForCommit, dueForCommit.length > 0]);
+});

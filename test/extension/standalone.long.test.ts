@@ -9,6 +9,7 @@ import { freePorts, startBroker } from "../support/broker.ts";
 import { testWorld } from "../support/test-world.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, type PiVersion, ROOT } from "../support/world.ts";
+import { dm } from "../tasks/crew.ts";
 
 /** An agent folder that holds the copied file alone, and a broker that says who has connected. */
 async function setUp(pi: PiVersion) {
@@ -60,6 +61,29 @@ describe.each(PI_VERSIONS)("the copied file on Pi %s", (pi) => {
     await startPi([], env).ask("prompt", { message: "Hello" });
     expect((await world.untilRequest("Hello")).tools.filter(({ name }) => name.startsWith("cotal"))).toEqual([]);
     expect(await connections()).toBe(0);
+  });
+
+  test("ends its turn with the outcome of the last task in it, and not before", async () => {
+    const { world, peer, startPi, joined } = await setUp(pi);
+    startPi();
+    const me = await joined();
+    const send = (text: string) =>
+      peer.dm(me, "", {
+        parts: [
+          { kind: "text", text },
+          { kind: "cotal-pi.task", expectReply: true },
+        ] as never,
+      });
+    let first = "";
+    world.script = async ({ news }) => {
+      if (news.includes("First")) return send("Second").then(() => dm("tester", "On it."));
+      if (news.includes("Second")) return dm("tester", "Two.", { outcome: "done" });
+      return dm("tester", "One.", { outcome: "done", replyTo: first });
+    };
+    first = await send("First");
+    await until(async () => peer.dms.length === 3 && (await peer.unacked(me)) === 0);
+    await until(async () => (await peer.presence(me.principal))?.status === "idle");
+    expect(world.requests).toHaveLength(3);
   });
 
   test("answers mail, hides its secret, and lives through reload, new, resume and fork on one connection", async () => {

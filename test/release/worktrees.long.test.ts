@@ -21,7 +21,13 @@ test.each(["reload", "down"])(
   async (way) => {
     const { shop, release, send } = await releaseWithWorktree();
     const { world, client } = shop;
-    const plays = [bash("echo draft > draft"), asks("Which?"), bash("git status --short"), commits("true", "Add it")];
+    const plays = [
+      bash("echo draft > draft"),
+      asks("Which?"),
+      say("Waiting."),
+      bash("git status --short"),
+      commits("true", "Add it"),
+    ];
     const old = await send(shop.job("old", ...plays, done()));
     await release("wait");
     await world.untilRequest("", 2);
@@ -41,7 +47,14 @@ test.each(["reload", "down"])(
 
 test("a task that made all its commits before the upgrade is done with them, whatever else lies in its folder", async () => {
   const { shop, release, send } = await releaseWithWorktree();
-  const plays = [commits("echo 1 > one", "Add one"), bash("touch stray"), asks("Enough?"), done(), done()];
+  const plays = [
+    commits("echo 1 > one", "Add one"),
+    bash("touch stray"),
+    asks("Enough?"),
+    say("Waiting."),
+    done(),
+    done(),
+  ];
   const id = await send(shop.job("old", ...plays));
   await release("wait");
   await release("down", "--drain");

@@ -19,7 +19,7 @@ async function team() {
 }
 
 const answers = (to: string, ...texts: string[]) =>
-  texts.flatMap((text) => [dm(to, text, { outcome: text === "No." ? "failed" : "done" }), say("Over.")]);
+  texts.flatMap((text) => [dm(to, text, { outcome: text === "No." ? "failed" : "done" })]);
 
 test("a backlog is done in the order of its file, an item is told the answer that it waited for, and adding again adds only the new", async () => {
   const { world, crew, client, task, untilKey } = await team();

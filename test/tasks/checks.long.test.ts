@@ -6,7 +6,7 @@ import { repository } from "../git/repository.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
-import { bash, crewIn, dm, say } from "./crew.ts";
+import { bash, crewIn, dm } from "./crew.ts";
 
 const DONE = { outcome: "done" };
 // It judges the code first, and then takes for as long as the test likes.
@@ -26,7 +26,7 @@ async function teamWithCheck() {
 
 test("a plain message waits for the verdict", async () => {
   const { world, crew, has, runs } = await teamWithCheck();
-  crew.plays("ann", dm("operator", "Ready.", DONE), say("Over."), () => bash(has("go") ? "true" : "touch broken"));
+  crew.plays("ann", dm("operator", "Ready.", DONE), () => bash(has("go") ? "true" : "touch broken"));
   const { id } = await crew.client.send("ann", "Get ready", { task: true });
   await until(() => runs() === 1);
   expect((await crew.client.tasks(id)).tasks).toMatchObject([{ state: "working", phase: "checking" }]);
@@ -40,7 +40,7 @@ test("a plain message waits for the verdict", async () => {
 
 test("a check starts again after a person's prompt has made the agent use a tool", async () => {
   const { world, crew, has, runs } = await teamWithCheck();
-  crew.plays("ann", dm("operator", "Ready.", DONE), say("Over."), bash("touch broken"));
+  crew.plays("ann", dm("operator", "Ready.", DONE), bash("touch broken"));
   const { id } = await crew.client.send("ann", "Get ready", { task: true });
   await until(() => runs() === 1);
   const session = await crew.client.attach("ann");

@@ -4,7 +4,7 @@ import { nanos } from "@nats-io/nats-core";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, sessionOf, World } from "../support/world.ts";
-import { bash, crewIn, dm, say } from "./crew.ts";
+import { bash, crewIn, dm } from "./crew.ts";
 
 let world: World;
 let crew: Awaited<ReturnType<typeof crewIn>>;
@@ -99,8 +99,7 @@ test("a DM that waited beside a request is not shown again when the request is g
 });
 
 test("a request that the broker has let go of still moves on when its holder retires", async () => {
-  for (const seat of ["ann", "bob"])
-    crew.plays(seat, dm("tester", "Which one?", { outcome: "question" }), say("Asked."));
+  for (const seat of ["ann", "bob"]) crew.plays(seat, dm("tester", "Which one?", { outcome: "question" }));
   const id = await peer.anycast("builder", "Do third");
   const holder = (await crew.untilTask(id, "asking")).task.seat!;
   const other = holder === "ann" ? "bob" : "ann";

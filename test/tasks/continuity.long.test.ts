@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { until } from "../support/until.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { testWorld } from "../support/test-world.ts";
 import { contextOf } from "../support/world.ts";
 import { bash, crewIn, dm, say } from "./crew.ts";
@@ -14,7 +15,9 @@ test("a turn that goes on after done is ended at the task's cap, and the task st
   const world = await testWorld(PRICED);
   const crew = await crewIn(world);
   await crew.spawn("ann", { "max-task-cost": 0.25 });
-  crew.plays("ann", dm("operator", "Easy.", DONE), ...Array.from({ length: 10 }, (_, round) => bash(`echo ${round}`)));
+  // An outcome ends the turn only if nothing else is called beside it.
+  const goesOn = { ...dm("operator", "Easy.", DONE), calls: [["bash", { command: "true" }]] } as Move;
+  crew.plays("ann", goesOn, ...Array.from({ length: 10 }, (_, round) => bash(`echo ${round}`)));
   const { id } = await crew.client.send("ann", "Do it", { result: true });
   await world.untilSeat("ann", ({ state, queued }) => state === "idle" && queued === 0);
   expect((await crew.client.tasks(id)).tasks).toMatchObject([{ state: "done", costUsd: expect.closeTo(0.3) }]);
@@ -39,8 +42,8 @@ test("a request that ends while no daemon runs is charged to its task", async ()
   await crew.untilTask(id, "done");
   const seat = await world.untilSeat("ann", ({ state, queued }) => state === "idle" && queued === 0);
   expect([seat.costUsd, (await crew.client.tasks(id)).tasks[0]?.costUsd]).toEqual([
-    expect.closeTo(0.3),
-    expect.closeTo(0.3),
+    expect.closeTo(0.2),
+    expect.closeTo(0.2),
   ]);
 });
 
@@ -48,7 +51,7 @@ test("a new session gets an answer together with its task and its question, and 
   const world = await testWorld();
   const crew = await crewIn(world);
   await crew.spawn("ann");
-  const ask = (text: string) => [dm("operator", text, { outcome: "question" }), say("Asked.")];
+  const ask = (text: string) => [dm("operator", text, { outcome: "question" })];
   crew.plays("ann", ...ask("Which shed?"), ...ask("Which colour?"), dm("operator", "Painted.", DONE));
   const { id } = await crew.client.send("ann", "Paint the shed", { result: true });
   await world.untilSeat("ann", "idle");

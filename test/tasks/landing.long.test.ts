@@ -38,7 +38,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await client.up();
     await client.answer(first, "The first");
     await shop.until(first, "done");
-    expect(shop.requestsOf("one")[5]!.news.trim().split("\n")).toEqual(["?? draft", branch, "a.txt", "draft", "one"]);
+    expect(shop.requestsOf("one")[4]!.news.trim().split("\n")).toEqual(["?? draft", branch, "a.txt", "draft", "one"]);
     expect(shop.subjects("cotal/ada")).toEqual(["Add two", "Add one"]);
     expect(shop.git("log", "-1", "--format=%an %(trailers:key=Cotal-Task,valueonly)", "cotal/ada")).toBe(
       `ada ${first}`,
@@ -55,7 +55,7 @@ test("a model that forgets to commit is told once, and what it never commits nev
   const never = await shop.send("ada", "never", bash("echo c > c.txt"), done(), done());
   const idle = await shop.send("ada", "idle", done());
   await shop.until(forgets, "done");
-  expect(shop.requestsOf("forgets")[3]!.news).toMatch(/not committed.*b\.txt/);
+  expect(shop.requestsOf("forgets")[2]!.news).toMatch(/not committed.*b\.txt/);
   const failed = await shop.until(never, "failed");
   expect(failed.reason).toContain(`c.txt are kept on ${failed.branch}`);
   expect(shop.git("show", `${failed.branch}:c.txt`)).toBe("c");
@@ -84,7 +84,7 @@ test("a conflict goes back to its agent with markers, and three failed checks fa
   await shop.until(quick, "done");
   await shop.client.answer(slow, "Yes");
   expect(await shop.until(slow, "done")).toMatchObject({ failedChecks: 0 });
-  expect(shop.requestsOf("slow")[6]!.news).toMatch(/<<<<<<<[^]*ada[^]*=======[^]*bob[^]*>>>>>>>/);
+  expect(shop.requestsOf("slow")[4]!.news).toMatch(/<<<<<<<[^]*ada[^]*=======[^]*bob[^]*>>>>>>>/);
   const failed = await shop.until(bad, "failed");
   expect(failed).toMatchObject({
     failedChecks: 3,
@@ -112,7 +112,7 @@ test("a change that passes only by editing its test waits for accept, and an ans
   expect((await world.cli(["status"])).stdout).toContain(`cotal-pi accept ${back.slice(0, 8)}`);
   await client.answer(back, "Leave the test alone");
   await shop.until(back, "done");
-  expect(shop.requestsOf("back")[3]!.news).toMatch(/has not landed[^]*Leave the test alone/);
+  expect(shop.requestsOf("back")[2]!.news).toMatch(/has not landed[^]*Leave the test alone/);
 
   const wanted = await shop.send("ada", "wanted", weaken, done());
   await shop.until(wanted, "asking");

@@ -37,11 +37,11 @@ describe("a lead and a builder with a check", () => {
       say("Waiting again."),
       dm("operator", "There are 42.", DONE),
     );
-    crew.plays("bob", dm("lead", "Hidden ones too?", { outcome: "question" }), say("Asked."), dm("lead", "42", DONE));
+    crew.plays("bob", dm("lead", "Hidden ones too?", { outcome: "question" }), dm("lead", "42", DONE));
     const { stdout, exitCode } = await world.cli(["send", "lead", "How many files?", "--result"]);
     expect([stdout, exitCode]).toEqual(["There are 42.", 0]);
     const [parent, child] = (await crew.client.tasks()).tasks;
-    expect(parent).toMatchObject({ state: "done", from: "operator", to: "lead", costUsd: expect.closeTo(0.7) });
+    expect(parent).toMatchObject({ state: "done", from: "operator", to: "lead", costUsd: expect.closeTo(0.6) });
     expect(child).toMatchObject({ state: "done", parent: parent!.id, to: "@builder", seat: "bob", answer: "42" });
     expect(world.requests.map(contextOf).join()).not.toContain("You have not answered");
     const story = (await world.cli(["tasks", child!.id.slice(0, 6)])).stdout;
@@ -102,7 +102,6 @@ describe("a lead and a builder with a check", () => {
     crew.plays(
       "lead",
       dm("operator", "Hex or decimal?", { outcome: "question" }),
-      say("Asked."),
       dm("operator", "No way.", { outcome: "failed" }),
     );
     const { task: asking } = await crew.client.send("lead", "Convert it", { result: true });
@@ -125,7 +124,7 @@ describe("a lead and a builder with a check", () => {
       say("Asked."),
       dm("bob", "Do it", { expectReply: true }),
     );
-    crew.plays("bob", dm("lead", "How?", { outcome: "question" }), say("Asked."), dm("lead", "Did it.", DONE));
+    crew.plays("bob", dm("lead", "How?", { outcome: "question" }), dm("lead", "Did it.", DONE));
     await crew.client.send("lead", "Look around", { wait: true });
     expect((await crew.client.status()).needs).toMatchObject([{ kind: "question", seat: "lead", text: "May I?" }]);
     await crew.client.answer("lead", "Yes.");
@@ -141,7 +140,7 @@ describe("a lead and a builder with a check", () => {
       "echo run >> runs; sleep 601 & until [ -e go ]; do sleep 0.1; done; echo '25 tests fail'; [ -e fixed ]",
     );
     const peer = await world.peer();
-    crew.plays("bob", dm("tester", "Easy.", DONE), say("Over."), bash("touch fixed"), dm("tester", "Fixed.", DONE));
+    crew.plays("bob", dm("tester", "Easy.", DONE), bash("touch fixed"), dm("tester", "Fixed.", DONE));
     const id = await peer.anycast("builder", "Fix it");
     await until(() => existsSync(join(world.cwd, "runs")));
     expect((await crew.client.status("bob")).seats[0]?.task).toMatchObject({ id, isChecking: true });
@@ -156,7 +155,7 @@ describe("a lead and a builder with a check", () => {
     expect(world.processes().filter(({ command }) => command === "sleep 601")).toEqual([]);
 
     rmSync(join(world.cwd, "fixed"));
-    crew.plays("bob", ...[1, 2, 3].flatMap((round) => [dm("operator", `Try ${round}`, DONE), say("Over.")]));
+    crew.plays("bob", ...[1, 2, 3].flatMap((round) => [dm("operator", `Try ${round}`, DONE)]));
     const { stdout, stderr, exitCode } = await world.cli(["send", "bob", "Fix it again", "--result"]);
     expect([stdout, stderr, exitCode]).toEqual(["", expect.stringContaining("still fails after 3 tries"), 1]);
     await idle();

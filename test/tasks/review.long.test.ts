@@ -106,7 +106,7 @@ test("reject reverts a change unless later work needs it, and retry --note goes 
     shop.job("needs", commits("touch needs-b", "Needs b"), done(), commits("touch more", "More"), done()),
   );
   expect(await send("#5", shop.job("nothing", done(), done()))).toMatchObject({ state: "done", noChange: true });
-  expect(shop.requestsOf("nothing")[2]!.news).toContain("If no change is right");
+  expect(shop.requestsOf("nothing")[1]!.news).toContain("If no change is right");
   expect(shop.git("log", "-1", "--format=%b", "cotal/ada")).toContain("Closes #4");
 
   await client.down();
@@ -126,8 +126,8 @@ test("reject reverts a change unless later work needs it, and retry --note goes 
   await client.up();
   const { tasks } = await client.retry("1", { note: "Name it better" });
   await shop.until(tasks[0]!.id, "done");
-  expect(shop.requestsOf("one")[3]!.news).toMatch(/has been reverted[^]*Name it better/);
-  expect(shop.requestsOf("one")[4]!.news.trim().split("\n")).toEqual(["a.txt", "b", "mine", "needs-b"]);
+  expect(shop.requestsOf("one")[2]!.news).toMatch(/has been reverted[^]*Name it better/);
+  expect(shop.requestsOf("one")[3]!.news.trim().split("\n")).toEqual(["a.txt", "b", "mine", "needs-b"]);
   expect(shop.subjects("cotal/ada").at(-1)).toBe("Better");
 
   await shop.until((await client.retry("4", { note: "Add more" })).tasks[0]!.id, "done");

@@ -12,8 +12,8 @@ type Play = Move | ((request: ModelRequest) => Move | Promise<Move>);
 
 export const commits = (command: string, subject: string) =>
   bash(`${command} && git add -A && git commit -qm '${subject}'`);
-export const done = (text = "Finished.") => [dm("operator", text, { outcome: "done" }), say("Bye.")];
-export const asks = (text: string) => [dm("operator", text, { outcome: "question" }), say("Waiting.")];
+export const done = (text = "Finished.") => [dm("operator", text, { outcome: "done" })];
+export const asks = (text: string) => [dm("operator", text, { outcome: "question" })];
 
 /** A repository, and a model that plays each job's moves. It goes by its conversation alone, as a real one does. */
 export async function workshop(files: Record<string, string> = { "a.txt": "a\n" }, options?: WorldOptions) {

@@ -93,8 +93,10 @@ seats:
 ${indented([
   `- persona: ${PERSONA_FOLDER}/builder.md`,
   "  count: 2",
+  "  mesh-tools: cotal_dm # Every request pays for each tool, and this one is enough to answer a task.",
   '  review: "@reviewer"',
   `- persona: ${PERSONA_FOLDER}/reviewer.md`,
+  "  mesh-tools: cotal_dm",
   `- persona: ${PERSONA_FOLDER}/lead.md`,
   '  review: "@reviewer"',
 ])}

@@ -4,7 +4,12 @@ import * as v from "valibot";
 export type AguiEvent = { type: string; timestamp: number } & Record<string, unknown>;
 
 /** What has been opened and not yet closed. Messages are whole, so only a run and its calls ever are. */
-export const OpenRun = v.object({ runId: v.string(), calls: v.array(v.string()) });
+export const OpenRun = v.object({
+  runId: v.string(),
+  calls: v.array(v.string()),
+  /** A result of the latest reply has not ended the turn, so another reply will follow. */
+  goesOn: v.optional(v.literal(true)),
+});
 export type OpenRun = v.InferOutput<typeof OpenRun>;
 
 export interface Step {
@@ -29,6 +34,7 @@ const Answer = v.object({
   stopReason: v.optional(v.string()),
 });
 const Result = v.object({ role: v.literal("toolResult"), toolCallId: v.string() });
+const TurnEnd = v.object({ isError: v.literal(false), details: v.object({ endsTurn: v.literal(true) }) });
 
 const CUT_MARK = " … (cut to fit the broker's max_payload)";
 
@@ -44,7 +50,11 @@ export function stepFor(
     const { toolCallId } = message;
     if (!open?.calls.includes(toolCallId)) return undefined;
     const calls = open.calls.filter((call) => call !== toolCallId);
-    return { runId: open.runId, events: callEnds([toolCallId], timestamp), open: { ...open, calls } };
+    const { runId } = open;
+    const goesOn = open.goesOn ?? (v.is(TurnEnd, message) ? undefined : true);
+    if (calls.length === 0 && !goesOn)
+      return { runId, events: ending(threadId, open, "stop", timestamp), open: undefined };
+    return { runId, events: callEnds([toolCallId], timestamp), open: { runId, calls, goesOn } };
   }
   if (!v.is(Answer, message)) return undefined;
 

@@ -122,6 +122,8 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
       return onReply(ledger, event.reply);
     case "turnEnded":
       if (event.aborted) return only({ reply: { kind: "aborted" } });
+      if (event.byTools && ledger.reply?.kind === "toolUse")
+        return commitSeen({ ...ledger, reply: { kind: "stop" }, repeats: NO_REPEATS }, false);
       return ledger.reply?.kind === "stop" ? commitSeen(ledger, false) : only({});
     case "toolsRan":
       return run === "running" ? onToolsRan(ledger, event.round) : only({});

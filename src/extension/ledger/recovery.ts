@@ -17,7 +17,7 @@ export type Fact =
   | { type: "commit"; keys: string[] }
   | { type: "prompt"; at: number }
   | { type: "reply"; reply: Reply; calls: Call[] }
-  | { type: "toolResult"; callId: string; keys: string[] }
+  | { type: "toolResult"; callId: string; keys: string[]; endsTurn?: boolean }
   | { type: "personAborted" | "compaction" };
 
 export interface Recovery {
@@ -38,6 +38,8 @@ export interface Recovery {
 export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
   let batches: Tracked[] = [];
   let openCalls: Call[] = [];
+  /** Whether all results of the last reply so far have asked Pi to end the turn. */
+  let isEnding = false;
   const committed: string[] = [];
   const withdrawn: string[] = [];
   let reminder: string | undefined;
@@ -88,10 +90,13 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
       case "reply":
         last = fact.reply.kind === "stop" || fact.reply.kind === "empty" ? "stopped" : "unfinished";
         if (isAnswer(fact.reply)) openCalls = fact.calls;
+        isEnding = fact.reply.kind === "toolUse";
         break;
       case "toolResult":
         committed.push(...fact.keys);
         openCalls = openCalls.filter(({ id }) => id !== fact.callId);
+        isEnding &&= fact.endsTurn === true;
+        if (isEnding && openCalls.length === 0) last = "stopped";
         break;
       case "compaction":
         batches = batches.map((batch) => ({ ...batch, displaced: true }));

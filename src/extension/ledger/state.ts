@@ -135,7 +135,8 @@ export type LedgerEvent =
   | { type: "payload"; batchIds: string[] }
   | { type: "response"; status: number }
   | { type: "replied"; reply: Reply }
-  | { type: "turnEnded"; aborted: boolean }
+  /** With `byTools`, the results of the reply have ended the turn, and no last reply will follow. */
+  | { type: "turnEnded"; aborted: boolean; byTools?: boolean }
   | { type: "toolsRan"; round: Round }
   | { type: "steerWindow" }
   | { type: "runEnded" }

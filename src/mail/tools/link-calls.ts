@@ -1,10 +1,10 @@
 import * as v from "valibot";
+import { MESH_TOOLS } from "../../api/seat-options.ts";
 import { ProviderTrouble } from "../../api/pi-link.ts";
 import { ParkCause } from "../../api/set-aside.ts";
 import { CONDITION_CODES } from "../../mesh/presence.ts";
 import { TurnMoment } from "../mail.ts";
 import type { SupervisorApi } from "./port.ts";
-import { type ToolName, TOOLS } from "./tool-calls.ts";
 
 const Keys = v.array(v.string());
 const Maybe = v.optional(v.string());
@@ -32,9 +32,7 @@ const SUPERVISOR_CALLS: {
   whoWaits: v.tuple([]),
   mayGoOn: v.tuple([]),
   report: v.tuple([Activity]),
-  callTool: v.tuple([
-    v.looseObject({ id: v.string(), name: v.picklist(Object.keys(TOOLS) as ToolName[]), args: v.unknown() }),
-  ]),
+  callTool: v.tuple([v.looseObject({ id: v.string(), name: v.picklist(MESH_TOOLS), args: v.unknown() })]),
   progress: v.tuple([]),
   streaming: v.tuple([]),
   fault: v.tuple([v.picklist(["watchdog", "aborted", "overflow", "storage", "refused"]), v.string()]),

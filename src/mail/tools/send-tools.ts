@@ -56,10 +56,14 @@ export const directMessage = defineTool({
     const dm = { id: callId, to: recipient, text, replyTo, expectReply, outcome, answering, thread };
     const news = await (mailbox.tasks ? mailbox.tasks.sendLetter(dm) : sendUntracked(mailbox, dm));
     if (answering) mailbox.answered.add(answering.key);
+    if (answering && outcome) mailbox.concluded.add(answering.key);
     const latest = mailbox.inbox.contacts.get(recipient.id);
     if (latest?.open && latest.open.replyTo === thread?.replyTo)
       mailbox.record({ type: "contact", contact: { ...latest, open: undefined } });
-    return news ?? `Stored for ${label(recipient.name)} (id ${callId}). Any answer will arrive as mail.`;
+    return {
+      text: news ?? `Stored for ${label(recipient.name)} (id ${callId}). Any answer will arrive as mail.`,
+      endsTurn: outcome !== undefined && isAllConcluded(mailbox),
+    };
   },
 });
 
@@ -137,6 +141,12 @@ export async function othersOnRoster({ peer, principal }: Mailbox): Promise<Rost
   } catch (cause) {
     throw new Error(`Cannot verify who is on the mesh (${describe(cause)}). Try again shortly.`, { cause });
   }
+}
+
+/** A reply with no outcome may only have said "on it", so the work that its message asked for can still be under way. */
+function isAllConcluded({ inbox, inFlight, concluded, tasks }: Mailbox): boolean {
+  const mails = inbox.where(({ key, lane }) => inFlight.has(key) && (lane === "direct" || lane === "mention"));
+  return mails.length > 0 && mails.every((mail) => tasks?.isConcluded(mail) ?? concluded.has(mail.key));
 }
 
 /** A small model makes up names such as "sender", so it is told the real ones. */

@@ -1,3 +1,4 @@
+import type { MeshTool } from "../../api/seat-options.ts";
 import type { Mailbox } from "../mailbox.ts";
 import { channelInfo, join, leave, listChannels, setChannelMode } from "./channel-tools.ts";
 import { connectionStatus, orientation, readQuiet, roster, status } from "./self-tools.ts";
@@ -18,13 +19,12 @@ export const TOOLS = {
   cotal_join: join,
   cotal_leave: leave,
   cotal_connection_status: connectionStatus,
-} satisfies Record<string, Tool>;
-export type ToolName = keyof typeof TOOLS;
+} satisfies Record<MeshTool, Tool>;
 
 export interface ToolCall {
   /** A call that is made again, of the next supervisor, keeps it. A message takes it as its id, and so is stored once. */
   id: string;
-  name: ToolName;
+  name: MeshTool;
   /** The tool checks them against its own schema. */
   args: unknown;
 }

@@ -5,6 +5,8 @@ export interface ToolReply {
   text: string;
   /** Mail that the text shows. It is committed once Pi has saved the tool's result. */
   keys?: string[];
+  /** The model has given its last word on all the mail of this turn, so another request would be paid for nothing. */
+  endsTurn?: boolean;
 }
 
 /** The description and the schema go out with every request, so each word in them is paid for again and again. */
@@ -22,7 +24,7 @@ export function defineTool<Entries extends v.ObjectEntries>(tool: {
   takes: Entries;
   /** It sends a message with the id of its call, so replies to that belong in the session that called it. */
   sends?: boolean;
-  run: (mailbox: Mailbox, args: Arguments<Entries>, callId: string) => string | ToolReply | Promise<string>;
+  run: (mailbox: Mailbox, args: Arguments<Entries>, callId: string) => string | ToolReply | Promise<string | ToolReply>;
 }): Tool {
   const schema = v.strictObject(tool.takes);
   return {

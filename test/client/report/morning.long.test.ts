@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { runInTerminal } from "../../cotal/support/stand-in-manager.ts";
 import { until } from "../../support/until.ts";
 import { CLI } from "../../support/world.ts";
-import { bash, dm, say } from "../../tasks/crew.ts";
+import { bash, dm } from "../../tasks/crew.ts";
 import { commits, done, workshop } from "../../tasks/workshop.ts";
 
 test("the morning shows each item's change and time, and what is left to take, also after a purge", async () => {
@@ -22,7 +22,7 @@ test("the morning shows each item's change and time, and what is left to take, a
   });
   await until(() => board.screen().includes("0 under way, 0 queued, 0 ended."), board.screen);
   const send = async (key: string, job: string) => (await client.send("ada", job, { task: true, key })).id;
-  const givesUp = [dm("operator", "Too hard.", { outcome: "failed" }), say("Bye.")];
+  const givesUp = [dm("operator", "Too hard.", { outcome: "failed" })];
   const one = await send("AB-1", shop.job("one", commits("echo first > one", "Add one"), done()));
   const two = await send("AB-2", shop.job("two", commits("echo 2 > two", "Add two"), bash("echo 3 > draft"), givesUp));
   await shop.until(one, "done");

@@ -26,7 +26,6 @@ const PLAYS: Record<string, Move[]> = {
   "Allow commas": [
     commit("commas.test", "false"),
     done("operator", "Easy."),
-    say("Sent."),
     commit("commas.test", "true"),
     done("operator", "Commas work."),
   ],
@@ -37,10 +36,7 @@ const PLAYS: Record<string, Move[]> = {
   "Check changelog": [bash("cat CHANGELOG"), say("Hm."), say("There is no changelog.")],
   "Parse hex": [dm("operator", "Should 0x1F stay a number?", { outcome: "question" })],
   // It claims to be done three times, and its test never passes.
-  "Parse negatives": [
-    commit("signs.test", "false"),
-    ...[1, 2, 3].flatMap(() => [done("operator", "All tests pass."), say("Sent.")]),
-  ],
+  "Parse negatives": [commit("signs.test", "false"), ...[1, 2, 3].flatMap(() => [done("operator", "All tests pass.")])],
 };
 
 test("after a night of ten tasks, the report alone gives every outcome, also with nothing running", async () => {

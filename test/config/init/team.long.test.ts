@@ -21,7 +21,15 @@ test("the team that init writes, which is the example's, builds, checks, reviews
   cpSync(join(ROOT, "examples/team"), join(world.cwd, "example"), { recursive: true });
   const essentials = (file: string) =>
     readTeam(join(world.cwd, file), world.env).groups.map(({ names, request: { spec } }) => {
-      return [names, spec.persona?.body, spec.verify, spec.worktree?.setup, spec.worktree?.land, spec.worktree?.review];
+      return [
+        names,
+        spec.persona?.body,
+        spec.meshTools,
+        spec.verify,
+        spec.worktree?.setup,
+        spec.worktree?.land,
+        spec.worktree?.review,
+      ];
     });
   expect(essentials("cotal-pi.yaml")).toEqual(essentials("example/cotal-pi.yaml"));
 
@@ -35,7 +43,6 @@ test("the team that init writes, which is the example's, builds, checks, reviews
     "Carry out the task": [
       bash("echo 41 > answer.txt; git add -A; git commit -qm Guess"),
       dm("lead", "Written.", done),
-      say("Bye."),
       bash("echo 42 > answer.txt; git commit -qam Correct"),
       dm("lead", "Corrected.", done),
     ],

@@ -161,3 +161,20 @@ test("frames that the broker lost leave a gap, and frames of another writer bloc
   await expect(catchUp()).rejects.toThrow("did not write");
   expect((await peer.jsm.streams.info("CHAT_main")).state.messages).toBe(2);
 });
+
+test.each([
+  [[true], true],
+  [[true, true], true],
+  [[false, true], false],
+  [[true, false], false],
+])("results that end the turn as %j finish the run: %s", (results, isFinished) => {
+  const content = results.map((_, index) => ({ type: "toolCall", id: String(index), name: "cotal_dm" }));
+  const entry = (message: object) => ({ id: "e", at: 1, message });
+  let step = stepFor("thread", undefined, entry({ role: "assistant", content, stopReason: "toolUse" }))!;
+  for (const [index, endsTurn] of results.entries()) {
+    const result = { role: "toolResult", toolCallId: String(index), isError: false, details: { endsTurn } };
+    step = stepFor("thread", step.open, entry(result))!;
+  }
+  expect(step.events.map(({ type }) => type)).toEqual(["TOOL_CALL_END", ...(isFinished ? ["RUN_FINISHED"] : [])]);
+  expect(step.open === undefined).toBe(isFinished);
+});

@@ -30,7 +30,8 @@ test("a team moves with its mail, tasks and budget, is not started where it was,
   await laptop.json(["up"]);
   const peer = await laptop.peer();
   const released = Promise.withResolvers<void>();
-  laptop.plays("ada", dm("operator", "Which colour?", { outcome: "question" }), () =>
+  // With expectReply the turn goes on after the question.
+  laptop.plays("ada", dm("operator", "Which colour?", { expectReply: true }), () =>
     released.promise.then(() => say("Waiting.")),
   );
   const asking = await laptop.client.send("ada", "Paint the shed", { task: true });
