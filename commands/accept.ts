@@ -1,8 +1,7 @@
-import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import type { Client } from "../src/api/commands.ts";
 import { shortId, whereLanded } from "../src/api/task.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
+import { BaseCommand, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
 export default class Accept extends BaseCommand {
@@ -10,13 +9,7 @@ export default class Accept extends BaseCommand {
     "Let a change land that waits for you, because it edits protected files or no review approved it";
   static override examples = ["<%= config.bin %> accept 3f2a"];
   static override strict = false;
-  static override args = {
-    ids: Args.string({
-      description: "The keys or the ids of the tasks, or the starts of the ids",
-      required: true,
-      ignoreStdin: true,
-    }),
-  };
+  static override args = taskIds();
 
   async run(): ReturnType<Client["accept"]> {
     const { argv } = await this.parse(Accept);

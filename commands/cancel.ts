@@ -1,7 +1,6 @@
-import { Args } from "@oclif/core";
 import { shortId } from "../src/api/task.ts";
 import type { Cancelled } from "../src/client/index.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
+import { BaseCommand, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
 import { brief } from "../src/terminal/views/tasks.ts";
 
@@ -9,13 +8,9 @@ export default class Cancel extends BaseCommand {
   static override summary = "Withdraw open tasks and free their seats, or dismiss what needs you";
   static override examples = ["<%= config.bin %> cancel 3f2a 91bc"];
   static override strict = false;
-  static override args = {
-    ids: Args.string({
-      description: "The keys of tasks, or the ids of tasks, parked messages or missed dialogs, or their starts",
-      required: true,
-      ignoreStdin: true,
-    }),
-  };
+  static override args = taskIds(
+    "The keys of tasks, or the ids of tasks, parked messages or missed dialogs, or their starts",
+  );
 
   async run(): Promise<Cancelled> {
     const { argv } = await this.parse(Cancel);

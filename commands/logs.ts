@@ -4,7 +4,7 @@ import { COMMANDS } from "../src/api/commands.ts";
 import { logEntryOf } from "../src/api/events.ts";
 import { checked } from "../src/api/grammar.ts";
 import { Since } from "../src/api/limits.ts";
-import type { Client, LogEntry } from "../src/client/index.ts";
+import type { LogEntry } from "../src/client/index.ts";
 import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { terminalWidth } from "../src/terminal/style.ts";
 import { logLine, nameColumns } from "../src/terminal/views/log.ts";
@@ -22,32 +22,36 @@ export default class Logs extends BaseCommand {
     follow: Flags.boolean({ char: "f", summary: "Keep printing until Ctrl-C. With --json, print one entry a line" }),
   };
 
-  async run(): ReturnType<Client["logs"]> {
+  async run(): Promise<undefined> {
     const {
       args,
       flags: { follow, ...flags },
     } = await this.parse(Logs);
     // It takes its place first, so that nothing falls between the two.
     const later = follow ? this.client.events({ seat: args.name, task: flags.task }) : [];
-    const { entries } = await this.client.logs(args.name, flags);
-    if (this.jsonEnabled() && !follow) return { entries };
+    const read = (onEntries: (page: LogEntry[]) => Promise<void>): Promise<{ entries: LogEntry[] }> =>
+      this.client.logs(args.name, { ...flags, onEntries });
+    if (this.jsonEnabled() && !follow) return this.streamJson("entries", read);
 
-    const names = new Set(entries.map(({ seat }) => seat));
-    const print = (entry: LogEntry): Promise<void> =>
-      this.stream(
-        this.jsonEnabled()
-          ? JSON.stringify(entry)
-          : logLine(entry, args.name ? 0 : nameColumns([...names.add(entry.seat)]), terminalWidth()),
+    const [isJson, names] = [this.jsonEnabled(), new Set<string>()];
+    const print = (entries: LogEntry[]): Promise<void> => {
+      for (const { seat } of entries) names.add(seat);
+      const [columns, width] = [args.name ? 0 : nameColumns([...names]), terminalWidth()];
+      return this.stream(
+        entries.map((entry) => (isJson ? JSON.stringify(entry) : logLine(entry, columns, width))).join("\n"),
       );
+    };
+    let after = 0;
+    await read((entries) => {
+      after = entries.reduce((last, { seq }) => Math.max(last, seq), after);
+      return print(entries);
+    });
     const since = checked(v.optional(Since), flags.since, "--since") ?? 0;
-    const after = entries.reduce((last, { seq }) => Math.max(last, seq), 0);
-    for (const entry of entries) await print(entry);
     for await (const event of later) {
       const isNew = event.seq > after || event.type === "journal.gap";
       const entry = isNew && Date.parse(event.at) >= since ? logEntryOf(event) : undefined;
-      if (entry) await print(entry);
+      if (entry) await print([entry]);
     }
-    if (entries.length === 0) this.logToStderr("Nothing in the log.");
-    return { entries };
+    if (names.size === 0) this.logToStderr("Nothing in the log.");
   }
 }

@@ -1,21 +1,14 @@
-import { Args } from "@oclif/core";
 import { commandLine } from "../src/api/command-line.ts";
 import type { Client } from "../src/api/commands.ts";
 import { shortId } from "../src/api/task.ts";
-import { BaseCommand } from "../src/terminal/base-command.ts";
+import { BaseCommand, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
 export default class Reject extends BaseCommand {
   static override summary = "Take a landed change out again, by a revert that passes the check";
   static override examples = ["<%= config.bin %> reject 12"];
   static override strict = false;
-  static override args = {
-    ids: Args.string({
-      description: "The keys or the ids of the tasks, or the starts of the ids",
-      required: true,
-      ignoreStdin: true,
-    }),
-  };
+  static override args = taskIds();
 
   async run(): ReturnType<Client["reject"]> {
     const { argv } = await this.parse(Reject);

@@ -1,21 +1,14 @@
-import { Args } from "@oclif/core";
 import { COMMANDS } from "../src/api/commands.ts";
 import { shortId } from "../src/api/task.ts";
 import type { Client } from "../src/client/index.ts";
-import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
+import { BaseCommand, flagsOf, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
 export default class Retry extends BaseCommand {
   static override summary = "Send ended tasks or parked messages again";
   static override examples = ["<%= config.bin %> retry 91bc"];
   static override strict = false;
-  static override args = {
-    ids: Args.string({
-      description: "Their keys, or their ids or the starts of them",
-      required: true,
-      ignoreStdin: true,
-    }),
-  };
+  static override args = taskIds("Their keys, or their ids or the starts of them");
   static override flags = flagsOf(COMMANDS.retry);
 
   async run(): ReturnType<Client["retry"]> {

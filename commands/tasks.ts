@@ -29,7 +29,7 @@ export default class Tasks extends BaseCommand {
     }),
   };
 
-  async run(): Promise<TaskList> {
+  async run(): Promise<undefined> {
     const {
       args: { id },
       flags: { watch, ...flags },
@@ -41,11 +41,10 @@ export default class Tasks extends BaseCommand {
     };
     const isBoard = id === undefined && !flags.state && !this.jsonEnabled();
     if (watch) return this.watch(isBoard ? () => this.#board({ ...flags, limit }) : look);
+    if (this.jsonEnabled()) return this.streamJson("tasks", (onTasks) => this.client.tasks(id, { ...flags, onTasks }));
     const { result, screen } = await look();
-    if (this.jsonEnabled()) return result;
     if (result.diff === "") this.logToStderr("There is no change to show.");
     else this.log(screen());
-    return result;
   }
 
   async #board(flags: OptionsOf<"tasks">): Promise<{ result: TaskList; screen: () => string }> {

@@ -151,6 +151,8 @@ export const COMMANDS = {
       since,
       lines: { ...amount(LineCount, "COUNT", "Only the last so many entries"), char: "n", aliases: ["limit"] },
       task: textual(AnyText, "ID", "Only what was done for this task"),
+      /** The entries then go here a page at a time, instead of into the result. The next page waits for its promise. */
+      onEntries: callback<(entries: LogEntry[]) => unknown>(),
     },
   },
   pause: {
@@ -284,6 +286,8 @@ export const COMMANDS = {
         aliases: ["lines"],
       },
       everywhere,
+      /** A list then goes here a page at a time, instead of into the result. The next page waits for its promise. */
+      onTasks: callback<(tasks: Task[]) => unknown>(),
     },
   },
   up: {

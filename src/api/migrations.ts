@@ -90,6 +90,13 @@ export const MIGRATIONS = {
   operatorMesh: [],
 } satisfies Record<string, Migration[]>;
 
+/** The task that an event of the journal names, or "" if it names several. A query must spell it so to use its index. */
+export const TASK_OF_EVENT = `CASE
+  WHEN type NOT IN ('task.changed', 'task.focus', 'mail.shown', 'pi.started') OR NOT json_valid(data) THEN NULL
+  WHEN type IN ('task.changed', 'mail.shown') THEN data ->> '$.id'
+  WHEN type = 'task.focus' THEN iif(json_array_length(data, '$.ids') > 1, '', data ->> '$.ids[0]')
+  ELSE data ->> '$.taskId' END`;
+
 /** The same for each SQLite file, from an empty one. */
 export const SQL_STEPS = {
   journal: [
@@ -106,6 +113,7 @@ export const SQL_STEPS = {
        seat_id TEXT NOT NULL, kind TEXT NOT NULL, at INTEGER NOT NULL, text TEXT NOT NULL, amount REAL NOT NULL,
        base REAL NOT NULL, PRIMARY KEY (seat_id, kind, at)
      ) WITHOUT ROWID`,
+    `CREATE INDEX events_by_task ON events (${TASK_OF_EVENT}) WHERE ${TASK_OF_EVENT} IS NOT NULL`,
   ],
   state: [
     `CREATE TABLE seats (id TEXT PRIMARY KEY, body TEXT NOT NULL);

@@ -57,9 +57,9 @@ function maskData(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(maskData);
   if (typeof value !== "object" || value === null || Object.getPrototypeOf(value) !== Object.prototype) return value;
   if (Symbol.asyncIterator in value) return value;
-  return Object.fromEntries(
-    Object.entries(value).map(([key, inner]) => [key, STRUCTURE.test(key) ? inner : maskData(inner)]),
-  );
+  const copy: Record<string, unknown> = { ...value };
+  for (const key in copy) if (!STRUCTURE.test(key)) copy[key] = maskData(copy[key]);
+  return copy;
 }
 
 /** A text that was clipped before it came here may begin or end in the middle of a secret. */

@@ -17,8 +17,10 @@ export function events(
     const over = signal ? AbortSignal.any([signal, stopped.signal]) : stopped.signal;
     if (task !== undefined) {
       // Whether a seat is at work on the task may have been said long before.
-      const belongs = belongsToTask((await import("./logs.ts")).requireTaskId(home, task, cwd));
-      for await (const event of new JournalReader(home, { after: 0, seatId }, false).follow(changes(home, "log", over)))
+      const taskId = (await import("./logs.ts")).requireTaskId(home, task, cwd);
+      const [belongs, reader] = [belongsToTask(taskId), new JournalReader(home, { after: 0, seatId }, false)];
+      reader.skipToTask(taskId);
+      for await (const event of reader.follow(changes(home, "log", over)))
         if (belongs(event) && event.seq > start && Date.parse(event.at) >= (since ?? 0)) yield event;
       return;
     }

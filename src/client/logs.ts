@@ -1,9 +1,11 @@
 import type { CheckedOf } from "../api/commands.ts";
 import { type JournalEvent, type LogEntry, logEntryOf } from "../api/events.ts";
+import { masked } from "../base/masking.ts";
+import { compareText } from "../base/text.ts";
 import { projectOf } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
 import { requireSeatId } from "../seat/store.ts";
-import { belongsToTask, JournalReader } from "../store/journal/reader.ts";
+import { JournalReader } from "../store/journal/reader.ts";
 import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask } from "../tasks/view.ts";
 import type { Context } from "./daemon-client.ts";
@@ -12,25 +14,19 @@ import { checkId } from "./tasks.ts";
 export async function logs(
   { home, cwd, daemon }: Context,
   name?: string,
-  { since, lines, task }: CheckedOf<"logs"> = {},
+  { since, lines, task, onEntries }: CheckedOf<"logs"> = {},
 ): Promise<{ entries: LogEntry[] }> {
   const seatId = name === undefined ? undefined : requireSeatId(home, name, cwd);
   const taskId = task === undefined ? undefined : requireTaskId(home, task, cwd);
   await daemon.revive();
-  if (taskId !== undefined) {
-    const entries = entriesOf(new JournalReader(home, { after: 0, seatId }, false), (reader) =>
-      reader.read().filter(belongsToTask(taskId)),
-    ).filter(({ at }) => Date.parse(at) >= (since ?? 0));
-    return { entries: entries.slice(Math.max(entries.length - (lines ?? Infinity), 0)) };
-  }
-  return { entries: readLog(home, seatId, since, lines) };
+  const pages = pagesOf(home, { seatId, taskId, since, lines });
+  if (!onEntries) return { entries: [...pages].flat() };
+  for (const page of pages) if (page.length > 0) await onEntries(masked(page));
+  return { entries: [] };
 }
 
-/** With `lines`, it reads only as far back as it must. */
-export function readLog(home: Home, seatId: string | undefined, since?: number, lines?: number): LogEntry[] {
-  return entriesOf(new JournalReader(home, { after: 0, seatId, since }, false), (reader) =>
-    lines === undefined ? reader.read() : reader.readBackwards().filter(logEntryOf).take(lines),
-  );
+export function readLog(home: Home, seatId: string): LogEntry[] {
+  return [...pagesOf(home, { seatId })].flat();
 }
 
 export function requireTaskId(home: Home, start: string, cwd: string): string {
@@ -39,13 +35,27 @@ export function requireTaskId(home: Home, start: string, cwd: string): string {
   return task.id;
 }
 
-function entriesOf(reader: JournalReader, choose: (reader: JournalReader) => Iterable<JournalEvent>): LogEntry[] {
+/** With `lines` or a task, it reads only as much as it must. */
+function* pagesOf(
+  home: Home,
+  { seatId, taskId, since = 0, lines }: { seatId?: string; taskId?: string; since?: number; lines?: number },
+): Generator<LogEntry[]> {
+  const reader = new JournalReader(home, { after: 0, seatId, since }, false);
   try {
-    // Old text logs are taken in one seat at a time, so their order in the journal is not that of time.
-    return [...choose(reader)]
-      .flatMap((event) => logEntryOf(event) ?? [])
-      .sort((a, b) => Number(a.at > b.at) - Number(a.at < b.at) || a.seq - b.seq);
+    if (taskId !== undefined) {
+      const entries = byTime(entriesOf(reader.readTask(taskId))).filter(({ at }) => Date.parse(at) >= since);
+      yield entries.slice(Math.max(entries.length - (lines ?? Infinity), 0));
+    } else if (lines !== undefined) yield byTime(entriesOf(reader.readBackwards().filter(logEntryOf).take(lines)));
+    else for (const page of reader.readByTime()) yield entriesOf(page);
   } finally {
     reader.close();
   }
+}
+
+function entriesOf(events: Iterable<JournalEvent>): LogEntry[] {
+  return [...events].flatMap((event) => logEntryOf(event) ?? []);
+}
+
+function byTime(entries: LogEntry[]): LogEntry[] {
+  return entries.sort((a, b) => compareText(a.at, b.at) || a.seq - b.seq);
 }

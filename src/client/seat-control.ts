@@ -14,7 +14,7 @@ import { markFor } from "../process/tree.ts";
 import { refuseIfExported } from "../seat/exported.ts";
 import { projectHere, seatsIn } from "../seat/project.ts";
 import { findSeat, readSeat, readSeats, requireSeatId, seatIds, seatPaths } from "../seat/store.ts";
-import type { Project } from "../tasks/queries.ts";
+import type { Project } from "../tasks/rows.ts";
 import type { Context } from "./daemon-client.ts";
 import { seatStatus, status } from "./status.ts";
 import type { Answered } from "./types.ts";

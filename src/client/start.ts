@@ -4,7 +4,7 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { SeatChanges, WorktreeChanges } from "../api/seat-options.ts";
 import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
-import { type SeatEnv, type SpawnRequest } from "../api/seat-spec.ts";
+import type { SeatEnv, SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { worktreeOptionAmong } from "../config/checkout.ts";
@@ -15,6 +15,7 @@ import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv } from "../config/team.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { readEnv } from "../seat/env-store.ts";
+import { reviewWarningsOf } from "../seat/reviewer.ts";
 import { requireSeat, seatPaths } from "../seat/store.ts";
 import type { Context } from "./daemon-client.ts";
 import { prepareReplicas } from "./mesh/replicas.ts";
@@ -34,7 +35,12 @@ export async function spawn(context: Context, options: CheckedOf<"spawn"> = {}):
   say("Finding the mesh");
   await daemon.address(request.spec.mesh);
   say("Starting Pi and joining the mesh");
-  return (await daemon.api()).spawn(request);
+  return checkingReviewer(context, await (await daemon.api()).spawn(request));
+}
+
+function checkingReviewer({ home, warn }: Context, seat: SeatStatus): SeatStatus {
+  for (const warning of reviewWarningsOf(home, seat.id)) warn(warning);
+  return seat;
 }
 
 /** The seat lives as long as this call's connection. Gives it once it has retired, or nothing if it was stopped in its start. */
@@ -95,7 +101,8 @@ export async function restart(context: Context, name: string, flags: CheckedOf<"
     unsetEnv: variablesToUnset(context, record, flags["unset-env"] ?? []),
   };
   await daemon.address(wantedSettings(record).spec.mesh);
-  return (await daemon.api()).restart({ id: record.id, options, caller: ownSeat(context) });
+  const api = await daemon.api();
+  return checkingReviewer(context, await api.restart({ id: record.id, options, caller: ownSeat(context) }));
 }
 
 /** A mistyped name would leave a secret in place, so it is warned of. */

@@ -4,15 +4,22 @@ import { Failure, problemOf } from "../api/errors.ts";
 import type { JournalEvent } from "../api/events.ts";
 import { isOpen, isReview, type Task, type TaskRecord, TaskState, type TaskStep } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
+import { masked } from "../base/masking.ts";
 import { projectOf } from "../config/checkout.ts";
 import { projectHere } from "../seat/project.ts";
 import { JournalReader } from "../store/journal/reader.ts";
 import { created } from "../tasks/machine/machine.ts";
-import { type Project, readTasks } from "../tasks/queries.ts";
+import { type Listed, readTasks, type TaskQueries } from "../tasks/queries.ts";
+import { type Project, STILL_OPEN } from "../tasks/rows.ts";
 import { timeSpent } from "../tasks/time-spent.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
 import { type Context, throughRestarts } from "./daemon-client.ts";
 import type { TaskList } from "./types.ts";
+
+const PAGE = 50;
+
+/** A place in the list, for a task that is still to be read or for one that only the broker has. */
+type Line = Listed | { createdAt: number; task: Task };
 
 export async function tasks(context: Context, id?: string, options: CheckedOf<"tasks"> = {}): Promise<TaskList> {
   await context.daemon.catchUp();
@@ -22,24 +29,33 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
   const filter = { states, since: options.since, limit: options.limit };
   const project = projectHere(context, options.everywhere);
   const waiting = !states || states.includes("queued") ? await unstoredBacklog(context, project) : [];
+  const read = <T>(ask: (store: TaskQueries) => T): T | undefined => readTasks(context.home, ask, project);
   const { stored = [], count = 0 } =
-    readTasks(
-      context.home,
-      (store) => {
-        const { counts } = store.totals(filter.since);
-        return {
-          stored: store.list(filter),
-          count: (states ?? TaskState.options).reduce((sum, state) => sum + counts[state], 0),
-        };
-      },
-      project,
-    ) ?? {};
-  const all = [...stored, ...waiting.map(taskOfWaiting)];
-  const kept = new Set(
-    all.toSorted((a, b) => Number(a.endedAt === null) - Number(b.endedAt === null)).slice(-(filter.limit ?? Infinity)),
-  );
-  const shown = all.filter((task) => kept.has(task)).sort((a, b) => a.createdAt.localeCompare(b.createdAt));
-  return { tasks: shown, more: count + waiting.length - shown.length };
+    read((store) => ({ stored: store.choose(filter), count: store.count(filter) })) ?? {};
+  const shown = withWaiting(stored, waiting, filter.limit);
+  const tasksOf = (page: Line[]): Task[] => {
+    const storedAs = (store: TaskQueries, seq: number): Task[] => store.numbered([seq]).map(taskOf);
+    const found = read((store) => page.flatMap((line) => ("seq" in line ? storedAs(store, line.seq) : line.task)));
+    // A task may have moved on while a slow reader took the pages before it.
+    return (found ?? []).filter(({ state }) => states?.includes(state) ?? true);
+  };
+  const more = count + waiting.length - shown.length;
+  if (!options.onTasks) return { tasks: tasksOf(shown), more };
+  for (let at = 0; at < shown.length; at += PAGE) await options.onTasks(masked(tasksOf(shown.slice(at, at + PAGE))));
+  return { tasks: [], more };
+}
+
+/** Oldest first. The limit keeps the open tasks, and among those the requests that only the broker has. */
+function withWaiting(stored: Listed[], waiting: WaitingRequest[], limit = Infinity): Line[] {
+  const unstored = waiting.map((request) => ({
+    until: STILL_OPEN,
+    createdAt: request.sentAt,
+    task: taskOfWaiting(request),
+  }));
+  const all = [...stored, ...unstored];
+  const openLast = all.toSorted((a, b) => Number(a.until === STILL_OPEN) - Number(b.until === STILL_OPEN));
+  const dropped = new Set(openLast.slice(0, -limit));
+  return all.filter((line) => !dropped.has(line)).sort((a, b) => a.createdAt - b.createdAt);
 }
 
 /** The role requests that only the broker knows of. It is asked only where a daemon runs anyway. */

@@ -11,6 +11,7 @@ import { projectHere } from "../seat/project.ts";
 import { withSeats } from "../seat/store.ts";
 import { isAnyStuck } from "../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../tasks/queries.ts";
+import { latestDay, ownTasks } from "../tasks/summary.ts";
 import { changes, type Context } from "./daemon-client.ts";
 import { status } from "./status.ts";
 import { meshOfTask } from "./task-control.ts";
@@ -44,7 +45,7 @@ async function waitUntilIdle(
   const { seats: all, needs, openTasks, waits, waitAdvice } = await status(context, undefined, { all: true, folder });
   if (deadline.aborted) throw timeout(openTasks);
   const seats = needingPerson(all);
-  const own = readTasks(home, (store) => store.own(since ?? store.latestDay()), projectHere(context, everywhere));
+  const own = readTasks(home, (store) => ownTasks(store, since ?? latestDay(store)), projectHere(context, everywhere));
   const isDone = seats.length === 0 && TaskState.options.every((state) => state === "done" || !own?.counts[state]);
   return { openTasks, needs, seats, waits, waitAdvice, counts: own?.counts, isDone };
 }

@@ -12,7 +12,8 @@ import { restoreNotices } from "../store/backup.ts";
 import { countUnreadMessages } from "../store/operator.ts";
 import { readPeriod } from "../store/spending.ts";
 import { whyTasksWait, withWorkLeft } from "../tasks/outlook.ts";
-import { type Project, readTasks, type TaskQueries } from "../tasks/queries.ts";
+import { readTasks, type TaskQueries } from "../tasks/queries.ts";
+import type { Project } from "../tasks/rows.ts";
 import { currentOf } from "../tasks/view.ts";
 import { lossNotices } from "./broker/store.ts";
 

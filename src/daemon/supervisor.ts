@@ -26,7 +26,7 @@ import { hasVisitor } from "../seat/visit.ts";
 import { JournalWriter } from "../store/journal/writer.ts";
 import { Spending } from "../store/spending.ts";
 import type { Store } from "../store/store.ts";
-import type { Project } from "../tasks/queries.ts";
+import type { Project } from "../tasks/rows.ts";
 import { TaskStore } from "../tasks/store.ts";
 import { Notifier } from "./notify/notifier.ts";
 import { Announcer } from "./policies/announce.ts";

@@ -9,7 +9,8 @@ import type { Home } from "../config/home.ts";
 import { seatsIn } from "../seat/project.ts";
 import type { Seat } from "../seat/seat.ts";
 import { canDo, outlookOf, type Worker } from "../tasks/outlook.ts";
-import { type Project, readTasks } from "../tasks/queries.ts";
+import { readTasks } from "../tasks/queries.ts";
+import type { Project } from "../tasks/rows.ts";
 
 export interface Observed {
   seat: Worker & Pick<SeatStatus, "needsPerson" | "connected" | "dialog" | "condition">;

@@ -6,7 +6,7 @@ import type { SeatRecord } from "../api/seat-record.ts";
 import { projectFolder, projectOf } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
 import { teamFileAbove } from "../config/team.ts";
-import type { Project } from "../tasks/queries.ts";
+import type { Project } from "../tasks/rows.ts";
 import { teamAt } from "./namesakes.ts";
 import { readSeats, realFolder, seatIds } from "./store.ts";
 

@@ -6,7 +6,7 @@ import { OpenSession } from "../api/seat-record.ts";
 import { eachAmount } from "../api/spent.ts";
 import { hasClaim, type Holder, isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
 import { describe, inBackground } from "../base/errors.ts";
-import { pause, runningTime, startTimer, type Timer } from "../base/time.ts";
+import { pause } from "../base/time.ts";
 import { label } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import type { Arrival } from "../mail/intake.ts";
@@ -23,13 +23,13 @@ import { mailKeyOf } from "./machine/transitions.ts";
 import { outlookOf } from "./outlook.ts";
 import { handOn, nextMessage, openOutbox, type Sending, sendLetter } from "./sending.ts";
 import { mailForElsewhere, mailToTurnTo, sessionFor, sessionOf, usesSessions } from "./sessions.ts";
+import { Stopwatch } from "./stopwatch.ts";
 import type { TaskStore } from "./store.ts";
 import { asksForOutcome, type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
 import { type Breakdown, giveUpWork, keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
 
 const RETRY_MS = 500;
 const MAX_SAID_CHARS = 2000;
-const STORE_TIME_MS = 5000;
 
 /** What the service needs of its seat. */
 export interface TaskSeat {
@@ -77,8 +77,7 @@ export class TaskService implements TaskHooks {
   readonly #seat: TaskSeat;
   readonly #checks = new CheckRunner();
   readonly #gate = new GateRunner(() => this.changed());
-  /** Runs while the model works on these tasks, if their time is limited. */
-  #stopwatch: { ids: string[]; since: number; timer: Timer } | undefined;
+  readonly #stopwatch: Stopwatch;
   #isWorking = false;
   readonly #unlisten: (() => void)[];
   /** Changes that nobody waits for, until the store has taken them. */
@@ -99,6 +98,10 @@ export class TaskService implements TaskHooks {
   constructor(store: TaskStore, seat: TaskSeat) {
     this.#store = store;
     this.#seat = seat;
+    this.#stopwatch = new Stopwatch(store, seat.settings, {
+      onDue: () => this.changed(),
+      guarded: (work) => this.#guarded(work),
+    });
     this.#unlisten = [
       store.listen((step, task) => this.#hearStep(step, task)),
       store.onParked((principal) => principal === this.#me().id && this.changed()),
@@ -180,7 +183,7 @@ export class TaskService implements TaskHooks {
     this.#catchUp();
     this.#letGo();
     this.#setFinishing(false);
-    this.#timeWork([]);
+    this.#stopwatch.runFor([]);
     await Promise.all([this.#checks.stop(), this.#gate.stop()]);
   }
 
@@ -359,7 +362,9 @@ export class TaskService implements TaskHooks {
     if (hasMessage) attachment.outbox.wake();
     if (context.worktree) this.#gate.follow(held, context, context.worktree, this.#seat.isQuiet());
     else this.#runCheck(held, attachment);
-    this.#timeWork(this.#isWorking && context.timeLimitMs > 0 ? inFocus(held, mailbox).filter(isUndecided) : []);
+    this.#stopwatch.runFor(
+      this.#isWorking && context.timeLimitMs > 0 ? inFocus(held, mailbox).filter(isUndecided) : [],
+    );
     this.#usesSessions = usesSessions(context);
     if (this.#usesSessions) this.#turnToOtherSession(context);
     if (mailbox.leaveOut.length > 0) this.#seat.leaveOut(mailbox.leaveOut);
@@ -389,25 +394,6 @@ export class TaskService implements TaskHooks {
   /** A task whose work is due at the gate, and is not in the worktree. */
   #unkeptElsewhere({ worktree, open }: TaskContext): TaskRecord | undefined {
     return worktree && this.#held().find(({ id, stage }) => stage.name === "checking" && id !== open.taskId);
-  }
-
-  /** The time is stored at least every few seconds, so that a crash forgets little of it. */
-  #timeWork(tasks: readonly TaskRecord[]): void {
-    const [running, ids] = [this.#stopwatch, tasks.map(({ id }) => id)];
-    if (running && running.timer.leftMs() > 0 && running.ids.join() === ids.join()) return;
-    const { me, timeLimitMs: limitMs } = this.#seat.settings();
-    running?.timer.cancel();
-    this.#stopwatch = undefined;
-    const ms = running ? runningTime() - running.since : 0;
-    for (const id of running?.ids ?? [])
-      this.#guarded(() => this.#store.apply(id, { type: "worked", seatId: me.seatId, ms, limitMs }));
-    if (ids.length === 0) return;
-    const leftMs = Math.min(...ids.map((id) => limitMs - (this.#store.get(id)?.workedMs ?? 0)), STORE_TIME_MS);
-    this.#stopwatch = {
-      ids,
-      since: runningTime(),
-      timer: startTimer(Math.max(leftMs, 1), () => this.changed()).unref(),
-    };
   }
 
   #runCheck(held: readonly TaskRecord[], attachment: Attachment): void {

@@ -21,7 +21,8 @@ import type { BlockerEvent } from "./dependencies.ts";
 import { advance, created, type NewTask, type TaskEvent } from "./machine/machine.ts";
 import type { Transition } from "./machine/transitions.ts";
 import { outlookOf } from "./outlook.ts";
-import { OWED_FORMAT, STILL_OPEN, TASK_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";
+import { OWED_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";
+import { STILL_OPEN, TASK_FORMAT } from "./rows.ts";
 
 export const KEEP_ENDED_MS = 30 * 86_400_000;
 const KEEP_TASKS = 20_000;

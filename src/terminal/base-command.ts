@@ -1,9 +1,10 @@
 import { writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Command, Errors, Flags, type Interfaces } from "@oclif/core";
+import { Args, Command, Errors, Flags, type Interfaces } from "@oclif/core";
+import { problemOf } from "../api/errors.ts";
 import type { Given, Option, OptionTable } from "../api/options.ts";
 import { type Client, connect } from "../client/index.ts";
-import { forStderr, problemOfCommand, showProblem } from "./failure.ts";
+import { errorResult, forStderr, problemOfCommand, showProblem } from "./failure.ts";
 
 const WATCH_MS = 1000;
 
@@ -13,6 +14,7 @@ type Fields = Record<string, unknown>;
 export abstract class BaseCommand extends Command {
   static override enableJsonFlag = true;
   protected client!: Client;
+  #hasLostReader = false;
   #showStep: ((step: string) => void) | undefined;
 
   protected override async init(): Promise<void> {
@@ -62,9 +64,45 @@ export abstract class BaseCommand extends Command {
     }
   }
 
-  /** Waits for a slow reader, so that a stream of output does not pile up in memory. */
-  protected async stream(line: string): Promise<void> {
-    await new Promise((resolve) => process.stdout.write(`${line}\n`, resolve));
+  /** Waits for a slow reader, so that output does not pile up in memory. It ends the command once the reader has gone. */
+  protected async write(text: string): Promise<void> {
+    const error = await new Promise((resolve) => process.stdout.write(text, resolve));
+    if (!error) return;
+    this.#hasLostReader = true;
+    throw error;
+  }
+
+  protected stream(line: string): Promise<void> {
+    return this.write(`${line}\n`);
+  }
+
+  /**
+   * Prints what `--json` would for a result whose first field is a long list, without holding that list. `work` passes
+   * it to `print` in pages, and gives the result. A failure after the first page stands in the place of the other fields.
+   */
+  protected async streamJson<Field extends string>(
+    field: Field,
+    work: (print: (page: unknown[]) => Promise<void>) => Promise<Record<Field, unknown[]>>,
+  ): Promise<undefined> {
+    const [start, end] = [`{\n  "${field}": [`, "\n  ]"];
+    let hasBegun = false;
+    const print = async (page: unknown[]): Promise<void> => {
+      if (page.length === 0) return;
+      const lead = hasBegun ? "," : start;
+      hasBegun = true;
+      await this.write(lead + asJson({ [field]: page }).slice(start.length, -`${end}\n}`.length));
+    };
+    const result = await work(print).catch((error: unknown) => {
+      if (!hasBegun || this.#hasLostReader) throw error;
+      process.exitCode = 1;
+      return { [field]: [], ...errorResult(problemOf(error)) };
+    });
+    await this.stream(hasBegun ? end + asJson(result).slice(`${start}]`.length) : asJson(result));
+  }
+
+  /** oclif's own takes the text apart to colour it, which needs fifty times its size in memory. */
+  override logJson(result: unknown): void {
+    process.stdout.write(`${asJson(result)}\n`);
   }
 
   /** Shows a new look every second, until Ctrl-C. With `--json`, each is one line. */
@@ -78,10 +116,20 @@ export abstract class BaseCommand extends Command {
 
   protected override async catch(error: unknown): Promise<void> {
     if (error instanceof Errors.ExitError) throw error;
+    if (this.#hasLostReader) return;
     const { enableJsonFlag, flags } = this.ctor;
     const problem = problemOfCommand(error, Object.keys({ ...flags, ...(enableJsonFlag && { json: true }) }));
     showProblem(problem, enableJsonFlag ? this.jsonEnabled() : this.argv.includes("--json"));
   }
+
+  /** oclif would give a slow reader, such as a pager, ten seconds and then fail. */
+  protected override async finally(): Promise<void> {
+    await new Promise((resolve) => process.stdout.write("", resolve));
+  }
+}
+
+function asJson(value: unknown): string {
+  return JSON.stringify(value, null, 2);
 }
 
 /** A flag gives text, a list of texts or a switch, whatever else a program may give for its option. */
@@ -104,6 +152,13 @@ function flagOf({ summary, value, isList, hasNo, choices, group, char, aliases, 
   if (value === undefined) return Flags.boolean({ ...common, allowNo: hasNo ?? false });
   const valued = { ...common, helpValue: choices ? undefined : value, options: choices };
   return isList ? Flags.string({ ...valued, multiple: true, multipleNonGreedy: true }) : Flags.string(valued);
+}
+
+/** The argument of a command that takes one task or several. Such a command is not `strict`, and reads `argv`. */
+export function taskIds(description = "The keys or the ids of the tasks, or the starts of the ids"): {
+  ids: Interfaces.Arg<string>;
+} {
+  return { ids: Args.string({ description, required: true, ignoreStdin: true }) };
 }
 
 const FLAG = /^(?:-|--|--?[A-Za-z][\w-]*(?:=.*)?)$/s;

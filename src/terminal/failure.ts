@@ -21,11 +21,14 @@ export function problemOfCommand(error: unknown, flags: readonly string[]): Prob
 }
 
 export function showProblem(problem: Problem, asJson: boolean): void {
-  const { code, fix } = problem;
-  const message = adviceText(problem);
-  process.exitCode = code === "usage" ? 2 : 1;
-  if (asJson) process.stdout.write(`${JSON.stringify({ error: { code, message } }, null, 2)}\n`);
-  else process.stderr.write(`${forStderr(`Error: ${message}`, fix)}\n`);
+  process.exitCode = problem.code === "usage" ? 2 : 1;
+  if (asJson) process.stdout.write(`${JSON.stringify(errorResult(problem), null, 2)}\n`);
+  else process.stderr.write(`${forStderr(`Error: ${adviceText(problem)}`, problem.fix)}\n`);
+}
+
+/** What `--json` prints for a failure. */
+export function errorResult(problem: Problem): { error: Pick<Problem, "code" | "message"> } {
+  return { error: { code: problem.code, message: adviceText(problem) } };
 }
 
 export function forStderr(text: string, fix?: Fix): string {

@@ -67,7 +67,7 @@ export const daemon = () =>
       await pm2.startPi(`pi${index}`, ["--no-session"]);
     }
     await sleep(SETTLE_MS);
-    const times = await alternate(
+    const [status, list] = await alternate(
       41,
       () => timed(() => world.cli(["status"])),
       () => timed(() => pm2.run(["list"])),
@@ -80,9 +80,17 @@ export const daemon = () =>
     );
     const spare = await world.untilSpare();
     const [spareMb] = await alternate(11, () => pssMb(spare));
+    // The turn that a message starts is over before the next command is timed.
+    const send = async () => {
+      const ms = await timed(() => world.cli(["send", "seat0", "Hello"]));
+      await world.untilSeat("seat0", ({ state, queued }) => state === "idle" && queued === 0);
+      return ms;
+    };
+    const sending = await alternate(41, send, () => timed(() => pm2.run(["list"])));
     return [
       ratioRow("Memory of the daemon and keeper, 8 seats", memory, "pm2's daemon", "MB", 1.25),
       { what: "Memory of the spare", ours: spread(spareMb!, "MB"), beside: "", verdict: "" },
-      ratioRow("`status`, 8 seats", times, "`pm2 list`", "ms", 0.85),
+      ratioRow("`status`, 8 seats", [status!, list!], "`pm2 list`", "ms", 0.8),
+      ratioRow("`send`, 8 seats", sending, "`pm2 list`", "ms", 0.8),
     ];
   });

@@ -2,6 +2,7 @@
 import { availableParallelism, cpus } from "node:os";
 import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
 import * as backlog from "./backlog.ts";
+import * as commands from "./commands.ts";
 import * as footprint from "./footprint.ts";
 import * as latency from "./latency.ts";
 import * as recovery from "./recovery.ts";
@@ -9,7 +10,16 @@ import * as scale from "./scale.ts";
 import * as throughput from "./throughput.ts";
 import * as tokens from "./tokens.ts";
 
-const all = Object.entries({ ...backlog, ...recovery, ...latency, ...footprint, ...tokens, ...scale, ...throughput });
+const all = Object.entries({
+  ...backlog,
+  ...recovery,
+  ...latency,
+  ...footprint,
+  ...tokens,
+  ...scale,
+  ...commands,
+  ...throughput,
+});
 const wanted = process.argv.slice(2);
 const unknown = wanted.find((name) => !all.some(([known]) => known === name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". They are: ${all.map(([name]) => name).join(", ")}.`);

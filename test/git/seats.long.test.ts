@@ -69,3 +69,23 @@ test("up warns of a shared checkout, and moves each seat of a count into its own
   const { seats } = await client.status();
   expect(seats.map(({ cwd }) => git(cwd, "branch", "--show-current"))).toEqual(["cotal-seat/b-1", "cotal-seat/b-2"]);
 });
+
+test("a review that names nobody is reported before any task needs it", async () => {
+  const world = await testWorld();
+  const client = await clientOf(world);
+  repository(world.cwd);
+  const warningsFor = async (review: string) => {
+    const seats = [`b: { count: 2, worktree: true, review: "${review}" }`, "rita: { role: reviewer }"];
+    world.write("cotal-pi.yaml", `seats:\n  ${seats.join("\n  ")}\n`);
+    return (await client.up(undefined, { "dry-run": true })).warnings;
+  };
+  expect([await warningsFor("rita"), await warningsFor("@reviewer")]).toEqual([[], []]);
+  expect(await warningsFor("@reveiwer")).toEqual([
+    expect.stringMatching(/has the role reveiwer\..*Did you mean.*@reviewer/),
+  ]);
+  expect(await warningsFor("reviewer")).toEqual([
+    expect.stringMatching(/is named reviewer\..*Did you mean.*@reviewer/),
+  ]);
+  const { stderr } = await world.cli(["spawn", "--name", "ada", "--worktree", "--review", "ada"]);
+  expect(stderr).toContain("no other seat here is named ada");
+});

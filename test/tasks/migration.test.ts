@@ -6,7 +6,9 @@ import { SQL_STEPS } from "../../src/api/migrations.ts";
 import { stateOf } from "../../src/api/task.ts";
 import { Database } from "../../src/base/database.ts";
 import { decodeRecord } from "../../src/base/records.ts";
-import { TASK_FORMAT, TaskQueries } from "../../src/tasks/queries.ts";
+import { TaskQueries } from "../../src/tasks/queries.ts";
+import { totalsOf } from "../../src/tasks/summary.ts";
+import { TASK_FORMAT } from "../../src/tasks/rows.ts";
 import { holderNamed, request } from "./samples.ts";
 
 const FORMAT_1 = {
@@ -70,7 +72,7 @@ test("a parked message that was stored as a task is one no longer, and keeps wha
   old.close();
   const tasks = new TaskQueries(new Database(old.path, SQL_STEPS.state, "write"));
   onTestFinished(() => (tasks.database.close(), rmSync(folder, { recursive: true })));
-  expect([tasks.list().map(({ id }) => id), tasks.totals().counts.parked]).toEqual([["task"], 1]);
+  expect([tasks.list().map(({ id }) => id), totalsOf(tasks).counts.parked]).toEqual([["task"], 1]);
   expect(tasks.needs()).toMatchObject([
     { id: "task" },
     { id: "waits", seat: "ann", text: "Refused.", command: "cotal-pi retry waits" },

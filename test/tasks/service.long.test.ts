@@ -12,6 +12,7 @@ import { Store } from "../../src/store/store.ts";
 import { RoleClaims } from "../../src/tasks/role-claims.ts";
 import { TaskService } from "../../src/tasks/service.ts";
 import { TaskStore } from "../../src/tasks/store.ts";
+import { totalsOf } from "../../src/tasks/summary.ts";
 import type { Claims } from "../../src/tasks/task-mail.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import { type Broker, startBroker } from "../support/broker.ts";
@@ -103,7 +104,7 @@ test("ten times the queued tasks are about ten times the rows to read", async ()
       await service.sendLetter({ id: `re-${keys[0]}`, to, text: "Done.", outcome: "done", replyTo: keys[0] });
       mailbox.commit(keys);
     }
-    expect(store.totals().counts.done).toBe(count);
+    expect(totalsOf(store).counts.done).toBe(count);
     return rows.mock.results.reduce((sum, { value }) => sum + 1 + value.length, 0);
   };
   const [few, many] = [await rowsFor(15), await rowsFor(150)];

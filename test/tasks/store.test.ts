@@ -8,6 +8,7 @@ import { setTotal } from "../../src/store/spending.ts";
 import { Store } from "../../src/store/store.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
 import { KEEP_ENDED_MS, TaskStore } from "../../src/tasks/store.ts";
+import { totalsOf } from "../../src/tasks/summary.ts";
 import { holderNamed, request } from "./samples.ts";
 
 function open() {
@@ -48,7 +49,7 @@ test("tasks are found by state, time and the start of an id, each with its story
   expect(ids({})).toEqual(["ab-open", "ab-old", "cd-new"]);
   expect(ids({ since })).toEqual(["ab-open", "cd-new"]);
   expect(ids({ states: ["done"], limit: 1 })).toEqual(["cd-new"]);
-  expect(store.totals(since)).toMatchObject({ counts: { queued: 1, done: 1, failed: 0 }, costUsd: 0.25 });
+  expect(totalsOf(store, since)).toMatchObject({ counts: { queued: 1, done: 1, failed: 0 }, costUsd: 0.25 });
   expect(() => store.find("ab")).toThrow("ab-old, ab-open");
   expect(store.find("%")).toBeUndefined();
   const { task, steps } = store.story(store.find("c")!);
@@ -125,7 +126,7 @@ test("no question reads the whole table of tasks or of steps", () => {
   store.list({ since: 5, limit: 5 });
   store.list({ states: ["done"], limit: 5 });
   store.story(store.find("a")!);
-  store.totals();
+  totalsOf(store);
   store.needs();
   store.heldBy();
   store.hasOpenChild("a", "ann");

@@ -8,7 +8,9 @@ import { shellLine } from "../../base/text.ts";
 import { findCheckout, repositoryOf } from "../../config/checkout.ts";
 import { personsGit, type Unmerged, unmergedOf } from "../../git/results.ts";
 import { unlandedBranches } from "../../git/work.ts";
-import { type Project, readTasks } from "../../tasks/queries.ts";
+import { readTasks } from "../../tasks/queries.ts";
+import type { Project } from "../../tasks/rows.ts";
+import { landingBranches, tasksWithBranch } from "../../tasks/summary.ts";
 import type { Caller } from "../daemon-client.ts";
 
 interface Place {
@@ -21,7 +23,8 @@ interface Place {
 /** Whatever the period. A repository that git cannot read gives a note, since the rest is worth a report without it. */
 export async function withBranches({ home, cwd, env }: Caller, report: Report, project?: Project): Promise<Report> {
   const { landings = [], holders = [] } =
-    readTasks(home, (stored) => ({ landings: stored.landingBranches(), holders: stored.withBranch() }), project) ?? {};
+    readTasks(home, (stored) => ({ landings: landingBranches(stored), holders: tasksWithBranch(stored) }), project) ??
+    {};
   const here = repositoryOf(cwd);
   const places: Place[] = [...report.seats.flatMap(placeOf), ...landings, ...(here ? [{ repository: here }] : [])];
   const [unlanded, commands, notes]: [UnlandedWork[], string[], Note[]] = [[], [], []];

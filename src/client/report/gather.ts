@@ -11,7 +11,9 @@ import { Outline, type SeatOutline } from "../../store/journal/outline.ts";
 import { JournalStore } from "../../store/journal/store.ts";
 import { concernsOf } from "../../tasks/concerns.ts";
 import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
-import { DAY_MS, type Project, readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
+import type { Project } from "../../tasks/rows.ts";
+import { countUnreadAnswers, DAY_MS, itemGroups, latestDay, totalsOf } from "../../tasks/summary.ts";
 import { iso, taskOf } from "../../tasks/view.ts";
 
 export interface Facts {
@@ -23,6 +25,8 @@ export interface Facts {
   /** By command, the names of the tasks for which it failed and then passed. */
   flakyChecks: Map<string, string[]>;
   unreadMail: number;
+  /** The part of that mail which the report itself shows. */
+  unreadAnswers: number;
   problems: string[];
 }
 
@@ -48,9 +52,10 @@ const SOURCES: ((facts: Facts) => Note[])[] = [
         ? { seat: name, text: `Crashed ${crashes > 1 ? counted(crashes, "time") : "once"}. ${lastCrash}` }
         : [],
     ),
-  ({ unreadMail }) => {
-    const text = `You have ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}`;
-    return unreadMail > 0 ? [{ seat: null, text }] : [];
+  ({ unreadMail, unreadAnswers }) => {
+    const count = unreadMail - unreadAnswers;
+    const what = counted(count, unreadAnswers > 0 ? "other unread message" : "unread message");
+    return count > 0 ? [{ seat: null, text: `You have ${what}: ${commandLine("inbox", [], ["--unread"])}` }] : [];
   },
 ];
 
@@ -71,7 +76,7 @@ export interface Roll {
   problems: string[];
 }
 
-type ItemFacts = Pick<Report, "items" | "ownCounts" | "otherCounts"> & Pick<Facts, "flakyChecks">;
+type ItemFacts = Pick<Report, "items" | "ownCounts" | "otherCounts"> & Pick<Facts, "flakyChecks" | "unreadAnswers">;
 
 interface TaskFacts extends TaskTotals, ItemFacts {
   since: number;
@@ -93,12 +98,24 @@ export function gatherReport(
   now: number = Date.now(),
   limit: number = TASKS_PER_STATE,
 ): Report {
-  const { since, counts, needs, tasks, statuses, waits, items, ownCounts, otherCounts, flakyChecks, ...totals } =
-    readTasks(home, (stored) => taskFacts(stored, roll.seats, from, now, limit), roll.project) ?? {
-      ...NO_TASKS,
-      statuses: roll.seats,
-      since: from ?? now - DAY_MS,
-    };
+  const {
+    since,
+    counts,
+    needs,
+    tasks,
+    statuses,
+    waits,
+    items,
+    ownCounts,
+    otherCounts,
+    flakyChecks,
+    unreadAnswers,
+    ...totals
+  } = readTasks(home, (stored) => taskFacts(stored, roll.seats, from, now, limit), roll.project) ?? {
+    ...NO_TASKS,
+    statuses: roll.seats,
+    since: from ?? now - DAY_MS,
+  };
   const problems = [...roll.problems];
   const summaries = readOutlines(
     home,
@@ -141,6 +158,7 @@ export function gatherReport(
       tasks,
       flakyChecks,
       unreadMail: roll.unreadMail,
+      unreadAnswers,
       seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
     }),
     seats: seats.map(({ report }) => report),
@@ -182,6 +200,7 @@ const NO_TASKS: Omit<TaskFacts, "since" | "statuses"> = {
   ownCounts: {},
   otherCounts: {},
   flakyChecks: new Map(),
+  unreadAnswers: 0,
 };
 
 function taskFacts(
@@ -191,14 +210,14 @@ function taskFacts(
   now: number,
   limit: number,
 ): TaskFacts {
-  const since = from ?? stored.latestDay(now);
+  const since = from ?? latestDay(stored, now);
   const tasks = TaskState.options
     .flatMap((state) => stored.list({ states: [state], since, limit: TASKS_PER_STATE }))
     .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
   const open = stored.openSamples();
   const statuses = withWorkLeft(seats, open);
   return {
-    ...stored.totals(since),
+    ...totalsOf(stored, since),
     ...itemFacts(stored, since, limit),
     since,
     needs: stored.needs(),
@@ -209,7 +228,7 @@ function taskFacts(
 }
 
 function itemFacts(stored: TaskQueries, since: number, limit: number): ItemFacts {
-  const groups = stored.items(since, limit);
+  const groups = itemGroups(stored, since, limit);
   const countsOf = (isOwn: boolean): ItemCounts =>
     Object.fromEntries(groups.flatMap((group) => (group.isOwn === isOwn ? [[group.result, group.count]] : [])));
   const flakyChecks = new Map<string, string[]>();
@@ -232,7 +251,13 @@ function itemFacts(stored: TaskQueries, since: number, limit: number): ItemFacts
         waitsFor: blockers.map((id) => nameOf(stored.get(id) ?? { id })),
       };
     });
-  return { items, ownCounts: countsOf(true), otherCounts: countsOf(false), flakyChecks };
+  return {
+    items,
+    ownCounts: countsOf(true),
+    otherCounts: countsOf(false),
+    flakyChecks,
+    unreadAnswers: countUnreadAnswers(stored, since),
+  };
 }
 
 function flakyCheckOf(stored: TaskQueries, task: TaskRecord): string | undefined {

@@ -10,7 +10,7 @@ import { within } from "../../base/time.ts";
 import { unsentNotifications } from "../../daemon/notify/notifications.ts";
 import { projectHere, seatsIn } from "../../seat/project.ts";
 import { withSeats } from "../../seat/store.ts";
-import type { Project } from "../../tasks/queries.ts";
+import type { Project } from "../../tasks/rows.ts";
 import type { Context } from "../daemon-client.ts";
 import { storedStatus } from "../stored-seats.ts";
 import { withBranches } from "./branches.ts";

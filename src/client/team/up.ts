@@ -14,8 +14,9 @@ import { isSame } from "../../base/records.ts";
 import type { Home } from "../../config/home.ts";
 import { placerFor, readTeam, teamFileAbove, withReplicas } from "../../config/team.ts";
 import { sharingWarnings } from "../../git/sharing.ts";
+import { presentSpecs, reviewWarnings } from "../../seat/reviewer.ts";
 import { readHome, readSeats, seatIds } from "../../seat/store.ts";
-import { sharedRoleWarnings } from "../../seat/team-match.ts";
+import { seatsOfTeam, sharedRoleWarnings } from "../../seat/team-match.ts";
 import { readPeriod } from "../../store/spending.ts";
 import type { Context } from "../daemon-client.ts";
 import { prepareReplicas } from "../mesh/replicas.ts";
@@ -101,8 +102,11 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
 function warningsFor(team: Team, period: Period | undefined, records: SeatRecord[]): string[] {
   const hasSleepers = team.groups.some(({ request }) => request.spec.limits["sleep-after"] > 0);
   const isIdleBound = Boolean(period?.limits["max-awake"]) && !hasSleepers;
+  const specs = team.groups.flatMap(({ names, request }) => names.map((name) => ({ ...request.spec, name })));
+  const ours = new Set(seatsOfTeam(team.path, records));
   return [
     ...sharedRoleWarnings(team, records),
+    ...reviewWarnings(specs, [...specs, ...presentSpecs(records.filter((record) => !ours.has(record)))]),
     ...(isIdleBound ? ["max-awake bounds only seats that have sleep-after, and this team has none."] : []),
   ];
 }

@@ -20,7 +20,7 @@ import { decodeRecord, type Format, parseRecord, versionOf } from "../../base/re
 import { BranchRef, ObjectId, Snapshot } from "../../git/snapshot.ts";
 import { Edits } from "../../git/work.ts";
 import type { Inbox } from "../../mail/inbox.ts";
-import { TASK_FORMAT } from "../../tasks/queries.ts";
+import { TASK_FORMAT } from "../../tasks/rows.ts";
 
 /** By their names in the archive. A string is the path of a file. */
 export type Entries = Map<string, string | Buffer>;

@@ -13,6 +13,7 @@ import { addToOutbox, type OutboxRow, readOutbox } from "../../store/outbox.ts";
 import { databaseOf, type Store } from "../../store/store.ts";
 import { concernOfNeed, concernsOfSeat } from "../../tasks/concerns.ts";
 import type { TaskQueries } from "../../tasks/queries.ts";
+import { ownTasks } from "../../tasks/summary.ts";
 
 export type News = Omit<Notification, "id" | "at">;
 
@@ -116,7 +117,7 @@ export function endOfTasks(
   since: number,
   isDown: boolean,
 ): { at: number; isAnyOpen: boolean; news: News } | undefined {
-  const { counts, changedAt: at, movedAt } = tasks.own(since);
+  const { counts, changedAt: at, movedAt } = ownTasks(tasks, since);
   if ((isDown ? movedAt : at) < since) return undefined;
   const isAnyOpen = TaskState.options.some((state) => isOpen({ state }) && counts[state] > 0);
   const text = `${isAnyOpen ? "Nothing more can happen without you." : "Your last task has ended."} ${tally(counts)}`;

@@ -5,20 +5,9 @@ import { covers } from "../../api/grammar.ts";
 import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
 import { describeMesh } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
-import type { Cancelled } from "../../api/results.ts";
 import { isActive, SeatRecord } from "../../api/seat-record.ts";
-import {
-  isAtGate,
-  isLanding,
-  isOpen,
-  type Need,
-  shortId,
-  stateOf,
-  type Task,
-  type TaskRecord,
-} from "../../api/task.ts";
-import { describe, hasCode } from "../../base/errors.ts";
-import { masked } from "../../base/masking.ts";
+import { isOpen, type TaskRecord } from "../../api/task.ts";
+import { describe } from "../../base/errors.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, pause, timeLimit, within } from "../../base/time.ts";
 import type { Wire } from "../../mesh/dial.ts";
@@ -32,29 +21,22 @@ import { readBacklog } from "../../mesh/topology.ts";
 import { refuseMailIfLeft } from "../../seat/exported.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { markRead, repliesTo, takeOperatorMessages } from "../../store/operator.ts";
-import { isFinalRefusal } from "../../store/outbox.ts";
-import type { TaskStore } from "../../tasks/store.ts";
-import { needOfParked, noSuchTask, retriable, taskOf } from "../../tasks/view.ts";
-import { sentBack } from "../../tasks/wording.ts";
 import type { Changes } from "../server.ts";
 import type { Supervisor } from "../supervisor.ts";
+import { decisionCalls } from "./decisions.ts";
 import type { Operator } from "./operator.ts";
-import { addressesOn, ASK_DOCTOR, operatorOn, type OperatorPeer } from "./peer.ts";
-import { reject } from "./reject.ts";
+import { addressesOn, operatorOn, type OperatorPeer } from "./peer.ts";
 
 type Argument<Name extends keyof OperatorCalls> = Parameters<OperatorCalls[Name]>[0];
 type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
 
 const BACKLOG_PATIENCE_MS = 3000;
 const MOST_OF_BACKLOG = 1000;
-const LANDING_PATIENCE_MS = 15_000;
-const LANDING_POLL_MS = 20;
 /** Up to here, a broker's role requests are all in the store, so thousands of our own are read only once. */
 const knownThrough = new WeakMap<Wire, number>();
 
 export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
   const { store, home } = supervisor;
-  const tasks = supervisor.tasks;
   /** For each caller that listens to a channel, the first answer to each post. */
   const channelReplies = new WeakMap<AbortSignal, Map<string, OperatorMessage>>();
   return {
@@ -92,62 +74,7 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
       return Promise.race(searches).finally(() => found.abort());
     },
     backlog: () => roleBacklog(supervisor, operator),
-    reject: async ({ ids }) => ({ tasks: (await reject(supervisor, ids)).map(shownTask) }),
-    accept: async ({ ids }) => {
-      const accepted = store.change(() => ids.map((id) => accept(tasks, id)));
-      await store.synced();
-      return { tasks: accepted.map(shownTask) };
-    },
-    cancel: async ({ ids, waiting, failure }) => {
-      // It is too late for a task whose commit is just being put on the branch, and that takes only a moment.
-      const isAnyLanding = (): boolean => ids.flatMap((id) => tasks.get(id) ?? []).some(isLanding);
-      for (const patience = timeLimit(LANDING_PATIENCE_MS); isAnyLanding(); await pause(LANDING_POLL_MS))
-        if (patience.aborted)
-          throw new Failure(
-            "superseded",
-            "Nothing was cancelled, because a task may have landed already. That is settled once its seat runs.",
-          );
-      const cancelled = cancel(tasks, ids, waiting, failure);
-      await store.synced();
-      return cancelled;
-    },
-    retry: async ({ retries, messages }) => {
-      const joined = await Promise.all(retries.map(async (each) => ({ ...each, peer: await operator.join(each.on) })));
-      const released = store.change(() => {
-        for (const each of joined) retry(tasks, each, each.peer);
-        return messages.map(({ id, as }) => retryParked(tasks, id, as));
-      });
-      await store.synced();
-      await Promise.all(joined.map(({ as, peer }) => confirmed(peer, as)));
-      return { tasks: retries.flatMap(({ as }) => tasks.get(as) ?? []).map(shownTask), messages: released };
-    },
-    answerQuestion: async ({ id, taskId, questionId, text, ...where }) => {
-      const peer = await operator.join(where);
-      checkSize(peer.connection, text);
-      store.change(() => {
-        const task = tasks.get(taskId);
-        // This is a repeat of a call that has already stored its answer.
-        if (task?.unread.includes(id)) return;
-        const to = (task?.holder ?? task?.outsider)?.id;
-        if (!task || !tasks.apply(taskId, { type: "answered", questionId, key: id, text }))
-          throw new Failure(
-            "no_dialog",
-            `Nothing was sent: that question has just been answered, or its task has ended.`,
-          );
-        const { contextId } = task;
-        tasks.owe({
-          id,
-          kind: "message",
-          seatId: operatorOn(peer.mesh),
-          taskId,
-          to,
-          text,
-          replyTo: questionId,
-          contextId,
-        });
-      });
-      await confirmed(peer, id);
-    },
+    ...decisionCalls(supervisor, operator),
   };
 }
 
@@ -178,7 +105,7 @@ async function send(
     return undefined;
   });
   if (earlier) return { earlier, isShared, hasMoved, warnings: [] };
-  await (supervisor.tasks.get(id)?.stage.name === "blocked" ? store.synced() : confirmed(peer, id));
+  await (supervisor.tasks.get(id)?.stage.name === "blocked" ? store.synced() : peer.confirmed(id));
   // The message is out, and a command that failed now would be run again.
   const warnings = await warningsAbout(peer, target, asksOtherHosts && isShared && !record).catch(notKnown);
   return { isShared, hasMoved, warnings };
@@ -245,14 +172,6 @@ function notKnown(error: unknown): string[] {
   return [`Whether anybody is there to read it is not known. ${describe(error)}`];
 }
 
-async function confirmed(peer: OperatorPeer, id: string): Promise<void> {
-  await peer.outbox.sent(id).catch((cause: unknown) => {
-    if (isFinalRefusal(cause) || hasCode(cause, "daemon_lost")) throw cause;
-    const kept = `The message is kept (id ${id}), and goes out when the mesh is back, so do not send it again.`;
-    throw new Failure("not_confirmed", `${kept} ${describe(cause)}`, { cause, fix: ASK_DOCTOR });
-  });
-}
-
 async function warningsAbout(peer: OperatorPeer, target: string, asksOtherHosts: boolean): Promise<string[]> {
   const warnings: string[] = [];
   if (asksOtherHosts && !(await mayAskHosts(await peer.joined())))
@@ -272,88 +191,6 @@ async function warningsAbout(peer: OperatorPeer, target: string, asksOtherHosts:
       `No peer on the roster has joined ${target}, so nobody hears the post now. Check the channel's name.`,
     );
   return warnings;
-}
-
-function retry(tasks: TaskStore, { id, as, to, note }: Argument<"retry">["retries"][number], peer: OperatorPeer): void {
-  const old = tasks.get(id);
-  if (old?.retriedAs === as) return;
-  const task = retriable(old, id);
-  const { key, project, after, sessionKey, branch, repository } = task;
-  const goesOn =
-    note === undefined
-      ? { text: task.text }
-      : { text: sentBack(task, note), sessionKey, branch: task.landed === undefined ? branch : undefined, repository };
-  checkSize(peer.connection, goesOn.text);
-  tasks.apply(id, { type: "retried", as, takesBranch: goesOn.branch !== undefined });
-  peer.sendTask(tasks, {
-    ...goesOn,
-    id: as,
-    to,
-    key,
-    project,
-    after: after?.filter((each) => tasks.get(each)),
-    retryOf: id,
-  });
-}
-
-function accept(tasks: TaskStore, id: string): TaskRecord {
-  const task = tasks.apply(id, { type: "accepted" }) ?? tasks.get(id);
-  if (!task) throw noSuchTask(id);
-  if (tasks.story(task).steps.some(({ kind }) => kind === "accepted") && (isAtGate(task) || task.landed)) return task;
-  throw new Failure(
-    "no_dialog",
-    `Task ${shortId(id)} is ${stateOf(task).state}, and has no change that waits to be accepted.`,
-    { fix: { lead: "See:", command: "tasks", args: [shortId(id)] } },
-  );
-}
-
-function retryParked(tasks: TaskStore, id: string, as: string): Need {
-  const message = tasks.decideOnParked(id, as);
-  if (message?.retriedAs === as) return needOfParked(message);
-  throw new Failure("not_retriable", `Message ${shortId(id)} has already been sent again or dismissed.`);
-}
-
-/** With a `failure` the tasks have failed for that reason, and only what was handed on for them is cancelled. */
-function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], failure: string | undefined): Cancelled {
-  /** What was handed on for a task goes with it, since nobody waits for that any more. */
-  const withdraw = (id: string, isHandedOn: boolean): TaskRecord[] => {
-    const reason = isHandedOn
-      ? "The operator cancelled the task that it was part of."
-      : (failure ?? "The operator cancelled it.");
-    const state = failure === undefined || isHandedOn ? "cancelled" : "failed";
-    const task = tasks.apply(id, { type: "stopped", state, reason, isSilent: isHandedOn });
-    if (!task) return [];
-    // Its message may not have left yet.
-    tasks.settle(task);
-    return [task, ...tasks.children(id).flatMap((child) => withdraw(child.id, true))];
-  };
-  return tasks.change(() => {
-    const others = tasks.needs().filter(({ id }) => ids.includes(id) && !tasks.get(id));
-    const { dialog: dialogs = [], parked: messages = [] } = Object.groupBy(others, ({ kind }) => kind);
-    for (const { id } of messages) tasks.decideOnParked(id);
-    for (const { id } of dialogs) tasks.dismissDialog(id);
-    for (const { sentAt: _, ...request } of waiting) tasks.add(request);
-    const named = [...new Set(ids)].flatMap((id) => tasks.get(id) ?? []);
-    const cancelled = named.filter(isOpen).flatMap(({ id }) => withdraw(id, false));
-    const ended = named.filter((task) => !isOpen(task));
-    const dismissed = ended.flatMap(({ id }) => tasks.apply(id, { type: "dismissed" }) ?? []);
-    // Giving up a task that others wait for gives them up too. A set also visits what is added to it meanwhile.
-    const blocked = new Set(ended.flatMap(({ id }) => tasks.blockedBy(id)));
-    for (const id of blocked) {
-      const reason = "The operator gave up a task that it waited for.";
-      cancelled.push(...[tasks.apply(id, { type: "stopped", state: "cancelled", reason }) ?? []].flat());
-      for (const next of tasks.blockedBy(id)) blocked.add(next);
-    }
-    const shownNow = (task: TaskRecord): Task => shownTask(tasks.get(task.id) ?? task);
-    const unchanged = ended.filter(({ id }) => !dismissed.some((task) => task.id === id));
-    return {
-      cancelled: cancelled.map(shownNow),
-      dismissed: dismissed.map(shownNow),
-      unchanged: unchanged.map(shownTask),
-      dialogs,
-      messages,
-    };
-  });
 }
 
 /** The seats that have read a message. If none has, it waits for one until `over` aborts. */
@@ -414,8 +251,4 @@ async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnTy
     if (trouble) warnings.push(`Some role requests that wait on ${name} may be missing here. ${trouble}`);
   }
   return { waiting: [...waiting], warnings };
-}
-
-function shownTask(task: TaskRecord): Task {
-  return masked(taskOf(task));
 }

@@ -7,7 +7,7 @@ import { type Identity, OPERATOR_NAME, principalOf } from "../../api/identity.ts
 import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import type { Owed } from "../../api/task.ts";
-import { describe, inBackground } from "../../base/errors.ts";
+import { describe, hasCode, inBackground } from "../../base/errors.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, doubling, pause, timeLimit } from "../../base/time.ts";
 import { explainRefusal, isDenial } from "../../mesh/advice.ts";
@@ -22,7 +22,7 @@ import { chatEnd, type Cursor, pull, readChat } from "../../mesh/pull.ts";
 import { channelFilter, isPrincipal } from "../../mesh/subjects.ts";
 import { bindOperatorInbox, ensureSpace } from "../../mesh/topology.ts";
 import { writersIn } from "../../store/operator.ts";
-import { OutboxSender, readOutbox } from "../../store/outbox.ts";
+import { isFinalRefusal, OutboxSender, readOutbox } from "../../store/outbox.ts";
 import type { Store } from "../../store/store.ts";
 import type { NewTask } from "../../tasks/machine/machine.ts";
 import { OWED_FORMAT } from "../../tasks/queries.ts";
@@ -39,7 +39,7 @@ export interface PeerOwner {
   onRefused: (owed: Owed) => void;
 }
 
-export const ASK_DOCTOR = { lead: "See whether the broker is frozen or out of reach with:", command: "doctor" };
+const ASK_DOCTOR = { lead: "See whether the broker is frozen or out of reach with:", command: "doctor" };
 
 const PAGE = 256;
 const FIRST_RETRY_MS = 250;
@@ -136,6 +136,15 @@ export class OperatorPeer {
   sendTask(tasks: TaskStore, task: Omit<NewTask, "mesh" | "from" | "origin">): void {
     const from = { id: principalOf(this.identity), name: OPERATOR_NAME };
     tasks.send({ ...task, mesh: describeMesh(this.mesh), from, origin: "operator" }, operatorOn(this.mesh));
+  }
+
+  /** Resolves once the broker has a message that has just been put in the outbox. */
+  async confirmed(id: string): Promise<void> {
+    await this.outbox.sent(id).catch((cause: unknown) => {
+      if (isFinalRefusal(cause) || hasCode(cause, "daemon_lost")) throw cause;
+      const kept = `The message is kept (id ${id}), and goes out when the mesh is back, so do not send it again.`;
+      throw new Failure("not_confirmed", `${kept} ${describe(cause)}`, { cause, fix: ASK_DOCTOR });
+    });
   }
 
   async roster(): Promise<RosterRow[]> {

@@ -1,6 +1,6 @@
 import type { Fix } from "../../api/command-line.ts";
 import { Failure } from "../../api/errors.ts";
-import { isOpen, shortId, stateOf, type TaskRecord } from "../../api/task.ts";
+import { isOpen, nameOf, shortId, stateOf, type TaskRecord } from "../../api/task.ts";
 import { isSamePath } from "../../base/files.ts";
 import { branchOf, repositoryOf } from "../../config/checkout.ts";
 import type { LandingResult } from "../../git/landing-machine.ts";
@@ -90,8 +90,4 @@ function whyNotReverted(result: LandingResult): string | undefined {
 
 function refusal(task: TaskRecord, why: string, fix?: Fix): Failure {
   return new Failure("not_rejectable", `${nameOf(task)} was not rejected: ${why}`, { fix });
-}
-
-function nameOf({ id, key }: TaskRecord): string {
-  return key ?? shortId(id);
 }

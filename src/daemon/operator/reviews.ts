@@ -7,6 +7,7 @@ import { attempt, describe } from "../../base/errors.ts";
 import { profileOf } from "../../config/profile.ts";
 import { captureEnv } from "../../config/seat-env.ts";
 import { git } from "../../git/git.ts";
+import { isNamed, whyNoReviewer } from "../../seat/reviewer.ts";
 import { operatorMeshes } from "../../store/operator.ts";
 import { reviewRequest } from "../../tasks/wording.ts";
 import { logFailure } from "../policies/policy.ts";
@@ -123,23 +124,6 @@ export class Reviews {
         )?.card.id;
     return id === undefined ? undefined : { id: target.startsWith("@") ? target : id, name: target };
   }
-}
-
-function isNamed(target: string, { name, role }: { name: string; role?: string }): boolean {
-  return target === name || target === `@${role}`;
-}
-
-/** The person reads this in the morning, and must be able to tell a slip in the setting from a reviewer that gave out. */
-function whyNoReviewer(target: string, builder: SeatRecord, records: SeatRecord[]): string {
-  const seatsFor = (wanted: string): SeatRecord[] =>
-    records.filter((record) => !isRetired(record) && isNamed(wanted, profileOf(record.settings.spec)));
-  const stopped = seatsFor(target).find(hasBrokenDown);
-  if (stopped) return `${stopped.settings.spec.name} has stopped, and cannot review it.`;
-  if (seatsFor(target).some(({ id }) => id === builder.id))
-    return `${builder.settings.spec.name} cannot review its own work.`;
-  return seatsFor(`@${target}`).length > 0
-    ? `No seat is named ${target}, so it has had no review. To name the role, set review to @${target}.`
-    : `There is no ${target} to review it.`;
 }
 
 function isUnderReview(task: TaskRecord): task is UnderReview {

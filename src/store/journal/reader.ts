@@ -1,5 +1,5 @@
 import type { JournalEvent } from "../../api/events.ts";
-import { JournalStore, type Query } from "./store.ts";
+import { JournalStore, PAGE, type Query } from "./store.ts";
 import type { JournalPlace } from "./writer.ts";
 
 /** Reads the journal onwards from a place in it. Where events were trimmed before it got to them, it yields a gap. */
@@ -43,6 +43,43 @@ export class JournalReader {
       yield* page;
       before = page.at(-1)?.seq ?? 0;
     }
+  }
+
+  /** What is there now, by time and in pages. No snapshot stays open between them, which would hold the writer up. */
+  *readByTime(): Generator<JournalEvent[]> {
+    const seqs = this.#store?.seqsByTime(this.#query) ?? [];
+    for (let at = 0, hadGap = false; at < seqs.length; at += PAGE) {
+      const wanted = seqs.slice(at, at + PAGE);
+      const page = this.#store?.numbered(wanted) ?? [];
+      const hasGap = page.length < wanted.length;
+      yield hasGap && !hadGap ? [gap(0, "", ""), ...page] : page;
+      hadGap = hasGap;
+    }
+  }
+
+  /** What is there now of one task. It reads only the turns that were about that task. */
+  readTask(taskId: string): JournalEvent[] {
+    const [store, found] = [this.#store, new Map<number, JournalEvent>()];
+    for (const first of store?.naming(taskId) ?? []) {
+      const { seq, seatId } = first;
+      if (found.has(seq) || seatId !== (this.#query.seatId ?? seatId)) continue;
+      const belongs = belongsToTask(taskId);
+      if (belongs(first)) found.set(seq, first);
+      if (first.type !== "task.focus") continue;
+      for (const event of store?.ofSeatAfter(seatId, seq) ?? []) {
+        if (belongs(event)) found.set(event.seq, event);
+        // Another task's step does not end the turn.
+        else if (event.type !== "task.changed") break;
+      }
+    }
+    return [...found.values()];
+  }
+
+  /** Skips what came before the first event of a task. */
+  skipToTask(taskId: string): void {
+    const last = this.#store?.lastSeq ?? 0;
+    const [first] = this.#store?.naming(taskId) ?? [];
+    this.#query.after = first ? first.seq - 1 : last;
   }
 
   /** Reads at each of the `changes`, and once more when they end. */

@@ -1,7 +1,7 @@
 import { existsSync, renameSync, statSync } from "node:fs";
 import * as v from "valibot";
 import { EVENT_DATA, type JournalEvent, type SeatEvent } from "../../api/events.ts";
-import { SQL_STEPS } from "../../api/migrations.ts";
+import { SQL_STEPS, TASK_OF_EVENT } from "../../api/migrations.ts";
 import { Database, removeDatabase } from "../../base/database.ts";
 import { ifPresent } from "../../base/files.ts";
 import { masked } from "../../base/masking.ts";
@@ -23,7 +23,7 @@ export const MAX_SEAT_BYTES = 8 * 1024 * 1024;
 const TRIMMED_SEAT_BYTES = 6 * 1024 * 1024;
 const ROW_BYTES = 128;
 const MAX_TEXT_CHARS = 4000;
-const PAGE = 500;
+export const PAGE = 50;
 
 const Row = v.object({
   seq: v.number(),
@@ -33,6 +33,13 @@ const Row = v.object({
   type: v.string(),
   data: v.string(),
 });
+
+const STORED_DATA = new Map(
+  Object.entries<v.GenericSchema>(EVENT_DATA).map(([type, schema]) => [
+    type,
+    v.pipe(v.string(), v.parseJson(), schema),
+  ]),
+);
 
 /** The journal's file. The daemon appends to it, and any process may read it. */
 export class JournalStore {
@@ -96,13 +103,41 @@ export class JournalStore {
     );
   }
 
-  /** The same backwards: the events before the one numbered `before`, the latest first. */
+  *ofSeatAfter(seatId: string, seq: number): Generator<JournalEvent> {
+    for (let after: number | undefined = seq; after !== undefined;) {
+      const page = this.page({ after, seatId });
+      yield* page;
+      after = page.at(-1)?.seq;
+    }
+  }
+
+  /** A page backwards: the events before the one numbered `before`, the latest first. */
   pageBefore(before: number, { seatId, since = 0 }: Omit<Query, "after">): JournalEvent[] {
     return this.#select(
       `WHERE seq < ? AND at >= ? ${seatId ? "AND seat_id = ?" : ""} ORDER BY seq DESC LIMIT ${PAGE}`,
       before,
       since,
       ...(seatId ? [seatId] : []),
+    );
+  }
+
+  /** The numbers of the events by their times, which is not their order where old text logs were taken in. */
+  seqsByTime({ seatId, since = 0 }: Omit<Query, "after">): number[] {
+    const sql = `SELECT json_group_array(seq ORDER BY at, seq) AS seqs FROM events WHERE at >= ? ${seatId ? "AND seat_id = ?" : ""}`;
+    return JSON.parse(String(this.database.rows(sql, since, ...(seatId ? [seatId] : []))[0]?.seqs));
+  }
+
+  /** Those of these events that are still there, by their times. */
+  numbered(seqs: readonly number[]): JournalEvent[] {
+    return this.#select("WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY at, seq", JSON.stringify(seqs));
+  }
+
+  /** The events that name a task, in order. */
+  naming(taskId: string): JournalEvent[] {
+    return this.#select(
+      `WHERE ${TASK_OF_EVENT} IN (?, '') AND instr(data, json_quote(?)) ORDER BY seq`,
+      taskId,
+      taskId,
     );
   }
 
@@ -145,13 +180,11 @@ export function setAside({ journal }: Pick<Home, "journal">): void {
 }
 
 /** An event that this version cannot read, such as a newer version's, shows as a gap. */
-function eventOf({ type, data, at, ...place }: v.InferOutput<typeof Row>): JournalEvent {
-  const schema: v.GenericSchema = Reflect.get(EVENT_DATA, type) ?? v.never();
-  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), data);
-  const event = parsed.success
-    ? ({ type, data: parsed.output } as SeatEvent)
-    : ({ type: "journal.gap", data: {} } as const);
-  return { ...place, at: new Date(at).toISOString(), ...event };
+function eventOf({ seq, at, seat, seatId, type, data }: v.InferOutput<typeof Row>): JournalEvent {
+  const schema = STORED_DATA.get(type);
+  const parsed = schema && v.safeParse(schema, data);
+  const event = (parsed?.success ? { type, data: parsed.output } : { type: "journal.gap", data: {} }) as SeatEvent;
+  return { seq, seat, seatId, at: new Date(at).toISOString(), ...event };
 }
 
 function clipped(text: string): string {

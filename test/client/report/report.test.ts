@@ -8,6 +8,7 @@ import { Database } from "../../../src/base/database.ts";
 import { gatherReport } from "../../../src/client/report/gather.ts";
 import { reportPage } from "../../../src/client/report/page.ts";
 import { homeStatus } from "../../../src/daemon/home-status.ts";
+import { addOperatorMessage } from "../../../src/store/operator.ts";
 import { concernsOf } from "../../../src/tasks/concerns.ts";
 import { isAnyStuck } from "../../../src/tasks/outlook.ts";
 import { reportScreen } from "../../../src/terminal/views/report.ts";
@@ -365,4 +366,21 @@ test("the report gives a long question three lines", () => {
   expect(linesOf(`${"Sunday or ".repeat(10)}Monday?`)[1]).toMatch(/Monday\?$/);
   const long = linesOf("Sunday or ".repeat(100));
   expect([long.length, long[2]!.at(-1), Math.max(...long.map((line) => stringWidth(line)))]).toEqual([4, "…", 80]);
+});
+
+test("the answers and the questions that a report shows are not counted as unread mail", () => {
+  const night = kept(new StoredHome());
+  night.work("ada", "old", "done");
+  const since = (night.now += MINUTE);
+  night.work("ada", "new", "done");
+  night.work("ada", "open", "asking");
+  let unreadMail = 0;
+  const notesAfter = (...ids: string[]) => {
+    const message = { at: "", space: "main", from: { id: "local.ada", name: "ada" }, text: "" };
+    for (const id of ids) addOperatorMessage(night.store.database, id, { ...message, id });
+    unreadMail += ids.length;
+    return gatherReport(night.home, { ...night.roll, unreadMail }, since).notes.map(({ text }) => text);
+  };
+  expect(notesAfter("new-answer", "open-answer")).toEqual([]);
+  expect(notesAfter("old-answer", "hello")).toEqual(["You have 2 other unread messages: cotal-pi inbox --unread"]);
 });

@@ -1,12 +1,13 @@
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
+import * as fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
-import type { JournalEvent } from "../../../src/api/events.ts";
+import type { JournalEvent, SeatEvent } from "../../../src/api/events.ts";
 import { removeDatabase } from "../../../src/base/database.ts";
 import { locateHome } from "../../../src/config/home.ts";
-import { JournalReader } from "../../../src/store/journal/reader.ts";
-import { MAX_SEAT_BYTES } from "../../../src/store/journal/store.ts";
+import { belongsToTask, JournalReader } from "../../../src/store/journal/reader.ts";
+import { JournalStore, MAX_SEAT_BYTES } from "../../../src/store/journal/store.ts";
 import { JournalWriter } from "../../../src/store/journal/writer.ts";
 import { migrateHome } from "../../../src/store/old-home.ts";
 
@@ -88,4 +89,53 @@ test("a text log is taken in once, also when it has a torn line or the migration
   removeDatabase(place.state);
   migrateHome(place);
   expect(textsOf(reader())).toEqual(["older", "newer"]);
+});
+
+test("a task's events are found by an index, and are those that reading everything finds", () => {
+  const { place, reader } = newJournal();
+  const store = new JournalStore(place, "write");
+  onTestFinished(() => store.close());
+  const ids = ["a", 'a"b', "c"];
+  const id = fc.constantFrom(...ids);
+  const step = { step: "begun", state: "working", text: "a", byOperator: true, needsPerson: false } as const;
+  const event = fc.oneof<fc.Arbitrary<SeatEvent>[]>(
+    fc.subarray(ids).map((some) => ({ type: "task.focus", data: { ids: some } })),
+    id.map((each) => ({ type: "task.changed", data: { id: each, ...step } })),
+    id.map((each) => ({ type: "mail.shown", data: { id: each, route: "dm", from: "bob", text: "a" } })),
+    fc
+      .record({ taskId: id, changedSession: fc.boolean() })
+      .map((data) => ({ type: "pi.started", data: { pid: 1, sessionId: "s", ...data } })),
+    fc.constantFrom("asleep", "idle").map((state) => ({ type: "seat.state", data: { state } })),
+  );
+  fc.assert(
+    fc.property(fc.array(fc.tuple(fc.constantFrom("ada", "bob"), event), { size: "medium" }), id, (events, taskId) => {
+      store.database.exec("DELETE FROM events");
+      store.database.transaction(() =>
+        store.append(events.map(([seat, each]) => ({ at: 1, seat, seatId: seat, ...each }))),
+      );
+      const all = reader();
+      const found = all.readTask(taskId).toSorted((a, b) => a.seq - b.seq);
+      expect(found).toEqual([...all.read().filter(belongsToTask(taskId))]);
+      all.close();
+    }),
+  );
+  const rows = vi.spyOn(store.database, "rows");
+  store.naming("a");
+  const plan = store.database.rows(`EXPLAIN QUERY PLAN ${rows.mock.calls[0]![0]}`);
+  expect(plan[0]!.detail).toContain("USING INDEX events_by_task");
+});
+
+test("the pages of a log are in the order of time, and say where it was trimmed under a slow reader", () => {
+  const { place, say, reader } = newJournal();
+  say("ada", ...numbered(300));
+  const store = new JournalStore(place, "write");
+  store.append([{ at: 1, seat: "bob", seatId: "bob", type: "log.imported", data: { kind: "note", text: "old" } }]);
+  store.close();
+  const shown = (pages: Iterable<JournalEvent[]>) =>
+    [...pages].flat().map(({ type, data }) => ("text" in data ? data.text : type));
+  expect(shown(reader().readByTime())).toEqual(["old", ...numbered(300)]);
+  const slow = reader().readByTime();
+  slow.next();
+  say("ada", ...numbered(3000, " ".repeat(3900)));
+  expect(shown(slow)).toEqual(["journal.gap"]);
 });
