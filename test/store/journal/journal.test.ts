@@ -91,7 +91,7 @@ test("a text log is taken in once, also when it has a torn line or the migration
   expect(textsOf(reader())).toEqual(["older", "newer"]);
 });
 
-test("a task's events are found by an index, and are those that reading everything finds", () => {
+test("a task's events are found by an index, and are those that reading everything finds", async () => {
   const { place, reader } = newJournal();
   const store = new JournalStore(place, "write");
   onTestFinished(() => store.close());
@@ -107,7 +107,7 @@ test("a task's events are found by an index, and are those that reading everythi
       .map((data) => ({ type: "pi.started", data: { pid: 1, sessionId: "s", ...data } })),
     fc.constantFrom("asleep", "idle").map((state) => ({ type: "seat.state", data: { state } })),
   );
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.tuple(fc.constantFrom("ada", "bob"), event), { size: "medium" }), id, (events, taskId) => {
       store.database.exec("DELETE FROM events");
       store.database.transaction(() =>
@@ -115,7 +115,7 @@ test("a task's events are found by an index, and are those that reading everythi
       );
       const all = reader();
       const found = all.readTask(taskId).toSorted((a, b) => a.seq - b.seq);
-      expect(found).toEqual([...all.read().filter(belongsToTask(taskId))]);
+      expect(found).toEqual([...all.read()].filter(belongsToTask(taskId)));
       all.close();
     }),
   );
