@@ -90,14 +90,18 @@ export const MIGRATIONS = {
   operatorMesh: [],
 } satisfies Record<string, Migration[]>;
 
-/** The task that an event of the journal names, or "" if it names several. A query must spell it so to use its index. */
+// An index holds each of these two, and serves only a query that spells it the same.
+/** The task that an event of the journal names, or "" if it names several. */
 export const TASK_OF_EVENT = `CASE
   WHEN type NOT IN ('task.changed', 'task.focus', 'mail.shown', 'pi.started') OR NOT json_valid(data) THEN NULL
   WHEN type IN ('task.changed', 'mail.shown') THEN data ->> '$.id'
   WHEN type = 'task.focus' THEN iif(json_array_length(data, '$.ids') > 1, '', data ->> '$.ids[0]')
   ELSE data ->> '$.taskId' END`;
+/** It is the same for the tasks that wait alike, such as the items of a backlog, and tells any other from all. */
+export const QUEUE_OF_TASK = `iif(state = 'queued' AND holder IS NULL AND json_valid(body),
+  json_extract(body, '$.stage.name', '$.mesh', '$.project', '$.origin', '$.from.id', '$.to.id'), id)`;
 
-/** The same for each SQLite file, from an empty one. */
+/** The steps of each SQLite file, from an empty one. */
 export const SQL_STEPS = {
   journal: [
     `CREATE TABLE events (
@@ -193,5 +197,6 @@ export const SQL_STEPS = {
        blocker TEXT NOT NULL, task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE, PRIMARY KEY (blocker, task_id)
      ) WITHOUT ROWID;
      CREATE INDEX blockers_by_task ON blockers (task_id)`,
+    `CREATE INDEX open_tasks_by_queue ON tasks (until, ${QUEUE_OF_TASK}) WHERE until = ${Number.MAX_SAFE_INTEGER}`,
   ],
 } satisfies Record<string, string[]>;

@@ -118,7 +118,7 @@ function named({ home, cwd }: Context, start: string): TaskRecord | Need | undef
 
 /** The question of a seat, or of a peer outside this home, that has waited longest. One for a person comes first. */
 export function questionOf({ home }: Context, who: { seatId: string } | { name: string }): TaskRecord | undefined {
-  const asking = readTasks(home, (store) => store.open().filter(openQuestion));
+  const asking = readTasks(home, (store) => store.asking());
   const theirs = (asking ?? [])
     .filter(({ holder, outsider }) => ("seatId" in who ? holder?.seatId === who.seatId : outsider?.name === who.name))
     .sort((a, b) => a.changedAt - b.changedAt);

@@ -19,7 +19,7 @@ import { type Identity, principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
 import { decodeMessage, type Message } from "./envelope.ts";
 import { despiteElections, markAsOurs, unlessMissing } from "./streams.ts";
-import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
+import { bucketName, consumerName, parseSubject, type StreamKind, streamName } from "./subjects.ts";
 import { trimAfter } from "./trim.ts";
 
 /** An inbox has acknowledged all its mail through `seq`, in the stream that there was at the broker's time `at`. */
@@ -177,9 +177,13 @@ async function createMissing(wire: Wire): Promise<void> {
 }
 
 /** The role requests that nobody has acknowledged, oldest first. Reading them takes none from its queue. */
-export async function* readBacklog({ jsm, space }: Wire, after = 0): AsyncGenerator<Message & { seq: number }> {
+export async function* readBacklog(
+  { jsm, space }: Wire,
+  after = 0,
+  subject = `${space.prefix}.svc.>`,
+): AsyncGenerator<Message & { seq: number }> {
   const next = (seq: number): Promise<StoredMsg | null | undefined> => {
-    const query = { seq, next_by_subj: `${space.prefix}.svc.>` };
+    const query = { seq, next_by_subj: subject };
     return unlessMissing(jsm.streams.getMessage(streamName(space, "TASK"), query)).catch((error: unknown) =>
       error instanceof JetStreamApiError && error.code === JetStreamApiCodes.NoMessageFound
         ? undefined
@@ -190,4 +194,19 @@ export async function* readBacklog({ jsm, space }: Wire, after = 0): AsyncGenera
     const message = decodeMessage({ subject: stored.subject, data: stored.data, headers: stored.header });
     if (typeof message !== "string" && message.id) yield { ...message, seq: stored.seq };
   }
+}
+
+/** The subjects that hold role requests. Each is one sender's to one role. */
+export async function backlogSubjects({
+  jsm,
+  space,
+}: Wire): Promise<{ subject: string; sender?: string; count: number }[]> {
+  const info = await unlessMissing(
+    jsm.streams.info(streamName(space, "TASK"), { subjects_filter: `${space.prefix}.svc.>` }),
+  );
+  return Object.entries(info?.state.subjects ?? {}).map(([subject, count]) => ({
+    subject,
+    sender: parseSubject(subject)?.sender,
+    count,
+  }));
 }

@@ -2,12 +2,13 @@ import * as v from "valibot";
 import { plainKey } from "../api/backlog.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
-import { MIGRATIONS } from "../api/migrations.ts";
+import { MIGRATIONS, QUEUE_OF_TASK } from "../api/migrations.ts";
 import {
   type Need,
   Owed,
   type ParkedMessage,
   shortId,
+  stateOf,
   type Task,
   TaskRecord,
   TaskState,
@@ -144,6 +145,13 @@ export class TaskQueries extends TaskRows {
     return this.rows(sql, seatId).map(({ key }) => String(key));
   }
 
+  /** The tasks that one of these seats has sent or has held last, and those that no seat has, oldest first. */
+  ofSeatsOrNone(seatIds: Iterable<string>): TaskRecord[] {
+    const [list, seats] = [JSON.stringify([...seatIds]), "(SELECT value FROM json_each(?))"];
+    const isTheirs = `body ->> '$.holder.seatId' IN ${seats} OR body ->> '$.from.seatId' IN ${seats}`;
+    return this.tasks(`WHERE ${isTheirs} OR body ->> 'holder' IS NULL ORDER BY body ->> 'createdAt', seq`, list, list);
+  }
+
   /** Oldest first. */
   list(filter: TaskFilter = {}): Task[] {
     return this.numbered(this.choose(filter).map(({ seq }) => seq)).map(taskOf);
@@ -180,8 +188,13 @@ export class TaskQueries extends TaskRows {
     return this.tasks("WHERE until = ? ORDER BY seq", STILL_OPEN);
   }
 
+  /** The tasks that have a question, oldest first. */
+  asking(): TaskRecord[] {
+    return this.tasks("WHERE state = 'asking' ORDER BY seq");
+  }
+
   get openCount(): number {
-    return Number(this.rows("SELECT count(*) AS count FROM tasks WHERE until = ?", STILL_OPEN)[0]?.count);
+    return this.#openAlike("1").reduce((sum, { count }) => sum + count, 0);
   }
 
   story(task: TaskRecord): TaskStory {
@@ -245,24 +258,28 @@ export class TaskQueries extends TaskRows {
     return this.tasks("WHERE waits_for = ? ORDER BY seq", target);
   }
 
+  idsQueuedFor(target: string): string[] {
+    return this.rows("SELECT id FROM tasks WHERE waits_for = ? ORDER BY seq", target).map(({ id }) => String(id));
+  }
+
   /** The open tasks that have been begun, and one from each queue, which stands for all that wait in it. */
   openSamples(): TaskRecord[] {
-    const queued = this.rows("SELECT id, waits_for, body ->> 'mesh' AS mesh FROM tasks WHERE waits_for IS NOT NULL");
-    const samples = new Map(queued.map(({ id, waits_for: target, mesh }) => [JSON.stringify([target, mesh]), id]));
-    return [
-      ...this.tasks("WHERE until = ? AND waits_for IS NULL AND body ->> '$.stage.name' <> 'blocked'", STILL_OPEN),
-      ...samples.values().flatMap((id) => this.tasks("WHERE id = ?", String(id))),
-    ];
+    const all = this.numbered(this.#openAlike("body ->> '$.stage.name' <> 'blocked'").map(({ seq }) => seq));
+    const { begun = [], queued = [] } = Object.groupBy(all, (task) =>
+      !task.holder && stateOf(task).state === "queued" ? "queued" : "begun",
+    );
+    return [...begun, ...new Map(queued.map((task) => [JSON.stringify([task.to.id, task.mesh]), task])).values()];
   }
 
   /** The meshes on which the operator waits for an outcome that may come from outside this home. */
   meshesAwaitedByOperator(): string[] {
-    const sql =
-      "SELECT DISTINCT body ->> 'mesh' AS mesh FROM tasks WHERE until = ? AND body ->> 'origin' = 'operator' AND (holder IS NULL OR body ->> 'decidedBy' = 'mesh')";
-    return this.rows(sql, STILL_OPEN).map(({ mesh }) => String(mesh));
+    const awaited = this.#openAlike(
+      "body ->> 'origin' = 'operator' AND (holder IS NULL OR body ->> 'decidedBy' = 'mesh')",
+    );
+    return [...new Set(awaited.map(({ mesh }) => mesh))];
   }
 
-  /** Those of them that are not yet known to wait for a retired seat. */
+  /** The tasks that wait for a principal, and are not yet known to wait for a retired seat. */
   unstrandedFor(principal: string): TaskRecord[] {
     return this.tasks("WHERE waits_for = ? AND +needs_person = 0", principal);
   }
@@ -289,6 +306,20 @@ export class TaskQueries extends TaskRows {
   owedBy(seatId: string): Owed[] {
     const owed = readOutbox(this.database, OWED_FORMAT, "sender = ? AND kind <> 'notification' ORDER BY seq", seatId);
     return owed.map(({ body }) => body);
+  }
+
+  /**
+   * The open tasks that meet a condition, where the latest of those that wait alike stands for them all. These are
+   * asked for every few seconds, so of a long backlog only the index is read.
+   */
+  #openAlike(condition: string): { seq: number; count: number; mesh: string }[] {
+    const groups = `SELECT max(seq) AS seq, count(*) AS count FROM tasks WHERE until = ${STILL_OPEN} GROUP BY ${QUEUE_OF_TASK}`;
+    const sample = `SELECT body ->> 'mesh' AS mesh FROM tasks WHERE seq = ? AND ${condition}`;
+    return this.database
+      .rows(groups)
+      .map(({ seq, count }) => ({ seq: Number(seq), count: Number(count) }))
+      .sort((a, b) => a.seq - b.seq)
+      .flatMap((group) => this.rows(sample, group.seq).map(({ mesh }) => ({ ...group, mesh: String(mesh) })));
   }
 
   #parked(clauses: string, ...values: Value[]): ParkedMessage[] {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { isOperatorOwing } from "../../src/store/outbox.ts";
+import { readTasks } from "../../src/tasks/queries.ts";
 import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { until } from "../support/until.ts";
 import { CLI, ROOT, type World } from "../support/world.ts";
@@ -181,6 +182,18 @@ export const largeHome = () =>
     for (const line of ["import ../ada.tar", "reload", "up", "down"]) await sweep.command(line);
   });
 
+/** Lets one seat work until the task with this key is done. */
+async function doSome(world: World, key: string) {
+  world.script = ({ messages }) =>
+    messages.at(-1)?.role === "tool"
+      ? { say: "Done." }
+      : { call: ["cotal_dm", { to: "operator", text: "It is done.", outcome: "done" }] };
+  await world.json(["resume", "seat-1"]);
+  const isDone = () => readTasks(world.home, (tasks) => tasks.keyed(world.cwd, key)?.state === "done");
+  await until(isDone, `${key} to be done`, PATIENCE_MS);
+  await world.json(["pause", "seat-1"]);
+}
+
 export const largeBacklog = () =>
   compare([50, 5000], "items", async (world, sweep, size) => {
     await fillHome(world, size * 4);
@@ -197,6 +210,7 @@ export const largeBacklog = () =>
     await sweep.daemon("30 s with them queued", () => sleep(IDLE_MS));
     for (const line of ["status", "tasks", "tasks --state open --json", "report", "send ada Hello", "cancel A-1"])
       await sweep.command(line, "with them queued");
+    await sweep.daemon("Doing 20 of them", () => doSome(world, "A-21"));
     await sweep.command("cancel B-1", "the head of the chain");
     await sweep.command("cancel B-1", "and with it the whole chain");
   });

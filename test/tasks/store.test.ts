@@ -6,7 +6,7 @@ import { NOTHING } from "../../src/api/spent.ts";
 import { locateHome } from "../../src/config/home.ts";
 import { setTotal } from "../../src/store/spending.ts";
 import { Store } from "../../src/store/store.ts";
-import { readTasks } from "../../src/tasks/queries.ts";
+import { readTasks, type TaskQueries } from "../../src/tasks/queries.ts";
 import { KEEP_ENDED_MS, TaskStore } from "../../src/tasks/store.ts";
 import { totalsOf } from "../../src/tasks/summary.ts";
 import { holderNamed, request } from "./samples.ts";
@@ -117,6 +117,29 @@ test("tasks that were made in one millisecond are listed in the order in which t
   expect(store.list({ states: ["queued"] }).map(({ id }) => id)).toEqual(["c", "a", "b"]);
   finish("b");
   expect(store.list().map(({ id }) => id)).toEqual(["c", "a", "b"]);
+});
+
+test("a backlog is counted and sampled from an index, apart for each project", () => {
+  const { store, home } = open();
+  for (const project of ["/a", "/b"])
+    for (const item of [1, 2, 3])
+      store.send(request(`${project}${item}`, { project, after: item === 3 ? [`${project}1`] : [] }), "operator");
+  store.apply("/a1", { type: "begun", holder: holderNamed("ann"), key: "/a1" });
+  const project = {
+    folder: "/a",
+    seatIds: new Set<string>(),
+    principals: [],
+    meshes: [],
+    folders: ["/a"],
+    otherFolders: ["/b"],
+  };
+  const look = (tasks: TaskQueries) => [tasks.openCount, ...tasks.openSamples().map(({ id }) => id)];
+  const rows = vi.spyOn(store.database, "rows");
+  expect(look(store)).toEqual([6, "/a1", "/b2"]);
+  expect(readTasks(home, look, project)).toEqual([3, "/a1", "/a2"]);
+  expect(store.database.rows(`EXPLAIN QUERY PLAN ${rows.mock.calls[0]![0]}`)).toMatchObject([
+    { detail: expect.stringContaining("INDEX open_tasks_by_queue") },
+  ]);
 });
 
 test("no question reads the whole table of tasks or of steps", () => {

@@ -289,7 +289,7 @@ async function addTasks({
   const work = new Map<string, TaskRecord[]>(records.map(({ id }) => [id, []]));
   const byPrincipal = new Map(records.map(({ id, settings }) => [principalOf(settings.identity), id]));
   // Ended tasks go too, or a seat that moves back would find open what it has finished.
-  for (const task of tasks.list().flatMap(({ id }) => tasks.get(id) ?? [])) {
+  for (const task of tasks.ofSeatsOrNone(movers.seatIds)) {
     const [holderMoves, senderMoves] = [isDoneBy(task, movers), movers.seatIds.has(task.from.seatId ?? "")];
     if (!holderMoves && !senderMoves) continue;
     carried.push({

@@ -11,16 +11,18 @@ import { describe } from "../../base/errors.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, pause, timeLimit, within } from "../../base/time.ts";
 import type { Wire } from "../../mesh/dial.ts";
+import type { Message } from "../../mesh/envelope.ts";
 import { isLocalMeshShared } from "../../mesh/hosts/hosts.ts";
 import { elsewhere } from "../../mesh/hosts/leases.ts";
 import { mayAskHosts, readersOnMesh } from "../../mesh/hosts/receipts.ts";
 import { placeOf } from "../../mesh/hosts/records.ts";
 import type { RosterRow } from "../../mesh/presence.ts";
 import { checkSize } from "../../mesh/publish.ts";
-import { readBacklog } from "../../mesh/topology.ts";
+import { backlogSubjects, readBacklog } from "../../mesh/topology.ts";
 import { refuseMailIfLeft } from "../../seat/exported.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { markRead, repliesTo, takeOperatorMessages } from "../../store/operator.ts";
+import type { TaskStore } from "../../tasks/store.ts";
 import type { Changes } from "../server.ts";
 import type { Supervisor } from "../supervisor.ts";
 import { decisionCalls } from "./decisions.ts";
@@ -32,8 +34,8 @@ type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
 
 const BACKLOG_PATIENCE_MS = 3000;
 const MOST_OF_BACKLOG = 1000;
-/** Up to here, a broker's role requests are all in the store, so thousands of our own are read only once. */
-const knownThrough = new WeakMap<Wire, number>();
+/** By subject. Up to here, a broker's role requests are all in the store, so those of our seats are read only once. */
+const knownThrough = new WeakMap<Wire, Map<string, number>>();
 
 export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
   const { store, home } = supervisor;
@@ -226,12 +228,10 @@ async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnTy
   for (const [name, mesh] of new Map(meshes.map((each) => [describeMesh(each), each]))) {
     const read = async (): Promise<string> => {
       let count = 0;
-      const wire = await (await operator.join({ mesh })).joined();
-      for await (const { id, ts, from, route, text, task, seq } of readBacklog(wire, knownThrough.get(wire))) {
-        if (supervisor.tasks.get(id)) {
-          if (count === 0) knownThrough.set(wire, seq);
-          continue;
-        }
+      for await (const { id, ts, from, route, text, task } of unstoredRequests(
+        await operator.join({ mesh }),
+        supervisor.tasks,
+      )) {
         if (++count > MOST_OF_BACKLOG) return `It has more than ${MOST_OF_BACKLOG}.`;
         const role = route.kind === "anycast" ? `@${route.role}` : "";
         const [to, origin] = [{ id: role, name: role }, task ? "elsewhere" : "foreign"] as const;
@@ -250,5 +250,23 @@ async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnTy
     const trouble = (await within(BACKLOG_PATIENCE_MS, read().catch(describe))) ?? "The broker is slow to answer.";
     if (trouble) warnings.push(`Some role requests that wait on ${name} may be missing here. ${trouble}`);
   }
-  return { waiting: [...waiting], warnings };
+  return { waiting: waiting.toSorted((a, b) => a.sentAt - b.sentAt), warnings };
+}
+
+/** Each request takes a call to the broker, so it reads as few as it can. */
+async function* unstoredRequests(peer: OperatorPeer, tasks: TaskStore): AsyncGenerator<Message> {
+  const wire = await peer.joined();
+  const known = knownThrough.get(wire) ?? new Map<string, number>();
+  knownThrough.set(wire, known);
+  for (const { subject, sender, count } of await backlogSubjects(wire)) {
+    // The operator stores each before sending it. Only a database that has lost tasks has fewer than the broker.
+    if (sender === principalOf(peer.identity) && count <= tasks.openCount) continue;
+    let areAllKnown = true;
+    for await (const request of readBacklog(wire, known.get(subject), subject)) {
+      const isKnown = tasks.addressesOf(request.id) !== undefined;
+      areAllKnown &&= isKnown;
+      if (areAllKnown) known.set(subject, request.seq);
+      if (!isKnown) yield request;
+    }
+  }
 }

@@ -228,9 +228,9 @@ export class Operator {
       const isFree = ({ state, connected, queued }: SeatStatus): boolean =>
         (state === "idle" || state === "asleep") && connected && queued === 0;
       if (!peer || !able.some(isFree)) continue;
-      const waiting = tasks.queuedFor(target);
-      const lost = waiting.filter(({ id }) => earlier.has(id));
-      for (const { id } of waiting) this.#suspects.add(id);
+      const waiting = tasks.idsQueuedFor(target);
+      const lost = waiting.filter((id) => earlier.has(id));
+      for (const id of waiting) this.#suspects.add(id);
       // A request that the broker has let go may be with another holder of the role, who has not answered yet.
       const isOursAlone = async (): Promise<boolean> =>
         peer.mesh.kind === "local" &&
@@ -243,7 +243,7 @@ export class Operator {
       if (lost.length > 0 && (!target.startsWith("@") || (await isOursAlone())) && !this.#isClosed)
         this.#sendAgain(
           peer.mesh,
-          lost.flatMap(({ id }) => tasks.get(id) ?? []),
+          lost.flatMap((id) => tasks.get(id) ?? []),
         );
     }
   }
