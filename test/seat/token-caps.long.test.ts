@@ -37,6 +37,16 @@ test("on Pi 0.79 a compaction is counted as an estimate", async () => {
   expect(seat.costUsd).toBeCloseTo(seat.tokens / 100_000);
 });
 
+test("the dollars of a seat on a subscription are called list prices wherever they are added up", async () => {
+  const world = await testWorld({ model: { cost } });
+  world.write("../agent/models.json", JSON.stringify({ providers: { anthropic: world.provider } }));
+  world.script = () => ({ say: "Done.", usage: { input: 1900, output: 100 } });
+  await world.spawn("ada", "--model", "anthropic/model", "--env", "ANTHROPIC_OAUTH_TOKEN=made-up");
+  await world.json(["send", "ada", "Hello", "--wait"]);
+  for (const args of [["status"], ["status", "--mesh"], ["report"]])
+    expect((await world.cli(args)).stdout).toContain("$0.02 at list prices and 2k tokens");
+});
+
 test("tokens cap a task, a seat and a team on a model that costs nothing", async () => {
   const world = await testWorld();
   const usage = { input: 900, output: 100 };
