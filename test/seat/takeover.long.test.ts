@@ -53,6 +53,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await world.untilRequest("the tool finished");
 
     // The broker stores the answer, and the daemon dies before it hears so.
+    await world.untilSeat("ada", ({ connected }) => connected);
     const [broker, peer] = [await world.pidOf("broker"), await world.peer()];
     const sent = peer.nc.subscribe("cotal.main.inst.>");
     await peer.nc.flush();
