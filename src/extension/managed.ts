@@ -6,6 +6,7 @@ import { type ExtensionApi, LINK_NAME, VISIT } from "../mail/tools/port.ts";
 import { noteEveryChild } from "../process/notes.ts";
 import { holdTurnAtShutdown } from "./cut-off.ts";
 import { claimProcess, registerHooks } from "./hooks.ts";
+import { runWritersInOrder } from "./in-order.ts";
 import { recover } from "./ledger/recovery.ts";
 import { refuseUnconfinedTools } from "./sandbox-guard.ts";
 import { SessionDelivery } from "./session-delivery.ts";
@@ -82,7 +83,8 @@ function visitSeat(pi: ExtensionAPI): void {
 }
 
 /** The entry for a supervised seat. The supervisor holds the mailbox, so this Pi gets no secret and no connection. */
-export default function managedSeat(pi: ExtensionAPI): void {
+export default async function managedSeat(pi: ExtensionAPI): Promise<void> {
+  await runWritersInOrder();
   refuseUnconfinedTools(pi);
   // Pi runs this function again for each session, and only this outlasts one.
   const lasting = claimProcess<{ sweep?: string[] }>("managed", () => ({}));
