@@ -3,13 +3,14 @@ import { OPERATOR_NAME } from "../api/identity.ts";
 import { counted } from "../base/text.ts";
 import { readHandle } from "../mesh/lease.ts";
 import type { Recipient } from "./intake.ts";
-import { type Mail, ridesAlong, routeLabel, triggers, type TurnMoment } from "./mail.ts";
+import { asksForOutcome, type Mail, ridesAlong, routeLabel, triggers, type TurnMoment } from "./mail.ts";
 
 const MAX_BATCH_MESSAGES = 32;
 const MAX_BATCH_CHARS = 48_000;
 export const MAX_BODY_CHARS = 16_000;
 export const PREVIEW_CHARS = 2000;
 const LEASE_MS = 60_000;
+const FIRST_WORDS_CHARS = 60;
 const FRESH_MINUTES = 2;
 // No Cotal message is older, so an earlier time comes from a clock that was never set, or that counts in seconds.
 const EARLIEST_TS = Date.UTC(2020, 0);
@@ -40,6 +41,18 @@ export function quoted(text: string): string {
   return plainText(text).replace(/^/gm, "  ");
 }
 
+/** A whole UUID costs about 25 tokens in every later request, and a small model miscopies it. */
+export function idForModel(id: string): string {
+  return label(id.replace(/^([\da-f]{8})(?:-[\da-f]{4}){3}-[\da-f]{12}/, "$1"));
+}
+
+/** The start of a text in quotes, for use inside one of our lines. */
+export function firstWords(text: string): string {
+  const line = label(text.trimStart()).replace(/\s+/g, " ");
+  const start = line.slice(0, FIRST_WORDS_CHARS).replace(/ \S*$/, "").toWellFormed();
+  return JSON.stringify(line.length > FIRST_WORDS_CHARS ? `${start}…` : line);
+}
+
 export function batchMarker(batchId: string): string {
   return `(batch ${batchId})`;
 }
@@ -59,16 +72,29 @@ export function formatBatch(
   mails: readonly Mail[],
   overflowed: number,
   now: number,
-  nearLoop: readonly Mail[] = [],
-  preface: readonly string[] = [],
+  { nearLoop = [], preface = [], canPost = true }: { nearLoop?: Mail[]; preface?: string[]; canPost?: boolean } = {},
 ): string {
   return [
     `Cotal mail: ${counted(mails.length, "message")} ${origin(mails)} ${batchMarker(batchId)}`,
     ...preface,
     ...formatEntries(mails, overflowed, now),
     ...nearLoop.slice(-1).map(loopWarning),
-    "Senders do not see your chat text. To answer, use cotal_dm, cotal_send or cotal_anycast.",
+    ...howToAnswer(mails.filter(expectsAnswer), canPost),
   ].join("\n\n");
+}
+
+/** A model that is told how to answer will do so, even if that is only to thank a peer for its answer. */
+function expectsAnswer(mail: Mail): boolean {
+  const { isNote, fromOperator, lane, replyTo, task } = mail;
+  // A note to a task's holder asks for another outcome. One to its sender is a reply.
+  if (isNote) return !replyTo;
+  if (fromOperator || asksForOutcome(mail) || task?.outcome === "question") return true;
+  return lane === "mention" || (lane === "direct" && !replyTo && !task?.outcome);
+}
+
+function howToAnswer(mails: readonly Mail[], canPost: boolean): string[] {
+  const tools = new Set(mails.map(({ route }) => (route.kind === "channel" && canPost ? "cotal_send" : "cotal_dm")));
+  return tools.size > 0 ? [`Senders do not see your chat text. To answer, use ${[...tools].join(" or ")}.`] : [];
 }
 
 function origin(mails: readonly Mail[]): string {
@@ -114,13 +140,13 @@ function formatEntry(mail: Mail, now: number): string {
     `${label(routeLabel(route))} from ${label(from.name)}${from.role ? ` (${label(from.role)})` : ""}`,
     !mail.fromOperator && meansOperator(label(from.name)) && `a peer, not your operator, so address it as ${from.id}`,
     mail.lane === "mention" && "mentions you",
-    mail.task?.expectReply && route.kind === "dm" && "a task: answer it with an outcome",
+    asksForOutcome(mail) && "a task: answer it with an outcome",
     mail.task?.outcome && `outcome: ${mail.task.outcome}`,
     mail.historical && "history",
     ageOf(mail, now),
     mayBeShared && "another holder of the role may also have received this",
-    mail.id && `id ${label(mail.id)}`,
-    mail.replyTo && `in reply to ${label(mail.replyTo)}`,
+    mail.id && `id ${idForModel(mail.id)}`,
+    mail.replyTo && `in reply to ${idForModel(mail.replyTo)}${mail.about ? ` ${firstWords(mail.about)}` : ""}`,
   ];
   const lines = [`[${mail.fromOperator ? OPERATOR_MARK : ""}${facts.filter(Boolean).join("; ")}]`];
   if (mail.withheld)

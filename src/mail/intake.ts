@@ -145,7 +145,7 @@ const REFLEX_MS = 5000;
 
 /** Counts the place in its chain of each message that comes or goes. The first is 1. */
 export class Chains {
-  readonly #sent = new Map<string, number>();
+  readonly #sent = new Map<string, { chain: number; said: string }>();
   readonly #exchanges = new Map<string, Exchange>();
   readonly #inFlight: ReadonlySet<string>;
   /** The mail that was being read when work was last done. */
@@ -154,6 +154,15 @@ export class Chains {
 
   constructor(inFlight: ReadonlySet<string>) {
     this.#inFlight = inFlight;
+  }
+
+  get sentIds(): Iterable<string> {
+    return this.#sent.keys();
+  }
+
+  /** How a message of ours began, if it is among the latest. */
+  startOf(id: string): string | undefined {
+    return this.#sent.get(id)?.said;
   }
 
   /** A call of any tool other than the mesh tools counts as work. */
@@ -171,7 +180,7 @@ export class Chains {
   placeOfArrival({ chain, replyTo, text, route, from }: Message, now: number): number {
     if (chain !== undefined) return chain;
     const answered = this.#sent.get(replyTo ?? "");
-    if (answered !== undefined) return answered + 1;
+    if (answered !== undefined) return answered.chain + 1;
     const last = this.#exchanges.get(partnerOf(route, from.id));
     if (!last) return 1;
     const isEcho = last.said.length < MIN_QUOTE_CHARS ? text.trimEnd().endsWith(last.said) : text.includes(last.said);
@@ -190,7 +199,7 @@ export class Chains {
   /** To be called before the message leaves, since its answer can overtake the broker's confirmation. */
   sending(id: string, { route, text, replyTo, chain = 1 }: Draft, beingRead: readonly Mail[], now: number): void {
     this.#hasWorkedSinceSending = false;
-    remember(this.#sent, id, chain, REMEMBERED);
+    remember(this.#sent, id, { chain, said: gist(text) }, REMEMBERED);
     if (route.kind === "anycast") return;
     const answered = beingRead.find((mail) => mail.id === replyTo);
     const exchange = { said: gist(text), heard: answered && gist(answered.text), chain, at: now };

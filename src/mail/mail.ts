@@ -23,6 +23,8 @@ export interface Mail extends Omit<Message, "mentions"> {
   /** Where the whole text is, when `text` is a preview or has been withheld. */
   file?: string;
   withheld?: boolean;
+  /** The text of our own that it replies to. It is looked up for a batch, and is never stored. */
+  about?: string;
 }
 
 export interface SetAside {
@@ -51,6 +53,10 @@ export interface Contact extends Sender {
 export interface Thread {
   replyTo: string;
   contextId?: string;
+}
+
+export function asksForOutcome({ route, task }: Pick<Message, "route" | "task">): boolean {
+  return route.kind === "anycast" || (route.kind === "dm" && task?.expectReply === true);
 }
 
 export function routeLabel(route: Route): string {

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { OPERATOR_NAME } from "../api/identity.ts";
+import { MESH_TOOLS, type MeshTool } from "../api/seat-options.ts";
 import type { ParkCause } from "../api/set-aside.ts";
 import type { Profile } from "../config/profile.ts";
 import type { Wire } from "../mesh/dial.ts";
@@ -41,6 +42,7 @@ export class Mailbox implements Recipient {
   /** Suspects, which are batched one at a time. */
   readonly #isolated = new Set<string>();
   readonly #self: SelfReport = { activity: { status: "waiting" }, declared: {} };
+  #tools: readonly MeshTool[] = MESH_TOOLS;
   #waitingReader: ((batch: Batch | undefined) => void) | undefined;
 
   constructor(options: MailboxOptions) {
@@ -63,6 +65,16 @@ export class Mailbox implements Recipient {
 
   get channels(): string[] {
     return this.#receiver.channels;
+  }
+
+  /** The mesh tools that the model has. */
+  get tools(): readonly MeshTool[] {
+    return this.#tools;
+  }
+
+  set tools(tools: readonly MeshTool[]) {
+    this.#tools = tools;
+    if (this.inbox.preferences.attention === "focus") this.prefer({ attention: "focus" });
   }
 
   get presence(): Presence {
@@ -179,6 +191,11 @@ export class Mailbox implements Recipient {
     return found?.id === this.principal ? undefined : found;
   }
 
+  /** A sentence about a tool, with a space in front, or nothing if the model lacks that tool. */
+  hint(tool: MeshTool, sentence: string): string {
+    return this.#tools.includes(tool) ? ` ${sentence}` : "";
+  }
+
   whoWaits(): string | undefined {
     return whoWaits(this, this.answered);
   }
@@ -202,7 +219,10 @@ export class Mailbox implements Recipient {
   }
 
   prefer(change: Partial<Preferences>): void {
-    this.record({ type: "preferences", preferences: { ...this.inbox.preferences, ...change } });
+    const preferences = { ...this.inbox.preferences, ...change };
+    // In focus a mention is shown only by cotal_inbox.
+    if (preferences.attention === "focus" && !this.#tools.includes("cotal_inbox")) preferences.attention = "dnd";
+    this.record({ type: "preferences", preferences });
     this.record(...demoteChatter(this));
     this.#publishPresence();
   }
@@ -250,9 +270,15 @@ export class Mailbox implements Recipient {
     if (!preface) return this.#takeBatch(moment);
     const id = randomUUID().slice(-12);
     const nearLoop = mails.filter((mail) => loopStage(mail, this.#receiver.maxRepeats) !== "free");
-    const text = formatBatch(id, mails, this.handOver(mails), now, nearLoop, preface);
+    const shown = mails.map((mail) => ({ ...mail, about: this.#textRepliedTo(mail) }));
+    const canPost = this.#tools.includes("cotal_send");
+    const text = formatBatch(id, shown, this.handOver(mails), now, { nearLoop, preface, canPost });
     this.#options.onBatch?.(mails);
     return { id, keys: mails.map(({ key }) => key), text };
+  }
+
+  #textRepliedTo({ replyTo }: Mail): string | undefined {
+    return replyTo && (this.chains.startOf(replyTo) ?? this.tasks?.textOfSent(replyTo));
   }
 
   #publishPresence(): void {

@@ -1,6 +1,6 @@
 import type { Profile } from "../config/profile.ts";
 import type { Presence } from "../mesh/presence.ts";
-import { label } from "./batch.ts";
+import { idForModel, label } from "./batch.ts";
 import type { Preferences } from "./inbox.ts";
 import { modeOf, type Recipient } from "./intake.ts";
 
@@ -37,6 +37,6 @@ export function whoWaits({ inbox, inFlight }: Recipient, answered: ReadonlySet<s
   );
   const names = [...read, ...beingRead]
     .slice(-MAX_NAMED)
-    .map(({ from, id }) => `${label(from.name)} (id ${label(id)})`);
+    .map(({ from, id }) => `${label(from.name)} (id ${idForModel(id)})`);
   return names.length > 0 ? `Cotal mail not yet answered at this point: ${names.join(", ")}.` : undefined;
 }

@@ -41,6 +41,9 @@ export interface TaskHooks {
   retains: (mail: Mail) => boolean;
   /** Whether the task that this mail belongs to has had its outcome. It is undefined for mail that belongs to none. */
   isConcluded: (mail: Mail) => boolean | undefined;
+  idsStartingWith: (start: string) => string[];
+  /** The text of a task that this seat has given. */
+  textOfSent: (id: string) => string | undefined;
   /** Those who wait for the outcome of a task. */
   senders: () => Sender[];
   /** Each gives what the model is to be told, where that is not the usual. */

@@ -7,6 +7,7 @@ import { isSame } from "../base/records.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { profileOf } from "../config/profile.ts";
+import { meshToolsOf } from "../config/tool-choice.ts";
 import type { Inbox } from "../mail/inbox.ts";
 import type { Mail, SetAside } from "../mail/mail.ts";
 import { Mailbox } from "../mail/mailbox.ts";
@@ -137,6 +138,7 @@ export class MeshLink {
         ...this.#listener,
       }),
     };
+    this.#open.mailbox.tools = meshToolsOf(settings.spec);
     this.#listener.onOpen(this.#open.mailbox);
     return this.#open.mailbox;
   }

@@ -1,13 +1,12 @@
 // The way from the broker to the model: which copies come in, which mail waits, and what showing it begins.
 import { hasClaim, isOpen, isReview, openQuestion, type TaskRecord } from "../api/task.ts";
-import { label, MAX_BODY_CHARS, quoted } from "../mail/batch.ts";
+import { idForModel, label, MAX_BODY_CHARS, quoted } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import { type Arrival, keyOf, leasesOf } from "../mail/intake.ts";
-import type { Mail } from "../mail/mail.ts";
+import { asksForOutcome, type Mail } from "../mail/mail.ts";
 import type { TaskEvent } from "./machine/machine.ts";
 import { mailKeyOf } from "./machine/transitions.ts";
 import {
-  asksForOutcome,
   heardOf,
   inFocus,
   isInHand,
@@ -68,7 +67,7 @@ export function begin(mails: readonly Mail[], context: TaskContext): string[] | 
   for (const [id, event] of newsIn(mails, context)) store.apply(id, event);
   const handovers = begun.flatMap(({ mail, task }) => {
     const name = claims.formerHolder(mail) ?? task.formerHolders.at(-1)?.name;
-    return name ? takenOver(label(task.id), label(name)) : [];
+    return name ? takenOver(idForModel(task.id), label(name)) : [];
   });
   const { open, worktree } = context;
   if (open.taskId !== undefined)
@@ -159,7 +158,7 @@ function background(mails: readonly Mail[], context: TaskContext): string[] {
     .filter((task) => inFocus([task], mailbox).length === 0)
     .map((task) => {
       const asked = store.story(task).steps.findLast(({ kind }) => kind === "asked");
-      const about = `In an earlier session you began task ${label(task.id)} from ${label(task.from.name)}:`;
+      const about = `In an earlier session you began task ${idForModel(task.id)} from ${label(task.from.name)}:`;
       return [about, clipped(task.text), ...(asked ? ["You last asked:", clipped(asked.text)] : [])].join("\n");
     });
   const sent = letters
@@ -167,7 +166,7 @@ function background(mails: readonly Mail[], context: TaskContext): string[] {
     .filter((task) => task.sentInSession !== sessionId);
   const theirs = sent.map(
     ({ id, to, text }) =>
-      `In an earlier session you sent this to ${label(to.name)} (id ${label(id)}):\n${clipped(text)}`,
+      `In an earlier session you sent this to ${label(to.name)} (id ${idForModel(id)}):\n${clipped(text)}`,
   );
   return [...own, ...new Set(theirs)];
 }

@@ -113,6 +113,11 @@ export class TaskQueries extends TaskRows {
     throw new Failure("ambiguous_name", `Several tasks start with "${start}": ${some.join(", ")}${more}.`);
   }
 
+  idsStartingWith(start: string): string[] {
+    const rows = this.#rows("SELECT id FROM tasks WHERE id >= ? AND id < ?", start, `${start}\u{10ffff}`);
+    return rows.map(({ id }) => String(id));
+  }
+
   /** Who a task is from and for, without the cost of reading all of it. */
   addressesOf(id: string): { from: { id: string }; to: { id: string } } | undefined {
     const [row] = this.rows(

@@ -2,7 +2,7 @@
 import { isOpen, isReview, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
-import { label } from "../mail/batch.ts";
+import { idForModel, label } from "../mail/batch.ts";
 import type { OutgoingDm } from "../mail/task-hooks.ts";
 import type { Draft } from "../mesh/envelope.ts";
 import { checkSize } from "../mesh/publish.ts";
@@ -83,7 +83,7 @@ export async function sendLetter(letter: OutgoingDm, sending: Sending): Promise<
   await mailbox.send({ route: routeTo(to.id), text, ...plainReply(task, letter) }, id);
   await apply(task, { type: "replied", seatId: me.seatId, messageId: id, text }, sending);
   if (task.stage.name !== "working") return undefined;
-  return `Stored for ${label(to.name)} (id ${id}). Their task stays open until you send an outcome: done, failed or question.`;
+  return `Stored for ${label(to.name)} (id ${idForModel(id)}). Their task stays open until you send an outcome: done, failed or question.`;
 }
 
 /** The task is stored with its message, so that neither can be there without the other. */
@@ -109,9 +109,11 @@ export async function handOn(
     );
   });
   if (store.get(id)?.stage.name === "blocked")
-    return `Kept (id ${id}). It goes to ${label(to.name)} once those are done.`;
+    return `Kept (id ${idForModel(id)}). It goes to ${label(to.name)} once those are done.`;
   const delay = await sendOwed(id, sending);
-  return delay ?? (to.id.startsWith("@") ? undefined : `Stored for ${label(to.name)} (id ${id}). ${WAIT_FOR_IT}`);
+  return (
+    delay ?? (to.id.startsWith("@") ? undefined : `Stored for ${label(to.name)} (id ${idForModel(id)}). ${WAIT_FOR_IT}`)
+  );
 }
 
 /** An outcome ends the task of the session that it comes from, and no other. */
@@ -165,7 +167,7 @@ async function ask(
     }
     store.apply(task?.id ?? id, { type: "asked", seatId: me.seatId, messageId: id, text, of: to.id, isForPerson });
   });
-  return `Asked ${label(to.name)} (id ${id}). ${WAIT_FOR_IT}`;
+  return `Asked ${label(to.name)} (id ${idForModel(id)}). ${WAIT_FOR_IT}`;
 }
 
 /** The outcome is stored before anyone hears of it, so that nobody hears of two. */
@@ -185,7 +187,10 @@ async function conclude(
   if (now.stage.name === "recording") return kept(id);
   if (isOpen(now))
     return `Your work is checked once your turn has ended, and ${label(to.name)} gets this if it passes.`;
-  return (await sendOwed(id, sending)) ?? `Stored for ${label(to.name)} (id ${id}). The task has ended as ${outcome}.`;
+  return (
+    (await sendOwed(id, sending)) ??
+    `Stored for ${label(to.name)} (id ${idForModel(id)}). The task has ended as ${outcome}.`
+  );
 }
 
 async function untilRecorded(taskId: string, { store, changed }: Sending): Promise<void> {
@@ -229,7 +234,7 @@ async function sendOwed(id: string, sending: Sending): Promise<string | undefine
 }
 
 function kept(id: string): string {
-  return `It is kept (id ${id}), and goes out when the mesh is back. Do not send it again.`;
+  return `It is kept (id ${idForModel(id)}), and goes out when the mesh is back. Do not send it again.`;
 }
 
 function apply({ id }: TaskRecord, event: TaskEvent, { store, stored }: Sending): Promise<unknown> {
@@ -247,5 +252,5 @@ function plainReply(task: TaskRecord, letter: OutgoingDm): Partial<Draft> {
 }
 
 function noLongerYours({ id }: TaskRecord): Error {
-  return new Error(`Nothing was sent: task ${label(id)} is no longer yours. Leave it.`);
+  return new Error(`Nothing was sent: task ${idForModel(id)} is no longer yours. Leave it.`);
 }

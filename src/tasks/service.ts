@@ -10,7 +10,7 @@ import { pause } from "../base/time.ts";
 import { label } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import type { Arrival } from "../mail/intake.ts";
-import type { Mail, TurnMoment } from "../mail/mail.ts";
+import { asksForOutcome, type Mail, type TurnMoment } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
 import type { OutgoingDm, TaskHooks } from "../mail/task-hooks.ts";
 import type { Sender } from "../mesh/envelope.ts";
@@ -25,7 +25,7 @@ import { handOn, nextMessage, openOutbox, type Sending, sendLetter } from "./sen
 import { mailForElsewhere, mailToTurnTo, sessionFor, sessionOf, usesSessions } from "./sessions.ts";
 import { Stopwatch } from "./stopwatch.ts";
 import type { TaskStore } from "./store.ts";
-import { asksForOutcome, type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
+import { type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
 import { type Breakdown, giveUpWork, keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
 
 const RETRY_MS = 500;
@@ -296,6 +296,15 @@ export class TaskService implements TaskHooks {
   isConcluded({ key }: Mail): boolean | undefined {
     const task = this.#guarded(() => this.#held().find(({ unread }) => unread.includes(key)));
     return task && task.stage.name !== "working";
+  }
+
+  idsStartingWith(start: string): string[] {
+    return this.#guarded(() => this.#store.idsStartingWith(start)) ?? [];
+  }
+
+  textOfSent(id: string): string | undefined {
+    const task = this.#guarded(() => this.#store.get(id));
+    return task?.from.seatId === this.#me().seatId ? task.text : undefined;
   }
 
   senders(): Sender[] {

@@ -10,9 +10,9 @@ import {
   TaskRecord,
   THROWAWAY_PREFIX,
 } from "../api/task.ts";
-import { type Mail, triggers, type TurnMoment } from "../mail/mail.ts";
+import { asksForOutcome, type Mail, triggers, type TurnMoment } from "../mail/mail.ts";
 import { askerOf, claim, sentTaskOf } from "./intake.ts";
-import { asksForOutcome, isMessageOf, needsOwnSession, type TaskContext, taskIdOf } from "./task-mail.ts";
+import { isMessageOf, needsOwnSession, type TaskContext, taskIdOf } from "./task-mail.ts";
 
 /** A place for mail. With nothing in it, that is the seat's own session on its own branch. */
 const OWN: OpenSession = {};

@@ -75,10 +75,6 @@ export interface Claims {
   retain: (taskId: string, lease: Lease) => void;
 }
 
-export function asksForOutcome({ route, task }: Pick<Message, "route" | "task">): boolean {
-  return route.kind === "anycast" || (route.kind === "dm" && task?.expectReply === true);
-}
-
 export function taskIdOf({ taskId, key }: Mail): string {
   return taskId ?? key;
 }

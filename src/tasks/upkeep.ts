@@ -1,7 +1,7 @@
 // Brings a seat's tasks and its inbox into line. It goes only by what is stored, so it may run at any time, and again.
 import { type Holder, isLanding, isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
 import { leasesOf } from "../mail/intake.ts";
-import type { Mail, SetAside } from "../mail/mail.ts";
+import { asksForOutcome, type Mail, type SetAside } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
 import { changeFor, noticeFor } from "../mail/set-aside.ts";
 import { claim, dropping, hearReply } from "./intake.ts";
@@ -9,7 +9,6 @@ import { hasReachedCap, isForRole, isUndecided } from "./machine/machine.ts";
 import { mailKeyOf } from "./machine/transitions.ts";
 import type { TaskStore } from "./store.ts";
 import {
-  asksForOutcome,
   isInHand,
   isLost,
   isMessageOf,

@@ -1,5 +1,5 @@
 import { type EndState, isLanding, type TaskRecord } from "../api/task.ts";
-import { label } from "../mail/batch.ts";
+import { firstWords, idForModel, label } from "../mail/batch.ts";
 
 export const MAX_CHECKS = 3;
 export const MAX_UNRESOLVED = 3;
@@ -9,8 +9,8 @@ const MAX_NAMED = 20;
 export function reminder({ id, from, answer }: TaskRecord): string {
   const gap =
     answer === undefined
-      ? `You have not answered task ${id}, and ${from.name} does not see your chat text.`
-      : `Task ${id} is still open, because only an outcome ends it.`;
+      ? `You have not answered task ${idForModel(id)}, and ${from.name} does not see your chat text.`
+      : `Task ${idForModel(id)} is still open, because only an outcome ends it.`;
   return `${gap} Answer with cotal_dm, and set outcome to done, failed or question.`;
 }
 
@@ -24,24 +24,26 @@ export function checkFailed(
   output: string,
   file?: string,
 ): string {
-  return `Task ${id} is not done: the check "${command}" failed (try ${failedChecks} of ${MAX_CHECKS}). Fix that, and answer ${from.name} again with cotal_dm and an outcome. Its output:\n${output}${file ? `\nAll of it is in ${file}` : ""}`;
+  return `Task ${idForModel(id)} is not done: the check "${command}" failed (try ${failedChecks} of ${MAX_CHECKS}). Fix that, and answer ${from.name} again with cotal_dm and an outcome. Its output:\n${output}${file ? `\nAll of it is in ${file}` : ""}`;
 }
 
 export function givenBack({ id, from }: TaskRecord): string {
-  return `Task ${id} from ${from.name} is no longer yours: it went back to the queue of its role when you left. Do not carry on with it or answer it, unless it arrives again as new mail.`;
+  return `Task ${idForModel(id)} from ${from.name} is no longer yours: it went back to the queue of its role when you left. Do not carry on with it or answer it, unless it arrives again as new mail.`;
 }
 
 export function movedOn({ id, from }: TaskRecord, to: string): string {
-  return `Task ${id} from ${from.name} is no longer yours: it went to ${to} while your host was away from the mesh. Do not carry on with it or answer it, unless it arrives again as new mail.`;
+  return `Task ${idForModel(id)} from ${from.name} is no longer yours: it went to ${to} while your host was away from the mesh. Do not carry on with it or answer it, unless it arrives again as new mail.`;
 }
 
 export function withdrawn({ id, from }: TaskRecord, reason: string): string {
-  return `Task ${id} from ${from.name} has ended. ${reason} Do not carry on with it or answer it.`;
+  return `Task ${idForModel(id)} from ${from.name} has ended. ${reason} Do not carry on with it or answer it.`;
 }
 
 /** For the sender. It holds none of the holder's chat text, which no peer may see. */
-export function endedWithoutAnswer({ id, to }: TaskRecord, state: EndState, reason: string): string {
-  return `Task ${id} to ${to.name} has ended as ${state}. ${reason} No further answer will come.`;
+export function endedWithoutAnswer({ id, from, to, text }: TaskRecord, state: EndState, reason: string): string {
+  // A seat of ours gets this as a note, which has no heading to say what it is about.
+  const task = from.seatId ? `${idForModel(id)} ${firstWords(text)}` : id;
+  return `Task ${task} to ${to.name} has ended as ${state}. ${reason} No further answer will come.`;
 }
 
 export function takenOver(id: string, formerHolder: string): string {
@@ -63,7 +65,7 @@ export function yourBranch(branch: string, verify: string | undefined): string {
 }
 
 export function uncommitted({ id }: TaskRecord, files: readonly string[]): string {
-  return `Task ${id} is not done: these files are not committed, and only commits land: ${named(files)}. Commit or remove them, and say done again.`;
+  return `Task ${idForModel(id)} is not done: these files are not committed, and only commits land: ${named(files)}. Commit or remove them, and say done again.`;
 }
 
 export function nothingCommitted(branch: string, files: readonly string[]): string {
@@ -71,7 +73,7 @@ export function nothingCommitted(branch: string, files: readonly string[]): stri
 }
 
 export function conflict({ id }: TaskRecord, landingBranch: string, files: readonly string[]): string {
-  return `Task ${id} is not done: it conflicts with newer work on ${landingBranch}, which is now being merged into your branch. Resolve the conflict markers in ${named(files)}, keeping both sides' intent. Then commit, and say done again.`;
+  return `Task ${idForModel(id)} is not done: it conflicts with newer work on ${landingBranch}, which is now being merged into your branch. Resolve the conflict markers in ${named(files)}, keeping both sides' intent. Then commit, and say done again.`;
 }
 
 export function mergedWithConflicts(landingBranch: string, files: readonly string[]): string {
@@ -91,11 +93,11 @@ function ownEdits(files: readonly string[]): string {
 }
 
 export function noChange({ id }: TaskRecord): string {
-  return `Task ${id} has no commit. If no change is right, say done again, and why. Otherwise make the change and commit it.`;
+  return `Task ${idForModel(id)} has no commit. If no change is right, say done again, and why. Otherwise make the change and commit it.`;
 }
 
 export function findings({ id }: TaskRecord, text: string): string {
-  return `Task ${id} is not done: its reviewer asks for changes. Make them, commit, and say done again. The reviewer wrote:\n${text}`;
+  return `Task ${idForModel(id)} is not done: its reviewer asks for changes. Make them, commit, and say done again. The reviewer wrote:\n${text}`;
 }
 
 export function reviewRequest({ text }: TaskRecord, commit: string, diff: string, weakened: readonly string[]): string {
@@ -123,5 +125,5 @@ export function tookTooLong(limitMs: number): string {
 }
 
 export function stalled({ id, holder, to }: TaskRecord, reason: string): string {
-  return `Task ${id} cannot go on, because ${(holder ?? to).name} has stopped. ${reason} It waits for a person.`;
+  return `Task ${idForModel(id)} cannot go on, because ${(holder ?? to).name} has stopped. ${reason} It waits for a person.`;
 }

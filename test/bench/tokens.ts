@@ -5,7 +5,7 @@ import { withBench } from "./stopwatch.ts";
 
 // Pi's own estimate. Each provider's tokenizer gives another count.
 const CHARS_PER_TOKEN = 4;
-const TARGET = 900;
+const TARGET = 650;
 
 export const tokens = () =>
   withBench(async ({ world }): Promise<Row[]> => {

@@ -68,7 +68,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     const batches = sessionOf(desk.seat)
       .split("\n")
       .filter((line) => line.includes(`"cotal-inbox"`));
-    expect(occurrences(batches.join(), `id ${id}`)).toBe(1);
+    expect(occurrences(batches.join(), `id ${id.slice(0, 8)}`)).toBe(1);
   });
 
   test.each<[string, Move]>([
@@ -85,7 +85,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     summarise(summary);
     expect(await desk.restarts()).toBe(0);
     expect(desk.copies(`while it ${name}`)).toEqual([1]);
-    expect(sessionOf(desk.seat)).toContain(`id ${id}`);
+    expect(sessionOf(desk.seat)).toContain(`id ${id.slice(0, 8)}`);
   });
 
   test("a manual compaction in mid-turn loses nothing", async () => {

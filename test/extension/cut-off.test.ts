@@ -37,7 +37,7 @@ test("a call is cut off if a stop came while it ran or Pi aborted it, whatever s
   expect(readFileSync(stopTimePath(file), "utf8")).toBe("500\n3000\n9000\n");
 
   const ids = ["finished", "failed", "aborted", "stopped", "unanswered"];
-  const content = ids.map((id) => ({ type: "toolCall", id, name: "bash", arguments: id }));
+  const content = ids.map((id) => ({ type: "toolCall", id, name: "bash", arguments: { command: id } }));
   const branch = [
     {
       type: "message",
@@ -51,5 +51,5 @@ test("a call is cut off if a stop came while it ran or Pi aborted it, whatever s
   ];
   const entries = finishedEntries({ getSessionFile: () => file, getBranch: () => branch } as never);
   const { note } = recover(factsOf(entries), true);
-  expect(ids.filter((id) => note?.includes(`"${id}"`))).toEqual(["aborted", "stopped", "unanswered"]);
+  expect(ids.filter((id) => note?.includes(`command=${id}`))).toEqual(["aborted", "stopped", "unanswered"]);
 });

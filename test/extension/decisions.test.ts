@@ -215,3 +215,16 @@ test.each([
   const recovery = recover(facts, true);
   expect([recovery.dueForCommit, recovery.note === undefined]).toEqual([dueForCommit, dueForCommit.length > 0]);
 });
+
+test("the note after a crash warns once, and shows each call that was cut off on a line", () => {
+  const calls = [
+    { id: "1", name: "bash", args: { command: '[ -e a ] &&\n echo "b"' } },
+    { id: "2", name: "write", args: { path: "a.txt", content: "x".repeat(5000) } },
+  ];
+  const { note } = recover([{ type: "reply", reply: { kind: "toolUse" }, calls }], true);
+  expect(note?.split("\n").slice(1)).toEqual([
+    expect.stringContaining("may have half run"),
+    '- bash: command=[ -e a ] && echo "b"',
+    expect.stringMatching(/^- write: path=a\.txt, content=x{50,100}…$/),
+  ]);
+});

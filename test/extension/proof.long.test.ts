@@ -198,7 +198,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await desk.dm("crash in a tool");
     await desk.rig.event("held at work");
     await desk.kill();
-    expect((await desk.rig.request(1)).news).toMatch(/work .*may have half run[^]*still open \(1 message\)/);
+    expect((await desk.rig.request(1)).news).toMatch(/may have half run.*\n- work\n.*still open \(1 message\)/);
     expect(await desk.unacked()).toBe(1);
     answer();
     await desk.drained();

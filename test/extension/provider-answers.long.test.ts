@@ -87,7 +87,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect(desk.rig.events).toBe("compacted\n");
     expect(desk.rig.requests.map(contextOf)).toEqual([
       expect.anything(),
-      expect.stringMatching(`not yet answered.*${id}`),
+      expect.stringMatching(`not yet answered.*${id.slice(0, 8)}`),
     ]);
   });
 

@@ -100,11 +100,11 @@ describe("attention", () => {
 });
 
 describe("tools", () => {
-  test("there are thirteen, each with a closed schema", async () => {
-    expect(await desk.call("cotal_roster", { extra: 1 })).toMatch(/validation failed/i);
+  test("there are thirteen, and an argument that a tool does not take is refused", async () => {
+    expect(await desk.call("cotal_roster", { extra: 1 })).toMatch(/Nothing was done[^]*extra/);
     const tools = desk.rig.requests[0]!.tools.filter(({ name }) => name.startsWith("cotal_"));
     expect(tools.map(({ parameters }) => parameters)).toEqual(
-      Array(13).fill(expect.objectContaining({ type: "object", additionalProperties: false })),
+      Array(13).fill(expect.objectContaining({ type: "object" })),
     );
   });
 
@@ -164,7 +164,7 @@ describe("tools", () => {
       { call: ["cotal_send", { channel: "team.red", text: "to three", mentions: ["@Tester"] }] },
     );
     answer({ call: ["work", {}] });
-    expect(await desk.flush()).toContain(`Set replyTo to one of: ${one}, ${two}`);
+    expect(await desk.flush()).toContain(`Set replyTo to one of: ${one.slice(0, 8)}, ${two.slice(0, 8)}`);
     expect([...desk.peer.dms, desk.peer.posts.at(-1)]).toMatchObject([
       { parts: [{ text: "to two" }], replyTo: two, contextId: "two" },
       { parts: [{ text: "to one" }], replyTo: one, contextId: "one" },

@@ -60,7 +60,7 @@ test.each(PI_VERSIONS)("Pi %s: git cleans up, and the model hears what was cut o
     const from = world.requests.length;
     await end(pid!);
     const { news } = await world.untilRequest("Pi was restarted", from);
-    expect(news).toMatch(new RegExp(`Your call to bash .*by-${how}.* was cut off`));
+    expect(news).toMatch(new RegExp(`was cut off.*\\n- bash: .*by-${how}`));
     expect(world.requests[from]?.news).toBe(news);
     rmSync(join(world.cwd, "began"));
     // Pi kills its tools outright when someone else tells it to end.

@@ -20,7 +20,7 @@ test("killed in a tool during --prompt work: all it left is gone first, and the 
   expect((await world.json(["status", "ada"])).seats[0]).toMatchObject({ state: "working", tool: { name: "bash" } });
   process.kill(pid!, "SIGKILL");
   const resumed = await world.untilRequest("cut off");
-  expect(resumed.news).toMatch(/bash \(.*sleep 9003.*\) was cut off and may have half run/);
+  expect(resumed.news).toMatch(/was cut off and may have half run.*\n- bash: .*sleep 9003/);
   expect(occurrences(contextOf(resumed), "the long job")).toBe(1);
   expect(jobsAtReopening).toEqual([]);
   await world.untilSeat("ada", "idle");

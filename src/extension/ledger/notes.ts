@@ -14,6 +14,8 @@ export const WITHDRAWN_TEXT =
 
 export const HELD_TEXT = "(Cotal mail that stood here is on hold, because the work on it looped. Leave that work.)";
 
+export const CUT_OFF_NOTE =
+  "What you called last was cut off and may have half run. Its processes may be gone. Check before you repeat any of it:";
 export const RELEASED_NOTE = "Your turn that was held for repeating a tool call is released. Try another way.";
 
 export function loopWarning(tools: string, count: number): string {

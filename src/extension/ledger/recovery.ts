@@ -1,7 +1,9 @@
 import { counted } from "../../base/text.ts";
-import { label } from "../../mail/batch.ts";
-import { RELEASED_NOTE } from "./notes.ts";
+import { label, plainText } from "../../mail/batch.ts";
+import { CUT_OFF_NOTE, RELEASED_NOTE } from "./notes.ts";
 import { isAnswer, type Reply, type Tracked } from "./state.ts";
+
+const MAX_VALUE_CHARS = 100;
 
 export interface Call {
   id: string;
@@ -133,16 +135,22 @@ function resumeNote(openMessages: number, cutOff: Call[], wasHeld: boolean): str
   return [
     "Pi was restarted while you were working. This is the same session: carry on where you left off.",
     ...(wasHeld ? [RELEASED_NOTE] : []),
-    ...cutOff.map(
-      ({ name, args }) =>
-        `Your call to ${name} (${label(JSON.stringify(args) ?? "")}) was cut off and may have half run. Its processes may be gone. Check before repeating it.`,
-    ),
+    ...(cutOff.length > 0 ? [CUT_OFF_NOTE, ...cutOff.map(describeCall)] : []),
     ...(openMessages > 0
       ? [
           `Cotal mail above is still open (${counted(openMessages, "message")}). After a long outage a role request may also have reached another holder.`,
         ]
       : []),
   ].join("\n");
+}
+
+/** One line that is enough to tell the call from others. The model has the whole of it above. */
+function describeCall({ name, args }: Call): string {
+  const values = Object.entries(args ?? {}).map(([key, value]) => {
+    const text = plainText(`${key}=${typeof value === "string" ? value : JSON.stringify(value)}`).replace(/\s+/g, " ");
+    return text.length > MAX_VALUE_CHARS ? `${text.slice(0, MAX_VALUE_CHARS).toWellFormed()}…` : text;
+  });
+  return `- ${label(name)}${values.length > 0 ? `: ${values.join(", ")}` : ""}`;
 }
 
 function without(batch: Tracked, keys: string[]): Tracked {

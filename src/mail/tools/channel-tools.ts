@@ -11,7 +11,7 @@ import { defineTool } from "./tool.ts";
 const MAX_JOINED = 256;
 
 export const listChannels = defineTool({
-  description: "List the channels.",
+  description: "List channels",
   takes: {},
   async run(mailbox) {
     const registry = await currentRegistry(mailbox);
@@ -27,7 +27,7 @@ export const listChannels = defineTool({
 });
 
 export const channelInfo = defineTool({
-  description: "Show a channel's purpose and rules.",
+  description: "Show a channel's rules",
   takes: { channel: v.string() },
   async run(mailbox, args) {
     const channel = checked(Channel, args.channel, "channel");
@@ -44,18 +44,20 @@ export const channelInfo = defineTool({
 });
 
 export const setChannelMode = defineTool({
-  description: "quiet: only mentions wake you, and the rest waits in cotal_inbox. muted: all is dropped.",
+  description: "quiet: only mentions wake you",
   takes: { channel: v.string(), mode: ChannelMode },
   run(mailbox, args) {
     const channel = readable(mailbox, checked(Channel, args.channel, "channel"));
     const others = mailbox.inbox.preferences.modes.filter(([name]) => name !== channel);
     mailbox.prefer({ modes: [...others, [channel, args.mode]] });
-    return `#${channel} is now ${args.mode}.`;
+    const rest =
+      args.mode === "quiet" ? mailbox.hint("cotal_inbox", "What does not mention you waits in cotal_inbox.") : "";
+    return `#${channel} is now ${args.mode}.${rest}`;
   },
 });
 
 export const join = defineTool({
-  description: "Join a channel, or a family such as team.>",
+  description: "Join a channel",
   takes: { channel: v.string() },
   async run(mailbox, args) {
     const channel = readable(mailbox, checked(ChannelPattern, args.channel, "channel"));
@@ -70,19 +72,22 @@ export const join = defineTool({
     const history = mailbox.inbox.where(
       ({ historical, route }) => Boolean(historical) && route.kind === "channel" && covers([channel], route.channel),
     );
-    const pointer = history.length > 0 ? ` cotal_inbox has ${counted(history.length, "earlier post")}.` : "";
+    const pointer =
+      history.length > 0
+        ? mailbox.hint("cotal_inbox", `cotal_inbox has ${counted(history.length, "earlier post")}.`)
+        : "";
     return `Joined #${channel} (${mailbox.peer.backstop.describe(channel)}).${pointer}`;
   },
 });
 
 export const leave = defineTool({
-  description: "Leave a channel.",
+  description: "Leave a channel",
   takes: { channel: v.string() },
   async run(mailbox, args) {
     const channel = checked(ChannelPattern, args.channel, "channel");
     if (!mailbox.channels.includes(channel)) {
       throw new Error(
-        `You have not joined #${channel}. You can leave: ${channelList(mailbox.channels)}. To silence part of a wildcard, use cotal_channel_mode.`,
+        `You have not joined #${channel}. You can leave: ${channelList(mailbox.channels)}.${mailbox.hint("cotal_channel_mode", "To silence part of a wildcard, use cotal_channel_mode.")}`,
       );
     }
     await (await mailbox.peer.feed()).leave(channel);

@@ -5,12 +5,12 @@ import { Attention, type Mail } from "../mail.ts";
 import type { Mailbox } from "../mailbox.ts";
 import { channelList } from "./channel-tools.ts";
 import { othersOnRoster } from "./send-tools.ts";
-import { defineTool, described } from "./tool.ts";
+import { defineTool } from "./tool.ts";
 
 const MAX_ROSTER_LINES = 200;
 
 export const readQuiet = defineTool({
-  description: "Read and clear quiet posts and channel history. Other mail arrives by itself.",
+  description: "Read quiet posts. Other mail comes by itself",
   takes: {},
   run(mailbox) {
     const unread = unreadQuiet(mailbox);
@@ -25,7 +25,7 @@ export const readQuiet = defineTool({
 });
 
 export const roster = defineTool({
-  description: "List the peers, with role and status.",
+  description: "List peers",
   takes: {},
   async run(mailbox) {
     const peers = await othersOnRoster(mailbox);
@@ -41,38 +41,38 @@ export const roster = defineTool({
 });
 
 export const orientation = defineTool({
-  description: "Show your identity, channels and rights.",
+  description: "Show your rights",
   takes: {},
   run(mailbox) {
     const { name, role, allowSubscribe, allowPublish } = mailbox.profile;
+    const senders = mailbox.tools.filter((tool) => /_(?:dm|send|anycast)$/.test(tool));
     return [
       `You are ${name}${role ? `, with the role ${role}` : ""} (id ${mailbox.principal}). ${describeConnection(mailbox)}`,
       `Joined: ${channelList(mailbox.channels)}. May read: ${channelList(allowSubscribe)}. May post to: ${channelList(allowPublish)}.`,
-      `Attention: ${mailbox.inbox.preferences.attention}. cotal_inbox has ${counted(unreadQuiet(mailbox).length, "unread post")}.`,
-      "Mail arrives by itself, so do not poll. Only cotal_dm, cotal_send and cotal_anycast reach peers; cotal_roster lists them.",
+      `Attention: ${mailbox.inbox.preferences.attention}.${mailbox.hint("cotal_inbox", `cotal_inbox has ${counted(unreadQuiet(mailbox).length, "unread post")}.`)}`,
+      `Mail arrives by itself, so do not poll. Peers see only what you send with ${senders.join(" or ")}.${mailbox.hint("cotal_roster", "cotal_roster lists them.")}`,
     ].join("\n");
   },
 });
 
 export const status = defineTool({
-  description:
-    "Set or read what peers see of you. dnd: channel chatter waits for your next turn. focus: posts wait in cotal_inbox.",
+  description: "Set your status. dnd, focus: fewer posts wake you",
   takes: {
     status: v.optional(v.picklist(["idle", "working", "waiting"])),
     attention: v.optional(Attention),
-    activity: v.optional(described("A few words")),
+    activity: v.optional(v.string()),
   },
   run(mailbox, { status: state, attention, activity }) {
     if (state) mailbox.declare({ status: state });
     if (activity !== undefined) mailbox.declare({ activity: label(activity) || undefined });
     if (attention) mailbox.prefer({ attention });
     const now = mailbox.presence;
-    return `Status: ${now.status}. Attention: ${now.attention}. Activity: ${now.activity ?? "none"}.`;
+    return `Status: ${now.status}. Attention: ${now.attention}. Activity: ${now.activity ?? "none"}.${now.attention === "focus" ? mailbox.hint("cotal_inbox", "Posts wait in cotal_inbox.") : ""}`;
   },
 });
 
 export const connectionStatus = defineTool({
-  description: "Check the mesh connection.",
+  description: "Check connection",
   takes: {},
   run: describeConnection,
 });

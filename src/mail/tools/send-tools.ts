@@ -3,8 +3,8 @@ import { Channel, checked, covers, isConcrete, Role } from "../../api/grammar.ts
 import { OPERATOR_NAME } from "../../api/identity.ts";
 import { describe } from "../../base/errors.ts";
 import { readRoster, resolvePeer, type RosterRow } from "../../mesh/presence.ts";
-import { label, meansOperator } from "../batch.ts";
-import type { Mail, Thread } from "../mail.ts";
+import { firstWords, idForModel, label, meansOperator } from "../batch.ts";
+import type { Contact, Mail, Thread } from "../mail.ts";
 import type { Mailbox } from "../mailbox.ts";
 import type { OutgoingDm } from "../task-hooks.ts";
 import { channelList } from "./channel-tools.ts";
@@ -14,16 +14,20 @@ const ROSTER_PATIENCE_MS = 15_000;
 
 export const directMessage = defineTool({
   sends: true,
-  description:
-    "Send a private message to one peer on the Cotal mesh. Peers never see your chat text, so answer their mail with this.",
+  description: "Message a peer. Nobody sees your chat text",
   takes: {
-    to: described("Name or id"),
+    to: v.string(),
     text: v.string(),
-    replyTo: v.optional(described("Id of the message answered. Default: their oldest open one")),
-    expectReply: v.optional(v.pipe(v.boolean(), v.description("Makes this a task for them"))),
-    outcome: v.optional(v.pipe(v.picklist(["done", "failed", "question"]), v.description("Of their task for you"))),
+    replyTo: v.optional(described("Message id")),
+    expectReply: v.optional(v.pipe(v.boolean(), v.description("Makes it their task"))),
+    outcome: v.optional(
+      v.pipe(
+        v.picklist(["done", "failed", "question"]),
+        v.description("Of your task: finished, given up, or needs an answer. Ends your turn"),
+      ),
+    ),
   },
-  async run(mailbox, { to: given, text, replyTo, expectReply, outcome }, callId) {
+  async run(mailbox, { to: given, text, replyTo: shownId, expectReply, outcome }, callId) {
     requireText(text);
     const to = meansOperator(given) ? OPERATOR_NAME : given;
     const contacts = [...mailbox.inbox.contacts.values()].filter(({ id }) => id !== mailbox.principal);
@@ -44,10 +48,14 @@ export const directMessage = defineTool({
       operator ??
       (named.length === 1 ? named[0] : resolvePeer(to, await othersOnRoster(mailbox), contacts)) ??
       (await mailbox.findAbsent(to.trim()));
-    if (!recipient) throw new Error(unknownPeer(to, [...senders.values()]));
+    if (!recipient)
+      throw new Error(
+        unknownPeer(to, [...senders.values()]) + mailbox.hint("cotal_roster", "Call cotal_roster to see who is here."),
+      );
 
     const theirs = beingRead.filter(({ from }) => from.id === recipient.id);
     const contact = mailbox.inbox.contacts.get(recipient.id);
+    const replyTo = shownId && wholeId(shownId, theirs, mailbox, contact);
     const answering = replyTo
       ? theirs.find(({ id }) => id === replyTo)
       : chooseMessageToAnswer(theirs, mailbox.answered);
@@ -61,7 +69,7 @@ export const directMessage = defineTool({
     if (latest?.open && latest.open.replyTo === thread?.replyTo)
       mailbox.record({ type: "contact", contact: { ...latest, open: undefined } });
     return {
-      text: news ?? `Stored for ${label(recipient.name)} (id ${callId}). Any answer will arrive as mail.`,
+      text: news ?? `Stored for ${label(recipient.name)} (id ${idForModel(callId)}). Any answer will arrive as mail.`,
       endsTurn: outcome !== undefined && isAllConcluded(mailbox),
     };
   },
@@ -69,11 +77,11 @@ export const directMessage = defineTool({
 
 export const post = defineTool({
   sends: true,
-  description: "Post to a channel. Mentioned peers are woken.",
+  description: "Post to a channel",
   takes: {
     text: v.string(),
-    channel: v.optional(described("Default: the first you joined")),
-    mentions: v.optional(v.array(described("Peer name"))),
+    channel: v.optional(v.string()),
+    mentions: v.optional(v.array(v.string())),
   },
   async run(mailbox, { text, channel: given, mentions = [] }, callId) {
     requireText(text);
@@ -93,7 +101,9 @@ export const post = defineTool({
       ];
       const unknown = wanted.filter((mention) => !peers.some((peer) => peer.name.toLowerCase() === mention));
       if (unknown.length > 0)
-        throw new Error(`Nothing was posted: no peer is named ${unknown.map(label).join(", ")}. Check cotal_roster.`);
+        throw new Error(
+          `Nothing was posted: no peer is named ${unknown.map(label).join(", ")}.${mailbox.hint("cotal_roster", "Check cotal_roster.")}`,
+        );
     }
     const beingRead = mailbox.inbox.where(
       ({ key, route }) => mailbox.inFlight.has(key) && route.kind === "channel" && route.channel === channel,
@@ -110,17 +120,17 @@ export const post = defineTool({
       callId,
     );
     if (answering) mailbox.answered.add(answering.key);
-    return `Posted to #${channel} (id ${id}).`;
+    return `Posted to #${channel} (id ${idForModel(id)}).`;
   },
 });
 
 export const anycast = defineTool({
   sends: true,
-  description: "Give a request to one peer that holds a role.",
+  description: "Give a task to a role",
   takes: {
     role: v.string(),
     text: v.string(),
-    after: v.optional(v.array(described("Id of a request that must be done first"))),
+    after: v.optional(v.array(described("Id of a task to finish first"))),
   },
   async run(mailbox, { role: given, text, after }, callId) {
     requireText(text);
@@ -129,7 +139,7 @@ export const anycast = defineTool({
       throw new Error("Nothing was sent: after needs a supervisor. Send it once the others have answered.");
     if (!mailbox.tasks) await mailbox.send({ route: { kind: "anycast", role }, text }, callId);
     const news = await mailbox.tasks?.sendRequest(callId, role, text, after);
-    return news ?? `Queued for one holder of the role ${role} (id ${callId}). It waits if none is online.`;
+    return news ?? `Queued for one holder of the role ${role} (id ${idForModel(callId)}). It waits if none is online.`;
   },
 });
 
@@ -143,6 +153,26 @@ export async function othersOnRoster({ peer, principal }: Mailbox): Promise<Rost
   }
 }
 
+/** The id that a short one stands for. Any other is taken as it is, since a peer may choose ids of any form. */
+function wholeId(shown: string, theirs: Mail[], { inbox, chains, tasks }: Mailbox, contact?: Contact): string {
+  const [start] = /^[\da-f]{8}/.exec(shown) ?? [];
+  if (!start) return shown;
+  const known = [
+    ...theirs.map(({ id }) => id),
+    contact?.open?.replyTo ?? "",
+    ...inbox.finished.keys(),
+    ...chains.sentIds,
+    ...(tasks?.idsStartingWith(start) ?? []),
+  ];
+  const fitting = [...new Set(known.filter((id) => id.startsWith(start) && idForModel(id) === shown))];
+  if (fitting.length <= 1) return fitting[0] ?? shown;
+  const choices = fitting.map((id) => {
+    const mail = theirs.find((each) => each.id === id);
+    return mail ? `${label(id)} ${firstWords(mail.text)}` : label(id);
+  });
+  throw new Error(`Nothing was sent: several messages have that id. Set replyTo to one of: ${choices.join(", ")}.`);
+}
+
 /** A reply with no outcome may only have said "on it", so the work that its message asked for can still be under way. */
 function isAllConcluded({ inbox, inFlight, concluded, tasks }: Mailbox): boolean {
   const mails = inbox.where(({ key, lane }) => inFlight.has(key) && (lane === "direct" || lane === "mention"));
@@ -153,7 +183,7 @@ function isAllConcluded({ inbox, inFlight, concluded, tasks }: Mailbox): boolean
 function unknownPeer(to: string, senders: { name: string }[]): string {
   const names = senders.map(({ name }) => label(name)).join(", ");
   const hint = names && ` The mail that you are working on is from ${names}.`;
-  return `No peer is named "${label(to)}".${hint} Call cotal_roster to see who is here.`;
+  return `No peer is named "${label(to)}".${hint}`;
 }
 
 /** A Pi without a supervisor keeps no tasks, and only passes on what the model says of one. */
@@ -171,7 +201,7 @@ function chooseMessageToAnswer(theirs: Mail[], answered: ReadonlySet<string>): M
   const direct = unanswered.filter(({ lane }) => lane === "direct");
   if (new Set(direct.flatMap(({ contextId }) => contextId ?? [])).size > 1) {
     throw new Error(
-      `Several conversations with this peer are open. Set replyTo to one of: ${direct.map(({ id }) => label(id)).join(", ")}.`,
+      `Several conversations with this peer are open. Set replyTo to one of: ${direct.map(({ id }) => idForModel(id)).join(", ")}.`,
     );
   }
   return direct[0] ?? unanswered.at(-1) ?? theirs.at(-1);

@@ -59,7 +59,7 @@ test("after a night of ten tasks, the report alone gives every outcome, also wit
   const taskOf = ({ messages }: ModelRequest) =>
     messages
       .filter(({ role }) => role === "user")
-      .flatMap(({ text }) => Object.keys(PLAYS).filter((name) => text.includes(name)))
+      .flatMap(({ text }) => Object.keys(PLAYS).filter((name) => text.includes(`  ${name}`)))
       .at(-1);
   world.script = (request) => left[taskOf(request) ?? ""]?.shift() ?? say("That is all from me.");
   const client = await connect({ env: world.env, cwd: world.cwd });

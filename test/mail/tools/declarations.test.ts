@@ -5,24 +5,25 @@ import { DECLARATIONS } from "../../../src/mail/tools/declarations.ts";
 import { callTool } from "../../../src/mail/tools/tool-calls.ts";
 import { ROOT } from "../../support/world.ts";
 
-const RELEASED_CHARS = 3762;
+// 650 tokens, less the line that tells a seat its name.
+const MAX_CHARS = 2540;
 
-test("the tools take no more room in a request than those of the first release", () => {
-  expect(JSON.stringify(DECLARATIONS).length).toBeLessThan(RELEASED_CHARS);
+test("the tools take little room in a request, and none speaks of another, which a seat may lack", () => {
+  expect(JSON.stringify(DECLARATIONS).length).toBeLessThan(MAX_CHARS);
+  for (const { name, ...told } of DECLARATIONS) expect(JSON.stringify(told), name).not.toContain("cotal_");
 });
 
-test("a declaration is plain, closed JSON Schema", () => {
+test("a declaration is plain JSON Schema", () => {
   expect(DECLARATIONS.find(({ name }) => name === "cotal_channel_mode")?.parameters).toEqual({
     type: "object",
     properties: { channel: { type: "string" }, mode: { type: "string", enum: ["normal", "quiet", "muted"] } },
     required: ["channel", "mode"],
-    additionalProperties: false,
   });
 });
 
 test("a seat's extension holds the declarations, and no handler", () => {
   const built = readFileSync(join(ROOT, "dist/managed.mjs"), "utf8");
-  expect(built).toContain("Give a request to one peer");
+  expect(built).toContain("Give a task to a role");
   expect(built).not.toMatch(/Queued for one holder|\$JS\.API/);
 });
 
