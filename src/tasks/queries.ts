@@ -114,7 +114,7 @@ export class TaskQueries extends TaskRows {
   }
 
   idsStartingWith(start: string): string[] {
-    const rows = this.#rows("SELECT id FROM tasks WHERE id >= ? AND id < ?", start, `${start}\u{10ffff}`);
+    const rows = this.rows("SELECT id FROM tasks WHERE id >= ? AND id < ?", start, `${start}\u{10ffff}`);
     return rows.map(({ id }) => String(id));
   }
 
