@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
-import { basename, join, relative, resolve } from "node:path";
+import { basename, dirname, join, relative, resolve } from "node:path";
 import { OptionError } from "../api/options.ts";
 import type { SeatOptions, WorktreeChanges } from "../api/seat-options.ts";
 import { type SeatSpec, TEAM_FILE } from "../api/seat-spec.ts";
@@ -84,6 +84,11 @@ export function projectFolder({ cwd, worktree }: Pick<SeatSpec, "cwd" | "worktre
 
 export function worktreePath(name: string, { parent }: WorktreeSpec): string {
   return join(parent, plainName(name));
+}
+
+/** A file of ours about a worktree. No worktree's name starts with a dot, and no sandbox shows what lies there. */
+export function besideWorktree(worktree: string, kind: "json" | "installed" | "git"): string {
+  return join(dirname(worktree), `.${basename(worktree)}.${kind}`);
 }
 
 export function branchOf(name: string): string {

@@ -54,7 +54,7 @@ export class SandboxRunner {
     try {
       exitCode = await run(confined, AbortSignal.any([signal ?? [], limit ?? []].flat()), hear, hear);
     } finally {
-      const refusals = confined.finish(tail);
+      const refusals = await confined.finish(tail);
       this.#report(refusals);
       if (refusals.length > 0) onData(Buffer.from(`\n${refusals.map(describeRefusal).join("\n")}\n`));
     }
@@ -77,7 +77,7 @@ export class SandboxRunner {
       (data) => (complaint = (complaint + data.toString()).slice(-2000)),
       work.input,
     );
-    const undone = confined.finish("");
+    const undone = await confined.finish("");
     const refusal = pathRefusal(work.kind, work.path, confined.layout);
     // A hidden folder looks empty, which is no answer either.
     const refusals = refusal && (exitCode !== 0 || work.kind === "read") ? [refusal] : undone;

@@ -3,7 +3,7 @@ import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Failure } from "../api/errors.ts";
 import { ifPresent } from "../base/files.ts";
-import { readIfFile } from "../process/sandbox/git-places.ts";
+import { readIfFile } from "../process/sandbox/git-config.ts";
 import { entriesOf, git } from "./git.ts";
 import { despiteLocks, distinct, headRef, unmergedFiles } from "./repository.ts";
 import { installedTest } from "./setup.ts";

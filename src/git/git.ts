@@ -81,7 +81,7 @@ async function runGit(
   // The first checkout has yet to write the seat's subfolder, and the project's .pi in it.
   const confined =
     sandbox && isConfined
-      ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "plain")
+      ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "git")
       : undefined;
   const child = withUmask(env, () =>
     execa((confined ?? plain).file, (confined ?? plain).args, {
@@ -96,7 +96,7 @@ async function runGit(
   );
   noteChild(child.nodeChildProcess, mark);
   const result = await child;
-  confined?.finish("");
+  await confined?.finish("");
   const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
   if (!failed || (exitCode === 1 && isNo(result))) return { isYes: !failed, stdout };
   if (code === "ENOENT") throw new CannotStart("worktree_failed", "git is not on PATH. Install it, and try again.");

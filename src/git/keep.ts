@@ -6,6 +6,7 @@ import { Failure } from "../api/errors.ts";
 import { THROWAWAY_PREFIX } from "../api/task.ts";
 import { isSamePath } from "../base/files.ts";
 import { digest } from "../base/text.ts";
+import { copiesFolder, takeLeftChanges } from "../process/sandbox/git-copy.ts";
 import { type Checkout, clearUnfinished, pointHead, readCheckout } from "./checkout.ts";
 import { git } from "./git.ts";
 import { commitTree, contains, headRef, mergeCommits, type RefUpdate, updateRefs } from "./repository.ts";
@@ -56,6 +57,7 @@ export function asideFolder({ worktree }: WorktreeContext, branch: string): stri
 
 /** Puts the folder's commits and edits on the branch. With edits on top of it, HEAD is detached so that they stay uncommitted. */
 export async function saveWork(context: WorktreeContext, { branch, saved, droppedAt }: OpenBranch): Promise<Saved> {
+  await takeLeftChanges(copiesFolder({ worktree: context.folder }));
   const [checkout, found] = await Promise.all([readCheckout(context), readWork(context, branch)]);
   const state = stateOf(checkout);
   if (checkout.branch === undefined && saved?.state === state)

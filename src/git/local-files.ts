@@ -6,7 +6,7 @@ import { ifReadable, replaceFile } from "../base/files.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
-import { readIfFile } from "../process/sandbox/git-places.ts";
+import { readIfFile } from "../process/sandbox/git-config.ts";
 import { entriesOf, git, gitAnswer } from "./git.ts";
 import { inRepository } from "./repository.ts";
 import { literally } from "./work.ts";

@@ -1,5 +1,6 @@
 import { statSync } from "node:fs";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import type { Commit, WorktreeStatus } from "../api/worktree.ts";
 import { ifPresent } from "../base/files.ts";
 import { isInBase } from "./base.ts";
@@ -8,14 +9,28 @@ import { landingFile, readLandingRecord } from "./landing-record.ts";
 import { REMOTE_BASE } from "./remote.ts";
 import { changesBetween, distinct, headRef, inRepository, readRefs, shortRef } from "./repository.ts";
 import { installedTest } from "./setup.ts";
-import { gitFolderOf, type WorktreeContext, type WorktreeRecord } from "./worktree.ts";
+import { gitFolderOf, readWorktreeRecord, type WorktreeContext, type WorktreeRecord } from "./worktree.ts";
 
 const MAX_FILES = 50;
 const MAX_COMMITS = 100;
 const MAX_SUBJECT_CHARS = 200;
 
+// One merge moves the base of every seat.
+const looks = pLimit(4);
+
+/** Gives nothing if the worktree is not ready or not the seat's, or still has the stamp that is `known`. */
+export async function lookIfChanged(
+  context: WorktreeContext,
+  known: string | undefined,
+): Promise<{ status: WorktreeStatus; stamp: string } | undefined> {
+  const record = readWorktreeRecord(context.folder);
+  if (record?.owner !== context.seatId || !record.isWhole || !gitFolderOf(context)) return undefined;
+  const stamp = stampOf(context, record);
+  return stamp === known ? undefined : { status: await looks(() => lookAt(context, record)), stamp };
+}
+
 /** Changes with each commit, `git add` or checkout in the worktree, and when its base moves. It needs no git. */
-export function stampOf(context: WorktreeContext, record: WorktreeRecord): string {
+function stampOf(context: WorktreeContext, record: WorktreeRecord): string {
   const [{ repository }, base = "HEAD"] = [record, baseRefOf(context, record)];
   const own = gitFolderOf(context) ?? context.folder;
   const files = [

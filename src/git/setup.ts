@@ -7,6 +7,7 @@ import pLimit from "p-limit";
 import * as v from "valibot";
 import { ifPresent, ifReadable, listFolder, PRIVATE_FOLDER, replaceFile } from "../base/files.ts";
 import { digest } from "../base/text.ts";
+import { besideWorktree } from "../config/checkout.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { type Check, runCommand, type Verdict } from "../process/check.ts";
 import { authorEnv, entriesOf, git, type GitContext } from "./git.ts";
@@ -119,11 +120,11 @@ export async function noteInstalled(context: WorktreeContext, key: string, ...fl
     return true;
   });
   // If it is lost, the setup only runs again.
-  replaceFile(installedFile(context), JSON.stringify({ key, files }), { flush: false });
+  replaceFile(besideWorktree(context.folder, "installed"), JSON.stringify({ key, files }), { flush: false });
 }
 
 export function forgetInstalled(context: WorktreeContext): void {
-  rmSync(installedFile(context), { force: true });
+  rmSync(besideWorktree(context.folder, "installed"), { force: true });
 }
 
 /** Says of a path whether it still is as the setup left it. */
@@ -216,12 +217,7 @@ function stampOf(stats: Stats): string {
 function readInstalled(context: WorktreeContext): Installed | undefined {
   const result = v.safeParse(
     InstalledFile,
-    ifPresent(() => readFileSync(installedFile(context), "utf8")),
+    ifPresent(() => readFileSync(besideWorktree(context.folder, "installed"), "utf8")),
   );
   return result.success ? { key: result.output.key, files: new Map(result.output.files) } : undefined;
-}
-
-/** No worktree's name starts with a dot. */
-function installedFile({ folder }: WorktreeContext): string {
-  return join(dirname(folder), `.${basename(folder)}.installed`);
 }

@@ -3,6 +3,7 @@ import { copyFileSync, existsSync, mkdirSync, rmSync, statSync, utimesSync } fro
 import { join } from "node:path";
 import * as v from "valibot";
 import { ifPresent, listFolder, PRIVATE_FOLDER } from "../base/files.ts";
+import { copiesFolder, takeLeftChanges } from "../process/sandbox/git-copy.ts";
 import { authorEnv, commitOf, entriesOf, git, type GitContext } from "./git.ts";
 import { forgetMissing, gitFolderOf, type WorktreeContext } from "./worktree.ts";
 
@@ -31,6 +32,7 @@ const UNFINISHED = {
 
 /** Changes nothing but the repository's store of objects. Of a worktree whose folder is gone, it takes the branch. */
 export async function takeSnapshot(context: WorktreeContext, repository: string): Promise<Snapshot | undefined> {
+  await takeLeftChanges(copiesFolder({ worktree: context.folder }));
   const [own, inRepository] = [`refs/heads/${context.branch}`, { ...context, folder: repository }];
   const [tip, gitFolder] = [await commitOf(inRepository, own), gitFolderOf(context)];
   if (!gitFolder) {

@@ -1,19 +1,20 @@
-import type { Refusal } from "../api/sandbox.ts";
-import { realPlace } from "../config/sandbox-choice.ts";
-import { movedEnv } from "../process/moved-env.ts";
-import { isWithin } from "../process/sandbox/bubblewrap.ts";
-import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { existsSync, readFileSync, realpathSync, rmSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import pLimit from "p-limit";
 import * as v from "valibot";
+import type { Refusal } from "../api/sandbox.ts";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
 import { ifPresent, isFolder } from "../base/files.ts";
 import { withLock } from "../base/lock.ts";
 import { readRecord, writeRecord } from "../base/records.ts";
-import { branchOf, projectFolder, worktreePath } from "../config/checkout.ts";
+import { besideWorktree, branchOf, projectFolder, worktreePath } from "../config/checkout.ts";
 import { isTrusted } from "../config/pi-project.ts";
+import { realPlace } from "../config/sandbox-choice.ts";
+import { movedEnv } from "../process/moved-env.ts";
+import { isWithin } from "../process/sandbox/bubblewrap.ts";
+import { copiesFolder, takeLeftChanges } from "../process/sandbox/git-copy.ts";
+import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { git, type GitContext } from "./git.ts";
 
 /** One seat's worktree, whose top is `folder`. */
@@ -81,6 +82,9 @@ export function gitFolderOf({ folder }: WorktreeContext): string | undefined {
 export async function forgetMissing(context: WorktreeContext, repository: string): Promise<void> {
   const path = join(realpathSync(dirname(context.folder)), basename(context.folder));
   const inRepository = { ...context, folder: repository };
+  const copies = copiesFolder({ worktree: path });
+  await takeLeftChanges(copies);
+  rmSync(copies, { recursive: true, force: true });
   const listed = await git(inRepository, "worktree", "list", "--porcelain");
   // The second --force is for the lock that a killed `git worktree add` leaves.
   if (listed.split("\n").includes(`worktree ${path}`))
@@ -133,26 +137,21 @@ const FORMAT = { schema: WorktreeRecord, migrations: [] };
 const oneAtATime = pLimit(1);
 
 export function readWorktreeRecord(worktree: string): WorktreeRecord | undefined {
-  return readRecord(fileBeside(worktree), FORMAT);
+  return readRecord(besideWorktree(worktree, "json"), FORMAT);
 }
 
 export function writeWorktreeRecord(worktree: string, claim: WorktreeRecord): WorktreeRecord {
-  writeRecord(fileBeside(worktree), FORMAT, claim);
+  writeRecord(besideWorktree(worktree, "json"), FORMAT, claim);
   return claim;
 }
 
 export function removeWorktreeRecord(worktree: string): void {
-  rmSync(fileBeside(worktree), { force: true });
+  rmSync(besideWorktree(worktree, "json"), { force: true });
 }
 
 /** Git can trip over a worktree that another git is just adding, and two seats must not claim one. */
 export function exclusively<T>(worktree: string, work: () => Promise<T>): Promise<T> {
   return oneAtATime(() => withLock(join(dirname(worktree), "..", ".lock"), work));
-}
-
-/** No worktree's name starts with a dot. */
-function fileBeside(worktree: string): string {
-  return join(dirname(worktree), `.${basename(worktree)}.json`);
 }
 
 /** Pi decides trust by the path of a folder. These flags make its decision about the project hold in the worktree. */

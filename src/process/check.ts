@@ -120,7 +120,13 @@ export async function runCommand(check: Check, signal: AbortSignal): Promise<Ver
   await sweepCheck(mark);
   await within(LAST_OUTPUT_MS, child);
   child.stdout?.destroy();
-  const refusals = confined?.finish(printed.excerpt) ?? [];
+  let refusals: Refusal[];
+  try {
+    refusals = (await confined?.finish(printed.excerpt)) ?? [];
+  } catch (error) {
+    printed.finish("", true);
+    return notStarted(error);
+  }
   if (refusals.length > 0) sandbox?.onRefused(refusals);
   const how = typeof end === "number" ? `It exited with ${end}.` : end;
   const { excerpt, failedTests } = printed.finish(how, end === 0 || signal.aborted);

@@ -6,7 +6,7 @@ import { ifReadable } from "../base/files.ts";
 import { isNamedLikeSecret } from "../base/masking.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "./sandbox/bubblewrap.ts";
-import { readIfFile } from "./sandbox/git-places.ts";
+import { readIfFile } from "./sandbox/git-config.ts";
 
 /** These name settings, certificates and the files of git, and never the project's code. */
 const STAYING = /^(?:HOME|SHELL|TE?MP|TMPDIR|(?:XDG|PI|COTAL|GIT|SSL_CERT)_\w+|NODE_EXTRA_CA_CERTS|\w+_TOKEN_FILE)$/;

@@ -1,4 +1,3 @@
-import { rmSync } from "node:fs";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { closingTrailer } from "../api/backlog.ts";
@@ -8,23 +7,23 @@ import { hasOpenWish, isRetired, type OpenSession, Settings } from "../api/seat-
 import { isOpen, isReview, TASK_BRANCH_PREFIX, TaskRecord, THROWAWAY_PREFIX } from "../api/task.ts";
 import { WorktreeStatus } from "../api/worktree.ts";
 import { describe } from "../base/errors.ts";
-import { isFolder, replaceFile } from "../base/files.ts";
 import { startTimer, type Timer, within } from "../base/time.ts";
 import { captureEnv, pushEnv } from "../config/seat-env.ts";
 import { TASK_TRAILER } from "../git/candidate.ts";
 import { dropBranch, holdsOf } from "../git/keep.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Landing, LandingRequest } from "../git/landing.ts";
-import { commitsSince, lookAt, stampOf } from "../git/look.ts";
+import { commitsSince } from "../git/look.ts";
 import { gapsIn } from "../git/prepare.ts";
 import { headRef, inRepository } from "../git/repository.ts";
 import { revert } from "../git/revert.ts";
 import { mayWrite } from "../git/sharing.ts";
-import { lookFile, readLook } from "../git/stored-look.ts";
+import { StoredLook } from "../git/stored-look.ts";
 import { ownBranchOf } from "../git/work.ts";
 import { type Kept, Workspace } from "../git/workspace.ts";
-import { gitFolderOf, readWorktreeRecord, type SeatContext, worktreeContextOf } from "../git/worktree.ts";
+import { type SeatContext, worktreeContextOf } from "../git/worktree.ts";
 import { label } from "../mail/batch.ts";
+import { copiesFolder, takeLeftChanges } from "../process/sandbox/git-copy.ts";
 import { policyOf } from "../process/sandbox/policy.ts";
 import { markFor } from "../process/tree.ts";
 import type { TaskWorktree } from "../tasks/task-mail.ts";
@@ -40,38 +39,39 @@ import { readSeat } from "./store.ts";
 // In a huge repository, the last look is better than a command that hangs.
 const PATIENCE_MS = 2000;
 const RECHECK_MS = 2000;
-// One merge moves the base of every seat.
-const looks = pLimit(4);
 
 export type SeatWithWorktree = SeatParts & { readonly worktree: SeatWorktree };
 
 /** Ties one seat to its worktree and its landing branch. For a seat without a worktree it does nothing. */
 export class SeatWorktree implements TaskWorktree {
-  /** Set once the seat is purged, since its stored look goes with its folder. */
-  last: WorktreeStatus | undefined;
   readonly #seat: SeatParts;
   readonly #workspace: Workspace;
   readonly #own: OwnWork;
+  readonly #look: StoredLook;
   readonly #inOrder = pLimit(1);
   #followed: { settings: Settings; landing: Landing; unlisten: () => void } | undefined;
   #recheck: Timer | undefined;
   /** What was last told of the landing branch. */
   #shown: string | undefined;
-  /** A tool may have changed files since the last look, and since the work was last kept. */
-  #isUnseen = false;
+  /** A tool may have changed files since the work was last kept. */
   #isUnkept = false;
   /** Keeping edits has taken HEAD off the branch. */
   #isDetached = false;
-  #isReleased = false;
 
   constructor(seat: SeatParts) {
     this.#seat = seat;
     this.#workspace = new Workspace(seat.supervisor.landings);
+    this.#look = new StoredLook(seat.paths.folder);
     this.#own = new OwnWork(
       seat,
       () => this.#context(),
       () => this.#queueLook(),
     );
+  }
+
+  /** The last look of a seat that is purged, since the stored one goes with its folder. */
+  get last(): WorktreeStatus | undefined {
+    return this.#look.last;
   }
 
   /** Why its tasks wait for a person. */
@@ -122,6 +122,7 @@ export class SeatWorktree implements TaskWorktree {
   /** Puts the branch of the open session in the folder. No tool may run meanwhile. */
   async open({ settings, checks }: Start, signal: AbortSignal): Promise<void> {
     const { machine, tasks, warnings, supervisor } = this.#seat;
+    await takeLeftChanges(copiesFolder({ seat: this.#seat.paths.folder }));
     if (!settings.spec.worktree) return void warnings.delete("worktree");
     const context = this.#context(settings);
     const task = this.#openTask();
@@ -136,7 +137,8 @@ export class SeatWorktree implements TaskWorktree {
         await dropBranch(context, holds.branch);
       // A task that has landed meanwhile had its branch removed, and it has just been cut again.
       if (branch && task && supervisor.tasks.get(task.id)?.landed !== undefined) await dropBranch(context, branch);
-      [this.#isUnseen, this.#isDetached] = [true, false];
+      this.#look.outdate();
+      this.#isDetached = false;
       // While it is held, the tip may lack what other hosts have landed. The session is then opened once more.
       if (takesTip && !(context.worktree.push && landing.hold)) this.#seat.dispatch({ type: "tookTip" });
       // The note about a conflict at the gate names the files already.
@@ -149,7 +151,7 @@ export class SeatWorktree implements TaskWorktree {
     if (checks === undefined) return void this.#queueLook();
     // Whoever restarts a seat may have put right what lies outside the repository.
     this.#inBackground(landing.recheck(context, { isForced: true }));
-    await this.#inOrder(() => this.#look(settings));
+    await this.#inOrder(() => this.#lookNow(settings));
   }
 
   /** Takes the place of `open` for a Pi that was started before there were branches of work. */
@@ -163,7 +165,10 @@ export class SeatWorktree implements TaskWorktree {
     if (!this.#followed) return;
     const isWriting = (type === "tool.started" || type === "tool.ended") && mayWrite(data.name);
     // What Pi did while it had no supervisor was never heard.
-    if (isWriting || (type === "pi.started" && data.takenOver)) this.#isUnseen = this.#isUnkept = true;
+    if (isWriting || (type === "pi.started" && data.takenOver)) {
+      this.#isUnkept = true;
+      this.#look.outdate();
+    }
     if (type === "pi.started" && data.takenOver) this.#isDetached = true;
     if (type !== "task.changed" || data.step !== "ended") return;
     if (data.state === "failed") this.#inBackground(this.#followed.landing.noteFailure(this.#context(), data.id));
@@ -252,7 +257,7 @@ export class SeatWorktree implements TaskWorktree {
     this.putAway();
     this.#unfollow();
     await this.#own.stop();
-    await this.#inOrder(() => undefined);
+    await this.#inOrder(() => takeLeftChanges(copiesFolder({ seat: this.#seat.paths.folder })));
     await this.refresh();
   }
 
@@ -261,20 +266,13 @@ export class SeatWorktree implements TaskWorktree {
     const { settings, provisional } = this.#seat.machine.record;
     if (!settings.spec.worktree) return;
     await this.#queueLook();
-    this.#isReleased = true;
-    const kept = await this.#workspace.release(this.#context(), !provisional);
-    const status = readLook(this.#seat.paths.folder, settings.spec)?.status;
-    this.last = status && { ...status, kept };
+    await this.#look.close(settings.spec, () => this.#workspace.release(this.#context(), !provisional));
   }
 
   /** For a seat whose `run` has ended. It keeps its log, and a restart makes the worktree again. */
   async releaseAfterRun(): Promise<WorktreeStatus | undefined> {
     await this.release();
-    const { last } = this;
-    [this.last, this.#isReleased] = [undefined, false];
-    // Nothing would bring the look at a worktree that is gone up to date.
-    if (last && !isFolder(last.path)) rmSync(lookFile(this.#seat.paths.folder), { force: true });
-    return last;
+    return this.#look.reopen();
   }
 
   /** A task that has ended with no work leaves no branch. */
@@ -325,24 +323,15 @@ export class SeatWorktree implements TaskWorktree {
   }
 
   #queueLook(): Promise<void> {
-    return this.#inOrder(() => this.#look(this.#seat.machine.record.settings));
+    return this.#inOrder(() => this.#lookNow(this.#seat.machine.record.settings));
   }
 
-  async #look(settings: Settings): Promise<void> {
-    const { folder } = this.#seat.paths;
+  async #lookNow(settings: Settings): Promise<void> {
+    if (!settings.spec.worktree) return;
     try {
-      if (this.#isReleased || !settings.spec.worktree) return;
-      const context = { ...this.#context(settings), mark: besidePi(this.#seat) };
-      const record = readWorktreeRecord(context.folder);
-      if (record?.owner !== context.seatId || !record.isWhole || !gitFolderOf(context)) return;
-      const stamp = stampOf(context, record);
-      if (stamp === readLook(folder, context.spec)?.stamp && !this.#isUnseen) return;
-      this.#isUnseen = false;
-      const status = await looks(() => lookAt(context, record));
-      replaceFile(lookFile(folder), JSON.stringify({ status, stamp }), { flush: false });
+      await this.#look.refresh(() => ({ ...this.#context(settings), mark: besidePi(this.#seat) }));
       this.#seat.warnings.delete("git");
     } catch (error) {
-      this.#isUnseen = true;
       this.#seat.warnings.set("git", `What is shown of its worktree may be out of date. ${describe(error)}`);
     }
   }

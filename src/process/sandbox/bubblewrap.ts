@@ -14,6 +14,8 @@ export interface Rule {
   path: string;
   access: Access;
   isFolder: boolean;
+  /** What is shown there, if it is not the path itself. */
+  source?: string;
 }
 
 const STRICTNESS: Access[] = ["write", "read", "hide"];
@@ -28,7 +30,7 @@ export function ruleFor(rules: readonly Rule[], path: string): Rule | undefined 
 }
 
 export function mountArguments(rules: readonly Rule[]): string[] {
-  const mounts = [...new Map(inOrder([...rules, ...pins(rules)]).map((rule) => [rule.path, rule])).values()];
+  const mounts = [...new Map(inOrder([...pins(rules), ...rules]).map((rule) => [rule.path, rule])).values()];
   // A hidden folder takes the mount points of its exceptions first, and only then becomes read-only.
   const sealed = mounts.filter(({ access, isFolder }) => access === "hide" && isFolder);
   return [...mounts.flatMap(mount), ...sealed.flatMap(({ path }) => ["--remount-ro", path])];
@@ -42,9 +44,9 @@ function pins(rules: readonly Rule[]): Rule[] {
     .map((path) => ({ path, access: "write", isFolder: true }));
 }
 
-function mount({ path, access, isFolder }: Rule): string[] {
+function mount({ path, access, isFolder, source = path }: Rule): string[] {
   if (access === "hide") return isFolder ? ["--tmpfs", path] : ["--ro-bind", "/dev/null", path];
-  return [access === "write" ? "--bind" : "--ro-bind", path, path];
+  return [access === "write" ? "--bind" : "--ro-bind", source, path];
 }
 
 function inOrder(rules: readonly Rule[]): Rule[] {
@@ -56,21 +58,23 @@ function inOrder(rules: readonly Rule[]): Rule[] {
 export interface Programs {
   bwrap: string;
   socat: string;
+  /** Without it, a repository is read-only. */
+  git?: string;
 }
 
 export const ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
 export const SYSTEM_MOUNTS = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"];
 const PROBE_MS = 20_000;
 
-/** It passes over the folders that the agent can write in, since bubblewrap itself runs unconfined. */
+/** It passes over the folders that the agent can write in, since bubblewrap and git run unconfined. */
 export function findPrograms(env: NodeJS.ProcessEnv, writable: readonly string[] = []): Programs {
   if (process.platform !== "linux")
     throw new Failure("sandbox_failed", "The sandbox needs Linux. Run the seat in a Linux container, or without it.");
   const isSafe = (path: string): boolean =>
     isAbsolute(path) && !writable.some((folder) => isWithin(path, folder) || isWithin(realPlace(path), folder));
   const path = (env.PATH ?? "").split(":").filter(isSafe).join(":") || "/nonexistent";
-  const [bwrap, socat] = ["bwrap", "socat"].map((name) => which.sync(name, { path, nothrow: true }));
-  if (bwrap && socat) return { bwrap: realpathSync(bwrap), socat: realpathSync(socat) };
+  const [bwrap, socat, git] = ["bwrap", "socat", "git"].map((name) => which.sync(name, { path, nothrow: true }));
+  if (bwrap && socat) return { bwrap: realpathSync(bwrap), socat: realpathSync(socat), git: git ?? undefined };
   const missing = [...(bwrap ? [] : ["bubblewrap"]), ...(socat ? [] : ["socat"])];
   throw new Failure(
     "sandbox_failed",

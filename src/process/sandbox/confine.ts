@@ -6,6 +6,7 @@ import { ifReadable, isFolder } from "../../base/files.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { movedEnv } from "../moved-env.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
+import { openCopy } from "./git-copy.ts";
 import { type Layout, layoutOf, putBack } from "./layout.ts";
 import { NPM_SCOPES, type SandboxPolicy } from "./policy.ts";
 import { hostRefusal, LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
@@ -70,7 +71,7 @@ export interface Confined {
   env: NodeJS.ProcessEnv;
   layout: Layout;
   /** To be called once, when it has ended, with the end of what it printed. */
-  finish: (output: string) => Refusal[];
+  finish: (output: string) => Promise<Refusal[]>;
 }
 
 const PROXY_PORT = 18128;
@@ -94,24 +95,34 @@ status=$?
 [ -z "$is_stopping" ] || sleep 0.9
 exit $status`;
 
-/** A shell command gets the proxy. One of our own, such as a tool's `cat`, gets no network and starts sooner. */
+/**
+ * A shell command gets the proxy and a copy of the repository. Our own commands get no network and start sooner: git can
+ * add objects and change no branch, and a plain one, such as a tool's `cat`, can only read the repository.
+ */
 export async function confine(
   policy: SandboxPolicy,
   command: readonly string[],
   given: NodeJS.ProcessEnv,
-  kind: "shell" | "plain",
+  kind: "shell" | "git" | "plain",
 ): Promise<Confined> {
   const { programs, hosts, seat, cwd, checkout, folder } = policy;
-  const layout = layoutOf(policy);
+  const layout = layoutOf(policy, kind !== "plain" && programs.git !== undefined);
   const proxy = kind === "shell" ? await openProxy(join(seat, "proxy"), hosts, given) : undefined;
-  const mounts = mountArguments(layout.rules);
+  const copy = await openCopy(policy, layout, kind === "shell").catch((error: unknown) => {
+    proxy?.close();
+    throw error;
+  });
+  const mounts = mountArguments([...layout.rules, ...(copy?.rules ?? [])]);
   const sealing = mounts.indexOf("--remount-ro");
   if (proxy) mounts.splice(sealing, 0, "--ro-bind", proxy.folder, PROXY_FOLDER);
   const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", join(seat, "tmp"), "/tmp", ...mounts, "--chdir", cwd, "--"];
   const shell = ["/bin/sh", "-c", INSIDE, "sandbox", programs.socat];
-  const finish = (output: string): Refusal[] => {
+  const finish = async (output: string): Promise<Refusal[]> => {
     proxy?.close();
-    const undone = putBack(layout.loose).map((target): Refusal => ({ kind: "write", target }));
+    const undone = [...putBack(layout.loose), ...((await copy?.finish()) ?? [])].map((target): Refusal => ({
+      kind: "write",
+      target,
+    }));
     const all = [...undone, ...(proxy?.refusals ?? []), ...refusalsIn(output, cwd, layout, hosts)];
     return [...new Map(all.map((each) => [`${each.kind} ${each.target}`, each])).values()].slice(0, MAX_REFUSALS);
   };

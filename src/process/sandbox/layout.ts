@@ -5,11 +5,13 @@ import { ifReadable } from "../../base/files.ts";
 import { ancestors } from "../../config/recorded-mesh.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { type Access, isWithin, type Rule, ruleFor } from "./bubblewrap.ts";
-import { gitPlaces } from "./git-places.ts";
+import { gitPlaces, type Repository } from "./git-places.ts";
 import type { SandboxPolicy } from "./policy.ts";
 
 export interface Layout {
   rules: Rule[];
+  /** The repository in which git may write. A copy must be mounted over its refs and its objects. */
+  repository: Repository | undefined;
   /** Where no flag lets a command write. */
   guarded: string[];
   /** What no mount can hold in place: links, by their targets, and files that must stay absent. */
@@ -20,17 +22,18 @@ export interface Layout {
 const SOCKET_FOLDERS = ["/run", "/var/tmp"];
 const SYSTEM_IN_RUN = ["/run/current-system", "/run/opengl-driver"];
 
-export function layoutOf(policy: SandboxPolicy): Layout {
+export function layoutOf(policy: SandboxPolicy, runsGit: boolean): Layout {
   const git = gitPlaces(policy);
+  const ofGit = Object.values(git.repository ?? {});
   // Our own git calls reserve nothing, since a first checkout has yet to write these folders.
   if (policy.readOnly.includes(join(policy.cwd, ".pi"))) {
-    reserveFolder(join(policy.cwd, ".pi"), git.writable.length > 0);
+    reserveFolder(join(policy.cwd, ".pi"), ofGit.length > 0);
     for (const path of git.hooks) if (isWithin(realPlace(path), policy.folder)) reserveFolder(path, true);
   }
   // One that has become a link since it was allowed leads somewhere that was not.
-  const writable = [...policy.writable, ...git.writable].filter((path) => realPlace(path) === path);
-  const readOnly = [...policy.readOnly, ...git.readOnly];
-  const inTmp = [...policy.needed.filter(isAbsolute), ...writable]
+  const writable = [...policy.writable, ...(runsGit ? ofGit : [])].filter((path) => realPlace(path) === path);
+  const readOnly = [...policy.readOnly, ...git.readOnly, ...(runsGit ? [] : ofGit)];
+  const inTmp = [...policy.needed.filter(isAbsolute), ...writable, ...ofGit]
     .flatMap((path) => [path, realPlace(path)])
     .flatMap((path) => /^\/tmp\/[^/]+/.exec(path)?.[0] ?? []);
   const hidden = rulesFor([...SOCKET_FOLDERS, ...policy.hidden], "hide");
@@ -55,7 +58,8 @@ export function layoutOf(policy: SandboxPolicy): Layout {
       .map((path) => [path, undefined]),
   );
   for (const path of new Set(links)) if (linkAt(path) && isLoose(path)) loose.set(path, linkAt(path));
-  return { rules: shown, guarded: [...readOnly, ...policy.hidden, ...git.absent].map(realPlace), loose };
+  const guarded = [...readOnly, ...policy.hidden, ...git.absent, ...ofGit].map(realPlace);
+  return { rules: shown, repository: runsGit ? git.repository : undefined, guarded, loose };
 }
 
 /** Undoes what a command did to the loose paths, and names those. What it put there is kept under another name. */

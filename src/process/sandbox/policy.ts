@@ -17,7 +17,7 @@ import { findPrograms, isWithin } from "./bubblewrap.ts";
 const Names = v.array(v.string());
 
 export const SandboxPolicy = v.object({
-  programs: v.object({ bwrap: v.string(), socat: v.string() }),
+  programs: v.object({ bwrap: v.string(), socat: v.string(), git: v.optional(v.string()) }),
   cwd: v.string(),
   /** The seat's folder, or the top of its worktree. */
   folder: v.string(),

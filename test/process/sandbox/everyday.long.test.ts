@@ -26,7 +26,7 @@ async function project() {
       extendEnv: false,
       reject: false,
     });
-    confined.finish(stdout);
+    await confined.finish(stdout);
     return stdout;
   };
   return { world, git, run };
@@ -57,8 +57,9 @@ test("a user who signs commits can commit, git starts no upkeep, and --env has t
   git("config", "--global", "user.signingKey", world.write("../.ssh/id_test", "PRIVATE"));
   git("config", "commit.gpgSign", "true");
   git("config", "tag.gpgSign", "true");
-  const trace = await run("GIT_TRACE=1 git commit -q --allow-empty -m Mine && git tag -m One v1");
-  expect(git("log", "-1", "--format=%s %D")).toBe("Mine HEAD -> main, tag: v1");
+  const trace = await run("GIT_TRACE=1 git commit -q --allow-empty -m Mine && git tag -m One v1 && git describe");
+  expect(trace).toMatch(/^v1$/m);
+  expect(git("log", "-1", "--format=%s %D")).toBe("Mine HEAD -> main");
   expect(trace).not.toMatch(/maintenance|gc --auto/);
   const own = ["GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=gc.auto", "GIT_CONFIG_VALUE_0=7"];
   expect(await run("git config gc.auto; git config commit.gpgSign", own)).toBe("7\nfalse");

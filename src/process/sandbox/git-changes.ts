@@ -1,0 +1,291 @@
+// Decides which of a command's changes to its copy of the repository reach the person's, and makes them there.
+import { createHash, randomUUID } from "node:crypto";
+import fs from "node:fs";
+import { dirname, join } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { createInflate } from "node:zlib";
+import { execa } from "execa";
+import * as v from "valibot";
+import { hasCode } from "../../base/errors.ts";
+import { isFolder } from "../../base/files.ts";
+import { readIfFile } from "./git-config.ts";
+import { isUnlinked, REF_STORAGE, Repository } from "./git-places.ts";
+
+const Refs = v.record(v.string(), v.string());
+type Refs = v.InferOutput<typeof Refs>;
+const Before = v.object({
+  refs: Refs,
+  /** The branch that the agent was given to work on, and the one that was checked out. */
+  given: v.optional(v.string()),
+  head: v.string(),
+  config: v.string(),
+  /** The size of HEAD's reflog. */
+  logged: v.number(),
+  stamp: v.string(),
+});
+type Before = v.InferOutput<typeof Before>;
+
+/** One command's copy. `name` is that of its stash, and `head` is the text of the file HEAD. */
+export const Copy = v.object({
+  ...Repository.entries,
+  folder: v.string(),
+  git: v.string(),
+  name: v.string(),
+  head: v.string(),
+  /** What has to be put back if nobody is left to finish the command. */
+  loose: v.array(v.object({ path: v.string(), target: v.optional(v.string()) })),
+  before: v.optional(Before),
+});
+export type Copy = v.InferOutput<typeof Copy>;
+
+const STASH = "refs/stash";
+/** In the person's repository these keep an agent's stash, and its commits on a branch that is not its own. */
+const STASHES = "refs/cotal-pi/stash/";
+const REFUSED = "refs/cotal-pi/refused/";
+const RESERVED = /^refs\/heads\/cotal(?:-task|-seat)?(?:\/|$)/;
+/** Git keeps these for each checkout apart. */
+const OF_CHECKOUT = /^(?:[A-Z_]+$|refs\/(?:bisect|rewritten|worktree)\/)/;
+const NOT_NEW = ["--not", "--branches", "--tags", "--remotes", "--"];
+const MAX_STEPS = 50;
+const TIME_LIMIT_MS = 600_000;
+
+/** Gives nothing if git refuses. It runs unconfined, so it gets no config, hook or variable but ours. */
+async function git(
+  copy: Copy,
+  of: "copy" | "person",
+  args: string[],
+  input?: string | { file: string },
+): Promise<string | undefined> {
+  const result = await execa(copy.git, ["-c", "core.filesRefLockTimeout=2000", ...args], {
+    cwd: "/",
+    extendEnv: false,
+    env: {
+      PATH: "/usr/bin:/bin",
+      GIT_DIR: join(copy.folder, `of-${of}`),
+      GIT_CONFIG_NOSYSTEM: "1",
+      GIT_ALLOW_PROTOCOL: "",
+      GIT_NO_REPLACE_OBJECTS: "1",
+      GIT_COMMITTER_NAME: copy.name,
+      GIT_COMMITTER_EMAIL: "sandbox@cotal-pi.invalid",
+    },
+    ...(typeof input === "string" ? { input } : { stdin: input ?? "ignore" }),
+    timeout: TIME_LIMIT_MS,
+    reject: false,
+  });
+  if (result.exitCode === undefined || /No space left|quota exceeded/.test(result.stderr)) throw result;
+  return result.failed ? undefined : result.stdout;
+}
+
+function hasReftable({ common }: Copy): boolean {
+  return isFolder(join(common, "reftable"));
+}
+
+/** The branch that is checked out, or "". */
+export async function headOf(copy: Copy): Promise<string> {
+  if (!hasReftable(copy))
+    return /^ref: (refs\/heads\/(?!.*\.\.)\S+)$/.exec(readIfFile(join(copy.own, "HEAD")))?.[1] ?? "";
+  return (
+    (await git(copy, "person", ["symbolic-ref", "--", join(copy.own.slice(copy.common.length + 1), "HEAD")])) ?? ""
+  );
+}
+
+/** Each ref's object, or for a symbolic one "ref:" and its target. */
+export async function readRefs(copy: Copy, of: "copy" | "person"): Promise<Refs | undefined> {
+  const format = "--format=%(refname) %(if)%(symref)%(then)ref:%(symref)%(else)%(objectname)%(end)";
+  // There HEAD and its kin are stored among the other refs, and so are copied too.
+  const roots = hasReftable(copy) && copy.own === copy.common ? ["--include-root-refs"] : [];
+  const lines = (await git(copy, of, ["for-each-ref", format, ...roots]))?.split("\n");
+  return lines && Object.fromEntries(lines.filter(Boolean).map((line) => line.split(" ")));
+}
+
+/** Puts the agent's stash in the place of the person's, and gives the refs as they then are. */
+export async function restoreStash(copy: Copy, found: Refs | undefined): Promise<Refs> {
+  if (!found) throw new Error(`Git cannot read the branches of ${copy.common}. Run "git fsck" there.`);
+  const { [STASH]: persons, ...refs } = found;
+  if (persons) await git(copy, "copy", ["update-ref", "--no-deref", "-d", STASH]);
+  if (stashOf(copy, refs).length === 0) return refs;
+  const entries = await git(copy, "copy", ["for-each-ref", "--format=%(objectname) %(subject)", STASHES + copy.name]);
+  for (const { commit, message } of stepsIn(entries)) {
+    await git(copy, "copy", ["update-ref", "--create-reflog", "-m", message, STASH, commit]);
+    refs[STASH] = commit;
+  }
+  return refs;
+}
+
+/** Spares git's work after the many commands that change no ref. */
+export function stampOfRefs({ folder }: Copy): string {
+  const stamps = REF_STORAGE.flatMap((name) => filesIn(join(folder, "copy", name))).map((path) => {
+    const { ino, ctimeMs, size } = fs.statSync(path);
+    return [ino, ctimeMs, size];
+  });
+  return createHash("sha256").update(stamps.join()).digest("hex");
+}
+
+/** Only adds, and only what is what its name says, since git and Git LFS trust their stores. Names what it left out. */
+export async function takeObjects(copy: Copy): Promise<string[]> {
+  const inside = join(copy.folder, "copy");
+  const refused: string[] = [];
+  for (const source of ["objects", "lfs/objects"].flatMap((name) => filesIn(join(inside, name)))) {
+    const name = source.slice(inside.length + 1);
+    const target = join(copy.common, name);
+    const loose = /^objects\/([\da-f]{2})\/([\da-f]{38}|[\da-f]{62})$/.exec(name)?.slice(1).join("");
+    const id = loose ?? /^lfs\/objects\/(\w\w)\/(\w\w)\/(\1\2[\da-f]{60})$/.exec(name)?.[3];
+    const isPack = /^objects\/pack\/[^/]+\.pack$/.test(name);
+    if (!(id || isPack) || fs.existsSync(target)) continue;
+    const isFit = isUnlinked(target) && (!id || (await hasId(source, id, loose !== undefined)));
+    if (isFit && id) await addFile(source, target);
+    else if (!isFit || !(await git(copy, "person", ["index-pack", "--stdin"], { file: source }))) refused.push(target);
+  }
+  return refused;
+}
+
+async function hasId(file: string, id: string, isDeflated: boolean): Promise<boolean> {
+  const [hash, inflate] = [createHash(id.length === 40 ? "sha1" : "sha256"), createInflate()];
+  try {
+    await pipeline([fs.createReadStream(file), ...(isDeflated ? [inflate] : []), hash]);
+  } catch (error) {
+    if (hasCode(error, "Z_DATA_ERROR", "Z_BUF_ERROR", "Z_NEED_DICT", "ERR_STREAM_PREMATURE_CLOSE")) return false;
+    throw error;
+  }
+  return hash.digest("hex") === id && (!isDeflated || inflate.bytesWritten === fs.statSync(file).size);
+}
+
+async function addFile(source: string, target: string): Promise<void> {
+  // Git's cleaning knows this name, should a kill leave the file.
+  const draft = join(dirname(target), `tmp_obj_${randomUUID()}`);
+  fs.mkdirSync(dirname(target), { recursive: true });
+  await fs.promises.copyFile(source, draft, fs.constants.COPYFILE_FICLONE);
+  fs.renameSync(draft, target);
+}
+
+function filesIn(path: string): string[] {
+  const stats = fs.existsSync(path) ? fs.statSync(path) : undefined;
+  if (!stats?.isDirectory()) return stats ? [path] : [];
+  return fs.readdirSync(path).flatMap((name) => filesIn(join(path, name)));
+}
+
+/** An agent may move the branch that it was given, make new ones, and change those until someone else takes them up. */
+function mayChange(
+  { ref, from, to }: { ref: string; from: string | undefined; to: string | undefined },
+  given: string | undefined,
+  made: Refs,
+): boolean {
+  if (OF_CHECKOUT.test(ref)) return true;
+  if (to?.startsWith("ref:")) return false;
+  if (ref === given) return to !== undefined;
+  return ref.startsWith("refs/heads/") && !RESERVED.test(ref) && (from === undefined || from === made[ref]);
+}
+
+/** Gives what it refused, and the branches of the agent's making as they now are, with "" for one that is gone. */
+export async function takeRefs(copy: Copy, before: Before, made: Refs): Promise<{ refused: string[]; made: Refs }> {
+  const result: { refused: string[]; made: Refs } = { refused: [], made: {} };
+  if (stampOfRefs(copy) === before.stamp) return result;
+  const after = await readRefs(copy, "copy");
+  if (!after) return { ...result, refused: [join(copy.common, "refs")] };
+  if (before.refs[STASH] ?? after[STASH]) await takeStash(copy, before.refs, after);
+  const changes = Object.keys({ ...before.refs, ...after })
+    .map((ref) => ({ ref, from: before.refs[ref], to: after[ref] }))
+    .filter(({ ref, from, to }) => from !== to && ref !== STASH)
+    // HEAD comes after the branch that it leads to.
+    .toSorted((a, b) => Number(a.ref === "HEAD") - Number(b.ref === "HEAD"));
+  for (const change of changes) {
+    const { ref, to } = change;
+    const isMade = ref !== before.given && !OF_CHECKOUT.test(ref);
+    const isAllowed = mayChange(change, before.given, made) && !(isMade && (await isTakenUp(copy, before, ref)));
+    if (!isAllowed || !(await move(copy, change)))
+      result.refused.push(await refuse(copy, ref, to, ref === before.given));
+    else if (isMade || (made[ref] && made[ref] === change.from)) result.made[ref] = to ?? "";
+  }
+  return result;
+}
+
+/** Whether the branch is checked out elsewhere. */
+async function isTakenUp(copy: Copy, { head, refs }: Before, ref: string): Promise<boolean> {
+  if (!refs[ref] || ref === head || ref === (await headOf(copy))) return false;
+  return (await git(copy, "person", ["for-each-ref", "--format=%(worktreepath)", ref])) !== "";
+}
+
+/** It goes step by step, since landing reads in the reflog how a branch came to be where it is. */
+async function move(copy: Copy, { ref, from, to }: { ref: string; from?: string; to?: string }): Promise<boolean> {
+  if (![ref, `logs/${ref}`, "logs/HEAD"].every((name) => isUnlinked(join(copy.common, name)))) return false;
+  const update = async (...args: string[]): Promise<boolean> =>
+    (await git(copy, "person", ["update-ref", "--no-deref", ...args])) !== undefined;
+  if (OF_CHECKOUT.test(ref)) {
+    if (!to) return ref !== "HEAD" && update("-d", ref);
+    // `git switch -` goes by these words.
+    const words = ["-m", `checkout: moving from ${from} to ${to}`.replaceAll("ref:refs/heads/", "")];
+    if (!to.startsWith("ref:")) return update(...words, ref, to);
+    return (await git(copy, "person", ["symbolic-ref", ...words, ref, to.slice(4)])) !== undefined;
+  }
+  const logged = to ? await reflogOf(copy, ref, `-${MAX_STEPS}`) : [];
+  const steps = logged.slice(logged.findLastIndex(({ commit }) => commit === from) + 1);
+  if (steps.at(-1)?.commit !== to) steps.push({ commit: to ?? "", message: "update" });
+  if (to && !(await isWhole(copy, ...steps.map(({ commit }) => commit)))) return false;
+  let at = from ?? "";
+  for (const [index, { commit, message }] of (to ? steps : [{ commit: "", message: "" }]).entries()) {
+    const isMoved = await (commit ? update("-m", message, ref, commit, at) : update("-d", ref, at));
+    // An earlier try may have got this far before it was killed.
+    const now = isMoved ? commit : ((await readRefs(copy, "person"))?.[ref] ?? "");
+    if (now !== commit && !steps.slice(index).some((later) => later.commit === now)) return false;
+    at = commit;
+  }
+  return true;
+}
+
+/** New commits are never dropped. If HEAD is on them, it stays there, so that the files still fit it. */
+async function refuse(copy: Copy, ref: string, to: string | undefined, isGiven: boolean): Promise<string> {
+  const isBranch = to && ref.startsWith("refs/heads/") && !to.startsWith("ref:");
+  if (!isBranch || !(await isWhole(copy, to))) return ref;
+  const isNew = await git(copy, "person", ["rev-list", "-1", to, ...NOT_NEW]);
+  const kept = REFUSED + to.slice(0, 12);
+  const isKept = isNew && (await addRefs(copy, [`update ${kept} ${to}`]));
+  // Its own branch was moved by someone who shares the index, which therefore holds the changes of both.
+  if (!isGiven && !hasReftable(copy) && ref === (await headOf(copy))) {
+    // Git would also write to HEAD's log, which the agent can have made a link.
+    fs.writeFileSync(join(copy.folder, "HEAD"), `${to}\n`);
+    await addFile(join(copy.folder, "HEAD"), join(copy.own, "HEAD"));
+  }
+  return isKept ? `${ref}, so its new commits are kept as ${kept}` : ref;
+}
+
+/** Each entry gets a ref, so that the person's `git gc` keeps it, and it outlasts the seat. */
+async function takeStash(copy: Copy, before: Refs, after: Refs): Promise<void> {
+  const kept = stashOf(copy, before);
+  const logged = after[STASH] ? await reflogOf(copy, STASH) : [];
+  const now = [...new Set([...logged.map(({ commit }) => commit), ...(after[STASH] ? [after[STASH]] : [])])];
+  const added = now.filter((commit) => !kept.some(([, each]) => each === commit));
+  if (added.length > 0 && !(await isWhole(copy, ...added))) return;
+  const time = Math.floor(fs.statSync(join(copy.folder, "copy.json")).mtimeMs);
+  await addRefs(copy, [
+    ...added.map((commit, index) => `update ${STASHES}${copy.name}/${time + index}-${commit.slice(0, 8)} ${commit}`),
+    ...kept.flatMap(([ref, commit]) => (now.includes(commit) ? [] : `delete ${ref}`)),
+  ]);
+}
+
+function stashOf({ name }: Copy, refs: Refs): [string, string][] {
+  return Object.entries(refs).filter(([ref]) => ref.startsWith(`${STASHES}${name}/`));
+}
+
+async function addRefs(copy: Copy, lines: string[]): Promise<boolean> {
+  const names = lines.flatMap((line) => ["", "logs/"].map((start) => start + line.split(" ")[1]));
+  if (lines.length === 0 || !names.every((name) => isUnlinked(join(copy.common, name)))) return false;
+  return (await git(copy, "person", ["update-ref", "--no-deref", "--stdin"], `${lines.join("\n")}\n`)) !== undefined;
+}
+
+/** Whether the person's repository has all that these commits need. */
+export async function isWhole(copy: Copy, ...commits: string[]): Promise<boolean> {
+  if (!commits.every((commit) => /^[\da-f]+$/.test(commit))) return false;
+  return (await git(copy, "person", ["rev-list", "--quiet", "--objects", ...commits, ...NOT_NEW])) !== undefined;
+}
+
+/** Oldest first. */
+async function reflogOf(copy: Copy, ref: string, ...flags: string[]): Promise<ReturnType<typeof stepsIn>> {
+  return stepsIn(await git(copy, "copy", ["log", "--walk-reflogs", "--format=%H %gs", ...flags, ref, "--"])).reverse();
+}
+
+function stepsIn(text = ""): { commit: string; message: string }[] {
+  return [...text.matchAll(/^([\da-f]{40,64}) (.{0,500})/gm)].map(([, commit = "", message]) => ({
+    commit,
+    message: message?.replaceAll("\0", "") || "update",
+  }));
+}
