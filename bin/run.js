@@ -9,6 +9,5 @@ if (major < 22 || (major === 22 && minor < 19)) {
   process.exit(1);
 }
 
-module.enableCompileCache();
-const { main } = module.createRequire(import.meta.url)("../dist/bundle/cli/main.cjs");
-await main(import.meta.url, process.argv.slice(2));
+const { start } = module.createRequire(import.meta.url)("../dist/bundle/cli/start.cjs");
+await start(import.meta.url, process.argv.slice(2));

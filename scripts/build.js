@@ -42,15 +42,6 @@ const onlyAscii = {
     })),
 };
 
-// oclif sorts the commands by locale on every run, and setting a locale up takes a twentieth of a whole command.
-const plainSort = {
-  name: "plain-sort",
-  setup: ({ onLoad }) =>
-    onLoad({ filter: /@oclif[\\/]core[\\/]lib[\\/]config[\\/]plugin\.js$/ }, ({ path }) => ({
-      contents: readFileSync(path, "utf8").replace("a.id.localeCompare(b.id)", "(a.id < b.id ? -1 : 1)"),
-    })),
-};
-
 // Every command reads the CLI's whole bundle, so the libraries that only `add` needs have files of their own.
 const BACKLOG_LIBRARIES = ["markdown-it", "csv-parse/sync", "jsonc-parser", "@exodus/bytes/encoding-lite.js"];
 const fileOfLibrary = (name) => `./${name.replace(/\W+/g, "-").replace(/^-/, "")}.cjs`;
@@ -71,7 +62,7 @@ async function bundle({ morePlugins = [], ...options }) {
     // Its main file is a bundle of other packages, which the bill of materials would miss.
     minimatch: "minimatch/raw",
   };
-  const plugins = [declarationsAsData, onlyAscii, plainSort, ...morePlugins];
+  const plugins = [declarationsAsData, onlyAscii, ...morePlugins];
   const result = await build({ ...common, logLevel: "warning", plugins, alias, ...options });
   bundledPackages.push(...packagesIn(result));
   return result;
@@ -108,6 +99,7 @@ await bundle({
   external: ["typescript"],
   morePlugins: [backlogLibrariesApart],
 });
+await bundle({ entryPoints: ["src/terminal/start.ts"], outfile: "dist/bundle/cli/start.cjs", ...asCommonJs });
 for (const name of BACKLOG_LIBRARIES)
   await bundle({
     stdin: { contents: `module.exports = require("${name}");`, resolveDir: "." },

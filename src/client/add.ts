@@ -10,8 +10,8 @@ import { isActive, isRetired } from "../api/seat-record.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { readBacklog } from "../config/backlog/backlog.ts";
-import { projectOf } from "../config/checkout.ts";
-import { readTeam, teamFileAbove } from "../config/team.ts";
+import { projectOf, teamFileAbove } from "../config/checkout.ts";
+import { readTeam } from "../config/team.ts";
 import { teamAt } from "../seat/namesakes.ts";
 import { findSeat, readSeats, realFolder, seatIds } from "../seat/store.ts";
 import { readTasks } from "../tasks/queries.ts";
@@ -36,7 +36,7 @@ export async function add(
   const { format, items, skipped, warnings } = readBacklog(source, bytes, known);
   for (const warning of warnings) warn(warning);
 
-  const to = options.to ?? builderOf(context, options);
+  const to = options.to ?? (await builderOf(context, options));
   if (to.startsWith("#")) throw new UsageError("A task has one holder, so --to takes a seat or an @role.");
   const seat = namesMesh(options) ? undefined : findSeat(home, to, cwd);
   const target = seat ? to : checkedTarget(to);
@@ -47,7 +47,7 @@ export async function add(
     key && reason === "closed" && known.has(plainKey(key)) ? key : [],
   );
   if (added.length + closed.length === 0) return { to, format, added, skipped };
-  const where = daemon.on(meshForOperator(context, options, seat));
+  const where = daemon.on(await meshForOperator(context, options, seat));
   const result = await daemon.call((api) =>
     api.add({ ...where, target, seatId: seat?.id, project, items: added, closed }),
   );
@@ -78,8 +78,8 @@ async function readAll(source: string, stream: AsyncIterable<Uint8Array | string
 }
 
 /** The only role that builds, or else the only seat. */
-function builderOf(context: Context, options: CheckedOf<"add">): string {
-  const seats = specsOfTeam(context, options).map((spec) => {
+async function builderOf(context: Context, options: CheckedOf<"add">): Promise<string> {
+  const seats = (await specsOfTeam(context, options)).map((spec) => {
     const role = spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role;
     return { target: role ? `@${role}` : spec.name, role, isChecked: Boolean(spec.verify) };
   });
@@ -101,9 +101,9 @@ function builderOf(context: Context, options: CheckedOf<"add">): string {
 }
 
 /** The team of this folder, also before its first `up`, or else the seats of no team. */
-function specsOfTeam(context: Context, options: CheckedOf<"add">): SeatSpec[] {
+async function specsOfTeam(context: Context, options: CheckedOf<"add">): Promise<SeatSpec[]> {
   const { home, cwd, env, warn } = context;
-  const mesh = meshForLink(context, options);
+  const mesh = await meshForLink(context, options);
   const live = readSeats(home, seatIds(home), warn).filter(
     (record) => !isRetired(record) && isSameMesh(record.settings.spec.mesh, mesh),
   );

@@ -26,9 +26,9 @@ export async function inbox(context: Context, options: CheckedOf<"inbox"> = {}):
     if (mayHoldMail(home, mesh)) await daemon.call((api) => api.collectMail(daemon.on(mesh)));
   };
   // One mesh that is out of reach must not hide the mail from the others.
-  const collectFrom = (choose: () => MeshChoice): Promise<unknown> =>
-    attempt(() => collect(choose())).catch((error: unknown) => warnings.add(describe(error)));
-  if (namesMesh(options)) await collect(meshForOperator(context, options));
+  const collectFrom = (choose: () => MeshChoice | Promise<MeshChoice>): Promise<unknown> =>
+    attempt(async () => collect(await choose())).catch((error: unknown) => warnings.add(describe(error)));
+  if (namesMesh(options)) await collect(await meshForOperator(context, options));
   else {
     await collectFrom(() => meshForOperator(context, options));
     for (const mesh of meshesOfSeats(context, true)) await collectFrom(() => asOperator(context, mesh, options));
@@ -54,7 +54,7 @@ async function readChannel(context: Context, options: CheckedOf<"inbox">, since:
   const { onMessage, signal = new AbortController().signal } = options;
   if (options.unread) throw new UsageError("Only your own messages can be unread. For a channel, use --since.");
   const channel = checked(Channel, options.channel, "channel");
-  const mesh = meshForOperator(context, options);
+  const mesh = await meshForOperator(context, options);
   let cursor: Parameters<DaemonApi["readChannel"]>[0]["cursor"];
   const read = async (api: DaemonApi): Promise<OperatorMessage[]> => {
     const page = await api.readChannel({ ...daemon.on(mesh), channel, cursor });

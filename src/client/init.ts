@@ -8,7 +8,7 @@ import { hasCode } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { digest } from "../base/text.ts";
-import { findCheckout } from "../config/checkout.ts";
+import { findCheckout, teamFileAbove } from "../config/checkout.ts";
 import { type Folder, READ_FILES, type Recipe, recipeOf, type Step } from "../config/init/project.ts";
 import {
   type Found,
@@ -20,7 +20,6 @@ import {
 } from "../config/init/team-text.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { teamFileAbove } from "../config/team.ts";
 import { commitOf, entriesOf, git, type GitContext, requireGit } from "../git/git.ts";
 import type { Context } from "./daemon-client.ts";
 

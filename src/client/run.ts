@@ -56,7 +56,9 @@ export async function run(
   let worktree: WorktreeStatus | undefined;
   try {
     onReady?.(started);
-    const where = context.daemon.on(meshForOperator(context, {}, requireSeat(context.home, started.id, context.cwd)));
+    const where = context.daemon.on(
+      await meshForOperator(context, {}, requireSeat(context.home, started.id, context.cwd)),
+    );
     await context.daemon.call((api) =>
       api.send({ ...where, id, target: started.name, seatId: started.id, text, isTask: true, asksOtherHosts: false }),
     );

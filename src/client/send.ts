@@ -15,7 +15,6 @@ import { readTasks } from "../tasks/queries.ts";
 import { noSuchTask } from "../tasks/view.ts";
 import type { Context } from "./daemon-client.ts";
 import { meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
-import { answerTo, readers, resultOf } from "./replies.ts";
 import { checkId } from "./tasks.ts";
 import type { Sent } from "./types.ts";
 
@@ -64,7 +63,7 @@ export async function send(
   if (isTask && target.startsWith("#"))
     throw new UsageError("A task has one holder, so it cannot go to a channel. Send it to a seat or an @role.");
   const address = seat ? target : checkedTarget(target);
-  const mesh = meshForOperator(context, options, seat);
+  const mesh = await meshForOperator(context, options, seat);
   const where = daemon.on(mesh);
   const maxPayload = async (): Promise<number> => (await daemon.call((api) => api.maxPayload(where))) ?? Infinity;
   const text = typeof message === "string" ? message : await readMessage(message, maxPayload);
@@ -102,7 +101,10 @@ export async function send(
   for (const warning of warnings) warn(warning);
   options.onSent?.(id);
 
-  if (options.wait || options.reply || options.result) say(`Waiting for ${target}`);
+  const sent = { id, to: target, isRepeat: earlier === undefined ? undefined : true };
+  if (!options.wait && !options.reply && !options.result) return sent;
+  say(`Waiting for ${target}`);
+  const { answerTo, readers, resultOf } = await import("./replies.ts");
   const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
   const question = { id, mesh, isForRole, seatId: hasMoved ? undefined : seat?.id, after };
   const answer = options.reply ? await answerTo(context, question, deadline) : undefined;
@@ -115,7 +117,7 @@ export async function send(
       `Timed out waiting for ${target}. The message is stored (id ${id}), so do not send it again. See ${look}.`,
     );
   }
-  return { id, to: target, isRepeat: earlier === undefined ? undefined : true, committedBy, task, ...answer };
+  return { ...sent, committedBy, task, ...answer };
 }
 
 /** A task that is done and deleted need not be waited for. */

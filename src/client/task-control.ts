@@ -25,6 +25,7 @@ import type { Cancelled, OpenQuestion, Retried } from "./types.ts";
 // A shorter word is more likely a mistyped name, and "ada" could start an id.
 const MIN_ID_CHARS = 4;
 
+type Destination = { to: TaskRecord["to"]; on: OnMesh };
 type Retry = { id: string; as: string };
 
 /** Nothing is changed unless every id names something. A seat that is not running hears of it when it starts. */
@@ -86,7 +87,7 @@ export async function retry(
       ? one
       : retriable(one && "stage" in one ? one : undefined, start);
   });
-  const [retries, messages]: [(ReturnType<typeof destination> & Retry & { note?: string })[], Retry[]] = [[], []];
+  const [retries, messages]: [(Destination & Retry & { note?: string })[], Retry[]] = [[], []];
   for (const old of new Map(found.map((each) => [each.id, each])).values()) {
     const isTask = "stage" in old;
     const seat = isTask ? old.holder && readSeat(home, old.holder.seatId) : seatNamedOn(home, old.seat ?? "", old.mesh);
@@ -98,7 +99,7 @@ export async function retry(
     // Its conversation is with the seat that had it.
     const goesBack = note !== undefined && seat && !isRetired(seat) && !hasBrokenDown(seat);
     const to = goesBack && { id: principalOf(seat.settings.identity), name: seat.settings.spec.name };
-    if (isTask) retries.push({ ...ids, note, ...destination(context, to ? { ...old, to } : old, flags) });
+    if (isTask) retries.push({ ...ids, note, ...(await destination(context, to ? { ...old, to } : old, flags)) });
     else messages.push(ids);
   }
   return daemon.call((api) => api.retry({ retries, messages }));
@@ -149,7 +150,7 @@ export async function answerQuestion(
   if (!text.trim()) throw new UsageError("The answer is empty. Give some text.");
   refuseMailIfLeft(holder && readSeat(context.home, holder.seatId));
   const answer = {
-    ...context.daemon.on(meshOfTask(context, task.mesh)),
+    ...context.daemon.on(await meshOfTask(context, task.mesh)),
     id: randomUUID(),
     taskId,
     questionId: question.id,
@@ -165,7 +166,7 @@ function idsOf(given: string | string[]): string[] {
   return ids;
 }
 
-function destination(context: Context, old: TaskRecord, flags: MeshFlags): { to: TaskRecord["to"]; on: OnMesh } {
+async function destination(context: Context, old: TaskRecord, flags: MeshFlags): Promise<Destination> {
   // A seat that was deleted may have a successor of the same name.
   const seat = isForRole(old) || old.outsider ? undefined : seatNamedOn(context.home, old.to.name, old.mesh);
   if (!seat && old.holder && !isForRole(old))
@@ -173,13 +174,13 @@ function destination(context: Context, old: TaskRecord, flags: MeshFlags): { to:
   refuseMailIfLeft(seat);
   const to = seat ? { id: principalOf(seat.settings.identity), name: old.to.name } : old.to;
   const mesh = seat ? describeMesh(seat.settings.spec.mesh) : old.mesh;
-  return { to, on: context.daemon.on(meshOfTask(context, mesh, flags)) };
+  return { to, on: context.daemon.on(await meshOfTask(context, mesh, flags)) };
 }
 
 /** A task has only the name of its mesh. The address is that of a seat there, or the one that the caller gives. */
-export function meshOfTask(context: Context, name: string, flags: MeshFlags = {}): MeshChoice {
+export async function meshOfTask(context: Context, name: string, flags: MeshFlags = {}): Promise<MeshChoice> {
   const known = namesMesh(flags) ? undefined : meshesOfSeats(context, true).find((each) => describeMesh(each) === name);
-  const mesh = known ? asOperator(context, known, flags) : meshForOperator(context, flags);
+  const mesh = known ? asOperator(context, known, flags) : await meshForOperator(context, flags);
   if (!namesMesh(flags) && describeMesh(mesh) !== name)
     throw new Failure(
       "bad_mesh",

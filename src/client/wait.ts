@@ -116,7 +116,7 @@ async function hearFromOutside(context: Context, warn: (text: string) => void): 
   const held = new Set<string>();
   for (const mesh of readTasks(home, (store) => store.meshesAwaitedByOperator()) ?? []) {
     await daemon
-      .call((api) => api.rolesHeld(daemon.on(meshOfTask(context, mesh))))
+      .call(async (api) => api.rolesHeld(daemon.on(await meshOfTask(context, mesh))))
       .then(
         (roles) => roles.forEach((role) => held.add(role)),
         (error: unknown) => warn(`Answers from ${mesh} cannot be read. ${describe(error)}`),

@@ -111,6 +111,13 @@ export function isBare(folder: string): boolean {
   return ["HEAD", "objects", "refs"].every((name) => existsSync(join(folder, name)));
 }
 
+/** The team file of this folder, or of the nearest one above it. */
+export function teamFileAbove(folder: string): string | undefined {
+  return ancestors(folder)
+    .map((each) => join(each, TEAM_FILE))
+    .find((path) => existsSync(path));
+}
+
 /** The folder to which the keys of tasks belong: that of the nearest team file, or else the checkout, or else this one. */
 export function projectOf(folder: string): string {
   const real = ifPresent(() => realpathSync(folder)) ?? folder;

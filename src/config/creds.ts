@@ -1,9 +1,11 @@
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
+import { covers } from "../api/grammar.ts";
+import { type Identity, OPERATOR_NAME } from "../api/identity.ts";
 import { describe } from "../base/errors.ts";
 import { readUserText } from "../base/files.ts";
-import { covers } from "../api/grammar.ts";
-import type { Identity } from "../api/identity.ts";
+import { shellLine } from "../base/text.ts";
+import type { Profile } from "./profile.ts";
 
 /** What an agent's creds file says about its holder, read from the subjects that it grants. */
 export interface Creds {
@@ -85,4 +87,19 @@ export function identityFromCreds(creds: Creds, given: Partial<Identity>): Ident
     );
   }
   return { owner: "local", actor: creds.actor, lifecycleUid };
+}
+
+/** Who is joining, with the rights that its creds would need. */
+export type Applicant = Pick<Profile, "name"> & Partial<Pick<Profile, "role" | "allowSubscribe" | "allowPublish">>;
+
+export const OPERATOR_RIGHTS: Applicant = { name: OPERATOR_NAME, allowSubscribe: [">"], allowPublish: [">"] };
+
+export function mintAdvice({ name, role, allowSubscribe = [], allowPublish = [] }: Applicant): string {
+  const rights = { role, "allow-subscribe": allowSubscribe.join(), "allow-publish": allowPublish.join() };
+  const flags = Object.entries(rights).flatMap(([flag, value]) => (value ? [`--${flag}`, value] : []));
+  return [
+    `Mint creds for ${name}, then pass the file with --creds:`,
+    `  ${shellLine(["cotal", "auth", "mint", name, "--provision", ...flags])}`,
+    'In an older Cotal the command is "cotal mint".',
+  ].join("\n");
 }

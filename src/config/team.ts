@@ -1,18 +1,17 @@
-import { existsSync, realpathSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { realpathSync } from "node:fs";
+import { dirname } from "node:path";
 import * as v from "valibot";
 import { type ErrorCode, Failure, problemOf } from "../api/errors.ts";
 import { wholeNumber } from "../api/limits.ts";
 import type { MeshChoice } from "../api/mesh-address.ts";
 import { type Option, OptionError, type OptionTable, respelt } from "../api/options.ts";
 import { SEAT_OPTIONS, type SeatOptions } from "../api/seat-options.ts";
-import { type SeatGroup, type Team, TEAM_FILE, UNSUPPORTED } from "../api/seat-spec.ts";
+import { type SeatGroup, type Team, UNSUPPORTED } from "../api/seat-spec.ts";
 import { TEAM_LIMIT_OPTIONS, type TeamLimits } from "../api/team-limits.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { type ManifestExtras, manifestMesh, openManifest, readManifest } from "./manifest.ts";
 import { chooseMesh } from "./mesh-choice.ts";
-import { ancestors } from "./recorded-mesh.ts";
 import { guardTeam } from "./sandbox-choice.ts";
 import { buildSpawnRequest, checkSeatName } from "./seat-spec.ts";
 import { YamlDocument } from "./yaml-document.ts";
@@ -178,11 +177,4 @@ function unknownKey(key: string): string {
   return (
     refusal ?? (near ? `write it as ${near}` : `is not a seat option. They are: ${Object.keys(OPTIONS).join(", ")}`)
   );
-}
-
-/** The team file of this folder, or of the nearest one above it. */
-export function teamFileAbove(folder: string): string | undefined {
-  return ancestors(folder)
-    .map((each) => join(each, TEAM_FILE))
-    .find((path) => existsSync(path));
 }

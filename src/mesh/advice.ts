@@ -1,29 +1,12 @@
 import { JetStreamApiError } from "@nats-io/jetstream";
 import { AuthorizationError, NoRespondersError, PermissionViolationError, TimeoutError } from "@nats-io/nats-core";
 import { commandLine } from "../api/command-line.ts";
-import { OPERATOR_NAME } from "../api/identity.ts";
 import { isWebSocket, type MeshAddress } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
-import { shellLine } from "../base/text.ts";
-import type { Profile } from "../config/profile.ts";
-
-/** Who is joining, with the rights that its creds would need. */
-export type Applicant = Pick<Profile, "name"> & Partial<Pick<Profile, "role" | "allowSubscribe" | "allowPublish">>;
-
-export const OPERATOR_RIGHTS: Applicant = { name: OPERATOR_NAME, allowSubscribe: [">"], allowPublish: [">"] };
+import { type Applicant, mintAdvice } from "../config/creds.ts";
 
 const TOO_MANY_CONSUMERS = 10026;
 const NO_MEMORY = 10028;
-
-export function mintAdvice({ name, role, allowSubscribe = [], allowPublish = [] }: Applicant): string {
-  const rights = { role, "allow-subscribe": allowSubscribe.join(), "allow-publish": allowPublish.join() };
-  const flags = Object.entries(rights).flatMap(([flag, value]) => (value ? [`--${flag}`, value] : []));
-  return [
-    `Mint creds for ${name}, then pass the file with --creds:`,
-    `  ${shellLine(["cotal", "auth", "mint", name, "--provision", ...flags])}`,
-    'In an older Cotal the command is "cotal mint".',
-  ].join("\n");
-}
 
 export function dialAdvice(error: unknown, address: MeshAddress, applicant: Applicant): string {
   if (error instanceof AuthorizationError) {

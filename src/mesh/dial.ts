@@ -4,8 +4,8 @@ import { jwtAuthenticator, type NatsConnection, nkeys } from "@nats-io/transport
 import { Failure } from "../api/errors.ts";
 import { isWebSocket, type MeshAddress, shownServers } from "../api/mesh-address.ts";
 import { describe } from "../base/errors.ts";
-import { type Creds, readCreds } from "../config/creds.ts";
-import { type Applicant, dialAdvice, mintAdvice } from "./advice.ts";
+import { type Applicant, type Creds, mintAdvice, readCreds } from "../config/creds.ts";
+import { dialAdvice } from "./advice.ts";
 import { type Space, spaceNamed } from "./subjects.ts";
 import { connect, tlsOptions } from "./transport.ts";
 

@@ -11,7 +11,7 @@ const KEEP_BROKER_MS = 600_000;
 
 export async function link(context: Context, flags: MeshFlags = {}): ReturnType<Client["link"]> {
   const { daemon } = context;
-  const mesh = meshForLink(context, flags);
+  const mesh = await meshForLink(context, flags);
   await daemon.revive();
   const { address, version } =
     mesh.kind === "local" ? await daemon.localMesh(mesh.space, KEEP_BROKER_MS) : { ...mesh, version: undefined };

@@ -5,10 +5,8 @@ import { describeMesh, isSameMesh, type MeshChoice } from "../../api/mesh-addres
 import type { MeshFlags } from "../../api/seat-options.ts";
 import { isRetired, type SeatRecord } from "../../api/seat-record.ts";
 import { TEAM_FILE } from "../../api/seat-spec.ts";
-import { readCreds } from "../../config/creds.ts";
+import { mintAdvice, OPERATOR_RIGHTS, readCreds } from "../../config/creds.ts";
 import { chooseMesh } from "../../config/mesh-choice.ts";
-import { declaredMeshes } from "../../config/team.ts";
-import { mintAdvice, OPERATOR_RIGHTS } from "../../mesh/advice.ts";
 import { teamAt } from "../../seat/namesakes.ts";
 import { readSeats, realFolder, seatIds } from "../../seat/store.ts";
 import { seatsOfTeam } from "../../seat/team-match.ts";
@@ -23,13 +21,13 @@ export function meshesOfSeats(caller: Caller, withRetired: boolean): MeshChoice[
 }
 
 /** The mesh that a command means: a named seat's, else that of the team of this folder, else the only one, else the usual choice. */
-export function meshForOperator(caller: Caller, flags: MeshFlags, seat?: SeatRecord): MeshChoice {
-  return asOperator(caller, seat?.settings.spec.mesh ?? meshForLink(caller, flags), flags);
+export async function meshForOperator(caller: Caller, flags: MeshFlags, seat?: SeatRecord): Promise<MeshChoice> {
+  return asOperator(caller, seat?.settings.spec.mesh ?? (await meshForLink(caller, flags)), flags);
 }
 
 /** The same choice, but nobody joins, so it does not matter whose creds it holds. */
-export function meshForLink(caller: Caller, flags: MeshFlags): MeshChoice {
-  return sharedMesh(caller, flags) ?? chooseMesh(flags, caller.env, caller.cwd);
+export async function meshForLink(caller: Caller, flags: MeshFlags): Promise<MeshChoice> {
+  return (await sharedMesh(caller, flags)) ?? chooseMesh(flags, caller.env, caller.cwd);
 }
 
 /** A seat's creds are its identity. With them the operator would take the seat's mail, so it never borrows them. */
@@ -48,11 +46,11 @@ export function asOperator(caller: Caller, mesh: MeshChoice, flags: MeshFlags): 
   return { ...mesh, address: { ...mesh.address, creds, needsCreds: true } };
 }
 
-function sharedMesh(caller: Caller, flags: MeshFlags): MeshChoice | undefined {
+async function sharedMesh(caller: Caller, flags: MeshFlags): Promise<MeshChoice | undefined> {
   const { COTAL_LINK, COTAL_SERVERS, COTAL_SPACE } = caller.env;
   if (namesMesh(flags) || COTAL_LINK || COTAL_SERVERS || COTAL_SPACE) return undefined;
   const live = storedSeats(caller).filter((record) => !isRetired(record));
-  const ofTeam = distinct(meshesOfTeamHere(caller, live));
+  const ofTeam = distinct(await meshesOfTeamHere(caller, live));
   const meshes = ofTeam.length > 0 ? ofTeam : distinct(live.map(meshOf));
   if (ofTeam.length <= 1) return meshes.length === 1 ? meshes[0] : undefined;
   const usual = chooseMesh(flags, caller.env, caller.cwd);
@@ -65,14 +63,16 @@ function sharedMesh(caller: Caller, flags: MeshFlags): MeshChoice | undefined {
 }
 
 /** A team whose seats do not exist yet, or any more, still has its mesh in its file. */
-function meshesOfTeamHere({ cwd, env }: Caller, live: SeatRecord[]): MeshChoice[] {
+async function meshesOfTeamHere({ cwd, env }: Caller, live: SeatRecord[]): Promise<MeshChoice[]> {
   const here = realFolder(cwd);
   const { seats, depth } = teamAt(here, live);
   for (let folder = here; folder.length > depth && folder !== dirname(folder); folder = dirname(folder)) {
     const file = join(folder, TEAM_FILE);
     if (!existsSync(file)) continue;
     const running = seatsOfTeam(file, live);
-    return running.length > 0 ? running.map(meshOf) : declaredMeshes(file, env);
+    if (running.length > 0) return running.map(meshOf);
+    // The YAML parser is slow to load, and few commands get here.
+    return (await import("../../config/team.ts")).declaredMeshes(file, env);
   }
   return seats.map(meshOf);
 }

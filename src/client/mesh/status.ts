@@ -6,8 +6,7 @@ import type { MeshFlags } from "../../api/seat-options.ts";
 import type { HomeStatus, MeshSeat, MeshStatus } from "../../api/status.ts";
 import { describe } from "../../base/errors.ts";
 import { despitePauses } from "../../base/time.ts";
-import { readCreds } from "../../config/creds.ts";
-import { OPERATOR_RIGHTS } from "../../mesh/advice.ts";
+import { OPERATOR_RIGHTS, readCreds } from "../../config/creds.ts";
 import { dial, type Wire } from "../../mesh/dial.ts";
 import { isLocalMeshShared } from "../../mesh/hosts/hosts.ts";
 import { isSamePlace, placeOf } from "../../mesh/hosts/records.ts";
@@ -26,7 +25,7 @@ export async function meshStatus(
   name: string | undefined,
   flags: MeshFlags,
 ): Promise<MeshStatus> {
-  const mesh = meshForOperator(context, flags);
+  const mesh = await meshForOperator(context, flags);
   const isPrivate = mesh.kind === "local" && !isLocalMeshShared(context.home, mesh.space);
   const found = isPrivate
     ? ({ source: "home", seats: ownSeats(context, here, mesh) } as const)
