@@ -1,12 +1,13 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import pLimit from "p-limit";
+import pLimit, { type LimitFunction } from "p-limit";
 import { PRIVATE_FOLDER } from "../base/files.ts";
 import { whenFree } from "../base/lock.ts";
 import { masked } from "../base/masking.ts";
 import { digest } from "../base/text.ts";
 import { runCheck, sweepCheck, type Verdict } from "../process/check.ts";
+import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { markFor } from "../process/tree.ts";
 import { clearUnfinished, pointHead, writeFiles } from "./checkout.ts";
 import { git } from "./git.ts";
@@ -26,6 +27,12 @@ import {
 
 const VERDICTS_KEPT = 100;
 
+interface Run {
+  command: string;
+  verdict: Verdict;
+  isSetup: boolean;
+}
+
 /** Stands for all that a verdict depends on, apart from the commit. */
 export function checkKey({ spec, worktree }: WorktreeContext): string {
   return digest(
@@ -39,10 +46,13 @@ export function checkKey({ spec, worktree }: WorktreeContext): string {
   );
 }
 
-/** Checks commits for one landing branch, one at a time, in checkouts that no agent works in. */
+/** Checks commits for one landing branch, in checkouts that no agent works in. */
 export class Gate {
   readonly #stored: StoredLanding;
-  readonly #inOrder = pLimit(1);
+  /** Checks wait here for a checkout, by the first of those that they may use. */
+  readonly #queues = new Map<string, LimitFunction>();
+  /** The check that runs in each checkout. */
+  readonly #running = new Map<string, Promise<Checked>>();
   /** The checkouts in which nothing is left running from before a restart. */
   readonly #swept = new Set<string>();
 
@@ -54,48 +64,66 @@ export class Gate {
     return context.spec.verify === undefined || this.#stored.now.passed.includes(`${commit} ${checkKey(context)}`);
   }
 
+  /** How many checks may run at once. Without the sandbox they would share the machine's ports. */
+  windowOf({ spec, isInService }: SeatContext): number {
+    return spec.sandbox ? Math.max(this.#stored.now.seats.filter(isInService).length, 1) : 1;
+  }
+
   /** A check that fails runs once more, again in a clean checkout. `subject` names the file that gets its output. */
   async check(context: SeatContext, commit: string, subject: string, signal: AbortSignal): Promise<Checked> {
     if (this.hasPassed(context, commit)) return { kind: "passed", wasFlaky: false };
-    return whenFree(this.#inOrder, signal, async () => {
-      if (this.hasPassed(context, commit)) return { kind: "passed", wasFlaky: false };
+    const first = gateFolder(context);
+    const queue = this.#queues.get(first) ?? pLimit(1);
+    this.#queues.set(first, queue);
+    queue.concurrency = this.windowOf(context);
+    return whenFree(queue, signal, () => {
+      // Each checkout costs a setup, so another is made only while all are in use.
+      let folder = first;
+      for (let nth = 2; this.#running.has(folder); nth++) folder = `${first}-${nth}`;
       const file = join(context.outputFolder, `check-${digest(subject)}.txt`);
-      const first = await this.#run(context, commit, file, signal);
-      const { command, verdict, isSetup } = first.verdict.passed
-        ? first
-        : await this.#run(context, commit, file, signal);
-      if (!verdict.passed) {
-        const { output, failedTests, hasStarted } = verdict;
-        return {
-          kind: hasStarted && !isSetup ? "failed" : "unstarted",
-          command,
-          output: masked(output),
-          file,
-          failedTests,
-        };
-      }
-      this.#stored.update({
-        passed: [...this.#stored.now.passed, `${commit} ${checkKey(context)}`].slice(-VERDICTS_KEPT),
-      });
-      return { kind: "passed", wasFlaky: !first.verdict.passed };
+      const checking = this.#judge(context, folder, commit, file, signal).finally(() => this.#running.delete(folder));
+      this.#running.set(folder, checking);
+      return checking;
     });
   }
 
   /** Removes its checkouts, which hold no work. */
-  remove(context: SeatContext): Promise<void> {
-    return this.#inOrder(async () => {
-      for (const folder of this.#stored.now.gates) await removeCheckout(context, gateAt(context, folder));
-      this.#stored.update({ gates: [] });
+  async remove(context: SeatContext): Promise<void> {
+    while (this.#running.size > 0) await Promise.allSettled(this.#running.values());
+    for (const folder of this.#stored.now.gates) await removeCheckout(context, gateAt(context, folder));
+    this.#stored.update({ gates: [] });
+  }
+
+  async #judge(
+    context: SeatContext,
+    folder: string,
+    commit: string,
+    file: string,
+    signal: AbortSignal,
+  ): Promise<Checked> {
+    if (this.hasPassed(context, commit)) return { kind: "passed", wasFlaky: false };
+    const run = (): Promise<Run> => this.#run(context, folder, commit, file, signal);
+    const first = await run();
+    const { command, verdict, isSetup } = first.verdict.passed ? first : await run();
+    if (!verdict.passed) {
+      const { output, failedTests, hasStarted } = verdict;
+      const kind = hasStarted && !isSetup ? "failed" : "unstarted";
+      return { kind, command, output: masked(output), file, failedTests };
+    }
+    this.#stored.update({
+      passed: [...this.#stored.now.passed, `${commit} ${checkKey(context)}`].slice(-VERDICTS_KEPT),
     });
+    return { kind: "passed", wasFlaky: !first.verdict.passed };
   }
 
   async #run(
     context: SeatContext,
+    folder: string,
     commit: string,
     outputFile: string,
     signal: AbortSignal,
-  ): Promise<{ command: string; verdict: Verdict; isSetup: boolean }> {
-    const gate = { ...gateAt(context, gateFolder(context)), signal };
+  ): Promise<Run> {
+    const gate = { ...gateAt(context, folder), signal };
     this.#stored.update({ gates: distinct([...this.#stored.now.gates, gate.folder]) });
     if (!this.#swept.has(gate.folder)) await sweepCheck(gate.mark);
     this.#swept.add(gate.folder);
@@ -123,7 +151,18 @@ function gateFolder(context: WorktreeContext): string {
 
 /** It has a mark of its own, since the seat's processes are ended whenever its Pi is. */
 function gateAt(context: SeatContext, folder: string): SeatContext {
-  return { ...contextAt(context, folder), mark: markFor(folder), tell: () => undefined };
+  const gate = contextAt(context, folder);
+  // Checks of one seat run at once, and one must not pass on what another has put in /tmp.
+  const policy = (): SandboxPolicy | undefined => {
+    const own = gate.policy?.();
+    if (own) mkdirSync(tmpOf(folder), PRIVATE_FOLDER);
+    return own && { ...own, tmp: tmpOf(folder) };
+  };
+  return { ...gate, policy, mark: markFor(folder), tell: () => undefined };
+}
+
+function tmpOf(folder: string): string {
+  return `${folder}.tmp`;
 }
 
 /** Whatever a kill or a check has done to the checkout, making it anew cures. */
@@ -162,6 +201,6 @@ async function removeCheckout(context: SeatContext, gate: SeatContext): Promise<
   const repository = inRepository(context).folder;
   mkdirSync(dirname(gate.folder), PRIVATE_FOLDER);
   forgetInstalled(gate);
-  await rm(gate.folder, { recursive: true, force: true });
+  for (const folder of [gate.folder, tmpOf(gate.folder)]) await rm(folder, { recursive: true, force: true });
   if (existsSync(repository)) await exclusively(gate.folder, () => forgetMissing(gate, repository));
 }

@@ -11,7 +11,17 @@ import { commitOf, git } from "./git.ts";
 import type { CheckFailure } from "./landing-machine.ts";
 import { type Hold, rivalTeam, type Standing, type StoredLanding } from "./landing-record.ts";
 import { type Remote, REMOTE_BASE, REMOTE_TIP } from "./remote.ts";
-import { commitTree, contains, distinct, headRef, inRepository, readRefs, shortRef, updateRefs } from "./repository.ts";
+import {
+  commitTree,
+  contains,
+  distinct,
+  headRef,
+  inRepository,
+  readRefs,
+  type RefUpdate,
+  shortRef,
+  updateRefs,
+} from "./repository.ts";
 import { treeOf } from "./snapshot.ts";
 import { SET } from "./work.ts";
 import { readWorktreeRecord, type SeatContext } from "./worktree.ts";
@@ -19,6 +29,8 @@ import { readWorktreeRecord, type SeatContext } from "./worktree.ts";
 const FORMER_TIPS_KEPT = 20;
 
 export class LandingBranch {
+  /** The tip when it was last read or moved. */
+  lastTip = "";
   readonly #stored: StoredLanding;
   readonly #gate: Gate;
   readonly #remote: Remote;
@@ -37,6 +49,7 @@ export class LandingBranch {
     const refs = await readRefs(repository, own, SET + context.branch, base, fetched);
     const at = (ref = ""): string => refs.get(ref)?.commit ?? "";
     const checkedOutIn = refs.get(own)?.checkedOutIn ?? "";
+    this.lastTip = at(own);
     return {
       repository,
       tip: at(own),
@@ -147,13 +160,17 @@ export class LandingBranch {
     return undefined;
   }
 
-  /** The compare-and-swap. A check takes long, so it looks once more whether someone has checked the branch out. */
+  /**
+   * The compare-and-swap. A check takes long, so it looks once more whether someone has checked the branch out.
+   * Git makes the updates in order, so a kill never leaves those `after` made without the move.
+   */
   async move(
     context: SeatContext,
     { tip }: { tip: string },
     to: string,
     reason: string,
     signal: AbortSignal,
+    after: RefUpdate[] = [],
   ): Promise<void> {
     const { repository, checkedOutIn } = await this.read(context);
     if (checkedOutIn && to !== tip) throw CannotStart.of(checkedOut(context, checkedOutIn));
@@ -164,7 +181,9 @@ export class LandingBranch {
       reason,
       { ref: headRef(context.branch), to, from: tip },
       { ref: SET + context.branch, to },
+      ...after,
     );
+    this.lastTip = to;
     if (to !== tip) this.#stored.update({ red: undefined, mirrored: pushes ? to : undefined });
   }
 

@@ -1,4 +1,7 @@
-// The steps of landing one piece of work. Each state names what its runner does next, and each event is what came of that.
+// The line of work that is to land on one branch. Each state names what its runner does next, and each event is what came of that.
+//
+// Only the first in line is judged, and only it moves the branch. Those behind it make a trial: each is merged with the
+// candidate ahead of it, and checked. What came of a trial counts only if that candidate has become the tip.
 import type { Problem } from "../api/errors.ts";
 
 /** `output` is the start and the end of what the command printed, and `file` has all of it. */
@@ -32,8 +35,12 @@ export interface Candidate {
 }
 
 export type LandingState =
-  /** `intended` may have landed already. */
-  | { name: "merging"; intended: string | undefined; wasFlaky: boolean }
+  | { name: "waiting" }
+  /** Its trial is over, and `next` is how it goes on if that counts. One that met an error has none. */
+  | { name: "tried"; next: LandingState | undefined }
+  /** It is first, and finds out whether it has landed already, whether anything may land, and on which tip. */
+  | { name: "looking"; next: LandingState | undefined; wasFlaky: boolean }
+  | { name: "merging"; tip: string }
   | { name: "checking"; candidate: Candidate }
   /** The check runs with the protected files as the tip has them. */
   | { name: "guarding"; candidate: Candidate; wasFlaky: boolean }
@@ -44,6 +51,7 @@ export type LandingState =
   | { name: "ended"; result: LandingResult };
 
 export type LandingEvent =
+  | { type: "looked"; tip: string }
   | { type: "merged"; candidate: Candidate }
   | { type: "foundLanded"; branch: string; commit: string; subject: string }
   | { type: "foundUnchanged"; tip: string }
@@ -58,44 +66,124 @@ export type LandingEvent =
   | { type: "turnedDown"; problem: Problem }
   | { type: "troubled"; problem: Problem; isError?: boolean };
 
-export interface LandingMachine {
-  state: LandingState;
+export interface Arrival {
+  id: number;
+  /** It may make a trial among this many places at the front of the line. With one, it waits until it is first. */
+  window: number;
   isAccepted: boolean;
+  /** It will be refused this time, so nothing is built on it. */
+  needsReview: boolean;
+  /** A commit of it that may have landed already. */
+  intended: string | undefined;
+}
+
+/** One piece of work in the line. */
+export interface Entry extends Arrival {
+  state: LandingState;
+  /** The commit that it is built on. */
+  tip: string | undefined;
+  /** Whether that is only expected to be the tip. */
+  isTrial: boolean;
   /** How often the compare-and-swap has failed. */
   misses: number;
 }
 
+/** An entry whose `state` is another object than before has to give up the step that it is in. */
+export type Line = readonly Entry[];
+
 const MAX_MISSES = 3;
 
-export function startLanding(intended: string | undefined, isAccepted: boolean): LandingMachine {
-  return { state: { name: "merging", intended, wasFlaky: false }, isAccepted, misses: 0 };
+export function joinLine(line: Line, arrival: Arrival): Line {
+  return restack([...line, { ...arrival, state: { name: "waiting" }, tip: undefined, isTrial: false, misses: 0 }]);
 }
 
-export function nextLanding(machine: LandingMachine, event: LandingEvent): LandingMachine {
-  const { state, misses } = machine;
+export function nextLine(line: Line, id: number, event: LandingEvent): Line {
+  return restack(line.map((entry) => (entry.id === id ? nextEntry(entry, event) : entry)));
+}
+
+/** For work that has ended, or is called off. */
+export function leaveLine(line: Line, id: number): Line {
+  const [first] = line;
+  const tip = first?.id === id && first.state.name === "ended" ? tipAfter(first) : first?.tip;
+  return restack(
+    line.filter((entry) => entry.id !== id),
+    { tip },
+  );
+}
+
+/** Calls off each trial that stands on a commit which is no longer expected to land, and starts whatever can start. */
+function restack(line: Line, { tip }: { tip: string | undefined } = { tip: line[0]?.tip }): Line {
+  let ahead = tip;
+  return line.map((given, place) => {
+    const isStale = given.isTrial && given.tip !== ahead;
+    const entry = started(
+      isStale ? { ...given, state: { name: "waiting" }, tip: undefined, isTrial: false } : given,
+      place,
+      ahead,
+    );
+    ahead = tipAfter(entry);
+    return entry;
+  });
+}
+
+function started(entry: Entry, place: number, ahead: string | undefined): Entry {
+  const { state } = entry;
+  if (place === 0 && (state.name === "waiting" || state.name === "tried")) {
+    const next = state.name === "tried" ? state.next : undefined;
+    return { ...entry, state: { name: "looking", next, wasFlaky: false }, isTrial: false };
+  }
+  if (state.name !== "waiting" || place >= entry.window || ahead === undefined) return entry;
+  return { ...entry, state: { name: "merging", tip: ahead }, tip: ahead, isTrial: true };
+}
+
+/** What the tip is expected to be once this entry has left, if that can be told yet. */
+function tipAfter({ state: own, tip, needsReview }: Entry): string | undefined {
+  if (tip === undefined || needsReview) return tip;
+  const state = ("next" in own && own.next) || own;
+  if (state.name === "merging") return undefined;
+  if (state.name === "ended" && state.result.kind === "landed") return state.result.commit;
+  return "candidate" in state ? state.candidate.commit : tip;
+}
+
+function nextEntry(entry: Entry, event: LandingEvent): Entry {
+  const { state, misses } = entry;
   // Someone else has moved the branch, or git was killed after it moved it. Only another look tells which.
   const isMiss = event.type === "troubled" && misses < MAX_MISSES;
   if (state.name === "moving" && (isMiss || event.type === "overtaken")) {
-    const { candidate, wasFlaky } = state;
+    const looking = { name: "looking", next: undefined, wasFlaky: state.wasFlaky } as const;
     return {
-      ...machine,
+      ...entry,
+      state: looking,
+      tip: undefined,
+      intended: state.candidate.commit,
       misses: misses + Number(isMiss),
-      state: { name: "merging", intended: candidate.commit, wasFlaky },
     };
   }
-  return { ...machine, state: nextState(machine, event) };
+  if (state.name === "looking") {
+    if (event.type !== "looked") return { ...entry, state: nextState(entry, event), tip: undefined };
+    const { tip } = event;
+    return { ...entry, state: (tip === entry.tip && state.next) || { name: "merging", tip }, tip };
+  }
+  const next = nextState(entry, event);
+  if (!entry.isTrial || next.name === "checking" || next.name === "guarding") return { ...entry, state: next };
+  return { ...entry, state: { name: "tried", next: event.type === "troubled" ? undefined : next } };
 }
 
-function nextState({ state, isAccepted }: LandingMachine, event: LandingEvent): LandingState {
-  if (state.name === "ended") return state;
+function nextState({ state, isAccepted }: Entry, event: LandingEvent): LandingState {
   if (event.type === "troubled") return end({ kind: "held", problem: event.problem, isError: event.isError });
   if (event.type === "turnedDown") return end({ kind: "held", problem: event.problem });
   switch (state.name) {
+    case "waiting":
+    case "tried":
+    case "ended":
+      break;
+    case "looking":
+      if (event.type !== "foundLanded") break;
+      return landed(event, state.wasFlaky);
     case "merging":
       if (event.type === "merged") return { name: "checking", candidate: event.candidate };
       if (event.type === "foundUnchanged") return { name: "checkingTip", tip: event.tip, failure: undefined };
       if (event.type === "conflicted") return end({ kind: "conflict", files: event.files, isAgain: event.isAgain });
-      if (event.type === "foundLanded") return landed(event, state.wasFlaky);
       break;
     case "checking": {
       if (event.type !== "checked") break;

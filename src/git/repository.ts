@@ -1,6 +1,7 @@
 // Git's plumbing for refs and commits. None of it reads or writes a checkout, and any error is thrown, never taken for an answer.
-import { rmSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { rmSync, statSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, posix } from "node:path";
 import { ifPresent } from "../base/files.ts";
 import { pause } from "../base/time.ts";
 import { repositoryOf } from "../config/checkout.ts";
@@ -32,6 +33,7 @@ export interface Merged {
 }
 
 const REF_FIELDS = ["refname", "objectname", "tree", "parent", "worktreepath", "contents"];
+const UNION = "merge=union";
 // Git holds a ref's lock for milliseconds, so one this old was left by a git that was killed.
 const STALE_LOCK_MS = 10_000;
 
@@ -129,10 +131,38 @@ export async function mergeCommits(
   // Git labels the markers with the names that it is given, and this name means the commit whose message is "landed".
   const sides = [ours, `${other}^{/landed}`];
   const flags = ["--write-tree", "-z", "--no-messages", "--allow-unrelated-histories"];
-  const { isYes, stdout } = await gitAnswer(repository, "merge-tree", ...flags, ...sides);
-  const [tree = "", ...unmerged] = entriesOf(stdout);
-  if (!tree) throw new Error(`git merge-tree gave no result in ${repository.folder}.`);
-  return { tree, isClean: isYes, unmerged };
+  const merge = async (...config: string[]): Promise<Merged> => {
+    const { isYes, stdout } = await gitAnswer(repository, ...config, "merge-tree", ...flags, ...sides);
+    const [tree = "", ...unmerged] = entriesOf(stdout);
+    if (!tree) throw new Error(`git merge-tree gave no result in ${repository.folder}.`);
+    return { tree, isClean: isYes, unmerged };
+  };
+  const plain = await merge();
+  const rules = await unionRules(repository, theirs, unmergedFiles(plain.unmerged));
+  if (!rules.includes(UNION)) return plain;
+  const file = join(tmpdir(), `cotal-pi-attributes-${process.getBuiltinModule("node:crypto").randomUUID()}`);
+  writeFileSync(file, rules, { flag: "wx", mode: 0o600 });
+  return merge("-c", `core.attributesFile=${file}`).finally(() => rmSync(file, { force: true }));
+}
+
+/**
+ * Without a checkout, git reads no .gitattributes. These are the commit's rules for merging the paths, as one file.
+ * Only a union is taken, since any other driver picks a side, or runs a program on what an agent wrote.
+ */
+async function unionRules(repository: GitContext, commit: string, paths: string[]): Promise<string> {
+  if (paths.length === 0) return "";
+  const folders = paths.flatMap((path) => path.split("/").map((_, depth, names) => names.slice(0, depth).join("/")));
+  const files = distinct(folders.map((folder) => `:(literal)${posix.join(folder, ".gitattributes")}`));
+  const flags = ["-zF", "--no-line-number", "--no-column", "--no-color", "--no-recurse-submodules"];
+  const { stdout } = await gitAnswer(repository, "grep", ...flags, "-e", "merge", commit, "--", ...files);
+  return [...stdout.matchAll(/^\w+:(.*)\.gitattributes\0[ \t]*([^\s#"]\S*)(?:.*[ \t])([-!]?merge(?:=\S+)?)(?!\S)/gm)]
+    .map(([, folder = "", pattern = "", driver]) => ({ folder, pattern, driver }))
+    .toSorted((a, b) => a.folder.length - b.folder.length)
+    .map(({ folder, pattern, driver }) => {
+      const below = pattern.includes("/") ? pattern.replace(/^\//, "") : `**/${pattern}`;
+      return `${JSON.stringify(`/${folder.replace(/[*?[\\]/g, "\\$&")}${below}`)} ${driver === UNION ? UNION : "!merge"}\n`;
+    })
+    .join("");
 }
 
 export function unmergedFiles(unmerged: readonly string[]): string[] {

@@ -13,6 +13,7 @@ import {
   type Merged,
   readRefs,
   type Ref,
+  type RefUpdate,
   shortRef,
   unmergedFiles,
   updateRefs,
@@ -125,16 +126,15 @@ export async function hasCommits({ repository, taken, notOwn, tip }: Work, head:
 }
 
 /** Notes that all of `head` is in the landing branch, which makes it the merge base of whatever the branch gets next. */
-export function markLanded(
-  context: WorktreeContext,
-  { branch, head }: { branch: string; head: string },
-): Promise<void> {
-  return updateRefs(
-    inRepository(context),
-    "landed",
+export function markLanded(context: WorktreeContext, work: { branch: string; head: string }): Promise<void> {
+  return updateRefs(inRepository(context), "landed", ...landedUpdates(work));
+}
+
+export function landedUpdates({ branch, head }: { branch: string; head: string }): RefUpdate[] {
+  return [
     { ref: TAKEN + branch, to: head },
     { ref: OFFERED + branch, to: undefined },
-  );
+  ];
 }
 
 export async function historyOf(work: Work, head: string, tip: string): Promise<History> {

@@ -1,12 +1,10 @@
 import { describe } from "../base/errors.ts";
-import { startTimer, type Timer } from "../base/time.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
+import { untilRetry } from "../git/landing.ts";
 import { hasCommits, ownBranchOf, readWork } from "../git/work.ts";
 import type { SeatContext } from "../git/worktree.ts";
 import { named } from "../tasks/wording.ts";
 import type { SeatParts } from "./parts.ts";
-
-const HELD_RETRY_MS = 2000;
 
 /** Lands the commits that a seat has made in its own session, for a plain message or a prompt. */
 export class OwnWork {
@@ -17,7 +15,6 @@ export class OwnWork {
   readonly #onLanded: () => Promise<void>;
   #stop = new AbortController();
   #tries = 0;
-  #retry: Timer | undefined;
   /** The head that the gate has turned down. It is tried again only once the seat has started anew. */
   #refused: string | undefined;
 
@@ -34,7 +31,6 @@ export class OwnWork {
   /** `kept` resolves once the commits are on the seat's own branch. */
   land(kept?: Promise<unknown>): void {
     const { signal } = this.#stop;
-    this.#retry?.cancel();
     this.#tries++;
     this.#seat.tasks.finishing();
     this.over = Promise.allSettled([this.over, kept])
@@ -50,7 +46,6 @@ export class OwnWork {
     this.#stop.abort();
     this.#stop = new AbortController();
     await this.over;
-    this.#retry?.cancel();
     this.#refused = undefined;
   }
 
@@ -67,12 +62,19 @@ export class OwnWork {
       .of(context)
       .land(context, { ...request, isAccepted: false, intended: undefined, mayMove: async () => true }, signal);
     this.#report(whyNotLanded(result, context.branch));
-    if (result.kind === "held") this.#retry = startTimer(HELD_RETRY_MS, () => this.land()).unref();
+    if (result.kind === "held") void this.#retry(signal);
     else this.#refused = head;
     if (result.kind !== "landed") return;
     const commits = [{ hash: result.commit, subject: result.subject }];
     this.#seat.emit({ type: "worktree.commits", data: { commits, taskIds: [] } });
     await this.#onLanded();
+  }
+
+  /** Work that is held is not under way, so nothing waits for this. A later try takes its place. */
+  async #retry(signal: AbortSignal): Promise<void> {
+    const { over } = this;
+    await untilRetry(signal);
+    if (!signal.aborted && this.over === over) this.land();
   }
 
   #report(why: string | undefined): void {

@@ -1,10 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { Problem, problemOf } from "../api/errors.ts";
 import { isAtGate, taskBranch, TaskRecord } from "../api/task.ts";
-import { pause } from "../base/time.ts";
+import { untilRetry } from "../git/landing.ts";
 import type { TaskContext, TaskWorktree } from "./task-mail.ts";
-
-const HELD_RETRY_MS = 2000;
 
 /** Takes one seat's finished tasks through the gate. All that it has done is stored, so what is cut off is done again. */
 export class GateRunner {
@@ -77,7 +75,7 @@ export class GateRunner {
     if (!problem) return void this.#held.delete(task.id);
     this.#held.set(task.id, problem);
     this.#changed();
-    await pause(HELD_RETRY_MS, signal);
+    await untilRetry(signal);
   }
 }
 
@@ -103,7 +101,8 @@ async function land(
     return true;
   };
   const { head, isAccepted } = stage;
-  const request = { id, branch, head, fallbackMessage: task.text, isAccepted, intended, mayMove };
+  const needsReview = reviewId !== undefined;
+  const request = { id, branch, head, fallbackMessage: task.text, isAccepted, needsReview, intended, mayMove };
   const result = await worktree.land(request, task, signal);
   if (signal.aborted && result.kind !== "landed") return undefined;
   // The branch goes first. After a kill, `intended` still shows that the task has landed.
@@ -111,6 +110,6 @@ async function land(
   const { verify: command, landingBranch } = worktree;
   store.apply(id, { type: "judged", seatId, head, result, command, landingBranch, isBranchGone, reviewId });
   if (result.kind === "held") return result.problem;
-  if (result.kind === "refused" && !reviewId) await pause(HELD_RETRY_MS, signal);
+  if (result.kind === "refused" && !reviewId) await untilRetry(signal);
   return undefined;
 }

@@ -6,10 +6,20 @@ import * as footprint from "./footprint.ts";
 import * as latency from "./latency.ts";
 import * as recovery from "./recovery.ts";
 import * as scale from "./scale.ts";
+import * as stack from "./stack.ts";
 import * as throughput from "./throughput.ts";
 import * as tokens from "./tokens.ts";
 
-const all = Object.entries({ ...backlog, ...recovery, ...latency, ...footprint, ...tokens, ...scale, ...throughput });
+const all = Object.entries({
+  ...backlog,
+  ...recovery,
+  ...latency,
+  ...footprint,
+  ...tokens,
+  ...scale,
+  ...stack,
+  ...throughput,
+});
 const wanted = process.argv.slice(2);
 const unknown = wanted.find((name) => !all.some(([known]) => known === name));
 if (unknown) throw new Error(`There is no benchmark "${unknown}". They are: ${all.map(([name]) => name).join(", ")}.`);

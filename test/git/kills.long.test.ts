@@ -1,26 +1,6 @@
-import { rmSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { LINES, project, read, write } from "./project.ts";
+import { killer, LINES, project, read, write } from "./project.ts";
 import { commit, git } from "./repository.ts";
-
-// Any other call of git only reads or adds objects, so a kill there leaves what a kill before the next of these leaves.
-const STEPS = "update-ref|symbolic-ref|read-tree|update-index|ls-files|worktree";
-
-/** From the nth step on, every git dies, as if the daemon had been killed. That step has not begun, or has ended unheard. */
-function killer({ dir, wrapGit, count, restart }: ReturnType<typeof project>) {
-  return async (step: number, work: () => Promise<unknown>) => {
-    const [nth, hasRun] = [Math.floor(step / 2) + 1, step % 2 === 1];
-    for (const name of ["calls", "dead"]) rmSync(join(dir, name), { force: true });
-    const lastWork = hasRun ? '/usr/bin/git "$@" > /dev/null;' : "";
-    wrapGit(`test -e ~/dead && kill -9 $$
-      case $3 in ${STEPS}) echo >> ~/calls; [ $(wc -l < ~/calls) -lt ${nth} ] || { touch ~/dead; ${lastWork} kill -9 $$; }; esac`);
-    await work().catch((error: Error) => expect(error.message).toMatch(/SIGKILL/));
-    rmSync(join(dir, "bin/git"));
-    await restart();
-    return count("calls") >= nth;
-  };
-}
 
 test("a kill at any step of a landing lands it exactly once", async () => {
   const world = project();
@@ -81,3 +61,46 @@ test("a kill at any step of following the base and taking the tip loses nothing"
   }
   expect(await ada.land()).toMatchObject({ kind: "landed", subject: "Do one" });
 });
+
+test.each(["its own", "another task's"])(
+  "a kill at any step of handing a conflict back, with %s files in the folder, never shows the same lines twice",
+  async (folder) => {
+    const world = project({ list: "" });
+    const [ada, bo, killAt] = [world.seat("ada", { land: "team" }), world.seat("bo", { land: "team" }), killer(world)];
+    const lines = (seat = ada) => read(seat.folder, "list")!.split(/(?<=\n)/);
+    const append = async (seat: typeof ada, task: string) => {
+      await seat.open(task);
+      commit(seat.folder, { list: `${lines(seat).join("")}${task}\n` });
+      return seat.keep();
+    };
+    const keepBothSides = async (task: string) => {
+      await ada.open(task, true);
+      write(ada.folder, {
+        list: lines()
+          .filter((line) => !/^[<=>]/.test(line))
+          .join(""),
+      });
+      ada.git("commit", "-qam", "Resolve");
+    };
+    for (let [step, wasKilled] = [0, true]; wasKilled; step++) {
+      const task = `a${step}`;
+      await append(ada, task);
+      if (folder !== "its own") await ada.open(`other${step}`);
+      await bo.landKept(await append(bo, `b${step}`));
+      wasKilled = await killAt(step, () => ada.open(task, true).then(ada.keep).then(ada.resume));
+      await keepBothSides(task);
+      await bo.landKept(await append(bo, `c${step}`));
+      await ada.keep();
+      await keepBothSides(task);
+      const { kind } = await ada.land();
+      expect([
+        step,
+        kind,
+        lines()
+          .slice(step * 3)
+          .sort()
+          .join(""),
+      ]).toEqual([step, "landed", `a${step}\nb${step}\nc${step}\n`]);
+    }
+  },
+);

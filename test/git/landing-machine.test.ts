@@ -2,118 +2,215 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import {
   type Checked,
+  type Entry,
+  joinLine,
   type LandingEvent,
   type LandingResult,
-  type LandingState,
-  nextLanding,
-  startLanding,
+  leaveLine,
+  type Line,
+  nextLine,
 } from "../../src/git/landing-machine.ts";
 
 const PROBLEM = { code: "worktree_failed", message: "Git failed." } as const;
-const verdictOf = (kind: Checked["kind"]): Checked =>
-  kind === "passed" ? { kind, wasFlaky: false } : { kind, command: "check", output: "", file: "", failedTests: [] };
+const mostly = <const T>(usual: T, times: number, ...rare: T[]) =>
+  fc.constantFrom(...Array<T>(times).fill(usual), ...rare);
 
-const mishap = fc.record({
-  /** Git fails, or the daemon is killed, before or after the step has done its work. */
-  fault: fc.constantFrom(...Array<"none">(12).fill("none"), "errorBefore", "errorAfter", "killBefore", "killAfter"),
-  meanwhile: fc.constantFrom(...Array<"nothing">(12).fill("nothing"), "push", "push", "cancel"),
-  merge: fc.constantFrom(...Array<"clean">(6).fill("clean"), "conflict", "unchanged"),
-  verdict: fc.constantFrom(...Array<"passed">(6).fill("passed"), "failed", "unstarted"),
-  weakens: fc.constantFrom(false, false, false, true),
+const FLAWS = ["none", "conflicts", "unchanged", "failed", "unstarted", "weakens"] as const;
+const piece = fc.record({
+  window: fc.constantFrom(1, 3, 3, 3, 4),
+  isAccepted: fc.boolean(),
+  needsReview: mostly(false, 5, true),
+  flaw: mostly<(typeof FLAWS)[number]>("none", 3, ...FLAWS),
+  /** The flaw shows only on top of this piece, and else always. */
+  beside: fc.constantFrom(undefined, 0, 1, 2),
 });
-type Mishap = typeof mishap extends fc.Arbitrary<infer T> ? T : never;
-const CALM: Mishap = { fault: "none", meanwhile: "nothing", merge: "clean", verdict: "passed", weakens: false };
+const move = fc.record({
+  who: fc.nat(100),
+  /** Git fails, or the daemon is killed, before or after the step has done its work. */
+  fault: mostly<string>("none", 50, "errorBefore", "errorAfter", "errorAfter", "killBefore", "killAfter"),
+  meanwhile: mostly<string>("nothing", 40, "push", "cancel"),
+});
+type Piece = typeof piece extends fc.Arbitrary<infer T> ? T : never;
+const GOOD: Piece = { window: 3, isAccepted: false, needsReview: false, flaw: "none", beside: undefined };
+const CALM = { who: 0, fault: "none", meanwhile: "nothing" };
 
-/** A branch, and the caller's store, which both outlast a kill. */
+/** A branch and the callers' store, which outlast a kill, and a line, which does not. A commit's name is its history. */
 class Simulation {
-  branch = ["start"];
-  intended: string | undefined;
-  isCancelled = false;
+  tip = "start";
+  line: Line = [];
+  readonly pieces: Piece[];
+  readonly results = new Map<number, LandingResult | { kind: "cancelled" }>();
+  readonly intended = new Map<number, string>();
+  readonly tips = new Set([this.tip]);
+  readonly checks: string[] = [];
   readonly passed = new Set<string>();
   readonly guarded = new Set<string>();
-  readonly allowed = new Set<string>();
 
-  perform(state: Exclude<LandingState, { name: "ended" }>, { merge, verdict, weakens }: Mishap): LandingEvent {
-    const tip = this.branch.at(-1)!;
+  constructor(pieces: Piece[]) {
+    this.pieces = pieces;
+    this.restart();
+  }
+
+  get busy(): Entry[] {
+    return this.line.filter(({ state }) => state.name !== "waiting" && state.name !== "tried");
+  }
+
+  restart() {
+    this.line = [];
+    for (const id of this.pieces.keys()) if (!this.results.has(id)) this.join(id);
+  }
+
+  join(id: number) {
+    this.line = joinLine(this.line, { ...this.pieces[id]!, id, intended: this.intended.get(id) });
+  }
+
+  moveTo(commit: string) {
+    this.tips.add((this.tip = commit));
+  }
+
+  flawOn(id: number, tip: string) {
+    const { flaw, beside } = this.pieces[id]!;
+    return beside === undefined || tip.includes(`/${beside}`) ? flaw : "none";
+  }
+
+  /** As with a task, it is too late once the branch may have moved. */
+  cancel(id: number) {
+    if (this.intended.has(id)) return;
+    this.results.set(id, { kind: "cancelled" });
+    this.line = leaveLine(this.line, id);
+  }
+
+  step(entry: Entry, fault = "none") {
+    const { id, state } = entry;
+    if (state.name === "ended") {
+      this.line = leaveLine(this.line, id);
+      return state.result.kind === "held" ? this.join(id) : void this.results.set(id, state.result);
+    }
+    const event = fault.endsWith("Before") ? undefined : this.perform(entry);
+    if (fault.startsWith("kill")) return this.restart();
+    this.line = nextLine(this.line, id, event && fault === "none" ? event : { type: "troubled", problem: PROBLEM });
+  }
+
+  /** Each verdict names the tip that it was made on, so that a result shows what it rests on. */
+  perform({ id, state, intended, needsReview }: Entry): LandingEvent {
+    const names = { branch: "team", subject: "Do it" };
     switch (state.name) {
+      case "looking":
+        if (intended && this.tips.has(intended)) return { type: "foundLanded", ...names, commit: intended };
+        return { type: "looked", tip: this.tip };
       case "merging": {
-        const names = { branch: "team", subject: "Do it" };
-        if (state.intended && this.branch.includes(state.intended))
-          return { type: "foundLanded", ...names, commit: state.intended };
-        if (merge === "conflict") return { type: "conflicted", files: ["a"], isAgain: false };
-        if (merge === "unchanged") return { type: "foundUnchanged", tip };
-        return { type: "merged", candidate: { ...names, tip, commit: `task on ${tip}` } };
+        const [{ tip }, flaw] = [state, this.flawOn(id, state.tip)];
+        if (flaw === "conflicts") return { type: "conflicted", files: [tip], isAgain: false };
+        if (flaw === "unchanged") return { type: "foundUnchanged", tip };
+        return { type: "merged", candidate: { ...names, tip, commit: `${tip}/${id}` } };
       }
-      case "checking":
+      case "checking": {
+        const [{ tip, commit }, kind] = [state.candidate, this.flawOn(id, state.candidate.tip)];
+        const isBad = kind === "failed" || kind === "unstarted";
+        this.checks.push(commit);
+        if (!isBad) this.passed.add(commit);
+        const failure = { command: "check", output: tip, file: "", failedTests: [] };
+        const verdict: Checked = isBad ? { kind, ...failure } : { kind: "passed", wasFlaky: false };
+        return { type: "checked", verdict };
+      }
       case "checkingTip":
-        if (verdict === "passed") this.passed.add(state.name === "checking" ? state.candidate.commit : state.tip);
-        return { type: "checked", verdict: verdictOf(verdict) };
-      case "guarding":
-        if (!weakens) this.guarded.add(state.candidate.commit);
-        return { type: "guarded", weakened: weakens ? ["test"] : [] };
+        expect(this.tips).toContain(state.tip);
+        return { type: "checked", verdict: { kind: "passed", wasFlaky: false } };
+      case "guarding": {
+        const { tip, commit } = state.candidate;
+        if (this.flawOn(id, tip) === "weakens") return { type: "guarded", weakened: [tip] };
+        this.guarded.add(commit);
+        return { type: "guarded", weakened: [] };
+      }
       case "asking":
-        if (!this.isCancelled) this.allowed.add((this.intended = state.candidate.commit));
-        return { type: "answered", mayMove: !this.isCancelled };
+        if (!needsReview) this.intended.set(id, state.candidate.commit);
+        return { type: "answered", mayMove: !needsReview };
       case "moving":
-        if (tip !== state.candidate.tip) return { type: "troubled", problem: PROBLEM };
-        this.branch.push(state.candidate.commit);
+        if (this.tip !== state.candidate.tip) return { type: "troubled", problem: PROBLEM };
+        this.moveTo(state.candidate.commit);
         return { type: "moved" };
+      default:
+        throw new Error(`There is nothing to do for one that is ${state.name}.`);
+    }
+  }
+
+  /** Takes every step but the checks, and then ends all of those at once. Gives how many such rounds it took. */
+  runInRounds() {
+    for (let rounds = 0; ; rounds++) {
+      for (let next; (next = this.busy.find(({ state }) => state.name !== "checking"));) this.step(next);
+      if (this.line.length === 0) return rounds;
+      for (const entry of this.busy.toReversed()) this.step(entry);
     }
   }
 }
 
-test("whatever fails or is killed, work lands at most once, only as a checked commit, and its result says so", async () => {
+/** The commit on which the work was found wanting. */
+function groundOf(result: LandingResult | { kind: "cancelled" }): string | undefined {
+  if (result.kind === "conflict" || result.kind === "weakened") return result.files[0];
+  if (result.kind === "refused") return result.commit.replace(/\/\d$/, "");
+  return result.kind === "failed" ? result.output : undefined;
+}
+
+test("whatever fails or is killed, work lands at most once and as a checked commit, and is judged only on a real tip", async () => {
   const seen = new Set<string>();
-  const property = fc.property(
-    fc.array(mishap, { minLength: 30, maxLength: 60 }),
-    fc.boolean(),
-    (mishaps, isAccepted) => {
-      const world = new Simulation();
-      let machine = startLanding(undefined, isAccepted);
-      let result: LandingResult | undefined;
-      for (let step = 0; !result; step++) {
-        expect(step).toBeLessThan(mishaps.length + 20);
-        const { state } = machine;
-        if (state.name === "ended") {
-          if (state.result.kind === "held") machine = startLanding(world.intended, isAccepted);
-          else result = state.result;
-          continue;
-        }
-        const now = mishaps[step] ?? CALM;
-        if (now.meanwhile === "push") world.branch.push(`theirs ${step}`);
-        if (now.meanwhile === "cancel") world.isCancelled = true;
-        const event = now.fault.endsWith("Before") ? undefined : world.perform(state, now);
-        if (now.fault.startsWith("kill")) machine = startLanding(world.intended, isAccepted);
-        else
-          machine = nextLanding(
-            machine,
-            event && now.fault === "none" ? event : { type: "troubled", problem: PROBLEM },
-          );
-      }
+  const [pieces, moves] = [
+    fc.array(piece, { minLength: 1, maxLength: 6 }),
+    fc.array(move, { minLength: 30, maxLength: 70 }),
+  ];
+  const property = fc.property(pieces, moves, (given, script) => {
+    const world = new Simulation(given);
+    for (let step = 0; world.line.length > 0; step++) {
+      const { who, fault, meanwhile } = script[step] ?? CALM;
+      const { busy, line } = world;
+      const isOutOfTurn = ({ state, window }: Entry, place: number) =>
+        place > 0 &&
+        state.name !== "waiting" &&
+        (place >= window || !/^(merging|checking|guarding|tried)$/.test(state.name));
+      if (step > script.length + 100 || busy[0] !== line[0] || line.some(isOutOfTurn))
+        expect.fail(JSON.stringify(line));
+      if (meanwhile === "push") world.moveTo(`${world.tip}/theirs`);
+      if (meanwhile === "cancel") world.cancel(line[who % line.length]!.id);
+      else world.step(busy[who % busy.length]!, fault);
+    }
+    const faults = [...world.results].filter(([id, result]) => {
       seen.add(result.kind);
-      const ours = world.branch.filter((commit) => commit.startsWith("task"));
-      expect(ours).toEqual(result.kind === "landed" ? [result.commit] : []);
-      for (const commit of ours) {
-        expect(commit).toBe(`task on ${world.branch[world.branch.indexOf(commit) - 1]}`);
-        expect([world.passed.has(commit), world.allowed.has(commit), isAccepted || world.guarded.has(commit)]).toEqual([
-          true,
-          true,
-          true,
-        ]);
-      }
-      if (result.kind === "unchanged") expect(world.branch.some((commit) => world.passed.has(commit))).toBe(true);
-    },
-  );
-  await fc.assert(property, { seed: 23, numRuns: 2000 });
-  expect([...seen].sort()).toEqual(["conflict", "failed", "landed", "refused", "unchanged", "weakened"]);
+      const [ground, times] = [groundOf(result), world.tip.split(`/${id}`).length - 1];
+      if (result.kind !== "landed") return times > 0 || (ground !== undefined && !world.tips.has(ground));
+      const { commit } = result;
+      const isChecked = world.passed.has(commit) && (given[id]!.isAccepted || world.guarded.has(commit));
+      return !(times === 1 && isChecked && world.tips.has(commit) && world.intended.get(id) === commit);
+    });
+    expect([faults, world.results.size]).toEqual([[], given.length]);
+  });
+  await fc.assert(property, { seed: 26, numRuns: 1000 });
+  expect([...seen].sort()).toEqual(["cancelled", "conflict", "failed", "landed", "refused", "unchanged", "weakened"]);
+});
+
+test("a window changes how long a line takes, and nothing of what comes of it", async () => {
+  const property = fc.property(fc.array(piece, { maxLength: 8 }), (given) => {
+    const [wide, narrow] = [new Simulation(given), new Simulation(given.map((each) => ({ ...each, window: 1 })))];
+    expect(wide.runInRounds()).toBeLessThanOrEqual(narrow.runInRounds());
+    expect([wide.tip, wide.results]).toEqual([narrow.tip, narrow.results]);
+  });
+  await fc.assert(property, { seed: 26, numRuns: 300 });
+});
+
+test.each<[string, Partial<Piece>, number, string]>([
+  ["passes", {}, 1, "0 0/1 0/1/2"],
+  ["fails", { flaw: "failed" }, 2, "0 0/1 0/1/2 0/2"],
+  ["conflicts", { flaw: "conflicts" }, 1, "0 0/2"],
+  ["needs a review", { needsReview: true }, 1, "0 0/1 0/2"],
+  ["has no sandbox", { window: 1 }, 2, "0 0/1 0/1/2"],
+])("no check is wasted or repeated when the second of three %s", (_, second, rounds, checks) => {
+  const world = new Simulation([GOOD, { ...GOOD, ...second }, GOOD]);
+  expect([world.runInRounds(), world.checks.sort().join(" ").replaceAll("start/", "")]).toEqual([rounds, checks]);
 });
 
 test("a branch that never holds still ends the landing as held", () => {
-  const world = new Simulation();
-  let machine = startLanding(undefined, false);
-  for (let step = 0; machine.state.name !== "ended" && step < 100; step++) {
-    world.branch.push(`theirs ${step}`);
-    machine = nextLanding(machine, world.perform(machine.state, CALM));
+  const world = new Simulation([GOOD]);
+  for (let step = 0; world.line[0]!.state.name !== "ended" && step < 100; step++) {
+    world.moveTo(`theirs ${step}`);
+    world.step(world.line[0]!);
   }
-  expect(machine.state).toEqual({ name: "ended", result: { kind: "held", problem: PROBLEM } });
+  expect(world.line[0]!.state).toEqual({ name: "ended", result: { kind: "held", problem: PROBLEM } });
 });

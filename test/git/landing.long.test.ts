@@ -109,6 +109,23 @@ test("no side of a conflict is picked, and a busy branch alone is never the same
   expect([(await ada.land()).kind, filesOf("cotal/team")]).toEqual(["landed", [".gitignore", "a", "a.txt", "b"]]);
 });
 
+test("files that the tip merges as a union do not conflict, and no other driver is used", async () => {
+  const names = ["NEWS", "my docs/deep/a.log", "my docs/strict.log", "b.log", "ours"];
+  const all = (text: string) => Object.fromEntries(names.map((name) => [name, text]));
+  const { repo, seat } = project({
+    ...all(""),
+    ".gitattributes": "/NEWS text merge=union\r\nours merge=ours\n# b.log merge=union\n",
+    "my docs/.gitattributes": "*.log merge=union\nstrict.log -merge\n",
+  });
+  git(repo, "config", "merge.ours.driver", "true");
+  const ada = seat();
+  const [second, third] = [await ada.work("two", all("two\n")), await ada.work("three", { NEWS: "three\n" })];
+  await ada.finish("one", all("one\n"));
+  const files = ["b.log", "my docs/strict.log", "ours"];
+  expect([await ada.landKept(second), await ada.open("two", true)]).toMatchObject([{ files }, { conflicts: files }]);
+  expect([(await ada.landKept(third)).kind, git(repo, "show", "cotal/ada:NEWS")]).toEqual(["landed", "three\none"]);
+});
+
 test.each<[string, string[][]]>([
   ["resets to before its start", [["reset", "--hard", "HEAD~2"]]],
   ["squashes onto the newer tip", [["reset", "--soft", "cotal/team"]]],
@@ -192,9 +209,6 @@ test("a landing that is asked for again lands once, even after the person has sq
   git(repo, "commit", "-qm", "Squash");
   await ada.finish("two", { "a.txt": "two\n" });
   await restart();
-  expect(
-    await Promise.all([landed.commit, kept.head].map((each) => ada.landing().hasLanded(ada.context, each))),
-  ).toEqual([true, false]);
   expect([await ada.landKept(kept, { intended: landed.commit }), subjects()]).toEqual([
     landed,
     ["Do two", "Squash", "Begin"],

@@ -1,8 +1,9 @@
-import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { placed } from "../../src/config/checkout.ts";
 import { buildSpawnRequest } from "../../src/config/seat-spec.ts";
+import { dropBranch } from "../../src/git/keep.ts";
 import { type LandingRequest, Landings } from "../../src/git/landing.ts";
 import { lookAt } from "../../src/git/look.ts";
 import { ownBranchOf } from "../../src/git/work.ts";
@@ -91,7 +92,7 @@ export function project(files?: Record<string, string>) {
       land: async (more?: Partial<LandingRequest>) => landKept(await keep(), more),
       finish: async (...args: Parameters<typeof work>) => landKept(await work(...args)),
       resume: () => workspace().resume(context),
-      drop: (task: string) => landing().drop(context, branchOf(task)),
+      drop: (task: string) => dropBranch(context, branchOf(task)),
       recheck: () => landing().recheck(context),
       release: (hasStarted = true) => workspace().release(context, hasStarted),
       look: () => lookAt(context, readWorktreeRecord(context.folder)!),
@@ -125,5 +126,23 @@ export function project(files?: Record<string, string>) {
       mkdirSync(join(dir, "bin"), { recursive: true });
       writeFileSync(join(dir, "bin/git"), `#!/bin/sh\n${script}\nexec /usr/bin/git "$@"\n`, { mode: 0o755 });
     },
+  };
+}
+
+// Any other call of git only reads or adds objects, so a kill there leaves what a kill before the next of these leaves.
+const STEPS = "update-ref|symbolic-ref|read-tree|update-index|ls-files|worktree";
+
+/** From the nth step on, every git dies, as if the daemon had been killed. That step has not begun, or has ended unheard. */
+export function killer({ dir, wrapGit, count, restart }: ReturnType<typeof project>) {
+  return async (step: number, work: () => Promise<unknown>) => {
+    const [nth, hasRun] = [Math.floor(step / 2) + 1, step % 2 === 1];
+    for (const name of ["calls", "dead"]) rmSync(join(dir, name), { force: true });
+    const lastWork = hasRun ? '/usr/bin/git "$@" > /dev/null;' : "";
+    wrapGit(`test -e ~/dead && kill -9 $$
+      case $3 in ${STEPS}) echo >> ~/calls; [ $(wc -l < ~/calls) -lt ${nth} ] || { touch ~/dead; ${lastWork} kill -9 $$; }; esac`);
+    await work().catch((error: Error) => expect(error.message).toMatch(/SIGKILL/));
+    rmSync(join(dir, "bin/git"));
+    await restart();
+    return count("calls") >= nth;
   };
 }

@@ -101,13 +101,13 @@ export async function confine(
   given: NodeJS.ProcessEnv,
   kind: "shell" | "plain",
 ): Promise<Confined> {
-  const { programs, hosts, seat, cwd, checkout, folder } = policy;
+  const { programs, hosts, seat, cwd, checkout, folder, tmp = join(seat, "tmp") } = policy;
   const layout = layoutOf(policy);
   const proxy = kind === "shell" ? await openProxy(join(seat, "proxy"), hosts, given) : undefined;
   const mounts = mountArguments(layout.rules);
   const sealing = mounts.indexOf("--remount-ro");
   if (proxy) mounts.splice(sealing, 0, "--ro-bind", proxy.folder, PROXY_FOLDER);
-  const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", join(seat, "tmp"), "/tmp", ...mounts, "--chdir", cwd, "--"];
+  const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", tmp, "/tmp", ...mounts, "--chdir", cwd, "--"];
   const shell = ["/bin/sh", "-c", INSIDE, "sandbox", programs.socat];
   const finish = (output: string): Refusal[] => {
     proxy?.close();

@@ -97,9 +97,9 @@ function reserveFolder(folder: string, isInGit: boolean): void {
 }
 
 /** Mount points under /tmp are made in the seat's own temporary folder, where a link must not lead them astray. */
-function clearMountPoint({ seat }: SandboxPolicy, path: string): void {
-  const [top] = /^\/tmp\/[^/]+/.exec(path) ?? [];
-  if (top && linkAt(seat + top)) rmSync(seat + top);
+function clearMountPoint({ seat, tmp = join(seat, "tmp") }: SandboxPolicy, path: string): void {
+  const [, top] = /^\/tmp(\/[^/]+)/.exec(path) ?? [];
+  if (top && linkAt(tmp + top)) rmSync(tmp + top);
 }
 
 function linkAt(path: string): string | undefined {

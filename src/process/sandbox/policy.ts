@@ -25,6 +25,8 @@ export const SandboxPolicy = v.object({
   checkout: v.optional(v.string()),
   /** The folder of the seat's own files in our home. */
   seat: v.string(),
+  /** What its commands see as /tmp, if not the folder that the seat has for that. */
+  tmp: v.optional(v.string()),
   /** The user's home, and the files of git's config that apply to every repository. */
   user: v.string(),
   gitConfigs: Names,
