@@ -3,6 +3,7 @@ import type { ExtensionAPI, ExtensionContext, ExtensionUIContext } from "@earend
 import type { Rejoined } from "../api/pi-link.ts";
 import { runningTime, startTimer, type Timer } from "../base/time.ts";
 import { type ExtensionApi, LINK_NAME, VISIT } from "../mail/tools/port.ts";
+import { noteEveryChild } from "../process/notes.ts";
 import { holdTurnAtShutdown } from "./cut-off.ts";
 import { claimProcess, registerHooks } from "./hooks.ts";
 import { recover } from "./ledger/recovery.ts";
@@ -86,6 +87,7 @@ export default function managedSeat(pi: ExtensionAPI): void {
   // Pi runs this function again for each session, and only this outlasts one.
   const lasting = claimProcess<{ sweep?: string[] }>("managed", () => ({}));
   if (!lasting) return;
+  noteEveryChild();
   let allowedFile: string | undefined;
   // Another extension must not move the seat to a session that the supervisor would not reopen.
   pi.on("session_before_switch", ({ targetSessionFile }) => ({

@@ -2,6 +2,7 @@
 import { availableParallelism, cpus } from "node:os";
 import { closeWorldsOnInterrupt } from "../support/interrupt.ts";
 import * as backlog from "./backlog.ts";
+import * as commands from "./commands.ts";
 import * as footprint from "./footprint.ts";
 import * as latency from "./latency.ts";
 import * as recovery from "./recovery.ts";
@@ -17,6 +18,7 @@ const all = Object.entries({
   ...footprint,
   ...tokens,
   ...scale,
+  ...commands,
   ...stack,
   ...throughput,
 });
