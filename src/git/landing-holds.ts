@@ -108,7 +108,10 @@ export class Holds {
       if (!isForced && !this.#fetchPause.isOver) return undefined;
       this.#fetchPause.begin();
       const trouble = await this.fetch(context, signal);
-      if (trouble) return void this.holdForRemote(context, await this.#branch.read(context), trouble);
+      if (trouble) {
+        this.holdForRemote(context, await this.#branch.read(context), trouble);
+        return undefined;
+      }
     }
     const standing = await this.#branch.read(context);
     const isDue =

@@ -74,8 +74,10 @@ export class LineRunner {
     const signal = AbortSignal.any([given, calledOff.signal]);
     this.#steps.set(id, calledOff);
     try {
-      if (state.name === "waiting" || state.name === "tried" || state.name === "ended")
-        return void (await once(signal, "abort"));
+      if (state.name === "waiting" || state.name === "tried" || state.name === "ended") {
+        await once(signal, "abort");
+        return;
+      }
       const event = await perform({ state, intended }, signal);
       this.#steps.delete(id);
       if (!calledOff.signal.aborted) this.#become(nextLine(this.#line, id, event));

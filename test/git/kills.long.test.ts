@@ -90,17 +90,10 @@ test.each(["its own", "another task's"])(
       wasKilled = await killAt(step, () => ada.open(task, true).then(ada.keep).then(ada.resume));
       await keepBothSides(task);
       await bo.landKept(await append(bo, `c${step}`));
-      await ada.keep();
-      await keepBothSides(task);
-      const { kind } = await ada.land();
-      expect([
-        step,
-        kind,
-        lines()
-          .slice(step * 3)
-          .sort()
-          .join(""),
-      ]).toEqual([step, "landed", `a${step}\nb${step}\nc${step}\n`]);
+      // It would conflict again, and over both sides' lines, if the tip were no longer a parent of the resolution.
+      expect([step, (await ada.land()).kind]).toEqual([step, "landed"]);
+      const landed = git(world.repo, "show", "team:list").split("\n");
+      expect(landed.slice(step * 3)).toEqual([task, `b${step}`, `c${step}`]);
     }
   },
 );

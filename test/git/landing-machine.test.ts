@@ -129,7 +129,9 @@ class Simulation {
         if (this.tip !== state.candidate.tip) return { type: "troubled", problem: PROBLEM };
         this.moveTo(state.candidate.commit);
         return { type: "moved" };
-      default:
+      case "waiting":
+      case "tried":
+      case "ended":
         throw new Error(`There is nothing to do for one that is ${state.name}.`);
     }
   }
