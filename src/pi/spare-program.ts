@@ -3,6 +3,7 @@ import { enableCompileCache } from "node:module";
 import { Socket } from "node:net";
 import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
+import type * as Pi from "@earendil-works/pi-coding-agent";
 import split from "split2";
 import type { GoAhead, Loaded } from "./spare.ts";
 
@@ -23,7 +24,10 @@ process.env = new Proxy(env, {
   set: (_, name, value) => Reflect.set(env, name, value),
 });
 enableCompileCache();
-await import(pathToFileURL(join(dirname(entry), "index.js")).href);
+const pi: Partial<typeof Pi> = await import(pathToFileURL(join(dirname(entry), "index.js")).href);
+// Pi loads its loader of extensions only on first use, and asking for one that does not exist is such a use.
+const nowhere = join(import.meta.dirname, "nowhere");
+await pi.discoverAndLoadExtensions?.([`${nowhere}.mjs`], nowhere, nowhere);
 process.env = env;
 supervisor.write(`${JSON.stringify({ node: process.execPath, read: [...read] } satisfies Loaded)}\n`);
 let line = await firstLine;

@@ -28,5 +28,5 @@ export const asleep = () =>
     };
     await world.untilSeat("ada", "asleep");
     const samples = await alternate(11, wake, () => bareStart(bench));
-    return [ratioRow("DM to request, sleeping seat", samples, "Bare Pi's start", "ms", 0.5)];
+    return [ratioRow("DM to request, sleeping seat", samples, "Bare Pi's start", "ms", 0.35)];
   });

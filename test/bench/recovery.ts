@@ -32,7 +32,7 @@ export const kills = () =>
   withBench(async (bench) => {
     const { killMidTurn } = await seatIn(bench);
     const samples = await alternate(RUNS, killMidTurn, () => bareStart(bench));
-    return [ratioRow("SIGKILL of Pi mid-turn to the next request", samples, "Bare Pi's start", "ms", 0.5)];
+    return [ratioRow("SIGKILL of Pi mid-turn to the next request", samples, "Bare Pi's start", "ms", 0.35)];
   });
 
 /** The worst case: the seat's tool ends at the very moment when the daemon does, so its next request waits the longest. */

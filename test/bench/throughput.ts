@@ -1,7 +1,7 @@
 import { connect } from "../../src/client/index.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
-import { median, ratioRow, timed } from "./measure.ts";
+import { median, ratioRow, type Row, type Samples, timed } from "./measure.ts";
 import { barePi } from "./rivals.ts";
 import { withBench } from "./stopwatch.ts";
 
@@ -9,7 +9,10 @@ const TASKS = 1000;
 const WORKERS = 4;
 const textOf = (index: number) => `Work out job ${index}.`;
 
-/** Each side makes two requests for a task: one whose answer calls a tool, and one that ends the turn. */
+/**
+ * Each side does the same work in two requests. The first answer reads a file. The second gives the result: a bare Pi
+ * says it, and a seat sends it as an outcome, which ends its turn.
+ */
 function answerWithTool(world: World, onAnswered: () => void) {
   const file = world.write("note.txt", "A note.");
   world.script = ({ messages, tools }) => {
@@ -28,9 +31,10 @@ function countDown(world: World) {
   return promise;
 }
 
-const throughRole = () =>
+const throughRole = (hasTaskSessions: boolean) =>
   withBench(async ({ world }) => {
-    world.write("cotal-pi.yaml", `seats:\n  - { name: worker, role: crew, count: ${WORKERS} }\n`);
+    const seat = { name: "worker", role: "crew", count: WORKERS, "session-per-task": hasTaskSessions };
+    world.write("cotal-pi.yaml", JSON.stringify({ seats: [seat] }));
     await world.json(["up"]);
     await world.untilSpare();
     const peer = await world.peer();
@@ -56,10 +60,45 @@ const throughRpc = () =>
     return TASKS / ((await timed(() => Promise.all([countDown(world), ...pis.map(work)]))) / 1000);
   });
 
-export async function throughput() {
-  const samples = [[], []] as number[][];
-  for (let run = 0; run < 3; run++) [samples[0]![run], samples[1]![run]] = [await throughRole(), await throughRpc()];
-  const row = ratioRow("1,000 tasks through a role of 4 seats", samples, "4 bare Pis, by RPC", "a second");
-  const holds = median(samples[0]!) >= 0.8 * median(samples[1]!);
-  return [{ ...row, verdict: `${row.verdict}, target at least 0.8x`, holds }];
+export async function throughput(): Promise<Row[]> {
+  const [shared, apart, bare]: [Samples, Samples, Samples] = [[], [], []];
+  for (let run = 0; run < 3; run++) {
+    shared.push(await throughRole(false));
+    apart.push(await throughRole(true));
+    bare.push(await throughRpc());
+  }
+  const row = (what: string, ours: Samples): Row => {
+    const { verdict, ...rest } = ratioRow(what, [ours, bare], "4 bare Pis, by RPC, each in one session", "a second");
+    return { ...rest, verdict: `${verdict}, target at least 1x`, holds: median(ours) >= median(bare) };
+  };
+  return [row("1,000 tasks through a role of 4 seats", shared), row("The same, with a session for each task", apart)];
 }
+
+const IN_A_ROW = 300;
+const TIMED_TASKS = 20;
+
+/** One seat with a session for each task, which gets each task once its turn on the last has ended. */
+export const lateTask = () =>
+  withBench(async ({ world }) => {
+    await world.spawn("ada", "--session-per-task");
+    const client = await connect({ env: world.env });
+    await world.untilSpare();
+    answerWithTool(world, () => undefined);
+    const answer = world.script;
+    let chars = 0;
+    world.script = (request) => {
+      chars += JSON.stringify([request.system, request.tools, request.messages]).length;
+      return answer(request);
+    };
+    const [sizes, times]: [Samples, Samples] = [[], []];
+    for (let index = 0; index < IN_A_ROW; index++) {
+      chars = 0;
+      times.push(await timed(() => client.send("ada", textOf(index), { task: true, wait: true })));
+      sizes.push(chars);
+    }
+    const ends = [times.slice(-TIMED_TASKS), times.slice(0, TIMED_TASKS)];
+    return [
+      ratioRow("Input of task 300 on one seat", [sizes.slice(-1), sizes.slice(0, 1)], "Task 1", "characters", 1.1),
+      ratioRow("Time of each of its last 20 tasks", ends, "Its first 20", "ms", 1.1),
+    ];
+  });

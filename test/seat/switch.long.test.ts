@@ -105,6 +105,38 @@ test("what a task left running is ended before the next has the files, and a hel
   expect(isAlive(Number(readFileSync(helper, "utf8")))).toBe(false);
 });
 
+test("the next task keeps the seat's model, and gets a new persona, or a project that is trusted no more", async () => {
+  const shop = await workshop();
+  const { world } = shop;
+  const persona = world.write("ada.md", "---\nname: ada\n---\nBe brief.");
+  world.write(".pi/skills/ours/SKILL.md", "---\nname: ours\ndescription: The project's skill.\n---\n");
+  const trust = (isTrusted: boolean) => world.write("../agent/trust.json", JSON.stringify({ [world.cwd]: isTrusted }));
+  trust(true);
+  await world.json(["spawn", persona, "--session-per-task"]);
+
+  world.write("../agent/settings.json", JSON.stringify({ defaultProvider: "scripted", defaultModel: "other" }));
+  await expectDone(shop, "one");
+  expect(shop.requestsOf("one")[0]).toMatchObject({
+    model: "model",
+    system: expect.stringContaining("project's skill"),
+  });
+  trust(false);
+  const { pid } = await expectDone(shop, "two");
+  expect(shop.requestsOf("two")[0]!.system).not.toContain("project's skill");
+  world.write("ada.md", "---\nname: ada\n---\nBe thorough.");
+  await world.untilSeat("ada", (seat) => seat.state === "idle" && seat.pid !== pid);
+  await expectDone(shop, "three");
+  expect(shop.requestsOf("three")[0]!.system).toContain("Be thorough.");
+});
+
+test("a Pi is renewed after fifty switches", async () => {
+  const shop = await workshop();
+  const { pid } = await shop.client.spawn({ name: "ada", "session-per-task": true });
+  for (let index = 1; index < 50; index++) await shop.send("ada", `early${index}`, done());
+  expect((await expectDone(shop, "last")).pid).toBe(pid);
+  expect((await expectDone(shop, "next")).pid).not.toBe(pid);
+});
+
 test.each([
   ["cancels it", `pi.on("session_before_switch", () => ({ cancel: true }));`],
   [
