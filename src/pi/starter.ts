@@ -100,15 +100,15 @@ export class PiStarter {
     this.#replace();
   }
 
-  #replace(): void {
+  #replace(hasWaited = false): void {
     if (!this.#spares || this.#spare || this.#preparing) return;
-    inBackground(this.#makeSpare(this.#spares), "No spare Pi could be made", console.error);
+    inBackground(this.#makeSpare(this.#spares, hasWaited), "No spare Pi could be made", console.error);
   }
 
   /** Gives the seat to model the spare on, if its Pi has passed the probe. */
-  async #prepare(home: string): Promise<Likeness | undefined> {
+  async #prepare(home: string, hasWaited: boolean): Promise<Likeness | undefined> {
     const { signal } = this.#closed;
-    await untilQuiet(signal);
+    if (!hasWaited) await untilQuiet(signal);
     while (this.#model && !signal.aborted) {
       const model = this.#model;
       const { fault } = rememberedProbe(home, model.pair) ?? (await probeSpare(home, model, signal));
@@ -118,8 +118,8 @@ export class PiStarter {
     return undefined;
   }
 
-  async #makeSpare({ home, pipes }: Spares): Promise<void> {
-    const model = await (this.#preparing = this.#prepare(home)).finally(() => (this.#preparing = undefined));
+  async #makeSpare({ home, pipes }: Spares, hasWaited: boolean): Promise<void> {
+    const model = await (this.#preparing = this.#prepare(home, hasWaited)).finally(() => (this.#preparing = undefined));
     if (!model || this.#closed.signal.aborted) return;
     const likeness = { pair: model.pair, env: spareEnv(model.env, this.#read) };
     if (isDeepStrictEqual(likeness, this.#useless)) return;
@@ -134,7 +134,8 @@ export class PiStarter {
     } else this.#useless = likeness;
     if (this.#spare !== spare) return;
     void this.#discard();
-    this.#replace();
+    // The first spare only shows which variables matter, and the one that has them follows at once.
+    this.#replace(this.#useless === likeness);
   }
 
   async #discard(): Promise<void> {

@@ -79,26 +79,28 @@ const TIMED_TASKS = 20;
 
 /** One seat with a session for each task, which gets each task once its turn on the last has ended. */
 export const lateTask = () =>
-  withBench(async ({ world }) => {
-    await world.spawn("ada", "--session-per-task");
-    const client = await connect({ env: world.env });
-    await world.untilSpare();
-    answerWithTool(world, () => undefined);
-    const answer = world.script;
-    let chars = 0;
-    world.script = (request) => {
-      chars += JSON.stringify([request.system, request.tools, request.messages]).length;
-      return answer(request);
-    };
-    const [sizes, times]: [Samples, Samples] = [[], []];
-    for (let index = 0; index < IN_A_ROW; index++) {
-      chars = 0;
-      times.push(await timed(() => client.send("ada", textOf(index), { task: true, wait: true })));
-      sizes.push(chars);
-    }
-    const ends = [times.slice(-TIMED_TASKS), times.slice(0, TIMED_TASKS)];
-    return [
-      ratioRow("Input of task 300 on one seat", [sizes.slice(-1), sizes.slice(0, 1)], "Task 1", "characters", 1.1),
-      ratioRow("Time of each of its last 20 tasks", ends, "Its first 20", "ms", 1.1),
-    ];
-  });
+  withBench(
+    async ({ world }) => {
+      await world.spawn("ada", "--session-per-task");
+      const client = await connect({ env: world.env });
+      answerWithTool(world, () => undefined);
+      const answer = world.script;
+      let chars = 0;
+      world.script = (request) => {
+        chars += JSON.stringify([request.system, request.tools, request.messages]).length;
+        return answer(request);
+      };
+      const [sizes, times]: [Samples, Samples] = [[], []];
+      for (let index = 0; index < IN_A_ROW; index++) {
+        chars = 0;
+        times.push(await timed(() => client.send("ada", textOf(index), { task: true, wait: true })));
+        sizes.push(chars);
+      }
+      const ends = [times.slice(-TIMED_TASKS), times.slice(0, TIMED_TASKS)];
+      return [
+        ratioRow("Input of task 300 on one seat", [sizes.slice(-1), sizes.slice(0, 1)], "Task 1", "characters", 1.1),
+        ratioRow("Time of each of its last 20 tasks", ends, "Its first 20", "ms", 1.1),
+      ];
+    },
+    { spares: false },
+  );

@@ -109,7 +109,7 @@ test("the next task keeps the seat's model, and gets a new persona, or a project
   const shop = await workshop();
   const { world } = shop;
   const persona = world.write("ada.md", "---\nname: ada\n---\nBe brief.");
-  world.write(".pi/skills/ours/SKILL.md", "---\nname: ours\ndescription: The project's skill.\n---\n");
+  world.write(".pi/skills/ours/SKILL.md", "---\nname: ours\ndescription: A skill of ours.\n---\n");
   const trust = (isTrusted: boolean) => world.write("../agent/trust.json", JSON.stringify({ [world.cwd]: isTrusted }));
   trust(true);
   await world.json(["spawn", persona, "--session-per-task"]);
@@ -118,11 +118,11 @@ test("the next task keeps the seat's model, and gets a new persona, or a project
   await expectDone(shop, "one");
   expect(shop.requestsOf("one")[0]).toMatchObject({
     model: "model",
-    system: expect.stringContaining("project's skill"),
+    system: expect.stringContaining("skill of ours"),
   });
   trust(false);
   const { pid } = await expectDone(shop, "two");
-  expect(shop.requestsOf("two")[0]!.system).not.toContain("project's skill");
+  expect(shop.requestsOf("two")[0]!.system).not.toContain("skill of ours");
   world.write("ada.md", "---\nname: ada\n---\nBe thorough.");
   await world.untilSeat("ada", (seat) => seat.state === "idle" && seat.pid !== pid);
   await expectDone(shop, "three");
