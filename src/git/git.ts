@@ -8,6 +8,7 @@ import { timeLimit } from "../base/time.ts";
 import { isBare, plainName } from "../config/checkout.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
+import { noteChild } from "../process/notes.ts";
 import { confine } from "../process/sandbox/confine.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { SEAT_MARKER } from "../process/table.ts";
@@ -80,9 +81,9 @@ async function runGit(
   // The first checkout has yet to write the seat's subfolder, and the project's .pi in it.
   const confined =
     sandbox && isConfined
-      ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "plain")
+      ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "git")
       : undefined;
-  const result = await withUmask(env, () =>
+  const child = withUmask(env, () =>
     execa((confined ?? plain).file, (confined ?? plain).args, {
       cwd: "/",
       env: (confined ?? plain).env,
@@ -93,7 +94,9 @@ async function runGit(
       reject: false,
     }),
   );
-  confined?.finish("");
+  noteChild(child.nodeChildProcess, mark);
+  const result = await child;
+  await confined?.finish("");
   const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
   if (!failed || (exitCode === 1 && isNo(result))) return { isYes: !failed, stdout };
   if (code === "ENOENT") throw new CannotStart("worktree_failed", "git is not on PATH. Install it, and try again.");
