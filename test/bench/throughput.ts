@@ -13,13 +13,13 @@ const textOf = (index: number) => `Work out job ${index}.`;
  * Each side does the same work in two requests. The first answer reads a file. The second gives the result: a bare Pi
  * says it, and a seat sends it as an outcome, which ends its turn.
  */
-function answerWithTool(world: World, onAnswered: () => void) {
+function answerWithTool(world: World, to: string, onAnswered?: () => void) {
   const file = world.write("note.txt", "A note.");
   world.script = ({ messages, tools }) => {
     if (messages.at(-1)?.role !== "tool") return { call: ["read", { path: file }] };
-    onAnswered();
+    onAnswered?.();
     return tools.some(({ name }) => name === "cotal_dm")
-      ? { call: ["cotal_dm", { to: "tester", text: "It is done.", outcome: "done" }] }
+      ? { call: ["cotal_dm", { to, text: "It is done.", outcome: "done" }] }
       : { say: "Done." };
   };
 }
@@ -27,7 +27,7 @@ function answerWithTool(world: World, onAnswered: () => void) {
 function countDown(world: World) {
   const { promise, resolve } = Promise.withResolvers<void>();
   let left = TASKS;
-  answerWithTool(world, () => --left === 0 && resolve());
+  answerWithTool(world, "tester", () => --left === 0 && resolve());
   return promise;
 }
 
@@ -83,7 +83,7 @@ export const lateTask = () =>
     async ({ world }) => {
       await world.spawn("ada", "--session-per-task");
       const client = await connect({ env: world.env });
-      answerWithTool(world, () => undefined);
+      answerWithTool(world, "operator");
       const answer = world.script;
       let chars = 0;
       world.script = (request) => {
