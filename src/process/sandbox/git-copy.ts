@@ -140,7 +140,9 @@ function fill({ folder, own, common, head }: Copy, hasRefs: boolean, config: str
   }
   // HEAD and the index lie right in this folder and stay the person's own, so only its parts are covered.
   if (!isFolder(join(common, "reftable")))
-    for (const each of [common, inside]) fs.appendFileSync(join(each, "packed-refs"), "");
+    for (const file of [common, inside].map((each) => join(each, "packed-refs")))
+      if (!fs.existsSync(file))
+        fs.writeFileSync(file, "# pack-refs with: peeled fully-peeled sorted \n", { flag: "wx" });
   const isThere = (name: string): boolean => fs.existsSync(join(common, name)) && isUnlinked(join(common, name));
   return [borrowed, ...["objects", "lfs", ...REF_STORAGE].filter(isThere).map(mounted)];
 }

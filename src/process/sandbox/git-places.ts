@@ -30,7 +30,7 @@ export function gitPlaces({ folder, checkout, user, gitConfigs }: SandboxPolicy)
   const [pointer, repository] = [join(top, ".git"), repositoryAt(top)];
   if (!repository) return { repository, readOnly: [pointer], absent: [], hooks: [] };
   const { own, common } = repository;
-  // Git has to write the config of a submodule to update it, and those of the seat's own worktree are nobody else's.
+  // The submodules of the seat's own worktree are nobody else's, and stay writable.
   const modules = checkout ? [] : submodules(own);
   const checkouts = [
     { top, own, common },
@@ -51,15 +51,15 @@ export function gitPlaces({ folder, checkout, user, gitConfigs }: SandboxPolicy)
     isUnlinked(path) && [join(common, "hooks"), ...hooks].includes(dirname(path));
   const files = named.flatMap((each) => each.files).filter((path) => isPersons(path) && !isInHooks(path));
   // `commondir` would send git to another folder for its config, and `shallow` would let it prune the history.
-  const steering = [own, ...modules].flatMap((each) => within(each, "config config.worktree commondir gitdir shallow"));
-  const shared = [common, ...modules].flatMap((each) => within(each, "hooks info worktrees shallow"));
+  const steering = within(own, "config config.worktree commondir gitdir shallow");
+  const pointers = checkouts.map((each) => join(each.top, ".git")).filter((path) => path !== own);
   return {
     repository,
     readOnly: [
-      ...(own === pointer ? [] : [pointer]),
-      ...(own === common ? [] : [join(common, "modules")]),
+      ...pointers,
       ...steering,
-      ...shared,
+      ...within(common, "hooks info worktrees shallow modules"),
+      ...(checkout ? [] : [join(own, "modules")]),
       ...hooks,
       ...files,
     ],

@@ -196,6 +196,16 @@ test("in the person's checkout, no program that git would start can be changed o
   expect(await run("git commit -qam Mine")).toBe("hooked");
 });
 
+test("the submodules of the person's checkout keep their branches and their config", async () => {
+  const { dir, repo, run } = await sandboxed(false);
+  git(repo, "submodule", "add", "-q", repository(join(dir, "library")), "lib");
+  const persons = furnish(join(repo, "lib"));
+  const before = [persons(), read(repo, "lib/.git")];
+  await run("git -C lib stash drop; git -C lib tag -d v2; echo 'gitdir: /tmp' > lib/.git");
+  expect(await run("git commit -qm 'Add the library'")).toBe("");
+  expect([persons(), read(repo, "lib/.git")]).toEqual(before);
+});
+
 test("a careless agent's task lands and leaves the rest alone, also across a change of the sandbox", async () => {
   const shop = await workshop();
   shop.world.env.PATH += `:${dirname(which.sync("bwrap"))}:${dirname(which.sync("socat"))}`;
