@@ -8,7 +8,7 @@ import { PI_VERSIONS, sessionOf, type World, type WorldOptions } from "../suppor
 import { LlamaServer, MODEL } from "./llama-server.ts";
 
 const CONTEXT_TOKENS = 4096;
-// A made-up price, in dollars for a million tokens, so that caps apply. A request then costs about 2 cents.
+// A made-up price, in dollars for a million tokens, so that caps apply. A request then costs 1 or 2 cents.
 const PRICE = { input: 10, output: 10, cacheRead: 10, cacheWrite: 10 };
 // It also ends a task on which the model would go on for ever.
 const TASK_CAP = 0.15;
@@ -173,7 +173,7 @@ test("a context that the server finds full is compacted, or else the seat stops 
 test("a message that can never fit stops the seat, which says why and keeps the task", async () => {
   const { world, spawn } = await worldWithModel();
   await spawn("ada");
-  const id = await send(world, "ada", filler("everything", 200));
+  const id = await send(world, "ada", filler("everything", 250));
   const seat = await world.untilSeat("ada", "stopped");
   expect(seat).toMatchObject({ reasonCode: "context_full", needsPerson: true, crashes: [] });
   expect(seat.reason).toContain("--new-session");
@@ -183,7 +183,7 @@ test("a message that can never fit stops the seat, which says why and keeps the 
 
 test("a seat stops after the request that takes it past its cap", async () => {
   const { world, spawn } = await worldWithModel();
-  await spawn("ada", "--max-cost", "0.01");
+  await spawn("ada", "--max-cost", "0.005");
   await send(world, "ada", "What is the capital of Italy?");
   const seat = await world.untilSeat("ada", "stopped");
   const costs = repliesOf(seat).flatMap(({ usage }) => usage?.cost.total || []);
