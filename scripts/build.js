@@ -94,8 +94,7 @@ await bundle({
   outfile: "dist/bundle/cli/main.cjs",
   ...withSourceMaps,
   ...asCommonJs,
-  // oclif reads the names of command classes, and asks for TypeScript only to transpile, which is switched off.
-  keepNames: true,
+  // oclif asks for TypeScript only to transpile, which is switched off.
   external: ["typescript"],
   morePlugins: [backlogLibrariesApart],
 });
