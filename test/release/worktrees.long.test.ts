@@ -1,25 +1,35 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import which from "which";
 import type { ModelRequest } from "../../src/terminal/demo/scripted-model.ts";
+import { requires } from "../support/requirements.ts";
 import { contextOf } from "../support/world.ts";
 import { bash, dm, say } from "../tasks/crew.ts";
 import { asks, commits, done, workshop } from "../tasks/workshop.ts";
 import { releasedCli } from "./released-program.ts";
 
 /** The released daemon, with a worktree seat. */
-async function releaseWithWorktree() {
+async function releaseWithWorktree(...flags: string[]) {
   const shop = await workshop();
+  if (flags.includes("--sandbox")) {
+    requires("sandbox");
+    shop.world.env.PATH += `:${dirname(which.sync("bwrap"))}:${dirname(which.sync("socat"))}`;
+  }
   const release = await releasedCli(shop.world, "0a2bfce");
   const json = async (...args: string[]) => JSON.parse((await release(...args, "--json")).stdout);
-  const seat = await json("spawn", "--name", "ada", "--worktree", "--verify", "test -e a.txt");
+  const seat = await json("spawn", "--name", "ada", "--worktree", "--verify", "test -e a.txt", ...flags);
   return { shop, release, seat, send: async (job: string) => (await json("send", "ada", job, "--task")).id };
 }
 
-test.each(["reload", "down"])(
-  "a task that is asking at an upgrade by %s keeps its session and its edits, and the next task sees neither",
-  async (way) => {
-    const { shop, release, send } = await releaseWithWorktree();
+test.each([
+  ["reload", []],
+  ["down", []],
+  ["reload", ["--sandbox"]],
+])(
+  "a task that is asking at an upgrade by %s %j keeps its session and its edits, and the next task sees neither",
+  async (way, flags) => {
+    const { shop, release, send } = await releaseWithWorktree(...flags);
     const { world, client } = shop;
     const plays = [
       bash("echo draft > draft"),

@@ -7,6 +7,7 @@ import * as v from "valibot";
 import { hasCode } from "../../base/errors.ts";
 import { ifPresent, isFolder, listFolder, PRIVATE_FOLDER, replaceFile } from "../../base/files.ts";
 import { besideWorktree } from "../../config/checkout.ts";
+import { realPlace } from "../../config/sandbox-choice.ts";
 import type { Rule } from "./bubblewrap.ts";
 import { Copy, headOf, isWhole, readRefs, restoreStash, stampOfRefs, takeObjects, takeRefs } from "./git-changes.ts";
 import { readIfFile, settingsIn } from "./git-config.ts";
@@ -36,7 +37,7 @@ const recoveries = new Map<string, Promise<void>>();
 
 /** The folder for the copies of one of our worktrees, or of a seat that has none. */
 export function copiesFolder(of: { worktree: string } | { seat: string }): string {
-  return "worktree" in of ? besideWorktree(of.worktree, "git") : join(of.seat, "repository");
+  return realPlace("worktree" in of ? besideWorktree(of.worktree, "git") : join(of.seat, "repository"));
 }
 
 /** Without `hasRefs`, the command can only add objects. `finish` names what it was refused. */
