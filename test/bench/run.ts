@@ -7,6 +7,7 @@ import * as footprint from "./footprint.ts";
 import * as latency from "./latency.ts";
 import * as recovery from "./recovery.ts";
 import * as scale from "./scale.ts";
+import * as stack from "./stack.ts";
 import * as throughput from "./throughput.ts";
 import * as tokens from "./tokens.ts";
 
@@ -18,6 +19,7 @@ const all = Object.entries({
   ...tokens,
   ...scale,
   ...commands,
+  ...stack,
   ...throughput,
 });
 const wanted = process.argv.slice(2);
