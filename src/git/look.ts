@@ -30,7 +30,7 @@ export async function lookIfChanged(
 }
 
 /** Changes with each commit, `git add` or checkout in the worktree, and when its base moves. It needs no git. */
-function stampOf(context: WorktreeContext, record: WorktreeRecord): string {
+export function stampOf(context: WorktreeContext, record: WorktreeRecord): string {
   const [{ repository }, base = "HEAD"] = [record, baseRefOf(context, record)];
   const own = gitFolderOf(context) ?? context.folder;
   const files = [

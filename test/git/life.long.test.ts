@@ -3,11 +3,11 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { placed, plainName } from "../../src/config/checkout.ts";
 import { readTeam } from "../../src/config/team.ts";
+import { stampOf } from "../../src/git/look.ts";
 import { gapsIn } from "../../src/git/prepare.ts";
 import { sharingWarnings } from "../../src/git/sharing.ts";
 import { ownBranchOf } from "../../src/git/work.ts";
 import { readWorktreeRecord, trustFlags } from "../../src/git/worktree.ts";
-import { stampOf } from "../../src/process/programs.ts";
 import { project } from "./project.ts";
 import { commit, git, repository } from "./repository.ts";
 
