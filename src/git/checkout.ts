@@ -119,10 +119,15 @@ export async function restoreIndex(context: WorktreeContext, { at, staged, mergi
   write("MERGE_HEAD", `${merging.join("\n")}\n`);
 }
 
-/** Points HEAD at a branch or straight at a commit, and leaves the files and the index alone. */
-export async function pointHead(context: WorktreeContext, to: { branch: string } | { commit: string }): Promise<void> {
+/** Points HEAD at a branch or straight at a commit, and leaves the files and the index alone. With `from`, it must still be there. */
+export async function pointHead(
+  context: WorktreeContext,
+  to: { branch: string } | { commit: string; from?: string },
+): Promise<void> {
   const args =
-    "branch" in to ? ["symbolic-ref", "HEAD", headRef(to.branch)] : ["update-ref", "--no-deref", "HEAD", to.commit];
+    "branch" in to
+      ? ["symbolic-ref", "HEAD", headRef(to.branch)]
+      : ["update-ref", "--no-deref", "HEAD", to.commit, ...distinct([to.from])];
   await despiteLocks([join(requireGitFolder(context), "HEAD.lock")], () => git(context, ...args));
 }
 

@@ -80,7 +80,8 @@ export async function saveWork(context: WorktreeContext, { branch, saved, droppe
   if (commit !== found.commit) refuseIfCheckedOut(context, found);
 
   const isOnBranch = commit === at && !checkout.isRebasing && !isCheckedOutElsewhere(context, found);
-  if (checkout.branch !== undefined && !isOnBranch) await pointHead(context, { commit: at });
+  // A job in the background may have committed meanwhile. Going back from there would lose the other parent of a merge.
+  if (checkout.branch !== undefined && !isOnBranch) await pointHead(context, { commit: at, from: checkout.head });
   // A worktree of an earlier release has the landing branch checked out.
   const start = droppedAt ?? (checkout.branch === context.branch && !isTrespass ? at : undefined);
   const taken = found.commit ? found.taken : start;

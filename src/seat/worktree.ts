@@ -55,7 +55,7 @@ export class SeatWorktree implements TaskWorktree {
   #shown: string | undefined;
   /** A tool may have changed files since the work was last kept. */
   #isUnkept = false;
-  /** Keeping edits has taken HEAD off the branch. */
+  /** Keeping edits may have taken HEAD off the branch, or be about to. */
   #isDetached = false;
 
   constructor(seat: SeatParts) {
@@ -193,7 +193,7 @@ export class SeatWorktree implements TaskWorktree {
 
   /** Resolves once the agent may touch its files again. */
   async takeUp(): Promise<void> {
-    if (!this.#followed) return;
+    if (!this.#followed || !this.#isDetached) return;
     await this.#inOrder(async () => {
       if (this.#isDetached) await this.#workspace.resume(this.#context());
       this.#isDetached = false;
@@ -202,11 +202,12 @@ export class SeatWorktree implements TaskWorktree {
 
   keep(): Promise<Kept> {
     const taskId = this.#seat.machine.record.open?.taskId;
-    this.#isUnkept = false;
+    [this.#isUnkept, this.#isDetached] = [false, true];
     return this.#inOrder(async () => {
+      // What was ahead in the queue may have cleared it.
+      this.#isDetached = true;
       const context = this.#context();
       const kept = await this.#workspace.keep({ ...context, mark: besidePi(this.#seat) });
-      this.#isDetached = true;
       const isOfTask = taskId !== undefined && kept.hasCommits && kept.branch.startsWith(TASK_BRANCH_PREFIX);
       const commits = isOfTask
         ? await commitsSince({ ...context, mark: besidePi(this.#seat) }, headRef(context.branch), kept.head)

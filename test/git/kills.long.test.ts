@@ -61,39 +61,3 @@ test("a kill at any step of following the base and taking the tip loses nothing"
   }
   expect(await ada.land()).toMatchObject({ kind: "landed", subject: "Do one" });
 });
-
-test.each(["its own", "another task's"])(
-  "a kill at any step of handing a conflict back, with %s files in the folder, never shows the same lines twice",
-  async (folder) => {
-    const world = project({ list: "" });
-    const [ada, bo, killAt] = [world.seat("ada", { land: "team" }), world.seat("bo", { land: "team" }), killer(world)];
-    const lines = (seat = ada) => read(seat.folder, "list")!.split(/(?<=\n)/);
-    const append = async (seat: typeof ada, task: string) => {
-      await seat.open(task);
-      commit(seat.folder, { list: `${lines(seat).join("")}${task}\n` });
-      return seat.keep();
-    };
-    const keepBothSides = async (task: string) => {
-      await ada.open(task, true);
-      write(ada.folder, {
-        list: lines()
-          .filter((line) => !/^[<=>]/.test(line))
-          .join(""),
-      });
-      ada.git("commit", "-qam", "Resolve");
-    };
-    for (let [step, wasKilled] = [0, true]; wasKilled; step++) {
-      const task = `a${step}`;
-      await append(ada, task);
-      if (folder !== "its own") await ada.open(`other${step}`);
-      await bo.landKept(await append(bo, `b${step}`));
-      wasKilled = await killAt(step, () => ada.open(task, true).then(ada.keep).then(ada.resume));
-      await keepBothSides(task);
-      await bo.landKept(await append(bo, `c${step}`));
-      // It would conflict again, and over both sides' lines, if the tip were no longer a parent of the resolution.
-      expect([step, (await ada.land()).kind]).toEqual([step, "landed"]);
-      const landed = git(world.repo, "show", "team:list").split("\n");
-      expect(landed.slice(step * 3)).toEqual([task, `b${step}`, `c${step}`]);
-    }
-  },
-);

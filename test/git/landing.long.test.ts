@@ -109,6 +109,22 @@ test("no side of a conflict is picked, and a busy branch alone is never the same
   expect([(await ada.land()).kind, filesOf("cotal/team")]).toEqual(["landed", [".gitignore", "a", "a.txt", "b"]]);
 });
 
+test("a merge that is committed just while its edits are being kept still has its parent", async () => {
+  const { repo, seat, wrapGit } = project({ list: "" });
+  const [ada, bo] = [seat("ada", TEAM), seat("bo", TEAM)];
+  await ada.work("a", { list: "a\n" });
+  await bo.finish("b", { list: "b\n" });
+  await ada.open("a", true);
+  write(ada.folder, { list: "a\nb\n" });
+  const commits = `env -u GIT_INDEX_FILE /usr/bin/git -c user.name=a -c user.email=a -C "$2" commit -qam Resolve`;
+  wrapGit(`test "$3" = write-tree && ${commits} > /dev/null`);
+  await expect(ada.keep()).rejects.toThrow("update-ref failed");
+  wrapGit("");
+  expect(await ada.keep()).toMatchObject({ uncommitted: [] });
+  await bo.finish("c", { list: "b\nc\n" });
+  expect([(await ada.land()).kind, git(repo, "show", "cotal/team:list")]).toEqual(["landed", "a\nb\nc"]);
+});
+
 test("files that the tip merges as a union do not conflict, and no other driver is used", async () => {
   const names = ["NEWS", "my docs/deep/a.log", "my docs/strict.log", "b.log", "ours"];
   const all = (text: string) => Object.fromEntries(names.map((name) => [name, text]));

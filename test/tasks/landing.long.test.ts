@@ -1,6 +1,7 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import which from "which";
 import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { commit } from "../git/repository.ts";
 import { occurrences, until } from "../support/until.ts";
@@ -262,4 +263,31 @@ test("a task wakes when the work that it handed on waits for a seat that has rea
   });
   await shop.send("lead", "whole", give("begun"), give("queued"), say("Waiting."));
   await until(() => occurrences(contextOf(shop.requestsOf("whole").at(-1)), "cannot go on") === 2);
+});
+
+test("a turn that follows at once waits until the last one's edits are kept, so an unfinished merge keeps its parent", async () => {
+  const shop = await workshop({ list: "" });
+  // Only the keeping of edits writes a tree. This gives an agent that does not wait the time to commit meanwhile.
+  const git = `#!/bin/sh\ncase " $* " in *" write-tree "*) sleep 1; esac\nexec ${which.sync("git")} "$@"\n`;
+  rmSync(join(shop.world.bin, "git"), { force: true });
+  writeFileSync(join(shop.world.bin, "git"), git, { mode: 0o755 });
+  for (const name of ["ada", "bo"]) await shop.client.spawn({ name, worktree: true, land: "cotal/team" });
+  const afterBo = (line: string, move: Move) => async () => {
+    await shop.until(await shop.send("bo", line, commits(`echo ${line} >> list`, line), done()), "done");
+    return move;
+  };
+  const keepsBothSides = bash("sed -i '/^[<=>]/d' list; git commit -qam Resolve; true");
+  const finishes = dm("operator", "Finished.", { outcome: "done" });
+  const id = await shop.send(
+    "ada",
+    "a",
+    afterBo("b", commits("echo a >> list", "a")),
+    finishes,
+    [bash("cat list"), say("That is a conflict.")],
+    [keepsBothSides, keepsBothSides, afterBo("c", finishes)],
+    // These come only if the merge was lost.
+    [keepsBothSides, finishes, keepsBothSides, finishes],
+  );
+  await shop.until(id, "done");
+  expect(shop.git("show", "cotal/team:list")).toBe("a\nb\nc");
 });

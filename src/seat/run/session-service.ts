@@ -100,7 +100,9 @@ export class SessionService {
         // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
         if (this.#isEnding) return new Promise(() => undefined);
         if (moment === "midrun" && this.#owner.isInDoubt()) return this.#untilSure().then(() => api.next(moment));
-        if (!this.#drain || (this.#isSteerable && moment === "midrun")) return mailbox.next(moment);
+        if (!this.#drain || (this.#isSteerable && moment === "midrun"))
+          // The answer permits a request, which then skips `mayGoOn`.
+          return mailbox.next(moment).finally(this.#owner.untilFilesReady);
         return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
       },
       commit: (keys) => {
