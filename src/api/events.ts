@@ -56,7 +56,7 @@ export const EVENT_DATA = {
     model: v.optional(v.string()),
     sessionId: v.string(),
     takenOver: v.optional(v.boolean()),
-    /** The task whose session it has open, and whether it was started only to open that session or the seat's own. */
+    /** The task whose session it has open, and whether it has just turned to that session, or to the seat's own, from another. */
     taskId: v.optional(v.string()),
     changedSession: v.optional(v.boolean()),
     isFallback: v.optional(v.boolean()),

@@ -184,6 +184,8 @@ test.each([
   await reloaded;
 
   await expectDone(shop, "second", second);
+  // Pi itself must refuse, since a switch may lead to the same session on another branch.
+  if (victim === "daemon") expect(world.log("ada")).toContain("It was still starting, or already ending.");
   await client.answer(first, "That one");
   await expectDone(shop, "first", first);
   expect(shop.subjects("cotal/ada")).toEqual(["Add c", "Add b"]);
