@@ -1,4 +1,5 @@
 import { type EndState, isLanding, type TaskRecord } from "../api/task.ts";
+import { masked } from "../base/masking.ts";
 import { firstWords, idForModel, label } from "../mail/batch.ts";
 
 export const MAX_CHECKS = 3;
@@ -42,7 +43,8 @@ export function withdrawn({ id, from }: TaskRecord, reason: string): string {
 /** For the sender. It holds none of the holder's chat text, which no peer may see. */
 export function endedWithoutAnswer({ id, from, to, text }: TaskRecord, state: EndState, reason: string): string {
   // A seat of ours gets this as a note, which has no heading to say what it is about.
-  const task = from.seatId ? `${idForModel(id)} ${firstWords(text)}` : id;
+  // The note is logged, and a secret that is cut short could no longer be masked there.
+  const task = from.seatId ? `${idForModel(id)} ${firstWords(masked(text))}` : id;
   return `Task ${task} to ${to.name} has ended as ${state}. ${reason} No further answer will come.`;
 }
 

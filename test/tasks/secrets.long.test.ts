@@ -43,7 +43,7 @@ test("a secret in a task reaches the agents whole, and never the operator, also 
   plays("ada", dm("operator", "Which schema?", { expectReply: true }));
   const { tasks } = await world.json(["retry", id]);
   await untilTask(tasks[0].id, "asking");
-  expect(told("ada", before)).toContain(tasks[0].id);
+  expect(told("ada", before)).toContain(`id ${tasks[0].id.slice(0, 8)}`);
   expect(told("ada", before)).not.toContain("[secret]");
   outputs.push(JSON.stringify(tasks), await shown("status"), await shown("logs"));
   for (const output of outputs)

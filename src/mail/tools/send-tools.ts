@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { Channel, checked, covers, isConcrete, Role } from "../../api/grammar.ts";
 import { OPERATOR_NAME } from "../../api/identity.ts";
 import { describe } from "../../base/errors.ts";
+import { masked } from "../../base/masking.ts";
 import { readRoster, resolvePeer, type RosterRow } from "../../mesh/presence.ts";
 import { firstWords, idForModel, label, meansOperator } from "../batch.ts";
 import type { Contact, Mail, Thread } from "../mail.ts";
@@ -166,9 +167,10 @@ function wholeId(shown: string, theirs: Mail[], { inbox, chains, tasks }: Mailbo
   ];
   const fitting = [...new Set(known.filter((id) => id.startsWith(start) && idForModel(id) === shown))];
   if (fitting.length <= 1) return fitting[0] ?? shown;
+  // This goes into the journal, where a secret that is cut short would not be known for one.
   const choices = fitting.map((id) => {
     const mail = theirs.find((each) => each.id === id);
-    return mail ? `${label(id)} ${firstWords(mail.text)}` : label(id);
+    return mail ? `${label(id)} ${firstWords(masked(mail.text))}` : label(id);
   });
   throw new Error(`Nothing was sent: several messages have that id. Set replyTo to one of: ${choices.join(", ")}.`);
 }

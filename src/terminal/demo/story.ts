@@ -162,7 +162,7 @@ async function tell(home: DemoHome, hold: Hold | undefined, options: DemoOptions
   const sameSession = after.sessionId === before.sessionId;
   const timesShown = readFileSync(before.sessionFile, "utf8")
     .split("\n")
-    .filter((line) => line.includes('"cotal-inbox"') && line.includes(`id ${id}`)).length;
+    .filter((line) => line.includes('"cotal-inbox"') && line.includes(`"${id}"`)).length;
   if (!sameSession || timesShown !== 1)
     throw new Error(`The promise was broken: same session ${sameSession}, task shown ${timesShown} times.`);
 
