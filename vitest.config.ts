@@ -4,6 +4,7 @@ import type { Reporter } from "vitest/node";
 
 const LONG = "test/**/*.long.test.ts";
 const WITH_MODEL = "test/model/*.test.ts";
+const PROJECTS = "test/projects/*.test.ts";
 // What these test depends on the broker's version, so they run a second time, on the one that scripts/setup.sh unpacks.
 const ON_CURRENT_BROKER = [
   "test/mesh/*.test.ts",
@@ -23,7 +24,7 @@ const skipReasons: Reporter = {
 export default defineConfig({
   test: {
     projects: [
-      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG, WITH_MODEL] } },
+      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [LONG, WITH_MODEL, PROJECTS] } },
       { extends: true, test: { name: "long", include: [LONG] } },
       {
         extends: true,
@@ -37,6 +38,15 @@ export default defineConfig({
       {
         extends: true,
         test: { name: "model", include: [WITH_MODEL], testTimeout: 600_000, env: { TEST_PATIENCE_MS: "300000" } },
+      },
+      {
+        extends: true,
+        test: {
+          name: "projects",
+          include: [PROJECTS],
+          testTimeout: 900_000,
+          env: { TEST_PATIENCE_MS: process.env.TEST_PATIENCE_MS ?? "600000" },
+        },
       },
     ],
     reporters: [...configDefaults.reporters, skipReasons],

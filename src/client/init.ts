@@ -3,7 +3,7 @@ import { basename, dirname, join, relative } from "node:path";
 import which from "which";
 import { Failure } from "../api/errors.ts";
 import type { NewTeam } from "../api/results.ts";
-import { type SeatEnv, TEAM_FILE } from "../api/seat-spec.ts";
+import { TEAM_FILE } from "../api/seat-spec.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifPresent } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
@@ -27,7 +27,7 @@ import type { Context } from "./daemon-client.ts";
 const SUBMODULES = "git submodule update --init --recursive";
 
 /** Writes a team for the project that `cwd` is in. The team file comes last, so a run that was cut off can be repeated. */
-async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
+async function writeTeam(cwd: string, env: NodeJS.ProcessEnv): Promise<NewTeam> {
   const file = join(cwd, TEAM_FILE);
   if (ifPresent(() => lstatSync(file)))
     throw new Failure("file_exists", `${file} exists, so nothing was written.`, {
@@ -53,6 +53,10 @@ async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
       ...[plan.setup, plan.verify].flatMap((found) =>
         found?.off ? `"${found.command}" is only a comment in ${TEAM_FILE}. ${found.off}` : [],
       ),
+      ...plan.sandbox.logins.map(
+        (place) =>
+          `The team gets the registries of ${place}, but not the login. If one needs it, name a variable that holds it under env in ${TEAM_FILE}.`,
+      ),
       ...(otherTeam
         ? [
             `This repository also has ${otherTeam}. Two teams cannot land on one branch, so change land and the names of the seats before you run both.`,
@@ -62,7 +66,7 @@ async function writeTeam(cwd: string, env: SeatEnv): Promise<NewTeam> {
   };
 }
 
-async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan & { otherTeam?: string }> {
+async function planTeam(here: string, env: NodeJS.ProcessEnv): Promise<TeamPlan & { otherTeam?: string }> {
   const checkout = findCheckout(here);
   if (!checkout)
     throw new Failure(
@@ -76,8 +80,8 @@ async function planTeam(here: string, env: SeatEnv): Promise<TeamPlan & { otherT
       "This repository has a team already, whose branches a second one would want too.",
       { fix: { lead: "Start it with:", command: "up", args: [relative(here, above)] } },
     );
-  await requireGit(env);
-  const context = { folder: checkout, env };
+  const context = { folder: checkout, env: captureEnv(env) };
+  await requireGit(context.env);
   if (!(await commitOf(context, "HEAD")))
     throw new Failure(
       "worktree_failed",
@@ -144,7 +148,7 @@ function create(path: string, text: string): boolean {
 }
 
 export async function init({ cwd, env, warn }: Context): Promise<NewTeam> {
-  const team = await writeTeam(cwd, captureEnv(env));
+  const team = await writeTeam(cwd, env);
   for (const warning of team.warnings) warn(warning);
   return team;
 }

@@ -6,6 +6,7 @@ import { type SeatEnv, UMASK } from "../api/seat-spec.ts";
 import { ifPresent, ifReadableNow } from "../base/files.ts";
 import { isNamedLikeSecret, learnSecrets, learnSecretsFrom, secretsInAddress } from "../base/masking.ts";
 import type { Home } from "./home.ts";
+import { isBuildVariable, withoutLogins } from "./package-managers.ts";
 import { isTrusted, piAgentFolder } from "./pi-project.ts";
 
 const SYSTEM =
@@ -70,9 +71,11 @@ export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}, cwd?: st
   const allowed = (name: string): boolean =>
     [SYSTEM, NETWORK, SETTINGS, PROVIDER_KEYS, PROVIDER_SETTINGS, CLOUD_PLACES].some((pattern) => pattern.test(name)) ||
     (named.has(name) && !name.startsWith("COTAL_"));
-  const captured = Object.entries(env).flatMap(([name, value]) =>
-    value !== undefined && allowed(name) ? [[name, value]] : [],
-  );
+  const captured = Object.entries(env).flatMap(([name, value]) => {
+    if (value === undefined) return [];
+    if (allowed(name)) return [[name, value]];
+    return isBuildVariable(name) ? [[name, withoutLogins(value)]] : [];
+  });
   return { ...Object.fromEntries(captured), ...withPrefix(FOR_NOTIFY, DESKTOP, env), ...extra, [UMASK]: ownUmask() };
 }
 

@@ -146,7 +146,7 @@ test("a private scope keeps its registry in the sandbox, without its login, and 
   const { hosts } = planSandbox({ has: (name) => name === "package.json", read: () => "" }, false, repo, env);
   expect(hosts).toEqual(["registry.npmjs.org", "npm.example:8443", "own.example"]);
   const ada = await ready("ada", { sandbox: true });
-  const verdict = await runCommand(commandIn(ada.context, 'cat "$npm_config_userconfig"'), NEVER);
+  const verdict = await runCommand(commandIn(ada.context, "cat ~/.npmrc"), NEVER);
   expect(verdict?.output).toMatch(/^@acme:registry=https:\/\/npm.example:8443\/a\/\s+It exited with 0.$/);
 });
 

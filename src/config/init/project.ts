@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { REQUIREMENTS } from "../package-managers.ts";
 
 /** A command, with the program that it needs. */
 export interface Step {
@@ -19,7 +20,6 @@ export interface Folder {
   read: (name: string) => string;
 }
 
-export const REQUIREMENTS = ["requirements.txt", "requirements-dev.txt", "requirements-test.txt"];
 /** The files whose text matters, and not only their being there. */
 export const READ_FILES = ["package.json", "pyproject.toml", "Makefile", ...REQUIREMENTS];
 

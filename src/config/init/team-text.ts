@@ -1,33 +1,28 @@
-import { homedir } from "node:os";
+import { join } from "node:path";
+import * as v from "valibot";
 import { stringify } from "yaml";
-import type { SeatEnv } from "../../api/seat-spec.ts";
+import { HostRule } from "../../api/sandbox.ts";
 import { describe, hasCode } from "../../base/errors.ts";
 import { findPrograms, probe } from "../../process/sandbox/bubblewrap.ts";
-import { npmRegistries } from "../npm-registries.ts";
-import { type Folder, REQUIREMENTS } from "./project.ts";
+import { LOOPBACK } from "../../process/sandbox/proxy.ts";
+import { hasLogin, type PackageManager, packageManagers, readSettings, withoutLogins } from "../package-managers.ts";
+import type { Folder } from "./project.ts";
 
 interface SandboxPlan {
   /** Why the team is written without the sandbox. */
   off?: string;
   hosts: string[];
-  /** Moves what a package manager would keep in the user's home into the seat's temporary folder. */
-  env: string[];
+  /** The person's files and variables that name a registry of their own and hold a login, which no seat gets. */
+  logins: string[];
 }
 
-const PYPI = ["pypi.org", "files.pythonhosted.org"];
-type Registry = [file: string, hosts: string[], env: string[]];
-const REGISTRIES: Registry[] = [
-  ["yarn.lock", ["registry.yarnpkg.com"], ["YARN_GLOBAL_FOLDER=/tmp/.cache/yarn-global"]],
-  ["pnpm-lock.yaml", [], ["XDG_DATA_HOME=/tmp/.cache/data"]],
-  ["Cargo.toml", ["index.crates.io", "static.crates.io"], ["CARGO_HOME=/tmp/.cache/cargo"]],
-  ["go.mod", ["proxy.golang.org", "sum.golang.org"], ["GOPATH=/tmp/.cache/go", "GOFLAGS=-modcacherw"]],
-  ...["pyproject.toml", "pytest.ini", "conftest.py", ...REQUIREMENTS].map((file): Registry => [file, PYPI, []]),
-  ["Gemfile", ["rubygems.org", "index.rubygems.org"], ["BUNDLE_PATH=/tmp/.cache/gems"]],
-  ["mix.exs", ["repo.hex.pm", "builds.hex.pm"], ["HEX_HOME=/tmp/.cache/hex"]],
-];
-
-export function planSandbox({ has }: Folder, hasSubmodules: boolean, project: string, env: SeatEnv): SandboxPlan {
-  const without = (off: string): SandboxPlan => ({ off, hosts: [], env: [] });
+export function planSandbox(
+  { has }: Folder,
+  hasSubmodules: boolean,
+  project: string,
+  env: NodeJS.ProcessEnv,
+): SandboxPlan {
+  const without = (off: string): SandboxPlan => ({ off, hosts: [], logins: [] });
   try {
     probe(findPrograms(env));
   } catch (error) {
@@ -35,21 +30,47 @@ export function planSandbox({ has }: Folder, hasSubmodules: boolean, project: st
     return without(describe(error));
   }
   if (hasSubmodules) return without("Filling submodules writes git's config, which the sandbox forbids.");
-  if (["gradlew", "mvnw", "pom.xml"].some(has)) return without("Maven and Gradle must first be told of its proxy.");
-  const found = REGISTRIES.filter(([file]) => has(file));
-  const [npmHosts, npmEnv] = has("package.json") ? npmRegistry(project, env) : [[], []];
+  if (has("gradlew")) return without("Gradle must first be told of its proxy.");
+  const found = packageManagers(env)
+    .filter(({ signs }) => signs.some(has))
+    .map((manager) => registriesOf(manager, project, env));
+  return { hosts: [...new Set(found.flatMap(({ hosts }) => hosts))], logins: found.flatMap(({ logins }) => logins) };
+}
+
+/** Only hosts go into the team file, since even the path of an address can be a secret. */
+export function registriesOf(
+  { hosts, mirror, variables, settings, sources }: PackageManager,
+  project: string,
+  env: NodeJS.ProcessEnv,
+): SandboxPlan {
+  const persons = [
+    ...settings.map(([place, shown]) => {
+      const whole = readSettings(place) ?? "";
+      return { place, whole, text: shown(whole) };
+    }),
+    ...Object.entries(env).flatMap(([place, whole = ""]) =>
+      variables?.test(place) ? { place, whole, text: `${place}=${whole}` } : [],
+    ),
+  ];
+  const projects = sources.flatMap(([name, parts]) => readSettings(join(project, name))?.match(parts) ?? []);
+  const all = [...persons.map(({ text }) => text), ...projects].join("\n");
   return {
-    hosts: [...new Set([...npmHosts, ...found.flatMap(([, hosts]) => hosts)])],
-    env: [...npmEnv, ...found.flatMap(([, , variables]) => variables)],
+    hosts: [...hosts.slice(mirror?.test(all) ? 1 : 0), ...hostsIn(all)],
+    logins: persons
+      .filter(({ whole, text }) => hasLogin(whole) && hostsIn(text).some((host) => !hosts.includes(host)))
+      .map(({ place }) => place),
   };
 }
 
-/** The sandbox hides the user's `.npmrc`, but for its scopes, so a general registry that only it names is passed on as a variable. */
-function npmRegistry(project: string, env: SeatEnv): [hosts: string[], env: string[]] {
-  const [own, users] = [npmRegistries(project), npmRegistries(env.HOME || homedir())];
-  const all = new Map([["", new URL("https://registry.npmjs.org")], ...users, ...own]);
-  const passed = own.has("") ? undefined : users.get("");
-  return [[...all.values()].map(({ host }) => host), passed ? [`npm_config_registry=${passed.href}`] : []];
+function hostsIn(text: string): string[] {
+  // Java's files of properties have a backslash before a colon.
+  const addresses = withoutLogins(text.replaceAll("\\:", ":")).match(/https?:\/\/[^\s/"'<>,|}]+/g) ?? [];
+  return addresses.flatMap((address) => {
+    const url = URL.parse(address);
+    if (!url || !v.is(HostRule, url.host) || url.host.includes("*")) return [];
+    // Without a port, every server on this machine would be allowed.
+    return LOOPBACK.test(url.host) ? `${url.host}:${url.protocol === "https:" ? 443 : 80}` : url.host;
+  });
 }
 
 export const PERSONA_FOLDER = ".cotal-pi";
@@ -103,14 +124,13 @@ ${indented([
 `;
 }
 
-function sandboxSettings({ off, hosts, env }: SandboxPlan): string[] {
+function sandboxSettings({ off, hosts }: SandboxPlan): string[] {
   if (off) return [`# sandbox: true # ${off.replaceAll("\n", " ")}`];
   return [
     "sandbox: true # They write only in their worktrees, and cannot read your keys.",
     hosts.length > 0
       ? `allow-host: ${JSON.stringify(hosts)} # The only hosts that they can reach.`
       : "# allow-host: [example.com] # Without this line, they can reach no host.",
-    ...(env.length > 0 ? [`env: ${JSON.stringify(env)}`] : []),
   ];
 }
 

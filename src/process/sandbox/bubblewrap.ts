@@ -44,9 +44,9 @@ function pins(rules: readonly Rule[]): Rule[] {
     .map((path) => ({ path, access: "write", isFolder: true }));
 }
 
-function mount({ path, access, isFolder, source = path }: Rule): string[] {
-  if (access === "hide") return isFolder ? ["--tmpfs", path] : ["--ro-bind", "/dev/null", path];
-  return [access === "write" ? "--bind" : "--ro-bind", source, path];
+function mount({ path, access, isFolder, source }: Rule): string[] {
+  if (access === "hide") return isFolder ? ["--tmpfs", path] : ["--ro-bind", source ?? "/dev/null", path];
+  return [access === "write" ? "--bind" : "--ro-bind", source ?? path, path];
 }
 
 function inOrder(rules: readonly Rule[]): Rule[] {

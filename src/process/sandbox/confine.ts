@@ -8,7 +8,8 @@ import { movedEnv } from "../moved-env.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
 import { openCopy } from "./git-copy.ts";
 import { type Layout, layoutOf, putBack } from "./layout.ts";
-import { NPM_SCOPES, type SandboxPolicy } from "./policy.ts";
+import { CACHE, PROXY_PORT } from "./package-settings.ts";
+import type { SandboxPolicy } from "./policy.ts";
 import { hostRefusal, LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
 
 // The kernel does not tell us what it refused, so that is read from the command's complaints and checked against the rules.
@@ -74,7 +75,6 @@ export interface Confined {
   finish: (output: string) => Promise<Refusal[]>;
 }
 
-const PROXY_PORT = 18128;
 const PROXY_FOLDER = "/run/cotal-pi";
 const MAX_REFUSALS = 10;
 // The keys to sign with are hidden. Upkeep in the background would be killed with its command, and leave its locks behind.
@@ -164,7 +164,7 @@ function gitSettingsBefore(given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   return { ...Object.fromEntries(variables), GIT_CONFIG_COUNT: String(all.length) };
 }
 
-function envInside({ withheld, hosts, seat }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+function envInside({ withheld, hosts, packageEnv }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const kept = Object.entries(given).filter(([name]) => !withheld.includes(name) && name !== POLICY_VARIABLE);
   const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
     (name) => !(LOOPBACK.test(name) && hosts.includes(name)),
@@ -173,14 +173,14 @@ function envInside({ withheld, hosts, seat }: SandboxPolicy, given: NodeJS.Proce
   const network = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct.join().replace(/[[\]]/g, "") };
   return {
     // The usual caches are read-only.
-    XDG_CACHE_HOME: "/tmp/.cache",
-    npm_config_cache: "/tmp/.cache/npm",
-    npm_config_userconfig: existsSync(join(seat, NPM_SCOPES)) ? join(seat, NPM_SCOPES) : undefined,
+    XDG_CACHE_HOME: CACHE,
+    npm_config_cache: `${CACHE}/npm`,
     npm_config_update_notifier: "false",
     NODE_USE_ENV_PROXY: hosts.length > 0 ? "1" : undefined,
     // Root's tar would give files to their first owners, who do not exist here.
     TAR_OPTIONS: "--no-same-owner",
     ...Object.fromEntries(kept),
+    ...packageEnv,
     ...gitSettingsBefore(Object.fromEntries(kept)),
     ...network,
     ...Object.fromEntries(Object.entries(network).map(([name, value]) => [name.toLowerCase(), value])),

@@ -1,5 +1,15 @@
 // The policy, applied to the files as they are just before a command.
-import { lstatSync, mkdirSync, readlinkSync, renameSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readlinkSync,
+  renameSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { ifReadable } from "../../base/files.ts";
 import { ancestors } from "../../config/recorded-mesh.ts";
@@ -48,6 +58,9 @@ export function layoutOf(policy: SandboxPolicy, runsGit: boolean): Layout {
   ];
   // What is out of sight already needs no mount.
   const shown = rules.filter(({ path, access }) => access !== "hide" || !isCovered(path, rules));
+  for (const [path, source] of Object.entries(policy.standIns))
+    if (existsSync(path) || ruleFor(shown, dirname(path))?.access === "hide")
+      shown.push({ path, access: "hide", isFolder: false, source });
   for (const { path } of shown) clearMountPoint(policy, path);
   const links = [...readOnly, ...policy.hidden].flatMap(ancestors).map(realParent);
   const isLoose = (path: string): boolean => ruleFor(rules, dirname(path))?.access === "write";

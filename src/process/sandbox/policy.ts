@@ -1,20 +1,22 @@
 // What one seat's commands may do. It is plain data, so that Pi can be given it and needs no supervisor to apply it.
-import { mkdirSync, readFileSync, realpathSync, rmSync, statSync } from "node:fs";
+import { mkdirSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../../api/errors.ts";
 import { secretFiles } from "../../api/mesh-address.ts";
 import { type SeatEnv, type SeatSpec, TEAM_FILE } from "../../api/seat-spec.ts";
-import { ifReadable, PRIVATE_FOLDER, replaceFile } from "../../base/files.ts";
+import { ifReadable, PRIVATE_FOLDER } from "../../base/files.ts";
 import { projectFolder, worktreePath } from "../../config/checkout.ts";
 import { locateHome } from "../../config/home.ts";
-import { npmRegistries } from "../../config/npm-registries.ts";
+import { isBuildVariable } from "../../config/package-managers.ts";
 import { piAgentFolder } from "../../config/pi-project.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { findPrograms, isWithin } from "./bubblewrap.ts";
+import { packageEnv, writeStandIns } from "./package-settings.ts";
 
 const Names = v.array(v.string());
+const Texts = v.record(v.string(), v.string());
 
 export const SandboxPolicy = v.object({
   programs: v.object({ bwrap: v.string(), socat: v.string(), git: v.optional(v.string()) }),
@@ -40,11 +42,12 @@ export const SandboxPolicy = v.object({
   hosts: Names,
   /** The stored variables that only Pi may have. */
   withheld: Names,
+  /** The copies without logins that are shown in the place of files, by the paths of those. */
+  standIns: Texts,
+  /** What package managers must be told. */
+  packageEnv: Texts,
 });
 export type SandboxPolicy = v.InferOutput<typeof SandboxPolicy>;
-
-/** The file in the seat's folder that stands in for the user's `.npmrc`. */
-export const NPM_SCOPES = "npmrc";
 
 const CREDENTIALS = `.ssh .gnupg .aws .azure .kube .docker .oci .password-store .pki .terraform.d
   .netrc .git-credentials .npmrc .yarnrc.yml .pypirc .pgpass .my.cnf .vault-token
@@ -88,6 +91,9 @@ export function policyOf(spec: SeatSpec, seat: string, env: SeatEnv): SandboxPol
   for (const path of sandbox.writable) makeIfMissing(path);
   if (process.getuid?.() === 0) for (const path of [folder, ...sandbox.writable]) refuseOthersFolder(path);
   const programs = findPrograms(env, [folder, ...sandbox.writable]);
+  const standIns = writeStandIns(spec, seat, env);
+  const isGiven = (name: string): boolean =>
+    HARMLESS.test(name) || isBuildVariable(name) || spec.envNames.includes(name);
   return {
     programs,
     cwd: spec.cwd,
@@ -98,21 +104,14 @@ export function policyOf(spec: SeatSpec, seat: string, env: SeatEnv): SandboxPol
     gitConfigs: ["/etc/gitconfig", join(user, ".gitconfig"), join(config, "git", "config")],
     writable: [folder, ...sandbox.writable],
     readOnly,
-    hidden,
-    readable: [join(seat, "bodies"), ...writeNpmScopes(user, seat), ...OF_PI.map((name) => join(pi, name))],
-    needed: [user, project, process.execPath, programs.socat, ...(env.PATH ?? "").split(":")],
+    hidden: [...hidden, ...Object.keys(standIns)],
+    readable: [join(seat, "bodies"), ...OF_PI.map((name) => join(pi, name))],
+    needed: [user, project, process.execPath, programs.socat, ...Object.keys(standIns), ...(env.PATH ?? "").split(":")],
     hosts: sandbox.hosts,
-    withheld: Object.keys(env).filter((name) => !HARMLESS.test(name) && !spec.envNames.includes(name)),
+    withheld: Object.keys(env).filter((name) => !isGiven(name)),
+    standIns,
+    packageEnv: packageEnv(spec, env),
   };
-}
-
-/** Without the scopes of the hidden `.npmrc`, npm would ask the general registry for a private package. */
-function writeNpmScopes(user: string, seat: string): string[] {
-  const lines = [...npmRegistries(user)].flatMap(([scope, { href }]) => (scope ? `${scope}:registry=${href}\n` : []));
-  const [file, text] = [join(seat, NPM_SCOPES), lines.join("")];
-  if (!text) rmSync(file, { force: true });
-  else if (text !== ifReadable(() => readFileSync(file, "utf8"))) replaceFile(file, text, { flush: false });
-  return text ? [file] : [];
 }
 
 function refuseUnfit(own: string[], added: string[], readOnly: string[], hidden: string[]): void {
