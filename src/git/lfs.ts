@@ -1,4 +1,4 @@
-// A bundle holds only the pointers of Git LFS, so their content has to move beside it.
+// A bundle, a push and a fetch hold only the pointers of Git LFS, so their content has to move beside it.
 import { createHash } from "node:crypto";
 import { createReadStream, existsSync } from "node:fs";
 import { copyFile, mkdir, rename } from "node:fs/promises";
@@ -9,13 +9,17 @@ import { git, gitAnswer, type GitContext } from "./git.ts";
 
 const SMALL_BLOBS = ["--objects", "--no-object-names", "--filter=combine:object:type=blob+blob:limit=1024"];
 
+/** The ids that these commits point to, beyond the history that is `known`. A repository that never used Git LFS has none. */
+export async function lfsIdsIn(repository: GitContext, commits: string[], known: string[]): Promise<string[]> {
+  if (!existsSync(dirname(await storeOf(repository)))) return [];
+  const input = `${await git(repository, "rev-list", ...SMALL_BLOBS, ...commits, "--not", ...known, "--")}\n`;
+  const blobs = await git({ ...repository, input }, "cat-file", "--batch");
+  return blobs.match(/(?<=^oid sha256:)[\da-f]{64}$/gm) ?? [];
+}
+
 /** The files that hold the content of a commit's history, by their ids. As in the bundle, what a remote has is left out. */
 export async function lfsContentOf(repository: GitContext, commit: string): Promise<Record<string, string>> {
-  const store = await storeOf(repository);
-  if (!existsSync(store)) return {};
-  const input = `${await git(repository, "rev-list", ...SMALL_BLOBS, commit, "--not", "--remotes", "--")}\n`;
-  const blobs = await git({ ...repository, input }, "cat-file", "--batch");
-  const ids = blobs.match(/(?<=^oid sha256:)[\da-f]{64}$/gm) ?? [];
+  const [store, ids] = await Promise.all([storeOf(repository), lfsIdsIn(repository, [commit], ["--remotes"])]);
   return Object.fromEntries(ids.filter((id) => existsSync(fileIn(store, id))).map((id) => [id, fileIn(store, id)]));
 }
 

@@ -11,6 +11,7 @@ import { isInBase } from "./base.ts";
 import { TASK_TRAILER } from "./candidate.ts";
 import { commitOf, git, gitAnswer, type GitContext } from "./git.ts";
 import type { Standing, StoredLanding } from "./landing-record.ts";
+import { lfsIdsIn } from "./lfs.ts";
 import { contains, distinct, headRef, inRepository, readRefs, shortRef, updateRefs } from "./repository.ts";
 import { SET } from "./work.ts";
 import type { SeatContext } from "./worktree.ts";
@@ -83,6 +84,15 @@ export class Remote {
       await this.#refuseUnpublished(context, from, to);
       // A push would also go through on a branch that was set back or deleted during the check, and undo that.
       if ((await this.#fetch(context, signal)) !== from) throw new RemoteMoved();
+      // Git LFS would send its content from a hook, and none runs here.
+      if ((await lfsIdsIn(inRepository(context), [to], [from])).length > 0)
+        await connect(
+          context,
+          ["lfs", "pre-push"],
+          [],
+          signal,
+          `${headRef(branch)} ${to} ${headRef(branch)} ${from}\n`,
+        );
       try {
         await connect(context, ["push", ...PUSH.split(" ")], [`${to}:${headRef(branch)}`], signal);
       } catch (error) {
@@ -141,8 +151,12 @@ export class Remote {
     ].filter(({ ref, to }) => seen.get(ref)?.commit !== to);
     const wanted = distinct(changed.map(({ name, to }) => to && name));
     if (wanted.length > 0) await connect(context, ["fetch", ...FETCH.split(" ")], wanted, signal);
-    for (const commit of distinct(changed.map(({ to }) => to)))
+    const commits = distinct(changed.map(({ to }) => to));
+    for (const commit of commits)
       if (!(await commitOf(repository, commit))) throw trouble(`${worktree.push} was rewritten during a fetch.`);
+    // A checkout would fetch that content itself, but it has no credentials, and in the sandbox no way out.
+    if (commits.length > 0 && (await lfsIdsIn(repository, commits, ["--branches"])).length > 0)
+      await connect(context, ["lfs", "fetch"], commits, signal);
     if (changed.length > 0) await updateRefs(repository, "fetch", ...changed);
     return tip ?? base;
   }
@@ -197,12 +211,19 @@ async function urlsOf(repository: GitContext, remote: string): Promise<string[]>
 }
 
 /** The one place where git gets the person's credentials. */
-async function connect(context: SeatContext, command: string[], refs: string[], given: AbortSignal): Promise<string> {
+async function connect(
+  context: SeatContext,
+  command: string[],
+  refs: string[],
+  given: AbortSignal,
+  input?: string,
+): Promise<string> {
   const { push = "" } = context.worktree;
   const repository = { ...inRepository(context), env: context.pushEnv ?? context.env };
   const [url = "", pushUrl = ""] = await urlsOf(repository, push);
+  const isPush = command.some((word) => word.endsWith("push"));
   // Where a remote pushes to another place than it fetches from, as to a fork, that place has the branch.
-  const address = command[0] === "push" || url === pushUrl ? push : pushUrl;
+  const address = isPush || url === pushUrl ? push : pushUrl;
   const mark = markFor(`${context.mark} remote`);
   const signal = AbortSignal.any([given, timeLimit(command[0] === "ls-remote" ? LIST_LIMIT_MS : TRANSFER_LIMIT_MS)]);
   // An ssh that hangs outlives its git, and would keep its output open.
@@ -210,10 +231,10 @@ async function connect(context: SeatContext, command: string[], refs: string[], 
   const sweep = (): void => void sweeps.push(reap(SEAT_MARKER, new Set([mark])));
   signal.addEventListener("abort", sweep);
   try {
-    return await git({ ...repository, mark, signal }, ...NO_HOOKS, ...command, "--", address, ...refs);
+    return await git({ ...repository, mark, signal, input }, ...NO_HOOKS, ...command, "--", address, ...refs);
   } catch (error) {
     given.throwIfAborted();
-    const what = command[0] === "push" ? `${push} has refused the push` : `${push} cannot be reached`;
+    const what = isPush ? `${push} has refused the push` : `${push} cannot be reached`;
     throw trouble(`${what}, so nothing can land on ${context.branch} for now.\n${gitSaid(error)}`);
   } finally {
     signal.removeEventListener("abort", sweep);
