@@ -1,14 +1,16 @@
-// Gives one of our checkouts what the person's has and no commit holds: hooks, instructions and ignored files.
+// Gives one of our checkouts what the person's has and no commit holds: hooks, instructions, Pi's files and ignored files.
 import { existsSync, lstatSync, mkdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, isAbsolute, join, posix, relative, resolve } from "node:path";
+import { CannotStart } from "../api/errors.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
-import { ifReadable, replaceFile } from "../base/files.ts";
+import { ifReadable, isFolder, isSamePath, listFolder, replaceFile } from "../base/files.ts";
+import { isTrusted, piAgentFolder } from "../config/pi-project.ts";
 import { ancestors } from "../config/recorded-mesh.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
 import { readIfFile } from "../process/sandbox/git-config.ts";
 import { entriesOf, git, gitAnswer } from "./git.ts";
-import { inRepository } from "./repository.ts";
+import { distinct, inRepository } from "./repository.ts";
 import { literally } from "./work.ts";
 import type { SeatContext } from "./worktree.ts";
 
@@ -20,6 +22,8 @@ export interface LocalFiles {
 
 /** Pi reads the first of these in its folder, and in each folder above it. */
 const INSTRUCTIONS = ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
+/** Pi fills these folders of `.pi` by itself, and the rules in `.gitignore` are ours to write. */
+const PI_LEFT_OUT = ["npm", "git", "sessions", ".git", ".gitignore"];
 const HOOK_SETTINGS = String.raw`^(core\.hookspath|hook\..*\.event)$`;
 
 export async function findLocalFiles(context: SeatContext): Promise<LocalFiles> {
@@ -49,18 +53,13 @@ export async function findLocalFiles(context: SeatContext): Promise<LocalFiles> 
   };
 }
 
-/** Leaves alone what the branch tracks, and takes back what it does not ignore, since the agent would commit that. */
-export async function copyLocalFiles(context: SeatContext, { paths }: LocalFiles): Promise<void> {
+/** Leaves alone what the branch tracks. Takes back and lists what it does not ignore, since the agent would commit that. */
+export async function copyLocalFiles(context: SeatContext, { paths }: Pick<LocalFiles, "paths">): Promise<string[]> {
   const [from, to] = [realPlace(context.worktree.checkout), realPlace(context.folder)];
-  // The agent may have put a link or a file where a folder was.
-  const isReachable = (folder: string): boolean =>
-    folder === to ||
-    (isReachable(dirname(folder)) && (lstatSync(folder, { throwIfNoEntry: false })?.isDirectory() ?? true));
   const due = paths.filter(
-    (path) =>
-      !path.endsWith("/") && isReachable(dirname(join(to, path))) && !isCopied(join(from, path), join(to, path)),
+    (path) => !path.endsWith("/") && isReachable(to, dirname(path)) && !isCopied(join(from, path), join(to, path)),
   );
-  if (due.length === 0) return;
+  if (due.length === 0) return [];
   const tracked = new Set(entriesOf(await git(context, "ls-files", "-z")));
   const copied = new Set(due.filter((path) => !tracked.has(path)));
   for (const path of copied) {
@@ -71,11 +70,49 @@ export async function copyLocalFiles(context: SeatContext, { paths }: LocalFiles
     if (!isWithin(source, from)) symlinkSync(source, target);
     else if (isFile(source)) writeFileSync(target, readFileSync(source), { mode: statSync(source).mode, flag: "wx" });
   }
-  const exposed = entriesOf(await git(context, "ls-files", "-z", "--others", "--exclude-standard"));
-  for (const path of exposed.filter((each) => copied.has(each))) {
+  const others = entriesOf(await git(context, "ls-files", "-z", "--others", "--exclude-standard"));
+  const exposed = others.filter((path) => copied.has(path));
+  for (const path of exposed) {
     rmSync(join(to, path));
     context.tell(`It goes without ${path}, which its branch does not ignore. Commit the rule that ignores it.`);
   }
+  return exposed;
+}
+
+/** Gives the agent the files of `.pi` that its branch lacks, which may hold permission checks, and has git ignore them. */
+export async function copyPiFiles(context: SeatContext): Promise<void> {
+  const { checkout, subfolder } = context.worktree;
+  const pi = posix.join(subfolder, ".pi");
+  const filesIn = (path: string): string[] => {
+    const place = join(checkout, path);
+    if (!isFolder(place)) return [path];
+    // Pi's own folder holds the person's logins, and lies here if the checkout is their home.
+    if (isSamePath(place, piAgentFolder(context.env))) return [];
+    const leftOut = path === pi ? PI_LEFT_OUT : [".git"];
+    return listFolder(place).flatMap((name) => (leftOut.includes(name) ? [] : filesIn(`${path}/${name}`)));
+  };
+  const given = isFolder(join(checkout, pi)) ? filesIn(pi) : [];
+  if (given.length === 0 || !isReachable(context.folder, pi)) return;
+  const tracked = new Set(entriesOf(await git(context, "ls-files", "-z", "--", literally(pi))));
+  // A folder on the way may be a submodule.
+  const isTracked = (path: string): boolean => path !== "." && (tracked.has(path) || isTracked(dirname(path)));
+  const paths = given.filter((path) => !isTracked(path));
+  if (paths.length > 0 && !tracked.has(`${pi}/.gitignore`)) {
+    const file = join(context.folder, pi, ".gitignore");
+    const rules = paths.map((path) => path.slice(pi.length).replace(/[*?[\\ ]/g, "\\$&"));
+    // The earlier rules stay, since their copies may still be here.
+    const text = distinct(["/.gitignore", ...readIfFile(file).split("\n"), ...rules]).join("\n");
+    rmSync(file, { recursive: true, force: true });
+    mkdirSync(dirname(file), { recursive: true });
+    writeFileSync(file, `${text}\n`, { flag: "wx" });
+  }
+  const exposed = await copyLocalFiles(context, { paths });
+  const checks = exposed.filter((path) => /^\/(?:extensions\/|settings\.json$)/.test(path.slice(pi.length)));
+  if (checks.length > 0 && isTrusted(context.env, join(checkout, subfolder)))
+    throw new CannotStart(
+      "worktree_failed",
+      `Its worktree would lack ${checks[0]}, and any permission checks in there. Commit that file, or a rule in ${pi}/.gitignore that ignores it.`,
+    );
 }
 
 /** Puts the instructions from above the checkout into the folder above its worktrees, where Pi finds them. */
@@ -95,6 +132,13 @@ export function copyInstructionsAbove({ checkout, parent }: WorktreeSpec): void 
 
 function instructionsIn(folder: string): string[] {
   return INSTRUCTIONS.map((name) => join(folder, name)).filter(isFile);
+}
+
+/** The agent may have put a link or a file where a folder was. */
+function isReachable(top: string, folder: string): boolean {
+  if (folder === ".") return true;
+  const isWayOpen = (): boolean => lstatSync(join(top, folder), { throwIfNoEntry: false })?.isDirectory() ?? true;
+  return isReachable(top, dirname(folder)) && isWayOpen();
 }
 
 function isCopied(source: string, target: string): boolean {

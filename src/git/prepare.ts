@@ -81,17 +81,9 @@ async function askCheckout(context: WorktreeContext): Promise<Pick<WorktreeRecor
   return { repository, start, base: (await git(inCheckout, "symbolic-ref", "--quiet", "HEAD")) || undefined };
 }
 
-/** What the worktree lacks that a person would expect it to have. */
-export function gapsIn({ folder, worktree, spec }: WorktreeContext): string[] {
-  const given = join(worktree.checkout, worktree.subfolder, ".pi");
-  // The sandbox writes a .gitignore there, which Pi does not read.
-  const missing = listFolder(given).filter((name) => name !== ".gitignore" && !existsSync(join(spec.cwd, ".pi", name)));
-  const lacksPi = `Its worktree lacks ${missing.map((name) => `.pi/${name}`).join(", ")}, so any permission checks in there are skipped. Commit that to its branch, or if git ignores it, name it with "copy".`;
-  const lacksModules = `Git leaves the submodules of a new worktree empty. To fill them, make its setup: git submodule update --init --recursive`;
-  return [
-    ...(missing.length > 0 ? [lacksPi] : []),
-    ...(!worktree.setup && existsSync(join(folder, ".gitmodules")) ? [lacksModules] : []),
-  ];
+export function submoduleWarning({ folder, worktree }: WorktreeContext): string | undefined {
+  if (worktree.setup || !existsSync(join(folder, ".gitmodules"))) return undefined;
+  return "Git leaves the submodules of a new worktree empty. To fill them, make its setup: git submodule update --init --recursive";
 }
 
 function refusal(message: string, fix?: Fix): CannotStart {

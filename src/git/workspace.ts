@@ -17,7 +17,7 @@ import {
   setHolds,
 } from "./keep.ts";
 import type { Landings } from "./landing.ts";
-import { copyInstructionsAbove, copyLocalFiles, findLocalFiles, type LocalFiles } from "./local-files.ts";
+import { copyInstructionsAbove, copyLocalFiles, copyPiFiles, findLocalFiles, type LocalFiles } from "./local-files.ts";
 import { claimWorktree } from "./prepare.ts";
 import { releaseWorktree } from "./release.ts";
 import { headRef, inRepository, shortRef, unmergedFiles, updateRefs } from "./repository.ts";
@@ -80,6 +80,7 @@ export class Workspace {
       }
       await bringBack(context, asideFolder(context, branch));
       await copyLocalFiles(context, local);
+      await copyPiFiles(context);
       copyInstructionsAbove(context.worktree);
       return { conflicts };
     });

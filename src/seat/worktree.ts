@@ -14,7 +14,7 @@ import { dropBranch, holdsOf } from "../git/keep.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Landing, LandingRequest } from "../git/landing.ts";
 import { commitsSince } from "../git/look.ts";
-import { gapsIn } from "../git/prepare.ts";
+import { submoduleWarning } from "../git/prepare.ts";
 import { headRef, inRepository } from "../git/repository.ts";
 import { revert } from "../git/revert.ts";
 import { mayWrite } from "../git/sharing.ts";
@@ -146,7 +146,7 @@ export class SeatWorktree implements TaskWorktree {
         takesTip && conflicts.length > 0 && !machine.record.open?.tipFor?.includes(task?.conflictNote ?? "");
       if (isNews) tasks.tell(mergedWithConflicts(context.branch, conflicts));
     });
-    warnings.set("worktree", gapsIn(context).join(" ") || undefined);
+    warnings.set("worktree", submoduleWarning(context));
     if (branch && task && !isReview(task)) landing.examineTip(context);
     if (checks === undefined) return void this.#queueLook();
     // Whoever restarts a seat may have put right what lies outside the repository.

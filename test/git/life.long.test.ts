@@ -4,11 +4,11 @@ import { expect, test } from "vitest";
 import { placed, plainName } from "../../src/config/checkout.ts";
 import { readTeam } from "../../src/config/team.ts";
 import { stampOf } from "../../src/git/look.ts";
-import { gapsIn } from "../../src/git/prepare.ts";
+import { submoduleWarning } from "../../src/git/prepare.ts";
 import { sharingWarnings } from "../../src/git/sharing.ts";
 import { ownBranchOf } from "../../src/git/work.ts";
 import { readWorktreeRecord, trustFlags } from "../../src/git/worktree.ts";
-import { project } from "./project.ts";
+import { project, read, write } from "./project.ts";
 import { commit, git, repository } from "./repository.ts";
 
 test("seats that are made at once each get a worktree and a branch, whatever their names", async () => {
@@ -140,7 +140,7 @@ test("a purge removes a worktree and a branch only when they hold no work", asyn
   };
   for (const [name, [act, kept]] of Object.entries(cases)) {
     const seat = await ready(name);
-    expect(gapsIn(seat)).toEqual([expect.stringContaining("git submodule update")]);
+    expect(submoduleWarning(seat)).toContain("git submodule update");
     await act(seat.folder, seat);
     expect([name, await seat.release()]).toEqual([name, kept && expect.stringMatching(kept)]);
     expect([name, existsSync(seat.folder)]).toEqual([name, /worktree/.test(String(kept))]);
@@ -168,7 +168,7 @@ test("a look counts the commits and files of the landing branch, and what is not
   expect(await ada.look()).toMatchObject({ ahead: 4 });
 });
 
-test("a worktree is trusted just as its project is, and is told which of Pi's files it lacks", async () => {
+test("a worktree is trusted just as its project is", async () => {
   const { dir, env, repo, ready } = project();
   const ada = await ready();
   mkdirSync(join(dir, ".pi/agent"), { recursive: true });
@@ -179,11 +179,29 @@ test("a worktree is trusted just as its project is, and is told which of Pi's fi
   expect(flagsWith({ [repo]: true })).toEqual(["--approve"]);
   expect(flagsWith({ [dir]: true, [repo]: false })).toEqual(["--no-approve"]);
   expect(flagsWith({})).toEqual([]);
-  mkdirSync(join(repo, ".pi"));
-  writeFileSync(join(repo, ".pi/.gitignore"), "/.gitignore\n");
-  expect(gapsIn(ada)).toEqual([]);
-  mkdirSync(join(repo, ".pi/extensions"), { recursive: true });
-  expect(gapsIn(ada)).toEqual([expect.stringContaining("lacks .pi/extensions")]);
+});
+
+test("a worktree gets the files of .pi that no commit holds, and no commit gets them", async () => {
+  const { dir, repo, ready } = project({ ".gitignore": "/.pi/settings.json\n", ".pi/prompts/a.md": "committed" });
+  const own = { ".pi/settings.json": "{}", ".pi/extensions/[my] gate.ts": "gate", ".pi/sessions/old.jsonl": "" };
+  write(repo, { ...own, ".pi/prompts/a.md": "edited" });
+  const ada = await ready("ada", { verify: "test ! -e .pi/settings.json" });
+  await ada.open("a");
+  const names = [...Object.keys(own), ".pi/prompts/a.md"];
+  expect(names.map((name) => read(ada.folder, name))).toEqual(["{}", "gate", undefined, "committed"]);
+  expect(await ada.finish("a", { ".pi/extensions/new.ts": "" })).toMatchObject({ kind: "landed" });
+  expect(ada.git("diff", "--name-only", "main", "cotal/ada")).toBe(".pi/extensions/new.ts");
+
+  // A committed .gitignore leaves no place for our own rules.
+  await ada.open("b");
+  write(ada.folder, { ".pi/.gitignore": "npm\n" });
+  ada.git("add", ".pi/.gitignore");
+  ada.git("commit", "-qm", "Ignore Pi's packages");
+  await ada.land();
+  await ada.open("d");
+  expect(ada.git("status", "--porcelain")).toBe("");
+  write(dir, { ".pi/agent/trust.json": JSON.stringify({ [repo]: true }) });
+  await expect(ada.open("e")).rejects.toThrow(".pi/extensions/[my] gate.ts");
 });
 
 test("only seats that can write in one checkout are warned of", async () => {
