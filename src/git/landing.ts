@@ -221,8 +221,12 @@ export class Landing {
       return findLanded(context, request, landed);
     }
     signal.throwIfAborted();
-    if (trouble) this.#holds.holdForRemote(context, standing, trouble);
-    const tip = trouble ?? (await this.#holds.tipFor(context, request.branch, standing, signal));
+    if (trouble) {
+      this.#holds.holdForRemote(context, standing, trouble);
+      // Only the remote knows whether an intended commit has reached it.
+      return { type: "troubled", problem: trouble, isError: intended !== undefined };
+    }
+    const tip = await this.#holds.tipFor(context, request.branch, standing, signal);
     return typeof tip === "string" ? { type: "looked", tip } : { type: "troubled", problem: tip };
   }
 

@@ -1,6 +1,6 @@
 // The remote of a landing branch, for seats with `push`. Its branch is the real one, and ours only mirrors it.
 import pLimit from "p-limit";
-import { CannotStart } from "../api/errors.ts";
+import { CannotStart, Failure, problemOf } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
 import { whenFree } from "../base/lock.ts";
 import { learnSecrets, masked, secretsInAddress } from "../base/masking.ts";
@@ -97,7 +97,10 @@ export class Remote {
         await connect(context, ["push", ...PUSH.split(" ")], [`${to}:${headRef(branch)}`], signal);
       } catch (error) {
         // Only the remote can tell a refusal from a lost race, and from an answer that was lost.
-        const now = await this.#fetch(context, signal);
+        const now = await this.#fetch(context, signal).catch((cause: unknown) => {
+          // It is no refusal, since the remote may have the commit.
+          throw cause instanceof RemoteTrouble ? Failure.of(problemOf(cause), { cause }) : cause;
+        });
         if (await contains(inRepository(context), [now], to)) return;
         throw now === from ? error : new RemoteMoved();
       }

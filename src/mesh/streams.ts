@@ -132,3 +132,16 @@ export function warningsForDoctor(kept: Replication[], isCluster: boolean): stri
 function howToChange(replicas: number): string {
   return `Change each with NATS's own tool: "nats stream edit NAME --replicas ${replicas}".`;
 }
+
+// "No message found" and its like, in the words of several versions: another host's daemon was quicker.
+const ALREADY_GONE = [10037, 10043, 10057];
+
+export async function unlessGone<T>(request: Promise<T>): Promise<T | undefined> {
+  try {
+    return await request;
+  } catch (error) {
+    const isGone = error instanceof JetStreamApiError && ALREADY_GONE.includes(error.code);
+    if (isGone && /not found|no message|deleted/i.test(error.message)) return undefined;
+    throw error;
+  }
+}

@@ -18,7 +18,7 @@ import { Failure } from "../api/errors.ts";
 import { type Identity, principalOf } from "../api/identity.ts";
 import type { Wire } from "./dial.ts";
 import { decodeMessage, type Message } from "./envelope.ts";
-import { despiteElections, markAsOurs, unlessMissing } from "./streams.ts";
+import { despiteElections, markAsOurs, unlessGone, unlessMissing } from "./streams.ts";
 import { bucketName, consumerName, type StreamKind, streamName } from "./subjects.ts";
 import { trimAfter } from "./trim.ts";
 
@@ -189,5 +189,16 @@ export async function* readBacklog({ jsm, space }: Wire, after = 0): AsyncGenera
   for (let stored = await next(after + 1); stored; stored = await next(stored.seq + 1)) {
     const message = decodeMessage({ subject: stored.subject, data: stored.data, headers: stored.header });
     if (typeof message !== "string" && message.id) yield { ...message, seq: stored.seq };
+  }
+}
+
+/** Deletes the role requests with these ids, if they still wait. An authenticated mesh lets no agent do that. */
+export async function deleteRequests(wire: Wire, ids: ReadonlySet<string>): Promise<void> {
+  if (wire.authenticated) return;
+  let left = ids.size;
+  for await (const { id, seq } of readBacklog(wire)) {
+    if (!ids.has(id)) continue;
+    await unlessGone(wire.jsm.streams.deleteMessage(streamName(wire.space, "TASK"), seq, false));
+    if (--left === 0) return;
   }
 }

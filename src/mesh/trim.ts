@@ -1,7 +1,7 @@
-import { type ConsumerInfo, JetStreamApiError, type StreamInfo } from "@nats-io/jetstream";
+import type { ConsumerInfo, StreamInfo } from "@nats-io/jetstream";
 import { millis } from "@nats-io/nats-core";
 import type { Wire } from "./dial.ts";
-import { OUR_MARK, unlessMissing } from "./streams.ts";
+import { OUR_MARK, unlessGone, unlessMissing } from "./streams.ts";
 import { parseSubject, streamName } from "./subjects.ts";
 
 /** One consumer of the DM stream, which has acknowledged all that it reads from `start` through `floor`. */
@@ -31,8 +31,6 @@ interface NamesPage {
 }
 
 const INBOX_NAME = /^dm_(\w+)-(\w+)-\w+$/;
-// "No message found" and its like, in the words of several versions: another host's daemon was quicker.
-const ALREADY_GONE = [10037, 10043, 10057];
 const CONSUMERS_FRESH_MS = 2000;
 
 /** The part of a subject's mail that has been read. Mail that no inbox covers has been read by nobody. */
@@ -168,14 +166,4 @@ function matches(filter: string, subject: string): boolean {
   const [wanted, tokens] = [filter.split("."), subject.split(".")];
   const fits = wanted.at(-1) === ">" ? tokens.length >= wanted.length : tokens.length === wanted.length;
   return fits && wanted.every((token, index) => token === ">" || token === "*" || token === tokens[index]);
-}
-
-async function unlessGone<T>(request: Promise<T>): Promise<T | undefined> {
-  try {
-    return await request;
-  } catch (error) {
-    const isGone = error instanceof JetStreamApiError && ALREADY_GONE.includes(error.code);
-    if (isGone && /not found|no message|deleted/i.test(error.message)) return undefined;
-    throw error;
-  }
 }

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import { contextOf, NEWEST_PI, PI_VERSIONS, World } from "../support/world.ts";
 import { bash, crewIn, dm, say } from "./crew.ts";
@@ -300,4 +301,17 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       await world.untilSeat("ann", ({ needsPerson }) => !needsPerson);
       expect((await crew.client.status()).needs).toEqual([]);
     });
+});
+
+test("a cancelled request leaves its role's queue, where a peer of another kind could take it", async () => {
+  const world = await testWorld();
+  const { client, spawn } = await crewIn(world);
+  await spawn("ada");
+  await client.send("@painter", "Paint the shed");
+  const { id } = await client.send("@painter", "Paint the cat");
+  const { jsm } = await world.peer();
+  const queue = async () => (await jsm.streams.info("TASK_main")).state;
+  expect(await queue()).toMatchObject({ messages: 2 });
+  await client.cancel(id);
+  expect(await queue()).toMatchObject({ messages: 1, first_seq: 1 });
 });

@@ -59,3 +59,22 @@ test("a spawn is refused for a remote that is unknown or wants a password, and n
   expect(ofUrl + ofLogin + world.log("ada")).not.toContain("hush");
   expect(git("branch", "--list", "cotal*")).toBe("");
 });
+
+test("a task whose push was cut off cannot be cancelled until the remote tells whether it has landed", async () => {
+  const [{ client, world, git: inRepo, send, until: untilTask }, dir] = [await workshop(), scratch()];
+  const bare = join(dir, "remote.git");
+  inRepo("clone", "-q", "--bare", ".", bare);
+  inRepo("remote", "add", "origin", bare);
+  // The remote takes the commit, and is gone before it has said so.
+  const receive = join(dir, "receive");
+  writeFileSync(receive, `#!/bin/sh\ngit receive-pack "$1"\nmv "$1" "$1.away"\nexit 1\n`, { mode: 0o755 });
+  inRepo("config", "remote.origin.receivepack", receive);
+  await client.spawn({ name: "ada", ...TEAM });
+  const id = await send("ada", "a", commits("echo a > a", "Add a"), done());
+  await until(async () => JSON.stringify(await world.seat("ada")).includes("origin cannot be reached"), "the reason");
+
+  await expect(client.cancel(id)).rejects.toThrow("may have landed");
+  renameSync(`${bare}.away`, bare);
+  await client.restart("ada");
+  expect((await untilTask(id, "done")).landed?.commit).toBe(git(bare, "rev-parse", "cotal/team"));
+});

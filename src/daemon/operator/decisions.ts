@@ -45,10 +45,11 @@ export function decisionCalls(supervisor: Supervisor, operator: Operator): Decis
         if (patience.aborted)
           throw new Failure(
             "superseded",
-            "Nothing was cancelled, because a task may have landed already. That is settled once its seat runs.",
+            "Nothing was cancelled, because a task may have landed already. That is settled once its seat runs, and can reach the remote if it pushes.",
           );
       const cancelled = cancel(tasks, ids, waiting, failure);
       await store.synced();
+      await operator.withdrawRequests(cancelled.cancelled.flatMap(({ id }) => tasks.get(id) ?? []));
       return cancelled;
     },
     retry: async ({ retries, messages }) => {

@@ -12,7 +12,7 @@ import { Connection } from "../../mesh/connection.ts";
 import type { Wire } from "../../mesh/dial.ts";
 import { isLocalMeshShared, meshKey } from "../../mesh/hosts/hosts.ts";
 import { type StreamKind, streamName } from "../../mesh/subjects.ts";
-import { readBacklog } from "../../mesh/topology.ts";
+import { deleteRequests, readBacklog } from "../../mesh/topology.ts";
 import type { Seat } from "../../seat/seat.ts";
 import {
   addOperatorMessage,
@@ -22,6 +22,7 @@ import {
   rememberOperator,
 } from "../../store/operator.ts";
 import { readSingle, writeSingle } from "../../store/store.ts";
+import { isForRole } from "../../tasks/machine/machine.ts";
 import { outlookOf } from "../../tasks/outlook.ts";
 import { heardOf } from "../../tasks/task-mail.ts";
 import type { LocalBroker } from "../broker/local-broker.ts";
@@ -31,6 +32,7 @@ import { operatorOn, OperatorPeer } from "./peer.ts";
 
 const LOOK_MS = 5000;
 const COLLECT_MS = 300;
+const WITHDRAW_MS = 2000;
 const FIRST_COLLECT_MS = 2000;
 // How long an unused connection stays open, so that the next command need not dial again.
 const UNUSED_MS = 30_000;
@@ -93,6 +95,18 @@ export class Operator {
     };
     // A broker that does not answer has a report of its own.
     await Promise.allSettled([...this.#peers.values()].flatMap((each) => collect(each) ?? []));
+  }
+
+  /** Takes cancelled requests out of their roles' queues, where a peer outside this home would still find them. */
+  async withdrawRequests(tasks: readonly TaskRecord[]): Promise<void> {
+    const waiting = tasks.filter((task) => isForRole(task) && task.begunAt === undefined);
+    const withdraw = async (mesh: MeshChoice): Promise<void> => {
+      const ids = new Set(waiting.flatMap((task) => (task.mesh === describeMesh(mesh) ? task.id : [])));
+      if (ids.size > 0) await deleteRequests(await this.#open(mesh).joined(), ids);
+    };
+    // The tasks are cancelled whatever a broker says.
+    const all = operatorMeshes(this.#supervisor.home).map(({ mesh }) => withdraw(mesh).catch(logFailure));
+    await within(WITHDRAW_MS, Promise.all(all));
   }
 
   /** A remote mesh's address may hold a token, so it is kept only while the home has a seat, a message or a task there. */
