@@ -27,6 +27,8 @@ export interface TaskHooks {
   deferred: (moment: TurnMoment) => ReadonlySet<string>;
   /** A tool of the model is about to send a message with this id. */
   sending: (id: string) => void;
+  /** The model is about to post this to a channel. */
+  posting: (id: string, text: string) => void;
   /** Stores what showing this mail means, and gives lines to show before it. With none, the mail must be chosen again. */
   begin: (mails: readonly Mail[]) => string[] | undefined;
   /** Called when the inbox changes, or the part of it that the session holds. */

@@ -104,3 +104,15 @@ function select(home: Home, clauses: string, ...values: Value[]): OperatorMessag
   const rows = databaseOf(home)?.rows(`SELECT body FROM messages WHERE ${clauses}`, ...values) ?? [];
   return rows.map(({ body }) => parseRecord(home.state, MESSAGE_FORMAT, String(body)));
 }
+
+const POST_FORMAT = { schema: v.object({ text: v.string() }), migrations: [] };
+
+/** Peers get a post whole, and its secrets are forgotten when its seat retires. So the operator's form of it is stored. */
+export function keepMaskedPost(store: Store, id: string, whole: string): void {
+  const text = masked(whole);
+  if (text !== whole) store.changeSoon(() => writeSingle(store.database, `post ${id}`, POST_FORMAT, { text }));
+}
+
+export function asMaskedPost(home: Home, post: OperatorMessage): OperatorMessage {
+  return { ...post, ...readSingle(home, `post ${post.id}`, POST_FORMAT) };
+}

@@ -15,6 +15,7 @@ import type { Mailbox } from "../mail/mailbox.ts";
 import type { OutgoingDm, TaskHooks } from "../mail/task-hooks.ts";
 import type { Sender } from "../mesh/envelope.ts";
 import { type Check, CheckRunner, sweepCheck } from "../process/check.ts";
+import { keepMaskedPost } from "../store/operator.ts";
 import type { OutboxSender } from "../store/outbox.ts";
 import { GateRunner } from "./gate.ts";
 import { begin, deferred, screen } from "./intake.ts";
@@ -275,6 +276,10 @@ export class TaskService implements TaskHooks {
   sending(id: string): void {
     const { me, open } = this.#seat.settings();
     if (open.taskId !== undefined) this.#store.noteMessages(open.taskId, me.seatId, [id]);
+  }
+
+  posting(id: string, text: string): void {
+    keepMaskedPost(this.#store.store, id, text);
   }
 
   keeps(mail: Mail): boolean {

@@ -49,3 +49,16 @@ test("a secret in a task reaches the agents whole, and never the operator, also 
   for (const output of outputs)
     expect([output.includes("[secret]://db/shop"), output.includes(ADDRESS)], output).toEqual([true, false]);
 });
+
+test("a secret in a post stays masked after its seat has retired", async () => {
+  const world = await testWorld();
+  const { client, spawn, plays } = await crewIn(world);
+  await spawn("ada", { env, subscribe: ["general"] });
+  const peer = await world.peer();
+  plays("ada", { call: ["cotal_send", { channel: "general", text: `Use ${ADDRESS}.` }] });
+  await client.send("ada", "Tell the others.", { wait: true });
+  expect(JSON.stringify(peer.posts)).toContain(ADDRESS);
+  await client.retire([], { all: true });
+  await client.down();
+  expect((await world.json(["inbox", "#general"])).messages).toMatchObject([{ text: "Use [secret]://db/shop." }]);
+});

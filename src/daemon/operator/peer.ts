@@ -21,7 +21,7 @@ import { publish } from "../../mesh/publish.ts";
 import { chatEnd, type Cursor, pull, readChat } from "../../mesh/pull.ts";
 import { channelFilter, isPrincipal } from "../../mesh/subjects.ts";
 import { bindOperatorInbox, ensureSpace } from "../../mesh/topology.ts";
-import { writersIn } from "../../store/operator.ts";
+import { asMaskedPost, writersIn } from "../../store/operator.ts";
 import { isFinalRefusal, OutboxSender, readOutbox } from "../../store/outbox.ts";
 import type { Store } from "../../store/store.ts";
 import type { NewTask } from "../../tasks/machine/machine.ts";
@@ -189,7 +189,8 @@ export class OperatorPeer {
       const posts: OperatorMessage[] = [];
       for await (const stored of readChat(wire, this.identity, channel, after, cursor.seq)) {
         const message = decodeMessage(stored);
-        if (typeof message !== "string") posts.push(toOperatorMessage(message, wire));
+        if (typeof message !== "string")
+          posts.push(asMaskedPost(this.#owner.store.home, toOperatorMessage(message, wire)));
       }
       return { posts, cursor };
     };

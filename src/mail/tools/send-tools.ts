@@ -111,6 +111,7 @@ export const post = defineTool({
     );
     const answering =
       beingRead.find(({ lane, key }) => lane === "mention" && !mailbox.answered.has(key)) ?? beingRead.at(-1);
+    mailbox.tasks?.posting(callId, text);
     const id = await mailbox.send(
       {
         route: { kind: "channel", channel },
