@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { Cost, Duration, Timeout, Tokens } from "./limits.ts";
 import { amount, textual } from "./options.ts";
-import { NOTHING, type Spent, TOKEN_FIELDS } from "./spent.ts";
+import { eachAmount, NOTHING, Spent, TOKEN_FIELDS } from "./spent.ts";
 
 /** How long a turn may run on after `until`. */
 export const GRACE_MS = 300_000;
@@ -29,6 +29,8 @@ export const Period = v.object({
   limits: TeamLimits,
   /** What the file said at the last `up`, which tells a change in it from a limit that a flag has set. */
   declared: TeamLimits,
+  /** Each seat's part of what was left when the team was first split between hosts. No other host spends that. */
+  shares: v.optional(v.record(v.string(), Spent)),
 });
 export type Period = v.InferOutput<typeof Period>;
 
@@ -113,6 +115,14 @@ export function periodAfterUp(
   if (until && until.at > 0 && until.at <= now && !isSet("until"))
     limits.until = until.text === declared.until?.text ? declared.until : { ...until, at: deadlineOf(until.text, now) };
   return withSpent({ team, startedAt: now, declared, limits }, NOTHING);
+}
+
+/** The period with what is left of its budget shared out among these seats. */
+export function withShares(period: Period, seatIds: readonly string[]): Period {
+  const { budget = 0, "token-budget": tokens = 0 } = period.limits;
+  const [caps, spent] = [{ ...NOTHING, usd: budget, tokens }, spentIn(period)];
+  const share = eachAmount((name) => Math.max(caps[name] - spent[name], 0) / seatIds.length);
+  return { ...period, shares: period.shares ?? Object.fromEntries(seatIds.map((id) => [id, share])) };
 }
 
 export function hasBudget(limits: TeamLimits): boolean {

@@ -14,6 +14,7 @@ import { projectOf } from "../config/checkout.ts";
 import { readTeam, teamFileAbove } from "../config/team.ts";
 import { teamAt } from "../seat/namesakes.ts";
 import { findSeat, readSeats, realFolder, seatIds } from "../seat/store.ts";
+import { othersWithRole, roleOf, sharedRoleText } from "../seat/team-match.ts";
 import { readTasks } from "../tasks/queries.ts";
 import type { Context } from "./daemon-client.ts";
 import { meshForLink, meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
@@ -40,6 +41,7 @@ export async function add(
   if (to.startsWith("#")) throw new UsageError("A task has one holder, so --to takes a seat or an @role.");
   const seat = namesMesh(options) ? undefined : findSeat(home, to, cwd);
   const target = seat ? to : checkedTarget(to);
+  if (to.startsWith("@")) refuseSharedRole(context, project, to, options);
   if (options["dry-run"]) return { to, format, added: items.map((item) => ({ id: null, ...item })), skipped };
 
   const added = items.map((item) => ({ id: randomUUID(), ...item }));
@@ -77,10 +79,19 @@ async function readAll(source: string, stream: AsyncIterable<Uint8Array | string
   return Buffer.concat(chunks);
 }
 
+/** The items could land in another project's repository. Whoever names a role that only that project has means just that. */
+function refuseSharedRole(context: Context, project: string, to: string, options: CheckedOf<"add">): void {
+  const [role, records] = [to.slice(1), readSeats(context.home, seatIds(context.home), () => undefined)];
+  const [other] = othersWithRole(project, role, meshForOperator(context, options), records);
+  const isOurs = (spec: SeatSpec): boolean => roleOf(spec) === role && spec.team !== other?.team;
+  if (other && specsOfTeam(context, options).some(isOurs))
+    throw new Failure("ambiguous_name", `Nothing was added. ${sharedRoleText(other)}`);
+}
+
 /** The only role that builds, or else the only seat. */
 function builderOf(context: Context, options: CheckedOf<"add">): string {
   const seats = specsOfTeam(context, options).map((spec) => {
-    const role = spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role;
+    const role = roleOf(spec);
     return { target: role ? `@${role}` : spec.name, role, isChecked: Boolean(spec.verify) };
   });
   const builders = seats.filter(({ role }) => role && !BUILDS_NOTHING.test(role));

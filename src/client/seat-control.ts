@@ -7,7 +7,7 @@ import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { listFolder } from "../base/files.ts";
-import { captureEnv, capturePushEnv } from "../config/seat-env.ts";
+import { captureSeatEnv } from "../config/seat-env.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { SEAT_MARKER } from "../process/table.ts";
 import { markFor } from "../process/tree.ts";
@@ -126,9 +126,7 @@ export async function resume(
   const envOf = (id: string): SeatEnv | undefined => {
     const record = exported.get(id);
     const spec = record?.settings.spec;
-    return (
-      spec && { ...captureEnv(context.env, {}, spec.cwd), ...(spec.worktree?.push ? capturePushEnv(context.env) : {}) }
-    );
+    return spec && captureSeatEnv(context.env, {}, spec.cwd, spec);
   };
   // The local broker is found on this caller's PATH, which the daemon may not have.
   const meshes = readSeats(context.home, ids, () => undefined).map((record) => wantedSettings(record).spec.mesh);

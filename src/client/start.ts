@@ -3,20 +3,22 @@ import type { DaemonApi } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { SeatChanges, WorktreeChanges } from "../api/seat-options.ts";
-import { isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
+import { isActive, isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
 import type { SeatEnv, SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { worktreeOptionAmong } from "../config/checkout.ts";
+import type { Home } from "../config/home.ts";
 import { absorbLaunchMaterial, underLauncher } from "../config/launch-material.ts";
 import { chooseSandbox } from "../config/sandbox-choice.ts";
-import { captureEnv, capturePushEnv, resolveExtraEnv } from "../config/seat-env.ts";
+import { captureEnv, captureNotifyEnv, capturePushEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
 import { declaredEnv } from "../config/team.ts";
 import { Disconnected } from "../daemon/protocol.ts";
+import { sharingWarnings } from "../git/sharing.ts";
 import { readEnv } from "../seat/env-store.ts";
 import { reviewWarningsOf } from "../seat/reviewer.ts";
-import { requireSeat, seatPaths } from "../seat/store.ts";
+import { readSeats, requireSeat, seatIds, seatPaths } from "../seat/store.ts";
 import type { Context } from "./daemon-client.ts";
 import { prepareReplicas } from "./mesh/replicas.ts";
 import { ownSeat } from "./seat-control.ts";
@@ -35,7 +37,18 @@ export async function spawn(context: Context, options: CheckedOf<"spawn"> = {}):
   say("Finding the mesh");
   await daemon.address(request.spec.mesh);
   say("Starting Pi and joining the mesh");
-  return checkingReviewer(context, await (await daemon.api()).spawn(request));
+  const seat = await (await daemon.api()).spawn(request);
+  for (const warning of sharedCheckouts(context.home, [seat])) context.warn(warning);
+  return checkingReviewer(context, seat);
+}
+
+/** A warning for each checkout that one of these seats shares with any other. `status` names damaged records. */
+export function sharedCheckouts(home: Home, started: readonly { name: string }[]): string[] {
+  const active = readSeats(home, seatIds(home), () => undefined).filter(isActive);
+  return sharingWarnings(
+    active.map((record) => wantedSettings(record).spec),
+    new Set(started.map(({ name }) => name)),
+  );
 }
 
 function checkingReviewer({ home, warn }: Context, seat: SeatStatus): SeatStatus {
@@ -95,6 +108,7 @@ export async function restart(context: Context, name: string, flags: CheckedOf<"
       (flags.sandbox === false ? (false as const) : undefined),
     freshEnv: {
       ...captureEnv(env, namedVariables(context, record), wantedSettings(record).spec.cwd),
+      ...captureNotifyEnv(env, flags.notify ?? wantedSettings(record).spec.notify),
       ...capturePushEnv(env),
     },
     extraEnv: resolveExtraEnv(flags.env ?? [], env),

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { MeshChoice } from "../api/mesh-address.ts";
 import { OptionError } from "../api/options.ts";
-import { type SeatEnv, UMASK } from "../api/seat-spec.ts";
+import { type SeatEnv, type SeatSpec, UMASK } from "../api/seat-spec.ts";
 import { ifPresent, ifReadableNow } from "../base/files.ts";
 import { isNamedLikeSecret, learnSecrets, learnSecretsFrom, secretsInAddress } from "../base/masking.ts";
 import type { Home } from "./home.ts";
@@ -27,6 +27,7 @@ const DESKTOP = /^(?:DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS
 // What only a push or the notify command gets is stored under these prefixes, and `readEnv` leaves it out.
 const FOR_PUSH = "COTAL_PI_PUSH_";
 const FOR_NOTIFY = "COTAL_PI_NOTIFY_";
+const MENTION = /\$\{?([A-Za-z_]\w*)/g;
 const IDENTITY = /^COTAL_(?:NAME|LINK|AGENT_FILE|LAUNCH_MATERIAL|PI_SEAT)$/;
 
 /** Each variable, its value when nobody is there to answer, and the more general ones that it would override. */
@@ -79,6 +80,21 @@ export function captureEnv(env: NodeJS.ProcessEnv, extra: SeatEnv = {}, cwd?: st
   return { ...Object.fromEntries(captured), ...withPrefix(FOR_NOTIFY, DESKTOP, env), ...extra, [UMASK]: ownUmask() };
 }
 
+/** The variables that a notify command names, as they are stored so that only it gets them. */
+export function captureNotifyEnv(env: NodeJS.ProcessEnv, command = ""): SeatEnv {
+  const named = new Set(command.matchAll(MENTION).map(([, name]) => name));
+  return withPrefix(FOR_NOTIFY, { test: (name) => named.has(name) && !name.startsWith("COTAL_") }, env);
+}
+
+/** All that is stored for a seat. */
+export function captureSeatEnv(env: NodeJS.ProcessEnv, extra: SeatEnv, cwd: string, spec: SeatSpec): SeatEnv {
+  return {
+    ...captureEnv(env, extra, cwd),
+    ...captureNotifyEnv(env, spec.notify),
+    ...(spec.worktree?.push ? capturePushEnv(env) : {}),
+  };
+}
+
 /** The person's git credentials, as they are stored with the environment of a seat that pushes. */
 export function capturePushEnv(env: NodeJS.ProcessEnv): SeatEnv {
   return withPrefix(FOR_PUSH, GIT_LOGIN, env);
@@ -106,13 +122,13 @@ export function pushEnv(stored: SeatEnv): SeatEnv {
   return { ...own, ...withoutPrefix(FOR_PUSH, forPush) };
 }
 
-/** The notify command can reach the person's desktop, which the agent cannot. */
+/** The notify command gets the person's desktop and the variables that it names, which the agent does not. */
 export function notifyEnv(stored: SeatEnv): SeatEnv {
   const { own, forNotify } = splitEnv(stored);
   return { ...withoutPrefix(FOR_NOTIFY, forNotify), ...own };
 }
 
-function withPrefix(prefix: string, names: RegExp, env: NodeJS.ProcessEnv): SeatEnv {
+function withPrefix(prefix: string, names: Pick<RegExp, "test">, env: NodeJS.ProcessEnv): SeatEnv {
   return Object.fromEntries(
     Object.entries(env).flatMap(([name, value]) =>
       value !== undefined && names.test(name) ? [[prefix + name, value]] : [],
@@ -145,7 +161,7 @@ function namedByPi(env: NodeJS.ProcessEnv, cwd: string | undefined): Set<string 
   const project = cwd === undefined ? "" : read(cwd, ".pi", "mcp.json");
   // A repository that is not trusted must not get a secret by naming it.
   const servers = read(piAgentFolder(env), "mcp.json") + (cwd && project && isTrusted(env, cwd) ? project : "");
-  const mentions = [...(models + servers).matchAll(/\$\{?([A-Za-z_]\w*)/g), ...models.matchAll(/"([A-Z][A-Z0-9_]+)"/g)];
+  const mentions = [...(models + servers).matchAll(MENTION), ...models.matchAll(/"([A-Z][A-Z0-9_]+)"/g)];
   return new Set(mentions.map((match) => match[1]));
 }
 

@@ -12,7 +12,7 @@ import { locatePersona, readPersona } from "./persona.ts";
 import { composeProfile, layerFromVariables, meshDefaults, variable } from "./profile.ts";
 import { findRecordedMesh } from "./recorded-mesh.ts";
 import { chooseSandbox } from "./sandbox-choice.ts";
-import { captureEnv, capturePushEnv, resolveExtraEnv } from "./seat-env.ts";
+import { captureSeatEnv, resolveExtraEnv } from "./seat-env.ts";
 import { checkMeshTools } from "./tool-choice.ts";
 
 const DEFAULT_NAME = "pi";
@@ -62,7 +62,7 @@ export function buildSpawnRequest(options: SeatOptions, env: NodeJS.ProcessEnv, 
   return {
     spec,
     identity,
-    env: { ...captureEnv(env, extra, cwd), ...(worktree?.push ? capturePushEnv(env) : {}) },
+    env: captureSeatEnv(env, extra, cwd, spec),
     prompt: options.prompt,
   };
 }

@@ -8,7 +8,7 @@ import { hasLimits, periodAfterUp, type TeamLimits } from "../api/team-limits.ts
 import type { Seat } from "../seat/seat.ts";
 import { keptCaps } from "../seat/settings.ts";
 import { readHome } from "../seat/store.ts";
-import { type Match, matchTeam } from "../seat/team-match.ts";
+import { type Match, matchTeam, refuseUncountedBudget } from "../seat/team-match.ts";
 import { logFailure } from "./policies/policy.ts";
 import type { Supervisor } from "./supervisor.ts";
 
@@ -30,6 +30,7 @@ export function syncTeam(supervisor: Supervisor, team: Team, flags: TeamLimits):
     const { listed, surplus } = matchTeam(team, records, unreadable);
     const last = supervisor.spending.periodOf(team.path);
     const period = periodAfterUp(last, team.path, team.limits, flags, Date.now());
+    refuseUncountedBudget(team, listed, last?.limits ?? {}, period.limits);
     if (last || hasLimits(period.limits) || hasLimits(period.declared)) supervisor.spending.setPeriod(period);
     const actors = new Set(team.groups.map(({ request }) => request.identity.actor));
     const retired = await Promise.all(

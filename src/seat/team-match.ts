@@ -1,9 +1,14 @@
+import { dirname } from "node:path";
 import { Failure } from "../api/errors.ts";
-import { describeMesh, isSameMesh } from "../api/mesh-address.ts";
+import { describeMesh, isSameMesh, type MeshChoice } from "../api/mesh-address.ts";
 import { isRetired, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatSpec, Team } from "../api/seat-spec.ts";
+import type { TeamLimits } from "../api/team-limits.ts";
 import { isSamePath } from "../base/files.ts";
+import { projectOf } from "../config/checkout.ts";
 import { holderOn, refAmong } from "./namesakes.ts";
+import { findCapProblem } from "./pricing.ts";
+import { changeFor, hasSameModels } from "./settings.ts";
 import { idPrefix, prefixOf } from "./store.ts";
 
 export interface Match {
@@ -59,23 +64,53 @@ export function matchTeam(team: Team, records: readonly SeatRecord[], unreadable
   return { listed, surplus: [...ours].filter((record) => !isRetired(record) && !kept.has(record)) };
 }
 
-/** A request to a role goes to any seat on the mesh that has it, whichever project that seat works in. */
-export function sharedRoleWarnings(team: Team, records: readonly SeatRecord[]): string[] {
-  const ours = new Set(seatsOfTeam(team.path, records));
-  const others = records.filter((record) => record.settings.spec.team && !ours.has(record) && !isRetired(record));
-  const warnings = team.groups.flatMap(({ request: { spec } }) => {
-    const role = roleOf(spec);
-    const sharing = others
-      .map(({ settings }) => settings.spec)
-      .filter((other) => role !== undefined && roleOf(other) === role && isSameMesh(other.mesh, spec.mesh));
-    return sharing.map(
-      (other) =>
-        `The team ${other.team} also has the role ${role} on ${describeMesh(spec.mesh)}, so a request to @${role} may run in either project. To keep them apart, give one team its own space.`,
-    );
-  });
-  return [...new Set(warnings)];
+/** Throws if a budget is added that could not count a seat which the team has. A new seat or model is checked at its start. */
+export function refuseUncountedBudget(
+  team: Team,
+  listed: Match["listed"],
+  before: TeamLimits,
+  after: TeamLimits,
+): void {
+  for (const { names, request } of team.groups)
+    for (const name of names) {
+      const record = listed.get(name);
+      if (!record || record instanceof Failure) continue;
+      const [was, is] = [record.settings.spec, changeFor(record, undefined, request).draft.spec];
+      const problem = after.budget && hasSameModels(was, is) && findCapProblem(record.pricing, is, after);
+      if (problem && !(before.budget && findCapProblem(record.pricing, was, before)))
+        throw new Failure("no_price", `Nothing was changed, because of ${name}. ${problem.message}`, {
+          fix: { lead: "It learns of a new cost with:", command: "restart", args: [name] },
+        });
+    }
 }
 
-function roleOf({ overrides, persona, fallbacks }: SeatSpec): string | undefined {
+/** The seats that have this role in the teams of other projects. A request to the role may go to any of them. */
+export function othersWithRole(
+  project: string,
+  role: string | undefined,
+  mesh: MeshChoice,
+  records: readonly SeatRecord[],
+): (SeatSpec & { team: string })[] {
+  return records.flatMap((record) => {
+    const { spec } = record.settings;
+    const { team } = spec;
+    const hasRole = role !== undefined && roleOf(spec) === role && isSameMesh(spec.mesh, mesh) && !isRetired(record);
+    return hasRole && team && projectOf(dirname(team)) !== project ? { ...spec, team } : [];
+  });
+}
+
+/** The seats of other projects that share a role with this team, one for each of their teams and roles. */
+export function sharingRoles(team: Team, records: readonly SeatRecord[]): ReturnType<typeof othersWithRole> {
+  const project = projectOf(dirname(team.path));
+  const all = team.groups.flatMap(({ request: { spec } }) => othersWithRole(project, roleOf(spec), spec.mesh, records));
+  return [...new Map(all.map((other) => [sharedRoleText(other), other])).values()];
+}
+
+export function sharedRoleText(other: SeatSpec): string {
+  const role = roleOf(other);
+  return `The team ${other.team} also has the role ${role} on ${describeMesh(other.mesh)}, so a request to @${role} may run in either project. To keep them apart, give one team its own space.`;
+}
+
+export function roleOf({ overrides, persona, fallbacks }: SeatSpec): string | undefined {
   return (overrides.role ?? persona?.role ?? fallbacks.role) || undefined;
 }

@@ -63,13 +63,13 @@ export function readPeriod(home: Home, team: string, key: string = teamKey(team)
 }
 
 export function writePeriod(database: Database, key: string, period: Period): void {
-  const { team, startedAt, limits, declared } = period;
+  const { team, startedAt, limits, declared, shares } = period;
   const id = periodId(key, period);
   database.run(
     "INSERT OR REPLACE INTO periods VALUES (?, ?, ?)",
     key,
     id,
-    encodeRecord(PERIOD_FORMAT, { team, startedAt, limits, declared }),
+    encodeRecord(PERIOD_FORMAT, { team, startedAt, limits, declared, shares }),
   );
   setTotal(database, "period", id, spentIn(period));
 }
@@ -151,7 +151,7 @@ export class Spending {
     if (here?.startedAt !== arriving.startedAt) return writePeriod(database, key, arriving);
     const [ours, theirs] = [spentIn(here), spentIn(arriving)];
     const spent = eachAmount((name) => Math.max(ours[name] + Math.min(news[name], theirs[name]), theirs[name]));
-    writePeriod(database, key, withSpent(here, spent));
+    writePeriod(database, key, withSpent({ ...here, shares: here.shares ?? arriving.shares }, spent));
   }
 
   readPeriodsAgain(): void {

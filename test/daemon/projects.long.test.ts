@@ -73,3 +73,24 @@ test("down and up count the seats that share a name", async () => {
   expect((await world.cli(["down"])).stdout).toBe("Stopped ada (2 seats). Resume with: cotal-pi up");
   expect((await world.cli(["up"])).stdout).toMatch(/^resumed +ada \(2 seats\)$/);
 });
+
+test("a backlog is not left to the role of another project's team", async () => {
+  const world = await testWorld();
+  const project = async (name: string) => {
+    const cwd = dirname(world.write(`${name}/cotal-pi.yaml`, `seats: { ${name}: { role: builder } }\n`));
+    world.write(`${name}/BACKLOG.md`, "- #1 Paint the shed\n");
+    return connect({ env: world.env, cwd });
+  };
+  const [web, api] = [await project("web"), await project("api")];
+  const refusal = { code: "ambiguous_name", message: expect.stringMatching(/web\/cotal-pi\.yaml.*space/) };
+  await web.up();
+  await web.pause("web");
+  await expect(api.add("BACKLOG.md")).rejects.toMatchObject(refusal);
+  await web.add("BACKLOG.md");
+  await expect(api.up()).rejects.toMatchObject(refusal);
+
+  await web.cancel("1");
+  await api.up();
+  await expect(api.add("BACKLOG.md", { to: "@builder" })).rejects.toMatchObject(refusal);
+  expect((await api.add("BACKLOG.md", { to: "api" })).added).toHaveLength(1);
+});

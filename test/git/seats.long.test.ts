@@ -61,6 +61,8 @@ test("up warns of a shared checkout, and moves each seat of a count into its own
   const team = (more: string) => world.write("cotal-pi.yaml", `seats:\n  b: { count: 2, sleep-after: 1h${more} }\n`);
   team("");
   expect((await world.cli(["up"])).stderr).toContain(`b-1 and b-2 can write in the same checkout, ${world.cwd},`);
+  expect((await world.cli(["spawn", "--name", "c"])).stderr).toContain("b-1, b-2 and c can write in the same checkout");
+  await client.retire("c");
   team(", worktree: true");
   await world.untilSeat("b-1", "idle");
   const moved = await client.up();

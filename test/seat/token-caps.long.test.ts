@@ -72,7 +72,7 @@ test("tokens cap a task, a seat and a team on a model that costs nothing", async
   expect(await world.json(["report"])).toMatchObject({ tokens: 4000, seats: [{ tokens: 4000 }] });
 });
 
-test("a cap in dollars is refused on a model without a price, and a stored seat runs on and needs a person", async () => {
+test("a cap in dollars is refused on a model without a price, also as a budget for a team that runs", async () => {
   const world = await testWorld();
   // No seat here is given work, so nothing is ever sent to this name.
   const models = [{ id: "model" }, { id: "free", cost: { ...cost, input: 0, output: 0 } }];
@@ -95,11 +95,11 @@ test("a cap in dollars is refused on a model without a price, and a stored seat 
   expect(await world.untilSeat("ada", "idle")).toMatchObject({ pid, maxCostUsd: null, needsPerson: false });
 
   await world.json(["down"]);
-  await world.json(["up", "--budget", "5"]);
-  expect(await world.untilSeat("ada", "idle")).toMatchObject({
-    needsPerson: true,
-    reason: expect.stringContaining("token-budget"),
-  });
-  await world.json(["up", "--token-budget", "1M"]);
+  for (const flags of [[], ["--dry-run"]]) {
+    const { error } = JSON.parse((await world.cli(["up", "--budget", "5", "--json", ...flags])).stdout);
+    expect(error).toMatchObject({ code: "no_price", message: expect.stringContaining("token-budget") });
+  }
+  expect((await world.json(["up"])).limits).toBeUndefined();
+  await world.json(["up", "--budget", "5", "--token-budget", "1M"]);
   expect((await world.untilSeat("ada", "idle")).needsPerson).toBe(false);
 });

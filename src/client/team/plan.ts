@@ -9,7 +9,7 @@ import { isResumedBy, type Resume } from "../../daemon/team-sync.ts";
 import { readEnv } from "../../seat/env-store.ts";
 import { changedSettings, changeFor, keptCaps, movesMesh } from "../../seat/settings.ts";
 import { readHome, seatPaths } from "../../seat/store.ts";
-import { matchTeam } from "../../seat/team-match.ts";
+import { matchTeam, refuseUncountedBudget } from "../../seat/team-match.ts";
 import { readPeriod } from "../../store/spending.ts";
 
 /** What `up` would do, told from the stored records alone. `period` is the one that the team would then be in. */
@@ -19,16 +19,17 @@ export function planUp(home: Home, team: Team | undefined, period: Period | unde
   const resumed = records
     .filter((record) => isResumedBy(resume, record))
     .map(({ wish, settings: { spec } }) =>
-      within(spec.team ? readPeriod(home, spec.team) : undefined, {
+      within(records, spec.team ? readPeriod(home, spec.team) : undefined, {
         name: spec.name,
         action: wish.paused ? "paused" : "resumed",
       }),
     );
   if (!team) return resumed;
   const { listed, surplus } = matchTeam(team, records, unreadable);
+  refuseUncountedBudget(team, listed, readPeriod(home, team.path)?.limits ?? {}, period?.limits ?? {});
   const synced = team.groups.flatMap(({ names, request }) =>
     names.map((name) =>
-      within(period, planSeat(home, listed.get(name), { ...request, spec: { ...request.spec, name } })),
+      within(records, period, planSeat(home, listed.get(name), { ...request, spec: { ...request.spec, name } })),
     ),
   );
   const retired = surplus.map(({ settings }): SeatOutcome => ({ name: settings.spec.name, action: "retired" }));
@@ -57,8 +58,8 @@ function planSeat(home: Home, record: SeatRecord | Failure | undefined, request:
   };
 }
 
-function within(period: Period | undefined, outcome: SeatOutcome): SeatOutcome {
-  const halt = period && haltFor(period, Date.now());
+function within(records: SeatRecord[], period: Period | undefined, outcome: SeatOutcome): SeatOutcome {
+  const halt = period && haltFor(period, Date.now(), () => records);
   if (!halt || outcome.action === "paused" || outcome.action === "failed") return outcome;
   return { name: outcome.name, action: "failed", code: halt.code, detail: halt.reason };
 }

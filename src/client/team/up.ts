@@ -1,35 +1,29 @@
 import { existsSync } from "node:fs";
-import { relative, resolve } from "node:path";
+import { dirname, relative, resolve } from "node:path";
 import { commandLine } from "../../api/command-line.ts";
 import type { CheckedOf } from "../../api/commands.ts";
 import { Failure } from "../../api/errors.ts";
+import { describeMesh } from "../../api/mesh-address.ts";
 import { dollars } from "../../api/report.ts";
-import { isActive, type SeatRecord, wantedSettings } from "../../api/seat-record.ts";
+import type { SeatRecord } from "../../api/seat-record.ts";
 import { type Team, TEAM_FILE } from "../../api/seat-spec.ts";
 import { tokenCount } from "../../api/spent.ts";
 import type { SeatOutcome } from "../../api/status.ts";
 import { hasLimits, type Period, periodAfterUp, teamStatusOf } from "../../api/team-limits.ts";
 import { UsageError } from "../../base/errors.ts";
 import { isSame } from "../../base/records.ts";
+import { projectOf } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
 import { placerFor, readTeam, teamFileAbove, withReplicas } from "../../config/team.ts";
-import { sharingWarnings } from "../../git/sharing.ts";
 import { presentSpecs, reviewWarnings } from "../../seat/reviewer.ts";
-import { readHome, readSeats, seatIds } from "../../seat/store.ts";
-import { seatsOfTeam, sharedRoleWarnings } from "../../seat/team-match.ts";
+import { readHome } from "../../seat/store.ts";
+import { roleOf, seatsOfTeam, sharedRoleText, sharingRoles } from "../../seat/team-match.ts";
 import { readPeriod } from "../../store/spending.ts";
+import { readTasks } from "../../tasks/queries.ts";
 import type { Context } from "../daemon-client.ts";
 import { prepareReplicas } from "../mesh/replicas.ts";
+import { sharedCheckouts } from "../start.ts";
 import type { TeamUp } from "../types.ts";
-
-/** What `up` warns of. A seat outside the team can share a checkout with it too. `status` names damaged records. */
-function sharedCheckouts(home: Home, outcomes: readonly SeatOutcome[]): string[] {
-  const active = readSeats(home, seatIds(home), () => undefined).filter(isActive);
-  return sharingWarnings(
-    active.map((record) => wantedSettings(record).spec),
-    new Set(outcomes.map(({ name }) => name)),
-  );
-}
 
 export async function up(context: Context, file?: string, options: CheckedOf<"up"> = {}): Promise<TeamUp> {
   const { daemon, home, cwd, env, warn } = context;
@@ -47,6 +41,7 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
   const flags = { budget, "token-budget": tokenBudget, until, "max-awake": maxAwake };
   if (!team && Object.values(flags).some((limit) => limit !== undefined))
     throw new UsageError(`These limits belong to a team, and ${noTeam}`);
+  if (team) refuseToTakeBacklog(home, team);
   // A job in the foreground must not start another project's seat, outside its budget.
   const resume = !team ? "all" : file !== undefined || options.foreground ? "none" : "teamless";
   const stored = (): Period | undefined => team && readPeriod(home, team.path);
@@ -99,13 +94,26 @@ export async function up(context: Context, file?: string, options: CheckedOf<"up
   return runTeamHere(context, team?.path, bringUp, options);
 }
 
+/** The items of another project would land in this one's repository. */
+function refuseToTakeBacklog(home: Home, team: Team): void {
+  for (const other of sharingRoles(team, readHome(home).records)) {
+    const [theirs, target, mesh] = [projectOf(dirname(other.team)), `@${roleOf(other)}`, describeMesh(other.mesh)];
+    const open = readTasks(home, (tasks) => tasks.open()) ?? [];
+    if (open.some((task) => task.key && task.project === theirs && task.to.id === target && task.mesh === mesh))
+      throw new Failure(
+        "ambiguous_name",
+        `Nothing was started, because this team could take the open items of another project. ${sharedRoleText(other)}`,
+      );
+  }
+}
+
 function warningsFor(team: Team, period: Period | undefined, records: SeatRecord[]): string[] {
   const hasSleepers = team.groups.some(({ request }) => request.spec.limits["sleep-after"] > 0);
   const isIdleBound = Boolean(period?.limits["max-awake"]) && !hasSleepers;
   const specs = team.groups.flatMap(({ names, request }) => names.map((name) => ({ ...request.spec, name })));
   const ours = new Set(seatsOfTeam(team.path, records));
   return [
-    ...sharedRoleWarnings(team, records),
+    ...sharingRoles(team, records).map(sharedRoleText),
     ...reviewWarnings(specs, [...specs, ...presentSpecs(records.filter((record) => !ours.has(record)))]),
     ...(isIdleBound ? ["max-awake bounds only seats that have sleep-after, and this team has none."] : []),
   ];

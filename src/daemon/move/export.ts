@@ -12,7 +12,7 @@ import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import { isRetired, type SeatRecord, type Settings } from "../../api/seat-record.ts";
 import type { SeatStatus } from "../../api/status.ts";
 import { isOpen, openQuestion, shortId, type Stage, stateOf, type TaskRecord } from "../../api/task.ts";
-import { hasBudget } from "../../api/team-limits.ts";
+import { hasBudget, withShares } from "../../api/team-limits.ts";
 import { describe, type Warn } from "../../base/errors.ts";
 import { listFolder } from "../../base/files.ts";
 import { encodeRecord } from "../../base/records.ts";
@@ -356,11 +356,13 @@ async function addProject(
   for (const [index, path] of files.entries()) entries.set(`attached/${index}`, path);
   const teams = [...new Set(specs.flatMap(({ team }) => team ?? []))];
   const periods = teams.flatMap((team) => {
-    const period = spending.periodOf(team);
+    let period = spending.periodOf(team);
     const idsIn = (seats: readonly SeatRecord[]): string[] =>
       seats.flatMap(({ id, settings }) => (settings.spec.team === team ? id : []));
-    if (period && hasBudget(period.limits) && idsIn(staying).length > 0)
-      warn(`Some seats of ${team} stay here, so each host may now spend what is left of its budget.`);
+    if (period && hasBudget(period.limits) && idsIn(staying).length > 0) {
+      period = withShares(period, idsIn([...records, ...staying]));
+      spending.setPeriod(period);
+    }
     return period
       ? { ...period, team: realPlace(team), counted: spending.seatTotals(period, idsIn([...records, ...staying])) }
       : [];

@@ -16,7 +16,7 @@ import { parseJsonLines, parseRecord } from "../../base/records.ts";
 import { chooseWorktree, findCheckout, placed, projectFolder, repositoryOf } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
-import { captureEnv, capturePushEnv, resolveExtraEnv } from "../../config/seat-env.ts";
+import { captureSeatEnv, resolveExtraEnv } from "../../config/seat-env.ts";
 import { declaredEnv } from "../../config/team.ts";
 import { type Change, Inbox } from "../../mail/inbox.ts";
 import type { Mail } from "../../mail/mail.ts";
@@ -238,7 +238,7 @@ function envHere({ env, warn }: Arriving, spec: SeatSpec): SeatEnv {
     missing.flatMap((variable) => ["--env", variable]),
   );
   if (missing.length > 0) warn(`${name} runs without ${missing.join(", ")}. Set that in this shell, and run: ${fix}`);
-  return { ...captureEnv(env, named, projectFolder(spec)), ...(spec.worktree?.push ? capturePushEnv(env) : {}) };
+  return captureSeatEnv(env, named, projectFolder(spec), spec);
 }
 
 /** Pi works in the folder that its session's header names. A session with no header is left for the start to report. */

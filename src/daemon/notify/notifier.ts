@@ -10,7 +10,7 @@ import { digest } from "../../base/text.ts";
 import { runningTime, within } from "../../base/time.ts";
 import { projectFolder } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
-import { captureEnv, notifyEnv } from "../../config/seat-env.ts";
+import { captureSeatEnv, notifyEnv } from "../../config/seat-env.ts";
 import { readWholeEnv } from "../../seat/env-store.ts";
 import { projectAt, seatsIn } from "../../seat/project.ts";
 import type { Seat } from "../../seat/seat.ts";
@@ -259,7 +259,9 @@ export class Notifier {
       // The news may be that this very folder is gone.
       cwd: isFolder(folder) ? folder : this.#home.root,
       // A retired seat has no stored environment any more.
-      env: notifyEnv(readWholeEnv(seatPaths(this.#home, seatId).env, envId) ?? captureEnv(process.env)),
+      env: notifyEnv(
+        readWholeEnv(seatPaths(this.#home, seatId).env, envId) ?? captureSeatEnv(process.env, {}, folder, spec),
+      ),
       timeoutMs: COMMAND_TIMEOUT_MS,
     };
   }

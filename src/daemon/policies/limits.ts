@@ -1,7 +1,7 @@
 import { problemOf } from "../../api/errors.ts";
 import { roundDollars } from "../../api/report.ts";
 import { hasOpenWish, isActive, needsSupervisor, type SeatRecord } from "../../api/seat-record.ts";
-import { CAP_NAMES, capsIn, reachedCap, spentBy, spentText, tokenCount } from "../../api/spent.ts";
+import { CAP_NAMES, capsIn, reachedCap, spentBy, spentText, sum, tokenCount } from "../../api/spent.ts";
 import { GRACE_MS, hasBudget, type Period, spentIn } from "../../api/team-limits.ts";
 import { hasTokenCap } from "../../seat/pricing.ts";
 import type { Halt, Seat } from "../../seat/seat.ts";
@@ -12,16 +12,19 @@ import { logFailure, type Policy } from "./policy.ts";
 const PLACEHOLDERS = { usd: "USD", tokens: "TOKENS" };
 
 /** How the team's seats are to be stopped at this time, if they are. */
-export function haltFor(period: Period, now: number): Halt | undefined {
+export function haltFor(period: Period, now: number, records: () => readonly SeatRecord[]): Halt | undefined {
   const { team, limits } = period;
   const { until } = limits;
-  const reached = reachedCap(spentIn(period), capsIn(limits, CAP_NAMES.team));
+  const here = new Set(period.shares && records().flatMap(({ id, exported }) => (exported ? [] : id)));
+  const away = sum(Object.entries(period.shares ?? {}).flatMap(([id, share]) => (here.has(id) ? [] : share)));
+  const reached = reachedCap(sum([spentIn(period), away]), capsIn(limits, CAP_NAMES.team));
   if (reached) {
     const { measure, cap } = reached;
     const flags = [`--${CAP_NAMES.team[measure]}`, PLACEHOLDERS[measure]];
     const fix = { lead: "Allow it more with:", command: "up", args: [team], flags };
     const budget = measure === "usd" ? roundDollars(cap) : tokenCount(cap);
-    const reason = `The team has spent ${spentText(spentIn(period), measure)}, which reaches its budget of ${budget}.`;
+    const kept = away[measure] > 0 ? `, and ${spentText(away, measure)} is kept for its seats on another host` : "";
+    const reason = `The team has spent ${spentText(spentIn(period), measure)}${kept}, which reaches its budget of ${budget}.`;
     return { goal: "stop", when: "now", by: "seat", code: "budget", reason, fix };
   }
   if (!until?.at || now < until.at) return undefined;
@@ -66,7 +69,7 @@ export function keepTeamLimits(store: Store, spending: Spending, seats: () => Se
       const period = spending.periodOf(team);
       const change = period && nextChange(period, now);
       if (change) timer ??= setTimeout(enforceAll, Math.min(change - now, LOOK_AT_CLOCK_MS)).unref();
-      halt = period && haltFor(period, now);
+      halt = period && haltFor(period, now, () => seats().map((each) => each.status().record));
       if (period && hasBudget(period.limits)) saveOrWait(store, seat, hasSpent);
     } catch (error) {
       const { code, message } = problemOf(error);

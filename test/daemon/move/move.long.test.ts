@@ -315,3 +315,23 @@ test("the content of Git LFS files moves with their pointers", async () => {
   expect(readFileSync(join(server.cwd, used!.path), "utf8")).toBe("large");
   expect(existsSync(join(server.cwd, unused!.path))).toBe(false);
 });
+
+test("a team on two hosts shares what is left of its budget, and has all of it once it is together again", async () => {
+  const [laptop, server] = [await host({ model: PRICED }), await host({ model: PRICED })];
+  for (const world of [laptop, server]) {
+    world.write("cotal-pi.yaml", "budget: 4\nseats:\n  ada:\n  bob:\n");
+    world.script = () => ({ ...bash(`echo ${world.requests.length}`), usage: { input: 100, output: 1 } });
+  }
+  await laptop.json(["up"]);
+  await move(laptop, server, ["bob"]);
+  await server.client.send("bob", "Go on for ever");
+  expect((await server.untilSeat("bob", ({ reasonCode }) => reasonCode === "budget")).costUsd).toBe(2);
+  await laptop.client.send("ada", "Go on for ever");
+  expect((await laptop.untilSeat("ada", ({ reasonCode }) => reasonCode === "budget")).reason).toContain(
+    "spent $2.00, and $2.00 is kept for its seats on another host",
+  );
+  await laptop.client.resume("bob", { force: true });
+  await laptop.client.send("bob", "Go on for ever");
+  await laptop.untilSeat("bob", ({ reasonCode }) => reasonCode === "budget");
+  expect(laptop.requests).toHaveLength(4);
+});

@@ -80,17 +80,17 @@ test("run gives its notification, and leaves no daemon behind for it", async () 
   expect(readFileSync(join(world.cwd, "events"), "utf8")).toContain("tasksEnded");
 });
 
-test("the notify command reaches the desktop, and the agent does not", async () => {
+test("the notify command reaches the desktop and the variables that it names, and the agent does not", async () => {
   const world = await testWorld();
-  const show = "env | grep -e DISPLAY -e DBUS | sort";
+  const show = "env | grep -e DISPLAY -e DBUS -e HOOK | sort";
   world.script = ({ news }) =>
     news.includes("Look") ? { call: ["bash", { command: `${show}; echo seen` }] } : { say: "Done." };
-  const env = { DISPLAY: ":7", DBUS_SESSION_BUS_ADDRESS: "unix:path=/nowhere" };
-  await world.json(["spawn", "--name", "ada", "--notify", `${show} > tmp; mv tmp heard`], { env });
+  const env = { DISPLAY: ":7", DBUS_SESSION_BUS_ADDRESS: "unix:path=/nowhere", HOOK: "mine", OTHER_HOOK: "x" };
+  await world.json(["spawn", "--name", "ada", "--notify", `: "\${HOOK}"; ${show} > tmp; mv tmp heard`], { env });
   await world.json(["send", "ada", "Look", "--task"]);
   await until(() => existsSync(join(world.cwd, "heard")));
   expect(readFileSync(join(world.cwd, "heard"), "utf8")).toBe(
-    "DBUS_SESSION_BUS_ADDRESS=unix:path=/nowhere\nDISPLAY=:7\n",
+    "DBUS_SESSION_BUS_ADDRESS=unix:path=/nowhere\nDISPLAY=:7\nHOOK=mine\n",
   );
   expect(world.requests[1]!.news.trim()).toBe("seen");
 });

@@ -34,7 +34,7 @@ test("only a flag or a changed value starts a period, and a flag outlasts the ne
 });
 
 test("a budget stops at once, and a deadline after the turn until its grace is over", () => {
-  const at = (now: number, spentUsd = 0) => haltFor({ ...first, spentUsd }, now);
+  const at = (now: number, spentUsd = 0) => haltFor({ ...first, spentUsd }, now, () => []);
   expect([at(8 * HOUR - 1, 9.99), at(8 * HOUR)?.when, at(8 * HOUR + GRACE_MS)?.when]).toEqual([
     undefined,
     "afterTurn",
