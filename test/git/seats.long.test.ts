@@ -45,13 +45,14 @@ test.each(PI_VERSIONS)("Pi %s loads a project's extensions in a worktree only if
   const client = await clientOf(world);
   const extension = `import fs from "node:fs";\nexport default () => fs.writeFileSync("loaded", "");\n`;
   repository(world.cwd, { ".pi/extensions/gate.js": extension });
+  world.write(".pi/extensions/uncommitted.js", extension.replace("loaded", "loaded too"));
   world.write("../agent/trust.json", JSON.stringify({ [world.dir]: true, [world.cwd]: false }));
   const { cwd, warnings } = await client.spawn({ name: "ada", worktree: true });
   expect(warnings).toEqual([expect.stringContaining(`Pi does not trust ${world.cwd},`)]);
   expect(existsSync(join(cwd, "loaded"))).toBe(false);
   world.write("../agent/trust.json", JSON.stringify({ [world.cwd]: true }));
   expect((await client.restart("ada")).warnings).toEqual([]);
-  expect(existsSync(join(cwd, "loaded"))).toBe(true);
+  expect(["loaded", "loaded too"].map((name) => existsSync(join(cwd, name)))).toEqual([true, true]);
 });
 
 test("up warns of a shared checkout, and moves each seat of a count into its own worktree", async () => {
