@@ -7,9 +7,10 @@ import { whenFree } from "../base/lock.ts";
 import { masked } from "../base/masking.ts";
 import { digest } from "../base/text.ts";
 import { runCheck, sweepCheck, type Verdict } from "../process/check.ts";
+import { readIfFile } from "../process/sandbox/git-config.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { markFor } from "../process/tree.ts";
-import { clearUnfinished, pointHead, writeFiles } from "./checkout.ts";
+import { clearUnfinished, pointHead } from "./checkout.ts";
 import { git } from "./git.ts";
 import type { Checked } from "./landing-machine.ts";
 import type { StoredLanding } from "./landing-record.ts";
@@ -169,8 +170,10 @@ function tmpOf(folder: string): string {
 async function checkOut(context: SeatContext, gate: SeatContext, commit: string, signal: AbortSignal): Promise<void> {
   const fill = async (): Promise<void> => {
     clearUnfinished(gate);
-    await pointHead(gate, { commit });
-    await writeFiles(gate, commit);
+    // A reset would move a branch that a check has switched to.
+    const isDetached = /^[\da-f]+\n$/.test(readIfFile(join(gitFolderOf(gate) ?? "", "HEAD")));
+    if (!isDetached) await pointHead(gate, { commit });
+    await git(gate, "reset", "--hard", "--no-recurse-submodules", commit, "--");
     await sweep(gate);
   };
   const isFilled =

@@ -36,23 +36,32 @@ const FOLDER = "folder";
 /** A hundred installs at once would only make every one of them late. */
 export const heavyWork = pLimit(Math.max(availableParallelism(), 2));
 
+/** Comparing with the files that were last asked about spares a walk through the whole tree. */
+const lastKeys = new Map<string, { files: string; key: string }>();
+
 /** Changes whenever the setup has to run again for these files, which are a tree or a commit. */
 export async function setupKey(repository: GitContext, { worktree }: WorktreeContext, files: string): Promise<string> {
   const { setup, subfolder } = worktree;
   if (setup === undefined) return "";
   const named = filesNamedBy(setup, subfolder).map((path) => `:(literal)${path}`);
-  const found = await changesBetween(
-    repository,
-    undefined,
-    files,
-    "--",
-    ...SETUP_INPUTS.map((name) => `:(glob)**/${name}`),
-    ...named,
-  );
+  const paths = ["--", ...SETUP_INPUTS.map((name) => `:(glob)**/${name}`), ...named];
+  const subject = JSON.stringify([repository.folder, setup, subfolder]);
+  const last = lastKeys.get(subject);
+  // Git may have pruned those files since. Any other error comes again below.
+  const changes = last && (await changesBetween(repository, last.files, files, ...paths).catch(() => undefined));
+  if (last && changes?.length === 0) {
+    last.files = files;
+    return last.key;
+  }
+  const found = await changesBetween(repository, undefined, files, ...paths);
   const inputs = found.filter(({ path }) => named.includes(`:(literal)${path}`) || isSetupInput(path));
   const hasSubmodules = inputs.some(({ path }) => path === ".gitmodules");
   const submodules = hasSubmodules ? entriesOf(await git(repository, "ls-tree", "-r", "-d", "-z", files)) : [];
-  return digest(JSON.stringify([setup, subfolder, inputs, submodules.filter((entry) => entry.startsWith("160000"))]));
+  const key = digest(
+    JSON.stringify([setup, subfolder, inputs, submodules.filter((entry) => entry.startsWith("160000"))]),
+  );
+  if (!hasSubmodules) lastKeys.set(subject, { files, key });
+  return key;
 }
 
 /** A folder that the command names has matched all the files in it. */

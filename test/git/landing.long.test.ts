@@ -46,6 +46,15 @@ test("a task lands as one commit of the seat, which is the very commit that was 
   expect(git(repo, "status", "--porcelain", "--branch")).toBe("## main");
 });
 
+test("a check that edits files and switches to a branch spoils neither the next check nor that branch", async () => {
+  const { repo, seat } = project(FILES);
+  git(repo, "branch", "side");
+  const ada = seat("ada", { verify: "! grep -q spoilt a.txt && git switch -q side && echo spoilt > a.txt" });
+  for (const task of ["one", "two"])
+    expect(await ada.finish(task, { [task]: "" })).toMatchObject({ kind: "landed", wasFlaky: false });
+  expect(git(repo, "rev-parse", "side")).toBe(git(repo, "rev-parse", "main"));
+});
+
 test("the seat's own session lands turn after turn", async () => {
   const { seat, subjects } = project(FILES);
   const ada = seat();
@@ -392,7 +401,7 @@ test("a task costs a bounded number of git processes", async () => {
   wrapGit("echo $3 >> ~/calls");
   await ada.finish("two", { second: "" });
   await ada.drop("two");
-  expect(count("calls")).toBeLessThanOrEqual(30);
+  expect(count("calls")).toBeLessThanOrEqual(28);
 });
 
 test("a sandboxed seat's check runs in its sandbox, where it cannot reach the agent's files, and the agent can read its output", async () => {

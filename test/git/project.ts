@@ -130,7 +130,7 @@ export function project(files?: Record<string, string>) {
 }
 
 // Any other call of git only reads or adds objects, so a kill there leaves what a kill before the next of these leaves.
-const STEPS = "update-ref|symbolic-ref|read-tree|update-index|ls-files|worktree";
+const STEPS = "update-ref|symbolic-ref|read-tree|reset|update-index|ls-files|worktree";
 
 /** From the nth step on, every git dies, as if the daemon had been killed. That step has not begun, or has ended unheard. */
 export function killer({ dir, wrapGit, count, restart }: ReturnType<typeof project>) {
