@@ -1,7 +1,4 @@
-import { symlinkSync } from "node:fs";
-import { join } from "node:path";
 import { execa } from "execa";
-import which from "which";
 import { git, repository } from "../git/repository.ts";
 import { contextOf } from "../support/world.ts";
 import { ratioRow, timed } from "./measure.ts";
@@ -15,7 +12,7 @@ const TEAM = `seats:
 
 const onFourSeats = () =>
   withBench(async ({ world }) => {
-    for (const name of ["bwrap", "socat", "rg"]) symlinkSync(which.sync(name), join(world.bin, name));
+    world.offerSandbox();
     repository(world.cwd);
     world.script = (request) => {
       const [file] = /part-\d+/.exec(contextOf(request))!;

@@ -16,6 +16,8 @@ export interface LandingPlan {
   tasks: number;
   seats: number;
   kills: number;
+  /** How many of the seats have the sandbox, and so have their work checked at once. */
+  sandboxed?: number;
 }
 
 const BRANCH = "cotal/team";
@@ -27,7 +29,10 @@ const STUCK_MS = 4 * Number(process.env.TEST_PATIENCE_MS ?? 60_000);
 
 export function landingPlan(args: string[]): LandingPlan {
   const text = { type: "string" } as const;
-  const { values } = parseArgs({ args, options: { tasks: text, seats: text, kills: text, seed: text } });
+  const { values } = parseArgs({
+    args,
+    options: { tasks: text, seats: text, kills: text, sandboxed: text, seed: text },
+  });
   const number = (name: keyof LandingPlan, usual: number, least: number) => {
     const value = Number(values[name] ?? usual);
     if (!Number.isInteger(value) || value < least) throw new Error(`--${name} takes a whole number from ${least} on.`);
@@ -38,6 +43,7 @@ export function landingPlan(args: string[]): LandingPlan {
     tasks: number("tasks", 300, 1),
     seats: number("seats", 6, 1),
     kills: number("kills", 100, 0),
+    sandboxed: number("sandboxed", 0, 0),
   };
 }
 
@@ -66,7 +72,11 @@ export async function landingSoak(plan: LandingPlan, tell: (line: string) => voi
     const client = await connect({ env: world.env, cwd: world.cwd });
     const names = Array.from({ length: plan.seats }, (_, index) => `seat${index}`);
     const flags = ["--role", "crew", "--worktree", "--land", BRANCH, "--verify", VERIFY];
-    for (const name of names) await world.spawn(name, ...flags, "--max-restarts", "1000", "--restart-delay", "1ms");
+    flags.push("--max-restarts", "1000", "--restart-delay", "1ms");
+    const { sandboxed = 0 } = plan;
+    if (sandboxed > 0) world.offerSandbox();
+    for (const [at, name] of names.entries())
+      await world.spawn(name, ...flags, ...(at < sandboxed ? ["--sandbox"] : []));
 
     const ids: string[] = [];
     const storiesOf = (some: string[]) => readTasks(world.home, (all) => some.map((id) => all.story(all.get(id)!)))!;

@@ -41,6 +41,8 @@ class Simulation {
   readonly pieces: Piece[];
   readonly results = new Map<number, LandingResult | { kind: "cancelled" }>();
   readonly intended = new Map<number, string>();
+  /** The tip that each piece last found. */
+  readonly looks = new Map<number, string>();
   readonly tips = new Set([this.tip]);
   readonly checks: string[] = [];
   readonly passed = new Set<string>();
@@ -97,6 +99,7 @@ class Simulation {
     switch (state.name) {
       case "looking":
         if (intended && this.tips.has(intended)) return { type: "foundLanded", ...names, commit: intended };
+        this.looks.set(id, this.tip);
         return { type: "looked", tip: this.tip };
       case "merging": {
         const [{ tip }, flaw] = [state, this.flawOn(id, state.tip)];
@@ -177,7 +180,7 @@ test("whatever fails or is killed, work lands at most once and as a checked comm
     const faults = [...world.results].filter(([id, result]) => {
       seen.add(result.kind);
       const [ground, times] = [groundOf(result), world.tip.split(`/${id}`).length - 1];
-      if (result.kind !== "landed") return times > 0 || (ground !== undefined && !world.tips.has(ground));
+      if (result.kind !== "landed") return times > 0 || (ground !== undefined && ground !== world.looks.get(id));
       const { commit } = result;
       const isChecked = world.passed.has(commit) && (given[id]!.isAccepted || world.guarded.has(commit));
       return !(times === 1 && isChecked && world.tips.has(commit) && world.intended.get(id) === commit);
@@ -206,6 +209,11 @@ test.each<[string, Partial<Piece>, number, string]>([
 ])("no check is wasted or repeated when the second of three %s", (_, second, rounds, checks) => {
   const world = new Simulation([GOOD, { ...GOOD, ...second }, GOOD]);
   expect([world.runInRounds(), world.checks.sort().join(" ").replaceAll("start/", "")]).toEqual([rounds, checks]);
+});
+
+test("all that stood behind a failure is checked again at once", () => {
+  const world = new Simulation([{ ...GOOD, flaw: "failed" }, GOOD, GOOD]);
+  expect([world.runInRounds(), world.tip]).toEqual([2, "start/1/2"]);
 });
 
 test("a branch that never holds still ends the landing as held", () => {

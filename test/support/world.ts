@@ -121,6 +121,11 @@ export class World {
     return path;
   }
 
+  /** Puts the programs that the sandbox needs on its PATH. */
+  offerSandbox() {
+    for (const name of ["bwrap", "socat", "rg"]) symlinkSync(which.sync(name), join(this.bin, name));
+  }
+
   /** Installs an extension of the operator's. `body` is the inside of its factory, which has `pi` and `fs`. */
   extension(name: string, body: string) {
     this.write(

@@ -1,7 +1,4 @@
-import { symlinkSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import which from "which";
 import { read, write } from "../git/project.ts";
 import { scratch } from "../git/repository.ts";
 import { requires } from "../support/requirements.ts";
@@ -11,7 +8,7 @@ import { commits, done, workshop } from "./workshop.ts";
 test("tasks are checked at once, and a cancel, a kill and a drain cost those behind no attempt", async () => {
   requires("sandbox");
   const [shop, notes] = [await workshop({ "jobs/-": "" }), scratch()];
-  for (const name of ["bwrap", "socat", "rg"]) symlinkSync(which.sync(name), join(shop.world.bin, name));
+  shop.world.offerSandbox();
   const verify = `ls jobs | tr -d '\\n' | xargs >> ${notes}/checks; until test -e ${notes}/go; do sleep 0.05; done; ! grep -rq bad jobs`;
   const began = (jobs: string, times = 1) =>
     until(
