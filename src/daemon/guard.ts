@@ -41,6 +41,6 @@ export async function sweepHome(home: Home): Promise<void> {
   const seats = listFolder(home.seats)
     .map((id) => seatPaths(home, id))
     .filter((paths) => !hasVisitor(paths));
-  const marks = seats.flatMap(({ folder }) => [markFor(folder), markFor(join(folder, "check"))]);
+  const marks = seats.flatMap(({ folder }) => [folder, join(folder, "check"), join(folder, "setup")].map(markFor));
   await reap(SEAT_MARKER, new Set(marks), TOOL_GRACE_MS).finally(unlock);
 }

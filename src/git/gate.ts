@@ -159,7 +159,7 @@ function gateAt(context: SeatContext, folder: string): SeatContext {
     if (own) mkdirSync(tmpOf(folder), PRIVATE_FOLDER);
     return own && { ...own, tmp: tmpOf(folder) };
   };
-  return { ...gate, policy, mark: markFor(folder), tell: () => undefined };
+  return { ...gate, policy, mark: markFor(folder), commandMark: markFor(folder), tell: () => undefined };
 }
 
 function tmpOf(folder: string): string {

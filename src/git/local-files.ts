@@ -9,6 +9,7 @@ import { ancestors } from "../config/recorded-mesh.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
 import { readIfFile } from "../process/sandbox/git-config.ts";
+import { ownConfigOf } from "../process/sandbox/git-copy.ts";
 import { entriesOf, git, gitAnswer } from "./git.ts";
 import { distinct, inRepository } from "./repository.ts";
 import { literally } from "./work.ts";
@@ -49,7 +50,9 @@ export async function findLocalFiles(context: SeatContext): Promise<LocalFiles> 
     paths: hasFiles ? entriesOf(await git({ ...context, folder: checkout }, ...list, "--", ...wanted)) : [],
     hasPostCheckout: () =>
       existsSync(resolve(context.folder, hooks, "post-checkout")) ||
-      settings.some(([, event]) => event === "post-checkout"),
+      settings.some(([, event]) => event === "post-checkout") ||
+      // In the sandbox, a setup that installs hooks changes only the config of its own worktree.
+      /hookspath|post-checkout/i.test(ownConfigOf(context.folder)),
   };
 }
 

@@ -116,7 +116,7 @@ export async function finishCheckout(
   await git(context, "read-tree", "--reset", "-u", "--no-recurse-submodules", files);
 }
 
-export function commandIn({ spec, env, mark, policy, onRefused }: SeatContext, command: string): Check {
+export function commandIn({ spec, env, commandMark: mark, policy, onRefused }: SeatContext, command: string): Check {
   const timeoutMs = spec.limits["verify-timeout"];
   return { command, cwd: spec.cwd, env, mark, timeoutMs, sandbox: policy && { policy, onRefused } };
 }

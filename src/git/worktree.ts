@@ -29,6 +29,8 @@ export interface WorktreeContext extends GitContext {
 /** What it takes to work in the worktree, and to land from it. */
 export interface SeatContext extends WorktreeContext {
   mark: string;
+  /** For a setup, a hook or a check. All that has this mark is ended around each of them, so Pi must not have it. */
+  commandMark: string;
   /** Where the whole output of a check goes. The agent must be able to read it, also in the sandbox. */
   outputFolder: string;
   /** The environment in which git talks to the remote, for a seat that pushes. Nothing else may get it. */

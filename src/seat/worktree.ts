@@ -357,6 +357,7 @@ export class SeatWorktree implements TaskWorktree {
       ...context,
       policy: () => policyOf(spec, paths.folder, env),
       mark: markFor(paths.folder),
+      commandMark: markFor(join(paths.folder, "setup")),
       pushEnv: spec.worktree?.push ? pushEnv(readableEnv(paths.env, envId, readWholeEnv) ?? env) : undefined,
       outputFolder: join(paths.folder, "bodies"),
       isInService: (id) => {

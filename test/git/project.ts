@@ -50,6 +50,7 @@ export function project(files?: Record<string, string>) {
       ...worktreeContextOf(seatId, spec, env)!,
       policy: () => policyOf(spec, own, env),
       mark: markFor(own),
+      commandMark: markFor(own),
       outputFolder: join(own, "bodies"),
       isInService: (id) => inService.has(id),
       tell: (text) => told.push(text),

@@ -21,6 +21,16 @@ async function expectDone(shop: Shop, name: string, id?: string) {
   return seat;
 }
 
+test("a setup and a post-checkout hook between two tasks leave Pi running", async () => {
+  const shop = await workshop({ "a.lock": "1" });
+  const ran = join(shop.world.dir, "ran");
+  shop.world.write(".git/hooks/post-checkout", `#!/bin/sh\necho hook >> ${ran}\n`, 0o755);
+  const { pid } = await shop.client.spawn({ name: "ada", worktree: true, setup: `cat a.lock >> ${ran}` });
+  await shop.until(await shop.send("ada", "lock", commits("echo 2 > a.lock", "Lock"), done()), "done");
+  expect(await expectDone(shop, "next")).toMatchObject({ pid });
+  expect(readFileSync(ran, "utf8")).toMatch(/2\nhook\n$/);
+});
+
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   test.for([false, true])("tasks take turns in one Pi, with sandbox: %s", async (sandbox) => {
     if (sandbox) requires("sandbox");

@@ -40,6 +40,11 @@ export function copiesFolder(of: { worktree: string } | { seat: string }): strin
   return realPlace("worktree" in of ? besideWorktree(of.worktree, "git") : join(of.seat, "repository"));
 }
 
+/** What commands in this worktree have added to git's config. Only they see it. */
+export function ownConfigOf(worktree: string): string {
+  return recall(copiesFolder({ worktree })).config;
+}
+
 /** Without `hasRefs`, the command can only add objects. `finish` names what it was refused. */
 export async function openCopy(
   { programs, seat, folder: top, checkout }: SandboxPolicy,
