@@ -43,6 +43,9 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
 
   test("the turn goes on after an outcome that is refused, or is not for the task, and after work is handed on", async () => {
     const peer = await world.peer();
+    await peer.dm((await world.seat("ada"))!, "Now you know me");
+    await world.untilRequest("Now you know me");
+    await heard();
     crew.plays(
       "ada",
       dm("nobody", "Lost.", DONE),
@@ -52,8 +55,10 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       dm("operator", "Handed on.", DONE),
     );
     await crew.untilTask(await task("Hand it on"), "done");
-    const news = await heard();
-    expect([news.length, news.join()]).toEqual([5, expect.not.stringContaining("Answer with")]);
+    expect((await heard()).slice(1)).toEqual([
+      expect.stringMatching(/^No peer/),
+      ...Array(3).fill(expect.stringMatching(/^Stored for tester/)),
+    ]);
   });
 
   test("mail that has had no outcome keeps the turn going, even if it has had a reply", async () => {
