@@ -121,11 +121,6 @@ export abstract class BaseCommand extends Command {
     const problem = problemOfCommand(error, Object.keys({ ...flags, ...(enableJsonFlag && { json: true }) }));
     showProblem(problem, enableJsonFlag ? this.jsonEnabled() : this.argv.includes("--json"));
   }
-
-  /** oclif would give a slow reader, such as a pager, ten seconds and then fail. */
-  protected override async finally(): Promise<void> {
-    await new Promise((resolve) => process.stdout.write("", resolve));
-  }
 }
 
 function asJson(value: unknown): string {
