@@ -7,6 +7,7 @@ import { type Client, connect } from "../client/index.ts";
 import { errorResult, forStderr, problemOfCommand, showProblem } from "./failure.ts";
 
 const WATCH_MS = 1000;
+const LONG_OUTPUT_CHARS = 4_000_000;
 
 type Fields = Record<string, unknown>;
 
@@ -15,6 +16,7 @@ export abstract class BaseCommand extends Command {
   static override enableJsonFlag = true;
   protected client!: Client;
   #hasLostReader = false;
+  #charsWritten = 0;
   #showStep: ((step: string) => void) | undefined;
 
   protected override async init(): Promise<void> {
@@ -66,6 +68,11 @@ export abstract class BaseCommand extends Command {
 
   /** Waits for a slow reader, so that output does not pile up in memory. It ends the command once the reader has gone. */
   protected async write(text: string): Promise<void> {
+    const wasShort = this.#charsWritten < LONG_OUTPUT_CHARS;
+    this.#charsWritten += text.length;
+    // V8 answers a steady flow of garbage with an ever larger heap, although none of it is kept.
+    if (wasShort && this.#charsWritten >= LONG_OUTPUT_CHARS)
+      process.getBuiltinModule("node:v8").setFlagsFromString("--optimize-for-size");
     const error = await new Promise((resolve) => process.stdout.write(text, resolve));
     if (!error) return;
     this.#hasLostReader = true;
