@@ -43,6 +43,8 @@ export async function personWith(programs: string[], files: Record<string, strin
     if (NETWORK.test(name) || (isBuildVariable(name) && !OWN_FILES.test(name))) world.env[name] = value;
   world.env.PATH = `${world.bin}:${process.env.PATH}`;
   world.env.RUSTUP_HOME ??= join(homedir(), ".rustup");
+  // For root, Yarn would otherwise use a cache outside the home.
+  world.env.XDG_CACHE_HOME = join(world.dir, ".cache");
   // Java does not go by HOME.
   world.env.MAVEN_OPTS = `${world.env.MAVEN_OPTS ?? ""} -Duser.home=${world.dir}`.trim();
   for (const [path, shown] of packageManagers({ HOME: homedir() }).flatMap(({ settings }) => settings)) {

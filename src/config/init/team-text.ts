@@ -29,7 +29,7 @@ export function planSandbox(
     if (!hasCode(error, "sandbox_failed")) throw error;
     return without(describe(error));
   }
-  if (hasSubmodules) return without("Filling submodules writes git's config, which the sandbox forbids.");
+  if (hasSubmodules) return without("Fetching submodules may need your git login, which the sandbox hides.");
   if (has("gradlew")) return without("Gradle must first be told of its proxy.");
   const found = packageManagers(env)
     .filter(({ signs }) => signs.some(has))

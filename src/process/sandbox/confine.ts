@@ -8,7 +8,7 @@ import { movedEnv } from "../moved-env.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
 import { openCopy } from "./git-copy.ts";
 import { type Layout, layoutOf, putBack } from "./layout.ts";
-import { CACHE, PROXY_PORT } from "./package-settings.ts";
+import { CACHE, PROXY_ADDRESS, PROXY_PORT } from "./package-settings.ts";
 import type { SandboxPolicy } from "./policy.ts";
 import { hostRefusal, LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
 
@@ -169,8 +169,11 @@ function envInside({ withheld, hosts, packageEnv }: SandboxPolicy, given: NodeJS
   const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
     (name) => !(LOOPBACK.test(name) && hosts.includes(name)),
   );
-  const proxy = `http://127.0.0.1:${PROXY_PORT}`;
-  const network = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct.join().replace(/[[\]]/g, "") };
+  const network = {
+    HTTP_PROXY: PROXY_ADDRESS,
+    HTTPS_PROXY: PROXY_ADDRESS,
+    NO_PROXY: direct.join().replace(/[[\]]/g, ""),
+  };
   return {
     // The usual caches are read-only.
     XDG_CACHE_HOME: CACHE,

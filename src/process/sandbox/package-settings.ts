@@ -11,6 +11,7 @@ import { isWithin } from "./bubblewrap.ts";
 
 export const CACHE = "/tmp/.cache";
 export const PROXY_PORT = 18128;
+export const PROXY_ADDRESS = `http://127.0.0.1:${PROXY_PORT}`;
 
 /** Writes a copy without logins of each file of settings, and gives the copies by the paths at which they are shown. */
 export function writeStandIns(spec: SeatSpec, seat: string, env: SeatEnv): Record<string, string> {
@@ -54,6 +55,9 @@ export function packageEnv({ sandbox, envNames, cwd }: SeatSpec, env: SeatEnv): 
   const hasOwnRepository = envNames.includes("MAVEN_OPTS") && env.MAVEN_OPTS?.includes("maven.repo.local");
   return {
     ...moved,
+    // From version 2, Yarn ignores HTTPS_PROXY.
+    YARN_HTTP_PROXY: PROXY_ADDRESS,
+    YARN_HTTPS_PROXY: PROXY_ADDRESS,
     MAVEN_OPTS: words(
       env.MAVEN_OPTS,
       moved.MAVEN_USER_HOME && !hasOwnRepository ? `-Dmaven.repo.local=${moved.MAVEN_USER_HOME}/repository` : "",
