@@ -3,9 +3,13 @@ import { enableCompileCache } from "node:module";
 import { Socket } from "node:net";
 import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
-import type * as Pi from "@earendil-works/pi-coding-agent";
 import split from "split2";
 import type { GoAhead, Loaded } from "./spare.ts";
+
+/** The part of Pi's main module that we call. Pi is the user's own, so it may lack even this. */
+interface PiModule {
+  discoverAndLoadExtensions?: (paths: string[], cwd: string, agentFolder: string) => Promise<unknown>;
+}
 
 const entry = process.argv[2] ?? "";
 const supervisor = new Socket({ fd: 3 });
@@ -24,7 +28,7 @@ process.env = new Proxy(env, {
   set: (_, name, value) => Reflect.set(env, name, value),
 });
 enableCompileCache();
-const pi: Partial<typeof Pi> = await import(pathToFileURL(join(dirname(entry), "index.js")).href);
+const pi: PiModule = await import(pathToFileURL(join(dirname(entry), "index.js")).href);
 // Pi loads its loader of extensions only on first use, and asking for one that does not exist is such a use.
 const nowhere = join(import.meta.dirname, "nowhere");
 await pi.discoverAndLoadExtensions?.([`${nowhere}.mjs`], nowhere, nowhere);
