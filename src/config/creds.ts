@@ -5,7 +5,6 @@ import { type Identity, OPERATOR_NAME } from "../api/identity.ts";
 import { describe } from "../base/errors.ts";
 import { readUserText } from "../base/files.ts";
 import { shellLine } from "../base/text.ts";
-import type { Profile } from "./profile.ts";
 
 /** What an agent's creds file says about its holder, read from the subjects that it grants. */
 export interface Creds {
@@ -90,7 +89,12 @@ export function identityFromCreds(creds: Creds, given: Partial<Identity>): Ident
 }
 
 /** Who is joining, with the rights that its creds would need. */
-export type Applicant = Pick<Profile, "name"> & Partial<Pick<Profile, "role" | "allowSubscribe" | "allowPublish">>;
+export interface Applicant {
+  name: string;
+  role?: string;
+  allowSubscribe?: readonly string[];
+  allowPublish?: readonly string[];
+}
 
 export const OPERATOR_RIGHTS: Applicant = { name: OPERATOR_NAME, allowSubscribe: [">"], allowPublish: [">"] };
 
