@@ -71,6 +71,17 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await until(() => peer.dms.at(-1)?.parts[0]?.text === "Mended.");
   });
 
+  test("a short id leaves as the whole one, also in a message to a third peer", async () => {
+    const peer = await world.peer();
+    await peer.dm((await world.seat("ada"))!, "I am the third");
+    await world.untilRequest("I am the third");
+    await heard();
+    crew.plays("ada", ({ news }) => dm(peer.id, "Passed on.", { replyTo: /; id (\w+)/.exec(news)![1] }));
+    const { id } = await crew.client.send("ada", "Pass this on", { wait: true });
+    await heard();
+    expect((await until(() => peer.dms.find(({ parts }) => parts[0]?.text === "Passed on."))).replyTo).toBe(id);
+  });
+
   test("a task does not cut short the work on a person's prompt", async () => {
     crew.plays("ada", onceQueued(1, bash("true")), dm("operator", "Done.", DONE), say("Now for your prompt."));
     const session = await crew.client.attach("ada");

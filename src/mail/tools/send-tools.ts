@@ -156,12 +156,18 @@ export async function othersOnRoster({ peer, principal }: Mailbox): Promise<Rost
 }
 
 /** The id that a short one stands for. Any other is taken as it is, since a peer may choose ids of any form. */
-function wholeId(shown: string, theirs: Mail[], { inbox, chains, tasks }: Mailbox, contact?: Contact): string {
+function wholeId(
+  shown: string,
+  theirs: Mail[],
+  { inbox, inFlight, chains, tasks }: Mailbox,
+  contact?: Contact,
+): string {
   const [start] = /^[\da-f]{8}/.exec(shown) ?? [];
   if (!start) return shown;
   const known = [
     ...theirs.map(({ id }) => id),
     contact?.open?.replyTo ?? "",
+    ...inFlight,
     ...inbox.finished.keys(),
     ...chains.sentIds,
     ...(tasks?.idsStartingWith(start) ?? []),
