@@ -1,6 +1,6 @@
 import type { ExtensionUIContext, ExtensionUIDialogOptions } from "@earendil-works/pi-coding-agent";
 import { type Channel, openChannel } from "../base/call-channel.ts";
-import type { Activity, ExtensionApi, SupervisorApi } from "../mail/tools/port.ts";
+import { type Activity, type ExtensionApi, permitsRequest, type SupervisorApi } from "../mail/tools/port.ts";
 
 /** Questions to a supervisor that are still open, and that its successor has to be asked again. */
 class OpenQuestions {
@@ -40,7 +40,7 @@ const NOTICES: (keyof SupervisorApi)[] = [
   "streaming",
   "fault",
 ];
-// An answer about mail shows as well as anything that the supervisor is there, and saves asking again.
+// For how long the answer to `next` may stand in for one to `mayGoOn`.
 const PERMIT_MS = 1000;
 
 /** A seat's line to its supervisor. It remembers what it has told one, so that it can tell the next. */
@@ -75,7 +75,7 @@ export class SupervisorLink {
       next: async (moment) => {
         const batch = await ask(() => remote.next(moment));
         this.#hold(batch?.keys);
-        this.#permitUntil = performance.now() + PERMIT_MS;
+        if (permitsRequest(moment, batch)) this.#permitUntil = performance.now() + PERMIT_MS;
         return batch;
       },
       callTool: async (call) => {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import which from "which";
 import { isAlive } from "../../src/process/table.ts";
+import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { requires } from "../support/requirements.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, PI_VERSIONS, sessionOf } from "../support/world.ts";
@@ -19,6 +20,20 @@ async function expectDone(shop: Shop, name: string, id?: string) {
   expect(occurrences(sessionOf(seat), `JOB ${name}`)).toBe(1);
   expect(seat).toMatchObject({ restarts: 0, crashes: [], queued: 0 });
   return seat;
+}
+
+/** While the file `hold` exists, a switch waits at this event of Pi's, and makes the file `held`. */
+function slowSwitch({ world }: Shop, event: string) {
+  const [hold, held] = [join(world.dir, "hold"), join(world.dir, "held")];
+  world.extension(
+    "slow",
+    `pi.on("${event}", async ({ reason }) => {
+      if (reason !== "resume" || !fs.existsSync("${hold}")) return;
+      fs.writeFileSync("${held}", "");
+      while (fs.existsSync("${hold}")) await new Promise((resolve) => setTimeout(resolve, 10));
+    });`,
+  );
+  return { hold, held };
 }
 
 test("a setup and a post-checkout hook between two tasks leave Pi running", async () => {
@@ -171,15 +186,7 @@ test.each([
 ])("the end of %s during %s loses and doubles nothing", async (victim, event) => {
   const shop = await workshop();
   const { client, world } = shop;
-  const [hold, held] = [join(world.dir, "hold"), join(world.dir, "held")];
-  world.extension(
-    "slow",
-    `pi.on("${event}", async ({ reason }) => {
-      if (reason !== "resume" || !fs.existsSync("${hold}")) return;
-      fs.writeFileSync("${held}", "");
-      while (fs.existsSync("${hold}")) await new Promise((resolve) => setTimeout(resolve, 10));
-    });`,
-  );
+  const { hold, held } = slowSwitch(shop, event);
   const { pid } = await client.spawn({ name: "ada", worktree: true });
   const first = await shop.send("ada", "first", bash("touch b"), asks("Which?"), commits("true", "Add b"), done());
   await shop.until(first, "asking");
@@ -200,4 +207,84 @@ test.each([
   await expectDone(shop, "first", first);
   expect(shop.subjects("cotal/ada")).toEqual(["Add c", "Add b"]);
   expect(shop.git("show", "--format=", "--name-only", "cotal/ada~")).toBe("c");
+});
+
+test.each(["cancel", "pause", "restart", "retire"] as const)(
+  "a %s and more mail during a switch lose and double nothing",
+  async (command) => {
+    const shop = await workshop();
+    const { client, world } = shop;
+    const { hold, held } = slowSwitch(shop, "session_start");
+    await client.spawn({ name: "ada", worktree: true });
+    world.write("../hold", "");
+    const first = await shop.send("ada", "first", done());
+    await until(() => existsSync(held));
+    const second = await shop.send("ada", "second", done());
+
+    if (command === "cancel") await client.cancel([first]);
+    if (command === "pause") await client.pause(["ada"]);
+    if (command === "retire") await client.retire(["ada"], { drain: true });
+    if (command === "restart") await client.restart("ada");
+    rmSync(hold);
+    if (command === "pause" || command === "retire") await client.restart("ada");
+
+    await expectDone(shop, "second", second);
+    await shop.until(first, command === "cancel" ? "cancelled" : "done");
+    expect(shop.requestsOf("first")).toHaveLength(command === "cancel" ? 0 : 1);
+  },
+);
+
+test("the edits of a task that waits stay on its branch when its Pi switches, or ends", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  await client.spawn({ name: "ada", worktree: true });
+  const branches: string[] = [];
+  const keptFiles = () => branches.map((branch) => shop.git("diff", "--name-only", "main", branch));
+  for (const name of ["b", "c"]) {
+    const { branch } = await shop.until(await shop.send("ada", name, bash(`touch ${name}`), asks("Which?")), "asking");
+    branches.push(branch!);
+    await until(() => keptFiles().at(-1) === name);
+  }
+  await client.pause(["ada"]);
+  expect(keptFiles()).toEqual(["b", "c"]);
+  expect(shop.git("reflog", branches[0]!)).not.toContain("go on");
+  expect(world.log("ada")).not.toMatch(/Git failed|ended.*git/i);
+});
+
+describe.each(PI_VERSIONS)("on Pi %s, after a switch", (pi) => {
+  test("an error is retried, a fallback model is kept, and each task is charged its own requests", async () => {
+    const shop = await workshop(undefined, { pi, settings: { retry: { enabled: false } } });
+    const { client, world } = shop;
+    await client.spawn({ name: "ada", "session-per-task": true, "fallback-model": "scripted/other" });
+    const failsOnce = (error: Move, input: number) => {
+      const moves = [error];
+      return () => moves.shift() ?? { ...done()[0]!, usage: { input, output: 0 } };
+    };
+    const ids = [
+      await shop.send("ada", "outage", failsOnce({ status: 503, error: "Unavailable" }, 100)),
+      await shop.send("ada", "credit", failsOnce({ status: 402, error: "Out of credit" }, 200)),
+      await shop.send("ada", "later", { ...done()[0]!, usage: { input: 400, output: 0 } }),
+    ];
+    await expectDone(shop, "later", ids[2]);
+    const tasks = await Promise.all(ids.map((id) => shop.until(id, "done")));
+    expect(tasks.map(({ tokens }) => tokens)).toEqual([100, 200, 400]);
+    expect(world.requests.map(({ model }) => model)).toEqual(["model", "model", "model", "other", "other"]);
+  });
+
+  test("a cap that the outcome's request reaches stops the seat, and the task is finished once", async () => {
+    const settings = { compaction: { reserveTokens: 1000, keepRecentTokens: 1 } };
+    const shop = await workshop(undefined, { pi, settings, model: { contextWindow: 10_000 } });
+    const { client, world } = shop;
+    await client.spawn({ name: "ada", "session-per-task": true, "max-tokens": 9000 });
+    const first = await shop.send("ada", "first", { ...done()[0]!, usage: { input: 9500, output: 0 } }, done());
+    const second = await shop.send("ada", "second", done());
+    await world.untilSeat("ada", "stopped");
+    expect([world.requests.length, (await shop.until(first, () => true)).tokens]).toEqual([1, 9500]);
+    await client.restart("ada", { "max-tokens": 50_000 });
+    await expectDone(shop, "second", second);
+    expect([(await shop.until(first, "done")).answer, (await shop.until(second, "done")).tokens]).toEqual([
+      "Finished.",
+      110,
+    ]);
+  });
 });

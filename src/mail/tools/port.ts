@@ -55,6 +55,14 @@ export interface SupervisorApi extends MailPort {
   fault: (fault: SessionFault, reason: string) => void;
 }
 
+/**
+ * Whether this answer to `next` also lets a provider request go out, which saves the call of `mayGoOn`. An idle session
+ * gets no batch only when its wait is called off, as when its Pi is about to end.
+ */
+export function permitsRequest(moment: TurnMoment, batch: Batch | undefined): boolean {
+  return moment !== "idle" || Boolean(batch);
+}
+
 export interface BeginOptions {
   retryDelayMs: number;
   dispatchTimeoutMs: number;

@@ -5,7 +5,8 @@ import type { Limits } from "../../api/seat-options.ts";
 import type { CrashInquiry } from "../../api/seat-record.ts";
 import { startTimer, type Timer } from "../../base/time.ts";
 import type { Mailbox } from "../../mail/mailbox.ts";
-import type { SupervisorApi } from "../../mail/tools/port.ts";
+import type { Batch, TurnMoment } from "../../mail/mail.ts";
+import { permitsRequest, type SupervisorApi } from "../../mail/tools/port.ts";
 import { callTool } from "../../mail/tools/tool-calls.ts";
 import { DENIAL, dialogOf, type DialogResponse, type UiRequest } from "../../pi/rpc.ts";
 import type { Fault } from "../machine/types.ts";
@@ -100,9 +101,7 @@ export class SessionService {
         // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
         if (this.#isEnding) return new Promise(() => undefined);
         if (moment === "midrun" && this.#owner.isInDoubt()) return this.#untilSure().then(() => api.next(moment));
-        if (!this.#drain || (this.#isSteerable && moment === "midrun"))
-          // The answer permits a request, which then skips `mayGoOn`.
-          return mailbox.next(moment).finally(this.#owner.untilFilesReady);
+        if (!this.#drain || (this.#isSteerable && moment === "midrun")) return this.#nextBatch(moment);
         return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
       },
       commit: (keys) => {
@@ -125,6 +124,12 @@ export class SessionService {
       progress: () => this.#owner.reachedBoundary(),
     };
     return api;
+  }
+
+  async #nextBatch(moment: TurnMoment): Promise<Batch | undefined> {
+    const batch = await this.#owner.mailbox.next(moment);
+    if (permitsRequest(moment, batch)) await this.#owner.untilFilesReady();
+    return batch;
   }
 
   #untilSure(): Promise<void> {
