@@ -34,6 +34,8 @@ export interface GitContext {
 }
 
 const TIME_LIMIT_MS = 60_000;
+/** In our worktrees and their submodules, a sandboxed agent may have written these, and this seat may have no sandbox. */
+const NO_PROGRAMS = "'core.hooksPath=/dev/null' 'core.fsmonitor=false'";
 const KILLED_IN_SANDBOX = 137;
 /** The first with `merge-tree --write-tree`. */
 const OLDEST_GIT = "2.38";
@@ -58,6 +60,7 @@ async function runGit(
 ): Promise<{ isYes: boolean; stdout: string }> {
   // Git judges the checkout by safe.directory and safe.bareRepository. Unless it is named, it would judge its .git again.
   const isNamed = folder !== spec?.worktree?.checkout && isBare(folder) && !existsSync(join(folder, ".git"));
+  const isOurs = !isNamed && spec?.worktree && folder !== spec.worktree.checkout;
   const plain = {
     file: "git",
     args: ["-C", folder, ...args],
@@ -68,6 +71,9 @@ async function runGit(
       GIT_WORK_TREE: undefined,
       // Or git would take a named repository for its own checkout, and start the file monitor outside the sandbox.
       GIT_IMPLICIT_WORK_TREE: isNamed ? "0" : undefined,
+      GIT_CONFIG_PARAMETERS: isOurs
+        ? `${env.GIT_CONFIG_PARAMETERS ?? ""} ${NO_PROGRAMS}`.trim()
+        : env.GIT_CONFIG_PARAMETERS,
       GIT_INDEX_FILE: index,
       [SEAT_MARKER]: mark,
       // A look must not hold the index's lock just when the agent commits.

@@ -78,7 +78,14 @@ export interface Confined {
 const PROXY_FOLDER = "/run/cotal-pi";
 const MAX_REFUSALS = 10;
 // The keys to sign with are hidden. Upkeep in the background would be killed with its command, and leave its locks behind.
-const GIT_SETTINGS = { "commit.gpgSign": "false", "tag.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false" };
+// What rerere records would be gone by the next command, and git crashes on that.
+const GIT_SETTINGS = {
+  "commit.gpgSign": "false",
+  "tag.gpgSign": "false",
+  "gc.auto": "0",
+  "maintenance.auto": "false",
+  "rerere.enabled": "false",
+};
 const OUTSIDE = `exec "$@" 2>&1`;
 // All inside is killed when this shell ends, so after a SIGTERM it leaves the command's children a moment to clean up.
 const INSIDE = `
@@ -112,7 +119,7 @@ export async function confine(
     proxy?.close();
     throw error;
   });
-  const mounts = mountArguments([...layout.rules, ...(copy?.rules ?? [])]);
+  const mounts = mountArguments([...layout.rules, ...(copy?.rules ?? layout.configs)]);
   const sealing = mounts.indexOf("--remount-ro");
   if (proxy) mounts.splice(sealing, 0, "--ro-bind", proxy.folder, PROXY_FOLDER);
   const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", tmp, "/tmp", ...mounts, "--chdir", cwd, "--"];

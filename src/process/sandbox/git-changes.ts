@@ -1,18 +1,15 @@
 // Decides which of a command's changes to its copy of the repository reach the person's, and makes them there.
-import { createHash, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import fs from "node:fs";
-import { dirname, join } from "node:path";
-import { pipeline } from "node:stream/promises";
-import { createInflate } from "node:zlib";
+import { join } from "node:path";
 import { execa } from "execa";
 import * as v from "valibot";
-import { hasCode } from "../../base/errors.ts";
 import { isFolder } from "../../base/files.ts";
 import { readIfFile } from "./git-config.ts";
-import { isUnlinked, REF_STORAGE, Repository } from "./git-places.ts";
+import { isUnlinked, Repository } from "./git-places.ts";
 
 const Refs = v.record(v.string(), v.string());
-type Refs = v.InferOutput<typeof Refs>;
+export type Refs = v.InferOutput<typeof Refs>;
 const Before = v.object({
   refs: Refs,
   /** The branch that the agent was given to work on, and the one that was checked out. */
@@ -38,19 +35,19 @@ export const Copy = v.object({
 });
 export type Copy = v.InferOutput<typeof Copy>;
 
-const STASH = "refs/stash";
+export const STASH = "refs/stash";
 /** In the person's repository these keep an agent's stash, and its commits on a branch that is not its own. */
-const STASHES = "refs/cotal-pi/stash/";
+export const STASHES = "refs/cotal-pi/stash/";
 const REFUSED = "refs/cotal-pi/refused/";
 const RESERVED = /^refs\/heads\/cotal(?:-task|-seat)?(?:\/|$)/;
 /** Git keeps these for each checkout apart. */
-const OF_CHECKOUT = /^(?:[A-Z_]+$|refs\/(?:bisect|rewritten|worktree)\/)/;
+export const OF_CHECKOUT = /^(?:[A-Z_]+$|refs\/(?:bisect|rewritten|worktree)\/)/;
 const NOT_NEW = ["--not", "--branches", "--tags", "--remotes", "--"];
 const MAX_STEPS = 50;
 const TIME_LIMIT_MS = 600_000;
 
 /** Gives nothing if git refuses. It runs unconfined, so it gets no config, hook or variable but ours. */
-async function git(
+export async function git(
   copy: Copy,
   of: "copy" | "person",
   args: string[],
@@ -76,7 +73,7 @@ async function git(
   return result.failed ? undefined : result.stdout;
 }
 
-function hasReftable({ common }: Copy): boolean {
+export function hasReftable({ common }: Copy): boolean {
   return isFolder(join(common, "reftable"));
 }
 
@@ -98,72 +95,6 @@ export async function readRefs(copy: Copy, of: "copy" | "person"): Promise<Refs 
   return lines && Object.fromEntries(lines.filter(Boolean).map((line) => line.split(" ")));
 }
 
-/** Puts the agent's stash in the place of the person's, and gives the refs as they then are. */
-export async function restoreStash(copy: Copy, found: Refs | undefined): Promise<Refs> {
-  if (!found) throw new Error(`Git cannot read the branches of ${copy.common}. Run "git fsck" there.`);
-  const { [STASH]: persons, ...refs } = found;
-  if (persons) await git(copy, "copy", ["update-ref", "--no-deref", "-d", STASH]);
-  if (stashOf(copy, refs).length === 0) return refs;
-  const entries = await git(copy, "copy", ["for-each-ref", "--format=%(objectname) %(subject)", STASHES + copy.name]);
-  for (const { commit, message } of stepsIn(entries)) {
-    await git(copy, "copy", ["update-ref", "--create-reflog", "-m", message, STASH, commit]);
-    refs[STASH] = commit;
-  }
-  return refs;
-}
-
-/** Spares git's work after the many commands that change no ref. */
-export function stampOfRefs({ folder }: Copy): string {
-  const stamps = REF_STORAGE.flatMap((name) => filesIn(join(folder, "copy", name))).map((path) => {
-    const { ino, ctimeMs, size } = fs.statSync(path);
-    return [ino, ctimeMs, size];
-  });
-  return createHash("sha256").update(stamps.join()).digest("hex");
-}
-
-/** Only adds, and only what is what its name says, since git and Git LFS trust their stores. Names what it left out. */
-export async function takeObjects(copy: Copy): Promise<string[]> {
-  const inside = join(copy.folder, "copy");
-  const refused: string[] = [];
-  for (const source of ["objects", "lfs/objects"].flatMap((name) => filesIn(join(inside, name)))) {
-    const name = source.slice(inside.length + 1);
-    const target = join(copy.common, name);
-    const loose = /^objects\/([\da-f]{2})\/([\da-f]{38}|[\da-f]{62})$/.exec(name)?.slice(1).join("");
-    const id = loose ?? /^lfs\/objects\/(\w\w)\/(\w\w)\/(\1\2[\da-f]{60})$/.exec(name)?.[3];
-    const isPack = /^objects\/pack\/[^/]+\.pack$/.test(name);
-    if (!(id || isPack) || fs.existsSync(target)) continue;
-    const isFit = isUnlinked(target) && (!id || (await hasId(source, id, loose !== undefined)));
-    if (isFit && id) await addFile(source, target);
-    else if (!isFit || !(await git(copy, "person", ["index-pack", "--stdin"], { file: source }))) refused.push(target);
-  }
-  return refused;
-}
-
-async function hasId(file: string, id: string, isDeflated: boolean): Promise<boolean> {
-  const [hash, inflate] = [createHash(id.length === 40 ? "sha1" : "sha256"), createInflate()];
-  try {
-    await pipeline([fs.createReadStream(file), ...(isDeflated ? [inflate] : []), hash]);
-  } catch (error) {
-    if (hasCode(error, "Z_DATA_ERROR", "Z_BUF_ERROR", "Z_NEED_DICT", "ERR_STREAM_PREMATURE_CLOSE")) return false;
-    throw error;
-  }
-  return hash.digest("hex") === id && (!isDeflated || inflate.bytesWritten === fs.statSync(file).size);
-}
-
-async function addFile(source: string, target: string): Promise<void> {
-  // Git's cleaning knows this name, should a kill leave the file.
-  const draft = join(dirname(target), `tmp_obj_${randomUUID()}`);
-  fs.mkdirSync(dirname(target), { recursive: true });
-  await fs.promises.copyFile(source, draft, fs.constants.COPYFILE_FICLONE);
-  fs.renameSync(draft, target);
-}
-
-function filesIn(path: string): string[] {
-  const stats = fs.existsSync(path) ? fs.statSync(path) : undefined;
-  if (!stats?.isDirectory()) return stats ? [path] : [];
-  return fs.readdirSync(path).flatMap((name) => filesIn(join(path, name)));
-}
-
 /** An agent may move the branch that it was given, make new ones, and change those until someone else takes them up. */
 function mayChange(
   { ref, from, to }: { ref: string; from: string | undefined; to: string | undefined },
@@ -179,7 +110,6 @@ function mayChange(
 /** Gives what it refused, and the branches of the agent's making as they now are, with "" for one that is gone. */
 export async function takeRefs(copy: Copy, before: Before, made: Refs): Promise<{ refused: string[]; made: Refs }> {
   const result: { refused: string[]; made: Refs } = { refused: [], made: {} };
-  if (stampOfRefs(copy) === before.stamp) return result;
   const after = await readRefs(copy, "copy");
   if (!after) return { ...result, refused: [join(copy.common, "refs")] };
   if (before.refs[STASH] ?? after[STASH]) await takeStash(copy, before.refs, after);
@@ -217,17 +147,16 @@ async function move(copy: Copy, { ref, from, to }: { ref: string; from?: string;
     if (!to.startsWith("ref:")) return update(...words, ref, to);
     return (await git(copy, "person", ["symbolic-ref", ...words, ref, to.slice(4)])) !== undefined;
   }
-  const logged = to ? await reflogOf(copy, ref, `-${MAX_STEPS}`) : [];
+  if (!to) return (await update("-d", ref, from ?? "")) || (await readRefs(copy, "person"))?.[ref] === undefined;
+  const logged = await reflogOf(copy, ref, `-${MAX_STEPS}`);
   const steps = logged.slice(logged.findLastIndex(({ commit }) => commit === from) + 1);
-  if (steps.at(-1)?.commit !== to) steps.push({ commit: to ?? "", message: "update" });
-  if (to && !(await isWhole(copy, ...steps.map(({ commit }) => commit)))) return false;
-  let at = from ?? "";
-  for (const [index, { commit, message }] of (to ? steps : [{ commit: "", message: "" }]).entries()) {
-    const isMoved = await (commit ? update("-m", message, ref, commit, at) : update("-d", ref, at));
+  if (steps.at(-1)?.commit !== to) steps.push({ commit: to, message: "update" });
+  if (!(await isWhole(copy, ...steps.map(({ commit }) => commit)))) return false;
+  for (const [index, { commit, message }] of steps.entries()) {
+    if (await update("-m", message, ref, commit, steps[index - 1]?.commit ?? from ?? "")) continue;
     // An earlier try may have got this far before it was killed.
-    const now = isMoved ? commit : ((await readRefs(copy, "person"))?.[ref] ?? "");
-    if (now !== commit && !steps.slice(index).some((later) => later.commit === now)) return false;
-    at = commit;
+    const now = (await readRefs(copy, "person"))?.[ref];
+    if (!steps.slice(index).some((later) => later.commit === now)) return false;
   }
   return true;
 }
@@ -242,15 +171,16 @@ async function refuse(copy: Copy, ref: string, to: string | undefined, isGiven: 
   // Its own branch was moved by someone who shares the index, which therefore holds the changes of both.
   if (!isGiven && !hasReftable(copy) && ref === (await headOf(copy))) {
     // Git would also write to HEAD's log, which the agent can have made a link.
-    fs.writeFileSync(join(copy.folder, "HEAD"), `${to}\n`);
-    await addFile(join(copy.folder, "HEAD"), join(copy.own, "HEAD"));
+    const draft = join(copy.own, `HEAD-${randomUUID()}`);
+    fs.writeFileSync(draft, `${to}\n`, { flag: "wx" });
+    fs.renameSync(draft, join(copy.own, "HEAD"));
   }
   return isKept ? `${ref}, so its new commits are kept as ${kept}` : ref;
 }
 
 /** Each entry gets a ref, so that the person's `git gc` keeps it, and it outlasts the seat. */
 async function takeStash(copy: Copy, before: Refs, after: Refs): Promise<void> {
-  const kept = stashOf(copy, before);
+  const kept = Object.entries(before).filter(([ref]) => ref.startsWith(`${STASHES}${copy.name}/`));
   const logged = after[STASH] ? await reflogOf(copy, STASH) : [];
   const now = [...new Set([...logged.map(({ commit }) => commit), ...(after[STASH] ? [after[STASH]] : [])])];
   const added = now.filter((commit) => !kept.some(([, each]) => each === commit));
@@ -262,10 +192,6 @@ async function takeStash(copy: Copy, before: Refs, after: Refs): Promise<void> {
   ]);
 }
 
-function stashOf({ name }: Copy, refs: Refs): [string, string][] {
-  return Object.entries(refs).filter(([ref]) => ref.startsWith(`${STASHES}${name}/`));
-}
-
 async function addRefs(copy: Copy, lines: string[]): Promise<boolean> {
   const names = lines.flatMap((line) => ["", "logs/"].map((start) => start + line.split(" ")[1]));
   if (lines.length === 0 || !names.every((name) => isUnlinked(join(copy.common, name)))) return false;
@@ -275,7 +201,16 @@ async function addRefs(copy: Copy, lines: string[]): Promise<boolean> {
 /** Whether the person's repository has all that these commits need. */
 export async function isWhole(copy: Copy, ...commits: string[]): Promise<boolean> {
   if (!commits.every((commit) => /^[\da-f]+$/.test(commit))) return false;
-  return (await git(copy, "person", ["rev-list", "--quiet", "--objects", ...commits, ...NOT_NEW])) !== undefined;
+  return (
+    (await git(copy, "person", [
+      "rev-list",
+      "--quiet",
+      "--objects",
+      "--missing=allow-promisor",
+      ...commits,
+      ...NOT_NEW,
+    ])) !== undefined
+  );
 }
 
 /** Oldest first. */
@@ -283,7 +218,7 @@ async function reflogOf(copy: Copy, ref: string, ...flags: string[]): Promise<Re
   return stepsIn(await git(copy, "copy", ["log", "--walk-reflogs", "--format=%H %gs", ...flags, ref, "--"])).reverse();
 }
 
-function stepsIn(text = ""): { commit: string; message: string }[] {
+export function stepsIn(text = ""): { commit: string; message: string }[] {
   return [...text.matchAll(/^([\da-f]{40,64}) (.{0,500})/gm)].map(([, commit = "", message]) => ({
     commit,
     message: message?.replaceAll("\0", "") || "update",

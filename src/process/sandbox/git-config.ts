@@ -2,6 +2,7 @@
 import { lstatSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { ifReadable, isFolder, listFolder } from "../../base/files.ts";
+import { withoutLogins } from "../../config/package-managers.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 
 /** The key is in lower case, and lacks its subsection: `filter.clean` for `filter.lfs.clean`. */
@@ -9,6 +10,9 @@ type Setting = [key: string, value: string];
 
 const SECTION = /^\s*\[([\w-]+)(?:\.[\w.-]+|\s+"(?:[^"\\]|\\.)*")?\]/;
 const ENTRY = /^\s*([\w-]+)\s*(?:=((?:\\.|"(?:\\.|[^"\\])*"|[^"#;\\])*)|$)/;
+
+/** A header, a key for a secret, or a credential helper that has the password in its own text. */
+const LOGIN = /^\s*(?:[\w-]*(?:extraheader|pass|password|token|secret)\s*=|helper\s*=.*password=).*/i;
 
 const COMMAND_KEY =
   /^(?:alias\.|pager\.|core\.(?:fsmonitor|editor|pager|askpass|gitproxy)$|sequence\.editor$|diff\.external$|(?:difftool|mergetool|browser|man)\.path$)|(?:command|cmd|hook|\.(?:clean|smudge|process|textconv|driver|helper|program|difffilter|uploadpack|receivepack|update|tunnel))$/;
@@ -58,11 +62,23 @@ export function settingOf(repository: string, key: string): string | undefined {
   return settingsIn(join(repository, "config")).findLast(([each]) => each === key)?.[1];
 }
 
+/** The text of a config without its logins, if it has any. */
+export function configWithoutLogins(file: string): string | undefined {
+  const text = `${readIfFile(file).replace(/\\\r?\n/g, "")}\n`;
+  const shown = text
+    .split("\n")
+    .map((line) => (LOGIN.test(line.replace(SECTION, "")) ? (SECTION.exec(line)?.[0] ?? "") : withoutLogins(line)))
+    .join("\n");
+  return shown === text ? undefined : shown;
+}
+
 export interface NamedPlaces {
   /** The folders that take the place of `.git/hooks`. */
   hooks: string[];
   /** Included config, and programs. */
   files: string[];
+  /** The real paths of all config that was read. */
+  configs: string[];
 }
 
 /** What git would read or run in the checkout `top`, whether it exists or not. Every value counts, whichever git would take. */
@@ -91,7 +107,7 @@ export function namedPlaces(configs: readonly string[], ownHooks: string, top: s
     for (const name of ifReadable(() => listFolder(folder)) ?? [])
       if (!name.endsWith(".sample")) programs.add(join(folder, name));
   for (const path of programs) follow(shellScript(path), dirname(path));
-  return { hooks, files: [...included, ...programs] };
+  return { hooks, files: [...included, ...programs], configs: [...unread.keys()] };
 }
 
 function shellScript(path: string): string {

@@ -1,6 +1,6 @@
 // Gives each command a repository of its own, mounted where git expects the person's: a copy of the refs, and an empty
-// store that borrows the objects. The copy is filled before the command starts and read after it has ended, so we never
-// race with the agent. It stays on disk until its changes are taken, so a kill loses nothing.
+// store that borrows the objects. The copy's refs are written before the command starts and read after it has ended, so
+// we never race with the agent for them. It stays on disk until its changes are taken, so a kill loses nothing.
 import fs from "node:fs";
 import { basename, dirname, join } from "node:path";
 import * as v from "valibot";
@@ -8,10 +8,12 @@ import { hasCode } from "../../base/errors.ts";
 import { ifPresent, isFolder, listFolder, PRIVATE_FOLDER, replaceFile } from "../../base/files.ts";
 import { besideWorktree } from "../../config/checkout.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
-import type { Rule } from "./bubblewrap.ts";
-import { Copy, headOf, isWhole, readRefs, restoreStash, stampOfRefs, takeObjects, takeRefs } from "./git-changes.ts";
+import { isWithin, type Rule } from "./bubblewrap.ts";
+import { Copy, headOf, isWhole, takeRefs } from "./git-changes.ts";
 import { readIfFile, settingsIn } from "./git-config.ts";
+import { keepTakingObjects, takeObjects } from "./git-objects.ts";
 import { isUnlinked, REF_STORAGE } from "./git-places.ts";
+import { copyRefs, stampOfRefs } from "./git-refs.ts";
 import { type Layout, putBack } from "./layout.ts";
 import type { SandboxPolicy } from "./policy.ts";
 
@@ -23,7 +25,8 @@ const FORMAT_KEY = /^(?:core\.(?:repositoryformatversion|sharedrepository)|exten
 
 /** What lasts from one command to the next. */
 const Memory = v.object({
-  config: v.optional(v.string(), "[core]\n"),
+  /** Git adds a key to the last section of its name. It would remove this one when it is empty, but for the comment. */
+  config: v.optional(v.string(), "[core]\n# The settings of this worktree\n"),
   /** The branches that the agent made, each with the commit at which it left it. */
   made: v.optional(v.record(v.string(), v.string()), () => ({})),
   /** The branch that the person last checked out, and how the last command left HEAD. */
@@ -48,7 +51,7 @@ export function ownConfigOf(worktree: string): string {
 /** Without `hasRefs`, the command can only add objects. `finish` names what it was refused. */
 export async function openCopy(
   { programs, seat, folder: top, checkout }: SandboxPolicy,
-  { repository, loose }: Layout,
+  { repository, loose, configs }: Layout,
   hasRefs: boolean,
 ): Promise<{ rules: Rule[]; finish: () => Promise<string[]> } | undefined> {
   if (!repository) return undefined;
@@ -65,22 +68,20 @@ export async function openCopy(
     loose: [...loose].map(([path, target]) => ({ path, target })),
   };
   try {
-    const { config } = recall(store);
-    const rules = fill(copy, hasRefs, config);
+    const { config, made } = recall(store);
+    makeGitFolders(copy, hasRefs ? config : "");
     if (hasRefs) {
       const head = await headOf(copy);
       const held = readJson(besideWorktree(top, "json"), HeldBranch)?.holds.branch;
       const given = checkout ? held && `refs/heads/${held}` : personsBranch(copy, head);
-      const logs = ["HEAD", ...(given ? [given] : [])].map((ref) => join("logs", ref));
-      for (const log of logs)
-        if (isUnlinked(join(copy.common, log))) copyFiles(join(copy.common, log), join(folder, "copy", log));
-      fs.rmSync(join(folder, "copy/refs/stash"), { force: true });
-      const refs = await restoreStash(copy, await readRefs(copy, "copy"));
+      const refs = await copyRefs(copy, [...(given ? [given] : []), ...Object.keys(made)]);
       const logged = ifPresent(() => fs.statSync(join(folder, "copy/logs/HEAD")).size) ?? 0;
       copy.before = { refs, given, head, config, logged, stamp: stampOfRefs(copy) };
-    }
+    } else for (const name of REF_STORAGE) fs.symlinkSync(join(BORROWED, name), join(folder, "copy", name));
+    const rules = [...mountsOf(copy), ...configs.flatMap((rule) => placesOfConfig(copy, rule))];
     fs.writeFileSync(join(folder, "copy.json"), JSON.stringify(copy));
-    return { rules, finish: () => close(copy) };
+    const stopTaking = keepTakingObjects(copy);
+    return { rules, finish: () => stopTaking().then(() => close(copy)) };
   } catch (error) {
     fs.rmSync(folder, { recursive: true, force: true });
     throw error;
@@ -106,63 +107,54 @@ export function takeLeftChanges(store: string): Promise<void> {
 }
 
 /** `copy` is what the command sees. Our own git sees it, and the person's repository, only with a config of ours. */
-function fill({ folder, own, common, head }: Copy, hasRefs: boolean, config: string): Rule[] {
-  const inside = join(folder, "copy");
-  const format = settingsIn(join(common, "config"))
+function makeGitFolders({ folder, own, common, head }: Copy, config: string): void {
+  const settings = settingsIn(join(common, "config"));
+  const format = settings
     .filter(([key, value]) => FORMAT_KEY.test(key) && /^[\w-]+$/.test(value))
     .map(([key, value]) => `[${key.replace(".", "]\n\t")} = ${value}\n`)
     .join("");
+  const partial = settings.some(([key]) => key === "remote.promisor") ? '[remote "origin"]\n\tpromisor = true\n' : "";
   const mainHead = `${readIfFile(join(common, "HEAD")) || head}\n`;
   for (const [name, refs] of Object.entries({ "of-copy": "../copy", "of-person": common })) {
     const link = (from: string, each: string): void => fs.symlinkSync(join(from, each), join(folder, name, each));
     fs.mkdirSync(join(folder, name));
     for (const each of REF_STORAGE) link(refs, each);
     for (const each of ["objects", "shallow", "worktrees"]) link(common, each);
-    fs.writeFileSync(join(folder, name, "config"), format);
+    fs.writeFileSync(join(folder, name, "config"), format + partial);
     // On the branch that it moves, git would log for HEAD what the command has logged already.
     fs.writeFileSync(join(folder, name, "HEAD"), own === common ? "ref: refs/heads/.invalid\n" : mainHead);
   }
-  for (const name of ["objects/info", "objects/pack", "lfs", ...(hasRefs ? ["logs"] : [])])
-    fs.mkdirSync(join(inside, name), { recursive: true });
+  const inside = join(folder, "copy");
+  for (const name of ["objects/info", "objects/pack", "lfs"]) fs.mkdirSync(join(inside, name), { recursive: true });
   fs.writeFileSync(join(inside, "objects/info/alternates"), `${BORROWED}/objects\n`);
-  // In this order no ref is missed while git packs them.
-  if (hasRefs)
-    for (const name of ["refs", "packed-refs", "reftable"]) copyFiles(join(common, name), join(inside, name));
-  else for (const name of REF_STORAGE) fs.symlinkSync(join(BORROWED, name), join(inside, name));
-
   fs.mkdirSync(join(common, "logs"), { recursive: true });
+  if (own === common) return;
+  fs.writeFileSync(join(inside, "HEAD"), mainHead);
+  fs.writeFileSync(join(inside, "config"), format + INCLUDE + config);
+  fs.symlinkSync(join(BORROWED, "config"), join(inside, "config.shared"));
+}
+
+function mountsOf({ folder, own, common }: Copy): Rule[] {
   const borrowed: Rule = { path: BORROWED, source: common, access: "read", isFolder: true };
   const mounted = (name: string): Rule => ({
     path: join(common, name),
-    source: join(inside, name),
+    source: join(folder, "copy", name),
     access: "write",
     isFolder: name !== "packed-refs",
   });
-  if (own !== common) {
-    fs.writeFileSync(join(inside, "HEAD"), mainHead);
-    fs.writeFileSync(join(inside, "config"), format + INCLUDE + (hasRefs ? config : ""));
-    fs.symlinkSync(join(BORROWED, "config"), join(inside, "config.shared"));
-    return [borrowed, mounted("")];
-  }
+  if (own !== common) return [borrowed, mounted("")];
   // HEAD and the index lie right in this folder and stay the person's own, so only its parts are covered.
-  if (!isFolder(join(common, "reftable")))
-    for (const file of [common, inside].map((each) => join(each, "packed-refs")))
-      if (!fs.existsSync(file))
-        fs.writeFileSync(file, "# pack-refs with: peeled fully-peeled sorted \n", { flag: "wx" });
+  if (!isFolder(join(common, "reftable")) && !fs.existsSync(join(common, "packed-refs")))
+    fs.writeFileSync(join(common, "packed-refs"), "# pack-refs with: peeled fully-peeled sorted \n", { flag: "wx" });
   const isThere = (name: string): boolean => fs.existsSync(join(common, name)) && isUnlinked(join(common, name));
   return [borrowed, ...["objects", "lfs", ...REF_STORAGE].filter(isThere).map(mounted)];
 }
 
-/** Leaves out links, locks, and what another git removes meanwhile. */
-function copyFiles(from: string, to: string): void {
-  const stats = fs.lstatSync(from, { throwIfNoEntry: false });
-  if (stats?.isDirectory()) {
-    fs.mkdirSync(to, { recursive: true });
-    for (const name of listFolder(from)) copyFiles(join(from, name), join(to, name));
-  } else if (stats?.isFile() && !from.endsWith(".lock")) {
-    fs.mkdirSync(dirname(to), { recursive: true });
-    ifPresent(() => fs.copyFileSync(from, to));
-  }
+/** A file of the repository is also seen where that is borrowed. A worktree has its own config in the usual place. */
+function placesOfConfig({ own, common }: Copy, rule: Rule): Rule[] {
+  if (!isWithin(rule.path, common)) return [rule];
+  const borrowed = { ...rule, path: BORROWED + rule.path.slice(common.length) };
+  return own !== common && rule.path === join(common, "config") ? [borrowed] : [borrowed, rule];
 }
 
 async function close(copy: Copy): Promise<string[]> {
@@ -176,15 +168,15 @@ async function close(copy: Copy): Promise<string[]> {
       fs.writeFileSync(join(own, "HEAD"), `${copy.head}\n`, { flag: "wx" });
     if (before) {
       const isPersonsSwitch = await takeHeadLog(copy, before.logged);
-      const taken = await takeRefs(copy, before, recall(store).made);
+      const taken = stampOfRefs(copy) === before.stamp ? undefined : await takeRefs(copy, before, recall(store).made);
       const config = readIfFile(join(folder, "copy/config")).split(INCLUDE)[1];
       const left = isPersonsSwitch ? undefined : stampOfHead(copy, await headOf(copy));
       const known = recall(store);
-      const made = Object.entries({ ...known.made, ...taken.made }).filter(([, commit]) => commit);
+      const made = Object.entries({ ...known.made, ...taken?.made }).filter(([, commit]) => commit);
       // A command that ran beside this one may have changed it.
       const isNewConfig = config !== undefined && `${config}\n` !== before.config;
       remember(store, { left, made: Object.fromEntries(made), config: isNewConfig ? `${config}\n` : known.config });
-      refused.push(...taken.refused);
+      refused.push(...(taken?.refused ?? []));
     }
     fs.rmSync(join(folder, "copy.json"));
     fs.rmSync(folder, { recursive: true });

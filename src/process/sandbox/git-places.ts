@@ -1,5 +1,5 @@
 // Finds the repository of a seat's folder, and what in and around it no command may change.
-import { existsSync, lstatSync, mkdirSync, writeFileSync } from "node:fs";
+import { existsSync, lstatSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import * as v from "valibot";
 import { ifReadable, isFolder, listFolder } from "../../base/files.ts";
@@ -20,15 +20,18 @@ export interface GitPlaces {
   absent: string[];
   /** The folders that a config names in the place of `.git/hooks`. They need not exist. */
   hooks: string[];
+  /** The files of config, which may hold logins. */
+  configs: string[];
 }
 
 export const REF_STORAGE = ["refs", "packed-refs", "reftable", "logs"];
 
 export function gitPlaces({ folder, checkout, user, gitConfigs }: SandboxPolicy): GitPlaces {
   const top = ancestors(folder).find((each) => existsSync(join(each, ".git")));
-  if (!top) return { repository: undefined, readOnly: [], absent: [], hooks: [] };
+  const none = { repository: undefined, readOnly: [], absent: [], hooks: [], configs: gitConfigs };
+  if (!top) return none;
   const [pointer, repository] = [join(top, ".git"), repositoryAt(top)];
-  if (!repository) return { repository, readOnly: [pointer], absent: [], hooks: [] };
+  if (!repository) return { ...none, readOnly: [pointer] };
   const { own, common } = repository;
   // The submodules of the seat's own worktree are nobody else's, and stay writable.
   const modules = checkout ? [] : submodules(own);
@@ -65,12 +68,26 @@ export function gitPlaces({ folder, checkout, user, gitConfigs }: SandboxPolicy)
     ],
     absent: [...steering, ...files].filter((path) => !ifReadable(() => lstatSync(path))),
     hooks,
+    configs: [
+      ...named.flatMap((each) => each.configs),
+      ...(checkout ? submodules(common) : []).map((each) => join(each, "config")),
+    ],
   };
 }
 
 /** Whether a path leads to where it says, with no symbolic link on the way. It need not exist. */
 export function isUnlinked(path: string): boolean {
   return ancestors(path).every((each) => !ifReadable(() => lstatSync(each))?.isSymbolicLink());
+}
+
+/** What lies below a folder, at any depth. It follows no link. */
+export function pathsIn(folder: string, kind: "files" | "folders"): string[] {
+  const entries = isUnlinked(folder) ? ifReadable(() => readdirSync(folder, { withFileTypes: true })) : [];
+  return (entries ?? []).flatMap((entry) => {
+    if (!entry.isDirectory()) return kind === "files" && entry.isFile() ? join(folder, entry.name) : [];
+    const path = join(folder, entry.name);
+    return [...(kind === "folders" ? [path] : []), ...pathsIn(path, kind)];
+  });
 }
 
 function within(folder: string, names: string): string[] {

@@ -15,13 +15,17 @@ import { ifReadable } from "../../base/files.ts";
 import { ancestors } from "../../config/recorded-mesh.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { type Access, isWithin, type Rule, ruleFor } from "./bubblewrap.ts";
+import { configWithoutLogins } from "./git-config.ts";
 import { gitPlaces, type Repository } from "./git-places.ts";
+import { writeStandIn } from "./package-settings.ts";
 import type { SandboxPolicy } from "./policy.ts";
 
 export interface Layout {
   rules: Rule[];
   /** The repository in which git may write. A copy must be mounted over its refs and its objects. */
   repository: Repository | undefined;
+  /** They show git's config without its logins. With a copy of the repository, that decides where. */
+  configs: Rule[];
   /** Where no flag lets a command write. */
   guarded: string[];
   /** What no mount can hold in place: links, by their targets, and files that must stay absent. */
@@ -62,6 +66,11 @@ export function layoutOf(policy: SandboxPolicy, runsGit: boolean): Layout {
     if (existsSync(path) || ruleFor(shown, dirname(path))?.access === "hide")
       shown.push({ path, access: "hide", isFolder: false, source });
   for (const { path } of shown) clearMountPoint(policy, path);
+  const configs = [...new Set(git.configs.map(realPlace))].flatMap((path): Rule[] => {
+    const text = configWithoutLogins(path);
+    if (text === undefined || ruleFor(shown, path)?.access === "hide" || isCovered(path, shown)) return [];
+    return [{ path, access: "read", isFolder: false, source: writeStandIn(policy.seat, path, text) }];
+  });
   const links = [...readOnly, ...policy.hidden].flatMap(ancestors).map(realParent);
   const isLoose = (path: string): boolean => ruleFor(rules, dirname(path))?.access === "write";
   const loose = new Map<string, string | undefined>(
@@ -72,7 +81,7 @@ export function layoutOf(policy: SandboxPolicy, runsGit: boolean): Layout {
   );
   for (const path of new Set(links)) if (linkAt(path) && isLoose(path)) loose.set(path, linkAt(path));
   const guarded = [...readOnly, ...policy.hidden, ...git.absent, ...ofGit].map(realPlace);
-  return { rules: shown, repository: runsGit ? git.repository : undefined, guarded, loose };
+  return { rules: shown, configs, repository: runsGit ? git.repository : undefined, guarded, loose };
 }
 
 /** Undoes what a command did to the loose paths, and names those. What it put there is kept under another name. */

@@ -12,16 +12,20 @@ import { isWithin } from "./bubblewrap.ts";
 export const CACHE = "/tmp/.cache";
 export const PROXY_PORT = 18128;
 
+/** Gives the file that holds the text to be shown at `path`. */
+export function writeStandIn(seat: string, path: string, text: string): string {
+  const file = join(seat, "settings", digest(path));
+  mkdirSync(dirname(file), PRIVATE_FOLDER);
+  if (text !== readSettings(file)) replaceFile(file, text, { flush: false });
+  return file;
+}
+
 /** Writes a copy without logins of each file of settings, and gives the copies by the paths at which they are shown. */
 export function writeStandIns(spec: SeatSpec, seat: string, env: SeatEnv): Record<string, string> {
   const standIns: Record<string, string> = {};
   for (const [path, shown] of packageManagers(env).flatMap(({ settings }) => settings)) {
     const original = readSettings(path);
-    if (original === undefined) continue;
-    const [file, text] = [join(seat, "settings", digest(path)), shown(original)];
-    mkdirSync(dirname(file), PRIVATE_FOLDER);
-    if (text !== readSettings(file)) replaceFile(file, text, { flush: false });
-    standIns[realPlace(path)] = file;
+    if (original !== undefined) standIns[realPlace(path)] = writeStandIn(seat, path, shown(original));
   }
   // Cargo's settings are in the home that is moved, but it also looks for them in each folder above the project.
   const cargo = env.CARGO_HOME || join(env.HOME ?? "", ".cargo");

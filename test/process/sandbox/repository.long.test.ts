@@ -1,12 +1,13 @@
 // What a sandboxed agent's git can do to the person's repository, with the real bubblewrap.
 import { createHash } from "node:crypto";
-import { chmodSync, existsSync, readdirSync, readFileSync } from "node:fs";
+import { chmodSync, existsSync, readdirSync, readFileSync, renameSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import which from "which";
 import { buildSpawnRequest } from "../../../src/config/seat-spec.ts";
 import { runCommand } from "../../../src/process/check.ts";
+import { confine } from "../../../src/process/sandbox/confine.ts";
 import { policyOf } from "../../../src/process/sandbox/policy.ts";
 import { markFor } from "../../../src/process/tree.ts";
 import { NEVER, project, read, write } from "../../git/project.ts";
@@ -121,6 +122,55 @@ describe.each([
     persons();
   });
 
+  test("a rebase can stop at a conflict and go on in a later command, also with rerere", async () => {
+    const { repo, run, subjects, own } = await sandboxed(hasWorktree);
+    git(repo, "config", "rerere.enabled", "true");
+    await run("echo mine > note && git add note");
+    expect(await run("git commit -qm Mine && git rebase topic")).toContain("CONFLICT");
+    await run("echo both > note && git add note");
+    await run("GIT_EDITOR=true git rebase --continue");
+    expect(subjects(own)).toEqual(["Mine", "Change", "Begin"]);
+  });
+
+  test("the person can fetch and clean up while a command that has committed still runs", async () => {
+    const { repo, run, folder, persons } = await sandboxed(hasWorktree);
+    const running = run(`git switch -q --detach && echo new > b && git add b && git commit -qm Mine && touch ready
+      until [ -e go ]; do sleep 0.05; done; git show HEAD:b`);
+    try {
+      await until(() => existsSync(join(folder, "ready")), "the commit");
+      const succeeds = async (...args: string[]) => !(await execa("git", args, { cwd: repo, reject: false })).failed;
+      await until(() => succeeds("fsck"), "the objects");
+      git(repo, "fetch", "-q", ".", "topic");
+      git(repo, "gc", "-q", "--prune=now");
+    } finally {
+      write(folder, { go: "" });
+    }
+    expect(await running).toBe("new");
+    persons();
+  });
+
+  test("no login in git's config can be read, and the rest of it holds", async () => {
+    const { dir, repo, run, policy, env } = await sandboxed(hasWorktree);
+    git(repo, "submodule", "add", "-q", repository(join(dir, "library")), "lib");
+    git(repo, "remote", "add", "origin", "https://ada:HUSH@git.invalid/a");
+    git(repo, "remote", "add", "other", "ssh://git@git.invalid/a");
+    git(repo, "config", "include.path", join(dir, "included"));
+    for (const top of [repo, join(repo, "lib")]) git(top, "config", "http.https://git.invalid/.extraHeader", "A: HUSH");
+    write(dir, {
+      included: '[credential] helper = "!echo password=HUSH"\n[my]\nkey = kept\n',
+      ".gitconfig": '[url "https://HUSH@git.invalid/"]\ninsteadOf = forge:\n',
+    });
+    const before = read(repo, ".git/config");
+    expect(await run("git config my.key; git remote get-url origin; git remote get-url other")).toBe(
+      "kept\nhttps://git.invalid/a\nssh://git@git.invalid/a",
+    );
+    const search = `grep -rl HUSH '${repo}' /run/cotal-pi-git ~/included ~/.gitconfig 2>/dev/null; echo searched`;
+    expect(await run(search)).toBe("searched");
+    const tool = await confine(policy()!, ["/bin/sh", "-c", search], env, "plain");
+    expect((await execa(tool.file, tool.args, { env: tool.env })).stdout).toBe("searched");
+    expect(read(repo, ".git/config")).toBe(before);
+  });
+
   test("a commit is not lost when the process that ran its command is killed", async () => {
     const { run, policy, env, folder, own, subjects, ada } = await sandboxed(hasWorktree);
     const script = `
@@ -136,6 +186,47 @@ describe.each([
     else await run("true");
     expect(subjects(hasWorktree ? "cotal/ada" : own)).toEqual(["Saved", "Begin"]);
   });
+});
+
+test("in a partial clone, commits on top of what a command has fetched are kept", async () => {
+  const { dir, repo, run, subjects } = await sandboxed(false);
+  const remote = join(dir, "remote");
+  renameSync(repo, remote);
+  git(remote, "config", "uploadpack.allowFilter", "true");
+  git(dir, "clone", "-q", "--filter=blob:none", `file://${remote}`, repo);
+  for (const text of ["One", "Two"]) commit(remote, { "a.txt": text }, text);
+  await run("git pull -q && touch b && git add b && git commit -qm Mine");
+  expect(subjects("main")).toEqual(["Mine", "Two", "One", "Begin"]);
+  git(repo, "fsck");
+});
+
+test("while the refs stay as they are, a command starts no git of ours, and it sees each change of them", async () => {
+  const { repo, run, wrapGit, count, env, dir } = await sandboxed(true);
+  wrapGit(`case $GIT_DIR in */of-*) echo >> '${dir}/calls'; esac`);
+  env.PATH = `${dir}/bin:${env.PATH}`;
+  const settle = () =>
+    until(async () => {
+      const before = count("calls");
+      await run("true");
+      return count("calls") === before;
+    }, "a command without git");
+  git(repo, "branch", "deep/down");
+  await settle();
+  expect(count("calls")).toBeGreaterThan(0);
+  git(repo, "branch", "-f", "deep/down", "topic");
+  expect(await run("git log -1 --format=%s deep/down")).toBe("Change");
+});
+
+test("our git starts no hook or file monitor that a sandboxed agent wrote, also for a seat without the sandbox", async () => {
+  const { dir, repo, run, ada, seat } = await sandboxed(true);
+  git(repo, "submodule", "add", "-q", repository(join(dir, "library")), "lib");
+  git(repo, "commit", "-qm", "Add the library");
+  git(repo, "config", "core.hooksPath", "hooks");
+  await ada.open("two");
+  await run(`git submodule update -q --init && git -C lib config core.fsmonitor "touch '${dir}/monitor ran'; false"
+    mkdir hooks && echo "touch '${dir}/hook ran'" > hooks/post-index-change && chmod +x hooks/*`);
+  await seat("ada", {}, ada.seatId).keep();
+  expect(readdirSync(dir).filter((name) => name.endsWith(" ran"))).toEqual([]);
 });
 
 test("the content of Git LFS reaches the person's store, if it is what its name says", async () => {
@@ -163,6 +254,8 @@ test("a worktree has a config of its own, so that husky and submodules work, and
   await run(`${prepare} && echo 'echo hooked' > .husky/_/pre-commit && chmod +x .husky/_/pre-commit`);
   for (const _ of [1, 2]) expect(await run("git submodule update -q --init && cat lib/lib")).toBe("library");
   expect(await run("git config my.shared && touch b && git add b && git commit -qm Mine")).toBe("seen\nhooked");
+  await run("git config --unset core.hooksPath");
+  expect(await run("git config core.hooksPath; echo unset")).toBe("unset");
   await run(`git config core.fsmonitor "touch '${dir}/ran'"`);
   expect((await ada.land()).kind).toBe("landed");
   ada.git("status");
