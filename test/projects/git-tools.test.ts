@@ -51,9 +51,10 @@ describe.for([false, true])("with sandbox: %s", (sandbox) => {
 
   test("Git LFS content is checked, pushed, and fetched when someone else has pushed", async () => {
     const { world, client, shell, send, until } = await personWith(["git-lfs"], ATTRIBUTES);
-    const remote = `file://${world.dir}/remote.git`;
+    // The sandbox hides this folder, as it would keep a checkout from a server.
+    const remote = `file://${world.dir}/.ssh/remote.git`;
     await shell(`git lfs install; echo first > a.bin; git add -A; git commit -qm Large
-      git init -q --bare -b main ../remote.git; git remote add origin ${remote}; git push -q origin main`);
+      git init -q --bare -b main ../.ssh/remote.git; git remote add origin ${remote}; git push -q origin main`);
     const verify = "grep -q first a.bin && ! grep -l oid *.bin";
     await client.spawn({ name: "ada", worktree: true, sandbox, verify, push: "origin" });
     await until(await send("ada", "one", commits("cat a.bin a.bin > b.bin", "Double"), done()), "done");

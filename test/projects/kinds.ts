@@ -236,6 +236,7 @@ func TestAnswer(t *testing.T) { if Answer != 42 { t.Fatal("got", Answer) } }\n`,
         `ln -s '${/^HOME=(.*)/m.exec(printed)?.[1]}' gradle; python3 -m zipfile -c gradle.zip gradle`,
         registry.folder,
       );
+      // Java does not go by HOME, so this keeps Gradle out of the machine's own home.
       world.write(
         "gradlew",
         readFileSync(join(world.cwd, "gradlew"), "utf8").replace("\n", '\nexport GRADLE_USER_HOME="$HOME/.gradle"\n'),
