@@ -10,8 +10,8 @@ import { isActive, isRetired } from "../api/seat-record.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { readBacklog } from "../config/backlog/backlog.ts";
-import { projectOf } from "../config/checkout.ts";
-import { readTeam, teamFileAbove } from "../config/team.ts";
+import { projectOf, teamFileAbove } from "../config/checkout.ts";
+import { readTeam } from "../config/team.ts";
 import { teamAt } from "../seat/namesakes.ts";
 import { findSeat, readSeats, realFolder, seatIds } from "../seat/store.ts";
 import { othersWithRole, roleOf, sharedRoleText } from "../seat/team-match.ts";
@@ -37,11 +37,11 @@ export async function add(
   const { format, items, skipped, warnings } = readBacklog(source, bytes, known);
   for (const warning of warnings) warn(warning);
 
-  const to = options.to ?? builderOf(context, options);
+  const to = options.to ?? (await builderOf(context, options));
   if (to.startsWith("#")) throw new UsageError("A task has one holder, so --to takes a seat or an @role.");
   const seat = namesMesh(options) ? undefined : findSeat(home, to, cwd);
   const target = seat ? to : checkedTarget(to);
-  if (to.startsWith("@")) refuseSharedRole(context, project, to, options);
+  if (to.startsWith("@")) await refuseSharedRole(context, project, to, options);
   if (options["dry-run"]) return { to, format, added: items.map((item) => ({ id: null, ...item })), skipped };
 
   const added = items.map((item) => ({ id: randomUUID(), ...item }));
@@ -49,7 +49,7 @@ export async function add(
     key && reason === "closed" && known.has(plainKey(key)) ? key : [],
   );
   if (added.length + closed.length === 0) return { to, format, added, skipped };
-  const where = daemon.on(meshForOperator(context, options, seat));
+  const where = daemon.on(await meshForOperator(context, options, seat));
   const result = await daemon.call((api) =>
     api.add({ ...where, target, seatId: seat?.id, project, items: added, closed }),
   );
@@ -80,17 +80,22 @@ async function readAll(source: string, stream: AsyncIterable<Uint8Array | string
 }
 
 /** The items could land in another project's repository. Whoever names a role that only that project has means just that. */
-function refuseSharedRole(context: Context, project: string, to: string, options: CheckedOf<"add">): void {
+async function refuseSharedRole(
+  context: Context,
+  project: string,
+  to: string,
+  options: CheckedOf<"add">,
+): Promise<void> {
   const [role, records] = [to.slice(1), readSeats(context.home, seatIds(context.home), () => undefined)];
-  const [other] = othersWithRole(project, role, meshForOperator(context, options), records);
+  const [other] = othersWithRole(project, role, await meshForOperator(context, options), records);
   const isOurs = (spec: SeatSpec): boolean => roleOf(spec) === role && spec.team !== other?.team;
-  if (other && specsOfTeam(context, options).some(isOurs))
+  if (other && (await specsOfTeam(context, options)).some(isOurs))
     throw new Failure("ambiguous_name", `Nothing was added. ${sharedRoleText(other)}`);
 }
 
 /** The only role that builds, or else the only seat. */
-function builderOf(context: Context, options: CheckedOf<"add">): string {
-  const seats = specsOfTeam(context, options).map((spec) => {
+async function builderOf(context: Context, options: CheckedOf<"add">): Promise<string> {
+  const seats = (await specsOfTeam(context, options)).map((spec) => {
     const role = roleOf(spec);
     return { target: role ? `@${role}` : spec.name, role, isChecked: Boolean(spec.verify) };
   });
@@ -112,9 +117,9 @@ function builderOf(context: Context, options: CheckedOf<"add">): string {
 }
 
 /** The team of this folder, also before its first `up`, or else the seats of no team. */
-function specsOfTeam(context: Context, options: CheckedOf<"add">): SeatSpec[] {
+async function specsOfTeam(context: Context, options: CheckedOf<"add">): Promise<SeatSpec[]> {
   const { home, cwd, env, warn } = context;
-  const mesh = meshForLink(context, options);
+  const mesh = await meshForLink(context, options);
   const live = readSeats(home, seatIds(home), warn).filter(
     (record) => !isRetired(record) && isSameMesh(record.settings.spec.mesh, mesh),
   );
