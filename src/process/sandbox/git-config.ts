@@ -2,7 +2,6 @@
 import { lstatSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { ifReadable, isFolder, listFolder } from "../../base/files.ts";
-import { withoutLogins } from "../../config/package-managers.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 
 /** The key is in lower case, and lacks its subsection: `filter.clean` for `filter.lfs.clean`. */
@@ -11,8 +10,9 @@ type Setting = [key: string, value: string];
 const SECTION = /^\s*\[([\w-]+)(?:\.[\w.-]+|\s+"(?:[^"\\]|\\.)*")?\]/;
 const ENTRY = /^\s*([\w-]+)\s*(?:=((?:\\.|"(?:\\.|[^"\\])*"|[^"#;\\])*)|$)/;
 
-/** A header, a key for a secret, or a credential helper that has the password in its own text. */
-const LOGIN = /^\s*(?:[\w-]*(?:extraheader|pass|password|token|secret)\s*=|helper\s*=.*password=).*/i;
+/** A header, a key for a secret, or a credential helper or a proxy that has the password in its own text. */
+const LOGIN = /^\s*(?:[\w-]*(?:extraheader|pass|password|token|secret)\s*=|helper\s*=.*password=|proxy\s*=.*@)/i;
+const IN_ADDRESS = /(?<=https?:\/\/)[^\s/"]*@/gi;
 
 const COMMAND_KEY =
   /^(?:alias\.|pager\.|core\.(?:fsmonitor|editor|pager|askpass|gitproxy)$|sequence\.editor$|diff\.external$|(?:difftool|mergetool|browser|man)\.path$)|(?:command|cmd|hook|\.(?:clean|smudge|process|textconv|driver|helper|program|difffilter|uploadpack|receivepack|update|tunnel))$/;
@@ -67,7 +67,9 @@ export function configWithoutLogins(file: string): string | undefined {
   const text = `${readIfFile(file).replace(/\\\r?\n/g, "")}\n`;
   const shown = text
     .split("\n")
-    .map((line) => (LOGIN.test(line.replace(SECTION, "")) ? (SECTION.exec(line)?.[0] ?? "") : withoutLogins(line)))
+    .map((line) =>
+      LOGIN.test(line.replace(SECTION, "")) ? (SECTION.exec(line)?.[0] ?? "") : line.replace(IN_ADDRESS, ""),
+    )
     .join("\n");
   return shown === text ? undefined : shown;
 }

@@ -142,7 +142,9 @@ function mountsOf({ folder, own, common }: Copy): Rule[] {
     access: "write",
     isFolder: name !== "packed-refs",
   });
-  if (own !== common) return [borrowed, mounted("")];
+  // This stops `git fetch --depth`. Where it cut the history would be forgotten, and the person's git would miss the rest.
+  const noCut: Rule = { path: join(common, "shallow.lock"), access: "hide", isFolder: false };
+  if (own !== common) return [borrowed, mounted(""), noCut];
   // HEAD and the index lie right in this folder and stay the person's own, so only its parts are covered.
   if (!isFolder(join(common, "reftable")) && !fs.existsSync(join(common, "packed-refs")))
     fs.writeFileSync(join(common, "packed-refs"), "# pack-refs with: peeled fully-peeled sorted \n", { flag: "wx" });

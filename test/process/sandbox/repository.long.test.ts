@@ -154,6 +154,7 @@ describe.each([
     git(repo, "submodule", "add", "-q", repository(join(dir, "library")), "lib");
     git(repo, "remote", "add", "origin", "https://ada:HUSH@git.invalid/a");
     git(repo, "remote", "add", "other", "ssh://git@git.invalid/a");
+    git(repo, "config", "http.proxy", "ada:HUSH@proxy.invalid");
     git(repo, "config", "include.path", join(dir, "included"));
     for (const top of [repo, join(repo, "lib")]) git(top, "config", "http.https://git.invalid/.extraHeader", "A: HUSH");
     write(dir, {
@@ -198,6 +199,15 @@ test("in a partial clone, commits on top of what a command has fetched are kept"
   await run("git pull -q && touch b && git add b && git commit -qm Mine");
   expect(subjects("main")).toEqual(["Mine", "Two", "One", "Begin"]);
   git(repo, "fsck");
+});
+
+test("a fetch of part of a history cannot leave a worktree on a commit whose parents are missing", async () => {
+  const { dir, repo, run } = await sandboxed(true);
+  const remote = repository(join(dir, "remote"), { far: "1" });
+  commit(remote, { far: "2" });
+  await run(`git fetch -q --depth=1 'file://${remote}' main && git switch -q --detach FETCH_HEAD`);
+  git(repo, "gc", "-q");
+  expect(await run(`git fetch -q 'file://${remote}' main && git show FETCH_HEAD:far`)).toBe("2");
 });
 
 test("while the refs stay as they are, a command starts no git of ours, and it sees each change of them", async () => {
