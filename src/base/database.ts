@@ -20,6 +20,8 @@ export class Database {
   readonly path: string;
   /** Hears of damage before the caller that has met it does. */
   onDamage: (() => void) | undefined;
+  /** Grows with every statement that may have changed what a query gives. */
+  writes = 0;
   readonly #sqlite: DatabaseSync;
   readonly #statements = new Map<string, StatementSync>();
 
@@ -65,10 +67,12 @@ export class Database {
 
   /** Returns how many rows it changed. */
   run(sql: string, ...values: Value[]): number {
+    this.writes++;
     return this.#explaining(() => Number(this.#prepared(sql).run(...values.map((value) => value ?? null)).changes));
   }
 
   exec(sql: string): void {
+    this.writes++;
     this.#explaining(() => this.#sqlite.exec(sql));
   }
 

@@ -171,7 +171,7 @@ async function checkOut(context: SeatContext, gate: SeatContext, commit: string,
   const fill = async (): Promise<void> => {
     clearUnfinished(gate);
     // A reset would move a branch that a check has switched to.
-    const isDetached = /^[\da-f]+\n$/.test(readIfFile(join(gitFolderOf(gate) ?? "", "HEAD")));
+    const isDetached = /^[\da-f]+$/.test(readIfFile(join(gitFolderOf(gate) ?? "", "HEAD")));
     if (!isDetached) await pointHead(gate, { commit });
     await git(gate, "reset", "--hard", "--no-recurse-submodules", commit, "--");
     await sweep(gate);

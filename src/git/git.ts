@@ -1,10 +1,11 @@
+import { execFile, type ExecFileException } from "node:child_process";
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { execa } from "execa";
+import { promisify } from "node:util";
 import { CannotStart, Failure } from "../api/errors.ts";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { isOlder } from "../base/text.ts";
-import { timeLimit } from "../base/time.ts";
+import { startTimer } from "../base/time.ts";
 import { isBare, plainName } from "../config/checkout.ts";
 import { realPlace } from "../config/sandbox-choice.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
@@ -52,10 +53,11 @@ export function gitAnswer(context: GitContext, ...args: string[]): Promise<{ isY
 
 /** The one place where we run git. `isNo` tells an answer from an error, where git has exited with 1. */
 async function runGit(
-  { folder, spec, env, mark, index, input, signal, policy }: GitContext,
+  context: GitContext,
   args: string[],
   isNo: (printed: { stdout: string; stderr: string }) => boolean,
 ): Promise<{ isYes: boolean; stdout: string }> {
+  const { folder, spec, env, mark, index, policy } = context;
   // Git judges the checkout by safe.directory and safe.bareRepository. Unless it is named, it would judge its .git again.
   const isNamed = folder !== spec?.worktree?.checkout && isBare(folder) && !existsSync(join(folder, ".git"));
   const plain = {
@@ -83,29 +85,46 @@ async function runGit(
     sandbox && isConfined
       ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "git")
       : undefined;
-  const child = withUmask(env, () =>
-    execa((confined ?? plain).file, (confined ?? plain).args, {
-      cwd: "/",
-      env: (confined ?? plain).env,
-      extendEnv: false,
-      stdin: input === undefined ? "ignore" : "pipe",
-      input,
-      cancelSignal: signal ?? timeLimit(TIME_LIMIT_MS),
-      reject: false,
-    }),
-  );
-  noteChild(child.nodeChildProcess, mark);
-  const result = await child;
+  const { stdout, stderr, error, wasStopped } = await execute(confined ?? plain, context);
   await confined?.finish("");
-  const { failed, exitCode, stdout, stderr, code, isCanceled } = result;
-  if (!failed || (exitCode === 1 && isNo(result))) return { isYes: !failed, stdout };
-  if (code === "ENOENT") throw new CannotStart("worktree_failed", "git is not on PATH. Install it, and try again.");
+  if (!error || (error.code === 1 && isNo({ stdout, stderr }))) return { isYes: !error, stdout };
+  if (error.code === "ENOENT")
+    throw new CannotStart("worktree_failed", "git is not on PATH. Install it, and try again.");
   // It did not start, as when the machine is short of processes.
-  if (code) throw result;
-  const why = isCanceled ? "It took too long." : stderr.trim().slice(-2000) || result.shortMessage;
+  if (typeof error.code === "string") throw error;
+  const ending = error.signal ? `It was ended by ${error.signal}.` : `It exited with ${error.code}.`;
+  const why = wasStopped ? "It took too long." : stderr.trim().slice(-2000) || ending;
   // A kill says nothing of the repository, so the next try may well work.
-  const wasKilled = !isCanceled && (result.isTerminated || exitCode === KILLED_IN_SANDBOX);
+  const wasKilled = !wasStopped && (error.signal || error.code === KILLED_IN_SANDBOX);
   throw new (wasKilled ? Failure : CannotStart)("worktree_failed", `git ${args[0]} failed in ${folder}: ${why}`);
+}
+
+/** A task takes some thirty calls of git, and Node's own `execFile` costs the daemon half of what execa does. */
+async function execute(
+  { file, args, env }: { file: string; args: string[]; env: NodeJS.ProcessEnv },
+  { env: seatEnv, mark, input, signal }: GitContext,
+): Promise<{ stdout: string; stderr: string; error?: ExecFileException; wasStopped: boolean }> {
+  const running = withUmask(seatEnv, () => promisify(execFile)(file, args, { cwd: "/", env, maxBuffer: Infinity }));
+  const { child } = running;
+  noteChild(child, mark);
+  // A git that fails before it has read its input says why in its exit.
+  child.stdin?.on("error", () => undefined).end(input);
+  // With the option `signal`, Node would not wait for git to end.
+  const stop = (): void => void child.kill();
+  const limit = signal ? undefined : startTimer(TIME_LIMIT_MS, stop);
+  signal?.addEventListener("abort", stop);
+  if (signal?.aborted) stop();
+  const {
+    stdout = "",
+    stderr = "",
+    error,
+  } = await running.then(
+    (printed) => ({ ...printed, error: undefined }),
+    (error: ExecFileException) => ({ stdout: error.stdout, stderr: error.stderr, error }),
+  );
+  limit?.cancel();
+  signal?.removeEventListener("abort", stop);
+  return { stdout: stdout.replace(/\n$/, ""), stderr, error, wasStopped: child.killed };
 }
 
 /** Gives git's version, unless that is too old for worktrees. */

@@ -12,16 +12,15 @@ export class OwnWork {
   over: Promise<void> = Promise.resolve();
   readonly #seat: SeatParts;
   readonly #context: () => SeatContext;
-  readonly #onLanded: () => Promise<void>;
+
   #stop = new AbortController();
   #tries = 0;
   /** The head that the gate has turned down. It is tried again only once the seat has started anew. */
   #refused: string | undefined;
 
-  constructor(seat: SeatParts, context: () => SeatContext, onLanded: () => Promise<void>) {
+  constructor(seat: SeatParts, context: () => SeatContext) {
     this.#seat = seat;
     this.#context = context;
-    this.#onLanded = onLanded;
   }
 
   get isUnderWay(): boolean {
@@ -67,7 +66,6 @@ export class OwnWork {
     if (result.kind !== "landed") return;
     const commits = [{ hash: result.commit, subject: result.subject }];
     this.#seat.emit({ type: "worktree.commits", data: { commits, taskIds: [] } });
-    await this.#onLanded();
   }
 
   /** Work that is held is not under way, so nothing waits for this. A later try takes its place. */

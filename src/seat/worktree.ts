@@ -62,11 +62,7 @@ export class SeatWorktree implements TaskWorktree {
     this.#seat = seat;
     this.#workspace = new Workspace(seat.supervisor.landings);
     this.#look = new StoredLook(seat.paths.folder);
-    this.#own = new OwnWork(
-      seat,
-      () => this.#context(),
-      () => this.#queueLook(),
-    );
+    this.#own = new OwnWork(seat, () => this.#context());
   }
 
   /** The last look of a seat that is purged, since the stored one goes with its folder. */
@@ -148,7 +144,7 @@ export class SeatWorktree implements TaskWorktree {
     });
     warnings.set("worktree", submoduleWarning(context));
     if (branch && task && !isReview(task)) landing.examineTip(context);
-    if (checks === undefined) return void this.#queueLook();
+    if (checks === undefined) return;
     // Whoever restarts a seat may have put right what lies outside the repository.
     this.#inBackground(landing.recheck(context, { isForced: true }));
     await this.#inOrder(() => this.#lookNow(settings));
@@ -187,7 +183,7 @@ export class SeatWorktree implements TaskWorktree {
     // The gate keeps a finished task's work itself.
     if (!this.#followed || task?.stage.name === "checking" || !(this.#isUnkept || isOver)) return;
     const keeping = this.keep().then(() => (isOver ? this.#dropIfEmpty(task.id) : undefined));
-    this.#inBackground(keeping.then(() => this.#queueLook()));
+    this.#inBackground(keeping);
     if (opened === undefined) this.#own.land(keeping);
   }
 
@@ -221,21 +217,13 @@ export class SeatWorktree implements TaskWorktree {
   async land(request: Omit<LandingRequest, "trailers">, task: TaskRecord, signal: AbortSignal): Promise<LandingResult> {
     const context = this.#context();
     const trailers = [`${TASK_TRAILER} ${label(task.id)}`, closingTrailer(task) ?? []].flat();
-    const result = await this.#seat.supervisor.landings.of(context).land(context, { ...request, trailers }, signal);
-    if (result.kind === "landed") await this.#queueLook();
-    return result;
+    return this.#seat.supervisor.landings.of(context).land(context, { ...request, trailers }, signal);
   }
 
   async revert(id: string, commit: string): Promise<LandingResult> {
     const context = { ...this.#context(), mark: besidePi(this.#seat) };
-    const result = await revert(
-      context,
-      this.#seat.supervisor.landings.of(context),
-      { id: label(id), commit },
-      new AbortController().signal,
-    );
-    await this.#queueLook();
-    return result;
+    const landing = this.#seat.supervisor.landings.of(context);
+    return revert(context, landing, { id: label(id), commit }, new AbortController().signal);
   }
 
   drop(branch: string): Promise<boolean> {

@@ -39,6 +39,7 @@ export class TaskStore extends TaskQueries {
   /** The last step that the listeners have heard of. */
   #place: number;
   #isTelling = false;
+  #held = { writes: -1, bySeat: new Map<string | undefined, TaskRecord[]>() };
   #due: NodeJS.Immediate | undefined;
 
   constructor(store: Store, now: () => number = Date.now) {
@@ -46,6 +47,15 @@ export class TaskStore extends TaskQueries {
     this.store = store;
     this.#now = now;
     this.#place = this.lastStep;
+  }
+
+  /** A seat asks this many times between two changes, and only the daemon makes any. */
+  override heldBy(seatId?: string): TaskRecord[] {
+    const { writes } = this.database;
+    if (writes !== this.#held.writes) this.#held = { writes, bySeat: new Map() };
+    const held = this.#held.bySeat.get(seatId) ?? super.heldBy(seatId);
+    this.#held.bySeat.set(seatId, held);
+    return [...held];
   }
 
   /** Returns how to stop listening. */
