@@ -7,14 +7,14 @@ import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { listFolder } from "../base/files.ts";
-import { captureEnv, capturePushEnv } from "../config/seat-env.ts";
+import { captureSeatEnv } from "../config/seat-env.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { SEAT_MARKER } from "../process/table.ts";
 import { markFor } from "../process/tree.ts";
 import { refuseIfExported } from "../seat/exported.ts";
 import { projectHere, seatsIn } from "../seat/project.ts";
 import { findSeat, readSeat, readSeats, requireSeatId, seatIds, seatPaths } from "../seat/store.ts";
-import type { Project } from "../tasks/queries.ts";
+import type { Project } from "../tasks/rows.ts";
 import type { Context } from "./daemon-client.ts";
 import { seatStatus, status } from "./status.ts";
 import type { Answered } from "./types.ts";
@@ -126,9 +126,7 @@ export async function resume(
   const envOf = (id: string): SeatEnv | undefined => {
     const record = exported.get(id);
     const spec = record?.settings.spec;
-    return (
-      spec && { ...captureEnv(context.env, {}, spec.cwd), ...(spec.worktree?.push ? capturePushEnv(context.env) : {}) }
-    );
+    return spec && captureSeatEnv(context.env, {}, spec.cwd, spec);
   };
   // The local broker is found on this caller's PATH, which the daemon may not have.
   const meshes = readSeats(context.home, ids, () => undefined).map((record) => wantedSettings(record).spec.mesh);

@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
-import { basename, join, relative, resolve } from "node:path";
+import { basename, dirname, join, relative, resolve } from "node:path";
 import { OptionError } from "../api/options.ts";
 import type { SeatOptions, WorktreeChanges } from "../api/seat-options.ts";
 import { type SeatSpec, TEAM_FILE } from "../api/seat-spec.ts";
@@ -86,6 +86,11 @@ export function worktreePath(name: string, { parent }: WorktreeSpec): string {
   return join(parent, plainName(name));
 }
 
+/** A file of ours about a worktree. No worktree's name starts with a dot, and no sandbox shows what lies there. */
+export function besideWorktree(worktree: string, kind: "json" | "installed" | "git"): string {
+  return join(dirname(worktree), `.${basename(worktree)}.${kind}`);
+}
+
 export function branchOf(name: string): string {
   return BRANCH_PREFIX + plainName(name);
 }
@@ -104,6 +109,13 @@ function shortDigest(text: string): string {
 
 export function isBare(folder: string): boolean {
   return ["HEAD", "objects", "refs"].every((name) => existsSync(join(folder, name)));
+}
+
+/** The team file of this folder, or of the nearest one above it. */
+export function teamFileAbove(folder: string): string | undefined {
+  return ancestors(folder)
+    .map((each) => join(each, TEAM_FILE))
+    .find((path) => existsSync(path));
 }
 
 /** The folder to which the keys of tasks belong: that of the nearest team file, or else the checkout, or else this one. */

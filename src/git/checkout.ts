@@ -3,7 +3,7 @@ import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Failure } from "../api/errors.ts";
 import { ifPresent } from "../base/files.ts";
-import { readIfFile } from "../process/sandbox/git-places.ts";
+import { readIfFile } from "../process/sandbox/git-config.ts";
 import { entriesOf, git } from "./git.ts";
 import { despiteLocks, distinct, headRef, unmergedFiles } from "./repository.ts";
 import { installedTest } from "./setup.ts";
@@ -119,10 +119,15 @@ export async function restoreIndex(context: WorktreeContext, { at, staged, mergi
   write("MERGE_HEAD", `${merging.join("\n")}\n`);
 }
 
-/** Points HEAD at a branch or straight at a commit, and leaves the files and the index alone. */
-export async function pointHead(context: WorktreeContext, to: { branch: string } | { commit: string }): Promise<void> {
+/** Points HEAD at a branch or straight at a commit, and leaves the files and the index alone. With `from`, it must still be there. */
+export async function pointHead(
+  context: WorktreeContext,
+  to: { branch: string } | { commit: string; from?: string },
+): Promise<void> {
   const args =
-    "branch" in to ? ["symbolic-ref", "HEAD", headRef(to.branch)] : ["update-ref", "--no-deref", "HEAD", to.commit];
+    "branch" in to
+      ? ["symbolic-ref", "HEAD", headRef(to.branch)]
+      : ["update-ref", "--no-deref", "HEAD", to.commit, ...distinct([to.from])];
   await despiteLocks([join(requireGitFolder(context), "HEAD.lock")], () => git(context, ...args));
 }
 

@@ -7,6 +7,7 @@ import pLimit from "p-limit";
 import * as v from "valibot";
 import { ifPresent, ifReadable, listFolder, PRIVATE_FOLDER, replaceFile } from "../base/files.ts";
 import { digest } from "../base/text.ts";
+import { besideWorktree } from "../config/checkout.ts";
 import { unattendedEnv } from "../config/seat-env.ts";
 import { type Check, runCommand, type Verdict } from "../process/check.ts";
 import { authorEnv, entriesOf, git, type GitContext } from "./git.ts";
@@ -35,23 +36,32 @@ const FOLDER = "folder";
 /** A hundred installs at once would only make every one of them late. */
 export const heavyWork = pLimit(Math.max(availableParallelism(), 2));
 
+/** Comparing with the files that were last asked about spares a walk through the whole tree. */
+const lastKeys = new Map<string, { files: string; key: string }>();
+
 /** Changes whenever the setup has to run again for these files, which are a tree or a commit. */
 export async function setupKey(repository: GitContext, { worktree }: WorktreeContext, files: string): Promise<string> {
   const { setup, subfolder } = worktree;
   if (setup === undefined) return "";
   const named = filesNamedBy(setup, subfolder).map((path) => `:(literal)${path}`);
-  const found = await changesBetween(
-    repository,
-    undefined,
-    files,
-    "--",
-    ...SETUP_INPUTS.map((name) => `:(glob)**/${name}`),
-    ...named,
-  );
+  const paths = ["--", ...SETUP_INPUTS.map((name) => `:(glob)**/${name}`), ...named];
+  const subject = JSON.stringify([repository.folder, setup, subfolder]);
+  const last = lastKeys.get(subject);
+  // Git may have pruned those files since. Any other error comes again below.
+  const changes = last && (await changesBetween(repository, last.files, files, ...paths).catch(() => undefined));
+  if (last && changes?.length === 0) {
+    last.files = files;
+    return last.key;
+  }
+  const found = await changesBetween(repository, undefined, files, ...paths);
   const inputs = found.filter(({ path }) => named.includes(`:(literal)${path}`) || isSetupInput(path));
   const hasSubmodules = inputs.some(({ path }) => path === ".gitmodules");
   const submodules = hasSubmodules ? entriesOf(await git(repository, "ls-tree", "-r", "-d", "-z", files)) : [];
-  return digest(JSON.stringify([setup, subfolder, inputs, submodules.filter((entry) => entry.startsWith("160000"))]));
+  const key = digest(
+    JSON.stringify([setup, subfolder, inputs, submodules.filter((entry) => entry.startsWith("160000"))]),
+  );
+  if (!hasSubmodules) lastKeys.set(subject, { files, key });
+  return key;
 }
 
 /** A folder that the command names has matched all the files in it. */
@@ -106,7 +116,7 @@ export async function finishCheckout(
   await git(context, "read-tree", "--reset", "-u", "--no-recurse-submodules", files);
 }
 
-export function commandIn({ spec, env, mark, policy, onRefused }: SeatContext, command: string): Check {
+export function commandIn({ spec, env, commandMark: mark, policy, onRefused }: SeatContext, command: string): Check {
   const timeoutMs = spec.limits["verify-timeout"];
   return { command, cwd: spec.cwd, env, mark, timeoutMs, sandbox: policy && { policy, onRefused } };
 }
@@ -119,11 +129,11 @@ export async function noteInstalled(context: WorktreeContext, key: string, ...fl
     return true;
   });
   // If it is lost, the setup only runs again.
-  replaceFile(installedFile(context), JSON.stringify({ key, files }), { flush: false });
+  replaceFile(besideWorktree(context.folder, "installed"), JSON.stringify({ key, files }), { flush: false });
 }
 
 export function forgetInstalled(context: WorktreeContext): void {
-  rmSync(installedFile(context), { force: true });
+  rmSync(besideWorktree(context.folder, "installed"), { force: true });
 }
 
 /** Says of a path whether it still is as the setup left it. */
@@ -216,12 +226,7 @@ function stampOf(stats: Stats): string {
 function readInstalled(context: WorktreeContext): Installed | undefined {
   const result = v.safeParse(
     InstalledFile,
-    ifPresent(() => readFileSync(installedFile(context), "utf8")),
+    ifPresent(() => readFileSync(besideWorktree(context.folder, "installed"), "utf8")),
   );
   return result.success ? { key: result.output.key, files: new Map(result.output.files) } : undefined;
-}
-
-/** No worktree's name starts with a dot. */
-function installedFile({ folder }: WorktreeContext): string {
-  return join(dirname(folder), `.${basename(folder)}.installed`);
 }

@@ -27,6 +27,8 @@ export interface TaskHooks {
   deferred: (moment: TurnMoment) => ReadonlySet<string>;
   /** A tool of the model is about to send a message with this id. */
   sending: (id: string) => void;
+  /** The model is about to post this to a channel. */
+  posting: (id: string, text: string) => void;
   /** Stores what showing this mail means, and gives lines to show before it. With none, the mail must be chosen again. */
   begin: (mails: readonly Mail[]) => string[] | undefined;
   /** Called when the inbox changes, or the part of it that the session holds. */
@@ -41,6 +43,9 @@ export interface TaskHooks {
   retains: (mail: Mail) => boolean;
   /** Whether the task that this mail belongs to has had its outcome. It is undefined for mail that belongs to none. */
   isConcluded: (mail: Mail) => boolean | undefined;
+  idsStartingWith: (start: string) => string[];
+  /** The text of a task that this seat has given. */
+  textOfSent: (id: string) => string | undefined;
   /** Those who wait for the outcome of a task. */
   senders: () => Sender[];
   /** Each gives what the model is to be told, where that is not the usual. */

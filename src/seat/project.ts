@@ -3,10 +3,9 @@ import { dirname, sep } from "node:path";
 import { principalOf } from "../api/identity.ts";
 import { describeMesh } from "../api/mesh-address.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
-import { projectFolder, projectOf } from "../config/checkout.ts";
+import { projectFolder, projectOf, teamFileAbove } from "../config/checkout.ts";
 import type { Home } from "../config/home.ts";
-import { teamFileAbove } from "../config/team.ts";
-import type { Project } from "../tasks/queries.ts";
+import type { Project } from "../tasks/rows.ts";
 import { teamAt } from "./namesakes.ts";
 import { readSeats, realFolder, seatIds } from "./store.ts";
 

@@ -1,26 +1,6 @@
-import { rmSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { LINES, project, read, write } from "./project.ts";
+import { killer, LINES, project, read, write } from "./project.ts";
 import { commit, git } from "./repository.ts";
-
-// Any other call of git only reads or adds objects, so a kill there leaves what a kill before the next of these leaves.
-const STEPS = "update-ref|symbolic-ref|read-tree|update-index|ls-files|worktree";
-
-/** From the nth step on, every git dies, as if the daemon had been killed. That step has not begun, or has ended unheard. */
-function killer({ dir, wrapGit, count, restart }: ReturnType<typeof project>) {
-  return async (step: number, work: () => Promise<unknown>) => {
-    const [nth, hasRun] = [Math.floor(step / 2) + 1, step % 2 === 1];
-    for (const name of ["calls", "dead"]) rmSync(join(dir, name), { force: true });
-    const lastWork = hasRun ? '/usr/bin/git "$@" > /dev/null;' : "";
-    wrapGit(`test -e ~/dead && kill -9 $$
-      case $3 in ${STEPS}) echo >> ~/calls; [ $(wc -l < ~/calls) -lt ${nth} ] || { touch ~/dead; ${lastWork} kill -9 $$; }; esac`);
-    await work().catch((error: Error) => expect(error.message).toMatch(/SIGKILL/));
-    rmSync(join(dir, "bin/git"));
-    await restart();
-    return count("calls") >= nth;
-  };
-}
 
 test("a kill at any step of a landing lands it exactly once", async () => {
   const world = project();

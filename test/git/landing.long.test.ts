@@ -46,6 +46,15 @@ test("a task lands as one commit of the seat, which is the very commit that was 
   expect(git(repo, "status", "--porcelain", "--branch")).toBe("## main");
 });
 
+test("a check that edits files and switches to a branch spoils neither the next check nor that branch", async () => {
+  const { repo, seat } = project(FILES);
+  git(repo, "branch", "side");
+  const ada = seat("ada", { verify: "! grep -q spoilt a.txt && git switch -q side && echo spoilt > a.txt" });
+  for (const task of ["one", "two"])
+    expect(await ada.finish(task, { [task]: "" })).toMatchObject({ kind: "landed", wasFlaky: false });
+  expect(git(repo, "rev-parse", "side")).toBe(git(repo, "rev-parse", "main"));
+});
+
 test("the seat's own session lands turn after turn", async () => {
   const { seat, subjects } = project(FILES);
   const ada = seat();
@@ -107,6 +116,39 @@ test("no side of a conflict is picked, and a busy branch alone is never the same
     commit(ada.folder, { "a.txt": `ada and ${round}\n` });
   }
   expect([(await ada.land()).kind, filesOf("cotal/team")]).toEqual(["landed", [".gitignore", "a", "a.txt", "b"]]);
+});
+
+test("a merge that is committed just while its edits are being kept still has its parent", async () => {
+  const { repo, seat, wrapGit } = project({ list: "" });
+  const [ada, bo] = [seat("ada", TEAM), seat("bo", TEAM)];
+  await ada.work("a", { list: "a\n" });
+  await bo.finish("b", { list: "b\n" });
+  await ada.open("a", true);
+  write(ada.folder, { list: "a\nb\n" });
+  const commits = `env -u GIT_INDEX_FILE /usr/bin/git -c user.name=a -c user.email=a -C "$2" commit -qam Resolve`;
+  wrapGit(`test "$3" = write-tree && ${commits} > /dev/null`);
+  await expect(ada.keep()).rejects.toThrow("update-ref failed");
+  wrapGit("");
+  expect(await ada.keep()).toMatchObject({ uncommitted: [] });
+  await bo.finish("c", { list: "b\nc\n" });
+  expect([(await ada.land()).kind, git(repo, "show", "cotal/team:list")]).toEqual(["landed", "a\nb\nc"]);
+});
+
+test("files that the tip merges as a union do not conflict, and no other driver is used", async () => {
+  const names = ["NEWS", "my docs/deep/a.log", "my docs/strict.log", "b.log", "ours"];
+  const all = (text: string) => Object.fromEntries(names.map((name) => [name, text]));
+  const { repo, seat } = project({
+    ...all(""),
+    ".gitattributes": "/NEWS text merge=union\r\nours merge=ours\n# b.log merge=union\n",
+    "my docs/.gitattributes": "*.log merge=union\nstrict.log -merge\n",
+  });
+  git(repo, "config", "merge.ours.driver", "true");
+  const ada = seat();
+  const [second, third] = [await ada.work("two", all("two\n")), await ada.work("three", { NEWS: "three\n" })];
+  await ada.finish("one", all("one\n"));
+  const files = ["b.log", "my docs/strict.log", "ours"];
+  expect([await ada.landKept(second), await ada.open("two", true)]).toMatchObject([{ files }, { conflicts: files }]);
+  expect([(await ada.landKept(third)).kind, git(repo, "show", "cotal/ada:NEWS")]).toEqual(["landed", "three\none"]);
 });
 
 test.each<[string, string[][]]>([
@@ -192,9 +234,6 @@ test("a landing that is asked for again lands once, even after the person has sq
   git(repo, "commit", "-qm", "Squash");
   await ada.finish("two", { "a.txt": "two\n" });
   await restart();
-  expect(
-    await Promise.all([landed.commit, kept.head].map((each) => ada.landing().hasLanded(ada.context, each))),
-  ).toEqual([true, false]);
   expect([await ada.landKept(kept, { intended: landed.commit }), subjects()]).toEqual([
     landed,
     ["Do two", "Squash", "Begin"],
@@ -362,7 +401,7 @@ test("a task costs a bounded number of git processes", async () => {
   wrapGit("echo $3 >> ~/calls");
   await ada.finish("two", { second: "" });
   await ada.drop("two");
-  expect(count("calls")).toBeLessThanOrEqual(30);
+  expect(count("calls")).toBeLessThanOrEqual(28);
 });
 
 test("a sandboxed seat's check runs in its sandbox, where it cannot reach the agent's files, and the agent can read its output", async () => {

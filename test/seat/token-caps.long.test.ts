@@ -17,6 +17,9 @@ test("a cap stops a seat whose server sends no usage, and its figures are shown 
   expect(seat.reason).toMatch(/^Spent ~\$0\.1\d/);
   expect(world.requests).toHaveLength(4);
   expect((await world.cli(["report"])).stdout).toMatch(/~\$0\.1\d and ~1[\d.]+k tokens in /);
+  expect((await world.cli(["status", "--mesh"])).stdout).toMatch(
+    /stopped +~\$0\.1\d[^]*~\$0\.1\d and ~1[\d.]+k tokens spent/,
+  );
 });
 
 test("on Pi 0.79 a compaction is counted as an estimate", async () => {
@@ -32,6 +35,16 @@ test("on Pi 0.79 a compaction is counted as an estimate", async () => {
   await until(() => world.log("ada").includes("was compacted"));
   const seat = await world.untilSeat("ada", ({ estimatedTokens }) => estimatedTokens > 9500);
   expect(seat.costUsd).toBeCloseTo(seat.tokens / 100_000);
+});
+
+test("the dollars of a seat on a subscription are called list prices wherever they are added up", async () => {
+  const world = await testWorld({ model: { cost } });
+  world.write("../agent/models.json", JSON.stringify({ providers: { anthropic: world.provider } }));
+  world.script = () => ({ say: "Done.", usage: { input: 1900, output: 100 } });
+  await world.spawn("ada", "--model", "anthropic/model", "--env", "ANTHROPIC_OAUTH_TOKEN=made-up");
+  await world.json(["send", "ada", "Hello", "--wait"]);
+  for (const args of [["status"], ["status", "--mesh"], ["report"]])
+    expect((await world.cli(args)).stdout).toContain("$0.02 at list prices and 2k tokens");
 });
 
 test("tokens cap a task, a seat and a team on a model that costs nothing", async () => {
@@ -59,7 +72,7 @@ test("tokens cap a task, a seat and a team on a model that costs nothing", async
   expect(await world.json(["report"])).toMatchObject({ tokens: 4000, seats: [{ tokens: 4000 }] });
 });
 
-test("a cap in dollars is refused on a model without a price, and a stored seat runs on and needs a person", async () => {
+test("a cap in dollars is refused on a model without a price, also as a budget for a team that runs", async () => {
   const world = await testWorld();
   // No seat here is given work, so nothing is ever sent to this name.
   const models = [{ id: "model" }, { id: "free", cost: { ...cost, input: 0, output: 0 } }];
@@ -82,11 +95,11 @@ test("a cap in dollars is refused on a model without a price, and a stored seat 
   expect(await world.untilSeat("ada", "idle")).toMatchObject({ pid, maxCostUsd: null, needsPerson: false });
 
   await world.json(["down"]);
-  await world.json(["up", "--budget", "5"]);
-  expect(await world.untilSeat("ada", "idle")).toMatchObject({
-    needsPerson: true,
-    reason: expect.stringContaining("token-budget"),
-  });
-  await world.json(["up", "--token-budget", "1M"]);
+  for (const flags of [[], ["--dry-run"]]) {
+    const { error } = JSON.parse((await world.cli(["up", "--budget", "5", "--json", ...flags])).stdout);
+    expect(error).toMatchObject({ code: "no_price", message: expect.stringContaining("token-budget") });
+  }
+  expect((await world.json(["up"])).limits).toBeUndefined();
+  await world.json(["up", "--budget", "5", "--token-budget", "1M"]);
   expect((await world.untilSeat("ada", "idle")).needsPerson).toBe(false);
 });

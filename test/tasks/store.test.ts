@@ -6,8 +6,9 @@ import { NOTHING } from "../../src/api/spent.ts";
 import { locateHome } from "../../src/config/home.ts";
 import { setTotal } from "../../src/store/spending.ts";
 import { Store } from "../../src/store/store.ts";
-import { readTasks } from "../../src/tasks/queries.ts";
+import { readTasks, type TaskQueries } from "../../src/tasks/queries.ts";
 import { KEEP_ENDED_MS, TaskStore } from "../../src/tasks/store.ts";
+import { totalsOf } from "../../src/tasks/summary.ts";
 import { holderNamed, request } from "./samples.ts";
 
 function open() {
@@ -48,7 +49,7 @@ test("tasks are found by state, time and the start of an id, each with its story
   expect(ids({})).toEqual(["ab-open", "ab-old", "cd-new"]);
   expect(ids({ since })).toEqual(["ab-open", "cd-new"]);
   expect(ids({ states: ["done"], limit: 1 })).toEqual(["cd-new"]);
-  expect(store.totals(since)).toMatchObject({ counts: { queued: 1, done: 1, failed: 0 }, costUsd: 0.25 });
+  expect(totalsOf(store, since)).toMatchObject({ counts: { queued: 1, done: 1, failed: 0 }, costUsd: 0.25 });
   expect(() => store.find("ab")).toThrow("ab-old, ab-open");
   expect(store.find("%")).toBeUndefined();
   const { task, steps } = store.story(store.find("c")!);
@@ -118,6 +119,29 @@ test("tasks that were made in one millisecond are listed in the order in which t
   expect(store.list().map(({ id }) => id)).toEqual(["c", "a", "b"]);
 });
 
+test("a backlog is counted and sampled from an index, apart for each project", () => {
+  const { store, home } = open();
+  for (const project of ["/a", "/b"])
+    for (const item of [1, 2, 3])
+      store.send(request(`${project}${item}`, { project, after: item === 3 ? [`${project}1`] : [] }), "operator");
+  store.apply("/a1", { type: "begun", holder: holderNamed("ann"), key: "/a1" });
+  const project = {
+    folder: "/a",
+    seatIds: new Set<string>(),
+    principals: [],
+    meshes: [],
+    folders: ["/a"],
+    otherFolders: ["/b"],
+  };
+  const look = (tasks: TaskQueries) => [tasks.openCount, ...tasks.openSamples().map(({ id }) => id)];
+  const rows = vi.spyOn(store.database, "rows");
+  expect(look(store)).toEqual([6, "/a1", "/b2"]);
+  expect(readTasks(home, look, project)).toEqual([3, "/a1", "/a2"]);
+  expect(store.database.rows(`EXPLAIN QUERY PLAN ${rows.mock.calls[0]![0]}`)).toMatchObject([
+    { detail: expect.stringContaining("INDEX open_tasks_by_queue") },
+  ]);
+});
+
 test("no question reads the whole table of tasks or of steps", () => {
   const { store, finish } = open();
   const spies = (["rows", "run"] as const).map((method) => vi.spyOn(store.database, method));
@@ -125,7 +149,7 @@ test("no question reads the whole table of tasks or of steps", () => {
   store.list({ since: 5, limit: 5 });
   store.list({ states: ["done"], limit: 5 });
   store.story(store.find("a")!);
-  store.totals();
+  totalsOf(store);
   store.needs();
   store.heldBy();
   store.hasOpenChild("a", "ann");

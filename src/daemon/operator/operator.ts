@@ -6,13 +6,12 @@ import type { SeatStatus } from "../../api/status.ts";
 import { hasClaim, type TaskRecord } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { runningTime, within } from "../../base/time.ts";
-import { identityFromCreds, readCreds } from "../../config/creds.ts";
-import { OPERATOR_RIGHTS } from "../../mesh/advice.ts";
+import { identityFromCreds, OPERATOR_RIGHTS, readCreds } from "../../config/creds.ts";
 import { Connection } from "../../mesh/connection.ts";
 import type { Wire } from "../../mesh/dial.ts";
 import { isLocalMeshShared, meshKey } from "../../mesh/hosts/hosts.ts";
 import { type StreamKind, streamName } from "../../mesh/subjects.ts";
-import { readBacklog } from "../../mesh/topology.ts";
+import { deleteRequests, readBacklog } from "../../mesh/topology.ts";
 import type { Seat } from "../../seat/seat.ts";
 import {
   addOperatorMessage,
@@ -22,6 +21,7 @@ import {
   rememberOperator,
 } from "../../store/operator.ts";
 import { readSingle, writeSingle } from "../../store/store.ts";
+import { isForRole } from "../../tasks/machine/machine.ts";
 import { outlookOf } from "../../tasks/outlook.ts";
 import { heardOf } from "../../tasks/task-mail.ts";
 import type { LocalBroker } from "../broker/local-broker.ts";
@@ -31,6 +31,7 @@ import { operatorOn, OperatorPeer } from "./peer.ts";
 
 const LOOK_MS = 5000;
 const COLLECT_MS = 300;
+const WITHDRAW_MS = 2000;
 const FIRST_COLLECT_MS = 2000;
 // How long an unused connection stays open, so that the next command need not dial again.
 const UNUSED_MS = 30_000;
@@ -93,6 +94,18 @@ export class Operator {
     };
     // A broker that does not answer has a report of its own.
     await Promise.allSettled([...this.#peers.values()].flatMap((each) => collect(each) ?? []));
+  }
+
+  /** Takes cancelled requests out of their roles' queues, where a peer outside this home would still find them. */
+  async withdrawRequests(tasks: readonly TaskRecord[]): Promise<void> {
+    const waiting = tasks.filter((task) => isForRole(task) && task.begunAt === undefined);
+    const withdraw = async (mesh: MeshChoice): Promise<void> => {
+      const ids = new Set(waiting.flatMap((task) => (task.mesh === describeMesh(mesh) ? task.id : [])));
+      if (ids.size > 0) await deleteRequests(await this.#open(mesh).joined(), ids);
+    };
+    // The tasks are cancelled whatever a broker says.
+    const all = operatorMeshes(this.#supervisor.home).map(({ mesh }) => withdraw(mesh).catch(logFailure));
+    await within(WITHDRAW_MS, Promise.all(all));
   }
 
   /** A remote mesh's address may hold a token, so it is kept only while the home has a seat, a message or a task there. */
@@ -228,9 +241,9 @@ export class Operator {
       const isFree = ({ state, connected, queued }: SeatStatus): boolean =>
         (state === "idle" || state === "asleep") && connected && queued === 0;
       if (!peer || !able.some(isFree)) continue;
-      const waiting = tasks.queuedFor(target);
-      const lost = waiting.filter(({ id }) => earlier.has(id));
-      for (const { id } of waiting) this.#suspects.add(id);
+      const waiting = tasks.idsQueuedFor(target);
+      const lost = waiting.filter((id) => earlier.has(id));
+      for (const id of waiting) this.#suspects.add(id);
       // A request that the broker has let go may be with another holder of the role, who has not answered yet.
       const isOursAlone = async (): Promise<boolean> =>
         peer.mesh.kind === "local" &&
@@ -243,7 +256,7 @@ export class Operator {
       if (lost.length > 0 && (!target.startsWith("@") || (await isOursAlone())) && !this.#isClosed)
         this.#sendAgain(
           peer.mesh,
-          lost.flatMap(({ id }) => tasks.get(id) ?? []),
+          lost.flatMap((id) => tasks.get(id) ?? []),
         );
     }
   }

@@ -7,7 +7,7 @@ import { type Identity, OPERATOR_NAME, principalOf } from "../../api/identity.ts
 import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import type { Owed } from "../../api/task.ts";
-import { describe, inBackground } from "../../base/errors.ts";
+import { describe, hasCode, inBackground } from "../../base/errors.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, doubling, pause, timeLimit } from "../../base/time.ts";
 import { explainRefusal, isDenial } from "../../mesh/advice.ts";
@@ -21,8 +21,8 @@ import { publish } from "../../mesh/publish.ts";
 import { chatEnd, type Cursor, pull, readChat } from "../../mesh/pull.ts";
 import { channelFilter, isPrincipal } from "../../mesh/subjects.ts";
 import { bindOperatorInbox, ensureSpace } from "../../mesh/topology.ts";
-import { writersIn } from "../../store/operator.ts";
-import { OutboxSender, readOutbox } from "../../store/outbox.ts";
+import { asMaskedPost, writersIn } from "../../store/operator.ts";
+import { isFinalRefusal, OutboxSender, readOutbox } from "../../store/outbox.ts";
 import type { Store } from "../../store/store.ts";
 import type { NewTask } from "../../tasks/machine/machine.ts";
 import { OWED_FORMAT } from "../../tasks/queries.ts";
@@ -39,7 +39,7 @@ export interface PeerOwner {
   onRefused: (owed: Owed) => void;
 }
 
-export const ASK_DOCTOR = { lead: "See whether the broker is frozen or out of reach with:", command: "doctor" };
+const ASK_DOCTOR = { lead: "See whether the broker is frozen or out of reach with:", command: "doctor" };
 
 const PAGE = 256;
 const FIRST_RETRY_MS = 250;
@@ -138,6 +138,15 @@ export class OperatorPeer {
     tasks.send({ ...task, mesh: describeMesh(this.mesh), from, origin: "operator" }, operatorOn(this.mesh));
   }
 
+  /** Resolves once the broker has a message that has just been put in the outbox. */
+  async confirmed(id: string): Promise<void> {
+    await this.outbox.sent(id).catch((cause: unknown) => {
+      if (isFinalRefusal(cause) || hasCode(cause, "daemon_lost")) throw cause;
+      const kept = `The message is kept (id ${id}), and goes out when the mesh is back, so do not send it again.`;
+      throw new Failure("not_confirmed", `${kept} ${describe(cause)}`, { cause, fix: ASK_DOCTOR });
+    });
+  }
+
   async roster(): Promise<RosterRow[]> {
     return despitePauses(async () => readRoster(await this.connection.ready()));
   }
@@ -180,7 +189,8 @@ export class OperatorPeer {
       const posts: OperatorMessage[] = [];
       for await (const stored of readChat(wire, this.identity, channel, after, cursor.seq)) {
         const message = decodeMessage(stored);
-        if (typeof message !== "string") posts.push(toOperatorMessage(message, wire));
+        if (typeof message !== "string")
+          posts.push(asMaskedPost(this.#owner.store.home, toOperatorMessage(message, wire)));
       }
       return { posts, cursor };
     };

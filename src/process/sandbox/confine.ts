@@ -6,8 +6,10 @@ import { ifReadable, isFolder } from "../../base/files.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { movedEnv } from "../moved-env.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
+import { openCopy } from "./git-copy.ts";
 import { type Layout, layoutOf, putBack } from "./layout.ts";
-import { NPM_SCOPES, type SandboxPolicy } from "./policy.ts";
+import { CACHE, PROXY_ADDRESS, PROXY_PORT } from "./package-settings.ts";
+import type { SandboxPolicy } from "./policy.ts";
 import { hostRefusal, LOOPBACK, openProxy, SOCKET_NAME } from "./proxy.ts";
 
 // The kernel does not tell us what it refused, so that is read from the command's complaints and checked against the rules.
@@ -70,10 +72,9 @@ export interface Confined {
   env: NodeJS.ProcessEnv;
   layout: Layout;
   /** To be called once, when it has ended, with the end of what it printed. */
-  finish: (output: string) => Refusal[];
+  finish: (output: string) => Promise<Refusal[]>;
 }
 
-const PROXY_PORT = 18128;
 const PROXY_FOLDER = "/run/cotal-pi";
 const MAX_REFUSALS = 10;
 // The keys to sign with are hidden. Upkeep in the background would be killed with its command, and leave its locks behind.
@@ -94,24 +95,34 @@ status=$?
 [ -z "$is_stopping" ] || sleep 0.9
 exit $status`;
 
-/** A shell command gets the proxy. One of our own, such as a tool's `cat`, gets no network and starts sooner. */
+/**
+ * A shell command gets the proxy and a copy of the repository. Our own commands get no network and start sooner: git can
+ * add objects and change no branch, and a plain one, such as a tool's `cat`, can only read the repository.
+ */
 export async function confine(
   policy: SandboxPolicy,
   command: readonly string[],
   given: NodeJS.ProcessEnv,
-  kind: "shell" | "plain",
+  kind: "shell" | "git" | "plain",
 ): Promise<Confined> {
-  const { programs, hosts, seat, cwd, checkout, folder } = policy;
-  const layout = layoutOf(policy);
+  const { programs, hosts, seat, cwd, checkout, folder, tmp = join(seat, "tmp") } = policy;
+  const layout = layoutOf(policy, kind !== "plain" && programs.git !== undefined);
   const proxy = kind === "shell" ? await openProxy(join(seat, "proxy"), hosts, given) : undefined;
-  const mounts = mountArguments(layout.rules);
+  const copy = await openCopy(policy, layout, kind === "shell").catch((error: unknown) => {
+    proxy?.close();
+    throw error;
+  });
+  const mounts = mountArguments([...layout.rules, ...(copy?.rules ?? [])]);
   const sealing = mounts.indexOf("--remount-ro");
   if (proxy) mounts.splice(sealing, 0, "--ro-bind", proxy.folder, PROXY_FOLDER);
-  const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", join(seat, "tmp"), "/tmp", ...mounts, "--chdir", cwd, "--"];
+  const bwrap = [...ISOLATION, ...SYSTEM_MOUNTS, "--bind", tmp, "/tmp", ...mounts, "--chdir", cwd, "--"];
   const shell = ["/bin/sh", "-c", INSIDE, "sandbox", programs.socat];
-  const finish = (output: string): Refusal[] => {
+  const finish = async (output: string): Promise<Refusal[]> => {
     proxy?.close();
-    const undone = putBack(layout.loose).map((target): Refusal => ({ kind: "write", target }));
+    const undone = [...putBack(layout.loose), ...((await copy?.finish()) ?? [])].map((target): Refusal => ({
+      kind: "write",
+      target,
+    }));
     const all = [...undone, ...(proxy?.refusals ?? []), ...refusalsIn(output, cwd, layout, hosts)];
     return [...new Map(all.map((each) => [`${each.kind} ${each.target}`, each])).values()].slice(0, MAX_REFUSALS);
   };
@@ -153,23 +164,26 @@ function gitSettingsBefore(given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   return { ...Object.fromEntries(variables), GIT_CONFIG_COUNT: String(all.length) };
 }
 
-function envInside({ withheld, hosts, seat }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+function envInside({ withheld, hosts, packageEnv }: SandboxPolicy, given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const kept = Object.entries(given).filter(([name]) => !withheld.includes(name) && name !== POLICY_VARIABLE);
   const direct = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].filter(
     (name) => !(LOOPBACK.test(name) && hosts.includes(name)),
   );
-  const proxy = `http://127.0.0.1:${PROXY_PORT}`;
-  const network = { HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct.join().replace(/[[\]]/g, "") };
+  const network = {
+    HTTP_PROXY: PROXY_ADDRESS,
+    HTTPS_PROXY: PROXY_ADDRESS,
+    NO_PROXY: direct.join().replace(/[[\]]/g, ""),
+  };
   return {
     // The usual caches are read-only.
-    XDG_CACHE_HOME: "/tmp/.cache",
-    npm_config_cache: "/tmp/.cache/npm",
-    npm_config_userconfig: existsSync(join(seat, NPM_SCOPES)) ? join(seat, NPM_SCOPES) : undefined,
+    XDG_CACHE_HOME: CACHE,
+    npm_config_cache: `${CACHE}/npm`,
     npm_config_update_notifier: "false",
     NODE_USE_ENV_PROXY: hosts.length > 0 ? "1" : undefined,
     // Root's tar would give files to their first owners, who do not exist here.
     TAR_OPTIONS: "--no-same-owner",
     ...Object.fromEntries(kept),
+    ...packageEnv,
     ...gitSettingsBefore(Object.fromEntries(kept)),
     ...network,
     ...Object.fromEntries(Object.entries(network).map(([name, value]) => [name.toLowerCase(), value])),

@@ -1,15 +1,27 @@
 // The policy, applied to the files as they are just before a command.
-import { lstatSync, mkdirSync, readlinkSync, renameSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readlinkSync,
+  renameSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { ifReadable } from "../../base/files.ts";
 import { ancestors } from "../../config/recorded-mesh.ts";
 import { realPlace } from "../../config/sandbox-choice.ts";
 import { type Access, isWithin, type Rule, ruleFor } from "./bubblewrap.ts";
-import { gitPlaces } from "./git-places.ts";
+import { gitPlaces, type Repository } from "./git-places.ts";
 import type { SandboxPolicy } from "./policy.ts";
 
 export interface Layout {
   rules: Rule[];
+  /** The repository in which git may write. A copy must be mounted over its refs and its objects. */
+  repository: Repository | undefined;
   /** Where no flag lets a command write. */
   guarded: string[];
   /** What no mount can hold in place: links, by their targets, and files that must stay absent. */
@@ -20,17 +32,18 @@ export interface Layout {
 const SOCKET_FOLDERS = ["/run", "/var/tmp"];
 const SYSTEM_IN_RUN = ["/run/current-system", "/run/opengl-driver"];
 
-export function layoutOf(policy: SandboxPolicy): Layout {
+export function layoutOf(policy: SandboxPolicy, runsGit: boolean): Layout {
   const git = gitPlaces(policy);
+  const ofGit = Object.values(git.repository ?? {});
   // Our own git calls reserve nothing, since a first checkout has yet to write these folders.
   if (policy.readOnly.includes(join(policy.cwd, ".pi"))) {
-    reserveFolder(join(policy.cwd, ".pi"), git.writable.length > 0);
+    reserveFolder(join(policy.cwd, ".pi"), ofGit.length > 0);
     for (const path of git.hooks) if (isWithin(realPlace(path), policy.folder)) reserveFolder(path, true);
   }
   // One that has become a link since it was allowed leads somewhere that was not.
-  const writable = [...policy.writable, ...git.writable].filter((path) => realPlace(path) === path);
-  const readOnly = [...policy.readOnly, ...git.readOnly];
-  const inTmp = [...policy.needed.filter(isAbsolute), ...writable]
+  const writable = [...policy.writable, ...(runsGit ? ofGit : [])].filter((path) => realPlace(path) === path);
+  const readOnly = [...policy.readOnly, ...git.readOnly, ...(runsGit ? [] : ofGit)];
+  const inTmp = [...policy.needed.filter(isAbsolute), ...writable, ...ofGit]
     .flatMap((path) => [path, realPlace(path)])
     .flatMap((path) => /^\/tmp\/[^/]+/.exec(path)?.[0] ?? []);
   const hidden = rulesFor([...SOCKET_FOLDERS, ...policy.hidden], "hide");
@@ -45,6 +58,9 @@ export function layoutOf(policy: SandboxPolicy): Layout {
   ];
   // What is out of sight already needs no mount.
   const shown = rules.filter(({ path, access }) => access !== "hide" || !isCovered(path, rules));
+  for (const [path, source] of Object.entries(policy.standIns))
+    if (existsSync(path) || ruleFor(shown, dirname(path))?.access === "hide")
+      shown.push({ path, access: "hide", isFolder: false, source });
   for (const { path } of shown) clearMountPoint(policy, path);
   const links = [...readOnly, ...policy.hidden].flatMap(ancestors).map(realParent);
   const isLoose = (path: string): boolean => ruleFor(rules, dirname(path))?.access === "write";
@@ -55,7 +71,8 @@ export function layoutOf(policy: SandboxPolicy): Layout {
       .map((path) => [path, undefined]),
   );
   for (const path of new Set(links)) if (linkAt(path) && isLoose(path)) loose.set(path, linkAt(path));
-  return { rules: shown, guarded: [...readOnly, ...policy.hidden, ...git.absent].map(realPlace), loose };
+  const guarded = [...readOnly, ...policy.hidden, ...git.absent, ...ofGit].map(realPlace);
+  return { rules: shown, repository: runsGit ? git.repository : undefined, guarded, loose };
 }
 
 /** Undoes what a command did to the loose paths, and names those. What it put there is kept under another name. */
@@ -97,9 +114,9 @@ function reserveFolder(folder: string, isInGit: boolean): void {
 }
 
 /** Mount points under /tmp are made in the seat's own temporary folder, where a link must not lead them astray. */
-function clearMountPoint({ seat }: SandboxPolicy, path: string): void {
-  const [top] = /^\/tmp\/[^/]+/.exec(path) ?? [];
-  if (top && linkAt(seat + top)) rmSync(seat + top);
+function clearMountPoint({ seat, tmp = join(seat, "tmp") }: SandboxPolicy, path: string): void {
+  const [, top] = /^\/tmp(\/[^/]+)/.exec(path) ?? [];
+  if (top && linkAt(tmp + top)) rmSync(tmp + top);
 }
 
 function linkAt(path: string): string | undefined {
