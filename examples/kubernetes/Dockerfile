@@ -1,4 +1,4 @@
-# Build it at the top of a cotal-pi checkout: docker build -f examples/kubernetes/Dockerfile -t cotal-pi:0.1.0 .
+# Build it at the top of a cotal-pi checkout: docker build -f examples/kubernetes/Dockerfile -t cotal-pi:0.2.0 .
 FROM node:24-bookworm-slim AS build
 WORKDIR /source
 COPY . .

@@ -10,4 +10,4 @@ configMapGenerator:
 images:
   - name: cotal-pi
     newName: registry.example.com/cotal-pi # Where you pushed the image.
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -41,7 +41,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: cotal-pi
-          image: cotal-pi:0.1.0
+          image: cotal-pi:0.2.0
           args: [cotal-pi, up, /etc/cotal-pi/team.yaml, --foreground]
           env:
             - name: COTAL_SERVERS
