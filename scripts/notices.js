@@ -47,7 +47,7 @@ export function sbomOf(folders) {
 /** One version of a package may be installed in several folders. */
 function read(folders) {
   const packages = [...new Set(folders)]
-    .sort()
+    .sort((a, b) => (a < b ? -1 : 1))
     .map((folder) => ({ ...JSON.parse(readFileSync(`${folder}/package.json`, "utf8")), folder }));
   return [...new Map(packages.map((each) => [`${each.name}@${each.version}`, each])).values()];
 }
