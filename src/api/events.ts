@@ -83,7 +83,13 @@ export const EVENT_DATA = {
   "turn.prompt": Text,
   "turn.note": Text,
   "turn.reply": Text,
-  "tool.started": v.object({ callId: v.string(), name: v.string(), text: v.string() }),
+  /** `outcomeText` is the text of a `cotal_dm` that has an outcome. */
+  "tool.started": v.object({
+    callId: v.string(),
+    name: v.string(),
+    text: v.string(),
+    outcomeText: v.optional(v.string()),
+  }),
   "tool.ended": v.object({ callId: v.string(), name: v.string(), isError: v.boolean(), text: v.string() }),
   "sandbox.refused": v.object({ refusals: v.array(Refusal) }),
   "dialog.opened": Dialog,
@@ -125,6 +131,12 @@ export type LogEntry = JournalEvent & { kind: LogKind; text: string };
 type Line = [LogKind, string];
 
 const AFTER_THE_TURN: Record<Goal, string> = { run: "restarts", stop: "stops", retire: "retires", purge: "retires" };
+
+/** What the agent says in an event. An outcome ends the turn, so its text is often the agent's last words. */
+export function saidIn({ type, data }: SeatEvent): string | undefined {
+  const text = type === "turn.reply" ? data.text : type === "tool.started" ? data.outcomeText : undefined;
+  return text?.trim() || undefined;
+}
 
 /** The log is a view of the journal that leaves out what only programs care for. */
 export function logEntryOf(event: JournalEvent): LogEntry | undefined {

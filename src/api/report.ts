@@ -200,6 +200,12 @@ export function outcomeOf({ state, phase, to, seat, answer, reason, question, re
   return again + (state === "unanswered" ? "Gave no answer." : (reason ?? answer ?? ""));
 }
 
+/** The agent's last words on a task that is not done, unless they are its question or its answer, which are shown anyway. */
+export function otherLastWords({ state, lastSaid, question, answer }: Task): string | null {
+  const isShown = (text: string | null): boolean => lastSaid !== null && text?.trim().endsWith(lastSaid) === true;
+  return state === "done" || isShown(question) || isShown(answer) ? null : lastSaid;
+}
+
 /** As `outcomeOf`, after its commits and a count of what is folded into it. */
 export function itemOutcome({ task, folded, commits, waitsFor }: Item): string {
   const reviews = folded.filter(({ isReview }) => isReview).length;

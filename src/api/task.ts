@@ -57,7 +57,7 @@ export interface Task {
   question: string | null;
   /** Why it ended, where the holder did not say so itself. */
   reason: string | null;
-  /** The holder's latest chat text. Only the operator sees it. */
+  /** The holder's latest chat text, or the text of its outcome if that came later. Only the operator sees it. */
   lastSaid: string | null;
   failedChecks: number;
   /** The commits that its holders made for it in their worktrees, oldest first. */

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { Problem } from "../api/errors.ts";
-import type { SeatEvent } from "../api/events.ts";
+import { saidIn, type SeatEvent } from "../api/events.ts";
 import { DIALOG_TIMED_OUT } from "../api/pi-link.ts";
 import { OpenSession } from "../api/seat-record.ts";
 import { eachAmount } from "../api/spent.ts";
@@ -195,7 +195,8 @@ export class TaskService implements TaskHooks {
     clearTimeout(this.#retry);
   }
 
-  hear({ type, data }: SeatEvent): void {
+  hear(event: SeatEvent): void {
+    const { type, data } = event;
     if (type === "seat.state") {
       if (data.state === "retired") this.#catchUp();
       // A check waits for the end of a turn, and a restart may have changed its command.
@@ -209,15 +210,14 @@ export class TaskService implements TaskHooks {
       this.#storeNow(() => this.#store.addMissedDialog(data.id, seatId, name, data.question));
     } else if (type === "worktree.commits") {
       this.#applyNow(data.taskIds, { type: "committed", seatId: this.#me().seatId, commits: data.commits });
-    } else if (type === "turn.reply") {
-      const text = data.text.slice(-MAX_SAID_CHARS).toWellFormed();
-      this.#applyNow(this.workedOn, { type: "said", seatId: this.#me().seatId, text });
     } else if (type === "cost.spent") {
       const { me, caps } = this.#seat.settings();
       const ids = caps.usd || caps.tokens ? this.workedOn : [];
       const added = eachAmount((name) => data[name] / ids.length);
       this.#applyNow(ids, { type: "spent", seatId: me.seatId, added, caps });
     }
+    const text = saidIn(event)?.slice(-MAX_SAID_CHARS).toWellFormed();
+    if (text) this.#applyNow(this.workedOn, { type: "said", seatId: this.#me().seatId, text });
   }
 
   changed(): void {

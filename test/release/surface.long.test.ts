@@ -8,6 +8,9 @@ import { commandsOf, exportsOf, jsonOf, SNAPSHOTS, type Surface, variablesIn } f
 const releases = SNAPSHOTS.map((file): Surface => JSON.parse(readFileSync(file, "utf8")));
 // It bounded the wait for the daemon of 0.1.0, which could not hand its seats over.
 delete releases[1]!.commands.reload!["--timeout"];
+// These return as soon as there is an outcome. In that release the agent's last words came later, and now they are the outcome's.
+for (const command of ["run", "send --result", "send --result, with a question"])
+  releases[1]!.json[command]!["task.lastSaid"] = "string";
 const lacking = (wanted: string[], found: string[] = []) => wanted.filter((name) => !found.includes(name));
 
 test("every released command keeps its arguments and flags, and requires no more of them", () => {

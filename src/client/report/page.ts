@@ -2,8 +2,8 @@ import { commandLine } from "../../api/command-line.ts";
 import {
   clip,
   type Concern,
-  countOf,
   costAndTokens,
+  countOf,
   dayAndTime,
   describeUnlanded,
   dollars,
@@ -13,13 +13,14 @@ import {
   ITEM_GROUPS,
   itemOutcome,
   needName,
+  otherLastWords,
   OTHERS_TITLE,
   outcomeOf,
+  type Report,
   resultWord,
+  type SeatReport,
   standingOf,
   titleOf,
-  type Report,
-  type SeatReport,
 } from "../../api/report.ts";
 import { about } from "../../api/spent.ts";
 import { shownName } from "../../api/status.ts";
@@ -223,7 +224,7 @@ ${storyOf(task, details)}</details>${below.length > 0 && markup`<ul>${below}</ul
 }
 
 function storyOf(task: Task, { stories, diffs }: Details): Markup {
-  const { id, from, to, text, answer, reason, lastSaid, commits, hasFlakyCheck } = task;
+  const { id, from, to, text, answer, reason, commits, hasFlakyCheck } = task;
   const { steps = [], children = [] } = stories.get(id) ?? {};
   const part = (title: string, body: Markup | Markup[] | false | undefined): Markup | false =>
     !!body && !(Array.isArray(body) && body.length === 0) && markup`<h3>${title}</h3>${body}`;
@@ -236,7 +237,7 @@ function storyOf(task: Task, { stories, diffs }: Details): Markup {
 ${part("Task", said(clip(text, MAX_DIFF_CHARS)))}${part("Outcome", said(clip([reason, answer].filter(Boolean).join("\n"), MAX_DIFF_CHARS)))}
 ${part("Check", check && checkView(check, hasFlakyCheck))}${part("Review", children.filter(({ isReview }) => isReview).map(reviewView))}
 ${part("Commits", said(commits.map(describeCommit).join("\n")))}${part("Diff", diffView(task, diffs.get(id)))}
-${part("Story", markup`<ol>${rows}</ol>`)}${part("Last said", task.state !== "done" && said(lastSaid))}</div>`;
+${part("Story", markup`<ol>${rows}</ol>`)}${part("Last said", said(otherLastWords(task)))}</div>`;
 }
 
 function checkView({ kind, text }: TaskStep, isFlaky: boolean): Markup {

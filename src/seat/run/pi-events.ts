@@ -11,13 +11,11 @@ const Refusals = v.pipe(v.string(), v.parseJson(), v.array(Refusal));
 /** What an event of Pi's is worth in the journal. */
 export function seatEventsOf(event: PiEvent): SeatEvent[] {
   if (event.type === "message_end") return messageEvents(event.message);
-  if (event.type === "tool_execution_start")
-    return [
-      {
-        type: "tool.started",
-        data: { callId: event.toolCallId, name: event.toolName, text: describeArguments(event.args) },
-      },
-    ];
+  if (event.type === "tool_execution_start") {
+    const { toolCallId: callId, toolName: name, args } = event;
+    const outcomeText = name === "cotal_dm" && args?.outcome && typeof args.text === "string" ? args.text : undefined;
+    return [{ type: "tool.started", data: { callId, name, text: describeArguments(args), outcomeText } }];
+  }
   if (event.type === "tool_execution_end") {
     const whole = masked(textOf(event.result ?? {}).trim());
     const text = whole.length > RESULT_CHARS ? `${whole.slice(0, RESULT_CHARS)}…` : whole;

@@ -1,6 +1,6 @@
 // The outline of each seat's history: its states, crashes and spending. It is small, so it outlasts the trimming of events.
 import * as v from "valibot";
-import type { SeatEvent } from "../../api/events.ts";
+import { saidIn, type SeatEvent } from "../../api/events.ts";
 import { describeRefusal } from "../../api/sandbox.ts";
 import { AMOUNTS, eachAmount, NOTHING, type Spent } from "../../api/spent.ts";
 import { SeatState } from "../../api/status.ts";
@@ -37,7 +37,8 @@ export interface SeatOutline {
   lastEventAt?: number;
 }
 
-export function addToOutline(database: Database, seatId: string, at: number, { type, data }: SeatEvent): void {
+export function addToOutline(database: Database, seatId: string, at: number, event: SeatEvent): void {
+  const { type, data } = event;
   const mark = (kind: Kind | "said", { at: time = at, text = "", amount = 1, base = 0 }: Partial<Mark>): unknown =>
     database.run(
       `INSERT INTO outline VALUES (?, ?, ?, ?, ?, ?)
@@ -59,9 +60,10 @@ export function addToOutline(database: Database, seatId: string, at: number, { t
     for (const name of AMOUNTS.filter((each) => data[each] > 0))
       mark(SPENDING[name], { at: secondOf(at), amount: data[name], base: total[name] - data[name] });
   }
-  if (type === "turn.reply" && data.text.trim()) {
+  const said = saidIn(event);
+  if (said) {
     database.run("DELETE FROM outline WHERE seat_id = ? AND kind = 'said'", seatId);
-    mark("said", { text: data.text.trim() });
+    mark("said", { text: said });
   }
 }
 

@@ -1,4 +1,4 @@
-import { dollars, span, standingOf } from "../../api/report.ts";
+import { dollars, otherLastWords, span, standingOf } from "../../api/report.ts";
 import type { TaskList } from "../../api/results.ts";
 import { about, tokenCount } from "../../api/spent.ts";
 import {
@@ -90,7 +90,7 @@ export function storyView(task: Task, { steps = [], children = [], time }: TaskL
     ["branch", task.branch],
     ["check", task.hasFlakyCheck ? "It is flaky: it failed, and passed when it was run again." : null],
     ["commits", task.commits.map(describeCommit).join("\n")],
-    ["last said", task.state === "done" ? null : task.lastSaid],
+    ["last said", otherLastWords(task)],
   ];
   const lines = facts.flatMap(([name, value]) =>
     value ? labelled(paint("dim", pad(name, LABEL_COLUMNS)), visible(value), width) : [],
