@@ -50,7 +50,7 @@ export default class Send extends BaseCommand {
       return sent;
     }
     const outcome = sent.committedBy
-      ? `Committed by ${sent.committedBy.join(", ")}`
+      ? `Read by ${sent.committedBy.join(", ")}`
       : sent.isRepeat
         ? `Not sent again: a task already has the key ${flags.key}`
         : `Sent to ${args.target}`;

@@ -63,7 +63,7 @@ spec:
             initialDelaySeconds: 10
             periodSeconds: 30
             timeoutSeconds: 20
-          # Fails only when the supervisor does not answer. An outage of NATS restarts nothing.
+          # Fails only when the daemon does not answer. An outage of NATS restarts nothing.
           livenessProbe:
             exec:
               command: [cotal-pi, status]

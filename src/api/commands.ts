@@ -199,7 +199,7 @@ export const COMMANDS = {
   retry: {
     args: { ids: OneOrMore },
     options: {
-      note: textual(Text, "TEXT", "Send it back with this comment, to go on in its conversation and from its work"),
+      note: textual(Text, "TEXT", "Send it back with this comment, to go on in its session and from its work"),
       ...MESH_OPTIONS,
     },
   },

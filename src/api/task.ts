@@ -122,7 +122,7 @@ export const STEP_WORDS: Record<StepKind, string> = {
   checkFailed: "check failed",
   uncommitted: "files not committed",
   conflict: "conflict",
-  checking: "at the gate",
+  checking: "being checked",
   askedOfNoChange: "asked whether no change is right",
   reviewAsked: "sent for review",
   approved: "approved",

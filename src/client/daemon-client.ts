@@ -51,7 +51,7 @@ export async function connectTo(path: string): Promise<RunningDaemon | undefined
     if (!hello)
       throw new Failure(
         "daemon_failed",
-        `The supervisor at ${path} does not answer. Kill its process ("cotal-pi daemon") with kill -9, and a new one takes over its seats. A plain kill stops them all.`,
+        `The daemon at ${path} does not answer. Kill its process ("cotal-pi daemon") with kill -9, and a new one takes over its seats. A plain kill stops them all.`,
       );
     return { api, socket, closed, ...hello };
   } catch (error) {
@@ -76,8 +76,8 @@ export function versionNotice({
   if (protocol === PROTOCOL && build?.id === ours.id) return undefined;
   const isNewer = protocol > PROTOCOL || isOlder(ours.version, build?.version ?? "");
   return isNewer
-    ? `The running supervisor (pid ${pid}) is newer than this cotal-pi ${ours.version}. Upgrade this one.`
-    : `The running supervisor (pid ${pid}) is older than this cotal-pi. Replace it, losing nothing, with: ${commandLine("reload")}`;
+    ? `The running daemon (pid ${pid}) is newer than this cotal-pi ${ours.version}. Upgrade this one.`
+    : `The running daemon (pid ${pid}) is older than this cotal-pi. Replace it, losing nothing, with: ${commandLine("reload")}`;
 }
 
 export function daemonCommand(): string[] {

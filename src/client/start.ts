@@ -32,7 +32,7 @@ export async function spawn(context: Context, options: CheckedOf<"spawn"> = {}):
 
   for (const warning of await prepareReplicas([request.spec.mesh])) context.warn(warning);
   if (options.foreground) return inForeground(context, request, options);
-  say("Starting the supervisor");
+  say("Starting the daemon");
   await daemon.api();
   say("Finding the mesh");
   await daemon.address(request.spec.mesh);

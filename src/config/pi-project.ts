@@ -38,10 +38,7 @@ export function isTrusted(env: NodeJS.ProcessEnv, folder: string): boolean {
   const store = join(piAgentFolder(env), "trust.json");
   const decisions = readObject(store);
   if (!decisions)
-    throw new Failure(
-      "bad_file",
-      `${store} is not a JSON object, so Pi cannot tell what it trusts. Mend or remove it.`,
-    );
+    throw new Failure("bad_file", `${store} is not a JSON object, so Pi cannot tell what it trusts. Fix or remove it.`);
   const decision = ancestors(realpathSync(folder))
     .map((each) => decisions[each])
     .find((each) => typeof each === "boolean");

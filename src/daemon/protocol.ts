@@ -28,11 +28,9 @@ export function linesOf(source: Readable): Readable {
 /** The other end went away, as opposed to having refused. */
 export class Disconnected extends Failure {
   constructor(cause?: Error) {
-    super(
-      "daemon_lost",
-      `The supervisor went away before it answered. Check ${commandLine("status")}, and try again.`,
-      { cause },
-    );
+    super("daemon_lost", `The daemon went away before it answered. Check ${commandLine("status")}, and try again.`, {
+      cause,
+    });
   }
 }
 

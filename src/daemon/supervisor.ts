@@ -180,7 +180,7 @@ export class Supervisor {
       await setImmediate();
       const { home, store } = this;
       const { callerPid } = how;
-      if (this.#closed) throw new Failure("daemon_lost", "The supervisor is going down. Try again.");
+      if (this.#closed) throw new Failure("daemon_lost", "The daemon is going down. Try again.");
       this.#refuseSharedIdentity(request);
       store.flush();
       refuseTakenName(home, request);

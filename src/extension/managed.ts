@@ -168,7 +168,7 @@ export default async function managedSeat(pi: ExtensionAPI): Promise<void> {
   };
 
   pi.registerCommand(LINK_NAME, {
-    description: "Used by the cotal-pi supervisor",
+    description: "Used by the cotal-pi daemon",
     handler: async (line) => link?.receive(line),
   });
   holdTurnAtShutdown(pi);

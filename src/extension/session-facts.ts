@@ -170,7 +170,7 @@ function replaceBatches(messages: AgentMessage[], batchIds: string[], content: s
 
 const ADVICE: Partial<Record<ProviderErrorClass, string>> = {
   quota: "The provider's quota is spent",
-  login: "A person must log in to the provider again, or mend its key",
+  login: "A person must log in to the provider again, or fix its key",
   credit: "A person must add credit at the provider",
   model: "A person must choose another model, or make this one available",
 };

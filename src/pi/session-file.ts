@@ -213,7 +213,7 @@ function checkWhole(
     const backup = `${path}.damaged-${Date.now()}`;
     copyFileSync(path, backup);
     replaceFile(path, whole);
-    const notice = `The session file was damaged and has been mended. Only what stood in damaged or missing lines is lost. The file as it was is kept at ${backup}.`;
+    const notice = `The session file was damaged and has been fixed. Only what stood in damaged or missing lines is lost. The file as it was is kept at ${backup}.`;
     return { checkpoint, notice };
   }
   if (formerLastId === undefined || lines.some(({ entry }) => entry?.id === formerLastId)) return { checkpoint };

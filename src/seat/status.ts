@@ -145,7 +145,7 @@ export function shownState(machine: Machine, run: PiRun | undefined): Shown {
           code,
         };
       return machine.leaving
-        ? { state: "stopped", advice: { message: "The supervisor is going down." } }
+        ? { state: "stopped", advice: { message: "The daemon is going down." } }
         : { state: record.asleep ? "asleep" : "starting" };
     }
   }

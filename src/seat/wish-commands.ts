@@ -64,7 +64,7 @@ export async function fulfilled(seat: SeatRunner, goal: Goal): Promise<void> {
   if (seat.notRemoved) throw new Failure(seat.notRemoved.code, seat.notRemoved.message);
   if (!satisfies(last.goal, goal)) throw refusalOf(last);
   if (record.met < generation)
-    throw new Failure("daemon_lost", "The supervisor is going down. The next one will finish this.");
+    throw new Failure("daemon_lost", "The daemon is going down. The next one will finish this.");
   if (wasOpen && rejection && rejection.generation >= generation) throw Failure.of(rejection);
 }
 
@@ -82,7 +82,7 @@ export function requirePresent(seat: SeatRunner): SeatRunner {
   const { phase, leaving } = seat.machine;
   if (phase.name === "removing" || phase.name === "gone")
     throw new Failure("no_such_seat", "That seat has just been removed.");
-  if (leaving) throw new Failure("daemon_lost", "The supervisor is going down. Try again.");
+  if (leaving) throw new Failure("daemon_lost", "The daemon is going down. Try again.");
   return seat;
 }
 

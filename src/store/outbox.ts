@@ -125,7 +125,7 @@ export class OutboxSender<Body> {
 
   stop(): void {
     this.#stopped.abort();
-    this.#fail(new Failure("daemon_lost", "The supervisor is going down."));
+    this.#fail(new Failure("daemon_lost", "The daemon is going down."));
   }
 
   async #sendAll(): Promise<void> {

@@ -39,7 +39,7 @@ test.each([
 ])("a line that is %s is mended once, whatever the checkpoint", (_, body, mended) => {
   for (const last of [undefined, prepare(A).checkpoint, prepare(A + B + C + D).checkpoint]) {
     const { notice, checkpoint } = prepare(body, last);
-    expect([notice, links()]).toEqual([expect.stringContaining("has been mended"), mended]);
+    expect([notice, links()]).toEqual([expect.stringContaining("has been fixed"), mended]);
     expect(prepareSession(path, "s", { name: "ada", cwd: folder })).toEqual({ checkpoint });
   }
 });
@@ -65,7 +65,7 @@ test("a byte-order mark is removed, a lost end is told, and a circle stops the s
   writeFileSync(path, `\ufeff${readFileSync(path, "utf8")}`);
   expect(prepareSession(path, "s", { name: "ada", cwd: folder }, checkpoint)).toEqual({
     checkpoint,
-    notice: expect.stringContaining("mended"),
+    notice: expect.stringContaining("fixed"),
   });
   expect(prepare(A, checkpoint).notice).toContain("has been lost");
   expect(prepare(A, { ...checkpoint, sessionId: "former" }).notice).toBeUndefined();

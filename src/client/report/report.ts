@@ -44,7 +44,7 @@ async function callRoll({ home, daemon }: Context, project: Project | undefined)
   const answer = (await within(PATIENCE_MS, ask()).catch(describe)) ?? `It was given ${PATIENCE_MS / 1000} s.`;
   const isLive = typeof answer !== "string";
   const { seats, unreadMail, problems } = isLive ? answer : storedStatus(home);
-  const silence = !isLive && answer ? [`The supervisor did not answer. ${answer}`] : [];
+  const silence = !isLive && answer ? [`The daemon did not answer. ${answer}`] : [];
   return {
     seats,
     project,

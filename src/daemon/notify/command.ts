@@ -54,7 +54,7 @@ export async function runNotifyCommand(
   await within(LAST_OUTPUT_MS, child);
   child.stderr.destroy();
   if (end === "") return undefined;
-  const how = end ?? (signal.aborted ? "The supervisor went down." : `It was stopped after ${timeoutMs / 1000} s.`);
+  const how = end ?? (signal.aborted ? "The daemon went down." : `It was stopped after ${timeoutMs / 1000} s.`);
   return `${how} ${tail.toWellFormed().trim()}`.trimEnd();
 }
 

@@ -84,7 +84,7 @@ function whyNotReverted(result: LandingResult): string | undefined {
       return result.problem.message;
     case "weakened":
     case "refused":
-      return "the gate turned its revert down.";
+      return "its revert was refused at the check.";
   }
 }
 

@@ -120,7 +120,7 @@ function rowOf(seat: SeatSummary, host: HostView, now: number): MeshSeat {
   const isHostAway = isAway(host);
   const where = { host: place.host, home: place.home, lastHeardAt: new Date(now - host.silentMs).toJSON(), isHostAway };
   if (!isHostAway || isAtRest(seat)) return { ...seat, ...where };
-  const reason = `Its host ${describePlace(place)} ${hasLeft ? "has shut its supervisor down" : "is silent"}.`;
+  const reason = `Its host ${describePlace(place)} ${hasLeft ? "has shut its daemon down" : "is silent"}.`;
   return { ...seat, ...where, reason, needsPerson: true };
 }
 

@@ -294,7 +294,7 @@ export function abandoned(record: SeatRecord): SeatRecord {
     goal: "purge",
     when: "now",
     by: "down",
-    reason: "Its supervisor went down before it had started.",
+    reason: "Its daemon went down before it had started.",
   });
 }
 

@@ -43,7 +43,7 @@ test("a failure is told with the end of its output, and one that hangs is ended 
   const running = run("sleep 1000 & echo $! >next; mv next pid; wait", 60_000, stop.signal);
   await until(() => existsSync(join(cwd, "pid")));
   stop.abort();
-  expect(await running).toBe("The supervisor went down.");
+  expect(await running).toBe("The daemon went down.");
   await until(() => !existsSync(`/proc/${read("pid").trim()}/cwd`));
 });
 
