@@ -41,7 +41,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: cotal-pi
-          image: cotal-pi:0.1.0
+          image: cotal-pi:0.2.0
           args: [cotal-pi, up, /etc/cotal-pi/team.yaml, --foreground]
           env:
             - name: COTAL_SERVERS
@@ -63,7 +63,7 @@ spec:
             initialDelaySeconds: 10
             periodSeconds: 30
             timeoutSeconds: 20
-          # Fails only when the supervisor does not answer. An outage of NATS restarts nothing.
+          # Fails only when the daemon does not answer. An outage of NATS restarts nothing.
           livenessProbe:
             exec:
               command: [cotal-pi, status]
