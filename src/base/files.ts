@@ -2,6 +2,7 @@ import {
   mkdirSync,
   readdirSync,
   readFileSync,
+  readSync,
   realpathSync,
   renameSync,
   rmSync,
@@ -110,4 +111,10 @@ export async function syncFile(path: string): Promise<void> {
   } finally {
     await file.close();
   }
+}
+
+/** The bytes of an open file from `start` up to `end`, or fewer if the file is shorter. */
+export function readRange(file: number, start: number, end: number): Buffer {
+  const buffer = Buffer.allocUnsafe(Math.max(end - start, 0));
+  return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, start));
 }

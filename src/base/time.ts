@@ -85,6 +85,18 @@ export function pause(ms: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
+/** Waits for the work, but returns early on abort. The work itself goes on. */
+export async function untilDoneOrAborted(work: Promise<unknown>, signal: AbortSignal | undefined): Promise<void> {
+  const { promise: aborted, resolve } = Promise.withResolvers<unknown>();
+  if (signal?.aborted) resolve(undefined);
+  signal?.addEventListener("abort", resolve);
+  try {
+    await Promise.race([work, aborted]);
+  } finally {
+    signal?.removeEventListener("abort", resolve);
+  }
+}
+
 /** The work's result, or `undefined` once `ms` have passed. The work itself goes on. */
 export async function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {
   const timeUp = Promise.withResolvers<undefined>();

@@ -1,7 +1,7 @@
 import { execa } from "execa";
 import type { DaemonApi } from "../api/calls.ts";
 import { captureEnv } from "../config/seat-env.ts";
-import { VISIT } from "../mail/tools/port.ts";
+import { VISIT } from "../mail/port.ts";
 import { noteChild } from "../process/notes.ts";
 import { SEAT_MARKER } from "../process/table.ts";
 import { withUmask } from "../process/tree.ts";

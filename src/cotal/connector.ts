@@ -57,7 +57,7 @@ export interface Connector {
 
 const DEFAULT_SERVER = "nats://127.0.0.1:4222";
 
-/** We declare no session continuation and no control socket, because our own supervisor recovers from crashes. */
+/** We declare no session continuation and no control socket, because our own daemon recovers from crashes. */
 export const connector: Connector = {
   kind: "connector",
   name: "pi",

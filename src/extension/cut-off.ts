@@ -12,7 +12,7 @@ const STOPS_OF_INTEREST = 20;
 
 /**
  * While extensions shut down, 0.79 goes on with its turn, and would show the model a killed tool as one that printed
- * nothing. This holds that request back, and notes the stop, which may not have been the supervisor's.
+ * nothing. This holds that request back, and notes the stop, since the daemon notes only the stops that it causes.
  */
 export function holdTurnAtShutdown(pi: ExtensionAPI): void {
   let isQuitting = false;

@@ -1,18 +1,12 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { batchMarker } from "../mail/batch.ts";
+import { ResponseWatch } from "./fetch-watch.ts";
 import { canSend } from "./ledger/ledger.ts";
 import { needsCredentials } from "./ledger/state.ts";
-import { ResponseWatch, wordedForPi } from "./provider-errors.ts";
+import { wordedForPi } from "./provider-errors.ts";
+import { leaveOutOfSummary, requestContext } from "./request-context.ts";
 import { batchMessage, type SessionDelivery } from "./session-delivery.ts";
-import {
-  batchIdOf,
-  endsTurn,
-  keysShownBy,
-  replyOf,
-  requestContext,
-  roundOf,
-  withoutWithdrawn,
-} from "./session-facts.ts";
+import { batchIdOf, endsTurn, keysShownBy, replyOf, roundOf } from "./session-facts.ts";
 import { reloadCredentials } from "./waits.ts";
 
 /** Turns Pi's events into the ledger's. `current` yields nothing until the session has started. */
@@ -30,7 +24,7 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
     // A person starts this turn, so channel posts that would not start a turn by themselves are added to it.
     const batch = await delivery.port.next("prompt");
     if (!batch) return undefined;
-    delivery.dispatch({ type: "riding", batch });
+    delivery.dispatch({ type: "addedToPrompt", batch });
     return { message: batchMessage(batch) };
   });
 
@@ -48,7 +42,7 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
   pi.on("context", async ({ messages }, ctx) => {
     const delivery = current();
     if (!delivery) return undefined;
-    await delivery.waits.passGate(ctx.signal);
+    await delivery.waits.waitOutHold(ctx.signal);
     if (needsCredentials(delivery.ledger.trouble)) reloadCredentials(ctx);
     const { shown, batchIds } = requestContext(messages, delivery.ledger, delivery.reminder);
     delivery.dispatch({ type: "context", batchIds });
@@ -82,7 +76,7 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
   // The first event at which the reply and the tool results are in the session file.
   pi.on("turn_end", async ({ message, toolResults }, { signal }) => {
     const delivery = current();
-    delivery?.acknowledge(toolResults.flatMap(keysShownBy));
+    delivery?.reportRead(toolResults.flatMap(keysShownBy));
     const byTools = toolResults.length > 0 && toolResults.every(endsTurn);
     delivery?.dispatch({ type: "turnEnded", aborted: signal?.aborted ?? false, byTools });
     const ending = delivery?.ledger.reply?.kind;
@@ -109,10 +103,8 @@ export function registerHooks(pi: ExtensionAPI, current: () => SessionDelivery |
     delivery.dispatch({ type: "compactionStarted", overflow: reason === "overflow" && willRetry });
     delivery.probe.compactionStarted();
     signal.addEventListener("abort", () => delivery.endCompaction(false));
-    await delivery.waits.passGate(signal);
-    // The request for a summary passes no `context` hook. Pi builds it from this very object.
-    for (const part of ["messagesToSummarize", "turnPrefixMessages"] as const)
-      preparation[part] = withoutWithdrawn(preparation[part], delivery.ledger.withdrawn);
+    await delivery.waits.waitOutHold(signal);
+    leaveOutOfSummary(preparation, delivery.ledger.withdrawn);
   });
   pi.on("session_compact", () =>
     current()

@@ -2,24 +2,25 @@ import { spawn } from "node:child_process";
 import type { ExtensionAPI, ExtensionContext, ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Rejoined } from "../api/pi-link.ts";
 import { runningTime, startTimer, type Timer } from "../base/time.ts";
-import { type ExtensionApi, LINK_NAME, VISIT } from "../mail/tools/port.ts";
+import { type ExtensionApi, LINK_NAME, VISIT } from "../mail/port.ts";
 import { noteEveryChild } from "../process/notes.ts";
 import { holdTurnAtShutdown } from "./cut-off.ts";
+import { DaemonLink, keepDialogs, READ_KEYS_TO_REPORT } from "./daemon-link.ts";
+import { watchSummaries } from "./fetch-watch.ts";
 import { claimProcess, registerHooks } from "./hooks.ts";
 import { runWritersInOrder } from "./in-order.ts";
 import { recover } from "./ledger/recovery.ts";
+import { leaveOutOfSummary, withoutWithdrawn } from "./request-context.ts";
 import { refuseUnconfinedTools } from "./sandbox-guard.ts";
 import { SessionDelivery } from "./session-delivery.ts";
-import { factsOf, withoutWithdrawn } from "./session-facts.ts";
-import { watchSummaries } from "./summary-watch.ts";
-import { COMMITS_TO_REPORT, keepDialogs, SupervisorLink } from "./supervisor-link.ts";
+import { factsOf } from "./session-facts.ts";
 import { registerTools } from "./tools.ts";
 
 const CHECK_MS = 30_000;
 // Ten minutes. Counting checks leaves out the time in which the machine did not run.
 const MAX_UNANSWERED = 20;
 
-/** Ends a Pi, with all that it started, once no supervisor has answered it for ten minutes. */
+/** Ends a Pi, with all that it started, once no daemon has answered it for ten minutes. */
 class OrphanWatch {
   hasGivenUp = false;
   readonly #timer: NodeJS.Timeout;
@@ -42,7 +43,7 @@ class OrphanWatch {
   }
 }
 
-/** Follows what a supervisor learns from Pi's events, for one that has not seen them. */
+/** Keeps track of running tools and the last prompt, for a new daemon that has missed Pi's events. */
 function watchWork(pi: ExtensionAPI): () => Pick<Rejoined, "tools" | "lastPromptAt"> {
   const tools = new Map<string, { name: string; since: number }>();
   let lastPromptAt = 0;
@@ -74,33 +75,30 @@ function visitSeat(pi: ExtensionAPI): void {
     ({ withdrawn } = recover(factsOf(ctx.sessionManager.getBranch()), true));
   });
   pi.on("context", ({ messages }) => ({ messages: withoutWithdrawn(messages, withdrawn) }));
-  pi.on("session_before_compact", ({ preparation }) => {
-    for (const part of ["messagesToSummarize", "turnPrefixMessages"] as const)
-      preparation[part] = withoutWithdrawn(preparation[part], withdrawn);
-  });
+  pi.on("session_before_compact", ({ preparation }) => leaveOutOfSummary(preparation, withdrawn));
   const refusal = "You are off the mesh while a person works with you here. Answer them in chat.";
   registerTools(pi, () => ({ callTool: () => Promise.reject(new Error(refusal)) }));
 }
 
-/** The entry for a supervised seat. The supervisor holds the mailbox, so this Pi gets no secret and no connection. */
+/** The entry for a supervised seat. The daemon holds the mailbox, so this Pi gets no secret and no connection. */
 export default async function managedSeat(pi: ExtensionAPI): Promise<void> {
   await runWritersInOrder();
   refuseUnconfinedTools(pi);
-  // Pi runs this function again for each session, and only this outlasts one.
+  // Pi runs this function again for each session, and only `lasting` is kept from one to the next.
   const lasting = claimProcess<{ sweep?: string[] }>("managed", () => ({}));
   if (!lasting) return;
   noteEveryChild();
   let allowedFile: string | undefined;
-  // Another extension must not move the seat to a session that the supervisor would not reopen.
+  // Another extension must not move the seat to a session that the daemon would not reopen.
   pi.on("session_before_switch", ({ targetSessionFile }) => ({
     cancel: allowedFile === undefined || targetSessionFile !== allowedFile,
   }));
   pi.on("session_before_fork", () => ({ cancel: true }));
   if (process.env[VISIT]) return visitSeat(pi);
   let delivery: SessionDelivery | undefined;
-  let link: SupervisorLink | undefined;
+  let link: DaemonLink | undefined;
   let orphanWatch: OrphanWatch | undefined;
-  /** Set while the next supervisor may take this Pi over. */
+  /** Set while the next daemon may take this Pi over. */
   let pid: number | undefined;
   let keptUi: ExtensionUIContext | undefined;
   const work = watchWork(pi);
@@ -121,15 +119,14 @@ export default async function managedSeat(pi: ExtensionAPI): Promise<void> {
   };
 
   const connect = (ctx: ExtensionContext): void => {
-    // A supervisor answers this question at once, even while it holds requests back.
-    const watch = (): void =>
-      void (orphanWatch ??= lasting.sweep && new OrphanWatch(supervisor.whoWaits, lasting.sweep));
+    // A daemon answers this question at once, even while it holds requests back.
+    const watch = (): void => void (orphanWatch ??= lasting.sweep && new OrphanWatch(daemon.whoWaits, lasting.sweep));
     const api: ExtensionApi = {
       outlive: (terms) => {
         [pid, lasting.sweep] = [terms.pid, terms.sweep];
         watch();
       },
-      // The last answers of the supervisor that died are still on their way through promises.
+      // The last answers of the daemon that died are still in pending promises, so those settle first.
       rejoin: (key) => setImmediate(rejoin, (words) => ui.setStatus(key, JSON.stringify(words))),
       begin: (options) => delivery?.begin(options),
       leave: async () => {
@@ -152,23 +149,23 @@ export default async function managedSeat(pi: ExtensionAPI): Promise<void> {
     };
     // The context goes stale when the session is replaced, and the bare UI object does not.
     const { ui } = ctx;
-    link = new SupervisorLink(api, (line) => ui.setStatus(LINK_NAME, line));
-    const { supervisor } = link;
-    const { progress, fault } = supervisor;
+    link = new DaemonLink(api, (line) => ui.setStatus(LINK_NAME, line));
+    const { daemon } = link;
+    const { progress, fault } = daemon;
     delivery = new SessionDelivery(pi, ctx, {
-      port: supervisor,
+      port: daemon,
       supervised: true,
-      commitsToReport: COMMITS_TO_REPORT,
+      readKeysToReport: READ_KEYS_TO_REPORT,
       progress,
       fault,
       warn: console.error,
     });
     watch();
-    supervisor.hello({ lastPromptAt: delivery.recovery.lastPromptAt });
+    daemon.hello({ lastPromptAt: delivery.recovery.lastPromptAt });
   };
 
   pi.registerCommand(LINK_NAME, {
-    description: "Used by the cotal-pi supervisor",
+    description: "Used by the cotal-pi daemon",
     handler: async (line) => link?.receive(line),
   });
   holdTurnAtShutdown(pi);
@@ -186,6 +183,6 @@ export default async function managedSeat(pi: ExtensionAPI): Promise<void> {
   pi.on("context", (_event, { signal }) => link?.permit(signal));
   pi.on("session_before_compact", ({ signal }) => link?.permit(signal));
   pi.on("cache_warming_decision", () => link?.permit(undefined));
-  watchSummaries(pi, () => link?.supervisor.streaming());
+  watchSummaries(pi, () => link?.daemon.streaming());
   registerTools(pi, () => delivery?.port);
 }

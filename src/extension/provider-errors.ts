@@ -1,5 +1,3 @@
-import { subscribe, unsubscribe } from "node:diagnostics_channel";
-import * as v from "valibot";
 import type { ProviderErrorClass } from "../api/pi-link.ts";
 import type { ConditionCode } from "../mesh/presence.ts";
 
@@ -155,11 +153,6 @@ export function wordedForPi(text: string, { code }: ProviderError): string {
   return mayPassForOverflow ? `Rate limit: ${text}` : text;
 }
 
-/** For errors of this machine only. A provider's disk can be full too. */
-export function isStorageError(message: string): boolean {
-  return /\b(ENOSPC|EDQUOT|EFBIG|EROFS)\b/.test(message);
-}
-
 function kindOf(status: number | undefined, text: string): Kind {
   const among = (...kinds: (Kind & keyof typeof SIGNS)[]): Kind | undefined =>
     kinds.find((kind) => SIGNS[kind].test(text));
@@ -185,43 +178,3 @@ function statusIn(text: string): number | undefined {
 }
 
 export type ResponseHead = Omit<ErrorAnswer, "text">;
-
-const CHANNEL = "undici:request:headers";
-const ErrorHeard = v.object({
-  request: v.object({ method: v.literal("POST"), origin: v.unknown() }),
-  response: v.object({ statusCode: v.pipe(v.number(), v.minValue(400)), headers: v.array(v.unknown()) }),
-});
-
-/**
- * The status and headers of the provider request under way. Pi 0.79 tells extensions nothing of an error's, so this
- * also listens to what Node's `fetch` announces. It only reads, and what it hears never counts as proof of delivery.
- */
-export class ResponseWatch {
-  #origin: string | undefined;
-  #head: ResponseHead = {};
-
-  start(baseUrl: string | undefined): void {
-    this.finish();
-    this.#origin = URL.parse(baseUrl ?? "")?.origin;
-    subscribe(CHANNEL, this.#hear);
-  }
-
-  record(status: number, headers: Record<string, string>): void {
-    const named = Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]);
-    this.#head = { status, headers: Object.fromEntries(named) };
-  }
-
-  finish(): ResponseHead {
-    unsubscribe(CHANNEL, this.#hear);
-    const head = this.#head;
-    this.#head = {};
-    return head;
-  }
-
-  readonly #hear = (message: unknown): void => {
-    if (!v.is(ErrorHeard, message) || URL.parse(String(message.request.origin))?.origin !== this.#origin) return;
-    const flat = message.response.headers.map(String);
-    const pairs = flat.flatMap((name, index) => (index % 2 === 0 ? [[name, flat[index + 1] ?? ""]] : []));
-    this.record(message.response.statusCode, Object.fromEntries(pairs));
-  };
-}

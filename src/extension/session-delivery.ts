@@ -1,8 +1,10 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { describe, inBackground, type Warn } from "../base/errors.ts";
 import { syncFile } from "../base/files.ts";
+import { untilDoneOrAborted } from "../base/time.ts";
 import type { Batch, TurnMoment } from "../mail/mail.ts";
-import type { BeginOptions, MailPort, SessionFault } from "../mail/tools/port.ts";
+import type { BeginOptions, MailPort, SessionFault } from "../mail/port.ts";
+import { activityOf } from "./activity.ts";
 import { finishedEntries } from "./cut-off.ts";
 import { canSend, newLedger, step } from "./ledger/ledger.ts";
 import { recover, type Recovery } from "./ledger/recovery.ts";
@@ -10,12 +12,11 @@ import type { Ledger, LedgerEffect, LedgerEvent } from "./ledger/state.ts";
 import { classify } from "./provider-errors.ts";
 import {
   ABORT_ENTRY,
-  activityOf,
-  COMMIT_ENTRY,
   factsOf,
   HELD_ENTRY,
   INBOX_MESSAGE,
   NOTE_MESSAGE,
+  READ_ENTRY,
   REMINDER_ENTRY,
   SEEN_ENTRY,
   WITHDRAWN_ENTRY,
@@ -27,8 +28,8 @@ import { Waits } from "./waits.ts";
 export interface DeliveryOwner {
   port: MailPort;
   supervised: boolean;
-  /** How many of the session's latest commits the mailbox may not know of. */
-  commitsToReport: number;
+  /** How many of the keys that the session read last are reported on opening, in case the mailbox missed them. */
+  readKeysToReport: number;
   progress: () => void;
   fault: (fault: SessionFault, reason: string) => void;
   warn: Warn;
@@ -38,7 +39,7 @@ export function batchMessage({ id, keys, text }: Batch): Parameters<ExtensionAPI
   return { customType: INBOX_MESSAGE, content: text, display: true, details: { version: 1, batchId: id, ids: keys } };
 }
 
-/** Runs the proof ledger for one Pi session: feeds it events, carries out its effects and keeps its timers. */
+/** Runs the ledger for one Pi session: feeds it events, carries out its effects and keeps its timers. */
 export class SessionDelivery {
   readonly probe: SettleProbe;
   readonly recovery: Recovery;
@@ -52,7 +53,7 @@ export class SessionDelivery {
   readonly #owner: DeliveryOwner;
   #reported = "";
   #waitingForMail = false;
-  #committing: Promise<void> = Promise.resolve();
+  #saving: Promise<void> = Promise.resolve();
   #stopped = false;
 
   constructor(pi: ExtensionAPI, ctx: ExtensionContext, owner: DeliveryOwner) {
@@ -61,7 +62,7 @@ export class SessionDelivery {
     this.#owner = owner;
     this.port = owner.port;
     this.recovery = recover(factsOf(finishedEntries(ctx.sessionManager)), owner.supervised);
-    const { batches, committed, dueForCommit } = this.recovery;
+    const { batches, read, dueToMarkRead } = this.recovery;
     this.ledger = newLedger(owner.supervised, this.recovery);
     this.reminder = this.recovery.reminder;
     ensureTools(pi, ctx.sessionManager.getBranch(), owner.supervised, owner.warn);
@@ -72,10 +73,10 @@ export class SessionDelivery {
       compactionOver: () => this.endCompaction(false),
     });
     this.port.open({
-      inFlight: [...batches.flatMap(({ keys }) => keys), ...dueForCommit],
-      committed: committed.splice(0).slice(-owner.commitsToReport),
+      inFlight: [...batches.flatMap(({ keys }) => keys), ...dueToMarkRead],
+      committed: read.splice(0).slice(-owner.readKeysToReport),
     });
-    if (dueForCommit.length > 0) this.#perform({ type: "commit", keys: dueForCommit });
+    if (dueToMarkRead.length > 0) this.#perform({ type: "markRead", keys: dueToMarkRead });
   }
 
   begin({ dispatchTimeoutMs, ...options }: BeginOptions): void {
@@ -104,7 +105,7 @@ export class SessionDelivery {
     this.probe.compactionEnded();
   }
 
-  /** The text joins the summary in later requests, so it starts no turn. */
+  /** After a compaction, notes who has had no answer. Later requests show that with the summary, so it starts no turn. */
   async noteWhoWaits(): Promise<void> {
     this.reminder = undefined;
     const text = await this.port.whoWaits();
@@ -117,16 +118,13 @@ export class SessionDelivery {
    */
   async steer(moment: TurnMoment, signal: AbortSignal | undefined): Promise<void> {
     if (!canSend(this.ledger)) return;
-    if (!this.ledger.batches.some(({ stage }) => stage === "ready")) {
-      const { promise: aborted, resolve } = Promise.withResolvers<void>();
-      const onAbort = (): void => resolve();
-      signal?.addEventListener("abort", onAbort);
-      await Promise.race([this.#fetch(moment), aborted]).finally(() => signal?.removeEventListener("abort", onAbort));
-    }
+    if (!this.ledger.batches.some(({ stage }) => stage === "ready"))
+      await untilDoneOrAborted(this.#fetch(moment), signal);
     if (!signal?.aborted) this.dispatch({ type: "steerWindow" });
   }
 
-  acknowledge(keys: string[]): void {
+  /** Tells the mailbox that this mail has been read, once the proof is on the disk. */
+  reportRead(keys: string[]): void {
     if (keys.length > 0) this.#onceSaved(() => this.port.commit(keys));
   }
 
@@ -144,7 +142,7 @@ export class SessionDelivery {
     this.#stopped = true;
     this.probe.stop();
     this.waits.stop();
-    return this.#committing;
+    return this.#saving;
   }
 
   #perform(effect: LedgerEffect): void {
@@ -158,8 +156,8 @@ export class SessionDelivery {
         return void this.#append(SEEN_ENTRY, { batchIds: effect.batchIds });
       case "recordAbort":
         return void this.#append(ABORT_ENTRY, {});
-      case "commit":
-        return this.#append(COMMIT_ENTRY, { ids: effect.keys }) ? this.acknowledge(effect.keys) : undefined;
+      case "markRead":
+        return this.#append(READ_ENTRY, { ids: effect.keys }) ? this.reportRead(effect.keys) : undefined;
       case "release":
         return this.port.release(effect.keys);
       case "isolate":
@@ -196,7 +194,7 @@ export class SessionDelivery {
   /** The mailbox is told only once the session file, which holds the proof, is on the disk. */
   #onceSaved(tell: () => void | Promise<void>): void {
     const file = this.#ctx.sessionManager.getSessionFile();
-    this.#committing = this.#committing
+    this.#saving = this.#saving
       .then(() => (file ? syncFile(file) : undefined))
       .then(tell)
       .catch((error: unknown) => this.dispatch({ type: "storageFailed", message: describe(error) }));
@@ -205,10 +203,10 @@ export class SessionDelivery {
   #compact(): void {
     const provider = this.#ctx.model?.provider ?? "";
     this.#ctx.compact({
-      onComplete: () => this.dispatch({ type: "rescueEnded" }),
+      onComplete: () => this.dispatch({ type: "ownCompactionEnded" }),
       onError: ({ message }) =>
         this.dispatch({
-          type: "rescueEnded",
+          type: "ownCompactionEnded",
           failure: { message, provider, cause: classify({ text: message }, Date.now()) },
         }),
     });
@@ -234,8 +232,8 @@ export class SessionDelivery {
   }
 
   async #fetch(moment: TurnMoment): Promise<void> {
-    // A crash is blamed on a suspect only if the supervisor knows that no other mail is in flight.
-    if (this.ledger.suspects.length > 0) await this.#committing;
+    // A crash is blamed on a suspect only if the daemon knows that no other mail is in flight.
+    if (this.ledger.suspects.length > 0) await this.#saving;
     const batch = await this.port.next(moment);
     if (batch) this.dispatch({ type: "offered", batch });
   }

@@ -1,11 +1,9 @@
+// Reads Pi's messages and session entries for what they say about delivery.
 import type { SessionEntry } from "@earendil-works/pi-coding-agent";
 import * as v from "valibot";
-import type { ProviderErrorClass } from "../api/pi-link.ts";
 import { digest } from "../base/text.ts";
-import type { Activity } from "../mail/tools/port.ts";
-import { HELD_TEXT, WITHDRAWN_TEXT } from "./ledger/notes.ts";
 import type { Call, Fact } from "./ledger/recovery.ts";
-import type { Ledger, Reply, Round, Trouble } from "./ledger/state.ts";
+import type { Reply, Round } from "./ledger/state.ts";
 import { classify, type ResponseHead } from "./provider-errors.ts";
 
 export type AgentMessage = Extract<SessionEntry, { type: "message" }>["message"];
@@ -15,7 +13,8 @@ type ToolResult = Extract<AgentMessage, { role: "toolResult" }>;
 export const INBOX_MESSAGE = "cotal-inbox";
 export const NOTE_MESSAGE = "cotal-note";
 export const SEEN_ENTRY = "cotal-seen";
-export const COMMIT_ENTRY = "cotal-commit";
+/** Says that mail has been read. Stored sessions have this name, which has nothing to do with git. */
+export const READ_ENTRY = "cotal-commit";
 export const ABORT_ENTRY = "cotal-abort";
 export const WITHDRAWN_ENTRY = "cotal-withdrawn";
 export const HELD_ENTRY = "cotal-held";
@@ -78,7 +77,7 @@ export function endsTurn(message: AgentMessage): boolean {
 export function isWorkingOnPrompt(entries: readonly SessionEntry[]): boolean {
   for (const fact of factsOf(entries.toReversed())) {
     if (fact.type === "prompt") return true;
-    if (fact.type === "commit" || (fact.type === "reply" && fact.reply.kind === "stop")) break;
+    if (fact.type === "markRead" || (fact.type === "reply" && fact.reply.kind === "stop")) break;
   }
   return false;
 }
@@ -98,7 +97,7 @@ function factOf(entry: SessionEntry): Fact | undefined {
   if (type && v.is(BatchIds, entry.data)) return { type, batchIds: entry.data.batchIds };
   if (entry.customType === REMINDER_ENTRY && v.is(Reminder, entry.data))
     return { type: "reminder", text: entry.data.text };
-  if (entry.customType === COMMIT_ENTRY && v.is(Ids, entry.data)) return { type: "commit", keys: entry.data.ids };
+  if (entry.customType === READ_ENTRY && v.is(Ids, entry.data)) return { type: "markRead", keys: entry.data.ids };
   return entry.customType === ABORT_ENTRY ? { type: "personAborted" } : undefined;
 }
 
@@ -118,87 +117,4 @@ function callsOf({ content }: AssistantMessage): Call[] {
 
 function isBlank(part: AssistantMessage["content"][number]): boolean {
   return part.type === "text" ? !part.text.trim() : part.type === "thinking" && !part.thinking.trim();
-}
-
-/** The session's messages as the provider is to get them, and the ids of the batches among them. */
-export function requestContext(
-  messages: AgentMessage[],
-  { withdrawn, batches }: Pick<Ledger, "withdrawn" | "batches">,
-  reminder: string | undefined,
-): { shown: AgentMessage[]; batchIds: string[] } {
-  const ids = new Set<string>();
-  // After an abort 1.10 can deliver a queued batch late, when we have already sent it again.
-  const unique = withoutRepeatedNotes(messages).filter((message) => {
-    const id = batchIdOf(message);
-    return id === undefined || (!ids.has(id) && ids.add(id));
-  });
-  const held = batches.filter(({ stage }) => stage === "held").map(({ id }) => id);
-  const shown = replaceBatches(withoutWithdrawn(unique, withdrawn), held, HELD_TEXT).map((message) =>
-    reminder && message.role === "compactionSummary"
-      ? { ...message, summary: `${message.summary}\n\n${reminder}` }
-      : message,
-  );
-  return { shown, batchIds: [...ids] };
-}
-
-export function withoutWithdrawn(messages: AgentMessage[], withdrawn: string[]): AgentMessage[] {
-  return replaceBatches(messages, withdrawn, WITHDRAWN_TEXT);
-}
-
-/** Each try in an outage adds the same note, and all of them would be paid for in every later request. */
-function withoutRepeatedNotes(messages: AgentMessage[]): AgentMessage[] {
-  const repeated = new Set<AgentMessage>();
-  let note: Extract<AgentMessage, { role: "custom" }> | undefined;
-  for (const message of messages) {
-    // Pi sends no failed reply to the provider.
-    if (message.role === "assistant" && message.stopReason === "error") continue;
-    const next = message.role === "custom" && message.customType === NOTE_MESSAGE ? message : undefined;
-    if (note && note.content === next?.content) repeated.add(note);
-    note = next;
-  }
-  return repeated.size === 0 ? messages : messages.filter((message) => !repeated.has(message));
-}
-
-/** A line stays in the batch's place, because providers reject a history that starts with the model's own words. */
-function replaceBatches(messages: AgentMessage[], batchIds: string[], content: string): AgentMessage[] {
-  if (batchIds.length === 0) return messages;
-  const replaced = new Set<string | undefined>(batchIds);
-  return messages.map((message) =>
-    message.role === "custom" && replaced.has(batchIdOf(message)) ? { ...message, content } : message,
-  );
-}
-
-const ADVICE: Partial<Record<ProviderErrorClass, string>> = {
-  quota: "The provider's quota is spent",
-  login: "A person must log in to the provider again, or mend its key",
-  credit: "A person must add credit at the provider",
-  model: "A person must choose another model, or make this one available",
-};
-
-/** What the session says of itself. `retryAt` is when our own back-off ends. */
-export function activityOf(ledger: Ledger, retryAt: number | undefined): Activity {
-  const { run, trouble, compacting, rescue, hold, atGate, loop } = ledger;
-  const isWorking = compacting || rescue === "running";
-  // Tools and requests that were already under way go on during a hold.
-  if (hold && (atGate || (run !== "running" && !isWorking))) {
-    const why = trouble ?? { code: "rate_limit", message: hold.reason };
-    return { ...waiting(why, Math.max(hold.until, retryAt ?? 0)), heldUntil: hold.until };
-  }
-  // A full context is mended by a compaction, which may take minutes and needs nobody.
-  const isMakingRoom = trouble?.code === "context" && (isWorking || run === "running" || run === "ended");
-  if (trouble && !isMakingRoom) return waiting(trouble, retryAt);
-  if (run !== "idle" || isWorking) return { status: "working" };
-  if (loop) return waiting({ code: "input", message: `${loop}. That turn is held until a person restarts the seat` });
-  return { status: "idle" };
-}
-
-function waiting({ code, message, provider, cause }: Trouble, nextTry?: number): Activity {
-  const advice = cause && ADVICE[cause.class];
-  const when = nextTry ? `; next try at ${new Date(nextTry).toISOString()}` : "";
-  return {
-    status: "waiting",
-    condition: { code, message },
-    reason: `${advice ? `${advice}: ` : ""}${message}${when}`,
-    trouble: cause && provider ? { provider, class: cause.class, message, retryAt: cause.retryAt } : undefined,
-  };
 }

@@ -1,5 +1,5 @@
 import { startTimer, type Timer } from "../base/time.ts";
-import type { RunHint } from "../mail/tools/port.ts";
+import type { RunHint } from "../mail/port.ts";
 
 // Pi decides on compaction and queued messages right after `agent_end`, without waiting on anything slow.
 const GRACE_MS = 15;
@@ -12,7 +12,7 @@ const VANISH_CHECK_MS = 1000;
 interface ProbeOwner {
   /** What Pi itself reports. On 0.79 it is also true during a retry back-off and during compaction. */
   isIdle: () => boolean;
-  /** A supervisor's hints tell when a compaction is over, so its end need not be guessed. */
+  /** A daemon's hints tell when a compaction is over, so its end need not be guessed. */
   getsHints: boolean;
   settled: () => void;
   compactionOver: () => void;
@@ -20,7 +20,7 @@ interface ProbeOwner {
 
 /**
  * Everything that differs between Pi versions. Newer Pis fire `agent_settled` and `session_compact_failed`, which
- * pre-empt this probe. For 0.79 it infers both: from the supervisor's hints, or else from a long enough silence.
+ * pre-empt this probe. For 0.79 it infers both: from the daemon's hints, or else from a long enough silence.
  */
 export class SettleProbe {
   readonly #owner: ProbeOwner;

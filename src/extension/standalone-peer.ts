@@ -1,14 +1,12 @@
-import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { userInfo } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { ConsumerInfo } from "@nats-io/jetstream";
 import * as v from "valibot";
 import { Name } from "../api/grammar.ts";
 import { completeIdentity, Identity } from "../api/identity.ts";
 import type { MeshAddress } from "../api/mesh-address.ts";
 import { describe, type Warn } from "../base/errors.ts";
-import { ifPresent, PRIVATE_FILE, PRIVATE_FOLDER } from "../base/files.ts";
 import { within } from "../base/time.ts";
 import { locateHome } from "../config/home.ts";
 import { absorbLaunchMaterial } from "../config/launch-material.ts";
@@ -18,73 +16,11 @@ import { composeProfile, layerFromVariables, meshDefaults, type Profile, variabl
 import { Inbox } from "../mail/inbox.ts";
 import { Mailbox } from "../mail/mailbox.ts";
 import { Notices } from "../mail/notices.ts";
+import type { MailPort } from "../mail/port.ts";
 import { Preferences } from "../mail/spool-lines.ts";
-import type { MailPort } from "../mail/tools/port.ts";
 import { callTool } from "../mail/tools/tool-calls.ts";
 import { Connection } from "../mesh/connection.ts";
-import type { Wire } from "../mesh/dial.ts";
-import { bindPassingInbox, deleteInbox, findInbox, type InboxPlace, placeOf } from "../mesh/topology.ts";
-
-const SavedInbox = v.object({ version: v.literal(1), at: v.string(), seq: v.number() });
-
-/**
- * The inbox of a Pi that nobody supervises, and that may never come back. Its consumer ends with it, so its place in the
- * stream is kept in a file, and a session that is reopened goes on from there.
- */
-class GuestInbox {
-  readonly #identity: Identity;
-  readonly #path: string;
-  readonly #warn: Warn;
-  #place: InboxPlace | undefined;
-  #isSaved = false;
-
-  constructor(identity: Identity, path: string, warn: Warn) {
-    this.#identity = identity;
-    this.#path = path;
-    this.#warn = warn;
-    try {
-      this.#place = ifPresent(() => v.parse(SavedInbox, JSON.parse(readFileSync(path, "utf8"))));
-    } catch (error) {
-      warn(`${path} cannot be read, so DMs that came while this session was closed may be missed: ${describe(error)}`);
-    }
-  }
-
-  async bind(wire: Wire): Promise<ConsumerInfo> {
-    const info = await bindPassingInbox(wire, this.#identity, this.#place);
-    if (!wire.authenticated) this.#remember(info);
-    return info;
-  }
-
-  /** Notes what has been acknowledged, for the case that this process is killed. */
-  async catchUp(wire: Wire): Promise<void> {
-    const info = wire.authenticated ? undefined : await findInbox(wire, this.#identity);
-    if (info) this.#remember(info);
-  }
-
-  /** Without a saved place the consumer stays until it expires, since it alone then knows what is unread. */
-  async leave(wire: Wire, mayReturn: boolean): Promise<void> {
-    if (wire.authenticated) return;
-    if (mayReturn) await this.catchUp(wire);
-    else if (this.#isSaved) rmSync(this.#path, { force: true });
-    if (this.#isSaved || !mayReturn) await deleteInbox(wire, this.#identity);
-  }
-
-  #remember(info: ConsumerInfo): void {
-    const place = placeOf(info);
-    if (this.#isSaved && place.seq === this.#place?.seq && place.at === this.#place.at) return;
-    const isFirstTry = this.#isSaved || !this.#place;
-    this.#place = place;
-    try {
-      mkdirSync(dirname(this.#path), PRIVATE_FOLDER);
-      writeFileSync(`${this.#path}.new`, JSON.stringify({ version: 1, ...place }), { ...PRIVATE_FILE, flush: true });
-      renameSync(`${this.#path}.new`, this.#path);
-      this.#isSaved = true;
-    } catch (error) {
-      this.#isSaved = false;
-      if (isFirstTry) this.#warn(`DMs that come while this session is closed may be missed: ${describe(error)}`);
-    }
-  }
-}
+import { GuestInbox } from "./guest-inbox.ts";
 
 export interface StandaloneConfig {
   address: MeshAddress;
@@ -121,7 +57,7 @@ export function takeStandaloneConfig(given: NodeJS.ProcessEnv, cwd: string): Sta
 
 const PEER_ENTRY = "cotal-peer";
 const LEAVE_MS = 1000;
-// Time for the acknowledgement of a commit to reach the broker.
+// Time for the acknowledgement of read mail to reach the broker.
 const CATCH_UP_MS = 1000;
 const Saved = v.object({
   sessionId: v.string(),
@@ -180,9 +116,9 @@ export class StandalonePeer {
     }));
     this.#notices = new Notices(mailbox, warn);
     this.port = {
-      open: (state) => mailbox.open(state),
+      open: (state) => void mailbox.open(state),
       next: (moment) => mailbox.next(moment),
-      commit: (keys) => mailbox.commit(keys),
+      commit: (keys) => mailbox.markRead(keys),
       release: (keys) => mailbox.release(keys),
       isolate: (keys) => mailbox.isolate(keys),
       park: (keys, reason, cause) => mailbox.park(keys, reason, cause),

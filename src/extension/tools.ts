@@ -4,7 +4,7 @@ import * as v from "valibot";
 import type { MeshTool } from "../api/seat-options.ts";
 import type { Warn } from "../base/errors.ts";
 import { DECLARATIONS } from "../mail/tools/declarations.ts";
-import { INTRODUCTION, type MailPort } from "../mail/tools/port.ts";
+import { INTRODUCTION, type MailPort } from "../mail/port.ts";
 import { isWorkingOnPrompt } from "./session-facts.ts";
 
 export type ToolViews = (name: MeshTool) => Pick<ToolDefinition, "renderCall" | "renderResult">;

@@ -2,13 +2,14 @@ import { unwatchFile, watchFile } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { startTimer, type Timer } from "../base/time.ts";
+import { startTimer, type Timer, untilDoneOrAborted } from "../base/time.ts";
 import { type Hold, type Ledger, type LedgerEvent, needsCredentials } from "./ledger/state.ts";
 
 const POLL_MS = 1000;
 
 /** Polls Pi's `auth.json`, which may be missing, replaced or a link, until the returned function is called. */
 function watchCredentials(changed: () => void): () => void {
+  // As `piAgentFolder` finds it. Importing that would load the schemas of our settings into every Pi.
   const folder = process.env.PI_CODING_AGENT_DIR?.replace(/^~(?=\/|$)/, homedir()) || join(homedir(), ".pi", "agent");
   const path = join(folder, "auth.json");
   // A missing file is reported once at the start, as if it had changed.
@@ -32,7 +33,7 @@ export class Waits {
   #watchdog: Timer | undefined;
   #retry: { timer: NodeJS.Timeout; at: number } | undefined;
   #hold: { timer: NodeJS.Timeout; of: Hold } | undefined;
-  #openGate: (() => void) | undefined;
+  #endHold: (() => void) | undefined;
   #unwatch: (() => void) | undefined;
 
   constructor(dispatch: (event: LedgerEvent) => void) {
@@ -69,18 +70,16 @@ export class Waits {
   }
 
   /** Returns at once unless there is a hold, and else when it ends or the run is aborted. */
-  async passGate(signal: AbortSignal | undefined): Promise<void> {
+  async waitOutHold(signal: AbortSignal | undefined): Promise<void> {
     if (!this.#hold || signal?.aborted) return;
-    const { promise: opened, resolve } = Promise.withResolvers<void>();
-    const open = (this.#openGate = (): void => resolve());
-    signal?.addEventListener("abort", open);
-    this.#dispatch({ type: "gate", waiting: true });
-    await opened;
-    signal?.removeEventListener("abort", open);
-    this.#dispatch({ type: "gate", waiting: false });
+    const { promise: ended, resolve } = Promise.withResolvers<void>();
+    this.#endHold = resolve;
+    this.#dispatch({ type: "requestWaits", waiting: true });
+    await untilDoneOrAborted(ended, signal);
+    this.#dispatch({ type: "requestWaits", waiting: false });
   }
 
-  /** The gate stays shut, because 0.79 lets a turn run on while it shuts down. */
+  /** A request that waits for a hold is not let go, because 0.79 lets a turn run on while it shuts down. */
   stop(): void {
     this.#watchdog?.cancel();
     clearTimeout(this.#retry?.timer);
@@ -91,7 +90,7 @@ export class Waits {
   #time(hold: Hold | undefined): void {
     clearTimeout(this.#hold?.timer);
     this.#hold = undefined;
-    if (!hold) return this.#openGate?.();
+    if (!hold) return this.#endHold?.();
     const check = (): void => (Date.now() < hold.until ? this.#time(hold) : this.#dispatch({ type: "holdOver" }));
     this.#hold = { of: hold, timer: setTimeout(check, Math.min(Math.max(hold.until - Date.now(), 0), HOLD_CHECK_MS)) };
   }

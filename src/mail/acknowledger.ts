@@ -6,7 +6,7 @@ export interface AcknowledgerOwner {
   /** Resolves once everything recorded would survive a power cut. */
   sync: () => Promise<void>;
   /** Resolves once the broker has received the acknowledgements. */
-  settle: (verdicts: [Lease, AckKind][]) => Promise<void>;
+  settle: (acks: [Lease, AckKind][]) => Promise<void>;
   roomChanged: () => void;
   warn: Warn;
 }
@@ -35,8 +35,8 @@ export class Acknowledger {
     return this.#unsaved.length + this.#unconfirmed;
   }
 
-  add(leases: readonly Lease[], verdict: AckKind): void {
-    for (const lease of leases) this.#unsaved.push([lease, verdict]);
+  add(leases: readonly Lease[], kind: AckKind): void {
+    for (const lease of leases) this.#unsaved.push([lease, kind]);
     if (this.#unsaved.length > 0) this.#saving ??= this.#saveAndSettle();
   }
 
@@ -62,11 +62,11 @@ export class Acknowledger {
     this.#saving = undefined;
   }
 
-  async #settle(verdicts: [Lease, AckKind][]): Promise<void> {
-    this.#unconfirmed += verdicts.length;
+  async #settle(acks: [Lease, AckKind][]): Promise<void> {
+    this.#unconfirmed += acks.length;
     // Acknowledgements that an outage has lost are repeated at the next bind. The outage itself is reported elsewhere.
-    await Promise.allSettled([this.#owner.settle(verdicts)]);
-    this.#unconfirmed -= verdicts.length;
+    await Promise.allSettled([this.#owner.settle(acks)]);
+    this.#unconfirmed -= acks.length;
     this.#owner.roomChanged();
   }
 }

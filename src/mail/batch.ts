@@ -3,7 +3,7 @@ import { OPERATOR_NAME } from "../api/identity.ts";
 import { counted } from "../base/text.ts";
 import { readHandle } from "../mesh/lease.ts";
 import type { Recipient } from "./intake.ts";
-import { asksForOutcome, type Mail, ridesAlong, routeLabel, triggers, type TurnMoment } from "./mail.ts";
+import { asksForOutcome, type Mail, joinsBatch, routeLabel, triggers, type TurnMoment } from "./mail.ts";
 
 const MAX_BATCH_MESSAGES = 32;
 const MAX_BATCH_CHARS = 48_000;
@@ -157,7 +157,10 @@ function formatEntry(mail: Mail, now: number): string {
   return lines.join("\n");
 }
 
-/** The mail to show at this moment. It is none unless some of it is worth a turn. Suspects go first, and alone. */
+/**
+ * The mail to show at this moment. It is none unless some of it is worth a turn. Mail that may have broken a session
+ * goes first, and alone.
+ */
 export function chooseBatch(
   { inbox, inFlight }: Recipient,
   moment: TurnMoment,
@@ -167,12 +170,12 @@ export function chooseBatch(
 ): Mail[] {
   const suspect = inbox.held.values().find(({ key }) => suspects.has(key) && !inFlight.has(key) && !deferred.has(key));
   if (suspect) return [suspect];
-  const waiting = inbox.where(({ key, lane }) => !inFlight.has(key) && !deferred.has(key) && ridesAlong(lane, moment));
+  const waiting = inbox.where(({ key, lane }) => !inFlight.has(key) && !deferred.has(key) && joinsBatch(lane, moment));
   const isDue = waiting.some(({ lane }) => triggers(lane, moment, inbox.preferences.attention));
   return isDue ? fitting(withRequestsApart(inReadingOrder(waiting)), MAX_BATCH_MESSAGES, now) : [];
 }
 
-/** A request that moves on takes its whole batch out of the context, and a DM that came with it would be shown again. */
+/** If another seat takes a role request over, its whole batch leaves the context. A DM in that batch would be shown twice. */
 function withRequestsApart(mails: Mail[]): Mail[] {
   const isRequest = (mail: Mail | undefined): boolean => mail?.route.kind === "anycast";
   return mails.filter((mail) => mail.lane === "ambient" || isRequest(mail) === isRequest(mails[0]));

@@ -8,11 +8,11 @@ import type { Route } from "../mesh/subjects.ts";
 export type Lane = "direct" | "mention" | "ambient" | "quiet";
 
 export interface Mail extends Omit<Message, "mentions"> {
-  /** What it is deduplicated and committed by: its id, unless that is empty or very long. */
+  /** What tells it from other mail: its id, unless that is empty or very long. */
   key: string;
   /** The id of its task, where that is not its key. */
   taskId?: string;
-  /** It is from the supervisor, about a task. */
+  /** It is from the daemon, about a task. */
   isNote?: boolean;
   lane: Lane;
   receivedAt: number;
@@ -43,6 +43,13 @@ export interface Batch {
   id: string;
   keys: string[];
   text: string;
+}
+
+/** What a session says of itself when it opens. */
+export interface SessionState {
+  inFlight: string[];
+  /** The keys of the latest mail that it has read. An older Pi that is still running sends this name. */
+  committed: string[];
 }
 
 export interface Contact extends Sender {
@@ -90,7 +97,7 @@ export function laneForPost(
   return mentioned ? "mention" : "ambient";
 }
 
-/** `idle` and `boundary` may start a turn, `midrun` interrupts work, and `prompt` rides on a turn that a person began. */
+/** `idle` and `boundary` may start a turn, `midrun` interrupts work, and `prompt` joins a turn that a person began. */
 export const TurnMoment = v.picklist(["idle", "boundary", "midrun", "prompt"]);
 export type TurnMoment = v.InferOutput<typeof TurnMoment>;
 
@@ -99,6 +106,6 @@ export function triggers(lane: Lane, moment: TurnMoment, attention: Attention): 
   return moment === "prompt" || (moment !== "midrun" && attention === "open");
 }
 
-export function ridesAlong(lane: Lane, moment: TurnMoment): boolean {
+export function joinsBatch(lane: Lane, moment: TurnMoment): boolean {
   return lane === "ambient" ? moment !== "midrun" : lane !== "quiet";
 }

@@ -8,9 +8,18 @@ import type { Draft, Sender } from "../mesh/envelope.ts";
 import type { Peer } from "../mesh/peer.ts";
 import type { Presence } from "../mesh/presence.ts";
 import { chooseBatch, formatBatch } from "./batch.ts";
+import { type Chains, loopStage } from "./chains.ts";
 import type { Change, Inbox, Preferences } from "./inbox.ts";
-import { type Chains, demoteChatter, leasesOf, loopStage, type Recipient } from "./intake.ts";
-import { type Batch, type Contact, type Mail, type SetAside, triggers, type TurnMoment } from "./mail.ts";
+import { demoteChatter, leasesOf, type Recipient } from "./intake.ts";
+import {
+  type Batch,
+  type Contact,
+  type Mail,
+  type SessionState,
+  type SetAside,
+  triggers,
+  type TurnMoment,
+} from "./mail.ts";
 import { type Declared, presenceOf, type SelfReport, whoWaits } from "./presence.ts";
 import { MailReceiver, type ReceiverOptions } from "./receiver.ts";
 import { parked } from "./set-aside.ts";
@@ -39,7 +48,7 @@ export class Mailbox implements Recipient {
   tasks: TaskHooks | undefined;
   readonly #options: MailboxOptions;
   readonly #receiver: MailReceiver;
-  /** Suspects, which are batched one at a time. */
+  /** Mail that may have broken a session, and so is batched one message at a time. */
   readonly #isolated = new Set<string>();
   readonly #self: SelfReport = { activity: { status: "waiting" }, declared: {} };
   #tools: readonly MeshTool[] = MESH_TOOLS;
@@ -94,16 +103,19 @@ export class Mailbox implements Recipient {
 
   /** Mail that the session has open, and that was set aside or dismissed while no Pi ran. */
   get leaveOut(): string[] {
-    return [...this.inFlight].filter((key) => this.#isPutAway(key));
+    return [...this.inFlight].filter((key) => this.#isWithdrawn(key));
   }
 
-  open({ inFlight, committed }: { inFlight: string[]; committed: string[] }): void {
+  /** Takes over what a session says that it holds. Gives the keys that it has read without our having heard of it. */
+  open({ inFlight, committed: read }: SessionState): string[] {
     this.dismissReader();
     this.inFlight.clear();
     for (const key of inFlight) this.inFlight.add(key);
     this.tasks?.changed();
-    // The last process may have died between writing a commit and telling us.
-    this.commit(committed.filter((key) => !this.inbox.finished.has(key)));
+    // The last process may have died after it saved that mail was read, and before it told us.
+    const unheard = read.filter((key) => !this.inbox.finished.has(key));
+    this.markRead(unheard);
+    return unheard;
   }
 
   async next(moment: TurnMoment): Promise<Batch | undefined> {
@@ -129,9 +141,10 @@ export class Mailbox implements Recipient {
     } else if (this.hasWakingMail) this.#options.onWakingMail?.();
   }
 
-  commit(committed: string[]): void {
-    this.#land(committed);
-    const keys = committed.filter((key) => !this.inbox.setAside.has(key));
+  /** Finishes mail that the model has read. The broker is told once that is on the disk. */
+  markRead(read: string[]): void {
+    this.#endFlight(read);
+    const keys = read.filter((key) => !this.inbox.setAside.has(key));
     const mails = keys.flatMap((key) => this.inbox.held.get(key) ?? []);
     const leases = leasesOf(mails.filter((mail) => !this.tasks?.retains(mail)));
     if (keys.length === 0) return;
@@ -154,7 +167,7 @@ export class Mailbox implements Recipient {
   async park(keys: string[], reason: string, cause?: ParkCause): Promise<void> {
     for (const mail of this.inbox.where(({ key }) => keys.includes(key)))
       this.#receiver.setAside(parked(mail, reason, this.#receiver.bodies.save(mail), Date.now(), cause));
-    this.#land(keys);
+    this.#endFlight(keys);
     await this.sync();
   }
 
@@ -170,7 +183,7 @@ export class Mailbox implements Recipient {
     return this.#receiver.sync();
   }
 
-  /** Sends a message with its place in the chain of answers. */
+  /** Sends a message, with a count of the answers in a row that led to it, by which loops are found. */
   send(draft: Draft, id: string = randomUUID()): Promise<string> {
     const beingRead = this.inbox.where(({ key }) => this.inFlight.has(key));
     // A notice answers mail that was parked, and so is not being read.
@@ -192,7 +205,7 @@ export class Mailbox implements Recipient {
   }
 
   /** A sentence about a tool, with a space in front, or nothing if the model lacks that tool. */
-  hint(tool: MeshTool, sentence: string): string {
+  toolHint(tool: MeshTool, sentence: string): string {
     return this.#tools.includes(tool) ? ` ${sentence}` : "";
   }
 
@@ -252,12 +265,12 @@ export class Mailbox implements Recipient {
     return this.#receiver.close();
   }
 
-  #isPutAway(key: string): boolean {
+  #isWithdrawn(key: string): boolean {
     return this.inbox.setAside.has(key) || this.inbox.finished.get(key) === false;
   }
 
   /** The session is done with this mail, in one way or another. */
-  #land(keys: readonly string[]): void {
+  #endFlight(keys: readonly string[]): void {
     for (const set of [this.inFlight, this.answered, this.concluded, this.#isolated])
       for (const key of keys) set.delete(key);
   }

@@ -6,7 +6,7 @@ import { noticeFor } from "./set-aside.ts";
 
 const MAX_RETRY_MS = 60_000;
 
-/** Tells the senders of parked mail, for a Pi without a supervisor. A seat has the outbox for that. */
+/** Tells the senders of parked mail, for a Pi without a daemon. A seat has the outbox for that. */
 export class Notices {
   readonly #mailbox: Mailbox;
   readonly #warn: Warn;

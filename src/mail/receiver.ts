@@ -10,8 +10,9 @@ import { Peer, type PeerListener } from "../mesh/peer.ts";
 import { Acknowledger } from "./acknowledger.ts";
 import { MAX_BODY_CHARS } from "./batch.ts";
 import { Bodies } from "./bodies.ts";
+import { Chains, loopStage } from "./chains.ts";
 import { type Change, type Inbox, LANE_CAPS } from "./inbox.ts";
-import { admit, Chains, leasesOf, loopStage, type Recipient } from "./intake.ts";
+import { admit, leasesOf, type Recipient } from "./intake.ts";
 import type { Mail, SetAside } from "./mail.ts";
 import { looping } from "./set-aside.ts";
 import type { InboxStore } from "./spool.ts";
@@ -70,7 +71,7 @@ export class MailReceiver implements Recipient {
     this.bodies = new Bodies(options.bodyFolder, inbox);
     this.#acknowledger = new Acknowledger({
       sync,
-      settle: (verdicts) => this.peer.settleAll(verdicts),
+      settle: (acks) => this.peer.settleAll(acks),
       roomChanged: () => this.peer.roomChanged(),
       warn,
     });

@@ -17,7 +17,7 @@ export interface OutgoingDm {
   thread?: Thread;
 }
 
-/** What a mailbox asks of the TaskService. A Pi without a supervisor has none, and takes a task as plain mail. */
+/** What a mailbox asks of the TaskService. A Pi without a daemon has none, and takes a task as plain mail. */
 export interface TaskHooks {
   /** Whether the seat is free for one more role request. */
   readonly takesRequests: boolean;
@@ -39,7 +39,7 @@ export interface TaskHooks {
   keeps: (mail: Mail) => boolean;
   /** Whether another host may have this mail, so that it wakes nobody yet. */
   isUndecided: (mail: Mail) => boolean;
-  /** Whether it takes on the acknowledgement of mail that has been read, which then comes only with its task's outcome. */
+  /** Whether this mail, although read, is acknowledged only with its task's outcome. The TaskService then does that. */
   retains: (mail: Mail) => boolean;
   /** Whether the task that this mail belongs to has had its outcome. It is undefined for mail that belongs to none. */
   isConcluded: (mail: Mail) => boolean | undefined;

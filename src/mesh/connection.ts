@@ -11,7 +11,7 @@ const REDIAL_MAX_MS = 2000;
 const STABLE_MS = 1000;
 
 /**
- * Keeps a wire open. Each redial makes a new wire, so its users boot afresh: a restarted broker has lost its
+ * Keeps a wire open. Each redial makes a new `Wire`, so its users boot afresh: a restarted broker has lost its
  * presence bucket and recent acks, which a reconnect inside the NATS client would hide.
  */
 export class Connection {

@@ -39,7 +39,7 @@ async function leaveDurably(wire: Wire, author: Author, channel: string): Promis
   }
 }
 
-/** A Cotal from before takes grants no subject to ask on, and nobody would answer there. */
+/** Whether a role request must be granted by Cotal's delivery daemon first. An older Cotal's creds have no subject to ask on. */
 export function usesTakes({ authenticated, mayPublish, space }: Wire, author: Author): boolean {
   return authenticated && mayPublish(`${space.prefix}.${takeRail(author)}`);
 }

@@ -44,15 +44,15 @@ export class DurableReader {
   /** How many messages wait in the broker, as it last reported. */
   backlog = 0;
   readonly #plan: ReaderPlan;
-  readonly #holder: ReaderOwner;
+  readonly #owner: ReaderOwner;
   #bound: { wire: Wire; info: ConsumerInfo } | undefined;
   #pull: Pull | undefined;
   #resume: (() => void) | undefined;
   #renewal: NodeJS.Timeout | undefined;
 
-  constructor(plan: ReaderPlan, holder: ReaderOwner) {
+  constructor(plan: ReaderPlan, owner: ReaderOwner) {
     this.#plan = plan;
-    this.#holder = holder;
+    this.#owner = owner;
   }
 
   async bind(wire: Wire): Promise<void> {
@@ -60,8 +60,8 @@ export class DurableReader {
     if (!info) return;
     this.#bound = { wire, info };
     this.backlog = info.num_pending;
-    for (const lease of this.#holder.finished()) this.settle(lease, "done");
-    for (const lease of this.#holder.setAside?.() ?? []) this.settle(lease, "reject");
+    for (const lease of this.#owner.finished()) this.settle(lease, "done");
+    for (const lease of this.#owner.setAside?.() ?? []) this.settle(lease, "reject");
     this.#renew();
     if (this.#plan.source !== "role") await reclaim(wire, info, this.#held());
   }
@@ -75,7 +75,7 @@ export class DurableReader {
         failures = 0;
       } catch (error) {
         if (!signal.aborted && failures === 1)
-          this.#holder.warn(`Reading the ${this.#plan.source} queue failed: ${describe(error)}`);
+          this.#owner.warn(`Reading the ${this.#plan.source} queue failed: ${describe(error)}`);
         await pause(doubling(50, failures++, 2000), signal);
       }
     }
@@ -83,27 +83,27 @@ export class DurableReader {
 
   /** The broker reports its backlog only with a delivery, so it has to be asked while we do not pull. */
   async refreshBacklog(): Promise<void> {
-    if (!this.#bound || this.#holder.room(this.#plan.source) > 0) return;
+    if (!this.#bound || this.#owner.room(this.#plan.source) > 0) return;
     const { wire, info } = this.#bound;
     this.backlog = (await wire.jsm.consumers.info(info.stream_name, info.name)).num_pending;
   }
 
   roomChanged(): void {
-    if (this.#holder.room(this.#plan.source) > 0) this.#resume?.();
+    if (this.#owner.room(this.#plan.source) > 0) this.#resume?.();
     else if (!this.#letsPullExpire) this.#pull?.cancel();
   }
 
-  settle(lease: Lease, verdict: AckKind): void {
+  settle(lease: Lease, kind: AckKind): void {
     if (lease.source !== this.#plan.source || !this.#bound) return;
     const { wire, info } = this.#bound;
-    if (isSameConsumer(lease, info) && !wire.nc.isClosed()) wire.nc.publish(lease.handle, ACK_PAYLOADS[verdict]);
+    if (isSameConsumer(lease, info) && !wire.nc.isClosed()) wire.nc.publish(lease.handle, ACK_PAYLOADS[kind]);
   }
 
   /** A consumer handles acknowledgements in order, so an answer to the last proves that all have arrived. */
-  async settleAll(verdicts: [Lease, AckKind][]): Promise<void> {
+  async settleAll(acks: [Lease, AckKind][]): Promise<void> {
     if (!this.#bound) return;
     const { wire, info } = this.#bound;
-    const ours = verdicts.filter(([lease]) => lease.source === this.#plan.source && isSameConsumer(lease, info));
+    const ours = acks.filter(([lease]) => lease.source === this.#plan.source && isSameConsumer(lease, info));
     const last = ours.pop();
     for (const each of ours) this.settle(...each);
     if (last) await wire.nc.request(last[0].handle, ACK_PAYLOADS[last[1]], { timeout: CONFIRM_MS });
@@ -121,19 +121,19 @@ export class DurableReader {
 
   async #pullWhenThereIsRoom(wire: Wire, info: ConsumerInfo, signal: AbortSignal): Promise<void> {
     const { source, admit } = this.#plan;
-    const room = this.#holder.room(source);
+    const room = this.#owner.room(source);
     if (room <= 0) return new Promise((resolve) => (this.#resume = resolve));
     const candidates: [Message, Lease][] = [];
     const current = (this.#pull = pull(wire, info, { batch: room, wait: true }, (raw) => {
       const arrival = this.#decode(info, raw);
       if (!arrival) return;
-      if (this.#letsPullExpire && this.#holder.room(source) <= 0) this.settle(arrival[1], "giveBack");
+      if (this.#letsPullExpire && this.#owner.room(source) <= 0) this.settle(arrival[1], "giveBack");
       else if (admit) candidates.push(arrival);
       else this.#handOn(...arrival);
     }));
     await current.done;
     for (const [message, lease] of candidates) {
-      if (await admit?.(wire, message, lease, () => !signal.aborted && this.#holder.room(source) > 0))
+      if (await admit?.(wire, message, lease, () => !signal.aborted && this.#owner.room(source) > 0))
         this.#handOn(message, lease);
     }
   }
@@ -145,21 +145,21 @@ export class DurableReader {
       lease.source === "backstop" &&
       this.backlog >= Number(raw.headers?.get("Cotal-Delivery-Limit") || BACKSTOP_LIMIT) - 1
     )
-      this.#holder.warn("The backstop was full, so its oldest copies of channel posts may have been dropped.");
+      this.#owner.warn("The backstop was full, so its oldest copies of channel posts may have been dropped.");
     const message = lease.source === "backstop" ? decodeFrame(raw) : decodeMessage(raw);
     if (typeof message !== "string") return [message, lease];
     this.settle(lease, message === "event-frame" ? "done" : "reject");
-    if (message !== "event-frame") this.#holder.warn(`Rejected a message on ${raw.subject}: ${message}`);
+    if (message !== "event-frame") this.#owner.warn(`Rejected a message on ${raw.subject}: ${message}`);
     return undefined;
   }
 
   #handOn(message: Message, lease: Lease): void {
-    this.#holder.receive(message, lease, lease.source === "backstop" && Date.now() - message.ts > BACKSTOP_HISTORY_MS);
+    this.#owner.receive(message, lease, lease.source === "backstop" && Date.now() - message.ts > BACKSTOP_HISTORY_MS);
     this.#scheduleRenewal();
   }
 
   #held(): Lease[] {
-    return this.#holder.leases().filter((lease) => lease.source === this.#plan.source);
+    return this.#owner.leases().filter((lease) => lease.source === this.#plan.source);
   }
 
   #renew(): void {

@@ -28,7 +28,10 @@ export function isSameConsumer(one: { created: string }, other: { created: strin
   return Math.abs(Date.parse(one.created) - Date.parse(other.created)) <= CREATION_SLACK_MS;
 }
 
-/** A handle is `$JS.ACK.<stream>.<consumer>.<count>.<stream seq>.<consumer seq>.<time>.<pending>`, or has a domain and account first. */
+/**
+ * A handle is `$JS.ACK.<stream>.<consumer>.<count>.<stream seq>.<consumer seq>.<time>.<pending>`, or has a domain and
+ * account first.
+ */
 export function readHandle({ handle }: Lease): { count: number; seq: number; storedAt: string; pending: number } {
   const tokens = handle.split(".");
   const [count = 0, seq = 0, , storedAt = "", pending = 0] = tokens.slice(tokens.length > 9 ? 6 : 4);

@@ -17,7 +17,7 @@ import { Heartbeat } from "./presence.ts";
 import { type Author, publish } from "./publish.ts";
 import { bindBackstop, bindInbox, bindRole, ensureSpace } from "./topology.ts";
 
-// It is kept with the places in channels, under a name that no channel can have.
+// The inbox's cursor is stored with those of the channels, under a name that no channel can have.
 const INBOX_CURSOR = "@inbox";
 
 /** Binds a peer's inbox and remembers when it first had one, so that it misses no mail after the broker loses its store. */
@@ -52,22 +52,22 @@ export class Peer {
   readonly heartbeat: Heartbeat;
   readonly backstop: Backstop;
   readonly #author: Author;
-  readonly #holder: PeerListener;
+  readonly #listener: PeerListener;
   readonly #backfillFloor: number | undefined;
   readonly #takes: RoleTakes;
   readonly #unwatch: () => void;
   #readers: DurableReader[] = [];
   #reading: Promise<unknown> = Promise.resolve();
   #feed: ChannelFeed | undefined;
-  #session = new AbortController();
+  #wireLost = new AbortController();
   #bootProblem: Error | undefined;
   #bootOutcome = Promise.withResolvers<void>();
   #hasTried = false;
 
-  constructor(connection: Connection, identity: Identity, profile: Profile, holder: PeerListener) {
+  constructor(connection: Connection, identity: Identity, profile: Profile, listener: PeerListener) {
     this.connection = connection;
     this.#author = { identity, name: profile.name, role: profile.role };
-    this.#holder = holder;
+    this.#listener = listener;
     this.#backfillFloor = profile.backfillFloor;
     this.heartbeat = new Heartbeat(identity, profile);
     this.backstop = new Backstop(this.#author);
@@ -115,13 +115,13 @@ export class Peer {
     return this.#feed;
   }
 
-  settle(lease: Lease, verdict: AckKind): void {
-    for (const reader of this.#readers) reader.settle(lease, verdict);
+  settle(lease: Lease, kind: AckKind): void {
+    for (const reader of this.#readers) reader.settle(lease, kind);
   }
 
   /** Resolves once the broker has taken them all in. */
-  async settleAll(verdicts: [Lease, AckKind][]): Promise<void> {
-    await Promise.all(this.#readers.map((reader) => reader.settleAll(verdicts)));
+  async settleAll(acks: [Lease, AckKind][]): Promise<void> {
+    await Promise.all(this.#readers.map((reader) => reader.settleAll(acks)));
   }
 
   roomChanged(): void {
@@ -131,12 +131,12 @@ export class Peer {
   /** Stops pulling, lets `beforeLeaving` settle what is held, and says goodbye. A dead broker does not hold it up. */
   async close(beforeLeaving: () => Promise<void>): Promise<void> {
     this.#unwatch();
-    this.#session.abort();
+    this.#wireLost.abort();
     await within(GOODBYE_MS, this.#reading);
     await beforeLeaving();
     const goodbye = this.heartbeat
       .sayGoodbye()
-      .catch((error) => this.#holder.warn(`Going offline failed: ${describe(error)}`));
+      .catch((error) => this.#listener.warn(`Going offline failed: ${describe(error)}`));
     await within(GOODBYE_MS, goodbye);
     for (const reader of this.#readers) reader.release();
   }
@@ -147,16 +147,16 @@ export class Peer {
   }
 
   #switchTo(wire: Wire | undefined): void {
-    this.#session.abort();
-    this.#session = new AbortController();
+    this.#wireLost.abort();
+    this.#wireLost = new AbortController();
     this.#feed = undefined;
     this.heartbeat.pause();
-    if (wire) void this.#bootUntilJoined(wire, this.#session.signal);
+    if (wire) void this.#bootUntilJoined(wire, this.#wireLost.signal);
     else this.#reportBoot();
   }
 
   async #bootUntilJoined(wire: Wire, signal: AbortSignal): Promise<void> {
-    const feed = new ChannelFeed(wire, this.#author, this.#holder, this.backstop, signal);
+    const feed = new ChannelFeed(wire, this.#author, this.#listener, this.backstop, signal);
     const reading = new Map<DurableReader, Promise<void>>();
     for (const reader of this.#readers) reader.release();
     const readers = (this.#readers = this.#planReaders(wire));
@@ -173,7 +173,7 @@ export class Peer {
           // Queues come first, so that mail flows even while a cluster's presence bucket is out of reach.
           for (const reader of readers) await start(reader);
           await ensureSpace(wire);
-          for (const channel of this.#holder.channels()) await feed.join(channel, this.#backfillFloor);
+          for (const channel of this.#listener.channels()) await feed.join(channel, this.#backfillFloor);
           signal.throwIfAborted();
           await this.heartbeat.start(wire);
         });
@@ -196,11 +196,11 @@ export class Peer {
 
   #planReaders(current: Wire): DurableReader[] {
     const { identity, role } = this.#author;
-    const bindInbox = this.#holder.bindInbox ?? ((wire: Wire) => bindOwnInbox(wire, identity, this.#holder));
-    const readers = [new DurableReader({ source: "inbox", bind: bindInbox }, this.#holder)];
+    const bindInbox = this.#listener.bindInbox ?? ((wire: Wire) => bindOwnInbox(wire, identity, this.#listener));
+    const readers = [new DurableReader({ source: "inbox", bind: bindInbox }, this.#listener)];
     if (current.authenticated)
       readers.push(
-        new DurableReader({ source: "backstop", bind: (wire) => bindBackstop(wire, identity) }, this.#holder),
+        new DurableReader({ source: "backstop", bind: (wire) => bindBackstop(wire, identity) }, this.#listener),
       );
     if (!role) return readers;
     const asksFirst = usesTakes(current, this.#author);
@@ -209,7 +209,7 @@ export class Peer {
       return bindRole(wire, role);
     };
     const admit = asksFirst ? this.#takes.admit.bind(this.#takes) : undefined;
-    return [...readers, new DurableReader({ source: "role", bind, admit }, this.#holder)];
+    return [...readers, new DurableReader({ source: "role", bind, admit }, this.#listener)];
   }
 
   #reportBoot(): void {

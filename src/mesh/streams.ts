@@ -105,7 +105,7 @@ export async function readReplication({ jsm, space, authenticated }: Wire, ours:
   );
 }
 
-/** What a person who asked for `wanted` replicas should know of a space that is kept so. */
+/** What a person who asked for `wanted` replicas should know of the replicas that a space has. */
 export function warningsForAsked(kept: Replication[], wanted: number): string[] {
   const others = kept.filter(({ replicas }) => replicas !== wanted);
   const found = others.map(({ name, replicas }) => `${name} has ${replicas}`).join(", ");
@@ -115,7 +115,7 @@ export function warningsForAsked(kept: Replication[], wanted: number): string[] 
   ];
 }
 
-/** What `doctor` says of a space that is kept so. `isCluster` matters only while the space has no streams. */
+/** What `doctor` says of the replicas that a space has. `isCluster` matters only while the space has no streams. */
 export function warningsForDoctor(kept: Replication[], isCluster: boolean): string[] {
   if (kept.length === 0)
     return isCluster

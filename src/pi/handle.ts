@@ -10,7 +10,7 @@ import { noteChild } from "../process/notes.ts";
 import { isAlive, SEAT_MARKER } from "../process/table.ts";
 import { withUmask } from "../process/tree.ts";
 
-/** A supervisor's ends of Pi's pipes. */
+/** A daemon's ends of Pi's pipes. */
 interface Stdio {
   stdin: Writable;
   stdout: Readable;
@@ -31,7 +31,7 @@ export function removePipes(folder: string): void {
   rmSync(folder, { recursive: true, force: true });
 }
 
-/** Pi holds each pipe for reading and writing both, so that it sees no end of file when its supervisor dies. */
+/** Pi holds each pipe for reading and writing both, so that it sees no end of file when its daemon dies. */
 function withPiEnds<T>(folder: string, start: (stdio: number[]) => T): T {
   const ends: number[] = [];
   try {
@@ -60,7 +60,7 @@ function openPipes(folder: string): Stdio {
   }
 }
 
-/** Whether a Pi that an earlier supervisor started is still there. */
+/** Whether a Pi that an earlier daemon started is still there. */
 export function hasPi(folder: string): boolean {
   if (!existsSync(folder)) return false;
   try {
@@ -118,7 +118,7 @@ export function spawnPi({ binary, args, cwd, env, pipes }: PiLaunch, withChannel
   return pipes ? withPiEnds(pipes, (ends) => start(ends, openPipes(pipes))) : start(["pipe", "pipe", "pipe"]);
 }
 
-/** Reaches a Pi that an earlier supervisor started. Only its parent could learn how it exits. */
+/** Reaches a Pi that an earlier daemon started. Only its parent could learn how it exits. */
 export function reachPi(pipes: string): PiHandle {
   const { promise: ended, resolve } = Promise.withResolvers<string>();
   const handle: PiHandle = { ...openPipes(pipes), pid: undefined, ended };
@@ -128,7 +128,7 @@ export function reachPi(pipes: string): PiHandle {
   };
   const check = setInterval(() => handle.pid !== undefined && !isAlive(handle.pid) && end(), ALIVE_CHECK_MS).unref();
   handle.stdout.once("close", end);
-  // Ends a line that the last supervisor may have left half written.
+  // Ends a line that the last daemon may have left half written.
   handle.stdin.write("\n");
   return handle;
 }

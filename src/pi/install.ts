@@ -1,8 +1,9 @@
-import { closeSync, openSync, readSync, realpathSync } from "node:fs";
+import { closeSync, openSync, realpathSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
+import { readRange } from "../base/files.ts";
 import { digest, isOlder } from "../base/text.ts";
 import {
   firstWorkingNode,
@@ -121,12 +122,10 @@ function searchPathFor(env: SeatEnv, pi: Program, node: Program | undefined): st
 }
 
 export function fileStart(path: string, bytes: number): string {
-  const start = Buffer.alloc(bytes);
   const file = openSync(path, "r");
   try {
-    readSync(file, start);
+    return readRange(file, 0, bytes).toString();
   } finally {
     closeSync(file);
   }
-  return start.toString();
 }

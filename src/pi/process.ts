@@ -40,7 +40,7 @@ export class PiProcess {
   readonly exited: Promise<string>;
   readonly #handle: PiHandle;
   readonly #pending = new Map<string, PromiseWithResolvers<unknown>>();
-  /** Pi may still answer an earlier supervisor. */
+  /** Pi may still answer an earlier daemon. */
   readonly #idPrefix = randomUUID().slice(0, 8);
   #nextId = 0;
   #stderr = "";

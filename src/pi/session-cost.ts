@@ -1,9 +1,9 @@
-import { closeSync, fstatSync, openSync, readSync } from "node:fs";
+import { closeSync, fstatSync, openSync } from "node:fs";
 import { crc32 } from "node:zlib";
 import * as v from "valibot";
 import type { Pricing, Tally } from "../api/seat-record.ts";
 import { NOTHING, type Spent, sum } from "../api/spent.ts";
-import { ifPresent } from "../base/files.ts";
+import { ifPresent, readRange } from "../base/files.ts";
 
 const Amount = v.fallback(v.pipe(v.number(), v.finite(), v.minValue(0)), 0);
 const Usage = v.fallback(
@@ -69,12 +69,12 @@ export function tallySession(
   const file = ifPresent(() => openSync(path, "r"));
   if (file === undefined) return undefined;
   try {
-    const markAt = (end: number): number => crc32(read(file, Math.max(end - MARK_BYTES, 0), end));
+    const markAt = (end: number): number => crc32(readRange(file, Math.max(end - MARK_BYTES, 0), end));
     const from =
       last?.sessionId === sessionId && markAt(last.bytes) === last.mark
         ? last
         : { ...NOTHING, bytes: 0, context: undefined };
-    const added = read(file, from.bytes, fstatSync(file).size);
+    const added = readRange(file, from.bytes, fstatSync(file).size);
     let count: Count = { spent: sum([from]), context: from.context ?? PREAMBLE_TOKENS };
     let start = 0;
     // A line with no end is still being written.
@@ -129,9 +129,4 @@ function tokensIn(content: unknown): number {
   if (content === undefined) return 0;
   if (Array.isArray(content)) return content.reduce((total: number, part) => total + tokensIn(part), 0);
   return v.is(Image, content) ? IMAGE_TOKENS : Math.ceil(JSON.stringify(content).length / CHARS_PER_TOKEN);
-}
-
-function read(file: number, start: number, end: number): Buffer {
-  const buffer = Buffer.allocUnsafe(Math.max(end - start, 0));
-  return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, start));
 }

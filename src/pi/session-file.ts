@@ -15,7 +15,7 @@ import * as v from "valibot";
 import { CannotStart, Failure } from "../api/errors.ts";
 import { stopTimePath } from "../api/pi-link.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
-import { ifPresent, isFolder, PRIVATE_FILE, replaceFile } from "../base/files.ts";
+import { ifPresent, isFolder, PRIVATE_FILE, readRange, replaceFile } from "../base/files.ts";
 
 const Entry = v.pipe(
   v.looseObject({
@@ -141,23 +141,26 @@ export function createSession(path: string, id: string, cwd: string): void {
   );
 }
 
-/** Pi would answer each of these faults by silently starting an empty session, or by losing history later. */
+/**
+ * Checks and mends a session file before Pi opens it. Pi would answer each of these faults by silently starting an
+ * empty session, or by losing history later.
+ */
 export function prepareSession(path: string, id: string, seat: Owner, last?: SessionCheckpoint): PreparedSession {
   if (!isFolder(seat.cwd)) throw folderGone(seat);
   const file = ifPresent(() => openSync(path, "r+"));
   if (file === undefined) throw damaged(seat, `The session file ${path} is missing.`);
   try {
-    const header = v.safeParse(Header, new TextDecoder().decode(read(file, 0, MAX_HEADER_BYTES)).split("\n")[0]);
+    const header = v.safeParse(Header, new TextDecoder().decode(readRange(file, 0, MAX_HEADER_BYTES)).split("\n")[0]);
     if (!header.success || header.output.id !== id)
       throw damaged(seat, `The header of the session file ${path} is damaged.`);
     const { bavail, bsize } = statfsSync(dirname(path));
     if (bavail * bsize < MIN_FREE_BYTES)
       throw new Failure("disk_full", `ENOSPC: the disk that holds ${dirname(path)} is full`);
     let { size } = fstatSync(file);
-    if (read(file, size - 1, size).toString() !== "\n") size += writeSync(file, "\n", size);
+    if (readRange(file, size - 1, size).toString() !== "\n") size += writeSync(file, "\n", size);
     const known = last?.sessionId === id ? last : undefined;
     const checkpoint = known && extend(file, size, known);
-    return checkpoint ? { checkpoint } : checkWhole(path, id, seat, read(file, 0, size), known?.lastId);
+    return checkpoint ? { checkpoint } : checkWhole(path, id, seat, readRange(file, 0, size), known?.lastId);
   } finally {
     closeSync(file);
   }
@@ -187,7 +190,7 @@ function extend(file: number, size: number, last: SessionCheckpoint): SessionChe
     crc = crc32(chunk.subarray(0, readSync(file, chunk, 0, Math.min(CHUNK_BYTES, last.bytes - at), at)), crc);
   if (crc !== last.crc) return undefined;
   if (size === last.bytes) return last;
-  const added = read(file, last.bytes, size);
+  const added = readRange(file, last.bytes, size);
   const lines = parseLines(added);
   if (!isChain(lines, last.lastId)) return undefined;
   return { ...last, bytes: size, crc: crc32(added, crc), lastId: lastIdOf(lines) ?? last.lastId };
@@ -239,9 +242,4 @@ function damaged({ name }: Owner, what: string): CannotStart {
 
 function lastIdOf(lines: readonly SessionLine[]): string | undefined {
   return lines.findLast(({ entry }) => entry)?.entry?.id;
-}
-
-function read(file: number, start: number, end: number): Buffer {
-  const buffer = Buffer.allocUnsafe(end - start);
-  return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, start));
 }

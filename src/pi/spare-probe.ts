@@ -33,7 +33,7 @@ const NODE_SCRIPT = "#!/usr/bin/env node\n";
 const KEPT_ANSWERS = 16;
 const START_TIMEOUT_MS = 90_000;
 const FACTS_KEY = "cotal-pi-probe";
-const WITNESS = `export default (pi) => pi.on("session_start", (_event, ctx) => ctx.ui.setStatus("${FACTS_KEY}", JSON.stringify({
+const REPORTING_EXTENSION = `export default (pi) => pi.on("session_start", (_event, ctx) => ctx.ui.setStatus("${FACTS_KEY}", JSON.stringify({
   arguments: [process.execPath, process.execArgv, process.argv],
   folder: [process.cwd(), ctx.cwd],
   session: [ctx.sessionManager.getSessionId(), ctx.sessionManager.getSessionFile()],
@@ -64,7 +64,7 @@ export async function probeSpare(home: string, seat: Likeness, signal: AbortSign
   const clear = (): void => rmSync(folder, { recursive: true, force: true });
   const start = (how: (launch: PiLaunch) => PiHandle | Promise<PiHandle>) => async (): Promise<Facts> => {
     clear();
-    return witness(await how(layOut(folder, seat)), signal);
+    return collectFacts(await how(makeTrialSeat(folder, seat)), signal);
   };
   const fault = await findFault(
     start(spawnPi),
@@ -122,8 +122,11 @@ async function findFault(
   return changed.length > 0 ? `loading it ahead changes its ${changed.join(" and ")}` : undefined;
 }
 
-/** A seat in miniature. Its Pi folder is empty, so none of the user's extensions, servers or keys is touched. */
-function layOut(folder: string, { pair, env }: Likeness): PiLaunch {
+/**
+ * Makes the files of a seat for the probe. Its Pi folder is empty, so none of the user's extensions, servers or keys is
+ * touched.
+ */
+function makeTrialSeat(folder: string, { pair, env }: Likeness): PiLaunch {
   const cwd = join(folder, "work");
   const write = (name: string, text: string): string => (
     replaceFile(join(cwd, name), text, { flush: false }),
@@ -136,7 +139,7 @@ function layOut(folder: string, { pair, env }: Likeness): PiLaunch {
   const flags = {
     "--mode": "rpc",
     "--session": session,
-    "--extension": write("witness.mjs", WITNESS),
+    "--extension": write("witness.mjs", REPORTING_EXTENSION),
     "--append-system-prompt": write("persona.md", "This is the persona."),
     "--tools": "read,ls",
   };
@@ -164,7 +167,7 @@ async function startFromSpare(pair: Pair, launch: PiLaunch, signal: AbortSignal)
   }
 }
 
-async function witness(handle: PiHandle, signal: AbortSignal): Promise<Facts> {
+async function collectFacts(handle: PiHandle, signal: AbortSignal): Promise<Facts> {
   let facts: string | undefined;
   const ignore = (): void => undefined;
   const pi = new PiProcess(handle, {

@@ -12,9 +12,9 @@ interface PiModule {
 }
 
 const entry = process.argv[2] ?? "";
-const supervisor = new Socket({ fd: 3 });
-const lines = supervisor.pipe(split())[Symbol.asyncIterator]();
-// If the supervisor has died, there is nothing to wait for.
+const daemon = new Socket({ fd: 3 });
+const lines = daemon.pipe(split())[Symbol.asyncIterator]();
+// If the daemon has died, there is nothing to wait for.
 const nextLine = async (): Promise<string> => (await lines.next()).value ?? process.exit(0);
 // An empty line says that it will use this spare later.
 const firstLine = nextLine();
@@ -33,7 +33,7 @@ const pi: PiModule = await import(pathToFileURL(join(dirname(entry), "index.js")
 const nowhere = join(import.meta.dirname, "nowhere");
 await pi.discoverAndLoadExtensions?.([`${nowhere}.mjs`], nowhere, nowhere);
 process.env = env;
-supervisor.write(`${JSON.stringify({ node: process.execPath, read: [...read] } satisfies Loaded)}\n`);
+daemon.write(`${JSON.stringify({ node: process.execPath, read: [...read] } satisfies Loaded)}\n`);
 let line = await firstLine;
 if (!line) {
   const { title } = process;
@@ -43,7 +43,7 @@ if (!line) {
 }
 
 const seat: GoAhead = JSON.parse(line);
-supervisor.destroy();
+daemon.destroy();
 process.chdir(seat.cwd);
 if (seat.umask !== undefined) process.umask(seat.umask);
 Object.assign(env, seat.env);

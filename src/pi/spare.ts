@@ -17,7 +17,7 @@ export type Loaded = v.InferOutput<typeof Loaded>;
 
 export type GoAhead = Omit<PiLaunch, "pipes"> & { umask: number | undefined };
 
-/** A seat, as far as a spare has to be like it. */
+/** What a spare must have in common with a seat in order to become its Pi. */
 export interface Likeness {
   pair: Pair;
   env: SeatEnv;
@@ -58,7 +58,7 @@ export function fits(spare: Likeness, { node, read }: Loaded, seat: Likeness): b
 export const SPARE_PROGRAM = builtFile("bundle", "pi", "spare-program.js");
 const LoadedLine = v.pipe(v.string(), v.parseJson(), Loaded);
 
-/** One process that has loaded Pi's modules and waits for a seat. It ends with its supervisor until it is used. */
+/** One process that has loaded Pi's modules and waits for a seat. It ends with its daemon until it is used. */
 export class Spare {
   readonly likeness: Likeness;
   /** Gives nothing if it died first, or cannot be marked as a seat's. */
@@ -102,7 +102,10 @@ export class Spare {
     this.#channel.write("\n");
   }
 
-  /** The system keeps showing its first environment, so only its brand lets a sweep find it. */
+  /**
+   * Makes it a seat's Pi. /proc keeps showing its first environment, which has no seat's marker, so it is marked with
+   * `brand` for sweeps to find.
+   */
   become({ pipes, ...seat }: PiLaunch): PiHandle | undefined {
     if (!this.#brand(seat.env[SEAT_MARKER] ?? "")) return undefined;
     if (pipes && this.#pipes) {

@@ -42,7 +42,7 @@ export class PiStarter {
   readonly #spares: Spares | undefined;
   readonly #closed = new AbortController();
   /** The seat that the next spare is to be like. */
-  #model: Likeness | undefined;
+  #template: Likeness | undefined;
   #spare: Spare | undefined;
   /** The wait for a quiet moment and for the probe, which come before a spare. */
   #preparing: Promise<Likeness | undefined> | undefined;
@@ -59,7 +59,7 @@ export class PiStarter {
   start(launch: PiLaunch, pair: Pair): PiHandle {
     const seat = { pair, env: launch.env };
     const warm = this.#takeSpare(seat, launch);
-    this.#modelOn(seat);
+    this.#useAsTemplate(seat);
     if (warm) return warm;
     if (launch.pipes) makePipes(launch.pipes);
     const cold = spawnPi(launch);
@@ -69,8 +69,8 @@ export class PiStarter {
 
   /** Tells of a seat that may need a Pi later. It is asked only until one has been found that can use a spare. */
   expect(seat: () => Likeness | undefined): void {
-    const likeness = this.#spares && !this.#model ? seat() : undefined;
-    if (likeness) this.#modelOn(likeness);
+    const likeness = this.#spares && !this.#template ? seat() : undefined;
+    if (likeness) this.#useAsTemplate(likeness);
   }
 
   async close(): Promise<void> {
@@ -92,10 +92,10 @@ export class PiStarter {
     return undefined;
   }
 
-  #modelOn(seat: Likeness): void {
+  #useAsTemplate(seat: Likeness): void {
     if (!this.#spares || !mayUseSpare(seat) || !canLoadAhead(seat.pair)) return;
     if (rememberedProbe(this.#spares.home, seat.pair)?.fault) return;
-    this.#model = seat;
+    this.#template = seat;
     if (this.#spare?.isLoaded && !this.#spare.fits(seat)) void this.#discard();
     this.#replace();
   }
@@ -105,30 +105,32 @@ export class PiStarter {
     inBackground(this.#makeSpare(this.#spares, hasWaited), "No spare Pi could be made", console.error);
   }
 
-  /** Gives the seat to model the spare on, if its Pi has passed the probe. */
+  /** Gives the seat that the spare is to be like, if its Pi has passed the probe. */
   async #prepare(home: string, hasWaited: boolean): Promise<Likeness | undefined> {
     const { signal } = this.#closed;
     if (!hasWaited) await untilQuiet(signal);
-    while (this.#model && !signal.aborted) {
-      const model = this.#model;
-      const { fault } = rememberedProbe(home, model.pair) ?? (await probeSpare(home, model, signal));
-      if (!fault) return model;
-      if (this.#model === model) this.#model = undefined;
+    while (this.#template && !signal.aborted) {
+      const template = this.#template;
+      const { fault } = rememberedProbe(home, template.pair) ?? (await probeSpare(home, template, signal));
+      if (!fault) return template;
+      if (this.#template === template) this.#template = undefined;
     }
     return undefined;
   }
 
   async #makeSpare({ home, pipes }: Spares, hasWaited: boolean): Promise<void> {
-    const model = await (this.#preparing = this.#prepare(home, hasWaited)).finally(() => (this.#preparing = undefined));
-    if (!model || this.#closed.signal.aborted) return;
-    const likeness = { pair: model.pair, env: spareEnv(model.env, this.#read) };
+    const template = await (this.#preparing = this.#prepare(home, hasWaited)).finally(
+      () => (this.#preparing = undefined),
+    );
+    if (!template || this.#closed.signal.aborted) return;
+    const likeness = { pair: template.pair, env: spareEnv(template.env, this.#read) };
     if (isDeepStrictEqual(likeness, this.#useless)) return;
     const spare = (this.#spare = new Spare(likeness, pipes));
     const loaded = await spare.loading;
     // The next start tries again.
     if (!loaded) return this.#spare === spare ? this.#discard() : undefined;
     this.#read = [...new Set([...this.#read, ...loaded.read])];
-    if (spare.fits(model)) {
+    if (spare.fits(template)) {
       spare.accept();
       await spare.ended;
     } else this.#useless = likeness;

@@ -42,8 +42,8 @@ export interface FinalVerdict extends Verdict {
   wasFlaky: boolean;
 }
 
-// Its stdin closes when the supervisor dies. Nobody would read the verdict then, so its whole group is ended.
-const ON_A_LEASH = `exec 3<&0 </dev/null 2>&1
+// Its stdin closes when the daemon dies. Nobody would read the verdict then, so its whole group is ended.
+const ENDS_WITH_DAEMON = `exec 3<&0 </dev/null 2>&1
 { read -r _ <&3; kill -s KILL -- "-$$"; } >/dev/null 2>&1 &
 exec /bin/sh -c "$1" 3<&-`;
 // How a shell says that it cannot find or run a program.
@@ -55,7 +55,10 @@ const CANNOT_RUN = "It could not be run:";
 
 const repositoryQueues = new Map<string, LimitFunction>();
 
-/** Checks without a sandbox share the machine's ports, and one could pass against another's server. So those of one repository take turns. */
+/**
+ * Checks without a sandbox share the machine's ports, and one could pass against another's server. So those of one
+ * repository take turns.
+ */
 export async function runCheck(check: Check, signal: AbortSignal): Promise<Verdict | undefined> {
   let policy: SandboxPolicy | undefined;
   try {
@@ -83,7 +86,11 @@ export async function runCommand(check: Check, signal: AbortSignal): Promise<Ver
   const { command, cwd, env, mark, timeoutMs, sandbox } = check;
   await sweepCheck(mark);
   if (signal.aborted) return undefined;
-  const plain = { file: "/bin/sh", args: ["-c", ON_A_LEASH, "check", command], env: { ...env, [SEAT_MARKER]: mark } };
+  const plain = {
+    file: "/bin/sh",
+    args: ["-c", ENDS_WITH_DAEMON, "check", command],
+    env: { ...env, [SEAT_MARKER]: mark },
+  };
   let confined, printed: CheckOutput;
   try {
     printed = new CheckOutput(check.outputFile);

@@ -48,8 +48,8 @@ export function provenOwners(notes: readonly Note[], table: readonly Started[]):
   const proven = notes.filter(({ id, from, until }) => {
     const leader = byPid.get(id);
     const latest = leader ? from : until + WATCH_MS;
-    const witnesses = leader ? [leader] : (byGroup.get(id) ?? []);
-    return witnesses.some(({ startedAt }) => startedAt >= from - MAX_NOTE_DELAY_MS && startedAt <= latest);
+    const living = leader ? [leader] : (byGroup.get(id) ?? []);
+    return living.some(({ startedAt }) => startedAt >= from - MAX_NOTE_DELAY_MS && startedAt <= latest);
   });
   const owners = new Map(proven.map(({ id, owner }) => [id, owner]));
   return new Map(

@@ -35,6 +35,11 @@ export function unlessShortage(error: unknown): undefined {
   if (!findShortage(error)) throw error;
 }
 
+/** For errors of this machine only. A provider's disk can be full too. */
+export function isStorageError(message: string): boolean {
+  return /\b(ENOSPC|EDQUOT|EFBIG|EROFS)\b/.test(message);
+}
+
 function withCauses(failure: unknown): string {
   const cause = failure instanceof Error ? failure.cause : undefined;
   return cause === undefined ? describe(failure) : `${describe(failure)}\n${withCauses(cause)}`;

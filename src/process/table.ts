@@ -33,14 +33,17 @@ const LOWEST_BRAND = 2n ** 32n;
 const GONE_OR_FOREIGN = ["ENOENT", "ESRCH", "EACCES", "EPERM"];
 const chunk = Buffer.allocUnsafe(16 * 1024);
 
-/** Every living process, or none if no claim is of interest. That is the usual case, and takes half the reading. */
-export async function readProcesses(isOfInterest: (claim: ProcessMarks) => boolean): Promise<ProcessEntry[]> {
+/**
+ * Every living process, or none if no process has marks that are of interest. That is the usual case, and takes half
+ * the reading.
+ */
+export async function readProcesses(isOfInterest: (marks: ProcessMarks) => boolean): Promise<ProcessEntry[]> {
   if (!IS_LINUX) return readWithPs();
-  const claims = readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) ? readClaim(Number(name)) : []));
-  if (!claims.some(isOfInterest)) return [];
-  return claims.flatMap((claim) => {
-    const place = readPlace(claim.pid);
-    return place ? { ...claim, ...place, command: readProc(claim.pid, "cmdline", "utf8").replaceAll("\0", " ") } : [];
+  const marked = readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) ? readMarks(Number(name)) : []));
+  if (!marked.some(isOfInterest)) return [];
+  return marked.flatMap((found) => {
+    const place = readPlace(found.pid);
+    return place ? { ...found, ...place, command: readProc(found.pid, "cmdline", "utf8").replaceAll("\0", " ") } : [];
   });
 }
 
@@ -91,7 +94,7 @@ export function trySignal(pid: number, name: NodeJS.Signals | 0): boolean {
   return unlessGone(() => process.kill(pid, name)) ?? false;
 }
 
-function readClaim(pid: number): ProcessMarks & { pid: number } {
+function readMarks(pid: number): ProcessMarks & { pid: number } {
   const marker = MARKER.exec(readProc(pid, "environ"))?.[1];
   return { pid, marker, brand: brandOf(LOCK_LIMIT.exec(readProc(pid, "limits"))?.[1]) };
 }
@@ -147,7 +150,7 @@ export interface OwnedProcess extends ProcessEntry {
 
 const SPARED = `${SEAT_MARKER}=${SPARE}`;
 // They serve every seat, even if the shell of one started them.
-const SUPERVISORS = /^cotal-pi daemon|^\/bin\/sh -c .* cotal-pi-keeper |\/bundle\/daemon\/main\.js/;
+const DAEMONS = /^cotal-pi daemon|^\/bin\/sh -c .* cotal-pi-keeper |\/bundle\/daemon\/main\.js/;
 
 /**
  * Decides whose each process is: by its own marker, else by its parent or its brand, else by its session.
@@ -161,8 +164,8 @@ export function assignOwners(table: readonly ProcessEntry[], self: number): Owne
   for (const entry of ordered) {
     const parent = parentOf(entry);
     const inherited = entry.brand === parent?.brand ? parent?.owner : undefined;
-    const isSupervisor = !entry.marker && SUPERVISORS.test(entry.command);
-    entry.owner = isSupervisor ? SPARED : (entry.marker ?? inherited ?? entry.brand ?? parent?.owner);
+    const isDaemon = !entry.marker && DAEMONS.test(entry.command);
+    entry.owner = isDaemon ? SPARED : (entry.marker ?? inherited ?? entry.brand ?? parent?.owner);
   }
 
   const sessionOwners = new Map<number, string | undefined>();

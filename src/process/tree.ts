@@ -97,7 +97,7 @@ export async function findMarked(variable: string): Promise<Marked[]> {
 export async function findOwned(variable: string, marks: Iterable<string>): Promise<OwnedProcess[]> {
   const owners = new Set<string | undefined>([...marks].map((mark) => `${variable}=${mark}`));
   const lookedAt = Date.now();
-  const table = await readProcesses((claim) => owners.has(claim.marker) || owners.has(claim.brand));
+  const table = await readProcesses((each) => owners.has(each.marker) || owners.has(each.brand));
   const owned = assignOwners(table, process.pid).filter(({ pid, owner }) => owners.has(owner) && pid !== process.pid);
   // What was found by its parent must be found again after that parent has been ended.
   for (const { pid, owner, startedAt } of owned)

@@ -12,7 +12,7 @@ import { UsageError } from "../base/errors.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { Decision, Selection } from "../mail/set-aside.ts";
 import { checkMeshTools } from "../config/tool-choice.ts";
-import { LINK_NAME } from "../mail/tools/port.ts";
+import { LINK_NAME } from "../mail/port.ts";
 import { commandNameOf, sourceOf } from "../pi/process.ts";
 import { DENIAL, responseTo } from "../pi/rpc.ts";
 import { signal } from "../process/tree.ts";
@@ -34,7 +34,7 @@ import {
   requirePresent,
   sealExport,
   setPersona,
-  store,
+  storeDraft,
   sync,
   wish,
 } from "./wish-commands.ts";
@@ -105,7 +105,7 @@ export const COMMANDS = {
     seat.link.mailbox?.hasWakingMail && !seat.machine.givesWay ? undefined : seat.dispatch({ type: "sleep" }),
   /** Lets a queued seat start its Pi. */
   admit: (seat: SeatRunner): void => seat.dispatch({ type: "admit" }),
-  /** Keeps its Pi from beginning another turn, or lets it again. */
+  /** Keeps its Pi from beginning another turn, because another seat waits for its place, or lifts that. */
   giveWay: (seat: SeatRunner, { isAsked }: { isAsked: boolean }): void => seat.dispatch({ type: "giveWay", isAsked }),
   /** Ends its Pi and tries again after a while, which counts as no crash. */
   waitOut: (seat: SeatRunner, { problem }: { problem: Problem }): void =>
@@ -115,7 +115,7 @@ export const COMMANDS = {
     }),
   /** Gives an idle seat a new Pi with the same settings. Does nothing to any other. */
   renew: (seat: SeatRunner, { reason }: { reason: string }): void => seat.dispatch({ type: "renew", reason }),
-  /** Resolves once its record is on the disk, at a moment when the next supervisor could carry on from there. */
+  /** Resolves once its record is on the disk, at a moment when the next daemon could carry on from there. */
   settle,
   /** Throws if its attempt to join the mesh fails. */
   join: async ({ link }: SeatRunner): Promise<void> => link.mailbox?.peer.joined(),
@@ -173,7 +173,7 @@ async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartO
   const draft = draftForRestart(current, readWholeEnv(seat.paths.env, current.envId), options);
   if (options.changes["mesh-tools"]) checkMeshTools(draft.spec);
   refuseUncountedCap(seat, draft.spec);
-  const settings = store(seat, draft);
+  const settings = storeDraft(seat, draft);
   const { record } = seat.machine;
   const { changes } = options;
   seat.dispatch({
@@ -184,13 +184,13 @@ async function restart(seat: SeatRunner, { options, isOwn }: { options: RestartO
   // A mistyped model must not stop a seat that works.
   const revertible = isActive(seat.machine.record) && (changes.model ?? changes["fallback-model"]) !== undefined;
   await wish(seat, { type: "restart", settings, revertible }, "run", isOwn);
-  // Only now, so that the Pi that was about to end does not begin on it.
+  // Looping mail is released only now, so that the old Pi does not begin on it.
   await decide(seat, "release", "looping");
 }
 
 /**
- * To its fallback model at once, or back after the turn. It takes a new Pi, because 0.79 would save a running Pi's new
- * model as the user's default.
+ * Moves the seat to its fallback model at once, or back after the turn. It takes a new Pi, because 0.79 would save a
+ * running Pi's new model as the user's default.
  */
 function moveModel(seat: SeatRunner, { fallback }: Pick<Settings, "fallback">): Promise<void> {
   const settings = { ...wantedSettings(seat.machine.record), fallback };
@@ -228,7 +228,8 @@ async function resume(seat: SeatRunner, { by, force }: { by: "person" | "team"; 
   const tasks = record.exported && seat.supervisor.tasks;
   if (tasks) freeRequests(tasks, record.id);
   const current = wantedSettings(record);
-  const settings = force && !current.envId ? store(seat, { ...current, env: force, newSession: false }) : undefined;
+  const settings =
+    force && !current.envId ? storeDraft(seat, { ...current, env: force, newSession: false }) : undefined;
   await wish(seat, { type: "resume", by, settings, force: force !== undefined }, "run");
 }
 
@@ -243,7 +244,7 @@ async function settle(seat: SeatRunner): Promise<void> {
   await seat.writer.saved();
 }
 
-/** Ends Pi and leaves the wish as it is, so that the next supervisor carries on. */
+/** Ends Pi and leaves the wish as it is, so that the next daemon carries on. */
 async function leave(seat: SeatRunner, { isHomeGone }: { isHomeGone: boolean }): Promise<void> {
   if (isHomeGone) {
     await seat.writer.close();

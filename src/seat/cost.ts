@@ -9,7 +9,7 @@ const UNSAVED_BYTES = 64 * 1024;
 /** For each stored tally, the newer one that is only in memory. */
 const unsaved = new WeakMap<Tally, Tally>();
 
-/** Brings the seat's total up to its session file, which knows of spending that no supervisor has heard of. */
+/** Brings the seat's total up to its session file, which knows of spending that no daemon has heard of. */
 export function countCost(seat: SeatParts): void {
   const { settings, tally: last, pricing } = seat.machine.record;
   const sessionId = sessionIdOf(seat.machine.record, settings);

@@ -17,7 +17,7 @@ import { unattendedEnv } from "../config/seat-env.ts";
 import { chooseTools, meshToolsOf, toolArguments } from "../config/tool-choice.ts";
 import { authorEnv } from "../git/git.ts";
 import { trustFlags } from "../git/worktree.ts";
-import { INTRODUCTION } from "../mail/tools/port.ts";
+import { INTRODUCTION } from "../mail/port.ts";
 import type { PiLaunch } from "../pi/handle.ts";
 import { fingerprintNow, type Pair } from "../pi/install.ts";
 import {
@@ -160,7 +160,7 @@ export async function verifyModel(
     if (wanted === undefined || (running && isNamedBy(wanted, running))) return;
     const instead = running ? `, and would use ${modelName(running)}` : "";
     throw new CannotStart("model_unavailable", `Pi no longer has the model ${wanted}${instead}.`, {
-      fix: wayOn(record),
+      fix: chooseModelFix(record),
     });
   }
   const { models } = await pi.request<{ models: Model[] }>({ type: "get_available_models" });
@@ -197,10 +197,10 @@ export async function verifyPricing(
 export function findLostModel(record: SeatRecord, lastWords = ""): Problem | undefined {
   const [, model] = /Model "(.+)" not found\. /.exec(lastWords) ?? [];
   if (model === undefined || record.provisional) return undefined;
-  return { code: "model_unavailable", message: `Pi does not know the model ${model}.`, fix: wayOn(record) };
+  return { code: "model_unavailable", message: `Pi does not know the model ${model}.`, fix: chooseModelFix(record) };
 }
 
-function wayOn({ settings }: SeatRecord): Fix {
+function chooseModelFix({ settings }: SeatRecord): Fix {
   return {
     lead: "Choose one from pi --list-models, and run:",
     command: "restart",

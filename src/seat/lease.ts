@@ -24,7 +24,7 @@ export class SeatLease {
   readonly #warn: Warn;
   #wanted: { id: string; stopWaiting?: () => void } | undefined;
   #nameLease: NameLease | undefined;
-  /** It has a Pi from before this supervisor, and so has been the holder. */
+  /** It has a Pi from before this daemon, and so has been the holder. */
   #wasRunning = false;
 
   constructor(hosts: MeshHosts, seat: Leaseholder, onChange: () => void, warn: Warn) {
@@ -41,16 +41,16 @@ export class SeatLease {
     this.#wasRunning ||= takesOver === true;
     const nameLease = this.#nameLease;
     if (!nameLease || takesOver) return;
-    const hasWord = (): unknown => nameLease.life ?? nameLease.rival;
-    if (!hasWord()) await within(PATIENCE_MS, nameLease.until(hasWord, signal));
-    // Somebody waits for a new seat, and is refused only for a holder that is still there.
+    const isDecided = (): unknown => nameLease.life ?? nameLease.rival;
+    if (!isDecided()) await within(PATIENCE_MS, nameLease.until(isDecided, signal));
+    // A command waits for this new seat. It is refused only if the name's holder proves to be alive.
     if (this.#seat.machine.record.provisional) {
       await nameLease.until(() => !nameLease.rival || nameLease.rival.isProved, signal);
       if (nameLease.rival)
         throw new Failure(nameLease.rival.code, `${nameLease.rival.message} ${adviceFor(nameLease.rival.code)}`);
     }
     signal.throwIfAborted();
-    this.#judge();
+    this.#actOnRival();
     signal.throwIfAborted();
   }
 
@@ -84,11 +84,11 @@ export class SeatLease {
 
   #changed(): void {
     const { phase, record } = this.#seat.machine;
-    if (!(record.provisional && phase.name === "starting")) this.#judge();
+    if (!(record.provisional && phase.name === "starting")) this.#actOnRival();
     this.#onChange();
   }
 
-  #judge(): void {
+  #actOnRival(): void {
     const { rival, life } = this.#nameLease ?? {};
     const { barredBy, record } = this.#seat.machine;
     if (!rival) return barredBy === undefined ? undefined : this.#seat.dispatch({ type: "barred", by: undefined });

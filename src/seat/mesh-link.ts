@@ -58,7 +58,7 @@ interface MeshListener {
   maxRepeats: () => number;
 }
 
-const ERRAND_PATIENCE_MS = 2000;
+const CONNECT_PATIENCE_MS = 2000;
 const COUNT_PATIENCE_MS = 300;
 
 /** A seat's place on its mesh. It is open while the seat is active, whether or not a Pi is running. */
@@ -109,7 +109,7 @@ export class MeshLink {
     };
     const ask = async (): Promise<void> => {
       if (this.mailbox) await within(COUNT_PATIENCE_MS, this.mailbox.peer.refreshBacklog());
-      else if (mayDial) await this.#runErrand(settings, count);
+      else if (mayDial) await this.#withConnection(settings, count);
       else if (mesh.kind === "local")
         await within(COUNT_PATIENCE_MS, count(this.#access.localConnection(mesh.space).wire));
     };
@@ -167,23 +167,23 @@ export class MeshLink {
   /** Our DM consumers never expire, so one that is no longer wanted has to be deleted. */
   async deleteInbox(settings: Settings): Promise<void> {
     if (!settings.ownsInbox) return;
-    const errand = async (wire: Wire): Promise<void> => {
+    const work = async (wire: Wire): Promise<void> => {
       // A seat that has moved, or of which this is a copy, still needs it.
       const isShared = settings.spec.mesh.kind === "remote" || isLocalMeshShared(this.#access.home, wire.space.name);
       if (!isShared || !(await elsewhere(wire, settings, placeOf(this.#access.home))))
         await deleteInbox(wire, settings.identity);
     };
-    await this.#runErrand(settings, errand).catch((error: unknown) =>
+    await this.#withConnection(settings, work).catch((error: unknown) =>
       console.error(
         `The DM consumer of ${settings.spec.name} could not be deleted from the broker: ${describe(error)}`,
       ),
     );
   }
 
-  async #runErrand(settings: Settings, errand: (wire: Wire) => Promise<void>): Promise<void> {
+  async #withConnection(settings: Settings, work: (wire: Wire) => Promise<void>): Promise<void> {
     const connection = this.#connect(settings);
     try {
-      await within(ERRAND_PATIENCE_MS, connection.ready().then(errand));
+      await within(CONNECT_PATIENCE_MS, connection.ready().then(work));
     } finally {
       await disconnect(settings, connection);
     }

@@ -31,7 +31,7 @@ export class Preflight {
     this.#warn = warn;
   }
 
-  /** A start that someone waits for fails at once. A new seat does not borrow from the supervisor's PATH. */
+  /** A start that someone waits for fails at once. A new seat does not borrow from the daemon's PATH. */
   async findPrograms(name: string, env: SeatEnv, start: { isAwaited: boolean; isFirst: boolean }): Promise<Pair> {
     const last = readFindings(this.#paths).pair;
     const pair = await findPair(env, last, start.isFirst ? [] : [process.env.PATH ?? ""]).catch((error: unknown) => {

@@ -80,7 +80,7 @@ export class SeatRunner implements SeatParts {
       onWakingMail: () => this.dispatch({ type: "wake" }),
       maxRepeats: () => this.machine.record.settings.spec.limits["max-repeats"],
       onSetAside: (entry) => {
-        // The record lists it, for when no supervisor runs.
+        // The record lists it, for when no daemon runs.
         this.writer.save();
         emit({ type: "mail.setAside", data: summaryOf(entry) });
       },
@@ -104,7 +104,7 @@ export class SeatRunner implements SeatParts {
       this.machine.turn === "open" &&
       this.run?.activity.status === "idle"
     )
-      this.worktree.putAway();
+      this.worktree.keepAfterTurn();
     const before = this.machine;
     const [machine, effects] = advance(before, event);
     this.machine = machine;

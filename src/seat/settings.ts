@@ -68,6 +68,10 @@ export function draftForTeam(current: Settings, { spec: asked, env, identity: gi
   };
 }
 
+export function roleOf({ overrides, persona, fallbacks }: SeatSpec): string | undefined {
+  return (overrides.role ?? persona?.role ?? fallbacks.role) || undefined;
+}
+
 export function hasSameModels(one: SeatSpec, other: SeatSpec): boolean {
   return requestedModel(one) === requestedModel(other) && one.fallbackModel === other.fallbackModel;
 }

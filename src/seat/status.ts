@@ -18,6 +18,7 @@ import type { ConditionCode } from "../mesh/presence.ts";
 import { isDraining, machineOf, mustRest } from "./machine/machine.ts";
 import type { Machine } from "./machine/types.ts";
 import type { PiRun } from "./run/pi-run.ts";
+import { roleOf } from "./settings.ts";
 import { refOf, seatPaths } from "./store.ts";
 
 /** Why a seat that is otherwise well needs a person, and what they can do. */
@@ -94,7 +95,7 @@ export interface Shown {
   condition?: string;
 }
 
-/** What only a running supervisor knows. */
+/** What only a running daemon knows. */
 export interface Live {
   machine: Machine;
   run?: PiRun;
@@ -145,7 +146,7 @@ export function shownState(machine: Machine, run: PiRun | undefined): Shown {
           code,
         };
       return machine.leaving
-        ? { state: "stopped", advice: { message: "The supervisor is going down." } }
+        ? { state: "stopped", advice: { message: "The daemon is going down." } }
         : { state: record.asleep ? "asleep" : "starting" };
     }
   }
@@ -190,7 +191,7 @@ export function statusOf(
     name: spec.name,
     ref,
     team: spec.team ?? null,
-    role: (spec.overrides.role ?? spec.persona?.role ?? spec.fallbacks.role) || null,
+    role: roleOf(spec) ?? null,
     state,
     reason: advice ? adviceText(advice) : null,
     advice: advice ?? null,

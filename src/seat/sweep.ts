@@ -6,7 +6,7 @@ import { SEAT_MARKER } from "../process/table.ts";
 import { markFor, reap, reapEach, type Sweep, TOOL_GRACE_MS } from "../process/tree.ts";
 import { seatIds, type SeatPaths, seatPaths } from "./store.ts";
 
-/** Hears what a sweep ended. Such a seat has no runner that could tell of it. */
+/** Logs the processes that a sweep has ended, for a seat that has no runner to emit events. */
 export type SweepLog = (record: SeatRecord, event: SeatEvent) => void;
 
 /** Ends whatever these seats have left running, in one scan. */
@@ -23,7 +23,7 @@ export async function sweepLostSeats(home: Home): Promise<void> {
   await Promise.all(lost.map(sweepRemoved));
 }
 
-/** A seat that is being removed has no log left, so this tells the supervisor's own. */
+/** A seat that is being removed has no log left, so this writes to the daemon's log. */
 export async function sweepRemoved({ folder }: SeatPaths): Promise<void> {
   const { ended } = await reap(SEAT_MARKER, new Set([markFor(folder)]), TOOL_GRACE_MS);
   for (const { pid, command } of ended) console.error(`Ended process ${pid} of ${folder}: ${command}`);

@@ -8,7 +8,7 @@ import { isSamePath } from "../base/files.ts";
 import { projectOf } from "../config/checkout.ts";
 import { holderOn, refAmong } from "./namesakes.ts";
 import { findCapProblem } from "./pricing.ts";
-import { changeFor, hasSameModels } from "./settings.ts";
+import { changeFor, hasSameModels, roleOf } from "./settings.ts";
 import { idPrefix, prefixOf } from "./store.ts";
 
 export interface Match {
@@ -109,8 +109,4 @@ export function sharingRoles(team: Team, records: readonly SeatRecord[]): Return
 export function sharedRoleText(other: SeatSpec): string {
   const role = roleOf(other);
   return `The team ${other.team} also has the role ${role} on ${describeMesh(other.mesh)}, so a request to @${role} may run in either project. To keep them apart, give one team its own space.`;
-}
-
-export function roleOf({ overrides, persona, fallbacks }: SeatSpec): string | undefined {
-  return (overrides.role ?? persona?.role ?? fallbacks.role) || undefined;
 }

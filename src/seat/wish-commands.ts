@@ -64,11 +64,11 @@ export async function fulfilled(seat: SeatRunner, goal: Goal): Promise<void> {
   if (seat.notRemoved) throw new Failure(seat.notRemoved.code, seat.notRemoved.message);
   if (!satisfies(last.goal, goal)) throw refusalOf(last);
   if (record.met < generation)
-    throw new Failure("daemon_lost", "The supervisor is going down. The next one will finish this.");
+    throw new Failure("daemon_lost", "The daemon is going down. The next one will finish this.");
   if (wasOpen && rejection && rejection.generation >= generation) throw Failure.of(rejection);
 }
 
-export function store({ paths }: SeatRunner, { env, newSession, ...settings }: SettingsDraft): Settings {
+export function storeDraft({ paths }: SeatRunner, { env, newSession, ...settings }: SettingsDraft): Settings {
   const sessionId = newSession ? randomUUID() : settings.sessionId;
   if (newSession) createSession(paths.session(sessionId), sessionId, settings.spec.cwd);
   return { ...settings, sessionId, envId: storeEnv(paths.env, env) };
@@ -82,7 +82,7 @@ export function requirePresent(seat: SeatRunner): SeatRunner {
   const { phase, leaving } = seat.machine;
   if (phase.name === "removing" || phase.name === "gone")
     throw new Failure("no_such_seat", "That seat has just been removed.");
-  if (leaving) throw new Failure("daemon_lost", "The supervisor is going down. Try again.");
+  if (leaving) throw new Failure("daemon_lost", "The daemon is going down. Try again.");
   return seat;
 }
 
@@ -112,13 +112,13 @@ export async function sync(
   const changes = changedSettings(record, storedEnv, draft);
   seat.dispatch({ type: "limit", limits: draft.spec.limits, overruled });
   if (record.wish.paused) {
-    if (isChanged) seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
+    if (isChanged) seat.dispatch({ type: "change", by: "team", settings: storeDraft(seat, draft) });
     return seat.writer.saved().then(() => ({ action: "paused", changes }));
   }
   const wasActive = isActive(record);
-  if (!wasActive) seat.dispatch({ type: "resume", by: "team", settings: store(seat, draft) });
+  if (!wasActive) seat.dispatch({ type: "resume", by: "team", settings: storeDraft(seat, draft) });
   else if (isChanged || seat.machine.rejection)
-    seat.dispatch({ type: "change", by: "team", settings: store(seat, draft) });
+    seat.dispatch({ type: "change", by: "team", settings: storeDraft(seat, draft) });
   // A limit may have stopped it again at once.
   if (isDraining(seat.machine) && !isActive(seat.machine.record)) throw refusalOf(seat.machine.record.wish);
   if (isDraining(seat.machine)) return seat.writer.saved().then(() => ({ action: "updating", changes }));
@@ -173,7 +173,7 @@ export async function handOut(seat: SeatRunner, { when }: { when: When }): Promi
   if (isRetired(record)) throw notRunning(record);
   if (hasVisitor(seat.paths)) throw sessionInUse(record.settings.spec.name);
   const was = record.exported?.was ?? { ...record.wish, settings: undefined };
-  await mark(seat, { at: Date.now(), was, late: 0 }, when);
+  await markExported(seat, { at: Date.now(), was, late: 0 }, when);
 }
 
 /** Notes what went into the archive. `mark` is the time of the `handOut` that it follows, and `at` that of the reading. */
@@ -185,7 +185,7 @@ export async function sealExport(
   if (record.exported?.at !== since || isRetired(record))
     throw new Failure("superseded", `Another command reached ${record.settings.spec.name} while it was exported.`);
   if (requests.length > 0) reserveRequests(seat.supervisor.tasks, record, requests);
-  await mark(seat, { ...record.exported, at, unread }, "now");
+  await markExported(seat, { ...record.exported, at, unread }, "now");
 }
 
 /** Peers cannot know that it has left the local mesh, so a person is told of what they send it. */
@@ -201,10 +201,10 @@ export async function countLateMail(seat: SeatRunner): Promise<void> {
   );
   const [late, { record }] = [(unread ?? 0) - exported.unread, seat.machine];
   if (late > exported.late && record.exported === exported && !isRetired(record))
-    await mark(seat, { ...exported, late }, "now");
+    await markExported(seat, { ...exported, late }, "now");
 }
 
-function mark(seat: SeatRunner, exported: Exported, when: When): Promise<void> {
+function markExported(seat: SeatRunner, exported: Exported, when: When): Promise<void> {
   const { message: reason, fix } = exportedAdvice(seat.machine.record.settings.spec.name, exported.late);
   const halt = { goal: "stop", when, by: "person", paused: true, code: "exported", reason, fix, exported } as const;
   return wish(seat, { type: "halt", ...halt }, "stop");

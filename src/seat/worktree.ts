@@ -36,7 +36,7 @@ import type { SeatParts } from "./parts.ts";
 import { readFindings } from "./preflight.ts";
 import { readSeat } from "./store.ts";
 
-// In a huge repository, the last look is better than a command that hangs.
+// In a huge repository, showing the worktree's last known status is better than a command that hangs.
 const PATIENCE_MS = 2000;
 const RECHECK_MS = 2000;
 
@@ -69,7 +69,7 @@ export class SeatWorktree implements TaskWorktree {
     );
   }
 
-  /** The last look of a seat that is purged, since the stored one goes with its folder. */
+  /** The last known status, for a seat that is purged. The stored one is deleted with its folder. */
   get last(): WorktreeStatus | undefined {
     return this.#look.last;
   }
@@ -164,7 +164,7 @@ export class SeatWorktree implements TaskWorktree {
   hear({ type, data }: SeatEvent): void {
     if (!this.#followed) return;
     const isWriting = (type === "tool.started" || type === "tool.ended") && mayWrite(data.name);
-    // What Pi did while it had no supervisor was never heard.
+    // What Pi did while it had no daemon was never heard.
     if (isWriting || (type === "pi.started" && data.takenOver)) {
       this.#isUnkept = true;
       this.#look.outdate();
@@ -172,13 +172,13 @@ export class SeatWorktree implements TaskWorktree {
     if (type === "pi.started" && data.takenOver) this.#isDetached = true;
     if (type !== "task.changed" || data.step !== "ended") return;
     if (data.state === "failed") this.#inBackground(this.#followed.landing.noteFailure(this.#context(), data.id));
-    // While its agent is at the files, this waits for the end of the turn.
+    // While the agent is working in this task's files, the branch is dropped only at the end of the turn.
     const { turn, record } = this.#seat.machine;
     if (turn === "over" || record.open?.taskId !== data.id) this.#inBackground(this.#dropIfEmpty(data.id));
   }
 
   /** To be called when the agent has left its files: at the end of a turn, or once its Pi is gone. */
-  putAway(): void {
+  keepAfterTurn(): void {
     const task = this.#openTask();
     const { branch: opened } = this.#seat.machine.record.open ?? {};
     if (this.#followed && task && isReview(task) && opened)
@@ -192,7 +192,7 @@ export class SeatWorktree implements TaskWorktree {
   }
 
   /** Resolves once the agent may touch its files again. */
-  async takeUp(): Promise<void> {
+  async untilFilesReady(): Promise<void> {
     if (!this.#followed || !this.#isDetached) return;
     await this.#inOrder(async () => {
       if (this.#isDetached) await this.#workspace.resume(this.#context());
@@ -247,7 +247,7 @@ export class SeatWorktree implements TaskWorktree {
     return this.#own.over;
   }
 
-  /** Brings the stored look up to date, if anything may have changed. It waits only a moment. */
+  /** Brings the worktree's stored status up to date, if anything may have changed. It waits only a moment. */
   async refresh(): Promise<void> {
     const { settings, provisional } = this.#seat.machine.record;
     if (settings.spec.worktree && !provisional) await within(PATIENCE_MS, this.#queueLook());
@@ -255,7 +255,7 @@ export class SeatWorktree implements TaskWorktree {
 
   /** For a seat that comes to rest. */
   async part(): Promise<void> {
-    this.putAway();
+    this.keepAfterTurn();
     this.#unfollow();
     await this.#own.stop();
     await this.#inOrder(() => takeLeftChanges(copiesFolder({ seat: this.#seat.paths.folder })));

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { activityOf } from "../../src/extension/activity.ts";
 import { canSend, newLedger, step } from "../../src/extension/ledger/ledger.ts";
 import { type Fact, recover } from "../../src/extension/ledger/recovery.ts";
 import {
@@ -9,7 +10,8 @@ import {
   type Reply,
 } from "../../src/extension/ledger/state.ts";
 import { classify } from "../../src/extension/provider-errors.ts";
-import { activityOf, type AgentMessage, NOTE_MESSAGE, requestContext } from "../../src/extension/session-facts.ts";
+import { requestContext } from "../../src/extension/request-context.ts";
+import { type AgentMessage, NOTE_MESSAGE } from "../../src/extension/session-facts.ts";
 import { defaultTools } from "../../src/extension/tools.ts";
 
 const failure = (message: string) => ({ message, provider: "any", cause: classify({ text: message }, 0) });
@@ -69,11 +71,11 @@ test.each<[string, string, number, string]>([
   expect(verdicts.join("")).toBe(expected);
 });
 
-test("held mail is not committed by a later turn's clean end, even if Pi dies there", () => {
+test("held mail is not marked as read by a later turn's clean end, even if Pi dies there", () => {
   const facts: Fact[] = [...crashedIn("k"), { type: "held", batchIds: ["b"] }, { type: "prompt", at: 1 }];
   const recovery = recover([...facts, { type: "reply", reply: { kind: "stop" }, calls: [] }], true);
   expect(recovery).toMatchObject({
-    dueForCommit: [],
+    dueToMarkRead: [],
     batches: [{ keys: ["k"] }],
     note: expect.stringContaining("released"),
   });
@@ -106,7 +108,7 @@ test("suspects get a turn each, and one that is already alone carries on", () =>
   two.run(error("500"));
   expect(two.of("send")).toHaveLength(1);
   two.run({ kind: "stop" });
-  expect([two.of("commit"), two.of("send").length]).toEqual([[{ type: "commit", keys: ["one"] }], 2]);
+  expect([two.of("markRead"), two.of("send").length]).toEqual([[{ type: "markRead", keys: ["one"] }], 2]);
 
   const one = session(crashedIn("one"), { inquiry: { suspects: ["one"], isPiSound: true } });
   expect(one.effects).toEqual([{ type: "sendNote", text: expect.stringContaining("cut off") }]);
@@ -131,7 +133,7 @@ test("a refusal that passes by itself parks nothing", () => {
   seat.run({ kind: "stop" });
   seat.run({ kind: "stop" });
   expect(seat.of("withdraw")).toEqual([{ type: "withdraw", batchIds: ["b"] }]);
-  expect(seat.of("commit")).toEqual([{ type: "commit", keys: ["k"] }]);
+  expect(seat.of("markRead")).toEqual([{ type: "markRead", keys: ["k"] }]);
 });
 
 test("with no supervisor to stop it, a session that is refused whatever it holds goes quiet until its person acts", () => {
@@ -156,7 +158,7 @@ test.each([
   const seat = session();
   for (let tries = 0; tries < 5 && !seat.ledger.faulted; tries++) {
     seat.run(error("400 prompt is too long"));
-    seat.tell({ type: "rescueEnded", failure: failure(message) });
+    seat.tell({ type: "ownCompactionEnded", failure: failure(message) });
   }
   expect([seat.of("compact").length, seat.ledger.faulted]).toEqual([times, isFault]);
 });
@@ -196,7 +198,7 @@ test("a session that makes room after an overflow is working, and waits only onc
     seat.tell(event);
     expect(status(), event.type).toBe("working");
   }
-  seat.tell({ type: "rescueEnded", failure: failure("Nothing to compact") });
+  seat.tell({ type: "ownCompactionEnded", failure: failure("Nothing to compact") });
   expect(status()).toBe("waiting");
 });
 
@@ -204,7 +206,7 @@ test.each([
   ["all results ended the turn", [true, true], ["mail"]],
   ["one result did not", [false, true], []],
   ["one result is missing", [true], []],
-])("after a crash, the mail of a reply with two calls is done, or kept: %s", (_, results, dueForCommit) => {
+])("after a crash, the mail of a reply with two calls is done, or kept: %s", (_, results, dueToMarkRead) => {
   const calls = ["0", "1"].map((id) => ({ id, name: "cotal_dm", args: {} }));
   const facts: Fact[] = [
     { type: "batch", batchId: "b", keys: ["mail"] },
@@ -213,7 +215,7 @@ test.each([
     ...results.map((endsTurn, index): Fact => ({ type: "toolResult", callId: String(index), keys: [], endsTurn })),
   ];
   const recovery = recover(facts, true);
-  expect([recovery.dueForCommit, recovery.note === undefined]).toEqual([dueForCommit, dueForCommit.length > 0]);
+  expect([recovery.dueToMarkRead, recovery.note === undefined]).toEqual([dueToMarkRead, dueToMarkRead.length > 0]);
 });
 
 test("the note after a crash warns once, and shows each call that was cut off on a line", () => {

@@ -57,7 +57,7 @@ test.each<[string, LedgerEvent[]]>([
   ["it came with other mail", [...CLEARED, offer("c", ["m", "n"])]],
   [
     "a person's prompt came first",
-    [...CLEARED, { type: "prompted" }, { type: "riding", batch: { id: "c", keys: ["m"], text: "" } }],
+    [...CLEARED, { type: "prompted" }, { type: "addedToPrompt", batch: { id: "c", keys: ["m"], text: "" } }],
   ],
 ])("refused mail is not parked if %s", (_why, events) => {
   expect(playOn(play(...events).ledger, ...runs(3, REFUSED, "c")).did).toContain("withdraw isolate");
@@ -142,7 +142,7 @@ test("mail that is taken away is released with the rest of its batch, and ends n
 
 test("a turn whose mail is taken away is closed, or goes on with the mail that is left", () => {
   const aborted = [leftOut("m"), replied("aborted"), ...END];
-  expect(play(...SEEN, ...aborted).effects.at(-1)).toEqual({ type: "commit", keys: [] });
+  expect(play(...SEEN, ...aborted).effects.at(-1)).toEqual({ type: "markRead", keys: [] });
   const joined = [...SEEN, offer("c"), STEER, enter("c")];
   expect(play(...joined, ...aborted).did).toMatch(/abort sendNote$/);
   expect(play(...joined, { type: "personAborts" }, ...aborted).did).toMatch(/abort$/);

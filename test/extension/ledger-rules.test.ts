@@ -43,7 +43,11 @@ test.each<[string, LedgerEvent[], string]>([
   ["our own full disk is a fault", [STARTED, error("ENOSPC")], "fault"],
   ["the provider's is not", [...ASKED, error("500 ENOSPC")], "send"],
   ["a new model lets a running request be", [...ASKED, { type: "modelChanged" }], "send"],
-  ["but not one that waits", [...ASKED, { type: "gate", waiting: true }, { type: "modelChanged" }], "send abort"],
+  [
+    "but not one that waits",
+    [...ASKED, { type: "requestWaits", waiting: true }, { type: "modelChanged" }],
+    "send abort",
+  ],
   ["a person's abort is written down", [STARTED, { type: "personAborts" }], "recordAbort"],
   [
     "one batch is on its way at a time",
@@ -58,10 +62,18 @@ test.each<[string, LedgerEvent[], string]>([
     [...ENTERED, { type: "context", batchIds: [] }, STOP],
     "send",
   ],
-  ["a turn that stops commits its mail", [...ASKED, STOP, TURN_ENDED, ...END], "send recordSeen commit progress"],
+  [
+    "a turn that stops marks its mail as read",
+    [...ASKED, STOP, TURN_ENDED, ...END],
+    "send recordSeen markRead progress",
+  ],
   ["one without mail is only progress", [STARTED, STOP, TURN_ENDED, ...END], "progress"],
   ["and silence ends it as well", [STARTED, replied("empty"), TURN_ENDED, ...END], "progress"],
-  ["a run that ends on a tool call commits even no mail", [STARTED, replied("toolUse"), ...END], "commit progress"],
+  [
+    "a run that ends on a tool call is recorded even with no mail",
+    [STARTED, replied("toolUse"), ...END],
+    "markRead progress",
+  ],
   ["a run that was cut short after a tool call commits nothing", [...SEEN, SETTLED], "send recordSeen"],
   ["a call that comes after the run is no repeat", [...SEEN, RAN, { type: "runEnded" }, RAN], "send recordSeen"],
   [
@@ -69,7 +81,7 @@ test.each<[string, LedgerEvent[], string]>([
     [...SEEN, RAN, replied("toolUse"), RAN],
     "send recordSeen sendNote",
   ],
-  ["a new model aborts nothing between runs", [{ type: "gate", waiting: true }, { type: "modelChanged" }], ""],
+  ["a new model aborts nothing between runs", [{ type: "requestWaits", waiting: true }, { type: "modelChanged" }], ""],
   [
     "a note that starts no turn is a fault",
     [...ASKED, error("500"), ...END, { type: "retryDue" }, { type: "watchdog" }],
@@ -119,7 +131,7 @@ test("a held turn is not taken up again, and holds no mail that the model has no
 test("a request that was given up for a new model is made again at once", () => {
   const { effects } = play(
     ...ASKED,
-    { type: "gate", waiting: true },
+    { type: "requestWaits", waiting: true },
     { type: "modelChanged" },
     replied("aborted"),
     ...END,
@@ -128,9 +140,12 @@ test("a request that was given up for a new model is made again at once", () => 
 });
 
 test("mail that rides with a prompt is not sent too, unless that prompt starts no run", () => {
-  const riding: LedgerEvent[] = [{ type: "prompted" }, { type: "riding", batch: { id: "b", keys: ["m"], text: "" } }];
-  expect(play(...riding, STARTED, enter("b"), CONTEXT, STOP).did).toBe("recordSeen");
-  expect(play(...riding, SETTLED).did).toBe("send");
+  const addedToPrompt: LedgerEvent[] = [
+    { type: "prompted" },
+    { type: "addedToPrompt", batch: { id: "b", keys: ["m"], text: "" } },
+  ];
+  expect(play(...addedToPrompt, STARTED, enter("b"), CONTEXT, STOP).did).toBe("recordSeen");
+  expect(play(...addedToPrompt, SETTLED).did).toBe("send");
 });
 
 test("a run that starts after all mends a watchdog's fault, and no other", () => {

@@ -78,7 +78,7 @@ class Seat {
     const batch = { id: `batch-${this.#serial++}`, keys, text: "" };
     const rides = moment === "prompt" && this.ledger.run === "prompted" && canSend(this.ledger);
     if (rides) this.#queue.push(batch);
-    this.tell({ type: rides ? "riding" : "offered", batch });
+    this.tell({ type: rides ? "addedToPrompt" : "offered", batch });
   }
 
   enter() {
@@ -133,14 +133,14 @@ class Seat {
 
   crash() {
     const recovery = recover(this.#session, true);
-    const { batches, committed, dueForCommit, note } = recovery;
+    const { batches, read, dueToMarkRead, note } = recovery;
     this.#queue = [];
     this.#request = undefined;
     this.ledger = newLedger(true, recovery);
     this.inFlight.clear();
     for (const key of batches.flatMap(({ keys }) => keys)) this.inFlight.add(key);
-    this.#acknowledge(committed.filter((key) => !this.inbox.finished.has(key)));
-    if (dueForCommit.length > 0) this.#perform({ type: "commit", keys: dueForCommit });
+    this.#acknowledge(read.filter((key) => !this.inbox.finished.has(key)));
+    if (dueToMarkRead.length > 0) this.#perform({ type: "markRead", keys: dueToMarkRead });
     this.tell({ type: "begin", retryDelayMs: 1, note });
   }
 
@@ -149,8 +149,8 @@ class Seat {
     const [ledger, effects] = step(this.ledger, event);
     this.ledger = ledger;
     for (const effect of effects) {
-      if (effect.type === "commit" && event.type === "turnEnded") expect(this.#lastReply?.kind).toBe("stop");
-      if (effect.type === "commit") expect(["turnEnded", "settled"]).toContain(event.type);
+      if (effect.type === "markRead" && event.type === "turnEnded") expect(this.#lastReply?.kind).toBe("stop");
+      if (effect.type === "markRead") expect(["turnEnded", "settled"]).toContain(event.type);
       this.#perform(effect, dies);
     }
     if (dies) this.crash();
@@ -158,7 +158,7 @@ class Seat {
 
   healthyTurn() {
     if (this.ledger.faulted) this.crash();
-    this.tell({ type: "rescueEnded" });
+    this.tell({ type: "ownCompactionEnded" });
     this.tell({ type: "runStarted" });
     this.enter();
     this.request(false, 200);
@@ -194,13 +194,13 @@ class Seat {
       this.parked.push(...keys);
       this.inbox.apply({ type: "finish", keys, shown: false });
     }
-    if (effect.type !== "commit") return;
+    if (effect.type !== "markRead") return;
     expect(
       effect.keys.filter((key) => !this.#proved.has(key)),
-      "committed without proof",
+      "marked as read without proof",
     ).toEqual([]);
-    expect(ANSWERS, "committed without a boundary").toContain(this.#lastReply);
-    this.#session.push({ type: "commit", keys: effect.keys });
+    expect(ANSWERS, "marked as read without a boundary").toContain(this.#lastReply);
+    this.#session.push({ type: "markRead", keys: effect.keys });
     if (!dies) this.#acknowledge(effect.keys);
   }
 
@@ -230,7 +230,9 @@ const anyAction = fc.oneof(
   act(3, fc.tuple(rarely, rarely), (seat, [aborted, dies]) => seat.tell({ type: "turnEnded", aborted }, dies)),
   act(3, rarely, (seat, aborted) => seat.settle(aborted)),
   act(7, bare("runStarted", "runEnded", "steerWindow"), (seat, event) => seat.tell(event)),
-  act(2, bare("prompted", "personAborts", "retryDue", "watchdog", "rescueEnded"), (seat, event) => seat.tell(event)),
+  act(2, bare("prompted", "personAborts", "retryDue", "watchdog", "ownCompactionEnded"), (seat, event) =>
+    seat.tell(event),
+  ),
   act(3, fc.constantFrom<Reply>(error("400"), { kind: "empty" }), (seat, reply) => seat.failedRun(reply)),
   act(1, fc.boolean(), (seat, overflow) => seat.compact(overflow)),
   act(1, fc.nat(), (seat) => seat.crash()),

@@ -17,7 +17,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     "4s",
   ]);
 
-  test("a batch is context and not input, and is acknowledged only at the boundary, after its commit entry", async () => {
+  test("a batch is context and not input, and is acknowledged only at the boundary, after the entry that marks it as read", async () => {
     desk.rig.moves.push({ call: ["work", {}] });
     const answer = desk.rig.hold();
     const id = await desk.dm("plain case");
@@ -34,7 +34,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect([desk.peer.dms, desk.peer.posts], "chat text reaches no peer").toEqual([[], []]);
   });
 
-  test("mail steers a busy run, and only what was proved is committed", async () => {
+  test("mail steers a busy run, and only what was proved is marked as read", async () => {
     const [first, second, third] = [desk.rig.hold(), desk.rig.hold(), desk.rig.hold()];
     await desk.dm("steer one");
     await desk.rig.request(0);

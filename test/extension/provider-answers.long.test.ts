@@ -3,7 +3,7 @@ import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { Desk } from "../mail/desk.ts";
 import { occurrences, until } from "../support/until.ts";
 import { contextOf, NEWEST_PI, PI_VERSIONS, sessionOf } from "../support/world.ts";
-import { committed, growHistory, QUICK_RETRIES, REFUSAL, refusing, sendAsBatch, SETTINGS } from "./provider-cases.ts";
+import { readIn, growHistory, QUICK_RETRIES, REFUSAL, refusing, sendAsBatch, SETTINGS } from "./provider-cases.ts";
 
 describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
   const desk = new Desk({ pi, settings: SETTINGS }, QUICK_RETRIES);
@@ -32,7 +32,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     desk.rig.rule = refusing("POISON");
     const [before, poison, behind] = await sendAsBatch(desk, ["before it", "POISON", "behind it"]);
     await desk.drained();
-    expect(committed(sessionOf(desk.seat)).filter((id) => [before, poison, behind].includes(id))).toEqual([
+    expect(readIn(sessionOf(desk.seat)).filter((id) => [before, poison, behind].includes(id))).toEqual([
       before,
       behind,
     ]);
@@ -58,7 +58,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     expect(await desk.restarts()).toBe(0);
     await desk.flush();
     expect(desk.copies("the licence")).toEqual([1, 1, 1, 1, 0, 1, 1, 1, 0]);
-    expect(committed(sessionOf(desk.seat))).not.toContain(id);
+    expect(readIn(sessionOf(desk.seat))).not.toContain(id);
   });
 
   test("an empty first answer keeps the mail, and silence after a tool call ends the turn", async () => {
@@ -67,7 +67,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await desk.drained();
     expect(desk.copies("say something")).toEqual([1, 1, 1, 1]);
     expect(desk.rig.requests[1]!.news).toContain("answer was empty");
-    expect(committed(sessionOf(desk.seat))).toContain(id);
+    expect(readIn(sessionOf(desk.seat))).toContain(id);
   });
 
   test("mail that only ever gets empty answers is parked", async () => {
@@ -76,7 +76,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     await desk.drained();
     await desk.flush();
     expect(desk.copies("speechless")).toEqual([1, 1, 1, 0]);
-    expect(committed(sessionOf(desk.seat))).not.toContain(id);
+    expect(readIn(sessionOf(desk.seat))).not.toContain(id);
   });
 
   test("an overflow in words that Pi does not know is compacted, and the model is reminded who waits", async () => {
@@ -115,7 +115,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       expect(desk.rig.requests.at(-1)!.news).toContain("work 19 times in a row");
 
       const other = await desk.dm("other mail");
-      await until(async () => committed(sessionOf(desk.seat)).includes(other) && (await desk.unacked()) === 1);
+      await until(async () => readIn(sessionOf(desk.seat)).includes(other) && (await desk.unacked()) === 1);
       expect(await desk.until("waiting")).toMatchObject({ inFlight: [id], reason: held.reason });
       expect(desk.rig.requests).toHaveLength(calls + 1);
 
@@ -123,6 +123,6 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       await desk.world.json(["restart", "ada"]);
       await desk.drained();
       expect(desk.copies("go round").slice(calls)).toEqual([0, 1]);
-      expect(committed(sessionOf(desk.seat))).toContain(id);
+      expect(readIn(sessionOf(desk.seat))).toContain(id);
     });
 });

@@ -32,7 +32,7 @@ export async function sendAsBatch(desk: Desk, texts: string[]) {
 }
 
 /** The ids that the session says were read. */
-export function committed(session: string) {
+export function readIn(session: string) {
   return session
     .split("\n")
     .filter((line) => line.includes('"cotal-commit"'))

@@ -6,7 +6,7 @@ import { anthropicMessages } from "../support/anthropic-messages.ts";
 import { openAiResponses } from "../support/openai-responses.ts";
 import { occurrences, until } from "../support/until.ts";
 import { NEWEST_PI, PI_VERSIONS, sessionOf, type World } from "../support/world.ts";
-import { committed, growHistory, QUICK_RETRIES, REFUSAL, refusing, SETTINGS } from "./provider-cases.ts";
+import { readIn, growHistory, QUICK_RETRIES, REFUSAL, refusing, SETTINGS } from "./provider-cases.ts";
 
 const LONG_WAIT = { status: 429, error: "Slow down", headers: { "retry-after": "600" } };
 
@@ -54,7 +54,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       expect(requests[5]!.news).toContain("may have half run");
       expect(desk.copies("  the task").slice(from)).toEqual(Array(8).fill(1));
       expect(desk.peer.dms).toMatchObject([{ replyTo: poison }, { replyTo: task }]);
-      expect(committed(sessionOf(desk.seat))).not.toContain(poison);
+      expect(readIn(sessionOf(desk.seat))).not.toContain(poison);
       expect(desk.world.model.rejections).toEqual([]);
     });
   });
@@ -87,7 +87,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       desk.rig.rule = undefined;
       await desk.world.json(["restart", "ada"]);
       await desk.drained();
-      expect(committed(sessionOf(desk.seat))).toContain(id);
+      expect(readIn(sessionOf(desk.seat))).toContain(id);
       expect(desk.copies("innocent").at(-1)).toBe(1);
     });
 

@@ -31,9 +31,9 @@ import {
 const PERSON_ABORTS: LedgerEvent = { type: "personAborts" };
 const FAILED = [...ASKED, error("500"), ...END];
 const TOO_LONG = [error("400 prompt is too long"), ...END];
-const RESCUED: LedgerEvent = { type: "rescueEnded" };
+const RESCUED: LedgerEvent = { type: "ownCompactionEnded" };
 const REWRITTEN: LedgerEvent[] = [COMPACTING, { type: "compactionEnded", rewritten: true }];
-const rescueFails = (message: string): LedgerEvent => ({ type: "rescueEnded", failure: failure(message) });
+const rescueFails = (message: string): LedgerEvent => ({ type: "ownCompactionEnded", failure: failure(message) });
 const cutOff = (hasOutput: boolean): LedgerEvent => ({ type: "replied", reply: { kind: "length", hasOutput } });
 
 test.each<[Reply, string, string]>([
@@ -129,9 +129,9 @@ test.each<[string, LedgerEvent[], string]>([
   [
     "a compaction that nobody asked for wakes nobody",
     [STOP, TURN_ENDED, ...END, RESCUED],
-    "recordSeen commit progress",
+    "recordSeen markRead progress",
   ],
-  ["an answer that was cut off counts", [cutOff(true), COMPACTING, ...END], "recordSeen commit progress"],
+  ["an answer that was cut off counts", [cutOff(true), COMPACTING, ...END], "recordSeen markRead progress"],
   [
     "unless the context was full",
     [cutOff(true), { type: "compactionStarted", overflow: true }, ...END],
@@ -140,7 +140,7 @@ test.each<[string, LedgerEvent[], string]>([
   [
     "a whole answer counts even then",
     [replied("toolUse"), { type: "compactionStarted", overflow: true }, ...END],
-    "recordSeen commit progress",
+    "recordSeen markRead progress",
   ],
 ])("%s", (_rule, events, did) => {
   expect(playOn(play(...ASKED).ledger, ...events).did).toBe(did);
@@ -181,7 +181,7 @@ test("mail that is compacted away comes again twice, is no progress, and is then
   ]);
   expect(playOn(ledger, ...ENTERED, context(), STOP, ...END).did).toBe("send");
   const read = [...ASKED, STOP, TURN_ENDED, ...END];
-  expect(playOn(ledger, ...read, ...dropped("d")).did).toBe("send recordSeen commit progress send release");
+  expect(playOn(ledger, ...read, ...dropped("d")).did).toBe("send recordSeen markRead progress send release");
 });
 
 test("a compaction loses no mail that entered after it", () => {

@@ -5,7 +5,7 @@ import type { Move } from "../../src/terminal/demo/scripted-model.ts";
 import { Desk } from "../mail/desk.ts";
 import { until } from "../support/until.ts";
 import { contextOf, NEWEST_PI, PI_VERSIONS, sessionOf } from "../support/world.ts";
-import { committed, QUICK_RETRIES, sendAsBatch } from "./provider-cases.ts";
+import { readIn, QUICK_RETRIES, sendAsBatch } from "./provider-cases.ts";
 
 const KILL_PI: Move = { call: ["bash", { command: "kill -9 $PPID" }] };
 
@@ -16,7 +16,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
     desk.rig.rule = (request) => contextOf(request).includes("KILLER") && KILL_PI;
     const ids = await sendAsBatch(desk, ["before it", "KILLER", "behind it"]);
     expect(await desk.restarts()).toBe(3);
-    expect(committed(sessionOf(desk.seat)).filter((id) => ids.includes(id))).toEqual([ids[0], ids[2]]);
+    expect(readIn(sessionOf(desk.seat)).filter((id) => ids.includes(id))).toEqual([ids[0], ids[2]]);
     expect(desk.copies("KILLER")).toEqual([0, 1, 1, 0, 0, 1, 0]);
     expect(["before it", "behind it"].map((text) => desk.copies(text).at(-1))).toEqual([1, 1]);
     expect(desk.world.log("ada")).toMatch(new RegExp(`${ids[1]}.*keeps killing its reader`));
@@ -31,7 +31,7 @@ describe.each(PI_VERSIONS)("on Pi %s", (pi) => {
       desk.rig.rule = undefined;
       await desk.world.json(["restart", "ada"]);
       await desk.drained();
-      expect(committed(sessionOf(desk.seat))).toContain(id);
+      expect(readIn(sessionOf(desk.seat))).toContain(id);
     });
 });
 
@@ -39,7 +39,7 @@ describe("on a slow disk", () => {
   const preload = `NODE_OPTIONS=--import ${new URL("../release/hold-syncs.js", import.meta.url).href}`;
   const desk = new Desk({}, [...QUICK_RETRIES, "--max-restarts", "1", "--env", preload, "--env", "HOLD_SYNCS=."]);
 
-  test("a suspect is not shown until the one before it is committed, so its crash is its own", async () => {
+  test("a suspect is not shown until the one before it is marked as read, so its crash is its own", async () => {
     const hold = join(desk.world.cwd, "session");
     desk.rig.rule = (request) => {
       if (contextOf(request).includes("KILLER")) return KILL_PI;

@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
 import { expect, test } from "vitest";
-import { view } from "../../src/extension/standalone.ts";
+import { view } from "../../src/extension/views.ts";
 import { PI_ENTRIES, PI_VERSIONS } from "../support/world.ts";
 
 const TEXTS = {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Chains, loopStage } from "../../src/mail/intake.ts";
+import { Chains, loopStage } from "../../src/mail/chains.ts";
 import type { Mail } from "../../src/mail/mail.ts";
 
 interface Play {

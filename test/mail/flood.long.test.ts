@@ -24,7 +24,7 @@ test("a broker that is slower with acks than with pulls is never asked for more 
     if (call[0].startsWith("$JS.ACK.")) stalled.push(call);
     else publish(...call);
   };
-  ada.mailbox.commit([ada.mailbox.inbox.held.keys().next().value!]);
+  ada.mailbox.markRead([ada.mailbox.inbox.held.keys().next().value!]);
   await until(() => awaitsBroker);
   // Any report from the session makes the mailbox look for room again.
   ada.mailbox.report({ status: "working" });

@@ -53,7 +53,7 @@ test("the next mailbox finishes what a killed one owed, and never counts the mes
   const { mailbox } = await office.open({ identity, store: new Spool(state, "ada") });
   mailbox.open({ inFlight: [id], committed: [] });
   expect(mailbox.leaveOut).toEqual([id]);
-  mailbox.commit([id]);
+  mailbox.markRead([id]);
   await until(async () => (await office.peer.unacked(first)) === 0 && !mailbox.inbox.setAside.get(id)!.owesNotice);
   expect([mailbox.inbox.finished.has(id), await until(() => noticesOf(id).length)]).toEqual([false, 1]);
 

@@ -38,7 +38,7 @@ async function openMailbox(
     const texts: string[] = [];
     while (!texts.at(-1)?.includes(last)) {
       const { keys, text } = (await mailbox.next("idle"))!;
-      mailbox.commit(keys);
+      mailbox.markRead(keys);
       texts.push(text);
     }
     return texts.join("\n");

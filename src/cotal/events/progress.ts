@@ -1,8 +1,8 @@
-import { closeSync, existsSync, fstatSync, openSync, readSync } from "node:fs";
+import { closeSync, existsSync, fstatSync, openSync } from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../../api/errors.ts";
-import { ifPresent } from "../../base/files.ts";
+import { ifPresent, readRange } from "../../base/files.ts";
 import { readRecord, writeRecordAsync } from "../../base/records.ts";
 import { type Entry, OpenRun } from "./mapping.ts";
 
@@ -46,8 +46,7 @@ function entriesFrom(path: string, offset: number): PlacedEntry[] {
 function readFrom(path: string, offset: number): Buffer {
   const file = openSync(path, "r");
   try {
-    const buffer = Buffer.allocUnsafe(Math.max(fstatSync(file).size - offset, 0));
-    return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, offset));
+    return readRange(file, offset, fstatSync(file).size);
   } finally {
     closeSync(file);
   }

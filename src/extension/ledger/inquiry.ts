@@ -1,6 +1,6 @@
 // Finds the message that a provider refuses, or that kills Pi, by showing the suspects one at a time.
 import type { Batch } from "../../mail/mail.ts";
-import type { BeginOptions } from "../../mail/tools/port.ts";
+import type { BeginOptions } from "../../mail/port.ts";
 import { CHECK_NOTE, RETRY_NOTE } from "./notes.ts";
 import {
   fail,
@@ -21,8 +21,11 @@ export function isRejection(reply: Reply | undefined): boolean {
   return reply?.kind === "empty" || (reply?.kind === "error" && reply.cause.class === "refused");
 }
 
-/** Other mail would spoil the test that is under way. A person's abort ends the test. */
-export function isAwaitingVerdict({ baseline, batches, abortedByPerson }: Ledger): boolean {
+/**
+ * Whether a suspect, or the session without it, is being tried. Other mail would spoil that test. A person's abort ends
+ * the test.
+ */
+export function isTestingSuspect({ baseline, batches, abortedByPerson }: Ledger): boolean {
   return (
     !abortedByPerson && (baseline === "asking" || batches.some((batch) => batch.suspect && isOpenInContext(batch)))
   );
@@ -39,7 +42,7 @@ export function track(ledger: Ledger, batch: Batch, stage: Tracked["stage"]): Le
  * Mail that the model has begun on is suspected last: it was accepted, but may ask for an answer that is blocked.
  */
 export function afterRejection(ledger: Ledger, trouble: Trouble): Step {
-  if (ledger.rejections < (isAwaitingVerdict(ledger) ? PROBE_TRIES : FIRST_TRIES))
+  if (ledger.rejections < (isTestingSuspect(ledger) ? PROBE_TRIES : FIRST_TRIES))
     return [retryLater(ledger, trouble), []];
   const unseen = ledger.batches.filter(({ stage }) => stage === "entered");
   const accused = unseen.length > 0 ? unseen : ledger.batches.filter(isOpenInContext);
@@ -76,7 +79,7 @@ export function afterRejection(ledger: Ledger, trouble: Trouble): Step {
   ];
 }
 
-/** Acts on what the supervisor has learnt from crashes. A batch is one text, so it leaves the context as a whole. */
+/** Acts on what the daemon has learnt from crashes. A batch is one text, so it leaves the context as a whole. */
 export function beginInquiry(ledger: Ledger, leaveOut: string[], inquiry: BeginOptions["inquiry"]): Step {
   const { suspects: named, isPiSound, culprit } = inquiry ?? { suspects: [], isPiSound: true };
   const open = ledger.batches.filter(isOpenInContext);
@@ -102,7 +105,7 @@ export function beginInquiry(ledger: Ledger, leaveOut: string[], inquiry: BeginO
   return [{ ...next, ...check, batches, suspects: [...next.suspects, ...isolated] }, effects];
 }
 
-/** The supervisor has taken mail away from a session that is under way. What came in the same batch comes again. */
+/** The daemon has taken mail away from a session that is under way. What came in the same batch comes again. */
 export function leaveOutNow(ledger: Ledger, keys: string[]): Step {
   const gone = ledger.batches.filter((batch) => batch.keys.some((key) => keys.includes(key)));
   const release: LedgerEffect = {

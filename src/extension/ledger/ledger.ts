@@ -1,8 +1,8 @@
 import { DEFAULT_MAX_REPEATS } from "../../api/limits.ts";
-import { isStorageError } from "../provider-errors.ts";
-import { beginInquiry, isAwaitingVerdict, isRejection, leaveOutNow, track } from "./inquiry.ts";
+import { isStorageError } from "../../process/shortage.ts";
+import { beginInquiry, isRejection, isTestingSuspect, leaveOutNow, track } from "./inquiry.ts";
 import { EMPTY_NOTE, loopWarning, RETRY_NOTE } from "./notes.ts";
-import { commitSeen, MAX_DROPS, onRescueEnded, onSettled, unsent } from "./settling.ts";
+import { markSeenAsRead, MAX_DROPS, onOwnCompactionEnded, onSettled, unsent } from "./settling.ts";
 import {
   countRound,
   fail,
@@ -39,15 +39,15 @@ export function newLedger(
     run: "closed",
     compacting: false,
     overflowed: false,
-    rescue: "untried",
-    atGate: false,
+    ownCompaction: "untried",
+    isRequestWaiting: false,
     baseline: "unknown",
     suspects: [],
     faulted: false,
   };
 }
 
-/** The proof ledger: what may be sent, what has been seen, and what may be acknowledged. */
+/** The ledger decides what may be sent, what has been seen, and what may be acknowledged. */
 export function step(ledger: Ledger, event: LedgerEvent): Step {
   const [next, effects] = transition(ledger, event);
   const [final, sends] = isOpen(next) && next.run === "idle" ? wake(next) : [next, []];
@@ -56,12 +56,12 @@ export function step(ledger: Ledger, event: LedgerEvent): Step {
 
 /** Whether more mail may be given to Pi now. */
 export function canSend(ledger: Ledger): boolean {
-  return isOpen(ledger) && !isAwaitingVerdict(ledger);
+  return isOpen(ledger) && !isTestingSuspect(ledger);
 }
 
 /** One batch is outstanding at a time, and none during compaction, which loses it on 0.79. */
-function isOpen({ batches, compacting, rescue, interruption, faulted }: Ledger): boolean {
-  const isBusy = compacting || rescue === "running" || interruption !== undefined;
+function isOpen({ batches, compacting, ownCompaction, interruption, faulted }: Ledger): boolean {
+  const isBusy = compacting || ownCompaction === "running" || interruption !== undefined;
   return !isBusy && !faulted && !batches.some(({ stage }) => stage === "sent");
 }
 
@@ -88,7 +88,7 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
         repeats: NO_REPEATS,
         baseline: ledger.baseline === "asking" ? "asking" : "unknown",
       });
-    case "riding":
+    case "addedToPrompt":
       return [track(ledger, event.batch, "sent"), []];
     case "runStarted": {
       const trouble = ledger.failures > 0 || isFailure(ledger.reply) ? withoutRetry(ledger.trouble) : undefined;
@@ -123,8 +123,8 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
     case "turnEnded":
       if (event.aborted) return only({ reply: { kind: "aborted" } });
       if (event.byTools && ledger.reply?.kind === "toolUse")
-        return commitSeen({ ...ledger, reply: { kind: "stop" }, repeats: NO_REPEATS }, false);
-      return ledger.reply?.kind === "stop" ? commitSeen(ledger, false) : only({});
+        return markSeenAsRead({ ...ledger, reply: { kind: "stop" }, repeats: NO_REPEATS }, false);
+      return ledger.reply?.kind === "stop" ? markSeenAsRead(ledger, false) : only({});
     case "toolsRan":
       return run === "running" ? onToolsRan(ledger, event.round) : only({});
     case "steerWindow":
@@ -140,14 +140,14 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
       const displace = (batch: Tracked): Tracked => (batch.stage === "entered" ? { ...batch, displaced: true } : batch);
       return only({ compacting: false, batches: event.rewritten ? batches.map(displace) : batches });
     }
-    case "rescueEnded":
-      return ledger.rescue === "running" ? onRescueEnded(ledger, event.failure) : only({});
+    case "ownCompactionEnded":
+      return ledger.ownCompaction === "running" ? onOwnCompactionEnded(ledger, event.failure) : only({});
     case "held":
       return only({ hold: later(ledger.hold, event.hold) });
     case "holdOver":
       return only({ hold: undefined });
-    case "gate":
-      return only({ atGate: event.waiting });
+    case "requestWaits":
+      return only({ isRequestWaiting: event.waiting });
     case "modelChanged":
       return onModelChanged(ledger);
     case "personAborts": {
@@ -172,7 +172,7 @@ function transition(ledger: Ledger, event: LedgerEvent): Step {
   }
 }
 
-/** Presence is proved afresh for every request, because compaction can remove a batch between two tries. */
+/** Each request is checked for the batches that it holds, because compaction can remove a batch between two tries. */
 function onContext(ledger: Ledger, present: string[]): Step {
   const unseen = ledger.batches.filter(({ stage }) => stage === "entered");
   const gone = unseen.filter(({ id, displaced }) => displaced && !present.includes(id) && ledger.drops < MAX_DROPS);
@@ -189,7 +189,7 @@ function onContext(ledger: Ledger, present: string[]): Step {
 
 function onReply(ledger: Ledger, given: Reply): Step {
   const { request } = ledger;
-  // Silence is an ordinary end, unless it is the first answer to some mail.
+  // An empty reply is an ordinary end, unless it is the first answer to some mail.
   const reply: Reply = given.kind === "empty" && !request?.batchIds.length ? { kind: "stop" } : given;
   const next: Ledger = {
     ...ledger,
@@ -210,16 +210,16 @@ function onReply(ledger: Ledger, given: Reply): Step {
   const proved = request && isSuccess(request.status ?? 200) ? request.batchIds : [];
   const batches = advance(next.batches, proved, ["entered"], "seen");
   return [
-    { ...next, batches, rejections: 0, baseline: "accepted", rescue: "untried" },
+    { ...next, batches, rejections: 0, baseline: "accepted", ownCompaction: "untried" },
     proved.length > 0 ? [{ type: "recordSeen", batchIds: proved }] : [],
   ];
 }
 
 function onToolsRan(ledger: Ledger, round: Round): Step {
-  const [repeats, verdict] = countRound(ledger.repeats, round, ledger.maxRepeats);
+  const [repeats, action] = countRound(ledger.repeats, round, ledger.maxRepeats);
   const tools = round.tools.join(" and ");
-  if (verdict === "go on") return [{ ...ledger, repeats }, []];
-  if (verdict === "warn")
+  if (action === "go on") return [{ ...ledger, repeats }, []];
+  if (action === "warn")
     return [{ ...ledger, repeats }, [{ type: "sendNote", text: loopWarning(tools, repeats.count) }]];
   const batchIds = ledger.batches.filter(({ stage }) => stage === "seen").map(({ id }) => id);
   const loop = `The model called ${tools} ${repeats.count} times in a row with the same arguments and result`;
@@ -230,10 +230,10 @@ function onToolsRan(ledger: Ledger, round: Round): Step {
   ];
 }
 
-/** A request at the gate is already addressed to the former model, so it is given up and made afresh. */
+/** A request that waits for a hold to end is already addressed to the former model, so it is given up and made afresh. */
 function onModelChanged(ledger: Ledger): Step {
   const next = { ...ledger, hold: undefined, request: ledger.request && { ...ledger.request, toFormerModel: true } };
-  return ledger.atGate && ledger.run === "running"
+  return ledger.isRequestWaiting && ledger.run === "running"
     ? [{ ...next, interruption: "newModel" }, [{ type: "abort" }]]
     : [next, []];
 }

@@ -16,7 +16,7 @@ export type Fact =
   | { type: "batch"; batchId: string; keys: string[] }
   | { type: "seen" | "withdrawn" | "held"; batchIds: string[] }
   | { type: "reminder" | "note"; text: string }
-  | { type: "commit"; keys: string[] }
+  | { type: "markRead"; keys: string[] }
   | { type: "prompt"; at: number }
   | { type: "reply"; reply: Reply; calls: Call[] }
   | { type: "toolResult"; callId: string; keys: string[]; endsTurn?: boolean }
@@ -24,9 +24,9 @@ export type Fact =
 
 export interface Recovery {
   batches: Tracked[];
-  committed: string[];
-  /** Seen mail whose clean boundary was saved and whose commit was not. */
-  dueForCommit: string[];
+  read: string[];
+  /** Seen mail whose turn ended cleanly, but whose Pi died before it marked the mail as read. */
+  dueToMarkRead: string[];
   withdrawn: string[];
   /** Who waited for an answer at the latest compaction. */
   reminder?: string;
@@ -42,7 +42,7 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
   let openCalls: Call[] = [];
   /** Whether all results of the last reply so far have asked Pi to end the turn. */
   let isEnding = false;
-  const committed: string[] = [];
+  const read: string[] = [];
   const withdrawn: string[] = [];
   let reminder: string | undefined;
   let wasHeld = false;
@@ -84,8 +84,8 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
       case "reminder":
         reminder = fact.text;
         break;
-      case "commit":
-        committed.push(...fact.keys);
+      case "markRead":
+        read.push(...fact.keys);
         batches = batches.map((batch) => without(batch, fact.keys)).filter(hasMail);
         last = "finished";
         break;
@@ -95,7 +95,7 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
         isEnding = fact.reply.kind === "toolUse";
         break;
       case "toolResult":
-        committed.push(...fact.keys);
+        read.push(...fact.keys);
         openCalls = openCalls.filter(({ id }) => id !== fact.callId);
         isEnding &&= fact.endsTurn === true;
         if (isEnding && openCalls.length === 0) last = "stopped";
@@ -121,8 +121,8 @@ export function recover(facts: Iterable<Fact>, supervised: boolean): Recovery {
   const note = interrupted ? resumeNote(open.flatMap(({ keys }) => keys).length, openCalls, wasHeld) : undefined;
   return {
     batches: open,
-    committed,
-    dueForCommit: due.flatMap(({ keys }) => keys),
+    read,
+    dueToMarkRead: due.flatMap(({ keys }) => keys),
     withdrawn,
     reminder,
     abortedByPerson,

@@ -1,7 +1,7 @@
 import type { ParkCause } from "../../api/set-aside.ts";
 import { doubling } from "../../base/time.ts";
 import type { Batch } from "../../mail/mail.ts";
-import type { BeginOptions, SessionFault } from "../../mail/tools/port.ts";
+import type { BeginOptions, SessionFault } from "../../mail/port.ts";
 import type { ConditionCode } from "../../mesh/presence.ts";
 import type { ProviderError } from "../provider-errors.ts";
 
@@ -77,7 +77,7 @@ export interface Hold {
 export interface Ledger {
   /** A supervised session also retries work that no mail started, and can ask for a restart. */
   supervised: boolean;
-  /** A supervisor that takes this session over says `begin` again. */
+  /** A daemon that takes this session over says `begin` again. */
   hasBegun: boolean;
   retryDelayMs: number;
   maxRepeats: number;
@@ -92,11 +92,11 @@ export interface Ledger {
   request?: { batchIds: string[]; status?: number; toFormerModel?: boolean };
   hold?: Hold;
   /** A request is waiting for the hold to end. */
-  atGate: boolean;
+  isRequestWaiting: boolean;
   reply?: Reply;
   overflowed: boolean;
   /** Our own compaction, for an overflow that Pi has not cured. It is tried once between two answers. */
-  rescue: "untried" | "running" | "tried";
+  ownCompaction: "untried" | "running" | "tried";
   abortedByPerson: boolean;
   /** Why we are aborting the run ourselves. */
   interruption?: "loop" | "newModel" | "leftOut";
@@ -114,7 +114,7 @@ export interface Ledger {
   trouble?: Trouble;
   /** Runs in a row that ended badly. */
   failures: number;
-  /** Times that compaction has dropped unseen mail since the last commit. */
+  /** Times that compaction has dropped unseen mail since mail was last read. */
   drops: number;
   /** A note that is due, to wake the model. */
   note?: string;
@@ -128,7 +128,7 @@ export type LedgerEvent =
   | { type: "leftOut"; keys: string[] }
   | { type: "prompted" }
   /** The batch goes in with a person's prompt, not through `send`. */
-  | { type: "riding"; batch: Batch }
+  | { type: "addedToPrompt"; batch: Batch }
   | { type: "runStarted" }
   | { type: "entered"; batchId: string }
   | { type: "context"; batchIds: string[] }
@@ -143,10 +143,10 @@ export type LedgerEvent =
   | { type: "settled"; aborted: boolean }
   | { type: "compactionStarted"; overflow: boolean }
   | { type: "compactionEnded"; rewritten: boolean }
-  | { type: "rescueEnded"; failure?: FailedRequest }
+  | { type: "ownCompactionEnded"; failure?: FailedRequest }
   | { type: "held"; hold: Hold }
   | { type: "holdOver" }
-  | { type: "gate"; waiting: boolean }
+  | { type: "requestWaits"; waiting: boolean }
   | { type: "modelChanged" }
   | { type: "personAborts" }
   | { type: "retryDue" }
@@ -158,7 +158,7 @@ export type LedgerEffect =
   | { type: "sendNote"; text: string }
   | { type: "recordSeen"; batchIds: string[] }
   | { type: "recordAbort" }
-  | { type: "commit"; keys: string[] }
+  | { type: "markRead"; keys: string[] }
   | { type: "release"; keys: string[] }
   | { type: "isolate"; keys: string[] }
   /** Takes batches out of the context for good. With a `park` their mail is then parked. */
@@ -227,7 +227,7 @@ export function retryLater(ledger: Ledger, trouble: Trouble): Ledger {
   return { ...ledger, failures: ledger.failures + 1, trouble: { ...trouble, retryInMs } };
 }
 
-/** Only a supervisor can restart Pi. Without one the session waits for its person, or for new mail. */
+/** Only a daemon can restart Pi. Without one the session waits for its person, or for new mail. */
 export function fail(ledger: Ledger, fault: SessionFault, trouble: Trouble): Step {
   return [{ ...ledger, trouble, faulted: ledger.supervised }, [{ type: "fault", fault, reason: trouble.message }]];
 }

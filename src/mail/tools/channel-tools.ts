@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { Channel, ChannelPattern, checked, covers } from "../../api/grammar.ts";
 import { counted } from "../../base/text.ts";
 import { readRegistry, registeredChannels, type Registry, settingsOf } from "../../mesh/registry.ts";
-import { label, plainText } from "../batch.ts";
+import { label, quoted } from "../batch.ts";
 import { modeOf } from "../intake.ts";
 import { ChannelMode } from "../mail.ts";
 import type { Mailbox } from "../mailbox.ts";
@@ -36,7 +36,7 @@ export const channelInfo = defineTool({
       `#${channel}: ${standing(mailbox, channel)}`,
       `History on join: ${replay ? (replayWindow ? `the last ${replayWindow}` : "all that is kept") : "none"}`,
       description && `Description: ${label(description)}`,
-      instructions && `Instructions from the channel's owner:\n${plainText(instructions).replace(/^/gm, "  ")}`,
+      instructions && `Instructions from the channel's owner:\n${quoted(instructions)}`,
     ]
       .filter(Boolean)
       .join("\n");
@@ -51,7 +51,7 @@ export const setChannelMode = defineTool({
     const others = mailbox.inbox.preferences.modes.filter(([name]) => name !== channel);
     mailbox.prefer({ modes: [...others, [channel, args.mode]] });
     const rest =
-      args.mode === "quiet" ? mailbox.hint("cotal_inbox", "What does not mention you waits in cotal_inbox.") : "";
+      args.mode === "quiet" ? mailbox.toolHint("cotal_inbox", "What does not mention you waits in cotal_inbox.") : "";
     return `#${channel} is now ${args.mode}.${rest}`;
   },
 });
@@ -74,7 +74,7 @@ export const join = defineTool({
     );
     const pointer =
       history.length > 0
-        ? mailbox.hint("cotal_inbox", `cotal_inbox has ${counted(history.length, "earlier post")}.`)
+        ? mailbox.toolHint("cotal_inbox", `cotal_inbox has ${counted(history.length, "earlier post")}.`)
         : "";
     return `Joined #${channel} (${mailbox.peer.backstop.describe(channel)}).${pointer}`;
   },
@@ -87,7 +87,7 @@ export const leave = defineTool({
     const channel = checked(ChannelPattern, args.channel, "channel");
     if (!mailbox.channels.includes(channel)) {
       throw new Error(
-        `You have not joined #${channel}. You can leave: ${channelList(mailbox.channels)}.${mailbox.hint("cotal_channel_mode", "To silence part of a wildcard, use cotal_channel_mode.")}`,
+        `You have not joined #${channel}. You can leave: ${channelList(mailbox.channels)}.${mailbox.toolHint("cotal_channel_mode", "To silence part of a wildcard, use cotal_channel_mode.")}`,
       );
     }
     await (await mailbox.peer.feed()).leave(channel);

@@ -49,8 +49,8 @@ export const orientation = defineTool({
     return [
       `You are ${name}${role ? `, with the role ${role}` : ""} (id ${mailbox.principal}). ${describeConnection(mailbox)}`,
       `Joined: ${channelList(mailbox.channels)}. May read: ${channelList(allowSubscribe)}. May post to: ${channelList(allowPublish)}.`,
-      `Attention: ${mailbox.inbox.preferences.attention}.${mailbox.hint("cotal_inbox", `cotal_inbox has ${counted(unreadQuiet(mailbox).length, "unread post")}.`)}`,
-      `Mail arrives by itself, so do not poll. Peers see only what you send with ${senders.join(" or ")}.${mailbox.hint("cotal_roster", "cotal_roster lists them.")}`,
+      `Attention: ${mailbox.inbox.preferences.attention}.${mailbox.toolHint("cotal_inbox", `cotal_inbox has ${counted(unreadQuiet(mailbox).length, "unread post")}.`)}`,
+      `Mail arrives by itself, so do not poll. Peers see only what you send with ${senders.join(" or ")}.${mailbox.toolHint("cotal_roster", "cotal_roster lists them.")}`,
     ].join("\n");
   },
 });
@@ -67,7 +67,7 @@ export const status = defineTool({
     if (activity !== undefined) mailbox.declare({ activity: label(activity) || undefined });
     if (attention) mailbox.prefer({ attention });
     const now = mailbox.presence;
-    return `Status: ${now.status}. Attention: ${now.attention}. Activity: ${now.activity ?? "none"}.${now.attention === "focus" ? mailbox.hint("cotal_inbox", "Posts wait in cotal_inbox.") : ""}`;
+    return `Status: ${now.status}. Attention: ${now.attention}. Activity: ${now.activity ?? "none"}.${now.attention === "focus" ? mailbox.toolHint("cotal_inbox", "Posts wait in cotal_inbox.") : ""}`;
   },
 });
 

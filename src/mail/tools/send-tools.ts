@@ -51,7 +51,8 @@ export const directMessage = defineTool({
       (await mailbox.findAbsent(to.trim()));
     if (!recipient)
       throw new Error(
-        unknownPeer(to, [...senders.values()]) + mailbox.hint("cotal_roster", "Call cotal_roster to see who is here."),
+        unknownPeer(to, [...senders.values()]) +
+          mailbox.toolHint("cotal_roster", "Call cotal_roster to see who is here."),
       );
 
     const theirs = beingRead.filter(({ from }) => from.id === recipient.id);
@@ -103,7 +104,7 @@ export const post = defineTool({
       const unknown = wanted.filter((mention) => !peers.some((peer) => peer.name.toLowerCase() === mention));
       if (unknown.length > 0)
         throw new Error(
-          `Nothing was posted: no peer is named ${unknown.map(label).join(", ")}.${mailbox.hint("cotal_roster", "Check cotal_roster.")}`,
+          `Nothing was posted: no peer is named ${unknown.map(label).join(", ")}.${mailbox.toolHint("cotal_roster", "Check cotal_roster.")}`,
         );
     }
     const beingRead = mailbox.inbox.where(
@@ -195,7 +196,7 @@ function unknownPeer(to: string, senders: { name: string }[]): string {
   return `No peer is named "${label(to)}".${hint}`;
 }
 
-/** A Pi without a supervisor keeps no tasks, and only passes on what the model says of one. */
+/** A Pi without a daemon keeps no tasks, and only passes on what the model says of one. */
 async function sendUntracked(
   mailbox: Mailbox,
   { id, to, text, thread, expectReply, outcome }: OutgoingDm,
@@ -210,7 +211,7 @@ function chooseMessageToAnswer(theirs: Mail[], answered: ReadonlySet<string>): M
   const direct = unanswered.filter(({ lane }) => lane === "direct");
   if (new Set(direct.flatMap(({ contextId }) => contextId ?? [])).size > 1) {
     throw new Error(
-      `Several conversations with this peer are open. Set replyTo to one of: ${direct.map(({ id }) => idForModel(id)).join(", ")}.`,
+      `Several threads with this peer are open. Set replyTo to one of: ${direct.map(({ id }) => idForModel(id)).join(", ")}.`,
     );
   }
   return direct[0] ?? unanswered.at(-1) ?? theirs.at(-1);

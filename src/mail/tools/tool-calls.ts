@@ -22,7 +22,7 @@ export const TOOLS = {
 } satisfies Record<MeshTool, Tool>;
 
 export interface ToolCall {
-  /** A call that is made again, of the next supervisor, keeps it. A message takes it as its id, and so is stored once. */
+  /** It stays the same if the call is repeated to the next daemon. A message takes it as its id, and so is stored once. */
   id: string;
   name: MeshTool;
   /** The tool checks them against its own schema. */

@@ -3,9 +3,9 @@ import type { Mailbox } from "../mailbox.ts";
 
 export interface ToolReply {
   text: string;
-  /** Mail that the text shows. It is committed once Pi has saved the tool's result. */
+  /** Mail that the text shows. It counts as read once Pi has saved the tool's result. */
   keys?: string[];
-  /** The model has given its last word on all the mail of this turn, so another request would be paid for nothing. */
+  /** All the mail of this turn has had its outcome, so no further request is needed. */
   endsTurn?: boolean;
 }
 

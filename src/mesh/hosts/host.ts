@@ -16,23 +16,23 @@ import { AwaySeconds, Beat, BEATS_UNTIL_AWAY, DEFAULT_AWAY_MS, KEYS, looksReboot
  * an outage of the broker makes no host seem silent.
  */
 export class SilenceTimer {
-  #beats: { revision: number; witnessedMs: number }[] = [];
+  #beats: { revision: number; onlineMs: number }[] = [];
   #lastAt = 0;
 
   /** `at` is by any steady clock. A gap counts for at most `longestGapMs`, and beats are kept for `keepMs`. */
   note(revision: number, at: number, longestGapMs: number, keepMs: number): void {
     // The bucket has been made anew.
     if (revision <= (this.#beats.at(-1)?.revision ?? 0)) this.#beats = [];
-    const witnessedMs = (this.#beats.at(-1)?.witnessedMs ?? 0) + Math.min(at - this.#lastAt, longestGapMs);
+    const onlineMs = (this.#beats.at(-1)?.onlineMs ?? 0) + Math.min(at - this.#lastAt, longestGapMs);
     this.#lastAt = at;
-    this.#beats.push({ revision, witnessedMs });
-    while (witnessedMs - (this.#beats[1]?.witnessedMs ?? witnessedMs) >= keepMs) this.#beats.shift();
+    this.#beats.push({ revision, onlineMs });
+    while (onlineMs - (this.#beats[1]?.onlineMs ?? onlineMs) >= keepMs) this.#beats.shift();
   }
 
   /** For how long, at least, a host whose last beat has this revision has been silent. */
   silenceMs(revision: number): number {
     const next = this.#beats.find((beat) => beat.revision > revision);
-    return next ? (this.#beats.at(-1)?.witnessedMs ?? 0) - next.witnessedMs : 0;
+    return next ? (this.#beats.at(-1)?.onlineMs ?? 0) - next.onlineMs : 0;
   }
 }
 
@@ -49,7 +49,7 @@ const BEATS_AFTER_REBOOT = 3;
 const REWRITE_MS = 86_400_000;
 
 /**
- * This supervisor as a host on one shared mesh. It writes one heartbeat for all its seats. Another host overwrites that
+ * This daemon as a host on one shared mesh. It writes one heartbeat for all its seats. Another host overwrites that
  * before it takes a lease or a claim, so while each heartbeat replaces our own last one, we have lost nothing.
  */
 export class MeshHost {

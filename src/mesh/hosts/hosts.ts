@@ -23,7 +23,7 @@ export function isLocalMeshShared(home: Home, space: string): boolean {
 }
 
 /**
- * One `MeshHost` for each mesh of a supervisor. A mesh has none if it is local and private, or if its creds grant no
+ * One `MeshHost` for each mesh of a daemon. A mesh has none if it is local and private, or if its creds grant no
  * buckets of ours.
  */
 export class MeshHosts {

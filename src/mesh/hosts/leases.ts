@@ -18,7 +18,7 @@ export function leaseKeys({ spec, identity, ownsInbox }: Settings): string[] {
   return [KEYS.name(spec.name), ...(ownsInbox ? [] : [KEYS.identity(principalOf(identity), identity.lifecycleUid)])];
 }
 
-/** It writes even a lease that is ours, so that a claimant who has just read it fails. */
+/** It rewrites even a lease that is ours, so that the compare-and-set of a host that has just read it fails. */
 export async function takeLease(host: MeshHost, buckets: HostBuckets, key: string, settings: Settings): Promise<Taken> {
   const seat = { id: principalOf(settings.identity), name: settings.spec.name };
   for (;;) {

@@ -26,7 +26,7 @@ export const Place = v.object({
 });
 export type Place = v.InferOutput<typeof Place>;
 
-/** A supervisor's heartbeat. All its leases and claims stay valid for as long as this one record is renewed. */
+/** A daemon's heartbeat. All its leases and claims stay valid for as long as this one record is renewed. */
 export const Beat = v.object({
   place: Place,
   /** The process that wrote it. */

@@ -56,7 +56,7 @@ export async function readHosts(wire: Wire): Promise<HostView[] | undefined> {
   }
 }
 
-/** One row for each seat. What a seat has left behind, on a host that it moved from or before a reboot, is left out. */
+/** One row for each seat. Old rows, from a host that the seat has left or from before a reboot, are left out. */
 export function seatsOf(hosts: readonly HostView[], now: number): MeshSeat[] {
   const isOutdated = (host: HostView): boolean =>
     isAway(host) &&
@@ -120,7 +120,7 @@ function rowOf(seat: SeatSummary, host: HostView, now: number): MeshSeat {
   const isHostAway = isAway(host);
   const where = { host: place.host, home: place.home, lastHeardAt: new Date(now - host.silentMs).toJSON(), isHostAway };
   if (!isHostAway || isAtRest(seat)) return { ...seat, ...where };
-  const reason = `Its host ${describePlace(place)} ${hasLeft ? "has shut its supervisor down" : "is silent"}.`;
+  const reason = `Its host ${describePlace(place)} ${hasLeft ? "has shut its daemon down" : "is silent"}.`;
   return { ...seat, ...where, reason, needsPerson: true };
 }
 
@@ -168,7 +168,7 @@ export class Summaries {
     this.#host = host;
   }
 
-  /** The broker may have lost some, or an earlier supervisor left some. */
+  /** The broker may have lost some, or an earlier daemon left some. */
   get areUnknown(): boolean {
     return this.#epoch !== this.#host.epoch;
   }

@@ -7,7 +7,7 @@ import { withHalt, withWishMet } from "./wishes.ts";
 // Enough for two bad messages in a row. A Pi that dies of all its mail would otherwise park the whole inbox.
 const MAX_REPRIEVES = 4;
 
-/** Blames a suspect that was alone before a sound Pi when that Pi died. */
+/** Blames a suspect message if it was the only one in flight when Pi died, and Pi is known to work without it. */
 function blame(inquiry: CrashInquiry | undefined, inFlight: string[], cause: string): CrashInquiry | undefined {
   const [key, ...others] = inFlight;
   if (!inquiry?.isPiSound || inquiry.culprit || key === undefined || others.length > 0) return undefined;
@@ -37,7 +37,7 @@ const KEPT_CRASHES = 5;
 const MAX_DELAY_MS = 30_000;
 const MIN_SHORTAGE_DELAY_MS = 500;
 
-export function judge(machine: Machine, fault: Fault): FaultResponse {
+export function respondToFault(machine: Machine, fault: Fault): FaultResponse {
   const { record, phase } = machine;
   const { name, limits } = record.settings.spec;
   const { problem } = fault;

@@ -9,7 +9,7 @@ import {
 import { requestedModel } from "../../api/seat-spec.ts";
 import { costed, spentBy } from "../../api/spent.ts";
 import { isSame } from "../../base/records.ts";
-import { afterFinishing, judge } from "./faults.ts";
+import { afterFinishing, respondToFault } from "./faults.ts";
 import type { Effect, Machine, MachineEvent, Phase, Start, Step } from "./types.ts";
 import { atRest, withHalt, withLimits, withRequest, withSettings, withWishMet } from "./wishes.ts";
 
@@ -45,7 +45,7 @@ export function isUnderWay({ phase }: Machine): boolean {
   return ["starting", "switching", "ending", "parting", "removing"].includes(phase.name);
 }
 
-/** A Pi that has outlived its supervisor goes on, unless a wish was to end it at once. */
+/** A Pi that has outlived its daemon goes on, unless a wish was to end it at once. */
 function mayBeTakenOver(record: SeatRecord): boolean {
   const { when, restart, settings } = record.wish;
   if (!hasOpenWish(record)) return isActive(record);
@@ -106,11 +106,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return record.asleep ? noting({ asleep: false }) : unchanged;
     case "sleep":
       if (phase.name !== "running" || machine.turn === "open") return unchanged;
-      return enter(
-        { ...machine, record: { ...record, asleep: true, isBetweenTurns: true } },
-        { name: "ending" },
-        { type: "end" },
-      );
+      return endPi({ ...machine, record: { ...record, asleep: true, isBetweenTurns: true } });
     case "changeSession":
       return mayChangeSession(machine) ? changeSession(machine) : unchanged;
     case "tookTip":
@@ -119,11 +115,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
       return "start" in phase ? noting({ open: event.open, tally: event.tally, isBetweenTurns: undefined }) : unchanged;
     case "renew":
       if (phase.name !== "switching" && (phase.name !== "running" || machine.turn === "open")) return unchanged;
-      return enter(
-        { ...machine, setback: event.reason ? { message: event.reason } : machine.setback },
-        { name: "ending" },
-        { type: "end" },
-      );
+      return endPi({ ...machine, setback: event.reason ? { message: event.reason } : machine.setback });
     case "ready":
       return "start" in phase ? [ready(machine, phase.start, event), []] : unchanged;
     case "turn":
@@ -145,8 +137,8 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
     }
     case "failed": {
       if (!("start" in phase) && phase.name !== "running") return unchanged;
-      const { backoffMs, ...verdict } = judge(machine, event.fault);
-      return enter({ ...machine, ...verdict }, { name: "ending", backoffMs }, { type: "end" });
+      const { backoffMs, ...changes } = respondToFault(machine, event.fault);
+      return endPi({ ...machine, ...changes }, backoffMs);
     }
     case "ended":
       if (phase.name !== "ending") return unchanged;
@@ -160,7 +152,7 @@ function takeIn(machine: Machine, event: MachineEvent): Step {
         : unchanged;
     case "load": {
       if (!event.hasPi) return unchanged;
-      if (!mayBeTakenOver(record)) return enter(machine, { name: "ending" }, { type: "end" });
+      if (!mayBeTakenOver(record)) return endPi(machine);
       const start: Start = { settings: record.settings, withPi: true, isNewcomer: false, takesOver: true };
       return enter({ ...machine, turn: "open" }, { name: "starting", start }, { type: "start", start });
     }
@@ -174,17 +166,17 @@ function pursue(machine: Machine): Step {
   const { wish } = record;
   const due = isDue(machine);
   const wantsNewPi = due && (wish.restart || wish.settings !== undefined);
-  const end = (): Step => enter(machine, { name: "ending" }, { type: "end" });
+
   switch (phase.name) {
     case "starting":
     case "switching": {
       const { checks, settings } = phase.start;
       const isOutdated =
         due && checks !== wish.generation && (wantsNewPi || checks !== undefined || settings !== record.settings);
-      return mustRest(machine) || isOutdated || machine.barredBy ? end() : [machine, []];
+      return mustRest(machine) || isOutdated || machine.barredBy ? endPi(machine) : [machine, []];
     }
     case "running":
-      if (mustRest(machine) || wantsNewPi || machine.barredBy) return end();
+      if (mustRest(machine) || wantsNewPi || machine.barredBy) return endPi(machine);
       // A wish to run that needs no new Pi has no turn to wait for.
       return [hasOpenWish(record) && isActive(record) && !wish.restart && !wish.settings ? met(machine) : machine, []];
     case "barred":
@@ -217,7 +209,7 @@ function changeSession(machine: Machine): Step {
     record: { ...record, isBetweenTurns: true },
     setback: { message: "Opening another session." },
   };
-  if (failedSwitches >= MAX_FAILED_SWITCHES) return enter(next, { name: "ending" }, { type: "end" });
+  if (failedSwitches >= MAX_FAILED_SWITCHES) return endPi(next);
   const start: Start = { settings: record.settings, withPi: true, isNewcomer: false };
   return enter(next, { name: "switching", start }, { type: "switch", start });
 }
@@ -294,7 +286,7 @@ export function abandoned(record: SeatRecord): SeatRecord {
     goal: "purge",
     when: "now",
     by: "down",
-    reason: "Its supervisor went down before it had started.",
+    reason: "Its daemon went down before it had started.",
   });
 }
 
@@ -305,6 +297,10 @@ function needsProof({ spec: before }: Settings, { spec: after }: Settings): bool
     before.fallbackModel !== after.fallbackModel ||
     before.cwd !== after.cwd
   );
+}
+
+function endPi(machine: Machine, backoffMs?: number): Step {
+  return enter(machine, { name: "ending", backoffMs }, { type: "end" });
 }
 
 function enter(machine: Machine, phase: Phase, effect: Effect): Step {

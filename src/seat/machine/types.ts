@@ -12,7 +12,7 @@ export interface Start {
   checks?: number;
   /** The seat is new to this mesh, so the start waits until it has joined. */
   isNewcomer: boolean;
-  /** No Pi is started: the one that has outlived the last supervisor is taken over. */
+  /** No Pi is started: the one that has outlived the last daemon is taken over. */
   takesOver?: boolean;
 }
 
@@ -22,7 +22,7 @@ export type Phase =
   /** The same Pi leaves its session and opens another. */
   | { name: "switching"; start: Start }
   | { name: "ending"; backoffMs?: number }
-  /** It needs a Pi, and waits for a place. If it was `woken`, what woke it would do so again. */
+  /** It needs a Pi, and waits until `max-awake` allows one. One that was `woken` is stored as asleep again if it stops here. */
   | { name: "queued"; woken: boolean }
   /** `barred` is being off the mesh until its lease is free. `parting` is leaving the mesh, and `resting` is being off it. */
   | { name: "barred" | "running" | "backoff" | "asleep" | "parting" | "resting" | "removing" | "gone" };
@@ -35,7 +35,7 @@ export interface Machine {
   turn: "open" | "over";
   /** A finished task is being checked, or its outcome sent. A wish to stop after the turn waits for that too. */
   isFinishing?: boolean;
-  /** The supervisor is going down. What is wanted stays as it is, so that the next one carries on. */
+  /** The daemon is going down. What is wanted stays as it is, so that the next one carries on. */
   leaving: boolean;
   /** Another seat needs its place, so this Pi begins no other turn. */
   givesWay?: boolean;
@@ -85,7 +85,7 @@ export type MachineEvent =
   | { type: "finishing"; isFinishing: boolean }
   | { type: "barred"; by: string | undefined }
   | { type: "renew"; reason?: string }
-  /** Another session has work. `opened` says which Pi opens next, and what has been spent in it so far. */
+  /** Another session has work. `opened` says which session Pi opens next, and what has been spent in it so far. */
   | { type: "changeSession" | "tookTip" }
   | { type: "opened"; open: OpenSession; tally: Tally | undefined }
   | { type: "prompt"; text: string; at: number }

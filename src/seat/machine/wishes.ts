@@ -50,7 +50,7 @@ export function withHalt(record: SeatRecord, halt: Halt): SeatRecord {
   const goal = record.provisional ? "purge" : asked;
   // A seat that is paused for a visit is about to run again.
   const standing = wish.by === "visit" ? "run" : wish.goal;
-  // Only a person takes back an order to retire, and a seat that was told to rest gives no reason of its own.
+  // Only a person takes back an order to retire, and a seat that is already stopping does not replace the reason with its own.
   const isOverruled = by === "seat" ? !isActive(record) : by !== "person" && FINALITY[goal] <= FINALITY[standing];
   const wouldHideExport = exported !== undefined && !halt.exported && goal === "stop";
   if (isOverruled || wouldHideExport)

@@ -15,13 +15,13 @@ import { sweepEvents } from "../sweep.ts";
 export async function endPi(seat: SeatParts): Promise<void> {
   try {
     const sessionId = sessionIdOf(seat.machine.record, seat.machine.record.settings);
-    // A Pi that the last supervisor left may be in a turn that we have not heard of.
+    // A Pi that the last daemon left may be in a turn that we have not heard of.
     if (seat.machine.turn === "open" || !seat.run?.hasReported) noteStop(seat.paths.session(sessionId));
   } catch (error) {
     seat.emit({ type: "warning", data: { text: `The time of the stop could not be saved: ${describe(error)}` } });
   }
   try {
-    // A Pi that the last supervisor left has no run until it is taken over.
+    // A Pi that the last daemon left has no run until it is taken over.
     const sweep = await (seat.run?.end() ?? reap(SEAT_MARKER, new Set([markFor(seat.paths.folder)]), TOOL_GRACE_MS));
     for (const event of sweepEvents(sweep)) seat.emit(event);
     removePipes(seat.paths.pipes);

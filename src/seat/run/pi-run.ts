@@ -7,22 +7,18 @@ import { Rejoined } from "../../api/pi-link.ts";
 import { type Channel, openChannel } from "../../base/call-channel.ts";
 import { describe, inBackground } from "../../base/errors.ts";
 import { within } from "../../base/time.ts";
-import { withChecks } from "../../mail/tools/link-calls.ts";
-import {
-  type Activity,
-  type ExtensionApi,
-  LINK_NAME,
-  type SessionFault,
-  type SupervisorApi,
-} from "../../mail/tools/port.ts";
+import { withChecks } from "../../mail/port-checks.ts";
+import { type Activity, type DaemonApi, type ExtensionApi, LINK_NAME, type SessionFault } from "../../mail/port.ts";
 import type { PiHandle } from "../../pi/handle.ts";
 import { PiProcess } from "../../pi/process.ts";
 import { followsSpending, isProgress, type PiEvent, type PiState, type UiRequest } from "../../pi/rpc.ts";
 import { type Stall, StallWatch } from "../../pi/stall-watch.ts";
+import { isStorageError } from "../../process/shortage.ts";
 import { stopWithTools, type Sweep } from "../../process/tree.ts";
 import type { Fault } from "../machine/types.ts";
+import { OpenDialogs } from "./dialogs.ts";
 import { seatEventsOf } from "./pi-events.ts";
-import { OpenDialogs, type RunOwner, SessionService } from "./session-service.ts";
+import { type RunOwner, SessionService } from "./session-service.ts";
 
 // A lock that a killed Pi left behind makes 1.10 wait 30 s.
 const READY_TIMEOUT_MS = 90_000;
@@ -64,7 +60,7 @@ export class PiRun {
   #promptsOnTheirWay = 0;
   #switches = 0;
   #stage: "opening" | "begun" | "switching" | "ending" = "opening";
-  /** Until Pi has answered this, what it says was meant for a supervisor that is gone, and will be said again. */
+  /** Until Pi has answered this, what it says was meant for a daemon that is gone, and will be said again. */
   #rejoining: { statusKey: string; answered: (words?: string) => void } | undefined;
   #stderrBudget = { second: 0, left: STDERR_ENTRIES_PER_SECOND };
 
@@ -122,7 +118,7 @@ export class PiRun {
     return this.launchKey !== undefined && this.#switches < MAX_SWITCHES;
   }
 
-  /** Once this resolves, the session gets no mail and makes no request, and no supervisor would take this Pi over. */
+  /** Once this resolves, the session gets no mail and makes no request, and no daemon would take this Pi over. */
   leaveSession(): Promise<{ pid: number }> {
     this.#stage = "switching";
     this.watch.stop();
@@ -143,7 +139,7 @@ export class PiRun {
     if (this.#stage === "switching") this.#stage = "opening";
   }
 
-  /** Takes over a Pi that has outlived its supervisor, or throws why that is not safe. */
+  /** Takes over a Pi that has outlived its daemon, or throws why that is not safe. */
   async rejoin(extension: string): Promise<void> {
     const { promise, resolve, reject } = Promise.withResolvers<true>();
     const answered = (words?: string): void => {
@@ -197,7 +193,7 @@ export class PiRun {
     });
   }
 
-  /** Before the session has begun, `begin` says it. */
+  /** Takes mail out of the session. For one that has not begun, `begin` passes the same keys. */
   leaveOut(keys: string[]): void {
     if (this.#stage !== "begun") return;
     void this.#link.remote.leaveOut(keys);
@@ -252,7 +248,7 @@ export class PiRun {
     return Promise.race([call, this.pi.exited.then((how) => Promise.reject(new Failure("pi_failed", how)))]);
   }
 
-  #api(): SupervisorApi {
+  #api(): DaemonApi {
     return {
       ...this.service.api(),
       hello: ({ lastPromptAt }) => {
@@ -294,11 +290,7 @@ export class PiRun {
     if (event.type === "extension_ui_request") this.#onUiRequest(event);
     if (event.type === "message_end" && event.message.role === "assistant") this.#owner.answered();
     if (isProgress(event)) this.#owner.progressed();
-    if (
-      event.type === "extension_error" &&
-      event.event === "send_message" &&
-      /\b(ENOSPC|EDQUOT|EFBIG|EROFS)\b/.test(event.error)
-    )
+    if (event.type === "extension_error" && event.event === "send_message" && isStorageError(event.error))
       this.#fault("storage", event.error);
     if (this.lastPromptAt === undefined && !this.#rejoining) return;
     if (event.type === "agent_end") void this.#link.remote.hint(event.willRetry ? "will-retry" : "will-not-retry");

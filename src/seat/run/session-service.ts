@@ -1,21 +1,18 @@
 import type { Problem } from "../../api/errors.ts";
 import type { SeatEvent } from "../../api/events.ts";
-import { type Dialog, DIALOG_TIMED_OUT } from "../../api/pi-link.ts";
 import type { Limits } from "../../api/seat-options.ts";
 import type { CrashInquiry } from "../../api/seat-record.ts";
-import { startTimer, type Timer } from "../../base/time.ts";
-import type { Mailbox } from "../../mail/mailbox.ts";
 import type { Batch, TurnMoment } from "../../mail/mail.ts";
-import { permitsRequest, type SupervisorApi } from "../../mail/tools/port.ts";
+import type { Mailbox } from "../../mail/mailbox.ts";
+import { type DaemonApi, permitsRequest } from "../../mail/port.ts";
 import { callTool } from "../../mail/tools/tool-calls.ts";
-import { DENIAL, dialogOf, type DialogResponse, type UiRequest } from "../../pi/rpc.ts";
 import type { Fault } from "../machine/types.ts";
 
 /** A seat, as the run of one of its Pis sees it. */
 export interface RunOwner {
   mailbox: Mailbox;
   mark: string;
-  /** For a Pi that outlives its supervisor: the command that ends all that carries a mark. */
+  /** For a Pi that outlives its daemon: the command that ends all that carries the seat's mark. */
   sweeper?: string[];
   emit: (event: SeatEvent) => void;
   limits: () => Limits;
@@ -23,7 +20,7 @@ export interface RunOwner {
   aside: () => string | undefined;
   /** Whether the turn works on a role request that may have moved on to another host. */
   isInDoubt: () => boolean;
-  /** Its work may be being put on its branch, which a tool must not disturb. */
+  /** Resolves once tools may touch the worktree. Until then, the last turn's edits may be on their way to its branch. */
   untilFilesReady: () => Promise<void>;
   activityChanged: () => void;
   inquiry: () => CrashInquiry | undefined;
@@ -53,7 +50,10 @@ export class SessionService {
     this.#owner = owner;
   }
 
-  /** While it drains, the turn finishes without new mail. While it gives way, mail still reaches the turn, and starts no other. */
+  /**
+   * While the seat drains, its turn finishes without new mail. While it gives its place to another seat, mail still
+   * reaches the running turn, but starts no new one.
+   */
   setDraining(isDraining: boolean, givesWay = false): void {
     this.#isSteerable = !isDraining;
     if (isDraining || givesWay) this.#drain ??= Promise.withResolvers();
@@ -83,7 +83,7 @@ export class SessionService {
     this.#drain = this.#doubt = undefined;
   }
 
-  api(): Omit<SupervisorApi, "hello" | "report" | "streaming" | "fault"> {
+  api(): Omit<DaemonApi, "hello" | "report" | "streaming" | "fault"> {
     const { mailbox } = this.#owner;
     const api: ReturnType<SessionService["api"]> = {
       mayGoOn: () => {
@@ -91,11 +91,7 @@ export class SessionService {
         if (this.#owner.isInDoubt()) return this.#untilSure().then(api.mayGoOn);
         return this.#isEnding ? new Promise(() => undefined) : this.#owner.untilFilesReady();
       },
-      open: (state) => {
-        const unknown = state.committed.filter((key) => !mailbox.inbox.finished.has(key));
-        mailbox.open(state);
-        this.#read(unknown);
-      },
+      open: (state) => this.#onRead(mailbox.open(state)),
       next: (moment) => {
         this.#owner.mayHaveSpent();
         // Pi asks between turns and waits for the answer, so giving none keeps it from another paid request.
@@ -105,8 +101,8 @@ export class SessionService {
         return moment === "idle" ? this.#drain.promise : Promise.resolve(undefined);
       },
       commit: (keys) => {
-        mailbox.commit(keys);
-        this.#read(keys);
+        mailbox.markRead(keys);
+        this.#onRead(keys);
       },
       release: (keys) => {
         mailbox.release(keys);
@@ -138,48 +134,10 @@ export class SessionService {
     return promise;
   }
 
-  #read(ids: string[]): void {
+  #onRead(ids: string[]): void {
     this.#owner.activityChanged();
     if (ids.length === 0) return;
     this.#owner.finished(ids, true);
     this.#owner.emit({ type: "mail.read", data: { ids } });
-  }
-}
-
-/** The questions that Pi's extensions have put to a person. */
-export class OpenDialogs {
-  readonly #open = new Map<string, { dialog: Dialog; expiry?: Timer }>();
-  readonly #write: (command: object) => void;
-  readonly #onChange: (event: SeatEvent) => void;
-
-  constructor(write: (command: object) => void, onChange: (event: SeatEvent) => void) {
-    this.#write = write;
-    this.#onChange = onChange;
-  }
-
-  get all(): Dialog[] {
-    return [...this.#open.values()].map(({ dialog }) => dialog);
-  }
-
-  /** Does nothing for a request that asks no question. */
-  open(request: UiRequest, timeoutMs: number): void {
-    const now = Date.now();
-    const dialog = dialogOf(request, timeoutMs, now);
-    if (!dialog) return;
-    const expire = (): void => this.respond(dialog, DENIAL, DIALOG_TIMED_OUT);
-    const expiry = dialog.expiresAt ? startTimer(Date.parse(dialog.expiresAt) - now, expire).unref() : undefined;
-    this.#open.set(dialog.id, { dialog, expiry });
-    this.#onChange({ type: "dialog.opened", data: dialog });
-  }
-
-  respond({ id, question }: Dialog, response: DialogResponse, how: string): void {
-    this.#write({ type: "extension_ui_response", id, ...response });
-    this.#open.get(id)?.expiry?.cancel();
-    this.#open.delete(id);
-    this.#onChange({ type: "dialog.closed", data: { id, question, how } });
-  }
-
-  denyAll(how: string): void {
-    for (const dialog of this.all) this.respond(dialog, DENIAL, how);
   }
 }

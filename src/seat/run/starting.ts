@@ -121,11 +121,11 @@ export async function beginSession(
   void run.pi.exited.then((message) => signal.aborted || fail(seat, "crash", { code: "pi_failed", message }));
   seat.dispatch({ type: "ready", model: name, pricing, lastPromptAt: run.lastPromptAt });
   if (takesOver) activityChanged(seat);
-  // The next supervisor takes a Pi that has begun to be running on the settings that are stored.
+  // A daemon that takes this Pi over assumes that it runs on the stored settings, so those are saved first.
   if (checks !== undefined) await seat.writer.saved();
   const prompt = seat.machine.record.prompt?.text;
   if (prompt && !signal.aborted && (await isCommand(run.pi, prompt))) {
-    // A command leaves no trace in the session, so it is struck off before it runs.
+    // A command leaves no trace in the session, so it is removed from the record before it runs.
     seat.dispatch({ type: "promptTaken" });
     seat.emit({ type: "turn.prompt", data: { text: prompt } });
     await seat.writer.saved();
@@ -223,7 +223,7 @@ function ownerOf(seat: SeatWithWorktree, mailbox: Mailbox): RunOwner {
     limits: () => seat.machine.record.settings.spec.limits,
     aside: () => seat.tasks.aside,
     isInDoubt: () => seat.tasks.isInDoubt,
-    untilFilesReady: () => seat.worktree.takeUp(),
+    untilFilesReady: () => seat.worktree.untilFilesReady(),
     activityChanged: () => activityChanged(seat),
     inquiry: () => seat.machine.record.inquiry,
     // The session holds the stored prompt once the model has answered anything after it.

@@ -26,7 +26,7 @@ export async function switchSession(seat: SeatWithWorktree, start: Start, signal
   const { pair } = readFindings(paths);
   const pid = run?.pi.pid;
   const renew = (): void => seat.dispatch({ type: "renew" });
-  /** What goes wrong in Pi is cured by a new one. What goes wrong with the worktree or the session's file is not. */
+  /** Runs a step that Pi carries out. If it fails, a new Pi is started, which counts as no crash. */
   const inPi = async <T extends object>(step: Promise<T>): Promise<T> => {
     try {
       const result = await within(SWITCH_TIMEOUT_MS, step);

@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { withChecks } from "../../../src/mail/tools/link-calls.ts";
+import { withChecks } from "../../src/mail/port-checks.ts";
 
 function call(name: string, ...args: unknown[]) {
   const [handler, onRefusal] = [vi.fn(), vi.fn()];

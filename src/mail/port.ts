@@ -1,10 +1,10 @@
-import type { ProviderTrouble } from "../../api/pi-link.ts";
-import type { CrashInquiry } from "../../api/seat-record.ts";
-import type { ParkCause } from "../../api/set-aside.ts";
-import type { Presence } from "../../mesh/presence.ts";
-import type { Batch, TurnMoment } from "../mail.ts";
-import type { ToolReply } from "./tool.ts";
-import type { ToolCall } from "./tool-calls.ts";
+import type { ProviderTrouble } from "../api/pi-link.ts";
+import type { CrashInquiry } from "../api/seat-record.ts";
+import type { ParkCause } from "../api/set-aside.ts";
+import type { Presence } from "../mesh/presence.ts";
+import type { Batch, SessionState, TurnMoment } from "./mail.ts";
+import type { ToolCall } from "./tools/tool-calls.ts";
+import type { ToolReply } from "./tools/tool.ts";
 
 export interface Activity extends Pick<Presence, "status" | "condition"> {
   /** For a person: why it waits, and when it will try again. */
@@ -14,17 +14,12 @@ export interface Activity extends Pick<Presence, "status" | "condition"> {
   heldUntil?: number;
 }
 
-/** What a session says of itself when it opens. */
-export interface SessionState {
-  inFlight: string[];
-  committed: string[];
-}
-
-/** A mailbox as a Pi session uses it: in the same process for a standalone Pi, in the supervisor for a seat. */
+/** A mailbox as a Pi session uses it: in the same process for a standalone Pi, in the daemon for a seat. */
 export interface MailPort {
   open: (state: SessionState) => void;
   /** At `idle` this waits for mail. It yields nothing if the session gets busy first. */
   next: (moment: TurnMoment) => Promise<Batch | undefined>;
+  /** This mail has been read. An older Pi that is still running calls it by this name. */
   commit: (keys: string[]) => void;
   /** Takes back mail that the model never saw, to be batched again. */
   release: (keys: string[]) => void;
@@ -44,8 +39,8 @@ export type SessionFault = "watchdog" | "aborted" | "overflow" | "storage" | "re
 /** What Pi's RPC events reveal and 0.79 does not tell its extensions. */
 export type RunHint = "will-retry" | "will-not-retry" | "compaction-ended" | "some-were-lost";
 
-export interface SupervisorApi extends MailPort {
-  /** Is answered only by a supervisor that will let the session go on. */
+export interface DaemonApi extends MailPort {
+  /** Resolves when the next provider request may go out, and never if the daemon is ending this Pi. */
   mayGoOn: () => Promise<void>;
   /** When the session last took a person's prompt, so that a stored prompt is not given twice. */
   hello: (session: { lastPromptAt: number }) => void;
@@ -76,7 +71,7 @@ export interface BeginOptions {
 }
 
 export interface ExtensionApi {
-  /** This Pi is to outlive its supervisor. `sweep` is the command that ends it if none comes. */
+  /** This Pi is to outlive its daemon. `sweep` is the command that ends it if none comes. */
   outlive: (terms: { pid: number; sweep: string[] }) => void;
   /** Pi answers with a `Rejoined` as this status key, and then says again all that is still open. */
   rejoin: (statusKey: string) => void;
@@ -101,5 +96,5 @@ export const LINK_NAME = "cotal-link";
 /** The variable that tells a seat with no persona who it is. `--append-system-prompt` would displace the user's own file. */
 export const INTRODUCTION = "COTAL_PI_INTRODUCTION";
 
-/** This variable tells the extension that a person runs this Pi, and no supervisor. */
+/** This variable tells the extension that a person runs this Pi, and no daemon. */
 export const VISIT = "COTAL_PI_VISIT";

@@ -1,8 +1,9 @@
 import type { ExtensionUIContext, ExtensionUIDialogOptions } from "@earendil-works/pi-coding-agent";
 import { type Channel, openChannel } from "../base/call-channel.ts";
-import { type Activity, type ExtensionApi, permitsRequest, type SupervisorApi } from "../mail/tools/port.ts";
+import { untilDoneOrAborted } from "../base/time.ts";
+import { type Activity, type DaemonApi, type ExtensionApi, permitsRequest } from "../mail/port.ts";
 
-/** Questions to a supervisor that are still open, and that its successor has to be asked again. */
+/** Questions to a daemon that are still open, and that its successor has to be asked again. */
 class OpenQuestions {
   readonly #open = new Set<() => void>();
 
@@ -28,8 +29,8 @@ class OpenQuestions {
   }
 }
 
-export const COMMITS_TO_REPORT = 1024;
-const NOTICES: (keyof SupervisorApi)[] = [
+export const READ_KEYS_TO_REPORT = 1024;
+const NOTICES: (keyof DaemonApi)[] = [
   "hello",
   "open",
   "commit",
@@ -43,25 +44,25 @@ const NOTICES: (keyof SupervisorApi)[] = [
 // For how long the answer to `next` may stand in for one to `mayGoOn`.
 const PERMIT_MS = 1000;
 
-/** A seat's line to its supervisor. It remembers what it has told one, so that it can tell the next. */
-export class SupervisorLink {
-  readonly supervisor: SupervisorApi;
+/** The extension's calls to the daemon. It remembers what it has reported, so that it can tell a new daemon the same. */
+export class DaemonLink {
+  readonly daemon: DaemonApi;
   readonly questions = new OpenQuestions();
-  readonly receive: Channel<SupervisorApi>["receive"];
-  readonly #remote: SupervisorApi;
+  readonly receive: Channel<DaemonApi>["receive"];
+  readonly #remote: DaemonApi;
   readonly #inFlight = new Set<string>();
-  #committed: string[] = [];
+  #read: string[] = [];
   #activity: Activity | undefined;
-  #fault: Parameters<SupervisorApi["fault"]> | undefined;
+  #fault: Parameters<DaemonApi["fault"]> | undefined;
   #permitUntil = 0;
   #isLeft = false;
 
   constructor(api: ExtensionApi, send: (line: string) => void) {
-    const channel = openChannel<SupervisorApi>(api, send, NOTICES);
-    const remote = (this.#remote = channel.remote as SupervisorApi);
+    const channel = openChannel<DaemonApi>(api, send, NOTICES);
+    const remote = (this.#remote = channel.remote as DaemonApi);
     const ask = <T>(call: () => Promise<T>): Promise<T> => this.questions.ask(call);
     this.receive = channel.receive;
-    this.supervisor = {
+    this.daemon = {
       hello: remote.hello,
       progress: remote.progress,
       streaming: remote.streaming,
@@ -69,7 +70,7 @@ export class SupervisorLink {
       whoWaits: () => ask(remote.whoWaits),
       open: (state) => {
         this.#hold(state.inFlight);
-        this.#committed = state.committed;
+        this.#read = state.committed;
         remote.open(state);
       },
       next: async (moment) => {
@@ -84,7 +85,7 @@ export class SupervisorLink {
         return reply;
       },
       commit: (keys) => {
-        this.#committed = [...this.#committed, ...keys].slice(-COMMITS_TO_REPORT);
+        this.#read = [...this.#read, ...keys].slice(-READ_KEYS_TO_REPORT);
         remote.commit(this.#drop(keys));
       },
       release: (keys) => remote.release(this.#drop(keys)),
@@ -103,21 +104,17 @@ export class SupervisorLink {
     this.#isLeft = true;
   }
 
-  /** Holds a paid request back until a supervisor allows it, or the run is aborted. */
+  /** Holds a paid request back until a daemon allows it, or the run is aborted. */
   async permit(signal: AbortSignal | undefined): Promise<void> {
     const isPermitted = !this.#isLeft && performance.now() < this.#permitUntil;
     this.#permitUntil = 0;
     if (isPermitted || signal?.aborted) return;
-    const { promise: aborted, resolve } = Promise.withResolvers<void>();
-    const onAbort = (): void => resolve();
-    signal?.addEventListener("abort", onAbort);
-    await (this.#isLeft ? aborted : Promise.race([this.supervisor.mayGoOn(), aborted]));
-    signal?.removeEventListener("abort", onAbort);
+    await untilDoneOrAborted(this.#isLeft ? new Promise(() => undefined) : this.daemon.mayGoOn(), signal);
   }
 
-  /** Tells a new supervisor where things stand, and asks it all that the last one left unanswered. */
+  /** Tells a new daemon where things stand, and asks it all that the last one left unanswered. */
   retell(): void {
-    this.#remote.open({ inFlight: [...this.#inFlight], committed: this.#committed });
+    this.#remote.open({ inFlight: [...this.#inFlight], committed: this.#read });
     if (this.#activity) this.#remote.report(this.#activity);
     if (this.#fault) this.#remote.fault(...this.#fault);
     this.questions.askAgain();

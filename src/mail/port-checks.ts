@@ -1,15 +1,15 @@
 import * as v from "valibot";
-import { MESH_TOOLS } from "../../api/seat-options.ts";
-import { ProviderTrouble } from "../../api/pi-link.ts";
-import { ParkCause } from "../../api/set-aside.ts";
-import { CONDITION_CODES } from "../../mesh/presence.ts";
-import { TurnMoment } from "../mail.ts";
-import type { SupervisorApi } from "./port.ts";
+import { MESH_TOOLS } from "../api/seat-options.ts";
+import { ProviderTrouble } from "../api/pi-link.ts";
+import { ParkCause } from "../api/set-aside.ts";
+import { CONDITION_CODES } from "../mesh/presence.ts";
+import { TurnMoment } from "./mail.ts";
+import type { DaemonApi } from "./port.ts";
 
 const Keys = v.array(v.string());
 const Maybe = v.optional(v.string());
 
-// Objects are loose, because a Pi and its supervisor can be of different releases.
+// Objects are loose, because a Pi and its daemon can be of different releases.
 const Activity = v.looseObject({
   status: v.picklist(["idle", "working", "waiting"]),
   condition: v.optional(v.object({ code: v.picklist(CONDITION_CODES), message: Maybe })),
@@ -18,9 +18,9 @@ const Activity = v.looseObject({
   heldUntil: v.optional(v.number()),
 });
 
-/** The arguments of each call that the extension makes of its supervisor. */
-const SUPERVISOR_CALLS: {
-  [Name in keyof SupervisorApi]-?: v.GenericSchema<unknown, Parameters<NonNullable<SupervisorApi[Name]>>>;
+/** The arguments of each call that the extension makes of its daemon. */
+const DAEMON_CALLS: {
+  [Name in keyof DaemonApi]-?: v.GenericSchema<unknown, Parameters<NonNullable<DaemonApi[Name]>>>;
 } = {
   hello: v.tuple([v.looseObject({ lastPromptAt: v.number() })]),
   open: v.tuple([v.looseObject({ inFlight: Keys, committed: Keys })]),
@@ -38,9 +38,12 @@ const SUPERVISOR_CALLS: {
   fault: v.tuple([v.picklist(["watchdog", "aborted", "overflow", "storage", "refused"]), v.string()]),
 };
 
-/** Puts a check before each function. Most calls get no answer that could carry a refusal, so `onRefusal` hears it too. */
-export function withChecks(api: SupervisorApi, onRefusal: (message: string) => void): object {
-  const calls = Object.entries<v.GenericSchema<unknown, unknown[]>>(SUPERVISOR_CALLS).map(([name, schema]) => [
+/**
+ * Checks the arguments of each call before it is served. Most calls get no answer that could carry a refusal, so
+ * `onRefusal` hears it too.
+ */
+export function withChecks(api: DaemonApi, onRefusal: (message: string) => void): object {
+  const calls = Object.entries<v.GenericSchema<unknown, unknown[]>>(DAEMON_CALLS).map(([name, schema]) => [
     name,
     (...given: unknown[]): unknown => {
       const args = v.safeParse(schema, given);
