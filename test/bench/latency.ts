@@ -13,7 +13,7 @@ export const idle = () =>
       () => untilRequest(() => peer.dm(seat, "Hello")),
       () => untilRequest(pi.prompt),
     );
-    return [ratioRow("DM to request, idle seat", samples, "An RPC prompt to bare Pi", "ms", 1.4)];
+    return [ratioRow("DM to request, idle seat", samples, "An RPC prompt to bare Pi", "ms", 1.3)];
   });
 
 export const asleep = () =>
