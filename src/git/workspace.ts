@@ -43,14 +43,15 @@ export class Workspace {
   }
 
   /**
-   * Puts the branch in the folder, from whatever state a kill has left: cut from the tip, or `from` a commit that the repository has, if it is new, and otherwise as
-   * it was left. What was there is kept on its own branch. No Pi may run there meanwhile.
+   * Puts the branch in the folder, from whatever state a kill has left: cut from the tip, or `from` a commit that the
+   * repository has, if it is new, and otherwise as it was left. What was there is kept on its own branch. No Pi may run
+   * there meanwhile.
    */
   async open(
     given: SeatContext,
     { branch, takesTip, from }: { branch: string; takesTip: boolean; from?: string },
     signal: AbortSignal,
-  ): Promise<{ conflicts: string[] }> {
+  ): Promise<{ conflicts: string[]; hasEdits: boolean }> {
     const context = { ...given, signal };
     await requireGit(context.env);
     await takeFromOtherSeats(context, branch);
@@ -82,7 +83,7 @@ export class Workspace {
       await copyLocalFiles(context, local);
       await copyPiFiles(context);
       copyInstructionsAbove(context.worktree);
-      return { conflicts };
+      return { conflicts, hasEdits: Boolean(work.edits) };
     });
   }
 
@@ -94,7 +95,10 @@ export class Workspace {
     });
   }
 
-  /** Puts the commits and the uncommitted edits on the branch. The files and the index stay as they are, so Pi may be idle there. */
+  /**
+   * Puts the commits and the uncommitted edits on the branch. The files and the index stay as they are, so Pi may be
+   * idle there.
+   */
   keep(context: SeatContext): Promise<Kept> {
     return inTurn(context.folder, async () => {
       const holds = holdsOf(context) ?? readWorktreeRecord(context.folder)?.holds;
@@ -108,13 +112,17 @@ export class Workspace {
     });
   }
 
-  /** For a turn that follows `keep` with no `open`. Keeping edits has detached HEAD, and this puts it back on the branch. */
-  resume(context: SeatContext): Promise<void> {
+  /**
+   * For a turn that follows `keep` with no `open`. Keeping edits has detached HEAD, and this puts it back on the
+   * branch. Gives whether there are edits, which the branch then no longer has.
+   */
+  resume(context: SeatContext): Promise<boolean> {
     return inTurn(context.folder, async () => {
       const holds = holdsOf(context);
-      if (holds?.stage !== "open" || !holds.saved) return;
+      if (holds?.stage !== "open" || !holds.saved) return false;
       const saved = await saveWork(context, holds);
       if (saved.isCurrent && saved.work.commit) await reattach(context, saved);
+      return Boolean(saved.work.edits);
     });
   }
 
@@ -134,7 +142,10 @@ async function settle(context: SeatContext): Promise<Saved | undefined> {
   return holds?.stage === "open" ? saveWork(context, holds) : undefined;
 }
 
-/** A worktree from an earlier release or an import has no branch of work yet. What it holds becomes this one's, unless it is on another. */
+/**
+ * A worktree from an earlier release or an import has no branch of work yet. What it holds becomes this one's, unless
+ * it is on another.
+ */
 async function takeOver(context: SeatContext, { setUpBy }: WorktreeRecord, branch: string): Promise<void> {
   if (setUpBy === context.worktree.setup) {
     const key = await setupKey(inRepository(context), context, await headOf(context));

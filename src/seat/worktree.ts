@@ -53,7 +53,7 @@ export class SeatWorktree implements TaskWorktree {
   #recheck: Timer | undefined;
   /** What was last told of the landing branch. */
   #shown: string | undefined;
-  /** A tool may have changed files since the work was last kept. */
+  /** The folder may have work that its branch lacks: a tool has written, or kept edits have been taken up again. */
   #isUnkept = false;
   /** Keeping edits may have taken HEAD off the branch, or be about to. */
   #isDetached = false;
@@ -128,7 +128,8 @@ export class SeatWorktree implements TaskWorktree {
     await this.#inOrder(async () => {
       const which = { branch: branch ?? ownBranchOf(settings.spec.name), takesTip, from: branch && task?.reviewOf };
       const holds = holdsOf(context);
-      const { conflicts } = await this.#workspace.open(context, which, signal);
+      const { conflicts, hasEdits } = await this.#workspace.open(context, which, signal);
+      this.#isUnkept ||= hasEdits;
       if (holds?.stage === "open" && holds.branch !== branch && holds.branch.startsWith(THROWAWAY_PREFIX))
         await dropBranch(context, holds.branch);
       // A task that has landed meanwhile had its branch removed, and it has just been cut again.
@@ -191,7 +192,7 @@ export class SeatWorktree implements TaskWorktree {
   async untilFilesReady(): Promise<void> {
     if (!this.#followed || !this.#isDetached) return;
     await this.#inOrder(async () => {
-      if (this.#isDetached) await this.#workspace.resume(this.#context());
+      if (this.#isDetached && (await this.#workspace.resume(this.#context()))) this.#isUnkept = true;
       this.#isDetached = false;
     }).catch((error: unknown) => this.#warn(error));
   }

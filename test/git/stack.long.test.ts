@@ -126,7 +126,10 @@ test("when the base moves under a line, all of it is built and checked again, an
   commit(repo, { "jobs/p": "" });
   const opened = bo.open("next");
   letGo();
-  expect([await kindsOf(...results), await opened]).toEqual([Array(3).fill("landed"), { conflicts: [] }]);
+  expect([await kindsOf(...results), await opened]).toEqual([
+    Array(3).fill("landed"),
+    { conflicts: [], hasEdits: false },
+  ]);
   expect(
     filesOf(BRANCH)
       .filter((path) => path.startsWith("jobs/"))

@@ -99,7 +99,7 @@ test("a conflict leaves markers and an unfinished merge, which outlast other wor
   await ada.work("one", { "a.txt": LINES.replace("2", "one"), "b.txt": "one\n" });
   write(ada.folder, { draft: "draft" });
   await ada.finish("two", { "a.txt": LINES.replace("2", "two"), "b.txt": "two\n", "c.txt": "c" });
-  expect(await ada.open("one", true)).toEqual({ conflicts: ["a.txt", "b.txt"] });
+  expect(await ada.open("one", true)).toEqual({ conflicts: ["a.txt", "b.txt"], hasEdits: true });
   expect(read(ada.folder, "a.txt")).toMatch(/<{7} .*yours.*\none\n={7}\ntwo\n>{7} .*landed/);
   write(ada.folder, { "b.txt": "both\n" });
   ada.git("add", "b.txt");
@@ -108,7 +108,7 @@ test("a conflict leaves markers and an unfinished merge, which outlast other wor
 
   await ada.open("three");
   expect(status(ada.folder)).toBe("## cotal-task/three");
-  expect([await ada.open("one", true), status(ada.folder)]).toEqual([{ conflicts: ["a.txt"] }, left]);
+  expect([await ada.open("one", true), status(ada.folder)]).toEqual([{ conflicts: ["a.txt"], hasEdits: true }, left]);
   commit(ada.folder, { "a.txt": LINES.replace("2", "both") });
   expect(ada.git("rev-parse", "HEAD^2")).toBe(ada.git("rev-parse", "cotal/ada"));
   expect(await ada.land()).toMatchObject({ kind: "landed", subject: "Do one" });
@@ -120,7 +120,7 @@ test("a task that waited for others wakes on a tip that holds their work, with i
   await ada.open("lead");
   write(ada.folder, { "a.txt": LINES.replace("1", "edit") });
   await bo.finish("part", { "a.txt": LINES.replace("9", "part") });
-  expect(await ada.open("lead", true)).toEqual({ conflicts: [] });
+  expect(await ada.open("lead", true)).toEqual({ conflicts: [], hasEdits: false });
   expect(read(ada.folder, "a.txt")).toBe(LINES.replace("1", "edit").replace("9", "part"));
   expect(await ada.keep()).toMatchObject({ hasCommits: false, uncommitted: ["a.txt"] });
 });

@@ -15,7 +15,8 @@ type Shop = Awaited<ReturnType<typeof workshop>>;
 /** Has a task done, and checks that it was shown once, and alone in its session. */
 async function expectDone(shop: Shop, name: string, id?: string) {
   await shop.until(id ?? (await shop.send("ada", name, done())), "done");
-  const seat = await shop.world.untilSeat("ada", "idle");
+  // Pi is idle a moment before its session is on the disk, and only then is its mail read.
+  const seat = await shop.world.untilSeat("ada", ({ state, inFlight }) => state === "idle" && inFlight.length === 0);
   expect(occurrences(contextOf(shop.requestsOf(name).at(-1)), "JOB ")).toBe(1);
   expect(occurrences(sessionOf(seat), `JOB ${name}`)).toBe(1);
   expect(seat).toMatchObject({ restarts: 0, crashes: [], queued: 0 });
@@ -251,7 +252,40 @@ test("the edits of a task that waits stay on its branch when its Pi switches, or
   expect(world.log("ada")).not.toMatch(/Git failed|ended.*git/i);
 });
 
+test("they are also back on it after a turn that writes nothing, and after a start with no turn", async () => {
+  const shop = await workshop();
+  const { client } = shop;
+  await client.spawn({ name: "ada", worktree: true });
+  const id = await shop.send("ada", "one", bash("touch b"), asks("Which?"), asks("Really?"));
+  const { branch } = await shop.until(id, "asking");
+  const keptFiles = () => shop.git("diff", "--name-only", "main", branch!);
+  await until(() => keptFiles() === "b");
+  await client.answer(id, "That one");
+  await shop.until(id, (task) => JSON.stringify(task).includes("Really?"));
+  await until(() => keptFiles() === "b");
+  await client.restart("ada");
+  await client.pause(["ada"]);
+  expect(keptFiles()).toBe("b");
+});
+
 describe.each(PI_VERSIONS)("on Pi %s, after a switch", (pi) => {
+  test("a compaction that follows an outcome is finished first, and is charged to that task", async () => {
+    const settings = { compaction: { reserveTokens: 1000, keepRecentTokens: 100 } };
+    const shop = await workshop(undefined, { pi, settings, model: { contextWindow: 10_000 } });
+    const { client, world } = shop;
+    const plays = world.script;
+    world.script = (request) => (request.tools.length > 0 ? plays(request) : { say: "A summary." });
+    const { pid } = await client.spawn({ name: "ada", "session-per-task": true });
+    const wordy = { say: "Many words. ".repeat(200) };
+    const last = { ...wordy, ...done()[0]!, usage: { input: 9500, output: 0 } };
+    const first = await shop.send("ada", "first", { ...wordy, ...bash("true") }, last);
+    const second = await shop.send("ada", "second", done());
+    expect(await expectDone(shop, "second", second)).toMatchObject({ pid });
+    expect(world.requests.map(({ tools }) => Number(tools.length > 0)).join("")).toMatch(/^110+1$/);
+    expect((await shop.until(first, "done")).tokens).toBeGreaterThan(9610);
+    expect((await shop.until(second, "done")).tokens).toBe(110);
+  });
+
   test("an error is retried, a fallback model is kept, and each task is charged its own requests", async () => {
     const shop = await workshop(undefined, { pi, settings: { retry: { enabled: false } } });
     const { client, world } = shop;
