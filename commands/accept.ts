@@ -1,6 +1,6 @@
+import type { Client } from "../src/api/client.ts";
 import { commandLine } from "../src/api/command-line.ts";
-import type { Client } from "../src/api/commands.ts";
-import { shortId, whereLanded } from "../src/api/task.ts";
+import { nameOf, shortId, whereLanded } from "../src/api/task.ts";
 import { BaseCommand, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
@@ -26,7 +26,7 @@ export default class Accept extends BaseCommand {
           : task.phase === "checking" || task.phase === "landing"
             ? `It will land once ${task.seat} can go on. See: ${commandLine("status")}`
             : `It is ${task.state}, and has not landed. See: ${commandLine("tasks", [shortId(task.id)])}`;
-      this.log(oneLine(`Accepted ${task.key ?? shortId(task.id)}. ${rest}`));
+      this.log(oneLine(`Accepted ${nameOf(task)}. ${rest}`));
     }
     return result;
   }

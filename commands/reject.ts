@@ -1,6 +1,6 @@
+import type { Client } from "../src/api/client.ts";
 import { commandLine } from "../src/api/command-line.ts";
-import type { Client } from "../src/api/commands.ts";
-import { shortId } from "../src/api/task.ts";
+import { nameOf } from "../src/api/task.ts";
 import { BaseCommand, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
 
@@ -21,7 +21,7 @@ export default class Reject extends BaseCommand {
     for (const { id, key, landed } of result.tasks)
       this.log(
         oneLine(
-          `Rejected ${key ?? shortId(id)}. What ${landed?.commit.slice(0, 8)} changed is no longer on ${landed?.branch}.`,
+          `Rejected ${nameOf({ id, key })}. What ${landed?.commit.slice(0, 8)} changed is no longer on ${landed?.branch}.`,
         ),
       );
     return result;

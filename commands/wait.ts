@@ -1,6 +1,6 @@
 import { commandLine } from "../src/api/command-line.ts";
 import { COMMANDS } from "../src/api/commands.ts";
-import { tally } from "../src/api/report.ts";
+import { tally } from "../src/api/report-text.ts";
 import type { Waited } from "../src/client/index.ts";
 import { BaseCommand, flagsOf } from "../src/terminal/base-command.ts";
 import { advised } from "../src/terminal/layout.ts";

@@ -99,7 +99,7 @@ export const SEAT_CALLS = {
 };
 
 export const OPERATOR_CALLS = {
-  /** `seatId` is the seat of this home that the target names. It `hasMoved` if it runs on another host now. `earlier` has the same key. */
+  /** `seatId` is the target's seat in this home, which `hasMoved` if it runs elsewhere. `earlier` is a task that has the key already. */
   send: {
     takes: v.object({
       ...OnMesh.entries,
@@ -199,16 +199,7 @@ export const MOVE_CALLS = {
   },
 };
 
-export const DAEMON_CALLS = {
-  ...MOVE_CALLS,
-  ...SEAT_CALLS,
-  ...OPERATOR_CALLS,
-  hello: {
-    takes: Nothing,
-    gives: v.object({ protocol: v.number(), pid: v.number(), build: v.optional(Build), link: v.optional(v.number()) }),
-  },
-  /** Stops its seats and exits. Gives their names. */
-  down: { takes: v.optional(DownRequest), gives: Names },
+export const HOME_CALLS = {
   /** Of one seat, of the project that `folder` is in, or else of the home. */
   status: {
     takes: v.object({ id: v.optional(id), folder: v.optional(v.string()) }),
@@ -216,8 +207,6 @@ export const DAEMON_CALLS = {
   },
   /** Returns once nothing more can happen without a person, in the project that `folder` is in or else in the home. */
   untilIdle: { takes: v.object({ folder: v.optional(v.string()) }), gives: v.void() },
-  /** Gives a number once that differs from `seen`, or after a while. A connection that asks this keeps no daemon running. */
-  changes: { takes: v.object({ topic: Topic, seen: v.optional(v.number()) }), gives: v.number() },
   spawn: { takes: SpawnRequest, gives: SeatStatus },
   /** The seat is retired when the caller, whose process is `pid`, hangs up. */
   spawnInForeground: { takes: v.object({ request: SpawnRequest, pid: v.number() }), gives: SeatStatus },
@@ -236,6 +225,21 @@ export const DAEMON_CALLS = {
   },
   /** Stops the seats of one team file, and gives their names. */
   downTeam: { takes: v.object({ ...DownRequest.entries, team: v.string() }), gives: Names },
+};
+
+export const DAEMON_CALLS = {
+  ...HOME_CALLS,
+  ...MOVE_CALLS,
+  ...SEAT_CALLS,
+  ...OPERATOR_CALLS,
+  hello: {
+    takes: Nothing,
+    gives: v.object({ protocol: v.number(), pid: v.number(), build: v.optional(Build), link: v.optional(v.number()) }),
+  },
+  /** Stops its seats and exits. Gives their names. */
+  down: { takes: v.optional(DownRequest), gives: Names },
+  /** Gives a number once that differs from `seen`, or after a while. A connection that asks this keeps no daemon running. */
+  changes: { takes: v.object({ topic: Topic, seen: v.optional(v.number()) }), gives: v.number() },
   /** Starts the local broker if need be, finding it on the caller's PATH. `keepMs` keeps it up for a peer yet to join. */
   localMesh: {
     takes: v.object({ space: v.string(), path: v.string(), keepMs: v.optional(v.number()) }),

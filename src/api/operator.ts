@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { TaskPart } from "./task.ts";
+import { TaskPart } from "./task-record.ts";
 
 /** A message to the person at the CLI. */
 export const OperatorMessage = v.object({

@@ -1,12 +1,12 @@
 import * as v from "valibot";
 
-/** Raise it when a supervisor could no longer take over a Pi that runs the extension of the last release. */
+/** Raise it when a daemon could no longer take over a Pi that runs the extension of the last release. */
 export const LINK_VERSION = 1;
 
-/** A Pi's first words to a new supervisor. */
+/** What a running Pi first tells a new daemon. */
 export const Rejoined = v.object({
   link: v.literal(LINK_VERSION),
-  /** Missing if no supervisor ever let it work, or if it has given up waiting for one. */
+  /** Missing if no daemon ever let it work, or if it has given up waiting for one. */
   pid: v.optional(v.number()),
   /** The file that it has loaded as our extension. */
   extension: v.string(),

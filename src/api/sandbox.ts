@@ -31,7 +31,7 @@ export const Refusal = v.object({
 });
 export type Refusal = v.InferOutput<typeof Refusal>;
 
-/** The key of the status in which Pi tells its supervisor of refusals. */
+/** The key of the status in which Pi tells its daemon of refusals. */
 export const REFUSALS_KEY = "cotal-pi-refusals";
 /** The variable that holds the policy of a sandboxed Pi. */
 export const POLICY_VARIABLE = "COTAL_PI_SANDBOX";

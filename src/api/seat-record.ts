@@ -8,7 +8,7 @@ import { SeatSpec } from "./seat-spec.ts";
 import { SetAsideMail } from "./set-aside.ts";
 import { eachAmount, NOTHING, Spent, TOKEN_FIELDS } from "./spent.ts";
 
-/** The search for a message that kills its reader. It begins where the seat would otherwise retire. */
+/** The search for a message that crashes Pi. It begins when the seat would otherwise retire for its crashes. */
 export const CrashInquiry = v.object({
   /** The mail that was in flight, and that has been neither read nor parked since. */
   suspects: v.array(v.string()),
@@ -16,7 +16,7 @@ export const CrashInquiry = v.object({
   isPiSound: v.boolean(),
   /** A suspect that then killed Pi on its own, and that has yet to be parked. */
   culprit: v.optional(v.object({ key: v.string(), reason: v.string() })),
-  /** How often the search has spared the seat since any mail was last read. */
+  /** How often the search has kept the seat from retiring since any mail was last read. */
   reprieves: v.number(),
 });
 export type CrashInquiry = v.InferOutput<typeof CrashInquiry>;
@@ -162,7 +162,7 @@ export const SeatRecord = v.object({
   /** The part of its session that `costUsd` has taken in. */
   tally: v.optional(Tally),
   lastProgressAt: v.optional(v.number()),
-  /** As of the last write, for when no supervisor has its mailbox open. */
+  /** As of the last write, for when no daemon has its mailbox open. */
   queue: Queue,
   exported: v.optional(Exported),
   /** How often it has been imported, which tells the newer of two copies. */
@@ -187,7 +187,7 @@ export function hasOpenWish({ wish, met }: SeatRecord): boolean {
   return wish.generation > met;
 }
 
-export function needsSupervisor(record: SeatRecord): boolean {
+export function needsDaemon(record: SeatRecord): boolean {
   return isActive(record) || hasOpenWish(record) || record.foreground || record.wish.by === "visit";
 }
 

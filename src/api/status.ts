@@ -149,7 +149,7 @@ export interface Finding {
   message: string;
 }
 
-/** The retired seats that still own their names. The others are past needing anyone. */
+/** The retired seats whose name no other seat has taken. Only these can still need a person. */
 export function retiredUnderOwnName(seats: readonly SeatStatus[]): SeatStatus[] {
   return seats.filter(({ state, ref, id }) => state === "retired" && ref !== id);
 }

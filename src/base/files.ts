@@ -1,5 +1,8 @@
 import {
+  closeSync,
+  fsyncSync,
   mkdirSync,
+  openSync,
   readdirSync,
   readFileSync,
   realpathSync,
@@ -9,7 +12,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { open, rename, writeFile } from "node:fs/promises";
-import { dirname } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { CodedError, hasCode } from "./errors.ts";
 
 export const PRIVATE_FILE = { mode: 0o600 } as const;
@@ -110,4 +113,31 @@ export async function syncFile(path: string): Promise<void> {
   } finally {
     await file.close();
   }
+}
+
+/** Renames a finished draft so that the change survives a power cut. */
+export function putInPlace(draft: string, path: string): void {
+  syncNow(draft);
+  renameSync(draft, path);
+  syncNow(dirname(path));
+}
+
+export function syncNow(path: string): void {
+  const descriptor = openSync(path, "r");
+  try {
+    fsyncSync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+/** The folder, and each one above it up to the root. */
+export function ancestors(folder: string): string[] {
+  const parent = dirname(folder);
+  return parent === folder ? [folder] : [folder, ...ancestors(parent)];
+}
+
+/** Where a path leads, even if its end does not exist yet. */
+export function realPlace(path: string): string {
+  return ifReadable(() => realpathSync.native(path)) ?? join(realPlace(dirname(path)), basename(path));
 }

@@ -70,3 +70,7 @@ export function digest(text: string): string {
   const { createHash } = process.getBuiltinModule("node:crypto");
   return createHash("sha256").update(text).digest("hex").slice(0, 16);
 }
+
+export function clip(text: string, chars: number): string {
+  return text.length > chars ? `${text.slice(0, chars - 1).toWellFormed()}…` : text;
+}

@@ -117,3 +117,7 @@ export async function despitePauses<T>(work: () => Promise<T>): Promise<T> {
 export function doubling(firstMs: number, attempt: number, maxMs: number): number {
   return Math.min(firstMs * 2 ** Math.min(attempt, 30), Math.max(firstMs, maxMs));
 }
+
+export function iso(time: number): string {
+  return new Date(time).toISOString();
+}

@@ -20,7 +20,7 @@ import type { Context } from "./daemon-client.ts";
 import { meshForLink, meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
 import { checkedTarget } from "./send.ts";
 
-// Their work is to split a request or to judge a change.
+// Roles that split requests or review changes, and so are not given a backlog by default.
 const BUILDS_NOTHING = /review|(?:^|[-_])(?:lead|planner|manager|orchestrator)$/i;
 
 /** Nothing is added unless all of the file is understood. */

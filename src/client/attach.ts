@@ -55,7 +55,7 @@ export async function attachTui(
   if (state === "working") onPausing?.();
   await (await import("./visit.ts")).visit(context, id);
   await context.daemon.revive();
-  // The supervisor resumes it by itself, as it must when this process is killed.
+  // The daemon resumes it by itself, as it must when this process is killed.
   while (isResuming(requireSeat(context.home, id, context.cwd))) await pause(LOOK_MS);
   return seatStatus(context, id);
 }

@@ -66,7 +66,7 @@ function requireSameProtocol(found: RunningDaemon): RunningDaemon {
   throw new Failure("daemon_outdated", versionNotice(found) ?? "");
 }
 
-/** Says so if a supervisor is not the build that is installed. */
+/** Says so if a daemon is not the build that is installed. */
 export function versionNotice({
   pid,
   protocol,
@@ -165,15 +165,15 @@ export class DaemonClient {
 
   /** Starts the daemon if it has work and is not running, as after a reboot. */
   async revive(): Promise<void> {
-    if (!(await this.ofAnyVersion()) && (await storedSeats()).needsDaemon(this.#caller.home)) await this.api();
+    if (!(await this.ofAnyVersion()) && (await storedSeats()).hasWorkForDaemon(this.#caller.home)) await this.api();
   }
 
   /** Has a daemon fetch the answers that came while none ran, unless that would also start seats. */
   async catchUp(): Promise<void> {
     if (await this.ofAnyVersion()) return;
-    const { mayHaveAnswers, needsDaemon } = await storedSeats();
+    const { mayHaveAnswers, hasWorkForDaemon } = await storedSeats();
     const { home } = this.#caller;
-    if (mayHaveAnswers(home) && !needsDaemon(home)) await this.call((api) => api.status({}));
+    if (mayHaveAnswers(home) && !hasWorkForDaemon(home)) await this.call((api) => api.status({}));
   }
 
   /** Nothing is started. */

@@ -85,7 +85,7 @@ async function follow(
 ): Promise<void> {
   const listening = new Map<MeshChoice, DaemonApi>();
   const troubled = new Set<MeshChoice | undefined>();
-  const outlasting = async (mesh: MeshChoice | undefined, work: () => Promise<unknown>): Promise<void> => {
+  const warningOnce = async (mesh: MeshChoice | undefined, work: () => Promise<unknown>): Promise<void> => {
     try {
       await work();
       troubled.delete(mesh);
@@ -99,11 +99,11 @@ async function follow(
   for await (const _ of changes(home, "tasks", signal)) {
     const api = meshes.some(({ kind }) => kind === "remote") ? await daemon.api() : (await daemon.running())?.api;
     if (!api) {
-      await outlasting(undefined, () => Promise.reject(new Failure("mesh_unreachable", "The daemon is not running.")));
+      await warningOnce(undefined, () => Promise.reject(new Failure("mesh_unreachable", "The daemon is not running.")));
       continue;
     }
     for (const mesh of meshes.filter((each) => listening.get(each) !== api))
-      await outlasting(mesh, () => api.listen({ ...daemon.on(mesh), channel }).then(() => listening.set(mesh, api)));
-    await outlasting(undefined, () => show(api));
+      await warningOnce(mesh, () => api.listen({ ...daemon.on(mesh), channel }).then(() => listening.set(mesh, api)));
+    await warningOnce(undefined, () => show(api));
   }
 }

@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import * as v from "valibot";
-import { checkArguments, type CheckedOf, type CommandName, COMMANDS, type ResultOf } from "../api/commands.ts";
+import type { ResultOf } from "../api/client.ts";
+import { checkArguments, type CheckedOf, type CommandName, COMMANDS } from "../api/commands.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import { AnyText, callback, checkOptions, type Option } from "../api/options.ts";
 import { MESH_OPTIONS } from "../api/seat-options.ts";

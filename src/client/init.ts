@@ -5,7 +5,7 @@ import { Failure } from "../api/errors.ts";
 import type { NewTeam } from "../api/results.ts";
 import { TEAM_FILE } from "../api/seat-spec.ts";
 import { hasCode } from "../base/errors.ts";
-import { ifPresent } from "../base/files.ts";
+import { ancestors, ifPresent } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { digest } from "../base/text.ts";
 import { findCheckout, teamFileAbove } from "../config/checkout.ts";
@@ -18,7 +18,6 @@ import {
   type TeamPlan,
   teamText,
 } from "../config/init/team-text.ts";
-import { ancestors } from "../config/recorded-mesh.ts";
 import { captureEnv } from "../config/seat-env.ts";
 import { commitOf, entriesOf, git, type GitContext, requireGit } from "../git/git.ts";
 import type { Context } from "./daemon-client.ts";

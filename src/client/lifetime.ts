@@ -5,7 +5,7 @@ import { commandLine } from "../api/command-line.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { LINK_VERSION } from "../api/pi-link.ts";
-import { needsSupervisor } from "../api/seat-record.ts";
+import { needsDaemon } from "../api/seat-record.ts";
 import { UsageError } from "../base/errors.ts";
 import { isFolder } from "../base/files.ts";
 import { pause, startTimer, timeLimit } from "../base/time.ts";
@@ -32,7 +32,7 @@ async function downTeam(
     throw new Failure("bad_team_file", `No team file at ${team}.`, {
       fix: { lead: "Check the path, or stop a single seat with:", command: "pause", args: ["NAME"] },
     });
-  if (!seats.some(needsSupervisor)) return { stopped: [], daemon: false };
+  if (!seats.some(needsDaemon)) return { stopped: [], daemon: false };
   if (seats.some(({ id }) => id === request().caller))
     warn("This command runs in a seat, so that seat stops when its turn has ended.");
   return {

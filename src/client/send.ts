@@ -104,7 +104,8 @@ export async function send(
   const sent = { id, to: target, isRepeat: earlier === undefined ? undefined : true };
   if (!options.wait && !options.reply && !options.result) return sent;
   say(`Waiting for ${target}`);
-  const { answerTo, readers, resultOf } = await import("./replies.ts");
+  const { answerTo, readers } = await import("./replies.ts");
+  const { resultOf } = await import("./task-result.ts");
   const deadline = timeoutMs > 0 ? timeLimit(timeoutMs) : new AbortController().signal;
   const question = { id, mesh, isForRole, seatId: hasMoved ? undefined : seat?.id, after };
   const answer = options.reply ? await answerTo(context, question, deadline) : undefined;

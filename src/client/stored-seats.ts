@@ -1,5 +1,5 @@
 import { describeMesh } from "../api/mesh-address.ts";
-import { needsSupervisor } from "../api/seat-record.ts";
+import { needsDaemon } from "../api/seat-record.ts";
 import type { HomeStatus } from "../api/status.ts";
 import { listFolder } from "../base/files.ts";
 import type { Home } from "../config/home.ts";
@@ -31,9 +31,9 @@ export function storedStatus(
 }
 
 /** Whether there is work that only a daemon can do. `status` names damaged records. */
-export function needsDaemon(home: Home): boolean {
+export function hasWorkForDaemon(home: Home): boolean {
   if (isDamaged(home) || listFolder(home.moves).length > 0 || isOperatorOwing(home)) return true;
-  return readSeats(home, seatIds(home), () => undefined).some(needsSupervisor);
+  return readSeats(home, seatIds(home), () => undefined).some(needsDaemon);
 }
 
 /** Whether answers to the operator's tasks may have come to a remote mesh, where only a daemon can fetch them. */

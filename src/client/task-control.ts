@@ -8,7 +8,8 @@ import { principalOf } from "../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
 import { hasBrokenDown, isRetired } from "../api/seat-record.ts";
-import { isAtGate, type Need, openQuestion, shortId, stateOf, type Task, type TaskRecord } from "../api/task.ts";
+import { isAtGate, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { type Need, shortId, type Task } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
 import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
@@ -40,7 +41,7 @@ export async function cancel(context: Context, given: string | string[]): Promis
   return daemon.call((api) => api.cancel({ ids: [...ids, ...waiting.map(({ id }) => id)], waiting }));
 }
 
-/** Lets changes land that wait for a person, and waits for the gate while their seats can get them there. */
+/** Lets changes land that wait for a person, and waits until they have landed or their seats cannot go on. */
 export async function accept(context: Context, given: string | string[]): Promise<{ tasks: Task[] }> {
   const { home, daemon, say } = context;
   const ids = storedIds(context, given);
@@ -96,7 +97,7 @@ export async function retry(
     const ids = { id: old.id, as: randomUUID() };
     if (!isTask && note !== undefined)
       throw new UsageError(`${shortId(old.id)} is a parked message and no task, so it takes no --note.`);
-    // Its conversation is with the seat that had it.
+    // A note continues the task's session, which the seat that had it keeps.
     const goesBack = note !== undefined && seat && !isRetired(seat) && !hasBrokenDown(seat);
     const to = goesBack && { id: principalOf(seat.settings.identity), name: seat.settings.spec.name };
     if (isTask) retries.push({ ...ids, note, ...(await destination(context, to ? { ...old, to } : old, flags)) });

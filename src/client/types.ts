@@ -3,7 +3,8 @@ import type { OptionsOf } from "../api/commands.ts";
 import type { Given } from "../api/options.ts";
 import type { Limits, SANDBOX_OPTIONS, SEAT_OPTIONS } from "../api/seat-options.ts";
 
-export type { Client, OptionsOf } from "../api/commands.ts";
+export type { Client } from "../api/client.ts";
+export type { OptionsOf } from "../api/commands.ts";
 export type * from "../api/results.ts";
 
 export interface ConnectOptions {

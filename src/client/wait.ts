@@ -19,7 +19,7 @@ import { unstoredBacklog } from "./tasks.ts";
 import type { Waited } from "./types.ts";
 
 // A busy team changes many times a second, and the seats are asked for their status at each look.
-const BREATHER_MS = 200;
+const PAUSE_MS = 200;
 const COLLECT_MS = 2000;
 // An `up` or a peer may be on its way.
 const STUCK_MS = 30_000;
@@ -39,7 +39,7 @@ async function waitUntilIdle(
   const { home, daemon, say, warn } = context;
   const folder = everywhere ? undefined : context.cwd;
   const timedOut = once(deadline, "abort");
-  await hearFromOutside(context, warn);
+  await collectAnswersAndRoles(context, warn);
   say("Waiting until nothing more can happen without you");
   await Promise.race([daemon.call((api) => api.untilIdle({ folder })), timedOut]);
   const { seats: all, needs, openTasks, waits, waitAdvice } = await status(context, undefined, { all: true, folder });
@@ -61,7 +61,7 @@ async function waitForTasks(context: Context, deadline: AbortSignal, everywhere:
   let rolesOfPeers = new Set<string>();
   for await (const _ of changes(home, "tasks", deadline)) {
     if (performance.now() - collectedAt > COLLECT_MS) {
-      rolesOfPeers = await hearFromOutside(context, warnOnce);
+      rolesOfPeers = await collectAnswersAndRoles(context, warnOnce);
       collectedAt = performance.now();
     }
     const project = projectHere(context, everywhere);
@@ -84,7 +84,7 @@ async function waitForTasks(context: Context, deadline: AbortSignal, everywhere:
     if (performance.now() - movedAt > STUCK_MS) return { openTasks, needs, seats, waits, waitAdvice };
     for (const why of waits) warnOnce(why);
     say(`Waiting for ${counted(open, "open task")}`);
-    await pause(BREATHER_MS, deadline);
+    await pause(PAUSE_MS, deadline);
   }
   throw timeout(open);
 }
@@ -107,11 +107,11 @@ function needingPerson(all: SeatStatus[]): SeatStatus[] {
 export async function isAnyTaskStuck(context: Context, everywhere: boolean | undefined): Promise<boolean> {
   const { seats } = await status(context, undefined, { all: true });
   const open = readTasks(context.home, (store) => store.openSamples(), projectHere(context, everywhere)) ?? [];
-  return isAnyStuck(seats, open, await hearFromOutside(context, context.warn), { withPaused: true });
+  return isAnyStuck(seats, open, await collectAnswersAndRoles(context, context.warn), { withPaused: true });
 }
 
 /** Takes in the answers of peers, and gives each `@role`  that somebody has on a mesh where tasks wait. */
-async function hearFromOutside(context: Context, warn: (text: string) => void): Promise<Set<string>> {
+async function collectAnswersAndRoles(context: Context, warn: (text: string) => void): Promise<Set<string>> {
   const { home, daemon } = context;
   const held = new Set<string>();
   for (const mesh of readTasks(home, (store) => store.meshesAwaitedByOperator()) ?? []) {

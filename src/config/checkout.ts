@@ -4,10 +4,9 @@ import { OptionError } from "../api/options.ts";
 import type { SeatOptions, WorktreeChanges } from "../api/seat-options.ts";
 import { type SeatSpec, TEAM_FILE } from "../api/seat-spec.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
-import { ifPresent, ifReadable } from "../base/files.ts";
+import { ancestors, ifPresent, ifReadable } from "../base/files.ts";
 import { digest } from "../base/text.ts";
 import { locateHome } from "./home.ts";
-import { ancestors } from "./recorded-mesh.ts";
 
 export const BRANCH_PREFIX = "cotal/";
 // At four bytes a character, this still fits a file name.

@@ -6,10 +6,9 @@ import { Failure } from "../api/errors.ts";
 import { Channel, ChannelPattern, listOf, Name, Role, Text } from "../api/grammar.ts";
 import { ToolList } from "../api/seat-options.ts";
 import { findUnsupported, type Persona, THINKING_LEVELS } from "../api/seat-spec.ts";
-import { ifPresent, readUserText } from "../base/files.ts";
+import { ancestors, ifPresent, readUserText } from "../base/files.ts";
 import { isDescriptive, ownSpelling } from "./agent-keys.ts";
 import { findAccessProblem } from "./profile.ts";
-import { ancestors } from "./recorded-mesh.ts";
 import { YamlDocument } from "./yaml-document.ts";
 
 const KEY = /^([A-Za-z][\w-]*):(?:[ \t]+|$)/;

@@ -4,8 +4,7 @@ import { join } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
-import { ifPresent } from "../base/files.ts";
-import { ancestors } from "./recorded-mesh.ts";
+import { ancestors, ifPresent } from "../base/files.ts";
 
 const NEEDING_TRUST = [
   "extensions",

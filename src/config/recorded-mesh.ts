@@ -1,9 +1,9 @@
 import { homedir } from "node:os";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
-import { ifPresent, listFolder, readUserText } from "../base/files.ts";
+import { ancestors, ifPresent, listFolder, readUserText } from "../base/files.ts";
 import { parseServers } from "./link.ts";
 
 const RecordedMesh = v.object({
@@ -35,11 +35,6 @@ export function findRecordedMesh(env: NodeJS.ProcessEnv, cwd: string, space?: st
     "bad_mesh",
     `Cotal has recorded several meshes (${[...spaces].join(", ")}). Choose one with --space.`,
   );
-}
-
-export function ancestors(folder: string): string[] {
-  const parent = dirname(folder);
-  return parent === folder ? [folder] : [folder, ...ancestors(parent)];
 }
 
 function read(path: string): RecordedMesh {

@@ -1,12 +1,11 @@
-import { realpathSync } from "node:fs";
 import { homedir } from "node:os";
-import { basename, dirname, join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { secretFiles } from "../api/mesh-address.ts";
 import { type Checked, OptionError } from "../api/options.ts";
 import type { SandboxSpec } from "../api/sandbox.ts";
 import type { SANDBOX_OPTIONS } from "../api/seat-options.ts";
 import type { SeatGroup } from "../api/seat-spec.ts";
-import { ifReadable } from "../base/files.ts";
+import { realPlace } from "../base/files.ts";
 
 const NONE = "none";
 
@@ -35,11 +34,6 @@ export function guardTeam(groups: SeatGroup[]): SeatGroup[] {
     names,
     request: { ...request, spec: { ...spec, sandbox: spec.sandbox && { ...spec.sandbox, personas, creds } } },
   }));
-}
-
-/** Where a path leads, even if its end does not exist yet. */
-export function realPlace(path: string): string {
-  return ifReadable(() => realpathSync.native(path)) ?? join(realPlace(dirname(path)), basename(path));
 }
 
 function grown(before: readonly string[] = [], given: readonly string[]): string[] {

@@ -1,44 +1,33 @@
-import {
-  DAEMON_CALLS,
-  type DaemonApi,
-  type DownRequest,
-  type Handlers,
-  PROTOCOL,
-  type Successor,
-} from "../api/calls.ts";
+import { DAEMON_CALLS, type DownRequest, type Handlers, PROTOCOL, type Successor } from "../api/calls.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { LINK_VERSION } from "../api/pi-link.ts";
-import { isActive, needsSupervisor } from "../api/seat-record.ts";
+import { isActive, needsDaemon } from "../api/seat-record.ts";
 import { describe } from "../base/errors.ts";
-import { isSamePath } from "../base/files.ts";
 import { tryLock, type Unlock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { pause, startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, isOldHome, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
-import { seatsIn } from "../seat/project.ts";
-import type { Halt, Seat } from "../seat/seat.ts";
 import { sweepLostSeats } from "../seat/sweep.ts";
 import { Backup, restoreIfDamaged } from "../store/backup.ts";
 import { Store } from "../store/store.ts";
 import { LocalBroker } from "./broker/local-broker.ts";
 import { startTrimming } from "./broker/trimming.ts";
-import { ForegroundSeats, TOLD_TO_STOP } from "./foreground.ts";
+import { ForegroundSeats } from "./foreground.ts";
 import { startGuard } from "./guard.ts";
-import { homeStatus } from "./home-status.ts";
+import { bringDown, homeCalls } from "./home-calls.ts";
 import { inodeOf, watchHome } from "./home-watch.ts";
 import { startSuccessor } from "./keeper.ts";
+import { logFailure } from "./log.ts";
 import { MoveService } from "./move/service.ts";
 import { operatorCalls } from "./operator/calls.ts";
 import { Operator } from "./operator/operator.ts";
 import { Reviews } from "./operator/reviews.ts";
-import { logFailure } from "./policies/policy.ts";
 import { daemonSocket, installedBuild } from "./protocol.ts";
-import { bringDown, installExtension, seatCalls } from "./seat-calls.ts";
+import { installExtension, seatCalls } from "./seat-calls.ts";
 import { Changes, ControlServer } from "./server.ts";
 import { Supervisor } from "./supervisor.ts";
-import { resumeStopped, syncTeam } from "./team-sync.ts";
 
 // How long an idle daemon waits for another command. It checks again at this interval while the broker has other
 // clients.
@@ -85,7 +74,7 @@ export class Daemon {
   readonly #moves: MoveService;
   readonly #changes = new Changes();
   readonly #unlock: Unlock;
-  /** Only a daemon in the background has a keeper, and any other a guard. */
+  /** In the background, a keeper restarts the daemon if it dies. In the foreground, a guard ends its seats' tools. */
   readonly #isInBackground: boolean;
   readonly #dismissWatchdog: () => Promise<void>;
   readonly #inodes: { lock: number | undefined; state: number | undefined };
@@ -94,7 +83,7 @@ export class Daemon {
   #reviews!: Reviews;
   #foreground!: ForegroundSeats;
   #server!: ControlServer<typeof DAEMON_CALLS>;
-  #stopChores = (): void => undefined;
+  #stopBackgroundWork = (): void => undefined;
   /** Keeps the broker up for a peer that has yet to join. */
   #kept: Timer | undefined;
   #lingering: NodeJS.Timeout | undefined;
@@ -157,7 +146,7 @@ export class Daemon {
     });
     await this.#server.listen();
     const stops = [watchHome(home, () => this.#lookAtHome()), startTrimming(this.#broker, supervisor)];
-    this.#stopChores = () => stops.forEach((stop) => stop());
+    this.#stopBackgroundWork = () => stops.forEach((stop) => stop());
     this.#linger();
   }
 
@@ -176,8 +165,8 @@ export class Daemon {
 
   /** Stops the seats too, and gives the names of those that were active. */
   down(request?: DownRequest, cause = "the end of its foreground process"): Promise<string[]> {
-    const seats = this.supervisor.seats().filter((seat) => needsSupervisor(seat.status().record));
-    return bringDown(seats, request, stoppedBy(cause), () => this.leave());
+    const seats = this.supervisor.seats().filter((seat) => needsDaemon(seat.status().record));
+    return bringDown(seats, request, cause, () => this.leave());
   }
 
   #handlers(): Handlers<typeof DAEMON_CALLS> {
@@ -187,12 +176,13 @@ export class Daemon {
       ...seatCalls(supervisor, this.#backup),
       ...operatorCalls(supervisor, this.#operator, this.#changes),
       ...this.#moves.calls(this.#operator),
+      ...homeCalls({ supervisor, broker, operator: this.#operator, moves: this.#moves, foreground }),
       hello: async () => hello,
       down: (request) => this.down(request, commandLine("down")),
       handOver: (successor) => this.#handOver(successor),
       release: async (_, hungUp) => {
         await this.#moves.drop(hungUp);
-        // Or two callers that finish together would each leave the daemon to the other.
+        // This caller no longer counts. Otherwise two that finish together would each keep the daemon up for the other.
         this.#server.watchers.add(hungUp);
         return this.#leaveIfIdle();
       },
@@ -201,28 +191,6 @@ export class Daemon {
         this.#server.watchers.add(hungUp);
         return this.#changes.after(topic, seen);
       },
-      status: ({ id, folder }) => this.#status(id, folder),
-      untilIdle: ({ folder }, hungUp) => supervisor.untilIdle(hungUp, folder),
-      spawn: async (request) => (await supervisor.start(request)).status().shown,
-      spawnInForeground: async ({ request, pid }, hungUp) =>
-        (await foreground.spawn(request, pid, hungUp)).status().shown,
-      hold: async ({ id }, hungUp) => {
-        const seat = supervisor.find(id);
-        if (seat) await foreground.hold(seat, hungUp);
-        return seat?.status().shown;
-      },
-      letGo: (_, hungUp) => foreground.letGo(hungUp),
-      up: async ({ team, resume, flags }) => [
-        ...(team ? await syncTeam(supervisor, team, flags) : []),
-        ...(await resumeStopped(supervisor, resume)),
-      ],
-      downTeam: ({ team, ...request }) => {
-        const seats = supervisor.seats().filter((seat) => {
-          const { record } = seat.status();
-          return needsSupervisor(record) && isSamePath(record.settings.spec.team, team);
-        });
-        return bringDown(seats, request, stoppedBy(commandLine("down")), () => Promise.resolve());
-      },
       localMesh: async ({ space, path, keepMs = 0 }) => {
         const mesh = await broker.describe(space, path);
         await broker.connection(space).ready(5000);
@@ -230,27 +198,6 @@ export class Daemon {
         return mesh;
       },
     };
-  }
-
-  async #status(id: string | undefined, folder: string | undefined): ReturnType<DaemonApi["status"]> {
-    const { supervisor } = this;
-    const seats = id === undefined ? supervisor.seats() : [supervisor.require(id)];
-    const project = supervisor.projectAt(folder);
-    const [brokerProblems] = await Promise.all([
-      this.#broker.problems(),
-      this.#operator.catchUp(),
-      ...seatsIn(project, seats).flatMap((seat) => [
-        seat.send({ type: "countMail" }),
-        seat.send({ type: "lookAtWorktree" }),
-      ]),
-    ]);
-    const problems = [...supervisor.problems, ...brokerProblems, ...this.#moves.problems];
-    return homeStatus(
-      this.#home,
-      seats.map((seat) => seat.status().shown),
-      problems,
-      { id, project },
-    );
   }
 
   async #handOver(request: Successor | undefined): Promise<void> {
@@ -275,7 +222,7 @@ export class Daemon {
   #exitAfter(lastWork: () => Promise<unknown>, isHandover = false): Promise<void> {
     const exit = async (): Promise<void> => {
       this.#server.stopListening();
-      this.#stopChores();
+      this.#stopBackgroundWork();
       await lastWork();
       await this.#dismissWatchdog();
       if (!isHandover) await this.#store.close();
@@ -292,7 +239,7 @@ export class Daemon {
     return (this.#leaving ??= exit());
   }
 
-  /** Both files are held open, so no new file can have their inodes. */
+  /** Notices a home or a database that has been deleted or replaced. Both files are held open, so no new file has their inodes. */
   #lookAtHome(): void {
     const home = this.#home;
     if (inodeOf(home.lock) !== this.#inodes.lock) {
@@ -314,7 +261,7 @@ export class Daemon {
     const isIdle = (): boolean => !supervisor.hasWork && this.#server.callers() === 0;
     if (!this.#isInBackground || !isIdle()) return false;
     const isNeeded =
-      (await supervisor.notifier.hasMoreToGive()) ||
+      (await supervisor.notifier.hasMoreToSend()) ||
       this.#operator.isSending ||
       this.#moves.isImporting ||
       (this.#kept?.leftMs() ?? 0) > 0 ||
@@ -340,20 +287,6 @@ export class Daemon {
 function dieOfDamage({ state }: Home): never {
   console.error(new Date().toISOString(), `${state} has been damaged, deleted or replaced.`);
   process.exit(1);
-}
-
-/** A foreground seat ends with its command, so it is retired. */
-function stoppedBy(cause: string): (seat: Seat) => Pick<Halt, "goal" | "reason" | "fix"> {
-  return (seat) => {
-    const { foreground, settings } = seat.status().record;
-    const { team } = settings.spec;
-    if (foreground) return { goal: "retire", reason: TOLD_TO_STOP };
-    return {
-      goal: "stop",
-      reason: `Stopped by ${cause}.`,
-      fix: { lead: "Resume it with:", command: "up", args: team ? [team] : [] },
-    };
-  };
 }
 
 function warnOfLoss(supervisor: Supervisor, space: string, text: string): void {

@@ -10,7 +10,7 @@ import { findEarlierLife } from "../seat/admission.ts";
 import type { Seat } from "../seat/seat.ts";
 import { seatPaths } from "../seat/store.ts";
 import type { LocalBroker } from "./broker/local-broker.ts";
-import { logFailure } from "./policies/policy.ts";
+import { logFailure } from "./log.ts";
 import type { Supervisor } from "./supervisor.ts";
 
 // Time for a caller whose daemon has been replaced to find the new one.
@@ -82,7 +82,7 @@ export class ForegroundSeats {
     await Promise.all(own.map(([seat, { ended }]) => retire(seat, TOLD_TO_STOP).then(() => ended)));
   }
 
-  /** Resolves once the seats that have retired are the daemon's own again. */
+  /** Resolves once every foreground seat that has retired has been cleaned up. */
   async settled(): Promise<void> {
     await Promise.all(
       this.#seats.entries().flatMap(([seat, { ended }]) => (isRetired(seat.status().record) ? [ended] : [])),

@@ -1,6 +1,7 @@
 import { adviceText } from "../api/command-line.ts";
 import type { HomeStatus, SeatStatus } from "../api/status.ts";
-import { isOpen, type Need, stateOf, type TaskRecord } from "../api/task.ts";
+import { stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isOpen, type Need } from "../api/task.ts";
 import { hasLimits, teamStatusOf } from "../api/team-limits.ts";
 import { describe } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";

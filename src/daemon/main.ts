@@ -1,11 +1,7 @@
 import { locateHome } from "../config/home.ts";
 import { startDaemon } from "./daemon.ts";
 import { awaitPredecessor, closeInherited, parseRevival, startKeeper } from "./keeper.ts";
-import { readableStack } from "./server.ts";
-
-function logError(error: unknown): void {
-  console.error(new Date().toISOString(), readableStack(error));
-}
+import { logError } from "./log.ts";
 
 process.title = "cotal-pi daemon";
 // One seat's mishap, or a log on a full disk, must not end every seat.

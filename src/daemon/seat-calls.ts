@@ -1,14 +1,13 @@
 // The calls about one seat.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import type { DaemonApi, DownRequest, Handlers, SEAT_CALLS } from "../api/calls.ts";
+import type { DaemonApi, Handlers, SEAT_CALLS } from "../api/calls.ts";
 import { isActive, sessionIdOf } from "../api/seat-record.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { ifPresent, replaceFile } from "../base/files.ts";
 import { builtFile } from "../base/package-files.ts";
 import { digest } from "../base/text.ts";
-import { startTimer } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { findPair } from "../pi/install.ts";
 import { prepareSession } from "../pi/session-file.ts";
@@ -16,11 +15,10 @@ import { readEnv } from "../seat/env-store.ts";
 import { refuseIfExported } from "../seat/exported.ts";
 import { modelToStart, planLaunch } from "../seat/launch.ts";
 import { readFindings } from "../seat/preflight.ts";
-import type { Halt, Seat } from "../seat/seat.ts";
+import type { Seat } from "../seat/seat.ts";
 import { seatPaths } from "../seat/store.ts";
 import type { Backup } from "../store/backup.ts";
 import { refreshPersona } from "./policies/persona.ts";
-import { logFailure } from "./policies/policy.ts";
 import type { Supervisor } from "./supervisor.ts";
 
 export function seatCalls(supervisor: Supervisor, backup: Backup): Handlers<typeof SEAT_CALLS> {
@@ -59,7 +57,7 @@ export function seatCalls(supervisor: Supervisor, backup: Backup): Handlers<type
   };
 }
 
-/** Seats load a copy, so that an upgrade never pairs a running supervisor with a newer extension. */
+/** Seats load a copy, so that an upgrade never pairs a running daemon with a newer extension. */
 export function installExtension(home: Home): string {
   const code = readFileSync(builtFile("managed.mjs"), "utf8");
   const path = join(home.root, "extensions", `cotal-${digest(code)}.mjs`);
@@ -101,33 +99,4 @@ async function lend(
   const pair = await findPair(env, readFindings(paths).pair, [shell.path]);
   const { notice } = prepareSession(paths.session(settings.sessionId), settings.sessionId, settings.spec, undefined);
   return { ...planLaunch(settings, paths, env, pair, installExtension(home), modelToStart(record, settings)), notice };
-}
-
-/**
- * Halts seats for `down`, does `then` once all are at rest, and gives the names of those that were active. The seat
- * whose agent asks is not waited for, since its turn waits for the answer.
- */
-export async function bringDown(
-  seats: Seat[],
-  { drain, caller }: DownRequest = {},
-  haltOf: (seat: Seat) => Pick<Halt, "goal" | "reason" | "fix">,
-  then: () => Promise<void>,
-): Promise<string[]> {
-  const records = seats.map((seat) => seat.status().record);
-  const halt = (seat: Seat, when: Halt["when"]): Promise<void> =>
-    seat.send({ type: "halt", by: "down", when, ...haltOf(seat) });
-  const cutOff = drain?.timeoutMs
-    ? startTimer(drain.timeoutMs, () => seats.forEach((seat) => void halt(seat, "now").catch(logFailure)))
-    : undefined;
-  const halts = seats.map((seat) => halt(seat, drain || seat.id === caller ? "afterTurn" : "now"));
-  const done = Promise.all(halts)
-    .finally(() => cutOff?.cancel())
-    .then(then);
-  const own = seats.findIndex(({ id }) => id === caller);
-  if (own === -1) await done;
-  else {
-    done.catch(logFailure);
-    await Promise.all([seats[own]?.send({ type: "settle" }), ...(drain ? [] : halts.toSpliced(own, 1))]);
-  }
-  return records.flatMap((record) => (isActive(record) ? record.settings.spec.name : []));
 }

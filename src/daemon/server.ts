@@ -1,35 +1,12 @@
 import { once, setMaxListeners } from "node:events";
-import { existsSync, readFileSync, rmSync } from "node:fs";
-import { SourceMap } from "node:module";
+import { existsSync, rmSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
-import { fileURLToPath } from "node:url";
-import { inspect } from "node:util";
 import * as v from "valibot";
-import { type CallTable, type Handlers, type Topic } from "../api/calls.ts";
+import type { CallTable, Handlers, Topic } from "../api/calls.ts";
 import { Failure, problemOf } from "../api/errors.ts";
-import { ifReadableNow } from "../base/files.ts";
 import { within } from "../base/time.ts";
+import { logError } from "./log.ts";
 import { speakOver } from "./protocol.ts";
-
-/** An error with its frames in the source's own files. Node's --enable-source-maps would keep every map in memory. */
-export function readableStack(error: unknown): string {
-  const maps = new Map<string, SourceMap | undefined>();
-  return inspect(error).replace(
-    /((?:file:|\/)\S+\.[cm]?js):(\d+):(\d+)/g,
-    (frame, url: string, line: string, column: string) => {
-      if (!maps.has(url)) maps.set(url, readMap(url));
-      const origin = maps.get(url)?.findOrigin(Number(line), Number(column));
-      return origin && "fileName" in origin
-        ? `${origin.fileName.replace(/^(\.\.\/)+/, "")}:${origin.lineNumber}:${origin.columnNumber}`
-        : frame;
-    },
-  );
-}
-
-function readMap(url: string): SourceMap | undefined {
-  const path = url.startsWith("file:") ? fileURLToPath(url) : url;
-  return ifReadableNow(() => new SourceMap(JSON.parse(readFileSync(`${path}.map`, "utf8"))));
-}
 
 interface ServerOptions<Calls extends CallTable> {
   path: string;
@@ -117,7 +94,7 @@ async function answerCall(
     return await handle(argument.output);
   } catch (error) {
     const problem = problemOf(error);
-    if (problem.code === "internal") console.error(new Date().toISOString(), readableStack(error));
+    if (problem.code === "internal") logError(error);
     throw Failure.of(problem);
   }
 }

@@ -6,7 +6,7 @@ import pLimit from "p-limit";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import { isRetired, needsSupervisor, type SeatRecord } from "../api/seat-record.ts";
+import { isRetired, needsDaemon, type SeatRecord } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
 import { attempt, hasCode } from "../base/errors.ts";
 import { within } from "../base/time.ts";
@@ -108,7 +108,7 @@ export class Supervisor {
   }
 
   get hasWork(): boolean {
-    return this.#seats.values().some((seat) => needsSupervisor(seat.status().record));
+    return this.#seats.values().some((seat) => needsDaemon(seat.status().record));
   }
 
   /** What is wrong beside the seats. */
@@ -161,7 +161,7 @@ export class Supervisor {
       await work();
     } finally {
       // The stored steps of their tasks are old, and must not be emitted as new events.
-      this.tasks.tell();
+      this.tasks.announceSteps();
       for (const id of ids) this.#seats.delete(id);
       await this.adopt(ids);
     }
@@ -220,7 +220,7 @@ export class Supervisor {
     await watch.untilIdle(() => this.projectAt(folder), signal).finally(stopListening);
   }
 
-  /** Ends every Pi and leaves the wishes as they are, so that the next supervisor brings the seats back. */
+  /** Ends every Pi and leaves the wishes as they are, so that the next daemon brings the seats back. */
   async suspend(isHomeGone = false): Promise<void> {
     this.#closed = true;
     // A write would make the folder again.
@@ -251,7 +251,7 @@ export class Supervisor {
     this.#seats.set(seat.id, seat);
     // A seat that is found at rest has no event to tell of that.
     resumeAfterVisit(this.home, seat);
-    this.notifier.welcome(seat);
+    this.notifier.addSeat(seat);
     return seat;
   }
 

@@ -1,4 +1,4 @@
-// A program of its own, which a guard runs when its supervisor has been killed.
+// A program of its own, which a guard runs when its daemon has been killed.
 import { locateHome } from "../config/home.ts";
 import { sweepHome } from "./guard.ts";
 

@@ -9,7 +9,7 @@ import type { Seat } from "../seat/seat.ts";
 import { keptCaps } from "../seat/settings.ts";
 import { readHome } from "../seat/store.ts";
 import { type Match, matchTeam, refuseUncountedBudget } from "../seat/team-match.ts";
-import { logFailure } from "./policies/policy.ts";
+import { logFailure } from "./log.ts";
 import type { Supervisor } from "./supervisor.ts";
 
 type Action = SeatOutcome["action"];
@@ -61,7 +61,7 @@ export function resumeStopped(supervisor: Supervisor, which: Resume): Promise<Se
   return Promise.all(stopped.map((seat) => outcomeOf(seat.status().record.settings.spec.name, () => resume(seat))));
 }
 
-/** Its turn is waited for only if another seat is to have its identity. */
+/** Waits for the seat's turn to end only with `isSucceeded`, which says that a new seat needs its identity. */
 async function retire(seat: Seat, isSucceeded: boolean): Promise<Action> {
   const reason = "Its team file no longer lists it.";
   const retired = seat.send({ type: "halt", goal: "retire", when: "afterTurn", by: "team", reason });

@@ -3,7 +3,7 @@ import type { SeatEvent } from "../api/events.ts";
 import { isLocalMesh } from "../api/mesh-address.ts";
 import type { Limits } from "../api/seat-options.ts";
 import { isHeld, type SeatStatus } from "../api/status.ts";
-import type { TaskRecord } from "../api/task.ts";
+import type { TaskRecord } from "../api/task-record.ts";
 import { pause, runningTime } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { seatsIn } from "../seat/project.ts";
@@ -72,12 +72,12 @@ function isBusy(observed: Observed): boolean {
 // Mail between two seats is briefly invisible to both, so a team counts as idle only after this long.
 const QUIET_MS = 1000;
 
-/** Remembers what one look at the seats cannot tell. It has to hear their events. */
+/** Tells whether seats are idle. It must be given their events, to know when each was last active or began to wait. */
 export class IdleWatch {
   readonly #home: Home;
   readonly #seats: () => Seat[];
   readonly #troubledSince = new WeakMap<Seat, number>();
-  readonly #stirredAt = new WeakMap<Seat, number>();
+  readonly #activeAt = new WeakMap<Seat, number>();
 
   constructor(home: Home, seats: () => Seat[]) {
     this.#home = home;
@@ -86,7 +86,7 @@ export class IdleWatch {
 
   hear({ type }: SeatEvent, seat: Seat): void {
     if (["mail.shown", "mail.read", "seat.state", "task.changed"].includes(type))
-      this.#stirredAt.set(seat, runningTime());
+      this.#activeAt.set(seat, runningTime());
     if (type === "turn.reply" || type === "tool.started") this.#troubledSince.delete(seat);
   }
 
@@ -103,9 +103,9 @@ export class IdleWatch {
       .map((seat) => this.#observe(seat))
       .filter(({ seat }) => open.some((task) => canDo(seat, task)));
     if (canGoOn([...observed, ...helpers], open)) return "busy";
-    const isStirred = own.some((seat) => runningTime() - (this.#stirredAt.get(seat) ?? -Infinity) < QUIET_MS);
+    const wasJustActive = own.some((seat) => runningTime() - (this.#activeAt.get(seat) ?? -Infinity) < QUIET_MS);
     const isAnyUp = observed.some(({ seat }) => seat.state !== "stopped" && seat.state !== "retired");
-    return isStirred && isAnyUp ? "settling" : "idle";
+    return wasJustActive && isAnyUp ? "settling" : "idle";
   }
 
   /** Resolves once it is idle, or `signal` aborts. A project's seats may change meanwhile, so it is asked for each time. */

@@ -3,7 +3,7 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
 import { Failure } from "../api/errors.ts";
-import { THROWAWAY_PREFIX } from "../api/task.ts";
+import { THROWAWAY_PREFIX } from "../api/task-record.ts";
 import { isSamePath } from "../base/files.ts";
 import { digest } from "../base/text.ts";
 import { copiesFolder, takeLeftChanges } from "../process/sandbox/git-copy.ts";

@@ -2,9 +2,9 @@
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { CannotStart, type Problem } from "../api/errors.ts";
+import { realPlace } from "../base/files.ts";
 import { counted } from "../base/text.ts";
 import { BRANCH_PREFIX } from "../config/checkout.ts";
-import { realPlace } from "../config/sandbox-choice.ts";
 import { isInBase, mergeBase, type Sides } from "./base.ts";
 import { checkKey, type Gate } from "./gate.ts";
 import { commitOf, git } from "./git.ts";

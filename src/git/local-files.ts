@@ -3,10 +3,8 @@ import { existsSync, lstatSync, mkdirSync, readFileSync, rmSync, statSync, symli
 import { dirname, isAbsolute, join, posix, relative, resolve } from "node:path";
 import { CannotStart } from "../api/errors.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
-import { ifReadable, isFolder, isSamePath, listFolder, replaceFile } from "../base/files.ts";
+import { ancestors, ifReadable, isFolder, isSamePath, listFolder, realPlace, replaceFile } from "../base/files.ts";
 import { isTrusted, piAgentFolder } from "../config/pi-project.ts";
-import { ancestors } from "../config/recorded-mesh.ts";
-import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
 import { readIfFile } from "../process/sandbox/git-config.ts";
 import { ownConfigOf } from "../process/sandbox/git-copy.ts";

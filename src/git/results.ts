@@ -1,8 +1,8 @@
 // What a person is shown of the work in a repository. It needs no seat, so it still works after a purge.
 import { existsSync } from "node:fs";
-import type { TaskRecord } from "../api/task.ts";
-import { commitOf, git, type GitContext } from "./git.ts";
+import type { TaskRecord } from "../api/task-record.ts";
 import { isInBase } from "./base.ts";
+import { commitOf, git, type GitContext } from "./git.ts";
 import { contains, headRef, readRefs, shortRef } from "./repository.ts";
 import { OFFERED, TAKEN } from "./work.ts";
 

@@ -1,4 +1,4 @@
-import { THROWAWAY_PREFIX } from "../api/task.ts";
+import { THROWAWAY_PREFIX } from "../api/task-record.ts";
 import { git } from "./git.ts";
 import { dropBranch } from "./keep.ts";
 import type { LandingResult } from "./landing-machine.ts";

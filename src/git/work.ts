@@ -1,6 +1,6 @@
 // A branch of work: which of its commits are its own, and how they merge with the tip of the landing branch.
 import * as v from "valibot";
-import { TASK_BRANCH_PREFIX } from "../api/task.ts";
+import { TASK_BRANCH_PREFIX } from "../api/task-record.ts";
 import { BRANCH_PREFIX, plainName } from "../config/checkout.ts";
 import { entriesOf, git, type GitContext } from "./git.ts";
 import {

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { CannotStart } from "../api/errors.ts";
-import { TASK_BRANCH_PREFIX } from "../api/task.ts";
+import { TASK_BRANCH_PREFIX } from "../api/task-record.ts";
 import { isFolder, listFolder } from "../base/files.ts";
 import { clearLocks, clearUnfinished, pointHead, restoreIndex, writeFiles } from "./checkout.ts";
 import { commitOf, git, requireGit } from "./git.ts";

@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { ParkCause } from "../api/set-aside.ts";
-import { TaskPart } from "../api/task.ts";
+import { TaskPart } from "../api/task-record.ts";
 import type { Change } from "./inbox.ts";
 import { Attention, ChannelMode } from "./mail.ts";
 

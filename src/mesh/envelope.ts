@@ -1,7 +1,7 @@
 import type { MsgHdrs } from "@nats-io/nats-core";
 import * as v from "valibot";
 import { isConcrete } from "../api/grammar.ts";
-import { TaskPart } from "../api/task.ts";
+import { TaskPart } from "../api/task-record.ts";
 import { FRAME_KIND, isPrincipal, parseSubject, type Route, type Space } from "./subjects.ts";
 
 export interface Sender {

@@ -2,9 +2,8 @@
 import { existsSync, globSync, realpathSync } from "node:fs";
 import { dirname, isAbsolute, join } from "node:path";
 import type { SeatEnv } from "../api/seat-spec.ts";
-import { ifReadable } from "../base/files.ts";
+import { ifReadable, realPlace } from "../base/files.ts";
 import { isNamedLikeSecret } from "../base/masking.ts";
-import { realPlace } from "../config/sandbox-choice.ts";
 import { isWithin } from "./sandbox/bubblewrap.ts";
 import { readIfFile } from "./sandbox/git-config.ts";
 

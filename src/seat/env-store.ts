@@ -7,7 +7,8 @@ import { SeatEnv } from "../api/seat-spec.ts";
 import { hasCode } from "../base/errors.ts";
 import { ifReadableNow, listFolder } from "../base/files.ts";
 import { isSame, readRecord, writeRecord } from "../base/records.ts";
-import { learnEnvSecrets, splitEnv } from "../config/seat-env.ts";
+import { splitEnv } from "../config/seat-env.ts";
+import { learnEnvSecrets } from "../config/secrets.ts";
 
 // A seat's environments lie apart from its record, where `retire` can erase them. Each has an id, and is written before
 // any record names it, so that a crash between the two files never pairs settings with the wrong one.

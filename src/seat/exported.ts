@@ -3,7 +3,7 @@ import type { Advice } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { principalOf } from "../api/identity.ts";
 import type { SeatRecord } from "../api/seat-record.ts";
-import type { TaskRecord } from "../api/task.ts";
+import type { TaskRecord } from "../api/task-record.ts";
 import type { TaskStore } from "../tasks/store.ts";
 
 export function exportedAdvice(seat: string, late = 0): Advice {

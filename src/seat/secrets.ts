@@ -1,6 +1,6 @@
 import type { Settings } from "../api/seat-record.ts";
 import type { Home } from "../config/home.ts";
-import { learnEnvSecrets, learnMeshSecrets } from "../config/seat-env.ts";
+import { learnEnvSecrets, learnMeshSecrets } from "../config/secrets.ts";
 import { readableEnv, readWholeEnv } from "./env-store.ts";
 import { readSeats, seatIds, type SeatPaths, seatPaths } from "./store.ts";
 

@@ -9,7 +9,8 @@ import { isSamePath } from "../base/files.ts";
 import { masked } from "../base/masking.ts";
 import { isSame } from "../base/records.ts";
 import { placed, projectFolder, withWorktreeChanges } from "../config/checkout.ts";
-import { learnEnvSecrets, splitEnv } from "../config/seat-env.ts";
+import { splitEnv } from "../config/seat-env.ts";
+import { learnEnvSecrets } from "../config/secrets.ts";
 
 /** Settings whose environment has yet to be stored, and whose new session, if they need one, has yet to be made. */
 export interface SettingsDraft extends Omit<Settings, "envId"> {

@@ -1,22 +1,10 @@
 // One damaged file would cost every seat, so the daemon keeps a recent copy of the database and falls back to it.
-import {
-  closeSync,
-  copyFileSync,
-  existsSync,
-  fsyncSync,
-  openSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
-import { dirname } from "node:path";
+import { copyFileSync, existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { SQL_STEPS } from "../api/migrations.ts";
 import { shortId } from "../api/task.ts";
 import { Database, removeDatabase, type Row, type Value } from "../base/database.ts";
 import { describe, hasCode } from "../base/errors.ts";
-import { ifPresent, listFolder, PRIVATE_FILE } from "../base/files.ts";
+import { ifPresent, listFolder, PRIVATE_FILE, putInPlace } from "../base/files.ts";
 import { pause } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import type { Store } from "./store.ts";
@@ -50,7 +38,7 @@ export class Backup {
     if (!existsSync(copyOf(store.home))) this.#copy();
   }
 
-  /** Gives the database up if its file is damaged or gone. */
+  /** Ends the daemon if the database is damaged or gone. The next daemon falls back to the copy. */
   check(): void {
     if (isDamaged(this.#store.home)) this.giveUp();
     this.#isCheckDue = false;
@@ -71,7 +59,7 @@ export class Backup {
     }));
   }
 
-  /** `withLastCopy` is for a home that no daemon will have for a while. */
+  /** `withLastCopy` makes a pending copy now, for when no other daemon takes over. */
   async close(withLastCopy: boolean): Promise<void> {
     await this.#erasing;
     this.#stopListening();
@@ -150,12 +138,6 @@ export function copyOf({ state }: Home): string {
   return `${state}.copy`;
 }
 
-export function putInPlace(draft: string, path: string): void {
-  syncNow(draft);
-  renameSync(draft, path);
-  syncNow(dirname(path));
-}
-
 function noticeOf({ state }: Home): string {
   return `${state}.lost.txt`;
 }
@@ -194,14 +176,5 @@ function readOnce(path: string, steps: readonly string[], sql: string, ...values
     return database.rows(sql, ...values);
   } finally {
     database.close();
-  }
-}
-
-export function syncNow(path: string): void {
-  const descriptor = openSync(path, "r");
-  try {
-    fsyncSync(descriptor);
-  } finally {
-    closeSync(descriptor);
   }
 }

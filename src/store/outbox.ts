@@ -21,7 +21,7 @@ export interface OutboxRow<Body> {
 }
 
 /** One way out of the home, such as a seat's place on its mesh or a notify command. */
-export interface Exit<Body> {
+export interface Destination<Body> {
   /** The row that is to go next, if any may. */
   next: () => OutboxRow<Body> | undefined;
   send: (row: OutboxRow<Body>, stopped: AbortSignal) => Promise<unknown>;
@@ -64,7 +64,7 @@ export function readOutbox<Body>(
   }));
 }
 
-/** Whether the operator has a message to send , which only a daemon can do. */
+/** Whether the operator has a message to send, which only a daemon can do. */
 export function isOperatorOwing(home: Home): boolean {
   const sql = "SELECT 1 FROM outbox WHERE sender LIKE ? LIMIT 1";
   return Boolean(databaseOf(home)?.rows(sql, `${OPERATOR_NAME} %`).length);
@@ -74,10 +74,10 @@ export function isFinalRefusal(error: unknown): boolean {
   return hasCode(error, "message_too_large", "mesh_denied");
 }
 
-/** Sends the rows of one exit, one at a time, until each is confirmed. A row keeps its id, so a second copy does no harm. */
+/** Sends the rows of one destination, one at a time, until each is confirmed. A row keeps its id, so a second copy does no harm. */
 export class OutboxSender<Body> {
   readonly #store: Store;
-  readonly #exit: Exit<Body>;
+  readonly #destination: Destination<Body>;
   readonly #stopped = new AbortController();
   readonly #waiters = new Map<string, PromiseWithResolvers<void>>();
   #rest = new AbortController();
@@ -85,9 +85,9 @@ export class OutboxSender<Body> {
   #isSending = false;
   #done: Promise<void> = Promise.resolve();
 
-  constructor(store: Store, exit: Exit<Body>) {
+  constructor(store: Store, destination: Destination<Body>) {
     this.#store = store;
-    this.#exit = exit;
+    this.#destination = destination;
   }
 
   /** Whether it is worth keeping a daemon for. What keeps failing is left to the next one. */
@@ -135,13 +135,13 @@ export class OutboxSender<Body> {
     while (!signal.aborted) {
       this.#rest = new AbortController();
       try {
-        const row = this.#exit.next();
+        const row = this.#destination.next();
         if (!row) break;
         await this.#send(row, signal);
         this.#failures = 0;
       } catch (error) {
         this.#fail(error);
-        const waitMs = doubling(this.#exit.firstRetryMs, this.#failures++, this.#exit.longestRetryMs);
+        const waitMs = doubling(this.#destination.firstRetryMs, this.#failures++, this.#destination.longestRetryMs);
         await pause(waitMs, AbortSignal.any([signal, this.#rest.signal]));
       }
     }
@@ -155,7 +155,7 @@ export class OutboxSender<Body> {
     // A row is sent only after it is synced, so that a power cut cannot undo what was announced.
     await store.synced();
     try {
-      await this.#exit.send(row, signal);
+      await this.#destination.send(row, signal);
     } catch (error) {
       if (signal.aborted) throw error;
       if (!isFinalRefusal(error)) {
@@ -164,7 +164,7 @@ export class OutboxSender<Body> {
       }
       store.change(() => {
         removeFromOutbox(store, row.id);
-        this.#exit.onRefused?.(row, error);
+        this.#destination.onRefused?.(row, error);
       });
       return this.#answer(row.id)?.reject(error);
     }

@@ -124,7 +124,7 @@ export class Store {
     this.database.close();
   }
 
-  /** SQLite would do this inside each commit, and hold every seat up meanwhile. It takes no lock on this file. */
+  /** Syncs the write-ahead log in the background, where SQLite would block each commit. It holds no lock on that file. */
   async #sync(): Promise<void> {
     const commits = this.#commits;
     this.#log ??= await open(`${this.home.state}-wal`, "r+");

@@ -1,6 +1,7 @@
 // What a task that waits for others does, as pure decisions. The store tells it what has become of them.
-import { clip } from "../api/report.ts";
-import { shortId, type Stage, type TaskRecord } from "../api/task.ts";
+import type { Stage, TaskRecord } from "../api/task-record.ts";
+import { nameOf } from "../api/task.ts";
+import { clip } from "../base/text.ts";
 
 /** A task that it waits for is done, is no longer needed, or has been sent again `as` another. */
 export type BlockerEvent =
@@ -25,7 +26,7 @@ export function requestText({ text }: TaskRecord, earlier: readonly TaskRecord[]
   if (earlier.length === 0) return text;
   const told = earlier.slice(-MAX_ANSWERS).map(({ id, key, text: asked, answer }) => {
     const title = clip(asked.trim().split("\n", 1)[0] ?? "", 100);
-    return `- ${key ?? shortId(id)} (${title}): ${clip(answer ?? "", MAX_ANSWER_CHARS).replaceAll("\n", "\n  ")}`;
+    return `- ${nameOf({ id, key })} (${title}): ${clip(answer ?? "", MAX_ANSWER_CHARS).replaceAll("\n", "\n  ")}`;
   });
   const more = earlier.length > told.length ? [`- and ${earlier.length - told.length} more`] : [];
   return [text, "", "This task waited for these, which are done. Their answers:", ...told, ...more].join("\n");

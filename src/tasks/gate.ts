@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { Problem, problemOf } from "../api/errors.ts";
-import { isAtGate, taskBranch, TaskRecord } from "../api/task.ts";
+import { isAtGate, taskBranch, TaskRecord } from "../api/task-record.ts";
 import { untilRetry } from "../git/landing.ts";
 import type { TaskContext, TaskWorktree } from "./task-mail.ts";
 
-/** Takes one seat's finished tasks through the gate. All that it has done is stored, so what is cut off is done again. */
+/** Merges, checks and lands the finished tasks of a seat with a worktree. Each step is stored, so one that is cut off runs again. */
 export class GateRunner {
   /** Why each task that is held at the gate cannot land for now. */
   readonly #held = new Map<string, Problem>();
@@ -90,7 +90,7 @@ async function land(
   const { id, stage, branch = taskBranch(id), intended } = task;
   const { seatId } = context.me;
   if (stage.name !== "gate" && stage.name !== "landing") return undefined;
-  // One that is landing had leave to land before a restart.
+  // A task in the stage `landing` was approved before a restart, and needs no second review.
   const reviewId =
     worktree.hasReview && task.approvedHead !== stage.head && stage.name === "gate" ? randomUUID() : undefined;
   const mayMove = async (commit: string): Promise<boolean> => {
@@ -105,7 +105,7 @@ async function land(
   const request = { id, branch, head, fallbackMessage: task.text, isAccepted, needsReview, intended, mayMove };
   const result = await worktree.land(request, task, signal);
   if (signal.aborted && result.kind !== "landed") return undefined;
-  // The branch goes first. After a kill, `intended` still shows that the task has landed.
+  // The task's branch is deleted before its result is stored. After a kill in between, `intended` shows that it has landed.
   const isBranchGone = (result.kind === "landed" || result.kind === "unchanged") && (await worktree.drop(branch));
   const { verify: command, landingBranch } = worktree;
   store.apply(id, { type: "judged", seatId, head, result, command, landingBranch, isBranchGone, reviewId });

@@ -1,5 +1,6 @@
-// The way from the broker to the model: which copies come in, which mail waits, and what showing it begins.
-import { hasClaim, isOpen, isReview, openQuestion, type TaskRecord } from "../api/task.ts";
+// Decides which copies of a task's message enter the inbox and which mail must wait, and begins a task when its mail is shown.
+import { hasClaim, isReview, openQuestion, type TaskRecord } from "../api/task-record.ts";
+import { isOpen } from "../api/task.ts";
 import { idForModel, label, MAX_BODY_CHARS, quoted } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import { type Arrival, keyOf, leasesOf } from "../mail/intake.ts";
@@ -7,7 +8,7 @@ import { asksForOutcome, type Mail } from "../mail/mail.ts";
 import type { TaskEvent } from "./machine/machine.ts";
 import { mailKeyOf } from "./machine/transitions.ts";
 import {
-  heardOf,
+  eventOfReply,
   inFocus,
   isInHand,
   isLost,
@@ -31,7 +32,7 @@ export function screen(arrival: Arrival, { store, me, mailbox, claims }: TaskCon
     if (lease) claims.retain(task.id, lease);
     return [];
   }
-  // The holder's own handle acknowledges every copy. Until it does, the broker must keep the request.
+  // Another seat's task is dropped without an acknowledgement, because the broker must keep it until that seat has read it.
   return task.holder && !isMine ? [] : { ...arrival, key: mailKeyOf(task) };
 }
 
@@ -64,7 +65,7 @@ export function begin(mails: readonly Mail[], context: TaskContext): string[] | 
   for (const { mail, task } of stale) mailbox.record(dropping(mail, task, context));
   if (stale.length > 0) return undefined;
   for (const mail of mails) hearReply(mail, context);
-  for (const [id, event] of newsIn(mails, context)) store.apply(id, event);
+  for (const [id, event] of eventsIn(mails, context)) store.apply(id, event);
   const handovers = begun.flatMap(({ mail, task }) => {
     const name = claims.formerHolder(mail) ?? task.formerHolders.at(-1)?.name;
     return name ? takenOver(idForModel(task.id), label(name)) : [];
@@ -83,7 +84,7 @@ export function begin(mails: readonly Mail[], context: TaskContext): string[] | 
   return [...branch, ...handovers, ...background(mails, context)];
 }
 
-/** Finishes mail unread. The broker hears of it only if no other seat still counts on its copy. */
+/** The change that drops mail unread. It is acknowledged only if no other seat still needs the broker's copy. */
 export function dropping(mail: Mail, task: TaskRecord, { me, claims }: TaskContext): Change {
   const isMine = task.holder?.seatId === me.seatId;
   if (isMine && hasClaim(task) && mail.route.kind === "anycast") {
@@ -113,18 +114,18 @@ export function claim(mail: Mail, context: TaskContext): TaskRecord | undefined 
 export function hearReply(mail: Mail, context: TaskContext): void {
   const task = sentTaskOf(mail, context);
   if (!task || !isOpen(task) || (task.holder && !hasClaim(task))) return;
-  const replies = context.mailbox.inbox.where((each) => isLetter(each) && !each.isNote && each.replyTo === task.id);
+  const replies = context.mailbox.inbox.where((each) => isPlainDm(each) && !each.isNote && each.replyTo === task.id);
   const news = replies.slice(replies.findIndex(({ id }) => id === task.lastMessageId) + 1);
-  for (const reply of news) context.store.apply(task.id, heardOf(reply));
+  for (const reply of news) context.store.apply(task.id, eventOfReply(reply));
 }
 
 /** What replies and answers mean for the tasks for which the seat has handed work on, or has asked something. */
-function newsIn(mails: readonly Mail[], context: TaskContext): [string, TaskEvent][] {
+function eventsIn(mails: readonly Mail[], context: TaskContext): [string, TaskEvent][] {
   const { store, me } = context;
-  const letters = mails.filter(isLetter);
-  const held = letters.length > 0 ? store.heldBy(me.seatId) : [];
+  const dms = mails.filter(isPlainDm);
+  const held = dms.length > 0 ? store.heldBy(me.seatId) : [];
   const asking = new Set(held.filter(openQuestion));
-  return letters.flatMap((mail): [string, TaskEvent][] => {
+  return dms.flatMap((mail): [string, TaskEvent][] => {
     const { key, text } = mail;
     if (held.some(({ unread }) => unread.includes(key))) return [];
     const child = sentTaskOf(mail, context);
@@ -146,12 +147,12 @@ export function askerOf({ from, replyTo, receivedAt }: Mail, held: readonly Task
   );
 }
 
-/** What this mail is about, where the seat has begun a new session since and so no longer knows. */
+/** Reminds the model of the task that a reply is about, if the seat has started a new session since. */
 function background(mails: readonly Mail[], context: TaskContext): string[] {
   const { store, me, mailbox, sessionId } = context;
-  const letters = mails.filter(isLetter);
-  if (letters.length === 0) return [];
-  const forgotten = inFocus(store.heldBy(me.seatId), { inFlight: new Set(letters.map(({ key }) => key)) }).filter(
+  const dms = mails.filter(isPlainDm);
+  if (dms.length === 0) return [];
+  const forgotten = inFocus(store.heldBy(me.seatId), { inFlight: new Set(dms.map(({ key }) => key)) }).filter(
     (task) => task.readInSession !== sessionId && !task.unread.includes(mailKeyOf(task)),
   );
   const own = forgotten
@@ -161,7 +162,7 @@ function background(mails: readonly Mail[], context: TaskContext): string[] {
       const about = `In an earlier session you began task ${idForModel(task.id)} from ${label(task.from.name)}:`;
       return [about, clipped(task.text), ...(asked ? ["You last asked:", clipped(asked.text)] : [])].join("\n");
     });
-  const sent = letters
+  const sent = dms
     .flatMap((mail) => sentTaskOf(mail, context) ?? [])
     .filter((task) => task.sentInSession !== sessionId);
   const theirs = sent.map(
@@ -175,12 +176,12 @@ function clipped(text: string): string {
   return quoted(text.length > MAX_BODY_CHARS ? `${text.slice(0, MAX_BODY_CHARS)}…` : text);
 }
 
-/** The task of this seat's sending that a DM replies to. */
+/** The task that this seat has sent, and that the DM replies to. */
 export function sentTaskOf(mail: Mail, { store, me }: TaskContext): TaskRecord | undefined {
-  const task = isLetter(mail) && mail.replyTo ? store.get(mail.replyTo) : undefined;
+  const task = isPlainDm(mail) && mail.replyTo ? store.get(mail.replyTo) : undefined;
   return task?.from.seatId === me.seatId ? task : undefined;
 }
 
-function isLetter(mail: Mail): boolean {
+function isPlainDm(mail: Mail): boolean {
   return mail.route.kind === "dm" && !asksForOutcome(mail);
 }

@@ -1,7 +1,8 @@
 // Whether a task can still finish, or needs a person. Every command that asks this asks `outlookOf`.
 import type { Advice } from "../api/command-line.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { isAtGate, isReview, type Need, type TaskRecord } from "../api/task.ts";
+import { isAtGate, isReview, type TaskRecord } from "../api/task-record.ts";
+import type { Need } from "../api/task.ts";
 
 /** As much of a seat's status as tells whether it can do a task. */
 export type Worker = Pick<SeatStatus, "id" | "principal" | "role" | "mesh" | "state">;

@@ -3,27 +3,18 @@ import { plainKey } from "../api/backlog.ts";
 import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS, QUEUE_OF_TASK } from "../api/migrations.ts";
-import {
-  type Need,
-  Owed,
-  type ParkedMessage,
-  shortId,
-  stateOf,
-  type Task,
-  TaskRecord,
-  TaskState,
-  TaskStep,
-  type TaskStory,
-} from "../api/task.ts";
+import { Owed, stateOf, TaskRecord } from "../api/task-record.ts";
+import { type Need, type ParkedMessage, shortId, type Task, TaskState, TaskStep, type TaskStory } from "../api/task.ts";
 import type { Value } from "../base/database.ts";
 import { learnSecrets } from "../base/masking.ts";
 import { compareText } from "../base/text.ts";
+import { iso } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
 import { readOutbox } from "../store/outbox.ts";
 import { databaseOf } from "../store/store.ts";
 import { requestText } from "./dependencies.ts";
 import { type Project, STILL_OPEN, TaskRows } from "./rows.ts";
-import { iso, needOfParked, needsOf, taskOf } from "./view.ts";
+import { needOfParked, needsOf, taskOf } from "./view.ts";
 
 export interface TaskFilter {
   states?: readonly TaskState[];
@@ -95,7 +86,7 @@ export class TaskQueries extends TaskRows {
     );
   }
 
-  /** The task that is first in a queue but was blocked, so that the broker has later ones ahead of it. */
+  /** The task that is first in a queue but was blocked. Its message was sent late, so the broker would deliver others first. */
   firstUnblockedOf(target: string): TaskRecord | undefined {
     const sql =
       "SELECT id, body ->> 'after' AS after FROM tasks WHERE waits_for = ? AND is_delivered = 0 ORDER BY seq LIMIT 2";
@@ -290,7 +281,7 @@ export class TaskQueries extends TaskRows {
   }
 
   /** A request that a seat gave back after the broker had let go of it, so that only this store has it. */
-  firstOrphanOf(target: string): TaskRecord | undefined {
+  firstOnlyInStore(target: string): TaskRecord | undefined {
     return this.tasks("WHERE waits_for = ? AND is_delivered = 1 ORDER BY seq LIMIT 1", target)[0];
   }
 

@@ -1,5 +1,6 @@
 import { nanos } from "@nats-io/nats-core";
-import { type EndState, hasClaim, isOpen, type Owed, type TaskRecord } from "../api/task.ts";
+import { hasClaim, type Owed, type TaskRecord } from "../api/task-record.ts";
+import { type EndState, isOpen } from "../api/task.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { digest } from "../base/text.ts";
 import type { Mail } from "../mail/mail.ts";
@@ -47,12 +48,12 @@ export async function contest(
   }
 }
 
-/** What is kept once the sender has been told: none of the text. */
+/** The claim once its sender has been told. The answer's text is left out. */
 function told(claim: RoleClaim, { state, mark }: Outcome): RoleClaim {
   return { ...claim, outcome: { state, mark, isTold: true } };
 }
 
-/** A claim follows its seat, on whichever host that has its lease. A seat that is only stopped keeps it. */
+/** How long until another seat may take a claim: 0 if its seat is retired, and else until that seat's host counts as away. */
 async function untilFree(host: MeshHost, buckets: HostBuckets, { seat, life }: RoleClaim): Promise<number> {
   const { value: lease } = await buckets.hosts.read(KEYS.name(seat.name), LeaseRecord);
   if (lease?.life !== life || lease.state === "retired") return 0;
@@ -67,7 +68,7 @@ function fitting(claim: RoleClaim, { wire }: HostBuckets): RoleClaim {
 }
 
 /** A claim that the mesh has confirmed in that epoch of that lease. */
-interface Standing {
+interface ConfirmedClaim {
   nameLease: NameLease;
   epoch: number;
   hasOutcome: boolean;
@@ -77,11 +78,11 @@ interface Standing {
 // A request that has just been given back can arrive before the news of that, so its first copies come again soon.
 const EARLY_COPIES = 3;
 
-/** One seat's claims on role requests. It keeps nothing that matters: the next one asks the mesh again. */
+/** One seat's claims on role requests. It stores nothing, since the mesh is asked again after a restart. */
 export class RoleClaims implements Claims {
   readonly #nameLease: () => NameLease | undefined;
   readonly #warn: Warn;
-  readonly #standings = new Map<string, Standing>();
+  readonly #confirmed = new Map<string, ConfirmedClaim>();
   readonly #retained = new Map<string, Lease>();
   readonly #asking = new Set<string>();
   #last: { context: TaskContext; changed: () => void } | undefined;
@@ -109,11 +110,11 @@ export class RoleClaims implements Claims {
     const isBegun = (mail: Mail): boolean => held.some(({ id }) => id === taskIdOf(mail));
     const offered = mailbox.inbox.where((mail) => mail.route.kind === "anycast" && !isBegun(mail));
     const ids = new Set([...requests.map(({ id }) => id), ...offered.map(taskIdOf)]);
-    for (const map of [this.#standings, this.#retained]) for (const id of map.keys()) if (!ids.has(id)) map.delete(id);
-    this.#tickWhile(ids.size > 0);
-    for (const mail of offered) if (!this.#standing(taskIdOf(mail))) this.#bid(mail, context);
+    for (const map of [this.#confirmed, this.#retained]) for (const id of map.keys()) if (!ids.has(id)) map.delete(id);
+    this.#followHeartbeat(ids.size > 0);
+    for (const mail of offered) if (!this.#confirmedClaim(taskIdOf(mail))) this.#claimOffered(mail, context);
     for (const task of requests) {
-      if (hasClaim(task)) this.#move(task, context);
+      if (hasClaim(task)) this.#advance(task, context);
       else if (store.apply(task.id, { type: "claimed", seatId })) changed();
     }
   }
@@ -121,8 +122,8 @@ export class RoleClaims implements Claims {
   isUndecided(mail: Mail): boolean {
     const nameLease = this.areInForce ? this.#nameLease() : undefined;
     if (!nameLease) return false;
-    if (mail.route.kind === "anycast") return !this.#standing(taskIdOf(mail));
-    // What came while the lease was certainly ours is ours, so an outage holds none of that up.
+    if (mail.route.kind === "anycast") return !this.#confirmedClaim(taskIdOf(mail));
+    // Mail that came while this host certainly held the seat's name may be shown even during an outage.
     const { isConfirmed, life, confirmedAt, host } = nameLease;
     return (
       !isConfirmed && life !== undefined && mail.lease !== undefined && mail.receivedAt > confirmedAt + host.awayMs / 2
@@ -130,20 +131,20 @@ export class RoleClaims implements Claims {
   }
 
   mayHold(mail: Mail): boolean {
-    return this.#standings.has(taskIdOf(mail)) || this.#asking.has(taskIdOf(mail));
+    return this.#confirmed.has(taskIdOf(mail)) || this.#asking.has(taskIdOf(mail));
   }
 
   formerHolder(mail: Mail): string | undefined {
-    return this.#standings.get(taskIdOf(mail))?.former;
+    return this.#confirmed.get(taskIdOf(mail))?.former;
   }
 
   isInDoubt(task: TaskRecord): boolean {
-    return this.areInForce && hasClaim(task) && isOpen(task) && !this.#standing(task.id);
+    return this.areInForce && hasClaim(task) && isOpen(task) && !this.#confirmedClaim(task.id);
   }
 
   mayTell(task: TaskRecord): boolean {
     if (!this.areInForce || !hasClaim(task)) return true;
-    return this.#standing(task.id)?.hasOutcome === true;
+    return this.#confirmedClaim(task.id)?.hasOutcome === true;
   }
 
   retain(taskId: string, lease: Lease): void {
@@ -152,19 +153,21 @@ export class RoleClaims implements Claims {
 
   /** For a seat that leaves its mesh. */
   forget(): void {
-    this.#tickWhile(false);
+    this.#followHeartbeat(false);
     this.#last = undefined;
   }
 
-  #standing(id: string): Standing | undefined {
-    const [standing, nameLease] = [this.#standings.get(id), this.#nameLease()];
-    return nameLease?.isConfirmed && standing?.nameLease === nameLease && standing.epoch === nameLease.host.epoch
-      ? standing
+  #confirmedClaim(id: string): ConfirmedClaim | undefined {
+    const [confirmedClaim, nameLease] = [this.#confirmed.get(id), this.#nameLease()];
+    return nameLease?.isConfirmed &&
+      confirmedClaim?.nameLease === nameLease &&
+      confirmedClaim.epoch === nameLease.host.epoch
+      ? confirmedClaim
       : undefined;
   }
 
   /** At each heartbeat, extends the broker leases of the requests that the seat holds, and retries what has failed. */
-  #tickWhile(isBusy: boolean): void {
+  #followHeartbeat(isBusy: boolean): void {
     if (isBusy) {
       this.#unlisten ??= this.#nameLease()?.host.listen(() => {
         for (const lease of this.#retained.values()) this.#last?.context.mailbox.peer.settle(lease, "renew");
@@ -176,24 +179,24 @@ export class RoleClaims implements Claims {
     }
   }
 
-  #bid(mail: Mail, context: TaskContext): void {
+  #claimOffered(mail: Mail, context: TaskContext): void {
     const { mailbox } = context;
     const [id, role] = [taskIdOf(mail), mail.route.kind === "anycast" ? mail.route.role : ""];
-    this.#contest(id, KEYS.claim(mail.from.id, `@${role}`, id), undefined, context, (verdict, { wire }, beatMs) => {
+    this.#contest(id, KEYS.claim(mail.from.id, `@${role}`, id), undefined, context, (result, { wire }, beatMs) => {
       const lease = mailbox.inbox.held.get(mail.key)?.lease;
-      if (verdict.kind === "mine") return;
-      if (verdict.kind === "ended")
+      if (result.kind === "mine") return;
+      if (result.kind === "ended")
         return mailbox.record({ type: "finish", keys: [mail.key], shown: false, leases: lease ? [lease] : [] });
       mailbox.record({ type: "forget", keys: [mail.key] });
       if (!lease) return;
-      // It comes again just when its holder could be away, and not a whole ack_wait later.
-      const delayMs = readHandle(lease).count <= EARLY_COPIES ? beatMs : verdict.leftMs + beatMs;
+      // The broker is asked to deliver it again just when its holder could count as away, which is sooner than its ack_wait.
+      const delayMs = readHandle(lease).count <= EARLY_COPIES ? beatMs : result.leftMs + beatMs;
       // The broker takes a delay with a fraction for none at all.
       wire.nc.publish(lease.handle, `${ACK_PAYLOADS.giveBack} ${JSON.stringify({ delay: nanos(Math.ceil(delayMs)) })}`);
     });
   }
 
-  #move(task: TaskRecord, context: TaskContext): void {
+  #advance(task: TaskRecord, context: TaskContext): void {
     const { store, me, mailbox } = context;
     const { id, stage } = task;
     const proposal = stage.name === "recording" ? stage.proposal : undefined;
@@ -205,14 +208,14 @@ export class RoleClaims implements Claims {
       : "outcome" in stage
         ? outcomeOf({ ...task, ...stage }, owed())
         : undefined;
-    const standing = this.#standing(id);
-    if (!standing || (outcome && !standing.hasOutcome))
-      return this.#contest(id, key, outcome, context, (verdict) =>
+    const confirmedClaim = this.#confirmedClaim(id);
+    if (!confirmedClaim || (outcome && !confirmedClaim.hasOutcome))
+      return this.#contest(id, key, outcome, context, (result) =>
         store.change(() => {
-          const isMine = verdict.kind === "mine";
-          if (!isMine) store.apply(id, { type: "lost", seatId, to: verdict.seat });
+          const isMine = result.kind === "mine";
+          if (!isMine) store.apply(id, { type: "lost", seatId, to: result.seat });
           else if (outcome) store.apply(id, { type: "recorded", seatId });
-          if (isMine && verdict.isTold) for (const each of owed()) store.settle(each);
+          if (isMine && result.isTold) for (const each of owed()) store.removeOwed(each);
         }),
       );
     if (!outcome || proposal || task.unread.length > 0 || owed().length > 0) return;
@@ -231,24 +234,24 @@ export class RoleClaims implements Claims {
     key: string,
     outcome: Outcome | undefined,
     context: TaskContext,
-    onVerdict: (verdict: ClaimResult, buckets: HostBuckets, beatMs: number) => void,
+    onResult: (result: ClaimResult, buckets: HostBuckets, beatMs: number) => void,
   ): void {
     const publish = ({ id: messageId, to = "", part: task, ...draft }: ClaimAnswer): Promise<unknown> =>
       context.mailbox.peer.send({ ...draft, route: routeTo(to), task }, messageId);
     this.#ask(id, context, async (buckets, ours, nameLease) => {
       const { host } = nameLease;
       const { epoch } = host;
-      const verdict = await contest(host, buckets, key, { ...ours, outcome }, publish);
+      const result = await contest(host, buckets, key, { ...ours, outcome }, publish);
       return () => {
-        onVerdict(verdict, buckets, host.beatMs);
-        if (verdict.kind !== "mine") return void this.#standings.delete(id);
-        const former = verdict.former ?? this.#standings.get(id)?.former;
-        this.#standings.set(id, { nameLease, epoch, hasOutcome: outcome !== undefined, former });
+        onResult(result, buckets, host.beatMs);
+        if (result.kind !== "mine") return void this.#confirmed.delete(id);
+        const former = result.former ?? this.#confirmed.get(id)?.former;
+        this.#confirmed.set(id, { nameLease, epoch, hasOutcome: outcome !== undefined, former });
       };
     });
   }
 
-  /** Asks one thing at a time about a task. What the work gives is run unless the seat has left its mesh since. */
+  /** Runs one request to the mesh at a time for a task. The function that `work` gives is run unless the seat has left the mesh. */
   #ask(
     id: string,
     context: TaskContext,

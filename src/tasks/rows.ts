@@ -1,6 +1,6 @@
 import { MIGRATIONS } from "../api/migrations.ts";
 import { costed } from "../api/spent.ts";
-import { TaskRecord } from "../api/task.ts";
+import { TaskRecord } from "../api/task-record.ts";
 import type { Database, Value } from "../base/database.ts";
 import { learnSecrets } from "../base/masking.ts";
 import { decodeRecord } from "../base/records.ts";

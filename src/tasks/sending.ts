@@ -1,5 +1,6 @@
 // What a message from the model does: it hands a task on, answers a question, or replies to the task in hand.
-import { isOpen, isReview, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task.ts";
+import { isReview, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isOpen } from "../api/task.ts";
 import { describe, type Warn } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { idForModel, label } from "../mail/batch.ts";
@@ -52,12 +53,12 @@ function maySend({ taskId }: Owed, { store, me, claims }: TaskContext): boolean 
 }
 
 /** Gives what the model is to be told, where that is not the usual. */
-export async function sendLetter(letter: OutgoingDm, sending: Sending): Promise<string | undefined> {
-  const { id, to, text, outcome, expectReply, thread } = letter;
+export async function sendLetter(dm: OutgoingDm, sending: Sending): Promise<string | undefined> {
+  const { id, to, text, outcome, expectReply, thread } = dm;
   const { store, me, mailbox } = sending;
   const held = store.heldBy(me.seatId);
   const task = taskAnswered(
-    letter,
+    dm,
     held.filter((each) => isOfOpenSession(each, sending)),
     sending,
   );
@@ -75,12 +76,12 @@ export async function sendLetter(letter: OutgoingDm, sending: Sending): Promise<
   }
   if (outcome === "question" || (expectReply && !outcome)) {
     const own = task && isOpen(task) ? task : undefined;
-    if (own || sending.isOperator(to.id)) return ask(letter, own ?? inFocus(held, mailbox).findLast(isOpen), sending);
+    if (own || sending.isOperator(to.id)) return ask(dm, own ?? inFocus(held, mailbox).findLast(isOpen), sending);
     return handOn(id, to, text, sending);
   }
-  if (!task || !isOpen(task)) return sendPlain(letter, task, sending);
-  if (outcome) return conclude(letter, outcome, task, sending);
-  await mailbox.send({ route: routeTo(to.id), text, ...plainReply(task, letter) }, id);
+  if (!task || !isOpen(task)) return sendPlain(dm, task, sending);
+  if (outcome) return conclude(dm, outcome, task, sending);
+  await mailbox.send({ route: routeTo(to.id), text, ...plainReply(task, dm) }, id);
   await apply(task, { type: "replied", seatId: me.seatId, messageId: id, text }, sending);
   if (task.stage.name !== "working") return undefined;
   return `Stored for ${label(to.name)} (id ${idForModel(id)}). Their task stays open until you send an outcome: done, failed or question.`;
@@ -121,13 +122,13 @@ function isOfOpenSession({ id, sessionKey }: TaskRecord, { open }: TaskContext):
   return open.key === undefined ? sessionKey === undefined : id === open.taskId;
 }
 
-/** The recipient's task that a letter is about. One that has ended in this turn still counts, for a postscript. */
+/** The recipient's task that a DM is about. One that has ended in this turn still counts, for a postscript. */
 function taskAnswered(
-  letter: OutgoingDm,
+  dm: OutgoingDm,
   held: readonly TaskRecord[],
   { mailbox, open: session }: TaskContext,
 ): TaskRecord | undefined {
-  const { id, to, replyTo, answering, outcome } = letter;
+  const { id, to, replyTo, answering, outcome } = dm;
   const theirs = held.filter(({ from }) => from.id === to.id);
   if (outcome && session.key !== undefined) return theirs[0];
   const named = theirs.find(
@@ -150,13 +151,13 @@ function taskAnswered(
 }
 
 async function ask(
-  { id, to, text, ...letter }: OutgoingDm,
+  { id, to, text, ...dm }: OutgoingDm,
   task: TaskRecord | undefined,
   sending: Sending,
 ): Promise<string> {
   const { store, me, mesh, mailbox, sessionId: sentInSession } = sending;
   const isForSender = task?.from.id === to.id;
-  const thread = task && isForSender ? threadFor(task, letter) : letter.thread;
+  const thread = task && isForSender ? threadFor(task, dm) : dm.thread;
   await mailbox.send({ route: routeTo(to.id), text, ...thread, task: { outcome: "question" } }, id);
   const isForPerson = sending.isOperator(to.id) || (isForSender && task.origin === "operator");
   await sending.stored(() => {
@@ -201,12 +202,8 @@ async function untilRecorded(taskId: string, { store, changed }: Sending): Promi
   await within(RECORD_MS, promise).finally(stopListening);
 }
 
-async function sendPlain(
-  letter: OutgoingDm,
-  ended: TaskRecord | undefined,
-  sending: Sending,
-): Promise<string | undefined> {
-  const { id, to, text, outcome, replyTo, thread } = letter;
+async function sendPlain(dm: OutgoingDm, ended: TaskRecord | undefined, sending: Sending): Promise<string | undefined> {
+  const { id, to, text, outcome, replyTo, thread } = dm;
   const { store, me, mailbox } = sending;
   if (ended?.lastMessageId === id) return sendOwed(id, sending);
   const former = ended ?? (thread && store.get(thread.replyTo));
@@ -215,7 +212,7 @@ async function sendPlain(
       ? wasStopped(former) && stateOf(former).state !== "unanswered"
       : former?.formerHolders.some(({ seatId }) => seatId === me.seatId);
   if (former && isLost && (outcome || replyTo)) throw noLongerYours(former);
-  const draft = isLost ? {} : ended ? plainReply(ended, letter) : thread;
+  const draft = isLost ? {} : ended ? plainReply(ended, dm) : thread;
   await mailbox.send({ route: routeTo(to.id), text, ...draft }, id);
   return undefined;
 }
@@ -246,9 +243,9 @@ function threadFor({ id, contextId }: TaskRecord, { answering }: Pick<OutgoingDm
   return { replyTo: answering?.key === id ? answering.id : id, contextId };
 }
 
-/** Another home would take a reply with no part for the last word of a peer that knows nothing of outcomes. */
-function plainReply(task: TaskRecord, letter: OutgoingDm): Partial<Draft> {
-  return { ...threadFor(task, letter), task: task.origin === "elsewhere" ? {} : undefined };
+/** A reply to another home gets an empty task part. With none, that home would take it for a plain peer's and end the task. */
+function plainReply(task: TaskRecord, dm: OutgoingDm): Partial<Draft> {
+  return { ...threadFor(task, dm), task: task.origin === "elsewhere" ? {} : undefined };
 }
 
 function noLongerYours({ id }: TaskRecord): Error {

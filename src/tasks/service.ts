@@ -4,46 +4,53 @@ import { saidIn, type SeatEvent } from "../api/events.ts";
 import { DIALOG_TIMED_OUT } from "../api/pi-link.ts";
 import { OpenSession } from "../api/seat-record.ts";
 import { eachAmount } from "../api/spent.ts";
-import { hasClaim, type Holder, isOpen, type Owed, type TaskRecord, type TaskStep } from "../api/task.ts";
+import { hasClaim, type Holder, type Owed, type TaskRecord } from "../api/task-record.ts";
+import { isOpen, type TaskStep } from "../api/task.ts";
 import { describe, inBackground } from "../base/errors.ts";
 import { pause } from "../base/time.ts";
-import { label } from "../mail/batch.ts";
 import type { Change } from "../mail/inbox.ts";
 import type { Arrival } from "../mail/intake.ts";
 import { asksForOutcome, type Mail, type TurnMoment } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
 import type { OutgoingDm, TaskHooks } from "../mail/task-hooks.ts";
 import type { Sender } from "../mesh/envelope.ts";
-import { type Check, CheckRunner, sweepCheck } from "../process/check.ts";
+import { sweepCheck } from "../process/check.ts";
 import { keepMaskedPost } from "../store/operator.ts";
 import type { OutboxSender } from "../store/outbox.ts";
+import { asideLine, asidesFor, dropStaleAsides, removeReadAsides, showAsides, type ShownAsides } from "./asides.ts";
+import { type CheckedSeat, TaskChecks } from "./check.ts";
 import { GateRunner } from "./gate.ts";
 import { begin, deferred, screen } from "./intake.ts";
-import { isUndecided, type TaskEvent } from "./machine/machine.ts";
+import { awaitsOutcome, type TaskEvent } from "./machine/machine.ts";
 import { mailKeyOf } from "./machine/transitions.ts";
 import { outlookOf } from "./outlook.ts";
 import { handOn, nextMessage, openOutbox, type Sending, sendLetter } from "./sending.ts";
-import { mailForElsewhere, mailToTurnTo, sessionFor, sessionOf, usesSessions } from "./sessions.ts";
+import { mailForElsewhere, nextSession, sessionOfOlderTask, usesSessions, wantsOtherSession } from "./sessions.ts";
 import { Stopwatch } from "./stopwatch.ts";
 import type { TaskStore } from "./store.ts";
 import { type Claims, inFocus, isInHand, type TaskContext, taskIdOf } from "./task-mail.ts";
-import { type Breakdown, giveUpWork, keepUp, leave, moveOn, offerOrphan, takeBackStranded } from "./upkeep.ts";
+import {
+  applyRead,
+  type Breakdown,
+  offerStoredRequest,
+  releaseTasksOfRetired,
+  releaseTasksOfStopped,
+  syncWithInbox,
+  takeBackStranded,
+} from "./upkeep.ts";
 
 const RETRY_MS = 500;
 const MAX_SAID_CHARS = 2000;
 
 /** What the service needs of its seat. */
-export interface TaskSeat {
+export interface TaskSeat extends CheckedSeat {
   /** How the seat is set up at this moment. */
   settings: () => Omit<TaskContext, "mailbox" | "store" | "claims">;
-  /** `retired` and `deleted` are said only once no Pi of the seat's is left. */
+  /** It is `retired` or `deleted` only once the seat's Pi has ended. */
   standing: () => "present" | "retired" | "deleted";
   breakdown: () => Breakdown | undefined;
   /** Ends its Pi if that is idle, so that the next can open another session. */
   changeSession: () => void;
-  /** Whether its agent is doing nothing, so that a check sees the files as the agent left them. */
-  isQuiet: () => boolean;
-  check: () => Check | undefined;
   checkMark: string;
   claims: Claims;
   /** Takes mail out of the session, and ends a turn that works on it. */
@@ -60,10 +67,10 @@ interface Attachment {
   outbox: OutboxSender<Owed>;
   closed: AbortController;
   /** The mail that has been compared with the store since its task last changed. */
-  reviewed: WeakSet<Mail>;
-  /** The asides that have been shown, each with a key of the batch that it came with. */
-  shownWith: Map<string, string>;
-  hasReturned: boolean;
+  compared: WeakSet<Mail>;
+  shownAsides: ShownAsides;
+  /** The tasks that were stranded while the seat was retired have been taken up again. */
+  hasTakenBackStranded: boolean;
 }
 
 /**
@@ -76,14 +83,14 @@ export class TaskService implements TaskHooks {
   takesRequests = false;
   readonly #store: TaskStore;
   readonly #seat: TaskSeat;
-  readonly #checks = new CheckRunner();
+  readonly #checks: TaskChecks;
   readonly #gate = new GateRunner(() => this.changed());
   readonly #stopwatch: Stopwatch;
   #isWorking = false;
   readonly #unlisten: (() => void)[];
-  /** Changes that nobody waits for, until the store has taken them. */
+  /** Changes that the store has yet to take. They are tried again at each update. */
   readonly #unstored: (() => void)[] = [];
-  /** The latest one. It goes on asking while it closes, after it has been detached. */
+  /** It is kept after `detach`, because a mailbox still calls its hooks while it closes. */
   #mailbox: Mailbox | undefined;
   #attachment: Attachment | undefined;
   #focus: string[] = [];
@@ -93,12 +100,13 @@ export class TaskService implements TaskHooks {
   #reported: string | undefined;
   #due: NodeJS.Immediate | undefined;
   #retry: NodeJS.Timeout | undefined;
-  #hasSwept = false;
+  #hasEndedOldCheck = false;
   #isClosed = false;
 
   constructor(store: TaskStore, seat: TaskSeat) {
     this.#store = store;
     this.#seat = seat;
+    this.#checks = new TaskChecks(seat);
     this.#stopwatch = new Stopwatch(store, seat.settings, {
       onDue: () => this.changed(),
       guarded: (work) => this.#guarded(work),
@@ -110,10 +118,11 @@ export class TaskService implements TaskHooks {
     this.changed();
   }
 
-  /** What a session that was cut off must hear before it carries on. */
+  /** The asides to show a session whose turn was cut off, before it carries on. */
   get aside(): string | undefined {
     this.#catchUp();
-    return this.#guarded(() => this.#asides().map(lineOf).join("\n")) || undefined;
+    const asides = this.#guarded(() => asidesFor({ ...this.#seat.settings(), store: this.#store }));
+    return asides?.map(asideLine).join("\n") || undefined;
   }
 
   /** Why a finished task cannot land for now. */
@@ -121,7 +130,7 @@ export class TaskService implements TaskHooks {
     return this.#gate.problem;
   }
 
-  /** Asked before each paid request, since a host that wakes from sleep has had no time to notice anything. */
+  /** Whether another host may have taken the task in hand. It is asked before each paid request, since this host may have slept. */
   get isInDoubt(): boolean {
     const { claims } = this.#seat;
     return claims.areInForce && this.#inHand.some((task) => claims.isInDoubt(task));
@@ -144,24 +153,14 @@ export class TaskService implements TaskHooks {
   /** The session for a new Pi that has no turn to carry on. It may begin a task. */
   nextSession(): OpenSession | undefined {
     this.#catchUp();
-    const context = this.#context();
-    if (!usesSessions(context)) return {};
-    const unkept = this.#unkeptElsewhere(context);
-    if (unkept) return sessionOf(unkept, context);
-    const mail = mailToTurnTo(context, new Set(deferred(context)));
-    return mail && sessionFor(mail, context);
+    return nextSession(this.#context());
   }
 
-  /** A task from before its seat had task sessions goes on where it was begun, but on a branch of its own. */
   sessionOfOlderTask(): OpenSession | undefined {
-    const older = this.#held().filter(
-      (task) => isOpen(task) && task.sessionKey === undefined && task.branch === undefined,
-    );
-    const task = older.find(({ unread, stage }) => unread.length > 0 || stage.name === "checking") ?? older.at(-1);
-    return task && sessionOf(task, this.#seat.settings());
+    return sessionOfOlderTask(this.#held(), this.#seat.settings());
   }
 
-  /** Has the model of the open session told this when it next works. */
+  /** Stores an aside, which the open session's model is shown when it next works. */
   tell(text: string): void {
     const { me, open } = this.#seat.settings();
     this.#store.owe({ id: randomUUID(), kind: "aside", seatId: me.seatId, taskId: open.taskId ?? "", text });
@@ -169,20 +168,20 @@ export class TaskService implements TaskHooks {
 
   attach(mailbox: Mailbox): void {
     if (this.#attachment && this.#mailbox === mailbox) return;
-    this.#letGo();
+    this.#dropAttachment();
     this.#mailbox = mailbox;
     const [changed, warn] = [(): void => this.changed(), (text: string): void => this.#warn(text)];
     const outbox = openOutbox(() => this.#context(), changed, warn);
     const closed = new AbortController();
-    this.#attachment = { outbox, closed, reviewed: new WeakSet(), shownWith: new Map(), hasReturned: false };
+    this.#attachment = { outbox, closed, compared: new WeakSet(), shownAsides: new Map(), hasTakenBackStranded: false };
     mailbox.tasks = this;
     this.changed();
   }
 
-  /** To be called before the mailbox closes, which a seat that retires needs for giving its requests back. */
+  /** Call it before the mailbox closes, because a seat that retires gives its requests back through that mailbox. */
   async detach(): Promise<void> {
     this.#catchUp();
-    this.#letGo();
+    this.#dropAttachment();
     this.#setFinishing(false);
     this.#stopwatch.runFor([]);
     await Promise.all([this.#checks.stop(), this.#gate.stop()]);
@@ -203,8 +202,8 @@ export class TaskService implements TaskHooks {
       this.#isWorking = data.state === "working";
       if (this.#isFinishing || this.#usesSessions || this.#seat.settings().timeLimitMs > 0) this.changed();
     } else if (type === "tool.started") {
-      // Mail waits for the verdict, but a person's prompt does not. The check runs afresh after that turn.
-      if (this.#checks.isRunning) void this.#checks.stop();
+      // A person's prompt can start a turn during a check, and change its files. The check runs again after that turn.
+      void this.#checks.stop();
     } else if (type === "dialog.closed" && data.how === DIALOG_TIMED_OUT) {
       const { seatId, name } = this.#me();
       this.#storeNow(() => this.#store.addMissedDialog(data.id, seatId, name, data.question));
@@ -229,7 +228,7 @@ export class TaskService implements TaskHooks {
       const tasks = this.#held().filter(({ unread }) => unread.some((key) => keys.includes(key)));
       if (tasks.length === 0) return;
       const context = this.#context();
-      this.#store.change(() => moveOn(tasks, context));
+      this.#store.change(() => applyRead(tasks, context));
       this.finishing();
     });
   }
@@ -241,7 +240,7 @@ export class TaskService implements TaskHooks {
   }
 
   screen(arrival: Arrival): Arrival | Change[] {
-    // A copy that is left alone comes again.
+    // If the store fails, the message is not acknowledged, so the broker delivers it again.
     return this.#guarded(() => screen(arrival, this.#context())) ?? [];
   }
 
@@ -257,19 +256,18 @@ export class TaskService implements TaskHooks {
   }
 
   begin(mails: readonly Mail[]): string[] | undefined {
-    const shownWith = this.#attachment?.shownWith;
-    if (this.problem || !shownWith) return [];
+    const shownAsides = this.#attachment?.shownAsides;
+    if (this.problem || !shownAsides) return [];
     return this.#guarded(() => {
       const context = this.#context();
       const lines = begin(mails, context);
       if (!lines) return undefined;
-      const asides = this.#asides().filter(({ id }) => !shownWith.has(id));
-      for (const { id } of asides) shownWith.set(id, mails[0]?.key ?? "");
+      const asides = showAsides(context, shownAsides, mails[0]?.key ?? "");
       const inFlight = new Set([...context.mailbox.inFlight, ...mails.map(({ key }) => key)]);
       this.#setFocus(inFocus(this.#held(), { inFlight }));
-      this.#store.tell();
+      this.#store.announceSteps();
       this.changed();
-      return [...asides.map(lineOf), ...lines];
+      return [...asides, ...lines];
     });
   }
 
@@ -316,11 +314,11 @@ export class TaskService implements TaskHooks {
     return this.#guarded(() => this.#held().flatMap((task) => (isOpen(task) ? task.from : []))) ?? [];
   }
 
-  async sendLetter(letter: OutgoingDm): Promise<string | undefined> {
+  async sendLetter(dm: OutgoingDm): Promise<string | undefined> {
     const sending = this.#sending();
-    const isPlain = !letter.outcome && !letter.expectReply && letter.answering && !asksForOutcome(letter.answering);
-    if (!isPlain || this.#guarded(() => this.#held())) return sendLetter(letter, sending).finally(sending.changed);
-    const { id, to, text, thread } = letter;
+    const isPlain = !dm.outcome && !dm.expectReply && dm.answering && !asksForOutcome(dm.answering);
+    if (!isPlain || this.#guarded(() => this.#held())) return sendLetter(dm, sending).finally(sending.changed);
+    const { id, to, text, thread } = dm;
     return sending.mailbox.send({ route: { kind: "dm", to: to.id }, text, ...thread }, id).then(() => undefined);
   }
 
@@ -333,7 +331,7 @@ export class TaskService implements TaskHooks {
     if (ids.length > 0) this.#storeNow(() => this.#store.change(() => ids.map((id) => this.#store.apply(id, event))));
   }
 
-  /** At once, so that a task that has reached its cap is stopped before Pi's next request. */
+  /** Stores it at once, so that a task that has reached its cap is stopped before Pi's next request. */
   #storeNow(change: () => void): void {
     this.#unstored.push(change);
     this.#catchUp();
@@ -346,7 +344,7 @@ export class TaskService implements TaskHooks {
     this.problem = undefined;
     const isFinishing = this.#guarded(() => this.#update());
     if (!this.problem) this.#reported = undefined;
-    this.#store.tell();
+    this.#store.announceSteps();
     this.#setFinishing(isFinishing ?? false);
   }
 
@@ -354,88 +352,54 @@ export class TaskService implements TaskHooks {
   #update(): boolean {
     for (; this.#unstored[0]; this.#unstored.shift()) this.#unstored[0]();
     const [store, attachment, standing] = [this.#store, this.#attachment, this.#seat.standing()];
-    if (!this.#hasSwept && !attachment && this.#held().some(({ stage }) => stage.name === "checking"))
+    if (!this.#hasEndedOldCheck && !attachment && this.#held().some(({ stage }) => stage.name === "checking"))
       inBackground(sweepCheck(this.#seat.checkMark), "Ending an earlier check failed", (text) => this.#warn(text));
-    this.#hasSwept = true;
-    if (standing !== "present") leave(store, this.#me(), standing === "deleted", attachment && this.#mailbox);
+    this.#hasEndedOldCheck = true;
+    if (standing !== "present")
+      releaseTasksOfRetired(store, this.#me(), standing === "deleted", attachment && this.#mailbox);
     const breakdown = standing === "present" ? this.#seat.breakdown() : undefined;
-    if (breakdown) giveUpWork(store, this.#me(), breakdown, attachment && this.#mailbox);
+    if (breakdown) releaseTasksOfStopped(store, this.#me(), breakdown, attachment && this.#mailbox);
     if (standing !== "present" || breakdown || !attachment) return false;
 
     const context = this.#context();
     const { mailbox, claims } = context;
-    if (!attachment.hasReturned) takeBackStranded(context);
-    attachment.hasReturned = true;
-    keepUp(context, attachment.reviewed);
-    for (const [id, key] of attachment.shownWith) {
-      if (mailbox.inbox.finished.get(key)) store.settle({ id });
-      if (!mailbox.inFlight.has(key)) attachment.shownWith.delete(id);
-    }
+    if (!attachment.hasTakenBackStranded) takeBackStranded(context);
+    attachment.hasTakenBackStranded = true;
+    syncWithInbox(context, attachment.compared);
+    removeReadAsides(context, attachment.shownAsides);
     const held = this.#held();
     claims.follow(context, held, () => this.changed());
     this.#inHand = held.filter((task) => isInHand(task, mailbox));
     this.takesRequests = this.#inHand.length === 0 && !context.worktree?.isHeld;
     this.#setFocus(inFocus(held, mailbox));
-    if (this.takesRequests) offerOrphan(context);
+    if (this.takesRequests) offerStoredRequest(context);
     const hasMessage = nextMessage(context) !== undefined;
     if (hasMessage) attachment.outbox.wake();
     if (context.worktree) this.#gate.follow(held, context, context.worktree, this.#seat.isQuiet());
-    else this.#runCheck(held, attachment);
+    else
+      this.#checks
+        .follow(held, context, (change) => this.#stored(attachment, change))
+        ?.then(
+          () => this.changed(),
+          (error: unknown) => this.#attachment === attachment && this.#failed(error),
+        );
     this.#stopwatch.runFor(
-      this.#isWorking && context.timeLimitMs > 0 ? inFocus(held, mailbox).filter(isUndecided) : [],
+      this.#isWorking && context.timeLimitMs > 0 ? inFocus(held, mailbox).filter(awaitsOutcome) : [],
     );
     this.#usesSessions = usesSessions(context);
-    if (this.#usesSessions) this.#turnToOtherSession(context);
+    if (this.#usesSessions) {
+      dropStaleAsides(context);
+      if (this.#seat.isQuiet() && wantsOtherSession(context)) this.#seat.changeSession();
+    }
     if (mailbox.leaveOut.length > 0) this.#seat.leaveOut(mailbox.leaveOut);
     this.#seat.setInDoubt(this.isInDoubt);
     mailbox.offer();
     mailbox.peer.roomChanged();
-    // A mesh that is away holds no drain up. What is owed to it waits for the seat's next start.
+    // A drain does not wait for a mesh that is out of reach. Its messages are sent at the seat's next start.
     const isRecording = (task: TaskRecord): boolean => task.stage.name === "recording" && !claims.isInDoubt(task);
     const isSending =
       mailbox.peer.problem === undefined && ((hasMessage && attachment.outbox.isEager) || held.some(isRecording));
     return isSending || context.worktree?.isLandingOwnWork === true || held.some((task) => this.#gate.isUnderWay(task));
-  }
-
-  #turnToOtherSession(context: TaskContext): void {
-    const { store, me, open } = context;
-    // Nothing more is said in the session of a task that is no longer this seat's to do.
-    for (const aside of store
-      .owedBy(me.seatId)
-      .filter(({ kind, taskId }) => kind === "aside" && taskId !== open.taskId)) {
-      const task = store.get(aside.taskId);
-      if (task?.sessionKey !== undefined && !(isOpen(task) && task.holder?.seatId === me.seatId)) store.settle(aside);
-    }
-    if (!this.#seat.isQuiet() || context.mailbox.inFlight.size > 0) return;
-    if (this.#unkeptElsewhere(context) ?? mailToTurnTo(context, new Set(deferred(context)))) this.#seat.changeSession();
-  }
-
-  /** A task whose work is due at the gate, and is not in the worktree. */
-  #unkeptElsewhere({ worktree, open }: TaskContext): TaskRecord | undefined {
-    return worktree && this.#held().find(({ id, stage }) => stage.name === "checking" && id !== open.taskId);
-  }
-
-  #runCheck(held: readonly TaskRecord[], attachment: Attachment): void {
-    const due = held.filter(({ stage }) => stage.name === "checking");
-    const [task] = due;
-    const check = task && this.#seat.check();
-    this.#checks.keepOnly(due.map(roundOf), check?.command);
-    if (!task || this.#checks.isRunning || !this.#seat.isQuiet()) return;
-    const conclude = (verdict: { command: string; passed: boolean; output: string; file?: string }): Promise<unknown> =>
-      this.#stored(attachment, () => {
-        if (roundOf(this.#store.get(task.id) ?? task) !== roundOf(task)) return;
-        this.#store.apply(task.id, { type: "checked", seatId: this.#me().seatId, ...verdict });
-      });
-    // A person may have taken the check away since.
-    const over = check
-      ? this.#checks.start(roundOf(task), check, (verdict) =>
-          conclude({ ...verdict, command: check.command, file: check.outputFile }),
-        )
-      : conclude({ command: "(none)", passed: true, output: "" });
-    over.then(
-      () => this.changed(),
-      (error: unknown) => this.#attachment === attachment && this.#failed(error),
-    );
   }
 
   #hearStep({ kind, state, text, seatId }: TaskStep, task: TaskRecord): void {
@@ -450,7 +414,7 @@ export class TaskService implements TaskHooks {
     }
     const mailbox = this.#attachment && this.#mailbox;
     const mail = mailbox?.inbox.held.get(task.id) ?? mailbox?.inbox.held.get(mailKeyOf(task));
-    if (mail) this.#attachment?.reviewed.delete(mail);
+    if (mail) this.#attachment?.compared.delete(mail);
     const isOffered = mail !== undefined || (kind === "gaveBack" && task.to.id === `@${mailbox?.profile.role}`);
     if (isAddressed || isOffered || [seatId, task.from.seatId].includes(me.seatId)) this.changed();
   }
@@ -468,7 +432,7 @@ export class TaskService implements TaskHooks {
     this.#seat.setFinishing(isFinishing);
   }
 
-  #letGo(): void {
+  #dropAttachment(): void {
     this.#attachment?.closed.abort();
     this.#attachment?.outbox.stop();
     this.#attachment = undefined;
@@ -482,13 +446,6 @@ export class TaskService implements TaskHooks {
 
   #held(): TaskRecord[] {
     return this.#store.heldBy(this.#me().seatId);
-  }
-
-  #asides(): Owed[] {
-    const { me, open } = this.#seat.settings();
-    const isForThisSession = ({ taskId }: Owed): boolean =>
-      taskId === open.taskId || (open.key === undefined && this.#store.get(taskId)?.sessionKey === undefined);
-    return this.#store.owedBy(me.seatId).filter((owed) => owed.kind === "aside" && isForThisSession(owed));
   }
 
   #context(): TaskContext {
@@ -535,16 +492,6 @@ export class TaskService implements TaskHooks {
   }
 }
 
-/** Each `done` of a task is checked by itself. */
-function roundOf({ id, lastMessageId }: TaskRecord): string {
-  return `${id} ${lastMessageId}`;
-}
-
 function mayConcernTask(mail: Mail): boolean {
   return mail.route.kind !== "channel" && (asksForOutcome(mail) || mail.replyTo !== undefined);
-}
-
-/** An aside holds a peer's name and id, which must not start a line of their own. */
-function lineOf({ text }: Owed): string {
-  return text.split(/\s+/).map(label).join(" ");
 }

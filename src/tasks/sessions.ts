@@ -2,22 +2,22 @@
 import { OpenSession } from "../api/seat-record.ts";
 import {
   isAtGate,
-  isOpen,
   isReview,
   openQuestion,
   TASK_BRANCH_PREFIX,
   taskBranch,
   TaskRecord,
   THROWAWAY_PREFIX,
-} from "../api/task.ts";
+} from "../api/task-record.ts";
+import { isOpen } from "../api/task.ts";
 import { asksForOutcome, type Mail, triggers, type TurnMoment } from "../mail/mail.ts";
-import { askerOf, claim, sentTaskOf } from "./intake.ts";
+import { askerOf, claim, deferred, sentTaskOf } from "./intake.ts";
 import { isMessageOf, needsOwnSession, type TaskContext, taskIdOf } from "./task-mail.ts";
 
-/** A place for mail. With nothing in it, that is the seat's own session on its own branch. */
+/** The seat's own session, on its own branch. */
 const OWN: OpenSession = {};
 
-/** Whether the seat has any session to think of but its own. */
+/** Whether the seat has or needs any session besides its own. */
 export function usesSessions(context: TaskContext): boolean {
   const { hasTaskSessions, open, mailbox, store, me } = context;
   if (hasTaskSessions || open.taskId !== undefined) return true;
@@ -44,12 +44,13 @@ export function mailForElsewhere(context: TaskContext, moment: TurnMoment): stri
 }
 
 /** The mail that the seat should turn to in another session. There is none while the open session has any to read. */
-export function mailToTurnTo(context: TaskContext, deferred: ReadonlySet<string>): Mail | undefined {
+function mailToTurnTo(context: TaskContext): Mail | undefined {
+  const waiting = new Set(deferred(context));
   const { mailbox, store, me, open } = context;
   const { inbox } = mailbox;
   const held = store.heldBy(me.seatId);
   const due = inbox
-    .where(({ key, lane }) => !deferred.has(key) && triggers(lane, "idle", inbox.preferences.attention))
+    .where(({ key, lane }) => !waiting.has(key) && triggers(lane, "idle", inbox.preferences.attention))
     .map((mail) => ({ mail, task: taskOfMail(mail, held, context) }))
     .filter(({ task }) => !task || !mustWait(task, context));
   const isHere = ({ mail, task }: (typeof due)[number]): boolean =>
@@ -59,7 +60,7 @@ export function mailToTurnTo(context: TaskContext, deferred: ReadonlySet<string>
 }
 
 /** The session and the branch for a piece of mail. If it is a task that nobody has begun, this begins it. */
-export function sessionFor(mail: Mail, context: TaskContext): OpenSession {
+function sessionFor(mail: Mail, context: TaskContext): OpenSession {
   const { mailbox, store, me } = context;
   const held = store.heldBy(me.seatId);
   const found = taskOfMail(mail, held, context);
@@ -69,8 +70,8 @@ export function sessionFor(mail: Mail, context: TaskContext): OpenSession {
   return { ...sessionOf(task, context), tipFor };
 }
 
-/** A task that has ended keeps its conversation, but nothing more is done on its branch. */
-export function sessionOf(task: TaskRecord, { worktree }: Pick<TaskContext, "worktree">): OpenSession {
+/** A task that has ended keeps its session, but nothing more is done on its branch. */
+function sessionOf(task: TaskRecord, { worktree }: Pick<TaskContext, "worktree">): OpenSession {
   const own = task.branch ?? taskBranch(task.id);
   const branch =
     worktree && isOpen(task)
@@ -118,7 +119,7 @@ function taskConcerned(
   const reading = held.find(({ unread }) => unread.includes(mail.key));
   if (reading) return reading;
   // Mail that only shares its id with a task is plain.
-  if (asksForOutcome(mail)) return isImpostor(mail, context) ? undefined : "unbegun";
+  if (asksForOutcome(mail)) return onlySharesId(mail, context) ? undefined : "unbegun";
   const id = mail.replyTo && (sentTaskOf(mail, context)?.parent ?? store.taskOfMessage(mail.replyTo, me.seatId));
   const threaded = id ? store.get(id) : undefined;
   if (threaded?.holder?.seatId === me.seatId) return threaded;
@@ -127,7 +128,38 @@ function taskConcerned(
   return asker && openQuestion(asker)?.id !== asker.id ? asker : undefined;
 }
 
-function isImpostor(mail: Mail, { store }: TaskContext): boolean {
+function onlySharesId(mail: Mail, { store }: TaskContext): boolean {
   const addresses = store.addressesOf(taskIdOf(mail));
   return addresses !== undefined && !isMessageOf(addresses, mail);
+}
+
+/** The session that the seat's next turn belongs in. If that is for a task that nobody has begun, this begins it. */
+export function nextSession(context: TaskContext): OpenSession | undefined {
+  if (!usesSessions(context)) return OWN;
+  const finished = finishedInOtherSession(context);
+  if (finished) return sessionOf(finished, context);
+  const mail = mailToTurnTo(context);
+  return mail && sessionFor(mail, context);
+}
+
+/** Whether the open session has nothing more to read, and another has work. */
+export function wantsOtherSession(context: TaskContext): boolean {
+  return (
+    context.mailbox.inFlight.size === 0 && (finishedInOtherSession(context) ?? mailToTurnTo(context)) !== undefined
+  );
+}
+
+/** A task that was begun before its seat had task sessions goes on in the seat's own, but on a branch of its own. */
+export function sessionOfOlderTask(
+  held: readonly TaskRecord[],
+  context: Pick<TaskContext, "worktree">,
+): OpenSession | undefined {
+  const older = held.filter((task) => isOpen(task) && task.sessionKey === undefined && task.branch === undefined);
+  const task = older.find(({ unread, stage }) => unread.length > 0 || stage.name === "checking") ?? older.at(-1);
+  return task && sessionOf(task, context);
+}
+
+/** A task whose agent has said done. Its branch must be in the worktree again before its work can be saved for the check. */
+function finishedInOtherSession({ worktree, open, store, me }: TaskContext): TaskRecord | undefined {
+  return worktree && store.heldBy(me.seatId).find(({ id, stage }) => stage.name === "checking" && id !== open.taskId);
 }

@@ -1,4 +1,4 @@
-import type { TaskRecord } from "../api/task.ts";
+import type { TaskRecord } from "../api/task-record.ts";
 import { runningTime, startTimer, type Timer } from "../base/time.ts";
 import type { TaskStore } from "./store.ts";
 import type { TaskContext } from "./task-mail.ts";

@@ -1,16 +1,7 @@
 import { plainKey } from "../api/backlog.ts";
 import { spentBy } from "../api/spent.ts";
-import {
-  isOpen,
-  isReview,
-  openQuestion,
-  type Owed,
-  type ParkedMessage,
-  stateOf,
-  type StepKind,
-  type TaskRecord,
-  type TaskStep,
-} from "../api/task.ts";
+import { isReview, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isOpen, type ParkedMessage, type StepKind, type TaskStep } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
 import { learnSecrets, masked, secretsAmong } from "../base/masking.ts";
 import { versionOf } from "../base/records.ts";
@@ -36,9 +27,9 @@ export class TaskStore extends TaskQueries {
   readonly #now: () => number;
   readonly #listeners = new Set<StepListener>();
   readonly #parkedListeners = new Set<(principal: string) => void>();
-  /** The last step that the listeners have heard of. */
-  #place: number;
-  #isTelling = false;
+  /** The `seq` of the last step that the listeners have been given. */
+  #lastAnnounced: number;
+  #isAnnouncing = false;
   #held = { writes: -1, bySeat: new Map<string | undefined, TaskRecord[]>() };
   #due: NodeJS.Immediate | undefined;
 
@@ -46,7 +37,7 @@ export class TaskStore extends TaskQueries {
     super(store.database);
     this.store = store;
     this.#now = now;
-    this.#place = this.lastStep;
+    this.#lastAnnounced = this.lastStep;
   }
 
   /** A seat asks this many times between two changes, and only the daemon makes any. */
@@ -70,26 +61,26 @@ export class TaskStore extends TaskQueries {
     return () => this.#parkedListeners.delete(listener);
   }
 
-  /** Tells of the steps that are new. That soon happens by itself, but a seat asks at once to keep its events in order. */
-  tell(): void {
-    if (this.#isTelling || !this.#due) return;
-    this.#isTelling = true;
+  /** Gives new steps to the listeners. That soon happens by itself, but a seat calls it at once to keep its events in order. */
+  announceSteps(): void {
+    if (this.#isAnnouncing || !this.#due) return;
+    this.#isAnnouncing = true;
     try {
-      for (let steps; (steps = this.stepsAfter(this.#place)).length > 0;)
+      for (let steps; (steps = this.stepsAfter(this.#lastAnnounced)).length > 0;)
         for (const step of steps) {
           const task = this.get(step.taskId);
-          this.#place = step.seq;
+          this.#lastAnnounced = step.seq;
           if (task) for (const listener of this.#listeners) listener(step, task);
         }
     } catch (error) {
       console.error(`Tasks cannot be followed: ${describe(error)}`);
     } finally {
-      this.#isTelling = false;
+      this.#isAnnouncing = false;
       this.close();
     }
   }
 
-  /** Calls off the telling that is due. */
+  /** Cancels the pending call of `announceSteps`. */
   close(): void {
     clearImmediate(this.#due);
     this.#due = undefined;
@@ -134,7 +125,7 @@ export class TaskStore extends TaskQueries {
   }
 
   /** Tells the tasks that wait for another what has become of it. */
-  tellBlocked(event: BlockerEvent): void {
+  applyToBlocked(event: BlockerEvent): void {
     for (const id of this.blockedBy(event.id)) this.apply(id, event);
   }
 
@@ -160,7 +151,7 @@ export class TaskStore extends TaskQueries {
     });
   }
 
-  /** Takes back a task whose message could not be sent. One whose sender may no longer be there to hear that fails. */
+  /** Deletes a task whose message the broker has refused. One with a key or dependencies fails instead, so that a person sees it. */
   discard(id: string): void {
     const { key, after, blocks } = this.get(id) ?? {};
     if (key || after || blocks)
@@ -172,7 +163,7 @@ export class TaskStore extends TaskQueries {
     addToOutbox(this.store, owed.kind, owed.seatId, OWED_FORMAT, owed);
   }
 
-  settle({ id }: Pick<Owed, "id">): void {
+  removeOwed({ id }: Pick<Owed, "id">): void {
     removeFromOutbox(this.store, id);
   }
 
@@ -255,7 +246,7 @@ export class TaskStore extends TaskQueries {
          .join()}`,
       ...Object.values(columns),
     );
-    this.#due ??= setImmediate(() => this.tell());
+    this.#due ??= setImmediate(() => this.announceSteps());
     const holder = task.holder ?? before?.holder;
     for (const { kind, text } of masked(steps)) {
       this.#run(
@@ -272,7 +263,7 @@ export class TaskStore extends TaskQueries {
     // The seat that has the task now tells its outcome, so the one that has lost it must not.
     if (before?.holder && steps.some(({ kind }) => kind === "lost"))
       for (const each of this.owedBy(before.holder.seatId))
-        if (each.kind === "message" && each.taskId === task.id && each.id !== task.id) this.settle(each);
+        if (each.kind === "message" && each.taskId === task.id && each.id !== task.id) this.removeOwed(each);
     for (const each of owed) this.owe(each);
     if (task.sessionKey && task.holder && owed.length > 0)
       this.noteMessages(
@@ -281,11 +272,11 @@ export class TaskStore extends TaskQueries {
         owed.map(({ id }) => id),
       );
     if (!before) this.#trim();
-    return this.#link(task, before);
+    return this.#updateLinks(task, before);
   }
 
   /** Keeps the tables of keys and blockers in step with a task, and passes its end on to those that wait for it. */
-  #link(task: TaskRecord, before: TaskRecord | undefined): TaskRecord {
+  #updateLinks(task: TaskRecord, before: TaskRecord | undefined): TaskRecord {
     const { id, key, project, stage, retriedAs } = task;
     if (key && project && !retriedAs)
       this.#run(
@@ -299,8 +290,8 @@ export class TaskStore extends TaskQueries {
     if (task.after) this.#setBlockers(id, stage.name === "blocked" ? stage.waitsFor : []);
     if (before?.stage.name === "blocked" && stage.name === "queued" && !task.isDelivered)
       this.oweRequest(task, before.stage.sender);
-    if (isDone(task)) this.tellBlocked({ type: "blockerDone", id });
-    else if (retriedAs) this.tellBlocked({ type: "blockerRetried", id, as: retriedAs });
+    if (isDone(task)) this.applyToBlocked({ type: "blockerDone", id });
+    else if (retriedAs) this.applyToBlocked({ type: "blockerRetried", id, as: retriedAs });
     else return task;
     return { ...task, blocks: 0 };
   }
@@ -341,7 +332,7 @@ export class TaskStore extends TaskQueries {
 }
 
 /**
- * What agents work with stays whole, and the rest is history. The secrets in the work are listed beside it, so that
+ * Masks the secrets in all but the text, the answer and the stage, which agents need whole. The secrets in those are listed, so that
  * whoever shows the task can mask them even after `retire` has erased the variables that they came from.
  */
 function storedForm(task: TaskRecord): TaskRecord {

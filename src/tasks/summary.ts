@@ -2,7 +2,8 @@
 import * as v from "valibot";
 import { ItemResult } from "../api/report.ts";
 import { AMOUNTS, costed, sum } from "../api/spent.ts";
-import { TaskRecord, TaskState, type TaskTotals } from "../api/task.ts";
+import { TaskRecord } from "../api/task-record.ts";
+import { TaskState, type TaskTotals } from "../api/task.ts";
 import { spentInRow, sumOf } from "../store/spending.ts";
 import type { TaskQueries } from "./queries.ts";
 import { STILL_OPEN, type TaskRows } from "./rows.ts";

@@ -1,9 +1,11 @@
-// How mail and tasks stand for each other.
+// What the work on a seat's tasks needs of that seat, and how mail and tasks are turned into each other.
 import { readFileSync } from "node:fs";
+import type { WaitingRequest } from "../api/calls.ts";
 import { OpenSession } from "../api/seat-record.ts";
 import { PARKED_NOTICE_PREFIX } from "../api/set-aside.ts";
 import type { Caps } from "../api/spent.ts";
-import { type Holder, isOpen, isReview, type Owed, type TaskRecord } from "../api/task.ts";
+import { type Holder, isReview, type Owed, type TaskRecord } from "../api/task-record.ts";
+import { isOpen } from "../api/task.ts";
 import { ifPresent } from "../base/files.ts";
 import type { LandingResult } from "../git/landing-machine.ts";
 import type { LandingRequest } from "../git/landing.ts";
@@ -55,7 +57,7 @@ export interface TaskWorktree {
   drop: (branch: string) => Promise<boolean>;
 }
 
-/** A seat's standing on a mesh that other homes share, where the mesh decides who has a role request and how it ends. */
+/** A seat's claims on a mesh that other homes share, where the mesh decides who has a role request and how it ends. */
 export interface Claims {
   /** False on a private mesh, and on one that allows no buckets of ours. The rest then holds nothing up. */
   readonly areInForce: boolean;
@@ -108,7 +110,7 @@ export function newTaskOf(mail: Mail, { me, mesh, isOperator }: TaskContext): Ne
 }
 
 /** What a reply means for a task whose holder is outside this home. */
-export function heardOf({ id, from, text, task }: Pick<Message, "id" | "from" | "text" | "task">): TaskEvent {
+export function eventOfReply({ id, from, text, task }: Pick<Message, "id" | "from" | "text" | "task">): TaskEvent {
   const part = id.startsWith(PARKED_NOTICE_PREFIX) ? ({ outcome: "parked" } as const) : task;
   return { type: "heard", from: { id: from.id, name: from.name }, messageId: id, text, part };
 }
@@ -118,7 +120,7 @@ export function mailOfNote({ id, text, replyTo }: Owed, me: Holder, now: number)
   return { id, key: id, ts: now, receivedAt: now, from, route, text, replyTo, lane: "direct", isNote: true };
 }
 
-export function mailOfOrphan(task: TaskRecord, now: number): Mail {
+export function mailOfStoredRequest(task: TaskRecord, now: number): Mail {
   const { id, from, to, text, contextId, createdAt: ts } = task;
   return {
     id,
@@ -136,7 +138,7 @@ export function mailOfOrphan(task: TaskRecord, now: number): Mail {
   };
 }
 
-/** Whether a seat that has this task's mail under this key has no business with it any more. */
+/** Whether the seat must drop this mail, because its task has gone to another seat or has been stopped. */
 export function isLost(task: TaskRecord, key: string, seatId: string): boolean {
   if (key !== mailKeyOf(task)) return true;
   return task.holder ? task.holder.seatId !== seatId || wasStopped(task) : isOver(task);
@@ -147,7 +149,7 @@ export function isOver(task: TaskRecord): boolean {
   return !isOpen(task) && task.stage.name !== "movedOn";
 }
 
-/** It has ended, and not by its holder's word. */
+/** A person or a limit has ended it, and not an outcome of its holder's. */
 export function wasStopped(task: TaskRecord): boolean {
   return !isOpen(task) && task.reason !== undefined;
 }
@@ -164,4 +166,11 @@ export function isInHand({ stage, unread }: TaskRecord, { inbox }: Mailbox): boo
 
 export function needsOwnSession({ task }: Mail, { hasTaskSessions }: TaskContext): boolean {
   return hasTaskSessions || task?.reviewOf !== undefined;
+}
+
+/** A role request that is read from the broker's queue, before any seat has it. */
+export function requestInQueue({ id, from, route, text, task }: Message, mesh: string): Omit<WaitingRequest, "sentAt"> {
+  const role = route.kind === "anycast" ? `@${route.role}` : "";
+  const origin = task ? "elsewhere" : "foreign";
+  return { id, mesh, from: { id: from.id, name: from.name }, origin, to: { id: role, name: role }, text };
 }

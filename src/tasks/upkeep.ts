@@ -1,11 +1,12 @@
-// Brings a seat's tasks and its inbox into line. It goes only by what is stored, so it may run at any time, and again.
-import { type Holder, isLanding, isOpen, openQuestion, stateOf, type TaskRecord } from "../api/task.ts";
+// Makes a seat's tasks and its inbox agree. It goes only by what is stored, so it may run at any time, and again.
+import { type Holder, isLanding, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isOpen } from "../api/task.ts";
 import { leasesOf } from "../mail/intake.ts";
 import { asksForOutcome, type Mail, type SetAside } from "../mail/mail.ts";
 import type { Mailbox } from "../mail/mailbox.ts";
 import { changeFor, noticeFor } from "../mail/set-aside.ts";
 import { claim, dropping, hearReply } from "./intake.ts";
-import { hasReachedCap, isForRole, isUndecided } from "./machine/machine.ts";
+import { awaitsOutcome, hasReachedCap, isForRole } from "./machine/machine.ts";
 import { mailKeyOf } from "./machine/transitions.ts";
 import type { TaskStore } from "./store.ts";
 import {
@@ -13,35 +14,35 @@ import {
   isLost,
   isMessageOf,
   mailOfNote,
-  mailOfOrphan,
+  mailOfStoredRequest,
   newTaskOf,
   type TaskContext,
   taskIdOf,
   wasStopped,
 } from "./task-mail.ts";
 
-/** `reviewed` is the mail that needs no second look, so that a long queue does not make each change cost more. */
-export function keepUp(context: TaskContext, reviewed: WeakSet<Mail>): void {
+/** `compared` is the mail that is known to agree with its task, so that a long queue does not make each change cost more. */
+export function syncWithInbox(context: TaskContext, compared: WeakSet<Mail>): void {
   const { store, mailbox, me } = context;
   const mayBeStale = (mail: Mail): boolean =>
     mail.route.kind === "anycast" ||
-    (mail.route.kind === "dm" && (!reviewed.has(mail) || (mailbox.inFlight.has(mail.key) && asksForOutcome(mail))));
+    (mail.route.kind === "dm" && (!compared.has(mail) || (mailbox.inFlight.has(mail.key) && asksForOutcome(mail))));
   for (const mail of mailbox.inbox.where(mayBeStale)) {
-    if (asksForOutcome(mail)) review(mail, context);
+    if (asksForOutcome(mail)) syncRequest(mail, context);
     else hearReply(mail, context);
-    reviewed.add(mail);
+    compared.add(mail);
   }
   followParked(context);
-  moveOn(store.heldBy(me.seatId), context);
+  applyRead(store.heldBy(me.seatId), context);
   for (const task of store.askedOf(me.id)) passOnIfIgnored(task, context);
 }
 
 /** Takes in what the holder has read of these tasks, and gives it the notes that follow from that. */
-export function moveOn(held: readonly TaskRecord[], context: TaskContext): void {
+export function applyRead(held: readonly TaskRecord[], context: TaskContext): void {
   const { store, mailbox, me, sessionId, caps } = context;
   const { seatId } = me;
   for (const task of held) {
-    const isCutOff = wasStopped(task) || (!isUndecided(task) && hasReachedCap(task, caps));
+    const isCutOff = wasStopped(task) || (!awaitsOutcome(task) && hasReachedCap(task, caps));
     if (isCutOff)
       for (const mail of task.unread.flatMap((key) => mailbox.inbox.held.get(key) ?? []))
         mailbox.record(dropping(mail, task, context));
@@ -59,15 +60,18 @@ export function takeBackStranded({ store, me }: TaskContext): void {
     if (stage.name === "stranded") store.apply(id, { type: "seatReturned" });
 }
 
-/** Offers the seat a request that another gave back after the broker had let go of it. */
-export function offerOrphan(context: TaskContext): void {
+/** Puts a role request from the store into the inbox: one that the broker no longer has, or that it would deliver too late. */
+export function offerStoredRequest(context: TaskContext): void {
   const { store, mailbox } = context;
   const { inbox, profile } = mailbox;
-  const orphan = profile.role
-    ? (store.firstOrphanOf(`@${profile.role}`) ?? unblockedFor(`@${profile.role}`, context))
+  const request = profile.role
+    ? (store.firstOnlyInStore(`@${profile.role}`) ?? unblockedFor(`@${profile.role}`, context))
     : undefined;
-  if (orphan && !inbox.held.values().some(({ lane }) => lane === "direct") && !inbox.setAside.has(mailKeyOf(orphan)))
-    mailbox.record({ type: "hold", mail: mailOfOrphan({ ...orphan, text: store.requestOf(orphan) }, Date.now()) });
+  if (request && !inbox.held.values().some(({ lane }) => lane === "direct") && !inbox.setAside.has(mailKeyOf(request)))
+    mailbox.record({
+      type: "hold",
+      mail: mailOfStoredRequest({ ...request, text: store.requestOf(request) }, Date.now()),
+    });
 }
 
 /** A request that was blocked keeps its place in the order. Where others share the role's queue, only the broker may give it out. */
@@ -78,7 +82,12 @@ function unblockedFor(role: string, { store, mailbox, mesh, claims }: TaskContex
 }
 
 /** A retired seat gives its role requests back. What was sent to it by name waits for it, unless it is deleted. */
-export function leave(store: TaskStore, me: Holder, isDeleted: boolean, mailbox: Mailbox | undefined): void {
+export function releaseTasksOfRetired(
+  store: TaskStore,
+  me: Holder,
+  isDeleted: boolean,
+  mailbox: Mailbox | undefined,
+): void {
   const queued = isDeleted ? store.queuedFor(me.id) : store.unstrandedFor(me.id);
   for (const task of [...store.heldBy(me.seatId), ...queued]) {
     if ((isForRole(task) && !isLanding(task)) || !isOpen(task)) giveBack(task, store, me, mailbox);
@@ -101,13 +110,13 @@ export interface Breakdown {
 }
 
 /** A seat that has stopped for good gives its role requests to another. The senders of its other tasks are told. */
-export function giveUpWork(
+export function releaseTasksOfStopped(
   store: TaskStore,
   me: Holder,
   { reason, role, hasStandIn }: Breakdown,
   mailbox: Mailbox | undefined,
 ): void {
-  for (const task of store.heldBy(me.seatId).filter(isUndecided)) {
+  for (const task of store.heldBy(me.seatId).filter(awaitsOutcome)) {
     if (hasStandIn && isForRole(task)) giveBack(task, store, me, mailbox);
     else store.apply(task.id, { type: "stalled", reason });
   }
@@ -124,7 +133,7 @@ function giveBack(task: TaskRecord, store: TaskStore, me: Holder, mailbox: Mailb
 }
 
 /** Stores a task that waits in the inbox, or throws it out if it has gone to another seat or has been withdrawn. */
-function review(mail: Mail, context: TaskContext): void {
+function syncRequest(mail: Mail, context: TaskContext): void {
   const { store, mailbox, me } = context;
   // A session from before there were tasks may have one open.
   const task = mailbox.inFlight.has(mail.key)
@@ -169,7 +178,7 @@ function followParked(context: TaskContext): void {
       continue;
     }
     stale.delete(id);
-    if (task ? isUndecided(task) : !message) store.change(() => park(entry, context));
+    if (task ? awaitsOutcome(task) : !message) store.change(() => park(entry, context));
     if (entry.owesNotice) oweNotice(entry, id, context);
   }
   for (const id of stale.keys()) store.forgetParked(id);
@@ -220,11 +229,11 @@ function oweNotice(entry: SetAside, taskId: string, { store, mailbox, me }: Task
 function deliverNotes({ store, mailbox, me }: TaskContext): void {
   const { inbox } = mailbox;
   for (const note of store.owedBy(me.seatId).filter(({ kind }) => kind === "note")) {
-    // One that replies to a task is for its sender. Any other is for its holder, and is void once the task has let go of it.
+    // One that replies to a task is for its sender. Any other is for its holder, and is dropped once it is no longer in the task's `unread`.
     const isVoid = !note.replyTo && !store.get(note.taskId)?.unread.includes(note.id);
     const isOver = inbox.finished.has(note.id) || inbox.setAside.has(note.id);
     if (isVoid && inbox.held.has(note.id)) mailbox.record({ type: "finish", keys: [note.id], shown: false });
-    if (isVoid || isOver) store.settle(note);
+    if (isVoid || isOver) store.removeOwed(note);
     else if (!inbox.held.has(note.id)) {
       mailbox.record({ type: "hold", mail: mailOfNote(note, me, Date.now()) });
       mailbox.answered.add(note.id);

@@ -1,20 +1,12 @@
 import { commandLine, type Fix, fixLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
-import {
-  isOpen,
-  isReview,
-  type Need,
-  openQuestion,
-  type ParkedMessage,
-  shortId,
-  stateOf,
-  type Task,
-  type TaskRecord,
-} from "../api/task.ts";
+import { isReview, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isOpen, nameOf, type Need, type ParkedMessage, shortId, type Task } from "../api/task.ts";
+import { iso } from "../base/time.ts";
 import { isForRole } from "./machine/machine.ts";
 import { outlookOf } from "./outlook.ts";
 
-/** A seat's name stands for its oldest question, so a seat that has several has each answered by its task's id. */
+/** `answer SEAT` answers a seat's oldest question, so where a seat has several, each command names the task instead. */
 export function needsOf(tasks: readonly TaskRecord[]): Need[] {
   const questions = Map.groupBy(
     tasks.filter((task) => task.stage.name === "asking" && task.stage.question.isForPerson),
@@ -45,7 +37,7 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
     });
   if (kind === "blocking") {
     const waiting = task.blocks === 1 ? "1 task waits" : `${task.blocks} tasks wait`;
-    const ended = `${task.key ?? shortId(task.id)} ${task.isRejected ? "was rejected" : `ended as ${stateOf(task).state}`}, and ${waiting} for it.`;
+    const ended = `${nameOf(task)} ${task.isRejected ? "was rejected" : `ended as ${stateOf(task).state}`}, and ${waiting} for it.`;
     return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byId });
   }
   if (kind === "stranded") return need(task.text, { command: "restart", seat });
@@ -106,10 +98,6 @@ export function taskOf(task: TaskRecord): Task {
     retriedAs: task.retriedAs ?? null,
     needsPerson: outlookOf(task).kind === "needsPerson",
   };
-}
-
-export function iso(time: number): string {
-  return new Date(time).toISOString();
 }
 
 export function noSuchTask(start: string): Failure {

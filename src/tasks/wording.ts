@@ -1,4 +1,5 @@
-import { type EndState, isLanding, type TaskRecord } from "../api/task.ts";
+import { isLanding, type TaskRecord } from "../api/task-record.ts";
+import type { EndState } from "../api/task.ts";
 import { masked } from "../base/masking.ts";
 import { firstWords, idForModel, label } from "../mail/batch.ts";
 

@@ -2,7 +2,7 @@ import { inspect } from "node:util";
 import { execaSync } from "execa";
 import { expect, test } from "vitest";
 import { isNamedLikeSecret, learnSecrets, maskAssignments, masked } from "../../src/base/masking.ts";
-import { secretsOfVariable } from "../../src/config/seat-env.ts";
+import { secretsOfVariable } from "../../src/config/secrets.ts";
 
 const KEY = 'sk-live-4f9a/"c1d27b80e6f3';
 learnSecrets([KEY, "unanswered", "short"]);

@@ -1,4 +1,4 @@
-import { stateOf } from "../../src/api/task.ts";
+import { stateOf } from "../../src/api/task-record.ts";
 import { readTasks } from "../../src/tasks/queries.ts";
 import type { BarePeer } from "../support/bare-peer.ts";
 import type { Machine } from "./hosts-machine.ts";

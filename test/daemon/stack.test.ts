@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { expect, test } from "vitest";
-import { readableStack } from "../../src/daemon/server.ts";
+import { readableStack } from "../../src/daemon/log.ts";
 import { ROOT } from "../support/world.ts";
 
 test("a frame in the daemon's bundle is shown as its file and line in the source", () => {

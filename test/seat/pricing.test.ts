@@ -4,7 +4,7 @@ import { join } from "node:path";
 import * as v from "valibot";
 import { afterAll, expect, test } from "vitest";
 import { Tokens } from "../../src/api/limits.ts";
-import { costAndTokens } from "../../src/api/report.ts";
+import { costAndTokens } from "../../src/api/report-text.ts";
 import { pricingOf } from "../../src/seat/pricing.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "cotal-pi-pricing-"));

@@ -12,7 +12,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { execa, type Options } from "execa";
 import which from "which";
-import { needsSupervisor } from "../../src/api/seat-record.ts";
+import { needsDaemon } from "../../src/api/seat-record.ts";
 import type { SeatStatus } from "../../src/api/status.ts";
 import { connectTo } from "../../src/client/daemon-client.ts";
 import { readLog } from "../../src/client/logs.ts";
@@ -167,7 +167,7 @@ export class World {
     } finally {
       daemon?.socket.destroy();
     }
-    return needsSupervisor(record) ? undefined : statusOf(this.home, record);
+    return needsDaemon(record) ? undefined : statusOf(this.home, record);
   }
 
   async untilSeat(name: string, wanted: SeatStatus["state"] | ((seat: SeatStatus) => unknown)) {

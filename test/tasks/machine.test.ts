@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { NOTHING } from "../../src/api/spent.ts";
-import { isAtGate, isLanding, isOpen, openQuestion, type Owed, stateOf, type TaskRecord } from "../../src/api/task.ts";
+import { isAtGate, isLanding, openQuestion, type Owed, stateOf, type TaskRecord } from "../../src/api/task-record.ts";
+import { isOpen } from "../../src/api/task.ts";
 import { advance, created, type NewTask, type TaskEvent } from "../../src/tasks/machine/machine.ts";
 import { mailKeyOf } from "../../src/tasks/machine/transitions.ts";
 import { outlookOf } from "../../src/tasks/outlook.ts";

@@ -3,12 +3,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { SQL_STEPS } from "../../src/api/migrations.ts";
-import { stateOf } from "../../src/api/task.ts";
+import { stateOf } from "../../src/api/task-record.ts";
 import { Database } from "../../src/base/database.ts";
 import { decodeRecord } from "../../src/base/records.ts";
 import { TaskQueries } from "../../src/tasks/queries.ts";
-import { totalsOf } from "../../src/tasks/summary.ts";
 import { TASK_FORMAT } from "../../src/tasks/rows.ts";
+import { totalsOf } from "../../src/tasks/summary.ts";
 import { holderNamed, request } from "./samples.ts";
 
 const FORMAT_1 = {

@@ -1,5 +1,5 @@
 // Events for the task machine, and a way to play them.
-import { openQuestion, type Owed, stateOf, type TaskPart } from "../../src/api/task.ts";
+import { openQuestion, type Owed, stateOf, type TaskPart } from "../../src/api/task-record.ts";
 import type { LandingResult } from "../../src/git/landing-machine.ts";
 import { advance, created, type NewTask, type TaskEvent } from "../../src/tasks/machine/machine.ts";
 import { holderNamed, request } from "./samples.ts";

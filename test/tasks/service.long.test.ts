@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { completeIdentity } from "../../src/api/identity.ts";
-import { stateOf } from "../../src/api/task.ts";
+import { stateOf } from "../../src/api/task-record.ts";
 import { locateHome } from "../../src/config/home.ts";
 import { composeProfile } from "../../src/config/profile.ts";
 import { Mailbox } from "../../src/mail/mailbox.ts";

@@ -158,7 +158,7 @@ test("no question reads the whole table of tasks or of steps", () => {
     "heldBy",
     "queuedFor",
     "unstrandedFor",
-    "firstOrphanOf",
+    "firstOnlyInStore",
     "parkedBy",
     "parkedMessage",
     "askedOf",

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { TaskRecord } from "../../src/api/task.ts";
+import type { TaskRecord } from "../../src/api/task-record.ts";
 import { created } from "../../src/tasks/machine/machine.ts";
 import { currentOf } from "../../src/tasks/view.ts";
 

@@ -1,5 +1,7 @@
-import { clip, dayAndTime, dollars, type SeatReport } from "../../api/report.ts";
+import { dayAndTime, dollars } from "../../api/report-text.ts";
+import type { SeatReport } from "../../api/report.ts";
 import { type SeatState, shownName } from "../../api/status.ts";
+import { clip } from "../../base/text.ts";
 import type { Mark, StateChange } from "../../store/journal/outline.ts";
 
 // The geometry of the page's charts. A time becomes one of a fixed number of columns, so a chart's size has a limit.

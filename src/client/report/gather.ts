@@ -3,8 +3,10 @@ import { problemOf } from "../../api/errors.ts";
 import type { Item, ItemCounts, Note, Report, SeatReport } from "../../api/report.ts";
 import { costed, eachAmount, NOTHING, spentBy, sum } from "../../api/spent.ts";
 import { groupWarnings, type SeatStatus } from "../../api/status.ts";
-import { nameOf, type Need, type Task, type TaskRecord, TaskState, type TaskTotals } from "../../api/task.ts";
+import type { TaskRecord } from "../../api/task-record.ts";
+import { nameOf, type Need, type Task, TaskState, type TaskTotals } from "../../api/task.ts";
 import { counted } from "../../base/text.ts";
+import { iso } from "../../base/time.ts";
 import type { Home } from "../../config/home.ts";
 import { seatsIn } from "../../seat/project.ts";
 import { Outline, type SeatOutline } from "../../store/journal/outline.ts";
@@ -14,7 +16,7 @@ import { whyTasksWait, withWorkLeft } from "../../tasks/outlook.ts";
 import { readTasks, type TaskQueries } from "../../tasks/queries.ts";
 import type { Project } from "../../tasks/rows.ts";
 import { countUnreadAnswers, DAY_MS, itemGroups, latestDay, totalsOf } from "../../tasks/summary.ts";
-import { iso, taskOf } from "../../tasks/view.ts";
+import { taskOf } from "../../tasks/view.ts";
 
 export interface Facts {
   home: Home;
@@ -64,7 +66,7 @@ function notesOf(facts: Facts): Note[] {
 }
 
 /** The seats as they are now, in the order of `status`. */
-export interface Roll {
+export interface SeatsNow {
   seats: SeatStatus[];
   /** The report is about this part of the home. A seat outside it may still be what one of its tasks waits for. */
   project?: Project;
@@ -93,7 +95,7 @@ const NO_HISTORY: SeatOutline = { spent: NOTHING, crashes: 0, hasRecovered: true
 /** Reads only what is stored. Without `from`, the period is the day that led up to the latest change to a task. */
 export function gatherReport(
   home: Home,
-  roll: Roll,
+  current: SeatsNow,
   from: number | undefined,
   now: number = Date.now(),
   limit: number = TASKS_PER_STATE,
@@ -111,23 +113,23 @@ export function gatherReport(
     flakyChecks,
     unreadAnswers,
     ...totals
-  } = readTasks(home, (stored) => taskFacts(stored, roll.seats, from, now, limit), roll.project) ?? {
+  } = readTasks(home, (stored) => taskFacts(stored, current.seats, from, now, limit), current.project) ?? {
     ...NO_TASKS,
-    statuses: roll.seats,
+    statuses: current.seats,
     since: from ?? now - DAY_MS,
   };
-  const problems = [...roll.problems];
+  const problems = [...current.problems];
   const summaries = readOutlines(
     home,
-    seatsIn(roll.project, roll.seats),
+    seatsIn(current.project, current.seats),
     since,
     (outline) => outline.summary(),
     problems,
   );
-  const seats = seatsIn(roll.project, roll.seats).flatMap((status) => {
+  const seats = seatsIn(current.project, current.seats).flatMap((status) => {
     const summary = summaries.get(status.id) ?? NO_HISTORY;
     if (status.state === "retired" && (summary.lastEventAt ?? 0) < since) return [];
-    const isSupervised = !roll.unsupervised.has(status.id);
+    const isSupervised = !current.unsupervised.has(status.id);
     const workEnded = summary.workEnded ?? (status.state === "working" ? now : (summary.lastEventAt ?? now));
     const work = summary.workBegan !== undefined && workEnded >= since ? [summary.workBegan, workEnded] : [];
     return { report: seatReport(status, summary, isSupervised), status, work };
@@ -147,7 +149,7 @@ export function gatherReport(
     // A seat that has been purged is known only by its tasks.
     ...costed(eachAmount((name) => Math.max(spent[name], spentBy(totals)[name]))),
     isListPrice: seats.some(({ report }) => report.isListPrice),
-    needs: concernsOf(seatsIn(roll.project, statuses), roll.unsupervised, roll.withSeats?.(needs) ?? needs),
+    needs: concernsOf(seatsIn(current.project, statuses), current.unsupervised, current.withSeats?.(needs) ?? needs),
     waits: waits.map(adviceText),
     waitAdvice: waits,
     tasks,
@@ -157,7 +159,7 @@ export function gatherReport(
       problems,
       tasks,
       flakyChecks,
-      unreadMail: roll.unreadMail,
+      unreadMail: current.unreadMail,
       unreadAnswers,
       seats: seats.map(({ report, status }) => ({ ...report, refusals: summaries.get(status.id)?.refusals, status })),
     }),

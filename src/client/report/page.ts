@@ -1,7 +1,5 @@
 import { commandLine } from "../../api/command-line.ts";
 import {
-  clip,
-  type Concern,
   costAndTokens,
   countOf,
   dayAndTime,
@@ -9,26 +7,24 @@ import {
   dollars,
   headline,
   isAllWell,
-  type Item,
   ITEM_GROUPS,
   itemOutcome,
   needName,
   otherLastWords,
   OTHERS_TITLE,
   outcomeOf,
-  type Report,
   resultWord,
-  type SeatReport,
   standingOf,
   titleOf,
-} from "../../api/report.ts";
+} from "../../api/report-text.ts";
+import type { Concern, Item, Report, SeatReport } from "../../api/report.ts";
 import { about } from "../../api/spent.ts";
 import { shownName } from "../../api/status.ts";
 import { shortId, STEP_WORDS, type Task, type TaskStep, type TaskStory } from "../../api/task.ts";
 import { describeBranch, describeCommit, type WorktreeStatus } from "../../api/worktree.ts";
 import { describe } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
-import { counted } from "../../base/text.ts";
+import { clip, counted } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";
 import { diffOf } from "../../git/results.ts";
 import type { Outline } from "../../store/journal/outline.ts";

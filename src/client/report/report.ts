@@ -14,7 +14,7 @@ import type { Project } from "../../tasks/rows.ts";
 import type { Context } from "../daemon-client.ts";
 import { storedStatus } from "../stored-seats.ts";
 import { withBranches } from "./branches.ts";
-import { gatherReport, type Roll } from "./gather.ts";
+import { gatherReport, type SeatsNow } from "./gather.ts";
 
 const PATIENCE_MS = 10_000;
 
@@ -23,11 +23,11 @@ export async function report(
   { since, html: file, everywhere, limit = Infinity }: CheckedOf<"report"> = {},
 ): Promise<Report> {
   await context.daemon.catchUp();
-  const roll = await callRoll(context, projectHere(context, everywhere));
+  const current = await seatsNow(context, projectHere(context, everywhere));
   const gathered = await withBranches(
     context,
-    gatherReport(context.home, roll, since, Date.now(), limit),
-    roll.project,
+    gatherReport(context.home, current, since, Date.now(), limit),
+    current.project,
   );
   if (file === undefined) return gathered;
   const html = resolve(context.cwd, file);
@@ -38,7 +38,7 @@ export async function report(
 }
 
 /** Asks the daemon if one runs, and otherwise reads the records. It starts nothing. */
-async function callRoll({ home, daemon }: Context, project: Project | undefined): Promise<Roll> {
+async function seatsNow({ home, daemon }: Context, project: Project | undefined): Promise<SeatsNow> {
   const ask = async (): Promise<Omit<HomeStatus, "supervisor"> | ""> =>
     (await (await daemon.running())?.api.status({})) ?? "";
   const answer = (await within(PATIENCE_MS, ask()).catch(describe)) ?? `It was given ${PATIENCE_MS / 1000} s.`;

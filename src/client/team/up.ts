@@ -4,7 +4,7 @@ import { commandLine } from "../../api/command-line.ts";
 import type { CheckedOf } from "../../api/commands.ts";
 import { Failure } from "../../api/errors.ts";
 import { describeMesh } from "../../api/mesh-address.ts";
-import { dollars } from "../../api/report.ts";
+import { dollars } from "../../api/report-text.ts";
 import type { SeatRecord } from "../../api/seat-record.ts";
 import { type Team, TEAM_FILE } from "../../api/seat-spec.ts";
 import { tokenCount } from "../../api/spent.ts";

@@ -11,7 +11,7 @@ import { dial, type DialOptions, type Wire } from "../../mesh/dial.ts";
 import { unlessMissing } from "../../mesh/streams.ts";
 import { fullDiskProblem, lostSpaces, noteSpaces, streamFolders } from "./store.ts";
 
-/** A frozen broker does not even shake hands. One that refuses runs, but its store does not work. */
+/** A `frozen` broker does not answer a connection. One that `refuses` answers, but cannot store. */
 type Diagnosis = { kind: "well" } | { kind: "frozen" | "unreachable" | "refuses"; why: string };
 
 /** Gives the names of the streams. Each that holds mail is asked too, since a failed write can lock one up for good. */
@@ -63,7 +63,7 @@ export class BrokerHealth {
   #ticker: NodeJS.Timeout | undefined;
   #checking: Promise<void> | undefined;
   #problem: string | undefined;
-  /** Why it has stopped storing. Only a restart mends that. */
+  /** Why it has stopped storing. Only a restart fixes that. */
   #refusal: string | undefined;
   #isFrozen = false;
   #logSize = 0;
@@ -98,8 +98,8 @@ export class BrokerHealth {
       .finally(() => (this.#checking = undefined)));
   }
 
-  /** Why it cannot store now. It does not wait on trouble that is known to last. Silence is never taken for health. */
-  async verdict(patienceMs: number): Promise<string | undefined> {
+  /** Why it cannot store now. A problem that is known to last is given at once, and no answer counts as a problem. */
+  async currentProblem(patienceMs: number): Promise<string | undefined> {
     const finished = await within(
       this.#isFrozen || fullDiskProblem(this.#home) ? 0 : patienceMs,
       this.check().then(() => true),

@@ -65,9 +65,9 @@ export class LocalBroker {
   async problems(): Promise<string[]> {
     const connections = [...this.#connections.values()];
     if (connections.length === 0) return [];
-    const verdict = await this.#health.verdict(STATUS_PATIENCE_MS);
+    const currentProblem = await this.#health.currentProblem(STATUS_PATIENCE_MS);
     const outage = connections.some(({ wire }) => wire) ? undefined : connections[0]?.problem;
-    const problem = verdict ?? (outage && `The local broker is out of reach. ${outage.message}`);
+    const problem = currentProblem ?? (outage && `The local broker is out of reach. ${outage.message}`);
     return problem ? [problem] : [];
   }
 
@@ -88,7 +88,7 @@ export class LocalBroker {
   /** The caller is about to send, so a broker that cannot store is restarted first. */
   async describe(space: string, searchPath?: string): Promise<{ address: MeshAddress; version: string }> {
     this.#searchPath = searchPath ?? this.#searchPath;
-    await this.#health.verdict(SENDER_PATIENCE_MS);
+    await this.#health.currentProblem(SENDER_PATIENCE_MS);
     const settings = await this.#ensure();
     return { address: addressOf(settings, space), version: settings.serverVersion };
   }

@@ -45,7 +45,7 @@ export async function brokerPids(home: Home): Promise<number[]> {
   return (await findMarked(MARKER)).flatMap(({ pid, mark }) => (mark === ours ? pid : []));
 }
 
-/** Returns the broker's last words if it does not come up. Its ports file proves that the port is ours. */
+/** Returns the last line of its log if it does not come up. Its ports file proves that the port is ours. */
 export async function startBroker(
   { broker: folder }: Home,
   binary: string,

@@ -27,16 +27,16 @@ export function startTrimming(broker: LocalBroker, supervisor: Supervisor): () =
 async function keepTrimming(broker: LocalBroker, supervisor: Supervisor, signal: AbortSignal): Promise<void> {
   let failures = new Map<string, string>();
   for (await pause(FIRST_MS, signal); !signal.aborted;) {
-    const { breathe, busyMs } = pacer(signal);
+    const { throttle, busyMs } = pacer(signal);
     const rounds = new Map<string, () => Promise<unknown>>();
     // All that is on the local broker is ours, also what a version without the mark made.
     for (const wire of broker.wires)
-      rounds.set(`space ${wire.space.name}`, () => markAsOurs(wire).then(() => trimMail(wire, breathe)));
+      rounds.set(`space ${wire.space.name}`, () => markAsOurs(wire).then(() => trimMail(wire, throttle)));
     for (const seat of supervisor.seats()) {
       const { record } = seat.status();
       const { mesh } = record.settings.spec;
       if (mesh.kind === "remote" && !mesh.address.creds && !isRetired(record))
-        rounds.set(describeMesh(mesh), () => trimRemote(mesh.address, breathe));
+        rounds.set(describeMesh(mesh), () => trimRemote(mesh.address, throttle));
     }
     const known = failures;
     failures = new Map();
@@ -50,15 +50,15 @@ async function keepTrimming(broker: LocalBroker, supervisor: Supervisor, signal:
   }
 }
 
-async function trimRemote(address: MeshAddress, breathe: () => Promise<void>): Promise<void> {
+async function trimRemote(address: MeshAddress, throttle: () => Promise<void>): Promise<void> {
   const wire = await dial(address, { name: NAME, actor: completeIdentity().actor });
-  await trimMail(wire, breathe).finally(() => wire.nc.close());
+  await trimMail(wire, throttle).finally(() => wire.nc.close());
 }
 
-/** `breathe` pauses for as long as the last request took, so that trimming does not slow down mail. */
-function pacer(signal: AbortSignal): { breathe: () => Promise<void>; busyMs: () => number } {
+/** `throttle` pauses for as long as the last request took, so that trimming does not slow down mail. */
+function pacer(signal: AbortSignal): { throttle: () => Promise<void>; busyMs: () => number } {
   let [since, total] = [runningTime(), 0];
-  const breathe = async (): Promise<void> => {
+  const throttle = async (): Promise<void> => {
     signal.throwIfAborted();
     const burst = runningTime() - since;
     if (burst < BURST_MS) return;
@@ -66,5 +66,5 @@ function pacer(signal: AbortSignal): { breathe: () => Promise<void>; busyMs: () 
     await pause(burst, signal);
     since = runningTime();
   };
-  return { breathe, busyMs: () => total };
+  return { throttle, busyMs: () => total };
 }

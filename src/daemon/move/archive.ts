@@ -12,15 +12,18 @@ import { MIGRATIONS } from "../../api/migrations.ts";
 import type { SeatRecord } from "../../api/seat-record.ts";
 import type { SeatSpec } from "../../api/seat-spec.ts";
 import { NOTHING, Spent } from "../../api/spent.ts";
-import { Owed, type TaskRecord, TaskStep } from "../../api/task.ts";
+import { Owed, type TaskRecord } from "../../api/task-record.ts";
+import { TaskStep } from "../../api/task.ts";
 import { Period } from "../../api/team-limits.ts";
-import { describe, hasCode } from "../../base/errors.ts";
+import { describe, hasCode, type Warn } from "../../base/errors.ts";
 import { PRIVATE_FILE, PRIVATE_FOLDER } from "../../base/files.ts";
 import { decodeRecord, type Format, parseRecord, versionOf } from "../../base/records.ts";
 import { BranchRef, ObjectId, Snapshot } from "../../git/snapshot.ts";
 import { Edits } from "../../git/work.ts";
 import type { Inbox } from "../../mail/inbox.ts";
+import type { Wire } from "../../mesh/dial.ts";
 import { TASK_FORMAT } from "../../tasks/rows.ts";
+import type { Supervisor } from "../supervisor.ts";
 
 /** By their names in the archive. A string is the path of a file. */
 export type Entries = Map<string, string | Buffer>;
@@ -283,4 +286,18 @@ function asSink(stream: object): NodeJS.WritableStream {
 
 function asSource(stream: object): AsyncIterable<Uint8Array> {
   return stream as AsyncIterable<Uint8Array>;
+}
+
+/** An export that is under way. */
+export interface Leaving {
+  supervisor: Supervisor;
+  records: readonly SeatRecord[];
+  /** The other seats that may still work in this home. */
+  staying: readonly SeatRecord[];
+  /** Gives nothing for an authenticated mesh, which lets nobody read another's mail. */
+  wireOf: (mesh: MeshChoice) => Promise<Wire | undefined>;
+  /** A folder for the files that exist only for the archive. */
+  scratch: string;
+  entries: Entries;
+  warn: Warn;
 }

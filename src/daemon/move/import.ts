@@ -13,7 +13,7 @@ import { hasOpenWish, isActive, isRetired, type SeatRecord } from "../../api/sea
 import { type SeatEnv, SeatSpec } from "../../api/seat-spec.ts";
 import { spentBy } from "../../api/spent.ts";
 import { describe } from "../../base/errors.ts";
-import { ifPresent, PRIVATE_FOLDER } from "../../base/files.ts";
+import { ifPresent, PRIVATE_FOLDER, syncNow } from "../../base/files.ts";
 import { type Format, parseRecord, readRecord, writeRecord } from "../../base/records.ts";
 import type { Home } from "../../config/home.ts";
 import { captureEnv } from "../../config/seat-env.ts";
@@ -24,16 +24,15 @@ import { closeMovedTasks } from "../../seat/exported.ts";
 import { requireEnv } from "../../seat/launch.ts";
 import { holderOn } from "../../seat/namesakes.ts";
 import { prefixOf, readHome, readSeats, refOf, seatPaths, writeSeat } from "../../seat/store.ts";
-import { syncNow } from "../../store/backup.ts";
 import { operatorIdentity } from "../../store/operator.ts";
 import { setTotal } from "../../store/spending.ts";
 import { type Store, writeSingle } from "../../store/store.ts";
+import { logFailure } from "../log.ts";
 import type { Operator } from "../operator/operator.ts";
-import { logFailure } from "../policies/policy.ts";
 import type { Supervisor } from "../supervisor.ts";
 import { localMeshesOf, type Manifest, Word } from "./archive.ts";
 import { type Arrival, relocateArchive, unpackedPaths } from "./relocate.ts";
-import { Before, contextIn, examine, putInPlace, takeBack } from "./worktrees.ts";
+import { Before, contextIn, examineWorktree, placeWorktree, undoWorktree } from "./worktrees.ts";
 
 const Undo = v.object({
   archiveId: Word,
@@ -135,13 +134,13 @@ export async function settleImport(store: Store, folder: string): Promise<void> 
         if (!existsSync(unpacked.folder)) renameSync(place, unpacked.folder);
         ifPresent(() => renameSync(replacedFolder(folder, id), place));
         const context = contextIn(folder, id, spec, readEnv(unpacked.env, envId) ?? {});
-        if (context && before) await takeBack(context, before);
+        if (context && before) await undoWorktree(context, before);
       }
   } catch (cause) {
     const message = `The import in ${folder} is not settled yet. ${describe(cause)} Put that right, and run: ${commandLine("reload")}`;
     throw new Failure(problemOf(cause).code, message, { cause });
   }
-  // The note goes first, so that no half of the folder is ever acted on.
+  // The undo file is deleted first, so that a half-deleted folder is never undone.
   rmSync(join(folder, UNDO_FILE), { force: true });
   rmSync(folder, { recursive: true, force: true });
 }
@@ -211,14 +210,14 @@ async function placeWorktrees(home: Home, folder: string, manifest: Manifest, re
       envId,
       context,
       carried,
-      before: context && carried && (await examine(home, folder, context, carried)),
+      before: context && carried && (await examineWorktree(home, folder, context, carried)),
     });
   }
   // The schema keeps only its own fields.
   writeRecord(join(folder, UNDO_FILE), UNDO_FORMAT, v.parse(Undo, { archiveId: manifest.id, seats }));
   syncNow(folder);
   for (const { context, before, carried } of seats)
-    if (context && before && carried) await putInPlace(context, before, carried);
+    if (context && before && carried) await placeWorktree(context, before, carried);
 }
 
 function storeArrival(

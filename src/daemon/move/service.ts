@@ -9,8 +9,8 @@ import { describe } from "../../base/errors.ts";
 import { isFolder, listFolder, PRIVATE_FOLDER } from "../../base/files.ts";
 import { SEAT_MARKER } from "../../process/table.ts";
 import { markFor, reap } from "../../process/tree.ts";
+import { logFailure } from "../log.ts";
 import type { Operator } from "../operator/operator.ts";
-import { logFailure } from "../policies/policy.ts";
 import type { Supervisor } from "../supervisor.ts";
 import type { Manifest } from "./archive.ts";
 

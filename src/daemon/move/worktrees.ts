@@ -4,13 +4,12 @@ import { join, resolve } from "node:path";
 import * as v from "valibot";
 import { Failure } from "../../api/errors.ts";
 import { isRetired, type SeatRecord } from "../../api/seat-record.ts";
-import { type SeatEnv, type SeatSpec } from "../../api/seat-spec.ts";
-import { taskBranch, type TaskRecord } from "../../api/task.ts";
+import type { SeatEnv, SeatSpec } from "../../api/seat-spec.ts";
+import { taskBranch, type TaskRecord } from "../../api/task-record.ts";
 import { describe } from "../../base/errors.ts";
-import { listFolder, PRIVATE_FOLDER } from "../../base/files.ts";
+import { listFolder, PRIVATE_FOLDER, realPlace } from "../../base/files.ts";
 import { type Format, readRecord, writeRecord } from "../../base/records.ts";
 import type { Home } from "../../config/home.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
 import { clearUnfinished, readCheckout, restoreIndex } from "../../git/checkout.ts";
 import { commitOf, git } from "../../git/git.ts";
 import { addLfsContent, lfsContentOf } from "../../git/lfs.ts";
@@ -123,7 +122,7 @@ export async function bundleWorktrees(
   return carried;
 }
 
-/** A task from before there were branches gets one without noting it. */
+/** A task that an older release began has a branch, but has not stored its name. */
 function branchOf({ id, branch, holder, sessionKey }: TaskRecord): string | undefined {
   return branch ?? (holder && sessionKey === undefined ? taskBranch(id) : undefined);
 }
@@ -149,7 +148,7 @@ export function contextIn(folder: string, seatId: string, spec: SeatSpec, env: S
 }
 
 /** Adds only objects that nothing refers to yet. Throws if the worktree would take the place of work that is here. */
-export async function examine(
+export async function examineWorktree(
   home: Home,
   folder: string,
   context: WorktreeContext,
@@ -216,7 +215,7 @@ export async function examine(
   return { repository, tips, snapshot, merge: snapshot && (await mergeIn(context)), claim };
 }
 
-export async function putInPlace(
+export async function placeWorktree(
   context: WorktreeContext,
   { repository, tips, claim }: Before,
   carried: CarriedWorktree,
@@ -234,7 +233,7 @@ export async function putInPlace(
   });
 }
 
-export async function takeBack(
+export async function undoWorktree(
   context: WorktreeContext,
   { repository, tips, snapshot, merge, claim }: Before,
 ): Promise<void> {

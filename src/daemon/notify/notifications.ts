@@ -2,12 +2,13 @@ import { randomUUID } from "node:crypto";
 import { commandLine } from "../../api/command-line.ts";
 import { MIGRATIONS } from "../../api/migrations.ts";
 import { Notification } from "../../api/operator.ts";
-import { clip, type Concern, tally } from "../../api/report.ts";
+import { tally } from "../../api/report-text.ts";
+import type { Concern } from "../../api/report.ts";
 import { groupTeamStops, type SeatStatus, teamCauseOf } from "../../api/status.ts";
 import { isOpen, type Need, TaskState } from "../../api/task.ts";
 import type { Database } from "../../base/database.ts";
 import { masked } from "../../base/masking.ts";
-import { counted, digest } from "../../base/text.ts";
+import { clip, counted, digest } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";
 import { addToOutbox, type OutboxRow, readOutbox } from "../../store/outbox.ts";
 import { databaseOf, type Store } from "../../store/store.ts";
@@ -41,13 +42,18 @@ export function setCauses(
 }
 
 /** A listener has already been told of what became of the tasks before this time. */
-export function heardUntil({ database }: Store, listener: string): number | undefined {
+export function toldUntil({ database }: Store, listener: string): number | undefined {
   const [row] = database.rows("SELECT until FROM listeners WHERE id = ?", listener);
   return row && Number(row.until);
 }
 
 /** Queues the notification only if the listener has not already been told up to that time. */
-export function moveOn(store: Store, listener: string, until: number, owed?: { seatId: string; news: News }): void {
+export function markToldUntil(
+  store: Store,
+  listener: string,
+  until: number,
+  owed?: { seatId: string; news: News },
+): void {
   const move =
     "INSERT INTO listeners VALUES (?, ?) ON CONFLICT DO UPDATE SET until = excluded.until WHERE until < excluded.until";
   store.change(() => store.run(move, listener, until) > 0 && owed && owe(store, owed.seatId, owed.news));

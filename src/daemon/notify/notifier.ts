@@ -21,7 +21,7 @@ import { withWorkLeft } from "../../tasks/outlook.ts";
 import { readTasks } from "../../tasks/queries.ts";
 import type { Project } from "../../tasks/rows.ts";
 import type { TaskStore } from "../../tasks/store.ts";
-import { logFailure } from "../policies/policy.ts";
+import { logFailure } from "../log.ts";
 import { IdleWatch } from "../until-idle.ts";
 import { endLeftovers, type NotifyCommand, runNotifyCommand } from "./command.ts";
 import {
@@ -30,18 +30,18 @@ import {
   causesOfTeamStop,
   dropNotifications,
   endOfTasks,
-  heardUntil,
-  moveOn,
+  markToldUntil,
   type News,
   owedNotifications,
   setCauses,
+  toldUntil,
 } from "./notifications.ts";
 
 const GATHER_MS = 250;
 const COMMAND_TIMEOUT_MS = 30_000;
 // Long enough for a broker to restart, so that a restart notifies nobody.
 const DISCONNECTED_MS = 30_000;
-const PARTING_MS = 2000;
+const FINISH_MS = 2000;
 // Finds a need that no event announces.
 const LOOK_ANYWAY_MS = 5000;
 const FIRST_RETRY_MS = 2000;
@@ -49,7 +49,7 @@ const LONGEST_RETRY_MS = 300_000;
 
 /**
  * Tells each seat's `notify` command what needs a person. It reads the current state, and not past events, so the
- * next supervisor finds whatever a killed one had not yet stored. It costs nothing while no seat has such a command.
+ * next daemon finds whatever a killed one had not yet stored. It costs nothing while no seat has such a command.
  */
 export class Notifier {
   /** Why notifications cannot be stored. */
@@ -60,7 +60,7 @@ export class Notifier {
   readonly #idleness: IdleWatch;
   /** The seats that have a command. */
   readonly #seats = new Map<string, Seat>();
-  /** Each distinct command of the seats that are not retired, and the first seat that has it. */
+  /** A listener is a notify command with its folder. This maps each to the first seat that has it and is not retired. */
   #listeners = new Map<string, string>();
   readonly #senders = new Map<string, OutboxSender<Notification>>();
 
@@ -79,14 +79,14 @@ export class Notifier {
   }
 
   /** Runs a pending check now and gives the commands a moment, so that the daemon need not stay up just for them. */
-  async hasMoreToGive(): Promise<boolean> {
+  async hasMoreToSend(): Promise<boolean> {
     if (this.#due) this.#look();
     await this.#letCommandsFinish();
     return this.#senders.values().some(({ isEager }) => isEager);
   }
 
   /** For a seat that has just been taken in. One that is at rest has no event to announce it. */
-  welcome(seat: Seat): void {
+  addSeat(seat: Seat): void {
     const { record } = seat.status();
     const listener = listenerOf(record);
     if (listener && !record.provisional && !isRetired(record)) this.#listeners.set(listener, seat.id);
@@ -102,7 +102,7 @@ export class Notifier {
     this.#ticker ??= setInterval(() => this.#lookSoon(), LOOK_ANYWAY_MS).unref();
   }
 
-  /** Gives the commands a moment to take what is owed. The rest waits for the next supervisor. */
+  /** Gives the commands a moment to take what is owed. The rest waits for the next daemon. */
   async close(): Promise<void> {
     if (this.#closed.signal.aborted) return;
     if (this.#seats.size > 0) this.#look();
@@ -116,7 +116,7 @@ export class Notifier {
 
   #letCommandsFinish(): Promise<unknown> {
     const eager = [...this.#senders.values()].filter(({ isEager }) => isEager);
-    return within(PARTING_MS, Promise.allSettled(eager.map(({ done }) => done)));
+    return within(FINISH_MS, Promise.allSettled(eager.map(({ done }) => done)));
   }
 
   #lookSoon(): void {
@@ -158,8 +158,8 @@ export class Notifier {
       } else if (!isRetired(record) && !present.has(listener)) present.set(listener, seat.id);
     }
     for (const listener of present.keys())
-      if (!before.has(listener) || heardUntil(this.#store, listener) === undefined)
-        moveOn(this.#store, listener, Date.now() - GATHER_MS);
+      if (!before.has(listener) || toldUntil(this.#store, listener) === undefined)
+        markToldUntil(this.#store, listener, Date.now() - GATHER_MS);
     this.#listeners = present;
     return new Map([...before.entries().filter(([listener, id]) => this.#listenerOfSeat(id) === listener), ...present]);
   }
@@ -206,11 +206,11 @@ export class Notifier {
     const found = this.#listeners.has(listener) ? this.#idleness.look(project) : "leaving";
     if (found === "settling") this.#lookSoon();
     if (found === "settling" || found === "busy") return;
-    const since = heardUntil(this.#store, listener) ?? Date.now();
+    const since = toldUntil(this.#store, listener) ?? Date.now();
     const isDown = seatsIn(project, this.#allSeats()).every((seat) => seat.status().isAtRest);
     const end = readTasks(this.#home, (tasks) => endOfTasks(tasks, since, isDown), project);
     if (end && (found === "idle" || !end.isAnyOpen))
-      moveOn(this.#store, listener, end.at + 1, { seatId, news: end.news });
+      markToldUntil(this.#store, listener, end.at + 1, { seatId, news: end.news });
   }
 
   #projectOf(seatId: string): Project | undefined {

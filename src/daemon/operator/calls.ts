@@ -6,7 +6,8 @@ import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
 import { describeMesh } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import { isActive, SeatRecord } from "../../api/seat-record.ts";
-import { isOpen, type TaskRecord } from "../../api/task.ts";
+import type { TaskRecord } from "../../api/task-record.ts";
+import { isOpen } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, pause, timeLimit, within } from "../../base/time.ts";
@@ -23,6 +24,7 @@ import { refuseMailIfLeft } from "../../seat/exported.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { markRead, repliesTo, takeOperatorMessages } from "../../store/operator.ts";
 import type { TaskStore } from "../../tasks/store.ts";
+import { requestInQueue } from "../../tasks/task-mail.ts";
 import type { Changes } from "../server.ts";
 import type { Supervisor } from "../supervisor.ts";
 import { decisionCalls } from "./decisions.ts";
@@ -34,7 +36,7 @@ type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
 
 const BACKLOG_PATIENCE_MS = 3000;
 const MOST_OF_BACKLOG = 1000;
-/** By subject. Up to here, a broker's role requests are all in the store, so those of our seats are read only once. */
+/** For each subject, the broker's sequence number up to which all role requests are in our store, so none is read twice. */
 const knownThrough = new WeakMap<Wire, Map<string, number>>();
 
 export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
@@ -152,7 +154,7 @@ async function add(
     }
     // The person has done these, or has given them up, after their tasks ended otherwise.
     for (const task of closed.flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? []))
-      if (!isOpen(task)) tasks.tellBlocked({ type: "blockerWaived", id: task.id });
+      if (!isOpen(task)) tasks.applyToBlocked({ type: "blockerWaived", id: task.id });
     return [...taken].map(({ id }) => id);
   });
   await store.synced();
@@ -228,22 +230,9 @@ async function roleBacklog(supervisor: Supervisor, operator: Operator): ReturnTy
   for (const [name, mesh] of new Map(meshes.map((each) => [describeMesh(each), each]))) {
     const read = async (): Promise<string> => {
       let count = 0;
-      for await (const { id, ts, from, route, text, task } of unstoredRequests(
-        await operator.join({ mesh }),
-        supervisor.tasks,
-      )) {
+      for await (const message of unstoredRequests(await operator.join({ mesh }), supervisor.tasks)) {
         if (++count > MOST_OF_BACKLOG) return `It has more than ${MOST_OF_BACKLOG}.`;
-        const role = route.kind === "anycast" ? `@${route.role}` : "";
-        const [to, origin] = [{ id: role, name: role }, task ? "elsewhere" : "foreign"] as const;
-        waiting.push({
-          id,
-          mesh: name,
-          from: { id: from.id, name: from.name },
-          origin,
-          to,
-          text,
-          sentAt: new Date(ts).getTime() || 0,
-        });
+        waiting.push({ ...requestInQueue(message, name), sentAt: new Date(message.ts).getTime() || 0 });
       }
       return "";
     };

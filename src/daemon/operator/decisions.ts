@@ -2,16 +2,8 @@
 import { type Handlers, OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
 import { Failure } from "../../api/errors.ts";
 import type { Cancelled } from "../../api/results.ts";
-import {
-  isAtGate,
-  isLanding,
-  isOpen,
-  type Need,
-  shortId,
-  stateOf,
-  type Task,
-  type TaskRecord,
-} from "../../api/task.ts";
+import { isAtGate, isLanding, stateOf, type TaskRecord } from "../../api/task-record.ts";
+import { isOpen, type Need, shortId, type Task } from "../../api/task.ts";
 import { masked } from "../../base/masking.ts";
 import { pause, timeLimit } from "../../base/time.ts";
 import { checkSize } from "../../mesh/publish.ts";
@@ -142,7 +134,7 @@ function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], fail
     const task = tasks.apply(id, { type: "stopped", state, reason, isSilent: isHandedOn });
     if (!task) return [];
     // Its message may not have left yet.
-    tasks.settle(task);
+    tasks.removeOwed(task);
     return [task, ...tasks.children(id).flatMap((child) => withdraw(child.id, true))];
   };
   return tasks.change(() => {

@@ -3,7 +3,7 @@ import { Failure } from "../../api/errors.ts";
 import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import type { SeatStatus } from "../../api/status.ts";
-import { hasClaim, type TaskRecord } from "../../api/task.ts";
+import { hasClaim, type TaskRecord } from "../../api/task-record.ts";
 import { describe } from "../../base/errors.ts";
 import { runningTime, within } from "../../base/time.ts";
 import { identityFromCreds, OPERATOR_RIGHTS, readCreds } from "../../config/creds.ts";
@@ -23,9 +23,9 @@ import {
 import { readSingle, writeSingle } from "../../store/store.ts";
 import { isForRole } from "../../tasks/machine/machine.ts";
 import { outlookOf } from "../../tasks/outlook.ts";
-import { heardOf } from "../../tasks/task-mail.ts";
+import { eventOfReply } from "../../tasks/task-mail.ts";
 import type { LocalBroker } from "../broker/local-broker.ts";
-import { logFailure } from "../policies/policy.ts";
+import { logFailure } from "../log.ts";
 import type { Supervisor } from "../supervisor.ts";
 import { operatorOn, OperatorPeer } from "./peer.ts";
 
@@ -44,7 +44,7 @@ export class Operator {
   readonly #peers = new Map<string, { peer: OperatorPeer; usedAt: number }>();
   readonly #ticker: NodeJS.Timeout;
   /** The tasks that waited for a seat with nothing to do, at the last look. */
-  #suspects = new Set<string>();
+  #maybeLost = new Set<string>();
   #isClosed = false;
 
   constructor(supervisor: Supervisor, broker: LocalBroker, onMail: () => void) {
@@ -54,7 +54,7 @@ export class Operator {
     this.#ticker = setInterval(() => this.#look(), LOOK_MS).unref();
     supervisor.listen(({ type, data }, seat) => {
       if (type === "seat.state" && (data.state === "idle" || data.state === "asleep" || data.state === "working"))
-        this.#openBeside(seat);
+        this.#joinMeshOf(seat);
     });
     supervisor.tasks.listen(({ kind }, { origin, mesh }) => {
       if (kind !== "unblocked" || origin !== "operator") return;
@@ -76,7 +76,7 @@ export class Operator {
     const peer = this.#open(mesh);
     try {
       const wire = await peer.joined();
-      if (!readSingle(this.#supervisor.home, operatorOn(mesh), MESH_FORMAT)) await this.#noteStore(mesh, wire);
+      if (!readSingle(this.#supervisor.home, operatorOn(mesh), MESH_FORMAT)) await this.#rememberMesh(mesh, wire);
       return peer;
     } catch (error) {
       // A mistyped address is not worth dialling again.
@@ -127,7 +127,7 @@ export class Operator {
   }
 
   /** A seat's creds are its own, so on such a mesh the operator joins only with those that a command has given. */
-  #openBeside(seat: Seat): void {
+  #joinMeshOf(seat: Seat): void {
     const { mesh } = seat.status().record.settings.spec;
     if (!this.#isClosed && (mesh.kind === "local" || !(mesh.address.creds ?? mesh.address.needsCreds)))
       this.#open(mesh);
@@ -152,7 +152,7 @@ export class Operator {
     return new OperatorPeer(mesh, identity, connection, {
       store,
       receive: (key, message) => this.#receive(key, message),
-      onWire: (wire) => this.#noteStore(mesh, wire),
+      onWire: (wire) => this.#rememberMesh(mesh, wire),
       onRefused: ({ id, taskId }) => id === taskId && tasks.discard(id),
     });
   }
@@ -164,23 +164,23 @@ export class Operator {
     if (peer?.mesh.kind === "remote") await peer.connection.close();
   }
 
-  /** Only its replies tell how a task stands whose holder is outside this home. */
+  /** Stores a message to the operator. If it replies to a task that is held outside this home, it updates that task too. */
   #receive(key: string, message: OperatorMessage): void {
     const { store, tasks } = this.#supervisor;
     store.change(() => {
       const task = addOperatorMessage(store.database, key, message) && tasks.get(message.replyTo ?? "");
       if (task && task.origin === "operator" && (!task.holder || hasClaim(task)))
-        tasks.apply(task.id, heardOf(message));
+        tasks.apply(task.id, eventOfReply(message));
     });
     this.#onMail();
   }
 
-  /** Remembers the mesh for the next daemon. A store that is new has none of the tasks that were sent to the last. */
-  async #noteStore(mesh: MeshChoice, wire: Wire): Promise<void> {
+  /** Stores the mesh for the next daemon. If the broker's streams have been replaced, the waiting tasks are sent again. */
+  async #rememberMesh(mesh: MeshChoice, wire: Wire): Promise<void> {
     const { store } = this.#supervisor;
-    const born = async (kind: StreamKind): Promise<string> =>
+    const createdAt = async (kind: StreamKind): Promise<string> =>
       (await wire.jsm.streams.info(streamName(wire.space, kind))).created;
-    const streams = wire.authenticated ? undefined : (await Promise.all([born("DM"), born("TASK")])).join();
+    const streams = wire.authenticated ? undefined : (await Promise.all([createdAt("DM"), createdAt("TASK")])).join();
     const known = readSingle(store.home, operatorOn(mesh), MESH_FORMAT);
     if (this.#isClosed || (known && known.streams === streams && meshKey(known.mesh) === meshKey(mesh))) return;
     store.change(() => {
@@ -207,7 +207,7 @@ export class Operator {
   #look(): void {
     try {
       const { store, tasks } = this.#supervisor;
-      for (const seat of this.#supervisor.seats()) if (!seat.status().isAtRest) this.#openBeside(seat);
+      for (const seat of this.#supervisor.seats()) if (!seat.status().isAtRest) this.#joinMeshOf(seat);
       const owing = new Set(store.database.rows("SELECT DISTINCT sender FROM outbox").map(({ sender }) => sender));
       const awaited = new Set(tasks.meshesAwaitedByOperator());
       for (const { sender, mesh } of operatorMeshes(store.home)) {
@@ -224,11 +224,11 @@ export class Operator {
     }
   }
 
-  /** A task that waits while its seat has no mail is no longer at the broker, however that came about. */
+  /** Sends a task again that has waited for two looks while its seat had no mail, since the broker must have lost it. */
   async #findLostTasks(): Promise<void> {
     const { tasks, home } = this.#supervisor;
-    const earlier = this.#suspects;
-    this.#suspects = new Set();
+    const earlier = this.#maybeLost;
+    this.#maybeLost = new Set();
     const awaited = tasks.openSamples().filter(({ stage }) => stage.name === "queued");
     if (awaited.length === 0) return;
     const seats = this.#supervisor.seats().map((seat) => seat.status().shown);
@@ -243,7 +243,7 @@ export class Operator {
       if (!peer || !able.some(isFree)) continue;
       const waiting = tasks.idsQueuedFor(target);
       const lost = waiting.filter((id) => earlier.has(id));
-      for (const id of waiting) this.#suspects.add(id);
+      for (const id of waiting) this.#maybeLost.add(id);
       // A request that the broker has let go may be with another holder of the role, who has not answered yet.
       const isOursAlone = async (): Promise<boolean> =>
         peer.mesh.kind === "local" &&

@@ -6,7 +6,7 @@ import { Failure, problemOf } from "../../api/errors.ts";
 import { type Identity, OPERATOR_NAME, principalOf } from "../../api/identity.ts";
 import { describeMesh, type MeshChoice } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
-import type { Owed } from "../../api/task.ts";
+import type { Owed } from "../../api/task-record.ts";
 import { describe, hasCode, inBackground } from "../../base/errors.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, doubling, pause, timeLimit } from "../../base/time.ts";
@@ -229,7 +229,7 @@ export class OperatorPeer {
         const wire = await this.connection.ready(LONGEST_RETRY_MS);
         const consumer = await this.#join(wire);
         this.problem = undefined;
-        // The consumer may be gone, or some mail may not be stored, and joining again mends both.
+        // The consumer may be gone, or some mail may not be stored, and joining again fixes both.
         await this.#take(wire, consumer).catch((error: unknown) => (this.#joins.delete(wire), Promise.reject(error)));
         if (wire.nc.isClosed()) await pause(LOOK_MS, signal);
         failures = 0;
@@ -250,8 +250,8 @@ export class OperatorPeer {
         this.#owner.receive(message.id || `${storedAt}:${seq}`, toOperatorMessage(message, wire));
         await this.#owner.store.synced();
       }
-      const verdict = typeof message === "string" ? ACK_PAYLOADS.reject : ACK_PAYLOADS.done;
-      await wire.nc.request(lease.handle, verdict, { timeout: ANSWER_MS });
+      const ack = typeof message === "string" ? ACK_PAYLOADS.reject : ACK_PAYLOADS.done;
+      await wire.nc.request(lease.handle, ack, { timeout: ANSWER_MS });
     };
     const keeping: Promise<unknown>[] = [];
     const failures: unknown[] = [];

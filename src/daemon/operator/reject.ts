@@ -1,6 +1,7 @@
 import type { Fix } from "../../api/command-line.ts";
 import { Failure } from "../../api/errors.ts";
-import { isOpen, nameOf, shortId, stateOf, type TaskRecord } from "../../api/task.ts";
+import { stateOf, type TaskRecord } from "../../api/task-record.ts";
+import { isOpen, nameOf, shortId } from "../../api/task.ts";
 import { isSamePath } from "../../base/files.ts";
 import { branchOf, repositoryOf } from "../../config/checkout.ts";
 import type { LandingResult } from "../../git/landing-machine.ts";

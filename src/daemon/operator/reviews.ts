@@ -1,16 +1,16 @@
 import { principalOf } from "../../api/identity.ts";
 import { isSameMesh, type MeshChoice } from "../../api/mesh-address.ts";
-import { clip } from "../../api/report.ts";
 import { hasBrokenDown, isActive, isRetired, type SeatRecord } from "../../api/seat-record.ts";
-import type { Stage, TaskRecord } from "../../api/task.ts";
+import type { Stage, TaskRecord } from "../../api/task-record.ts";
 import { attempt, describe } from "../../base/errors.ts";
+import { clip } from "../../base/text.ts";
 import { profileOf } from "../../config/profile.ts";
 import { captureEnv } from "../../config/seat-env.ts";
 import { git } from "../../git/git.ts";
 import { isNamed, whyNoReviewer } from "../../seat/reviewer.ts";
 import { operatorMeshes } from "../../store/operator.ts";
 import { reviewRequest } from "../../tasks/wording.ts";
-import { logFailure } from "../policies/policy.ts";
+import { logFailure } from "../log.ts";
 import type { Supervisor } from "../supervisor.ts";
 import type { Operator } from "./operator.ts";
 import type { OperatorPeer } from "./peer.ts";
@@ -106,7 +106,7 @@ export class Reviews {
       .filter(({ settings }) => isSameMesh(settings.spec.mesh, mesh));
   }
 
-  /** One that is paused or down counts, since it will be back. */
+  /** Whom to send the review to. A seat that is paused or down counts, since it will be back. */
   async #reviewer(target: string, builder: SeatRecord, peer: OperatorPeer): Promise<TaskRecord["to"] | undefined> {
     const records = this.#seatsOn(peer.mesh);
     const ours = new Set(records.map(({ settings }) => principalOf(settings.identity)));

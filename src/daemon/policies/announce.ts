@@ -10,7 +10,7 @@ import { Summaries, summaryOf } from "../../mesh/hosts/view.ts";
 import type { Seat } from "../../seat/seat.ts";
 import type { TaskStore } from "../../tasks/store.ts";
 import { currentOf } from "../../tasks/view.ts";
-import { logFailure } from "./policy.ts";
+import { logFailure } from "../log.ts";
 
 const NEWS: SeatEvent["type"][] = [
   "seat.state",
@@ -24,38 +24,38 @@ const NEWS: SeatEvent["type"][] = [
 ];
 // A turn changes a seat many times, so changes that come close together are published in one write.
 const GATHER_MS = 250;
-const LAST_WORDS_MS = 3000;
+const LAST_WRITE_MS = 3000;
 
-/** Publishes the state of this supervisor's seats to the other hosts of each shared mesh. */
+/** Publishes the state of this daemon's seats to the other hosts of each shared mesh. */
 export class Announcer {
   readonly #hosts: MeshHosts;
-  readonly #boards = new Map<string, Board>();
+  readonly #publishers = new Map<string, MeshPublisher>();
 
   constructor(hosts: MeshHosts, tasks: TaskStore, seats: () => Seat[]) {
     this.#hosts = hosts;
     hosts.listen((key, host) => {
       const leave = (): void => {
-        this.#boards.delete(key);
+        this.#publishers.delete(key);
         hosts.drop(key).catch(logFailure);
       };
-      this.#boards.set(key, new Board({ key, host, tasks, seats, leave }));
+      this.#publishers.set(key, new MeshPublisher({ key, host, tasks, seats, leave }));
     });
   }
 
   hear(event: SeatEvent, seat: Seat): void {
-    // A seat that is retired while it is stopped has joined no mesh under this supervisor.
+    // A seat that is retired while it is stopped has joined no mesh under this daemon.
     if (event.type === "seat.state" && event.data.state === "retired")
       this.#hosts.of(seat.status().record.settings.spec.mesh);
-    for (const board of this.#boards.values()) board.hear(event, seat);
+    for (const publisher of this.#publishers.values()) publisher.hear(event, seat);
   }
 
   async close(): Promise<void> {
-    await within(LAST_WORDS_MS, Promise.all([...this.#boards.values()].map((board) => board.close())));
+    await within(LAST_WRITE_MS, Promise.all([...this.#publishers.values()].map((publisher) => publisher.close())));
     await this.#hosts.close();
   }
 }
 
-interface BoardParts {
+interface PublisherParts {
   key: string;
   host: MeshHost;
   tasks: TaskStore;
@@ -64,8 +64,8 @@ interface BoardParts {
 }
 
 /** Publishes the seats of one mesh. */
-class Board {
-  readonly #parts: BoardParts;
+class MeshPublisher {
+  readonly #parts: PublisherParts;
   readonly #summaries: Summaries;
   readonly #receipts: Receipts;
   readonly #members = new Set<Seat>();
@@ -75,7 +75,7 @@ class Board {
   #isWriting = false;
   #isClosed = false;
 
-  constructor(parts: BoardParts) {
+  constructor(parts: PublisherParts) {
     this.#parts = parts;
     this.#summaries = new Summaries(parts.host);
     this.#receipts = new Receipts((messageId) => this.#readersOf(messageId));

@@ -3,7 +3,8 @@ import type { Home } from "../../config/home.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { seatPaths } from "../../seat/store.ts";
 import { hasVisitor } from "../../seat/visit.ts";
-import { jobsHaveEnded, logFailure, type Policy, whenIdle } from "./policy.ts";
+import { logFailure } from "../log.ts";
+import { jobsHaveEnded, type Policy, whenIdle } from "./policy.ts";
 
 /** Puts a seat to sleep once it has been idle for `sleep-after`, and its background jobs have ended. */
 export function sleepWhenIdle(home: Home): Policy {

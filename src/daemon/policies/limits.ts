@@ -1,13 +1,14 @@
 import { problemOf } from "../../api/errors.ts";
-import { roundDollars } from "../../api/report.ts";
-import { hasOpenWish, isActive, needsSupervisor, type SeatRecord } from "../../api/seat-record.ts";
+import { roundDollars } from "../../api/report-text.ts";
+import { hasOpenWish, isActive, needsDaemon, type SeatRecord } from "../../api/seat-record.ts";
 import { CAP_NAMES, capsIn, reachedCap, spentBy, spentText, sum, tokenCount } from "../../api/spent.ts";
 import { GRACE_MS, hasBudget, type Period, spentIn } from "../../api/team-limits.ts";
 import { hasTokenCap } from "../../seat/pricing.ts";
 import type { Halt, Seat } from "../../seat/seat.ts";
 import type { Spending } from "../../store/spending.ts";
 import type { Store } from "../../store/store.ts";
-import { logFailure, type Policy } from "./policy.ts";
+import { logFailure } from "../log.ts";
+import type { Policy } from "./policy.ts";
 
 const PLACEHOLDERS = { usd: "USD", tokens: "TOKENS" };
 
@@ -62,7 +63,7 @@ export function keepTeamLimits(store: Store, spending: Spending, seats: () => Se
   const enforce = (seat: Seat, hasSpent = false): boolean => {
     const { record } = seat.status();
     const { team } = record.settings.spec;
-    if (!team || (!hasSpent && !needsSupervisor(record))) return false;
+    if (!team || (!hasSpent && !needsDaemon(record))) return false;
     const now = Date.now();
     let halt: Halt | undefined;
     try {

@@ -4,7 +4,8 @@ import { startTimer, type Timer } from "../../base/time.ts";
 import type { Home } from "../../config/home.ts";
 import type { Seat } from "../../seat/seat.ts";
 import type { Spending } from "../../store/spending.ts";
-import { jobsHaveEnded, jobsOf, logFailure, type Policy } from "./policy.ts";
+import { logFailure } from "../log.ts";
+import { jobsHaveEnded, jobsOf, type Policy } from "./policy.ts";
 
 // Half of the memory is left to the machine, and a Pi with its tools is taken to need this much.
 const BYTES_PER_SEAT = 128 * 1024 * 1024;
@@ -15,7 +16,7 @@ export function placesOfHome(bytes: number = Math.min(totalmem(), process.constr
   return Math.max(Math.floor(bytes / 2 / BYTES_PER_SEAT), FEWEST_PLACES);
 }
 
-/** What a seat that has a Pi is doing with its place. A `pinned` one is idle, and has a background job. */
+/** A place is the right to have a Pi running. This is what a seat does with its own. A `pinned` one is idle, and has a background job. */
 export type Use = "busy" | "idle" | "leaving" | "pinned";
 
 export interface Moves<Seat> {
@@ -54,14 +55,14 @@ class Pool {
   /** Places above the bound, which last until nobody waits. */
   #lent = 0;
   #stuck: Timer | undefined;
-  #state: "settled" | "settling" | "stirred" = "settled";
+  #state: "settled" | "settling" | "mustRepeat" = "settled";
 
   constructor(home: Home, stuckMs: number) {
     this.#home = home;
     this.#stuckMs = stuckMs;
   }
 
-  /** One that has had no mail in its place yet, or waits for its provider, is not asked to give way. */
+  /** A seat is asked to give up its place only once it has been shown mail, and not while it waits for its provider. */
   setServed(seat: Seat, isServed: boolean): void {
     if (isServed) this.#served.add(seat);
     else this.#served.delete(seat);
@@ -74,12 +75,12 @@ class Pool {
     if (isMember && hasPi) this.#awake.add(seat);
     else this.#awake.delete(seat);
     if (!this.#awake.has(seat)) this.#served.delete(seat);
-    if (!this.#awake.has(seat) || (isRunning && !isIdle)) this.#recall(seat);
+    if (!this.#awake.has(seat) || (isRunning && !isIdle)) this.#cancelDismissal(seat);
   }
 
   /** Sending a command makes the seat emit an event at once, so this function can be re-entered. */
   settle(): void {
-    if (this.#state !== "settled") return void (this.#state = "stirred");
+    if (this.#state !== "settled") return void (this.#state = "mustRepeat");
     do {
       this.#state = "settling";
       this.#move();
@@ -130,13 +131,13 @@ class Pool {
       if ((await jobsOf(this.#home, seat)).length === 0) {
         if (!signal.aborted) await seat.send({ type: "sleep" });
         // It refuses when mail has just come, and its next turn then begins.
-        if (!signal.aborted && seat.status().isRunning) this.#recall(seat);
+        if (!signal.aborted && seat.status().isRunning) this.#cancelDismissal(seat);
         return;
       }
       dismissal.use = "pinned";
       this.settle();
       if (!(await jobsHaveEnded(this.#home, seat, signal))) return;
-      this.#recall(seat);
+      this.#cancelDismissal(seat);
       this.settle();
     } catch (error) {
       // Nobody knows whether it has a job, so it keeps its place until its next turn.
@@ -146,7 +147,7 @@ class Pool {
     }
   }
 
-  #recall(seat: Seat): void {
+  #cancelDismissal(seat: Seat): void {
     this.#dismissed.get(seat)?.over.abort();
     this.#dismissed.delete(seat);
   }

@@ -6,7 +6,8 @@ import { ignoredKeysWarning } from "../../config/agent-keys.ts";
 import { capabilityWarning } from "../../config/profile.ts";
 import { chooseTools } from "../../config/tool-choice.ts";
 import type { Seat } from "../../seat/seat.ts";
-import { logFailure, type Policy } from "./policy.ts";
+import { logFailure } from "../log.ts";
+import type { Policy } from "./policy.ts";
 
 // An editor may empty the file before it writes it.
 const SETTLE_MS = 200;

@@ -5,14 +5,10 @@ import { isAlive } from "../../process/table.ts";
 import { findJobs, markFor } from "../../process/tree.ts";
 import type { Seat, SeatView } from "../../seat/seat.ts";
 import { seatPaths } from "../../seat/store.ts";
+import { logFailure } from "../log.ts";
 
 /** Hears every event of every seat as it happens, and acts only by sending commands. */
 export type Policy = (event: SeatEvent, seat: Seat) => void;
-
-/** For a command that nobody waits for. */
-export function logFailure(error: unknown): void {
-  console.error(new Date().toISOString(), "A policy's command failed:", error);
-}
 
 const MAY_CHANGE_IDLENESS = ["seat.state", "seat.settings", "mail.shown", "mail.read"];
 

@@ -8,7 +8,8 @@ import { masked } from "../../base/masking.ts";
 import { startTimer, type Timer } from "../../base/time.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { readSingle, type Store, writeSingle } from "../../store/store.ts";
-import { logFailure, type Policy } from "./policy.ts";
+import { logFailure } from "../log.ts";
+import type { Policy } from "./policy.ts";
 
 /** Requests have been failing since then, with a fault that may pass. */
 export interface Outage {

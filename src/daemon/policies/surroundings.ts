@@ -6,7 +6,8 @@ import { folderGone } from "../../pi/session-file.ts";
 import { readFindings } from "../../seat/preflight.ts";
 import type { Seat } from "../../seat/seat.ts";
 import { seatPaths } from "../../seat/store.ts";
-import { logFailure, type Policy } from "./policy.ts";
+import { logFailure } from "../log.ts";
+import type { Policy } from "./policy.ts";
 
 interface Watched {
   pair?: Pair;

@@ -2,7 +2,7 @@
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { hostname } from "node:os";
 import * as v from "valibot";
-import { TaskPart } from "../../api/task.ts";
+import { TaskPart } from "../../api/task-record.ts";
 import { ifReadableNow } from "../../base/files.ts";
 import { digest } from "../../base/text.ts";
 import type { Home } from "../../config/home.ts";

@@ -1,7 +1,8 @@
 // Reads what all hosts have told a mesh of their seats.
 import * as v from "valibot";
 import { type MeshSeat, type SeatStatus, SeatSummary } from "../../api/status.ts";
-import { type Need, stateOf, type TaskRecord } from "../../api/task.ts";
+import { stateOf, type TaskRecord } from "../../api/task-record.ts";
+import type { Need } from "../../api/task.ts";
 import { masked } from "../../base/masking.ts";
 import type { Wire } from "../dial.ts";
 import { readBucket, unlessMissing } from "../streams.ts";

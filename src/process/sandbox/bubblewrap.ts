@@ -3,7 +3,7 @@ import { realpathSync } from "node:fs";
 import { dirname, isAbsolute } from "node:path";
 import which from "which";
 import { Failure } from "../../api/errors.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
+import { realPlace } from "../../base/files.ts";
 
 // Turns rules about paths into bubblewrap's mounts.
 

@@ -2,8 +2,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { POLICY_VARIABLE, type Refusal } from "../../api/sandbox.ts";
-import { ifReadable, isFolder } from "../../base/files.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
+import { ifReadable, isFolder, realPlace } from "../../base/files.ts";
 import { movedEnv } from "../moved-env.ts";
 import { ISOLATION, isWithin, mountArguments, ruleFor, SYSTEM_MOUNTS } from "./bubblewrap.ts";
 import { openCopy } from "./git-copy.ts";

@@ -1,9 +1,8 @@
 // Reads git's config for the files that git would read or run. Git is not asked, since the agent can write some of what it would believe.
 import { lstatSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { ifReadable, isFolder, listFolder } from "../../base/files.ts";
+import { ifReadable, isFolder, listFolder, realPlace } from "../../base/files.ts";
 import { withoutLogins } from "../../config/package-managers.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
 
 /** The key is in lower case, and lacks its subsection: `filter.clean` for `filter.lfs.clean`. */
 type Setting = [key: string, value: string];

@@ -2,9 +2,7 @@
 import { existsSync, lstatSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import * as v from "valibot";
-import { ifReadable, isFolder, listFolder } from "../../base/files.ts";
-import { ancestors } from "../../config/recorded-mesh.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
+import { ancestors, ifReadable, isFolder, listFolder, realPlace } from "../../base/files.ts";
 import { isWithin } from "./bubblewrap.ts";
 import { namedPlaces, readIfFile, settingOf } from "./git-config.ts";
 import type { SandboxPolicy } from "./policy.ts";

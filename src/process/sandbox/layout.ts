@@ -11,9 +11,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import { ifReadable } from "../../base/files.ts";
-import { ancestors } from "../../config/recorded-mesh.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
+import { ancestors, ifReadable, realPlace } from "../../base/files.ts";
 import { type Access, isWithin, type Rule, ruleFor } from "./bubblewrap.ts";
 import { configWithoutLogins } from "./git-config.ts";
 import { gitPlaces, type Repository } from "./git-places.ts";

@@ -2,11 +2,9 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import type { SeatEnv, SeatSpec } from "../../api/seat-spec.ts";
-import { PRIVATE_FOLDER, replaceFile } from "../../base/files.ts";
+import { ancestors, PRIVATE_FOLDER, realPlace, replaceFile } from "../../base/files.ts";
 import { digest } from "../../base/text.ts";
 import { goSettingsFile, packageManagers, readSettings } from "../../config/package-managers.ts";
-import { ancestors } from "../../config/recorded-mesh.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
 import { isWithin } from "./bubblewrap.ts";
 
 export const CACHE = "/tmp/.cache";

@@ -6,12 +6,11 @@ import * as v from "valibot";
 import { Failure } from "../../api/errors.ts";
 import { secretFiles } from "../../api/mesh-address.ts";
 import { type SeatEnv, type SeatSpec, TEAM_FILE } from "../../api/seat-spec.ts";
-import { ifReadable, PRIVATE_FOLDER } from "../../base/files.ts";
+import { ifReadable, PRIVATE_FOLDER, realPlace } from "../../base/files.ts";
 import { projectFolder, worktreePath } from "../../config/checkout.ts";
 import { locateHome } from "../../config/home.ts";
 import { isBuildVariable } from "../../config/package-managers.ts";
 import { piAgentFolder } from "../../config/pi-project.ts";
-import { realPlace } from "../../config/sandbox-choice.ts";
 import { findPrograms, isWithin } from "./bubblewrap.ts";
 import { packageEnv, writeStandIns } from "./package-settings.ts";
 

@@ -9,7 +9,7 @@ export class JournalReader {
   #store: JournalStore | undefined;
   #hasPlace: boolean;
 
-  /** A reader that merely starts at the beginning has no place yet, and so has missed nothing that was trimmed before. */
+  /** With `hasPlace`, events after `query.after` that were trimmed show as a gap. Without, only those trimmed from now on do. */
   constructor(place: JournalPlace, query: Query, hasPlace: boolean) {
     this.#place = place;
     this.#query = { ...query };

@@ -1,9 +1,10 @@
 // What a task does on a mesh that other homes share, where the mesh decides who holds it and how it ends.
-import { hasClaim, isOpen, type Stage, type TaskRecord } from "../../api/task.ts";
+import { hasClaim, type Stage, type TaskRecord } from "../../api/task-record.ts";
+import { isOpen } from "../../api/task.ts";
 import * as words from "../wording.ts";
 import { andThen, endStage, mailKeyOf, only, owing, step, type Transition, UNBEGUN } from "./transitions.ts";
 
-/** The mesh has the holder's claim, has ceased to keep claims, has its outcome, or has given it `to` another seat. */
+/** The mesh has the claim, keeps claims no more, has the outcome, knows that the sender was told, or gave the task `to` another. */
 export type ClaimEvent = { type: "claimed" | "unclaimed" | "recorded" | "told" } | { type: "lost"; to: string };
 
 export function onClaim(task: TaskRecord, event: ClaimEvent): Transition | undefined {

@@ -1,6 +1,7 @@
 // What a task does once its holder has said done: its check, its review and its landing.
 import { OPERATOR_NAME } from "../../api/identity.ts";
-import { shortId, stateOf, type TaskRecord, whereLanded } from "../../api/task.ts";
+import { stateOf, type TaskRecord } from "../../api/task-record.ts";
+import { shortId, whereLanded } from "../../api/task.ts";
 import type { Commit } from "../../api/worktree.ts";
 import type { LandingResult } from "../../git/landing-machine.ts";
 import type { Kept } from "../../git/workspace.ts";
@@ -27,7 +28,7 @@ export type CheckedEvent = {
   wasFlaky?: boolean;
 };
 
-/** What the gate has made of the work up to `head`. */
+/** The result of merging and checking the work up to `head`. */
 export type Judged = {
   type: "judged";
   head: string;
@@ -178,7 +179,7 @@ export function checked(
   return andThen(next, (now) => giveUp(now, "failed", words.stillFails(command, failedTests)));
 }
 
-/** A task from before there was a gate has made its commits straight on the landing branch. */
+/** A task that an older release began has made its commits straight on the landing branch. */
 function commitOfOlderTask({ sessionKey, commits }: TaskRecord): Commit | undefined {
   return sessionKey === undefined ? commits?.at(-1) : undefined;
 }

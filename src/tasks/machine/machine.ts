@@ -1,4 +1,4 @@
-// The pure state machine of a task. Its stages are declared in api/task.ts.
+// The pure state machine of a task. Its stages are declared in api/task-record.ts.
 import {
   type Caps,
   costed,
@@ -14,13 +14,13 @@ import {
   hasClaim,
   type Holder,
   isLanding,
-  isOpen,
   isReview,
   type Stage,
   taskBranch,
   type TaskPart,
   type TaskRecord,
-} from "../../api/task.ts";
+} from "../../api/task-record.ts";
+import { isOpen } from "../../api/task.ts";
 import type { Commit } from "../../api/worktree.ts";
 import type { Kept } from "../../git/workspace.ts";
 import { afterBlocker, type BlockerEvent } from "../dependencies.ts";
@@ -188,7 +188,7 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
         "answered",
         event.text,
       );
-      // The agent has not heard of what the gate asked.
+      // A question about landing was ours and not the agent's, so the agent must be told what was asked.
       return question.head && holder
         ? owing(next, { kind: "aside", seatId: holder.seatId, text: words.notAccepted(question.text) })
         : next;
@@ -206,23 +206,23 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
     case "heard":
       return isOpen(task) && stage.name !== "blocked" ? heard(task, event) : undefined;
     case "seatRetired":
-      return (isUndecided(task) && stage.name !== "blocked") || isLanding(task)
+      return (awaitsOutcome(task) && stage.name !== "blocked") || isLanding(task)
         ? step(stranded(task), "stranded")
         : undefined;
     case "seatDeleted":
-      return isUndecided(task) || isLanding(task)
+      return awaitsOutcome(task) || isLanding(task)
         ? stop(task, { state: "failed", reason: words.deleted(task, event.name) })
         : undefined;
     case "stalled": {
       const { seatId } = task.from;
-      if (task.isStalled || !seatId || !isUndecided(task)) return undefined;
+      if (task.isStalled || !seatId || !awaitsOutcome(task)) return undefined;
       const next = step({ ...task, isStalled: true }, "stalled", event.reason);
       return owing(next, { kind: "note", seatId, replyTo: task.id, text: words.stalled(task, event.reason) });
     }
     case "seatReturned":
       return undefined;
     case "stopped":
-      if (!isUndecided(task)) return undefined;
+      if (!awaitsOutcome(task)) return undefined;
       // Parking is the holder's doing, so like any outcome of the holder's it counts only once the mesh has recorded it.
       return event.state === "parked" ? untilRecorded(task, stop(task, event)) : stop(task, event);
     case "dismissed":
@@ -241,7 +241,7 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
 }
 
 /** It is open, and has no outcome that waits for the mesh or for git. */
-export function isUndecided(task: TaskRecord): boolean {
+export function awaitsOutcome(task: TaskRecord): boolean {
   return isOpen(task) && task.stage.name !== "recording" && task.stage.name !== "landing";
 }
 
@@ -289,7 +289,7 @@ function atHolder(task: TaskRecord, event: HolderEvent): Transition | undefined 
     case "concluded":
     case "rested":
     case "checked":
-      return isUndecided(task) ? atWork(task, event) : undefined;
+      return awaitsOutcome(task) ? atWork(task, event) : undefined;
   }
 }
 
@@ -353,7 +353,7 @@ function spent(task: TaskRecord, { added, caps, seatId }: HolderEvent & { type: 
   if (!reached) return undefined;
   const { measure, cap } = reached;
   const reason = `It cost ${spentText(total, measure)}, and one task may cost ${measure === "usd" ? `$${cap}` : tokenCount(cap)}.`;
-  if (isUndecided(task)) return stop(task, { state: "failed", reason });
+  if (awaitsOutcome(task)) return stop(task, { state: "failed", reason });
   // The outcome stands, but the turn that went on after it is ended, and the model is told why.
   const hadReachedIt = reachedCap(minus(total, added), caps);
   if (hadReachedIt || task.reason !== undefined) return undefined;

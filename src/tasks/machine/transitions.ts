@@ -1,14 +1,6 @@
 // What the steps of a task are made of.
-import {
-  type EndState,
-  hasClaim,
-  isReview,
-  type Owed,
-  type Stage,
-  type StepKind,
-  type TaskPart,
-  type TaskRecord,
-} from "../../api/task.ts";
+import { hasClaim, isReview, type Owed, type Stage, type TaskPart, type TaskRecord } from "../../api/task-record.ts";
+import type { EndState, StepKind } from "../../api/task.ts";
 import * as words from "../wording.ts";
 
 export interface Stop {
@@ -41,7 +33,7 @@ export function mailKeyOf({ id, formerHolders }: TaskRecord): string {
   return formerHolders.length === 0 ? id : `${id}~${formerHolders.length}`;
 }
 
-/** Ends a task over its holder's head. */
+/** Ends a task for a person or a limit, and tells its holder to leave it. */
 export function stop(task: TaskRecord, how: Stop): Transition {
   const { state, reason, toldAs, isSilent } = how;
   const over = { ...task, isDelivered: task.isDelivered || !(hasClaim(task) && task.holder) };

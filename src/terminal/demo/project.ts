@@ -89,7 +89,7 @@ const SCENES: [cue: RegExp, moves: Move[]][] = [
   [/Make count\(/, change("Count hyphenated words apart", count(String.raw`text.split(/[\s-]+/).length`, ["a-b", 2]))],
 ];
 
-/** Like a real model, it goes by its conversation alone: by the last thing that it was asked, and its moves since. */
+/** Like a real model, it goes by its session alone: by the last thing that it was asked, and its moves since. */
 export function play({ messages }: ModelRequest): Move {
   let made = 0;
   for (const { role, text } of messages.toReversed()) {

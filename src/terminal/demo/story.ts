@@ -91,7 +91,7 @@ class DemoHome {
     writeFileSync(file, text);
   }
 
-  async strike(): Promise<void> {
+  async remove(): Promise<void> {
     await Promise.all(this.#running);
     await this.run(["cotal-pi", "down"]);
     rmSync(this.#folder, { recursive: true, force: true });
@@ -132,7 +132,7 @@ export async function runDemo(options: DemoOptions): Promise<DemoResult> {
     return await tell(home, scripted, { ...options, signal });
   } finally {
     over.abort();
-    await home.strike().finally(() => scripted?.model.close());
+    await home.remove().finally(() => scripted?.model.close());
     options.say("\n$ cotal-pi down");
   }
 }

@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import { dollars } from "../../api/report.ts";
+import { dollars } from "../../api/report-text.ts";
 import { about } from "../../api/spent.ts";
 import type { MeshSeat, MeshStatus } from "../../api/status.ts";
 import { shortId } from "../../api/task.ts";

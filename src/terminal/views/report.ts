@@ -1,7 +1,5 @@
 import { type Advice, commandLine, fixLine } from "../../api/command-line.ts";
 import {
-  clip,
-  type Concern,
   countOf,
   dayAndTime,
   describeUnlanded,
@@ -9,21 +7,19 @@ import {
   FAILURES,
   headline,
   isAllWell,
-  type Item,
   ITEM_GROUPS,
   itemOutcome,
-  type ItemResult,
   needName,
   OTHERS_TITLE,
   resultWord,
   titleOf,
-  type Report,
-  type SeatReport,
-} from "../../api/report.ts";
+} from "../../api/report-text.ts";
+import type { Concern, Item, ItemResult, Report, SeatReport } from "../../api/report.ts";
 import { about } from "../../api/spent.ts";
 import { shownName } from "../../api/status.ts";
 import { nameOf } from "../../api/task.ts";
 import { byLandingBranch, describeBranch } from "../../api/worktree.ts";
+import { clip } from "../../base/text.ts";
 import { fit, fitName, pad, widthOf, wrap } from "../layout.ts";
 import { type Colour, oneLine, paint } from "../style.ts";
 

@@ -1,6 +1,6 @@
 import { adviceText, commandLine } from "../../api/command-line.ts";
 import type { Dialog } from "../../api/pi-link.ts";
-import { costAndTokens, dollars, roundDollars } from "../../api/report.ts";
+import { costAndTokens, dollars, roundDollars } from "../../api/report-text.ts";
 import { about, type Costed, costed, spentBy, sum, tokenCount } from "../../api/spent.ts";
 import {
   groupTeamStops,

@@ -1,4 +1,4 @@
-import { dollars, otherLastWords, span, standingOf } from "../../api/report.ts";
+import { dollars, otherLastWords, span, standingOf } from "../../api/report-text.ts";
 import type { TaskList } from "../../api/results.ts";
 import { about, tokenCount } from "../../api/spent.ts";
 import {

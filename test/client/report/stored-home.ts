@@ -5,7 +5,7 @@ import { adviceText, type Fix } from "../../../src/api/command-line.ts";
 import type { SeatEvent } from "../../../src/api/events.ts";
 import { NOTHING } from "../../../src/api/spent.ts";
 import type { SeatStatus } from "../../../src/api/status.ts";
-import type { TaskRecord } from "../../../src/api/task.ts";
+import type { TaskRecord } from "../../../src/api/task-record.ts";
 import { locateHome } from "../../../src/config/home.ts";
 import { JournalStore } from "../../../src/store/journal/store.ts";
 import { setTotal } from "../../../src/store/spending.ts";

@@ -2,7 +2,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import type { Settings } from "../../../src/api/seat-record.ts";
 import type { SeatSummary } from "../../../src/api/status.ts";
-import { stateOf } from "../../../src/api/task.ts";
+import { stateOf } from "../../../src/api/task-record.ts";
 import { type HostBuckets, type MeshHost, SilenceTimer } from "../../../src/mesh/hosts/host.ts";
 import { releaseLease, takeLease } from "../../../src/mesh/hosts/leases.ts";
 import { type ClaimAnswer, KEYS, type Place, type RoleClaim } from "../../../src/mesh/hosts/records.ts";
