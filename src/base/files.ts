@@ -5,6 +5,7 @@ import {
   openSync,
   readdirSync,
   readFileSync,
+  readSync,
   realpathSync,
   renameSync,
   rmSync,
@@ -140,4 +141,10 @@ export function ancestors(folder: string): string[] {
 /** Where a path leads, even if its end does not exist yet. */
 export function realPlace(path: string): string {
   return ifReadable(() => realpathSync.native(path)) ?? join(realPlace(dirname(path)), basename(path));
+}
+
+/** The bytes of an open file from `start` up to `end`, or fewer if the file is shorter. */
+export function readRange(file: number, start: number, end: number): Buffer {
+  const buffer = Buffer.allocUnsafe(Math.max(end - start, 0));
+  return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, start));
 }

@@ -57,7 +57,7 @@ export async function readHosts(wire: Wire): Promise<HostView[] | undefined> {
   }
 }
 
-/** One row for each seat. What a seat has left behind, on a host that it moved from or before a reboot, is left out. */
+/** One row for each seat. Old rows, from a host that the seat has left or from before a reboot, are left out. */
 export function seatsOf(hosts: readonly HostView[], now: number): MeshSeat[] {
   const isOutdated = (host: HostView): boolean =>
     isAway(host) &&
@@ -169,7 +169,7 @@ export class Summaries {
     this.#host = host;
   }
 
-  /** The broker may have lost some, or an earlier supervisor left some. */
+  /** The broker may have lost some, or an earlier daemon left some. */
   get areUnknown(): boolean {
     return this.#epoch !== this.#host.epoch;
   }
