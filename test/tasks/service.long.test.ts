@@ -102,7 +102,7 @@ test("ten times the queued tasks are about ten times the rows to read", async ()
       const keys = await take();
       const to = { id: peer.id, name: "tester" };
       await service.sendLetter({ id: `re-${keys[0]}`, to, text: "Done.", outcome: "done", replyTo: keys[0] });
-      mailbox.commit(keys);
+      mailbox.markRead(keys);
     }
     expect(totalsOf(store).counts.done).toBe(count);
     return rows.mock.results.reduce((sum, { value }) => sum + 1 + value.length, 0);
@@ -121,7 +121,7 @@ test("that mail is read and what follows for its task are stored in one transact
     const finished = state.database.rows("SELECT 1 FROM mail WHERE change ->> 'type' = 'finish'");
     seen.push([finished.length, store.get(id)?.isReminded]);
   });
-  mailbox.commit(keys);
+  mailbox.markRead(keys);
   stopListening();
   expect(seen).toEqual([[1, true]]);
 });
