@@ -120,7 +120,7 @@ test("a task that waited for others wakes on a tip that holds their work, with i
   await ada.open("lead");
   write(ada.folder, { "a.txt": LINES.replace("1", "edit") });
   await bo.finish("part", { "a.txt": LINES.replace("9", "part") });
-  expect(await ada.open("lead", true)).toEqual({ conflicts: [], hasEdits: false });
+  expect(await ada.open("lead", true)).toEqual({ conflicts: [], hasEdits: true });
   expect(read(ada.folder, "a.txt")).toBe(LINES.replace("1", "edit").replace("9", "part"));
   expect(await ada.keep()).toMatchObject({ hasCommits: false, uncommitted: ["a.txt"] });
 });
