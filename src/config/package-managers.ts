@@ -177,7 +177,7 @@ export function goSettingsFile(env: NodeJS.ProcessEnv): string {
 /** Gives nothing for what is no plain file, such as the /dev/null with which people turn a file of settings off. */
 export function readSettings(path: string): string | undefined {
   return ifReadable(() =>
-    statSync(path, { throwIfNoEntry: false })?.isFile() ? readFileSync(path, "utf8") : undefined,
+    statSync(path, { throwIfNoEntry: false })?.isFile() ? new TextDecoder().decode(readFileSync(path)) : undefined,
   );
 }
 

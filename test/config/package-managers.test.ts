@@ -70,6 +70,7 @@ test("a seat gets the person's registries, certificates and toolchains, and a lo
 test.each<[string, Record<string, string>, Record<string, string>, string[], string[]]>([
   ["package.json", { ".npmrc": "//registry.npmjs.org/:_authToken=x" }, {}, ["registry.npmjs.org"], []],
   ["package.json", { ".npmrc": "registry=http://localhost/\n_auth=x" }, {}, ["localhost:80"], [".npmrc"]],
+  ["package.json", { ".npmrc": "\ufeff@own:registry=https://a.test/\r\n" }, {}, ["registry.npmjs.org", "a.test"], []],
   ["go.mod", {}, { GOPROXY: "https://me:x@a.test|https://*.b.test,direct" }, ["sum.golang.org", "a.test"], ["GOPROXY"]],
   [
     "Cargo.toml",
