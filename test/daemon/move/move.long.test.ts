@@ -185,7 +185,10 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   expect(state.git[0]!.split("\n")).toHaveLength(4);
   const archive = join(laptop.dir, "ada.tar.gz");
   await laptop.client.export("ada", { output: archive });
-  expect(stateOf(there)).toEqual(state);
+  // A seat at rest has its edits kept on its branch too, and HEAD is detached so that they stay uncommitted.
+  const atRest = (running: typeof state) => ({ ...running, git: running.git.with(-1, "") });
+  expect(stateOf(there)).toEqual(atRest(state));
+  expect(git(there, "show", "cotal-seat/ada:a.txt")).toBe("unstaged");
 
   const traces = () => [
     git(server.cwd, "for-each-ref"),
