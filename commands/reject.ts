@@ -16,7 +16,7 @@ export default class Reject extends BaseCommand {
       "Reverting and checking",
       () => this.client.reject(argv.map(String)),
       () =>
-        `The revert goes on, and lands if it passes the check.\nFollow it with: ${commandLine("tasks", argv.length === 1 ? argv.map(String) : [])}\nOnce it has landed, have the work done again with: ${commandLine("retry", argv.map(String))}`,
+        `The revert goes on, and lands if it passes the check. If it does not, the report says so.\nFollow it with: ${commandLine("tasks", argv.length === 1 ? argv.map(String) : [])}\nOnce it has landed, have the work done again with: ${commandLine("retry", argv.map(String))}`,
     );
     for (const { id, key, landed } of result.tasks)
       this.log(

@@ -64,7 +64,7 @@ export default class Send extends BaseCommand {
     return sent;
   }
 
-  #showResult({ id, state, seat, to, question, answer, reason, lastSaid }: Task): void {
+  #showResult({ id, state, seat, to, question, canAccept, answer, reason, lastSaid }: Task): void {
     const [task, holder] = [shortId(id), seat ?? to];
     const words = state === "asking" ? question : reason && state !== "unanswered" ? null : answer;
     if (words !== null) this.log(visible(words));
@@ -72,7 +72,10 @@ export default class Send extends BaseCommand {
     process.exitCode = 1;
     const lines =
       state === "asking"
-        ? [`${holder} asks this. Answer with: ${commandLine("answer", [task, "TEXT"])}`]
+        ? [
+            canAccept && `Let it land with: ${commandLine("accept", [task])}`,
+            `${canAccept ? `Or send it back to ${holder}` : `${holder} asks this. Answer`} with: ${commandLine("answer", [task, "TEXT"])}`,
+          ]
         : [
             `Task ${task} has ended as ${state}. ${reason ?? ""}`.trim(),
             state === "unanswered" && answer === null && lastSaid && `It last said: ${lastSaid}`,

@@ -32,9 +32,9 @@ export default class Wait extends BaseCommand {
         : []),
       ...(waited.waitAdvice ?? []).map((why) => advised(paint("red", "!"), why, width)),
     ];
-    const { counts, isDone = notes.length === 0 } = waited;
+    const { ownCounts, isDone = notes.length === 0 } = waited;
     const more = isDone ? "" : ` See what is left with: ${commandLine("report")}`;
-    const lines = counts ? [...notes, tally(counts) + more] : notes;
+    const lines = ownCounts ? [...notes, tally(ownCounts) + more] : notes;
     this.log(lines.join("\n") || "No task is open, and nothing needs you.");
     if (!isDone) process.exitCode = 1;
     return waited;

@@ -10,7 +10,7 @@ export const FAILURES: ItemResult[] = ["failed", "unanswered", "parked"];
 export const ITEM_GROUPS: { title: string; results: ItemResult[] }[] = [
   { title: "Failed", results: FAILURES },
   { title: "Blocked", results: ["blocked"] },
-  { title: "Still open", results: ["asking", "working", "queued"] },
+  { title: "Still open", results: ["asking", "reverting", "working", "queued"] },
   { title: "Landed", results: ["landed"] },
   { title: "Done", results: ["done"] },
   { title: "No change", results: ["noChange"] },
@@ -35,7 +35,7 @@ export function resultWord(result: ItemResult): string {
 
 /** The one word that says most of where a task stands. */
 export function standingOf({ state, phase, rejected, landed, noChange }: Task): string {
-  if (state !== "done") return phase ?? state;
+  if (phase || state !== "done") return phase ?? state;
   return resultWord(rejected ? "rejected" : landed ? "landed" : noChange ? "noChange" : "done");
 }
 
@@ -73,6 +73,7 @@ export function outcomeOf({ state, phase, to, seat, answer, reason, question, re
   if (state === "queued") return `Waits for ${to}.`;
   if (state === "asking") return `Asks: ${question}`;
   if (phase === "reviewing") return "Waits for its review.";
+  if (phase === "reverting") return "Is being reverted.";
   if (phase) return "Is being checked.";
   if (state === "working") return answer ?? `${seat} has it.`;
   return again + (state === "unanswered" ? "Gave no answer." : (reason ?? answer ?? ""));
@@ -102,9 +103,9 @@ export function itemOutcome({ task, folded, commits, waitsFor }: Item): string {
   ].join(" ");
 }
 
-/** The name to put before a need's text. That of a task which blocks others begins with it already. */
+/** The name to put before a need's text. That of a task which blocks others, or was not reverted, begins with it already. */
 export function needName({ kind, taskId }: Pick<Concern, "kind" | "taskId">, { items }: Report): string | undefined {
-  if (!taskId || kind === "blocking") return undefined;
+  if (!taskId || kind === "blocking" || kind === "notReverted") return undefined;
   return items.find(({ task }) => task.id === taskId)?.task.key ?? shortId(taskId);
 }
 

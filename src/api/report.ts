@@ -54,6 +54,7 @@ export const ItemResult = v.picklist([
   "unanswered",
   "parked",
   "blocked",
+  "reverting",
   "working",
   "queued",
   "cancelled",

@@ -1,4 +1,5 @@
 // What the client's methods return, where that is more than a list.
+import type { ItemCounts } from "./report.ts";
 import type { Advice } from "./command-line.ts";
 import type { JournalEvent, LogEntry } from "./events.ts";
 import type { OperatorMessage } from "./operator.ts";
@@ -73,7 +74,9 @@ export interface Waited {
   waitAdvice?: Advice[];
   /** With `until-idle`: the person's own tasks, each as its latest retry. */
   counts?: Record<TaskState, number>;
-  /** With `until-idle`: all of those are done, and no seat needs a person. */
+  /** With `until-idle`: the same tasks, as the report counts them. */
+  ownCounts?: ItemCounts;
+  /** With `until-idle`: each of those is done or cancelled, and no seat needs a person. */
   isDone?: boolean;
 }
 

@@ -70,7 +70,10 @@ export const SeatStatus = v.object({
   /** The command that must pass before a task counts as done. */
   verify: v.nullish(v.string(), null),
   /** Its tasks that are being checked or landed, which goes on while it does other work. */
-  checks: v.optional(v.array(v.object({ id: v.string(), phase: v.picklist(["checking", "landing"]) })), []),
+  checks: v.optional(
+    v.array(v.object({ id: v.string(), phase: v.picklist(["checking", "landing", "reverting"]) })),
+    [],
+  ),
   /** What the agent has said that it is doing. */
   activity: v.nullish(v.string(), null),
   restarts: v.number(),

@@ -51,6 +51,8 @@ const Question = v.object({
   isForPerson: v.boolean(),
   /** Set if we ask whether work may land, and not the agent. It is the commit that `accept` would land. */
   head: Text,
+  /** We ask only because nobody can review that commit, so the question is over once somebody can. */
+  lacksReviewer: v.optional(v.boolean()),
 });
 export type Question = v.InferOutput<typeof Question>;
 const Outcome = v.picklist(END_STATES);
@@ -105,6 +107,12 @@ const Stage = v.variant("name", [
 ]);
 export type Stage = v.InferOutput<typeof Stage>;
 
+/** A person's wish to have a landed change taken out, until that is done or given up. The task stays ended meanwhile. */
+const Revert = v.variant("name", [
+  v.object({ name: v.literal("wanted") }),
+  v.object({ name: v.literal("failed"), why: v.string() }),
+]);
+
 /** The public words for a stage. */
 export function stateOf({ stage }: { stage: Stage }): Pick<Task, "state" | "phase"> {
   switch (stage.name) {
@@ -143,6 +151,10 @@ export function openQuestion({ stage }: { stage: Stage }): Question | undefined 
 
 export function isReview({ reviewOf }: Pick<TaskRecord, "reviewOf">): boolean {
   return reviewOf !== undefined;
+}
+
+export function isReverting({ revert }: Pick<TaskRecord, "revert">): boolean {
+  return revert?.name === "wanted";
 }
 
 export function isAtGate({ stage }: { stage: Stage }): boolean {
@@ -220,6 +232,8 @@ export const TaskRecord = v.object({
   reviews: v.optional(v.number()),
   /** The work that a reviewer or a person has let pass. */
   approvedHead: Text,
+  revert: v.optional(Revert),
+  /** Its revert has landed. */
   isRejected: v.optional(v.boolean()),
   wasAskedOfNoChange: v.optional(v.boolean()),
   /** The commit that the landing branch was last about to be moved to. After a kill, it shows whether it was. */

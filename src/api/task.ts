@@ -9,8 +9,8 @@ export const TaskState = v.picklist([...OPEN_STATES, ...END_STATES]);
 export type TaskState = v.InferOutput<typeof TaskState>;
 export type EndState = (typeof END_STATES)[number];
 
-/** What an open task waits for, where that is not its holder. */
-export type TaskPhase = "blocked" | "checking" | "reviewing" | "landing";
+/** What an open task waits for, where that is not its holder. Only a task that is done can be `reverting`. */
+export type TaskPhase = "blocked" | "checking" | "reviewing" | "landing" | "reverting";
 
 export function isOpen(task: { state: TaskState } | { stage: { name: string } }): boolean {
   return "stage" in task ? !("outcome" in task.stage) : OPEN_STATES.some((open) => open === task.state);
@@ -54,6 +54,8 @@ export interface Task {
   /** Whether the operator of this home sent it. */
   byOperator: boolean;
   question: string | null;
+  /** Its question is whether its change may land, which `accept` allows. */
+  canAccept: boolean;
   /** Why it ended, where the holder did not say so itself. */
   reason: string | null;
   /** The holder's latest chat text, or the text of its outcome if that came later. Only the operator sees it. */
@@ -97,6 +99,8 @@ export const StepKind = v.picklist([
   "noVerdict",
   "accepted",
   "landed",
+  "reverting",
+  "notReverted",
   "rejected",
   "stalled",
   "gaveBack",
@@ -128,6 +132,8 @@ export const STEP_WORDS: Record<StepKind, string> = {
   changesAsked: "changes asked for",
   noVerdict: "review ended with no verdict",
   accepted: "accepted",
+  reverting: "being reverted",
+  notReverted: "not reverted",
   rejected: "rejected",
   landed: "landed",
   stalled: "its seat has stopped",
@@ -170,8 +176,8 @@ export function nameOf({ id, key }: { id: string; key?: string | null }): string
 
 /** Something that waits for a person until it is answered, retried or dismissed with `cancel`. */
 export interface Need {
-  /** `stranded` is an open task whose seat is retired, `dialog` a dialog that timed out, and `blocking` a task that others wait for and that did not end as done. */
-  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog" | "blocking";
+  /** `stranded` is an open task whose seat is retired, `dialog` a dialog that timed out, `blocking` a task that others wait for and that did not end as done, and `notReverted` one whose revert has failed. */
+  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog" | "blocking" | "notReverted";
   /** The id of the task, of the parked message or of the dialog. */
   id: string;
   seat: string | null;

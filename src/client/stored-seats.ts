@@ -33,6 +33,7 @@ export function storedStatus(
 /** Whether there is work that only a daemon can do. `status` names damaged records. */
 export function hasWorkForDaemon(home: Home): boolean {
   if (isDamaged(home) || listFolder(home.moves).length > 0 || isOperatorOwing(home)) return true;
+  if (readTasks(home, (tasks) => tasks.isAnyReverting)) return true;
   return readSeats(home, seatIds(home), () => undefined).some(needsDaemon);
 }
 

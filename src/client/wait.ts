@@ -2,8 +2,9 @@ import { once } from "node:events";
 import { commandLine } from "../api/command-line.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
+import { countOf } from "../api/report-text.ts";
+import type { ItemResult } from "../api/report.ts";
 import { retiredUnderOwnName, type SeatStatus } from "../api/status.ts";
-import { TaskState } from "../api/task.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { counted } from "../base/text.ts";
 import { pause, timeLimit } from "../base/time.ts";
@@ -23,6 +24,8 @@ const PAUSE_MS = 200;
 const COLLECT_MS = 2000;
 // An `up` or a peer may be on its way.
 const STUCK_MS = 30_000;
+// Only a person rejects or cancels a task, and what they have given up is no longer to be done.
+const SETTLED: ItemResult[] = ["landed", "done", "noChange", "rejected", "cancelled"];
 
 export async function wait(context: Context, options: CheckedOf<"wait"> = {}): Promise<Waited> {
   const { timeout: timeoutMs = 0, "until-idle": isUntilIdle, since, everywhere } = options;
@@ -46,8 +49,10 @@ async function waitUntilIdle(
   if (deadline.aborted) throw timeout(openTasks);
   const seats = needingPerson(all);
   const own = readTasks(home, (store) => ownTasks(store, since ?? latestDay(store)), projectHere(context, everywhere));
-  const isDone = seats.length === 0 && TaskState.options.every((state) => state === "done" || !own?.counts[state]);
-  return { openTasks, needs, seats, waits, waitAdvice, counts: own?.counts, isDone };
+  const { counts, ownCounts = {} } = own ?? {};
+  const isAllSettled = countOf(ownCounts, SETTLED) === countOf(ownCounts);
+  const isDone = seats.length === 0 && isAllSettled && !needs.some(({ kind }) => kind === "notReverted");
+  return { openTasks, needs, seats, waits, waitAdvice, counts, ownCounts: own?.ownCounts, isDone };
 }
 
 async function waitForTasks(context: Context, deadline: AbortSignal, everywhere: boolean | undefined): Promise<Waited> {

@@ -23,6 +23,7 @@ import { logFailure } from "./log.ts";
 import { MoveService } from "./move/service.ts";
 import { operatorCalls } from "./operator/calls.ts";
 import { Operator } from "./operator/operator.ts";
+import { Reverts } from "./operator/reject.ts";
 import { Reviews } from "./operator/reviews.ts";
 import { daemonSocket, installedBuild } from "./protocol.ts";
 import { installExtension, seatCalls } from "./seat-calls.ts";
@@ -81,6 +82,7 @@ export class Daemon {
   readonly #ended = Promise.withResolvers<void>();
   #operator!: Operator;
   #reviews!: Reviews;
+  #reverts!: Reverts;
   #foreground!: ForegroundSeats;
   #server!: ControlServer<typeof DAEMON_CALLS>;
   #stopBackgroundWork = (): void => undefined;
@@ -125,6 +127,7 @@ export class Daemon {
     this.#foreground = new ForegroundSeats(supervisor, this.#broker);
     this.#operator = new Operator(supervisor, this.#broker, () => changes.announce("tasks"));
     this.#reviews = new Reviews(supervisor, this.#operator);
+    this.#reverts = new Reverts(supervisor);
     supervisor.tasks.listen(() => changes.announce("tasks"));
     supervisor.tasks.onParked(() => changes.announce("tasks"));
     supervisor.listen(({ type }, seat) => {
@@ -154,6 +157,7 @@ export class Daemon {
   leave(): Promise<void> {
     return this.#exitAfter(async () => {
       this.#reviews.close();
+      this.#reverts.close();
       await this.#operator.close();
       this.#operator.forgetUnusedMeshes();
       await this.supervisor.suspend();
@@ -174,7 +178,7 @@ export class Daemon {
     const hello = { protocol: PROTOCOL, pid: process.pid, build: installedBuild(), link: LINK_VERSION };
     return {
       ...seatCalls(supervisor, this.#backup),
-      ...operatorCalls(supervisor, this.#operator, this.#changes),
+      ...operatorCalls(supervisor, this.#operator, this.#reverts, this.#changes),
       ...this.#moves.calls(this.#operator),
       ...homeCalls({ supervisor, broker, operator: this.#operator, moves: this.#moves, foreground }),
       hello: async () => hello,
@@ -244,6 +248,7 @@ export class Daemon {
     const home = this.#home;
     if (inodeOf(home.lock) !== this.#inodes.lock) {
       this.#reviews.close();
+      this.#reverts.close();
       const stopAll = [
         this.#backup.close(false),
         this.#operator.close(),
@@ -263,6 +268,7 @@ export class Daemon {
     const isNeeded =
       (await supervisor.notifier.hasMoreToSend()) ||
       this.#operator.isSending ||
+      supervisor.tasks.isAnyReverting ||
       this.#moves.isImporting ||
       (this.#kept?.leftMs() ?? 0) > 0 ||
       (await this.#broker

@@ -1,6 +1,6 @@
 import { adviceText } from "../api/command-line.ts";
 import type { HomeStatus, SeatStatus } from "../api/status.ts";
-import { stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isReverting, stateOf, type TaskRecord } from "../api/task-record.ts";
 import { isOpen, type Need } from "../api/task.ts";
 import { hasLimits, teamStatusOf } from "../api/team-limits.ts";
 import { describe } from "../base/errors.ts";
@@ -83,7 +83,7 @@ function withTasks(
   id: string | undefined,
 ): Pick<HomeStatus, "seats" | "needs" | "openTasks" | "waitAdvice"> {
   const open = tasks.openSamples();
-  const held = Map.groupBy(tasks.heldBy(id).filter(isOpen), ({ holder }) => holder?.seatId);
+  const held = Map.groupBy([...tasks.heldBy(id).filter(isOpen), ...tasks.reverting()], ({ holder }) => holder?.seatId);
   const seats = withWorkLeft(shown, open).map((seat) => ({
     ...seat,
     task: masked(currentTask(held.get(seat.id) ?? [], seat.inFlight)),
@@ -110,6 +110,7 @@ function currentTask(held: TaskRecord[], inFlight: string[]): SeatStatus["task"]
 }
 
 function checkOf(task: TaskRecord): SeatStatus["checks"] {
+  if (isReverting(task)) return [{ id: task.id, phase: "reverting" }];
   const { phase } = stateOf(task);
   return phase === "checking" || phase === "landing" ? [{ id: task.id, phase }] : [];
 }

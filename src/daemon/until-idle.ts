@@ -96,6 +96,7 @@ export class IdleWatch {
     const own = seatsIn(project, all);
     const observed = own.map((seat) => this.#observe(seat));
     if (canGoOn(observed, [])) return "busy";
+    if (readTasks(this.#home, (tasks) => tasks.isAnyReverting, project)) return "busy";
     const open = readTasks(this.#home, (tasks) => tasks.openSamples(), project) ?? [];
     // A task of the project may be for a seat outside it.
     const outside = project && open.length > 0 ? all.filter(({ id }) => !project.seatIds.has(id)) : [];

@@ -16,7 +16,7 @@ export function whyNoReviewer(target: string, builder: SeatRecord, records: Seat
   const seatsFor = (wanted: string): SeatRecord[] =>
     records.filter((record) => !isRetired(record) && isNamed(wanted, profileOf(record.settings.spec)));
   const stopped = seatsFor(target).find(hasBrokenDown);
-  if (stopped) return `${stopped.settings.spec.name} has stopped, and cannot review it.`;
+  if (stopped) return `${stopped.settings.spec.name} has stopped, and cannot review it until it is restarted.`;
   if (seatsFor(target).some(({ id }) => id === builder.id))
     return `${builder.settings.spec.name} cannot review its own work.`;
   return seatsFor(`@${target}`).length > 0

@@ -11,6 +11,7 @@ const WORDING: Record<Need["kind"], (seat: string, text: string) => string> = {
   parked: (seat, text) => `${seat} parked it. ${text}`,
   stranded: (seat, text) => `${seat} is retired, and still has: ${text}`,
   blocking: (_, text) => text,
+  notReverted: (_, text) => text,
   dialog: (seat, text) => `${seat} was denied, because nobody answered: ${text}`,
 };
 

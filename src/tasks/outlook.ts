@@ -1,7 +1,7 @@
 // Whether a task can still finish, or needs a person. Every command that asks this asks `outlookOf`.
 import type { Advice } from "../api/command-line.ts";
 import type { SeatStatus } from "../api/status.ts";
-import { isAtGate, isReview, type TaskRecord } from "../api/task-record.ts";
+import { isAtGate, isReverting, isReview, type TaskRecord } from "../api/task-record.ts";
 import type { Need } from "../api/task.ts";
 
 /** As much of a seat's status as tells whether it can do a task. */
@@ -26,6 +26,7 @@ export function outlookOf<Seat extends Worker>(task: TaskRecord, seats: readonly
     const { outcome } = stage;
     // What came of a review is told of the task that it reviewed.
     if (isReview(task)) return { kind: "over" };
+    if (task.revert) return isReverting(task) ? { kind: "underWay" } : { kind: "needsPerson", need: "notReverted" };
     if (task.blocks) return { kind: "needsPerson", need: "blocking" };
     const isNeed = outcome === "parked" || (outcome === "unanswered" && task.origin === "operator");
     return isNeed && !task.isDismissed && !task.retriedAs ? { kind: "needsPerson", need: outcome } : { kind: "over" };

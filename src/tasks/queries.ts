@@ -34,6 +34,8 @@ export interface Listed {
 export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
+/** The `waits_for` of a task that is being reverted. It is no principal and no role. */
+export const ITS_REVERT = "its revert";
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 /** Reads the tasks of a home or of one project, in one snapshot. A home that has no database yet gives `undefined`. */
@@ -189,8 +191,20 @@ export class TaskQueries extends TaskRows {
     return this.tasks("WHERE state = 'asking' ORDER BY seq");
   }
 
+  /** The latest first, since later work may build on earlier. */
+  reverting(): TaskRecord[] {
+    return this.queuedFor(ITS_REVERT)
+      .reverse()
+      .sort((a, b) => (b.endedAt ?? 0) - (a.endedAt ?? 0));
+  }
+
+  get isAnyReverting(): boolean {
+    return this.idsQueuedFor(ITS_REVERT).length > 0;
+  }
+
+  /** A revert is open work too. */
   get openCount(): number {
-    return this.#openAlike("1").reduce((sum, { count }) => sum + count, 0);
+    return this.#openAlike("1").reduce((sum, { count }) => sum + count, this.idsQueuedFor(ITS_REVERT).length);
   }
 
   story(task: TaskRecord): TaskStory {

@@ -1,6 +1,6 @@
 import { plainKey } from "../api/backlog.ts";
 import { spentBy } from "../api/spent.ts";
-import { isReview, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isReverting, isReview, openQuestion, type Owed, stateOf, type TaskRecord } from "../api/task-record.ts";
 import { isOpen, type ParkedMessage, type StepKind, type TaskStep } from "../api/task.ts";
 import { describe } from "../base/errors.ts";
 import { learnSecrets, masked, secretsAmong } from "../base/masking.ts";
@@ -12,7 +12,7 @@ import type { BlockerEvent } from "./dependencies.ts";
 import { advance, created, type NewTask, type TaskEvent } from "./machine/machine.ts";
 import type { Transition } from "./machine/transitions.ts";
 import { outlookOf } from "./outlook.ts";
-import { OWED_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";
+import { ITS_REVERT, OWED_FORMAT, TaskQueries, UNDECIDED } from "./queries.ts";
 import { STILL_OPEN, TASK_FORMAT } from "./rows.ts";
 
 export const KEEP_ENDED_MS = 30 * 86_400_000;
@@ -222,8 +222,11 @@ export class TaskStore extends TaskQueries {
 
       parent: task.parent,
       holder: isOpen(task) || task.unread.length > 0 || task.stage.name === "telling" ? task.holder?.seatId : undefined,
-      waits_for:
-        stateOf(task).state === "queued" && !task.holder && task.stage.name !== "blocked" ? task.to.id : undefined,
+      waits_for: isReverting(task)
+        ? ITS_REVERT
+        : stateOf(task).state === "queued" && !task.holder && task.stage.name !== "blocked"
+          ? task.to.id
+          : undefined,
       is_delivered: Number(task.isDelivered),
       asks: openQuestion(task)?.of,
       needs_person: needsPerson(task),
@@ -319,7 +322,7 @@ export class TaskStore extends TaskQueries {
   }
 
   #trim(): void {
-    const isSpare = "needs_person = 0 AND holder IS NULL ";
+    const isSpare = "needs_person = 0 AND holder IS NULL AND +waits_for IS NULL";
     this.#run(`DELETE FROM tasks WHERE until < ? AND ${isSpare}`, this.#now() - KEEP_ENDED_MS);
     this.#run(
       `DELETE FROM tasks WHERE seq <= (SELECT max(seq) FROM tasks) - ${KEEP_TASKS} AND +until < ${STILL_OPEN} AND ${isSpare}`,
@@ -348,7 +351,7 @@ function stepText(kind: StepKind, text: string): string {
 }
 
 function isDone(task: TaskRecord | undefined): boolean {
-  return task !== undefined && stateOf(task).state === "done" && !task.isRejected;
+  return task !== undefined && stateOf(task).state === "done" && !task.isRejected && !task.revert;
 }
 
 function needsPerson(task: TaskRecord): number {

@@ -1,6 +1,6 @@
 // What a period's tasks come to, for the report, `wait` and notifications.
 import * as v from "valibot";
-import { ItemResult } from "../api/report.ts";
+import { type ItemCounts, ItemResult } from "../api/report.ts";
 import { AMOUNTS, costed, sum } from "../api/spent.ts";
 import { TaskRecord } from "../api/task-record.ts";
 import { TaskState, type TaskTotals } from "../api/task.ts";
@@ -19,6 +19,7 @@ const HAS_LANDED = `EXISTS (WITH RECURSIVE family (id, landed) AS (
 const RESULT = `CASE
   WHEN body ->> '$.stage.name' = 'blocked' THEN 'blocked'
   WHEN state <> 'done' THEN state
+  WHEN body ->> '$.revert.name' = 'wanted' THEN 'reverting'
   WHEN body ->> 'isRejected' THEN 'rejected'
   WHEN ${HAS_LANDED} THEN 'landed'
   WHEN json_type(body, '$.landed') = 'null' THEN 'noChange'
@@ -54,16 +55,20 @@ export function itemGroups(
 export function ownTasks(
   stored: TaskRows,
   since: number,
-): { counts: TaskTotals["counts"]; changedAt: number; movedAt: number } {
+): { counts: TaskTotals["counts"]; ownCounts: ItemCounts; changedAt: number; movedAt: number } {
   const last = "max(body ->> 'changedAt')";
-  const columns = `state, count(*) AS count, ${last} AS changed, ${last} FILTER (WHERE body ->> 'steps' > 1) AS moved`;
+  const columns = `state, ${RESULT} AS result, count(*) AS count, ${last} AS changed, ${last} FILTER (WHERE body ->> 'steps' > 1) AS moved`;
   const rows = stored.rows(
-    `SELECT ${columns} FROM tasks WHERE until >= ? AND ${IS_ITEM} AND body ->> 'origin' = 'operator' GROUP BY +state`,
+    `SELECT ${columns} FROM tasks WHERE until >= ? AND ${IS_ITEM} AND body ->> 'origin' = 'operator' GROUP BY +state, result`,
     since,
   );
-  const counts = TaskState.options.map((state) => [state, Number(rows.find((row) => row.state === state)?.count ?? 0)]);
+  const counts = TaskState.options.map((state) => [
+    state,
+    rows.reduce((all, row) => all + (row.state === state ? Number(row.count) : 0), 0),
+  ]);
+  const ownCounts = Object.fromEntries(rows.map(({ result, count }) => [v.parse(ItemResult, result), Number(count)]));
   const latest = (column: string): number => Math.max(0, ...rows.map((row) => Number(row[column])));
-  return { counts: Object.fromEntries(counts), changedAt: latest("changed"), movedAt: latest("moved") };
+  return { counts: Object.fromEntries(counts), ownCounts, changedAt: latest("changed"), movedAt: latest("moved") };
 }
 
 /** The start of the day that led up to the latest change of a task, which is the period of a report. */

@@ -1,6 +1,6 @@
 import { commandLine, type Fix, fixLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
-import { isReview, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isReverting, isReview, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
 import { isOpen, nameOf, type Need, type ParkedMessage, shortId, type Task } from "../api/task.ts";
 import { iso } from "../base/time.ts";
 import { isForRole } from "./machine/machine.ts";
@@ -36,10 +36,21 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
       takesText: true,
     });
   if (kind === "blocking") {
-    const waiting = task.blocks === 1 ? "1 task waits" : `${task.blocks} tasks wait`;
+    const [waiting, them] = task.blocks === 1 ? ["1 task waits", "that one"] : [`${task.blocks} tasks wait`, "those"];
     const ended = `${nameOf(task)} ${task.isRejected ? "was rejected" : `ended as ${stateOf(task).state}`}, and ${waiting} for it.`;
+    // The person did not want it, so doing it again is not the first thing to offer.
+    if (task.isRejected || stateOf(task).state === "cancelled")
+      return need(`${ended} Retry it, check it off in the backlog and add that again, or give ${them} up.`, {
+        command: "cancel",
+        ...byId,
+      });
     return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byId });
   }
+  if (task.revert?.name === "failed")
+    return need(
+      `${nameOf(task)} is still on ${task.landed?.branch}: ${task.revert.why.split("\n", 1)[0]} Keep it with cancel, have it mended with retry --note, or try again.`,
+      { command: "reject", ...byId },
+    );
   if (kind === "stranded") return need(task.text, { command: "restart", seat });
   return need((kind === "unanswered" ? (task.answer ?? task.lastSaid) : task.reason) ?? "", {
     command: "retry",
@@ -68,6 +79,7 @@ export function taskOf(task: TaskRecord): Task {
     key: task.key ?? null,
     after: task.after ?? [],
     ...stateOf(task),
+    ...(isReverting(task) && { phase: "reverting" }),
     from: task.from.name,
     to: task.to.name,
     seat: (task.holder ?? task.outsider)?.name ?? null,
@@ -84,6 +96,7 @@ export function taskOf(task: TaskRecord): Task {
     endedAt: task.endedAt === undefined ? null : iso(task.endedAt),
     byOperator: task.origin === "operator",
     question: openQuestion(task)?.text ?? null,
+    canAccept: openQuestion(task)?.head !== undefined,
     reason: task.reason ?? null,
     lastSaid: task.lastSaid ?? null,
     failedChecks: task.failedChecks,
@@ -111,13 +124,15 @@ export function noSuchTask(start: string): Failure {
 export function retriable(task: TaskRecord | undefined, start: string): TaskRecord {
   if (!task) throw noSuchTask(start);
   const id = shortId(task.id);
-  const refusal = isOpen(task)
-    ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
-    : task.retriedAs
-      ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
-      : isReview(task)
-        ? "it is a review. Send the task that it reviewed again."
-        : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
+  const refusal = isReverting(task)
+    ? `it is still being reverted. Wait for that with: ${commandLine("wait", [], ["--until-idle"])}`
+    : isOpen(task)
+      ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
+      : task.retriedAs
+        ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
+        : isReview(task)
+          ? "it is a review. Send the task that it reviewed again."
+          : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
   if (refusal) throw new Failure("not_retriable", `Task ${id} cannot be sent again: ${refusal}`);
   return task;
 }

@@ -23,7 +23,7 @@ test("wait --until-idle outlasts a question and a check, ends at a hold, and cou
   world.write("../pass", "");
   expect(await waiting).toMatchObject({
     exitCode: 1,
-    stdout: expect.stringMatching(/Now\?[^]*2 tasks: 1 done, 1 asking\. See what is left/),
+    stdout: expect.stringMatching(/Now\?[^]*2 tasks: 1 landed, 1 asking\. See what is left/),
   });
 
   shop.git("switch", "-q", "cotal/ada");
@@ -42,7 +42,7 @@ test("wait --until-idle outlasts a question and a check, ends at a hold, and cou
   await until(() => notified().some(({ kind }) => kind === "stuck"));
   expect(notified().filter(({ kind }) => kind === "stuck")).toMatchObject([held]);
   shop.git("switch", "-q", "main");
-  expect(await world.cli(["wait", "--until-idle"])).toMatchObject({ exitCode: 0, stdout: "2 tasks: 2 done." });
+  expect(await world.cli(["wait", "--until-idle"])).toMatchObject({ exitCode: 0, stdout: "2 tasks: 2 landed." });
 
   const three = await shop.send("ada", "three", dm("operator", "No.", { outcome: "failed" }));
   expect(await client.wait({ "until-idle": true })).toMatchObject({ isDone: false, counts: { failed: 1 } });
@@ -88,6 +88,7 @@ test("Ctrl-C says what goes on, status shows the pending stop, and a task that w
     });
     await world.json(["cancel", sent.id]);
   }
+  expect(await world.cli(["wait", "--until-idle"])).toMatchObject({ exitCode: 0, stdout: "3 tasks: 3 cancelled." });
 });
 
 test("up says which settings it changes, and no secret", async () => {

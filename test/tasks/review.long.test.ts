@@ -1,6 +1,9 @@
+import { existsSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { ModelRequest, Move } from "../../src/terminal/demo/scripted-model.ts";
 import { commit } from "../git/repository.ts";
+import { until } from "../support/until.ts";
 import { contextOf } from "../support/world.ts";
 import { bash, dm, say } from "./crew.ts";
 import { commits, done, workshop } from "./workshop.ts";
@@ -133,6 +136,72 @@ test("reject reverts a change unless later work needs it, and retry --note goes 
   await shop.until((await client.retry("4", { note: "Add more" })).tasks[0]!.id, "done");
   await client.reject("4");
   expect(shop.subjects("cotal/ada").slice(-2)).toEqual(['Revert "More"', 'Revert "Needs b"']);
+});
+
+test("a rejection outlasts its command, a kill and down, and needs a person if it fails while nobody waits", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  const [hold, held] = [join(world.dir, "hold"), join(world.dir, "held")];
+  const verify = `while test -e ${hold}; do touch ${held}; sleep 0.1; done; test ! -e one || test -e two`;
+  await client.spawn({ name: "ada", role: "builder", worktree: true, verify });
+  const land = async (key: string, name: string) => {
+    const { id } = await client.send("@builder", shop.job(name, commits(`touch ${name}`, name), done()), { key });
+    return (await shop.until(id, "done")).id;
+  };
+  const [two, one] = [await land("#2", "two"), await land("#1", "one")];
+  await client.down();
+  const rejectAndLeave = async (key: string) => {
+    rmSync(held, { force: true });
+    world.write("../hold", "");
+    const command = world.cli(["reject", key]);
+    await until(() => existsSync(held));
+    command.kill("SIGINT");
+    await command;
+  };
+
+  await rejectAndLeave("2");
+  rmSync(hold);
+  expect(await client.wait({ "until-idle": true })).toMatchObject({
+    isDone: false,
+    needs: [{ kind: "notReverted", id: two, text: expect.stringContaining("fails its check without it") }],
+  });
+  await client.cancel("2");
+
+  await rejectAndLeave("1");
+  expect(await client.report()).toMatchObject({ ownCounts: { landed: 1, reverting: 1 }, takeCommand: null });
+  expect((await world.cli(["status"])).stdout).toContain(`reverting ${one.slice(0, 8)}`);
+  expect((await world.cli(["tasks", "1"])).stdout).toContain("reverting");
+  await expect(client.retry("1")).rejects.toThrow("still being reverted");
+  await expect(client.wait({ "until-idle": true, timeout: "2500ms" })).rejects.toThrow("1 still open");
+  const { pid } = (await client.status()).supervisor!;
+  process.kill(pid, "SIGKILL");
+  await until(async () => (await client.status()).supervisor?.pid !== pid);
+  await client.down();
+  rmSync(hold);
+  expect(await world.cli(["wait", "--until-idle"])).toMatchObject({
+    exitCode: 0,
+    stdout: "2 tasks: 1 landed, 1 rejected.",
+  });
+  expect(shop.subjects("cotal/ada")).toEqual(["two", "one", 'Revert "one"']);
+
+  const added = await world.cli(["add", world.write("../more.md", "- [ ] #3 three (after #1)")]);
+  expect(added.stderr).toMatch(/#1 was rejected, and 1 task waits for it[^]*cotal-pi cancel/);
+  expect((await world.cli(["wait", "--until-idle"])).stdout).toContain("1 rejected, 1 blocked");
+  await client.cancel("1");
+  expect(await client.wait({ "until-idle": true })).toMatchObject({ isDone: true, needs: [] });
+});
+
+test("a task whose reviewer reaches its cap offers accept, and is reviewed once that is restarted", async () => {
+  const shop = await workshop();
+  await shop.client.spawn({ name: "ada", worktree: true, review: "rev" });
+  await shop.client.spawn({ name: "rev", "max-tokens": 1 });
+  const seen = reviewer(shop, [bash("true")], [approves]);
+  const sent = await shop.world.cli(["send", "ada", shop.job("one", commits("touch one", "One"), done()), "--result"]);
+  expect(sent.stderr).toContain("Let it land with: cotal-pi accept");
+  expect(sent.stdout).toContain("rev has stopped");
+  await shop.client.restart("rev", { "max-tokens": 1_000_000 });
+  expect(await shop.client.wait({ "until-idle": true })).toMatchObject({ isDone: true, ownCounts: { landed: 1 } });
+  expect(seen.length).toBeGreaterThan(1);
 });
 
 test("a failed task that is sent back with a note goes on from its branch", async () => {

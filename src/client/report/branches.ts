@@ -1,8 +1,9 @@
 // The part of the report that only git knows: the work that has not landed, and the command that takes what has.
 import { existsSync } from "node:fs";
 import { basename, dirname } from "node:path";
+import { commandLine } from "../../api/command-line.ts";
 import type { Note, Report, SeatReport, UnlandedWork } from "../../api/report.ts";
-import { isOpen } from "../../api/task.ts";
+import { isOpen, nameOf } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { shellLine } from "../../base/text.ts";
 import { findCheckout, repositoryOf } from "../../config/checkout.ts";
@@ -22,9 +23,19 @@ interface Place {
 
 /** Whatever the period. A repository that git cannot read gives a note, since the rest is worth a report without it. */
 export async function withBranches({ home, cwd, env }: Caller, report: Report, project?: Project): Promise<Report> {
-  const { landings = [], holders = [] } =
-    readTasks(home, (stored) => ({ landings: landingBranches(stored), holders: tasksWithBranch(stored) }), project) ??
-    {};
+  const {
+    landings = [],
+    holders = [],
+    reverting = [],
+  } = readTasks(
+    home,
+    (stored) => ({
+      landings: landingBranches(stored),
+      holders: tasksWithBranch(stored),
+      reverting: stored.reverting(),
+    }),
+    project,
+  ) ?? {};
   const here = repositoryOf(cwd);
   const places: Place[] = [...report.seats.flatMap(placeOf), ...landings, ...(here ? [{ repository: here }] : [])];
   const [unlanded, commands, notes]: [UnlandedWork[], string[], Note[]] = [[], [], []];
@@ -46,7 +57,12 @@ export async function withBranches({ home, cwd, env }: Caller, report: Report, p
       notes.push({ seat: null, text: `The branches of ${repository} are left out. ${describe(error)}` });
     }
   }
-  return { ...report, unlanded, takeCommand: commands.join(" && ") || null, notes: [...notes, ...report.notes] };
+  if (reverting.length > 0) {
+    const text = `A merge now would take what you have rejected: ${reverting.map(nameOf).join(", ")}. Wait for the revert with: ${commandLine("wait", [], ["--until-idle"])}`;
+    notes.unshift({ seat: null, text });
+  }
+  const takeCommand = (reverting.length === 0 && commands.join(" && ")) || null;
+  return { ...report, unlanded, takeCommand, notes: [...notes, ...report.notes] };
 }
 
 function placeOf({ worktree }: SeatReport): Place[] {

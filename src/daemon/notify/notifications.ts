@@ -123,10 +123,10 @@ export function endOfTasks(
   since: number,
   isDown: boolean,
 ): { at: number; isAnyOpen: boolean; news: News } | undefined {
-  const { counts, changedAt: at, movedAt } = ownTasks(tasks, since);
+  const { counts, ownCounts, changedAt: at, movedAt } = ownTasks(tasks, since);
   if ((isDown ? movedAt : at) < since) return undefined;
   const isAnyOpen = TaskState.options.some((state) => isOpen({ state }) && counts[state] > 0);
-  const text = `${isAnyOpen ? "Nothing more can happen without you." : "Your last task has ended."} ${tally(counts)}`;
+  const text = `${isAnyOpen ? "Nothing more can happen without you." : "Your last task has ended."} ${tally(ownCounts)}`;
   return {
     at,
     isAnyOpen,

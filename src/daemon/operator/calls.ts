@@ -1,5 +1,6 @@
 // What the person at the CLI asks of the operator. Each call has the ids of what it makes, so it may be made twice.
 import { type Handlers, type OnMesh, OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
+import { adviceText } from "../../api/command-line.ts";
 import { ErrorCode, Failure, problemOf } from "../../api/errors.ts";
 import { covers } from "../../api/grammar.ts";
 import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
@@ -9,6 +10,7 @@ import { isActive, SeatRecord } from "../../api/seat-record.ts";
 import type { TaskRecord } from "../../api/task-record.ts";
 import { isOpen } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
+import { masked } from "../../base/masking.ts";
 import { didYouMean } from "../../base/text.ts";
 import { despitePauses, pause, timeLimit, within } from "../../base/time.ts";
 import type { Wire } from "../../mesh/dial.ts";
@@ -30,6 +32,7 @@ import type { Supervisor } from "../supervisor.ts";
 import { decisionCalls } from "./decisions.ts";
 import type { Operator } from "./operator.ts";
 import { addressesOn, operatorOn, type OperatorPeer } from "./peer.ts";
+import type { Reverts } from "./reject.ts";
 
 type Argument<Name extends keyof OperatorCalls> = Parameters<OperatorCalls[Name]>[0];
 type OperatorCalls = Handlers<typeof OPERATOR_CALLS>;
@@ -39,7 +42,12 @@ const MOST_OF_BACKLOG = 1000;
 /** For each subject, the broker's sequence number up to which all role requests are in our store, so none is read twice. */
 const knownThrough = new WeakMap<Wire, Map<string, number>>();
 
-export function operatorCalls(supervisor: Supervisor, operator: Operator, changes: Changes): OperatorCalls {
+export function operatorCalls(
+  supervisor: Supervisor,
+  operator: Operator,
+  reverts: Reverts,
+  changes: Changes,
+): OperatorCalls {
   const { store, home } = supervisor;
   /** For each caller that listens to a channel, the first answer to each post. */
   const channelReplies = new WeakMap<AbortSignal, Map<string, OperatorMessage>>();
@@ -78,7 +86,7 @@ export function operatorCalls(supervisor: Supervisor, operator: Operator, change
       return Promise.race(searches).finally(() => found.abort());
     },
     backlog: () => roleBacklog(supervisor, operator),
-    ...decisionCalls(supervisor, operator),
+    ...decisionCalls(supervisor, operator, reverts),
   };
 }
 
@@ -112,7 +120,7 @@ async function send(
   await (supervisor.tasks.get(id)?.stage.name === "blocked" ? store.synced() : peer.confirmed(id));
   // The message is out, and a command that failed now would be run again.
   const warnings = await warningsAbout(peer, target, asksOtherHosts && isShared && !record).catch(notKnown);
-  return { isShared, hasMoved, warnings };
+  return { isShared, hasMoved, warnings: [...warnings, ...blockerWarnings(supervisor.tasks, [id])] };
 }
 
 /** It returns once the tasks are on the disk. Their messages leave one by one after that. */
@@ -160,7 +168,16 @@ async function add(
   await store.synced();
   peer.outbox.hurry();
   const warnings = items.length === 0 ? [] : await warningsAbout(peer, target, false).catch(notKnown);
-  return { known, warnings };
+  return {
+    known,
+    warnings: [
+      ...warnings,
+      ...blockerWarnings(
+        tasks,
+        items.map(({ id }) => id),
+      ),
+    ],
+  };
 }
 
 async function recipientOf(
@@ -170,6 +187,15 @@ async function recipientOf(
 ): Promise<TaskRecord["to"]> {
   if (seat) return { id: principalOf(seat.settings.identity), name: seat.settings.spec.name };
   return { id: /^[#@]/.test(target) ? target : await peer.resolve(target), name: target };
+}
+
+/** Says which of the tasks that these new ones wait for will not be done without a person. */
+function blockerWarnings(tasks: TaskStore, ids: readonly string[]): string[] {
+  const needs = tasks.needs().filter(({ kind }) => kind === "blocking" || kind === "notReverted");
+  const added = new Set(ids);
+  return needs
+    .filter(({ id }) => tasks.blockedBy(id).some((each) => added.has(each)))
+    .map(({ text, fix }) => adviceText({ message: masked(text), fix }));
 }
 
 function notKnown(error: unknown): string[] {

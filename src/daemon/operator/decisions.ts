@@ -13,7 +13,7 @@ import { sentBack } from "../../tasks/wording.ts";
 import type { Supervisor } from "../supervisor.ts";
 import type { Operator } from "./operator.ts";
 import { operatorOn, type OperatorPeer } from "./peer.ts";
-import { reject } from "./reject.ts";
+import type { Reverts } from "./reject.ts";
 
 type DecisionCalls = Pick<Handlers<typeof OPERATOR_CALLS>, "reject" | "accept" | "cancel" | "retry" | "answerQuestion">;
 type Retry = Parameters<DecisionCalls["retry"]>[0]["retries"][number];
@@ -21,10 +21,10 @@ type Retry = Parameters<DecisionCalls["retry"]>[0]["retries"][number];
 const LANDING_PATIENCE_MS = 15_000;
 const LANDING_POLL_MS = 20;
 
-export function decisionCalls(supervisor: Supervisor, operator: Operator): DecisionCalls {
+export function decisionCalls(supervisor: Supervisor, operator: Operator, reverts: Reverts): DecisionCalls {
   const { store, tasks } = supervisor;
   return {
-    reject: async ({ ids }) => ({ tasks: (await reject(supervisor, ids)).map(shownTask) }),
+    reject: async ({ ids }, hungUp) => ({ tasks: (await reverts.reject(ids, hungUp)).map(shownTask) }),
     accept: async ({ ids }) => {
       const accepted = store.change(() => ids.map((id) => accept(tasks, id)));
       await store.synced();

@@ -21,7 +21,7 @@ const MAX_DIFF_CHARS = 60_000;
 
 type UnderReview = TaskRecord & { stage: Extract<Stage, { name: "reviewing" }> };
 
-/** Sends the review of each task that waits for one, and gives up on a review that nobody is left to do. */
+/** Sends the review of each task that waits for one, gives up on a review that nobody is left to do, and takes it up again once somebody is. */
 export class Reviews {
   readonly #supervisor: Supervisor;
   readonly #operator: Operator;
@@ -36,7 +36,7 @@ export class Reviews {
     this.#ticker = setInterval(() => this.#look(), LOOK_MS).unref();
     supervisor.tasks.listen(({ kind }) => kind === "reviewAsked" && this.#look());
     supervisor.listen(({ type, data }) => {
-      if (type === "seat.state" && (data.state === "stopped" || data.state === "retired")) this.#look();
+      if (type === "seat.state" && ["stopped", "retired", "starting", "idle"].includes(data.state)) this.#look();
     });
     this.#look();
   }
@@ -49,28 +49,30 @@ export class Reviews {
   #look(): void {
     if (this.#isClosed) return;
     attempt(async () => {
-      for (const task of this.#supervisor.tasks.heldBy().filter(isUnderReview)) {
-        if (this.#busy.has(task.stage.id)) continue;
-        this.#busy.add(task.stage.id);
+      for (const task of this.#supervisor.tasks.heldBy()) {
+        const id = isUnderReview(task) ? task.stage.id : questionOfReviewer(task);
+        if (id === undefined || this.#busy.has(id)) continue;
+        this.#busy.add(id);
         // What fails is tried again at the next look.
-        this.#follow(task)
+        this.#follow(task, id)
           .catch(logFailure)
-          .finally(() => this.#busy.delete(task.stage.id));
+          .finally(() => this.#busy.delete(id));
       }
     }).catch(logFailure);
   }
 
-  async #follow(task: UnderReview): Promise<void> {
+  /** `id` is that of its review, or of the question that it asks for lack of a reviewer. */
+  async #follow(task: TaskRecord, id: string): Promise<void> {
     const { tasks } = this.#supervisor;
     const builder = this.#supervisor.find(task.holder?.seatId ?? "")?.status().record;
     // A team that is down keeps its reviews for later.
     if (!builder || (!isActive(builder) && !hasBrokenDown(builder))) return;
-    const { id } = task.stage;
     const { mesh, worktree } = builder.settings.spec;
     const [review, peer] = [tasks.get(id), await this.#peerOn(mesh)];
     const target = review?.holder?.name ?? review?.to.name ?? worktree?.review;
     const to = peer && target !== undefined ? await this.#reviewer(target, builder, peer) : undefined;
     if (this.#isClosed) return;
+    if (!isUnderReview(task)) return void (to && tasks.apply(task.id, { type: "reviewable", questionId: id }));
     if (review) {
       if (!to && !review.outsider)
         tasks.apply(id, { type: "stopped", state: "failed", reason: `${target} has stopped.` });
@@ -128,6 +130,10 @@ export class Reviews {
 
 function isUnderReview(task: TaskRecord): task is UnderReview {
   return task.stage.name === "reviewing";
+}
+
+function questionOfReviewer({ stage }: TaskRecord): string | undefined {
+  return stage.name === "asking" && stage.question.lacksReviewer ? stage.question.id : undefined;
 }
 
 function diffOf({ repository = "" }: TaskRecord, commit: string): Promise<string> {

@@ -1,6 +1,6 @@
 // What a task does once its holder has said done: its check, its review and its landing.
 import { OPERATOR_NAME } from "../../api/identity.ts";
-import { stateOf, type TaskRecord } from "../../api/task-record.ts";
+import { isReverting, stateOf, type TaskRecord } from "../../api/task-record.ts";
 import { shortId, whereLanded } from "../../api/task.ts";
 import type { Commit } from "../../api/worktree.ts";
 import type { LandingResult } from "../../git/landing-machine.ts";
@@ -42,9 +42,12 @@ export type Judged = {
 
 export type ReviewEvent =
   | { type: "accepted" }
-  | { type: "rejected" }
   | { type: "reviewed"; review: TaskRecord }
-  | { type: "unreviewable"; id: string; why: string };
+  | { type: "unreviewable"; id: string; why: string }
+  | { type: "reviewable"; questionId: string };
+
+/** A person wants its landed change taken out, and what came of that. */
+export type RevertEvent = { type: "rejected" | "reverted" } | { type: "notReverted"; why: string };
 
 /** What is not committed is never checked and never lands, so the agent hears of it once. */
 export function kept(
@@ -69,8 +72,9 @@ export function kept(
   return step({ ...task, branch, repository, stage: { name: "gate", head, isAccepted: false } }, "checking");
 }
 
-function askToAccept(task: TaskRecord, head: string, text: string): Transition {
-  const question = { id: `${shortId(task.id)}-gate-${task.steps}`, text, of: OPERATOR_NAME, isForPerson: true, head };
+function askToAccept(task: TaskRecord, head: string, text: string, lacksReviewer?: true): Transition {
+  const id = `${shortId(task.id)}-gate-${task.steps}`;
+  const question = { id, text, of: OPERATOR_NAME, isForPerson: true, head, lacksReviewer };
   return step({ ...task, stage: { name: "asking", question } }, "asked", text);
 }
 
@@ -82,8 +86,11 @@ export function decided(task: TaskRecord, event: ReviewEvent): Transition | unde
     approvedHead: head,
     stage: { name: "gate", head, isAccepted },
   });
-  if (event.type === "rejected")
-    return task.landed && !task.isRejected ? step({ ...task, isRejected: true }, "rejected") : undefined;
+  // The tip may have moved on, so the work is merged and checked again before its review.
+  if (event.type === "reviewable")
+    return stage.name === "asking" && stage.question.id === event.questionId && stage.question.head
+      ? step({ ...task, stage: { name: "gate", head: stage.question.head, isAccepted: false } }, "checking")
+      : undefined;
   if (event.type === "accepted")
     return stage.name === "asking" && stage.question.head
       ? step(toGate(stage.question.head, true), "accepted")
@@ -91,7 +98,7 @@ export function decided(task: TaskRecord, event: ReviewEvent): Transition | unde
   if (stage.name !== "reviewing" || stage.id !== (event.type === "reviewed" ? event.review.id : event.id))
     return undefined;
   const { head, weakened } = stage;
-  if (event.type === "unreviewable") return askToAccept(task, head, words.mayLand(event.why, weakened));
+  if (event.type === "unreviewable") return askToAccept(task, head, words.mayLand(event.why, weakened), true);
   const { review } = event;
   const [{ state }, said] = [stateOf(review), review.answer ?? ""];
   // An approval covers the edits to protected files that the reviewer was told of.
@@ -107,6 +114,17 @@ export function decided(task: TaskRecord, event: ReviewEvent): Transition | unde
   }
   if (!hasFindings) return { ...next, task: { ...next.task, stage: { name: "gate", head, isAccepted: false } } };
   return noteForHolder({ ...next, task: { ...next.task, stage: WORKING } }, words.findings(task, said));
+}
+
+export function onRevert(task: TaskRecord, event: RevertEvent): Transition | undefined {
+  if (event.type === "rejected")
+    return task.landed && !task.isRejected && !isReverting(task)
+      ? step({ ...task, revert: { name: "wanted" } }, "reverting")
+      : undefined;
+  if (!isReverting(task)) return undefined;
+  return event.type === "notReverted"
+    ? step({ ...task, revert: { name: "failed", why: event.why } }, "notReverted", event.why)
+    : step({ ...task, revert: undefined, isRejected: true }, "rejected");
 }
 
 export function judged(

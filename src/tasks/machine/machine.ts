@@ -14,6 +14,7 @@ import {
   hasClaim,
   type Holder,
   isLanding,
+  isReverting,
   isReview,
   type Stage,
   taskBranch,
@@ -27,7 +28,17 @@ import { afterBlocker, type BlockerEvent } from "../dependencies.ts";
 import { outlookOf } from "../outlook.ts";
 import * as words from "../wording.ts";
 import { type ClaimEvent, lost, onClaim, outOfSight, untilRecorded } from "./claim-steps.ts";
-import { checked, type CheckedEvent, decided, judged, type Judged, kept, type ReviewEvent } from "./gate-steps.ts";
+import {
+  checked,
+  type CheckedEvent,
+  decided,
+  judged,
+  type Judged,
+  kept,
+  onRevert,
+  type RevertEvent,
+  type ReviewEvent,
+} from "./gate-steps.ts";
 import {
   andThen,
   end,
@@ -97,6 +108,7 @@ export type TaskEvent =
   | HolderEvent
   | { type: "begun"; holder: Holder; key: string; hasSession?: boolean; repository?: string }
   | ReviewEvent
+  | RevertEvent
   | BlockerEvent
   | { type: "reserved"; holder: Holder }
   /** The only seat that could go on with it has stopped for good. */
@@ -196,10 +208,14 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
     case "branchDropped":
       return isOpen(task) ? undefined : only({ ...task, branch: undefined });
     case "accepted":
-    case "rejected":
+    case "reviewable":
     case "reviewed":
     case "unreviewable":
       return decided(task, event);
+    case "rejected":
+    case "reverted":
+    case "notReverted":
+      return onRevert(task, event);
     case "ignored":
       if (question?.id !== event.questionId || question.isForPerson) return undefined;
       return step({ ...task, stage: { name: "asking", question: { ...question, isForPerson: true } } }, "ignored");
@@ -226,14 +242,15 @@ function fromOthers(task: TaskRecord, event: Exclude<TaskEvent, HolderEvent>): T
       // Parking is the holder's doing, so like any outcome of the holder's it counts only once the mesh has recorded it.
       return event.state === "parked" ? untilRecorded(task, stop(task, event)) : stop(task, event);
     case "dismissed":
+      if (task.revert?.name === "failed") return step({ ...task, revert: undefined }, "dismissed");
       return !isOpen(task) && outlookOf(task).kind === "needsPerson"
         ? step({ ...task, isDismissed: true }, "dismissed")
         : undefined;
     case "retried":
-      return isOpen(task)
+      return isOpen(task) || isReverting(task)
         ? undefined
         : step(
-            { ...task, retriedAs: event.as, branch: event.takesBranch ? undefined : task.branch },
+            { ...task, revert: undefined, retriedAs: event.as, branch: event.takesBranch ? undefined : task.branch },
             "retried",
             event.as,
           );

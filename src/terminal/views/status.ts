@@ -215,10 +215,10 @@ function needNotes(needs: readonly Need[], width: number): string[] {
   return [...needs.slice(0, MAX_NEEDS).map((need) => needNote(need, width)), ...more];
 }
 
-/** Its other tasks that are being checked or landed, and then the one that it is busy with. */
+/** Its other tasks that are being checked, landed or reverted, and then the one that it is busy with. */
 function taskTexts({ task, checks }: SeatStatus): string[] {
-  if (!task) return [];
-  const others = checks.filter(({ id }) => id !== task.id).map(({ id, phase }) => `${phase} ${shortId(id)}`);
+  const others = checks.filter(({ id }) => id !== task?.id).map(({ id, phase }) => `${phase} ${shortId(id)}`);
+  if (!task) return others;
   const stage = checks.find(({ id }) => id === task.id)?.phase ?? (task.state === "asking" ? "asking about" : "");
   return [...others, `${stage} ${shortId(task.id)}: ${brief(task.text, TASK_COLUMNS)}`.trimStart()];
 }

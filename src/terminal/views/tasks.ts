@@ -118,6 +118,7 @@ export function needNote({ kind, id, seat, text, command }: Need, width: number)
     parked: `parked ${task}: ${words}`,
     stranded: `is retired, and task ${task} waits for it: ${words}`,
     blocking: words,
+    notReverted: words,
     dialog: `had a dialog denied, since nobody answered in time: ${words}`,
   }[kind];
   return withCommand(paint("red", `! ${fit(oneLine(seat ?? task), 24)}`), oneLine(what), oneLine(command), width);
