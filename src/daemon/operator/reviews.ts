@@ -72,7 +72,10 @@ export class Reviews {
     const target = review?.holder?.name ?? review?.to.name ?? worktree?.review;
     const to = peer && target !== undefined ? await this.#reviewer(target, builder, peer) : undefined;
     if (this.#isClosed) return;
-    if (!isUnderReview(task)) return void (to && tasks.apply(task.id, { type: "reviewable", questionId: id }));
+    if (!isUnderReview(task)) {
+      if (to) tasks.apply(task.id, { type: "reviewable", questionId: id });
+      return;
+    }
     if (review) {
       if (!to && !review.outsider)
         tasks.apply(id, { type: "stopped", state: "failed", reason: `${target} has stopped.` });

@@ -29,6 +29,7 @@ export function seatNamed(name: string, more: Partial<SeatStatus> = {}) {
     ...well,
     warnings: [],
     setAside: [],
+    checks: [],
     costUsd: 0,
     tokens: 0,
     estimatedTokens: 0,
