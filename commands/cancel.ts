@@ -1,4 +1,4 @@
-import { shortId } from "../src/api/task.ts";
+import { nameOf } from "../src/api/task.ts";
 import type { Cancelled } from "../src/client/index.ts";
 import { BaseCommand, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
@@ -15,11 +15,11 @@ export default class Cancel extends BaseCommand {
   async run(): Promise<Cancelled> {
     const { argv } = await this.parse(Cancel);
     const result = await this.client.cancel(argv.map(String));
-    const tell = (verb: string, { id, text }: { id: string; text: string }): void =>
-      this.log(`${verb} ${oneLine(shortId(id))}: ${brief(text, 60)}`);
+    const tell = (verb: string, what: { id: string; key?: string | null; text: string }): void =>
+      this.log(`${verb} ${oneLine(nameOf(what))}: ${brief(what.text, 60)}`);
     for (const task of result.cancelled) tell("Cancelled", task);
     for (const each of [...result.dismissed, ...result.messages, ...result.dialogs]) tell("Dismissed", each);
-    for (const { id, state } of result.unchanged) this.log(oneLine(`${shortId(id)} had already ended as ${state}.`));
+    for (const task of result.unchanged) this.log(oneLine(`${nameOf(task)} had already ended as ${task.state}.`));
     return result;
   }
 }

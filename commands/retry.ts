@@ -1,5 +1,5 @@
 import { COMMANDS } from "../src/api/commands.ts";
-import { shortId } from "../src/api/task.ts";
+import { nameOf, shortId } from "../src/api/task.ts";
 import type { Client } from "../src/client/index.ts";
 import { BaseCommand, flagsOf, taskIds } from "../src/terminal/base-command.ts";
 import { oneLine } from "../src/terminal/style.ts";
@@ -14,8 +14,8 @@ export default class Retry extends BaseCommand {
   async run(): ReturnType<Client["retry"]> {
     const { argv, flags } = await this.parse(Retry);
     const { tasks, messages } = await this.client.retry(argv.map(String), flags);
-    for (const { id, to, retryOf } of tasks)
-      this.log(oneLine(`Sent ${shortId(retryOf ?? id)} to ${to} again (id ${id}).`));
+    for (const { id, key, to, retryOf } of tasks)
+      this.log(oneLine(`Sent ${nameOf({ id: retryOf ?? id, key })} to ${to} again (id ${id}).`));
     for (const { id, seat } of messages) this.log(oneLine(`Sent ${shortId(id)} to ${seat} again.`));
     return { tasks, messages };
   }

@@ -36,7 +36,7 @@ export default class Tasks extends BaseCommand {
     } = await this.parse(Tasks);
     const limit = flags.limit ?? (this.jsonEnabled() ? undefined : TABLE_ROWS);
     const look = async (): Promise<{ result: TaskList; screen: () => string }> => {
-      const result = await this.client.tasks(id, { ...flags, limit });
+      const result = await this.client.tasks(id, { ...flags, limit, skipReviews: !this.jsonEnabled() });
       return { result, screen: () => screenOf(result, Boolean(flags.state || flags.since)) };
     };
     const isBoard = id === undefined && !flags.state && !this.jsonEnabled();
@@ -48,7 +48,8 @@ export default class Tasks extends BaseCommand {
   }
 
   async #board(flags: OptionsOf<"tasks">): Promise<{ result: TaskList; screen: () => string }> {
-    const list = (...state: string[]): Promise<TaskList> => this.client.tasks(undefined, { ...flags, state });
+    const list = (...state: string[]): Promise<TaskList> =>
+      this.client.tasks(undefined, { ...flags, state, skipReviews: true });
     const [queued, begun, ended] = [await list("queued"), await list("working", "asking"), await list("ended")];
     const height = process.stdout.rows || TABLE_ROWS;
     return { result: begun, screen: () => taskBoard(begun, queued, ended, terminalWidth(), height) };

@@ -25,7 +25,7 @@ import type { TeamUp } from "./results.ts";
 import { CHANGEABLE_OPTIONS, MESH_OPTIONS, SEAT_OPTIONS } from "./seat-options.ts";
 import { UNSUPPORTED } from "./seat-spec.ts";
 import type { SeatStatus } from "./status.ts";
-import { type Task, TaskState } from "./task.ts";
+import { FINER_STATES, type Task, TaskState } from "./task.ts";
 import { TEAM_LIMIT_OPTIONS } from "./team-limits.ts";
 
 interface Command {
@@ -47,7 +47,7 @@ const PathOrSink = v.custom<string | Sink>(
   (given) => typeof given === "string" || typeof Object(given).write === "function",
   "must be a path or a stream",
 );
-const STATE_WORDS = [...TaskState.options, "open", "ended"];
+const STATE_WORDS = [...TaskState.options, ...Object.keys(FINER_STATES), "open", "ended"];
 const States = commaList(v.picklist(STATE_WORDS, `must be among ${STATE_WORDS.join(", ")}`));
 const ServiceKind = v.picklist(["systemd", "launchd"], "must be systemd or launchd");
 
@@ -261,7 +261,12 @@ export const COMMANDS = {
   tasks: {
     args: { id: MaybeText },
     options: {
-      state: list<string | string[]>(States, "STATES", "Only these states, separated by commas, or open or ended"),
+      state: list<string | string[]>(
+        States,
+        "STATES",
+        "Only these states, such as failed,landed,rejected, or open or ended",
+      ),
+      skipReviews: { schema: v.boolean() },
       since,
       diff: toggle("With an id, show the task's change as a patch"),
       limit: {

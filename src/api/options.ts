@@ -121,7 +121,10 @@ export function checkOptions<Table extends OptionTable>(
     const option = Object.hasOwn(table, name) ? table[name] : undefined;
     if (!option) throw new UsageError(Object.hasOwn(refused, name) ? `${refused[name]}.` : noSuchOption(name, table));
     const result = v.safeParse(option.schema, value);
-    if (!result.success) throw new UsageError(`${option.summary ? "--" : ""}${name}: ${result.issues[0].message}.`);
+    if (!result.success)
+      throw new UsageError(
+        `${option.summary ? "--" : ""}${name}: ${result.issues[0].message.replace(/(?<!\?)$/, ".")}`,
+      );
     if (option.excludes && value && Reflect.get(given, option.excludes))
       throw new UsageError(`Give --${name} or --${option.excludes}, not both.`);
     return [name, result.output];

@@ -39,6 +39,12 @@ export function standingOf({ state, phase, rejected, landed, noChange }: Task): 
   return resultWord(rejected ? "rejected" : landed ? "landed" : noChange ? "noChange" : "done");
 }
 
+/** What a review has come to, once it has ended. */
+export function verdictOf({ state, reason }: Task): string {
+  if (reason !== null || (state !== "done" && state !== "failed")) return "gave no verdict";
+  return state === "done" ? "approved" : "asked for changes";
+}
+
 /** The first line of a task's text, since the rest is the body of an issue. */
 export function titleOf({ text }: Pick<Task, "text">): string {
   return /\S.*/.exec(text)?.[0] ?? "";
@@ -85,7 +91,7 @@ export function otherLastWords({ state, lastSaid, question, answer }: Task): str
 }
 
 /** As `outcomeOf`, after its commits and a count of what is folded into it. */
-export function itemOutcome({ task, folded, commits, waitsFor }: Item): string {
+export function itemOutcome({ task, folded, commits, isMerged, waitsFor }: Item): string {
   const reviews = folded.filter(({ isReview }) => isReview).length;
   const retries = [task, ...folded].filter(({ retryOf }) => retryOf).length;
   const handedOn = folded.filter(({ parent, isReview }) => parent && !isReview);
@@ -96,10 +102,17 @@ export function itemOutcome({ task, folded, commits, waitsFor }: Item): string {
     retries > 0 && counted(retries, "retry", "retries"),
   ].filter(Boolean);
   return [
+    ...(isMerged ? ["merged"] : []),
     ...commits.map(({ hash }) => hash.slice(0, 8)),
     ...(notes.length > 0 ? [`(${notes.join(", ")})`] : []),
     waitsFor.length > 0 ? `Waits for ${waitsFor.join(", ")}.` : outcomeOf(task),
   ].join(" ");
+}
+
+/** The protected files that what has landed for an item needed to change, to pass its check. */
+export function protectedEditsOf({ task, folded }: Item): string[] {
+  const landed = [...folded, task].filter((each) => each.landed && !each.rejected);
+  return [...new Set(landed.flatMap(({ protectedEdits }) => protectedEdits))];
 }
 
 /** The name to put before a need's text. That of a task which blocks others begins with it already. */

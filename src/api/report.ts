@@ -69,6 +69,8 @@ export interface Item {
   folded: Task[];
   /** The commits that it and those have landed. */
   commits: Commit[];
+  /** It has landed, and the base has all of those commits. */
+  isMerged: boolean;
   /** The keys or short ids of the tasks that block it. */
   waitsFor: string[];
 }

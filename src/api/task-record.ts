@@ -220,6 +220,8 @@ export const TaskRecord = v.object({
   reviews: v.optional(v.number()),
   /** The work that a reviewer or a person has let pass. */
   approvedHead: Text,
+  /** The protected files without whose edits its latest work fails the check. */
+  protectedEdits: v.optional(v.array(v.string())),
   isRejected: v.optional(v.boolean()),
   wasAskedOfNoChange: v.optional(v.boolean()),
   /** The commit that the landing branch was last about to be moved to. After a kill, it shows whether it was. */

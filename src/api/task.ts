@@ -12,6 +12,18 @@ export type EndState = (typeof END_STATES)[number];
 /** What an open task waits for, where that is not its holder. */
 export type TaskPhase = "blocked" | "checking" | "reviewing" | "landing";
 
+/** What a task's state is shown as where more can be said, with the state that each word is part of. */
+export const FINER_STATES = {
+  blocked: "queued",
+  checking: "working",
+  reviewing: "working",
+  landing: "working",
+  landed: "done",
+  "no-change": "done",
+  rejected: "done",
+} as const satisfies Record<string, TaskState>;
+export type FinerState = keyof typeof FINER_STATES;
+
 export function isOpen(task: { state: TaskState } | { stage: { name: string } }): boolean {
   return "stage" in task ? !("outcome" in task.stage) : OPEN_STATES.some((open) => open === task.state);
 }
@@ -67,6 +79,8 @@ export interface Task {
   /** It is done, and has changed nothing. */
   noChange: boolean;
   hasFlakyCheck: boolean;
+  /** Its work passes the check only with its own edits to these protected files. */
+  protectedEdits: string[];
   /** A person has taken its landed change out again. */
   rejected: boolean;
   /** It is the review of its `parent`. `done` approves, and `failed` with no `reason` has findings. */
@@ -138,6 +152,9 @@ export const STEP_WORDS: Record<StepKind, string> = {
   dismissed: "dismissed",
   retried: "sent again",
 };
+
+/** Begins the last line of the step `checkFailed`, where the check has named tests. */
+export const FAILED_TESTS = "Failed tests: ";
 
 /** One line of a task's story. `seq` orders the steps of all tasks, and `state` is the task's state after the step. */
 export const TaskStep = v.object({

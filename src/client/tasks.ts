@@ -3,14 +3,14 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure, problemOf } from "../api/errors.ts";
 import type { JournalEvent } from "../api/events.ts";
 import { isReview, type TaskRecord } from "../api/task-record.ts";
-import { isOpen, type Task, TaskState, type TaskStep } from "../api/task.ts";
+import { FINER_STATES, type FinerState, isOpen, type Task, TaskState, type TaskStep } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { masked } from "../base/masking.ts";
 import { projectOf } from "../config/checkout.ts";
 import { projectHere } from "../seat/project.ts";
 import { JournalReader } from "../store/journal/reader.ts";
 import { created } from "../tasks/machine/machine.ts";
-import { type Listed, readTasks, type TaskQueries } from "../tasks/queries.ts";
+import { type Listed, readTasks, type TaskFilter, type TaskQueries } from "../tasks/queries.ts";
 import { type Project, STILL_OPEN } from "../tasks/rows.ts";
 import { timeSpent } from "../tasks/time-spent.ts";
 import { noSuchTask, taskOf } from "../tasks/view.ts";
@@ -26,10 +26,11 @@ export async function tasks(context: Context, id?: string, options: CheckedOf<"t
   await context.daemon.catchUp();
   if (id !== undefined) return story(context, id, options.diff);
   if (options.diff) throw new UsageError("--diff shows the change of one task, so give its key or id too.");
-  const states = options.state && statesOf(options.state);
-  const filter = { states, since: options.since, limit: options.limit };
+  const { states, finer } = options.state ? statesOf(options.state) : {};
+  const filter = { states, finer, since: options.since, limit: options.limit, skipReviews: options.skipReviews };
   const project = projectHere(context, options.everywhere);
-  const waiting = !states || states.includes("queued") ? await unstoredBacklog(context, project) : [];
+  const wantsQueued = !states || (states.includes("queued") && !finer?.includes("blocked"));
+  const waiting = wantsQueued ? await unstoredBacklog(context, project) : [];
   const read = <T>(ask: (store: TaskQueries) => T): T | undefined => readTasks(context.home, ask, project);
   const { stored = [], count = 0 } =
     read((store) => ({ stored: store.choose(filter), count: store.count(filter) })) ?? {};
@@ -129,8 +130,12 @@ function taskOfWaiting({ sentAt, ...task }: WaitingRequest): Task {
   return taskOf(created(task, sentAt).task);
 }
 
-function statesOf(words: string[]): TaskState[] {
-  return TaskState.options.filter(
+function statesOf(words: string[]): Pick<TaskFilter, "states" | "finer"> {
+  const whole = TaskState.options.filter(
     (state) => words.includes(state) || words.includes(isOpen({ state }) ? "open" : "ended"),
   );
+  const finer = words
+    .filter((word): word is FinerState => word in FINER_STATES)
+    .filter((word) => !whole.includes(FINER_STATES[word]));
+  return { states: [...new Set([...whole, ...finer.map((word) => FINER_STATES[word])])], finer };
 }

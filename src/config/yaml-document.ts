@@ -62,7 +62,7 @@ export class YamlDocument {
   }
 
   #at(offset: number, message: string): string {
-    return `${this.#path}:${this.#lines.linePos(offset).line}: ${message.replace(/([^.)])$/, "$1.")}`;
+    return `${this.#path}:${this.#lines.linePos(offset).line}: ${message.replace(/([^.?)])$/, "$1.")}`;
   }
 
   #offsetOf(keys: readonly unknown[]): number {

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
@@ -8,6 +9,7 @@ import { Failure } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
 import { isRetired, needsDaemon, type SeatRecord } from "../api/seat-record.ts";
 import type { SpawnRequest } from "../api/seat-spec.ts";
+import { isHeld } from "../api/status.ts";
 import { attempt, hasCode } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import type { Home } from "../config/home.ts";
@@ -17,7 +19,7 @@ import { hasPi } from "../pi/handle.ts";
 import { PiStarter } from "../pi/starter.ts";
 import { addSeat, findEarlierLife, mayBeRevived, type NewSeat, refuseTakenName, revived } from "../seat/admission.ts";
 import { storeEnv } from "../seat/env-store.ts";
-import { projectAt } from "../seat/project.ts";
+import { projectAt, seatsIn } from "../seat/project.ts";
 import { type Found, Seat, type SupervisorServices } from "../seat/seat.ts";
 import { learnHomeSecrets } from "../seat/secrets.ts";
 import { readSeat, readSeats, removeSeat, seatIds, seatPaths, writeSeat } from "../seat/store.ts";
@@ -215,6 +217,12 @@ export class Supervisor {
 
   /** Resolves once nothing more can happen without a person in the project of `folder` or in the home, or `signal` aborts. */
   async untilIdle(signal: AbortSignal, folder?: string): Promise<void> {
+    // The person may have removed the cause of a hold just before they began to wait.
+    const held = seatsIn(this.projectAt(folder), this.seats()).filter((seat) => isHeld(seat.status().shown));
+    await Promise.race([
+      Promise.all(held.map((seat) => seat.send({ type: "lookAtHold" }))),
+      signal.aborted || once(signal, "abort"),
+    ]);
     const watch = new IdleWatch(this.home, () => this.seats());
     const stopListening = this.listen((event, seat) => watch.hear(event, seat));
     await watch.untilIdle(() => this.projectAt(folder), signal).finally(stopListening);

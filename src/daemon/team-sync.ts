@@ -5,6 +5,7 @@ import { hasOpenWish, type SeatRecord } from "../api/seat-record.ts";
 import type { SeatGroup, SpawnRequest, Team } from "../api/seat-spec.ts";
 import type { SeatOutcome } from "../api/status.ts";
 import { hasLimits, periodAfterUp, type TeamLimits } from "../api/team-limits.ts";
+import { within } from "../base/time.ts";
 import type { Seat } from "../seat/seat.ts";
 import { keptCaps } from "../seat/settings.ts";
 import { readHome } from "../seat/store.ts";
@@ -16,6 +17,9 @@ type Action = SeatOutcome["action"];
 type Done = Action | Pick<SeatOutcome, "action" | "changes">;
 
 const DETAILS: Partial<Record<Action, string>> = { updating: "at the next idle moment", retiring: "after the turn" };
+
+// Longer than a remote may take to answer, and shorter than a check of the tip may take.
+const HOLD_PATIENCE_MS = 35_000;
 
 // Syncs run one at a time. Otherwise one could take a name that another had just found free.
 const oneAtATime = pLimit(1);
@@ -39,8 +43,21 @@ export function syncTeam(supervisor: Supervisor, team: Team, flags: TeamLimits):
       ),
     );
     const synced = await Promise.all(team.groups.map((group) => syncGroup(supervisor, group, listed)));
-    return [...synced.flat(), ...retired];
+    const withHolds = synced.flat().map((outcome) => withHold(supervisor, outcome, listed.get(outcome.name)));
+    return [...(await Promise.all(withHolds)), ...retired];
   });
+}
+
+/** A new seat is refused where nothing can land. One that is there already is only held, which must not pass unsaid. */
+async function withHold(
+  supervisor: Supervisor,
+  outcome: SeatOutcome,
+  before: SeatRecord | Failure | undefined,
+): Promise<SeatOutcome> {
+  const seat = before && !(before instanceof Failure) && !outcome.problem && supervisor.find(before.id);
+  const hold = seat && (await within(HOLD_PATIENCE_MS, seat.send({ type: "lookAtHold" })));
+  if (!hold) return outcome;
+  return { ...outcome, detail: [outcome.detail, `Its tasks are held. ${adviceText(hold)}`].filter(Boolean).join("\n") };
 }
 
 /** Which stopped seats an `up` starts beside its team. */

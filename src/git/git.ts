@@ -19,6 +19,8 @@ import { withUmask } from "../process/tree.ts";
 export interface GitContext {
   /** The top of a checkout or a worktree, or a repository's own folder. */
   folder: string;
+  /** Where git runs, if `folder` is a repository's own. Relative paths start there, and it is no work tree. */
+  cwd?: string;
   /** The seat for which it runs. Only `init` has none. */
   spec?: SeatSpec;
   env: SeatEnv;
@@ -65,7 +67,7 @@ async function runGit(
   const isOurs = !isNamed && spec?.worktree && folder !== spec.worktree.checkout;
   const plain = {
     file: "git",
-    args: ["-C", folder, ...args],
+    args: ["-C", (isNamed && context.cwd) || folder, ...args],
     env: {
       ...unattendedEnv(env),
       // Given with --env, these two would point git at another repository.

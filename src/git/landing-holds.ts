@@ -98,6 +98,12 @@ export class Holds {
     await this.#examination?.over;
   }
 
+  /** Ends the pauses between two looks at a remote, and at a check that cannot start. */
+  endPauses(): void {
+    this.#fetchPause = new Pause();
+    this.#heldAt = -Infinity;
+  }
+
   /** The seat for which to `reconsider` the hold, if its cause may be gone. */
   async dueFor(own: SeatContext, isForced: boolean, signal: AbortSignal): Promise<SeatContext | undefined> {
     const { hold } = this.#stored.now;

@@ -48,6 +48,7 @@ export class Landing {
   readonly #closing = new AbortController();
   readonly #listeners = new Set<() => void>();
   #rechecking: Promise<void> | undefined;
+  #lookingNow: Promise<void> | undefined;
   /** A retry is too soon for a remote, so each branch of work that is held gets its last answer for a while. */
   readonly #paused = new Map<string, { pause: Pause; result: LandingResult }>();
 
@@ -139,6 +140,21 @@ export class Landing {
     return (this.#rechecking ??= look().finally(() => (this.#rechecking = undefined)));
   }
 
+  /** Brings `hold` up to date for a person who is about to be told of it, and who may have just removed its cause. */
+  lookNow(given: SeatContext): Promise<void> {
+    const look = async (): Promise<void> => {
+      // A look that is under way may have begun before the cure.
+      await Promise.allSettled([this.#rechecking]);
+      this.#holds.endPauses();
+      this.#paused.clear();
+      if (this.hold) return this.recheck(given);
+      const context = this.#own(given);
+      const trouble = await this.#holds.fetch(context, this.#closing.signal);
+      if (trouble) this.#holds.holdForRemote(context, await this.#branch.read(context), trouble);
+    };
+    return (this.#lookingNow ??= look().finally(() => (this.#lookingNow = undefined)));
+  }
+
   noteFailure(given: SeatContext, id: string): Promise<void> {
     return this.#holds.noteFailure(this.#own(given), id);
   }
@@ -154,7 +170,13 @@ export class Landing {
   async close(): Promise<void> {
     this.#closing.abort();
     const queued = this.#queue(() => undefined);
-    await Promise.allSettled([this.#holds.stopExamining(), this.#rechecking, this.#line.untilEmpty(), queued]);
+    await Promise.allSettled([
+      this.#holds.stopExamining(),
+      this.#rechecking,
+      this.#lookingNow,
+      this.#line.untilEmpty(),
+      queued,
+    ]);
   }
 
   async #perform(

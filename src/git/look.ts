@@ -31,13 +31,16 @@ export async function lookIfChanged(
 
 /** Changes with each commit, `git add` or checkout in the worktree, and when its base moves. It needs no git. */
 export function stampOf(context: WorktreeContext, record: WorktreeRecord): string {
-  const [{ repository }, base = "HEAD"] = [record, baseRefOf(context, record)];
+  const [{ repository }, bases] = [record, baseRefsOf(context, record)];
   const own = gitFolderOf(context) ?? context.folder;
   const files = [
     ...["HEAD", "index", "logs/HEAD", "reftable/tables.list"].map((name) => join(own, name)),
-    ...[base, `refs/heads/${context.branch}`, "packed-refs", "reftable/tables.list"].map((name) =>
-      join(repository, name),
-    ),
+    ...[
+      ...(bases.length > 0 ? bases : ["HEAD"]),
+      `refs/heads/${context.branch}`,
+      "packed-refs",
+      "reftable/tables.list",
+    ].map((name) => join(repository, name)),
   ];
   const stats = files.map((file) => ifPresent(() => statSync(file)));
   return stats.map((each) => each && `${each.ino} ${each.mtimeMs}`).join();
@@ -45,8 +48,9 @@ export function stampOf(context: WorktreeContext, record: WorktreeRecord): strin
 
 /** The landing branch beside its base, and what is not committed in the worktree. */
 export async function lookAt(context: WorktreeContext, record: WorktreeRecord): Promise<WorktreeStatus> {
-  const [repository, base] = [inRepository(context), baseRefOf(context, record)];
-  const refs = await readRefs(repository, headRef(context.branch), base);
+  const [repository, bases] = [inRepository(context), baseRefsOf(context, record)];
+  const refs = await readRefs(repository, headRef(context.branch), ...bases);
+  const base = bases.find((name) => refs.has(name));
   // Either branch may have been deleted since.
   const from = (base && refs.get(base)?.commit) || record.start;
   const tip = refs.get(headRef(context.branch))?.commit ?? from;
@@ -60,7 +64,7 @@ export async function lookAt(context: WorktreeContext, record: WorktreeRecord): 
   return {
     path: context.folder,
     branch: context.branch,
-    base: baseNameOf(context, record),
+    base: baseNameOf(context, record, base),
     head: tip,
     ahead,
     behind,
@@ -76,13 +80,14 @@ function baseOf(context: WorktreeContext, record: WorktreeRecord): string | unde
   return readLandingRecord(landingFile(context)).base ?? record.base;
 }
 
-function baseRefOf(context: WorktreeContext, record: WorktreeRecord): string | undefined {
-  return context.worktree.push ? REMOTE_BASE + context.branch : baseOf(context, record);
+/** The first that exists counts. The remote's base is not known until a fetch has found it. */
+function baseRefsOf(context: WorktreeContext, record: WorktreeRecord): string[] {
+  return distinct([context.worktree.push && REMOTE_BASE + context.branch, baseOf(context, record)]);
 }
 
-function baseNameOf(context: WorktreeContext, record: WorktreeRecord): string {
+function baseNameOf(context: WorktreeContext, record: WorktreeRecord, ref: string | undefined): string {
   const [{ push }, base] = [context.worktree, baseOf(context, record)];
-  if (push) return `${push}/${shortRef(base ?? "HEAD")}`;
+  if (ref?.startsWith(REMOTE_BASE)) return `${push}/${shortRef(base ?? "HEAD")}`;
   return base ? shortRef(base) : record.start.slice(0, 12);
 }
 

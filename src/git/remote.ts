@@ -2,6 +2,7 @@
 import pLimit from "p-limit";
 import { CannotStart, Failure, problemOf } from "../api/errors.ts";
 import { describe } from "../base/errors.ts";
+import { isFolder } from "../base/files.ts";
 import { whenFree } from "../base/lock.ts";
 import { learnSecrets, masked, secretsInAddress } from "../base/masking.ts";
 import { doubling, runningTime, timeLimit } from "../base/time.ts";
@@ -221,8 +222,10 @@ async function connect(
   given: AbortSignal,
   input?: string,
 ): Promise<string> {
-  const { push = "" } = context.worktree;
-  const repository = { ...inRepository(context), env: context.pushEnv ?? context.env };
+  const { push = "", checkout } = context.worktree;
+  // A remote may be a path such as ../remote.git, which starts from the checkout.
+  const cwd = isFolder(checkout) ? checkout : undefined;
+  const repository = { ...inRepository(context), cwd, env: context.pushEnv ?? context.env };
   const [url = "", pushUrl = ""] = await urlsOf(repository, push);
   const isPush = command.some((word) => word.endsWith("push"));
   // Where a remote pushes to another place than it fetches from, as to a fork, that place has the branch.

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import type { TaskRecord } from "../api/task-record.ts";
 import { isInBase } from "./base.ts";
 import { commitOf, git, type GitContext } from "./git.ts";
-import { contains, headRef, readRefs, shortRef } from "./repository.ts";
+import { contains, distinct, headRef, readRefs, shortRef } from "./repository.ts";
 import { OFFERED, TAKEN } from "./work.ts";
 
 // The flags overrule any config that would change the patch or run a program on what an agent wrote.
@@ -15,6 +15,8 @@ const PATCH = [
   "--src-prefix=a/",
   "--dst-prefix=b/",
 ];
+// Each takes a few calls of git.
+const MAX_SQUASHES = 10;
 const WHO = { NAME: "cotal-pi", EMAIL: "cotal-pi@cotal-pi.invalid" };
 
 /** Git with the person's own variables. A trial merge makes commits that nothing keeps, and they need an author. */
@@ -42,6 +44,40 @@ export async function diffOf(
   const tip = offered?.parents[0];
   const from = tip && (await contains(repository, [work.commit], tip)) ? tip : taken.commit;
   return git(repository, "diff", ...PATCH, `${from}...${work.commit}`, "--");
+}
+
+/** Those of these landed commits that the base has, by a merge or a squash. Without a base, it is what is checked out. */
+export async function mergedAmong(
+  repository: GitContext,
+  given: string[],
+  branches: string[],
+  base: string | undefined,
+): Promise<string[]> {
+  if (given.length === 0) return [];
+  const lines = async (input: string[], ...args: string[]): Promise<string[]> =>
+    distinct((await git({ ...repository, input: `${input.join("\n")}\n` }, ...args)).split("\n"));
+  const into = (base && (await commitOf(repository, headRef(base)))) || (await commitOf(repository, "HEAD"));
+  // Some may be of another repository.
+  const known = async (names: string[]): Promise<string[]> =>
+    (await lines(names, "cat-file", "--batch-check=%(objectname)")).filter((line) => !line.includes(" "));
+  const commits = await known(given);
+  if (!into || commits.length === 0) return [];
+  const beyond = async (tips: string[], bases: string[]): Promise<string[][]> =>
+    (await lines([...tips, ...bases.map((each) => `^${each}`)], "rev-list", "--parents", "--stdin")).map((line) =>
+      line.split(" "),
+    );
+  const history = await beyond([...commits, ...(await known(branches.map(headRef)))], [into]);
+  const parents = new Set(history.flatMap((line) => line.slice(1)));
+  // A squash took the branch as it was at its end, or just before it next merged the base.
+  const ends = history.flatMap(([commit = "", first = "", second]) => [
+    ...(parents.has(commit) ? [] : [commit]),
+    ...(second ? [first] : []),
+  ]);
+  const squashed: string[] = [];
+  for (const tip of ends.slice(0, MAX_SQUASHES))
+    if (await isInBase(repository, { tip, base: into })) squashed.push(tip);
+  const left = new Set((await beyond(commits, [into, ...squashed])).map(([commit]) => commit));
+  return commits.filter((commit) => !left.has(commit));
 }
 
 /** Landing branches that hold work which their base lacks. */

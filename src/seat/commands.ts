@@ -133,6 +133,7 @@ export const COMMANDS = {
   warn,
   countMail,
   lookAtWorktree: ({ worktree }: SeatRunner): Promise<void> => worktree.refresh(),
+  lookAtHold: ({ worktree }: SeatRunner): Promise<Problem | undefined> => worktree.lookAtHold(),
   releaseWorktree: async ({ machine, worktree }: SeatRunner): Promise<WorktreeStatus | undefined> =>
     isRetired(machine.record) && machine.phase.name === "resting" ? worktree.releaseAfterRun() : undefined,
   /** Resolves once the turn is over, and the commits that it made outside any task have been through the gate. */

@@ -32,6 +32,7 @@ export function projectAt(cwd: string, records: readonly SeatRecord[]): Project 
   const own = new Set(folders.map(projectOf));
   return {
     folder,
+    keysFrom: projectOf(here),
     seatIds: new Set(members.map(({ id }) => id)),
     principals: members.map(({ settings }) => principalOf(settings.identity)),
     meshes: [...new Set(members.map(({ settings }) => describeMesh(settings.spec.mesh)))],

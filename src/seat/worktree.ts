@@ -3,7 +3,7 @@ import pLimit from "p-limit";
 import { closingTrailer } from "../api/backlog.ts";
 import { Failure, Problem } from "../api/errors.ts";
 import type { SeatEvent } from "../api/events.ts";
-import { hasOpenWish, isRetired, type OpenSession, Settings } from "../api/seat-record.ts";
+import { hasOpenWish, isActive, isRetired, type OpenSession, Settings } from "../api/seat-record.ts";
 import { isReview, TASK_BRANCH_PREFIX, TaskRecord, THROWAWAY_PREFIX } from "../api/task-record.ts";
 import { isOpen } from "../api/task.ts";
 import { WorktreeStatus } from "../api/worktree.ts";
@@ -241,6 +241,22 @@ export class SeatWorktree implements TaskWorktree {
   async refresh(): Promise<void> {
     const { settings, provisional } = this.#seat.machine.record;
     if (settings.spec.worktree && !provisional) await within(PATIENCE_MS, this.#queueLook());
+  }
+
+  /** Why its tasks wait for a person, after a fresh look. That may take as long as a check. */
+  async lookAtHold(): Promise<Problem | undefined> {
+    const { machine, supervisor } = this.#seat;
+    if (!machine.record.settings.spec.worktree || machine.record.provisional || !isActive(machine.record))
+      return undefined;
+    try {
+      const context = this.#context();
+      const landing = supervisor.landings.of(context);
+      await landing.lookNow(context);
+      return landing.hold;
+    } catch (error) {
+      this.#warn(error);
+      return this.hold;
+    }
   }
 
   /** For a seat that comes to rest. */

@@ -4,7 +4,17 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { MIGRATIONS, QUEUE_OF_TASK } from "../api/migrations.ts";
 import { Owed, stateOf, TaskRecord } from "../api/task-record.ts";
-import { type Need, type ParkedMessage, shortId, type Task, TaskState, TaskStep, type TaskStory } from "../api/task.ts";
+import {
+  FINER_STATES,
+  type FinerState,
+  type Need,
+  type ParkedMessage,
+  shortId,
+  type Task,
+  TaskState,
+  TaskStep,
+  type TaskStory,
+} from "../api/task.ts";
 import type { Value } from "../base/database.ts";
 import { learnSecrets } from "../base/masking.ts";
 import { compareText } from "../base/text.ts";
@@ -18,6 +28,10 @@ import { needOfParked, needsOf, taskOf } from "./view.ts";
 
 export interface TaskFilter {
   states?: readonly TaskState[];
+  /** Of a state that one of these is part of, only the tasks that they fit are kept. */
+  finer?: readonly FinerState[];
+  /** Leaves out the reviews that have ended. */
+  skipReviews?: boolean;
   /** Epoch milliseconds. It leaves out the tasks that had ended by then, and never an open one. */
   since?: number;
   /** Keeps the open tasks first, and then those that ended last. */
@@ -34,6 +48,16 @@ export interface Listed {
 export const OWED_FORMAT = { schema: Owed, migrations: MIGRATIONS.owed };
 /** The parked messages that still need a person. */
 export const UNDECIDED = "is_dismissed = 0 AND retried_as IS NULL";
+const STAGE = "body ->> '$.stage.name'";
+const IS_FINER: Record<FinerState, string> = {
+  blocked: `${STAGE} = 'blocked'`,
+  checking: `${STAGE} IN ('checking', 'gate')`,
+  reviewing: `${STAGE} = 'reviewing'`,
+  landing: `${STAGE} = 'landing'`,
+  landed: "body ->> 'landed' NOT NULL AND body ->> 'isRejected' IS NOT 1",
+  "no-change": "json_type(body, '$.landed') = 'null'",
+  rejected: "body ->> 'isRejected'",
+};
 const STEP_COLUMNS = "seq, at, task_id AS taskId, kind, state, seat, seat_id AS seatId, text";
 
 /** Reads the tasks of a home or of one project, in one snapshot. A home that has no database yet gives `undefined`. */
@@ -154,7 +178,8 @@ export class TaskQueries extends TaskRows {
   }
 
   /** What `list` would hold, in its order, at a few bytes a task. */
-  choose({ states, since = 0, limit = -1 }: TaskFilter): Listed[] {
+  choose(filter: TaskFilter): Listed[] {
+    const { states, since = 0, limit = -1 } = filter;
     const newest = (where: string, ...values: Value[]): Listed[] =>
       this.rows(
         `SELECT seq, until, body ->> 'createdAt' AS createdAt, body ->> 'secrets' AS secrets
@@ -168,16 +193,22 @@ export class TaskQueries extends TaskRows {
         return { seq: Number(seq), until: Number(until), createdAt: Number(createdAt) };
       });
     // The items of a backlog are made within the same millisecond, and keep the order of their file.
-    return (states ? [...new Set(states)].flatMap((state) => newest("state = ? AND", state)) : newest(""))
+    return (
+      states
+        ? [...new Set(states)].flatMap((state) => newest(`state = ? AND ${narrowed(filter, state)}`, state))
+        : newest(narrowed(filter))
+    )
       .sort((a, b) => b.until - a.until || b.seq - a.seq)
       .slice(0, limit < 0 ? undefined : limit)
       .sort((a, b) => a.createdAt - b.createdAt || a.seq - b.seq);
   }
 
   /** How many tasks `list` would hold without a limit. */
-  count({ states = TaskState.options, since = 0 }: TaskFilter): number {
-    const sql = "SELECT count(*) AS count FROM tasks WHERE state = ? AND until >= ?";
-    return states.reduce((sum, state) => sum + Number(this.rows(sql, state, since)[0]?.count), 0);
+  count(filter: TaskFilter): number {
+    const { states = TaskState.options, since = 0 } = filter;
+    const sql = (state: TaskState): string =>
+      `SELECT count(*) AS count FROM tasks WHERE state = ? AND ${narrowed(filter, state)} until >= ?`;
+    return states.reduce((sum, state) => sum + Number(this.rows(sql(state), state, since)[0]?.count), 0);
   }
 
   open(): TaskRecord[] {
@@ -225,7 +256,7 @@ export class TaskQueries extends TaskRows {
         fix: { command: "cancel", args: [shortId(String(id))] },
       }),
     );
-    const tasks = needsOf(this.tasks("WHERE needs_person = 1"));
+    const tasks = needsOf(this.tasks("WHERE needs_person = 1"), (task) => this.#keyHere(task));
     const messages = this.#parked(`WHERE ${UNDECIDED}`)
       .filter(({ principal }) => this.project?.principals.includes(principal) ?? true)
       .map(needOfParked);
@@ -318,6 +349,12 @@ export class TaskQueries extends TaskRows {
       .flatMap((group) => this.rows(sample, group.seq).map(({ mesh }) => ({ ...group, mesh: String(mesh) })));
   }
 
+  /** A task's key as it is typed, if that finds it from the folder of the command. A shell takes # for a comment. */
+  #keyHere({ id, key }: TaskRecord): string | undefined {
+    const [project, typed] = [this.project?.keysFrom, key?.replace(/^#/, "")];
+    return project && typed && this.keyed(project, typed)?.id === id ? typed : undefined;
+  }
+
   #parked(clauses: string, ...values: Value[]): ParkedMessage[] {
     return this.rows(`SELECT * FROM parked_messages ${clauses}`, ...values).map((row) => ({
       id: String(row.id),
@@ -336,6 +373,13 @@ export class TaskQueries extends TaskRows {
       v.parse(TaskStep, { ...row, at: iso(Number(row.at)) }),
     );
   }
+}
+
+/** The conditions of a filter that no index has, each followed by AND. */
+function narrowed({ finer = [], skipReviews }: TaskFilter, state?: TaskState): string {
+  const any = finer.flatMap((word) => (FINER_STATES[word] === state ? IS_FINER[word] : [])).join(" OR ");
+  const all = [any, skipReviews && `+until = ${STILL_OPEN} OR body ->> 'reviewOf' IS NULL`];
+  return all.map((each) => (each ? `(${each}) AND ` : "")).join("");
 }
 
 function refuseDeleted(key: string, state: string): never {

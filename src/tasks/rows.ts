@@ -10,6 +10,8 @@ import { spentInRow, sumOf, sumsOf } from "../store/spending.ts";
 export interface Project {
   /** That of its team file. */
   folder: string;
+  /** The project whose keys a command finds, in the folder that this was asked from. */
+  keysFrom?: string;
   seatIds: ReadonlySet<string>;
   principals: string[];
   meshes: string[];

@@ -7,19 +7,19 @@ import { isForRole } from "./machine/machine.ts";
 import { outlookOf } from "./outlook.ts";
 
 /** `answer SEAT` answers a seat's oldest question, so where a seat has several, each command names the task instead. */
-export function needsOf(tasks: readonly TaskRecord[]): Need[] {
+export function needsOf(tasks: readonly TaskRecord[], keyOf?: (task: TaskRecord) => string | undefined): Need[] {
   const questions = Map.groupBy(
     tasks.filter((task) => task.stage.name === "asking" && task.stage.question.isForPerson),
     askerOf,
   );
-  return tasks.flatMap((task) => needOf(task, (questions.get(askerOf(task))?.length ?? 0) > 1) ?? []);
+  return tasks.flatMap((task) => needOf(task, (questions.get(askerOf(task))?.length ?? 0) > 1, keyOf?.(task)) ?? []);
 }
 
 function askerOf({ holder, outsider }: TaskRecord): string | undefined {
   return (holder ?? outsider)?.id;
 }
 
-function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
+function needOf(task: TaskRecord, asksMore: boolean, key: string | undefined): Need | undefined {
   const outlook = outlookOf(task);
   if (outlook.kind !== "needsPerson") return undefined;
   const kind = outlook.need;
@@ -27,8 +27,9 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
   const about = { kind, id: task.id, seat, seatId: task.holder?.seatId, mesh: task.mesh, at: iso(task.changedAt) };
   const need = (text: string, fix: Fix): Need => ({ ...about, text, fix, command: fixLine(fix) });
   const byId = { args: [shortId(task.id)] };
+  const byName = key ? { args: [key] } : byId;
   if (kind === "question" && openQuestion(task)?.head)
-    return need(openQuestion(task)?.text ?? "", { command: "accept", ...byId });
+    return need(openQuestion(task)?.text ?? "", { command: "accept", ...byName });
   if (kind === "question")
     return need(openQuestion(task)?.text ?? "", {
       command: "answer",
@@ -38,12 +39,12 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
   if (kind === "blocking") {
     const waiting = task.blocks === 1 ? "1 task waits" : `${task.blocks} tasks wait`;
     const ended = `${nameOf(task)} ${task.isRejected ? "was rejected" : `ended as ${stateOf(task).state}`}, and ${waiting} for it.`;
-    return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byId });
+    return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byName });
   }
   if (kind === "stranded") return need(task.text, { command: "restart", seat });
   return need((kind === "unanswered" ? (task.answer ?? task.lastSaid) : task.reason) ?? "", {
     command: "retry",
-    ...byId,
+    ...byName,
   });
 }
 
@@ -92,6 +93,7 @@ export function taskOf(task: TaskRecord): Task {
     landed: task.landed ?? null,
     noChange: task.landed === null,
     hasFlakyCheck: task.hasFlakyCheck ?? false,
+    protectedEdits: task.protectedEdits ?? [],
     rejected: task.isRejected ?? false,
     isReview: isReview(task),
     retryOf: task.retryOf ?? null,
@@ -118,6 +120,6 @@ export function retriable(task: TaskRecord | undefined, start: string): TaskReco
       : isReview(task)
         ? "it is a review. Send the task that it reviewed again."
         : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
-  if (refusal) throw new Failure("not_retriable", `Task ${id} cannot be sent again: ${refusal}`);
+  if (refusal) throw new Failure("not_retriable", `Task ${nameOf(task)} cannot be sent again: ${refusal}`);
   return task;
 }

@@ -1,8 +1,8 @@
 import { once } from "node:events";
-import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { readFileSync, realpathSync, renameSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { connect } from "cotal-pi/client";
 import { expect, onTestFinished, test } from "vitest";
 import { git, scratch } from "../git/repository.ts";
@@ -41,6 +41,29 @@ test("two homes land on one remote with credentials that only the supervisor has
   expect(git(bare, "log", "--format=%an %s", "main..cotal/team")).toBe("bob Add b\nada Add a");
   expect(two.git("rev-parse", "cotal/team")).toBe(landed!.commit);
   expect(readFileSync(seen, "utf8")).not.toMatch(/GITEA_TOKEN|GIT_SSH/);
+});
+
+test("up says that a remote at a relative path lacks the base, and wait sees at once that it has been pushed", async () => {
+  const [{ client, world, git: inRepo, send }, dir] = [await workshop(), scratch()];
+  const bare = join(dir, "remote.git");
+  git(dir, "init", "-q", "--bare", bare);
+  inRepo("remote", "add", "origin", relative(realpathSync(world.cwd), realpathSync(bare)));
+  const up = async (more: string) => {
+    writeFileSync(
+      join(world.cwd, "cotal-pi.yaml"),
+      `seats:\n  - { name: ada, worktree: true, land: cotal/team${more} }\n`,
+    );
+    return (await client.up()).seats[0]?.detail;
+  };
+  expect(await up("")).toBeUndefined();
+  expect(await up(", push: origin")).toContain("Its tasks are held. origin has no branch main");
+  expect((await world.seat("ada")).worktree).toMatchObject({ base: "main", ahead: 0 });
+  await send("ada", "a", commits("echo a > a", "Add a"), done());
+  expect(await client.wait({ "until-idle": true })).toMatchObject({ isDone: false });
+
+  inRepo("push", "-q", "origin", "main");
+  expect(await client.wait({ "until-idle": true })).toMatchObject({ isDone: true });
+  expect(git(bare, "log", "--format=%s", "main..cotal/team")).toBe("Add a");
 });
 
 test("a spawn is refused for a remote that is unknown or wants a password, and no credential is shown", async () => {

@@ -61,6 +61,12 @@ test("findings go back to the builder's session, and what is approved lands whil
     { state: "done", landed: null },
   ]);
   expect((await shop.client.status()).needs).toEqual([]);
+  const said = async (...args: string[]) => (await shop.world.cli(args)).stdout;
+  expect(await said("report")).toMatch(/PROTECTED FILES CHANGED\n.* its own edits to test\/check\.sh\n/);
+  expect(await said("tasks", id)).toMatch(/^protected .*test\/check\.sh\.$[^]*asked for changes .* Review of /m);
+  expect(await said("tasks", "--state", "failed,rejected,no-change")).toBe("No such tasks.");
+  expect((await said("tasks", "--state", "landed")).split("\n")).toHaveLength(2);
+  expect((await shop.client.tasks(undefined, { state: "failed" })).tasks).toHaveLength(1);
   await shop.client.down();
   expect(shop.git("branch", "--list", "cotal-scratch/*", "cotal-task/*")).toBe("");
 });

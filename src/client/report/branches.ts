@@ -6,7 +6,7 @@ import { isOpen } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { shellLine } from "../../base/text.ts";
 import { findCheckout, repositoryOf } from "../../config/checkout.ts";
-import { personsGit, type Unmerged, unmergedOf } from "../../git/results.ts";
+import { mergedAmong, personsGit, type Unmerged, unmergedOf } from "../../git/results.ts";
 import { unlandedBranches } from "../../git/work.ts";
 import { readTasks } from "../../tasks/queries.ts";
 import type { Project } from "../../tasks/rows.ts";
@@ -28,6 +28,8 @@ export async function withBranches({ home, cwd, env }: Caller, report: Report, p
   const here = repositoryOf(cwd);
   const places: Place[] = [...report.seats.flatMap(placeOf), ...landings, ...(here ? [{ repository: here }] : [])];
   const [unlanded, commands, notes]: [UnlandedWork[], string[], Note[]] = [[], [], []];
+  const landed = report.items.flatMap(({ task, folded }) => [task, ...folded]).flatMap((task) => task.landed ?? []);
+  const merged = new Set<string>();
   for (const [repository, all] of Map.groupBy(places, (place) => place.repository)) {
     if (!existsSync(repository)) continue;
     const context = personsGit(repository, env);
@@ -41,12 +43,18 @@ export async function withBranches({ home, cwd, env }: Caller, report: Report, p
       for (const [base, ofBase] of Map.groupBy(branches, (name) => all.find(({ branch }) => branch === name)?.base)) {
         const unmerged = await unmergedOf(context, ofBase, base);
         if (unmerged) commands.push(...mergeCommands(repository, unmerged, cwd));
+        const commits = landed.flatMap(({ branch, commit }) => (ofBase.includes(branch) ? commit : []));
+        for (const commit of await mergedAmong(context, commits, ofBase, base)) merged.add(commit);
       }
     } catch (error) {
       notes.push({ seat: null, text: `The branches of ${repository} are left out. ${describe(error)}` });
     }
   }
-  return { ...report, unlanded, takeCommand: commands.join(" && ") || null, notes: [...notes, ...report.notes] };
+  const items = report.items.map((item) => ({
+    ...item,
+    isMerged: item.result === "landed" && item.commits.length > 0 && item.commits.every(({ hash }) => merged.has(hash)),
+  }));
+  return { ...report, items, unlanded, takeCommand: commands.join(" && ") || null, notes: [...notes, ...report.notes] };
 }
 
 function placeOf({ worktree }: SeatReport): Place[] {

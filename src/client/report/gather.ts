@@ -250,6 +250,7 @@ function itemFacts(stored: TaskQueries, since: number, limit: number): ItemFacts
         commits: all.flatMap((each) =>
           each.landed && (each === task || !each.isRejected) ? (each.commits ?? []) : [],
         ),
+        isMerged: false,
         waitsFor: blockers.map((id) => nameOf(stored.get(id) ?? { id })),
       };
     });

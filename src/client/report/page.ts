@@ -14,7 +14,9 @@ import {
   OTHERS_TITLE,
   outcomeOf,
   resultWord,
+  protectedEditsOf,
   standingOf,
+  verdictOf,
   titleOf,
 } from "../../api/report-text.ts";
 import type { Concern, Item, Report, SeatReport } from "../../api/report.ts";
@@ -216,7 +218,9 @@ function itemRow(item: Item, details: Details): Markup {
     return markup`<li><details><summary><span class="state is-${task.rejected ? "rejected" : state}">${word}</span><span class="title">${key && markup`<b>${key}</b> `}${clip(titleOf(task), ROW_CHARS)}</span><span class="dim">${clip(seat ?? to, 24)} · ${about(task, dollars(totalCostUsd))}</span><span class="dim outcome">${clip(outcome, ROW_CHARS)}</span></summary>
 ${storyOf(task, details)}</details>${below.length > 0 && markup`<ul>${below}</ul>`}</li>\n`;
   };
-  return row(item.task, item.task.phase ?? resultWord(item.result), itemOutcome(item));
+  const edits = protectedEditsOf(item);
+  const warning = edits.length > 0 ? `Changed protected files: ${edits.join(", ")}. ` : "";
+  return row(item.task, item.task.phase ?? resultWord(item.result), warning + itemOutcome(item));
 }
 
 function storyOf(task: Task, { stories, diffs }: Details): Markup {
@@ -243,15 +247,9 @@ function checkView({ kind, text }: TaskStep, isFlaky: boolean): Markup {
   return markup`<p><code>${command}</code> ${verdict}${isFlaky && ", but only when it was run again"}</p>${lines.length > 0 && markup`<pre>${lines.map((line) => markup`<span>${line}\n</span>`)}</pre>`}`;
 }
 
-function reviewView({ state, seat, to, answer, reason, endedAt }: Task): Markup {
-  const isVerdict = reason === null && (state === "done" || state === "failed");
-  const word = isVerdict
-    ? state === "done"
-      ? "approved"
-      : "asked for changes"
-    : endedAt
-      ? "gave no verdict"
-      : "is asked";
+function reviewView(review: Task): Markup {
+  const { state, seat, to, answer, reason, endedAt } = review;
+  const word = endedAt ? verdictOf(review) : "is asked";
   return markup`<p>${seat ?? to} <b class="is-${state}">${word}</b></p><p class="text">${clip(reason ?? answer ?? "", MAX_DIFF_CHARS)}</p>`;
 }
 

@@ -1,7 +1,7 @@
 // What a task does once its holder has said done: its check, its review and its landing.
 import { OPERATOR_NAME } from "../../api/identity.ts";
 import { stateOf, type TaskRecord } from "../../api/task-record.ts";
-import { shortId, whereLanded } from "../../api/task.ts";
+import { FAILED_TESTS, shortId, whereLanded } from "../../api/task.ts";
 import type { Commit } from "../../api/worktree.ts";
 import type { LandingResult } from "../../git/landing-machine.ts";
 import type { Kept } from "../../git/workspace.ts";
@@ -66,7 +66,8 @@ export function kept(
       step({ ...task, branch, stage: WORKING, wasAskedOfNoChange: true }, "askedOfNoChange"),
       words.noChange(task),
     );
-  return step({ ...task, branch, repository, stage: { name: "gate", head, isAccepted: false } }, "checking");
+  const stage = { name: "gate", head, isAccepted: false } as const;
+  return step({ ...task, branch, repository, protectedEdits: undefined, stage }, "checking");
 }
 
 function askToAccept(task: TaskRecord, head: string, text: string): Transition {
@@ -116,7 +117,11 @@ export function judged(
   if (reviewId && (result.kind === "refused" || result.kind === "weakened")) {
     const weakened = result.kind === "weakened" ? result.files : [];
     return step(
-      { ...task, stage: { name: "reviewing", id: reviewId, head, commit: result.commit, weakened } },
+      {
+        ...task,
+        protectedEdits: weakened,
+        stage: { name: "reviewing", id: reviewId, head, commit: result.commit, weakened },
+      },
       "reviewAsked",
     );
   }
@@ -156,7 +161,7 @@ export function judged(
       return { ...told, task: { ...told.task, checkNote: told.task.unread.at(-1) } };
     }
     case "weakened":
-      return askToAccept(task, head, words.mayLand("", result.files));
+      return askToAccept({ ...task, protectedEdits: result.files }, head, words.mayLand("", result.files));
     case "held":
     case "refused":
       return only(task);
@@ -174,7 +179,8 @@ export function checked(
     return tellSender(next, task.answer ?? "", { outcome: "done" });
   }
   const failedChecks = task.failedChecks + 1;
-  const next = step({ ...task, stage: WORKING, failedChecks }, "checkFailed", `${command}\n${output}`);
+  const names = failedTests?.length ? `\n${FAILED_TESTS}${words.named(failedTests)}` : "";
+  const next = step({ ...task, stage: WORKING, failedChecks }, "checkFailed", `${command}\n${output}${names}`);
   if (failedChecks < words.MAX_CHECKS) return noteForHolder(next, words.checkFailed(next.task, command, output, file));
   return andThen(next, (now) => giveUp(now, "failed", words.stillFails(command, failedTests)));
 }

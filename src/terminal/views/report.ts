@@ -11,6 +11,7 @@ import {
   itemOutcome,
   needName,
   OTHERS_TITLE,
+  protectedEditsOf,
   resultWord,
   titleOf,
 } from "../../api/report-text.ts";
@@ -68,9 +69,11 @@ export function reportScreen(report: Report, columns: number, height: number): s
 }
 
 function sectionsOf(report: Report, width: number, height: number): Section[] {
-  const { needs, waitAdvice: waits, notes, seats, items, ownCounts, otherCounts, unlanded } = report;
+  const { needs, waitAdvice: waits, notes, seats, ownCounts, otherCounts, unlanded } = report;
+  // A list is cut at its end, and what the person has merged is no news.
+  const items = report.items.toSorted((a, b) => Number(a.isMerged) - Number(b.isMerged));
   const inNeed = new Set(needs.map(({ taskId }) => taskId));
-  const ofItems = (title: string, all: Item[], count: number, states: readonly string[]): Section => {
+  const ofItems = (title: string, all: Item[], count: number, results: readonly ItemResult[]): Section => {
     const others = all.filter(({ task }) => !inNeed.has(task.id));
     return {
       title: title.toUpperCase(),
@@ -78,12 +81,16 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
       entries: itemLines(others.slice(0, height), width),
       // Where even the latest all need a person, the older ones are found with those.
       total: others.length && count - (all.length - others.length),
-      rest: commandLine("tasks", [], states.length === 1 ? ["--state", ...states] : []),
+      rest: commandLine(
+        "tasks",
+        [],
+        results.length > 0 ? ["--state", results.join(",").replace("noChange", "no-change")] : [],
+      ),
     };
   };
   const own = ITEM_GROUPS.map(({ title, results }) => {
     const all = results.flatMap((wanted) => items.filter(({ task, result }) => task.byOperator && result === wanted));
-    return ofItems(title, all, countOf(ownCounts, results), [...new Set(all.map(({ task }) => task.state))]);
+    return ofItems(title, all, countOf(ownCounts, results), [...new Set(all.map(({ result }) => result))]);
   });
   const ofOthers = items
     .filter(({ task }) => !task.byOperator)
@@ -96,6 +103,10 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
       return worktree.ahead + worktree.changed > 0 ? { ...worktree, owner } : [];
     })
     .sort((a, b) => b.ahead - a.ahead);
+  const edits = items.flatMap((item) => {
+    const files = protectedEditsOf(item).join(", ");
+    return files && !item.isMerged ? `${nameOf(item.task)} passes its check only with its own edits to ${files}` : [];
+  });
   const noteLines = notes.slice(0, height).map(({ seat, text }) => [line(seat ? `${seat}: ${text}` : text, width)]);
   return [
     {
@@ -111,6 +122,13 @@ function sectionsOf(report: Report, width: number, height: number): Section[] {
       entries: waits.slice(0, height).map((why) => waitLines(why, width)),
       total: waits.length,
       rest: commandLine("status"),
+    },
+    {
+      title: "PROTECTED FILES CHANGED",
+      colour: "yellow",
+      entries: edits.slice(0, height).map((text) => paragraph(plain(text, width), width)),
+      total: edits.length,
+      rest: `${commandLine("report")} | less`,
     },
     ...own,
     ofItems(OTHERS_TITLE, ofOthers, countOf(otherCounts), []),

@@ -15,7 +15,7 @@ import { type Need, shortId } from "../../api/task.ts";
 import type { TeamStatus } from "../../api/team-limits.ts";
 import { byLandingBranch, describeBranch, type WorktreeStatus } from "../../api/worktree.ts";
 import { counted } from "../../base/text.ts";
-import { advised, fit, fitName, labelled, pad, table } from "../layout.ts";
+import { advised, fit, fitName, labelled, pad, table, widthOf } from "../layout.ts";
 import { age, clock, type Colour, oneLine, paint, visible } from "../style.ts";
 import { brief, needNote } from "./tasks.ts";
 
@@ -104,9 +104,10 @@ export function totalSpent(seats: readonly (Costed & { isListPrice: boolean })[]
 /** The last line. Its cost is that of all the seats, the retired ones too. */
 export function totalsLine({ seats, openTasks, unreadMail }: HomeStatus, width: number): string {
   const spent = `${totalSpent(seats)} spent, ${counted(openTasks, "open task")}`;
-  const mail =
-    unreadMail > 0 ? `, ${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}` : ".";
-  return fit(spent + mail, width);
+  if (unreadMail === 0) return fit(`${spent}.`, width);
+  const mail = `${counted(unreadMail, "unread message")}: ${commandLine("inbox", [], ["--unread"])}`;
+  // A command that is cut cannot be pasted.
+  return widthOf(`${spent}, ${mail}`) <= width ? `${spent}, ${mail}` : `${fit(`${spent}.`, width)}\n${mail}`;
 }
 
 /** In a team's folder, the seats of other projects are only counted. */

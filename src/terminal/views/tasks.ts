@@ -1,7 +1,10 @@
-import { dollars, otherLastWords, span, standingOf } from "../../api/report-text.ts";
+import { dollars, otherLastWords, span, standingOf, verdictOf } from "../../api/report-text.ts";
 import type { TaskList } from "../../api/results.ts";
 import { about, tokenCount } from "../../api/spent.ts";
 import {
+  FAILED_TESTS,
+  isOpen,
+  nameOf,
   type Need,
   shortId,
   STEP_WORDS,
@@ -13,7 +16,7 @@ import {
 } from "../../api/task.ts";
 import { describeCommit } from "../../api/worktree.ts";
 import { counted } from "../../base/text.ts";
-import { fit, labelled, pad, table, withCommand } from "../layout.ts";
+import { fit, labelled, pad, table, widthOf, withCommand } from "../layout.ts";
 import { age, clock, type Colour, oneLine, paint, visible } from "../style.ts";
 
 const STATE_COLOURS: Record<TaskState, Colour> = {
@@ -26,7 +29,9 @@ const STATE_COLOURS: Record<TaskState, Colour> = {
   parked: "yellow",
   cancelled: "dim",
 };
-const HEADINGS = ["ID", "KEY", "STATE", "AGE", "FROM", "TO", "SEAT", "COST", "TEXT"];
+const HEADINGS = ["ID", "KEY", "STATE", "AGE", "FROM", "TO", "SEAT", "COST", "TEXT"] as const;
+type Heading = (typeof HEADINGS)[number];
+const MIN_TEXT_COLUMNS = 32;
 const NAME_COLUMNS = 20;
 const TEXT_COLUMNS = 120;
 const NEED_COLUMNS = 300;
@@ -34,19 +39,38 @@ const LABEL_COLUMNS = 9;
 const OUTPUT_LINES = 3;
 const DIFF_COLOURS: Record<string, Colour> = { "+": "green", "-": "red", "@": "cyan", d: "bold" };
 
-export function taskTable(tasks: readonly Task[], width: number): string {
-  const rows = tasks.map((task) => [
-    fit(oneLine(shortId(task.id)), 40),
-    oneLine(task.key ?? "-"),
-    paint(STATE_COLOURS[task.state], standingOf(task)),
-    age(task.createdAt),
-    ...[task.from, task.to, task.seat ?? "-"].map((name) => fit(oneLine(name), NAME_COLUMNS)),
-    about(task, dollars(task.costUsd)),
-    brief(task.text, TEXT_COLUMNS),
-  ]);
-  const all = [HEADINGS.map((heading) => paint("dim", heading)), ...rows];
-  const hasKeys = tasks.some(({ key }) => key);
-  return table(hasKeys ? all : all.map((row) => row.toSpliced(1, 1)), width).join("\n");
+/** A review is named after the task that it is of, which may be among `others`. */
+export function taskTable(tasks: readonly Task[], width: number, others: readonly Task[] = []): string {
+  const names = new Map([...tasks, ...others].map((task) => [task.id, nameOf(task)]));
+  const name = (text: string): string => fit(oneLine(text), NAME_COLUMNS);
+  const cellsOf = (task: Task, hasTo: boolean): Record<Heading, string> => ({
+    ID: fit(oneLine(shortId(task.id)), 40),
+    KEY: oneLine(task.key ?? "-"),
+    STATE: task.isReview && !isOpen(task) ? verdictOf(task) : paint(STATE_COLOURS[task.state], standingOf(task)),
+    AGE: age(task.createdAt),
+    FROM: name(task.from),
+    TO: name(task.to),
+    SEAT: name(task.seat ?? (hasTo ? "-" : task.to)),
+    COST: about(task, dollars(task.costUsd)),
+    TEXT: brief(
+      task.isReview && task.parent ? `Review of ${names.get(task.parent) ?? shortId(task.parent)}` : task.text,
+      TEXT_COLUMNS,
+    ),
+  });
+  const rowsOf = (headings: Heading[]): string[][] => [
+    headings.map((heading) => paint("dim", heading)),
+    ...tasks
+      .map((task) => cellsOf(task, headings.includes("TO")))
+      .map((cells) => headings.map((heading) => cells[heading])),
+  ];
+  let shown = HEADINGS.filter((heading) => heading !== "KEY" || tasks.some(({ key }) => key));
+  // Where the text would be crowded out, the columns that say least give way to it.
+  const spare: Heading[] = new Set(tasks.map(({ from }) => from)).size > 1 ? ["TO", "FROM"] : ["FROM", "TO"];
+  for (const heading of Number.isFinite(width) ? spare : []) {
+    const before = Math.max(...table(rowsOf(shown.slice(0, -1)), Infinity).map(widthOf));
+    if (width - before < MIN_TEXT_COLUMNS) shown = shown.filter((each) => each !== heading);
+  }
+  return table(rowsOf(shown), width).join("\n");
 }
 
 /** What `tasks --watch` shows. Tasks under way get their rows first, and the others share the rest. */
@@ -71,6 +95,7 @@ export function diffView(diff: string): string {
 export function storyView(task: Task, { steps = [], children = [], time }: TaskList, width: number): string {
   const total =
     task.totalCostUsd > task.costUsd ? `, and ${dollars(task.totalCostUsd)} with all that was done for it` : "";
+  const edits = task.protectedEdits.join(", ");
   const facts: [string, string | null][] = [
     ["key", task.key],
     ["state", [...new Set([task.state, standingOf(task)])].join(", ") + (task.reason ? `: ${task.reason}` : "")],
@@ -89,6 +114,7 @@ export function storyView(task: Task, { steps = [], children = [], time }: TaskL
     ["result", whereLanded(task)],
     ["branch", task.branch],
     ["check", task.hasFlakyCheck ? "It is flaky: it failed, and passed when it was run again." : null],
+    ["protected", edits && `It passes its check only with its own edits to ${edits}.`],
     ["commits", task.commits.map(describeCommit).join("\n")],
     ["last said", otherLastWords(task)],
   ];
@@ -102,7 +128,7 @@ export function storyView(task: Task, { steps = [], children = [], time }: TaskL
     children.length > 0
       ? [
           children.some(({ isReview }) => isReview) ? "Handed on and reviews:" : "Handed on:",
-          taskTable(children, width),
+          taskTable(children, width, [task]),
         ]
       : [],
   ];
@@ -138,12 +164,13 @@ function timeText(time: TimeSpent): string {
     : "";
 }
 
-/** The command, and the end of what it printed. */
+/** The command, and the tests that failed or else the end of what it printed. */
 function checkText(text: string): string {
   const [command = "", ...lines] = text.split("\n").filter((line) => line.trim());
-  const leftOut = lines.length - OUTPUT_LINES;
+  const kept = lines.at(-1)?.startsWith(FAILED_TESTS) ? 1 : OUTPUT_LINES;
+  const leftOut = lines.length - kept;
   const gap = leftOut > 0 ? [`(${counted(leftOut, "more line")} with --json)`] : [];
-  return [command, ...gap, ...lines.slice(-OUTPUT_LINES).map((line) => brief(line, NEED_COLUMNS))].join("\n");
+  return [command, ...gap, ...lines.slice(-kept).map((line) => brief(line, NEED_COLUMNS))].join("\n");
 }
 
 function stepText({ kind, state, seat, text }: TaskStep): string {

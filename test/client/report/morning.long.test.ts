@@ -58,4 +58,8 @@ test("the morning shows each item's change and time, and what is left to take, a
   shop.git("merge", "--squash", "cotal/team");
   shop.git("commit", "-m", "Take the night");
   expect((await client.report()).takeCommand).toBeNull();
+
+  await client.spawn({ name: "bob", worktree: true, land: "cotal/team" });
+  await shop.until(await shop.send("bob", "three", commits("echo 3 > three", "Add three"), done()), "done");
+  expect(await said("report")).toMatch(/LANDED\n.*JOB three +[\da-f]{8} .*\n +AB-1 .* merged [\da-f]{8} /);
 }, 120_000);

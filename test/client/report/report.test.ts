@@ -67,6 +67,32 @@ test("each of the person's own tasks counts once, by key, with all that was done
   expect(taskTable(night.tasks.list(), 200)).toMatch(/ID +KEY +STATE[^]*#15 +blocked[^]*#17 +no change/);
 });
 
+test("in a narrow terminal the table keeps room for the text, and a cut list keeps what is not merged", () => {
+  const night = kept(backlogNight());
+  const listed = night.tasks.list({ skipReviews: true });
+  expect(taskTable(listed, 80)).toMatch(/^ID +KEY +STATE +AGE +SEAT +COST +TEXT\n[^]*Parse ISO dates Such as/);
+  const keys = (...finer: ("landed" | "rejected" | "no-change")[]) =>
+    night.tasks.list({ states: ["done"], finer }).map(({ key }) => key);
+  expect(new Set(keys("rejected", "no-change"))).toEqual(new Set(["#17", "#19"]));
+  expect(keys("landed")).not.toContain("#19");
+  const report = reportOf(night);
+  const items = report.items.map((item) => ({ ...item, isMerged: item.task.key === "#12" }));
+  expect(reportScreen({ ...report, items }, 80, 20)).toMatch(/LANDED .* of 3\. See: .* --state landed\n +#13 /);
+});
+
+test("advice names a task by its key only where that key finds it", () => {
+  const night = kept(new StoredHome());
+  night.work("ada", "t", "unanswered", { key: "#5", project: "/here" });
+  const lists = { seatIds: new Set(["ada"]), principals: [], meshes: [], folders: ["/here"], otherFolders: [] };
+  const advice = (keysFrom?: string) =>
+    gatherReport(night.home, { ...night.roll, project: { folder: "/here", keysFrom, ...lists } }, undefined).needs.at(
+      -1,
+    )?.command;
+  expect([advice("/here"), advice("/there"), advice()]).toEqual(
+    ["5", "t", "t"].map((word) => `cotal-pi retry ${word}`),
+  );
+});
+
 test("a failure is never below the words that nothing needs you, and a review's findings are no failure", () => {
   const night = kept(new StoredHome());
   const shown = () => [reportScreen(reportOf(night), 80, 24), reportPage(night.home, reportOf(night))];
@@ -97,6 +123,13 @@ test("a task's story shows only the end of a check's output, and keeps that end 
   const { task, steps } = night.tasks.story(night.tasks.get("t")!);
   expect(storyView(task, { tasks: [task], more: 0, steps }, 80)).toMatch(
     /check failed: npm test\n +\(448 more lines with --json\)\n( +ok so far\n){2} +1 failed$/,
+  );
+  apply({ type: "concluded", outcome: "done", hasCheck: true, text: "", messageId: "n" });
+  apply({ type: "read", keys: night.tasks.get("t")!.unread });
+  apply({ type: "checked", passed: false, command: "npm test", output: "}\n}\n}", failedTests: ["keeps the sign"] });
+  const later = night.tasks.story(night.tasks.get("t")!);
+  expect(storyView(task, { tasks: [task], more: 0, ...later }, 80)).toMatch(
+    /--json\)\n +Failed tests: keeps the sign$/,
   );
 });
 
