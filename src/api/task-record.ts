@@ -232,6 +232,8 @@ export const TaskRecord = v.object({
   reviews: v.optional(v.number()),
   /** The work that a reviewer or a person has let pass. */
   approvedHead: Text,
+  /** The protected files without whose edits its latest work fails the check. */
+  protectedEdits: v.optional(v.array(v.string())),
   revert: v.optional(Revert),
   /** Its revert has landed. */
   isRejected: v.optional(v.boolean()),
