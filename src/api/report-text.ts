@@ -10,7 +10,7 @@ export const FAILURES: ItemResult[] = ["failed", "unanswered", "parked"];
 export const ITEM_GROUPS: { title: string; results: ItemResult[] }[] = [
   { title: "Failed", results: FAILURES },
   { title: "Blocked", results: ["blocked"] },
-  { title: "Still open", results: ["asking", "working", "queued"] },
+  { title: "Still open", results: ["asking", "reverting", "working", "queued"] },
   { title: "Landed", results: ["landed"] },
   { title: "Done", results: ["done"] },
   { title: "No change", results: ["noChange"] },
@@ -35,8 +35,14 @@ export function resultWord(result: ItemResult): string {
 
 /** The one word that says most of where a task stands. */
 export function standingOf({ state, phase, rejected, landed, noChange }: Task): string {
-  if (state !== "done") return phase ?? state;
+  if (phase || state !== "done") return phase ?? state;
   return resultWord(rejected ? "rejected" : landed ? "landed" : noChange ? "noChange" : "done");
+}
+
+/** What a review has come to, once it has ended. */
+export function verdictOf({ state, reason }: Task): string {
+  if (reason !== null || (state !== "done" && state !== "failed")) return "gave no verdict";
+  return state === "done" ? "approved" : "asked for changes";
 }
 
 /** The first line of a task's text, since the rest is the body of an issue. */
@@ -73,6 +79,7 @@ export function outcomeOf({ state, phase, to, seat, answer, reason, question, re
   if (state === "queued") return `Waits for ${to}.`;
   if (state === "asking") return `Asks: ${question}`;
   if (phase === "reviewing") return "Waits for its review.";
+  if (phase === "reverting") return "Is being reverted.";
   if (phase) return "Is being checked.";
   if (state === "working") return answer ?? `${seat} has it.`;
   return again + (state === "unanswered" ? "Gave no answer." : (reason ?? answer ?? ""));
@@ -85,7 +92,7 @@ export function otherLastWords({ state, lastSaid, question, answer }: Task): str
 }
 
 /** As `outcomeOf`, after its commits and a count of what is folded into it. */
-export function itemOutcome({ task, folded, commits, waitsFor }: Item): string {
+export function itemOutcome({ task, folded, commits, isMerged, waitsFor }: Item): string {
   const reviews = folded.filter(({ isReview }) => isReview).length;
   const retries = [task, ...folded].filter(({ retryOf }) => retryOf).length;
   const handedOn = folded.filter(({ parent, isReview }) => parent && !isReview);
@@ -96,15 +103,22 @@ export function itemOutcome({ task, folded, commits, waitsFor }: Item): string {
     retries > 0 && counted(retries, "retry", "retries"),
   ].filter(Boolean);
   return [
+    ...(isMerged ? ["merged"] : []),
     ...commits.map(({ hash }) => hash.slice(0, 8)),
     ...(notes.length > 0 ? [`(${notes.join(", ")})`] : []),
     waitsFor.length > 0 ? `Waits for ${waitsFor.join(", ")}.` : outcomeOf(task),
   ].join(" ");
 }
 
-/** The name to put before a need's text. That of a task which blocks others begins with it already. */
+/** The protected files that what has landed for an item needed to change, to pass its check. */
+export function protectedEditsOf({ task, folded }: Item): string[] {
+  const landed = [...folded, task].filter((each) => each.landed && !each.rejected);
+  return [...new Set(landed.flatMap(({ protectedEdits }) => protectedEdits))];
+}
+
+/** The name to put before a need's text. That of a task which blocks others, or was not reverted, begins with it already. */
 export function needName({ kind, taskId }: Pick<Concern, "kind" | "taskId">, { items }: Report): string | undefined {
-  if (!taskId || kind === "blocking") return undefined;
+  if (!taskId || kind === "blocking" || kind === "notReverted") return undefined;
   return items.find(({ task }) => task.id === taskId)?.task.key ?? shortId(taskId);
 }
 

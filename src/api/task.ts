@@ -9,8 +9,20 @@ export const TaskState = v.picklist([...OPEN_STATES, ...END_STATES]);
 export type TaskState = v.InferOutput<typeof TaskState>;
 export type EndState = (typeof END_STATES)[number];
 
-/** What an open task waits for, where that is not its holder. */
-export type TaskPhase = "blocked" | "checking" | "reviewing" | "landing";
+/** What an open task waits for, where that is not its holder. Only a task that is done can be `reverting`. */
+export type TaskPhase = "blocked" | "checking" | "reviewing" | "landing" | "reverting";
+
+/** What a task's state is shown as where more can be said, with the state that each word is part of. */
+export const FINER_STATES = {
+  blocked: "queued",
+  checking: "working",
+  reviewing: "working",
+  landing: "working",
+  landed: "done",
+  "no-change": "done",
+  rejected: "done",
+} as const satisfies Record<string, TaskState>;
+export type FinerState = keyof typeof FINER_STATES;
 
 export function isOpen(task: { state: TaskState } | { stage: { name: string } }): boolean {
   return "stage" in task ? !("outcome" in task.stage) : OPEN_STATES.some((open) => open === task.state);
@@ -54,6 +66,8 @@ export interface Task {
   /** Whether the operator of this home sent it. */
   byOperator: boolean;
   question: string | null;
+  /** Its question is whether its change may land, which `accept` allows. */
+  canAccept: boolean;
   /** Why it ended, where the holder did not say so itself. */
   reason: string | null;
   /** The holder's latest chat text, or the text of its outcome if that came later. Only the operator sees it. */
@@ -67,6 +81,8 @@ export interface Task {
   /** It is done, and has changed nothing. */
   noChange: boolean;
   hasFlakyCheck: boolean;
+  /** Its work passes the check only with its own edits to these protected files. */
+  protectedEdits: string[];
   /** A person has taken its landed change out again. */
   rejected: boolean;
   /** It is the review of its `parent`. `done` approves, and `failed` with no `reason` has findings. */
@@ -97,6 +113,8 @@ export const StepKind = v.picklist([
   "noVerdict",
   "accepted",
   "landed",
+  "reverting",
+  "notReverted",
   "rejected",
   "stalled",
   "gaveBack",
@@ -128,6 +146,8 @@ export const STEP_WORDS: Record<StepKind, string> = {
   changesAsked: "changes asked for",
   noVerdict: "review ended with no verdict",
   accepted: "accepted",
+  reverting: "being reverted",
+  notReverted: "not reverted",
   rejected: "rejected",
   landed: "landed",
   stalled: "its seat has stopped",
@@ -138,6 +158,9 @@ export const STEP_WORDS: Record<StepKind, string> = {
   dismissed: "dismissed",
   retried: "sent again",
 };
+
+/** Begins the last line of the step `checkFailed`, where the check has named tests. */
+export const FAILED_TESTS = "Failed tests: ";
 
 /** One line of a task's story. `seq` orders the steps of all tasks, and `state` is the task's state after the step. */
 export const TaskStep = v.object({
@@ -170,8 +193,8 @@ export function nameOf({ id, key }: { id: string; key?: string | null }): string
 
 /** Something that waits for a person until it is answered, retried or dismissed with `cancel`. */
 export interface Need {
-  /** `stranded` is an open task whose seat is retired, `dialog` a dialog that timed out, and `blocking` a task that others wait for and that did not end as done. */
-  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog" | "blocking";
+  /** `stranded` is an open task whose seat is retired, `dialog` a dialog that timed out, `blocking` a task that others wait for and that did not end as done, and `notReverted` one whose revert has failed. */
+  kind: "question" | "unanswered" | "parked" | "stranded" | "dialog" | "blocking" | "notReverted";
   /** The id of the task, of the parked message or of the dialog. */
   id: string;
   seat: string | null;

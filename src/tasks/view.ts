@@ -1,25 +1,25 @@
 import { commandLine, type Fix, fixLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
-import { isReview, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isReverting, isReview, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
 import { isOpen, nameOf, type Need, type ParkedMessage, shortId, type Task } from "../api/task.ts";
 import { iso } from "../base/time.ts";
 import { isForRole } from "./machine/machine.ts";
 import { outlookOf } from "./outlook.ts";
 
 /** `answer SEAT` answers a seat's oldest question, so where a seat has several, each command names the task instead. */
-export function needsOf(tasks: readonly TaskRecord[]): Need[] {
+export function needsOf(tasks: readonly TaskRecord[], keyOf?: (task: TaskRecord) => string | undefined): Need[] {
   const questions = Map.groupBy(
     tasks.filter((task) => task.stage.name === "asking" && task.stage.question.isForPerson),
     askerOf,
   );
-  return tasks.flatMap((task) => needOf(task, (questions.get(askerOf(task))?.length ?? 0) > 1) ?? []);
+  return tasks.flatMap((task) => needOf(task, (questions.get(askerOf(task))?.length ?? 0) > 1, keyOf?.(task)) ?? []);
 }
 
 function askerOf({ holder, outsider }: TaskRecord): string | undefined {
   return (holder ?? outsider)?.id;
 }
 
-function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
+function needOf(task: TaskRecord, asksMore: boolean, key: string | undefined): Need | undefined {
   const outlook = outlookOf(task);
   if (outlook.kind !== "needsPerson") return undefined;
   const kind = outlook.need;
@@ -27,8 +27,9 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
   const about = { kind, id: task.id, seat, seatId: task.holder?.seatId, mesh: task.mesh, at: iso(task.changedAt) };
   const need = (text: string, fix: Fix): Need => ({ ...about, text, fix, command: fixLine(fix) });
   const byId = { args: [shortId(task.id)] };
+  const byName = key ? { args: [key] } : byId;
   if (kind === "question" && openQuestion(task)?.head)
-    return need(openQuestion(task)?.text ?? "", { command: "accept", ...byId });
+    return need(openQuestion(task)?.text ?? "", { command: "accept", ...byName });
   if (kind === "question")
     return need(openQuestion(task)?.text ?? "", {
       command: "answer",
@@ -36,14 +37,25 @@ function needOf(task: TaskRecord, asksMore: boolean): Need | undefined {
       takesText: true,
     });
   if (kind === "blocking") {
-    const waiting = task.blocks === 1 ? "1 task waits" : `${task.blocks} tasks wait`;
+    const [waiting, them] = task.blocks === 1 ? ["1 task waits", "that one"] : [`${task.blocks} tasks wait`, "those"];
     const ended = `${nameOf(task)} ${task.isRejected ? "was rejected" : `ended as ${stateOf(task).state}`}, and ${waiting} for it.`;
-    return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byId });
+    // The person did not want it, so doing it again is not the first thing to offer.
+    if (task.isRejected || stateOf(task).state === "cancelled")
+      return need(`${ended} Retry it, check it off in the backlog and add that again, or give ${them} up.`, {
+        command: "cancel",
+        ...byName,
+      });
+    return need(`${ended} ${task.reason ?? task.answer ?? ""}`.trim(), { command: "retry", ...byName });
   }
+  if (task.revert?.name === "failed")
+    return need(
+      `${nameOf(task)} is still on ${task.landed?.branch}: ${task.revert.why.split("\n", 1)[0]} Keep it with cancel, have it mended with retry --note, or try again.`,
+      { command: "reject", ...byName },
+    );
   if (kind === "stranded") return need(task.text, { command: "restart", seat });
   return need((kind === "unanswered" ? (task.answer ?? task.lastSaid) : task.reason) ?? "", {
     command: "retry",
-    ...byId,
+    ...byName,
   });
 }
 
@@ -68,6 +80,7 @@ export function taskOf(task: TaskRecord): Task {
     key: task.key ?? null,
     after: task.after ?? [],
     ...stateOf(task),
+    ...(isReverting(task) && { phase: "reverting" }),
     from: task.from.name,
     to: task.to.name,
     seat: (task.holder ?? task.outsider)?.name ?? null,
@@ -84,6 +97,7 @@ export function taskOf(task: TaskRecord): Task {
     endedAt: task.endedAt === undefined ? null : iso(task.endedAt),
     byOperator: task.origin === "operator",
     question: openQuestion(task)?.text ?? null,
+    canAccept: openQuestion(task)?.head !== undefined,
     reason: task.reason ?? null,
     lastSaid: task.lastSaid ?? null,
     failedChecks: task.failedChecks,
@@ -92,6 +106,7 @@ export function taskOf(task: TaskRecord): Task {
     landed: task.landed ?? null,
     noChange: task.landed === null,
     hasFlakyCheck: task.hasFlakyCheck ?? false,
+    protectedEdits: task.protectedEdits ?? [],
     rejected: task.isRejected ?? false,
     isReview: isReview(task),
     retryOf: task.retryOf ?? null,
@@ -111,13 +126,15 @@ export function noSuchTask(start: string): Failure {
 export function retriable(task: TaskRecord | undefined, start: string): TaskRecord {
   if (!task) throw noSuchTask(start);
   const id = shortId(task.id);
-  const refusal = isOpen(task)
-    ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
-    : task.retriedAs
-      ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
-      : isReview(task)
-        ? "it is a review. Send the task that it reviewed again."
-        : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
-  if (refusal) throw new Failure("not_retriable", `Task ${id} cannot be sent again: ${refusal}`);
+  const refusal = isReverting(task)
+    ? `it is still being reverted. Wait for that with: ${commandLine("wait", [], ["--until-idle"])}`
+    : isOpen(task)
+      ? `it is still ${stateOf(task).state}. Withdraw it first with: ${commandLine("cancel", [id])}`
+      : task.retriedAs
+        ? `it has already been sent again, as ${shortId(task.retriedAs)}.`
+        : isReview(task)
+          ? "it is a review. Send the task that it reviewed again."
+          : task.holder?.id === task.from.id && !isForRole(task) && "it is a question to you.";
+  if (refusal) throw new Failure("not_retriable", `Task ${nameOf(task)} cannot be sent again: ${refusal}`);
   return task;
 }

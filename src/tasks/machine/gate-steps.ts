@@ -1,7 +1,7 @@
 // What a task does once its holder has said done: its check, its review and its landing.
 import { OPERATOR_NAME } from "../../api/identity.ts";
-import { stateOf, type TaskRecord } from "../../api/task-record.ts";
-import { shortId, whereLanded } from "../../api/task.ts";
+import { isReverting, stateOf, type TaskRecord } from "../../api/task-record.ts";
+import { FAILED_TESTS, shortId, whereLanded } from "../../api/task.ts";
 import type { Commit } from "../../api/worktree.ts";
 import type { LandingResult } from "../../git/landing-machine.ts";
 import type { Kept } from "../../git/workspace.ts";
@@ -42,9 +42,12 @@ export type Judged = {
 
 export type ReviewEvent =
   | { type: "accepted" }
-  | { type: "rejected" }
   | { type: "reviewed"; review: TaskRecord }
-  | { type: "unreviewable"; id: string; why: string };
+  | { type: "unreviewable"; id: string; why: string }
+  | { type: "reviewable"; questionId: string };
+
+/** A person wants its landed change taken out, and what came of that. */
+export type RevertEvent = { type: "rejected" | "reverted" } | { type: "notReverted"; why: string };
 
 /** What is not committed is never checked and never lands, so the agent hears of it once. */
 export function kept(
@@ -66,11 +69,13 @@ export function kept(
       step({ ...task, branch, stage: WORKING, wasAskedOfNoChange: true }, "askedOfNoChange"),
       words.noChange(task),
     );
-  return step({ ...task, branch, repository, stage: { name: "gate", head, isAccepted: false } }, "checking");
+  const stage = { name: "gate", head, isAccepted: false } as const;
+  return step({ ...task, branch, repository, protectedEdits: undefined, stage }, "checking");
 }
 
-function askToAccept(task: TaskRecord, head: string, text: string): Transition {
-  const question = { id: `${shortId(task.id)}-gate-${task.steps}`, text, of: OPERATOR_NAME, isForPerson: true, head };
+function askToAccept(task: TaskRecord, head: string, text: string, lacksReviewer?: true): Transition {
+  const id = `${shortId(task.id)}-gate-${task.steps}`;
+  const question = { id, text, of: OPERATOR_NAME, isForPerson: true, head, lacksReviewer };
   return step({ ...task, stage: { name: "asking", question } }, "asked", text);
 }
 
@@ -82,8 +87,11 @@ export function decided(task: TaskRecord, event: ReviewEvent): Transition | unde
     approvedHead: head,
     stage: { name: "gate", head, isAccepted },
   });
-  if (event.type === "rejected")
-    return task.landed && !task.isRejected ? step({ ...task, isRejected: true }, "rejected") : undefined;
+  // The tip may have moved on, so the work is merged and checked again before its review.
+  if (event.type === "reviewable")
+    return stage.name === "asking" && stage.question.id === event.questionId && stage.question.head
+      ? step({ ...task, stage: { name: "gate", head: stage.question.head, isAccepted: false } }, "checking")
+      : undefined;
   if (event.type === "accepted")
     return stage.name === "asking" && stage.question.head
       ? step(toGate(stage.question.head, true), "accepted")
@@ -91,7 +99,7 @@ export function decided(task: TaskRecord, event: ReviewEvent): Transition | unde
   if (stage.name !== "reviewing" || stage.id !== (event.type === "reviewed" ? event.review.id : event.id))
     return undefined;
   const { head, weakened } = stage;
-  if (event.type === "unreviewable") return askToAccept(task, head, words.mayLand(event.why, weakened));
+  if (event.type === "unreviewable") return askToAccept(task, head, words.mayLand(event.why, weakened), true);
   const { review } = event;
   const [{ state }, said] = [stateOf(review), review.answer ?? ""];
   // An approval covers the edits to protected files that the reviewer was told of.
@@ -109,6 +117,17 @@ export function decided(task: TaskRecord, event: ReviewEvent): Transition | unde
   return noteForHolder({ ...next, task: { ...next.task, stage: WORKING } }, words.findings(task, said));
 }
 
+export function onRevert(task: TaskRecord, event: RevertEvent): Transition | undefined {
+  if (event.type === "rejected")
+    return task.landed && !task.isRejected && !isReverting(task)
+      ? step({ ...task, revert: { name: "wanted" } }, "reverting")
+      : undefined;
+  if (!isReverting(task)) return undefined;
+  return event.type === "notReverted"
+    ? step({ ...task, revert: { name: "failed", why: event.why } }, "notReverted", event.why)
+    : step({ ...task, revert: undefined, isRejected: true }, "rejected");
+}
+
 export function judged(
   task: TaskRecord,
   { result, head, command, landingBranch, isBranchGone, reviewId }: Judged,
@@ -116,7 +135,11 @@ export function judged(
   if (reviewId && (result.kind === "refused" || result.kind === "weakened")) {
     const weakened = result.kind === "weakened" ? result.files : [];
     return step(
-      { ...task, stage: { name: "reviewing", id: reviewId, head, commit: result.commit, weakened } },
+      {
+        ...task,
+        protectedEdits: weakened,
+        stage: { name: "reviewing", id: reviewId, head, commit: result.commit, weakened },
+      },
       "reviewAsked",
     );
   }
@@ -156,7 +179,7 @@ export function judged(
       return { ...told, task: { ...told.task, checkNote: told.task.unread.at(-1) } };
     }
     case "weakened":
-      return askToAccept(task, head, words.mayLand("", result.files));
+      return askToAccept({ ...task, protectedEdits: result.files }, head, words.mayLand("", result.files));
     case "held":
     case "refused":
       return only(task);
@@ -174,7 +197,8 @@ export function checked(
     return tellSender(next, task.answer ?? "", { outcome: "done" });
   }
   const failedChecks = task.failedChecks + 1;
-  const next = step({ ...task, stage: WORKING, failedChecks }, "checkFailed", `${command}\n${output}`);
+  const names = failedTests?.length ? `\n${FAILED_TESTS}${words.named(failedTests)}` : "";
+  const next = step({ ...task, stage: WORKING, failedChecks }, "checkFailed", `${command}\n${output}${names}`);
   if (failedChecks < words.MAX_CHECKS) return noteForHolder(next, words.checkFailed(next.task, command, output, file));
   return andThen(next, (now) => giveUp(now, "failed", words.stillFails(command, failedTests)));
 }
