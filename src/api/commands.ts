@@ -308,7 +308,7 @@ export const COMMANDS = {
     options: {
       timeout: duration(Timeout, "How long to wait (no limit)"),
       "until-idle": toggle(
-        "Wait on until nothing more can happen without you, and exit 0 only if all your tasks are done or cancelled",
+        "Wait on until nothing more can happen without you, and exit 0 only if all your tasks are done",
       ),
       since: {
         ...since,

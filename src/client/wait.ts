@@ -24,8 +24,7 @@ const PAUSE_MS = 200;
 const COLLECT_MS = 2000;
 // An `up` or a peer may be on its way.
 const STUCK_MS = 30_000;
-// Only a person rejects or cancels a task, and what they have given up is no longer to be done.
-const SETTLED: ItemResult[] = ["landed", "done", "noChange", "rejected", "cancelled"];
+const DONE: ItemResult[] = ["landed", "done", "noChange", "rejected"];
 
 export async function wait(context: Context, options: CheckedOf<"wait"> = {}): Promise<Waited> {
   const { timeout: timeoutMs = 0, "until-idle": isUntilIdle, since, everywhere } = options;
@@ -50,8 +49,8 @@ async function waitUntilIdle(
   const seats = needingPerson(all);
   const own = readTasks(home, (store) => ownTasks(store, since ?? latestDay(store)), projectHere(context, everywhere));
   const { counts, ownCounts = {} } = own ?? {};
-  const isAllSettled = countOf(ownCounts, SETTLED) === countOf(ownCounts);
-  const isDone = seats.length === 0 && isAllSettled && !needs.some(({ kind }) => kind === "notReverted");
+  const isAllDone = countOf(ownCounts, DONE) === countOf(ownCounts);
+  const isDone = seats.length === 0 && isAllDone && !needs.some(({ kind }) => kind === "notReverted");
   return { openTasks, needs, seats, waits, waitAdvice, counts, ownCounts: own?.ownCounts, isDone };
 }
 

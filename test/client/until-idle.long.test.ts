@@ -88,7 +88,10 @@ test("Ctrl-C says what goes on, status shows the pending stop, and a task that w
     });
     await world.json(["cancel", sent.id]);
   }
-  expect(await world.cli(["wait", "--until-idle"])).toMatchObject({ exitCode: 0, stdout: "3 tasks: 3 cancelled." });
+  expect(await world.cli(["wait", "--until-idle"])).toMatchObject({
+    exitCode: 1,
+    stdout: expect.stringContaining("3 tasks: 3 cancelled."),
+  });
 });
 
 test("up says which settings it changes, and no secret", async () => {

@@ -194,7 +194,11 @@ test("a rejection outlasts its command, a kill and down, and needs a person if i
   expect(added.stderr).toMatch(/#1 was rejected, and 1 task waits for it[^]*cotal-pi cancel/);
   expect((await world.cli(["wait", "--until-idle"])).stdout).toContain("1 rejected, 1 blocked");
   await client.cancel("1");
-  expect(await client.wait({ "until-idle": true })).toMatchObject({ isDone: true, needs: [] });
+  expect(await client.wait({ "until-idle": true })).toMatchObject({
+    isDone: false,
+    needs: [],
+    ownCounts: { cancelled: 1 },
+  });
 });
 
 test("a task whose reviewer reaches its cap offers accept, and is reviewed once that is restarted", async () => {
