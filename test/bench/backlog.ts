@@ -38,20 +38,22 @@ worker 1
 wait $first
 `;
 
-// Its own way of merging is not meant for runs at the same time, so git merges each branch.
+// Its own way of merging is not meant for runs at the same time, so git merges each branch. Each run writes
+// git's global config, so each worker needs its own.
 const SANDCASTLE_LOOP = `import { execFileSync } from "node:child_process";
 import { pi, run } from "@ai-hero/sandcastle";
 import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 const items = ${JSON.stringify(ITEMS)}.entries();
-async function worker() {
+async function worker(name) {
+  const sandbox = noSandbox({ env: { GIT_CONFIG_GLOBAL: process.env.HOME + "/" + name } });
   for (const [index, prompt] of items) {
     const branch = "task-" + index;
     const agent = pi("scripted/model", { captureSessions: false });
-    await run({ agent, sandbox: noSandbox(), prompt, branchStrategy: { type: "branch", branch } });
+    await run({ agent, sandbox, prompt, branchStrategy: { type: "branch", branch } });
     execFileSync("git", ["merge", "-q", "--no-edit", branch]);
   }
 }
-await Promise.all([worker(), worker()]);
+await Promise.all([worker("first"), worker("second")]);
 `;
 
 /** Three working requests, and a fourth that says so in whichever way the agent can. */
