@@ -61,6 +61,9 @@ test("a removed socket comes back, and a deleted home ends the daemon with all t
     rmSync(removed, { recursive: true });
     expect(await world.json(["status"])).toMatchObject({ supervisor: { pid: daemon }, seats: [{ pid: seat.pid }] });
   }
+  // A command that found no socket has started a second daemon. One that is still loading would make the home anew.
+  const isDaemon = /^cotal-pi daemon|daemon\/main\.js$/;
+  await until(() => world.processes().filter(({ command }) => isDaemon.test(command)).length === 1);
 
   rmSync(world.home.root, { recursive: true, maxRetries: 5 });
   await until(
