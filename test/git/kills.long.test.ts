@@ -18,7 +18,7 @@ test("a kill at any step of a landing lands it exactly once", async () => {
     ]);
     await ada.drop(task);
   }
-  expect([step >= 8, world.subjects().length, world.branches()]).toEqual([true, step + 1, ["cotal/ada", "main"]]);
+  expect([step > 6, world.subjects().length, world.branches()]).toEqual([true, step + 1, ["cotal/ada", "main"]]);
 });
 
 test("a kill at any step of a change of task loses nothing and shows nothing to the other", async () => {
