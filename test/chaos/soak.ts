@@ -71,7 +71,10 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands, 
         await until(() => send().catch(() => undefined));
       }
     };
-    const killed = new Set<number>();
+    // Pids come round again in a long run, so one counts as killed only for as long as it may still be shown.
+    const killedAt = new Map<number, number>();
+    const isJustKilled = (pid: number) => Date.now() - (killedAt.get(pid) ?? 0) < 20_000;
+    let killCount = 0;
     for (const [index, { victim }] of order.entries()) {
       const name = names[roll(seatCount)]!;
       const last = Math.round((messages * (index + 1)) / order.length);
@@ -96,12 +99,17 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands, 
       }
       const find = async () =>
         victim === "pi" ? (await world.seat(name))?.pid : world.pidOf(victim as "daemon" | "broker");
-      const pid = await until(async () => ((found) => found && !killed.has(found) && found)(await find()));
+      const pid = await until(
+        async () => ((found) => found && !isJustKilled(found) && found)(await find()),
+        () => `a ${victim} to kill. The log of ${name} ends:\n${world.log(name).slice(-3000)}`,
+      );
       // Most kills wait for the seat to be up. The rest hit a Pi that is still starting.
       if (roll(4) > 0) await world.untilSeat(name, ({ state }) => state === "idle" || state === "working");
       await sendUpTo(last);
       await sleep(roll(200));
-      if (signalIfAlive(pid, "SIGKILL")) killed.add(pid);
+      if (!signalIfAlive(pid, "SIGKILL")) continue;
+      killedAt.set(pid, Date.now());
+      killCount++;
     }
 
     const afterCliKills = await person.count();
@@ -127,7 +135,7 @@ export async function soak({ seed, seats: seatCount, messages, kills, commands, 
     await world.json(["down"]);
     return {
       sent,
-      kills: killed.size,
+      kills: killCount,
       cliKills: person.kills,
       lost: sent - jobs.length - answered.size,
       doubledInASession: doubled.size,
