@@ -5,6 +5,7 @@ import { promisify } from "node:util";
 import { CannotStart, Failure } from "../api/errors.ts";
 import type { SeatEnv, SeatSpec } from "../api/seat-spec.ts";
 import { realPlace } from "../base/files.ts";
+import { inBackground } from "../base/errors.ts";
 import { isOlder } from "../base/text.ts";
 import { startTimer } from "../base/time.ts";
 import { isBare, plainName } from "../config/checkout.ts";
@@ -13,7 +14,7 @@ import { noteChild } from "../process/notes.ts";
 import { confine } from "../process/sandbox/confine.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { SEAT_MARKER } from "../process/table.ts";
-import { withUmask } from "../process/tree.ts";
+import { killTree, withUmask } from "../process/tree.ts";
 
 /** Where and for whom git runs. */
 export interface GitContext {
@@ -93,7 +94,7 @@ async function runGit(
     sandbox && isConfined
       ? await confine({ ...sandbox, cwd: folder, readOnly: [] }, [plain.file, ...plain.args], plain.env, "git")
       : undefined;
-  const { stdout, stderr, error, wasStopped } = await execute(confined ?? plain, context);
+  const { stdout, stderr, error, wasStopped } = await execute(confined ?? plain, context, confined !== undefined);
   await confined?.finish("");
   if (!error || (error.code === 1 && isNo({ stdout, stderr }))) return { isYes: !error, stdout };
   if (error.code === "ENOENT")
@@ -111,6 +112,7 @@ async function runGit(
 async function execute(
   { file, args, env }: { file: string; args: string[]; env: NodeJS.ProcessEnv },
   { env: seatEnv, mark, input, signal }: GitContext,
+  isConfined: boolean,
 ): Promise<{ stdout: string; stderr: string; error?: ExecFileException; wasStopped: boolean }> {
   const running = withUmask(seatEnv, () => promisify(execFile)(file, args, { cwd: "/", env, maxBuffer: Infinity }));
   const { child } = running;
@@ -118,7 +120,16 @@ async function execute(
   // A git that fails before it has read its input says why in its exit.
   child.stdin?.on("error", () => undefined).end(input);
   // With the option `signal`, Node would not wait for git to end.
-  const stop = (): void => void child.kill();
+  const stop = (): void => {
+    // A bubblewrap that ends while it starts leaves a child that waits for ever. Once it is stopped, it can start none.
+    if (!isConfined) child.kill();
+    else if (child.pid && child.kill("SIGSTOP")) inBackground(killTree(child.pid), "Ending git failed", console.error);
+  };
+  // If something else has ended it, that child still holds the pipes open, until the next sweep.
+  child.once(
+    "exit",
+    (_, killer) => isConfined && killer && [child.stdout, child.stderr].map((pipe) => pipe?.destroy()),
+  );
   const limit = signal ? undefined : startTimer(TIME_LIMIT_MS, stop);
   signal?.addEventListener("abort", stop);
   if (signal?.aborted) stop();

@@ -2,7 +2,11 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { within } from "../../src/base/time.ts";
+import { git as ourGit } from "../../src/git/git.ts";
 import { revert } from "../../src/git/revert.ts";
+import { SEAT_MARKER } from "../../src/process/table.ts";
+import { findOwned } from "../../src/process/tree.ts";
 import { requires } from "../support/requirements.ts";
 import { until } from "../support/until.ts";
 import { killer, NEVER, project, read, write } from "./project.ts";
@@ -196,4 +200,14 @@ test("a kill at any step of landing a group lands each of it exactly once", asyn
     expect([step, again, world.subjects(BRANCH).length]).toEqual([step, Array(3).fill("landed"), step * 3 + 4]);
   }
   expect(step).toBeGreaterThan(5);
+});
+
+test("a git that is called off while its sandbox is still starting comes to an end", async () => {
+  requires("sandbox");
+  const ada = await project().ready("ada", { sandbox: true });
+  for (let round = 0; round < 60; round++) {
+    const stopped = ourGit({ ...ada.context, signal: AbortSignal.timeout(round % 20) }, "status");
+    expect(await within(20_000, Promise.allSettled([stopped]))).toHaveLength(1);
+  }
+  await until(async () => (await findOwned(SEAT_MARKER, [ada.mark])).length === 0, "no process to be left");
 });
