@@ -176,18 +176,22 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
     bytes: readFileSync(join(folder, "bïn ary")),
     link: readlinkSync(join(folder, "link")),
   });
+  // Soon after each start, an idle seat puts its edits on its branch too, and detaches HEAD so that they stay uncommitted.
+  const onceKept = async (folder: string) => {
+    await until(() => git(folder, "log", "-1", "--format=%s", "cotal-seat/ada").startsWith("Keep the edits"));
+    return stateOf(folder);
+  };
   await laptop.client.down();
   await laptop.client.up();
   await laptop.untilSeat("ada", ({ state, worktree }) => state === "idle" && worktree?.ahead === 1);
   // A start puts the edits on top of the commit that has landed.
   await laptop.client.restart("ada");
-  const state = stateOf(there);
+  const state = await onceKept(there);
   expect(state.git[0]!.split("\n")).toHaveLength(4);
   const archive = join(laptop.dir, "ada.tar.gz");
   await laptop.client.export("ada", { output: archive });
-  // A seat at rest has its edits kept on its branch too, and HEAD is detached so that they stay uncommitted.
-  const atRest = (running: typeof state) => ({ ...running, git: running.git.with(-1, "") });
-  expect(stateOf(there)).toEqual(atRest(state));
+  expect(stateOf(there)).toEqual(state);
+  expect(state.git.at(-1)).toBe("");
   expect(git(there, "show", "cotal-seat/ada:a.txt")).toBe("unstaged");
 
   const traces = () => [
@@ -231,7 +235,7 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   });
   const here = moved!.cwd;
   expect(here).toContain(server.home.root);
-  expect(stateOf(here)).toEqual(state);
+  expect(await onceKept(here)).toEqual(state);
   expect(readFileSync(join(here, "built"), "utf8")).toBe("made\n");
 
   git(here, "commit", "-qam", "On the server");
@@ -240,7 +244,7 @@ test("a sandboxed worktree moves whole, and an import that is refused or killed 
   expect((await pipe(server, laptop, ["ada"])).all).toContain("holds work that ada does not bring");
   rmSync(join(there, "mine.txt"));
   await move(server, laptop, ["ada"]);
-  expect(stateOf(there)).toEqual(stateOf(here));
+  expect(await onceKept(there)).toEqual(stateOf(here));
 }, 240_000);
 
 test("on a shared mesh it keeps its inbox, also when the copy is purged, and a failed move loses nothing", async () => {
