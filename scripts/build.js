@@ -1,7 +1,7 @@
 // Builds dist/. Everything is bundled, because loading many small modules costs start-up time and memory.
 import { hash } from "node:crypto";
 import { appendFileSync, globSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { basename } from "node:path";
+import { basename, join } from "node:path";
 import { build } from "esbuild";
 import { DECLARATIONS } from "../src/mail/tools/declarations.ts";
 import { buildTypes } from "./build-types.js";
@@ -42,6 +42,16 @@ const onlyAscii = {
     })),
 };
 
+// Its formatter fills 270 KB of tables when it is loaded, and nothing here formats.
+const withoutJsoncFormatter = {
+  name: "without-jsonc-formatter",
+  setup: ({ onResolve }) =>
+    onResolve({ filter: /\/string-intern$/ }, ({ path, resolveDir }) => ({
+      path: join(resolveDir, `${path}.js`),
+      sideEffects: false,
+    })),
+};
+
 // Every command reads the CLI's whole bundle, so the libraries that only `add` needs have files of their own.
 const BACKLOG_LIBRARIES = ["markdown-it", "csv-parse/sync", "jsonc-parser", "@exodus/bytes/encoding-lite.js"];
 const fileOfLibrary = (name) => `./${name.replace(/\W+/g, "-").replace(/^-/, "")}.cjs`;
@@ -62,7 +72,7 @@ async function bundle({ morePlugins = [], ...options }) {
     // Its main file is a bundle of other packages, which the bill of materials would miss.
     minimatch: "minimatch/raw",
   };
-  const plugins = [declarationsAsData, onlyAscii, ...morePlugins];
+  const plugins = [declarationsAsData, onlyAscii, withoutJsoncFormatter, ...morePlugins];
   const result = await build({ ...common, logLevel: "warning", plugins, alias, ...options });
   bundledPackages.push(...packagesIn(result));
   return result;

@@ -71,12 +71,15 @@ export class ControlServer<Calls extends CallTable> {
       hungUp.abort();
       onClientGone();
     });
-    const answers = Object.entries(calls).map(([name, { takes }]) => {
+    const answerTo = (name: string): unknown => {
+      const call = Object.hasOwn(calls, name) && calls[name];
+      if (!call) return undefined;
       const handle = (argument: unknown): Promise<unknown> =>
         (Reflect.get(handlers, name) as Handler)(argument, hungUp.signal);
-      return [name, (given: unknown) => answerCall(name, takes, handle, given).finally(() => beforeAnswer(name))];
-    });
-    speakOver(socket, Object.fromEntries(answers));
+      return (given: unknown) => answerCall(name, call.takes, handle, given).finally(() => beforeAnswer(name));
+    };
+    // Most clients make one or two calls, so a function for each of the others would only be garbage.
+    speakOver(socket, new Proxy({}, { get: (_, name: string) => answerTo(name) }));
   }
 }
 

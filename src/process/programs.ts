@@ -1,10 +1,10 @@
-import { existsSync, globSync, realpathSync, statSync } from "node:fs";
+import { existsSync, readdirSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { execa } from "execa";
 import which from "which";
 import { Failure } from "../api/errors.ts";
 import type { SeatEnv } from "../api/seat-spec.ts";
-import { ifPresent } from "../base/files.ts";
+import { ifPresent, ifReadable } from "../base/files.ts";
 import { isOlder } from "../base/text.ts";
 import { within } from "../base/time.ts";
 import { findShortage } from "./shortage.ts";
@@ -34,14 +34,15 @@ export function foldersOf(path: string | undefined): string[] {
   return (path ?? "").split(":").filter((folder) => isAbsolute(folder));
 }
 
-/** The newest version of each manager first. */
+/** The newest version of each manager first. Node's glob would cost the daemon half a megabyte for good. */
 export function managedFolders(home: string | undefined): string[] {
   if (!home) return [];
-  return MANAGED_FOLDERS.flatMap((pattern) =>
-    globSync(pattern, { cwd: home })
-      .toSorted((a, b) => (isOlder(a, b) ? 1 : -1))
-      .map((folder) => join(home, folder)),
-  );
+  return MANAGED_FOLDERS.flatMap((pattern) => {
+    const [parent = "", below] = pattern.split("*");
+    if (below === undefined) return join(home, pattern);
+    const installed = ifReadable(() => readdirSync(join(home, parent))) ?? [];
+    return installed.toSorted((a, b) => (isOlder(a, b) ? 1 : -1)).map((name) => join(home, parent, name, below));
+  }).filter(existsSync);
 }
 
 export function lookUp(name: string, folders: readonly string[]): string[] {

@@ -22,9 +22,9 @@ type Command<Type extends keyof Commands> = { type: Type } & (Parameters<Command
 
 export type Found = "new" | "withPi" | "withoutPi";
 
-export interface SeatView {
-  /** What a person is shown. */
-  readonly shown: SeatStatus;
+/** A seat at one moment. It is a class because V8 is slow to build and to collect an object literal that has a getter. */
+export class SeatView {
+  readonly #runner: SeatRunner;
   /** What is wanted and what is stored. It is a value, which the seat never changes. */
   readonly record: Readonly<SeatRecord>;
   /** Its Pi has started, and is not being ended. */
@@ -44,6 +44,40 @@ export interface SeatView {
   readonly isAtRest: boolean;
   /** It has been purged. */
   readonly isGone: boolean;
+
+  constructor(runner: SeatRunner) {
+    const { machine, run } = runner;
+    const { name } = machine.phase;
+    this.#runner = runner;
+    this.record = machine.record;
+    this.isRunning = name === "running";
+    this.isIdle = name === "running" && machine.turn === "over" && run?.activity.status === "idle";
+    this.hasPi = name === "running" || name === "ending" || ("start" in machine.phase && machine.phase.start.withPi);
+    this.isQueued = name === "queued";
+    this.isGivingWay = machine.givesWay ?? false;
+    this.isLandingOwnWork = runner.worktree.isLandingOwnWork;
+    this.isOutdated = run?.isOutdated ?? false;
+    this.isAtRest = name === "resting" || name === "gone";
+    this.isGone = name === "gone";
+  }
+
+  /** What a person is shown. It is worked out when asked for, which the policies seldom do. */
+  get shown(): SeatStatus {
+    const { machine, record, run, link, warnings, supervisor, tasks, worktree } = this.#runner;
+    const { pricing, settings } = record;
+    const uncapped =
+      isActive(record) && findCapProblem(pricing, settings.spec, supervisor.spending.limitsOf(settings.spec.team));
+    const unsaved = supervisor.store.problem;
+    return statusOf(supervisor.home, record, {
+      machine,
+      run,
+      mailbox: link.mailbox,
+      worktree: worktree.last,
+      capProblem: uncapped ? { message: uncapped.message } : undefined,
+      warnings: [...warnings.values(), unsaved && `The seat's record cannot be saved: ${unsaved.message}`],
+      taskProblem: tasks.problem ?? worktree.hold ?? tasks.heldAtGate,
+    });
+  }
 }
 
 /** One agent. It takes commands, shows its status and tells of its events, and nothing else reaches into it. */
@@ -79,42 +113,6 @@ export class Seat {
   }
 
   status(): SeatView {
-    const runner = this.#runner;
-    const { machine, run, link, warnings, supervisor } = runner;
-    const { name } = machine.phase;
-    return {
-      // Policies ask often, and seldom for this.
-      get shown() {
-        const { pricing, settings } = machine.record;
-        const uncapped =
-          isActive(machine.record) &&
-          findCapProblem(pricing, settings.spec, supervisor.spending.limitsOf(settings.spec.team));
-        const live = {
-          machine,
-          run,
-          mailbox: link.mailbox,
-          worktree: runner.worktree.last,
-          capProblem: uncapped ? { message: uncapped.message } : undefined,
-          warnings: [
-            ...warnings.values(),
-            supervisor.store.problem && `The seat's record cannot be saved: ${supervisor.store.problem.message}`,
-          ],
-        };
-        return statusOf(supervisor.home, runner.record, {
-          ...live,
-          taskProblem: runner.tasks.problem ?? runner.worktree.hold ?? runner.tasks.heldAtGate,
-        });
-      },
-      record: machine.record,
-      isRunning: name === "running",
-      isIdle: name === "running" && machine.turn === "over" && run?.activity.status === "idle",
-      hasPi: name === "running" || name === "ending" || ("start" in machine.phase && machine.phase.start.withPi),
-      isQueued: name === "queued",
-      isGivingWay: machine.givesWay ?? false,
-      isLandingOwnWork: runner.worktree.isLandingOwnWork,
-      isOutdated: run?.isOutdated ?? false,
-      isAtRest: name === "resting" || name === "gone",
-      isGone: name === "gone",
-    };
+    return new SeatView(this.#runner);
   }
 }
