@@ -205,7 +205,10 @@ export class SeatWorktree implements TaskWorktree {
       // What was ahead in the queue may have cleared it.
       this.#isDetached = true;
       const context = this.#context();
-      const kept = await this.#workspace.keep({ ...context, mark: besidePi(this.#seat) });
+      const kept = await this.#workspace.keep({ ...context, mark: besidePi(this.#seat) }).catch((error: unknown) => {
+        this.#isUnkept = true;
+        throw error;
+      });
       const isOfTask = taskId !== undefined && kept.hasCommits && kept.branch.startsWith(TASK_BRANCH_PREFIX);
       const commits = isOfTask
         ? await commitsSince({ ...context, mark: besidePi(this.#seat) }, headRef(context.branch), kept.head)

@@ -265,6 +265,19 @@ test("a task wakes when the work that it handed on waits for a seat that has rea
   await until(() => occurrences(contextOf(shop.requestsOf("whole").at(-1)), "cannot go on") === 2);
 });
 
+test("edits that git failed to keep after a turn are kept when the seat stops", async () => {
+  const shop = await workshop();
+  const [wrapper, fails] = [join(shop.world.bin, "git"), join(shop.world.dir, "fails")];
+  const script = `#!/bin/sh\ncase " $* " in *" write-tree "*) rm '${fails}' 2> /dev/null && exit 128; esac\nexec ${which.sync("git")} "$@"\n`;
+  rmSync(wrapper, { force: true });
+  writeFileSync(wrapper, script, { mode: 0o755 });
+  await shop.client.spawn({ name: "ada", worktree: true });
+  await shop.client.send("ada", shop.job("edit", bash(`echo edited > a.txt; touch '${fails}'`)), { wait: true });
+  await until(() => shop.world.log("ada").includes("Git failed for its worktree"));
+  await shop.client.down();
+  expect(shop.git("show", "cotal-seat/ada:a.txt")).toBe("edited");
+});
+
 test("a turn that follows at once waits until the last one's edits are kept, so an unfinished merge keeps its parent", async () => {
   const shop = await workshop({ list: "" });
   // Only the keeping of edits writes a tree. This gives an agent that does not wait the time to commit meanwhile.
