@@ -148,3 +148,8 @@ export function readRange(file: number, start: number, end: number): Buffer {
   const buffer = Buffer.allocUnsafe(Math.max(end - start, 0));
   return buffer.subarray(0, readSync(file, buffer, 0, buffer.length, start));
 }
+
+/** The text of a plain file without the space around it, or "" for anything else. Reading a named pipe would never end. */
+export function readTrimmed(path: string): string {
+  return ifReadable(() => (statSync(path).isFile() ? readFileSync(path, "utf8").trim() : "")) ?? "";
+}

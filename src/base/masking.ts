@@ -108,3 +108,8 @@ export function maskAssignments(text: string): string {
     isNamedLikeSecret(name) ? start + MASK : line,
   );
 }
+
+/** Leaves out the user and the password of each web address in a text. */
+export function withoutAddressLogins(text: string): string {
+  return text.replace(/(?<=https?:\/\/)[^\s/"]*@/gi, "");
+}

@@ -4,7 +4,7 @@ import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import { SeatChanges, WorktreeChanges } from "../api/seat-options.ts";
 import { isActive, isRetired, type SeatRecord, wantedSettings } from "../api/seat-record.ts";
-import type { SeatEnv, SpawnRequest } from "../api/seat-spec.ts";
+import type { SpawnRequest } from "../api/seat-spec.ts";
 import type { SeatStatus } from "../api/status.ts";
 import { describe, UsageError } from "../base/errors.ts";
 import { worktreeOptionAmong } from "../config/checkout.ts";
@@ -13,7 +13,7 @@ import { absorbLaunchMaterial, underLauncher } from "../config/launch-material.t
 import { chooseSandbox } from "../config/sandbox-choice.ts";
 import { captureEnv, captureNotifyEnv, capturePushEnv, resolveExtraEnv } from "../config/seat-env.ts";
 import { buildSpawnRequest } from "../config/seat-spec.ts";
-import { declaredEnv } from "../config/team.ts";
+import { namedVariables } from "../config/team.ts";
 import { Disconnected } from "../daemon/protocol.ts";
 import { sharingWarnings } from "../git/sharing.ts";
 import { readEnv } from "../seat/env-store.ts";
@@ -96,25 +96,27 @@ async function inForeground(
 export async function restart(context: Context, name: string, flags: CheckedOf<"restart"> = {}): Promise<SeatStatus> {
   const { daemon, home, env } = context;
   const record = requireSeat(home, name, context.cwd);
-  const stray = !wantedSettings(record).spec.worktree && worktreeOptionAmong(flags);
+  const { spec } = wantedSettings(record);
+  const stray = !spec.worktree && worktreeOptionAmong(flags);
   if (stray) throw new UsageError(`--${stray}: this seat has no worktree.`);
+  // Retiring has erased the values that the team file gave.
+  const named = namedVariables(spec, isRetired(record) ? spec.team : undefined, env, context.warn);
   const options = {
     newSession: flags["new-session"] ?? false,
     updateEnv: flags["update-env"] ?? false,
     changes: v.parse(SeatChanges, flags),
     worktree: v.parse(WorktreeChanges, flags),
     sandbox:
-      chooseSandbox(flags, env, context.cwd, wantedSettings(record).spec.sandbox) ??
-      (flags.sandbox === false ? (false as const) : undefined),
+      chooseSandbox(flags, env, context.cwd, spec.sandbox) ?? (flags.sandbox === false ? (false as const) : undefined),
     freshEnv: {
-      ...captureEnv(env, namedVariables(context, record), wantedSettings(record).spec.cwd),
-      ...captureNotifyEnv(env, flags.notify ?? wantedSettings(record).spec.notify),
+      ...captureEnv(env, named, spec.cwd),
+      ...captureNotifyEnv(env, flags.notify ?? spec.notify),
       ...capturePushEnv(env),
     },
     extraEnv: resolveExtraEnv(flags.env ?? [], env),
     unsetEnv: variablesToUnset(context, record, flags["unset-env"] ?? []),
   };
-  await daemon.address(wantedSettings(record).spec.mesh);
+  await daemon.address(spec.mesh);
   const api = await daemon.api();
   return checkingReviewer(context, await api.restart({ id: record.id, options, caller: ownSeat(context) }));
 }
@@ -128,19 +130,4 @@ function variablesToUnset({ home, warn }: Context, record: SeatRecord, names: st
     if (stored && !(name in stored) && !spec.envNames.includes(name)) warn(`${spec.name} has no variable ${name}.`);
   }
   return names;
-}
-
-/** The values of the variables that a seat was given by name, from its team file if retiring erased them, or the caller's shell. */
-function namedVariables({ env, warn }: Context, record: SeatRecord): SeatEnv {
-  const { name, team, envNames } = wantedSettings(record).spec;
-  let declared: string[] = [];
-  try {
-    if (team && isRetired(record) && envNames.length > 0) declared = declaredEnv(team, name);
-  } catch (error) {
-    warn(`Its variables cannot be taken from its team file: ${describe(error)}`);
-  }
-  return resolveExtraEnv(
-    [...envNames, ...declared].filter((entry) => entry.includes("=") || env[entry] !== undefined),
-    env,
-  );
 }

@@ -3,6 +3,7 @@ import { readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { ifReadable } from "../base/files.ts";
+import { withoutAddressLogins } from "../base/masking.ts";
 
 export interface PackageManager {
   /** A project uses it if it has one of these files. */
@@ -181,7 +182,6 @@ export function readSettings(path: string): string | undefined {
   );
 }
 
-const IN_ADDRESS = /(?<=https?:\/\/)[^\s/"'<]*@/gi;
 const JAVA_SECRET = /(?:^|\s)-D\S*(?:password|passphrase|token|secret)\S*=(?:"[^"]*"|'[^']*'|\S)*/gi;
 const SECRET_KEY = String.raw`[\w.-]*(?:token|password|secret|authorization|_auth|authIdent)[\w.-]*`;
 // The sandbox has a proxy of its own, and folders in the person's home cannot be written there.
@@ -200,7 +200,7 @@ const MAVEN_PRIVATE = /<!--[^]*?-->|<(servers|proxies|properties|localRepository
 
 /** Leaves out the user and the password of each address, and Java's options that hold a secret. */
 export function withoutLogins(text: string): string {
-  return text.replace(IN_ADDRESS, "").replace(JAVA_SECRET, "");
+  return withoutAddressLogins(text).replace(JAVA_SECRET, "");
 }
 
 export function hasLogin(text: string): boolean {

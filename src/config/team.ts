@@ -6,13 +6,14 @@ import { wholeNumber } from "../api/limits.ts";
 import type { MeshChoice } from "../api/mesh-address.ts";
 import { type Option, OptionError, type OptionTable, respelt } from "../api/options.ts";
 import { SEAT_OPTIONS, type SeatOptions } from "../api/seat-options.ts";
-import { type SeatGroup, type Team, UNSUPPORTED } from "../api/seat-spec.ts";
+import { type SeatEnv, type SeatGroup, type SeatSpec, type Team, UNSUPPORTED } from "../api/seat-spec.ts";
 import { TEAM_LIMIT_OPTIONS, type TeamLimits } from "../api/team-limits.ts";
-import { describe, UsageError } from "../base/errors.ts";
+import { describe, UsageError, type Warn } from "../base/errors.ts";
 import { ifPresent, readUserText } from "../base/files.ts";
 import { type ManifestExtras, manifestMesh, openManifest, readManifest } from "./manifest.ts";
 import { chooseMesh } from "./mesh-choice.ts";
 import { guardTeam } from "./sandbox-choice.ts";
+import { resolveExtraEnv } from "./seat-env.ts";
 import { buildSpawnRequest, checkSeatName } from "./seat-spec.ts";
 import { YamlDocument } from "./yaml-document.ts";
 
@@ -107,8 +108,25 @@ export function withReplicas<T extends Team>(team: T, replicas: number): T {
   return { ...team, groups };
 }
 
+/** The values of the variables that a seat was given by name: those that `team` declares for it, or else those of `env`. */
+export function namedVariables(
+  { name, envNames }: SeatSpec,
+  team: string | undefined,
+  env: NodeJS.ProcessEnv,
+  warn: Warn,
+): SeatEnv {
+  let declared: string[] = [];
+  try {
+    if (team && envNames.length > 0) declared = declaredEnv(team, name);
+  } catch (error) {
+    warn(`The variables of ${name} cannot be taken from its team file: ${describe(error)}`);
+  }
+  const given = [...envNames, ...declared].filter((entry) => entry.includes("=") || env[entry] !== undefined);
+  return resolveExtraEnv(given, env);
+}
+
 /** One seat's `env` entries, whether or not the variables that the file names are set here. */
-export function declaredEnv(path: string, name: string): string[] {
+function declaredEnv(path: string, name: string): string[] {
   const declares = (seat: Seat): boolean => expand({ ...seat, env: [] }, path, {}).names.includes(name);
   return readEntries(path).entries.find(([, seat]) => declares(seat))?.[1].env ?? [];
 }

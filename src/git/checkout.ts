@@ -2,8 +2,7 @@
 import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Failure } from "../api/errors.ts";
-import { ifPresent } from "../base/files.ts";
-import { readIfFile } from "../process/sandbox/git-config.ts";
+import { ifPresent, readTrimmed } from "../base/files.ts";
 import { entriesOf, git } from "./git.ts";
 import { despiteLocks, distinct, headRef, unmergedFiles } from "./repository.ts";
 import { installedTest } from "./setup.ts";
@@ -47,7 +46,7 @@ export async function readCheckout(context: WorktreeContext): Promise<Checkout> 
       return count ? { kind: words[0], fields: words.slice(1, count), path: words.slice(count).join(" ") } : [];
     })
     .filter(({ kind, path }) => kind !== "?" || !isInstalled(path));
-  const merging = readIfFile(join(gitFolder, "MERGE_HEAD")).match(/^[\da-f]{40,64}$/gm) ?? [];
+  const merging = readTrimmed(join(gitFolder, "MERGE_HEAD")).match(/^[\da-f]{40,64}$/gm) ?? [];
   const found = {
     head: header("oid") ?? "",
     branch: header("head"),

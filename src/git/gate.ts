@@ -2,12 +2,11 @@ import { existsSync, mkdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
-import { PRIVATE_FOLDER } from "../base/files.ts";
+import { PRIVATE_FOLDER, readTrimmed } from "../base/files.ts";
 import { whenFree } from "../base/lock.ts";
 import { masked } from "../base/masking.ts";
 import { digest } from "../base/text.ts";
 import { runCheck, sweepCheck, type Verdict } from "../process/check.ts";
-import { readIfFile } from "../process/sandbox/git-config.ts";
 import type { SandboxPolicy } from "../process/sandbox/policy.ts";
 import { markFor } from "../process/tree.ts";
 import { clearUnfinished, pointHead } from "./checkout.ts";
@@ -171,7 +170,7 @@ async function checkOut(context: SeatContext, gate: SeatContext, commit: string,
   const fill = async (): Promise<void> => {
     clearUnfinished(gate);
     // A reset would move a branch that a check has switched to.
-    const isDetached = /^[\da-f]+$/.test(readIfFile(join(gitFolderOf(gate) ?? "", "HEAD")));
+    const isDetached = /^[\da-f]+$/.test(readTrimmed(join(gitFolderOf(gate) ?? "", "HEAD")));
     if (!isDetached) await pointHead(gate, { commit });
     await git(gate, "reset", "--hard", "--no-recurse-submodules", commit, "--");
     await sweep(gate);

@@ -3,10 +3,18 @@ import { existsSync, lstatSync, mkdirSync, readFileSync, rmSync, statSync, symli
 import { dirname, isAbsolute, join, posix, relative, resolve } from "node:path";
 import { CannotStart } from "../api/errors.ts";
 import type { WorktreeSpec } from "../api/worktree.ts";
-import { ancestors, ifReadable, isFolder, isSamePath, listFolder, realPlace, replaceFile } from "../base/files.ts";
+import {
+  ancestors,
+  ifReadable,
+  isFolder,
+  isSamePath,
+  listFolder,
+  readTrimmed,
+  realPlace,
+  replaceFile,
+} from "../base/files.ts";
 import { isTrusted, piAgentFolder } from "../config/pi-project.ts";
 import { isWithin } from "../process/sandbox/bubblewrap.ts";
-import { readIfFile } from "../process/sandbox/git-config.ts";
 import { ownConfigOf } from "../process/sandbox/git-copy.ts";
 import { entriesOf, git, gitAnswer } from "./git.ts";
 import { distinct, inRepository } from "./repository.ts";
@@ -102,7 +110,7 @@ export async function copyPiFiles(context: SeatContext): Promise<void> {
     const file = join(context.folder, pi, ".gitignore");
     const rules = paths.map((path) => path.slice(pi.length).replace(/[*?[\\ ]/g, "\\$&"));
     // The earlier rules stay, since their copies may still be here.
-    const text = distinct(["/.gitignore", ...readIfFile(file).split("\n"), ...rules]).join("\n");
+    const text = distinct(["/.gitignore", ...readTrimmed(file).split("\n"), ...rules]).join("\n");
     rmSync(file, { recursive: true, force: true });
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(file, `${text}\n`, { flag: "wx" });
@@ -121,12 +129,12 @@ export function copyInstructionsAbove({ checkout, parent }: WorktreeSpec): void 
   const text = ancestors(dirname(checkout))
     .filter((folder) => !isWithin(parent, folder))
     .flatMap((folder) => instructionsIn(folder).slice(0, 1))
-    .map((path) => `From ${path}:\n\n${readIfFile(path)}`)
+    .map((path) => `From ${path}:\n\n${readTrimmed(path)}`)
     .toReversed()
     .join("\n\n")
     .trim();
   const file = join(parent, "AGENTS.md");
-  if (text === readIfFile(file)) return;
+  if (text === readTrimmed(file)) return;
   if (text) replaceFile(file, text, { flush: false });
   else rmSync(file);
 }

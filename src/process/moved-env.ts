@@ -2,10 +2,9 @@
 import { existsSync, globSync, realpathSync } from "node:fs";
 import { dirname, isAbsolute, join } from "node:path";
 import type { SeatEnv } from "../api/seat-spec.ts";
-import { ifReadable, realPlace } from "../base/files.ts";
+import { ifReadable, readTrimmed, realPlace } from "../base/files.ts";
 import { isNamedLikeSecret } from "../base/masking.ts";
 import { isWithin } from "./sandbox/bubblewrap.ts";
-import { readIfFile } from "./sandbox/git-config.ts";
 
 /** These name settings, certificates and the files of git, and never the project's code. */
 const STAYING = /^(?:HOME|SHELL|TE?MP|TMPDIR|(?:XDG|PI|COTAL|GIT|SSL_CERT)_\w+|NODE_EXTRA_CA_CERTS|\w+_TOKEN_FILE)$/;
@@ -45,7 +44,7 @@ export function movedEnv(given: NodeJS.ProcessEnv, from: string, to: string, nod
 function importsFrom(environment: string, checkout: string): boolean {
   if (!isAbsolute(environment) || !existsSync(join(environment, "pyvenv.cfg"))) return false;
   return globSync(EDITABLE_INSTALLS, { cwd: environment }).some((file) =>
-    readIfFile(join(environment, file))
+    readTrimmed(join(environment, file))
       .split(/['"\n]/)
       .some((path) => isWithin(path, checkout)),
   );

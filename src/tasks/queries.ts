@@ -294,6 +294,13 @@ export class TaskQueries extends TaskRows {
       : this.anyTasks("INDEXED BY tasks_by_holder WHERE holder IS NOT NULL ORDER BY seq");
   }
 
+  /** The tasks of this home's seats that wait for a review or for an answer. */
+  reviewingOrAsking(): TaskRecord[] {
+    return this.anyTasks(
+      `INDEXED BY tasks_by_holder WHERE holder IS NOT NULL AND ${STAGE} IN ('reviewing', 'asking') ORDER BY seq`,
+    );
+  }
+
   /** The tasks that wait for a principal or an `@role` to begin them. */
   queuedFor(target: string): TaskRecord[] {
     return this.tasks("WHERE waits_for = ? ORDER BY seq", target);

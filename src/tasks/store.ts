@@ -222,11 +222,7 @@ export class TaskStore extends TaskQueries {
 
       parent: task.parent,
       holder: isOpen(task) || task.unread.length > 0 || task.stage.name === "telling" ? task.holder?.seatId : undefined,
-      waits_for: isReverting(task)
-        ? ITS_REVERT
-        : stateOf(task).state === "queued" && !task.holder && task.stage.name !== "blocked"
-          ? task.to.id
-          : undefined,
+      waits_for: queueOf(task),
       is_delivered: Number(task.isDelivered),
       asks: openQuestion(task)?.of,
       needs_person: needsPerson(task),
@@ -356,4 +352,11 @@ function isDone(task: TaskRecord | undefined): boolean {
 
 function needsPerson(task: TaskRecord): number {
   return Number(outlookOf(task).kind === "needsPerson");
+}
+
+/** The queue that a task waits in: that of a principal or a role, or the one of reverts. */
+function queueOf(task: TaskRecord): string | undefined {
+  if (isReverting(task)) return ITS_REVERT;
+  const isFree = stateOf(task).state === "queued" && !task.holder && task.stage.name !== "blocked";
+  return isFree ? task.to.id : undefined;
 }

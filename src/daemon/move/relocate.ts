@@ -11,13 +11,13 @@ import type { SeatRecord, Wish } from "../../api/seat-record.ts";
 import type { SeatEnv, SeatSpec } from "../../api/seat-spec.ts";
 import { openQuestion, type Owed, type Stage, type TaskRecord } from "../../api/task-record.ts";
 import { isOpen } from "../../api/task.ts";
-import { describe, type Warn } from "../../base/errors.ts";
+import type { Warn } from "../../base/errors.ts";
 import { ifPresent, isFolder, listFolder, PRIVATE_FILE, realPlace, replaceFile } from "../../base/files.ts";
 import { parseJsonLines, parseRecord } from "../../base/records.ts";
 import { chooseWorktree, findCheckout, placed, projectFolder, repositoryOf } from "../../config/checkout.ts";
 import type { Home } from "../../config/home.ts";
-import { captureSeatEnv, resolveExtraEnv } from "../../config/seat-env.ts";
-import { declaredEnv } from "../../config/team.ts";
+import { captureSeatEnv } from "../../config/seat-env.ts";
+import { namedVariables } from "../../config/team.ts";
 import { type Change, Inbox } from "../../mail/inbox.ts";
 import type { Mail } from "../../mail/mail.ts";
 import { summaryOf } from "../../mail/set-aside.ts";
@@ -223,14 +223,7 @@ function specHere(arriving: Arriving, old: SeatSpec, id: string): SeatSpec {
 /** The variables that it was given by name come from its team file, or else from the importing shell. */
 function envHere({ env, warn }: Arriving, spec: SeatSpec): SeatEnv {
   const { name, team, envNames } = spec;
-  let declared: string[] = [];
-  try {
-    if (team && envNames.length > 0 && existsSync(team)) declared = declaredEnv(team, name);
-  } catch (error) {
-    warn(`The variables of ${name} cannot be taken from its team file: ${describe(error)}`);
-  }
-  const given = [...envNames, ...declared].filter((entry) => entry.includes("=") || env[entry] !== undefined);
-  const named = resolveExtraEnv(given, env);
+  const named = namedVariables(spec, team && existsSync(team) ? team : undefined, env, warn);
   const missing = envNames.filter((variable) => named[variable] === undefined);
   const fix = commandLine(
     "restart",

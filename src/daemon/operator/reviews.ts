@@ -49,7 +49,7 @@ export class Reviews {
   #look(): void {
     if (this.#isClosed) return;
     attempt(async () => {
-      for (const task of this.#supervisor.tasks.heldBy()) {
+      for (const task of this.#supervisor.tasks.reviewingOrAsking()) {
         const id = isUnderReview(task) ? task.stage.id : questionOfReviewer(task);
         if (id === undefined || this.#busy.has(id)) continue;
         this.#busy.add(id);

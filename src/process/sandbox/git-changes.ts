@@ -4,8 +4,7 @@ import fs from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import * as v from "valibot";
-import { isFolder } from "../../base/files.ts";
-import { readIfFile } from "./git-config.ts";
+import { isFolder, readTrimmed } from "../../base/files.ts";
 import { isUnlinked, Repository } from "./git-places.ts";
 
 const Refs = v.record(v.string(), v.string());
@@ -80,7 +79,7 @@ export function hasReftable({ common }: Copy): boolean {
 /** The branch that is checked out, or "". */
 export async function headOf(copy: Copy): Promise<string> {
   if (!hasReftable(copy))
-    return /^ref: (refs\/heads\/(?!.*\.\.)\S+)$/.exec(readIfFile(join(copy.own, "HEAD")))?.[1] ?? "";
+    return /^ref: (refs\/heads\/(?!.*\.\.)\S+)$/.exec(readTrimmed(join(copy.own, "HEAD")))?.[1] ?? "";
   return (
     (await git(copy, "person", ["symbolic-ref", "--", join(copy.own.slice(copy.common.length + 1), "HEAD")])) ?? ""
   );

@@ -1,7 +1,8 @@
 // Reads git's config for the files that git would read or run. Git is not asked, since the agent can write some of what it would believe.
-import { lstatSync, readFileSync } from "node:fs";
+import { lstatSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { ifReadable, isFolder, listFolder, realPlace } from "../../base/files.ts";
+import { ifReadable, isFolder, listFolder, readTrimmed, realPlace } from "../../base/files.ts";
+import { withoutAddressLogins } from "../../base/masking.ts";
 
 /** The key is in lower case, and lacks its subsection: `filter.clean` for `filter.lfs.clean`. */
 type Setting = [key: string, value: string];
@@ -11,7 +12,6 @@ const ENTRY = /^\s*([\w-]+)\s*(?:=((?:\\.|"(?:\\.|[^"\\])*"|[^"#;\\])*)|$)/;
 
 /** A header, a key for a secret, or a credential helper or a proxy that has the password in its own text. */
 const LOGIN = /^\s*(?:[\w-]*(?:extraheader|pass|password|token|secret)\s*=|helper\s*=.*password=|proxy\s*=.*@)/i;
-const IN_ADDRESS = /(?<=https?:\/\/)[^\s/"]*@/gi;
 
 const COMMAND_KEY =
   /^(?:alias\.|pager\.|core\.(?:fsmonitor|editor|pager|askpass|gitproxy)$|sequence\.editor$|diff\.external$|(?:difftool|mergetool|browser|man)\.path$)|(?:command|cmd|hook|\.(?:clean|smudge|process|textconv|driver|helper|program|difffilter|uploadpack|receivepack|update|tunnel))$/;
@@ -39,14 +39,9 @@ function named(start: string, ends: string): string[] {
   return ends.split(" ").map((end) => start + end);
 }
 
-/** Reading a named pipe would never end. */
-export function readIfFile(path: string): string {
-  return ifReadable(() => (lstatSync(realPlace(path)).isFile() ? readFileSync(path, "utf8").trim() : "")) ?? "";
-}
-
 export function settingsIn(file: string): Setting[] {
   let section = "";
-  return readIfFile(file)
+  return readTrimmed(file)
     .replace(/\\\r?\n/g, "")
     .split("\n")
     .flatMap((line): Setting[] => {
@@ -63,11 +58,11 @@ export function settingOf(repository: string, key: string): string | undefined {
 
 /** The text of a config without its logins, if it has any. */
 export function configWithoutLogins(file: string): string | undefined {
-  const text = `${readIfFile(file).replace(/\\\r?\n/g, "")}\n`;
+  const text = `${readTrimmed(file).replace(/\\\r?\n/g, "")}\n`;
   const shown = text
     .split("\n")
     .map((line) =>
-      LOGIN.test(line.replace(SECTION, "")) ? (SECTION.exec(line)?.[0] ?? "") : line.replace(IN_ADDRESS, ""),
+      LOGIN.test(line.replace(SECTION, "")) ? (SECTION.exec(line)?.[0] ?? "") : withoutAddressLogins(line),
     )
     .join("\n");
   return shown === text ? undefined : shown;
@@ -113,7 +108,7 @@ export function namedPlaces(configs: readonly string[], ownHooks: string, top: s
 
 function shellScript(path: string): string {
   const size = ifReadable(() => lstatSync(realPlace(path)).size) ?? Infinity;
-  const text = size < MAX_SCRIPT_BYTES ? readIfFile(path) : "";
+  const text = size < MAX_SCRIPT_BYTES ? readTrimmed(path) : "";
   return text.includes("\0") || /\.(?:[cm]?[jt]s|py|rb|pl|md)$/.test(path) || /^#!(?!.*sh\b)/.test(text) ? "" : text;
 }
 

@@ -5,11 +5,19 @@ import fs from "node:fs";
 import { basename, dirname, join } from "node:path";
 import * as v from "valibot";
 import { hasCode } from "../../base/errors.ts";
-import { ifPresent, isFolder, listFolder, PRIVATE_FOLDER, realPlace, replaceFile } from "../../base/files.ts";
+import {
+  ifPresent,
+  isFolder,
+  listFolder,
+  PRIVATE_FOLDER,
+  readTrimmed,
+  realPlace,
+  replaceFile,
+} from "../../base/files.ts";
 import { besideWorktree } from "../../config/checkout.ts";
 import { isWithin, type Rule } from "./bubblewrap.ts";
 import { Copy, headOf, isWhole, takeRefs } from "./git-changes.ts";
-import { readIfFile, settingsIn } from "./git-config.ts";
+import { settingsIn } from "./git-config.ts";
 import { keepTakingObjects, takeObjects } from "./git-objects.ts";
 import { isUnlinked, REF_STORAGE } from "./git-places.ts";
 import { copyRefs, stampOfRefs } from "./git-refs.ts";
@@ -63,7 +71,7 @@ export async function openCopy(
     folder,
     git: programs.git ?? "",
     name: basename(checkout ? top : seat),
-    head: readIfFile(join(repository.own, "HEAD")),
+    head: readTrimmed(join(repository.own, "HEAD")),
     loose: [...loose].map(([path, target]) => ({ path, target })),
   };
   try {
@@ -113,7 +121,7 @@ function makeGitFolders({ folder, own, common, head }: Copy, config: string): vo
     .map(([key, value]) => `[${key.replace(".", "]\n\t")} = ${value}\n`)
     .join("");
   const partial = settings.some(([key]) => key === "remote.promisor") ? '[remote "origin"]\n\tpromisor = true\n' : "";
-  const mainHead = `${readIfFile(join(common, "HEAD")) || head}\n`;
+  const mainHead = `${readTrimmed(join(common, "HEAD")) || head}\n`;
   for (const [name, refs] of Object.entries({ "of-copy": "../copy", "of-person": common })) {
     const link = (from: string, each: string): void => fs.symlinkSync(join(from, each), join(folder, name, each));
     fs.mkdirSync(join(folder, name));
@@ -170,7 +178,7 @@ async function close(copy: Copy): Promise<string[]> {
     if (before) {
       const isPersonsSwitch = await takeHeadLog(copy, before.logged);
       const taken = stampOfRefs(copy) === before.stamp ? undefined : await takeRefs(copy, before, recall(store).made);
-      const config = readIfFile(join(folder, "copy/config")).split(INCLUDE)[1];
+      const config = readTrimmed(join(folder, "copy/config")).split(INCLUDE)[1];
       const left = isPersonsSwitch ? undefined : stampOfHead(copy, await headOf(copy));
       const known = recall(store);
       const made = Object.entries({ ...known.made, ...taken?.made }).filter(([, commit]) => commit);
@@ -205,7 +213,8 @@ function keepPlainFiles(folder: string): void {
 async function takeHeadLog(copy: Copy, logged: number): Promise<boolean> {
   const log = join(copy.own, "logs/HEAD");
   if (copy.own !== copy.common || !isUnlinked(log)) return false;
-  const added = (file: string): string => (readIfFile(file) && fs.readFileSync(file).subarray(logged).toString()) || "";
+  const added = (file: string): string =>
+    (readTrimmed(file) && fs.readFileSync(file).subarray(logged).toString()) || "";
   const [persons, agents] = [added(log), added(join(copy.folder, "copy/logs/HEAD"))];
   const commits = new Set(agents.match(/\b(?!0+ )[\da-f]{40,64}(?= .*> \d)/g));
   // An entry for a commit that is missing would make the person's `git gc` fail.
@@ -220,7 +229,7 @@ function personsBranch(copy: Copy, head: string): string | undefined {
   const { given, left } = recall(store);
   const stamp = stampOfHead(copy, head);
   if (stamp === left || (left !== undefined && copiesIn(store).length > 1)) return given;
-  const branch = head || /^refs\/heads\/(?!.*\.\.).+$/.exec(readIfFile(join(copy.own, "rebase-merge/head-name")))?.[0];
+  const branch = head || /^refs\/heads\/(?!.*\.\.).+$/.exec(readTrimmed(join(copy.own, "rebase-merge/head-name")))?.[0];
   remember(store, { given: branch, left: stamp });
   return branch;
 }
@@ -240,7 +249,7 @@ function remember(store: string, change: Partial<Memory>): void {
 }
 
 function readJson<T>(file: string, schema: v.GenericSchema<unknown, T>): T | undefined {
-  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), readIfFile(file));
+  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), readTrimmed(file));
   return result.success ? result.output : undefined;
 }
 

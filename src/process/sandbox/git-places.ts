@@ -2,9 +2,9 @@
 import { existsSync, lstatSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import * as v from "valibot";
-import { ancestors, ifReadable, isFolder, listFolder, realPlace } from "../../base/files.ts";
+import { ancestors, ifReadable, isFolder, listFolder, readTrimmed, realPlace } from "../../base/files.ts";
 import { isWithin } from "./bubblewrap.ts";
-import { namedPlaces, readIfFile, settingOf } from "./git-config.ts";
+import { namedPlaces, settingOf } from "./git-config.ts";
 import type { SandboxPolicy } from "./policy.ts";
 
 /** `own` has the checkout's HEAD and index, and `common` has the refs and objects. They differ only for a worktree. */
@@ -97,11 +97,11 @@ function repositoryAt(top: string): Repository | undefined {
   const pointer = join(top, ".git");
   const own = isFolder(pointer)
     ? pointer
-    : realPlace(resolve(top, /^gitdir: (.+)/.exec(readIfFile(pointer))?.[1] ?? "."));
+    : realPlace(resolve(top, /^gitdir: (.+)/.exec(readTrimmed(pointer))?.[1] ?? "."));
   // A pointer counts only if the repository points back.
   const pointsTo = (text: string | undefined, path: string): boolean =>
     !!text && realPlace(resolve(own, text)) === path;
-  const isWorktree = basename(dirname(own)) === "worktrees" && pointsTo(readIfFile(join(own, "gitdir")), pointer);
+  const isWorktree = basename(dirname(own)) === "worktrees" && pointsTo(readTrimmed(join(own, "gitdir")), pointer);
   const common = isWorktree ? dirname(dirname(own)) : own;
   const isKnown = own === pointer || isWorktree || pointsTo(settingOf(own, "core.worktree"), top);
   const isWhole = isRepository(common) && ["objects", ...REF_STORAGE].every((name) => isUnlinked(join(common, name)));
