@@ -160,10 +160,11 @@ const READING = [
 export const largeHome = () =>
   compare([50, 20_000], "tasks", async (world, sweep, size) => {
     await fillHome(world, size);
-    world.script = ({ messages }) =>
-      messages.at(-1)?.text.includes("Do it")
-        ? { call: ["cotal_dm", { to: "operator", text: "It is done.", outcome: "done" }] }
-        : { say: "Done." };
+    world.script = ({ messages }) => {
+      const text = messages.at(-1)?.text ?? "";
+      const outcome = text.includes("Do it") ? "done" : text.includes("Ask first") && "question";
+      return outcome ? { call: ["cotal_dm", { to: "operator", text: "Here it is.", outcome }] } : { say: "Done." };
+    };
     for (const line of ["status", "tasks", "report"]) await sweep.command(line, "with no daemon");
     await sweep.command("up", "with the daemon's start");
     await sweep.daemon("30 s of an idle daemon", () => sleep(IDLE_MS));
@@ -173,6 +174,8 @@ export const largeHome = () =>
     for (const line of ["send seat-1 Hello", "send seat-1 Hello --reply", "pause seat-2", "spawn --name ada"])
       await sweep.command(line);
     await sweep.command("send seat-1 TEXT --result", "", "Do it");
+    await world.cli(["send", "seat-1", "Ask first", "--key", "asks", "--result"]);
+    await sweep.command("answer asks TEXT", "", "Do it");
     await sweep.command("send seat-2 Wait --key open");
     for (const line of ["cancel open", "retry open", "cancel 24", "resume seat-2", "restart ada"])
       await sweep.command(line);
@@ -229,4 +232,8 @@ export const largeRepository = () =>
     await world.json(["send", "ada", "Add a file", "--key", "1", "--result"]);
     for (const line of ["status", "status ada", "report", "report --html ../report.html", "tasks 1 --diff", "reject 1"])
       await sweep.command(line);
+    // With no such reviewer, the task asks the person.
+    await world.json(["restart", "ada", "--review", "nobody"]);
+    await world.cli(["send", "ada", "Add it again", "--key", "2", "--result"]);
+    await sweep.command("accept 2");
   });
