@@ -28,14 +28,14 @@ export class Backup {
   constructor(store: Store, onDamage: () => never) {
     this.#store = store;
     this.#onDamage = onDamage;
-    this.#stopListening = store.onCommit(() => (this.#timer ??= setTimeout(() => this.#copy(), this.#gapMs).unref()));
+    this.#stopListening = store.onCommit(() => (this.#timer ??= setTimeout(() => this.copy(), this.#gapMs).unref()));
     store.database.onDamage = () => {
       // The transaction that has met the damage has to end first.
       if (!this.#isCheckDue) queueMicrotask(() => this.check());
       this.#isCheckDue = true;
     };
     // Without a copy, a database that has been deleted would look like one that never was.
-    if (!existsSync(copyOf(store.home))) this.#copy();
+    if (!existsSync(copyOf(store.home))) this.copy();
   }
 
   /** Ends the daemon if the database is damaged or gone. The next daemon falls back to the copy. */
@@ -46,7 +46,7 @@ export class Backup {
 
   /** The open connection can often still read everything, and then a last copy loses nothing. */
   giveUp(): never {
-    this.#copy();
+    this.copy();
     return this.#onDamage();
   }
 
@@ -54,7 +54,7 @@ export class Backup {
   eraseDeleted(): Promise<void> {
     return (this.#erasing ??= pause(GATHER_MS).then(() => {
       this.#erasing = undefined;
-      this.#copy();
+      this.copy();
       this.#store.database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
     }));
   }
@@ -63,11 +63,11 @@ export class Backup {
   async close(withLastCopy: boolean): Promise<void> {
     await this.#erasing;
     this.#stopListening();
-    if (this.#timer && withLastCopy) this.#copy();
+    if (this.#timer && withLastCopy) this.copy();
     clearTimeout(this.#timer);
   }
 
-  #copy(): void {
+  copy(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     const began = performance.now();

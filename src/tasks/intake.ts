@@ -28,6 +28,9 @@ export function screen(arrival: Arrival, { store, me, mailbox, claims }: TaskCon
   const isMine = task.holder?.seatId === me.seatId;
   if (task.isDelivered || (!task.holder && isOver(task)))
     return [{ type: "finish", keys: [], shown: false, leases: lease ? [lease] : [] }];
+  // The database has fallen back to its copy, and the session has read the task since. The seat is asked for its outcome.
+  if (task.stage.name === "queued" && !task.outsider && mailbox.inbox.finished.get(mailKeyOf(task)))
+    store.apply(task.id, { type: "begun", holder: me, key: mailKeyOf(task) });
   if (isMine && hasClaim(task) && !mailbox.inbox.held.has(mailKeyOf(task))) {
     if (lease) claims.retain(task.id, lease);
     return [];

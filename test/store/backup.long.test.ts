@@ -1,5 +1,6 @@
 import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import type { Task } from "../../src/api/task.ts";
 import { seatPaths } from "../../src/seat/store.ts";
 import { copyOf } from "../../src/store/backup.ts";
 import { startBroker } from "../support/broker.ts";
@@ -8,6 +9,7 @@ import { withState } from "../support/state.ts";
 import { testWorld } from "../support/test-world.ts";
 import { until } from "../support/until.ts";
 import type { World } from "../support/world.ts";
+import { dm, say } from "../tasks/crew.ts";
 
 const GARBAGE = "not a database ".repeat(20_000);
 const MISHAPS = {
@@ -55,6 +57,43 @@ test.each(mishaps)(
     expect((await world.cli(["status", "--check"])).exitCode).toBe(0);
   },
 );
+
+test("a task that a seat has done since the copy gets its outcome, and frees what waits for it", async () => {
+  const world = await testWorld();
+  world.script = ({ news }) =>
+    /Sweep|Rake|set outcome/.test(news) ? dm("operator", "Finished.", { outcome: "done" }) : say("Bye.");
+  const states = async () => (await world.json(["tasks"])).tasks.map(({ state }: Task) => state).join();
+  await world.spawn("ada");
+  await world.json(["pause", "ada"]);
+  await world.json(["send", "ada", "Sweep the yard", "--key", "1"]);
+  await world.json(["send", "ada", "Rake the leaves", "--after", "1"]);
+  await world.json(["down"]);
+  const copy = `${world.dir}/copy`;
+  cpSync(copyOf(world.home), copy);
+  await world.json(["resume", "ada"]);
+  await until(async () => (await states()) === "done,done");
+  await world.json(["down"]);
+  cpSync(copy, copyOf(world.home));
+  rmSync(world.home.state);
+  // A broker that still knew the messages would take them again only after two minutes.
+  rmSync(world.home.broker, { recursive: true });
+
+  expect(await states()).toBe("queued,queued");
+  await world.json(["resume", "ada"]);
+  await until(async () => (await states()) === "done,done");
+});
+
+test("a seat that has just been exported stays so when the database gives way to its copy", async () => {
+  const world = await testWorld();
+  await world.spawn("ada");
+  await world.json(["down"]);
+  await world.json(["up"]);
+  await world.spawn("bob");
+  await world.json(["export", "ada", "--output", `${world.dir}/ada.tar.gz`]);
+  await world.killAll();
+  rmSync(world.home.state);
+  expect((await world.json(["status", "ada"])).seats).toMatchObject([{ state: "stopped", reasonCode: "exported" }]);
+});
 
 test("a database that is deleted under a new daemon loses nothing, and cuts off no tool", async () => {
   const world = await testWorld();
