@@ -79,7 +79,8 @@ export const MIGRATIONS = {
   seat: [seatWithWish, seatWithFix],
   env: [({ env }) => ({ envs: { [FIRST_ENV]: env } })],
   spool: [],
-  broker: [],
+  // Nothing in it has changed. The number makes a release from before `state.db` refuse a home that it would take for empty.
+  broker: [(stored) => stored],
   operatorIdentity: [],
   operatorMessage: [],
   period: [],

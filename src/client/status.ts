@@ -1,8 +1,9 @@
+import * as v from "valibot";
 import { PROTOCOL } from "../api/calls.ts";
 import type { CheckedOf } from "../api/commands.ts";
 import { Failure } from "../api/errors.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
-import { type HomeStatus, type MeshStatus, type SeatStatus } from "../api/status.ts";
+import { type HomeStatus, type MeshStatus, SeatStatus } from "../api/status.ts";
 import { type Context, storedSeats, throughRestarts, versionNotice } from "./daemon-client.ts";
 
 /** With `folder`, it is about the project that the folder is in, if there is one. */
@@ -46,9 +47,11 @@ async function look(
   const supervisor = running ? { pid: running.pid, notice: versionNotice(running) } : null;
   if (running && running.protocol !== PROTOCOL) {
     // A daemon of any version can list its seats, but this version may not be able to read what it stores.
-    const { seats: all, problems } = await running.api.status({});
+    const { seats: given, problems } = await running.api.status({});
+    const all = v.parse(v.array(SeatStatus), given);
     const seats = all.filter((seat) => name === undefined || [seat.name, seat.ref, seat.id].includes(name));
-    return { supervisor, seats, problems, needs: [], openTasks: 0, unreadMail: 0 };
+    const unknown = "Tasks, and what they need of you, cannot be shown while the daemon is of another version.";
+    return { supervisor, seats, problems: [...problems, unknown], needs: [], openTasks: 0, unreadMail: 0 };
   }
   const id = name === undefined ? undefined : (await storedSeats()).requireSeat(home, name, cwd).id;
   return {

@@ -9,7 +9,7 @@ import { NOTHING } from "../api/spent.ts";
 import { Period } from "../api/team-limits.ts";
 import { Database, removeDatabase } from "../base/database.ts";
 import { describe, hasCode } from "../base/errors.ts";
-import { ifPresent, listFolder, PRIVATE_FILE, putInPlace } from "../base/files.ts";
+import { ifPresent, listFolder, PRIVATE_FILE, putInPlace, replaceFile } from "../base/files.ts";
 import { tryLock } from "../base/lock.ts";
 import { maskAssignments } from "../base/masking.ts";
 import { decodeRecord, parseJsonLines, readRecord } from "../base/records.ts";
@@ -84,7 +84,15 @@ export function migrateHome(home: Home): void {
   } finally {
     database.close();
   }
+  renumberBroker(home);
   rmSync(mark);
+}
+
+/** A file that is damaged is left for the daemon to report. */
+function renumberBroker(home: Home): void {
+  const file = join(home.broker, "broker.json");
+  const stored = v.safeParse(v.pipe(v.string(), v.parseJson(), v.looseObject({ version: v.literal(1) })), textOf(file));
+  if (stored.success) replaceFile(file, JSON.stringify({ ...stored.output, version: 2 }));
 }
 
 function fill(database: Database, home: Home): void {

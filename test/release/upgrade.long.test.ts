@@ -54,6 +54,12 @@ test("status, doctor and down work on the released daemon, whose home is left al
     supervisor: { pid: daemon, notice: expect.stringContaining("cotal-pi reload") },
     seats: [{ pid: seat.pid, state: "working" }],
   });
+  expect(await world.cli(["status", "ada"])).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("working") });
+  expect(await world.cli(["status", "--check"])).toMatchObject({
+    exitCode: 1,
+    stdout: expect.stringMatching(/ada +working/),
+    stderr: expect.stringContaining("cotal-pi reload"),
+  });
   expect((await world.cli(["doctor"])).stdout).toContain("cotal-pi reload");
   expect(isMigrated(world)).toBe(false);
 
@@ -69,6 +75,18 @@ test("status, doctor and down work on the released daemon, whose home is left al
   world.script = (request) => script(world.requests[resumed] === request ? { ...request, news: "hold" } : request);
   await world.json(["up"]);
   await expectTasksDone();
+});
+
+test("the release starts no second team in a home that has been upgraded", async () => {
+  const world = await testWorld();
+  const release = await releasedCli(world, "0a2bfce");
+  world.write("cotal-pi.yaml", "seats: [{ name: ada }]\n");
+  await release("up");
+  await release("down");
+  await world.json(["tasks"]);
+  expect(await release("up")).toMatchObject({ exitCode: 1, stderr: expect.stringContaining("Upgrade cotal-pi") });
+  await until(() => world.processes().length === 0);
+  expect((await world.json(["up"])).seats).toMatchObject([{ name: "ada", action: "resumed" }]);
 });
 
 test("a foreground seat of the release makes the migration wait, and the command says why", async () => {
