@@ -155,8 +155,14 @@ export const OPERATOR_CALLS = {
   reject: { takes: v.object({ ids: Names }), gives: trusted<{ tasks: Task[] }>() },
   accept: { takes: v.object({ ids: Names }), gives: trusted<{ tasks: Task[] }>() },
   /** `waiting` are those of the ids that only a broker knows of. With a `failure`, open tasks fail for that reason. */
+  /** `wereOpen` has the tasks that the caller saw open. If one has ended since, what waits for it is not given up. */
   cancel: {
-    takes: v.object({ ids: Names, waiting: v.array(WaitingRequest), failure: v.optional(v.string()) }),
+    takes: v.object({
+      ids: Names,
+      wereOpen: v.optional(Names),
+      waiting: v.array(WaitingRequest),
+      failure: v.optional(v.string()),
+    }),
     gives: trusted<Cancelled>(),
   },
   /** `as` is the new id. A parked message goes back to its seat, and so needs no address. */

@@ -9,7 +9,7 @@ import { describeMesh, type MeshChoice } from "../api/mesh-address.ts";
 import type { MeshFlags } from "../api/seat-options.ts";
 import { hasBrokenDown, isRetired } from "../api/seat-record.ts";
 import { isAtGate, openQuestion, stateOf, type TaskRecord } from "../api/task-record.ts";
-import { type Need, shortId, type Task } from "../api/task.ts";
+import { isOpen, type Need, shortId, type Task } from "../api/task.ts";
 import { UsageError } from "../base/errors.ts";
 import { projectOf } from "../config/checkout.ts";
 import { refuseIfExported, refuseMailIfLeft } from "../seat/exported.ts";
@@ -32,13 +32,14 @@ type Retry = { id: string; as: string };
 /** Nothing is changed unless every id names something. A seat that is not running hears of it when it starts. */
 export async function cancel(context: Context, given: string | string[]): Promise<Cancelled> {
   const { daemon } = context;
-  const [ids, waiting]: [string[], WaitingRequest[]] = [[], []];
+  const [ids, wereOpen, waiting]: [string[], string[], WaitingRequest[]] = [[], [], []];
   for (const start of idsOf(given)) {
     const stored = named(context, start);
     if (stored) ids.push(stored.id);
     else waiting.push(await findWaiting(context, start));
+    if (stored && "stage" in stored && isOpen(stored)) wereOpen.push(stored.id);
   }
-  return daemon.call((api) => api.cancel({ ids: [...ids, ...waiting.map(({ id }) => id)], waiting }));
+  return daemon.call((api) => api.cancel({ ids: [...ids, ...waiting.map(({ id }) => id)], wereOpen, waiting }));
 }
 
 /** Lets changes land that wait for a person, and waits until they have landed or their seats cannot go on. */

@@ -76,6 +76,16 @@ test("checking a failed blocker off frees what waits for it, and cancelling one 
   expect(await client.wait()).toMatchObject({ openTasks: 0, needs: [] });
 });
 
+test("two cancel at once withdraw a task, and do not give up what waits for it", async () => {
+  const { client, task } = await team();
+  await client.pause("bob");
+  await client.send("bob", "First", { key: "1" });
+  await client.send("bob", "Second", { key: "2", after: ["1"] });
+  const both = await Promise.all([client.cancel("1"), client.cancel("1")]);
+  expect(both.flatMap(({ cancelled }) => cancelled.map(({ text }) => text))).toEqual(["First"]);
+  expect([await task("2"), (await client.status()).needs]).toMatchObject([{ state: "queued" }, [{ kind: "blocking" }]]);
+});
+
 test("send --key sends once in each project, and --after holds a task back", async () => {
   const { world, crew, client, task, untilKey } = await team();
   await client.pause("bob");

@@ -1,5 +1,5 @@
 // What a person decides about a task that exists: to accept, reject, cancel, retry or answer it.
-import { type Handlers, OPERATOR_CALLS, type WaitingRequest } from "../../api/calls.ts";
+import { type Handlers, OPERATOR_CALLS } from "../../api/calls.ts";
 import { Failure } from "../../api/errors.ts";
 import type { Cancelled } from "../../api/results.ts";
 import { isAtGate, isLanding, stateOf, type TaskRecord } from "../../api/task-record.ts";
@@ -30,7 +30,8 @@ export function decisionCalls(supervisor: Supervisor, operator: Operator, revert
       await store.synced();
       return { tasks: accepted.map(shownTask) };
     },
-    cancel: async ({ ids, waiting, failure }) => {
+    cancel: async (request) => {
+      const { ids } = request;
       // It is too late for a task whose commit is just being put on the branch, and that takes only a moment.
       const isAnyLanding = (): boolean => ids.flatMap((id) => tasks.get(id) ?? []).some(isLanding);
       for (const patience = timeLimit(LANDING_PATIENCE_MS); isAnyLanding(); await pause(LANDING_POLL_MS))
@@ -39,7 +40,7 @@ export function decisionCalls(supervisor: Supervisor, operator: Operator, revert
             "superseded",
             "Nothing was cancelled, because a task may have landed already. That is settled once its seat runs, and can reach the remote if it pushes.",
           );
-      const cancelled = cancel(tasks, ids, waiting, failure);
+      const cancelled = cancel(tasks, request);
       await store.synced();
       await operator.withdrawRequests(cancelled.cancelled.flatMap(({ id }) => tasks.get(id) ?? []));
       return cancelled;
@@ -124,7 +125,10 @@ function retryParked(tasks: TaskStore, id: string, as: string): Need {
 }
 
 /** With a `failure` the tasks have failed for that reason, and only what was handed on for them is cancelled. */
-function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], failure: string | undefined): Cancelled {
+function cancel(
+  tasks: TaskStore,
+  { ids, wereOpen = [], waiting, failure }: Parameters<DecisionCalls["cancel"]>[0],
+): Cancelled {
   /** What was handed on for a task goes with it, since nobody waits for that any more. */
   const withdraw = (id: string, isHandedOn: boolean): TaskRecord[] => {
     const reason = isHandedOn
@@ -146,9 +150,10 @@ function cancel(tasks: TaskStore, ids: string[], waiting: WaitingRequest[], fail
     const named = [...new Set(ids)].flatMap((id) => tasks.get(id) ?? []);
     const cancelled = named.filter(isOpen).flatMap(({ id }) => withdraw(id, false));
     const ended = named.filter((task) => !isOpen(task));
-    const dismissed = ended.flatMap(({ id }) => tasks.apply(id, { type: "dismissed" }) ?? []);
+    const givenUp = ended.filter(({ id }) => !wereOpen.includes(id));
+    const dismissed = givenUp.flatMap(({ id }) => tasks.apply(id, { type: "dismissed" }) ?? []);
     // Giving up a task that others wait for gives them up too. A set also visits what is added to it meanwhile.
-    const blocked = new Set(ended.flatMap(({ id }) => tasks.blockedBy(id)));
+    const blocked = new Set(givenUp.flatMap(({ id }) => tasks.blockedBy(id)));
     for (const id of blocked) {
       const reason = "The operator gave up a task that it waited for.";
       cancelled.push(...[tasks.apply(id, { type: "stopped", state: "cancelled", reason }) ?? []].flat());
