@@ -3,7 +3,7 @@ import type { Client } from "../src/client/index.ts";
 import { BaseCommand } from "../src/terminal/base-command.ts";
 
 export default class Reload extends BaseCommand {
-  static override summary = "Replace the daemon with the installed version, interrupting nothing";
+  static override summary = "Replace the daemon with the installed version, interrupting no agent";
 
   async run(): ReturnType<Client["reload"]> {
     await this.parse(Reload);

@@ -53,7 +53,7 @@ export async function run(
   );
   const id = randomUUID();
   let failure: string | undefined;
-  let result: { task: Task; seat: SeatStatus };
+  let result: { task: Task; seat: SeatStatus } | undefined;
   let worktree: WorktreeStatus | undefined;
   try {
     onReady?.(started);
@@ -78,6 +78,8 @@ export async function run(
     // Nobody is left to answer or retry the task, so it must not go on asking for a person.
     await context.daemon.call((api) => api.cancel({ ids: [id], waiting: [], failure }));
     if (started.worktree) worktree = await context.daemon.call((api) => api.releaseWorktree({ id: started.id }));
+    // An error has no place for where the work is.
+    if (!result && worktree?.kept) context.warn(worktree.kept);
   }
   return worktree ? { ...result, seat: { ...result.seat, worktree } } : result;
 }

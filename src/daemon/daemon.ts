@@ -9,6 +9,7 @@ import { builtFile } from "../base/package-files.ts";
 import { pause, startTimer, type Timer, within } from "../base/time.ts";
 import { type Home, isOldHome, prepareHome } from "../config/home.ts";
 import { spaceNamed } from "../mesh/subjects.ts";
+import type { Seat } from "../seat/seat.ts";
 import { sweepLostSeats } from "../seat/sweep.ts";
 import { Backup, restoreIfDamaged } from "../store/backup.ts";
 import { Store } from "../store/store.ts";
@@ -144,6 +145,8 @@ export class Daemon {
       beforeAnswer: (call) => {
         // A client that waits for changes must not flush the journal, or each event would be written by itself.
         if (call !== "changes") supervisor.journal.flush();
+        // Falling back to an older copy would start a seat that may be running on another host.
+        if (call === "export") this.#backup.copy();
       },
       onClientGone: () => this.#linger(),
     });
@@ -168,8 +171,8 @@ export class Daemon {
   }
 
   /** Stops the seats too, and gives the names of those that were active. */
-  down(request?: DownRequest, cause = "the end of its foreground process"): Promise<string[]> {
-    const seats = this.supervisor.seats().filter((seat) => needsDaemon(seat.status().record));
+  down(request?: DownRequest, cause = "the end of up --foreground"): Promise<string[]> {
+    const seats = (): Seat[] => this.supervisor.seats().filter((seat) => needsDaemon(seat.status().record));
     return bringDown(seats, request, cause, () => this.leave());
   }
 

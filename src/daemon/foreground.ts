@@ -17,7 +17,7 @@ import type { Supervisor } from "./supervisor.ts";
 const RETURN_MS = 15_000;
 // A launcher may be back before the last seat of that identity has come to rest.
 const HANDOVER_MS = 5000;
-export const TOLD_TO_STOP = "Its foreground process was told to stop.";
+const TOLD_TO_STOP = "Its foreground process was told to stop.";
 const KILLED = "Its foreground process was killed.";
 
 /** The seats of `spawn --foreground` and `run`. Each lives as long as its caller's connection, which `hungUp` stands for. */

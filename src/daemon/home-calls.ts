@@ -7,7 +7,7 @@ import { startTimer } from "../base/time.ts";
 import { seatsIn } from "../seat/project.ts";
 import type { Halt, Seat } from "../seat/seat.ts";
 import { LocalBroker } from "./broker/local-broker.ts";
-import { ForegroundSeats, TOLD_TO_STOP } from "./foreground.ts";
+import { ForegroundSeats } from "./foreground.ts";
 import { homeStatus } from "./home-status.ts";
 import { logFailure } from "./log.ts";
 import { MoveService } from "./move/service.ts";
@@ -42,10 +42,11 @@ export function homeCalls(parts: Parts): Handlers<typeof HOME_CALLS> {
       ...(await resumeStopped(supervisor, resume)),
     ],
     downTeam: ({ team, ...request }) => {
-      const seats = supervisor.seats().filter((seat) => {
-        const { record } = seat.status();
-        return needsDaemon(record) && isSamePath(record.settings.spec.team, team);
-      });
+      const seats = (): Seat[] =>
+        supervisor.seats().filter((seat) => {
+          const { record } = seat.status();
+          return needsDaemon(record) && isSamePath(record.settings.spec.team, team);
+        });
       return bringDown(seats, request, commandLine("down"), () => Promise.resolve());
     },
   };
@@ -77,14 +78,15 @@ async function status(
 
 /**
  * Halts seats for `down`, does `then` once all are at rest, and gives the names of those that were active. The seat
- * whose agent asks is not waited for, since its turn waits for the answer.
+ * whose agent asks is not waited for, since its turn waits for the answer. A seat that is made during a drain is drained too.
  */
 export async function bringDown(
-  seats: Seat[],
+  running: () => Seat[],
   { drain, caller }: DownRequest = {},
   cause: string,
   then: () => Promise<void>,
 ): Promise<string[]> {
+  const seats = running();
   const records = seats.map((seat) => seat.status().record);
   const halt = (seat: Seat, when: Halt["when"]): Promise<void> =>
     seat.send({ type: "halt", by: "down", when, ...haltForDown(seat, cause) });
@@ -92,7 +94,15 @@ export async function bringDown(
     ? startTimer(drain.timeoutMs, () => seats.forEach((seat) => void halt(seat, "now").catch(logFailure)))
     : undefined;
   const halts = seats.map((seat) => halt(seat, drain || seat.id === caller ? "afterTurn" : "now"));
+  const drainNewcomers = async (): Promise<void> => {
+    const newcomers = drain ? running().filter((seat) => !seats.includes(seat)) : [];
+    if (newcomers.length === 0) return;
+    seats.push(...newcomers);
+    await Promise.all(newcomers.map((seat) => halt(seat, cutOff?.leftMs() === 0 ? "now" : "afterTurn")));
+    return drainNewcomers();
+  };
   const done = Promise.all(halts)
+    .then(drainNewcomers)
     .finally(() => cutOff?.cancel())
     .then(then);
   const own = seats.findIndex(({ id }) => id === caller);
@@ -108,7 +118,7 @@ export async function bringDown(
 function haltForDown(seat: Seat, cause: string): Pick<Halt, "goal" | "reason" | "fix"> {
   const { foreground, settings } = seat.status().record;
   const { team } = settings.spec;
-  if (foreground) return { goal: "retire", reason: TOLD_TO_STOP };
+  if (foreground) return { goal: "retire", reason: `Stopped by ${cause}.` };
   return {
     goal: "stop",
     reason: `Stopped by ${cause}.`,

@@ -1,5 +1,8 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
+import { git, repository } from "../git/repository.ts";
 import { holdInTool, PRICED } from "../support/held-tool.ts";
 import { IN_OWN_NAMESPACE, requires } from "../support/requirements.ts";
 import { testWorld } from "../support/test-world.ts";
@@ -54,6 +57,39 @@ test(
     ]);
   },
 );
+
+test("a run that starts during a drain finishes its turn too", async () => {
+  const world = await testWorld();
+  const tool = holdInTool(world);
+  const holding = world.script;
+  const waits = "touch begun; while [ ! -e go ]; do sleep 0.05; done; echo released";
+  world.script = (request) => {
+    if (request.news.includes("released")) return answer("Waited.");
+    return request.news.includes("Wait here") ? { call: ["bash", { command: waits }] } : holding(request);
+  };
+  await world.spawn("ada", "--prompt", "hold");
+  await tool.begun();
+  const down = world.cli(["down", "--drain"]);
+  await world.untilSeat("ada", ({ afterTurn }) => afterTurn === "stop");
+  const run = world.cli(["run", "Wait here", "--name", "late"]);
+  await until(() => existsSync(join(world.cwd, "begun")));
+  tool.finish();
+  await world.untilSeat("late", ({ afterTurn }) => afterTurn === "retire");
+  world.write("go", "");
+  expect(await run).toMatchObject({ exitCode: 0, stdout: "Waited." });
+  expect((await down).exitCode).toBe(0);
+});
+
+test("a run in a worktree that is interrupted says which branch has its work", async () => {
+  const world = await testWorld();
+  repository(world.cwd);
+  world.script = () => ({ call: ["bash", { command: "touch half; git add half; git commit -qm Half; sleep 9000" }] });
+  const run = world.cli(["run", "Begin", "--worktree"]);
+  await until(() => world.processes().some(({ command }) => command === "sleep 9000"));
+  run.kill("SIGINT");
+  const [branch = ""] = /(?<=Kept .*)cotal-task\/\w+/.exec((await run).stderr) ?? [];
+  expect(git(world.cwd, "log", "-1", "--format=%s", branch)).toBe("Half");
+});
 
 test("up --foreground drains on SIGTERM and retires nothing, and the next start goes on", async () => {
   const world = await testWorld();
@@ -114,7 +150,7 @@ test("up --foreground starts no seat of another project, and says what stopped i
   world.write("cotal-pi.yaml", "seats: [{ name: ada }]\n");
   const { seats } = await world.json(["up", "--foreground", "--until-idle"]);
   expect(seats).toEqual([{ name: "ada", action: "started" }]);
-  expect((await world.seat("ada"))?.reason).toContain("Stopped by the end of its foreground process");
+  expect((await world.seat("ada"))?.reason).toContain("Stopped by the end of up --foreground");
 });
 
 test("wait gives up on a task that no seat is there for", { timeout: 120_000 }, async () => {
