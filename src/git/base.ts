@@ -1,4 +1,5 @@
 // How a landing branch stands to its base, which is the person's branch.
+import { shellLine } from "../base/text.ts";
 import { git, gitAnswer, type GitContext } from "./git.ts";
 import { changesBetween, commitTree, contains, distinct, mergeCommits, unmergedFiles } from "./repository.ts";
 import { treeOf } from "./snapshot.ts";
@@ -78,4 +79,10 @@ async function lastInBase(repository: GitContext, { tip, base, followed }: Sides
   for (const commit of distinct(earlier.split("\n")))
     if (await addsNothing(repository, commit, base, followed)) return commit;
   return undefined;
+}
+
+/** For a landing branch that has been deleted or renamed while it held work. `set` was its tip. */
+export function branchIsGone(branch: string, set: string, base: string): string {
+  const putAt = (commit: string): string => shellLine(["git", "branch", branch, commit]);
+  return `${branch} is gone, with landed work that ${base} lacks. Put it back with "${putAt(set.slice(0, 12))}", or give that work up with "${putAt(base)}".`;
 }

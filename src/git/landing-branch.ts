@@ -5,9 +5,9 @@ import { CannotStart, type Problem } from "../api/errors.ts";
 import { realPlace } from "../base/files.ts";
 import { counted } from "../base/text.ts";
 import { BRANCH_PREFIX } from "../config/checkout.ts";
-import { isInBase, mergeBase, type Sides } from "./base.ts";
+import { branchIsGone, isInBase, mergeBase, type Sides } from "./base.ts";
 import { checkKey, type Gate } from "./gate.ts";
-import { commitOf, git } from "./git.ts";
+import { commitOf, git, type GitContext } from "./git.ts";
 import type { CheckFailure } from "./landing-machine.ts";
 import { type Hold, rivalTeam, type Standing, type StoredLanding } from "./landing-record.ts";
 import { type Remote, REMOTE_BASE, REMOTE_TIP } from "./remote.ts";
@@ -65,7 +65,7 @@ export class LandingBranch {
     const { seatId, spec, branch } = context;
     const record = this.#stored.now;
     if (record.seats.includes(seatId)) return;
-    const { repository, tip, base, checkedOutIn } = await this.read(context);
+    const { repository, tip, set, base, checkedOutIn } = await this.read(context);
     if (isPersons(context, checkedOutIn))
       throw new CannotStart(
         "worktree_failed",
@@ -79,13 +79,16 @@ export class LandingBranch {
         "worktree_failed",
         `The branch ${branch} belongs to the team of ${rival}. Give this team a branch of its own with "land", or merge that team's work and retire it.`,
       );
+    // Whoever starts the first seat after deleting the branch means to begin anew.
+    if (tip === "" && set !== "" && others.length === 0)
+      await updateRefs(repository, "begin anew", { ref: SET + branch, to: undefined });
     const given = readWorktreeRecord(context.folder)?.base;
     // Work that waits to be merged keeps the base that it was made for.
     const keepsBase =
       others.length > 0 ||
       given === record.base ||
       (base !== "" && tip !== "" && !(await isInBase(repository, { tip, base })));
-    const origin = keepsBase ? {} : { base: given, followed: undefined, absorbedBy: undefined };
+    const origin = keepsBase ? {} : { base: given, followed: undefined, absorbed: undefined };
     this.#stored.update({ ...origin, seats: [...others, seatId], team: spec.team ?? record.team });
   }
 
@@ -95,7 +98,8 @@ export class LandingBranch {
     const { hold, followed } = this.#stored.now;
     if (tip === "" || (hold?.cause === "remote" && checkedOutIn === "")) return false;
     if (tip !== standing.wanted && checkedOutIn === "") return false;
-    if (checkedOutIn !== "" || (tip === set && (base === "" || base === followed))) return true;
+    if (checkedOutIn !== "" || (tip === set && (base === "" ? !this.#namesBase(context) : base === followed)))
+      return true;
     return (hold?.cause === "base" || hold?.cause === "moved") && isAsHeld(hold, context, standing);
   }
 
@@ -107,18 +111,30 @@ export class LandingBranch {
   ): Promise<Pick<Hold, "cause" | "problem"> | undefined> {
     const { repository, tip, set, base } = standing;
     const { branch } = context;
+    if (base === "" && this.#namesBase(context) && (await this.#replaceBase(context, repository)))
+      return this.follow(context, await this.read(context), signal);
     if (tip === "") {
+      const { followed } = this.#stored.now;
+      if (
+        set &&
+        base &&
+        !(await isInBase(repository, { tip: set, base, followed: set === followed ? set : undefined }))
+      )
+        return {
+          cause: "moved",
+          problem: { code: "needs_person", message: branchIsGone(branch, set, this.#baseName(context)) },
+        };
       await this.move(context, standing, base || (readWorktreeRecord(context.folder)?.start ?? ""), "make", signal);
       this.#stored.update({ followed: base || undefined, madeFor: context.seatId });
       return undefined;
     }
     const sides = base ? await this.#sides(standing) : undefined;
     if (sides && (await isInBase(repository, sides))) {
-      const { formerTips, absorbedBy } = this.#stored.now;
+      const { formerTips, absorbed } = this.#stored.now;
       const hadWork = tip !== sides.followed && tip !== base;
       if (hadWork) this.#stored.update({ formerTips: [...formerTips, tip].slice(-FORMER_TIPS_KEPT) });
       await this.move(context, standing, await this.#freshTip(context, standing), "start afresh", signal);
-      this.#stored.update({ followed: base, absorbedBy: tip === sides.followed ? absorbedBy : base });
+      this.#stored.update({ followed: base, absorbed: tip === sides.followed ? absorbed : { tip, by: base } });
       return undefined;
     }
     if (tip !== set) {
@@ -246,17 +262,41 @@ export class LandingBranch {
     return commitTree(repository, base, [tip, base], `Start ${context.branch} afresh from ${this.#baseName(context)}`);
   }
 
+  /** Whether it follows a branch of this repository. */
+  #namesBase({ branch, worktree }: SeatContext): boolean {
+    const { base } = this.#stored.now;
+    return base !== undefined && base !== headRef(branch) && worktree.push === undefined;
+  }
+
+  /** For a base that has been renamed, or merged and deleted. The branch that the person is on takes its place, if it has its commits. */
+  async #replaceBase(context: SeatContext, repository: GitContext): Promise<boolean> {
+    const [gone, { followed }] = [this.#baseName(context), this.#stored.now];
+    const checkout = { ...context, folder: context.worktree.checkout };
+    const [base, head] = [await git(checkout, "symbolic-ref", "--quiet", "HEAD"), await commitOf(checkout, "HEAD")];
+    const isHeir =
+      base && base !== headRef(context.branch) && head && followed && (await contains(repository, [head], followed));
+    if (isHeir) this.#stored.update({ base });
+    context.tell(
+      isHeir
+        ? `${gone} is gone, so ${context.branch} follows ${shortRef(base)} from now on.`
+        : `${gone} is gone, so ${context.branch} gets none of your new commits. Make a branch of that name again.`,
+    );
+    return Boolean(isHeir);
+  }
+
   #baseName({ worktree: { push } }: SeatContext): string {
     return (push ? `${push}/` : "") + shortRef(this.#stored.now.base ?? "HEAD");
   }
 
   /** If the base has lost work that it once took from us, its earlier commits are no longer just the person's to drop. */
   async #sides({ repository, tip, base }: Standing): Promise<Sides> {
-    const { followed, absorbedBy } = this.#stored.now;
+    const { followed, absorbed } = this.#stored.now;
     const has = async (holder: string, commit: string): Promise<boolean> =>
       holder === commit ||
       ((await commitOf(repository, commit)) !== "" && (await contains(repository, [holder], commit)));
-    const isUsable = followed && (await has(tip, followed)) && (!absorbedBy || (await has(base, absorbedBy)));
+    const hasKeptWork = async ({ tip: work, by }: { tip: string; by: string }): Promise<boolean> =>
+      (await has(base, by)) || (await isInBase(repository, { tip: work, base }));
+    const isUsable = followed && (await has(tip, followed)) && (!absorbed || (await hasKeptWork(absorbed)));
     return { tip, base, followed: isUsable ? followed : undefined };
   }
 }

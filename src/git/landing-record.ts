@@ -20,8 +20,9 @@ const LandingRecord = v.object({
   /** The ref of the base, and its commit when the branch last followed it. */
   base: v.optional(v.string()),
   followed: v.optional(v.string()),
-  /** The commit of the base that last took the branch's work, and the tips that the branch had before it started afresh. */
-  absorbedBy: v.optional(v.string()),
+  /** The tip that the base last took, and a commit of the base that had it. */
+  absorbed: v.optional(v.object({ tip: v.string(), by: v.string() })),
+  /** The tips that the branch had before it started afresh. */
   formerTips: Names,
   /** The remote of each seat that pushes, and the last commit that the branch had here because the remote had it. */
   pushes: v.optional(v.record(v.string(), v.string()), () => ({})),

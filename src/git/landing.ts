@@ -94,7 +94,8 @@ export class Landing {
     if (trouble || disagreement) return standing.set || standing.tip;
     // What was committed on it while someone has it checked out is not checked yet.
     if (this.#branch.isSettled(context, standing)) return (standing.checkedOutIn && standing.set) || standing.tip;
-    return (await this.#inQueue(signal, (stop) => this.#holds.settle(context, stop))).tip;
+    const { tip, set } = await this.#inQueue(signal, (stop) => this.#holds.settle(context, stop));
+    return tip || set;
   }
 
   /** Rejects only if `signal` aborts, or the daemon closes. */

@@ -88,7 +88,7 @@ test.each([
   expect([ada.landing().hold, subjects()[0]]).toEqual([undefined, "Merge main into cotal/ada"]);
 });
 
-test("a landing branch that was deleted is made again, and a base that was deleted is no longer followed", async () => {
+test("a landing branch that was deleted is made again, and a base that was renamed is still followed", async () => {
   const { repo, seat, subjects } = project(FILES);
   const ada = seat();
   await ada.finish("one", { first: "" });
@@ -97,6 +97,61 @@ test("a landing branch that was deleted is made again, and a base that was delet
   git(repo, "branch", "-D", "cotal/ada");
   await ada.landKept(kept);
   git(repo, "branch", "-m", "trunk");
+  commit(repo, { persons: "" });
   await ada.finish("three", { third: "" });
-  expect(subjects()).toEqual(["Do three", "Do two", "Squash", "Begin"]);
+  expect(subjects()).toEqual(["Do three", "Merge trunk into cotal/ada", "Do two", "Squash", "Begin"]);
+  expect(await ada.look()).toMatchObject({ base: "trunk", behind: 0 });
+});
+
+test("a branch that lacks the commits of a base that is gone does not take its place", async () => {
+  const { repo, seat, filesOf } = project(FILES);
+  git(repo, "branch", "old");
+  commit(repo, { newer: "" });
+  const ada = seat();
+  await ada.finish("one", { first: "" });
+  git(repo, "switch", "-q", "old");
+  commit(repo, { aside: "" });
+  git(repo, "branch", "-D", "main");
+  await ada.finish("two", { second: "" });
+  expect([filesOf(), ada.told.at(-1)]).toEqual([
+    ["a.txt", "first", "newer", "second"],
+    expect.stringContaining("main is gone, so cotal/ada gets none of your new commits"),
+  ]);
+});
+
+test("a commit that the person takes back after a merge of the work leaves the branch too", async () => {
+  const { repo, seat, filesOf } = project(FILES);
+  const ada = seat();
+  await ada.finish("one", { first: "" });
+  squash(repo);
+  commit(repo, { secret: "" });
+  await ada.open("two");
+  git(repo, "reset", "-q", "--hard", "HEAD~");
+  await ada.finish("three", { third: "" });
+  expect(filesOf()).toEqual(["a.txt", "first", "third"]);
+});
+
+test.each([
+  ["Put it back", ["a.txt", "first", "second"]],
+  ["give that work up", ["a.txt", "second"]],
+])("nothing lands while the branch is gone with its work, until the person chooses: %s", async (choice, files) => {
+  const { repo, seat, filesOf, branches } = project(FILES);
+  const ada = seat();
+  await ada.finish("one", { first: "" });
+  git(repo, "branch", "-m", "cotal/ada", "to-review");
+  const kept = await ada.work("two", { second: "" });
+  expect(await ada.landKept(kept)).toMatchObject({ kind: "held" });
+  expect(branches()).not.toContain("cotal/ada");
+  const [, command] = new RegExp(`${choice} with "git (.+?)"`).exec(ada.landing().hold!.message)!;
+  git(repo, ...command!.split(" "));
+  await ada.recheck();
+  expect([ada.landing().hold, (await ada.landKept(kept)).kind, filesOf()]).toEqual([undefined, "landed", files]);
+});
+
+test("a first seat begins anew where an earlier one's branch was deleted", async () => {
+  const { repo, seat, filesOf } = project(FILES);
+  await seat("ada", { land: "cotal/team" }).finish("one", { first: "" });
+  git(repo, "branch", "-D", "cotal/team");
+  await seat("bob", { land: "cotal/team" }).finish("two", { second: "" });
+  expect(filesOf("cotal/team")).toEqual(["a.txt", "second"]);
 });
