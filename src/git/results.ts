@@ -1,10 +1,10 @@
 // What a person is shown of the work in a repository. It needs no seat, so it still works after a purge.
 import { existsSync } from "node:fs";
 import type { TaskRecord } from "../api/task-record.ts";
-import { isInBase } from "./base.ts";
+import { branchIsGone, isInBase } from "./base.ts";
 import { commitOf, git, type GitContext } from "./git.ts";
 import { contains, distinct, headRef, readRefs, shortRef } from "./repository.ts";
-import { OFFERED, TAKEN } from "./work.ts";
+import { OFFERED, SET, TAKEN } from "./work.ts";
 
 // The flags overrule any config that would change the patch or run a program on what an agent wrote.
 const PATCH = [
@@ -111,4 +111,53 @@ export async function unmergedOf(
     base: named && base,
     checkedOutIn: named?.checkedOutIn ?? "",
   };
+}
+
+/** Says which of these landing branches are gone, although they held work that the base lacks. */
+export async function goneAmong(repository: GitContext, branches: string[], base: string): Promise<string[]> {
+  const refs = await readRefs(repository, headRef(base), ...branches.flatMap((name) => [headRef(name), SET + name]));
+  const [into, notes]: [string | undefined, string[]] = [refs.get(headRef(base))?.commit, []];
+  for (const branch of branches.filter((name) => !refs.has(headRef(name)))) {
+    const tip = refs.get(SET + branch)?.commit;
+    if (tip && into && !(await isInBase(repository, { tip, base: into }))) notes.push(branchIsGone(branch, tip, base));
+  }
+  return notes;
+}
+
+/**
+ * If a landing branch has commits that the person has since amended or taken off the base, a merge would bring those back.
+ * It then gives the commits to pick instead, oldest first.
+ */
+export async function commitsToPick(
+  repository: GitContext,
+  branch: string,
+  base: string,
+): Promise<string[] | undefined> {
+  const list = async (...args: string[]): Promise<string[]> =>
+    distinct((await git(repository, "rev-list", "--reverse", "--topo-order", ...args, "--")).split("\n"));
+  const range = ["--cherry-pick", "--right-only", `${headRef(base)}...${headRef(branch)}`];
+  const ours = new Set([
+    ...(await list(...range, "--grep=^Cotal-")),
+    ...(await list(...range, "--committer=@cotal-pi.invalid")),
+  ]);
+  const theirs = (await list(...range, "--no-merges")).filter((commit) => !ours.has(commit));
+  if (theirs.length === 0) return undefined;
+  const formerBases = await git(
+    repository,
+    "log",
+    "--walk-reflogs",
+    "--no-show-signature",
+    "--format=^%H",
+    headRef(base),
+    "--",
+  );
+  const neverInBase = await git(
+    { ...repository, input: `${headRef(branch)}\n${formerBases}\n` },
+    "rev-list",
+    "--stdin",
+  );
+  const dropped = theirs.filter((commit) => !neverInBase.includes(commit));
+  if (dropped.length === 0) return undefined;
+  const mergesOfBase = await list(...range, "--merges", "--invert-grep", "--grep=^Cotal-");
+  return (await list(...range, "--first-parent")).filter((commit) => ![...dropped, ...mergesOfBase].includes(commit));
 }

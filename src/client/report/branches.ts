@@ -1,13 +1,14 @@
 // The part of the report that only git knows: the work that has not landed, and the command that takes what has.
 import { existsSync } from "node:fs";
 import { basename, dirname } from "node:path";
-import { commandLine } from "../../api/command-line.ts";
+import { adviceText, commandLine } from "../../api/command-line.ts";
 import type { Note, Report, SeatReport, UnlandedWork } from "../../api/report.ts";
 import { isOpen, nameOf } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { shellLine } from "../../base/text.ts";
 import { findCheckout, repositoryOf } from "../../config/checkout.ts";
-import { mergedAmong, personsGit, type Unmerged, unmergedOf } from "../../git/results.ts";
+import type { GitContext } from "../../git/git.ts";
+import { commitsToPick, goneAmong, mergedAmong, personsGit, type Unmerged, unmergedOf } from "../../git/results.ts";
 import { unlandedBranches } from "../../git/work.ts";
 import { readTasks } from "../../tasks/queries.ts";
 import type { Project } from "../../tasks/rows.ts";
@@ -40,7 +41,7 @@ export async function withBranches({ home, cwd, env }: Caller, report: Report, p
   const places: Place[] = [...report.seats.flatMap(placeOf), ...landings, ...(here ? [{ repository: here }] : [])];
   const [unlanded, commands, notes]: [UnlandedWork[], string[], Note[]] = [[], [], []];
   const landed = report.items.flatMap(({ task, folded }) => [task, ...folded]).flatMap((task) => task.landed ?? []);
-  const merged = new Set<string>();
+  const [merged, gone]: [Set<string>, string[]] = [new Set(), []];
   for (const [repository, all] of Map.groupBy(places, (place) => place.repository)) {
     if (!existsSync(repository)) continue;
     const context = personsGit(repository, env);
@@ -53,7 +54,12 @@ export async function withBranches({ home, cwd, env }: Caller, report: Report, p
       const branches = [...new Set(all.flatMap(({ branch }) => branch ?? []))];
       for (const [base, ofBase] of Map.groupBy(branches, (name) => all.find(({ branch }) => branch === name)?.base)) {
         const unmerged = await unmergedOf(context, ofBase, base);
-        if (unmerged) commands.push(...mergeCommands(repository, unmerged, cwd));
+        if (unmerged) {
+          const { steps, warnings } = await howToTake(context, unmerged);
+          commands.push(...gitCommands(repository, unmerged, steps, cwd));
+          notes.push(...warnings.map((text) => ({ seat: null, text })));
+        }
+        if (base) gone.push(...(await goneAmong(context, ofBase, base)));
         const commits = landed.flatMap(({ branch, commit }) => (ofBase.includes(branch) ? commit : []));
         for (const commit of await mergedAmong(context, commits, ofBase, base)) merged.add(commit);
       }
@@ -70,7 +76,18 @@ export async function withBranches({ home, cwd, env }: Caller, report: Report, p
     notes.unshift({ seat: null, text });
   }
   const takeCommand = (reverting.length === 0 && commands.join(" && ")) || null;
-  return { ...report, items, unlanded, takeCommand, notes: [...notes, ...report.notes] };
+  // Seats that the branch holds back have said so already.
+  const untold = gone.filter((text) => !report.needs.some((need) => need.text.includes(text)));
+  const waitAdvice = [...report.waitAdvice, ...untold.map((message) => ({ message }))];
+  return {
+    ...report,
+    items,
+    unlanded,
+    waits: waitAdvice.map(adviceText),
+    waitAdvice,
+    takeCommand,
+    notes: [...notes, ...report.notes],
+  };
 }
 
 function placeOf({ worktree }: SeatReport): Place[] {
@@ -78,11 +95,28 @@ function placeOf({ worktree }: SeatReport): Place[] {
   return worktree && repository ? [{ repository, branch: worktree.branch ?? undefined, base: worktree.base }] : [];
 }
 
+async function howToTake(
+  repository: GitContext,
+  { branches, base }: Unmerged,
+): Promise<{ steps: string[][]; warnings: string[] }> {
+  const [steps, warnings]: [string[][], string[]] = [[], []];
+  for (const branch of branches) {
+    const picks = base === undefined ? undefined : await commitsToPick(repository, branch, base);
+    if (!picks) steps.push(["merge", branch]);
+    else if (picks.length > 0) steps.push(["cherry-pick", "-m1", ...picks.map((commit) => commit.slice(0, 12))]);
+    if (picks?.length)
+      warnings.push(
+        `Do not merge ${branch}. It has commits that you have since amended or taken off ${base}, which would come back.`,
+      );
+  }
+  return { steps, warnings };
+}
+
 /** They can be pasted in `cwd`. A bare repository with no checkout has nowhere to merge. */
-function mergeCommands(repository: string, { branches, base, checkedOutIn }: Unmerged, cwd: string): string[] {
+function gitCommands(repository: string, { base, checkedOutIn }: Unmerged, steps: string[][], cwd: string): string[] {
   const checkout = checkedOutIn || (basename(repository) === ".git" ? dirname(repository) : undefined);
-  if (!checkout) return [];
+  if (!checkout || steps.length === 0) return [];
   const git = checkout === findCheckout(cwd) ? ["git"] : ["git", "-C", checkout];
   const toBase = base && !checkedOutIn ? [["switch", base]] : [];
-  return [...toBase, ...branches.map((branch) => ["merge", branch])].map((words) => shellLine([...git, ...words]));
+  return [...toBase, ...steps].map((words) => shellLine([...git, ...words]));
 }

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { runInTerminal } from "../../cotal/support/stand-in-manager.ts";
+import { commit } from "../../git/repository.ts";
 import { until } from "../../support/until.ts";
 import { CLI } from "../../support/world.ts";
 import { bash, dm } from "../../tasks/crew.ts";
@@ -63,3 +64,31 @@ test("the morning shows each item's change and time, and what is left to take, a
   await shop.until(await shop.send("bob", "three", commits("echo 3 > three", "Add three"), done()), "done");
   expect(await said("report")).toMatch(/LANDED\n.*JOB three +[\da-f]{8} .*\n +AB-1 .* merged [\da-f]{8} /);
 }, 120_000);
+
+test("the report's command brings back no commit that the person has amended, and a branch that is gone is named", async () => {
+  const shop = await workshop();
+  const { client, world } = shop;
+  const land = async (name: string) =>
+    shop.until(await shop.send("ada", name, commits(`touch ${name}`, `Add ${name}`), done()), "done");
+  commit(world.cwd, { ".env": "SECRET=1", mine: "" }, "Mine");
+  await client.spawn({ name: "ada", worktree: true });
+  await land("one");
+  shop.git("commit", "--amend", "-m", "Mine, reworded");
+  expect((await client.report()).takeCommand).toBe("git merge cotal/ada");
+  shop.git("rm", ".env");
+  shop.git("commit", "--amend", "--no-edit");
+  await land("two");
+
+  const tip = shop.git("rev-parse", "--short=12", "cotal/ada");
+  shop.git("branch", "-m", "cotal/ada", "to-review");
+  const { stdout } = await world.cli(["report"]);
+  expect(stdout).toContain(`Put it back with "git branch cotal/ada ${tip}"`);
+  expect(stdout).not.toContain("Nothing needs you");
+  shop.git("branch", "cotal/ada", tip);
+
+  const { takeCommand, notes } = await client.report();
+  expect(notes).toMatchObject([{ text: expect.stringContaining("Do not merge cotal/ada") }]);
+  shop.git(...takeCommand!.split(" ").slice(1));
+  expect(shop.git("log", "--format=%s").split("\n")).toEqual(["Add two", "Add one", "Mine, reworded", "Begin"]);
+  expect([shop.git("log", "--", ".env"), (await client.report()).takeCommand]).toEqual(["", null]);
+});
