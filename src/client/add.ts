@@ -8,19 +8,21 @@ import { Failure } from "../api/errors.ts";
 import { isSameMesh } from "../api/mesh-address.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
+import { stateOf } from "../api/task-record.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
-import { readBacklog } from "../config/backlog/backlog.ts";
+import { type Backlog, readBacklog } from "../config/backlog/backlog.ts";
 import { projectOf, teamFileAbove } from "../config/checkout.ts";
 import { readTeam } from "../config/team.ts";
 import { teamAt } from "../seat/namesakes.ts";
 import { roleOf } from "../seat/settings.ts";
 import { findSeat, readSeats, realFolder, seatIds } from "../seat/store.ts";
 import { othersWithRole, sharedRoleText } from "../seat/team-match.ts";
-import { readTasks } from "../tasks/queries.ts";
+import { readTasks, type TaskQueries } from "../tasks/queries.ts";
 import type { Context } from "./daemon-client.ts";
 import { meshForLink, meshForOperator, namesMesh } from "./mesh/operator-mesh.ts";
 import { checkedTarget } from "./send.ts";
 
+const MAX_NAMED = 10;
 // Roles that split requests or review changes, and so are not given a backlog by default.
 const BUILDS_NOTHING = /review|(?:^|[-_])(?:lead|planner|manager|orchestrator)$/i;
 
@@ -35,8 +37,9 @@ export async function add(
   const bytes = await readAll(source, typeof file === "string" ? createReadStream(resolve(cwd, file)) : file);
   const project = projectOf(cwd);
   const known = new Set(readTasks(home, (tasks) => tasks.keysOf(project)));
-  const { format, items, skipped, warnings } = readBacklog(source, bytes, known);
-  for (const warning of warnings) warn(warning);
+  const { format, items, skipped, earlier, warnings } = readBacklog(source, bytes, known);
+  const reworded = readTasks(home, (tasks) => rewordedAmong(earlier, tasks, project)) ?? [];
+  for (const warning of [...warnings, ...rewordedWarning(reworded)]) warn(warning);
 
   const to = options.to ?? (await builderOf(context, options));
   if (to.startsWith("#")) throw new UsageError("A task has one holder, so --to takes a seat or an @role.");
@@ -61,6 +64,27 @@ export async function add(
   for (const { id, key, line, text } of added)
     if (late.has(id)) skipped.push({ key, line, title: text.split("\n", 1)[0] ?? "", reason: "known" });
   return { to, format, added: added.filter(({ id }) => !late.has(id)), skipped };
+}
+
+/** A task that was sent back has its note after the item's text. Of one that is done, only a new title suggests new work. */
+function rewordedAmong(items: Backlog["earlier"], tasks: TaskQueries, project: string): string[] {
+  const titleOf = (text: string): string => text.split("\n", 1)[0] ?? "";
+  return items.flatMap(({ key, text }) => {
+    const task = tasks.get(tasks.keyed(project, key)?.id ?? "");
+    if (!task) return [];
+    const isDone = stateOf(task).state === "done";
+    const isSame = isDone || task.retryOf ? titleOf(task.text) === titleOf(text) : task.text === text;
+    return isSame ? [] : key;
+  });
+}
+
+function rewordedWarning(keys: string[]): string[] {
+  if (keys.length === 0) return [];
+  const some = keys.slice(0, MAX_NAMED).join(", ") + (keys.length > MAX_NAMED ? " and more" : "");
+  const sendBack = commandLine("retry", ["KEY"], ["--note", "TEXT"]);
+  return [
+    `These have changed since they were added, and their tasks keep the old text: ${some}. Give new work a new key. To change a task, cancel it if it is open, and run: ${sendBack}`,
+  ];
 }
 
 async function readAll(source: string, stream: AsyncIterable<Uint8Array | string>): Promise<Buffer> {

@@ -61,7 +61,8 @@ export async function accept(context: Context, given: string | string[]): Promis
 export async function reject(context: Context, given: string | string[]): Promise<{ tasks: Task[] }> {
   const ids = storedIds(context, given);
   const result = await context.daemon.call((api) => api.reject({ ids }));
-  for (const task of result.tasks.filter(closingTrailer))
+  // An item that was sent back has landed more than once.
+  for (const task of new Map(result.tasks.filter(closingTrailer).map((each) => [each.key, each])).values())
     context.warn(
       `Its first commit is still in the history of ${task.landed?.branch} and says "${closingTrailer(task)}", so merging that branch closes the issue. Reopen it afterwards, or squash and leave that line out.`,
     );

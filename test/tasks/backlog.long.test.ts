@@ -76,6 +76,28 @@ test("checking a failed blocker off frees what waits for it, and cancelling one 
   expect(await client.wait()).toMatchObject({ openTasks: 0, needs: [] });
 });
 
+test("an item that is checked off before it has begun is not done, and one that is reworded is named", async () => {
+  const { world, crew, client, task, untilKey } = await team();
+  crew.plays("bob", ...answers("operator", "b", "c"));
+  await client.pause("bob");
+  await client.add(world.write("b.md", "- [ ] #1 Paint\n- [ ] #2 Dry (after #1)\n- [ ] #3 Sweep"));
+  world.write("b.md", "- [x] #1 Paint\n- [ ] #2 Dry (after #1)\n- [ ] #3 Sweep\n  and mop");
+  const { stderr } = await world.cli(["add", "b.md"]);
+  expect(stderr).toMatch(/keep the old text: #3\.[^]*#1 is checked off, so its task is cancelled/);
+  await client.resume("bob");
+  expect(await client.wait()).toMatchObject({ openTasks: 0, needs: [] });
+  await untilKey("2", "done");
+  expect([(await task("1")).state, world.requests.map(contextOf).join()]).toEqual([
+    "cancelled",
+    expect.not.stringMatching(/operator: Paint/),
+  ]);
+
+  await client.pause("bob");
+  await client.retry("3", { note: "And mop" });
+  await client.add(world.write("b.md", "- [x] #3 Sweep"));
+  expect((await task("3")).state).toBe("queued");
+});
+
 test("two cancel at once withdraw a task, and do not give up what waits for it", async () => {
   const { client, task } = await team();
   await client.pause("bob");

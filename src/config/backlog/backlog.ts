@@ -14,6 +14,8 @@ export interface Backlog {
   format: string;
   items: Omit<AddedItem, "id">[];
   skipped: SkippedItem[];
+  /** The open items that were added before, as the file has them now. */
+  earlier: { key: string; text: string }[];
   warnings: string[];
 }
 
@@ -51,12 +53,18 @@ export function readBacklog(source: string, bytes: Uint8Array, known: ReadonlySe
       warnings.push(`Line ${at}: ${key} says "after ${mention.key}", which is no item, so it does not wait for that.`);
       return [];
     });
-    // In Markdown, the body may be the rest of the title's sentence.
-    const text = `${title}${bodyLine === undefined ? "\n\n" : "\n"}${body}`.trim() || key;
-    return { key, line, text, after: [...new Set(after)] };
+    return { key, line, text: textOf(entry), after: [...new Set(after)] };
   });
   refuseCycle(source, items);
-  return { format, items, skipped: skipped.sort((a, b) => a.line - b.line), warnings };
+  const earlier = [...byKey].flatMap(([plain, entry]) =>
+    entry.kind === "open" && known.has(plain) ? { key: entry.key, text: textOf(entry) } : [],
+  );
+  return { format, items, skipped: skipped.sort((a, b) => a.line - b.line), earlier, warnings };
+}
+
+/** In Markdown, the body may be the rest of the title's sentence. */
+function textOf({ key, title, body, bodyLine }: Keyed): string {
+  return `${title}${bodyLine === undefined ? "\n\n" : "\n"}${body}`.trim() || key;
 }
 
 function readEntries(source: string, text: string): Reading {

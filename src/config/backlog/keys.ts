@@ -1,5 +1,5 @@
 // Finds an item's key, and the keys that it waits for, in what a person has written.
-import { plainKey } from "../../api/backlog.ts";
+import { MAX_ITEMS, plainKey } from "../../api/backlog.ts";
 import { digest } from "../../base/text.ts";
 
 /** A key that an item waits for. */
@@ -24,6 +24,7 @@ const TRAILING_KEY = new RegExp(String.raw`\s(?:[([]|\(\[)(${KEY})(?:\]\(\S*\))?
 const PHRASE =
   /(?<![\p{L}\p{N}])(?<!(?:not|n't|no longer) )(?:(after)|depends?[ -](?:up)?on|blocked[ -]by)(?!\p{L})/giu;
 const ASIDE = /\s*[([]\s*(?:after|depends on|blocked by)\b[^)\]]*[)\]]/giu;
+const RANGE = /#(\d+)(?:(?:[-–—]|\.\.)#?| (?:[-–—]|\.\.|to|through) #)(\d+)\b/g;
 const WORD = String.raw`(?:issues? )?(#?[\p{L}\p{N}]+(?:[._-][\p{L}\p{N}]+)*)(?:\]\(\S*?\))?`;
 const NEXT_IN_LINE = new RegExp(String.raw`(?:[^\S\n]|[,:&+/*_\x60[\]]|and\b)*${WORD}`, "iuy");
 const NEXT_IN_LIST = new RegExp(String.raw`[^\n]*\n\s*[-*+] +(?:\[.\] +)?[*_\x60[]*${WORD}`, "iuy");
@@ -51,7 +52,8 @@ export function keyFromTitle(title: string): string {
 export function mentionsIn(written: string, isKnown: (plain: string) => boolean): Mention[] {
   const text = written
     .replace(/^ *(```|~~~)[^]*?^ *\1|<!--[^]*?-->/gm, (code) => code.replace(/.+/g, ""))
-    .replace(/[^\S\n]+/g, " ");
+    .replace(/[^\S\n]+/g, " ")
+    .replace(RANGE, (range, first: string, last: string) => spelledOut(Number(first), Number(last), isKnown) ?? range);
   return [...text.matchAll(PHRASE)].flatMap(({ 0: phrase, 1: after, index }) => {
     const before = text.slice(0, index);
     const opensClause = /(?:^|[\n.,;:([*_–—-]) ?$/.test(before.slice(-3));
@@ -70,4 +72,11 @@ export function mentionsIn(written: string, isKnown: (plain: string) => boolean)
     }
     return mentions;
   });
+}
+
+/** A tracker's numbers have gaps, so only the ends of a range must be known. */
+function spelledOut(first: number, last: number, isKnown: (plain: string) => boolean): string | undefined {
+  if (last <= first || last - first > MAX_ITEMS) return undefined;
+  const between = Array.from({ length: last - first - 1 }, (_, index) => String(first + 1 + index)).filter(isKnown);
+  return [first, ...between, last].map((number) => `#${number}`).join(", ");
 }

@@ -7,12 +7,16 @@ interface Span {
   start: number;
   end: number;
   list: number;
-  isUnderDone: boolean;
+  /** The heading above it, if that says that its items are done or given up. */
+  under: "done" | "dropped" | undefined;
 }
 
 const MARKER = /^\s*(?:[-*+]|\d+[.)])\s*/;
 const BOX = /^\[\s*([xX✓✔~/-]?)\s*\](?![([])\s*/;
 const DONE_HEADING = /^\P{L}*(?:done|completed?|closed|finished|shipped)\P{L}*$/iu;
+
+const DROPPED_HEADING =
+  /^\P{L}*(?:won['’]?t ?(?:do|fix)|not (?:doing|planned)|cancell?ed|rejected|dropped|abandoned|out of scope)\P{L}*$/iu;
 
 export function readMarkdown(text: string): Reading {
   const lines = text
@@ -23,7 +27,8 @@ export function readMarkdown(text: string): Reading {
   const hasBox = ({ start, end }: Span): boolean => regular.slice(start, end).some((line) => boxOf(line) !== undefined);
   const checklists = new Set(spans.filter(hasBox).map(({ list }) => list));
 
-  const entries = spans.flatMap(({ start, end, list, isUnderDone }): Entry[] => {
+  const warnings: string[] = [];
+  const entries = spans.flatMap(({ start, end, list, under }): Entry[] => {
     const first = regular[start] ?? "";
     const written = first.replace(MARKER, "").replace(BOX, "").trim();
     const body = dedented(lines.slice(start + 1, end));
@@ -33,13 +38,18 @@ export function readMarkdown(text: string): Reading {
     const boxes = (boxOf(first) === undefined ? regular.slice(start, end) : [first]).flatMap(
       (line) => boxOf(line) ?? [],
     );
-    const isChecked = boxes.length > 0 ? boxes.every((box) => box === "checked") : isUnderDone;
+    const isChecked = boxes.length > 0 ? boxes.every((box) => box === "checked") : under === "done";
     const isNote = checklists.size > 0 && !checklists.has(list);
-    const kind = isChecked || /^~~.*~~/.test(title) ? "closed" : isNote ? "note" : "open";
+    const open = regular.slice(start, end).findIndex((line) => boxOf(line) === "empty");
+    if (isChecked && open > 0)
+      warnings.push(
+        `Line ${start + open + 1} is not checked, but is skipped with the checked item that it belongs to.`,
+      );
+    const kind = isChecked || under === "dropped" || /^~~.*~~/.test(title) ? "closed" : isNote ? "note" : "open";
     const rest = written ? body : body.replace(title, "");
     return [{ line: start + 1, ...keyInTitle(title), body: rest, bodyLine: start + 2, kind, after: [] }];
   });
-  return { format: checklists.size > 0 ? "a Markdown checklist" : "a Markdown list", entries, warnings: [] };
+  return { format: checklists.size > 0 ? "a Markdown checklist" : "a Markdown list", entries, warnings };
 }
 
 function spansOf(lines: readonly string[]): Span[] {
@@ -48,17 +58,23 @@ function spansOf(lines: readonly string[]): Span[] {
   const flush = lines.map((line) => " ".repeat(Math.max(indentOf(line) - margin, 0)) + line.trimStart());
   const tokens = new MarkdownIt({ html: true }).disable("inline").parse(flush.join("\n"), {});
   const spans: Span[] = [];
-  let [list, doneLevel] = [0, ""];
+  let list = 0;
+  let section: { level: string; under: Span["under"] } | undefined;
   for (const [index, { type, tag, level, map }] of tokens.entries()) {
-    if (type === "heading_open" && level === 0 && (!doneLevel || tag <= doneLevel))
-      doneLevel = DONE_HEADING.test(tokens[index + 1]?.content ?? "") ? tag : "";
+    if (type === "heading_open" && level === 0 && (!section?.under || tag <= section.level)) {
+      const heading = tokens[index + 1]?.content ?? "";
+      section = {
+        level: tag,
+        under: DONE_HEADING.test(heading) ? "done" : DROPPED_HEADING.test(heading) ? "dropped" : undefined,
+      };
+    }
     if (level === 0 && map && !type.endsWith("list_open")) list++;
     if (!map || level !== (type === "list_item_open" ? 1 : 0) || type.endsWith("list_open")) continue;
     const [[start, end], last] = [map, spans.at(-1)];
     // Markdown wants three spaces under "1.", and people type two.
     const belongsToLast = last?.end === start && indentOf(lines[start]) >= indentOf(lines[last.start]) + 2;
     if (belongsToLast) last.end = end;
-    else if (type === "list_item_open") spans.push({ start, end, list, isUnderDone: doneLevel !== "" });
+    else if (type === "list_item_open") spans.push({ start, end, list, under: section?.under });
   }
   return spans;
 }

@@ -7,8 +7,8 @@ import { OPERATOR_NAME, principalOf } from "../../api/identity.ts";
 import { describeMesh } from "../../api/mesh-address.ts";
 import type { OperatorMessage } from "../../api/operator.ts";
 import { isActive, SeatRecord } from "../../api/seat-record.ts";
-import type { TaskRecord } from "../../api/task-record.ts";
-import { isOpen } from "../../api/task.ts";
+import { stateOf, type TaskRecord } from "../../api/task-record.ts";
+import { isOpen, nameOf, shortId } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { masked } from "../../base/masking.ts";
 import { didYouMean } from "../../base/text.ts";
@@ -53,7 +53,7 @@ export function operatorCalls(
   const channelReplies = new WeakMap<AbortSignal, Map<string, OperatorMessage>>();
   return {
     send: async (request) => send(supervisor, await operator.join(request), request),
-    add: async (request) => add(supervisor, await operator.join(request), request),
+    add: async (request) => add(supervisor, operator, await operator.join(request), request),
     maxPayload: async (request) => (await (await operator.join(request)).joined()).nc.info?.max_payload,
     listen: async ({ channel, ...where }, hungUp) => {
       const replies = channelReplies.get(hungUp) ?? new Map<string, OperatorMessage>();
@@ -126,6 +126,7 @@ async function send(
 /** It returns once the tasks are on the disk. Their messages leave one by one after that. */
 async function add(
   supervisor: Supervisor,
+  operator: Operator,
   peer: OperatorPeer,
   request: Argument<"add">,
 ): ReturnType<OperatorCalls["add"]> {
@@ -142,6 +143,10 @@ async function add(
       throw refusal(problemOf(error).code, line, describe(error));
     }
   }
+  const ofClosed = (): TaskRecord[] => closed.flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? []);
+  // An item that has landed is checked off, and may have been sent back since.
+  const unwanted = (): TaskRecord[] => ofClosed().filter((task) => isOpen(task) && !task.retryOf);
+  const withdrawn: TaskRecord[] = [];
   const known = store.change(() => {
     refuseMailIfLeft(record);
     const ids = new Map(items.map(({ id, key }) => [key, id]));
@@ -160,18 +165,35 @@ async function add(
       });
       peer.sendTask(tasks, { id, to, text, key, project, after });
     }
-    // The person has done these, or has given them up, after their tasks ended otherwise.
-    for (const task of closed.flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? []))
-      if (!isOpen(task)) tasks.applyToBlocked({ type: "blockerWaived", id: task.id });
+    // The person has done these, or has given them up, before their tasks began or after they ended otherwise.
+    for (const { id } of unwanted().filter((task) => stateOf(task).state === "queued")) {
+      const task = tasks.apply(id, {
+        type: "stopped",
+        state: "cancelled",
+        reason: "It was checked off in the backlog.",
+      });
+      if (!task) continue;
+      tasks.removeOwed(task);
+      withdrawn.push(task);
+    }
+    for (const task of ofClosed()) if (!isOpen(task)) tasks.applyToBlocked({ type: "blockerWaived", id: task.id });
     return [...taken].map(({ id }) => id);
   });
   await store.synced();
   peer.outbox.hurry();
+  await operator.withdrawRequests(withdrawn);
   const warnings = items.length === 0 ? [] : await warningsAbout(peer, target, false).catch(notKnown);
   return {
     known,
     warnings: [
       ...warnings,
+      ...withdrawn.map((task) => `${nameOf(task)} is checked off, so its task is cancelled.`),
+      ...unwanted().map((task) =>
+        adviceText({
+          message: `${nameOf(task)} is checked off, but its task has begun.`,
+          fix: { lead: "Withdraw it with:", command: "cancel", args: [shortId(task.id)] },
+        }),
+      ),
       ...blockerWarnings(
         tasks,
         items.map(({ id }) => id),
@@ -225,7 +247,7 @@ async function warningsAbout(peer: OperatorPeer, target: string, asksOtherHosts:
 
 /** The seats that have read a message. If none has, it waits for one until `over` aborts. */
 async function readersHere(supervisor: Supervisor, messageId: string, over: AbortSignal): Promise<string[]> {
-  const nameOf = (seat: Seat): string => seat.status().record.settings.spec.name;
+  const seatName = (seat: Seat): string => seat.status().record.settings.spec.name;
   const next = Promise.withResolvers<Seat[]>();
   const stopListening = supervisor.listen(({ type, data }, seat) => {
     if (type === "mail.read" && data.ids.includes(messageId)) next.resolve([seat]);
@@ -238,7 +260,7 @@ async function readersHere(supervisor: Supervisor, messageId: string, over: Abor
     const readers = earlier.length > 0 || over.aborted ? earlier : await next.promise;
     // Whoever has waited for a message may merge its work next.
     await Promise.all(readers.map((seat) => seat.send({ type: "untilLanded" })));
-    return readers.map(nameOf);
+    return readers.map(seatName);
   } finally {
     stopListening();
   }

@@ -66,6 +66,9 @@ test.each([
   ["boxes typed in a hurry", "-[ ] a\n- [] b\n[ ] c\n* [X] d\n☐ e\n☑ f", ["a", "b", "c", "e"]],
   ["a numbered list with two spaces of indent", "1. a\n  - more\n2) b", ["a", "b"]],
   ["an indented list of bullets", "Tonight:\n\n    • a\n    • ~~b~~", ["a"]],
+  ["a section of what is given up", "## Won’t do\n- [ ] a\n## Out of scope\n- [ ] b\n## Next\n- [ ] c", ["c"]],
+  ["a range", "- #1 a\n- #2 b\n- #4 c\n- #5 d (after #1-#4)", ["#1", "#2", "#4", "#5 < #1 < #2 < #4"]],
+  ["a range in words", "- #1 a\n- #2 b\n- #3 c\n- #4 d, after #1 to #3", ["#1", "#2", "#3", "#4 < #1 < #2 < #3"]],
   ["a section of what is done", "## Done\n- a\n### Old\n- b\n## Next\n- c", ["c"]],
   [
     "notes, code and comments",
@@ -152,4 +155,10 @@ test("a chain as long as the limit is read, and one more item is refused", () =>
 test("only an issue's number is closed by a commit, and not a row's", () => {
   const keys = [GH, CSV, "- AB-1 a"].map((text) => read(text).items[0]!);
   expect(keys.map(closingTrailer)).toEqual(["Closes #12", undefined, undefined]);
+});
+
+test("an open box under a checked item is named", () => {
+  expect(read("- [ ] a\n- [x] b\n  - [x] c\n  - [ ] d").warnings).toEqual([
+    expect.stringMatching(/^Line 4 is not checked/),
+  ]);
 });
