@@ -101,7 +101,12 @@ async function ensureDaemon(home: Home, searchPath: string | undefined): Promise
       PRIVATE_FILE.mode,
     );
     // Nothing else of this shell's environment: it may hold secrets, or the marker of a seat that will be swept.
-    const env = { ...DAEMON_ENV, COTAL_PI_HOME: home.root, PATH: searchPath };
+    const env = {
+      ...DAEMON_ENV,
+      COTAL_PI_HOME: home.root,
+      NODE_COMPILE_CACHE: join(home.root, "compiled"),
+      PATH: searchPath,
+    };
     const child = spawn(process.execPath, daemonCommand().slice(1), {
       cwd: "/",
       env,

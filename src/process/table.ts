@@ -39,12 +39,22 @@ const chunk = Buffer.allocUnsafe(16 * 1024);
  */
 export async function readProcesses(isOfInterest: (marks: ProcessMarks) => boolean): Promise<ProcessEntry[]> {
   if (!IS_LINUX) return readWithPs();
-  const marked = readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) ? readMarks(Number(name)) : []));
-  if (!marked.some(isOfInterest)) return [];
-  return marked.flatMap((found) => {
-    const place = readPlace(found.pid);
-    return place ? { ...found, ...place, command: readProc(found.pid, "cmdline", "utf8").replaceAll("\0", " ") } : [];
-  });
+  const marked = readAllMarks();
+  return marked.some(isOfInterest) ? marked.flatMap(completed) : [];
+}
+
+/** Only the processes of interest, for a caller that needs none of their relatives. */
+export async function findProcesses(isOfInterest: (marks: ProcessMarks) => boolean): Promise<ProcessEntry[]> {
+  return IS_LINUX ? readAllMarks().filter(isOfInterest).flatMap(completed) : (await readWithPs()).filter(isOfInterest);
+}
+
+function readAllMarks(): (ProcessMarks & { pid: number })[] {
+  return readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) ? readMarks(Number(name)) : []));
+}
+
+function completed(found: ProcessMarks & { pid: number }): ProcessEntry[] {
+  const place = readPlace(found.pid);
+  return place ? [{ ...found, ...place, command: readProc(found.pid, "cmdline", "utf8").replaceAll("\0", " ") }] : [];
 }
 
 async function readWithPs(): Promise<ProcessEntry[]> {

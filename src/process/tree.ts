@@ -10,6 +10,7 @@ import { IS_LINUX, writeNote } from "./notes.ts";
 import { unlessShortage } from "./shortage.ts";
 import {
   assignOwners,
+  findProcesses,
   inputPipe,
   isAlive,
   type OwnedProcess,
@@ -87,10 +88,8 @@ export function withUmask<Child>(env: NodeJS.ProcessEnv, spawn: () => Child): Ch
 /** The processes that carry the variable themselves. */
 export async function findMarked(variable: string): Promise<Marked[]> {
   const prefix = `${variable}=`;
-  const table = await readProcesses(({ marker }) => marker?.startsWith(prefix) ?? false);
-  return table.flatMap(({ pid, group, marker }) =>
-    marker?.startsWith(prefix) && marker !== prefix + SPARE ? { pid, group, mark: marker.slice(prefix.length) } : [],
-  );
+  const found = await findProcesses(({ marker = "" }) => marker.startsWith(prefix) && marker !== prefix + SPARE);
+  return found.map(({ pid, group, marker = "" }) => ({ pid, group, mark: marker.slice(prefix.length) }));
 }
 
 /** All that belongs to one of these marks, parents first. */

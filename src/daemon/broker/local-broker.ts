@@ -58,7 +58,6 @@ export class LocalBroker {
         await this.#ensure();
       },
     });
-    inBackground(this.#takeOver(), "Taking over the local broker failed", console.error);
   }
 
   /** Why the broker, which is in use, cannot store mail now. */
@@ -118,8 +117,8 @@ export class LocalBroker {
   }
 
   /** A broker that an earlier daemon left is watched even if only other programs use it. */
-  async #takeOver(): Promise<void> {
-    const runs = (await brokerPids(this.#home)).length > 0;
+  async takeOver(): Promise<void> {
+    const runs = this.#connections.size === 0 && (await brokerPids(this.#home)).length > 0;
     if (runs && this.#connections.size === 0 && !this.#stopped) this.connection("main");
   }
 
