@@ -86,7 +86,7 @@ function withTasks(
   const held = Map.groupBy([...tasks.heldBy(id).filter(isOpen), ...tasks.reverting()], ({ holder }) => holder?.seatId);
   const seats = withWorkLeft(shown, open).map((seat) => ({
     ...seat,
-    task: masked(currentTask(held.get(seat.id) ?? [], seat.inFlight)),
+    task: currentTask(held.get(seat.id) ?? [], seat.inFlight),
     checks: (held.get(seat.id) ?? []).flatMap(checkOf),
   }));
   const isWanted = (need: Need): boolean =>
@@ -98,7 +98,7 @@ function withTasks(
 function currentTask(held: TaskRecord[], inFlight: string[]): SeatStatus["task"] {
   const task = currentOf(held, inFlight);
   if (!task) return null;
-  const { id, from, text } = task;
+  const { id, from, text } = masked(task);
   const isChecking = checkOf(task).length > 0;
   return {
     id,
