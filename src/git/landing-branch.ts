@@ -1,6 +1,6 @@
 // Looks after a landing branch between landings: who may use it, how it follows its base, and when it is removed.
 import { existsSync } from "node:fs";
-import { dirname } from "node:path";
+import { dirname, join } from "node:path";
 import { CannotStart, type Problem } from "../api/errors.ts";
 import { realPlace } from "../base/files.ts";
 import { counted } from "../base/text.ts";
@@ -27,6 +27,7 @@ import { SET } from "./work.ts";
 import { readWorktreeRecord, type SeatContext } from "./worktree.ts";
 
 const FORMER_TIPS_KEPT = 20;
+const OUR_BRANCH = /^refs\/heads\/cotal(?:-\w+)?\//;
 
 export class LandingBranch {
   /** The tip when it was last read or moved. */
@@ -114,17 +115,12 @@ export class LandingBranch {
     if (base === "" && this.#namesBase(context) && (await this.#replaceBase(context, repository)))
       return this.follow(context, await this.read(context), signal);
     if (tip === "") {
-      const { followed } = this.#stored.now;
-      if (
-        set &&
-        base &&
-        !(await isInBase(repository, { tip: set, base, followed: set === followed ? set : undefined }))
-      )
-        return {
-          cause: "moved",
-          problem: { code: "needs_person", message: branchIsGone(branch, set, this.#baseName(context)) },
-        };
-      await this.move(context, standing, base || (readWorktreeRecord(context.folder)?.start ?? ""), "make", signal);
+      const start = base || (readWorktreeRecord(context.folder)?.start ?? "");
+      if (set && !(await isInBase(repository, await this.#sides({ ...standing, tip: set, base: start })))) {
+        const message = branchIsGone(branch, set, base ? this.#baseName(context) : start.slice(0, 12));
+        return { cause: "moved", problem: { code: "needs_person", message } };
+      }
+      await this.move(context, standing, start, "make", signal);
       this.#stored.update({ followed: base || undefined, madeFor: context.seatId });
       return undefined;
     }
@@ -272,9 +268,13 @@ export class LandingBranch {
   async #replaceBase(context: SeatContext, repository: GitContext): Promise<boolean> {
     const [gone, { followed }] = [this.#baseName(context), this.#stored.now];
     const checkout = { ...context, folder: context.worktree.checkout };
-    const [base, head] = [await git(checkout, "symbolic-ref", "--quiet", "HEAD"), await commitOf(checkout, "HEAD")];
-    const isHeir =
-      base && base !== headRef(context.branch) && head && followed && (await contains(repository, [head], followed));
+    const base = existsSync(join(checkout.folder, ".git"))
+      ? await git(checkout, "symbolic-ref", "--quiet", "HEAD")
+      : "";
+    const head =
+      base && base !== headRef(context.branch) && !OUR_BRANCH.test(base) && (await commitOf(repository, base));
+    const tip = followed && (await commitOf(repository, followed));
+    const isHeir = head && tip && (await isInBase(repository, { tip, base: head }));
     if (isHeir) this.#stored.update({ base });
     context.tell(
       isHeir
@@ -295,7 +295,8 @@ export class LandingBranch {
       holder === commit ||
       ((await commitOf(repository, commit)) !== "" && (await contains(repository, [holder], commit)));
     const hasKeptWork = async ({ tip: work, by }: { tip: string; by: string }): Promise<boolean> =>
-      (await has(base, by)) || (await isInBase(repository, { tip: work, base }));
+      (await has(base, by)) ||
+      ((await commitOf(repository, work)) !== "" && (await isInBase(repository, { tip: work, base })));
     const isUsable = followed && (await has(tip, followed)) && (!absorbed || (await hasKeptWork(absorbed)));
     return { tip, base, followed: isUsable ? followed : undefined };
   }

@@ -119,45 +119,42 @@ export async function goneAmong(repository: GitContext, branches: string[], base
   const [into, notes]: [string | undefined, string[]] = [refs.get(headRef(base))?.commit, []];
   for (const branch of branches.filter((name) => !refs.has(headRef(name)))) {
     const tip = refs.get(SET + branch)?.commit;
-    if (tip && into && !(await isInBase(repository, { tip, base: into }))) notes.push(branchIsGone(branch, tip, base));
+    if (!tip || !into || (await isInBase(repository, { tip, base: into }))) continue;
+    if ((await commitsToPick(repository, tip, headRef(base)))?.length !== 0)
+      notes.push(branchIsGone(branch, tip, base));
   }
   return notes;
 }
 
 /**
  * If a landing branch has commits that the person has since amended or taken off the base, a merge would bring those back.
- * It then gives the commits to pick instead, oldest first.
+ * It then gives the commits to pick instead, oldest first. `base` is a ref, whose log tells which commits it once had.
  */
-export async function commitsToPick(
-  repository: GitContext,
-  branch: string,
-  base: string,
-): Promise<string[] | undefined> {
+export async function commitsToPick(repository: GitContext, tip: string, base: string): Promise<string[] | undefined> {
   const list = async (...args: string[]): Promise<string[]> =>
     distinct((await git(repository, "rev-list", "--reverse", "--topo-order", ...args, "--")).split("\n"));
-  const range = ["--cherry-pick", "--right-only", `${headRef(base)}...${headRef(branch)}`];
+  const range = ["--cherry-pick", "--right-only", `${base}...${tip}`];
   const ours = new Set([
     ...(await list(...range, "--grep=^Cotal-")),
     ...(await list(...range, "--committer=@cotal-pi.invalid")),
   ]);
   const theirs = (await list(...range, "--no-merges")).filter((commit) => !ours.has(commit));
   if (theirs.length === 0) return undefined;
-  const formerBases = await git(
-    repository,
-    "log",
-    "--walk-reflogs",
-    "--no-show-signature",
-    "--format=^%H",
-    headRef(base),
-    "--",
-  );
-  const neverInBase = await git(
-    { ...repository, input: `${headRef(branch)}\n${formerBases}\n` },
-    "rev-list",
-    "--stdin",
-  );
+  const formerBases = await git(repository, "log", "--walk-reflogs", "--no-show-signature", "--format=^%H", base, "--");
+  const neverInBase = await git({ ...repository, input: `${tip}\n${formerBases}\n` }, "rev-list", "--stdin");
   const dropped = theirs.filter((commit) => !neverInBase.includes(commit));
   if (dropped.length === 0) return undefined;
   const mergesOfBase = await list(...range, "--merges", "--invert-grep", "--grep=^Cotal-");
-  return (await list(...range, "--first-parent")).filter((commit) => ![...dropped, ...mergesOfBase].includes(commit));
+  // A pick keeps its author, its date and its subject, also where its patch has changed.
+  const described = async (...args: string[]): Promise<string[]> =>
+    list("--no-commit-header", "--format=%H %at %ae %s", ...args);
+  const [idOf, originOf] = [
+    (line: string): string => line.split(" ", 1)[0] ?? "",
+    (line: string): string => line.replace(/^\S+/, ""),
+  ];
+  const picked = new Set((await described(`${tip}..${base}`)).map(originOf));
+  return (await described(...range, "--first-parent"))
+    .filter((line) => !picked.has(originOf(line)))
+    .map(idOf)
+    .filter((commit) => ![...dropped, ...mergesOfBase].includes(commit));
 }

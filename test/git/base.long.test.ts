@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { LINES, project } from "./project.ts";
+import { commitsToPick, goneAmong, personsGit } from "../../src/git/results.ts";
+import { LINES, project, write } from "./project.ts";
 import { commit, git } from "./repository.ts";
 
 const FILES = { "a.txt": LINES };
@@ -101,6 +102,62 @@ test("a landing branch that was deleted is made again, and a base that was renam
   await ada.finish("three", { third: "" });
   expect(subjects()).toEqual(["Do three", "Merge trunk into cotal/ada", "Do two", "Squash", "Begin"]);
   expect(await ada.look()).toMatchObject({ base: "trunk", behind: 0 });
+});
+
+test("a base that was squashed into another branch and deleted gives way to that one", async () => {
+  const { repo, seat, filesOf } = project(FILES);
+  git(repo, "switch", "-qc", "feature");
+  commit(repo, { feature: "" });
+  const ada = seat();
+  await ada.finish("one", { first: "" });
+  git(repo, "switch", "-q", "main");
+  squash(repo, "feature");
+  git(repo, "branch", "-D", "feature");
+  commit(repo, { later: "" });
+  await ada.finish("two", { second: "" });
+  expect(filesOf()).toEqual(["a.txt", "feature", "first", "later", "second"]);
+});
+
+test("work goes on after the person has rewritten the base and git has pruned the old commits", async () => {
+  const { repo, seat, filesOf } = project(FILES);
+  const ada = seat();
+  await ada.finish("one", { first: "" });
+  const landed = git(repo, "rev-parse", "cotal/ada");
+  squash(repo);
+  await ada.open("two");
+  await ada.drop("one");
+  git(repo, "commit", "--amend", "-qm", "Reworded");
+  git(repo, "reflog", "expire", "--expire=now", "--all");
+  git(repo, "gc", "-q", "--prune=now");
+  expect(() => git(repo, "cat-file", "-e", landed)).toThrow();
+  await ada.finish("three", { third: "" });
+  expect(filesOf()).toEqual(["a.txt", "first", "third"]);
+});
+
+test("a branch that is deleted once its work is picked holds nothing up, although the base was amended", async () => {
+  const { repo, seat, filesOf } = project(FILES);
+  commit(repo, { secret: "", mine: "" });
+  const ada = seat();
+  await ada.finish("one", { first: "" });
+  git(repo, "rm", "-q", "secret");
+  git(repo, "commit", "-q", "--amend", "--no-edit");
+  pick(repo, "cotal/ada");
+  git(repo, "branch", "-D", "cotal/ada");
+  expect(await goneAmong(personsGit(repo, process.env), ["cotal/ada"], "main")).toEqual([]);
+  await ada.finish("two", { second: "" });
+  expect(filesOf()).toEqual(["a.txt", "first", "mine", "second"]);
+});
+
+test("a commit that has been picked is not offered again, although its patch has changed", async () => {
+  const { repo, seat } = project(FILES);
+  commit(repo, { "a.txt": LINES.replace("2", "secret") });
+  await seat().finish("one", { "a.txt": LINES.replace("2", "secret").replace("5", "five") });
+  write(repo, { "a.txt": LINES.replace("2", "harmless") });
+  git(repo, "commit", "-qa", "--amend", "--no-edit");
+  const toPick = () => commitsToPick(personsGit(repo, process.env), "cotal/ada", "refs/heads/main");
+  expect(await toPick()).toEqual([git(repo, "rev-parse", "cotal/ada")]);
+  pick(repo, "cotal/ada");
+  expect(await toPick()).toEqual([]);
 });
 
 test("a branch that lacks the commits of a base that is gone does not take its place", async () => {

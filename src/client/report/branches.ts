@@ -7,7 +7,8 @@ import { isOpen, nameOf } from "../../api/task.ts";
 import { describe } from "../../base/errors.ts";
 import { shellLine } from "../../base/text.ts";
 import { findCheckout, repositoryOf } from "../../config/checkout.ts";
-import type { GitContext } from "../../git/git.ts";
+import { commitOf, git, type GitContext } from "../../git/git.ts";
+import { headRef, shortRef } from "../../git/repository.ts";
 import { commitsToPick, goneAmong, mergedAmong, personsGit, type Unmerged, unmergedOf } from "../../git/results.ts";
 import { unlandedBranches } from "../../git/work.ts";
 import { readTasks } from "../../tasks/queries.ts";
@@ -100,13 +101,15 @@ async function howToTake(
   { branches, base }: Unmerged,
 ): Promise<{ steps: string[][]; warnings: string[] }> {
   const [steps, warnings]: [string[][], string[]] = [[], []];
+  const current = base === undefined ? await git(repository, "symbolic-ref", "--quiet", "HEAD") : headRef(base);
+  const into = current && (await commitOf(repository, current)) && current;
   for (const branch of branches) {
-    const picks = base === undefined ? undefined : await commitsToPick(repository, branch, base);
+    const picks = into ? await commitsToPick(repository, headRef(branch), into) : undefined;
     if (!picks) steps.push(["merge", branch]);
     else if (picks.length > 0) steps.push(["cherry-pick", "-m1", ...picks.map((commit) => commit.slice(0, 12))]);
     if (picks?.length)
       warnings.push(
-        `Do not merge ${branch}. It has commits that you have since amended or taken off ${base}, which would come back.`,
+        `Do not merge ${branch}. It has commits that you have since amended or taken off ${shortRef(into)}, which would come back.`,
       );
   }
   return { steps, warnings };
@@ -116,7 +119,7 @@ async function howToTake(
 function gitCommands(repository: string, { base, checkedOutIn }: Unmerged, steps: string[][], cwd: string): string[] {
   const checkout = checkedOutIn || (basename(repository) === ".git" ? dirname(repository) : undefined);
   if (!checkout || steps.length === 0) return [];
-  const git = checkout === findCheckout(cwd) ? ["git"] : ["git", "-C", checkout];
+  const program = checkout === findCheckout(cwd) ? ["git"] : ["git", "-C", checkout];
   const toBase = base && !checkedOutIn ? [["switch", base]] : [];
-  return [...toBase, ...steps].map((words) => shellLine([...git, ...words]));
+  return [...toBase, ...steps].map((words) => shellLine([...program, ...words]));
 }
