@@ -21,22 +21,29 @@ import {
 } from "./task-mail.ts";
 import { takenOver, yourBranch } from "./wording.ts";
 
-export function screen(arrival: Arrival, { store, me, mailbox, claims }: TaskContext): Arrival | Change[] {
+export function screen(arrival: Arrival, context: TaskContext): Arrival | Change[] {
+  const { store, me, mailbox, claims } = context;
   const { message, lease } = arrival;
-  const task = asksForOutcome(message) ? store.get(keyOf(message.id, lease)) : undefined;
-  if (!task || !isMessageOf(task, message)) return arrival;
+  const stored = asksForOutcome(message) ? store.get(keyOf(message.id, lease)) : undefined;
+  if (!stored || !isMessageOf(stored, message)) return arrival;
+  const task = takeUpIfRead(stored, arrival, context);
   const isMine = task.holder?.seatId === me.seatId;
   if (task.isDelivered || (!task.holder && isOver(task)))
     return [{ type: "finish", keys: [], shown: false, leases: lease ? [lease] : [] }];
-  // The database has fallen back to its copy, and the session has read the task since. The seat is asked for its outcome.
-  if (task.stage.name === "queued" && !task.outsider && mailbox.inbox.finished.get(mailKeyOf(task)))
-    store.apply(task.id, { type: "begun", holder: me, key: mailKeyOf(task) });
+
   if (isMine && hasClaim(task) && !mailbox.inbox.held.has(mailKeyOf(task))) {
     if (lease) claims.retain(task.id, lease);
     return [];
   }
   // Another seat's task is dropped without an acknowledgement, because the broker must keep it until that seat has read it.
   return task.holder && !isMine ? [] : { ...arrival, key: mailKeyOf(task) };
+}
+
+/** After a fall-back to the database's copy, a session may have read a task that is queued. It is then asked for the outcome. */
+function takeUpIfRead(task: TaskRecord, { message, now }: Arrival, context: TaskContext): TaskRecord {
+  const key = mailKeyOf(task);
+  if (task.stage.name !== "queued" || task.outsider || !context.mailbox.inbox.finished.get(key)) return task;
+  return claim({ ...message, key, taskId: task.id, lane: "direct", receivedAt: now }, context) ?? task;
 }
 
 /** The keys of the mail that has to wait. */

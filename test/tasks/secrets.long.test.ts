@@ -62,3 +62,13 @@ test("a secret in a post stays masked after its seat has retired", async () => {
   await client.down();
   expect((await world.json(["inbox", "#general"])).messages).toMatchObject([{ text: "Use [secret]://db/shop." }]);
 });
+
+test("status shows no part of a secret that stands where a task's text is cut", async () => {
+  const world = await testWorld();
+  const { client, spawn, plays, untilTask } = await crewIn(world);
+  await spawn("ada", { env });
+  plays("ada", dm("operator", "Which one?", { outcome: "question" }));
+  const { id } = await client.send("ada", `${"x".repeat(192)} ${ADDRESS}`, { task: true });
+  await untilTask(id, "asking");
+  expect((await client.status()).seats[0]?.task?.text).toBe(`${"x".repeat(192)} [secret`);
+});
