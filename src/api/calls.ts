@@ -124,6 +124,8 @@ export const OPERATOR_CALLS = {
       project: v.string(),
       items: v.array(v.object({ id: v.string(), key: v.string(), line: v.number(), text: v.string(), after: Names })),
       closed: Names,
+      /** The ids of the open tasks among the closed items. Those that have not begun are cancelled. */
+      unwanted: Names,
     }),
     gives: v.object({ known: Names, warnings: Names }),
   },

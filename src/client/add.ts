@@ -8,7 +8,8 @@ import { Failure } from "../api/errors.ts";
 import { isSameMesh } from "../api/mesh-address.ts";
 import { isActive, isRetired } from "../api/seat-record.ts";
 import type { SeatSpec } from "../api/seat-spec.ts";
-import { stateOf } from "../api/task-record.ts";
+import { stateOf, type TaskRecord } from "../api/task-record.ts";
+import { isOpen, nameOf } from "../api/task.ts";
 import { hasCode, UsageError } from "../base/errors.ts";
 import { type Backlog, readBacklog } from "../config/backlog/backlog.ts";
 import { projectOf, teamFileAbove } from "../config/checkout.ts";
@@ -37,7 +38,7 @@ export async function add(
   const bytes = await readAll(source, typeof file === "string" ? createReadStream(resolve(cwd, file)) : file);
   const project = projectOf(cwd);
   const known = new Set(readTasks(home, (tasks) => tasks.keysOf(project)));
-  const { format, items, skipped, earlier, warnings } = readBacklog(source, bytes, known);
+  const { format, items, skipped, earlier, checkedOff, warnings } = readBacklog(source, bytes, known);
   const reworded = readTasks(home, (tasks) => rewordedAmong(earlier, tasks, project)) ?? [];
   for (const warning of [...warnings, ...rewordedWarning(reworded)]) warn(warning);
 
@@ -46,6 +47,10 @@ export async function add(
   const seat = namesMesh(options) ? undefined : findSeat(home, to, cwd);
   const target = seat ? to : checkedTarget(to);
   if (to.startsWith("@")) await refuseSharedRole(context, project, to, options);
+  const unwanted = readTasks(home, (tasks) => unwantedAmong(checkedOff, tasks, project)) ?? [];
+  if (options["dry-run"])
+    for (const task of unwanted.filter((each) => stateOf(each).state === "queued"))
+      warn(`${nameOf(task)} is checked off, so its task would be cancelled.`);
   if (options["dry-run"]) return { to, format, added: items.map((item) => ({ id: null, ...item })), skipped };
 
   const added = items.map((item) => ({ id: randomUUID(), ...item }));
@@ -55,7 +60,15 @@ export async function add(
   if (added.length + closed.length === 0) return { to, format, added, skipped };
   const where = daemon.on(await meshForOperator(context, options, seat));
   const result = await daemon.call((api) =>
-    api.add({ ...where, target, seatId: seat?.id, project, items: added, closed }),
+    api.add({
+      ...where,
+      target,
+      seatId: seat?.id,
+      project,
+      items: added,
+      closed,
+      unwanted: unwanted.map(({ id }) => id),
+    }),
   );
   for (const warning of result.warnings) warn(warning);
   if (seat && !isActive(seat)) warn(`${to} is not running. The tasks wait for it.`);
@@ -76,6 +89,15 @@ function rewordedAmong(items: Backlog["earlier"], tasks: TaskQueries, project: s
     const isSame = isDone || task.retryOf ? titleOf(task.text) === titleOf(text) : task.text === text;
     return isSame ? [] : key;
   });
+}
+
+/** The open tasks of these items. An item that has landed is checked off too, and may have been sent back since. */
+function unwantedAmong(keys: string[], tasks: TaskQueries, project: string): TaskRecord[] {
+  const wasDone = (task: TaskRecord | undefined): boolean =>
+    task !== undefined && (stateOf(task).state === "done" || wasDone(tasks.get(task.retryOf ?? "")));
+  return keys
+    .flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? [])
+    .filter((task) => isOpen(task) && !wasDone(task));
 }
 
 function rewordedWarning(keys: string[]): string[] {

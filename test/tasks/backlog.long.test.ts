@@ -82,6 +82,7 @@ test("an item that is checked off before it has begun is not done, and one that 
   await client.pause("bob");
   await client.add(world.write("b.md", "- [ ] #1 Paint\n- [ ] #2 Dry (after #1)\n- [ ] #3 Sweep"));
   world.write("b.md", "- [x] #1 Paint\n- [ ] #2 Dry (after #1)\n- [ ] #3 Sweep\n  and mop");
+  expect((await world.cli(["add", "b.md", "--dry-run"])).stderr).toContain("its task would be cancelled");
   const { stderr } = await world.cli(["add", "b.md"]);
   expect(stderr).toMatch(/keep the old text: #3\.[^]*#1 is checked off, so its task is cancelled/);
   await client.resume("bob");
@@ -94,8 +95,9 @@ test("an item that is checked off before it has begun is not done, and one that 
 
   await client.pause("bob");
   await client.retry("3", { note: "And mop" });
-  await client.add(world.write("b.md", "- [x] #3 Sweep"));
-  expect((await task("3")).state).toBe("queued");
+  await client.retry("1");
+  await client.add(world.write("b.md", "- [x] #1 Paint\n- [x] #3 Sweep"));
+  expect([await task("1"), await task("3")]).toMatchObject([{ state: "cancelled" }, { state: "queued" }]);
 });
 
 test("two cancel at once withdraw a task, and do not give up what waits for it", async () => {

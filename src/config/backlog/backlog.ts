@@ -16,6 +16,8 @@ export interface Backlog {
   skipped: SkippedItem[];
   /** The open items that were added before, as the file has them now. */
   earlier: { key: string; text: string }[];
+  /** The closed items that were added before. Items with one title and no key are left out, since a move swaps their keys. */
+  checkedOff: string[];
   warnings: string[];
 }
 
@@ -59,7 +61,14 @@ export function readBacklog(source: string, bytes: Uint8Array, known: ReadonlySe
   const earlier = [...byKey].flatMap(([plain, entry]) =>
     entry.kind === "open" && known.has(plain) ? { key: entry.key, text: textOf(entry) } : [],
   );
-  return { format, items, skipped: skipped.sort((a, b) => a.line - b.line), earlier, warnings };
+  const namesakes = Map.groupBy(
+    entries.filter(({ key }) => key === undefined),
+    ({ title }) => keyFromTitle(title),
+  );
+  const checkedOff = [...byKey].flatMap(([plain, { key, title, kind }]) =>
+    kind === "closed" && known.has(plain) && (namesakes.get(keyFromTitle(title))?.length ?? 0) < 2 ? key : [],
+  );
+  return { format, items, skipped: skipped.sort((a, b) => a.line - b.line), earlier, checkedOff, warnings };
 }
 
 /** In Markdown, the body may be the rest of the title's sentence. */

@@ -24,10 +24,14 @@ const TRAILING_KEY = new RegExp(String.raw`\s(?:[([]|\(\[)(${KEY})(?:\]\(\S*\))?
 const PHRASE =
   /(?<![\p{L}\p{N}])(?<!(?:not|n't|no longer) )(?:(after)|depends?[ -](?:up)?on|blocked[ -]by)(?!\p{L})/giu;
 const ASIDE = /\s*[([]\s*(?:after|depends on|blocked by)\b[^)\]]*[)\]]/giu;
-const RANGE = /#(\d+)(?:(?:[-–—]|\.\.)#?| (?:[-–—]|\.\.|to|through) #)(\d+)\b/g;
+const RANGE =
+  /(#|\b[A-Z][A-Z\d_]*-|\bT)(\d+)(?:(?:[-–—]|\.\.| (?:[-–—]|\.\.|to|through) )\1|(?<=#\d+)(?:[-–—]|\.\.))(\d+)\b/g;
 const WORD = String.raw`(?:issues? )?(#?[\p{L}\p{N}]+(?:[._-][\p{L}\p{N}]+)*)(?:\]\(\S*?\))?`;
 const NEXT_IN_LINE = new RegExp(String.raw`(?:[^\S\n]|[,:&+/*_\x60[\]]|and\b)*${WORD}`, "iuy");
-const NEXT_IN_LIST = new RegExp(String.raw`[^\n]*\n\s*[-*+] +(?:\[.\] +)?[*_\x60[]*${WORD}`, "iuy");
+const NEXT_IN_LIST = new RegExp(
+  String.raw`(?:, (?=#\d|T\d|\w+-\d)|[^\n]*\n\s*[-*+] +(?:\[.\] +)?[*_\x60[]*)${WORD}`,
+  "iuy",
+);
 
 /** Takes a key from the start of a title, or from brackets at its end. */
 export function keyInTitle(title: string): { key?: string; title: string } {
@@ -53,7 +57,10 @@ export function mentionsIn(written: string, isKnown: (plain: string) => boolean)
   const text = written
     .replace(/^ *(```|~~~)[^]*?^ *\1|<!--[^]*?-->/gm, (code) => code.replace(/.+/g, ""))
     .replace(/[^\S\n]+/g, " ")
-    .replace(RANGE, (range, first: string, last: string) => spelledOut(Number(first), Number(last), isKnown) ?? range);
+    .replace(
+      RANGE,
+      (range, start: string, first: string, last: string) => spelledOut(start, first, last, isKnown) ?? range,
+    );
   return [...text.matchAll(PHRASE)].flatMap(({ 0: phrase, 1: after, index }) => {
     const before = text.slice(0, index);
     const opensClause = /(?:^|[\n.,;:([*_–—-]) ?$/.test(before.slice(-3));
@@ -75,8 +82,15 @@ export function mentionsIn(written: string, isKnown: (plain: string) => boolean)
 }
 
 /** A tracker's numbers have gaps, so only the ends of a range must be known. */
-function spelledOut(first: number, last: number, isKnown: (plain: string) => boolean): string | undefined {
-  if (last <= first || last - first > MAX_ITEMS) return undefined;
-  const between = Array.from({ length: last - first - 1 }, (_, index) => String(first + 1 + index)).filter(isKnown);
-  return [first, ...between, last].map((number) => `#${number}`).join(", ");
+function spelledOut(
+  start: string,
+  first: string,
+  last: string,
+  isKnown: (plain: string) => boolean,
+): string | undefined {
+  const steps = Number(last) - Number(first);
+  if (steps <= 0 || steps > MAX_ITEMS) return undefined;
+  const keyAt = (step: number): string => start + String(Number(first) + step).padStart(first.length, "0");
+  const between = Array.from({ length: steps - 1 }, (_, index) => keyAt(index + 1));
+  return [keyAt(0), ...between.filter((key) => isKnown(plainKey(key))), keyAt(steps)].join(", ");
 }

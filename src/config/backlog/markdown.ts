@@ -45,7 +45,8 @@ export function readMarkdown(text: string): Reading {
       warnings.push(
         `Line ${start + open + 1} is not checked, but is skipped with the checked item that it belongs to.`,
       );
-    const kind = isChecked || under === "dropped" || /^~~.*~~/.test(title) ? "closed" : isNote ? "note" : "open";
+    const kind =
+      isChecked || (under === "dropped" && !isNote) || /^~~.*~~/.test(title) ? "closed" : isNote ? "note" : "open";
     const rest = written ? body : body.replace(title, "");
     return [{ line: start + 1, ...keyInTitle(title), body: rest, bodyLine: start + 2, kind, after: [] }];
   });

@@ -143,9 +143,7 @@ async function add(
       throw refusal(problemOf(error).code, line, describe(error));
     }
   }
-  const ofClosed = (): TaskRecord[] => closed.flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? []);
-  // An item that has landed is checked off, and may have been sent back since.
-  const unwanted = (): TaskRecord[] => ofClosed().filter((task) => isOpen(task) && !task.retryOf);
+  const unwanted = (): TaskRecord[] => request.unwanted.flatMap((id) => tasks.get(id) ?? []).filter(isOpen);
   const withdrawn: TaskRecord[] = [];
   const known = store.change(() => {
     refuseMailIfLeft(record);
@@ -176,7 +174,8 @@ async function add(
       tasks.removeOwed(task);
       withdrawn.push(task);
     }
-    for (const task of ofClosed()) if (!isOpen(task)) tasks.applyToBlocked({ type: "blockerWaived", id: task.id });
+    for (const task of closed.flatMap((key) => tasks.get(tasks.keyed(project, key)?.id ?? "") ?? []))
+      if (!isOpen(task)) tasks.applyToBlocked({ type: "blockerWaived", id: task.id });
     return [...taken].map(({ id }) => id);
   });
   await store.synced();

@@ -69,6 +69,17 @@ test.each([
   ["a section of what is given up", "## Won’t do\n- [ ] a\n## Out of scope\n- [ ] b\n## Next\n- [ ] c", ["c"]],
   ["a range", "- #1 a\n- #2 b\n- #4 c\n- #5 d (after #1-#4)", ["#1", "#2", "#4", "#5 < #1 < #2 < #4"]],
   ["a range in words", "- #1 a\n- #2 b\n- #3 c\n- #4 d, after #1 to #3", ["#1", "#2", "#3", "#4 < #1 < #2 < #3"]],
+  [
+    "a range in a list",
+    "- #1 a\n- #2 b\n- #3 c\n- #4 d\n  Depends on:\n  - #1-3",
+    ["#1", "#2", "#3", "#4 < #1 < #2 < #3"],
+  ],
+  [
+    "a range of other keys",
+    "- T001 a\n- T002 b\n- T003 c\n- AB-1 d (after T001-T003)",
+    ["T001", "T002", "T003", "AB-1 < T001 < T002 < T003"],
+  ],
+  ["a note on what is out of scope", "- [ ] #3 a\n## Out of scope\n- #3 need not run on Windows", ["#3"]],
   ["a section of what is done", "## Done\n- a\n### Old\n- b\n## Next\n- c", ["c"]],
   [
     "notes, code and comments",
@@ -161,4 +172,9 @@ test("an open box under a checked item is named", () => {
   expect(read("- [ ] a\n- [x] b\n  - [x] c\n  - [ ] d").warnings).toEqual([
     expect.stringMatching(/^Line 4 is not checked/),
   ]);
+});
+
+test("of two items with one title and no key, neither counts as the one that was checked off", () => {
+  const text = "- [ ] Add tests\n  Lexer\n- [x] Add tests\n  Parser\n- [x] Tidy up";
+  expect(read(text, "b.md", ["add-tests", "add-tests.2", "tidy-up"]).checkedOff).toEqual(["tidy-up"]);
 });
