@@ -34,7 +34,8 @@ const HELLO_TIMEOUT_MS = 15_000;
 const START_TIMEOUT_MS = 30_000;
 const MAX_LOG_BYTES = 1024 * 1024;
 // A small young generation halves the daemon's memory at a thousand seats.
-const DAEMON_FLAGS = ["--max-semi-space-size=1"];
+// V8's middle compiler costs it 1 MB, and gains it no time.
+const DAEMON_FLAGS = ["--max-semi-space-size=1", "--no-maglev"];
 // Each saves about 4 MB with glibc. Blocks as large as those of V8's compiler then go back to the system when freed.
 const DAEMON_ENV = { MALLOC_ARENA_MAX: "1", MALLOC_MMAP_THRESHOLD_: "32768" };
 
