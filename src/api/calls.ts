@@ -156,8 +156,10 @@ export const OPERATOR_CALLS = {
   backlog: { takes: Nothing, gives: v.object({ waiting: v.array(WaitingRequest), warnings: Names }) },
   reject: { takes: v.object({ ids: Names }), gives: trusted<{ tasks: Task[] }>() },
   accept: { takes: v.object({ ids: Names }), gives: trusted<{ tasks: Task[] }>() },
-  /** `waiting` are those of the ids that only a broker knows of. With a `failure`, open tasks fail for that reason. */
-  /** `wereOpen` has the tasks that the caller saw open. If one has ended since, what waits for it is not given up. */
+  /**
+   * `waiting` are those of the ids that only a broker knows of. With a `failure`, open tasks fail for that reason.
+   * `wereOpen` has the tasks that the caller saw open. If one has ended since, what waits for it is not given up.
+   */
   cancel: {
     takes: v.object({
       ids: Names,

@@ -48,7 +48,8 @@ async function look(
   if (running && running.protocol !== PROTOCOL) {
     // A daemon of any version can list its seats, but this version may not be able to read what it stores.
     const { seats: given, problems } = await running.api.status({});
-    const all = v.parse(v.array(SeatStatus), given);
+    const defaultsOf = ({ name: ref }: SeatStatus): object => ({ ...v.getDefaults(SeatStatus), ref });
+    const all = given.map((seat) => ({ ...defaultsOf(seat), ...seat }));
     const seats = all.filter((seat) => name === undefined || [seat.name, seat.ref, seat.id].includes(name));
     const unknown = "Tasks, and what they need of you, cannot be shown while the daemon is of another version.";
     return { supervisor, seats, problems: [...problems, unknown], needs: [], openTasks: 0, unreadMail: 0 };

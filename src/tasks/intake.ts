@@ -30,7 +30,6 @@ export function screen(arrival: Arrival, context: TaskContext): Arrival | Change
   const isMine = task.holder?.seatId === me.seatId;
   if (task.isDelivered || (!task.holder && isOver(task)))
     return [{ type: "finish", keys: [], shown: false, leases: lease ? [lease] : [] }];
-
   if (isMine && hasClaim(task) && !mailbox.inbox.held.has(mailKeyOf(task))) {
     if (lease) claims.retain(task.id, lease);
     return [];

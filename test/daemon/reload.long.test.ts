@@ -69,6 +69,8 @@ test("the first release's daemon cannot hand over, and down and up replace it", 
     supervisor: { notice: expect.stringContaining("cotal-pi reload") },
     seats: [{ pid: before.pid, state: "working" }],
   });
+  for (const args of [["status"], ["status", "ada"]])
+    expect(await world.cli(args)).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("working") });
   expect(await world.cli(["reload"])).toMatchObject({
     exitCode: 1,
     stderr: expect.stringMatching(/cotal-pi down[^]*cotal-pi up/),
