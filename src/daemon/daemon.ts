@@ -3,7 +3,7 @@ import { commandLine } from "../api/command-line.ts";
 import { Failure } from "../api/errors.ts";
 import { LINK_VERSION } from "../api/pi-link.ts";
 import { isActive, needsDaemon } from "../api/seat-record.ts";
-import { describe, inBackground } from "../base/errors.ts";
+import { describe } from "../base/errors.ts";
 import { tryLock, type Unlock } from "../base/lock.ts";
 import { builtFile } from "../base/package-files.ts";
 import { pause, startTimer, type Timer, within } from "../base/time.ts";
@@ -151,7 +151,6 @@ export class Daemon {
       onClientGone: () => this.#linger(),
     });
     await this.#server.listen();
-    inBackground(this.#broker.takeOver(), "Taking over the local broker failed", console.error);
     const stops = [watchHome(home, () => this.#lookAtHome()), startTrimming(this.#broker, supervisor)];
     this.#stopBackgroundWork = () => stops.forEach((stop) => stop());
     this.#linger();

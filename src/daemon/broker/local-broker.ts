@@ -1,6 +1,7 @@
 import { randomBytes, randomInt } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
 import { Failure } from "../../api/errors.ts";
@@ -58,6 +59,7 @@ export class LocalBroker {
         await this.#ensure();
       },
     });
+    inBackground(this.#takeOver(), "Taking over the local broker failed", console.error);
   }
 
   /** Why the broker, which is in use, cannot store mail now. */
@@ -117,7 +119,9 @@ export class LocalBroker {
   }
 
   /** A broker that an earlier daemon left is watched even if only other programs use it. */
-  async takeOver(): Promise<void> {
+  async #takeOver(): Promise<void> {
+    // Seats that are taken over connect first, which spares a look at every process.
+    await setImmediate();
     const runs = this.#connections.size === 0 && (await brokerPids(this.#home)).length > 0;
     if (runs && this.#connections.size === 0 && !this.#stopped) this.connection("main");
   }
