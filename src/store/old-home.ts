@@ -9,7 +9,7 @@ import { NOTHING } from "../api/spent.ts";
 import { Period } from "../api/team-limits.ts";
 import { Database, removeDatabase } from "../base/database.ts";
 import { describe, hasCode } from "../base/errors.ts";
-import { ifPresent, listFolder, PRIVATE_FILE, putInPlace, replaceFile } from "../base/files.ts";
+import { ifPresent, listFolder, PRIVATE_FILE, putInPlace } from "../base/files.ts";
 import { tryLock } from "../base/lock.ts";
 import { maskAssignments } from "../base/masking.ts";
 import { decodeRecord, parseJsonLines, readRecord } from "../base/records.ts";
@@ -92,7 +92,10 @@ export function migrateHome(home: Home): void {
 function renumberBroker(home: Home): void {
   const file = join(home.broker, "broker.json");
   const stored = v.safeParse(v.pipe(v.string(), v.parseJson(), v.looseObject({ version: v.literal(1) })), textOf(file));
-  if (stored.success) replaceFile(file, JSON.stringify({ ...stored.output, version: 2 }));
+  if (!stored.success) return;
+  // A draft with a name of its own would stay after a kill, with the token in it.
+  writeFileSync(`${file}.new`, JSON.stringify({ ...stored.output, version: 2 }), PRIVATE_FILE);
+  putInPlace(`${file}.new`, file);
 }
 
 function fill(database: Database, home: Home): void {
